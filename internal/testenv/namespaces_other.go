@@ -1,0 +1,7 @@
+//go:build !linux
+
+package testenv
+
+import "errors"
+
+func probeNamespaces() error { return errors.ErrUnsupported }

@@ -1,0 +1,57 @@
+// Package testenv gives tests the real parts that they run on: programs, engines and the product's binary.
+//
+// A part that is missing is a visible skip, or a failure when CI=true, so that CI never passes by
+// leaving a test out.
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+)
+
+// Missing ends a test that lacks something: it skips, or fails when CI=true.
+func Missing(tb testing.TB, format string, args ...any) {
+	tb.Helper()
+	if os.Getenv("CI") == "true" {
+		tb.Fatalf("CI must provide this: "+format, args...)
+	} else {
+		tb.Skipf(format, args...)
+	}
+}
+
+// NeedProgram returns the path of a program on PATH.
+func NeedProgram(tb testing.TB, name string) string {
+	tb.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(tb, "%s is not on PATH", name)
+	}
+	return path
+}
+
+// NeedEnv returns the value of an environment variable, which must not be empty.
+func NeedEnv(tb testing.TB, name string) string {
+	tb.Helper()
+	value := os.Getenv(name)
+	if value == "" {
+		Missing(tb, "%s is not set", name)
+	}
+	return value
+}
+
+// NeedRoot ends the test unless it runs as root.
+func NeedRoot(tb testing.TB) {
+	tb.Helper()
+	if os.Geteuid() != 0 {
+		Missing(tb, "this test needs root")
+	}
+}
+
+// NeedNamespaces ends the test unless this user can make the namespaces of a native sandbox.
+func NeedNamespaces(tb testing.TB) {
+	tb.Helper()
+	if err := probeNamespaces(); err != nil {
+		Missing(tb, "this test needs Linux user namespaces: %v", err)
+	}
+}
