@@ -1,0 +1,65 @@
+// Package audit is the contract of the audit log: what was asked for, what was decided, and what ran.
+//
+// An entry that Append accepted survives the death of the process. It is not synced by itself, so a
+// power cut may lose the last few. The log bounds its own size by dropping a tenant's oldest entries.
+package audit
+
+import (
+	"context"
+	"time"
+)
+
+// A Kind says what an entry records.
+type Kind string
+
+// The kinds.
+const (
+	Decision   Kind = "decision"   // the gate judged an action
+	Approval   Kind = "approval"   // a person granted or refused one
+	Command    Kind = "command"    // a command ended
+	Connection Kind = "connection" // a sandbox asked for a host and port
+	HostTool   Kind = "host_tool"  // a sandbox called a tool on the host
+)
+
+// MaxText is how many bytes of an entry's Subject, Rule and Detail are kept. A longer one is cut, and
+// ends with a note that says so.
+const MaxText = 8 << 10
+
+// An Entry is one event. Mask secrets before appending it.
+type Entry struct {
+	Seq        int64     `json:"seq"`  // set by the log; it rises with each entry
+	Time       time.Time `json:"time"` // set by the log if zero
+	Tenant     string    `json:"tenant,omitempty"`
+	Project    string    `json:"project,omitempty"`
+	Sandbox    string    `json:"sandbox,omitempty"`
+	Kind       Kind      `json:"kind"`
+	Client     string    `json:"client,omitempty"`   // who asked: an MCP client, the command line, the bridge
+	Tool       string    `json:"tool,omitempty"`     // such as exec, write or apply
+	Subject    string    `json:"subject"`            // the command line, path, host and port, or host tool
+	Decision   string    `json:"decision,omitempty"` // such as allow, ask, deny or approved
+	Rule       string    `json:"rule,omitempty"`     // what decided
+	Detail     string    `json:"detail,omitempty"`
+	Approval   string    `json:"approval,omitempty"` // the id of the approval concerned
+	ExitCode   *int      `json:"exit_code,omitempty"`
+	DurationMS int64     `json:"duration_ms,omitempty"`
+}
+
+// A Filter selects among one tenant's entries. But for Tenant, a zero field matches all.
+type Filter struct {
+	Tenant   string
+	Project  string
+	Sandbox  string
+	Kind     Kind
+	Decision string
+	Since    time.Time // at or after
+	AfterSeq int64
+	Limit    int // only the newest this many
+}
+
+// A Log keeps entries. It is safe for parallel use, by any number of processes.
+type Log interface {
+	Append(ctx context.Context, e Entry) error
+
+	// List returns the entries that match, oldest first.
+	List(ctx context.Context, f Filter) ([]Entry, error)
+}

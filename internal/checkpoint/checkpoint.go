@@ -1,0 +1,124 @@
+// Package checkpoint is the contract of the checkpoint store. Package checkpointtest holds every
+// store to it.
+//
+// A thread is one sandbox's history: a single chain of immutable checkpoints with a head. A call that
+// returned is durable, and a refused call changes nothing. Values are copied on the way in and out,
+// except for trees, which are shared and must not be modified.
+package checkpoint
+
+import (
+	"crypto/rand"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"sandbox-mcp/internal/tree"
+)
+
+// A Reason says why a checkpoint was taken.
+type Reason string
+
+// The reasons.
+const (
+	Automatic Reason = "automatic"
+	Named     Reason = "named"
+	ForkRoot  Reason = "fork-root"
+	Setup     Reason = "setup"
+	Initial   Reason = "initial"
+	Restore   Reason = "restore"
+	Pull      Reason = "pull"
+	AutoPull  Reason = "auto-pull"
+	Apply     Reason = "apply"
+)
+
+// A Checkpoint is an immutable record of a workspace. Its strings may hold any bytes, but for ID.
+type Checkpoint struct {
+	ID           string // unique across a tenant's threads
+	Thread       string
+	Parent       string    // "" for the first of a thread
+	CreatedAt    time.Time // kept to the nanosecond, and returned in UTC
+	Reason       Reason
+	Label        string
+	Root         tree.Hash // the files
+	Base         tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
+	Author       string    // an opaque id of the client that made the change
+	Minor        bool      // only times or git's index changed
+	Summary      string
+	Undo         string // the checkpoint in which a restore saved the state before it
+	Conversation []Message
+	Artifacts    []Artifact
+}
+
+// A Message is the tool call that caused a checkpoint, or the note of a snapshot.
+type Message struct {
+	Role    string
+	Content string
+}
+
+// An Artifact is a file attached to a checkpoint. Its content is a blob, stored like any other.
+type Artifact struct {
+	ID        string
+	Name      string
+	MediaType string
+	Size      int64
+	BlobKey   string // see [ArtifactKey]
+}
+
+const (
+	filePrefix     = "sandbox-files/sha256/"
+	artifactPrefix = "sandbox-artifacts/sha256/"
+)
+
+// FileKey returns the key by which a file refers to a blob.
+func FileKey(hash tree.Hash) string { return filePrefix + hash.String() }
+
+// ArtifactKey returns the key by which an artifact refers to a blob.
+func ArtifactKey(hash tree.Hash) string { return artifactPrefix + hash.String() }
+
+// Hash returns the hash of the artifact's blob, or [ErrInvalidEntry] if its key is malformed.
+func (a Artifact) Hash() (tree.Hash, error) {
+	var hash tree.Hash
+	digits, ok := strings.CutPrefix(a.BlobKey, artifactPrefix)
+	if !ok || hash.UnmarshalText([]byte(digits)) != nil {
+		return hash, ErrInvalidEntry.Errorf("the blob key %q is not %s and 64 lower-case hex digits", a.BlobKey, artifactPrefix)
+	}
+	return hash, nil
+}
+
+// NewID returns a random id of ten characters, with none that is easily taken for another.
+func NewID() string {
+	const alphabet = "0123456789abcdefghjkmnpqrstvwxyz"
+	var id [10]byte
+	rand.Read(id[:])
+	first := id[0]
+	for i, b := range id {
+		id[i] = alphabet[int(b)%len(alphabet)]
+	}
+	// A leading letter keeps shells, YAML and models from reading the id as a number.
+	id[0] = alphabet[10+int(first)%22]
+	return string(id[:])
+}
+
+// Validate makes the checks of [Store.Append] that need no store.
+func (c *Checkpoint) Validate() error {
+	if c.ID == "" || !utf8.ValidString(c.ID) {
+		return ErrInvalidID.Errorf("the checkpoint id %q is empty or not valid Unicode", c.ID)
+	}
+	if nanos := c.CreatedAt.UnixNano(); nanos < 0 || !time.Unix(0, nanos).Equal(c.CreatedAt) {
+		return ErrInvalidEntry.Errorf("the checkpoint's time %s is not between 1970 and 2262", c.CreatedAt)
+	}
+	switch c.Reason {
+	case Automatic, Named, ForkRoot, Setup, Initial, Restore, Pull, AutoPull, Apply:
+	default:
+		return ErrInvalidEntry.Errorf("%q is not a reason for a checkpoint", c.Reason)
+	}
+	for _, a := range c.Artifacts {
+		if _, err := a.Hash(); err != nil {
+			return err
+		}
+		if a.Size < 0 {
+			return ErrInvalidEntry.Errorf("the artifact %q has a negative size", a.Name)
+		}
+	}
+	return nil
+}
