@@ -1,0 +1,190 @@
+package policy
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+)
+
+// A hostRule is a compiled entry of hosts. Exactly one of name and addresses is set.
+type hostRule struct {
+	decision  Decision
+	source    string
+	name      string // may hold wildcards
+	addresses netip.Prefix
+	port      int // 0 for any
+}
+
+// Host judges a connection by the name or address that was asked for. If the verdict lets it go on,
+// resolve the name and put each address through [Policy.Address] before dialling it.
+func (p *Policy) Host(host string, port int) Verdict {
+	host = canonicalHost(host)
+	addr, _ := netip.ParseAddr(host)
+	return p.connection(host, port, addr)
+}
+
+// Address judges a connection to host, which resolved to addr. It is never looser than [Policy.Host].
+// A private address is denied unless a rule names it: by the address, a range, or "localhost" for
+// loopback. A wildcard names nothing, and nor does another name that resolves to it.
+func (p *Policy) Address(host string, port int, addr netip.Addr) Verdict {
+	return p.connection(canonicalHost(host), port, addr.Unmap().WithZone(""))
+}
+
+func (p *Policy) connection(host string, port int, addr netip.Addr) Verdict {
+	subject := HostPort(host, port)
+	granted := slices.ContainsFunc(p.grants.Hosts, func(g string) bool { return strings.EqualFold(g, subject) })
+	return p.decide(KindNetwork, subject, granted, func(l *layer) ruling {
+		return l.connection(host, port, addr)
+	}).settledBy(Grants{Hosts: []string{subject}})
+}
+
+func (l *layer) connection(host string, port int, addr netip.Addr) ruling {
+	if isLocalhost(host) && !addr.IsValid() {
+		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	_, err := netip.ParseAddr(host)
+	literal := err == nil || isLocalhost(host)
+	var byName, byAddress ruling
+	for _, r := range l.hosts {
+		if r.port != 0 && r.port != port {
+			continue
+		}
+		names := r.names(addr)
+		if names {
+			byAddress = byAddress.stricter(matched(r.decision, r.source))
+		}
+		if (names && literal) || (r.name != "" && wildcard(r.name, host)) {
+			byName = byName.stricter(matched(r.decision, r.source))
+		}
+	}
+	if byName.decision == "" {
+		byName = l.network()
+	}
+	// An untrusted layer only tightens, so it need not repeat the naming that the user's layer demands.
+	if byAddress.decision == "" && Private(addr) && !l.untrusted {
+		byAddress = ruling{Deny, "private address", addr.String() + " is a loopback, private or link-local address, and no hosts rule names it"}
+	}
+	return byName.stricter(byAddress)
+}
+
+func (r hostRule) names(addr netip.Addr) bool {
+	return r.addresses.Contains(addr) || (r.name == "localhost" && addr.IsLoopback() && isUsualLoopback(addr))
+}
+
+func isUsualLoopback(addr netip.Addr) bool {
+	return addr == netip.IPv6Loopback() || addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}
+
+func isLocalhost(host string) bool {
+	return host == "localhost" || strings.HasSuffix(host, ".localhost")
+}
+
+// LoopbackPorts returns, in order, the addresses on the host's loopback that an allow rule names with
+// a port and that the policy as a whole allows. These are the ones to forward into a sandbox.
+func (p *Policy) LoopbackPorts() []netip.AddrPort {
+	var out []netip.AddrPort
+	for _, r := range p.layers[0].hosts {
+		addr := r.addresses.Addr()
+		if r.name == "localhost" {
+			addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		} else if !r.addresses.IsSingleIP() {
+			continue
+		}
+		if r.port != 0 && addr.IsLoopback() && p.Host(addr.String(), r.port).Decision == Allow {
+			out = append(out, netip.AddrPortFrom(addr, uint16(r.port)))
+		}
+	}
+	slices.SortFunc(out, netip.AddrPort.Compare)
+	return slices.Compact(out)
+}
+
+// Private reports whether addr is not on the public internet: loopback, private, shared, link-local,
+// multicast or unspecified, even when it is wrapped in an IPv6 address.
+func Private(addr netip.Addr) bool {
+	if !addr.IsValid() {
+		return false
+	}
+	addr = addr.Unmap()
+	if !addr.IsGlobalUnicast() || addr.IsPrivate() {
+		return true
+	}
+	if addr.Is4() {
+		b := addr.As4()
+		shared := b[0] == 100 && b[1]&0xc0 == 64
+		return b[0] == 0 || b[0] >= 240 || shared || [3]byte(b[:3]) == [3]byte{192, 0, 0}
+	}
+	switch b := addr.As16(); {
+	case [12]byte(b[:12]) == [12]byte{0, 0x64, 0xff, 0x9b}, [12]byte(b[:12]) == [12]byte{}: // NAT64, IPv4-compatible
+		return Private(netip.AddrFrom4([4]byte(b[12:])))
+	case b[0] == 0x20 && b[1] == 0x02: // 6to4
+		return Private(netip.AddrFrom4([4]byte(b[2:6])))
+	default: // site-local, and NAT64 for local use
+		return (b[0] == 0xfe && b[1]&0xc0 == 0xc0) || [6]byte(b[:6]) == [6]byte{0, 0x64, 0xff, 0x9b, 0, 1}
+	}
+}
+
+// HostPort returns the one spelling of a host and port that verdicts and grants use.
+func HostPort(host string, port int) string {
+	return net.JoinHostPort(canonicalHost(host), strconv.Itoa(port))
+}
+
+func canonicalHost(host string) string {
+	host = strings.TrimRight(strings.ToLower(host), ".")
+	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
+		host = host[1 : len(host)-1]
+	}
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return addr.Unmap().WithZone("").String()
+	}
+	return host
+}
+
+// CheckHostPattern says what is wrong with an entry of hosts, or returns nil.
+func CheckHostPattern(pattern string) error {
+	_, err := compileHost(Allow, pattern)
+	return err
+}
+
+func compileHosts(lists Lists) ([]hostRule, error) {
+	var rules []hostRule
+	for decision, pattern := range lists.all {
+		r, err := compileHost(decision, pattern)
+		if err != nil {
+			return nil, err
+		}
+		rules = append(rules, r)
+	}
+	return rules, nil
+}
+
+func compileHost(decision Decision, pattern string) (hostRule, error) {
+	r := hostRule{decision: decision, source: pattern}
+	bad := func(why string) (hostRule, error) {
+		return r, errs.InvalidArgument.Errorf(
+			"the hosts rule %q %s; write a host, host:port, *.domain, [IPv6]:port or an address range", pattern, why)
+	}
+	if strings.Contains(pattern, "://") {
+		return bad("is a URL")
+	}
+	host := strings.TrimSpace(pattern)
+	if h, port, err := net.SplitHostPort(host); err == nil {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if port != "*" && (err != nil || n == 0) {
+			return bad("has no port between 1 and 65535")
+		}
+		host, r.port = h, int(n)
+	}
+	host = canonicalHost(host)
+	if addr, err := netip.ParseAddr(host); err == nil {
+		r.addresses = netip.PrefixFrom(addr, addr.BitLen())
+	} else if prefix, err := netip.ParsePrefix(host); err == nil {
+		r.addresses = prefix.Masked()
+	} else if r.name = host; host == "" || strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789-_.*") != "" {
+		return bad("is not a host name or address")
+	}
+	return r, nil
+}

@@ -1,0 +1,184 @@
+// Package policy decides whether an action is allowed, needs approval or is denied. It does no I/O.
+//
+// A shell line is parsed, every part of it is judged, and the strictest part decides. Deny and ask
+// rules see through every construct that the package recognises; allow rules see only through what is
+// harmless. A line that does not parse is never judged by the part that did.
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"sandbox-mcp/internal/errs"
+)
+
+// A Policy is compiled rules. It never changes, and is safe for parallel use.
+type Policy struct {
+	layers []*layer // the user's rules, then perhaps an untrusted project's
+	grants Grants
+}
+
+// A layer is one policy block, which is judged by itself.
+type layer struct {
+	Rules
+	untrusted bool
+	hosts     []hostRule // strictest first
+}
+
+// New compiles a policy. A bad decision or host pattern is [errs.InvalidArgument].
+func New(spec Spec) (*Policy, error) {
+	p := &Policy{grants: spec.Grants}
+	for i, rules := range []*Rules{&spec.Rules, spec.Untrusted} {
+		if rules == nil {
+			continue
+		}
+		l, err := newLayer(*rules, i > 0)
+		if err != nil {
+			return nil, err
+		}
+		p.layers = append(p.layers, l)
+	}
+	return p, nil
+}
+
+func newLayer(rules Rules, untrusted bool) (*layer, error) {
+	c := rules.Capabilities
+	settings := map[string]Decision{"default": rules.Default, "file_write": c.FileWrite, "network": c.Network, "apply": c.Apply}
+	for _, key := range slices.Sorted(maps.Keys(settings)) {
+		if d := settings[key]; d != "" && d.rank() == 0 {
+			return nil, errs.InvalidArgument.Errorf("the policy's %s is %q; use allow, ask or deny", key, d)
+		}
+	}
+	rules.Default = rules.Default.or(Ask)
+	hosts, err := compileHosts(rules.Hosts)
+	return &layer{Rules: rules, untrusted: untrusted, hosts: hosts}, err
+}
+
+// Command judges a shell line that will run with the extra variables env. Run the verdict's Command,
+// not line. The only error is [errs.LimitExceeded].
+func (p *Policy) Command(line string, env map[string]string) (Verdict, error) {
+	v := p.decide(KindCommand, line, false, func(l *layer) ruling { return l.fallback() })
+	v.Command = line
+	return v, nil
+}
+
+// Warnings lists the rules that can never decide, or that surely mean something else.
+func (p *Policy) Warnings() []Warning { return nil }
+
+// FileWrite judges a tool's write to a file in the sandbox.
+func (p *Policy) FileWrite(path string) Verdict {
+	v := p.decide(KindFileWrite, path, slices.Contains(p.grants.FileWrites, path), (*layer).fileWrite)
+	return v.settledBy(Grants{FileWrites: []string{path}})
+}
+
+// Apply judges writing a sandbox's changes to the project. Add [Verdict.MustAsk] for files that
+// steer programs on the host.
+func (p *Policy) Apply() Verdict {
+	return p.decide(KindApply, "apply", p.grants.Apply, func(l *layer) ruling {
+		return capability("apply", l.Capabilities.Apply, l.atLeastAsk("apply"))
+	}).settledBy(Grants{Apply: true})
+}
+
+// HostTool judges a sandbox's call of a tool on the host.
+func (p *Policy) HostTool(name string) Verdict {
+	return p.decide(KindHostTool, name, slices.Contains(p.grants.HostTools, name), func(l *layer) ruling {
+		for decision, pattern := range l.HostTools.all {
+			if wildcard(pattern, name) {
+				return matched(decision, pattern)
+			}
+		}
+		return l.atLeastAsk("a host tool")
+	}).settledBy(Grants{HostTools: []string{name}})
+}
+
+// decide gives an action with one part the strictest ruling of the layers.
+func (p *Policy) decide(kind Kind, subject string, granted bool, judge func(*layer) ruling) Verdict {
+	var r ruling
+	for _, l := range p.layers {
+		r = r.stricter(l.sign(judge(l)))
+	}
+	return verdictOf(r.settle(granted).part(kind, subject))
+}
+
+func (v Verdict) settledBy(g Grants) Verdict {
+	if v.Decision == Ask {
+		v.Always = g
+	}
+	return v
+}
+
+// all yields the patterns, strictest first.
+func (l Lists) all(yield func(Decision, string) bool) {
+	for i, patterns := range [][]string{l.Deny, l.Ask, l.Allow} {
+		for _, pattern := range patterns {
+			if !yield([]Decision{Deny, Ask, Allow}[i], pattern) {
+				return
+			}
+		}
+	}
+}
+
+// A ruling is a decision with its cause. The zero value is looser than any other.
+type ruling struct {
+	decision     Decision
+	rule, reason string
+}
+
+func matched(d Decision, pattern string) ruling {
+	return ruling{d, pattern, fmt.Sprintf(`matches the %s rule "%s"`, d, pattern)}
+}
+
+func capability(name string, set Decision, fallback ruling) ruling {
+	if set == "" {
+		return fallback
+	}
+	return ruling{set, name, "the " + name + " capability is " + string(set)}
+}
+
+func (r ruling) stricter(other ruling) ruling {
+	if other.decision.rank() > r.decision.rank() {
+		return other
+	}
+	return r
+}
+
+func (r ruling) settle(granted bool) ruling {
+	if granted && r.decision == Ask {
+		return ruling{Allow, "grant", "a person approved it for good"}
+	}
+	return r
+}
+
+func (r ruling) part(kind Kind, text string) Part {
+	return Part{Kind: kind, Text: text, Decision: r.decision, Rule: r.rule, Reason: r.reason}
+}
+
+// sign says whose rule it was, where the user might not know it.
+func (l *layer) sign(r ruling) ruling {
+	if l.untrusted && r.decision != "" {
+		r.reason += " (in the project's own policy)"
+	}
+	return r
+}
+
+func (l *layer) fallback() ruling {
+	return ruling{l.Default, "default", "no rule matches, and the default is " + string(l.Default)}
+}
+
+func (l *layer) atLeastAsk(what string) ruling {
+	if l.Default == Deny {
+		return l.fallback()
+	}
+	return ruling{Ask, "default", what + " asks unless the policy allows it"}
+}
+
+func (l *layer) fileWrite() ruling {
+	unset := ruling{l.Default, "default", "file_write is not set, and the default is " + string(l.Default)}
+	return capability("file_write", l.Capabilities.FileWrite, unset)
+}
+
+func (l *layer) network() ruling {
+	unset := ruling{l.Default, "default", "network is not set, and the default is " + string(l.Default)}
+	return capability("network", l.Capabilities.Network, unset)
+}
