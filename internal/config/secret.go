@@ -1,0 +1,94 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+)
+
+// maxSecretBytes is what one variable of a process's environment can hold on Linux.
+const maxSecretBytes = 128 << 10
+
+// hidden stands for a value that must not be shown.
+const hidden = "***"
+
+// A Secret says where a value is to be found. In a file it is {env: NAME}, {file: PATH} or the bare
+// value. However it is printed or encoded, a bare value does not show.
+type Secret struct {
+	Env    string `json:"env" doc:"The server's variable that holds the value."`
+	File   string `json:"file" kind:"path" doc:"The file that holds the value."`
+	Prefix string `json:"prefix" doc:"Text to put before the value, such as \"Bearer \"."`
+
+	// literal is a pointer so that even fmt's reflection, which skips String below an unexported
+	// field, prints an address.
+	literal *string
+}
+
+// Literal returns a secret whose value is given.
+func Literal(value string) Secret { return Secret{literal: &value} }
+
+// IsZero reports whether the secret is not set.
+func (s Secret) IsZero() bool { return s == Secret{} }
+
+// Resolve reads the value now, and returns it after the prefix. An unset secret gives "". A missing
+// variable or file is [errs.Unavailable].
+func (s Secret) Resolve() (string, error) {
+	switch {
+	case s.literal != nil:
+		return *s.literal, nil
+	case s.Env != "":
+		value := os.Getenv(s.Env)
+		if value == "" {
+			return "", errs.Unavailable.Errorf("the variable %s, which holds a secret, is not set; set it where sandbox-mcp starts", s.Env)
+		}
+		return s.Prefix + value, nil
+	case s.File != "":
+		raw, err := readRegular(s.File, maxSecretBytes)
+		if err != nil {
+			return "", errs.Unavailable.Errorf("read a secret: %w; create the file, or correct its path in the configuration", err)
+		}
+		return s.Prefix + strings.TrimRight(decodeText(raw), "\r\n"), nil
+	}
+	return "", nil
+}
+
+// ResolveAll resolves each secret of a map. An error names the key.
+func ResolveAll(secrets map[string]Secret) (map[string]string, error) {
+	values := make(map[string]string, len(secrets))
+	for _, name := range sortedKeys(secrets) {
+		value, err := secrets[name].Resolve()
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+// String describes the reference, never the value.
+func (s Secret) String() string {
+	switch {
+	case s.literal != nil:
+		return hidden
+	case s.Env != "":
+		return "{env: " + s.Env + "}"
+	case s.File != "":
+		return "{file: " + s.File + "}"
+	}
+	return ""
+}
+
+// MarshalJSON encodes the reference, never the value.
+func (s Secret) MarshalJSON() ([]byte, error) {
+	if s.literal != nil {
+		return json.Marshal(hidden)
+	}
+	return json.Marshal(struct {
+		Env    string `json:"env,omitempty"`
+		File   string `json:"file,omitempty"`
+		Prefix string `json:"prefix,omitempty"`
+	}{s.Env, s.File, s.Prefix})
+}
