@@ -1,0 +1,200 @@
+package ignore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"slices"
+	"strings"
+)
+
+const (
+	sha1Size    = 20
+	sha256Size  = 32
+	indexHeader = 12
+	entryStat   = 40 // the times, ids, mode and size before an entry's object name
+	flagLength  = 0x0fff
+	flagMore    = 0x4000 // two more bytes of flags follow
+	// maxNameBytes bounds the names of an index, which version 4 can expand to far more than its size.
+	maxNameBytes = 256 << 20
+)
+
+// An index lists the paths that a repository tracks. A nil one could not be read.
+type index struct {
+	names   []string // in the file's order; a sparse folder's ends in a slash
+	sorted  []string
+	shared  string // names the file that holds the rest of a split index
+	deleted []byte // a bitmap of the shared file's entries that no longer count
+}
+
+// parseIndex reads versions 2 to 4. The file does not say how long its object names are, but only
+// the right length makes every entry and extension fit.
+func parseIndex(data []byte, fold bool) *index {
+	if len(data) < indexHeader || string(data[:4]) != "DIRC" {
+		return nil
+	}
+	for _, hashSize := range []int{sha1Size, sha256Size} {
+		if len(data) < indexHeader+hashSize {
+			break
+		}
+		x := &index{}
+		rest, ok := x.readEntries(data[:len(data)-hashSize], hashSize)
+		if ok && x.readExtensions(rest, hashSize) {
+			x.sort(fold)
+			return x
+		}
+	}
+	return nil
+}
+
+func (x *index) sort(fold bool) {
+	if x.sorted = x.names; !fold && slices.IsSorted(x.names) {
+		return
+	}
+	x.sorted = slices.Clone(x.names)
+	for i := 0; fold && i < len(x.sorted); i++ {
+		x.sorted[i] = lower(x.sorted[i])
+	}
+	slices.Sort(x.sorted)
+}
+
+func (x *index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
+	version, count := binary.BigEndian.Uint32(data[4:]), binary.BigEndian.Uint32(data[8:])
+	if version < 2 || version > 4 {
+		return nil, false
+	}
+	name, total := "", 0
+	for rest = data[indexHeader:]; count > 0; count-- {
+		if name, rest, ok = readEntry(rest, entryStat+hashSize, version, name); !ok {
+			return nil, false
+		}
+		if total += len(name); total > maxNameBytes {
+			return nil, false
+		}
+		x.names = append(x.names, name)
+	}
+	return rest, true
+}
+
+func readEntry(data []byte, at int, version uint32, previous string) (name string, rest []byte, ok bool) {
+	if len(data) < at+2 {
+		return "", nil, false
+	}
+	flags := binary.BigEndian.Uint16(data[at:])
+	if at += 2; flags&flagMore != 0 {
+		at += 2
+	}
+	if version == 4 {
+		var strip int
+		if strip, at = offsetNumber(data, at); strip > len(previous) {
+			return "", nil, false
+		}
+		name = previous[:len(previous)-strip]
+	}
+	length := bytes.IndexByte(data[min(at, len(data)):], 0)
+	if length < 0 {
+		return "", nil, false
+	}
+	name += string(data[at : at+length])
+	end := at + length + 1
+	if version < 4 {
+		end = (end + 7) &^ 7
+	}
+	if end > len(data) || min(len(name), flagLength) != int(flags&flagLength) {
+		return "", nil, false
+	}
+	return name, data[end:], true
+}
+
+// offsetNumber reads git's variable-length number, and returns the position after it. One that is cut
+// short or absurd ends at the end of data.
+func offsetNumber(data []byte, at int) (value, next int) {
+	for ; at < len(data) && value < 1<<20; at++ {
+		if value |= int(data[at] & 0x7f); data[at] < 0x80 {
+			return value, at + 1
+		}
+		value = (value + 1) << 7
+	}
+	return 0, len(data)
+}
+
+func (x *index) readExtensions(data []byte, hashSize int) bool {
+	for len(data) >= 8 {
+		size := int64(binary.BigEndian.Uint32(data[4:]))
+		if size > int64(len(data)-8) {
+			return false
+		}
+		body := data[8 : 8+size]
+		if string(data[:4]) == "link" && len(body) >= hashSize && len(bytes.Trim(body[:hashSize], "\x00")) > 0 {
+			x.shared, x.deleted = "sharedindex."+hex.EncodeToString(body[:hashSize]), bytes.Clone(body[hashSize:])
+		}
+		data = data[8+size:]
+	}
+	return len(data) == 0
+}
+
+// joined returns a split index together with its shared part.
+func (x *index) joined(shared *index, fold bool) *index {
+	if shared == nil {
+		return nil
+	}
+	whole := &index{names: slices.Clone(x.names)}
+	gone := readBitmap(x.deleted, len(shared.names))
+	for i, name := range shared.names {
+		if !gone[i] {
+			whole.names = append(whole.names, name)
+		}
+	}
+	whole.sort(fold)
+	return whole
+}
+
+// readBitmap expands the first n bits of an EWAH bitmap: each marker word gives a run of equal words,
+// and the number of plain words that follow it.
+func readBitmap(data []byte, n int) []bool {
+	bits := make([]bool, n)
+	if len(data) < 8 {
+		return bits
+	}
+	words := data[8:min(int64(len(data)), 8+8*int64(binary.BigEndian.Uint32(data[4:])))]
+	for at, plain := 0, uint64(0); len(words) >= 8 && at < n; words = words[8:] {
+		word := binary.BigEndian.Uint64(words)
+		if plain > 0 {
+			for i := 0; i < 64 && at < n; i, at = i+1, at+1 {
+				bits[at] = word>>i&1 == 1
+			}
+			plain--
+			continue
+		}
+		for run := (word >> 1 & (1<<32 - 1)) * 64; run > 0 && at < n; run, at = run-1, at+1 {
+			bits[at] = word&1 == 1
+		}
+		plain = word >> 33
+	}
+	return bits
+}
+
+// tracks reports whether the index has path, or for a folder anything beneath it.
+func (x *index) tracks(path string, isDir bool) bool {
+	if x == nil {
+		return true
+	}
+	i, found := slices.BinarySearch(x.sorted, path)
+	if found || i > 0 && strings.HasSuffix(x.sorted[i-1], "/") && strings.HasPrefix(path, x.sorted[i-1]) {
+		return true
+	}
+	if !isDir {
+		return false
+	}
+	i, _ = slices.BinarySearch(x.sorted, path+"/")
+	return i < len(x.sorted) && strings.HasPrefix(x.sorted[i], path+"/")
+}
+
+// has reports whether path itself is an entry, as a submodule's folder is.
+func (x *index) has(path string) bool {
+	if x == nil {
+		return true
+	}
+	_, found := slices.BinarySearch(x.sorted, path)
+	return found
+}

@@ -1,0 +1,226 @@
+// Package watch reports changes below a folder.
+//
+// A [Tracker] tells a scanner which paths to look at again: it misses no change that was complete
+// before [Tracker.Collect] was called, or else asks for a rescan. The exceptions are the kernel's: a
+// write to a mapped page, and one through a hard link, which is reported under that name alone.
+// A [Watcher] turns this into merged events for files, and polls where there is no tracker.
+//
+// Paths are relative to the root, with forward slashes. The root itself is "".
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+var (
+	// ErrUnsupported means that this system, or this file system, cannot prove that no event is missing.
+	ErrUnsupported = errors.New("file events are not dependable here")
+	// ErrExhausted means that the user has too few inotify instances or watches left.
+	ErrExhausted = errors.New("too few inotify instances or watches are left")
+)
+
+// A Touch is a path at which something happened.
+type Touch struct {
+	Path string
+	// Replaced says that the path was created, removed or renamed. Forget all that was beneath it, and
+	// scan and Add it afresh. The time of the folder above it has changed too.
+	Replaced bool
+}
+
+// Dirty is what happened between two calls of [Tracker.Collect].
+type Dirty struct {
+	Paths []Touch // in byte order, and none beneath a replaced one
+	// Rescan says that events were lost. No folder is watched any more: scan and Add everything.
+	Rescan bool
+}
+
+// A Tracker records the paths that change in the folders given to it. Add and Drop are safe for
+// parallel use. After any error, close it and scan instead.
+type Tracker struct {
+	root string
+
+	mu      sync.Mutex
+	feed    *feed
+	folders map[string]map[string]struct{} // each watched folder, and those directly in it
+	limit   int
+	adding  bool // watches were added since the last barrier
+}
+
+// NewTracker returns a tracker that watches nothing yet, or [ErrUnsupported] or [ErrExhausted].
+// It holds one inotify instance, and refuses to take one of the user's last.
+func NewTracker(root string) (*Tracker, error) {
+	root, err := filepath.Abs(root)
+	if err == nil {
+		root, err = filepath.EvalSymlinks(root)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("watch: %w", err)
+	}
+	t := &Tracker{root: root, folders: map[string]map[string]struct{}{}}
+	if t.limit, err = allowance(root); err != nil {
+		return nil, err
+	}
+	if t.feed, err = newFeed(root, make(chan struct{}, 1)); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// Add watches the entries of one folder. Call it after adding the folder above, and before listing this
+// one. A path that is no longer a folder is passed over, since an event will tell of it.
+func (t *Tracker) Add(dir string) error {
+	full := filepath.Join(t.root, dir)
+	info, err := os.Lstat(full)
+	if err == nil && !info.IsDir() {
+		// fsnotify would follow a link.
+		err = syscall.ENOTDIR
+	}
+	if err == nil {
+		err = t.add(dir, full)
+	}
+	switch {
+	case err == nil, dir != "" && vanished(err):
+		return nil
+	case errors.Is(err, syscall.ENOSPC):
+		return ErrExhausted
+	default:
+		return fmt.Errorf("watch %s: %w", full, err)
+	}
+}
+
+func vanished(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+func (t *Tracker) add(dir, full string) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	inside, known := t.folders[dir]
+	if known {
+		// Adding over an old watch would keep its name for another folder's events.
+		t.feed.remove(full)
+	} else if len(t.folders) >= t.limit {
+		return ErrExhausted
+	}
+	t.adding = true
+	if err := t.feed.watcher.Add(full); err != nil {
+		return err
+	}
+	t.folders[dir] = inside
+	if above, ok := t.folders[parent(dir)]; ok && dir != "" {
+		if above == nil {
+			above = map[string]struct{}{}
+			t.folders[parent(dir)] = above
+		}
+		above[dir] = struct{}{}
+	}
+	return nil
+}
+
+// Drop stops watching a folder and all beneath it. Collect does so itself for replaced paths.
+func (t *Tracker) Drop(dir string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.drop(dir)
+}
+
+func (t *Tracker) drop(dir string) {
+	inside, ok := t.folders[dir]
+	if !ok {
+		return
+	}
+	for child := range inside {
+		t.drop(child)
+	}
+	t.feed.remove(filepath.Join(t.root, dir))
+	delete(t.folders, dir)
+	delete(t.folders[parent(dir)], dir)
+}
+
+// Settle ends a round of Add calls. A folder that moves while watches are being added can leave one
+// under the wrong name; Settle reports false if that may have happened, and the next Collect then asks
+// for a rescan. Without it, the next removal or rename of any folder does.
+func (t *Tracker) Settle() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.adding {
+		t.pass()
+	}
+	return !t.feed.doubted()
+}
+
+// pass waits for all earlier events.
+func (t *Tracker) pass() {
+	t.feed.pass()
+	if t.adding {
+		t.feed.doubtIfGone(func(path string) bool { _, ok := t.folders[path]; return ok })
+	}
+	t.adding = false
+}
+
+// Collect waits for the events of all that has happened so far, and returns what they touched.
+func (t *Tracker) Collect() (Dirty, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pass()
+	marks, doubt := t.feed.take()
+	if doubt {
+		return Dirty{Rescan: true}, t.restart()
+	}
+	var dirty Dirty
+	for path, m := range marks {
+		if !beneathReplaced(marks, path) {
+			dirty.Paths = append(dirty.Paths, Touch{Path: path, Replaced: m.replaced()})
+		}
+		if m.replaced() {
+			t.drop(path)
+		}
+	}
+	slices.SortFunc(dirty.Paths, func(a, b Touch) int { return strings.Compare(a.Path, b.Path) })
+	return dirty, nil
+}
+
+func beneathReplaced(marks map[string]mark, path string) bool {
+	for path = parent(path); path != ""; path = parent(path) {
+		if marks[path].replaced() {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Tracker) restart() error {
+	if err := t.feed.close(); err != nil {
+		return err
+	}
+	fresh, err := newFeed(t.root, t.feed.wake)
+	if err != nil {
+		return err
+	}
+	t.feed, t.folders = fresh, map[string]map[string]struct{}{}
+	return nil
+}
+
+// Wake returns a channel that is ready when there may be something to collect.
+func (t *Tracker) Wake() <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.feed.wake
+}
+
+// Close gives back the watches and the instance. It can be repeated.
+func (t *Tracker) Close() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.feed.close()
+}
+
+func parent(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }
