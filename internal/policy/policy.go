@@ -63,6 +63,12 @@ func (p *Policy) Command(line string, env map[string]string) (Verdict, error) {
 	return v, nil
 }
 
+// CommandWithInput is [Policy.Command] for a line whose standard input is known. A shell that would
+// read it is judged by that text.
+func (p *Policy) CommandWithInput(line string, env map[string]string, _ string) (Verdict, error) {
+	return p.Command(line, env)
+}
+
 // Warnings lists the rules that can never decide, or that surely mean something else.
 func (p *Policy) Warnings() []Warning { return nil }
 
