@@ -1,0 +1,166 @@
+package wire
+
+import "time"
+
+// Limits of commands.
+const (
+	MaxCommand     = 1 << 20
+	MaxOutput      = 64 << 20 // stored for one process; beyond it, the start and end are kept
+	DefaultExcerpt = 24_000
+	MaxExcerpt     = 1 << 20
+)
+
+// Methods about processes. Any connection may use any process. An unknown one is errs.NotFound.
+const (
+	// Exec starts a command and waits for it. If the call is cancelled or its connection lost before
+	// it returns, the command ends with every descendant.
+	Exec Method[ExecRequest, Result] = "exec"
+
+	// ProcessList gives the running commands and the ended ones whose output is kept, oldest first.
+	ProcessList Method[None, []ProcessInfo] = "process.list"
+
+	// ProcessOutput gives a page of a process's output.
+	ProcessOutput Method[OutputRequest, Result] = "process.output"
+
+	// ProcessWait waits for a process. Cancelling the call leaves the process alone.
+	ProcessWait Method[WaitRequest, Result] = "process.wait"
+
+	// ProcessInput writes to a process's standard input. A closed one is errs.Conflict.
+	ProcessInput Method[InputRequest, Result] = "process.input"
+
+	// ProcessKill ends a process and every descendant, also those of a command that has exited.
+	ProcessKill Method[ProcessRequest, Result] = "process.kill"
+
+	// ProcessSignal sends a signal to a command's process group.
+	ProcessSignal Method[SignalRequest, None] = "process.signal"
+
+	// ProcessResize sets the size of a process's terminal.
+	ProcessResize Method[ResizeRequest, None] = "process.resize"
+
+	// KillOwned ends the processes that were started with this Owner, and their descendants.
+	KillOwned Method[string, None] = "process.kill-owned"
+
+	// PostNotice adds a notice to the results of the commands that are running.
+	PostNotice Method[Notice, None] = "notice"
+
+	// Attach is the method behind [Start].
+	Attach StreamMethod[ExecRequest] = "attach"
+)
+
+// An ExecRequest describes a command. Set Command or Argv.
+type ExecRequest struct {
+	Command string   // for a fresh bash -c, or sh -c where there is no bash
+	Argv    []string // a program, found on the command's PATH, and its arguments
+	Dir     string   // a relative one starts at the workspace's root
+	Env     []string // NAME=value, on top of the guest's own; the last of a name wins
+	Secrets []string // values to mask in the output, before it is stored
+	Owner   string   // any text, for [KillOwned]
+
+	Stdin      []byte // input ends after it, unless Background or TTY is set
+	TTY        bool   // all output is then Stdout
+	Size       Size   // of the terminal; zero is a default
+	Background bool   // return at once
+
+	Timeout time.Duration // end the command after this; zero is never
+	Wait    time.Duration // return after this, and let it run on; zero waits to the end
+	Excerpt int           // bytes of output in the result, both streams together; zero is DefaultExcerpt
+}
+
+// Size is a terminal's size in characters.
+type Size struct{ Rows, Cols uint16 }
+
+// A Result is the state of a process.
+type Result struct {
+	// Process is empty if the command ended by itself within its call and all its output is here.
+	Process  string
+	Running  bool
+	ExitCode int // 128+N after signal N
+	TimedOut bool
+	Killed   bool // by ProcessKill, or because its call was cancelled
+	Duration time.Duration
+
+	// Long output has its start and end, around a line that says how much is left out. No cut splits
+	// a character, but a command may print bytes that are not UTF-8.
+	Stdout, Stderr string
+	Truncated      bool
+
+	Limits  []string // a sentence for each resource limit that was hit while it ran
+	Notices []Notice
+
+	Matched bool // ProcessWait: the pattern was found
+
+	// ProcessOutput alone sets these.
+	NextOffset               int   // the offset of the next page, or zero
+	StdoutLines, StderrLines []int // with a pattern, the number of each line given
+}
+
+// A Notice tells of a connection that the host refused.
+type Notice struct {
+	Host     string
+	Port     int
+	Text     string
+	Approval string // the id of a pending approval, if any
+}
+
+// ProcessInfo is a line of [ProcessList].
+type ProcessInfo struct {
+	Process     string
+	Command     string // its start, with secrets masked
+	Running     bool
+	ExitCode    int
+	TimedOut    bool
+	TTY         bool
+	Started     time.Time
+	Duration    time.Duration
+	OutputBytes int64
+}
+
+// A ProcessRequest names a process.
+type ProcessRequest struct {
+	Process string
+	Excerpt int
+}
+
+// An OutputRequest selects lines, from each of the two streams. With none of Offset, Limit and Pattern,
+// it is the first page.
+type OutputRequest struct {
+	Process string
+	Offset  int    // the first line to look at, from 1
+	Limit   int    // lines to give; zero is as many as fit
+	Pattern string // RE2
+	Excerpt int
+}
+
+// A WaitRequest waits until a process ends, or Wait has passed (zero is never), or a line that it
+// printed since its last input matches Pattern.
+type WaitRequest struct {
+	Process string
+	Wait    time.Duration
+	Pattern string
+	Excerpt int
+}
+
+// An InputRequest writes to a process, and then waits up to Wait for it to answer or end.
+type InputRequest struct {
+	Process string
+	Data    []byte
+	Close   bool // on a terminal, this types the end-of-file character
+	Wait    time.Duration
+	Excerpt int
+}
+
+// A SignalRequest names a signal as in "SIGINT", since numbers differ between systems.
+type SignalRequest struct{ Process, Signal string }
+
+// A ResizeRequest gives a terminal's new size.
+type ResizeRequest struct {
+	Process string
+	Size    Size
+}
+
+// An AttachEvent is a message from the guest on an [Attach] stream: first Process, then output, then Result.
+type AttachEvent struct {
+	Process        string  `cbor:",omitempty"`
+	Stdout, Stderr []byte  `cbor:",omitempty"`
+	Result         *Result `cbor:",omitempty"`
+}

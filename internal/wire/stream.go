@@ -1,0 +1,229 @@
+package wire
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// A Stream carries messages and raw bytes in both directions, after a request. The two ends must agree
+// on their order. One goroutine may receive while others send.
+//
+// On the host, receiving gives the handler's error once everything that it sent has been read.
+type Stream struct {
+	raw                  *yamux.Stream
+	sendLimit, recvLimit int
+	closeOnce            func() // nil in a handler
+
+	mu      sync.Mutex
+	aborted error // why calls fail from now on
+
+	sendMu  sync.Mutex
+	sendErr error
+
+	header     [frameHeaderSize]byte
+	headerRead int // a deadline may strike within a header
+	kind       frameKind
+	left       int // unread bytes of the current frame
+	sawEOF     bool
+	ended      atomic.Bool
+	result     error
+}
+
+// Send sends one message.
+func (s *Stream) Send(message any) error {
+	frame, err := appendMessage(nil, message, s.sendLimit)
+	if err != nil {
+		return err
+	}
+	return s.write(frame)
+}
+
+// Write sends raw bytes.
+func (s *Stream) Write(p []byte) (int, error) {
+	var frame []byte
+	for sent := 0; sent < len(p); sent += maxDataFrame {
+		frame = appendFrame(frame[:0], frameData, p[sent:min(len(p), sent+maxDataFrame)])
+		if err := s.write(frame); err != nil {
+			return sent, err
+		}
+	}
+	return len(p), nil
+}
+
+// CloseWrite makes the other end receive io.EOF. This end can go on receiving.
+func (s *Stream) CloseWrite() error { return s.write(appendFrame(nil, frameEOF, nil)) }
+
+func (s *Stream) write(frames []byte) error {
+	s.sendMu.Lock()
+	defer s.sendMu.Unlock()
+	if s.sendErr != nil {
+		return s.sendErr
+	}
+	n, err := s.raw.Write(frames)
+	if err == nil {
+		return nil
+	}
+	if err = s.explain(err); n > 0 {
+		s.sendErr = err // Nothing can follow half a frame.
+	}
+	return err
+}
+
+// Recv decodes the next message into a pointer. It gives io.EOF after the last one.
+func (s *Stream) Recv(message any) error {
+	payload, err := s.recvFrame(frameMessage)
+	if err != nil {
+		return err
+	}
+	if err := decoder().Unmarshal(payload, message); err != nil {
+		return violation("%.200s", err.Error())
+	}
+	return nil
+}
+
+// Read receives raw bytes. It gives io.EOF only if the other end finished in good order.
+func (s *Stream) Read(p []byte) (int, error) {
+	for s.left == 0 || s.kind != frameData {
+		if err := s.expect(frameData); err != nil {
+			return 0, err
+		}
+	}
+	n, err := s.raw.Read(p[:min(len(p), s.left)])
+	s.left -= n
+	if err != nil {
+		return n, s.explain(err)
+	}
+	return n, nil
+}
+
+// Wait, on the host, waits for the handler to return and gives its error. All that the handler sent
+// must have been read.
+func (s *Stream) Wait() error {
+	for !s.ended.Load() {
+		if err := s.advance(); err != nil {
+			return err
+		}
+		if s.kind == frameData || s.kind == frameMessage {
+			return violation("more was sent than expected")
+		}
+	}
+	return s.result
+}
+
+// Close, on the host, releases the stream and cancels the handler if it is still at work. The handler
+// can still read what was sent. In a handler Close does nothing: returning ends the stream.
+func (s *Stream) Close() error {
+	if s.closeOnce != nil {
+		s.abort(net.ErrClosed)
+		s.closeOnce()
+	}
+	return nil
+}
+
+func (s *Stream) recvFrame(kind frameKind) ([]byte, error) {
+	if err := s.expect(kind); err != nil {
+		return nil, err
+	}
+	return s.payload()
+}
+
+func (s *Stream) expect(kind frameKind) error {
+	if !s.sawEOF && !s.ended.Load() {
+		if err := s.advance(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case s.result != nil:
+		return s.result
+	case s.sawEOF || s.ended.Load():
+		return io.EOF
+	case s.kind != kind:
+		return violation("a frame of kind %d in place of %d", s.kind, kind)
+	}
+	return nil
+}
+
+// advance reads the next frame's header, and all of a frame that ends the stream.
+func (s *Stream) advance() error {
+	if s.left > 0 {
+		return violation("more was sent than expected")
+	}
+	if err := s.abortCause(); err != nil && s.closeOnce != nil {
+		return err // A guest that never pauses must not keep a cancelled caller reading.
+	}
+	n, err := io.ReadFull(s.raw, s.header[s.headerRead:])
+	if s.headerRead += n; err != nil {
+		return s.explain(err)
+	}
+	size := binary.BigEndian.Uint32(s.header[1:])
+	s.headerRead, s.kind, s.left = 0, frameKind(s.header[0]), int(size)
+	switch {
+	case size > uint32(s.recvLimit):
+		return violation("a message of %d bytes", size)
+	case s.kind < frameMethod || s.kind > frameEnd:
+		return violation("a frame of kind %d", s.kind)
+	case s.kind == frameEOF:
+		s.sawEOF = true
+	case s.kind == frameEnd:
+		payload, err := s.payload()
+		if err != nil {
+			return err
+		}
+		s.result = decodeEnd(payload)
+		s.ended.Store(true)
+	}
+	return nil
+}
+
+func (s *Stream) payload() ([]byte, error) {
+	payload := make([]byte, s.left)
+	if _, err := io.ReadFull(s.raw, payload); err != nil {
+		return nil, s.explain(err)
+	}
+	s.left = 0
+	return payload, nil
+}
+
+// abort interrupts sending, and on the host receiving too.
+func (s *Stream) abort(cause error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.aborted != nil {
+		return
+	}
+	s.aborted = cause
+	_ = s.raw.SetWriteDeadline(time.Now())
+	if s.closeOnce != nil {
+		_ = s.raw.SetReadDeadline(time.Now())
+	}
+}
+
+func (s *Stream) abortCause() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.aborted
+}
+
+func (s *Stream) explain(err error) error {
+	switch cause := s.abortCause(); {
+	case cause != nil:
+		return cause
+	case errors.Is(err, yamux.ErrTimeout):
+		return os.ErrDeadlineExceeded
+	case s.raw.Session().IsClosed():
+		return lost()
+	case s.closeOnce == nil:
+		return context.Canceled
+	}
+	return violation("a call ended without a result")
+}
