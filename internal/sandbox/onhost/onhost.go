@@ -1,0 +1,228 @@
+// Package onhost is what the providers that run on this machine share: a folder for each environment,
+// and a detached guest that listens on a socket in it.
+//
+// The folder is the whole record, so any process can list, reach and stop any environment. A folder
+// appears and disappears in one step. A guest is known by a lock that it holds, never by a stored
+// process id, so no other process is ever signalled.
+package onhost
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+)
+
+const (
+	newPrefix   = ".new-"
+	trashPrefix = ".trash-"
+
+	// leftoverAge is when a half-made or half-removed folder is taken to have lost its process.
+	leftoverAge = time.Hour
+)
+
+// A Driver is the part in which the providers differ.
+type Driver interface {
+	// Prepare adds to the folder of a new environment, which is not yet at its final path.
+	Prepare(folder Folder, spec sandbox.Spec) error
+
+	// Launch says how to start the guest of a stopped environment.
+	Launch(folder Folder, spec sandbox.Spec) (*Launch, error)
+
+	// End ends the guest, and all that it started.
+	End(ctx context.Context, guest *Process) error
+
+	// Release frees what Launch took, once the guest has ended. It may be called again.
+	Release(folder Folder)
+}
+
+// A Folder holds one environment.
+type Folder string
+
+// Path returns the path of an entry.
+func (f Folder) Path(names ...string) string {
+	return filepath.Join(string(f), filepath.Join(names...))
+}
+
+// Workspace returns the folder of the project's copy.
+func (f Folder) Workspace() string { return f.Path("workspace") }
+
+// State returns the guest's private folder.
+func (f Folder) State() string { return f.Path("state") }
+
+// Environments implements all of [sandbox.Provider] but Check, and [sandbox.HostBacked].
+type Environments struct {
+	dir      string
+	driver   Driver
+	children children
+}
+
+// New returns the environments in dir, which is made on first use.
+func New(dir string, driver Driver) *Environments {
+	if absolute, err := filepath.Abs(dir); err == nil {
+		dir = absolute
+	}
+	return &Environments{dir: dir, driver: driver}
+}
+
+// Folder returns the folder of an environment, whether or not it exists.
+func (e *Environments) Folder(id string) (Folder, error) {
+	if id == "" || id[0] == '.' || strings.ContainsAny(id, "/\x00") {
+		return "", errs.InvalidArgument.Errorf("%q is not a sandbox's key", id)
+	}
+	return Folder(filepath.Join(e.dir, id)), nil
+}
+
+// Folders implements [sandbox.HostBacked]. It never returns the folder of [sandbox.Spec.Bind].
+func (e *Environments) Folders(id string) (workspace, state string) {
+	folder, err := e.Folder(id)
+	if err != nil {
+		return "", ""
+	}
+	return folder.Workspace(), folder.State()
+}
+
+// Create implements [sandbox.Provider].
+func (e *Environments) Create(ctx context.Context, spec sandbox.Spec) error {
+	folder, err := e.Folder(spec.ID)
+	if err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	draft := Folder(filepath.Join(e.dir, newPrefix+rand.Text()))
+	if err = e.fill(draft, spec); err == nil {
+		err = os.Rename(string(draft), string(folder))
+	}
+	if err == nil {
+		return nil
+	}
+	_ = RemoveTree(string(draft)) // A later Destroy sweeps what stays.
+	if errors.Is(err, fs.ErrExist) {
+		return errs.Conflict.Errorf("sandbox %s exists already", spec.ID)
+	}
+	return fmt.Errorf("create sandbox %s: %w", spec.ID, err)
+}
+
+func (e *Environments) fill(folder Folder, spec sandbox.Spec) error {
+	if err := os.MkdirAll(string(folder), 0o700); err != nil {
+		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
+	}
+	labels := url.Values{}
+	for name, value := range spec.Labels {
+		labels.Set(name, value)
+	}
+	if err := errors.Join(
+		os.Mkdir(folder.Workspace(), 0o755),
+		os.Mkdir(folder.State(), 0o700),
+		os.WriteFile(folder.Path("labels"), []byte(labels.Encode()), 0o600),
+	); err != nil {
+		return err
+	}
+	return e.driver.Prepare(folder, spec)
+}
+
+// List implements [sandbox.Provider].
+func (e *Environments) List(context.Context) ([]sandbox.Environment, error) {
+	entries, err := os.ReadDir(e.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list sandboxes: %w", err)
+	}
+	var found []sandbox.Environment
+	for _, entry := range entries {
+		folder, err := e.Folder(entry.Name())
+		if err != nil || !entry.IsDir() {
+			continue
+		}
+		encoded, err := os.ReadFile(folder.Path("labels"))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("list sandboxes: %w", err)
+		}
+		values, _ := url.ParseQuery(string(encoded)) // One damaged label must not hide the environment.
+		labels := make(map[string]string, len(values))
+		for name := range values {
+			labels[name] = values.Get(name)
+		}
+		_, running := lockHolder(folder)
+		found = append(found, sandbox.Environment{ID: entry.Name(), Labels: labels, Running: running})
+	}
+	return found, nil
+}
+
+// Stop implements [sandbox.Provider].
+func (e *Environments) Stop(ctx context.Context, id string) error {
+	folder, err := e.Folder(id)
+	if err != nil {
+		return err
+	}
+	if err := e.stop(ctx, folder); err != nil {
+		return fmt.Errorf("stop sandbox %s: %w", id, err)
+	}
+	return nil
+}
+
+func (e *Environments) stop(ctx context.Context, folder Folder) error {
+	guest, err := findGuest(folder)
+	if err != nil {
+		return err
+	}
+	if guest != nil {
+		defer guest.release()
+		if err := e.driver.End(ctx, guest); err != nil {
+			return err
+		}
+	}
+	e.driver.Release(folder)
+	return nil
+}
+
+// Destroy implements [sandbox.Provider].
+func (e *Environments) Destroy(ctx context.Context, id string) error {
+	if err := e.Stop(ctx, id); err != nil {
+		return err
+	}
+	defer e.sweep()
+	trash := filepath.Join(e.dir, trashPrefix+rand.Text())
+	err := os.Rename(filepath.Join(e.dir, id), trash)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		// A full disk can refuse the new name, and removing a sandbox is how a user makes room.
+		trash = filepath.Join(e.dir, id)
+	}
+	if err := RemoveTree(trash); err != nil {
+		return fmt.Errorf("remove sandbox %s: %w", id, err)
+	}
+	return nil
+}
+
+// sweep removes what a process left that died in Create or Destroy.
+func (e *Environments) sweep() {
+	entries, _ := os.ReadDir(e.dir)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), newPrefix) && !strings.HasPrefix(entry.Name(), trashPrefix) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > leftoverAge {
+			_ = RemoveTree(filepath.Join(e.dir, entry.Name())) // The next sweep tries again.
+		}
+	}
+}
+
+// Close implements [sandbox.Provider].
+func (e *Environments) Close() error {
+	e.children.abandon()
+	return nil
+}
