@@ -1,0 +1,274 @@
+package service
+
+import (
+	"time"
+
+	"sandbox-mcp/internal/store"
+)
+
+// MaxChanges is how many changes a result lists.
+const MaxChanges = 50
+
+// The operations of a [Change].
+const (
+	Added    = "added"
+	Modified = "modified"
+	Deleted  = "deleted"
+)
+
+// A Change is what happened to one file or link. Its path starts where commands start.
+type Change struct {
+	Path      string `json:"path"`
+	Operation string `json:"operation"`
+}
+
+// Changes lists the first changes, and counts all.
+type Changes struct {
+	Changed      []Change `json:"changed,omitempty"`
+	ChangedCount int      `json:"changed_count,omitempty"`
+}
+
+// An ExecResult is the state of a command, or for the action list that of all.
+type ExecResult struct {
+	ExitCode   *int   `json:"exit_code,omitempty"` // nil while it runs
+	Stdout     string `json:"stdout,omitempty"`
+	Stderr     string `json:"stderr,omitempty"`
+	Truncated  bool   `json:"truncated,omitempty"`
+	TimedOut   bool   `json:"timed_out,omitempty"`
+	Killed     bool   `json:"killed,omitempty"`
+	Running    bool   `json:"running,omitempty"`
+	Process    string `json:"process,omitempty"`
+	DurationMS int64  `json:"duration_ms,omitempty"`
+
+	Matched     bool  `json:"matched,omitempty"`      // a wait found its pattern
+	NextOffset  int   `json:"next_offset,omitempty"`  // of the next page of output
+	StdoutLines []int `json:"stdout_lines,omitempty"` // the number of each line that a pattern selected
+	StderrLines []int `json:"stderr_lines,omitempty"`
+
+	Changes
+	Checkpoint string `json:"checkpoint,omitempty"`
+
+	Limits    []string     `json:"limits,omitempty"`    // a sentence for each resource limit that was hit
+	Refused   []Connection `json:"refused,omitempty"`   // every connection that was refused
+	Approvals []Connection `json:"approvals,omitempty"` // those of them that a person can approve
+
+	Processes []Process `json:"processes,omitzero"`
+	Notes
+}
+
+// A Connection is one that a command asked for and did not get.
+type Connection struct {
+	Host     string `json:"host"`
+	Port     int    `json:"port"`
+	Approval string `json:"approval,omitempty"`
+	Reason   string `json:"reason"` // a full sentence, with the host, the port and the remedy
+}
+
+// A Process is a line of the list of commands.
+type Process struct {
+	Process     string    `json:"process"`
+	Command     string    `json:"command"`
+	Running     bool      `json:"running,omitempty"`
+	ExitCode    *int      `json:"exit_code,omitempty"`
+	TimedOut    bool      `json:"timed_out,omitempty"`
+	TTY         bool      `json:"tty,omitempty"`
+	StartedAt   time.Time `json:"started_at"`
+	DurationMS  int64     `json:"duration_ms"`
+	OutputBytes int64     `json:"output_bytes"`
+}
+
+// A ReadResult is a page of a file or folder.
+type ReadResult struct {
+	Kind       string  `json:"kind"` // file, directory, image or binary
+	Content    string  `json:"content,omitempty"`
+	Size       int64   `json:"size"`
+	Mode       string  `json:"mode"` // in octal
+	MediaType  string  `json:"media_type,omitempty"`
+	Charset    string  `json:"charset,omitempty"` // of text that was converted to UTF-8
+	Truncated  bool    `json:"truncated,omitempty"`
+	NextOffset int64   `json:"next_offset,omitempty"`
+	Entries    []Entry `json:"entries,omitempty"`
+	Image      []byte  `json:"-"`
+	Notes
+}
+
+// An Entry is a name in a folder.
+type Entry struct {
+	Name   string `json:"name"`
+	Kind   string `json:"kind"` // file, directory, link or other
+	Size   int64  `json:"size,omitempty"`
+	Mode   string `json:"mode"`
+	Target string `json:"target,omitempty"`
+}
+
+// A WriteResult says what a write did.
+type WriteResult struct {
+	Operation  string `json:"operation"`
+	Checkpoint string `json:"checkpoint,omitempty"`
+	Notes
+}
+
+// An EditResult says what an edit did.
+type EditResult struct {
+	Replacements int    `json:"replacements"`
+	Line         int    `json:"line,omitempty"` // of the first
+	Checkpoint   string `json:"checkpoint,omitempty"`
+	Notes
+}
+
+// A SearchResult has matches, or without a pattern paths.
+type SearchResult struct {
+	Matches   []Match  `json:"matches,omitzero"`
+	Paths     []string `json:"paths,omitzero"`
+	Truncated bool     `json:"truncated,omitempty"`
+	Notes
+}
+
+// A Match is a line that a search found.
+type Match struct {
+	Path string `json:"path"`
+	Line int    `json:"line"`
+	Text string `json:"text"`
+}
+
+// A SnapshotResult names a new checkpoint.
+type SnapshotResult struct {
+	Checkpoint string     `json:"checkpoint"`
+	Label      string     `json:"label,omitempty"`
+	Sandbox    string     `json:"sandbox"`
+	Artifacts  []Artifact `json:"artifacts,omitempty"`
+	Notes
+}
+
+// An Artifact is a file that is attached to a checkpoint.
+type Artifact struct {
+	Name      string `json:"name"`
+	MediaType string `json:"media_type"`
+	Size      int64  `json:"size"`
+}
+
+// A RestoreResult says what a restore did. Undo is the checkpoint of the state before it.
+type RestoreResult struct {
+	Checkpoint string `json:"checkpoint"`
+	Undo       string `json:"undo"`
+	Changes
+	Notes
+}
+
+// A HistoryResult lists checkpoints, newest first.
+type HistoryResult struct {
+	Sandbox     string       `json:"sandbox"`
+	Checkpoints []Checkpoint `json:"checkpoints"`
+	Truncated   bool         `json:"truncated,omitempty"` // there are older ones
+	Notes
+}
+
+// A Checkpoint is a line of a history.
+type Checkpoint struct {
+	ID        string     `json:"id"`
+	Parent    string     `json:"parent,omitempty"`
+	Label     string     `json:"label,omitempty"`
+	Reason    string     `json:"reason"`
+	CreatedAt time.Time  `json:"created_at"`
+	Summary   string     `json:"summary,omitempty"`
+	Note      string     `json:"note,omitempty"`
+	Artifacts []Artifact `json:"artifacts,omitempty"`
+}
+
+// A DiffResult is a page of a patch, whose paths start at the workspace's root, as git's do.
+type DiffResult struct {
+	Changes
+	Patch      string `json:"patch,omitempty"`
+	Truncated  bool   `json:"truncated,omitempty"`
+	NextOffset int    `json:"next_offset,omitempty"`
+	Notes
+}
+
+// An ApplyResult says what was written to the project, or with DryRun what would be.
+type ApplyResult struct {
+	Changes
+	DryRun bool   `json:"dry_run,omitempty"`
+	Branch string `json:"branch,omitempty"`
+	Notes
+}
+
+// A PullResult says what a pull changed in the sandbox. Conflicts are those that on_conflict settled.
+type PullResult struct {
+	Changes
+	Checkpoint string   `json:"checkpoint,omitempty"`
+	Conflicts  []string `json:"conflicts,omitempty"`
+	Notes
+}
+
+// The states of a [Sandbox].
+const (
+	StatusRunning   = "running"
+	StatusStopped   = "stopped"
+	StatusDestroyed = "destroyed"
+)
+
+// A Sandbox describes one sandbox.
+type Sandbox struct {
+	Name       string            `json:"name"`
+	Key        string            `json:"key"`
+	Provider   string            `json:"provider"`
+	Status     string            `json:"status"`
+	Processes  int               `json:"processes"`
+	Unisolated bool              `json:"unisolated,omitempty"` // its commands run on the host
+	Image      string            `json:"image,omitempty"`
+	Pool       string            `json:"pool,omitempty"`
+	Lifecycle  string            `json:"lifecycle,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty"`
+	Root       string            `json:"root,omitempty"`
+	CreatedAt  time.Time         `json:"created_at,omitzero"`
+	LastUsedAt time.Time         `json:"last_used_at,omitzero"`
+	DiskBytes  int64             `json:"disk_bytes,omitempty"`
+	Notes
+}
+
+// A ListResult lists sandboxes by name.
+type ListResult struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+	Notes
+}
+
+// A PreviewResult gives the address of a preview, which lasts until the service is closed.
+type PreviewResult struct {
+	URL string `json:"url"`
+	Notes
+}
+
+// A CopyResult counts what was copied.
+type CopyResult struct {
+	Files      int    `json:"files"`
+	Bytes      int64  `json:"bytes"`
+	Checkpoint string `json:"checkpoint,omitempty"`
+	Notes
+}
+
+// An Event is a change to a file in a workspace. Its path starts at the workspace's root.
+type Event struct {
+	Type    string    `json:"type"` // create, change or delete
+	Path    string    `json:"path"`
+	Sandbox string    `json:"sandbox"`
+	Time    time.Time `json:"time"`
+}
+
+// A Pool is a named place to run sandboxes.
+type Pool struct {
+	Name       string `json:"name"`
+	Provider   string `json:"provider"`
+	Address    string `json:"address,omitempty"`
+	MaxTotal   int    `json:"max_total,omitempty"`
+	MaxPerUser int    `json:"max_per_user,omitempty"`
+	Sandboxes  int    `json:"sandboxes"`
+	Default    bool   `json:"default,omitempty"`
+}
+
+// A GCResult says what clean-up did to sandboxes, and what the store gave back.
+type GCResult struct {
+	Stopped []string `json:"stopped,omitempty"`
+	Removed []string `json:"removed,omitempty"`
+	store.GCReport
+	Notes
+}
