@@ -1,9 +1,145 @@
 package guest
 
-import "sandbox-mcp/internal/wire"
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+const journalFile = "journal"
 
 // handleFolder adds the methods that scan and change the workspace as a whole. The guest calls the
 // function that it returns at exit, after every handler has returned and every command has ended.
-func handleFolder(_ *wire.Mux, _ workspace) (closeFolder func() error) {
-	return func() error { return nil }
+func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
+	f := &folderServer{workspace: w, index: folder.NewOwnIndex(w.root)}
+	wire.FolderScan.Handle(mux, f.scan)
+	wire.FolderEdit.Handle(mux, f.edit)
+	return func() error {
+		f.index.Close()
+		_ = f.index.Save(context.Background(), filepath.Join(w.state, folder.IndexFile)) // Only a cache.
+		return nil
+	}
+}
+
+type folderServer struct {
+	workspace
+	index   *folder.Index
+	loaded  sync.Once
+	journal atomic.Pointer[wire.Journal]
+}
+
+// load picks up what an earlier guest left.
+func (f *folderServer) load() {
+	f.index.Load(filepath.Join(f.state, folder.IndexFile))
+	var journal wire.Journal
+	if data, err := os.ReadFile(filepath.Join(f.state, journalFile)); err == nil && json.Unmarshal(data, &journal) == nil {
+		f.journal.Store(&journal)
+	}
+	_ = f.index.Sweep(context.Background()) // What stays is passed over by scans.
+}
+
+func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, stream *wire.Stream) error {
+	f.loaded.Do(f.load)
+	// Events are not proven complete while something may be writing.
+	snapshot, err := f.index.Scan(ctx, folder.ScanOptions{Rules: request.Rules, Watch: true, Full: request.Full || f.busy()})
+	if err != nil {
+		return err
+	}
+	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Journal: f.journal.Load()}
+	if request.Full {
+		if result.Hidden, err = reportable(snapshot.Hidden()); err != nil {
+			return err
+		}
+	}
+	if err := stream.Send(result); err != nil {
+		return err
+	}
+	items := wire.ItemWriter{Stream: stream}
+	for {
+		var fetch wire.Fetch
+		if stream.Recv(&fetch) != nil {
+			return nil //nolint:nilerr // The host closes the stream when it has enough.
+		}
+		err := snapshot.Trees(ctx, fetch.Trees, func(t tree.Tree) error { return items.Send(folder.Op{}, bytes.NewReader(t.Encode())) })
+		if err == nil && len(fetch.Files) > 0 {
+			err = snapshot.Files(ctx, fetch.Files, func(_ string, e tree.Entry, content io.Reader) error {
+				return items.Send(folder.Op{New: e}, content)
+			})
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// reportable bounds a list of hidden paths. The host can tell those that a pattern hides by itself.
+func reportable(hidden []folder.Hidden) ([]folder.Hidden, error) {
+	if len(hidden) > wire.MaxHidden {
+		hidden = slices.DeleteFunc(hidden, func(h folder.Hidden) bool { return h.Why == folder.Cached })
+	}
+	if len(hidden) > wire.MaxHidden {
+		return nil, errs.LimitExceeded.Errorf("more than %d folders have a %s; add a pattern for them to workspace.caches", wire.MaxHidden, folder.CacheTag)
+	}
+	return hidden, nil
+}
+
+func (f *folderServer) edit(ctx context.Context, journal wire.Journal, stream *wire.Stream) error {
+	f.loaded.Do(f.load)
+	editor, err := f.index.Edit(ctx)
+	if err != nil {
+		return drain(stream, err)
+	}
+	defer editor.Close()
+	for err == nil {
+		err = wire.ReceiveItem(stream, editor.Add)
+	}
+	if err != io.EOF { //nolint:errorlint // Only the bare one is a clean end.
+		return drain(stream, err)
+	}
+	if journal.Head != "" {
+		if err := f.keep(journal); err != nil {
+			return err
+		}
+		return editor.Commit()
+	}
+	if err := editor.Commit(); err != nil {
+		return err
+	}
+	f.journal.Store(nil)
+	if err := os.Remove(filepath.Join(f.state, journalFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// drain reads what the host still sends, so that it comes to ask for the result and learns the cause.
+func drain(stream *wire.Stream, cause error) error {
+	for stream.Recv(&struct{}{}) == nil { //nolint:revive // The call is the work.
+	}
+	return cause
+}
+
+// keep stores the journal. It is not synced: neither are the files that it describes.
+func (f *folderServer) keep(journal wire.Journal) error {
+	data, err := json.Marshal(journal)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(f.state, journalFile), data, 0o600)
+	}
+	if err == nil {
+		f.journal.Store(&journal)
+	}
+	return err
 }

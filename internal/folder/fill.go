@@ -1,0 +1,212 @@
+package folder
+
+import (
+	"context"
+	"io"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/tree"
+)
+
+// Objects is where [Fill] finds trees and content. It is safe for parallel use.
+type Objects interface {
+	tree.Source
+	OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error)
+}
+
+// A Donor is a folder of this machine that a scan found in the state Root. Copying from it is faster
+// than unpacking, and shares blocks where the file system can.
+type Donor struct {
+	Path  string
+	Root  tree.Hash
+	Since int64 // see [Snapshot]
+}
+
+// FillOptions say what to fill a folder with.
+type FillOptions struct {
+	Root     tree.Hash
+	Objects  Objects
+	Donor    *Donor                  // may be nil
+	Progress func(done, total int64) // in entries, from several goroutines; may be nil
+}
+
+// Fill makes an empty folder, which nothing else uses yet, equal to a state, times included. It returns
+// an index of the folder that need not read any of it again.
+func Fill(ctx context.Context, path string, options FillOptions) (*Index, error) {
+	to, err := openAccess(path, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer to.close()
+	top, err := tree.Load(ctx, options.Objects, options.Root)
+	if err != nil {
+		return nil, err
+	}
+	f := &filler{FillOptions: options, spare: make(chan struct{}, workers()-1)}
+	_, f.total = top.Totals()
+	from := lender{fd: -1}
+	if options.Donor != nil {
+		if a, err := openAccess(options.Donor.Path, 0); err == nil {
+			defer a.close()
+			from = lender{fd: a.root, hash: options.Donor.Root}
+		}
+	}
+	x := NewOwnIndex(path)
+	if x.root, err = f.folder(ctx, to.root, "", options.Root, from); err != nil {
+		return nil, err
+	}
+	distrustRecent(x.root, x.now())
+	x.unsaved = true
+	return x, nil
+}
+
+// distrustRecent drops the stamps that a command, starting now, could leave unchanged.
+func distrustRecent(n *node, now int64) {
+	for i := range n.slots {
+		if s := &n.slots[i]; s.dir != nil {
+			distrustRecent(s.dir, now)
+		} else {
+			s.stamp = s.trusted(now)
+		}
+	}
+}
+
+type filler struct {
+	FillOptions
+	spare chan struct{}
+	done  atomic.Int64
+	total int64
+}
+
+// A lender is the donor's folder at the same path, or has the descriptor -1.
+type lender struct {
+	fd   int
+	hash tree.Hash
+}
+
+func (f *filler) folder(ctx context.Context, fd int, path string, hash tree.Hash, from lender) (*node, error) {
+	entries, err := tree.Load(ctx, f.Objects, hash)
+	offered := entries
+	if err == nil && from.fd >= 0 && from.hash != hash {
+		offered, err = tree.Load(ctx, f.Objects, from.hash)
+	}
+	if err != nil {
+		return nil, err
+	}
+	n := &node{entries: entries, slots: make([]slot, len(entries)), hash: hash, sealed: true}
+	group, ctx := errgroup.WithContext(ctx)
+	for i := 0; i < len(entries) && err == nil; i++ {
+		e, at := entries[i], tree.Join(path, entries[i].Name)
+		switch e.Kind {
+		case tree.Dir:
+			err = f.share(group, func() (err error) {
+				n.slots[i].dir, err = f.subfolder(ctx, fd, at, e, from.fd, offered.Find(e.Name))
+				return err
+			})
+		case tree.Link:
+			err = pathError("link", at, writeLink(fd, e.Name, e))
+		default:
+			n.slots[i].stamp, err = f.file(ctx, fd, e, from.fd, offered.Find(e.Name))
+			err = pathError("write", at, err)
+		}
+		if err == nil {
+			err = ctx.Err()
+		}
+	}
+	if errShared := group.Wait(); errShared != nil {
+		err = errShared
+	}
+	if f.Progress != nil && err == nil {
+		f.Progress(f.done.Add(int64(len(entries))), f.total)
+	}
+	return n, err
+}
+
+// share hands work to a spare worker, or else does it.
+func (f *filler) share(group *errgroup.Group, work func() error) error {
+	select {
+	case f.spare <- struct{}{}:
+		group.Go(func() error {
+			defer func() { <-f.spare }()
+			return work()
+		})
+		return nil
+	default:
+		return work()
+	}
+}
+
+func (f *filler) subfolder(ctx context.Context, parent int, path string, e tree.Entry, donor int, offer tree.Entry) (*node, error) {
+	if err := unix.Mkdirat(parent, e.Name, toWrite); err != nil {
+		return nil, pathError("mkdir", path, err)
+	}
+	fd, err := openAt(parent, e.Name, dirFlags, 0)
+	if err != nil {
+		return nil, pathError("open", path, err)
+	}
+	defer unix.Close(fd)
+	from := lender{fd: -1, hash: offer.Hash}
+	if donor >= 0 && offer.Kind == tree.Dir {
+		if lent, err := openAt(donor, e.Name, dirFlags, 0); err == nil {
+			defer unix.Close(lent)
+			// A folder that changed since the scan may be another one, renamed.
+			if _, ok := f.unchanged(lent); ok {
+				from.fd = lent
+			}
+		}
+	}
+	n, err := f.folder(ctx, fd, path, e.Hash, from)
+	if err != nil {
+		return nil, err
+	}
+	if err := setTime(parent, e.Name, e.MTime); err != nil {
+		return nil, pathError("touch", path, err)
+	}
+	return n, pathError("chmod", path, unix.Fchmod(fd, e.Mode))
+}
+
+func (f *filler) unchanged(fd int) (unix.Stat_t, bool) {
+	var st unix.Stat_t
+	err := unix.Fstat(fd, &st)
+	return st, err == nil && stampOf(&st).settled(f.Donor.Since)
+}
+
+func (f *filler) file(ctx context.Context, dir int, e tree.Entry, donor int, offer tree.Entry) (stamp, error) {
+	if donor >= 0 && offer.Kind == tree.File && offer.Hash == e.Hash {
+		if made, ok := f.borrow(dir, e, donor, offer); ok {
+			return made, nil
+		}
+	}
+	blob, err := f.Objects.OpenBlob(ctx, e.Hash)
+	if err != nil {
+		return stamp{}, err
+	}
+	defer blob.Close()
+	return writeFile(dir, e.Name, e, blob, false)
+}
+
+// borrow copies the donor's file, and keeps the copy if the file is still as the scan saw it afterwards.
+func (f *filler) borrow(dir int, e tree.Entry, donor int, offer tree.Entry) (stamp, bool) {
+	fd, err := openAt(donor, e.Name, fileFlags, 0)
+	if err != nil {
+		return stamp{}, false
+	}
+	defer unix.Close(fd)
+	from := &source{fd: fd, left: e.Size}
+	if e.Size > bufferSize {
+		st, _ := f.unchanged(fd)
+		from.sparse = sparse(&st)
+	}
+	made, err := writeFile(dir, e.Name, e, from, false)
+	if err != nil {
+		return stamp{}, false
+	}
+	if st, ok := f.unchanged(fd); !ok || kindOf(&st) != tree.File || st.Size != e.Size || st.Mtim.Nano() != offer.MTime {
+		_ = unix.Unlinkat(dir, e.Name, 0) // If it stays, writing it afresh fails.
+		return stamp{}, false
+	}
+	return made, true
+}

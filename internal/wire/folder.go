@@ -1,0 +1,233 @@
+package wire
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/tree"
+)
+
+// Methods about the workspace as a whole.
+const (
+	// FolderScan is the method behind [Scan]. A [ScanResult] comes first; each [Fetch] after it is
+	// answered with one item for each path.
+	FolderScan StreamMethod[ScanRequest] = "folder.scan"
+	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
+	FolderEdit StreamMethod[Journal] = "folder.edit"
+)
+
+const (
+	// MaxHidden is how many hidden paths a scan reports.
+	MaxHidden = 20_000
+
+	fetchPaths = 1024
+	partSize   = 256 << 10
+)
+
+// A ScanRequest asks for the workspace's present state.
+type ScanRequest struct {
+	Rules folder.Rules
+	Full  bool // trust no file events, and list the hidden paths
+}
+
+// A ScanResult is the state that a scan found.
+type ScanResult struct {
+	Root    tree.Hash
+	Since   int64           // see [folder.Snapshot]
+	Hidden  []folder.Hidden `cbor:",omitempty"`
+	Journal *Journal        `cbor:",omitempty"`
+}
+
+// A Journal describes an edit. The guest keeps the last one, from just before its first change. While
+// Head is still the head of the history, that edit was never recorded. An edit with the zero Journal
+// removes it, once it is complete.
+type Journal struct {
+	Head     string
+	From, To tree.Hash
+}
+
+// A Fetch asks for parts of a scanned state, by path.
+type Fetch struct {
+	Trees, Files []string `cbor:",omitempty"`
+}
+
+// A part is a piece of an item: an op with its content, a file, or an encoded tree.
+type part struct {
+	Op   *folder.Op `cbor:",omitempty"` // in an item's first part
+	Data []byte     `cbor:",omitempty"`
+	More bool       `cbor:",omitempty"`
+}
+
+// An ItemWriter sends items on a stream.
+type ItemWriter struct {
+	Stream *Stream
+	buffer []byte
+}
+
+// Send sends op with all of content, which may be nil. If content fails, the item has no end.
+func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
+	next := part{Op: &op}
+	if content == nil {
+		return w.Stream.Send(next)
+	}
+	if w.buffer == nil {
+		w.buffer = make([]byte, partSize)
+	}
+	for filled := 0; ; {
+		n, err := content.Read(w.buffer[filled:])
+		if err != nil && err != io.EOF {
+			return err
+		}
+		if filled += n; filled < partSize && err == nil {
+			continue
+		}
+		next.Data, next.More = w.buffer[:filled], err == nil
+		if err := w.Stream.Send(next); err != nil || !next.More {
+			return err
+		}
+		next, filled = part{}, 0
+	}
+}
+
+// ReceiveItem gives the next item to use, and passes over what use leaves of its content. After the
+// last item it gives io.EOF.
+func ReceiveItem(s *Stream, use func(op folder.Op, content io.Reader) error) error {
+	r := itemReader{stream: s}
+	if err := s.Recv(&r.part); err != nil {
+		return err
+	}
+	if r.Op == nil {
+		return violation("an item with no start")
+	}
+	if err := use(*r.Op, &r); err != nil {
+		return err
+	}
+	if !r.More {
+		return nil
+	}
+	_, err := io.Copy(io.Discard, io.LimitReader(&r, partSize))
+	if err == nil && r.More {
+		err = violation("an item is longer than it said")
+	}
+	return err
+}
+
+type itemReader struct {
+	stream *Stream
+	part
+}
+
+func (r *itemReader) Read(p []byte) (int, error) {
+	if len(r.Data) == 0 && r.More {
+		r.part = part{}
+		if err := r.stream.Recv(&r.part); err != nil {
+			return 0, cutShort(err)
+		}
+		if len(r.Data) == 0 && r.More {
+			return 0, violation("an empty part")
+		}
+	}
+	if len(r.Data) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, r.Data)
+	r.Data = r.Data[n:]
+	return n, nil
+}
+
+func cutShort(err error) error {
+	if err == io.EOF { //nolint:errorlint // Only the bare one is a clean end.
+		return violation("the items ended early")
+	}
+	return err
+}
+
+// Scanned is a state of the workspace, whose trees the guest keeps until Close.
+type Scanned struct {
+	ScanResult
+	stream *Stream
+}
+
+// Scan scans the workspace. The result lasts as long as ctx, and the caller must close it.
+func Scan(ctx context.Context, s *Session, request ScanRequest) (*Scanned, error) {
+	stream, err := FolderScan.Open(ctx, s, request)
+	if err != nil {
+		return nil, err
+	}
+	scanned := &Scanned{stream: stream}
+	if err := stream.Recv(&scanned.ScanResult); err != nil {
+		return nil, errors.Join(cutShort(err), stream.Close())
+	}
+	return scanned, nil
+}
+
+// Close releases the state. It can be repeated.
+func (s *Scanned) Close() { _ = s.stream.Close() }
+
+// Trees is [folder.Snapshot.Trees].
+func (s *Scanned) Trees(_ context.Context, paths []string, visit func(tree.Tree) error) error {
+	return s.fetch(paths, func(some []string) Fetch { return Fetch{Trees: some} }, func(_ string, _ tree.Entry, content io.Reader) error {
+		data, err := io.ReadAll(io.LimitReader(content, tree.MaxEncoded+1))
+		if err != nil {
+			return err
+		}
+		t, err := tree.Decode(data)
+		if err != nil {
+			return violation("%.200s", err.Error())
+		}
+		return visit(t)
+	})
+}
+
+// Files is [folder.Snapshot.Files].
+func (s *Scanned) Files(_ context.Context, paths []string, visit folder.Visitor) error {
+	return s.fetch(paths, func(some []string) Fetch { return Fetch{Files: some} }, func(path string, e tree.Entry, content io.Reader) error {
+		if e.Exists() && (e.Kind != tree.File || e.Size < 0 || e.Mode > 0o7777) {
+			return violation("a file that is none")
+		}
+		return visit(path, e, io.LimitReader(content, e.Size))
+	})
+}
+
+func (s *Scanned) fetch(paths []string, request func([]string) Fetch, visit folder.Visitor) error {
+	for some := range slices.Chunk(paths, fetchPaths) {
+		if err := s.stream.Send(request(some)); err != nil {
+			return err
+		}
+		for _, path := range some {
+			if err := ReceiveItem(s.stream, func(op folder.Op, content io.Reader) error { return visit(path, op.New, content) }); err != nil {
+				return cutShort(err)
+			}
+		}
+	}
+	return nil
+}
+
+// A FolderEditor is a [folder.Editor] in the guest.
+type FolderEditor struct{ items ItemWriter }
+
+// EditFolder starts an edit of the workspace, which lasts as long as ctx. The caller must close it.
+func EditFolder(ctx context.Context, s *Session, journal Journal) (*FolderEditor, error) {
+	stream, err := FolderEdit.Open(ctx, s, journal)
+	if err != nil {
+		return nil, err
+	}
+	return &FolderEditor{ItemWriter{Stream: stream}}, nil
+}
+
+// Add queues an op. A failure in the guest may show only at Commit.
+func (e *FolderEditor) Add(op folder.Op, content io.Reader) error { return e.items.Send(op, content) }
+
+// Commit makes the changes.
+func (e *FolderEditor) Commit() error {
+	if err := e.items.Stream.CloseWrite(); err != nil {
+		return err
+	}
+	return e.items.Stream.Wait()
+}
+
+// Close gives up an edit that was not committed.
+func (e *FolderEditor) Close() { _ = e.items.Stream.Close() }
