@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf16"
+
+	"golang.org/x/term"
+
+	"sandbox-mcp/internal/text"
+)
+
+// show prints a result: as JSON with --json, and otherwise as render writes it.
+func (a *app) show(result any, render func(w io.Writer)) error {
+	if a.json {
+		return a.printJSON(result)
+	}
+	w := bufio.NewWriter(a.stdout)
+	render(w)
+	return w.Flush()
+}
+
+// printJSON prints a value as one line.
+func (a *app) printJSON(value any) error {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(a.stdout, escapeHidden(line.String()))
+	return err
+}
+
+// escapeHidden escapes what JSON allows bare but a terminal would obey, such as C1 controls and
+// direction marks. The value stays the same.
+func escapeHidden(encoded string) string {
+	var out strings.Builder
+	for _, r := range encoded {
+		if r < unicode.MaxASCII || unicode.IsGraphic(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}
+
+// note tells the user something that is not the command's result.
+func (a *app) note(format string, args ...any) {
+	fmt.Fprintln(a.stderr, text.Visible(fmt.Sprintf(format, args...)))
+}
+
+// writeTable writes rows in aligned columns. Each cell stays on its line, whatever it holds.
+func writeTable(w io.Writer, rows [][]string) {
+	var aligned strings.Builder
+	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = text.Line(cell)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	_ = table.Flush() // a strings.Builder does not fail
+	for line := range strings.Lines(aligned.String()) {
+		fmt.Fprintln(w, strings.TrimRight(line, " \n"))
+	}
+}
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
