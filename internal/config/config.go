@@ -12,7 +12,7 @@
 //	doc       its description
 //	enum      the words that it takes, in any letter case
 //	merge     "add" for a list that adds up across files, "whole" for a map that replaces
-//	kind      "path" for a path on the host, "command" for a program and its arguments
+//	kind      what the text in and below it is: a path on the host, a command, a url, a rule or a host
 //	harmless  "yes" if an untrusted file may set it, and all below it
 package config
 

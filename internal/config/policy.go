@@ -1,12 +1,19 @@
 package config
 
+import (
+	"path/filepath"
+	"slices"
+
+	"sandbox-mcp/internal/policy"
+)
+
 // Policy is a policy block as it was written. Decide with the compiled one in [Loaded].
 type Policy struct {
 	Default      string       `json:"default" enum:"allow,ask,deny" doc:"The decision where no rule matches. In a policy block it is ask unless set."`
-	Commands     Rules        `json:"commands" doc:"Patterns for commands."`
+	Commands     Rules        `json:"commands" kind:"rule" doc:"Patterns for commands."`
 	Capabilities Capabilities `json:"capabilities" doc:"Decisions for whole kinds of action."`
-	Hosts        Rules        `json:"hosts" doc:"Patterns for hosts, each with an optional port."`
-	HostTools    Rules        `json:"host_tools" doc:"Patterns for the names of host tools."`
+	Hosts        Rules        `json:"hosts" kind:"host" doc:"Patterns for hosts, each with an optional port."`
+	HostTools    Rules        `json:"host_tools" kind:"rule" doc:"Patterns for the names of host tools."`
 	SafeEnv      []string     `json:"safe_env" doc:"More variables that an allowed command may be given."`
 	Presets      []string     `json:"presets" enum:"registries" doc:"Named sets of hosts to allow. registries is those that your package managers report."`
 }
@@ -31,8 +38,108 @@ type Capabilities struct {
 // A Project holds what the user has approved for good in one project. A grant settles what would
 // ask. It never lifts a denial, and is not a policy block.
 type Project struct {
-	Commands     []string `json:"commands" doc:"Command lines that need no approval, matched exactly."`
-	Hosts        []string `json:"hosts" doc:"Hosts, with their ports, that need no approval."`
-	HostTools    []string `json:"host_tools" doc:"Host tools that need no approval."`
-	Capabilities []string `json:"capabilities" enum:"file_write,apply" doc:"Capabilities that need no approval."`
+	Commands   []string `json:"commands" doc:"Commands that need no approval, matched exactly."`
+	FileWrites []string `json:"file_writes" doc:"Paths that may be written without approval."`
+	Hosts      []string `json:"hosts" doc:"Hosts, each with its port, that need no approval."`
+	HostTools  []string `json:"host_tools" doc:"Host tools that need no approval."`
+	Apply      bool     `json:"apply" doc:"Whether apply needs no approval."`
+}
+
+func (p Policy) rules() policy.Rules {
+	return policy.Rules{
+		Default:   policy.Decision(p.Default),
+		Commands:  policy.Lists(p.Commands),
+		Hosts:     policy.Lists(p.Hosts),
+		HostTools: policy.Lists(p.HostTools),
+		SafeEnv:   p.SafeEnv,
+		Capabilities: policy.Capabilities{
+			FileWrite: policy.Decision(p.Capabilities.FileWrite),
+			Network:   policy.Decision(p.Capabilities.Network),
+			Apply:     policy.Decision(p.Capabilities.Apply),
+		},
+	}
+}
+
+// suppliedPolicy writes out one of the policies that stand in for a missing block. They have no patterns.
+func suppliedPolicy(rules policy.Rules) Policy {
+	c := rules.Capabilities
+	return Policy{
+		Default:      string(rules.Default),
+		Capabilities: Capabilities{FileWrite: string(c.FileWrite), Network: string(c.Network), Apply: string(c.Apply)},
+	}
+}
+
+// PolicyWithRegistries returns the policy in which the registries preset, wherever it is switched on,
+// allows these host patterns.
+func (l *Loaded) PolicyWithRegistries(hosts []string) (*policy.Policy, error) {
+	spec := l.Spec
+	if l.UsesRegistries() {
+		spec.Rules.Hosts.Allow = slices.Concat(spec.Rules.Hosts.Allow, hosts)
+	}
+	if slices.Contains(l.untrustedPolicy.Presets, PresetRegistries) {
+		rules := *spec.Untrusted
+		rules.Hosts.Allow = slices.Concat(rules.Hosts.Allow, hosts)
+		spec.Untrusted = &rules
+	}
+	return policy.New(spec)
+}
+
+// UsesRegistries reports whether the user, or a file that they trust, switched on the registries preset.
+func (l *Loaded) UsesRegistries() bool {
+	return slices.Contains(l.Config.Policy.Presets, PresetRegistries)
+}
+
+func (l *Loaded) compilePolicy() error {
+	if _, written := l.origins["policy"]; !written {
+		l.Config.Policy = suppliedPolicy(policy.Starter())
+		if !l.Config.isolated() {
+			l.Config.Policy = suppliedPolicy(policy.AskAll())
+		}
+	}
+	l.Spec.Rules, l.Spec.Grants = l.Config.Policy.rules(), l.grants()
+	if _, written := l.origins[untrustedPolicyKey]; written {
+		l.Spec.Untrusted = new(l.untrustedPolicy.rules())
+	}
+	var err error
+	if l.Policy, err = policy.New(l.Spec); err != nil {
+		return err
+	}
+	for _, warning := range l.Policy.Warnings() {
+		l.warn(l.originOfRule(warning), "%s", warning.Message)
+	}
+	return nil
+}
+
+func (l *Loaded) originOfRule(warning policy.Warning) origin {
+	key, block := "policy", l.Config.Policy
+	if warning.Untrusted {
+		key, block = untrustedPolicyKey, l.untrustedPolicy
+	}
+	patterns := map[string][]string{}
+	for name, rules := range map[string]Rules{"commands": block.Commands, "hosts": block.Hosts, "host_tools": block.HostTools} {
+		patterns[name+".allow"], patterns[name+".ask"], patterns[name+".deny"] = rules.Allow, rules.Ask, rules.Deny
+	}
+	return l.origins.near(itemKey(key+"."+warning.Key, slices.Index(patterns[warning.Key], warning.Pattern)))
+}
+
+// grants gathers what was approved for this project, however its folder is spelled.
+func (l *Loaded) grants() policy.Grants {
+	var grants policy.Grants
+	for _, folder := range sortedKeys(l.Config.Projects) {
+		path := expandHome(folder, l.Places.Home)
+		if resolved, err := filepath.EvalSymlinks(path); err == nil {
+			path = resolved
+		}
+		if path == l.Places.Project {
+			grants = grants.With(policy.Grants(l.Config.Projects[folder]))
+		}
+	}
+	return grants
+}
+
+// isolated reports whether every sandbox keeps its commands away from the host and the real project.
+// Any pool counts, because a call may name it.
+func (c *Config) isolated() bool {
+	local := func(p Pool) bool { return p.Provider == ProviderLocal }
+	return c.Provider != ProviderLocal && c.Workspace.Strategy != StrategyNone && !slices.ContainsFunc(c.Pools, local)
 }

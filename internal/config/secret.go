@@ -7,13 +7,11 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
 )
 
 // maxSecretBytes is what one variable of a process's environment can hold on Linux.
 const maxSecretBytes = 128 << 10
-
-// hidden stands for a value that must not be shown.
-const hidden = "***"
 
 // A Secret says where a value is to be found. In a file it is {env: NAME}, {file: PATH} or the bare
 // value. However it is printed or encoded, a bare value does not show.
@@ -72,7 +70,7 @@ func ResolveAll(secrets map[string]Secret) (map[string]string, error) {
 func (s Secret) String() string {
 	switch {
 	case s.literal != nil:
-		return hidden
+		return text.Masked
 	case s.Env != "":
 		return "{env: " + s.Env + "}"
 	case s.File != "":
@@ -84,7 +82,7 @@ func (s Secret) String() string {
 // MarshalJSON encodes the reference, never the value.
 func (s Secret) MarshalJSON() ([]byte, error) {
 	if s.literal != nil {
-		return json.Marshal(hidden)
+		return json.Marshal(text.Masked)
 	}
 	return json.Marshal(struct {
 		Env    string `json:"env,omitempty"`

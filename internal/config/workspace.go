@@ -29,7 +29,7 @@ const (
 // A Source is where a workspace's files come from. After loading, exactly one of Path, Git and Empty
 // is set: Path is the project unless a file says otherwise.
 type Source struct {
-	Path  string `json:"path" kind:"path" doc:"A folder on the host."`
+	Path  string `json:"path" doc:"A folder on the host, relative to the project."`
 	Git   string `json:"git" kind:"url" doc:"The URL of a repository to clone."`
 	Ref   string `json:"ref" doc:"Its branch, tag or commit."`
 	Depth int    `json:"depth" doc:"How many commits to fetch. 0 is all."`
@@ -41,6 +41,14 @@ type Source struct {
 type Step struct {
 	Run      string   `json:"run" doc:"One command. A bare string means the same."`
 	Parallel []string `json:"parallel" doc:"Commands that run together."`
+}
+
+// Commands returns the step's one command, or those of its group.
+func (s Step) Commands() []string {
+	if s.Run != "" {
+		return []string{s.Run}
+	}
+	return s.Parallel
 }
 
 // A Skill is given to a harness. Exactly one of File, Git and MCP is set.

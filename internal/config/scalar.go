@@ -1,0 +1,159 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/text"
+)
+
+const (
+	// maxQuoted is how much of a key or value an error repeats.
+	maxQuoted = 80
+	// maxCheckedLine keeps the search for folded rules linear in a file that is one long line.
+	maxCheckedLine = 4096
+)
+
+// scalar reads a value from its text as it was typed, by the key's type and never by YAML's guess:
+// `ref: 1.10` stays 1.10, and `cpus: "2"` is a number.
+func (d *decoder) scalar(node *yaml.Node, v reflect.Value, key string, f field) error {
+	if node.Kind != yaml.ScalarNode {
+		return d.errorAt(node.Line, "%s must be a single value; put text that holds \": \" or starts with { or [ in quotes", key)
+	}
+	var err error
+	switch value := v.Addr().Interface().(type) {
+	case *string:
+		*value, err = d.text(node, f)
+	case *bool:
+		*value, err = parseBool(node.Value)
+	case *Size:
+		*value, err = ParseSize(node.Value)
+	case *time.Duration:
+		*value, err = ParseDuration(node.Value)
+	case *float64:
+		*value, err = parseNumber(node.Value)
+	default:
+		var n int64
+		n, err = parseCount(node.Value)
+		v.SetInt(n)
+	}
+	if err != nil {
+		return d.errorAt(node.Line, "%s: %w", key, err)
+	}
+	return nil
+}
+
+func (d *decoder) text(node *yaml.Node, f field) (string, error) {
+	value := node.Value
+	switch {
+	case strings.ContainsRune(value, 0):
+		return "", errors.New("the text holds a NUL character; remove it")
+	case len(f.enum) > 0:
+		return chooseWord(value, f.enum)
+	case f.kind == kindPath && value == "":
+		return "", errors.New("the path is empty; remove it")
+	case f.kind == kindPath:
+		return d.hostPath(value), nil
+	case f.kind == kindCommand && strings.HasPrefix(value, "~/"):
+		return expandHome(value, d.places.Home), nil
+	case f.kind == kindRule:
+		return strings.TrimSpace(value), d.checkRule(node)
+	case f.kind == kindHost:
+		return strings.TrimSpace(value), policy.CheckHostPattern(value)
+	}
+	return value, nil
+}
+
+// checkRule refuses what is valid YAML but surely not the rule that was meant, since a deny rule that
+// matches nothing fails in silence.
+func (d *decoder) checkRule(node *yaml.Node) error {
+	rule := strings.TrimSpace(node.Value)
+	line := d.lines[min(node.Line, len(d.lines))-1]
+	folded := node.Style == 0 && len(line) < maxCheckedLine && !strings.Contains(line, rule)
+	if node.Style&yaml.FoldedStyle != 0 && node.Line < len(d.lines) {
+		folded = !strings.Contains(text.Head(d.lines[node.Line], maxCheckedLine), rule)
+	}
+	switch {
+	case rule == "":
+		return errors.New("the rule is empty; remove it")
+	case folded || (node.Style&yaml.LiteralStyle != 0 && strings.Contains(rule, "\n")):
+		return errors.New("this one rule runs over several lines; start each rule with \"- \" at the same indentation, or put it in quotes")
+	case node.Style == 0 && rule[0] == '-':
+		return fmt.Errorf("the rule %q starts with a dash; put a space after the dash of a list item", text.Shorten(rule, maxQuoted))
+	case strings.IndexAny(rule, "“”‘’„«") == 0:
+		return errors.New("the rule starts with a typographic quote; use \" or '")
+	case strings.ContainsFunc(rule, invisible):
+		return fmt.Errorf("the rule %+q holds an invisible character or an unusual space; type it again", text.Shorten(rule, maxQuoted))
+	}
+	return nil
+}
+
+func invisible(r rune) bool {
+	return r > unicode.MaxASCII && (unicode.IsSpace(r) || unicode.Is(unicode.Cf, r))
+}
+
+// hostPath makes a path absolute. One in the user's own file never starts in the project, which may
+// be a stranger's.
+func (d *decoder) hostPath(path string) string {
+	if path = expandHome(path, d.places.Home); filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	beside := filepath.Join(filepath.Dir(d.path), path)
+	if _, err := os.Lstat(beside); err != nil && d.role == RoleFlag {
+		return filepath.Join(d.places.Project, path)
+	}
+	return beside
+}
+
+// chooseWord matches a word in any letter case, with or without its hyphens and underscores.
+func chooseWord(value string, words []string) (string, error) {
+	plain := strings.NewReplacer("-", "", "_", "", " ", "")
+	for _, word := range words {
+		if strings.EqualFold(plain.Replace(value), plain.Replace(word)) {
+			return word, nil
+		}
+	}
+	value, hint := text.Shorten(value, maxQuoted), ""
+	if nearest := text.Nearest(value, words); nearest != "" {
+		hint = fmt.Sprintf("; did you mean %q?", nearest)
+	}
+	return "", fmt.Errorf("%q is not one of %s%s", value, strings.Join(words, ", "), hint)
+}
+
+func parseBool(value string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(value)) {
+	case "true", "yes", "on", "1":
+		return true, nil
+	case "false", "no", "off", "0":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false", text.Shorten(value, maxQuoted))
+}
+
+func parseNumber(value string) (float64, error) {
+	n, err := strconv.ParseFloat(strings.ReplaceAll(strings.TrimSpace(value), "_", ""), 64)
+	if err != nil || math.IsNaN(n) || math.IsInf(n, 0) {
+		return 0, fmt.Errorf("%q is not a number; write one such as 2 or 0.5", text.Shorten(value, maxQuoted))
+	}
+	return n, nil
+}
+
+func parseCount(value string) (int64, error) {
+	n, err := parseNumber(value)
+	// 1.000 is a thousand in much of the world.
+	if err != nil || n < 0 || n > 1<<53 || n != math.Trunc(n) || strings.HasSuffix(value, ".000") {
+		return 0, fmt.Errorf("%q is not a whole number of 0 or more; write digits alone", text.Shorten(value, maxQuoted))
+	}
+	return int64(n), nil
+}

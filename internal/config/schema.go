@@ -1,0 +1,80 @@
+package config
+
+import (
+	"reflect"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Schema returns the JSON Schema of a configuration file, for editors. It has the usual spelling of
+// each word; the loader accepts any letter case.
+func Schema() string {
+	schema := put(mapNode(), "$schema", stringNode("http://json-schema.org/draft-07/schema#"))
+	put(schema, "title", stringNode("sandbox-mcp configuration"))
+	schema.Content = append(schema.Content, objectSchema(reflect.TypeFor[Config](), field{}).Content...)
+	secret := put(mapNode(), "anyOf", listNode(typeSchema("string"), objectSchema(reflect.TypeFor[Secret](), field{})))
+	return indentJSON(put(schema, "definitions", put(mapNode(), "secret", secret)), "  ")
+}
+
+func schemaOf(typ reflect.Type, f field) *yaml.Node {
+	switch typ {
+	case reflect.TypeFor[Secret]():
+		return put(mapNode(), "allOf", listNode(put(mapNode(), "$ref", stringNode("#/definitions/secret"))))
+	case reflect.TypeFor[Step]():
+		return put(mapNode(), "anyOf", listNode(typeSchema("string"), objectSchema(typ, f)))
+	case reflect.TypeFor[Size](), reflect.TypeFor[time.Duration]():
+		return typeSchema("string", "integer")
+	}
+	switch typ.Kind() {
+	case reflect.Struct:
+		return objectSchema(typ, f)
+	case reflect.Map:
+		return put(typeSchema("object", "null"), "additionalProperties", schemaOf(typ.Elem(), f))
+	case reflect.Slice:
+		list := put(typeSchema("array", "null"), "items", schemaOf(typ.Elem(), f))
+		if typ.Elem().Kind() == reflect.Struct {
+			return list
+		}
+		return put(mapNode(), "anyOf", listNode(list, schemaOf(typ.Elem(), f)))
+	case reflect.Pointer:
+		return schemaOf(typ.Elem(), f)
+	case reflect.Bool:
+		return typeSchema("boolean")
+	case reflect.Float64:
+		return typeSchema("number")
+	case reflect.Int, reflect.Int64:
+		return put(typeSchema("integer"), "minimum", bareNode(0))
+	}
+	if len(f.enum) > 0 {
+		return put(mapNode(), "enum", stringsNode(f.enum))
+	}
+	return typeSchema("string", "number", "boolean", "null")
+}
+
+func objectSchema(typ reflect.Type, parent field) *yaml.Node {
+	properties, defaults := mapNode(), defaultsOf(typ)
+	for _, f := range fieldsOf(typ, parent) {
+		property := put(schemaOf(f.typ, f), "description", stringNode(f.doc))
+		if value := defaults.Field(f.index); !value.IsZero() && value.Kind() != reflect.Struct {
+			put(property, "default", encode(value, f))
+		}
+		put(properties, f.name, property)
+	}
+	return put(put(typeSchema("object", "null"), "additionalProperties", bareNode(false)), "properties", properties)
+}
+
+func typeSchema(types ...string) *yaml.Node {
+	if len(types) == 1 {
+		return put(mapNode(), "type", stringNode(types[0]))
+	}
+	return put(mapNode(), "type", stringsNode(types))
+}
+
+func stringsNode(values []string) *yaml.Node {
+	list := listNode()
+	for _, value := range values {
+		list.Content = append(list.Content, stringNode(value))
+	}
+	return list
+}

@@ -1,0 +1,82 @@
+package config
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/policy"
+)
+
+// checkUntrusted refuses the env and setup of an untrusted file where they would undo the user's own
+// settings. Both are harmless while the sandbox contains them and the user lets it run anything.
+func (l *Loaded) checkUntrusted() error {
+	for _, name := range sortedKeys(l.Config.Workspace.Env) {
+		if key := "workspace.env." + name; l.origins[key].untrusted {
+			if why := l.objectionToVariable(name); why != "" {
+				return l.needsTrust(key, why)
+			}
+		}
+	}
+	if !l.origins["workspace.setup"].untrusted {
+		return nil
+	}
+	users, err := policy.New(policy.Spec{Rules: l.Spec.Rules, Grants: l.Spec.Grants})
+	if err != nil {
+		return err
+	}
+	for i, step := range l.Config.Workspace.Setup {
+		key := itemKey("workspace.setup", i)
+		if !l.Config.isolated() {
+			return l.needsTrust(key, "it would run without isolation")
+		}
+		for _, command := range step.Commands() {
+			verdict, err := users.Command(command, nil)
+			if err != nil {
+				return err
+			}
+			if verdict.Decision != policy.Allow {
+				return l.needsTrust(key, "your policy's answer to it is "+string(verdict.Decision))
+			}
+		}
+	}
+	return nil
+}
+
+func (l *Loaded) needsTrust(key, why string) error {
+	return errs.Denied.Errorf("%s: only a trusted file may set %s, because %s; read the file, then run `sandbox-mcp trust`", l.origins.near(key), key, why)
+}
+
+func (l *Loaded) objectionToVariable(name string) string {
+	_, secret := l.Config.Workspace.Secrets[name]
+	rules := l.Spec.Rules
+	restricts := rules.Default != policy.Allow || len(rules.Commands.Ask)+len(rules.Commands.Deny) > 0 ||
+		policy.Stricter(rules.Capabilities.FileWrite, policy.Allow) != policy.Allow
+	switch {
+	case secret || strings.HasPrefix(name, "SANDBOX_MCP_"):
+		return "it would replace a variable that you or sandbox-mcp set"
+	case matchesAny(name, harmlessVariables) || matchesAny(name, strings.Join(rules.SafeEnv, " ")):
+	case !l.Config.isolated():
+		return "it would apply without isolation"
+	case restricts && matchesAny(strings.ToUpper(name), steeringVariables):
+		return "it can make an allowed command run something that your policy does not allow"
+	}
+	return ""
+}
+
+const (
+	harmlessVariables = "CI NODE_ENV DEBUG TERM TZ LANG LC_* NO_COLOR GOOS GOARCH CGO_ENABLED RUST_LOG"
+
+	// steeringVariables choose which code a shell, the loader or a common tool runs.
+	steeringVariables = "*PATH ENV BASH* SHELL* PS[0-4] PROMPT_COMMAND IFS GLOBIGNORE POSIXLY_CORRECT *HOME ZDOTDIR XDG_* LD_* DYLD_* " +
+		"GIT_* SSH_* *ASKPASS *PAGER *EDITOR VISUAL BROWSER LESS* *OPTS *OPT *OPTIONS *FLAGS *CONFIG* *RC *WRAPPER *COMMAND " +
+		"PYTHON* PERL* RUBY* GEM_* BUNDLE_* YARN_* PIP_* UV_* CARGO_* RUSTC* RUSTUP_* MAKE* CC CXX AR LD GOENV GOROOT GOTOOLCHAIN GOCACHEPROG *PROXY"
+)
+
+func matchesAny(name, patterns string) bool {
+	return slices.ContainsFunc(strings.Fields(patterns), func(pattern string) bool {
+		matched, _ := path.Match(pattern, name) // a malformed pattern matches nothing
+		return matched
+	})
+}
