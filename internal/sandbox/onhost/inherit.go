@@ -33,7 +33,11 @@ func Inherit(settings any) error {
 	if err != nil {
 		return err
 	}
-	pipe := os.NewFile(settingsFD, "settings")
+	fd, err := unix.Dup(settingsFD) // The number itself stays taken, for a handover.
+	if err != nil {
+		return err
+	}
+	pipe := os.NewFile(uintptr(fd), "settings")
 	defer pipe.Close()
 	return mode.NewDecoder(pipe).Decode(settings)
 }
@@ -43,6 +47,8 @@ func Inherit(settings any) error {
 func Ready() (net.Listener, error) {
 	unix.CloseOnExec(aliveFD)
 	unix.CloseOnExec(statusFD)
+	_ = unix.Close(settingsFD)
+	closeStrays()
 	socket := os.NewFile(socketFD, "socket")
 	listener, err := net.FileListener(socket)
 	if err = errors.Join(err, socket.Close()); err != nil {
@@ -51,6 +57,22 @@ func Ready() (net.Listener, error) {
 	// If the host has died, the guest serves the next one.
 	_, _ = unix.Write(statusFD, []byte("\n"))
 	return listener, nil
+}
+
+// closeStrays closes the descriptors that whatever started the server left open to its children.
+func closeStrays() {
+	dir, err := os.Open("/dev/fd")
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	for _, name := range names {
+		fd, _ := strconv.Atoi(name)
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd >= FirstExtraFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = unix.Close(fd)
+		}
+	}
 }
 
 // Exit reports the error of a launched process, if any, and returns its exit code.

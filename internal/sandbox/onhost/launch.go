@@ -35,9 +35,6 @@ type Launch struct {
 
 	// Settings returns what Inherit decodes. It is called once the process exists, and before that does anything.
 	Settings func(pid int) (any, error)
-
-	// Explain, if not nil, adds a remedy to the error of starting the process.
-	Explain func(error) error
 }
 
 // Command returns a command that runs a subcommand of binary, or of this program if binary is empty.
@@ -57,7 +54,7 @@ func (e *Environments) start(ctx context.Context, folder Folder, spec sandbox.Sp
 	if err != nil {
 		return err
 	}
-	status, err := spawn(folder, launch)
+	status, err := spawn(folder, launch.Command)
 	if err != nil {
 		return err
 	}
@@ -77,8 +74,7 @@ func (e *Environments) start(ctx context.Context, folder Folder, spec sandbox.Sp
 }
 
 // spawn starts the process, and returns this end of the line to it.
-func spawn(folder Folder, launch *Launch) (*line, error) {
-	cmd := launch.Command
+func spawn(folder Folder, cmd *exec.Cmd) (*line, error) {
 	socket, socketErr := listen(folder)
 	alive, aliveErr := os.OpenFile(folder.Path(aliveFile), os.O_RDWR|os.O_CREATE, 0o600)
 	log, logErr := os.OpenFile(folder.Path(logFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
@@ -90,9 +86,7 @@ func spawn(folder Folder, launch *Launch) (*line, error) {
 	cmd.ExtraFiles = append([]*os.File{socket, alive, settingsIn, statusOut}, cmd.ExtraFiles...)
 	err := errors.Join(socketErr, aliveErr, logErr, settingsErr, statusErr)
 	if err == nil {
-		if err = cmd.Start(); err != nil && launch.Explain != nil {
-			err = launch.Explain(err)
-		}
+		err = cmd.Start()
 	}
 	for _, file := range append(cmd.ExtraFiles, log) {
 		_ = file.Close()

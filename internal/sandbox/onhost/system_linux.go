@@ -2,14 +2,38 @@ package onhost
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"time"
 
+	"github.com/fxamacker/cbor/v2"
 	"golang.org/x/sys/unix"
 )
 
-// executable still names this program after an upgrade has replaced its file.
-func executable() (string, error) { return "/proc/self/exe", nil }
+// self still names this program after an upgrade has replaced its file.
+const self = "/proc/self/exe"
+
+func executable() (string, error) { return self, nil }
+
+// Handover replaces a launched process with a fresh copy of the program, in which [Inherit] gives these settings.
+func Handover(settings any) error {
+	fd, err := unix.MemfdCreate("settings", unix.MFD_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), "settings")
+	defer file.Close()
+	if err := cbor.NewEncoder(file).Encode(settings); err != nil {
+		return err
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	if err := unix.Dup3(fd, settingsFD, 0); err != nil {
+		return err
+	}
+	return unix.Exec(self, os.Args, os.Environ())
+}
 
 // withShortPath calls use with a short name for the folder.
 func withShortPath(folder Folder, use func(short Folder) error) error {
