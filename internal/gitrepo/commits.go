@@ -1,0 +1,66 @@
+package gitrepo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+)
+
+const (
+	// maxUnapplied is how many of a sandbox's newest commits are looked for in the project.
+	maxUnapplied = 100
+	maxSubject   = 200
+)
+
+// Unapplied lists the commits on the sandbox's HEAD, branches and stash that the project lacks, newest
+// first and at most 100. A sandbox with no git or no repository has none.
+func Unapplied(ctx context.Context, project string, guest Guest) ([]Commit, error) {
+	log, err := guest.Run(ctx, guestPrelude+fmt.Sprintf(`test -e .git || exit 0
+git log --ignore-missing --format='%%H %%<(%d,trunc)%%s' -n %d HEAD --branches refs/stash -- 2>/dev/null || true`, maxSubject, maxUnapplied))
+	if err != nil {
+		return nil, fmt.Errorf("list the sandbox's commits: %w", err)
+	}
+	commits := parseCommits(log)
+	commits = commits[:min(len(commits), maxUnapplied)]
+	names := make([]string, len(commits))
+	for i, c := range commits {
+		names[i] = c.ID
+	}
+	known, err := inProject(project).commitsAmong(ctx, names)
+	if errors.Is(err, errs.Unavailable) {
+		// With no git on the host there is nothing to compare with, and no use for a commit.
+		return nil, nil
+	} else if err != nil && !refused(err) {
+		return nil, err
+	}
+	return slices.DeleteFunc(commits, func(c Commit) bool { return slices.Contains(known, c.ID) }), nil
+}
+
+func parseCommits(log string) []Commit {
+	var commits []Commit
+	for line := range strings.Lines(log) {
+		if id, subject, _ := strings.Cut(line, " "); isObjectName(id) {
+			commits = append(commits, Commit{id, strings.TrimSpace(strings.ToValidUTF8(subject[:min(len(subject), maxSubject)], ""))})
+		}
+	}
+	return commits
+}
+
+// commitsAmong returns those of the names that are commits in the repository.
+func (g git) commitsAmong(ctx context.Context, names []string) ([]string, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	out, err := g.feed(ctx, strings.NewReader(strings.Join(names, "\n")+"\n"), "cat-file", "--batch-check=%(objecttype) %(objectname)")
+	var known []string
+	for line := range strings.SplitSeq(out, "\n") {
+		if name, ok := strings.CutPrefix(line, "commit "); ok {
+			known = append(known, name)
+		}
+	}
+	return known, err
+}

@@ -1,0 +1,141 @@
+// Package gitrepo makes git work in a sandbox as it does outside, and carries commits between the two.
+//
+// It never runs git in a workspace, whose configuration and hooks belong to the sandbox: it reads a
+// workspace's .git from stored trees, or has the sandbox's own git do the work and checks what comes
+// back. In the project it runs git with hooks and the file monitor off. No credential in git's
+// settings reaches a sandbox.
+package gitrepo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+)
+
+const (
+	maxOutput    = 64 << 20
+	maxComplaint = 2000
+	// pipePatience is how long a child of git's may hold its output open after git has ended.
+	pipePatience = time.Second
+)
+
+// A git runs the host's git in one folder.
+type git struct {
+	dir   string
+	env   []string
+	flags []string
+}
+
+// inProject returns a git for the project's own repository, never one above it, that uses no network.
+func inProject(project string) git {
+	return git{
+		dir: project,
+		env: []string{"GIT_CEILING_DIRECTORIES=" + filepath.Dir(resolved(project)), "GIT_ALLOW_PROTOCOL=none", "GIT_NO_LAZY_FETCH=1"},
+	}
+}
+
+func (g git) with(env ...string) git {
+	g.env = slices.Concat(g.env, env)
+	return g
+}
+
+// run returns the output without its last newline.
+func (g git) run(ctx context.Context, args ...string) (string, error) {
+	return g.feed(ctx, nil, args...)
+}
+
+func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string, error) {
+	quiet := []string{"-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}
+	cmd := exec.CommandContext(ctx, "git", slices.Concat(quiet, g.flags, args)...)
+	stdout, stderr := &capped{limit: maxOutput}, &capped{limit: maxComplaint}
+	cmd.Dir, cmd.Env = g.dir, slices.Concat(environment(), g.env)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, stdout, stderr
+	// Without a terminal, ssh cannot stop to ask. Ending the whole group ends git's transports too.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = pipePatience
+
+	switch err := cmd.Run(); {
+	case errors.Is(err, exec.ErrNotFound):
+		return "", errs.Unavailable.Errorf("git is not installed on the host; install it and try again")
+	case ctx.Err() != nil:
+		return "", ctx.Err()
+	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
+		return "", fmt.Errorf("git %s: %s (%w)", args[0], strings.TrimSpace(stderr.data.String()), err)
+	case stdout.cut:
+		return "", errs.LimitExceeded.Errorf("git %s printed more than %d MiB", args[0], maxOutput>>20)
+	default:
+		return strings.TrimSuffix(stdout.data.String(), "\n"), nil
+	}
+}
+
+// refused reports whether git ran and said no.
+func refused(err error) bool {
+	_, ok := errors.AsType[*exec.ExitError](err)
+	return ok
+}
+
+// environment is this process's, without what would point git at another repository. A server that a
+// git hook started has such variables.
+func environment() []string {
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		switch name, _, _ := strings.Cut(variable, "="); name {
+		case "GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_CONFIG",
+			"GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE", "GIT_PREFIX", "GIT_QUARANTINE_PATH", "GIT_CURL_VERBOSE":
+			return true
+		default:
+			return strings.HasPrefix(name, "GIT_TRACE")
+		}
+	})
+	return append(env, "LC_ALL=C", "GIT_TERMINAL_PROMPT=0", "GIT_OPTIONAL_LOCKS=0")
+}
+
+// capped keeps the start of what is written to it.
+type capped struct {
+	data  bytes.Buffer
+	limit int
+	cut   bool
+}
+
+func (c *capped) Write(p []byte) (int, error) {
+	room := min(len(p), c.limit-c.data.Len())
+	c.data.Write(p[:room])
+	c.cut = c.cut || room < len(p)
+	return len(p), nil
+}
+
+// resolved returns an absolute path without links, as far as it exists.
+func resolved(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	if abs, err := filepath.Abs(path); err == nil {
+		return abs
+	}
+	return path
+}
+
+// readHostFile returns a small regular file's content, or "".
+func readHostFile(path string) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxConfig {
+		return ""
+	}
+	data, _ := os.ReadFile(path)
+	return string(data)
+}
+
+// isObjectName reports whether text is a whole SHA-1 or SHA-256 name.
+func isObjectName(text string) bool { return (len(text) == 40 || len(text) == 64) && isHex(text) }
+
+func isHex(text string) bool { return strings.Trim(text, "0123456789abcdef") == "" }

@@ -1,0 +1,165 @@
+package gitrepo
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/tree"
+)
+
+// Pulled is the outcome of [Pull].
+type Pulled struct {
+	Root, Base tree.Hash
+	Notes      []string // a sentence for each HEAD or ref that stayed as the sandbox had it
+}
+
+// Pull brings what changed in the project's .git folders, at any depth, into the workspace, and sets their
+// base to the project's version. Give it the states that the merge of all other files gave.
+//
+// Objects and refs arrive. HEAD and the index follow unless the sandbox has commits of its own. A ref that
+// both sides moved stays, and the project's version goes under refs/project/.
+func Pull(ctx context.Context, batch merge.Batch, base, project, workspace tree.Hash) (Pulled, error) {
+	p := &pull{writer: newWriter(ctx, batch)}
+	root, newBase := p.edit(folder(workspace)), p.edit(folder(base))
+	p.diff(folder(base), folder(project), func(d tree.Delta) bool {
+		dir, name := tree.Split(d.Path)
+		if name != ".git" {
+			return d.Old.Kind == tree.Dir || d.New.Kind == tree.Dir
+		}
+		// The other merge leaves out a new folder that has nothing but .git.
+		alone := d.New.Exists() && p.at(folder(project), dir).Count == d.New.Count+1 && !p.at(folder(base), dir).Exists()
+		if p.at(root.done(), dir).Kind != tree.Dir && (!alone || !p.isFree(root.done(), dir)) {
+			return false
+		}
+		ours := p.at(root.done(), d.Path)
+		root.change(d.Path, ours, p.repository(sides{d.Path, d.Old, d.New, ours}))
+		if p.isFree(newBase.done(), dir) {
+			newBase.set(d.Path, d.New)
+		}
+		if !d.New.Exists() {
+			p.prune(root, folder(project), dir)
+			p.prune(newBase, folder(project), dir)
+		}
+		return false
+	})
+	result := Pulled{Root: root.done().Hash, Base: newBase.done().Hash, Notes: p.notes}
+	if p.err != nil {
+		return Pulled{}, fmt.Errorf("pull the project's commits: %w", p.err)
+	}
+	return result, nil
+}
+
+type pull struct {
+	*writer
+	notes []string
+}
+
+// isFree reports whether dir can be a folder without taking the place of a file or link.
+func (p *pull) isFree(root tree.Entry, dir string) bool {
+	for ; dir != ""; dir, _ = tree.Split(dir) {
+		if p.at(root, dir).IsLeaf() {
+			return false
+		}
+	}
+	return true
+}
+
+// prune removes the folders that the project deleted, and that stayed only for a .git in them.
+func (p *pull) prune(d *draft, project tree.Entry, dir string) {
+	for ; dir != "" && !p.at(project, dir).Exists() && p.at(d.done(), dir).Hash == tree.Empty; dir, _ = tree.Split(dir) {
+		d.set(dir, tree.Entry{})
+	}
+}
+
+// sides are the three versions of one path.
+type sides struct {
+	path               string
+	base, theirs, ours tree.Entry
+}
+
+func (p *pull) into(s sides, name string) sides {
+	return sides{s.path + "/" + name, p.at(s.base, name), p.at(s.theirs, name), p.at(s.ours, name)}
+}
+
+func (p *pull) note(s sides, format string, args ...any) {
+	where := ""
+	if s.path != ".git" {
+		where = "In " + s.path + ": "
+	}
+	p.notes = append(p.notes, where+fmt.Sprintf(format, args...))
+}
+
+// repository merges a .git, or the git folder of a submodule.
+func (p *pull) repository(s sides) tree.Entry {
+	switch {
+	case s.base.Same(s.theirs) && s.base.Hash == s.theirs.Hash:
+		return s.ours
+	case !s.ours.Exists(), s.ours.Same(s.base) && s.ours.Hash == s.base.Hash:
+		return s.theirs
+	case s.ours.Kind == tree.Dir && s.theirs.Kind == tree.Dir:
+		return p.gitDir(s)
+	case p.ownWork(s.base, s.ours):
+		p.note(s, "The project no longer has this repository. The sandbox keeps its copy, which has work of its own.")
+		return s.ours
+	default:
+		return s.theirs
+	}
+}
+
+func (p *pull) repositories(s sides) tree.Entry {
+	if s.ours.IsLeaf() {
+		return s.ours
+	}
+	d := p.edit(s.ours)
+	for base, theirs := range tree.Pairs(p.list(s.base), p.list(s.theirs)) {
+		if base == theirs {
+			continue
+		}
+		name := max(base.Name, theirs.Name)
+		if inner := p.into(s, name); p.isGitDir(base) || p.isGitDir(theirs) {
+			d.change(name, inner.ours, p.repository(inner))
+		} else {
+			d.change(name, inner.ours, p.repositories(inner))
+		}
+	}
+	return d.done()
+}
+
+// belongsToHead reports whether a name in a git folder describes the checkout, and so moves with HEAD.
+func belongsToHead(name string) bool {
+	return strings.HasSuffix(name, "HEAD") || strings.HasPrefix(name, "MERGE_") || strings.HasPrefix(name, "BISECT_") ||
+		strings.HasPrefix(name, "sharedindex.") || slices.Contains(unfinished(), name) ||
+		slices.Contains([]string{"index", "AUTO_MERGE", "SQUASH_MSG", "reftable"}, name)
+}
+
+// unfinished lists what git keeps while it waits in the middle of an operation.
+func unfinished() []string {
+	return []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG", "rebase-merge", "rebase-apply", "sequencer"}
+}
+
+func (p *pull) gitDir(s sides) tree.Entry {
+	special := []string{"objects", "lfs", "refs", "packed-refs", "logs", "modules", "worktrees"}
+	// Settings, hooks and the like merge as any files do.
+	rest, err := merge.Trees(p.ctx, p.batch, s.base.Subtree(), s.theirs.Hash, s.ours.Hash, merge.Options{
+		OnConflict: merge.KeepTarget,
+		Include: func(d tree.Delta) bool {
+			return strings.Contains(d.Path, "/") || !belongsToHead(d.Path) && !slices.Contains(special, d.Path)
+		},
+	})
+	p.fail(err)
+	d := p.edit(p.withContent(s.ours, rest.Root))
+	for _, name := range []string{"objects", "lfs"} {
+		inner := p.into(s, name)
+		d.change(name, inner.ours, p.withObjects(inner.ours, inner.theirs))
+	}
+	for _, name := range []string{"modules", "worktrees"} {
+		inner := p.into(s, name)
+		d.change(name, inner.ours, p.repositories(inner))
+	}
+	m := &refMerge{pull: p, sides: s, draft: d, before: p.refs(s.base), project: p.refs(s.theirs), sandbox: p.refs(s.ours)}
+	m.run()
+	return d.done()
+}

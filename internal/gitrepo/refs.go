@@ -1,0 +1,140 @@
+package gitrepo
+
+import (
+	"context"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/tree"
+)
+
+const (
+	maxLooseRefs = 100_000
+	maxRefSize   = 4096
+	maxSymbolic  = 5
+	symbolic     = "ref: "
+	// projectRefs holds the project's version of a ref that the sandbox has its own of.
+	projectRefs = "refs/project/"
+)
+
+// refs maps HEAD and each ref's name to an object's name, or to [symbolic] and another ref's.
+type refs map[string]string
+
+func (r *reader) refs(gitDir tree.Entry) refs {
+	all := refs{}
+	for line := range strings.Lines(r.text(r.at(gitDir, "packed-refs"))) {
+		if object, name, _ := strings.Cut(strings.TrimSpace(line), " "); isObjectName(object) && isRefName(name) {
+			all[name] = object
+		}
+	}
+	loose := r.at(gitDir, "refs")
+	if loose.Count > maxLooseRefs {
+		r.fail(errs.LimitExceeded.Errorf("a repository has more than %d loose refs; run `git pack-refs --all`", maxLooseRefs))
+	}
+	note := func(name string, file tree.Entry) {
+		if file.Kind == tree.File && file.Size <= maxRefSize && !strings.HasSuffix(name, ".lock") {
+			all[name] = strings.TrimSpace(r.text(file))
+		}
+	}
+	r.diff(tree.Entry{}, loose, func(d tree.Delta) bool {
+		note("refs/"+d.Path, d.New)
+		return true
+	})
+	note("HEAD", r.at(gitDir, "HEAD"))
+	return all
+}
+
+func isRefName(name string) bool { return strings.HasPrefix(name, "refs/") && tree.ValidPath(name) }
+
+// branch returns the ref that HEAD stands for, or "" if it is detached.
+func (r refs) branch() string {
+	if name, ok := strings.CutPrefix(r["HEAD"], symbolic); ok && isRefName(name) {
+		return name
+	}
+	return ""
+}
+
+// head returns HEAD's commit, or "" before the first.
+func (r refs) head() string {
+	value := r["HEAD"]
+	for range maxSymbolic {
+		name, ok := strings.CutPrefix(value, symbolic)
+		if !ok {
+			return value
+		}
+		value = r[name]
+	}
+	return ""
+}
+
+// isCopy reports whether a ref only mirrors what is kept elsewhere.
+func isCopy(name string) bool {
+	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)
+}
+
+// HasOwnWork reports whether any repository of the base has, in the workspace, another HEAD, or a branch,
+// tag or stash at a commit that none of the base's refs names. The index, fetching and repacking do not
+// count. Nor does a repository in a folder that the base lacks, whose files speak for it.
+func HasOwnWork(ctx context.Context, objects merge.Objects, base, workspace tree.Hash) (bool, error) {
+	r, own := &reader{ctx: ctx, objects: objects}, false
+	r.diff(folder(base), folder(workspace), func(d tree.Delta) bool {
+		if d.New.Name == ".git" {
+			own = own || r.ownWork(d.Old, d.New)
+			return false
+		}
+		return !own && d.Old.Kind == tree.Dir && d.New.Kind == tree.Dir
+	})
+	return own, r.err
+}
+
+// ownWork compares two versions of a git folder, and of its submodules' folders.
+func (r *reader) ownWork(base, ours tree.Entry) bool {
+	own := r.ownRefs(base, ours)
+	for _, name := range []string{"modules", "worktrees"} {
+		r.diff(r.at(base, name), r.at(ours, name), func(d tree.Delta) bool {
+			if r.isGitDir(d.New) {
+				own = own || d.Old.Exists() && r.ownWork(d.Old, d.New)
+				return false
+			}
+			return !own && d.New.Kind == tree.Dir
+		})
+	}
+	return own
+}
+
+func (r *reader) ownRefs(base, ours tree.Entry) bool {
+	if ours.Kind != tree.Dir || r.alike(base, ours, "HEAD", "refs", "packed-refs", tableList) {
+		return false
+	}
+	if !r.alike(base, ours, tableList) {
+		return true
+	}
+	before, after := r.refs(base), r.refs(ours)
+	if before.head() != after.head() || base.Exists() && before["HEAD"] != after["HEAD"] {
+		return true
+	}
+	known := make(map[string]bool, len(before))
+	for _, value := range before {
+		known[value] = true
+	}
+	for name, value := range after {
+		if isObjectName(value) && !known[value] && !isCopy(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// tableList changes with every ref of a repository in the reftable format, which is not read here.
+const tableList = "reftable/tables.list"
+
+// alike reports whether two folders have the same content at each of the paths.
+func (r *reader) alike(a, b tree.Entry, paths ...string) bool {
+	for _, path := range paths {
+		if x, y := r.at(a, path), r.at(b, path); x.Kind != y.Kind || x.Hash != y.Hash || x.Target != y.Target {
+			return false
+		}
+	}
+	return true
+}
