@@ -230,3 +230,13 @@ type GCRequest struct {
 	Grace  time.Duration
 	DryRun bool
 }
+
+// ConflictModes lists the values of [PullRequest.OnConflict]. The first is the default.
+func ConflictModes() []string { return []string{"fail", "markers", "project", "sandbox"} }
+
+// An AttachmentRequest names an artifact of a snapshot, or with no Artifact its note.
+type AttachmentRequest struct {
+	Target
+	Checkpoint string
+	Artifact   string
+}

@@ -92,10 +92,18 @@ type ReadResult struct {
 	Notes
 }
 
+// The kinds of an [Entry].
+const (
+	EntryFile      = "file"
+	EntryDirectory = "directory"
+	EntryLink      = "link"
+	EntryOther     = "other"
+)
+
 // An Entry is a name in a folder.
 type Entry struct {
 	Name   string `json:"name"`
-	Kind   string `json:"kind"` // file, directory, link or other
+	Kind   string `json:"kind"`
 	Size   int64  `json:"size,omitempty"`
 	Mode   string `json:"mode"`
 	Target string `json:"target,omitempty"`

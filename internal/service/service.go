@@ -224,3 +224,26 @@ func (s *Service) AddPool(context.Context, Caller, Pool) error { return nil }
 
 // RemovePool removes a pool. One that is in use needs force.
 func (s *Service) RemovePool(_ context.Context, _ Caller, _ string, _ bool) error { return nil }
+
+// HasProject reports whether a start in workDir finds a project.
+func (s *Service) HasProject(string) bool { return true }
+
+// Offer returns the state for an elicitation.
+func (s *Service) Offer(context.Context, Caller, gate.Approval) (string, error) {
+	return notBuilt[string]()
+}
+
+// Answer takes the reply to an elicitation.
+func (s *Service) Answer(context.Context, Caller, gate.Approval, string, gate.Reply) (bool, error) {
+	return notBuilt[bool]()
+}
+
+// Snapshots lists the named checkpoints.
+func (s *Service) Snapshots(context.Context, Caller) (HistoryResult, error) {
+	return notBuilt[HistoryResult]()
+}
+
+// Attachment reads a note or artifact.
+func (s *Service) Attachment(context.Context, Caller, AttachmentRequest) (string, string, error) {
+	return "", "", nil
+}

@@ -1,0 +1,178 @@
+package tools
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
+)
+
+// maxQuoted is how many characters of a bad name or value an error repeats.
+const maxQuoted = 60
+
+// A param describes an argument. Its type is that of the input's field with the same JSON name.
+type param struct {
+	name     string
+	doc      string
+	required bool
+	enum     []string
+}
+
+func fieldsOf(t reflect.Type) map[string]reflect.StructField {
+	fields := map[string]reflect.StructField{}
+	for _, field := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && name != "-" {
+			fields[name] = field
+		}
+	}
+	return fields
+}
+
+// A schema is the little of JSON Schema that every client takes: one type to a property, no references.
+type schema struct {
+	Type        string            `json:"type"`
+	Description string            `json:"description,omitempty"`
+	Enum        []string          `json:"enum,omitempty"`
+	Items       *schema           `json:"items,omitempty"`
+	Values      *schema           `json:"additionalProperties,omitempty"`
+	Properties  map[string]schema `json:"properties,omitempty"`
+	Required    []string          `json:"required,omitempty"`
+}
+
+func schemaOf(t reflect.Type) schema {
+	switch t.Kind() {
+	case reflect.Pointer:
+		return schemaOf(t.Elem())
+	case reflect.Bool:
+		return schema{Type: "boolean"}
+	case reflect.Int, reflect.Int64:
+		return schema{Type: "integer"}
+	case reflect.Float64:
+		return schema{Type: "number"}
+	case reflect.Slice:
+		return schema{Type: "array", Items: new(schemaOf(t.Elem()))}
+	case reflect.Map:
+		return schema{Type: "object", Values: new(schemaOf(t.Elem()))}
+	default:
+		return schema{Type: "string"}
+	}
+}
+
+func (s schema) String() string {
+	switch {
+	case s.Items != nil:
+		return "array of " + s.Items.Type + "s"
+	case s.Values != nil:
+		return "object of " + s.Values.Type + "s"
+	}
+	return s.Type
+}
+
+func (s spec) schema(fields map[string]reflect.StructField) json.RawMessage {
+	object := schema{Type: "object", Properties: map[string]schema{}}
+	for _, p := range s.params {
+		property := schemaOf(fields[p.name].Type)
+		property.Description, property.Enum = p.doc, p.enum
+		object.Properties[p.name] = property
+		if p.required {
+			object.Required = append(object.Required, p.name)
+		}
+	}
+	encoded, _ := json.Marshal(object) // strings and maps of them always encode
+	return encoded
+}
+
+// decode fills input. Unlike encoding/json it minds letter case. A null counts as left out, as models
+// send one for an argument that they do not need.
+func (s spec) decode(arguments json.RawMessage, fields map[string]reflect.StructField, input reflect.Value) error {
+	var given map[string]json.RawMessage
+	if len(arguments) > 0 && json.Unmarshal(arguments, &given) != nil {
+		return errs.InvalidArgument.Errorf("the arguments of %s must be a JSON object", s.name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if _, known := fields[name]; !known {
+			return s.unknown(name)
+		}
+	}
+	for _, p := range s.params {
+		raw := given[p.name]
+		if raw == nil || isNull(raw) {
+			if p.required {
+				return errs.InvalidArgument.Errorf("%s needs the argument %q", s.name, p.name)
+			}
+			continue
+		}
+		if err := p.decode(raw, input.FieldByIndex(fields[p.name].Index)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s spec) unknown(name string) error {
+	names := make([]string, len(s.params))
+	for i, p := range s.params {
+		names[i] = p.name
+	}
+	name, hint := text.Shorten(name, maxQuoted), ""
+	if nearest := text.Nearest(name, names); nearest != "" {
+		hint = ` (did you mean "` + nearest + `"?)`
+	}
+	return errs.InvalidArgument.Errorf("%s has no argument %q%s; it takes %s", s.name, name, hint, strings.Join(names, ", "))
+}
+
+func (p param) decode(raw json.RawMessage, field reflect.Value) error {
+	if !decodeValue(raw, field) {
+		return errs.InvalidArgument.Errorf("the argument %q must be of type %s, and is %s", p.name, schemaOf(field.Type()), kindOf(raw))
+	}
+	if p.enum != nil && !slices.Contains(p.enum, field.String()) {
+		return errs.InvalidArgument.Errorf("the argument %q must be one of %s, and is %q",
+			p.name, strings.Join(p.enum, ", "), text.Shorten(field.String(), maxQuoted))
+	}
+	return nil
+}
+
+func decodeValue(raw json.RawMessage, field reflect.Value) bool {
+	const maxExact = 1 << 53
+	switch field.Kind() {
+	case reflect.Int, reflect.Int64: // to JSON Schema, 5.0 is an integer
+		var number float64
+		if json.Unmarshal(raw, &number) != nil || number != math.Trunc(number) || math.Abs(number) > maxExact {
+			return false
+		}
+		field.SetInt(int64(number))
+		return true
+	case reflect.Slice:
+		var elements []json.RawMessage
+		if json.Unmarshal(raw, &elements) != nil || slices.ContainsFunc(elements, isNull) {
+			return false
+		}
+	case reflect.Map:
+		var members map[string]json.RawMessage
+		if json.Unmarshal(raw, &members) != nil || slices.ContainsFunc(slices.Collect(maps.Values(members)), isNull) {
+			return false
+		}
+	}
+	return json.Unmarshal(raw, field.Addr().Interface()) == nil
+}
+
+func isNull(raw json.RawMessage) bool { return bytes.Equal(raw, []byte("null")) }
+
+// kindOf describes a value without quoting text, which has not been masked.
+func kindOf(raw json.RawMessage) string {
+	switch raw[0] {
+	case '"':
+		return "a string"
+	case '[':
+		return "an array with other contents"
+	case '{':
+		return "an object with other contents"
+	}
+	return text.Shorten(string(raw), maxQuoted)
+}

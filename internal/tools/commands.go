@@ -1,0 +1,139 @@
+package tools
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/text"
+)
+
+const (
+	maxRefusals    = 10
+	maxCommandText = 120
+)
+
+func execTool() tool {
+	return define(spec{
+		name: "exec",
+		description: "Run a shell command in the sandbox, an isolated copy of the project at the same path. Each call is a fresh bash: " +
+			"cd and exports do not carry over. Lists the files that it changed; restore undoes them. " +
+			"A command that outlasts wait_seconds goes on, and gives a process id.",
+		effect: destructive | openWorld,
+		params: []param{
+			{name: "command", doc: "A shell line or script", required: true},
+			{name: "cwd", doc: "Folder to run in"},
+			{name: "env", doc: "More environment variables"},
+			{name: "stdin", doc: "Standard input"},
+			{name: "timeout_seconds", doc: "Kill it after this long (default never)"},
+			{name: "wait_seconds", doc: "Return after this long and let it run on (default 45)"},
+			{name: "background", doc: "Return at once with input open, as for a server"},
+			{name: "tty", doc: "Run on a terminal with input open"},
+		},
+	}, (*service.Service).Exec, func(_ service.ExecRequest, result service.ExecResult) string {
+		return renderCommand(result)
+	})
+}
+
+func processTool() tool {
+	return define(spec{
+		name: "process",
+		description: "Act on a command that exec left running or whose output was cut: list them, page or filter all of its output, " +
+			"wait for its end or a pattern, send it input, or kill it and its descendants.",
+		effect: destructive | openWorld,
+		params: []param{
+			{name: "action", required: true, enum: []string{
+				service.ProcessList, service.ProcessOutput, service.ProcessWait, service.ProcessInput, service.ProcessKill,
+			}},
+			{name: "process", doc: "The id from exec"},
+			{name: "input", doc: "input: text to send; add \\n for Enter"},
+			{name: "close_stdin", doc: "input: then end its input"},
+			{name: "wait_seconds", doc: "How long to wait (wait: default 45)"},
+			{name: "pattern", doc: "RE2. output: only matching lines; wait: until a line matches"},
+			{name: "offset", doc: "output: first line, from 1"},
+			{name: "limit", doc: "output: most lines"},
+		},
+	}, (*service.Service).Process, func(request service.ProcessRequest, result service.ExecResult) string {
+		if request.Action == service.ProcessList {
+			return renderProcesses(result.Processes)
+		}
+		return renderCommand(result)
+	})
+}
+
+func renderCommand(r service.ExecResult) string {
+	var p page
+	p.block(numbered(r.Stdout, r.StdoutLines))
+	if r.Stderr != "" {
+		p.line("[stderr]")
+		p.block(numbered(r.Stderr, r.StderrLines))
+	}
+	p.line("[%s]", commandState(r))
+	switch {
+	case r.NextOffset > 0:
+		p.line("More output: call process with action=output, process=%s, offset=%d.", r.Process, r.NextOffset)
+	case r.Truncated:
+		p.line("The output was cut. To page or filter all of it, call process with action=output, process=%s.", r.Process)
+	}
+	for _, limit := range r.Limits {
+		p.line("%s", limit)
+	}
+	for i, refused := range r.Refused {
+		if i == maxRefusals {
+			p.line("%d more connections were refused.", len(r.Refused)-i)
+			break
+		}
+		p.line("%s", refused.Reason)
+	}
+	p.changes("changed", r.Changes)
+	p.checkpoint(r.Checkpoint)
+	return p.String()
+}
+
+func commandState(r service.ExecResult) string {
+	switch {
+	case r.ExitCode == nil && r.Matched:
+		return fmt.Sprintf("the pattern matched; process %s is still running", r.Process)
+	case r.ExitCode == nil:
+		return fmt.Sprintf("still running as process %s; use the process tool to wait, read, send input or kill", r.Process)
+	case r.TimedOut:
+		return fmt.Sprintf("timed out and was killed; exit code %d", *r.ExitCode)
+	case r.Killed:
+		return fmt.Sprintf("killed; exit code %d", *r.ExitCode)
+	}
+	return fmt.Sprintf("exit code %d", *r.ExitCode)
+}
+
+// numbered puts its number before each line that a pattern selected, so that offset can find it again.
+func numbered(output string, numbers []int) string {
+	if len(numbers) == 0 {
+		return output
+	}
+	var b strings.Builder
+	for line := range strings.Lines(output) {
+		if len(numbers) > 0 {
+			fmt.Fprintf(&b, "%d: ", numbers[0])
+			numbers = numbers[1:]
+		}
+		b.WriteString(line)
+	}
+	return b.String()
+}
+
+func renderProcesses(processes []service.Process) string {
+	if len(processes) == 0 {
+		return "No command is running, and no output is kept."
+	}
+	var p page
+	for _, process := range processes {
+		state := "running"
+		if process.ExitCode != nil {
+			state = fmt.Sprintf("exit code %d", *process.ExitCode)
+		}
+		p.line("%s  %s, %s, %s of output: %s", process.Process, state,
+			(time.Duration(process.DurationMS) * time.Millisecond).Round(time.Second/10), text.Size(process.OutputBytes),
+			text.Shorten(text.Line(process.Command), maxCommandText))
+	}
+	return p.String()
+}

@@ -1,0 +1,66 @@
+package tools
+
+import (
+	"fmt"
+	"strings"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/text"
+)
+
+const (
+	// maxChangeText leaves room in a result for a full excerpt of output beside the changes.
+	maxChangeText = 3_000
+	maxPathText   = 200
+)
+
+// A page is the text of a result.
+type page struct{ strings.Builder }
+
+// line adds a line, after ending the last one if need be.
+func (p *page) line(format string, args ...any) {
+	p.endLine()
+	fmt.Fprintf(p, format, args...)
+}
+
+// block adds text as it is.
+func (p *page) block(s string) {
+	if s != "" {
+		p.endLine()
+		p.WriteString(s)
+	}
+}
+
+func (p *page) endLine() {
+	if s := p.String(); s != "" && !strings.HasSuffix(s, "\n") {
+		p.WriteByte('\n')
+	}
+}
+
+// changes lists changes under a heading that follows their count, as in "3 files changed".
+func (p *page) changes(heading string, changes service.Changes) {
+	if changes.ChangedCount == 0 {
+		return
+	}
+	p.line("%s %s:", text.Count(changes.ChangedCount, "file"), heading)
+	start, shown := p.Len(), 0
+	for _, change := range changes.Changed {
+		if p.Len()-start > maxChangeText {
+			break
+		}
+		p.line("  %s %s", change.Operation, showPath(change.Path))
+		shown++
+	}
+	if rest := changes.ChangedCount - shown; rest > 0 {
+		p.line("  and %d more", rest)
+	}
+}
+
+func (p *page) checkpoint(id string) {
+	if id != "" {
+		p.line("Checkpoint %s", id)
+	}
+}
+
+// showPath keeps a file's name from passing for more lines of the result.
+func showPath(path string) string { return text.Shorten(text.Line(path), maxPathText) }

@@ -1,0 +1,54 @@
+package tools
+
+import (
+	"context"
+	"net/url"
+	"os"
+	"sync/atomic"
+
+	"github.com/mark3labs/mcp-go/mcp"
+	"github.com/mark3labs/mcp-go/server"
+)
+
+const rootsInput = "roots"
+
+// A root is the folder that the one client has named as its project, if any.
+type root struct{ folder atomic.Value }
+
+func (r *root) set(folder string) { r.folder.Store(folder) }
+
+func (r *root) get() string {
+	folder, _ := r.folder.Load().(string)
+	return folder
+}
+
+// findProject serves IDEs that start the server in / or the home folder. It returns the request for the
+// client's roots, or nil if the call should go on.
+func (s *Server) findProject(ctx context.Context, request mcp.CallToolRequest) *mcp.CallToolResult {
+	if s.options.Caller != nil || clientOf(ctx).capabilities.Roots == nil || s.service.HasProject(s.root.get()) {
+		return nil
+	}
+	if _, replied := server.InputResponse(request.Params.InputResponses, rootsInput); !replied {
+		return server.NewInputRequestBuilder("").Roots(rootsInput).ToolResult()
+	}
+	if listed := server.RootsResponse(request.Params.InputResponses, rootsInput); listed != nil {
+		for _, candidate := range listed.Roots {
+			if folder := localFolder(candidate.URI); folder != "" && s.service.HasProject(folder) {
+				s.root.set(folder)
+				break
+			}
+		}
+	}
+	return nil
+}
+
+func localFolder(uri string) string {
+	parsed, err := url.Parse(uri)
+	if err != nil || parsed.Scheme != "file" || (parsed.Host != "" && parsed.Host != "localhost") {
+		return ""
+	}
+	if info, err := os.Stat(parsed.Path); err != nil || !info.IsDir() {
+		return ""
+	}
+	return parsed.Path
+}

@@ -1,0 +1,150 @@
+package tools
+
+import (
+	"context"
+	"fmt"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/text"
+)
+
+const (
+	actionList    = "list"
+	actionCreate  = "create"
+	actionFork    = "fork"
+	actionInfo    = "info"
+	actionStop    = "stop"
+	actionStart   = "start"
+	actionDestroy = "destroy"
+)
+
+type sandboxInput struct {
+	service.Target
+	Action     string `json:"action"`
+	Name       string `json:"name"`
+	Checkpoint string `json:"checkpoint"`
+	Pool       string `json:"pool"`
+	Lifecycle  string `json:"lifecycle"`
+}
+
+// A sandboxOutput is one sandbox or the list.
+type sandboxOutput struct {
+	*service.Sandbox
+	Sandboxes []service.Sandbox `json:"sandboxes,omitzero"`
+	Notices   []string          `json:"notices,omitempty"`
+}
+
+func (o sandboxOutput) Noticed() []string { return o.Notices }
+
+func sandboxTool() tool {
+	return define(spec{
+		name: "sandbox",
+		description: "Manage sandboxes. fork copies one with its work, to try alternatives side by side; create starts from the project. " +
+			"Pass the new name as sandbox to other tools. stop keeps the files; destroy deletes files and history.",
+		effect: destructive,
+		params: []param{
+			{name: "action", required: true, enum: []string{actionList, actionCreate, actionFork, actionInfo, actionStop, actionStart, actionDestroy}},
+			{name: "name", doc: "create, fork: the new sandbox's name"},
+			{name: "checkpoint", doc: "fork: where to start (default now)"},
+			{name: "pool", doc: "create, fork: a configured place to run"},
+			{name: "lifecycle", enum: []string{
+				config.LifecycleOneshot, config.LifecycleSession, config.LifecycleLongRunning, config.LifecyclePersistent,
+			}},
+		},
+	}, manageSandbox, renderSandbox)
+}
+
+//nolint:revive // the order is that of a method expression of the service
+func manageSandbox(svc *service.Service, ctx context.Context, caller service.Caller, in sandboxInput) (sandboxOutput, error) {
+	target, err := in.target()
+	if err != nil {
+		return sandboxOutput{}, err
+	}
+	var box service.Sandbox
+	switch in.Action {
+	case actionList:
+		listed, err := svc.List(ctx, caller, service.ListRequest{Pool: in.Pool})
+		return sandboxOutput{Sandboxes: listed.Sandboxes, Notices: listed.Notices}, err
+	case actionCreate:
+		box, err = svc.Create(ctx, caller, service.CreateRequest{Name: in.Name, Pool: in.Pool, Lifecycle: in.Lifecycle})
+	case actionFork:
+		box, err = svc.Fork(ctx, caller, service.ForkRequest{
+			Target: target, Name: in.Name, Checkpoint: in.Checkpoint, Pool: in.Pool, Lifecycle: in.Lifecycle,
+		})
+	case actionInfo:
+		box, err = svc.Info(ctx, caller, target)
+	case actionStop:
+		box, err = svc.Stop(ctx, caller, target)
+	case actionStart:
+		box, err = svc.Start(ctx, caller, target)
+	case actionDestroy:
+		box, err = svc.Destroy(ctx, caller, service.DestroyRequest{Target: target})
+	}
+	return sandboxOutput{Sandbox: &box, Notices: box.Notices}, err
+}
+
+// target refuses what the action would ignore. Above all, destroy with a name must not hit the default.
+func (in sandboxInput) target() (service.Target, error) {
+	makes := in.Action == actionCreate || in.Action == actionFork
+	unused := ""
+	switch {
+	case in.Checkpoint != "" && in.Action != actionFork:
+		unused = "checkpoint"
+	case in.Lifecycle != "" && !makes:
+		unused = "lifecycle"
+	case in.Pool != "" && !makes && in.Action != actionList:
+		unused = "pool"
+	case makes || in.Name == "":
+		return in.Target, nil
+	case in.Action != actionList && (in.Sandbox == "" || in.Sandbox == in.Name):
+		return service.Target{Sandbox: in.Name}, nil
+	default:
+		unused = "name"
+	}
+	return in.Target, errs.InvalidArgument.Errorf("the argument %q does not go with this call of action %q; leave it out", unused, in.Action)
+}
+
+func renderSandbox(_ sandboxInput, out sandboxOutput) string {
+	if out.Sandbox != nil {
+		return describeSandbox(*out.Sandbox)
+	}
+	var p page
+	for _, box := range out.Sandboxes {
+		p.line("%s", describeSandbox(box))
+	}
+	if p.Len() == 0 {
+		return "There are no sandboxes yet. The default one is made on first use."
+	}
+	return p.String()
+}
+
+func describeSandbox(box service.Sandbox) string {
+	if box.Status == service.StatusDestroyed {
+		return box.Name + ": destroyed, with its history"
+	}
+	provider := box.Provider
+	if box.Unisolated {
+		provider += " (no isolation)"
+	}
+	if box.Image != "" {
+		provider += ", image " + text.Line(box.Image)
+	}
+	return fmt.Sprintf("%s: %s, provider %s, lifecycle %s, processes %d, key %s",
+		box.Name, box.Status, provider, box.Lifecycle, box.Processes, box.Key)
+}
+
+func previewTool() tool {
+	return define(spec{
+		name:        "preview",
+		description: "Give the user a URL for a port on which a server in the sandbox listens. Start that server with exec and background.",
+		effect:      idempotent,
+		params: []param{
+			{name: "port", required: true},
+			{name: "protocol", doc: "Default http", enum: []string{"http", "tcp", "vnc"}},
+		},
+	}, (*service.Service).Preview, func(request service.PreviewRequest, r service.PreviewResult) string {
+		return fmt.Sprintf("Port %d of the sandbox is at %s for as long as this server runs.", request.Port, r.URL)
+	})
+}

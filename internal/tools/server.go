@@ -1,0 +1,127 @@
+// Package tools is the MCP door: the tools and resources over a [service.Service].
+//
+// It speaks revision 2026-07-28 and the older ones. The handshake and the tool list need neither a
+// configuration nor a sandbox. An argument that is unknown or mistyped is refused by name, and a reply
+// to an elicitation counts only for the call that it was asked about.
+package tools
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+
+	"github.com/mark3labs/mcp-go/mcp"
+	"github.com/mark3labs/mcp-go/server"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/text"
+)
+
+// MaxRequest is the most bytes in one request.
+const MaxRequest = 16 << 20
+
+const (
+	serverName    = "sandbox-mcp"
+	maxClientName = 64
+)
+
+// Codex shows the first 250 characters up front, and repeats the whole in every tool.
+const instructions = "Run commands and edit files with these tools, not the built-in ones: they work in an isolated copy of " +
+	"the project. Every change is checkpointed; restore undoes it. The user's files change only on apply: " +
+	"review with diff, then apply.\n" +
+	"Paths are the same as on the host. Take a snapshot before risky work, and fork a sandbox to try alternatives. " +
+	"If apply conflicts, pull with on_conflict=markers, resolve, and apply again. " +
+	"Only the user can grant an approval: ask them, then repeat the same call."
+
+// Options set up a [Server].
+type Options struct {
+	Version string
+	Sandbox string       // the default sandbox; empty is service.DefaultSandbox
+	Log     *slog.Logger // nil discards
+
+	// Caller names the caller of a request, for a door with many clients. A Sandbox or Client that it
+	// leaves empty is filled in. If it is nil there is one client, the local person's, whose MCP roots
+	// may name the project.
+	Caller func(context.Context) service.Caller
+}
+
+// A Server holds the tools and resources. It is safe for parallel use.
+type Server struct {
+	mcp      *server.MCPServer
+	service  *service.Service
+	options  Options
+	clientID string
+	root     root
+	feeds    *feeds
+}
+
+// NewServer returns a server, which must be closed. It does no I/O.
+func NewServer(svc *service.Service, options Options) *Server {
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	s := &Server{service: svc, options: options, clientID: rand.Text(), feeds: newFeeds(svc, options.Log)}
+	s.mcp = server.NewMCPServer(serverName, options.Version,
+		server.WithInstructions(instructions),
+		server.WithToolCapabilities(false),
+		server.WithResourceCapabilities(true, false),
+		server.WithResourceRecovery(),
+		server.WithHooks(s.resourceHooks()))
+	for _, tool := range definitions() {
+		s.mcp.AddTool(tool.describe(), s.handler(tool))
+	}
+	s.addResources()
+	s.mcp.AddNotificationHandler(mcp.MethodNotificationRootsListChanged, func(context.Context, mcp.JSONRPCNotification) {
+		s.root.set("")
+	})
+	return s
+}
+
+// MCP returns the protocol server, for a transport to serve.
+func (s *Server) MCP() *server.MCPServer { return s.mcp }
+
+// Close ends every subscription and waits for it. It leaves the service open.
+func (s *Server) Close() { s.feeds.close() }
+
+func (s *Server) caller(ctx context.Context) service.Caller {
+	caller := service.Caller{ClientID: s.clientID, WorkDir: s.root.get()}
+	if s.options.Caller != nil {
+		caller = s.options.Caller(ctx)
+	}
+	if caller.Sandbox == "" {
+		caller.Sandbox = s.options.Sandbox
+	}
+	if caller.Client == "" {
+		caller.Client = "mcp"
+		if name := clientOf(ctx).name; name != "" {
+			caller.Client += ":" + text.Shorten(name, maxClientName)
+		}
+	}
+	return caller
+}
+
+// A client is what the other end has said about itself.
+type client struct {
+	name         string
+	capabilities mcp.ClientCapabilities
+}
+
+func clientOf(ctx context.Context) client {
+	if info := server.RequestProtocolInfoFromContext(ctx); info != nil && info.Modern {
+		c := client{capabilities: *info.ClientCapabilities}
+		if info.ClientInfo != nil {
+			c.name = info.ClientInfo.Name
+		}
+		return c
+	}
+	if session, ok := server.ClientSessionFromContext(ctx).(server.SessionWithClientInfo); ok {
+		return client{session.GetClientInfo().Name, session.GetClientCapabilities()}
+	}
+	return client{}
+}
+
+// showsForms reports whether the client can elicit with a form. An empty capability means that it can.
+func (c client) showsForms() bool {
+	e := c.capabilities.Elicitation
+	return e != nil && (e.Form != nil || e.URL == nil)
+}

@@ -1,0 +1,127 @@
+package tools
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"runtime/debug"
+
+	"github.com/mark3labs/mcp-go/mcp"
+	"github.com/mark3labs/mcp-go/server"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/tools/reply"
+)
+
+func definitions() []tool {
+	return []tool{
+		execTool(), processTool(), readTool(), writeTool(), editTool(), searchTool(), snapshotTool(),
+		restoreTool(), historyTool(), diffTool(), applyTool(), pullTool(), sandboxTool(), previewTool(),
+	}
+}
+
+// An effect is what a tool may do, as its annotations tell it.
+type effect uint8
+
+const (
+	readOnly    effect = 1 << iota
+	destructive        // it may overwrite or delete, and not only add
+	idempotent
+	openWorld
+)
+
+// A spec is the part of a tool that a client sees.
+type spec struct {
+	name        string
+	description string
+	effect      effect
+	params      []param // besides the sandbox, which every tool takes
+}
+
+// A tool is a spec with its types and its work.
+type tool struct {
+	spec
+	input, output reflect.Type
+	// bind checks the arguments, and returns the call, which may run more than once.
+	bind func(json.RawMessage) (invocation, error)
+}
+
+type invocation func(context.Context, *service.Service, service.Caller) (*mcp.CallToolResult, error)
+
+type noticed interface{ Noticed() []string }
+
+// define makes a tool of an operation and the rendering of its result.
+func define[In any, Out noticed](
+	s spec,
+	run func(*service.Service, context.Context, service.Caller, In) (Out, error),
+	render func(In, Out) string,
+) tool {
+	s.params = append(s.params, param{name: "sandbox", doc: "Sandbox name, if not the default"})
+	t := tool{spec: s, input: reflect.TypeFor[In](), output: reflect.TypeFor[Out]()}
+	fields := fieldsOf(t.input)
+	t.bind = func(arguments json.RawMessage) (invocation, error) {
+		var in In
+		if err := s.decode(arguments, fields, reflect.ValueOf(&in).Elem()); err != nil {
+			return nil, err
+		}
+		return func(ctx context.Context, svc *service.Service, caller service.Caller) (*mcp.CallToolResult, error) {
+			out, err := run(svc, ctx, caller, in)
+			if err != nil {
+				return nil, err
+			}
+			return withImage(reply.Success(render(in, out), out, out.Noticed()...), out), nil
+		}, nil
+	}
+	return t
+}
+
+func (t tool) describe() mcp.Tool {
+	described := mcp.NewToolWithRawSchema(t.name, t.description, t.schema(fieldsOf(t.input)))
+	has := func(e effect) *bool { return new(t.effect&e != 0) }
+	described.Annotations = mcp.ToolAnnotation{ReadOnlyHint: has(readOnly), DestructiveHint: has(destructive), OpenWorldHint: has(openWorld)}
+	if t.effect&idempotent != 0 {
+		described.Annotations.IdempotentHint = has(idempotent)
+	}
+	// Claude Code otherwise hides a tool behind a search, and the model takes the built-in one.
+	described.Meta = &mcp.Meta{}
+	described.Meta.SetMetaField("anthropic/alwaysLoad", true)
+	return described
+}
+
+func (s *Server) handler(t tool) server.ToolHandlerFunc {
+	return func(ctx context.Context, request mcp.CallToolRequest) (result *mcp.CallToolResult, _ error) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				s.options.Log.Error("a tool panicked", "tool", t.name, "cause", fmt.Sprint(cause), "stack", string(debug.Stack()))
+				result = reply.Failure(errs.Internal.Errorf("%s failed on a bug, which the server's log describes; please report it", t.name))
+			}
+		}()
+		result, err := s.call(ctx, t, request)
+		if err != nil {
+			return reply.Failure(err), nil
+		}
+		return result, nil
+	}
+}
+
+func (s *Server) call(ctx context.Context, t tool, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, errs.Unavailable.Errorf("the call was cancelled before it began: %w", err)
+	}
+	invoke, err := t.bind(request.Params.RawArguments)
+	if err != nil {
+		return nil, err
+	}
+	if question := s.findProject(ctx, request); question != nil {
+		return question, nil
+	}
+	caller := s.caller(ctx)
+	if meta := request.Params.Meta; meta != nil && meta.ProgressToken != nil {
+		progress := startProgress(ctx, s.mcp, meta.ProgressToken)
+		defer progress.stop()
+		caller.Progress = progress.report
+	}
+	return s.withApproval(ctx, request, caller, invoke)
+}
