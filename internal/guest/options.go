@@ -7,6 +7,7 @@ package guest
 import (
 	"net"
 	"os"
+	"time"
 )
 
 // Options configures a guest. Commands inherit its environment.
@@ -15,6 +16,12 @@ type Options struct {
 	State    string       // a private folder on a disk, for long output and the workspace's index
 	Listener net.Listener // where hosts connect; the guest closes it
 	Linger   bool         // keep running with no connection
+
+	// Grace is how long a guest that does not linger outlives its last connection. Zero is 3 seconds.
+	Grace time.Duration
+
+	// Notes are what the provider has to say about this sandbox, for [wire.GuestInfo].
+	Notes []string
 
 	// Guarded refuses connections from the sandbox's own processes, for a Unix socket that they can reach.
 	// It admits peers outside the PID namespace, and those that an engine started in it.

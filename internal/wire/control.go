@@ -17,6 +17,7 @@ const (
 	Getenv Method[[]string, map[string]string] = "getenv"
 
 	// Watch streams [Events] for the workspace. The first is empty, and says that watching has begun.
+	// After CloseWrite come the events of all that has happened so far, and then io.EOF.
 	Watch StreamMethod[WatchRequest] = "watch"
 )
 
@@ -34,6 +35,7 @@ type GuestInfo struct {
 	UID, GID    int
 	OS, Arch    string
 	Limits      Limits
+	Notes       []string // from the provider, such as why a limit is not in force
 }
 
 // Limits are the resource limits in force. Zero is none.

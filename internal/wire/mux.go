@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -15,6 +16,7 @@ import (
 // A Mux holds the guest's handlers. The zero value is ready. Add every handler before the first Serve.
 type Mux struct {
 	handlers map[string]handler
+	served   atomic.Uint64
 
 	// OnCall, if set, is told of each call as it starts.
 	OnCall func(method string)
@@ -33,6 +35,7 @@ func (m *Mux) add(method string, h handler) {
 // Serve answers the host at the other end of conn until the connection or ctx ends. It closes conn,
 // and waits for its handlers, whose contexts derive from ctx. Only a failed handshake is an error.
 func (m *Mux) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
+	ctx = context.WithValue(ctx, connectionKey{}, m.served.Add(1))
 	link := newLink(conn)
 	if err := handshake(ctx, link); err != nil {
 		return err
@@ -61,6 +64,14 @@ func (m *Mux) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	return nil
 }
 
+type connectionKey struct{}
+
+// ConnectionOf returns the number of a handler's connection. An older one has a lower number.
+func ConnectionOf(ctx context.Context) uint64 {
+	number, _ := ctx.Value(connectionKey{}).(uint64)
+	return number
+}
+
 // A connection tracks the calls of one host.
 type connection struct {
 	mux   *Mux
@@ -82,6 +93,7 @@ func (c *connection) admit(ctx context.Context, raw *yamux.Stream) (run func()) 
 		frames, err := c.dispatch(ctx, stream)
 		cancel()
 		_ = stream.write(appendFrame(frames, frameEnd, encodeEnd(err)))
+		stream.helpers.Wait()
 		// The host may be blocked in sending. It also closes first, as yamux resets a stream that stays
 		// half closed, with whatever is still unread.
 		_, _ = io.Copy(io.Discard, raw)

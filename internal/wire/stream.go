@@ -22,6 +22,7 @@ type Stream struct {
 	raw                  *yamux.Stream
 	sendLimit, recvLimit int
 	closeOnce            func() // nil in a handler
+	helpers              sync.WaitGroup
 
 	mu      sync.Mutex
 	aborted error // why calls fail from now on
@@ -128,6 +129,10 @@ func (s *Stream) Close() error {
 	}
 	return nil
 }
+
+// Go, in a handler, starts a goroutine that may still be receiving when the handler returns.
+// It must end once receiving fails.
+func (s *Stream) Go(receive func()) { s.helpers.Go(receive) }
 
 func (s *Stream) recvFrame(kind frameKind) ([]byte, error) {
 	if err := s.expect(kind); err != nil {

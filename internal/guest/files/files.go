@@ -1,0 +1,202 @@
+// Package files reads, writes and searches files for the host.
+//
+// It reaches what a command could, and nothing of the guest's own: not its memory or descriptors under
+// /proc. It never opens a pipe or device. A file is replaced all at once, or not at all.
+package files
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/wire"
+)
+
+const maxLinks = 40
+
+// Files serves the files of a sandbox.
+type Files struct {
+	root string
+
+	// changing keeps a write from landing between the two halves of an edit.
+	changing sync.Mutex
+}
+
+// Handle serves the methods about files. Relative paths start at root.
+func Handle(mux *wire.Mux, root string) {
+	f := &Files{root: root}
+	handle(mux, wire.Read, f.read, func(r wire.ReadRequest) wire.Path { return r.Path })
+	handle(mux, wire.Write, f.write, func(r wire.WriteRequest) wire.Path { return r.Path })
+	handle(mux, wire.Edit, f.edit, func(r wire.EditRequest) wire.Path { return r.Path })
+	handle(mux, wire.Search, f.search, func(r wire.SearchRequest) wire.Path { return r.Path })
+	handle(mux, wire.Stat, f.stat, func(p wire.Path) wire.Path { return p })
+	handle(mux, wire.Lstat, f.lstat, func(p wire.Path) wire.Path { return p })
+	handle(mux, wire.Mkdir, f.mkdir, func(r wire.MkdirRequest) wire.Path { return r.Path })
+	handle(mux, wire.Remove, f.remove, func(r wire.RemoveRequest) wire.Path { return r.Path })
+	handle(mux, wire.Rename, f.rename, func(r wire.RenameRequest) wire.Path { return r.From })
+	handle(mux, wire.Symlink, f.symlink, func(r wire.SymlinkRequest) wire.Path { return r.Path })
+	wire.FileList.Handle(mux, func(ctx context.Context, path wire.Path, stream *wire.Stream) error {
+		return explain(path, f.list(ctx, path, stream))
+	})
+	wire.FileOpen.Handle(mux, func(_ context.Context, request wire.OpenRequest, stream *wire.Stream) error {
+		return explain(request.Path, f.send(request, stream))
+	})
+	wire.FileCreate.Handle(mux, func(_ context.Context, request wire.CreateRequest, stream *wire.Stream) error {
+		return explain(request.Path, f.receive(request, stream))
+	})
+}
+
+// handle serves a method whose errors are about one path.
+func handle[Req, Res any](mux *wire.Mux, method wire.Method[Req, Res], run func(context.Context, Req) (Res, error), subject func(Req) wire.Path) {
+	method.Handle(mux, func(ctx context.Context, request Req) (Res, error) {
+		response, err := run(ctx, request)
+		return response, explain(subject(request), err)
+	})
+}
+
+// explain gives a system error its class, and the name that the caller used.
+func explain(path wire.Path, err error) error {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if _, classified := errors.AsType[errs.Class](err); classified || !ok {
+		return err
+	}
+	switch name := path.Name; errno {
+	case syscall.ENOENT:
+		return errs.NotFound.Errorf("%s does not exist in the sandbox; read its folder, or use search, to see what does", name)
+	case syscall.EACCES, syscall.EPERM:
+		return errs.Denied.Errorf("%s: %w; check its mode and that of its folder", name, errno)
+	case syscall.EROFS, syscall.EBUSY:
+		return errs.Denied.Errorf("%s is read-only in the sandbox; write in the workspace, the home folder or /tmp", name)
+	case syscall.ENOSPC, syscall.EDQUOT:
+		return errs.Unavailable.Errorf("%s: %w; free some room and try again", name, errno)
+	case syscall.EEXIST, syscall.ENOTEMPTY:
+		return errs.Conflict.Errorf("%s: %w", name, errno)
+	case syscall.EISDIR:
+		return errs.InvalidArgument.Errorf("%s is a folder; name a file", name)
+	case syscall.ENOTDIR:
+		return errs.InvalidArgument.Errorf("%s: a part of this path is a file, where a folder is needed", name)
+	case syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL, syscall.EXDEV:
+		return errs.InvalidArgument.Errorf("%s: %w", name, errno)
+	default:
+		return errs.Unavailable.Errorf("%s: %w", name, errno)
+	}
+}
+
+// absolute joins without cleaning, since ".." after a link does not undo it.
+func (f *Files) absolute(path wire.Path) string {
+	if rest, ok := strings.CutPrefix(path.Name, "~/"); ok && os.Getenv("HOME") != "" {
+		return os.Getenv("HOME") + "/" + rest
+	}
+	switch {
+	case filepath.IsAbs(path.Name):
+		return path.Name
+	case filepath.IsAbs(path.Dir):
+		return path.Dir + "/" + path.Name
+	}
+	return f.root + "/" + path.Dir + "/" + path.Name
+}
+
+// resolve returns an absolute path without links; its end need not exist. It follows links by their
+// text, as the kernel would follow those under /proc to wherever the guest's descriptors lead.
+func (f *Files) resolve(path wire.Path, followLast bool) (string, error) {
+	if path.Name == "" || strings.ContainsRune(path.Name, 0) {
+		return "", errs.InvalidArgument.Errorf("path is empty, or holds a NUL character")
+	}
+	resolved, rest := "/", split(f.absolute(path))
+	for links := 0; len(rest) > 0; {
+		next := filepath.Join(resolved, rest[0])
+		if rest = rest[1:]; isGuests(next) {
+			return "", errs.InvalidArgument.Errorf("%s is not a file but a part of the sandbox's own program; use a command", path.Name)
+		}
+		target, err := os.Readlink(next)
+		if err != nil || (len(rest) == 0 && !followLast) {
+			resolved = next
+			continue
+		}
+		if links++; links > maxLinks {
+			return "", syscall.ELOOP
+		}
+		if filepath.IsAbs(target) {
+			resolved = "/"
+		}
+		rest = append(split(target), rest...)
+	}
+	return resolved, nil
+}
+
+func split(path string) []string {
+	return strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
+}
+
+// isGuests reports whether a path without links lies in the /proc folder of one of this process's threads.
+func isGuests(path string) bool {
+	rest, ok := strings.CutPrefix(path, "/proc/")
+	parts := split(rest)
+	if !ok || len(parts) < 2 || slices.Contains([]string{"mounts", "mountinfo", "cgroup", "net"}, parts[1]) {
+		return false
+	}
+	_, err := os.Lstat("/proc/self/task/" + parts[0])
+	return err == nil
+}
+
+// open opens a regular file or a folder for reading.
+func (f *Files) open(path wire.Path) (*os.File, fs.FileInfo, error) {
+	resolved, err := f.resolve(path, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	return openResolved(resolved, path.Name)
+}
+
+func openResolved(resolved, name string) (*os.File, fs.FileInfo, error) {
+	info, err := os.Lstat(resolved)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := refuseSpecial(name, info.Mode()); err != nil {
+		return nil, nil, err
+	}
+	fd, err := openWithoutLinks(resolved, syscall.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY)
+	if err != nil {
+		return nil, nil, err
+	}
+	file := os.NewFile(uintptr(fd), resolved)
+	if info, err = file.Stat(); err == nil {
+		err = refuseSpecial(name, info.Mode()) // A command may have swapped it.
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, file.Close())
+	}
+	return file, info, nil
+}
+
+func refuseSpecial(name string, mode fs.FileMode) error {
+	if mode.IsRegular() || mode.IsDir() {
+		return nil
+	}
+	return errs.InvalidArgument.Errorf("%s is a pipe, socket or device, not a file; use a command", name)
+}
+
+func describe(info fs.FileInfo) wire.FileInfo {
+	return wire.FileInfo{Name: info.Name(), Size: info.Size(), Mode: info.Mode(), ModTime: info.ModTime()}
+}
+
+// describePath does not follow a link.
+func describePath(path string) (wire.FileInfo, error) {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return wire.FileInfo{}, err
+	}
+	described := describe(info)
+	if info.Mode()&fs.ModeSymlink != 0 {
+		described.Target, _ = os.Readlink(path)
+	}
+	return described, nil
+}

@@ -1,0 +1,201 @@
+package files
+
+import (
+	"cmp"
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/wire/content"
+)
+
+const (
+	searchBatch      = 128 // files that are searched in parallel
+	maxSearchWorkers = 4
+	maxSearchBytes   = 1 << 20
+	matchCost        = 12 // of a result's line, beside its path and text
+)
+
+// A search is one walk. Its paths are absolute and without links.
+type search struct {
+	request          wire.SearchRequest
+	root, dir, start string
+	rules            *ignore.Repo // nil where nothing is ignored
+	greps            []*content.Grep
+	pending          []string
+	budget           int
+	result           wire.SearchResult
+}
+
+func (f *Files) search(ctx context.Context, request wire.SearchRequest) (wire.SearchResult, error) {
+	s, err := f.newSearch(request)
+	if err != nil {
+		return wire.SearchResult{}, err
+	}
+	file, info, err := openResolved(s.start, request.Path.Name)
+	if err != nil {
+		return wire.SearchResult{}, err
+	}
+	_ = file.Close()
+	if within(s.root, s.start) && info.IsDir() {
+		root, err := os.OpenRoot(s.root)
+		if err != nil {
+			return wire.SearchResult{}, err
+		}
+		defer root.Close()
+		s.rules = ignore.NewRepo(ignore.Folder(root), ignore.Options{Global: request.Ignore})
+		if inside := relative(s.root, s.start); inside != "." && (tree.InGit(inside) || s.rules.Ignored(inside, true)) {
+			s.rules = nil
+		}
+	}
+	err = filepath.WalkDir(s.start, func(path string, entry fs.DirEntry, unreadable error) error {
+		if unreadable != nil {
+			return ctx.Err()
+		}
+		return s.visit(ctx, path, entry)
+	})
+	s.grepPending(ctx)
+	return s.result, cmp.Or(err, ctx.Err())
+}
+
+func (f *Files) newSearch(request wire.SearchRequest) (*search, error) {
+	request.Path.Name = cmp.Or(request.Path.Name, ".")
+	request.Glob = strings.TrimPrefix(request.Glob, "./")
+	if !doublestar.ValidatePattern(request.Glob) {
+		return nil, errs.InvalidArgument.Errorf("glob %q is malformed; one looks like **/*.{go,md}", request.Glob)
+	}
+	s := &search{request: request, budget: min(cmp.Or(request.MaxBytes, wire.DefaultRead), maxSearchBytes)}
+	for i := 0; request.Pattern != "" && i < min(runtime.GOMAXPROCS(0), maxSearchWorkers); i++ {
+		grep, err := content.NewGrep(request.Pattern, request.IgnoreCase)
+		if err != nil {
+			return nil, err
+		}
+		s.greps = append(s.greps, grep)
+	}
+	var rootErr, dirErr, startErr error
+	s.root, rootErr = f.resolve(wire.Path{Name: "."}, true)
+	s.dir, dirErr = f.resolve(wire.Path{Dir: request.Path.Dir, Name: "."}, true)
+	s.start, startErr = f.resolve(request.Path, true)
+	return s, cmp.Or(rootErr, dirErr, startErr)
+}
+
+func relative(folder, path string) string {
+	rel, _ := filepath.Rel(folder, path) // Both are absolute.
+	return rel
+}
+
+func (s *search) visit(ctx context.Context, path string, entry fs.DirEntry) error {
+	switch {
+	case s.result.Truncated:
+		return fs.SkipAll
+	case path != s.start && s.skips(path, entry):
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+	case entry.IsDir() || !s.globMatches(path):
+	case s.greps == nil:
+		if shown := s.show(path); s.spend(len(shown)) {
+			s.result.Paths = append(s.result.Paths, shown)
+		}
+	case entry.Type().IsRegular():
+		if s.pending = append(s.pending, path); len(s.pending) == searchBatch {
+			s.grepPending(ctx)
+		}
+	}
+	return ctx.Err()
+}
+
+func (s *search) skips(path string, entry fs.DirEntry) bool {
+	if tree.InGit(entry.Name()) || strings.HasPrefix(entry.Name(), folder.TempPrefix) || isGuests(path) {
+		return true
+	}
+	if slices.Contains([]string{"/proc", "/sys", "/dev"}, path) {
+		return true
+	}
+	return s.rules != nil && s.rules.Ignored(relative(s.root, path), entry.IsDir())
+}
+
+// globMatches takes a glob that starts at the searched folder, or where results do.
+func (s *search) globMatches(path string) bool {
+	glob := s.request.Glob
+	if glob == "" {
+		return true
+	}
+	names := []string{filepath.Base(path)}
+	if filepath.IsAbs(glob) {
+		names = []string{path}
+	} else if strings.Contains(glob, "/") {
+		names = []string{relative(s.start, path), s.show(path)}
+	}
+	return slices.ContainsFunc(names, func(name string) bool {
+		if s.request.IgnoreCase {
+			return doublestar.MatchUnvalidated(strings.ToLower(glob), strings.ToLower(name))
+		}
+		return doublestar.MatchUnvalidated(glob, name)
+	})
+}
+
+func (s *search) show(path string) string {
+	if within(s.root, path) {
+		return relative(s.dir, path)
+	}
+	return path
+}
+
+// spend reports whether a result of this size still fits.
+func (s *search) spend(size int) bool {
+	s.budget -= size + matchCost
+	s.result.Truncated = s.budget < 0
+	return !s.result.Truncated
+}
+
+func (s *search) grepPending(ctx context.Context) {
+	found := make([][]wire.Match, len(s.pending))
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	for _, grep := range s.greps {
+		workers.Go(func() {
+			for i := next.Add(1) - 1; i < int64(len(found)); i = next.Add(1) - 1 {
+				found[i] = s.grepFile(ctx, grep, s.pending[i])
+			}
+		})
+	}
+	workers.Wait()
+	s.pending = s.pending[:0]
+	for _, match := range slices.Concat(found...) {
+		if !s.spend(len(match.Path) + len(match.Text)) {
+			return
+		}
+		s.result.Matches = append(s.result.Matches, match)
+	}
+}
+
+// grepFile passes over a file that it cannot read.
+func (s *search) grepFile(ctx context.Context, grep *content.Grep, path string) []wire.Match {
+	file, _, err := openResolved(path, path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	var matches []wire.Match
+	shown, room := s.show(path), s.budget
+	_ = grep.Find(cancellable{file, ctx}, path == s.start, func(match wire.Match) bool {
+		match.Path = shown
+		matches, room = append(matches, match), room-len(shown)-len(match.Text)-matchCost
+		return room >= 0
+	})
+	return matches
+}

@@ -1,0 +1,233 @@
+// Package output keeps what processes print, within bounds for each and for all together.
+//
+// Short output stays in memory. Longer output goes to a file without a name, so that none is left
+// behind by a crash. Past a bound, or on a full disk, the middle is dropped and the start and end stay.
+package output
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"sandbox-mcp/internal/wire"
+)
+
+// A Stream is one of a process's two outputs.
+type Stream int
+
+// The streams.
+const (
+	Stdout Stream = iota
+	Stderr
+)
+
+const (
+	blockSize = 64 << 10
+
+	// A stream's first and last block are in memory.
+	maxLogBlocks   = wire.MaxOutput/blockSize - 2
+	maxStoreBlocks = 4 * maxLogBlocks
+)
+
+// A Store bounds the disk use of its logs.
+type Store struct {
+	dir    string
+	blocks atomic.Int64
+}
+
+// NewStore returns a store that keeps long output in dir.
+func NewStore(dir string) *Store { return &Store{dir: dir} }
+
+// Crowded reports whether one more log could not grow to its full size.
+func (s *Store) Crowded() bool { return s.blocks.Load() > maxStoreBlocks-maxLogBlocks }
+
+// NewLog returns an empty log.
+func (s *Store) NewLog() *Log { return &Log{store: s} }
+
+// A Log is the output of one process. It is safe for concurrent use.
+type Log struct {
+	store *Store
+
+	mu      sync.Mutex
+	streams [2]record
+	file    *os.File
+	slots   int // blocks that the file has room for
+	closed  bool
+	changed chan struct{}
+}
+
+// A position is a place in everything that a stream has printed, kept or not.
+type position struct {
+	offset int64
+	line   int // newlines before it
+}
+
+func (p position) after(data []byte) position {
+	return position{p.offset + int64(len(data)), p.line + bytes.Count(data, []byte{'\n'})}
+}
+
+type record struct {
+	head      []byte // empty until the tail first overflows
+	blocks    []block
+	cut       int // how many blocks come before the dropped middle
+	tail      []byte
+	tailStart position
+}
+
+type block struct {
+	start position
+	slot  int
+}
+
+func (r *record) size() int64 { return r.tailStart.offset + int64(len(r.tail)) }
+
+// Append adds to a stream.
+func (l *Log) Append(stream Stream, data []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := &l.streams[stream]
+	for len(data) > 0 {
+		if len(r.tail) == 2*blockSize {
+			l.shift(r)
+		}
+		n := min(len(data), 2*blockSize-len(r.tail))
+		r.tail, data = append(r.tail, data[:n]...), data[n:]
+	}
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+// shift moves the older half of a full tail out.
+func (l *Log) shift(r *record) {
+	data := r.tail[:blockSize]
+	if r.head == nil {
+		r.head = slices.Clone(data)
+	} else if slot, ok := l.spill(r, data); ok {
+		r.blocks = append(r.blocks, block{r.tailStart, slot})
+	}
+	r.tailStart = r.tailStart.after(data)
+	r.tail = append(r.tail[:0], r.tail[blockSize:]...)
+}
+
+func (l *Log) spill(r *record, data []byte) (slot int, ok bool) {
+	if l.closed || (l.file == nil && !l.createFile()) {
+		return 0, false
+	}
+	if l.slots < maxLogBlocks {
+		if l.store.blocks.Add(1) <= maxStoreBlocks && l.writeSlot(l.slots, data) {
+			l.slots++
+			return l.slots - 1, true
+		}
+		l.store.blocks.Add(-1)
+	}
+	for i := range l.streams {
+		if len(l.streams[i].blocks) > len(r.blocks) {
+			r = &l.streams[i]
+		}
+	}
+	if len(r.blocks) == 0 {
+		return 0, false
+	}
+	slot = r.dropMiddle()
+	return slot, l.writeSlot(slot, data)
+}
+
+func (l *Log) createFile() bool {
+	file, err := os.CreateTemp(l.store.dir, "output-")
+	if err != nil {
+		return false
+	}
+	_ = os.Remove(file.Name())
+	l.file = file
+	return true
+}
+
+func (l *Log) writeSlot(slot int, data []byte) bool {
+	_, err := l.file.WriteAt(data, int64(slot)*blockSize)
+	return err == nil
+}
+
+// dropMiddle widens the gap by a block, from the side that is longer.
+func (r *record) dropMiddle() (slot int) {
+	if r.cut == 0 {
+		r.cut = len(r.blocks) / 2
+	} else if r.cut > len(r.blocks)-r.cut {
+		r.cut--
+	}
+	slot = r.blocks[r.cut].slot
+	r.blocks = slices.Delete(r.blocks, r.cut, r.cut+1)
+	return slot
+}
+
+// chunk reads into buffer the kept piece that holds offset, or else the next one.
+func (l *Log) chunk(stream Stream, offset int64, buffer []byte) (position, []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	r := &l.streams[stream]
+	if offset < int64(len(r.head)) {
+		return position{}, append(buffer[:0], r.head...)
+	}
+	first := sort.Search(len(r.blocks), func(i int) bool { return r.blocks[i].start.offset+blockSize > offset })
+	for _, b := range r.blocks[first:] {
+		buffer = slices.Grow(buffer[:0], blockSize)[:blockSize]
+		if _, err := l.file.ReadAt(buffer, int64(b.slot)*blockSize); err == nil {
+			return b.start, buffer
+		}
+	}
+	return r.tailStart, append(buffer[:0], r.tail...)
+}
+
+// seekLine returns the start of a kept piece that lies before the line of this number.
+func (l *Log) seekLine(stream Stream, number int) int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	blocks := l.streams[stream].blocks
+	if i := sort.Search(len(blocks), func(i int) bool { return blocks[i].start.line+1 >= number }); i > 0 {
+		return blocks[i-1].start.offset
+	}
+	return 0
+}
+
+// A Mark is an offset in each stream.
+type Mark [2]int64
+
+// End returns how much each stream has printed.
+func (l *Log) End() Mark {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return Mark{l.streams[Stdout].size(), l.streams[Stderr].size()}
+}
+
+// Changed returns a channel that the next Append closes.
+func (l *Log) Changed() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.changed == nil {
+		l.changed = make(chan struct{})
+	}
+	return l.changed
+}
+
+// OnDisk reports whether Close would free room in the store.
+func (l *Log) OnDisk() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.slots > 0
+}
+
+// Close gives up the part on disk. The log stays usable, and keeps only its start and end.
+func (l *Log) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.file != nil {
+		_ = l.file.Close()
+	}
+	l.store.blocks.Add(-int64(l.slots))
+	l.file, l.slots, l.closed = nil, 0, true
+	l.streams[Stdout].blocks, l.streams[Stderr].blocks = nil, nil
+}

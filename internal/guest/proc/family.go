@@ -1,0 +1,107 @@
+package proc
+
+import (
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A tag marks the processes of one command. It is their soft RLIMIT_LOCKS, which Linux ignores but hands
+// down through fork, exec and setsid. Its high bits are random for each owner, and the rest count.
+type tag uint64
+
+const (
+	serialBits     = 30
+	serialMask tag = 1<<serialBits - 1
+
+	killPatience = 5 * time.Second
+)
+
+// A task is a process of the system.
+type task struct {
+	pid, parent, session int
+	tag                  tag
+	zombie               bool
+}
+
+// A family selects processes. It also takes in their children, and whatever shares a session with them.
+type family struct {
+	leaders  []int // not yet reaped, so their ids cannot have been reused
+	sessions []int // of leaders that have gone, where there are no tags
+	tags     []tag
+	owners   []tag
+	adopted  bool // every child of this process
+}
+
+func familyOf(processes ...*process) family {
+	var f family
+	for _, p := range processes {
+		switch {
+		case !isClosed(p.exited):
+			f.leaders = append(f.leaders, p.pid)
+		case !p.tagged && !p.over():
+			f.sessions = append(f.sessions, p.pid)
+		}
+		f.tags = append(f.tags, p.tag)
+	}
+	return f
+}
+
+func (f family) members(tasks []task) []task {
+	self := os.Getpid()
+	ownSession, _ := unix.Getsid(0)
+	parents, sessions := map[int]bool{self: f.adopted}, map[int]bool{}
+	for _, session := range f.leaders {
+		sessions[session] = true
+	}
+	for _, session := range f.sessions {
+		// A process of that id would be a stranger's.
+		sessions[session] = !slices.ContainsFunc(tasks, func(t task) bool { return t.pid == session })
+	}
+	var members []task
+	for grew := true; grew; {
+		grew = false
+		for _, t := range tasks {
+			tagged := slices.Contains(f.tags, t.tag) || slices.Contains(f.owners, t.tag&^serialMask)
+			if t.pid == self || parents[t.pid] || (!tagged && !parents[t.parent] && !sessions[t.session]) {
+				continue
+			}
+			members, parents[t.pid], grew = append(members, t), true, true
+			sessions[t.session] = t.session != ownSession && t.session > 1
+		}
+	}
+	return members
+}
+
+func countAlive(tasks []task) int {
+	alive := 0
+	for _, t := range tasks {
+		if !t.zombie {
+			alive++
+		}
+	}
+	return alive
+}
+
+// end kills the family, and looks again until none is left, since members may fork meanwhile.
+func (f family) end() {
+	deadline := time.Now().Add(killPatience)
+	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+		members := f.members(listTasks())
+		// A whole group at once, so that no shell sees its child die and goes on to the next command.
+		for _, leader := range f.leaders {
+			_ = syscall.Kill(-leader, syscall.SIGKILL)
+		}
+		for _, t := range members {
+			_ = syscall.Kill(t.pid, syscall.SIGKILL) // A zombie may still have threads.
+		}
+		if countAlive(members) == 0 || time.Now().After(deadline) {
+			return
+		}
+		f.leaders, f.sessions = nil, slices.Concat(f.sessions, f.leaders)
+		time.Sleep(pause)
+	}
+}

@@ -1,0 +1,210 @@
+package proc
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/files"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	maxArgument = 128<<10 - 1 // on Linux
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+)
+
+// A program is what to execute for a request.
+type program struct {
+	path string
+	argv []string
+	dir  string
+	env  []string
+}
+
+func (t *Table) prepare(request wire.ExecRequest) (program, error) {
+	if err := validate(request); err != nil {
+		return program{}, err
+	}
+	dir := request.Dir
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(t.options.Root, dir)
+	}
+	p := program{dir: dir, env: mergeEnv(t.environ, []string{"PWD=" + filepath.Clean(dir)}, request.Env)}
+	if request.TTY && lookupEnv(p.env, "TERM") == "" {
+		p.env = mergeEnv(p.env, []string{"TERM=xterm-256color"})
+	}
+	if len(request.Argv) > 0 {
+		return p.withArgv(t.shell, request.Argv)
+	}
+	if t.shell == "" {
+		return program{}, errs.Unavailable.Errorf("the sandbox has neither bash nor sh; use an image with a shell")
+	}
+	p.path, p.argv = t.shell, shellArgv(filepath.Base(t.shell), request.Command)
+	return p, nil
+}
+
+// withArgv leaves starting the program to the shell. Until its first exec a child holds the guest's
+// descriptors, which a link or a #! line could reach through /proc.
+func (p program) withArgv(shell string, argv []string) (program, error) {
+	path := lookPath(argv[0], p.dir, lookupEnv(p.env, "PATH"))
+	if path == "" {
+		return program{}, errs.NotFound.Errorf("%s: no such program in the sandbox; check its name, its mode and PATH", argv[0])
+	}
+	p.path, p.argv = path, argv
+	if shell != "" {
+		name := argv[0]
+		if strings.HasPrefix(name, "-") {
+			name = path
+		}
+		p.path, p.argv = shell, append([]string{filepath.Base(shell), "-c", `exec "$0" "$@"`, name}, argv[1:]...)
+	}
+	return p, nil
+}
+
+// openDir follows links by their text, so that none under /proc leads to a folder of the guest's own.
+func openDir(dir string) (int, error) {
+	resolved, err := filepath.EvalSymlinks(dir)
+	fd := -1
+	if err == nil {
+		fd, err = files.OpenFolder(resolved)
+	}
+	switch {
+	case err == nil:
+		return fd, nil
+	case errors.Is(err, fs.ErrNotExist):
+		return -1, errs.NotFound.Errorf("the folder %s does not exist in the sandbox; give another cwd", dir)
+	}
+	return -1, errs.InvalidArgument.Errorf("a command cannot start in %s: %w; give another cwd", dir, err)
+}
+
+func validate(request wire.ExecRequest) error {
+	if len(request.Command) > wire.MaxCommand {
+		return errs.LimitExceeded.Errorf("the command is longer than the limit of %s; write it to a file and run that", text.Size(wire.MaxCommand))
+	}
+	if slices.ContainsFunc(slices.Concat(request.Argv, []string{request.Command, request.Dir}), hasNUL) {
+		return errs.InvalidArgument.Errorf("the command or its cwd holds a NUL character; pass such data on stdin")
+	}
+	for _, entry := range request.Env {
+		if name, _, ok := strings.Cut(entry, "="); !ok || name == "" || hasNUL(entry) {
+			return errs.InvalidArgument.Errorf("env: %q needs a name, and a value without NUL", name)
+		}
+	}
+	return nil
+}
+
+func hasNUL(s string) bool { return strings.IndexByte(s, 0) >= 0 }
+
+// shellArgv passes a command that is too long for one argument as several, which the shell joins.
+// That needs no file, descriptor or tool.
+func shellArgv(shell, command string) []string {
+	if len(command) <= maxArgument {
+		if strings.HasPrefix(command, "-") || strings.HasPrefix(command, "+") {
+			command = " " + command // not an option
+		}
+		return []string{shell, "-c", command}
+	}
+	var script strings.Builder
+	var parts []string
+	for command != "" {
+		part := text.Head(command, maxArgument)
+		parts, command = append(parts, part), command[len(part):]
+		fmt.Fprintf(&script, "${%d}", len(parts))
+	}
+	return append([]string{shell, "-c", `eval "set --; ` + script.String() + `"`, shell}, parts...)
+}
+
+func mergeEnv(layers ...[]string) []string {
+	var merged []string
+	index := map[string]int{}
+	for _, entry := range slices.Concat(layers...) {
+		name, _, _ := strings.Cut(entry, "=")
+		if i, ok := index[name]; ok {
+			merged[i] = entry
+		} else {
+			index[name], merged = len(merged), append(merged, entry)
+		}
+	}
+	return merged
+}
+
+func lookupEnv(env []string, name string) string {
+	for _, entry := range env {
+		if key, value, _ := strings.Cut(entry, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
+// findShell prefers the system's, which commands are least likely to be able to replace.
+func findShell(env []string) string {
+	path := defaultPath + ":" + lookupEnv(env, "PATH")
+	return cmp.Or(lookPath("bash", "/", path), lookPath("sh", "/", path))
+}
+
+func lookPath(name, dir, path string) string {
+	folders := filepath.SplitList(cmp.Or(path, defaultPath))
+	if strings.Contains(name, "/") {
+		folders = []string{""}
+	}
+	for _, folder := range folders {
+		candidate := filepath.Join(folder, name)
+		if !filepath.IsAbs(candidate) {
+			candidate = filepath.Join(dir, candidate)
+		}
+		if info, err := os.Stat(candidate); err == nil && info.Mode().IsRegular() && unix.Access(candidate, unix.X_OK) == nil {
+			return candidate
+		}
+	}
+	return ""
+}
+
+// fork starts the program in a session of its own.
+func (p program) fork(stdio [3]*os.File, tty bool, mark tag) (pid int, tagged bool, err error) {
+	dir, err := openDir(p.dir)
+	if err != nil {
+		return 0, false, err
+	}
+	defer unix.Close(dir)
+	attributes := &syscall.ProcAttr{
+		Dir:   pinnedPath(dir, p.dir),
+		Env:   p.env,
+		Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: tty},
+	}
+	tagged = withTag(mark, func() { pid, err = syscall.ForkExec(p.path, p.argv, attributes) })
+	if err != nil {
+		return 0, false, explainStart(p.argv[0], err)
+	}
+	preferForOOM(pid)
+	return pid, tagged, nil
+}
+
+func explainStart(name string, err error) error {
+	switch {
+	case errors.Is(err, syscall.EAGAIN):
+		return errs.LimitExceeded.Errorf("the sandbox is at its PID limit; end processes with the process tool, or raise resources.pids")
+	case errors.Is(err, syscall.ENOMEM):
+		return errs.LimitExceeded.Errorf("the sandbox is at its memory limit; end processes with the process tool, or raise resources.memory")
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		return errs.LimitExceeded.Errorf("the sandbox is at its limit of open files; end processes with the process tool")
+	case errors.Is(err, syscall.E2BIG):
+		return errs.LimitExceeded.Errorf("the arguments and environment are over the system's limit (128 KiB each); pass long values in a file or on stdin")
+	case errors.Is(err, fs.ErrNotExist):
+		return errs.NotFound.Errorf("start %s: %w", name, err)
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.ENOEXEC):
+		return errs.InvalidArgument.Errorf("start %s: %w; check the modes of the program and of cwd", name, err)
+	}
+	return errs.Unavailable.Errorf("start %s: %w", name, err)
+}

@@ -1,0 +1,225 @@
+package proc
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"sandbox-mcp/internal/guest/cgroup"
+	"sandbox-mcp/internal/guest/output"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	// outputGrace lets a helper such as the tee in `cmd > >(tee log)` finish after the shell.
+	outputGrace = 25 * time.Millisecond
+	maxTitle    = 200
+	minExcerpt  = 256
+)
+
+// A process is a command: its first process and all that this started.
+type process struct {
+	id, owner string
+	title     string
+	tty       bool
+	pid       int
+	tag       tag
+	tagged    bool
+	started   time.Time
+	hits      cgroup.Hits
+	log       *output.Log
+	input     *input // nil if it has none
+	pumps     []*pump
+
+	exited chan struct{} // closed once status is set
+	status syscall.WaitStatus
+	done   chan struct{} // closed once its output is in, and ended and limits are set
+	ended  time.Time
+	limits []string
+
+	ending sync.Mutex // held while its processes are being killed
+
+	mu        sync.Mutex
+	timedOut  bool
+	killed    bool
+	notices   []wire.Notice
+	lastInput output.Mark
+}
+
+// A sink also gets a command's output, until the command is done.
+type sink func(output.Stream, []byte)
+
+func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*process, error) {
+	program, err := t.prepare(request)
+	if err != nil {
+		return nil, err
+	}
+	t.trim()
+	var files stdio
+	if request.TTY {
+		err = files.openTerminal(request.Size)
+	} else {
+		err = files.openPipes(t.null, keepInput || len(request.Stdin) > 0)
+	}
+	var p *process
+	if err != nil {
+		err = explainStart("the command's input and output", err)
+	} else {
+		p = t.newProcess(request, files, also)
+		err = t.launch(p, request.Owner, func(mark tag) (int, bool, error) { return program.fork(files.child, request.TTY, mark) })
+	}
+	closeAll(files.theirs...)
+	if err != nil {
+		closeAll(append(files.outputs, files.input)...)
+		return nil, err
+	}
+	go func() {
+		defer t.workers.Done()
+		t.supervise(p, request, keepInput)
+	}()
+	return p, nil
+}
+
+func (t *Table) newProcess(request wire.ExecRequest, files stdio, also sink) *process {
+	masker := text.NewMasker(request.Secrets...)
+	p := &process{
+		title:   text.Shorten(masker.Mask(cmp.Or(request.Command, text.Join(request.Argv))), maxTitle),
+		tty:     request.TTY,
+		started: time.Now(),
+		hits:    t.options.Limits.Hits(),
+		log:     t.logs.NewLog(),
+		exited:  make(chan struct{}),
+		done:    make(chan struct{}),
+	}
+	if files.input != nil {
+		p.input = &input{file: files.input, tty: request.TTY, turn: make(chan struct{}, 1)}
+		p.input.turn <- struct{}{} // The request's own input goes first.
+	}
+	for i, file := range files.outputs {
+		pump := &pump{file: file, masker: masker, drained: make(chan struct{}), ended: make(chan struct{})}
+		pump.deliver = func(data []byte) {
+			p.log.Append(output.Stream(i), data)
+			if also != nil && !isClosed(pump.drained) {
+				also(output.Stream(i), data)
+			}
+		}
+		p.pumps = append(p.pumps, pump)
+	}
+	return p
+}
+
+// supervise owns a command's goroutines and files, until its output ends or the table closes.
+func (t *Table) supervise(p *process, request wire.ExecRequest, keepInput bool) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for _, pump := range p.pumps {
+		defer pump.file.Close()
+		workers.Go(pump.run)
+	}
+	if p.input != nil {
+		defer p.input.file.Close()
+		workers.Go(func() { _, _ = p.input.writeInTurn(context.Background(), request.Stdin, !keepInput) })
+	}
+	select {
+	case <-p.exited:
+	case <-after(request.Timeout):
+		p.end(&p.timedOut)
+	case <-t.stopped:
+	}
+	if !t.await(p.exited) {
+		return
+	}
+	t.finish(p)
+	for _, pump := range p.pumps {
+		t.await(pump.ended)
+	}
+}
+
+// await reports whether c was closed before the table was.
+func (t *Table) await(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	case <-t.stopped:
+		return false
+	}
+}
+
+// after is a channel that never fires for a duration of zero.
+func after(d time.Duration) <-chan time.Time {
+	if d <= 0 {
+		return nil
+	}
+	return time.After(d)
+}
+
+func (t *Table) finish(p *process) {
+	p.ending.Lock() // Whoever sees the command done must find its descendants gone.
+	p.ended = time.Now()
+	p.ending.Unlock()
+	grace, cancel := context.WithTimeout(context.Background(), outputGrace)
+	defer cancel()
+	for _, pump := range p.pumps {
+		select {
+		case <-pump.ended:
+		case <-grace.Done():
+			pump.drain()
+			<-pump.drained
+		}
+	}
+	p.limits = t.options.Limits.HitSince(p.hits)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastEnd = p.ended
+	close(p.done)
+}
+
+// end kills the command's processes. If it was still running, it sets the flag that gives the reason.
+func (p *process) end(reason *bool) {
+	p.ending.Lock()
+	defer p.ending.Unlock()
+	p.mu.Lock()
+	*reason = *reason || !isClosed(p.exited)
+	p.mu.Unlock()
+	familyOf(p).end()
+}
+
+// over reports whether the command is done and nothing holds its output any more.
+func (p *process) over() bool {
+	return isClosed(p.done) && !slices.ContainsFunc(p.pumps, func(pump *pump) bool { return !isClosed(pump.ended) })
+}
+
+func (p *process) exitCode() int {
+	if p.status.Signaled() {
+		return 128 + int(p.status.Signal())
+	}
+	return p.status.ExitStatus()
+}
+
+// state is a result without output.
+func (t *Table) state(p *process) wire.Result {
+	result := wire.Result{Process: p.id, Running: !isClosed(p.done)}
+	if result.Running {
+		result.Duration, result.Limits = time.Since(p.started), t.options.Limits.HitSince(p.hits)
+	} else {
+		result.Duration, result.Limits, result.ExitCode = p.ended.Sub(p.started), p.limits, p.exitCode()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	result.TimedOut, result.Killed, result.Notices = p.timedOut, p.killed, slices.Clone(p.notices)
+	return result
+}
+
+func (t *Table) result(p *process, excerpt int) wire.Result {
+	result := t.state(p)
+	result.Stdout, result.Stderr, result.Truncated = p.log.Excerpt(budget(excerpt), result.Running)
+	return result
+}
+
+func budget(excerpt int) int {
+	return min(max(cmp.Or(excerpt, wire.DefaultExcerpt), minExcerpt), wire.MaxExcerpt)
+}

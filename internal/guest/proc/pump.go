@@ -1,0 +1,94 @@
+package proc
+
+import (
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/text"
+)
+
+const (
+	pumpBuffer = 32 << 10
+	maxPipe    = 1 << 20 // the most that a pipe can hold, without privileges
+)
+
+var buffers = sync.Pool{New: func() any { return new([pumpBuffer]byte) }}
+
+// A pump reads one output of a command until every process has closed it.
+type pump struct {
+	file    *os.File
+	masker  *text.Masker
+	deliver func([]byte)
+	held    string // may be the start of a secret
+
+	drained chan struct{} // closed once all that was written before drain has been delivered
+	ended   chan struct{}
+}
+
+func (p *pump) run() {
+	buffer := buffers.Get().(*[pumpBuffer]byte)
+	defer buffers.Put(buffer)
+	defer close(p.ended)
+	open := p.copy(buffer[:])
+	if open {
+		_ = p.file.SetReadDeadline(time.Time{})
+		p.copyReady(buffer[:])
+	}
+	p.flush()
+	close(p.drained)
+	if open {
+		p.copy(buffer[:])
+		p.flush()
+	}
+}
+
+// drain asks the pump to deliver what is waiting, and not to wait for the output's end.
+func (p *pump) drain() { _ = p.file.SetReadDeadline(time.Now()) }
+
+// copy reports whether it stopped for drain, and not at the end.
+func (p *pump) copy(buffer []byte) (open bool) {
+	for {
+		n, err := p.file.Read(buffer)
+		p.take(buffer[:n])
+		if err != nil {
+			return errors.Is(err, os.ErrDeadlineExceeded)
+		}
+	}
+}
+
+func (p *pump) copyReady(buffer []byte) {
+	for total := 0; total < maxPipe; {
+		var n int
+		err := control(p.file, func(fd int) (err error) {
+			n, err = unix.Read(fd, buffer)
+			return err
+		})
+		if err != nil || n == 0 {
+			return
+		}
+		p.take(buffer[:n])
+		total += n
+	}
+}
+
+func (p *pump) take(data []byte) {
+	if p.masker != nil {
+		var masked string
+		masked, p.held = p.masker.Split(p.held + string(data))
+		data = []byte(masked)
+	}
+	if len(data) > 0 {
+		p.deliver(data)
+	}
+}
+
+func (p *pump) flush() {
+	if p.held != "" {
+		p.deliver([]byte(p.masker.Mask(p.held)))
+		p.held = ""
+	}
+}

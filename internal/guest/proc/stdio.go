@@ -1,0 +1,148 @@
+package proc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	defaultRows, defaultCols = 40, 120
+	endOfFile                = 0x04 // Ctrl-D
+)
+
+// stdio is both ends of a command's standard files.
+type stdio struct {
+	child   [3]*os.File
+	theirs  []*os.File // to close once the child has its copies
+	input   *os.File   // nil if there is none
+	outputs []*os.File
+}
+
+func (s *stdio) openPipes(null *os.File, withInput bool) error {
+	s.child[0] = null
+	if withInput {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		s.child[0], s.theirs, s.input = r, append(s.theirs, r), w
+	}
+	for i := 1; i <= 2; i++ {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		s.child[i], s.theirs, s.outputs = w, append(s.theirs, w), append(s.outputs, r)
+	}
+	return nil
+}
+
+func (s *stdio) openTerminal(size wire.Size) error {
+	blocking, terminal, err := pty.Open()
+	if err != nil {
+		return err
+	}
+	defer blocking.Close()
+	s.child, s.theirs = [3]*os.File{terminal, terminal, terminal}, []*os.File{terminal}
+
+	// Only a file that is non-blocking from the start has deadlines, and takes no thread to read.
+	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	err = unix.SetNonblock(fd, true)
+	s.input = os.NewFile(uintptr(fd), "terminal")
+	s.outputs = []*os.File{s.input}
+	return cmp.Or(err, resize(s.input, size))
+}
+
+func resize(terminal *os.File, size wire.Size) error {
+	winsize := &unix.Winsize{Row: cmp.Or(size.Rows, defaultRows), Col: cmp.Or(size.Cols, defaultCols)}
+	return control(terminal, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, winsize) })
+}
+
+// control uses a file's descriptor without making it blocking.
+func control(file *os.File, use func(fd int) error) error {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	err = raw.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return cmp.Or(err, useErr)
+}
+
+func closeAll(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}
+
+// An input is a command's standard input. Writers take turns.
+type input struct {
+	file    *os.File
+	tty     bool
+	turn    chan struct{} // holds a value while someone writes
+	midLine bool
+}
+
+var errInputClosed = errors.New("standard input is closed")
+
+func (in *input) write(ctx context.Context, data []byte, thenClose bool) (int, error) {
+	select {
+	case in.turn <- struct{}{}:
+		return in.writeInTurn(ctx, data, thenClose)
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+}
+
+func (in *input) writeInTurn(ctx context.Context, data []byte, thenClose bool) (int, error) {
+	defer func() { <-in.turn }()
+	if len(data) > 0 {
+		in.midLine = data[len(data)-1] != '\n' && data[len(data)-1] != '\r'
+	}
+	if thenClose && in.tty {
+		if in.midLine { // The first only ends the line.
+			data = append(data, endOfFile)
+		}
+		data, in.midLine = append(data, endOfFile), false
+	}
+	n, err := in.writeUntilDone(ctx, data)
+	if err == nil && thenClose && !in.tty {
+		_ = in.file.Close()
+	}
+	return n, err
+}
+
+func (in *input) writeUntilDone(ctx context.Context, data []byte) (int, error) {
+	if len(data) == 0 {
+		return 0, nil
+	}
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		_ = in.file.SetWriteDeadline(time.Now())
+		close(interrupted)
+	})
+	n, err := in.file.Write(data)
+	if !stop() {
+		<-interrupted
+		_ = in.file.SetWriteDeadline(time.Time{})
+	}
+	switch {
+	case err == nil:
+		return n, nil
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return n, ctx.Err()
+	}
+	return n, errs.Conflict.Errorf("%w", errInputClosed)
+}

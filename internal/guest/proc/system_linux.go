@@ -1,0 +1,112 @@
+package proc
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// tagging guards this process's own RLIMIT_LOCKS.
+var tagging sync.Mutex
+
+// withTag runs fork with the tag in force, so that the child has it from its first instruction.
+func withTag(mark tag, fork func()) (tagged bool) {
+	tagging.Lock()
+	defer tagging.Unlock()
+	var usual unix.Rlimit
+	if unix.Prlimit(0, unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: uint64(mark), Max: unix.RLIM_INFINITY}, &usual) == nil {
+		defer func() { _ = unix.Prlimit(0, unix.RLIMIT_LOCKS, &usual, nil) }()
+		tagged = true
+	}
+	fork()
+	return tagged
+}
+
+// pinnedPath names an open folder in a way that no command can change.
+func pinnedPath(fd int, _ string) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// preferForOOM has the kernel kill a command, and not the guest, when memory runs out.
+func preferForOOM(pid int) {
+	const attempts = 20
+	path := "/proc/" + strconv.Itoa(pid) + "/oom_score_adj"
+	for range attempts {
+		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			_, _ = unix.Write(fd, []byte("1000"))
+			_ = unix.Close(fd)
+		}
+		// The file is root's until exec has made the child dumpable.
+		if !errors.Is(err, unix.EACCES) {
+			return
+		}
+		time.Sleep(50 * time.Microsecond)
+	}
+}
+
+func hasChildren() bool {
+	err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil)
+	return !errors.Is(err, unix.ECHILD)
+}
+
+// PIDs lists the processes of this PID namespace.
+func PIDs() []int {
+	folder, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer folder.Close()
+	names, _ := folder.Readdirnames(-1)
+	var pids []int
+	for _, name := range names {
+		if name[0] >= '1' && name[0] <= '9' {
+			pid, _ := strconv.Atoi(name)
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Parent returns the id of a process's parent, which is 0 if that is outside this PID namespace.
+func Parent(pid int) (parent int, ok bool) {
+	t, ok := readTask(pid)
+	return t.parent, ok
+}
+
+func listTasks() []task {
+	var tasks []task
+	for _, pid := range PIDs() {
+		if t, ok := readTask(pid); ok {
+			t.tag = readTag(pid)
+			tasks = append(tasks, t)
+		}
+	}
+	return tasks
+}
+
+func readTask(pid int) (task, bool) {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// The name comes first, and may hold anything. Then: state, parent, group, session.
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if err != nil || len(fields) < 4 {
+		return task{}, false
+	}
+	parent, parentErr := strconv.Atoi(fields[1])
+	session, sessionErr := strconv.Atoi(fields[3])
+	// A process that is being reaped shows no parent and no session.
+	ok := parentErr == nil && sessionErr == nil && session >= 0 && fields[0] != "X"
+	return task{pid: pid, parent: parent, session: session, zombie: fields[0] == "Z"}, ok
+}
+
+func readTag(pid int) tag {
+	var limit unix.Rlimit
+	if unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) != nil {
+		return 0
+	}
+	return tag(limit.Cur)
+}

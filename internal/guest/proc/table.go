@@ -1,0 +1,266 @@
+// Package proc runs the guest's commands and keeps their state.
+//
+// A command is over when its first process exits, even if others still hold its output. Ending a command
+// ends all that it started: a process belongs to it by an inherited tag, by session or by parentage.
+// No thread waits for a command, so the table keeps working when the sandbox is at its PID limit.
+package proc
+
+import (
+	"crypto/rand"
+	"fmt"
+	mathrand "math/rand/v2"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/cgroup"
+	"sandbox-mcp/internal/guest/output"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	maxRunning = 1024
+	maxEnded   = 100 // commands whose output is kept after they end
+	maxNotices = 50  // for one command
+)
+
+// Options configure a [Table].
+type Options struct {
+	Root   string
+	State  string // a folder for long output
+	Limits *cgroup.Group
+
+	// Adopts says that every child of this process is the table's, orphans included.
+	Adopts bool
+}
+
+// A Table holds the commands of a sandbox.
+type Table struct {
+	options Options
+	environ []string
+	shell   string
+	prefix  string // of ids, so that one from an earlier guest is not found
+	logs    *output.Store
+	null    *os.File
+	exits   chan os.Signal
+	stopped chan struct{} // closed by Close
+	workers sync.WaitGroup
+
+	// spawning is held from a fork until the child is recorded, and while reaping.
+	spawning sync.Mutex
+	children map[int]*process
+	owners   map[string]tag
+	count    int
+	closed   bool
+
+	mu        sync.Mutex
+	processes []*process // oldest first
+	lastEnd   time.Time
+}
+
+// NewTable returns an empty table. Commands inherit the present environment.
+func NewTable(options Options) (*Table, error) {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{
+		options:  options,
+		environ:  os.Environ(),
+		prefix:   "p" + strings.ToLower(rand.Text()[:3]),
+		logs:     output.NewStore(options.State),
+		null:     null,
+		exits:    make(chan os.Signal, 1),
+		stopped:  make(chan struct{}),
+		children: map[int]*process{},
+		owners:   map[string]tag{},
+	}
+	t.shell = findShell(t.environ)
+	signal.Notify(t.exits, syscall.SIGCHLD)
+	t.workers.Go(func() {
+		for {
+			select {
+			case <-t.exits:
+				t.reap()
+			case <-t.stopped:
+				return
+			}
+		}
+	})
+	return t, nil
+}
+
+// Shell returns the path of the shell that runs commands, or "" if there is none.
+func (t *Table) Shell() string { return t.shell }
+
+func (t *Table) reap() {
+	t.spawning.Lock()
+	defer t.spawning.Unlock()
+	if t.options.Adopts {
+		for t.reapOne(-1) {
+		}
+		return
+	}
+	for pid := range t.children {
+		t.reapOne(pid)
+	}
+}
+
+func (t *Table) reapOne(which int) bool {
+	var status syscall.WaitStatus
+	pid, err := syscall.Wait4(which, &status, syscall.WNOHANG, nil)
+	if p := t.children[pid]; p != nil {
+		delete(t.children, pid)
+		p.status = status
+		close(p.exited)
+	}
+	return err == nil && pid > 0
+}
+
+// launch forks a command's first process, and records it.
+func (t *Table) launch(p *process, owner string, fork func(tag) (pid int, tagged bool, err error)) error {
+	t.spawning.Lock()
+	defer t.spawning.Unlock()
+	if t.closed {
+		return errs.Unavailable.Errorf("the sandbox is stopping; try again")
+	}
+	if len(t.children) >= maxRunning {
+		return errs.LimitExceeded.Errorf("%d commands are running in this sandbox; end some with the process tool", maxRunning)
+	}
+	if _, ok := t.owners[owner]; !ok {
+		t.owners[owner] = tag(mathrand.Uint32()|1<<31) << serialBits
+	}
+	t.count++
+	p.id, p.owner = fmt.Sprintf("%s%d", t.prefix, t.count), owner
+	p.tag = t.owners[owner] | tag(t.count)&serialMask
+	var err error
+	if p.pid, p.tagged, err = fork(p.tag); err != nil {
+		return err
+	}
+	t.children[p.pid] = p
+	t.workers.Add(1) // Under the lock, so that Close waits for it.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.processes = append(t.processes, p)
+	return nil
+}
+
+func (t *Table) all() []*process {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.processes)
+}
+
+func (t *Table) find(id string) (*process, error) {
+	for _, p := range t.all() {
+		if p.id == id {
+			return p, nil
+		}
+	}
+	return nil, errs.NotFound.Errorf("no process %q in this sandbox; the process tool's list action shows those that are kept", id)
+}
+
+func (t *Table) forget(p *process) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.processes = slices.DeleteFunc(t.processes, func(other *process) bool { return other == p })
+	p.log.Close()
+}
+
+// trim forgets the oldest ended commands while there are too many, or their output takes too much room.
+func (t *Table) trim() {
+	ended := slices.DeleteFunc(t.all(), func(p *process) bool { return !p.over() })
+	slices.SortStableFunc(ended, func(a, b *process) int { return a.ended.Compare(b.ended) })
+	for i, p := range ended {
+		if len(ended)-i > maxEnded || (t.logs.Crowded() && p.log.OnDisk()) {
+			t.forget(p)
+		}
+	}
+}
+
+// Activity returns the number of running commands, and when the last one ended.
+func (t *Table) Activity() (running int, lastEnd time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.processes {
+		if !isClosed(p.done) {
+			running++
+		}
+	}
+	return running, t.lastEnd
+}
+
+// Count returns the number of live processes that commands started.
+func (t *Table) Count() int {
+	if t.options.Adopts && !hasChildren() {
+		return 0
+	}
+	return countAlive(t.everything().members(listTasks()))
+}
+
+// Busy reports whether a process that a command started is alive.
+func (t *Table) Busy() bool {
+	if t.options.Adopts {
+		return hasChildren()
+	}
+	return t.Count() > 0
+}
+
+// everything selects the processes of every command, and nothing else: there may be no PID namespace.
+func (t *Table) everything() family {
+	t.spawning.Lock()
+	defer t.spawning.Unlock()
+	f := familyOf(t.all()...)
+	f.adopted = t.options.Adopts
+	for _, owner := range t.owners {
+		f.owners = append(f.owners, owner)
+	}
+	return f
+}
+
+// Stop ends every command with its descendants, and refuses new ones. It can be repeated.
+func (t *Table) Stop() {
+	t.spawning.Lock()
+	t.closed = true
+	t.spawning.Unlock()
+	if !t.options.Adopts || hasChildren() {
+		t.everything().end()
+	}
+}
+
+// Close stops the table and releases all that it holds.
+func (t *Table) Close() {
+	t.Stop()
+	t.reap()
+	signal.Stop(t.exits)
+	close(t.stopped)
+	t.workers.Wait()
+	for _, p := range t.all() {
+		t.forget(p)
+	}
+	_ = t.null.Close()
+}
+
+func (t *Table) postNotice(notice wire.Notice) {
+	for _, p := range t.all() {
+		p.mu.Lock()
+		if !p.over() && len(p.notices) < maxNotices && !slices.Contains(p.notices, notice) {
+			p.notices = append(p.notices, notice)
+		}
+		p.mu.Unlock()
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

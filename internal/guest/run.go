@@ -1,0 +1,81 @@
+package guest
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"syscall"
+
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	maxProcs     = 8
+	spareThreads = 6   // for system calls that block
+	tightPIDs    = 256 // under this limit, the guest's threads would crowd out commands
+)
+
+// Run makes this process the guest, and returns when the guest has ended, with every command.
+//
+// It hides the process from commands, adopts their orphans, and keeps its descriptors from them. As PID 1
+// it ignores every signal that it can, since commands may send those: stop it with [wire.Shutdown] or SIGKILL.
+// Dropping capabilities is the provider's work.
+func Run(options Options) error {
+	adopts, err := seclude()
+	if err != nil {
+		return err
+	}
+	ctx := context.Background()
+	if os.Getpid() == 1 {
+		discardSignals()
+	} else {
+		var stop func()
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+		defer stop()
+	}
+	limits := openLimits(options)
+	fitRuntime(limits.Limits())
+	return serve(ctx, options, limits, adopts)
+}
+
+// discardSignals catches rather than ignores them, since commands would inherit the ignoring.
+func discardSignals() {
+	const lastStandard = 31
+	unread := make(chan os.Signal, 1)
+	for number := syscall.Signal(1); number <= lastStandard; number++ {
+		if number != syscall.SIGURG && number != syscall.SIGPROF && number != syscall.SIGCHLD {
+			signal.Notify(unread, number)
+		}
+	}
+}
+
+func fitRuntime(limits wire.Limits) {
+	procs := min(runtime.GOMAXPROCS(0), maxProcs)
+	if limits.PIDs > 0 && limits.PIDs < tightPIDs {
+		procs = min(procs, 2)
+	}
+	runtime.GOMAXPROCS(procs)
+	if limits.Memory > 0 {
+		debug.SetMemoryLimit(limits.Memory / 2)
+	}
+	reserveThreads(procs + spareThreads)
+}
+
+// reserveThreads has the runtime make its threads now. It keeps idle ones for good, and would crash if
+// it needed another while commands hold every PID.
+func reserveThreads(count int) {
+	var locked, finished sync.WaitGroup
+	locked.Add(count)
+	for range count {
+		finished.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	finished.Wait()
+}

@@ -1,0 +1,16 @@
+package guest
+
+import (
+	"errors"
+	"net"
+)
+
+// Without namespaces there is no isolation to uphold.
+
+func hide() error { return nil }
+
+func seclude() (adopts bool, err error) { return false, nil }
+
+func outsidePeer(net.Conn) (int, error) { return 0, errors.New("refused: a guarded guest needs Linux") }
+
+func hasStrangers(map[int]bool) bool { return false }
