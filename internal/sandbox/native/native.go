@@ -7,13 +7,7 @@
 // gain one. Where any of that cannot be had, nothing runs.
 package native
 
-import (
-	"context"
-	"path/filepath"
-
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/sandbox/onhost"
-)
+import "sandbox-mcp/internal/sandbox"
 
 // InitCommand is the subcommand that must lead to [Init].
 const InitCommand = "native-init"
@@ -26,15 +20,16 @@ type Options struct {
 	Environ  []string // the user's environment, which locates the toolchains; by default this process's
 }
 
-// A Provider is a [sandbox.Provider] and [sandbox.HostBacked].
-type Provider struct{ *onhost.Environments }
-
-// New returns a provider. It touches nothing until it is used.
-func New(options Options) *Provider {
-	return &Provider{onhost.New(filepath.Join(options.StateDir, "native"), nil)}
+// An Inspection tells what a sandbox would get on this machine.
+type Inspection struct {
+	Toolchains []string          // shown read-only, beside the system's folders
+	Caches     []string          // shown through overlays
+	Settings   []string          // generated, with no secret
+	Limits     sandbox.Resources // in force
+	Notes      []string          // what is missing
 }
 
-// Check implements [sandbox.Provider].
-func (*Provider) Check(context.Context) error {
-	return errs.Unavailable.Errorf("this build cannot make namespaces")
-}
+var _ interface {
+	sandbox.Provider
+	sandbox.HostBacked
+} = (*Provider)(nil)

@@ -1,0 +1,28 @@
+// Command sandbox-mcp gives coding agents sandboxes. The same program runs inside them, as the guest.
+package main
+
+import (
+	"os"
+
+	"sandbox-mcp/internal/cli"
+	"sandbox-mcp/internal/guest"
+	"sandbox-mcp/internal/sandbox/local"
+	"sandbox-mcp/internal/sandbox/native"
+)
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+// run looks for a sandbox's own commands first, so that they pay nothing for the command line.
+func run(args []string) int {
+	if len(args) > 0 {
+		switch args[0] {
+		case "guest":
+			return guest.Main(args[1:])
+		case native.InitCommand:
+			return native.Init(args[1:])
+		case local.InitCommand:
+			return local.Init()
+		}
+	}
+	return cli.Main(args)
+}

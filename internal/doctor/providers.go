@@ -1,0 +1,134 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/text"
+)
+
+// checkTimeout keeps an engine that does not answer from holding up the report.
+const checkTimeout = 15 * time.Second
+
+func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	failures := make([]error, len(in.Providers))
+	var checks sync.WaitGroup
+	for i, p := range in.Providers {
+		checks.Go(func() { failures[i] = p.Check(ctx) })
+	}
+	checks.Wait()
+
+	for i, p := range in.Providers {
+		if p.Candidate && failures[i] == nil && chosen.Check == nil {
+			chosen = p
+		}
+	}
+	for i, p := range in.Providers {
+		f := Finding{Status: OK, Subject: p.Name, Detail: "works"}
+		switch err := failures[i]; {
+		case err != nil:
+			f.Status, f.Detail = Note, err.Error()
+			if p.Candidate && chosen.Check == nil {
+				f.Status = Failed
+			}
+			if p.Name == config.ProviderNative && setting(in.System, "kernel/apparmor_restrict_unprivileged_userns") == 1 {
+				f.Remedy = appArmorRemedy(in.Binary)
+			}
+		case p.Name == config.ProviderLocal && p.Name == chosen.Name:
+			f.Status, f.Detail = Warning, "would be used, with no isolation: commands have your rights, files and network"
+			f.Remedy = "set `provider: auto`"
+		case p.Name == config.ProviderLocal:
+			f.Detail = "works, with no isolation; used only if named"
+		case p.Name == chosen.Name:
+			f.Detail = "works, and would be used"
+		}
+		findings = append(findings, f)
+	}
+	return chosen, findings
+}
+
+// appArmorRemedy lets this one program make namespaces. Commands inherit the profile, but their
+// seccomp filter refuses them new user namespaces.
+func appArmorRemedy(binary string) string {
+	pattern := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace(binary)
+	return `sudo tee /etc/apparmor.d/sandbox-mcp >/dev/null <<'END'
+abi <abi/4.0>,
+include <tunables/global>
+profile sandbox-mcp "` + pattern + `" flags=(unconfined) {
+  userns,
+}
+END
+sudo apparmor_parser -r /etc/apparmor.d/sandbox-mcp`
+}
+
+func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
+	var asked sandbox.Resources
+	if in.Config != nil {
+		r := in.Config.Config.Resources
+		asked = sandbox.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
+	}
+	switch {
+	case p.Name == config.ProviderLocal:
+		return []Finding{{Status: Note, Subject: "limits", Detail: "none: this provider enforces no limit"}}
+	case p.Inspect == nil:
+		return []Finding{
+			{Status: OK, Subject: "limits asked for", Detail: describeLimits(asked) + "; `sandbox-mcp info` shows those in force"},
+			{Status: OK, Subject: "toolchains", Detail: "those of the image"},
+		}
+	}
+	found, err := p.Inspect(ctx)
+	if err != nil {
+		return []Finding{{Status: Failed, Subject: "trial sandbox", Detail: err.Error()}}
+	}
+	findings := []Finding{
+		{Status: OK, Subject: "limits in force", Detail: describeLimits(found.Limits)},
+		{Status: OK, Subject: "toolchains", Detail: strings.Join(append([]string{"the system's folders"}, found.Toolchains...), "\n")},
+		{Status: OK, Subject: "warm caches", Detail: orNone(found.Caches, "\n")},
+		{Status: OK, Subject: "generated settings", Detail: orNone(found.Settings, "\n")},
+	}
+	for _, note := range found.Notes {
+		findings = append(findings, Finding{Status: Warning, Subject: p.Name, Detail: note})
+	}
+	return findings
+}
+
+func describeLimits(r sandbox.Resources) string {
+	var parts []string
+	if r.Memory > 0 {
+		parts = append(parts, "memory "+text.Size(r.Memory))
+	}
+	if r.CPUs > 0 {
+		parts = append(parts, fmt.Sprintf("cpus %g", r.CPUs))
+	}
+	if r.PIDs > 0 {
+		parts = append(parts, "pids "+strconv.FormatInt(r.PIDs, 10))
+	}
+	return orNone(parts, ", ")
+}
+
+func orNone(items []string, separator string) string {
+	if len(items) == 0 {
+		return "none"
+	}
+	return strings.Join(items, separator)
+}
+
+// checkSecrets warns only: a server's environment may have what this shell's lacks.
+func checkSecrets(secrets map[string]config.Secret) (findings []Finding) {
+	for _, name := range slices.Sorted(maps.Keys(secrets)) {
+		if _, err := secrets[name].Resolve(); err != nil {
+			findings = append(findings, Finding{Status: Warning, Subject: "secret " + name, Detail: err.Error()})
+		}
+	}
+	return findings
+}

@@ -1,0 +1,124 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/onhost"
+)
+
+// A Provider is a [sandbox.Provider] and [sandbox.HostBacked].
+type Provider struct {
+	*onhost.Environments
+	driver  *driver
+	checked atomic.Bool
+}
+
+// New returns a provider. It touches nothing until it is used.
+func New(options Options) *Provider {
+	d := &driver{Options: options, host: onhost.ParseVariables(options.Environ)}
+	return &Provider{Environments: onhost.New(filepath.Join(options.StateDir, "native"), d), driver: d}
+}
+
+// Connect implements [sandbox.Provider].
+func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+	stream, err := p.Environments.Connect(ctx, spec)
+	if err != nil && ctx.Err() == nil && !errors.Is(err, errs.NotFound) && !errors.Is(err, errs.InvalidArgument) {
+		if blocked := p.driver.probe(ctx); blocked != nil {
+			return nil, blocked
+		}
+	}
+	return stream, err
+}
+
+// Close implements [sandbox.Provider].
+func (p *Provider) Close() error {
+	return errors.Join(p.Environments.Close(), p.driver.stranger.close())
+}
+
+type driver struct {
+	Options
+	host     onhost.Variables
+	stranger stranger
+}
+
+// settings are what the first process of a sandbox is told.
+type settings struct {
+	Mounts  []mount
+	Environ []string
+	Root    string
+	State   string
+	Linger  bool
+	Notes   []string
+
+	// StateFD is set once the mounts are made and the rights are dropped.
+	StateFD int
+}
+
+func (d *driver) Prepare(folder onhost.Folder, spec sandbox.Spec) error {
+	v, err := d.newView(folder, spec)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.Mkdir(folder.Path("home"), 0o700), os.Mkdir(folder.Path("tmp"), 0o700)); err != nil {
+		return err
+	}
+	return errors.Join(os.Chmod(folder.Path("tmp"), 0o777|os.ModeSticky), v.writeSettings())
+}
+
+func (d *driver) Launch(folder onhost.Folder, spec sandbox.Spec) (*onhost.Launch, error) {
+	v, err := d.newView(folder, spec)
+	if err != nil {
+		return nil, err
+	}
+	cmd, err := onhost.Command(d.Binary, InitCommand, nil)
+	if err != nil {
+		return nil, err
+	}
+	cmd.SysProcAttr = namespaces()
+	cmd.ExtraFiles = v.addSystem(func(path string) (*os.File, error) { return d.stranger.mount(d.Binary, path) })
+
+	// The rest is worked out while the program starts.
+	return &onhost.Launch{Command: cmd, Settings: func(pid int) (any, error) {
+		groups, notes := limit(folder, pid, spec.Resources)
+		if err := v.complete(groups); err != nil {
+			return nil, err
+		}
+		return settings{
+			Mounts: v.mounts, Environ: v.variables.Environ(), Root: v.root, State: folder.State(),
+			Linger: spec.Linger, Notes: append(v.notes, notes...),
+		}, nil
+	}}, nil
+}
+
+// End relies on the kernel, which ends a PID namespace with its first process.
+func (*driver) End(ctx context.Context, guest *onhost.Process) error {
+	return guest.End(ctx, syscall.SIGKILL)
+}
+
+func (*driver) Release(folder onhost.Folder) { removeGroups(folder) }
+
+// namespaces keeps the user's ids. The ambient capabilities carry an ordinary user's rights in the new
+// namespaces across exec; overlays keep those on files to copy entries up.
+func namespaces() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Setsid: true,
+		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID |
+			unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
+		AmbientCaps: []uintptr{
+			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP,
+			unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN, unix.CAP_FSETID,
+		},
+	}
+}

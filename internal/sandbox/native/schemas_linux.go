@@ -1,0 +1,121 @@
+package native
+
+import (
+	"encoding/xml"
+	"reflect"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+// These types are the lists of keys that may enter a sandbox: decoding drops all the others. A field of
+// type any is one that the tool takes in several forms.
+
+type cargoSettings struct {
+	Source map[string]struct {
+		ReplaceWith   string `toml:"replace-with,omitempty"`
+		Registry      string `toml:"registry,omitempty"`
+		LocalRegistry string `toml:"local-registry,omitempty"`
+		Directory     string `toml:"directory,omitempty"`
+		Git           string `toml:"git,omitempty"`
+		Branch        string `toml:"branch,omitempty"`
+		Tag           string `toml:"tag,omitempty"`
+		Rev           string `toml:"rev,omitempty"`
+	} `toml:"source,omitempty"`
+	Registries map[string]struct {
+		Index    string `toml:"index,omitempty"`
+		Protocol string `toml:"protocol,omitempty"`
+	} `toml:"registries,omitempty"`
+	Registry struct {
+		Default string `toml:"default,omitempty"`
+	} `toml:"registry,omitempty"`
+	Build struct {
+		Target      any   `toml:"target,omitempty"`
+		Rustflags   any   `toml:"rustflags,omitempty"`
+		Incremental *bool `toml:"incremental,omitempty"`
+	} `toml:"build,omitempty"`
+	Target map[string]struct {
+		Linker    string `toml:"linker,omitempty"`
+		Rustflags any    `toml:"rustflags,omitempty"`
+	} `toml:"target,omitempty"`
+	Net struct {
+		Offline         bool `toml:"offline,omitempty"`
+		GitFetchWithCLI bool `toml:"git-fetch-with-cli,omitempty"`
+	} `toml:"net,omitempty"`
+	HTTP struct {
+		CAInfo string `toml:"cainfo,omitempty"`
+	} `toml:"http,omitempty"`
+}
+
+type uvSettings struct {
+	IndexURL      string   `toml:"index-url,omitempty"`
+	ExtraIndexURL []string `toml:"extra-index-url,omitempty"`
+	NativeTLS     bool     `toml:"native-tls,omitempty"`
+	Index         []struct {
+		Name     string `toml:"name,omitempty"`
+		URL      string `toml:"url"`
+		Default  bool   `toml:"default,omitempty"`
+		Explicit bool   `toml:"explicit,omitempty"`
+	} `toml:"index,omitempty"`
+}
+
+// miseSettings keeps the versions that mise's shims choose.
+type miseSettings struct {
+	Tools map[string]any `toml:"tools,omitempty"`
+}
+
+// filterTOML returns "" for a file that the tool itself would refuse.
+func filterTOML[Kept any](text string) string {
+	var kept Kept
+	if text == "" || toml.Unmarshal([]byte(text), &kept) != nil || reflect.ValueOf(kept).IsZero() {
+		return ""
+	}
+	filtered, _ := toml.Marshal(kept) // What was decoded can be encoded.
+	return string(filtered)
+}
+
+type mavenSettings struct {
+	XMLName         xml.Name `xml:"settings"`
+	LocalRepository string   `xml:"localRepository,omitempty"`
+	Offline         string   `xml:"offline,omitempty"`
+	Mirrors         []struct {
+		ID       string `xml:"id"`
+		URL      string `xml:"url"`
+		MirrorOf string `xml:"mirrorOf"`
+	} `xml:"mirrors>mirror"`
+	Profiles []struct {
+		ID                 string            `xml:"id"`
+		ActiveByDefault    string            `xml:"activation>activeByDefault,omitempty"`
+		Repositories       []mavenRepository `xml:"repositories>repository"`
+		PluginRepositories []mavenRepository `xml:"pluginRepositories>pluginRepository"`
+	} `xml:"profiles>profile"`
+	ActiveProfiles []string `xml:"activeProfiles>activeProfile"`
+}
+
+type mavenRepository struct {
+	ID        string `xml:"id"`
+	URL       string `xml:"url"`
+	Releases  string `xml:"releases>enabled,omitempty"`
+	Snapshots string `xml:"snapshots>enabled,omitempty"`
+}
+
+func (v *view) readMaven() (settings mavenSettings, ok bool) {
+	text := read(v.inHome(".m2/settings.xml"))
+	ok = text != "" && xml.Unmarshal([]byte(text), &settings) == nil
+	return settings, ok
+}
+
+func (v *view) mavenSettings() string {
+	settings, ok := v.readMaven()
+	if !ok {
+		return ""
+	}
+	filtered, _ := xml.MarshalIndent(settings, "", "  ") // What was decoded can be encoded.
+	return string(filtered) + "\n"
+}
+
+// mavenRepository returns the cache's folder if the settings move it.
+func (v *view) mavenRepository() string {
+	settings, _ := v.readMaven()
+	return strings.ReplaceAll(strings.TrimSpace(settings.LocalRepository), "${user.home}", v.host["HOME"])
+}

@@ -1,0 +1,148 @@
+package native
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/sandbox/onhost"
+)
+
+const hostname = "sandbox"
+
+// systemFolders hold programs and their settings. /run, /tmp and the rest of /var hold sockets and data.
+func systemFolders() []string {
+	return []string{
+		"/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store",
+		"/var/lib/dpkg", "/var/lib/ca-certificates", "/var/cache/fontconfig",
+	}
+}
+
+// addSystem shows the system's folders. Root gets each through asStranger, and the mounts that this made
+// are returned for the first process to inherit.
+func (v *view) addSystem(asStranger func(path string) (*os.File, error)) (inherited []*os.File) {
+	var folders, unmapped []string
+	for _, path := range systemFolders() {
+		if exists(path) {
+			folders = append(folders, v.follow(path))
+		}
+	}
+	for i, path := range folders {
+		if withinAny(path, folders[:i]...) {
+			continue
+		}
+		m := mount{Kind: readOnly, Source: path, Target: path}
+		if os.Geteuid() == 0 {
+			if tree, err := asStranger(path); err == nil {
+				m.FD = onhost.FirstExtraFD + len(inherited)
+				inherited = append(inherited, tree)
+			} else {
+				unmapped = append(unmapped, path)
+			}
+		}
+		v.add(m)
+	}
+	if len(unmapped) > 0 {
+		v.hideRootOnly(unmapped)
+	}
+	return inherited
+}
+
+// addKernel adds /dev, /proc and /sys.
+func (v *view) addKernel(groups []group) {
+	v.add(
+		mount{Kind: empty, Target: "/run"},
+		mount{Kind: special, Source: "proc", Target: "/proc"},
+		mount{Kind: special, Source: "devpts", Target: "/dev/pts"},
+		mount{Kind: special, Source: "tmpfs", Target: "/dev/shm"},
+		mount{Kind: special, Source: "sysfs", Target: "/sys", Optional: true},
+		mount{Kind: link, Source: "pts/ptmx", Target: "/dev/ptmx"},
+		mount{Kind: link, Source: "/proc/self/fd", Target: "/dev/fd"},
+	)
+	for fd, name := range []string{"stdin", "stdout", "stderr"} {
+		v.add(mount{Kind: link, Source: fmt.Sprint("/proc/self/fd/", fd), Target: "/dev/" + name})
+	}
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		if path := "/dev/" + name; exists(path) {
+			v.add(mount{Kind: device, Source: path, Target: path})
+		}
+	}
+	v.add(mount{Kind: hide, Target: "/proc/keys"})
+	if os.Geteuid() == 0 {
+		v.guardKernel()
+	} else {
+		v.add(mount{Kind: freeze, Target: "/proc/sys"})
+	}
+	// Runtimes size their heaps and thread pools by these files, and the guest reads there which limit was hit.
+	if len(groups) > 0 && groups[0].Controller != "" {
+		v.add(mount{Kind: empty, Target: cgroupRoot})
+	}
+	for _, g := range groups {
+		v.add(mount{Kind: readOnly, Source: g.Path, Target: filepath.Join(cgroupRoot, g.Controller)})
+	}
+}
+
+// guardKernel covers what root may read, write or chmod by ownership alone, with no capability.
+func (v *view) guardKernel() {
+	for _, path := range []string{"/sys/firmware", "/sys/devices/virtual/dmi", "/sys/devices/virtual/powercap", "/sys/kernel/slab", "/sys/module"} {
+		v.add(mount{Kind: hide, Target: path})
+	}
+	v.add(mount{Kind: freeze, Target: "/proc/sys"})
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if name := entry.Name(); name[0] <= '9' || name == "keys" || entry.Type() == fs.ModeSymlink {
+			continue
+		}
+		m := mount{Kind: freeze, Target: "/proc/" + entry.Name()}
+		if info, err := entry.Info(); err != nil || rootOnly(info) {
+			m.Kind = hide
+		}
+		v.add(m)
+	}
+}
+
+// addIdentity lets programs look up the sandbox's host name, and a user whom only a directory service knows.
+func (v *view) addIdentity() error {
+	files := map[string][]byte{"hosts": []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n")}
+	users, _ := os.ReadFile("/etc/passwd")
+	if !bytes.Contains(users, fmt.Appendf(nil, ":x:%d:", os.Geteuid())) {
+		name := v.variables["USER"]
+		if name == "" || strings.ContainsAny(name, ":\n") {
+			name = "user"
+		}
+		files["passwd"] = fmt.Appendf(users, "%s:x:%d:%d::%s:/bin/sh\n", name, os.Geteuid(), os.Getegid(), v.home)
+	}
+	for name, content := range files {
+		if !exists("/etc", name) {
+			continue
+		}
+		if err := os.WriteFile(v.folder.Path(name), content, 0o644); err != nil {
+			return err
+		}
+		v.add(mount{Kind: readOnly, Source: v.folder.Path(name), Target: v.follow("/etc/" + name)})
+	}
+	return nil
+}
+
+// hostSockets lists the sockets that listen on the host. A read-only mount does not stop a connection.
+func hostSockets() []string {
+	table, _ := os.ReadFile("/proc/net/unix")
+	var paths []string
+	for line := range strings.Lines(string(table)) {
+		if _, path, ok := strings.Cut(strings.TrimSuffix(line, "\n"), " /"); ok {
+			paths = append(paths, "/"+path)
+		}
+	}
+	slices.Sort(paths)
+	var sockets []string
+	for _, path := range slices.Compact(paths) {
+		if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+			sockets = append(sockets, realPath(path))
+		}
+	}
+	return sockets
+}
