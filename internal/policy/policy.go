@@ -15,20 +15,30 @@ import (
 
 // A Policy is compiled rules. It never changes, and is safe for parallel use.
 type Policy struct {
-	layers []*layer // the user's rules, then perhaps an untrusted project's
-	grants Grants
+	layers  []*layer // the user's rules, then perhaps an untrusted project's
+	scripts map[string]*script
+	grants  Grants
+	granted []template // grants.Commands
 }
 
 // A layer is one policy block, which is judged by itself.
 type layer struct {
 	Rules
+	commandRules
 	untrusted bool
 	hosts     []hostRule // strictest first
 }
 
 // New compiles a policy. A bad decision or host pattern is [errs.InvalidArgument].
 func New(spec Spec) (*Policy, error) {
-	p := &Policy{grants: spec.Grants}
+	p := &Policy{grants: spec.Grants, scripts: map[string]*script{}}
+	scripts := compileScripts(spec.Scripts, spec.UntrustedScripts)
+	for _, s := range scripts {
+		p.scripts[s.name] = s
+	}
+	for _, line := range spec.Grants.Commands {
+		p.granted = append(p.granted, newTemplate(line))
+	}
 	for i, rules := range []*Rules{&spec.Rules, spec.Untrusted} {
 		if rules == nil {
 			continue
@@ -37,6 +47,7 @@ func New(spec Spec) (*Policy, error) {
 		if err != nil {
 			return nil, err
 		}
+		l.linkScripts(scripts)
 		p.layers = append(p.layers, l)
 	}
 	return p, nil
@@ -52,25 +63,8 @@ func newLayer(rules Rules, untrusted bool) (*layer, error) {
 	}
 	rules.Default = rules.Default.or(Ask)
 	hosts, err := compileHosts(rules.Hosts)
-	return &layer{Rules: rules, untrusted: untrusted, hosts: hosts}, err
+	return &layer{Rules: rules, commandRules: compileCommands(rules.Commands), untrusted: untrusted, hosts: hosts}, err
 }
-
-// Command judges a shell line that will run with the extra variables env. Run the verdict's Command,
-// not line. The only error is [errs.LimitExceeded].
-func (p *Policy) Command(line string, env map[string]string) (Verdict, error) {
-	v := p.decide(KindCommand, line, false, func(l *layer) ruling { return l.fallback() })
-	v.Command = line
-	return v, nil
-}
-
-// CommandWithInput is [Policy.Command] for a line whose standard input is known. A shell that would
-// read it is judged by that text.
-func (p *Policy) CommandWithInput(line string, env map[string]string, _ string) (Verdict, error) {
-	return p.Command(line, env)
-}
-
-// Warnings lists the rules that can never decide, or that surely mean something else.
-func (p *Policy) Warnings() []Warning { return nil }
 
 // FileWrite judges a tool's write to a file in the sandbox.
 func (p *Policy) FileWrite(path string) Verdict {

@@ -1,0 +1,77 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+)
+
+// A form is one way to read a command: as written, or with what wraps it taken away.
+type form struct {
+	assigns []word
+	words   []word
+	text    string // of the words
+	// harmless says that allow may see this form, provided that the assignments are harmless too.
+	harmless bool
+}
+
+func (f form) with(words []word, harmless bool) form {
+	return form{assigns: f.assigns, words: words, harmless: f.harmless && harmless}
+}
+
+// withoutAdded returns the text that the form has if xargs adds no word.
+func (f form) withoutAdded() (string, bool) {
+	if n := len(f.words); n > 1 && f.words[n-1].added {
+		return strings.TrimSuffix(f.text, " "+computedMark), true
+	}
+	return "", false
+}
+
+func (a *analysis) command(assigns, words []word, sc scope) *part {
+	if len(sc.prefix) > 0 {
+		assigns = slices.Concat(sc.prefix, assigns)
+	}
+	p := a.add(&part{kind: KindCommand, inherited: len(sc.prefix), text: raws(words)}, sc)
+	if len(assigns) > 0 {
+		p.text = strings.TrimSuffix(raws(assigns)+" "+p.text, " ")
+	}
+	a.spend(len(p.text))
+	unwrapper{a, p, sc}.see(form{assigns: assigns, words: words, harmless: true})
+	return p
+}
+
+// An unwrapper finds the forms of one command.
+type unwrapper struct {
+	*analysis
+	part  *part
+	scope scope
+}
+
+// see records a form, and all that can be seen through it.
+func (u unwrapper) see(f form) {
+	const formCost = 16
+	if f.text = texts(f.words); !u.spend(len(f.text) + len(f.assigns) + formCost) {
+		return
+	}
+	u.part.forms = append(u.part.forms, f)
+	if len(f.words) == 0 {
+		return
+	}
+	name := f.words[0]
+	slash := strings.LastIndexByte(name.text, '/') + 1
+	switch {
+	case name.computed && !name.isPath():
+		u.part.unknown = "the command's name is computed at run time"
+	case slash > 0 && slash < len(name.text):
+		folder := name.text[:slash]
+		u.see(f.with(slices.Concat([]word{fixedWord(name.text[slash:])}, f.words[1:]), folder == "/bin/" || folder == "/usr/bin/"))
+	default:
+		u.unwrap(name.text, f)
+	}
+}
+
+// inner records the command that a wrapper runs, if it has one.
+func (u unwrapper) inner(f form) {
+	if len(f.words) > 0 {
+		u.nested(func() { u.see(f) })
+	}
+}

@@ -1,0 +1,86 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+)
+
+// harmless reports whether allow sees through setting a variable for a command.
+func (l *layer) harmless(name string) bool {
+	switch name {
+	case "CI", "NODE_ENV", "DEBUG", "TERM", "TZ", "LANG", "NO_COLOR", "GOOS", "GOARCH", "CGO_ENABLED", "RUST_LOG":
+		return true
+	}
+	return strings.HasPrefix(name, "LC_") || slices.ContainsFunc(l.SafeEnv, func(p string) bool { return wildcard(p, name) })
+}
+
+func (l *layer) harmlessAssign(w word) bool { return l.harmless(assignedName(w)) }
+
+func (l *layer) allHarmless(assigns []word) bool { return all(assigns, l.harmlessAssign) }
+
+func assignedName(w word) string {
+	name, _, _ := strings.Cut(w.text, "=")
+	return strings.TrimSuffix(name, "+")
+}
+
+// neutralAssign reports whether a word, NAME or NAME=value, sets a variable that programs leave alone.
+func (l *layer) neutralAssign(w word) bool {
+	name := assignedName(w)
+	return onlyOf(name, alphanumeric+"_") && (l.harmless(name) || (name == strings.ToLower(name) && !steersPrograms(name)))
+}
+
+// steersPrograms reports whether a variable is known to change what later commands run or reach. Such
+// a name is an assignment even as the variable of `for` or `read`, where any other name is free.
+func steersPrograms(name string) bool {
+	lower := strings.ToLower(name)
+	return name == "PATH" || name == "BASH_ENV" || strings.HasPrefix(name, "LD_") ||
+		strings.HasSuffix(lower, "_proxy") || strings.HasPrefix(lower, "npm_config_")
+}
+
+// neutral reports whether a command only steers the shell.
+func (l *layer) neutral(p *part) bool {
+	return slices.ContainsFunc(p.forms, func(f form) bool {
+		own := f.assigns[p.inherited:]
+		if len(f.words) == 0 {
+			return all(own, l.neutralAssign)
+		}
+		return f.harmless && l.allHarmless(own) && l.neutralWords(f.words)
+	})
+}
+
+func (l *layer) neutralWords(words []word) bool {
+	switch args := words[1:]; words[0].text {
+	case "cd", "pwd", "true", "false", ":", "test", "[", "[[", "((", "exit", "wait":
+		return true
+	case "read":
+		return all(args, func(w word) bool { return !steersPrograms(w.text) || l.harmless(w.text) })
+	case "command":
+		return looksUp(words)
+	case "set":
+		return onlySetOptions(args)
+	case "export", "declare", "local", "readonly", "typeset":
+		// Other options print, export functions, or make one name stand for another.
+		for len(args) > 0 && strings.HasPrefix(args[0].text, "-") && onlyOf(args[0].text[1:], "-aAgilrux") {
+			args = args[1:]
+		}
+		return len(args) > 0 && all(args, l.neutralAssign)
+	}
+	return false
+}
+
+func onlySetOptions(args []word) bool {
+	for i := 0; i < len(args); i++ {
+		arg := args[i].text
+		if strings.IndexAny(arg, "-+") != 0 || !onlyOf(arg[1:], alphanumeric) {
+			return false
+		}
+		if strings.Contains(arg, "o") && i+1 < len(args) && !args[i+1].computed {
+			i++
+		}
+	}
+	return len(args) > 0
+}
+
+func all[T any](list []T, ok func(T) bool) bool {
+	return !slices.ContainsFunc(list, func(v T) bool { return !ok(v) })
+}

@@ -1,0 +1,261 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+)
+
+// The options of the wrappers. For those that allow sees through, only harmless ones are listed.
+const (
+	timeoutOptions grammar = " k= s= v f p kill-after= signal= verbose foreground preserve-status "
+	timeOptions    grammar = " p v q f= portability verbose quiet format= "
+	niceOptions    grammar = " n= adjustment= 0 1 2 3 4 5 6 7 8 9 "
+	stdbufOptions  grammar = " i= o= e= input= output= error= "
+	commandOptions grammar = " p v V "
+	execOptions    grammar = " c l a= "
+	xargsOptions   grammar = " 0 a= d= E= e? I= i? L= l? n= o P= p r s= t x null arg-file= delimiter= eof? replace? max-lines? " +
+		"max-args= open-tty max-procs= interactive no-run-if-empty max-chars= verbose exit show-limits "
+	envOptions  grammar = " i 0 v u= C= S= a= ignore-environment null debug unset= chdir= split-string= argv0= "
+	sudoOptions grammar = " A b B E H i k K n N P s S a= c= C= D= g= p= r= R= t= T= u= U= askpass background bell preserve-env? " +
+		"set-home login non-interactive preserve-groups shell stdin chdir= group= host= prompt= chroot= user= "
+	doasOptions   grammar = " n s L a= C= u= "
+	setsidOptions grammar = " c f w ctty fork wait "
+	flockOptions  grammar = " s x e u n o F w= E= c= shared exclusive unlock nonblock nb close no-fork verbose timeout= wait= " +
+		"conflict-exit-code= command= "
+	watchOptions grammar = " b c C d? e g n= p q= r t w x beep color no-color differences? errexit chgexit interval= precise " +
+		"equexit= no-title no-wrap exec "
+	npxOptions  grammar = " y q p= c= w= yes no no-install quiet package= call= workspace= "
+	pnpmOptions grammar = " r w s c C= F= recursive workspace-root silent parallel shell-mode dir= filter= "
+	uvOptions   grammar = " q v n m s p= w= quiet verbose frozen locked no-sync isolated active offline all-extras no-dev no-project " +
+		"module script python= with= extra= group= package= project= directory= env-file= "
+	gitOptions grammar = " C= c= p P no-pager paginate bare git-dir= work-tree= namespace= config-env= super-prefix= attr-source= " +
+		"exec-path? no-replace-objects no-optional-locks no-lazy-fetch no-advice literal-pathspecs glob-pathspecs " +
+		"noglob-pathspecs icase-pathspecs "
+	noOptions grammar = " "
+)
+
+func (u unwrapper) unwrap(name string, f form) {
+	switch name {
+	case "timeout":
+		u.wrapper(f, timeoutOptions, 1, true)
+	case "time":
+		u.wrapper(f, timeOptions, 0, true)
+	case "nice":
+		u.wrapper(f, niceOptions, 0, true)
+	case "nohup":
+		u.wrapper(f, noOptions, 0, true)
+	case "stdbuf":
+		u.wrapper(f, stdbufOptions, 0, true)
+	case "exec":
+		u.wrapper(f, execOptions, 0, true)
+	case "command":
+		if !looksUp(f.words) {
+			u.wrapper(f, commandOptions, 0, true)
+		}
+	case "builtin":
+		u.wrapper(f, noOptions, 0, false)
+	case "doas":
+		u.wrapper(f, doasOptions, 0, false)
+	case "setsid":
+		u.wrapper(f, setsidOptions, 0, false)
+	case "env":
+		u.env(f)
+	case "sudo":
+		u.assigning(f, sudoOptions.parse(f.words[1:]), false)
+	case "xargs":
+		u.xargs(f)
+	case "find":
+		u.find(f)
+	case "flock":
+		u.flock(f)
+	case "watch":
+		u.watch(f)
+	case "npx":
+		u.textOption(f, npxOptions.parse(f.words[1:]), "c", "call")
+		u.wrapper(f, npxOptions, 0, false)
+	case "uv":
+		u.subcommand(f, uvOptions, "run")
+	case "pnpm":
+		u.subcommand(f, pnpmOptions, "exec")
+	case "git":
+		u.git(f)
+	case "eval":
+		u.eval(f)
+	case "source", ".":
+		if len(f.words) > 1 {
+			u.runInput(f.with(f.words, false), openInput(f.words[1], u.scope.input))
+		}
+	case "sh", "bash", "dash":
+		u.shell(f)
+	case "zsh", "ksh", "mksh", "ash": // read as bash, which is near enough only to refuse
+		u.shell(f.with(f.words, false))
+	}
+}
+
+// looksUp reports whether the words are `command -v`, which runs nothing.
+func looksUp(words []word) bool {
+	p := commandOptions.parse(words[1:])
+	return p.known && p.has("v", "V")
+}
+
+// wrapper sees through a program that takes options, a number of operands, and then a command.
+func (u unwrapper) wrapper(f form, g grammar, operands int, harmless bool) {
+	args := f.words[1:]
+	p := g.parse(args)
+	for _, start := range p.starts {
+		if start+operands < len(args) {
+			u.inner(f.with(args[start+operands:], harmless && p.known))
+		} else if start < len(args) && args[start].splits {
+			u.part.unknown = "the command's name is computed at run time"
+		}
+	}
+}
+
+func (u unwrapper) env(f form) {
+	args := f.words[1:]
+	p := envOptions.parse(args)
+	if o, ok := p.find("S", "split-string"); ok && len(p.starts) > 0 {
+		text := o.value
+		text.text = "env " + text.text + " " + sources(args[p.starts[0]:])
+		u.runText(f.with(f.words, false), text)
+		return
+	}
+	u.assigning(f, p, p.known && len(p.options) == 0)
+}
+
+// assigning sees through a program that takes NAME=value words before its command.
+func (u unwrapper) assigning(f form, p parsed, harmless bool) {
+	for _, start := range p.starts {
+		args := f.words[1+start:]
+		if len(args) > 0 && args[0].is("-") { // env's old spelling of -i
+			args, harmless = args[1:], false
+		}
+		n := slices.IndexFunc(args, func(w word) bool { _, ok := w.variable(); return !ok })
+		if n >= 0 {
+			inner := f.with(args[n:], harmless)
+			inner.assigns = slices.Concat(f.assigns, args[:n])
+			u.inner(inner)
+		}
+	}
+}
+
+func (u unwrapper) xargs(f form) {
+	p := xargsOptions.parse(f.words[1:])
+	replace, replaces := p.find("I", "i", "replace")
+	if replaces && replace.value.computed {
+		u.part.unknown = runsComputed
+	}
+	u.scope.input = nil // xargs reads it itself
+	for _, start := range p.starts {
+		words := f.words[1+start:]
+		switch {
+		case len(words) == 0 || u.err != nil:
+			continue
+		case replaces && replace.value.text == "":
+			words = fill(words, "{}")
+		case replaces:
+			words = fill(words, replace.value.text)
+		}
+		// A later -L or -n cancels -I, and the words are appended after all.
+		last, _ := p.find("I", "i", "replace", "L", "l", "max-lines", "n", "max-args")
+		if appends := !replaces || (last.name != replace.name && !last.value.is("1")); appends && !words[len(words)-1].added {
+			words = append(slices.Clip(words), word{text: computedMark, raw: "…", computed: true, splits: true, added: true})
+		}
+		u.inner(f.with(words, p.known))
+	}
+}
+
+// fill marks the words that hold a placeholder as computed.
+func fill(words []word, placeholder string) []word {
+	words = slices.Clone(words)
+	for i, w := range words {
+		if first := strings.Index(w.text, placeholder); first >= 0 && !w.computed {
+			words[i].text = w.text[:first] + computedMark + w.text[strings.LastIndex(w.text, placeholder)+len(placeholder):]
+			words[i].computed, words[i].filled = true, true
+		}
+	}
+	return words
+}
+
+func (u unwrapper) find(f form) {
+	for i := 1; i < len(f.words); i++ {
+		if w := f.words[i]; !w.is("-exec") && !w.is("-execdir") && !w.is("-ok") && !w.is("-okdir") {
+			continue
+		}
+		start := i + 1
+		for i = start; i < len(f.words); i++ {
+			if f.words[i].is(";") || (f.words[i].is("+") && f.words[i-1].raw == "{}") {
+				break
+			}
+		}
+		u.inner(f.with(fill(f.words[start:i], "{}"), false))
+	}
+}
+
+func (u unwrapper) flock(f form) {
+	args := f.words[1:]
+	p := flockOptions.parse(args)
+	u.textOption(f, p, "c", "command")
+	for _, start := range p.starts {
+		switch rest := args[min(start+1, len(args)):]; {
+		case len(rest) > 1 && (rest[0].is("-c") || rest[0].is("--command")):
+			u.runText(f.with(f.words, false), rest[1])
+		case len(rest) > 0 && rest[0].is("--"):
+			u.inner(f.with(rest[1:], false))
+		default:
+			u.inner(f.with(rest, false))
+		}
+	}
+}
+
+// watch hands its words, joined, to a shell.
+func (u unwrapper) watch(f form) {
+	p := watchOptions.parse(f.words[1:])
+	for _, start := range p.starts {
+		if words := f.words[1+start:]; p.has("x", "exec") || slices.ContainsFunc(words, isComputed) {
+			u.inner(f.with(words, false))
+		} else {
+			u.runText(f.with(f.words, false), word{text: texts(words)})
+		}
+	}
+}
+
+// textOption sees through an option whose value is shell text.
+func (u unwrapper) textOption(f form, p parsed, names ...string) {
+	if o, ok := p.find(names...); ok {
+		u.runText(f.with(f.words, false), o.value)
+	}
+}
+
+// subcommand sees through `uv run` and `pnpm exec`, which take options on both sides of that word.
+func (u unwrapper) subcommand(f form, g grammar, name string) {
+	before := g.parse(f.words[1:])
+	for _, at := range before.starts {
+		rest := f.words[1+at:]
+		if len(rest) == 0 || !rest[0].is(name) || !u.spend(len(rest)) {
+			continue
+		}
+		after := g.parse(rest[1:])
+		for _, start := range after.starts {
+			if words := rest[1+start:]; before.has("c", "shell-mode") || after.has("c", "shell-mode") {
+				u.runText(f.with(f.words, false), joined(words))
+			} else {
+				u.inner(f.with(words, false))
+			}
+		}
+	}
+}
+
+func (u unwrapper) git(f form) {
+	if len(f.words) < 2 || !strings.HasPrefix(f.words[1].text, "-") {
+		return
+	}
+	p := gitOptions.parse(f.words[1:])
+	harmless := p.known && !slices.ContainsFunc(p.options, func(o option) bool { return o.name != "C" && o.name != "no-pager" })
+	for _, start := range p.starts {
+		// With no subcommand the options are the command, as in `git --version`.
+		if rest := f.words[1+start:]; len(rest) > 0 && start > 0 && u.err == nil {
+			u.inner(f.with(slices.Concat(f.words[:1], rest), harmless))
+		}
+	}
+}
