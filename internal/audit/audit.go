@@ -27,7 +27,7 @@ const MaxText = 8 << 10
 
 // An Entry is one event. Mask secrets before appending it.
 type Entry struct {
-	Seq        int64     `json:"seq"`  // set by the log; it rises with each entry
+	Seq        int64     `json:"seq"`  // set by the log; it rises with each of a tenant's entries
 	Time       time.Time `json:"time"` // set by the log if zero
 	Tenant     string    `json:"tenant,omitempty"`
 	Project    string    `json:"project,omitempty"`

@@ -31,6 +31,7 @@ type Store interface {
 	Get(ctx context.Context, key Key) ([]byte, error)
 
 	// List returns the tenant's records of a kind whose id starts with prefix.ID, in byte order.
+	// If some are damaged it returns the others, and errs.Corrupt.
 	List(ctx context.Context, prefix Key) ([]Row, error)
 
 	// ListAll returns every tenant's records of a kind. It is for limits and clean-up.
@@ -38,6 +39,7 @@ type Store interface {
 
 	// Update replaces a record atomically with what change returns. A nil value, in or out, is no
 	// record. If change fails nothing is written. It may run more than once, and must not use the store.
+	// A damaged record comes in as an empty value, so that it can be replaced or deleted.
 	Update(ctx context.Context, key Key, change func(old []byte) ([]byte, error)) error
 
 	// Lock takes the named lock across processes, waiting until ctx ends. Any number of shared

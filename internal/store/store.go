@@ -1,15 +1,34 @@
 // Package store keeps checkpoints, records and the audit log: in SQLite and pack files in the state
-// folder, or in PostgreSQL and S3.
+// folder, or in PostgreSQL and S3. docs/storage.md describes the format.
+//
+// A pack is durable before the transaction that indexes it, and that transaction also records the
+// checkpoint, so a crash at any point leaves a valid store and at worst a pack that nothing names.
+// Objects are checked against their hash and rows against a checksum whenever they are read.
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/lock"
+	"sandbox-mcp/internal/store/pack"
+	"sandbox-mcp/internal/store/sqldb"
+)
+
+const (
+	defaultLease        = 120 * time.Second
+	defaultAuditEntries = 100_000
 )
 
 // Options say where a store is. Only Dir is needed.
@@ -25,75 +44,181 @@ type Options struct {
 }
 
 // A Store is safe for parallel use, and any number of processes can open the same one.
-type Store struct{}
+type Store struct {
+	options Options
+	db      sqldb.DB
+	locks   *lock.Table
+	bucket  pack.Bucket
+	cached  pack.Bucket // the same packs, for readers that need not see the very bytes that are stored
+	codec   *pack.Codec
+	trees   *treeCache
+	rows    rowCodec
+
+	damageFound atomic.Int64 // rises when this process finds damage, so that open batches learn of it
+
+	mu       sync.Mutex // orders the start of a renewer against Close
+	closing  context.Context
+	stop     func()
+	renewers sync.WaitGroup
+}
 
 // Open opens a store, and creates it if it is new.
-func Open(_ context.Context, _ Options) (*Store, error) {
-	return nil, errs.Unavailable.Errorf("no storage back end is built in")
+func Open(ctx context.Context, options Options) (*Store, error) {
+	options.LeaseDuration = cmp.Or(options.LeaseDuration, defaultLease)
+	options.RenewAfter = cmp.Or(options.RenewAfter, options.LeaseDuration*3/8)
+	options.AuditEntries = cmp.Or(options.AuditEntries, defaultAuditEntries)
+	if options.Dir == "" || options.RenewAfter <= 0 || options.RenewAfter >= options.LeaseDuration || options.AuditEntries < 0 {
+		return nil, errs.InvalidArgument.Errorf("a store needs a folder, room for audit entries, and leases that are renewed before they end")
+	}
+	s := &Store{options: options, codec: pack.NewCodec(), trees: newTreeCache(), rows: newRowCodec()}
+	s.closing, s.stop = context.WithCancel(context.Background())
+	if err := s.connect(ctx); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Store) connect(ctx context.Context) error {
+	dir, err := makeFolder(s.options.Dir)
+	if err != nil {
+		return errs.Unavailable.Errorf("cannot make the state folder: %w; make it writable, or choose another with --state-dir", err)
+	}
+	var id string
+	switch scheme, _, _ := strings.Cut(s.options.Database, "://"); {
+	case s.options.Database == "":
+		id, err = s.connectSQLite(ctx, dir)
+	case scheme == "postgres" || scheme == "postgresql":
+		id, err = s.connectPostgres(ctx)
+	default:
+		err = errs.InvalidArgument.Errorf("store.database must be empty, for SQLite, or start with postgres://")
+	}
+	if err != nil {
+		return err
+	}
+	// With the id in its path, no store can take another's packs for leftovers.
+	folder := "packs-" + id
+	if s.options.Blobs == "" {
+		s.bucket = pack.Folder(filepath.Join(dir, folder))
+		s.cached = s.bucket
+		return nil
+	}
+	bucket, err := pack.OpenS3(s.options.Blobs, folder, dir)
+	if err == nil {
+		s.bucket, s.cached = bucket, pack.ReadAhead(bucket)
+	}
+	return err
+}
+
+func makeFolder(state string) (string, error) {
+	dir, err := filepath.Abs(filepath.Join(state, "store"))
+	if err != nil {
+		return "", err
+	}
+	if info, err := os.Stat(dir); err == nil && info.IsDir() {
+		return dir, nil
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	return dir, pack.SyncFolder(state)
+}
+
+func (s *Store) connectSQLite(ctx context.Context, dir string) (id string, err error) {
+	if s.locks, err = lock.InFile(filepath.Join(dir, "locks")); err != nil {
+		return "", err
+	}
+	db, err := sqldb.OpenSQLite(filepath.Join(dir, "store.db"))
+	if err != nil {
+		return "", err
+	}
+	s.db = db
+	return s.identify(ctx)
+}
+
+func (s *Store) connectPostgres(ctx context.Context) (id string, err error) {
+	db, err := sqldb.OpenPostgres(s.options.Database)
+	if err != nil {
+		return "", err
+	}
+	s.db = db
+	if id, err = s.identify(ctx); err == nil {
+		s.locks = lock.InPostgres(id, db.Connect)
+	}
+	return id, err
 }
 
 // Checkpoints returns a tenant's view of the checkpoints. It costs nothing.
-func (s *Store) Checkpoints(_ string) checkpoint.Store { return nil }
+func (s *Store) Checkpoints(tenant string) checkpoint.Store { return s.view(tenant) }
 
 // Records returns the shared records, locks and clock.
-func (s *Store) Records() record.Store { return nil }
+func (s *Store) Records() record.Store { return records{s} }
 
 // Audit returns the audit log.
-func (s *Store) Audit() audit.Log { return nil }
+func (s *Store) Audit() audit.Log { return auditLog{s} }
 
 // Ping checks that the database and the blobs can be reached.
-func (s *Store) Ping(_ context.Context) error { return nil }
+func (s *Store) Ping(ctx context.Context) error {
+	if _, err := s.readFormat(ctx); err != nil {
+		return err
+	}
+	return s.bucket.Ping(ctx)
+}
 
 // Close releases every lease and lock. It can be repeated.
-func (s *Store) Close() error { return nil }
-
-// GCOptions steer [Store.GC].
-type GCOptions struct {
-	Grace  time.Duration // objects stored more recently than this stay
-	DryRun bool
+func (s *Store) Close() error {
+	s.mu.Lock()
+	s.stop()
+	s.mu.Unlock()
+	s.renewers.Wait()
+	var err error
+	if s.db != nil {
+		err = s.db.Close()
+	}
+	if s.locks != nil {
+		err = errors.Join(err, s.locks.Close())
+	}
+	if s.bucket != nil {
+		err = errors.Join(err, s.bucket.Close())
+	}
+	return err
 }
-
-// A GCReport says what was removed, or with DryRun what would be.
-type GCReport struct {
-	DryRun     bool  `json:"dry_run,omitempty"`
-	Objects    int   `json:"objects"`
-	Packs      int   `json:"packs"`     // removed or rewritten
-	Leftovers  int   `json:"leftovers"` // files of processes that died
-	FreedBytes int64 `json:"freed_bytes"`
-}
-
-// GC removes every tenant's objects that no checkpoint or pin reaches. It waits for open batches,
-// and gives errs.Corrupt for a damaged store.
-func (s *Store) GC(_ context.Context, _ GCOptions) (GCReport, error) { return GCReport{}, nil }
-
-// Tidy is GC for a server's timer. It never waits, and does nothing if any process tidied within the
-// last hour, or if nothing was dropped since.
-func (s *Store) Tidy(_ context.Context, _ time.Duration) (GCReport, error) { return GCReport{}, nil }
-
-// A VerifyReport says what was checked. The store is whole if Damage is empty.
-type VerifyReport struct {
-	Checkpoints int      `json:"checkpoints"`
-	Objects     int      `json:"objects"`
-	Bytes       int64    `json:"bytes"`
-	Damage      []Damage `json:"damage,omitempty"`
-}
-
-// A Damage is one thing that is missing or not as it was stored.
-type Damage struct {
-	Tenant      string   `json:"tenant,omitempty"`
-	Kind        string   `json:"kind"`    // blob, tree, checkpoint, thread, pin, record or database
-	Subject     string   `json:"subject"` // its hash, id or name
-	Problem     string   `json:"problem"`
-	Path        string   `json:"path,omitempty"`        // one place where a checkpoint has it
-	Checkpoints []string `json:"checkpoints,omitempty"` // those that cannot be restored in full
-}
-
-// Verify reads everything back. Damage is in the report; an error means that it could not finish.
-func (s *Store) Verify(_ context.Context) (VerifyReport, error) { return VerifyReport{}, nil }
 
 // DiskUse returns the bytes that the database and the packs take.
-func (s *Store) DiskUse(_ context.Context) (int64, error) { return 0, nil }
+func (s *Store) DiskUse(ctx context.Context) (int64, error) {
+	var packs int64
+	if _, err := s.db.Query(ctx, `SELECT CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM packs WHERE name IS NOT NULL`).One(&packs); err != nil {
+		return 0, err
+	}
+	database, err := s.db.Size(ctx)
+	return packs + database, err
+}
 
 // ThreadUse returns the stored bytes that a thread's checkpoints added. Content that another thread
 // stored first counts there.
-func (s *Store) ThreadUse(_ context.Context, _, _ string) (int64, error) { return 0, nil }
+func (s *Store) ThreadUse(ctx context.Context, tenant, thread string) (size int64, err error) {
+	_, err = s.db.Query(ctx, `SELECT CAST(COALESCE(SUM(added), 0) AS BIGINT) FROM checkpoints WHERE tenant = ? AND thread = ?`,
+		tenant, thread).One(&size)
+	return size, err
+}
+
+func (s *Store) now(ctx context.Context, q sqldb.Querier) (time.Time, error) {
+	if s.options.Now != nil {
+		return s.options.Now().UTC(), nil
+	}
+	now, err := q.Now(ctx)
+	return now.UTC(), err
+}
+
+// exclude keeps other transactions that name the same thing out until tx ends.
+func (s *Store) exclude(ctx context.Context, tx sqldb.Tx, name ...string) error {
+	return tx.Lock(ctx, s.locks.Key("tx/"+strings.Join(name, "\x00")), false)
+}
+
+// freshBucket returns the packs with nothing cached from earlier reads.
+func (s *Store) freshBucket() pack.Bucket {
+	if s.options.Blobs == "" {
+		return s.bucket
+	}
+	return pack.ReadAhead(s.bucket)
+}

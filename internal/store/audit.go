@@ -1,0 +1,127 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/store/sqldb"
+)
+
+// maxAuditBytes bounds a tenant's log when its entries are long.
+const maxAuditBytes = 64 << 20
+
+// auditLog implements audit.Log. Each row carries the running total of the tenant's bytes, so both
+// bounds are kept without counting.
+type auditLog struct{ store *Store }
+
+// auditRow is the stored form of an entry. Its numbers are part of the format.
+type auditRow struct {
+	Time       int64      `cbor:"1,keyasint"`
+	Project    string     `cbor:"2,keyasint,omitempty"`
+	Sandbox    string     `cbor:"3,keyasint,omitempty"`
+	Kind       audit.Kind `cbor:"4,keyasint,omitempty"`
+	Client     string     `cbor:"5,keyasint,omitempty"`
+	Tool       string     `cbor:"6,keyasint,omitempty"`
+	Subject    string     `cbor:"7,keyasint,omitempty"`
+	Decision   string     `cbor:"8,keyasint,omitempty"`
+	Rule       string     `cbor:"9,keyasint,omitempty"`
+	Detail     string     `cbor:"10,keyasint,omitempty"`
+	Approval   string     `cbor:"11,keyasint,omitempty"`
+	ExitCode   *int       `cbor:"12,keyasint"`
+	DurationMS int64      `cbor:"13,keyasint,omitempty"`
+}
+
+func cut(text string) string {
+	if len(text) <= audit.MaxText {
+		return text
+	}
+	end := audit.MaxText
+	for end > audit.MaxText-utf8.UTFMax && !utf8.RuneStart(text[end]) {
+		end--
+	}
+	return fmt.Sprintf("%s… [cut: %d more bytes]", text[:end], len(text)-end)
+}
+
+func (l auditLog) encode(e *audit.Entry) []byte {
+	return l.store.rows.encode(&auditRow{
+		Time: e.Time.UnixNano(), Project: e.Project, Sandbox: e.Sandbox, Kind: e.Kind, Client: cut(e.Client), Tool: cut(e.Tool),
+		Subject: cut(e.Subject), Decision: e.Decision, Rule: cut(e.Rule), Detail: cut(e.Detail), Approval: e.Approval,
+		ExitCode: e.ExitCode, DurationMS: e.DurationMS,
+	}, e.Tenant, strconv.FormatInt(e.Seq, 10))
+}
+
+// decode gives a damaged entry as one that says so, which keeps the rest of the log readable.
+func (l auditLog) decode(tenant string, seq int64, body []byte) (e audit.Entry, whole bool) {
+	var row auditRow
+	if !l.store.rows.decode(body, &row, tenant, strconv.FormatInt(seq, 10)) {
+		return audit.Entry{Seq: seq, Tenant: tenant, Detail: "this entry is damaged"}, false
+	}
+	return audit.Entry{
+		Seq: seq, Time: time.Unix(0, row.Time).UTC(), Tenant: tenant, Project: row.Project, Sandbox: row.Sandbox, Kind: row.Kind,
+		Client: row.Client, Tool: row.Tool, Subject: row.Subject, Decision: row.Decision, Rule: row.Rule, Detail: row.Detail,
+		Approval: row.Approval, ExitCode: row.ExitCode, DurationMS: row.DurationMS,
+	}, true
+}
+
+func (l auditLog) Append(ctx context.Context, e audit.Entry) error {
+	s := l.store
+	return s.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
+		// Entries commit in the order of their numbers, so a reader that follows the log misses none.
+		if err := s.exclude(ctx, tx, "audit", e.Tenant); err != nil {
+			return err
+		}
+		var last, total int64
+		_, err := tx.Query(ctx, `SELECT seq, total FROM audit WHERE tenant = ? ORDER BY seq DESC LIMIT 1`, e.Tenant).One(&last, &total)
+		if err == nil && e.Time.IsZero() {
+			e.Time, err = s.now(ctx, tx)
+		}
+		if err != nil {
+			return err
+		}
+		e.Seq = last + 1
+		body := l.encode(&e)
+		total += int64(len(body))
+		err = tx.Exec(ctx, `INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
+			e.Tenant, e.Seq, total, e.Time.UnixNano(), e.Project, e.Sandbox, string(e.Kind), e.Decision, body)
+		oldSeq, oldTotal := e.Seq-int64(s.options.AuditEntries), total-maxAuditBytes
+		if err != nil || oldSeq <= 0 && oldTotal <= 0 {
+			return err
+		}
+		return tx.Exec(ctx, `DELETE FROM audit WHERE tenant = ? AND seq <
+			(SELECT seq FROM audit WHERE tenant = ? AND seq > ? AND total > ? ORDER BY seq LIMIT 1)`, e.Tenant, e.Tenant, oldSeq, oldTotal)
+	})
+}
+
+func (l auditLog) List(ctx context.Context, f audit.Filter) ([]audit.Entry, error) {
+	query, args := `SELECT seq, body FROM audit WHERE tenant = ? AND seq > ?`, []any{f.Tenant, f.AfterSeq}
+	add := func(wanted bool, clause string, value any) {
+		if wanted {
+			query, args = query+clause, append(args, value)
+		}
+	}
+	add(f.Project != "", ` AND project = ?`, f.Project)
+	add(f.Sandbox != "", ` AND sandbox = ?`, f.Sandbox)
+	add(f.Kind != "", ` AND kind = ?`, string(f.Kind))
+	add(f.Decision != "", ` AND decision = ?`, f.Decision)
+	add(f.Since.Unix() > 0, ` AND at >= ?`, f.Since.UnixNano())
+	query += ` ORDER BY seq DESC`
+	add(f.Limit > 0, ` LIMIT ?`, f.Limit)
+
+	var (
+		entries []audit.Entry
+		seq     int64
+		body    []byte
+	)
+	err := l.store.db.Query(ctx, query, args...).Each(func() error {
+		e, _ := l.decode(f.Tenant, seq, body)
+		entries = append(entries, e)
+		return nil
+	}, &seq, &body)
+	slices.Reverse(entries)
+	return entries, err
+}

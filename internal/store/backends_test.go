@@ -1,0 +1,107 @@
+package store
+
+import (
+	"context"
+	"net/url"
+	"path/filepath"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/audit/audittest"
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/checkpoint/checkpointtest"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/record/recordtest"
+	"sandbox-mcp/internal/testenv"
+)
+
+func embedded(tb testing.TB) Options { return Options{Dir: filepath.Join(tb.TempDir(), "st?a%te #")} }
+
+// shared makes a schema of its own on the servers that .ci/postgres.sh and .ci/s3.sh start.
+func shared(tb testing.TB) Options {
+	server, schema := testenv.NeedEnv(tb, "TEST_DATABASE"), "test_"+randomHex(8)
+	options := Options{Dir: tb.TempDir(), Blobs: testenv.NeedEnv(tb, "TEST_BLOBS")}
+	admin, err := pgx.Connect(tb.Context(), server)
+	require.NoError(tb, err)
+	_, err = admin.Exec(tb.Context(), "CREATE SCHEMA "+schema)
+	require.NoError(tb, err)
+	tb.Cleanup(func() {
+		_, _ = admin.Exec(context.Background(), "DROP SCHEMA "+schema+" CASCADE")
+		admin.Close(context.Background())
+	})
+	options.Database = editURL(tb, server, func(_ *url.URL, query url.Values) { query.Set("search_path", schema) })
+	return options
+}
+
+func editURL(tb testing.TB, address string, edit func(*url.URL, url.Values)) string {
+	u, err := url.Parse(address)
+	require.NoError(tb, err)
+	query := u.Query()
+	edit(u, query)
+	u.RawQuery = query.Encode()
+	return u.String()
+}
+
+type backend func(testing.TB) Options
+
+func onEachBackend(t *testing.T, test func(t *testing.T, fresh backend)) {
+	t.Parallel()
+	for name, fresh := range map[string]backend{"embedded": embedded, "shared": shared} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, fresh)
+		})
+	}
+}
+
+func open(tb testing.TB, options Options) *Store {
+	tb.Helper()
+	s, err := Open(tb.Context(), options)
+	require.NoError(tb, err)
+	tb.Cleanup(func() { require.NoError(tb, s.Close()) })
+	return s
+}
+
+func TestCheckpointConformance(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, fresh backend) {
+		// The cases share one database, each under tenants of its own.
+		options := fresh(t)
+		checkpointtest.Run(t, func(t *testing.T) func(checkpointtest.Settings) checkpointtest.Process {
+			return func(settings checkpointtest.Settings) checkpointtest.Process {
+				options.Now, options.LeaseDuration, options.RenewAfter = settings.Now, settings.LeaseDuration, settings.RenewAfter
+				s := open(t, options)
+				return checkpointtest.Process{
+					Tenant: func(name string) checkpoint.Store { return s.Checkpoints(t.Name() + name) },
+					Exit:   func() { s.Close() },
+				}
+			}
+		})
+		options.Now = nil
+		report, err := open(t, options).Verify(t.Context())
+		require.NoError(t, err)
+		require.Empty(t, report.Damage)
+	})
+}
+
+func TestRecordConformance(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, fresh backend) {
+		options := fresh(t)
+		recordtest.Run(t, func() (record.Store, func()) {
+			s := open(t, options)
+			return s.Records(), func() { s.Close() }
+		})
+	})
+}
+
+func TestAuditConformance(t *testing.T) {
+	onEachBackend(t, func(t *testing.T, fresh backend) {
+		options := fresh(t)
+		audittest.Run(t, func(entries int) audit.Log {
+			options.AuditEntries = entries
+			return open(t, options).Audit()
+		})
+	})
+}

@@ -1,0 +1,327 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/store/pack"
+	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/tree"
+)
+
+const (
+	// A batch keeps this many entries of its trees decoded, since the next edit will ask for them.
+	maxFreshEntries = 20_000
+	discardTimeout  = 5 * time.Second
+)
+
+// A batch implements checkpoint.Batch.
+type batch struct {
+	view   view
+	unlock func()
+	sweeps int64 // how often the tenant had been swept when the batch began
+	closed atomic.Bool
+	packer packer
+	stored presence
+
+	mu           sync.Mutex
+	fresh        map[tree.Hash]tree.Tree
+	freshEntries int
+	unclaimed    int64 // bytes committed that no checkpoint accounts for yet
+}
+
+func (v view) Begin(ctx context.Context) (checkpoint.Batch, error) {
+	unlock, err := v.holdOffSweeps(ctx)
+	if err != nil {
+		return nil, err
+	}
+	sweeps, err := countSweeps(ctx, v.db, v.tag())
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return &batch{
+		view: v, unlock: unlock, sweeps: sweeps, packer: packer{view: v}, stored: presence{view: v},
+		fresh: map[tree.Hash]tree.Tree{},
+	}, nil
+}
+
+func (b *batch) usable(ctx context.Context) error {
+	if b.closed.Load() {
+		return errs.Internal.Errorf("a batch was used after it was closed")
+	}
+	return ctx.Err()
+}
+
+func (b *batch) has(ctx context.Context, id objectID) (size int64, ok bool, err error) {
+	if err := b.usable(ctx); err != nil {
+		return 0, false, err
+	}
+	if at, ok := b.packer.find(id); ok {
+		return at.size, true, nil
+	}
+	return b.stored.has(ctx, id)
+}
+
+func (b *batch) HasBlob(ctx context.Context, hash tree.Hash) (int64, bool, error) {
+	return b.has(ctx, blobID(hash))
+}
+
+func (b *batch) HasTree(ctx context.Context, hash tree.Hash) (bool, error) {
+	if hash == tree.Empty {
+		return true, nil
+	}
+	if _, ok, err := b.has(ctx, treeID(hash)); !ok {
+		return false, err
+	}
+	damaged, err := b.stored.damage(ctx)
+	if err != nil || len(damaged) == 0 {
+		return err == nil, err
+	}
+	// Saying no to a tree with damage beneath it leads the caller down to the content that heals it.
+	err = newWalker(b.Tree, func(id objectID) error {
+		if _, healed := b.packer.find(id); damaged[id] && !healed {
+			return errs.Corrupt
+		}
+		return nil
+	}).walk(ctx, treeID(hash))
+	if errors.Is(err, errs.Corrupt) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (b *batch) put(ctx context.Context, id objectID, content []byte) error {
+	if _, ok, err := b.has(ctx, id); ok || err != nil {
+		return err
+	}
+	return b.packer.put(ctx, func(w *pack.Writer) (objectID, int64, bool, error) {
+		return id, int64(len(content)), true, b.view.codec.Encode(w, content)
+	})
+}
+
+func (b *batch) PutBytes(ctx context.Context, data []byte) (tree.Hash, error) {
+	hash := tree.Sum(data)
+	return hash, b.put(ctx, blobID(hash), data)
+}
+
+func (b *batch) PutBlob(ctx context.Context, r io.Reader) (hash tree.Hash, size int64, err error) {
+	buffer := b.view.codec.Borrow()
+	defer b.view.codec.Return(buffer)
+	part, err := readFrame(r, buffer)
+	if err != nil {
+		return hash, 0, err
+	}
+	if len(part) < pack.FrameSize {
+		hash, err = b.PutBytes(ctx, part)
+		return hash, int64(len(part)), err
+	}
+	err = b.packer.put(ctx, func(w *pack.Writer) (id objectID, _ int64, keep bool, err error) {
+		if hash, size, err = b.stream(ctx, w, r, buffer); err != nil {
+			return id, 0, false, err
+		}
+		_, known, err := b.has(ctx, blobID(hash))
+		return blobID(hash), size, !known, err
+	})
+	return hash, size, err
+}
+
+// stream encodes the full frame that is in buffer, and then the rest of r.
+func (b *batch) stream(ctx context.Context, w io.Writer, r io.Reader, buffer *pack.Buffer) (hash tree.Hash, size int64, err error) {
+	sum := sha256.New()
+	for part := buffer[:pack.FrameSize]; ; {
+		sum.Write(part)
+		size += int64(len(part))
+		if err := errors.Join(b.usable(ctx), b.view.codec.Encode(w, part)); err != nil {
+			return hash, 0, err
+		}
+		if len(part) < pack.FrameSize {
+			return tree.Hash(sum.Sum(nil)), size, nil
+		}
+		if part, err = readFrame(r, buffer); err != nil {
+			return hash, 0, err
+		}
+	}
+}
+
+// readFrame returns less than a frame only at the end of r. io.ReadFull would not do, as it hides
+// whether io.ErrUnexpectedEOF is its own or that of a stream that broke.
+func readFrame(r io.Reader, buffer *pack.Buffer) ([]byte, error) {
+	filled := 0
+	for filled < pack.FrameSize {
+		n, err := r.Read(buffer[filled:pack.FrameSize])
+		filled += n
+		if err == io.EOF {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return buffer[:filled], nil
+}
+
+func (b *batch) PutTree(ctx context.Context, t tree.Tree) (tree.Hash, error) {
+	if len(t) == 0 {
+		return tree.Empty, nil
+	}
+	encoded := t.Encode()
+	// Decoding checks it, and gives a copy that the caller cannot change.
+	decoded, err := tree.Decode(encoded)
+	if err != nil {
+		return tree.Hash{}, checkpoint.ErrInvalidEntry.Errorf("%v", err)
+	}
+	hash := tree.Sum(encoded)
+	if err := b.put(ctx, treeID(hash), encoded); err != nil {
+		return tree.Hash{}, err
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.freshEntries < maxFreshEntries {
+		b.fresh[hash] = decoded
+		b.freshEntries += weight(decoded)
+	}
+	return hash, nil
+}
+
+// openPending returns nil unless the object is in the batch and not yet committed.
+func (b *batch) openPending(ctx context.Context, id objectID) io.ReadCloser {
+	at, ok := b.packer.find(id)
+	if !ok {
+		return nil
+	}
+	content := b.view.codec.NewReader(at.pack.Open(ctx, at.start, at.length), id.hash(), at.size)
+	return &blobReader{ReadCloser: content, ctx: ctx, explain: func(err error) error { return damage(id, err) }}
+}
+
+func (b *batch) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
+	b.mu.Lock()
+	t, ok := b.fresh[hash]
+	b.mu.Unlock()
+	if ok {
+		return t, nil
+	}
+	r := b.openPending(ctx, treeID(hash))
+	if r == nil {
+		return b.view.Tree(ctx, hash)
+	}
+	defer r.Close()
+	var encoded bytes.Buffer
+	if _, err := encoded.ReadFrom(r); err != nil {
+		return nil, err
+	}
+	return tree.Decode(encoded.Bytes())
+}
+
+func (b *batch) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error) {
+	if r := b.openPending(ctx, blobID(hash)); r != nil {
+		return r, nil
+	}
+	return b.view.OpenBlob(ctx, hash)
+}
+
+func (b *batch) CheckBlob(ctx context.Context, hash tree.Hash) error {
+	return drain(b.OpenBlob(ctx, hash))
+}
+
+func (b *batch) Commit(ctx context.Context) error {
+	return b.commit(ctx, func(sqldb.Tx, *int64) error { return nil })
+}
+
+// commit makes the packs durable, and then indexes them and calls finish in one transaction. Finish
+// is given the bytes that the batch has added, and zeroes them if it accounts for them.
+func (b *batch) commit(ctx context.Context, finish func(tx sqldb.Tx, added *int64) error) error {
+	if err := b.usable(ctx); err != nil {
+		return err
+	}
+	s, err := b.packer.seal(ctx)
+	if err != nil {
+		return err
+	}
+	added := b.unclaimed + s.bytes
+	err = b.view.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
+		if err := b.view.enterUnswept(ctx, tx, b.sweeps, true); err != nil {
+			return err
+		}
+		if err := b.record(ctx, tx, s); err != nil {
+			return err
+		}
+		return finish(tx, &added)
+	})
+	if err == nil {
+		b.stored.forget()
+		b.publishTrees()
+		b.unclaimed = added
+	}
+	b.packer.settle(s, err)
+	return err
+}
+
+func (b *batch) record(ctx context.Context, tx sqldb.Tx, s shipment) error {
+	if len(s.order) == 0 {
+		return nil
+	}
+	v := b.view
+	now, err := v.now(ctx, tx)
+	if err != nil {
+		return err
+	}
+	if err := v.index(ctx, tx, s, now.UnixNano()); err != nil {
+		return err
+	}
+	damaged, err := v.knownDamage(ctx, tx)
+	if err != nil {
+		return err
+	}
+	var healed []objectID
+	for id := range damaged {
+		if _, ok := s.objects[id]; ok {
+			healed = append(healed, id)
+		}
+	}
+	return deleteRows(ctx, tx, "damaged", v.tenant, healed, objectKey)
+}
+
+func (b *batch) publishTrees() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for hash, t := range b.fresh {
+		b.view.trees.add(b.view.tenant, hash, t)
+	}
+	clear(b.fresh)
+	b.freshEntries = 0
+}
+
+func (b *batch) Close() error {
+	if !b.closed.Swap(true) {
+		ctx, cancel := context.WithTimeout(context.Background(), discardTimeout)
+		defer cancel()
+		b.packer.discard(ctx)
+		b.unlock()
+	}
+	return nil
+}
+
+// commitWith commits a batch, if there is one, and calls finish in the same transaction.
+func (v view) commitWith(ctx context.Context, given checkpoint.Batch, finish func(tx sqldb.Tx, added *int64) error) error {
+	if given == nil {
+		return v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
+			if err := v.enter(ctx, tx, v.tag(), true); err != nil {
+				return err
+			}
+			return finish(tx, new(int64))
+		})
+	}
+	b, ok := given.(*batch)
+	if !ok || b.view != v {
+		return errs.Internal.Errorf("the batch was not begun in this store")
+	}
+	return b.commit(ctx, finish)
+}

@@ -1,0 +1,225 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/sqldb"
+)
+
+const (
+	// upkeepLock is exclusive for a collection, and shared for Verify.
+	upkeepLock   = "upkeep"
+	tidyInterval = time.Hour
+)
+
+// GCOptions steer [Store.GC].
+type GCOptions struct {
+	Grace  time.Duration // objects stored more recently than this stay
+	DryRun bool
+}
+
+// A GCReport says what was removed, or with DryRun what would be.
+type GCReport struct {
+	DryRun     bool  `json:"dry_run,omitempty"`
+	Objects    int   `json:"objects"`
+	Packs      int   `json:"packs"`     // removed or rewritten
+	Leftovers  int   `json:"leftovers"` // files of processes that died
+	FreedBytes int64 `json:"freed_bytes"`
+}
+
+// A collection is one run of the garbage collector.
+type collection struct {
+	store  *Store
+	cutoff int64 // packs created after this are left alone
+	dryRun bool
+	// thorough waits for open batches, and rewrites a pack for any garbage in it.
+	thorough bool
+	report   GCReport
+}
+
+// GC removes every tenant's objects that no checkpoint or pin reaches. It first reads everything, and
+// gives errs.Corrupt for a damaged store. It waits for open batches.
+func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
+	if options.Grace < 0 {
+		return GCReport{}, errs.InvalidArgument.Errorf("the grace %s is negative", options.Grace)
+	}
+	unlock, err := s.locks.Lock(ctx, upkeepLock, record.Exclusive)
+	if err != nil {
+		return GCReport{}, err
+	}
+	defer unlock()
+	verified, err := s.verify(ctx)
+	if err != nil {
+		return GCReport{}, err
+	}
+	if err := refusal(verified.Damage); err != nil {
+		return GCReport{}, err
+	}
+	return s.collect(ctx, options, true)
+}
+
+// Tidy is GC for a server's timer. It does nothing if any process tidied within the last hour, passes
+// over a tenant whose batches stay open, reads only trees and the objects that it moves, and rewrites
+// only packs that hold much garbage.
+func (s *Store) Tidy(ctx context.Context, grace time.Duration) (GCReport, error) {
+	unlock, err := s.locks.Try(upkeepLock, record.Exclusive)
+	if unlock == nil {
+		return GCReport{}, err
+	}
+	defer unlock()
+	due := false
+	err = s.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
+		now, err := s.now(ctx, tx)
+		if err != nil {
+			return err
+		}
+		// A time far ahead was written by a clock that has since been put right.
+		due, err = tx.Query(ctx, `UPDATE meta SET tidied = ? WHERE tidied <= ? OR tidied > ? RETURNING 1`,
+			now.UnixNano(), now.Add(-tidyInterval).UnixNano(), now.Add(tidyInterval).UnixNano()).One(new(int))
+		return err
+	})
+	if err != nil || !due {
+		return GCReport{}, err
+	}
+	return s.collect(ctx, GCOptions{Grace: max(grace, 0)}, false)
+}
+
+func refuse(cause error) error {
+	return errs.Corrupt.Errorf("garbage is not collected from a damaged store: %w", cause)
+}
+
+func refusal(damage []Damage) error {
+	for _, d := range damage {
+		if !d.Harmless {
+			return refuse(errs.Corrupt.Errorf("%s %s: %s; %s, and remove the sandboxes that it affects", d.Kind, d.Subject, d.Problem, verifyRemedy))
+		}
+	}
+	return nil
+}
+
+func (s *Store) collect(ctx context.Context, options GCOptions, thorough bool) (GCReport, error) {
+	now, err := s.now(ctx, s.db)
+	if err != nil {
+		return GCReport{}, err
+	}
+	tenants, err := s.tenants(ctx)
+	if err != nil {
+		return GCReport{}, err
+	}
+	c := &collection{store: s, cutoff: now.Add(-options.Grace).UnixNano(), dryRun: options.DryRun, thorough: thorough}
+	c.report.DryRun = options.DryRun
+	// One tenant's damage does not let the others' garbage pile up.
+	var damaged error
+	for _, tenant := range tenants {
+		if err := c.collectTenant(ctx, s.view(tenant)); errors.Is(err, errs.Corrupt) {
+			damaged = errors.Join(damaged, err)
+		} else if err != nil {
+			return c.report, err
+		}
+	}
+	if damaged != nil {
+		return c.report, damaged
+	}
+	if err := c.removeLeftovers(ctx); err != nil || c.dryRun {
+		return c.report, err
+	}
+	return c.report, s.db.Shrink(ctx)
+}
+
+// removeLeftovers deletes the packs that the index does not name.
+func (c *collection) removeLeftovers(ctx context.Context) error {
+	s := c.store
+	sizes, err := c.listBucket(ctx)
+	if err != nil {
+		return err
+	}
+	unnamed, err := withoutIndexed(ctx, s.db, slices.Collect(maps.Keys(sizes)))
+	if err != nil {
+		return err
+	}
+	byTag := map[string][]string{}
+	for _, name := range unnamed {
+		if tag, _, _ := strings.Cut(name, "-"); len(tag) == tagLength && strings.HasSuffix(name, packSuffix) {
+			byTag[tag] = append(byTag[tag], name)
+		}
+	}
+	for tag, names := range byTag {
+		dead, err := c.abandoned(ctx, tag, names)
+		if err != nil {
+			return err
+		}
+		for _, name := range dead {
+			if err := c.removePack(ctx, name); err != nil {
+				return err
+			}
+			c.report.Leftovers++
+			c.report.FreedBytes += sizes[name]
+		}
+	}
+	return nil
+}
+
+// listBucket refuses if a pack in use is missing, because its name in the index may be what is damaged,
+// and the pack itself would then pass for a leftover. A thorough collection has read them all already.
+func (c *collection) listBucket(ctx context.Context) (map[string]int64, error) {
+	s := c.store
+	if c.thorough {
+		return s.bucket.List(ctx)
+	}
+	used, err := sqldb.Column[string](s.db.Query(ctx, `SELECT name FROM packs WHERE name IS NOT NULL AND id IN (SELECT pack FROM objects)`))
+	if err != nil {
+		return nil, err
+	}
+	sizes, err := s.bucket.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range used {
+		if _, ok := sizes[name]; !ok {
+			return nil, refuse(errs.Corrupt.Errorf("the pack %s is missing; %s", name, verifyRemedy))
+		}
+	}
+	return sizes, nil
+}
+
+// abandoned returns those of a tenant's packs that no batch can index any more.
+func (c *collection) abandoned(ctx context.Context, tag string, names []string) (dead []string, err error) {
+	s := c.store
+	unlock, err := s.holdOffBatches(ctx, tag, c.thorough)
+	if unlock == nil {
+		return nil, err
+	}
+	defer unlock()
+	if c.dryRun {
+		return withoutIndexed(ctx, s.db, names)
+	}
+	err = s.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
+		if err := s.enterSweep(ctx, tx, tag); err != nil {
+			return err
+		}
+		dead, err = withoutIndexed(ctx, tx, names)
+		return err
+	})
+	return dead, err
+}
+
+func withoutIndexed(ctx context.Context, q sqldb.Querier, names []string) ([]string, error) {
+	var name string
+	indexed := map[string]bool{}
+	err := q.Query(ctx, `SELECT name FROM packs WHERE name IS NOT NULL`).Each(func() error { indexed[name] = true; return nil }, &name)
+	return slices.DeleteFunc(names, func(name string) bool { return indexed[name] }), err
+}
+
+func (c *collection) removePack(ctx context.Context, name string) error {
+	if c.dryRun || name == "" {
+		return nil
+	}
+	return c.store.bucket.Remove(ctx, name)
+}

@@ -1,0 +1,206 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/store/pack"
+	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/tree"
+)
+
+// A view is one tenant's part of the store. It implements checkpoint.Store.
+type view struct {
+	*Store
+	tenant string
+}
+
+func (s *Store) view(tenant string) view { return view{s, tenant} }
+
+// tag stands for the tenant in the names of packs and locks.
+func (v view) tag() string { return tree.Sum([]byte(v.tenant)).String()[:tagLength] }
+
+const tagLength = 16
+
+// An objectID is a letter for the kind of object, then its hash.
+type objectID [1 + len(tree.Hash{})]byte
+
+func blobID(hash tree.Hash) objectID { return objectID(append([]byte{'b'}, hash[:]...)) }
+func treeID(hash tree.Hash) objectID { return objectID(append([]byte{'t'}, hash[:]...)) }
+
+func (id objectID) hash() tree.Hash { return tree.Hash(id[1:]) }
+func (id objectID) isTree() bool    { return id[0] == 't' }
+
+func (id objectID) kind() string {
+	if id.isTree() {
+		return "tree"
+	}
+	return "blob"
+}
+
+func (id objectID) compare(other objectID) int { return bytes.Compare(id[:], other[:]) }
+
+// Scan implements sql.Scanner.
+func (id *objectID) Scan(value any) error {
+	raw, ok := value.([]byte)
+	if !ok || len(raw) != len(id) {
+		return errors.New("an object's id has the wrong form")
+	}
+	*id = objectID(raw)
+	return nil
+}
+
+// A span places an object in its pack.
+type span struct {
+	start, length int64
+	size          int64 // of the content
+}
+
+var errNotIndexed = errs.Corrupt.Errorf("it is not in the store")
+
+// damage explains a failure to read an object.
+func damage(id objectID, err error) error {
+	if errors.Is(err, errs.Corrupt) {
+		return errs.Corrupt.Errorf("the %s %s is damaged: %w; %s", id.kind(), id.hash(), err, verifyRemedy)
+	}
+	return err
+}
+
+// openFrames returns an object as it is stored.
+func (v view) openFrames(ctx context.Context, bucket pack.Bucket, id objectID) (io.ReadCloser, span, error) {
+	// Compaction may move the object between the query and the read, so a missing pack counts only
+	// if the index still names it.
+	for missing := ""; ; {
+		var (
+			at           span
+			name, inline []byte
+		)
+		found, err := v.db.Query(ctx, `SELECT o.start, o.length, o.size, p.name,
+			CASE WHEN p.name IS NULL THEN substr(p.data, CAST(o.start + 1 AS INTEGER), CAST(o.length AS INTEGER)) END
+			FROM objects o JOIN packs p ON p.id = o.pack WHERE o.tenant = ? AND o.id = ?`, v.tenant, id[:]).
+			One(&at.start, &at.length, &at.size, &name, &inline)
+		switch {
+		case err != nil:
+			return nil, at, err
+		case !found:
+			return nil, at, errNotIndexed
+		case at.start < 0 || at.length < 0:
+			return nil, at, errs.Corrupt.Errorf("its place in the index is impossible")
+		case len(name) == 0:
+			return io.NopCloser(bytes.NewReader(inline)), at, nil
+		case string(name) == missing:
+			return nil, at, errs.Corrupt.Errorf("%w (%s)", pack.ErrMissing, name)
+		}
+		frames, err := bucket.Open(ctx, string(name), at.start, at.length)
+		if !errors.Is(err, pack.ErrMissing) {
+			return frames, at, err
+		}
+		missing = string(name)
+	}
+}
+
+// copyObject writes an object's content to w.
+func (v view) copyObject(ctx context.Context, bucket pack.Bucket, id objectID, w io.Writer) error {
+	frames, at, err := v.openFrames(ctx, bucket, id)
+	if err != nil {
+		return err
+	}
+	content := v.codec.NewReader(frames, id.hash(), at.size)
+	defer content.Close()
+	_, err = io.Copy(w, content)
+	return err
+}
+
+// readTree reads past the cache of trees, and writes nothing.
+func (v view) readTree(ctx context.Context, bucket pack.Bucket, hash tree.Hash) (tree.Tree, error) {
+	var encoded bytes.Buffer
+	if err := v.copyObject(ctx, bucket, treeID(hash), &encoded); err != nil {
+		return nil, err
+	}
+	return tree.Decode(encoded.Bytes())
+}
+
+// noted explains a failure to read an object. If that is damage, it records it, so that the same
+// content is stored afresh when it is next offered.
+func (v view) noted(ctx context.Context, id objectID, err error) error {
+	if errors.Is(err, errs.Corrupt) && !errors.Is(err, errNotIndexed) {
+		// The reader's error matters more, and the next read tries this again.
+		_ = v.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error { return v.markDamaged(ctx, tx, id) })
+		v.damageFound.Add(1)
+	}
+	return damage(id, err)
+}
+
+func (v view) markDamaged(ctx context.Context, tx sqldb.Tx, id objectID) error {
+	return tx.Exec(ctx, `INSERT INTO damaged VALUES (?, ?) ON CONFLICT DO NOTHING`, v.tenant, id[:])
+}
+
+func (v view) knownDamage(ctx context.Context, q sqldb.Querier) (map[objectID]bool, error) {
+	var id objectID
+	damaged := map[objectID]bool{}
+	return damaged, q.Query(ctx, `SELECT id FROM damaged WHERE tenant = ?`, v.tenant).
+		Each(func() error { damaged[id] = true; return nil }, &id)
+}
+
+// lookup returns what the index says of an object, but for where it is.
+func (v view) lookup(ctx context.Context, q sqldb.Querier, id objectID) (at span, found bool, err error) {
+	found, err = q.Query(ctx, `SELECT size, length FROM objects WHERE tenant = ? AND id = ?`, v.tenant, id[:]).One(&at.size, &at.length)
+	return at, found, err
+}
+
+func (v view) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
+	if t, ok := v.trees.get(v.tenant, hash); ok || hash == tree.Empty {
+		return t, nil
+	}
+	t, err := v.readTree(ctx, v.cached, hash)
+	if err != nil {
+		return nil, v.noted(ctx, treeID(hash), err)
+	}
+	v.trees.add(v.tenant, hash, t)
+	return t, nil
+}
+
+func (v view) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error) {
+	id := blobID(hash)
+	explain := func(err error) error { return v.noted(ctx, id, err) }
+	frames, at, err := v.openFrames(ctx, v.cached, id)
+	if err != nil {
+		return nil, explain(err)
+	}
+	return &blobReader{ReadCloser: v.codec.NewReader(frames, hash, at.size), ctx: ctx, explain: explain}, nil
+}
+
+func (v view) CheckBlob(ctx context.Context, hash tree.Hash) error {
+	return drain(v.OpenBlob(ctx, hash))
+}
+
+func drain(r io.ReadCloser, err error) error {
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = io.Copy(io.Discard, r)
+	return err
+}
+
+// A blobReader ends with its context, and explains its first failure.
+type blobReader struct {
+	io.ReadCloser
+	ctx     context.Context
+	explain func(error) error
+	err     error
+}
+
+func (r *blobReader) Read(p []byte) (n int, err error) {
+	if r.err == nil {
+		r.err = r.ctx.Err()
+	}
+	if r.err == nil {
+		n, err = r.ReadCloser.Read(p)
+		r.err = r.explain(err)
+	}
+	return n, r.err
+}

@@ -1,0 +1,187 @@
+package pack
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"sandbox-mcp/internal/errs"
+)
+
+const (
+	s3Attempts      = 3
+	s3DialTimeout   = 5 * time.Second
+	s3AnswerTimeout = 30 * time.Second
+	s3PartSize      = 16 << 20
+	s3Form          = "s3://BUCKET[/PREFIX]?endpoint=URL&region=NAME"
+)
+
+// S3 is a [Bucket] in an S3 service. A draft is a nameless local file until it is sealed.
+type S3 struct {
+	client    minio.Core
+	transport *http.Transport
+	bucket    string
+	prefix    string
+	region    string
+	scratch   string
+}
+
+// OpenS3 returns the packs beneath folder at an s3:// address, without connecting. Drafts are kept in
+// the local folder scratch. The keys come from the environment, and never from a metadata service.
+func OpenS3(address, folder, scratch string) (*S3, error) {
+	u, endpoint, err := parseS3(address)
+	if err != nil {
+		return nil, err
+	}
+	id, secret := os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY")
+	if id == "" || secret == "" {
+		return nil, errs.Unavailable.Errorf("there are no keys for the bucket %s; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", u.Host)
+	}
+	s := &S3{bucket: u.Host, prefix: strings.TrimPrefix(path.Join(u.Path, folder), "/") + "/", scratch: scratch}
+	s.region = cmp.Or(u.Query().Get("region"), os.Getenv("AWS_REGION"))
+	secure := endpoint.Scheme == "https"
+	if s.transport, err = minio.DefaultTransport(secure); err != nil {
+		return nil, errs.Unavailable.Errorf("set up TLS for the bucket %s: %w", s.bucket, err)
+	}
+	s.transport.DialContext = (&net.Dialer{Timeout: s3DialTimeout}).DialContext
+	s.transport.ResponseHeaderTimeout = s3AnswerTimeout
+	s.client.Client, err = minio.New(endpoint.Host, &minio.Options{
+		Creds:  credentials.NewStaticV4(id, secret, os.Getenv("AWS_SESSION_TOKEN")),
+		Secure: secure, Region: s.region, Transport: s.transport, MaxRetries: s3Attempts,
+	})
+	if err != nil {
+		return nil, errs.InvalidArgument.Errorf("store.blobs: %w; write %s", err, s3Form)
+	}
+	return s, nil
+}
+
+func parseS3(address string) (u, endpoint *url.URL, err error) {
+	u, err = url.Parse(address)
+	if err != nil || u.Scheme != "s3" || u.Host == "" || u.User != nil {
+		return nil, nil, errs.InvalidArgument.Errorf("store.blobs is not of the form %s", s3Form)
+	}
+	options, err := url.ParseQuery(u.RawQuery)
+	if err != nil {
+		return nil, nil, errs.InvalidArgument.Errorf("store.blobs: %w; write %s", err, s3Form)
+	}
+	for name := range options {
+		if name != "endpoint" && name != "region" {
+			return nil, nil, errs.InvalidArgument.Errorf("store.blobs has the unknown option %q; write %s", name, s3Form)
+		}
+	}
+	if !options.Has("endpoint") {
+		return u, &url.URL{Scheme: "https", Host: "s3.amazonaws.com"}, nil
+	}
+	endpoint, err = url.Parse(options.Get("endpoint"))
+	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" || strings.Trim(endpoint.Path, "/") != "" {
+		return nil, nil, errs.InvalidArgument.Errorf("the endpoint in store.blobs must be http://HOST[:PORT] or https://HOST[:PORT]")
+	}
+	return u, endpoint, nil
+}
+
+func (s *S3) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return errs.Unavailable.Errorf("cannot use the bucket %s at %s: %w; check store.blobs and the keys, or try again when it is back",
+		s.bucket, s.client.EndpointURL().Host, err)
+}
+
+// Create implements [Bucket].
+func (s *S3) Create(name string) (Draft, error) {
+	file, err := os.CreateTemp(s.scratch, "draft-")
+	if err != nil {
+		return nil, diskError(err)
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		file.Close()
+		return nil, diskError(err)
+	}
+	return s3Draft{File: file, s3: s, name: name}, nil
+}
+
+type s3Draft struct {
+	*os.File
+	s3   *S3
+	name string
+}
+
+func (d s3Draft) Seal(ctx context.Context, size int64) error {
+	upload := func() error {
+		_, err := d.s3.client.Client.PutObject(ctx, d.s3.bucket, d.s3.prefix+d.name, io.NewSectionReader(d.File, 0, size), size,
+			minio.PutObjectOptions{PartSize: uint64(max(s3PartSize, size/9000))})
+		return err
+	}
+	err := upload()
+	if minio.ToErrorResponse(err).Code == minio.NoSuchBucket && d.s3.Ping(ctx) == nil {
+		err = upload()
+	}
+	return d.s3.explain(ctx, err)
+}
+
+// Open implements [Bucket].
+func (s *S3) Open(ctx context.Context, name string, start, length int64) (io.ReadCloser, error) {
+	var options minio.GetObjectOptions
+	if length <= 0 || options.SetRange(start, start+length-1) != nil {
+		return http.NoBody, nil //nolint:nilerr // A range that cannot be asked for is empty.
+	}
+	body, _, _, err := s.client.GetObject(ctx, s.bucket, s.prefix+name, options)
+	switch answer := minio.ToErrorResponse(err); {
+	case answer.Code == minio.NoSuchKey:
+		return nil, ErrMissing
+	case answer.StatusCode == http.StatusRequestedRangeNotSatisfiable:
+		return http.NoBody, nil
+	case err != nil:
+		return nil, s.explain(ctx, err)
+	}
+	return classified{body, body, func(err error) error { return s.explain(ctx, err) }}, nil
+}
+
+// List implements [Bucket].
+func (s *S3) List(ctx context.Context) (map[string]int64, error) {
+	sizes := map[string]int64{}
+	for object := range s.client.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: s.prefix, Recursive: true}) {
+		if object.Err == nil {
+			sizes[strings.TrimPrefix(object.Key, s.prefix)] = object.Size
+		} else if minio.ToErrorResponse(object.Err).Code != minio.NoSuchBucket {
+			return nil, s.explain(ctx, object.Err)
+		}
+	}
+	return sizes, ctx.Err()
+}
+
+// Remove implements [Bucket].
+func (s *S3) Remove(ctx context.Context, name string) error {
+	return s.explain(ctx, s.client.RemoveObject(ctx, s.bucket, s.prefix+name, minio.RemoveObjectOptions{}))
+}
+
+// Ping implements [Bucket]. It makes the bucket if there is none.
+func (s *S3) Ping(ctx context.Context) error {
+	exists, err := s.client.BucketExists(ctx, s.bucket)
+	if err == nil && !exists {
+		err = s.client.MakeBucket(ctx, s.bucket, minio.MakeBucketOptions{Region: s.region})
+		if minio.ToErrorResponse(err).Code == minio.BucketAlreadyOwnedByYou {
+			return nil
+		}
+	}
+	return s.explain(ctx, err)
+}
+
+// Close implements [Bucket].
+func (s *S3) Close() error {
+	s.transport.CloseIdleConnections()
+	return nil
+}

@@ -1,0 +1,209 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"sandbox-mcp/internal/store/pack"
+	"sandbox-mcp/internal/store/sqldb"
+)
+
+const (
+	// A pack is sealed once it passes packTarget. An object is never split, so a pack can be larger.
+	packTarget       = 64 << 20
+	parallelSeals    = 4
+	rowsPerStatement = 64
+)
+
+// A packer writes objects into new packs. Each writing goroutine has a pack to itself for the time of
+// one object, so that a long stream holds nobody up and can be taken back.
+type packer struct {
+	view view
+
+	mu      sync.Mutex
+	objects map[objectID]placed
+	packs   []*pack.Writer
+	idle    []*pack.Writer
+}
+
+type placed struct {
+	span
+	pack *pack.Writer
+}
+
+func (p *packer) find(id objectID) (placed, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	at, ok := p.objects[id]
+	return at, ok
+}
+
+// put calls write for an object's frames. It keeps them unless write fails or says not to, or another
+// goroutine was quicker with the same object.
+func (p *packer) put(ctx context.Context, write func(*pack.Writer) (id objectID, size int64, keep bool, err error)) error {
+	w := p.take()
+	start := w.Size()
+	id, size, keep, err := write(w)
+	if err != nil || !keep || !p.place(id, placed{span{start, w.Size() - start, size}, w}) {
+		w.Rewind(start)
+	}
+	if w.Size() >= packTarget {
+		_, errSeal := w.Seal(ctx)
+		return errors.Join(err, errSeal)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, w)
+	return err
+}
+
+func (p *packer) take() *pack.Writer {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		w := p.idle[last]
+		p.idle = p.idle[:last]
+		return w
+	}
+	w := pack.NewWriter(p.view.bucket, p.view.tag()+"-"+randomHex(16)+packSuffix)
+	p.packs = append(p.packs, w)
+	return w
+}
+
+const packSuffix = ".pack"
+
+func (p *packer) place(id objectID, at placed) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, known := p.objects[id]; known {
+		return false
+	}
+	if p.objects == nil {
+		p.objects = map[objectID]placed{}
+	}
+	p.objects[id] = at
+	return true
+}
+
+// A shipment is sealed packs and their objects, ready to be indexed.
+type shipment struct {
+	packs   []*pack.Writer
+	inline  [][]byte // for each pack, its content or nil
+	objects map[objectID]placed
+	order   []objectID // sorted, which is quickest to insert and keeps transactions from deadlock
+	bytes   int64
+}
+
+// seal makes the packs durable. It must not overlap with put.
+func (p *packer) seal(ctx context.Context) (shipment, error) {
+	p.mu.Lock()
+	out := shipment{objects: p.objects}
+	p.idle = nil
+	p.mu.Unlock()
+	for _, at := range out.objects {
+		if out.bytes += at.length; !slices.Contains(out.packs, at.pack) {
+			out.packs = append(out.packs, at.pack)
+		}
+	}
+	out.inline = make([][]byte, len(out.packs))
+	var group errgroup.Group
+	group.SetLimit(parallelSeals)
+	for i, w := range out.packs {
+		group.Go(func() (err error) {
+			out.inline[i], err = w.Seal(ctx)
+			return err
+		})
+	}
+	out.order = slices.SortedFunc(maps.Keys(out.objects), objectID.compare)
+	return out, group.Wait()
+}
+
+// settle takes note of how the transaction that indexed a shipment ended. Packs that the index names,
+// or may name, are no longer the packer's to remove.
+func (p *packer) settle(s shipment, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err == nil || errors.Is(err, sqldb.ErrInDoubt) {
+		p.packs = slices.DeleteFunc(p.packs, func(w *pack.Writer) bool { return slices.Contains(s.packs, w) })
+	}
+	if err == nil {
+		p.objects = nil
+	}
+}
+
+// discard removes the packs that were not indexed. One that it cannot remove is left for GC.
+func (p *packer) discard(ctx context.Context) {
+	p.mu.Lock()
+	packs := p.packs
+	p.objects, p.packs, p.idle = nil, nil, nil
+	p.mu.Unlock()
+	for _, w := range packs {
+		_ = w.Discard(ctx)
+	}
+}
+
+// insertPacks returns the id that each pack was given.
+func (v view) insertPacks(ctx context.Context, tx sqldb.Tx, s shipment, created int64) (map[*pack.Writer]int64, error) {
+	ids := make(map[*pack.Writer]int64, len(s.packs))
+	for i, w := range s.packs {
+		var name, data any = w.Name(), nil
+		if s.inline[i] != nil {
+			name, data = nil, s.inline[i]
+		}
+		var id int64
+		// The name is there already if an earlier commit was in doubt, and went through.
+		_, err := tx.Query(ctx, `INSERT INTO packs (tenant, name, size, created, data) VALUES (?, ?, ?, ?, ?)
+			ON CONFLICT (name) WHERE name IS NOT NULL DO UPDATE SET created = excluded.created RETURNING id`,
+			v.tenant, name, w.Size(), created, data).One(&id)
+		if err != nil {
+			return nil, err
+		}
+		ids[w] = id
+	}
+	return ids, nil
+}
+
+// index records a shipment. The newest copy of an object wins, which is what heals a damaged one.
+func (v view) index(ctx context.Context, tx sqldb.Tx, s shipment, created int64) error {
+	packIDs, err := v.insertPacks(ctx, tx, s, created)
+	if err != nil {
+		return err
+	}
+	var args []any
+	var tenant any = append([]byte{}, v.tenant...)
+	for ids := range slices.Chunk(s.order, rowsPerStatement) {
+		args = args[:0]
+		for i := range ids {
+			at := s.objects[ids[i]]
+			args = append(args, tenant, ids[i][:], at.size, packIDs[at.pack], at.start, at.length)
+		}
+		err := tx.Exec(ctx, `INSERT INTO objects VALUES `+sqldb.Repeat("(?,?,?,?,?,?)", len(ids))+` ON CONFLICT (tenant, id) DO UPDATE
+			SET size = excluded.size, pack = excluded.pack, start = excluded.start, length = excluded.length`, args...)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// deleteRows removes the tenant's rows with these ids from a table.
+func deleteRows[ID any](ctx context.Context, tx sqldb.Tx, table, tenant string, ids []ID, key func(ID) any) error {
+	for part := range slices.Chunk(ids, rowsPerStatement) {
+		args := []any{tenant}
+		for _, id := range part {
+			args = append(args, key(id))
+		}
+		if err := tx.Exec(ctx, `DELETE FROM `+table+` WHERE tenant = ? AND id IN (`+sqldb.Repeat("?", len(part))+`)`, args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func objectKey(id objectID) any  { return id[:] }
+func plainKey[ID any](id ID) any { return id }

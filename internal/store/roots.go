@@ -1,0 +1,107 @@
+package store
+
+import (
+	"context"
+	"fmt"
+
+	"sandbox-mcp/internal/store/sqldb"
+)
+
+// A holder is a checkpoint or a pin, with the objects that it refers to directly.
+type holder struct {
+	checkpoint string // "" for a pin
+	roots      []objectID
+}
+
+// A census is what keeps a tenant's objects alive, and what is wrong with those rows.
+type census struct {
+	holders     []holder
+	checkpoints int
+	damage      []Damage
+}
+
+func (s *Store) tenants(ctx context.Context) ([]string, error) {
+	return sqldb.Column[string](s.db.Query(ctx, `SELECT tenant FROM threads UNION SELECT tenant FROM packs UNION SELECT tenant FROM pins
+		UNION SELECT tenant FROM checkpoints ORDER BY 1`))
+}
+
+func (v view) takeCensus(ctx context.Context) (c census, err error) {
+	err = v.db.Snapshot(ctx, func(q sqldb.Querier) error {
+		newest, err := v.countCheckpoints(ctx, q, &c)
+		if err != nil {
+			return err
+		}
+		if err := v.checkHeads(ctx, q, &c, newest); err != nil {
+			return err
+		}
+		return v.countPins(ctx, q, &c)
+	})
+	return c, err
+}
+
+func (v view) damageTo(kind, subject, problem string, checkpoints ...string) Damage {
+	return Damage{Tenant: v.tenant, Kind: kind, Subject: subject, Problem: problem, Checkpoints: checkpoints}
+}
+
+// countCheckpoints follows each thread from its start, and returns the id that each ends with.
+func (v view) countCheckpoints(ctx context.Context, q sqldb.Querier, into *census) (newest map[string]string, err error) {
+	var (
+		id, thread  string
+		label, body []byte
+	)
+	newest = map[string]string{}
+	report := func(id, problem string) { into.damage = append(into.damage, v.damageTo("checkpoint", id, problem, id)) }
+	return newest, q.Query(ctx, `SELECT id, thread, label, body FROM checkpoints WHERE tenant = ? ORDER BY thread, seq`, v.tenant).Each(func() error {
+		previous := newest[thread]
+		newest[thread] = id
+		into.checkpoints++
+		c, _ := v.decodeCheckpoint(id, body)
+		if c == nil {
+			report(id, "its record fails its checksum")
+			return nil
+		}
+		into.holders = append(into.holders, holder{id, rootsOf(c)})
+		switch wantLabel, _ := labelKey(c.Label).([]byte); {
+		case c.Thread != thread || string(wantLabel) != string(label):
+			report(id, "it is filed under the wrong thread or label")
+		case c.Parent != previous && c.Parent != "":
+			report(c.Parent, fmt.Sprintf("its record is missing, though it is the parent of %s", id))
+		case c.Parent != previous:
+			report(id, "it is out of order in its thread")
+		}
+		return nil
+	}, &id, &thread, &label, &body)
+}
+
+func (v view) checkHeads(ctx context.Context, q sqldb.Querier, into *census, newest map[string]string) error {
+	var thread, head string
+	err := q.Query(ctx, `SELECT thread, head FROM threads WHERE tenant = ?`, v.tenant).Each(func() error {
+		if head == "" {
+			return nil
+		}
+		if head != newest[thread] {
+			into.damage = append(into.damage, v.damageTo("thread", thread, fmt.Sprintf("the record of its head %s is missing", head), head))
+		}
+		delete(newest, thread)
+		return nil
+	}, &thread, &head)
+	for thread, id := range newest {
+		into.damage = append(into.damage, v.damageTo("thread", thread, "it has checkpoints but no head", id))
+	}
+	return err
+}
+
+func (v view) countPins(ctx context.Context, q sqldb.Querier, into *census) error {
+	var (
+		name string
+		body []byte
+	)
+	return q.Query(ctx, `SELECT name, body FROM pins WHERE tenant = ?`, v.tenant).Each(func() error {
+		if roots, err := v.decodePin(name, body); err != nil {
+			into.damage = append(into.damage, v.damageTo("pin", name, "it fails its checksum"))
+		} else {
+			into.holders = append(into.holders, holder{roots: pinnedObjects(roots)})
+		}
+		return nil
+	}, &name, &body)
+}

@@ -1,0 +1,157 @@
+package store
+
+import (
+	"context"
+	"errors"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/tree"
+)
+
+// A packUse is a pack and how much of it is still needed.
+type packUse struct {
+	id, size, created int64
+	name              string // "" for one that is inline
+	live              int64
+	objects           int
+}
+
+// A sweepPlan is what a tenant can do without.
+type sweepPlan struct {
+	dead  []objectID
+	packs []*packUse
+}
+
+// collectTenant does the long parts, marking and compacting, while writers go on. They wait only
+// while it marks what they added meanwhile and deletes the rows.
+func (c *collection) collectTenant(ctx context.Context, v view) error {
+	bucket := v.freshBucket()
+	marks := newWalker(func(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
+		t, err := v.readTree(ctx, bucket, hash)
+		if errors.Is(err, errs.Corrupt) {
+			err = refuse(damage(treeID(hash), err))
+		}
+		return t, err
+	}, nil)
+	plan, err := c.plan(ctx, v, marks)
+	if err != nil {
+		return err
+	}
+	if len(plan.dead) > 0 && !c.dryRun {
+		if plan, err = c.sweep(ctx, v, marks); err != nil {
+			return err
+		}
+	}
+	c.report.Objects += len(plan.dead)
+	return c.compact(ctx, v, plan.packs)
+}
+
+func (c *collection) sweep(ctx context.Context, v view, marks *walker) (plan sweepPlan, err error) {
+	unlock, err := v.holdOffBatches(ctx, v.tag(), c.thorough)
+	if unlock == nil {
+		return plan, err
+	}
+	defer unlock()
+	err = v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
+		// From here no commit of the tenant's can finish, so what the plan reads stays true.
+		if err := v.enterSweep(ctx, tx, v.tag()); err != nil {
+			return err
+		}
+		if plan, err = c.plan(ctx, v, marks); err != nil {
+			return err
+		}
+		if err := deleteRows(ctx, tx, "objects", v.tenant, plan.dead, objectKey); err != nil {
+			return err
+		}
+		return tx.Exec(ctx, `DELETE FROM damaged WHERE tenant = ?`, v.tenant)
+	})
+	return plan, err
+}
+
+// plan extends the marks to all that is needed now, and returns the rest. It is exact only while no
+// commit can finish; otherwise it may take new objects for dead.
+func (c *collection) plan(ctx context.Context, v view, marks *walker) (plan sweepPlan, err error) {
+	if err := c.mark(ctx, v, marks); err != nil {
+		return plan, err
+	}
+	damaged, err := v.knownDamage(ctx, v.db)
+	if err != nil {
+		return plan, err
+	}
+	for id := range damaged {
+		if marks.reached(id) {
+			return plan, refuse(damage(id, errs.Corrupt.Errorf("it could not be read")))
+		}
+	}
+	err = v.db.Snapshot(ctx, func(q sqldb.Querier) error {
+		if plan.packs, err = v.listPacks(ctx, q); err == nil {
+			plan.dead, err = v.tally(ctx, q, marks, plan.packs)
+		}
+		return err
+	})
+	return plan, err
+}
+
+func (v view) listPacks(ctx context.Context, q sqldb.Querier) (packs []*packUse, err error) {
+	var (
+		row  packUse
+		name []byte
+	)
+	err = q.Query(ctx, `SELECT id, name, size, created FROM packs WHERE tenant = ? ORDER BY id`, v.tenant).Each(func() error {
+		row.name = string(name)
+		packs = append(packs, new(row))
+		return nil
+	}, &row.id, &name, &row.size, &row.created)
+	return packs, err
+}
+
+// tally counts each marked object towards its pack, and returns the unmarked ones.
+func (v view) tally(ctx context.Context, q sqldb.Querier, marks *walker, packs []*packUse) (dead []objectID, err error) {
+	byID := make(map[int64]*packUse, len(packs))
+	for _, p := range packs {
+		byID[p.id] = p
+	}
+	var (
+		id             objectID
+		packID, length int64
+	)
+	missing := len(marks.seen)
+	err = q.Query(ctx, `SELECT id, pack, length FROM objects WHERE tenant = ?`, v.tenant).Each(func() error {
+		if !marks.reached(id) {
+			dead = append(dead, id)
+		} else if p := byID[packID]; p != nil {
+			missing--
+			p.live += length
+			p.objects++
+		}
+		return nil
+	}, &id, &packID, &length)
+	if err == nil && missing > 0 {
+		err = refuse(errs.Corrupt.Errorf("%d objects are missing; %s", missing, verifyRemedy))
+	}
+	return dead, err
+}
+
+// mark reaches all that checkpoints and pins need, and all that is within the grace. A young tree
+// keeps the old objects beneath it, because having a tree means having those.
+func (c *collection) mark(ctx context.Context, v view, marks *walker) error {
+	holders, err := v.takeCensus(ctx)
+	if err != nil {
+		return err
+	}
+	if err := refusal(holders.damage); err != nil {
+		return err
+	}
+	for _, h := range holders.holders {
+		if err := marks.walk(ctx, h.roots...); err != nil {
+			return err
+		}
+	}
+	young, err := sqldb.Column[objectID](v.db.Query(ctx,
+		`SELECT id FROM objects WHERE tenant = ? AND pack IN (SELECT id FROM packs WHERE tenant = ? AND created > ?)`, v.tenant, v.tenant, c.cutoff))
+	if err != nil {
+		return err
+	}
+	return marks.walk(ctx, young...)
+}
