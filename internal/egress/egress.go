@@ -1,0 +1,147 @@
+// Package egress is a sandbox's only way to the network: an HTTP proxy, and forwarded ports of the
+// host's loopback, served on listeners that the caller supplies.
+//
+// Every connection and every plain request is judged. A name is not resolved until the policy lets
+// it pass, because a DNS query can carry data out. What is dialled is an address that was judged,
+// unless the host's own upstream proxy does the dialling. No policy opens a listener of sandbox-mcp
+// itself. The client is untrusted: its connections and headers are bounded.
+package egress
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/netip"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/policy"
+)
+
+const (
+	resolveTimeout = 15 * time.Second
+	// Behind an upstream proxy the host often has no DNS at all, and every connection would wait for it.
+	resolveTimeoutWithUpstream = 2 * time.Second
+)
+
+// A Request is a connection that a sandbox wants, with the policy's verdict on it.
+type Request struct {
+	Host      string // a name in lower case, or an address in its one standard spelling
+	Port      int
+	Addresses []netip.Addr // those that the verdict is about; none if the name was not resolved
+	Verdict   policy.Verdict
+}
+
+// Subject returns host:port, as approvals and grants spell it.
+func (r Request) Subject() string { return policy.HostPort(r.Host, r.Port) }
+
+// A Resolver looks up names. [net.Resolver] is one.
+type Resolver interface {
+	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
+}
+
+// Options configure a [Proxy]. Policy, Judge and StateDir are required.
+type Options struct {
+	// Policy returns the policy in force. It is called for each request: see [Registries.Policy].
+	Policy func(ctx context.Context) (*policy.Policy, error)
+
+	// Judge acts on a verdict, allowed or not: it looks for an approval, audits, and tells the sandbox
+	// of a refusal. It returns nil to let the connection go on, and otherwise an error whose text the
+	// client is shown. It must not wait for a person. It is called once for a request, and a second
+	// time if an approved name then resolves to an address that is denied. It cannot lift a denial.
+	Judge func(ctx context.Context, r Request) error
+
+	// StateDir is where our own listeners are registered.
+	StateDir string
+
+	Resolver Resolver          // the default is the system's
+	Upstream *httpproxy.Config // the default is what this process's environment says
+}
+
+// A Proxy judges and carries the connections of one sandbox. It holds nothing between calls of its methods.
+type Proxy struct {
+	options  Options
+	upstream upstream
+}
+
+// New returns a proxy.
+func New(options Options) *Proxy {
+	options.Resolver = cmp.Or[Resolver](options.Resolver, net.DefaultResolver)
+	return &Proxy{options: options, upstream: newUpstream(options.Upstream)}
+}
+
+// admit judges a connection, and returns the way to make it.
+func (p *Proxy) admit(ctx context.Context, scheme string, to target) (route, error) {
+	rules, err := p.options.Policy(ctx)
+	if err != nil {
+		return route{}, err
+	}
+	request := Request{Host: to.host, Port: to.port, Addresses: to.fixedAddresses(), Verdict: rules.Host(to.host, to.port)}
+	via, err := p.upstream.proxyFor(scheme, to)
+	if err != nil {
+		return route{}, err
+	}
+	approved := false
+	if request.Addresses == nil {
+		if approved = request.Verdict.Decision != policy.Allow; approved {
+			if err := p.judge(ctx, request); err != nil {
+				return route{}, err
+			}
+		}
+		request.Addresses, err = p.resolve(ctx, to.host, via != nil)
+	}
+	if len(request.Addresses) > 0 {
+		request.Addresses, request.Verdict = p.choose(rules, request, via != nil)
+	}
+	if !approved || request.Verdict.Decision == policy.Deny {
+		err = cmp.Or(p.judge(ctx, request), err)
+	}
+	return route{target: to, addresses: request.Addresses, via: via}, err
+}
+
+func (p *Proxy) judge(ctx context.Context, request Request) error {
+	err := p.options.Judge(ctx, request)
+	if err == nil && request.Verdict.Decision == policy.Deny {
+		return errs.Denied.Errorf("the policy denies it")
+	}
+	return err
+}
+
+// resolve looks a name up. If an upstream proxy will do so too, a name that is unknown here is no error.
+func (p *Proxy) resolve(ctx context.Context, host string, hasUpstream bool) ([]netip.Addr, error) {
+	timeout := resolveTimeout
+	if hasUpstream {
+		timeout = resolveTimeoutWithUpstream
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	addresses, err := p.options.Resolver.LookupNetIP(ctx, "ip", host)
+	if len(addresses) == 0 && !hasUpstream {
+		return nil, errs.Unavailable.Errorf("the name has no address (%v); check its spelling, and the host's network", err)
+	}
+	return addresses, nil
+}
+
+// choose returns the addresses that have the loosest verdict, and that verdict. So a rule for
+// 127.0.0.1 is enough for localhost, although that also means ::1. An upstream proxy may dial any of
+// them, so with one the strictest verdict counts.
+func (p *Proxy) choose(rules *policy.Policy, r Request, hasUpstream bool) (chosen []netip.Addr, best policy.Verdict) {
+	for _, addr := range r.Addresses {
+		addr = addr.Unmap()
+		verdict := rules.Address(r.Host, r.Port, addr)
+		if why := ownListener(p.options.StateDir, addr, r.Port); why != "" {
+			part := policy.Part{Kind: policy.KindNetwork, Text: r.Subject(), Decision: policy.Deny, Rule: "built-in", Reason: why}
+			verdict = policy.Verdict{Decision: policy.Deny, Parts: []policy.Part{part}}
+		}
+		stricter := policy.Stricter(verdict.Decision, best.Decision) != best.Decision
+		switch {
+		case verdict.Decision == best.Decision:
+			chosen = append(chosen, addr)
+		case chosen == nil || stricter == hasUpstream:
+			chosen, best = []netip.Addr{addr}, verdict
+		}
+	}
+	return chosen, best
+}
