@@ -15,12 +15,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/service"
 )
 
-const (
-	program        = "sandbox-mcp"
-	defaultSandbox = "default"
-)
+const program = "sandbox-mcp"
 
 // An app is one run of the command line: its global flags and its streams.
 type app struct {
@@ -74,11 +72,12 @@ checkpointed, and nothing reaches your files until it is applied.`,
 	flags.StringVar(&a.flags.Project, "project", "", "the project's `folder` (default: the git repository around the current folder)")
 	flags.StringVar(&a.flags.Config, "config", "", "the configuration `file` to use in place of the project's sandbox-mcp.yaml")
 	flags.StringVar(&a.flags.StateDir, "state-dir", "", "the `folder` for sandboxes and checkpoints (default: $SANDBOX_MCP_STATE_DIR, or $XDG_STATE_HOME/sandbox-mcp)")
-	flags.StringVar(&a.sandbox, "sandbox", defaultSandbox, "the sandbox's `name`")
+	flags.StringVar(&a.sandbox, "sandbox", service.DefaultSandbox, "the sandbox's `name`")
 	flags.BoolVar(&a.json, "json", false, "print the result, or the error, as JSON")
 	_ = root.MarkPersistentFlagDirname("project")
 	_ = root.MarkPersistentFlagDirname("state-dir")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml", "json")
+	_ = root.RegisterFlagCompletionFunc("sandbox", a.completeSandboxes)
 
 	for _, g := range a.groups() {
 		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title + ":"})

@@ -11,7 +11,48 @@ type group struct {
 // groups lists every command.
 func (a *app) groups() []group {
 	return []group{
+		{"Run", []*cobra.Command{
+			a.serveCommand(),
+			a.execCommand(),
+			a.shellCommand(),
+			a.processCommand(),
+			a.previewCommand(),
+			a.watchCommand(),
+			a.cpCommand(),
+		}},
+		{"Review and undo", []*cobra.Command{
+			a.diffCommand(),
+			a.applyCommand(),
+			a.pullCommand(),
+			a.historyCommand(),
+			a.snapshotCommand(),
+			a.restoreCommand(),
+		}},
+		{"Sandboxes", []*cobra.Command{
+			a.lsCommand(),
+			a.infoCommand(),
+			a.createCommand(),
+			a.forkCommand(),
+			a.stopCommand(),
+			a.startCommand(),
+			a.rmCommand(),
+			a.keyCommand(),
+			a.poolCommand(),
+		}},
+		{"Policy", []*cobra.Command{
+			a.approvalsCommand(),
+			a.approveCommand(),
+			a.denyCommand(),
+			a.policyCommand(),
+			a.auditCommand(),
+			a.trustCommand(),
+		}},
+		{"Operation", []*cobra.Command{
+			a.gcCommand(),
+			a.verifyCommand(),
+		}},
 		{"Set-up", []*cobra.Command{
+			a.configCommand(),
 			a.versionCommand(),
 			a.completionCommand(),
 		}},

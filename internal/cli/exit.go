@@ -4,17 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/service"
 )
 
 const (
 	exitFailure = 1
+	// exitTimedOut is a wait that ran out of time, as with timeout(1).
+	exitTimedOut = 124
 	// exitNotRun is any failure of ours in a command that passes another's exit code through, where
 	// the low codes would be mistaken for that one's.
 	exitNotRun = 125
@@ -47,21 +50,6 @@ type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// A failure is the JSON form of an error.
-type failure struct {
-	Code     errs.Class `json:"code"`
-	Message  string     `json:"message"`
-	Approval string     `json:"approval,omitempty"`
-}
-
-func failureOf(err error) failure {
-	f := failure{Code: errs.ClassOf(err), Message: err.Error()}
-	if waiting, ok := errors.AsType[*gate.ApprovalError](err); ok {
-		f.Approval = waiting.ID
-	}
-	return f
-}
-
 // finish reports how a command ended, and returns the exit code.
 func (a *app) finish(ctx context.Context, cmd *cobra.Command, err error) int {
 	if err == nil {
@@ -69,6 +57,9 @@ func (a *app) finish(ctx context.Context, cmd *cobra.Command, err error) int {
 	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
+	}
+	if a.readerLeft(err) {
+		return exitSignal + int(syscall.SIGPIPE)
 	}
 	code := exitCodeOf(errs.ClassOf(err))
 	if annotated(cmd, passesExitCode) {
@@ -80,11 +71,19 @@ func (a *app) finish(ctx context.Context, cmd *cobra.Command, err error) int {
 			err = errs.Unavailable.Errorf("%w", context.Cause(ctx))
 		}
 	}
-	fmt.Fprintf(a.stderr, "%s: %s\n", program, text.Visible(err.Error()))
+	failure := service.FailureOf(err)
+	a.notices(failure)
+	a.note("%s: %s", program, failure.Message)
 	if a.json && !annotated(cmd, stdoutIsProtocol) {
-		_ = a.printJSON(failureOf(err)) // standard error has told of the failure
+		_ = a.printJSON(failure) // standard error has told of the failure
 	}
 	return code
+}
+
+// readerLeft reports whether err only says that nobody reads standard output any more, as after head.
+func (a *app) readerLeft(err error) bool {
+	failed, ok := errors.AsType[*fs.PathError](err)
+	return ok && failed.Path == a.stdout.Name() && errors.Is(failed, syscall.EPIPE)
 }
 
 func annotated(cmd *cobra.Command, key string) bool {

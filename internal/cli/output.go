@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 	"unicode/utf16"
 
@@ -60,6 +61,35 @@ func (a *app) note(format string, args ...any) {
 	fmt.Fprintln(a.stderr, text.Visible(fmt.Sprintf(format, args...)))
 }
 
+// notices prints what a result has to say beside itself.
+func (a *app) notices(result any) {
+	if noted, ok := result.(interface{ Noticed() []string }); ok {
+		for _, notice := range noted.Noticed() {
+			a.note("%s: %s", program, notice)
+		}
+	}
+}
+
+// writeLine writes one line. Hidden characters and line ends in its arguments are made visible.
+func writeLine(w io.Writer, format string, args ...any) {
+	fmt.Fprintln(w, text.Line(fmt.Sprintf(format, args...)))
+}
+
+// writeIndented writes any text so that none of its lines can pass for one of ours.
+func writeIndented(w io.Writer, indent, s string) {
+	for line := range strings.Lines(s) {
+		fmt.Fprintln(w, indent+text.Visible(strings.TrimSuffix(line, "\n")))
+	}
+}
+
+// stamp spells a time in the user's zone, and the zero time as nothing.
+func stamp(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Local().Format(time.DateTime)
+}
+
 // writeTable writes rows in aligned columns. Each cell stays on its line, whatever it holds.
 func writeTable(w io.Writer, rows [][]string) {
 	var aligned strings.Builder
@@ -78,3 +108,12 @@ func writeTable(w io.Writer, rows [][]string) {
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// writeUntrusted writes a sandbox's text: exactly to a file or pipe, and made visible to a terminal.
+func writeUntrusted(f *os.File, s string) error {
+	if isTerminal(f) {
+		s = text.Visible(strings.ReplaceAll(s, "\r\n", "\n"))
+	}
+	_, err := io.WriteString(f, s)
+	return err
+}

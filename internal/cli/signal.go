@@ -14,21 +14,26 @@ type interruption struct{ signal syscall.Signal }
 
 func (i interruption) Error() string { return "interrupted" }
 
-// watchSignals returns a context that the first SIGINT, SIGTERM or SIGHUP ends, so that a command can
-// clean up. A second one has its usual effect.
+// watchSignals returns a context that SIGINT, SIGTERM or SIGHUP ends, so that a command can clean up.
+// A second Ctrl-C ends the process at once. Further SIGTERMs do not, since clients and timeout(1) send
+// one straight after their first signal.
 func watchSignals(parent context.Context) (ctx context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(parent)
-	signals := make(chan os.Signal, 1)
-	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
-		if !signal.Ignored(s) || s != syscall.SIGHUP { // nohup keeps its meaning
-			signal.Notify(signals, s)
-		}
+	ending := make(chan os.Signal, 1)
+	signal.Notify(ending, syscall.SIGINT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // nohup keeps its meaning
+		signal.Notify(ending, syscall.SIGHUP)
 	}
+	// A closed pipe becomes a failed write, so that the run still ends in order. Ignoring the signal
+	// would do that too, but children would inherit it.
+	pipes := make(chan os.Signal, 1)
+	signal.Notify(pipes, syscall.SIGPIPE)
+
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		defer signal.Stop(signals)
 		select {
-		case s := <-signals:
+		case s := <-ending:
+			signal.Reset(syscall.SIGINT)
 			number, _ := s.(syscall.Signal)
 			cancel(interruption{number})
 		case <-ctx.Done():
@@ -37,6 +42,8 @@ func watchSignals(parent context.Context) (ctx context.Context, stop func()) {
 	return ctx, func() {
 		cancel(nil)
 		watcher.Wait()
+		signal.Stop(ending)
+		signal.Stop(pipes)
 	}
 }
 

@@ -43,7 +43,7 @@ func (a *app) versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print the version",
 		Example: "  sandbox-mcp version --json",
-		Args:    cobra.NoArgs,
+		Args:    needs(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			v := buildVersion()
 			return a.show(v, func(w io.Writer) { fmt.Fprintf(w, "%s %s (%s, %s)\n", program, v.Version, v.Go, v.Platform) })

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/text"
+)
+
+func (a *app) applyCommand() *cobra.Command {
+	var request service.ApplyRequest
+	var undo bool
+	cmd := &cobra.Command{
+		Use:   "apply [PATH...]",
+		Short: "Write the sandbox's changes to the project",
+		Long: `Merge the sandbox's changes into the project, all or nothing. An edit of yours is never overwritten: if
+it conflicts, nothing is written, and pull is the way out. It needs no approval, so read the diff first.`,
+		Example: `  sandbox-mcp apply --dry-run
+  sandbox-mcp apply src/ README.md
+  sandbox-mcp apply --branch agent/fix-login
+  sandbox-mcp apply --undo`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if undo && len(args) > 0 {
+				return errors.New("--undo puts back all of the last apply, and takes no paths")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if undo {
+				return perform(cmd.Context(), a, (*service.Service).UndoApply, service.Target{}, func(w io.Writer, r service.ApplyResult) {
+					writeChanges(w, r.Changes)
+					writeLine(w, "Put back %s in the project.", text.Count(r.ChangedCount, "file"))
+				})
+			}
+			request.Paths = args
+			return perform(cmd.Context(), a, (*service.Service).Apply, request, writeApplied)
+		},
+	}
+	cmd.Flags().BoolVarP(&request.DryRun, "dry-run", "n", false, "list what would be written")
+	cmd.Flags().StringVar(&request.Branch, "branch", "", "commit to the branch of this `name`, and leave your working tree alone")
+	cmd.Flags().BoolVar(&undo, "undo", false, "put back what the last apply changed, unless those files have changed since")
+	cmd.MarkFlagsMutuallyExclusive("undo", "dry-run")
+	cmd.MarkFlagsMutuallyExclusive("undo", "branch")
+	return cmd
+}
+
+func writeApplied(w io.Writer, r service.ApplyResult) {
+	writeChanges(w, r.Changes)
+	place := "the project"
+	if r.Branch != "" {
+		place = "the branch " + r.Branch
+	}
+	switch {
+	case r.ChangedCount == 0 && r.Branch == "":
+		writeLine(w, "Nothing to apply.")
+	case r.DryRun:
+		writeLine(w, "Would apply %s to %s.", text.Count(r.ChangedCount, "change"), place)
+	default:
+		writeLine(w, "Applied %s to %s.", text.Count(r.ChangedCount, "change"), place)
+	}
+}
+
+func (a *app) pullCommand() *cobra.Command {
+	request := service.PullRequest{OnConflict: "fail"}
+	cmd := &cobra.Command{
+		Use:     "pull [PATH...]",
+		Short:   "Bring the project's changes into the sandbox",
+		Example: "  sandbox-mcp pull\n  sandbox-mcp pull --on-conflict markers",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Paths = args
+			return perform(cmd.Context(), a, (*service.Service).Pull, request, func(w io.Writer, r service.PullResult) {
+				writeChanges(w, r.Changes)
+				for _, path := range r.Conflicts {
+					writeLine(w, "conflict  %s (%s)", path, request.OnConflict)
+				}
+				writeLine(w, "Pulled %s into the sandbox.", text.Count(r.ChangedCount, "change"))
+			})
+		},
+	}
+	choiceFlag(cmd, &request.OnConflict, "on-conflict", "change nothing, write conflict markers, or take one side", "fail", "markers", "project", "sandbox")
+	return cmd
+}

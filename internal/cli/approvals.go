@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/service"
+)
+
+func (a *app) approvalsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "approvals",
+		Short:   "Show what waits for your approval",
+		Long:    "Show, in full, each action of this project that waits for your approval.",
+		Example: "  sandbox-mcp approvals",
+		Args:    needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.withService(cmd.Context(), func(svc *service.Service) error {
+				waiting, err := svc.Approvals(cmd.Context(), a.caller())
+				if err != nil {
+					return err
+				}
+				result := struct {
+					Approvals []gate.Approval `json:"approvals"`
+				}{append([]gate.Approval{}, waiting...)}
+				return a.show(result, func(w io.Writer) { writeApprovals(w, waiting) })
+			})
+		},
+	}
+}
+
+func (a *app) approveCommand() *cobra.Command {
+	var always bool
+	approve := func(svc *service.Service, ctx context.Context, caller service.Caller, id string) (gate.Approval, error) { //nolint:revive // The shape of a method expression.
+		return svc.Approve(ctx, caller, id, always)
+	}
+	cmd := &cobra.Command{
+		Use:   "approve ID",
+		Short: "Let an action that waits run",
+		Long: `Let an action that waits run once, when the agent tries it again. The approval of a connection covers its
+host and port for the sandbox's life.`,
+		Example:           "  sandbox-mcp approve 7k2m9qxd\n  sandbox-mcp approve 7k2m9qxd --always",
+		Args:              needs(1, 1),
+		ValidArgsFunction: a.completeApprovals,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return perform(cmd.Context(), a, approve, args[0], func(w io.Writer, approval gate.Approval) {
+				writeSettled(w, "Approved", approval)
+				if always {
+					writeLine(w, "From now on, this project allows %s.", strings.Join(approval.Always.Entries(), "; "))
+				}
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&always, "always", false, "also allow exactly this from now on, in this project, by a rule in your own configuration")
+	return cmd
+}
+
+func (a *app) denyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:               "deny ID",
+		Short:             "Refuse an action that waits",
+		Example:           "  sandbox-mcp deny 7k2m9qxd",
+		Args:              needs(1, 1),
+		ValidArgsFunction: a.completeApprovals,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return perform(cmd.Context(), a, (*service.Service).Deny, args[0], func(w io.Writer, approval gate.Approval) {
+				writeSettled(w, "Denied", approval)
+			})
+		},
+	}
+}
+
+func writeApprovals(w io.Writer, waiting []gate.Approval) {
+	if len(waiting) == 0 {
+		writeLine(w, "Nothing waits for approval.")
+		return
+	}
+	for _, approval := range waiting {
+		writeApproval(w, approval)
+		fmt.Fprintln(w)
+	}
+	writeLine(w, "Answer with `%[1]s approve ID` or `%[1]s deny ID`.", program)
+}
+
+// writeApproval writes all that a person needs to decide. Nothing is cut.
+func writeApproval(w io.Writer, approval gate.Approval) {
+	writeLine(w, "%s  %s in the sandbox %s needs approval (expires %s)", approval.ID, approval.Tool, approval.Sandbox, stamp(approval.ExpiresAt))
+	writeIndented(w, "  | ", approval.Subject)
+	writeIndented(w, "  : ", approval.Detail)
+	writeParts(w, approval.Parts)
+	if !approval.Always.IsZero() {
+		writeLine(w, "  always would allow %s", strings.Join(approval.Always.Entries(), "; "))
+	}
+}
+
+func writeSettled(w io.Writer, verb string, approval gate.Approval) {
+	writeLine(w, "%s %s in the sandbox %s:", verb, approval.Tool, approval.Sandbox)
+	writeIndented(w, "  | ", approval.Subject)
+}

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/service"
+)
+
+func (a *app) auditCommand() *cobra.Command {
+	var request service.AuditRequest
+	var since time.Duration
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "Show the record of decisions, approvals, commands and connections",
+		Long: `Show the project's record of decisions, approvals, commands and connections, oldest first. It covers every
+sandbox unless --sandbox names one. With --json each entry is one line.`,
+		Example: `  sandbox-mcp audit --since 1h --decision deny
+  sandbox-mcp audit --kind connection --json | jq -r .subject`,
+		Args: needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("sandbox") {
+				request.Sandbox = a.sandbox
+			}
+			if since > 0 {
+				request.Since = time.Now().Add(-since)
+			}
+			return a.withService(cmd.Context(), func(svc *service.Service) error {
+				entries, err := svc.Audit(cmd.Context(), a.caller(), request)
+				if err != nil {
+					return err
+				}
+				if !a.json {
+					return a.show(nil, func(w io.Writer) { writeAudit(w, entries, request.AllProjects) })
+				}
+				for _, entry := range entries {
+					if err := a.printJSON(entry); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		},
+	}
+	cmd.Flags().IntVarP(&request.Limit, "limit", "n", 0, "only the newest this many")
+	cmd.Flags().Var(durationValue{&since}, "since", "only those of this last stretch of time")
+	cmd.Flags().StringVar(&request.Decision, "decision", "", "only those with this `decision`, such as allow, ask or deny")
+	cmd.Flags().BoolVar(&request.AllProjects, "all-projects", false, "those of every project")
+	choiceFlag(cmd, &request.Kind, "kind", "only those of this kind",
+		string(audit.Decision), string(audit.Approval), string(audit.Command), string(audit.Connection), string(audit.HostTool))
+	return cmd
+}
+
+func writeAudit(w io.Writer, entries []audit.Entry, withProject bool) {
+	rows := [][]string{{"TIME", "SANDBOX", "CLIENT", "KIND", "TOOL", "OUTCOME", "SUBJECT"}}
+	for _, e := range entries {
+		outcome := e.Decision
+		if e.ExitCode != nil {
+			outcome = strings.TrimSpace(fmt.Sprintf("%s exit %d", outcome, *e.ExitCode))
+		}
+		if withProject {
+			e.Sandbox = e.Project + ":" + e.Sandbox
+		}
+		if e.Rule != "" && e.Decision != "allow" {
+			e.Subject += "  (" + e.Rule + ")"
+		}
+		rows = append(rows, []string{stamp(e.Time), e.Sandbox, e.Client, string(e.Kind), e.Tool, outcome, e.Subject})
+	}
+	writeTable(w, rows)
+}

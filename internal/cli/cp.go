@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/text"
+)
+
+func (a *app) cpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cp SOURCE DESTINATION",
+		Short: "Copy files and folders into or out of a sandbox",
+		Long: `Copy a file or folder between this machine and a sandbox. Write the sandbox's side as NAME:PATH, or as
+:PATH for the one that --sandbox names. A destination that is a folder receives the source under its own
+name. A link from a sandbox is never followed on this machine.`,
+		Example: `  sandbox-mcp cp ~/Downloads/dump.sql :/tmp/
+  sandbox-mcp cp try-2:dist ./dist-2`,
+		Args: cobra.MatchAll(needs(2, 2), func(_ *cobra.Command, args []string) error {
+			if isInSandbox(args[0]) == isInSandbox(args[1]) {
+				return errors.New("exactly one side must be in a sandbox, as :PATH or NAME:PATH; start a path of this machine that has a colon with ./")
+			}
+			return nil
+		}),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			op, host, inside := (*service.Service).CopyIn, args[0], args[1]
+			if isInSandbox(host) {
+				op, host, inside = (*service.Service).CopyOut, inside, host
+			}
+			name, path, _ := sandboxPath(inside)
+			request := service.CopyRequest{Target: service.Target{Sandbox: name}, HostPath: host, SandboxPath: cmp.Or(path, ".")}
+			return perform(cmd.Context(), a, op, request, func(w io.Writer, r service.CopyResult) {
+				writeLine(w, "Copied %s, %s.", text.Count(r.Files, "file"), text.Size(r.Bytes))
+			})
+		},
+	}
+}
+
+// sandboxPath splits NAME:PATH. As with scp, a slash before the colon makes it a path of this machine.
+func sandboxPath(word string) (name, path string, ok bool) {
+	name, path, ok = strings.Cut(word, ":")
+	return name, path, ok && !strings.Contains(name, "/")
+}
+
+func isInSandbox(word string) bool {
+	_, _, ok := sandboxPath(word)
+	return ok
+}

@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/tools"
+)
+
+// A door serves clients until ctx ends or they leave, neither of which is an error.
+type door func(ctx context.Context, svc *service.Service, log *slog.Logger) error
+
+func (a *app) serveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the MCP server",
+		Long: `Run the MCP server on standard input and output. An agent's client starts this command; see install.
+
+Logs go to standard error. The end of the input, SIGINT and SIGTERM all finish the run in order.`,
+		Example: `  sandbox-mcp serve
+  sandbox-mcp serve --project ~/src/shop --sandbox review`,
+		Args:        needs(0, 0),
+		Annotations: map[string]string{stdoutIsProtocol: ""},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.serve(cmd.Context(), a.stdioDoor)
+		},
+	}
+	return cmd
+}
+
+// serve keeps a service for as long as its door is open. Clients end their servers with a signal, so
+// here one is a finish and no abort.
+func (a *app) serve(ctx context.Context, open door) error {
+	log := a.logger(slog.LevelInfo)
+	svc := service.New(service.Options{Flags: a.flags, Log: log, Serving: true})
+	err := open(ctx, svc, log)
+	if a.readerLeft(err) {
+		err = nil
+	}
+	return errors.Join(err, closeService(ctx, svc, service.Outcome{Err: err}))
+}
+
+func (a *app) stdioDoor(ctx context.Context, svc *service.Service, log *slog.Logger) error {
+	if isTerminal(a.stdin) {
+		a.note("Waiting for an MCP client on standard input. To add this server to one, run `%s install`.", program)
+	}
+	return tools.ServeStdio(ctx, svc, tools.Options{Version: buildVersion().Version, Sandbox: a.sandbox, Log: log}, a.stdin, a.stdout)
+}

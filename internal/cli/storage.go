@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/text"
+)
+
+const defaultGrace = 24 * time.Hour
+
+func (a *app) gcCommand() *cobra.Command {
+	request := service.GCRequest{Grace: defaultGrace}
+	cmd := &cobra.Command{
+		Use:   "gc",
+		Short: "Clean up idle sandboxes and free disk space",
+		Long: `Stop and remove the sandboxes whose lifecycle says so, prune old automatic checkpoints, and free what no
+checkpoint needs. It is safe beside running servers, and refuses a damaged store.`,
+		Example: "  sandbox-mcp gc --dry-run\n  sandbox-mcp gc --grace 0s",
+		Args:    needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return perform(cmd.Context(), a, (*service.Service).GC, request, func(w io.Writer, r service.GCResult) {
+				stopped, removed, freed := "Stopped", "Removed", "Freed"
+				if request.DryRun {
+					stopped, removed, freed = "Would stop", "Would remove", "Would free"
+				}
+				for _, name := range r.Stopped {
+					writeLine(w, "%s %s.", stopped, name)
+				}
+				for _, name := range r.Removed {
+					writeLine(w, "%s %s.", removed, name)
+				}
+				writeLine(w, "%s %s in %s.", freed, text.Size(r.FreedBytes), text.Count(r.Objects, "object"))
+			})
+		},
+	}
+	cmd.Flags().Var(durationValue{&request.Grace}, "grace", "keep what was stored more recently than this")
+	cmd.Flags().BoolVarP(&request.DryRun, "dry-run", "n", false, "say what would go, and change nothing")
+	return cmd
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "verify",
+		Short:   "Check that every checkpoint can be restored",
+		Long:    "Read the whole store back, and name any damage with the checkpoints that it affects. Damage gives exit code 9.",
+		Example: "  sandbox-mcp verify",
+		Args:    needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return a.withService(cmd.Context(), func(svc *service.Service) error {
+				report, err := svc.Verify(cmd.Context(), a.caller())
+				if err != nil {
+					return err
+				}
+				result := struct {
+					Code errs.Class `json:"code,omitempty"`
+					store.VerifyReport
+				}{VerifyReport: report}
+				if len(report.Damage) > 0 {
+					result.Code = errs.Corrupt
+				}
+				if err := a.show(result, func(w io.Writer) { writeVerified(w, report) }); err != nil || result.Code == "" {
+					return err
+				}
+				return exitStatus(exitCodeOf(result.Code))
+			})
+		},
+	}
+}
+
+func writeVerified(w io.Writer, report store.VerifyReport) {
+	for _, damage := range report.Damage {
+		writeLine(w, "damaged %s %s: %s", damage.Kind, damage.Subject, damage.Problem)
+		if damage.Path != "" {
+			writeLine(w, "  path: %s", damage.Path)
+		}
+		if len(damage.Checkpoints) > 0 {
+			writeLine(w, "  checkpoints: %s", strings.Join(damage.Checkpoints, " "))
+		}
+	}
+	found := "no damage"
+	if len(report.Damage) > 0 {
+		found = text.Count(len(report.Damage), "fault")
+	}
+	writeLine(w, "Read %s and %s (%s): %s.", text.Count(report.Checkpoints, "checkpoint"), text.Count(report.Objects, "object"), text.Size(report.Bytes), found)
+	if len(report.Damage) > 0 {
+		writeLine(w, "Damage is never restored or applied. Bring the store back from a backup, or save the work with cp and rm the sandbox.")
+	}
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/wire"
+)
+
+// The size of a terminal that does not know its own.
+const defaultRows, defaultCols = 24, 80
+
+func terminalSize(terminal *os.File) wire.Size {
+	size, err := unix.IoctlGetWinsize(int(terminal.Fd()), unix.TIOCGWINSZ)
+	if err != nil || size.Col == 0 {
+		return wire.Size{Rows: defaultRows, Cols: defaultCols}
+	}
+	return wire.Size{Rows: size.Row, Cols: size.Col}
+}
+
+// inBackground reports whether f is this process's terminal and another job has it. To read from it
+// would stop the process.
+func inBackground(f *os.File) bool {
+	foreground, err := unix.IoctlGetInt(int(f.Fd()), unix.TIOCGPGRP)
+	return err == nil && foreground != 0 && foreground != syscall.Getpgrp()
+}
+
+// input is what a command in the sandbox reads, or nil for nothing.
+func (a *app) input() io.Reader {
+	if inBackground(a.stdin) {
+		return nil
+	}
+	return a.stdin
+}
+
+// lendTerminal hands the user's terminal to a command that has one of its own: sizes follow, and from
+// the command's start every key goes to it, Ctrl-C too. Until then the terminal is left as it is, for
+// a progress bar or a question. Call takeBack when the command has ended.
+func (a *app) lendTerminal(request *service.StreamRequest) (takeBack func()) {
+	if !request.TTY || !isTerminal(a.stdin) || inBackground(a.stdin) {
+		return func() {}
+	}
+	sizes, stopSizes := watchSize(a.stdin)
+	request.Size, request.Resize = terminalSize(a.stdin), sizes
+
+	var saved *term.State
+	started := request.Started
+	request.Started = func() {
+		started()
+		saved, _ = term.MakeRaw(int(a.stdin.Fd())) // without it, input still arrives line by line
+	}
+	return func() {
+		stopSizes()
+		if saved != nil {
+			_ = term.Restore(int(a.stdin.Fd()), saved) // it fails only if the terminal is gone
+		}
+	}
+}
+
+// watchSize sends a terminal's size each time that it changes.
+func watchSize(terminal *os.File) (_ <-chan wire.Size, stop func()) {
+	changed, sizes, done := make(chan os.Signal, 1), make(chan wire.Size), make(chan struct{})
+	signal.Notify(changed, syscall.SIGWINCH)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for {
+			select {
+			case <-changed:
+			case <-done:
+				return
+			}
+			select {
+			case sizes <- terminalSize(terminal):
+			case <-done:
+				return
+			}
+		}
+	})
+	return sizes, func() {
+		signal.Stop(changed)
+		close(done)
+		watcher.Wait()
+	}
+}

@@ -1,0 +1,78 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+)
+
+func (a *app) trustCommand() *cobra.Command {
+	var yes, revoke bool
+	cmd := &cobra.Command{
+		Use:   "trust",
+		Short: "Let the project's sandbox-mcp.yaml set any key",
+		Long: `Show the project's sandbox-mcp.yaml, and record that you trust it. Until then it cannot reach this machine or
+loosen your policy. A change to it, or to a file of the project that it runs here, ends the trust.`,
+		Example: "  sandbox-mcp trust\n  sandbox-mcp trust --revoke",
+		Args:    needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			places, err := config.Locate(a.flags)
+			if err != nil {
+				return err
+			}
+			review, err := config.ReviewTrust(places)
+			if err != nil {
+				return err
+			}
+			done := "Trusted %s."
+			switch {
+			case revoke:
+				done, err = "%s is no longer trusted.", review.Revoke()
+			case review.Trusted:
+				done = "%s is trusted already."
+			case yes:
+				err = review.Trust()
+			default:
+				err = a.askTrust(cmd.Context(), review)
+			}
+			if err != nil {
+				return err
+			}
+			review.Trusted = !revoke
+			return a.show(review, func(w io.Writer) { writeLine(w, done, review.File) })
+		},
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&revoke, "revoke", false, "forget the trust")
+	cmd.MarkFlagsMutuallyExclusive("yes", "revoke")
+	return cmd
+}
+
+func (a *app) askTrust(ctx context.Context, review *config.Review) error {
+	var shown strings.Builder
+	writeLine(&shown, "%s:", review.File)
+	writeIndented(&shown, "  | ", strings.ReplaceAll(review.Content, "\r\n", "\n"))
+	if len(review.Keys) > 0 {
+		writeLine(&shown, "It needs trust for: %s", strings.Join(review.Keys, ", "))
+	}
+	if len(review.Commands) > 0 {
+		writeLine(&shown, "It runs these files on this machine, so read them too: %s", strings.Join(review.Commands, ", "))
+	}
+	answer, err := a.ask(ctx, shown.String()+"Trust it? [y/N] ")
+	switch {
+	case errors.Is(err, errNobody):
+		a.note("%s", strings.TrimSpace(shown.String()))
+		return errs.ApprovalRequired.Errorf("%s is not trusted, as nobody answered on a terminal; read it, then run `%s trust --yes`", review.File, program)
+	case err != nil:
+		return err
+	case !isYes(answer):
+		return errs.Denied.Errorf("%s stays untrusted", review.File)
+	}
+	return review.Trust()
+}
