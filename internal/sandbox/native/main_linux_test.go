@@ -96,13 +96,3 @@ func TestAsOrdinaryUser(t *testing.T) {
 	testenv.NeedNamespaces(t)
 	testenv.AsOrdinaryUser(t, "^Test(Conformance|View|Inside|Warm|Inspect)")
 }
-
-func BenchmarkFirstCommand(b *testing.B) {
-	m := newMachine(b)
-	m.options.Binary, m.options.Environ = testenv.Binary(b), os.Environ()
-	provider := m.provider()
-	for b.Loop() {
-		m.spec.ID = providertest.NewID()
-		providertest.Start(b, provider, m.spec).Sh("true")
-	}
-}

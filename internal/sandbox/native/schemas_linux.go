@@ -1,6 +1,7 @@
 package native
 
 import (
+	"cmp"
 	"encoding/xml"
 	"reflect"
 	"strings"
@@ -45,6 +46,22 @@ type cargoSettings struct {
 	HTTP struct {
 		CAInfo string `toml:"cainfo,omitempty"`
 	} `toml:"http,omitempty"`
+}
+
+func (v *view) cargoHome() string { return cmp.Or(v.host["CARGO_HOME"], v.inHome(".cargo")) }
+
+func (v *view) readCargo() string {
+	return cmp.Or(read(v.cargoHome()+"/config"), read(v.cargoHome()+"/config.toml"))
+}
+
+func (v *view) cargoPaths() []string {
+	var settings cargoSettings
+	_ = toml.Unmarshal([]byte(v.readCargo()), &settings) // Cargo reports a bad file itself.
+	paths := []string{settings.HTTP.CAInfo}
+	for _, source := range settings.Source {
+		paths = append(paths, source.Directory, source.LocalRegistry)
+	}
+	return paths
 }
 
 type uvSettings struct {

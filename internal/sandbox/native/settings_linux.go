@@ -35,14 +35,13 @@ func (v *view) writeSettings() error {
 
 func (v *view) settingsFiles() []settingsFile {
 	home := v.variables["HOME"]
-	cargo := cmp.Or(v.host["CARGO_HOME"], v.inHome(".cargo"))
 	files := []settingsFile{
 		{filepath.Join(home, ".config/go/env"), render(v.goSettings(), keptByGo)},
 		{filepath.Join(home, ".npmrc"), render(v.npmSettings(), keptByNPM)},
-		{filepath.Join(home, ".config/pip/pip.conf"), v.pipSettings()},
+		{filepath.Join(home, ".config/pip/pip.conf"), renderPip(v.pipSettings())},
 		{filepath.Join(home, ".config/uv/uv.toml"), filterTOML[uvSettings](read(v.inHome(".config/uv/uv.toml")))},
 		{filepath.Join(home, ".config/mise/config.toml"), filterTOML[miseSettings](read(v.inHome(".config/mise/config.toml")))},
-		{filepath.Join(cargo, "config.toml"), filterTOML[cargoSettings](cmp.Or(read(cargo+"/config"), read(cargo+"/config.toml")))},
+		{filepath.Join(v.cargoHome(), "config.toml"), filterTOML[cargoSettings](v.readCargo())},
 		{filepath.Join(home, ".m2/settings.xml"), v.mavenSettings()},
 	}
 	files = slices.DeleteFunc(files, func(file settingsFile) bool { return file.content == "" || !filepath.IsAbs(file.path) })
@@ -68,6 +67,20 @@ func (v *view) movedPlaces() map[string]string {
 		}
 	}
 	return moved
+}
+
+// namedInSettings returns the mirrors on this machine, and the certificates, that the generated settings
+// refer to. Some of the strings are addresses rather than paths.
+func (v *view) namedInSettings() []string {
+	pip := v.pipSettings()
+	named := strings.FieldsFunc(v.goSettings()["GOPROXY"], func(r rune) bool { return r == ',' || r == '|' })
+	named = append(named, strings.Fields(pip["find-links"]+" "+pip["index-url"]+" "+pip["extra-index-url"])...)
+	named = append(named, v.npmSettings()["cafile"])
+	named = append(named, v.cargoPaths()...)
+	for i := range named {
+		named[i] = strings.TrimPrefix(named[i], "file://")
+	}
+	return named
 }
 
 func read(path string) string {
@@ -159,14 +172,18 @@ func keptByNPM(key string) bool {
 	return strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry")
 }
 
-func (v *view) pipSettings() string {
+func (v *view) pipSettings() map[string]string {
 	pairs := map[string]string{}
 	for _, path := range []string{v.inHome(".pip/pip.conf"), v.inHome(".config/pip/pip.conf"), v.host["PIP_CONFIG_FILE"]} {
 		for key, value := range parsePairs(read(path), "global", "install") {
 			pairs[strings.ReplaceAll(key, "_", "-")] = value
 		}
 	}
-	text := render(v.override(pairs, "pip_"), func(key string) bool {
+	return v.override(pairs, "pip_")
+}
+
+func renderPip(pairs map[string]string) string {
+	text := render(pairs, func(key string) bool {
 		return slices.Contains([]string{
 			"index-url", "extra-index-url", "find-links", "no-index", "trusted-host", "timeout", "disable-pip-version-check",
 		}, key)

@@ -26,12 +26,14 @@ KEY = "CANARY"
 <mirrors><mirror><id>mine</id><url>https://me:CANARY@maven.example/</url><mirrorOf>*</mirrorOf></mirror></mirrors>
 <profiles><profile><id>p</id><properties><key>CANARY</key></properties></profile></profiles></settings>`)
 	m.put("jars/a.jar", "jar")
+	m.setenv("NPM_CONFIG_CAFILE=" + m.put("certificates/ours.pem", "public"))
 	m.setenv("GOPRIVATE=private.example", "NPM_CONFIG_FUND=false", "NPM_CONFIG__AUTH=CANARY", "PIP_TRUSTED_HOST=pip.example")
 
 	box := m.start()
 	m.assertNoCanary(box)
+	assert.Equal(t, "public", box.Sh("cat ~/certificates/ours.pem"))
 	for path, want := range map[string]string{
-		".npmrc":                   "@org:registry=https://org.example/\nfund=false\nregistry=https://npm.example/\n",
+		".npmrc":                   "@org:registry=https://org.example/\ncafile=" + m.home + "/certificates/ours.pem\nfund=false\nregistry=https://npm.example/\n",
 		".config/go/env":           "GOPRIVATE=private.example\nGOPROXY=https://go.example,direct\n",
 		".config/pip/pip.conf":     "[global]\nextra-index-url=https://a.example https://b.example/\nindex-url=https://pip.example/simple\ntrusted-host=pip.example\n",
 		".config/uv/uv.toml":       "url = 'https://uv.example'",

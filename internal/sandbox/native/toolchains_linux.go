@@ -2,8 +2,6 @@ package native
 
 import (
 	"cmp"
-	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -65,6 +63,9 @@ func (v *view) addToolchains() {
 	}
 	if repository := v.mavenRepository(); repository != "" {
 		v.cache(repository, overlay)
+	}
+	for _, local := range v.namedInSettings() {
+		v.show(local)
 	}
 	// These name whole installations, or public certificates.
 	for _, name := range []string{
@@ -157,14 +158,20 @@ func (v *view) admit(path string) string {
 		return ""
 	}
 	resolved, links := resolve(path)
-	if v.tooWide(resolved) || withinAny(resolved, v.hidden...) {
+	if v.tooWide(resolved) || withinAny(resolved, v.hidden...) || leadsThrough(links, v.project, v.bind) {
 		return ""
 	}
 	v.add(links...)
-	if within(resolved, v.project) {
+	if withinAny(resolved, v.project, v.bind) {
 		return ""
 	}
 	return resolved
+}
+
+// leadsThrough reports whether a link lies in one of the folders. Those of a project may come from a
+// stranger or a sandbox, and lead to anything.
+func leadsThrough(links []mount, dirs ...string) bool {
+	return slices.ContainsFunc(links, func(m mount) bool { return withinAny(m.Target, dirs...) })
 }
 
 // tooWide reports whether a folder holds far more than tools: it is a home or above one, or has the host's sockets.
@@ -211,95 +218,8 @@ func (v *view) private(path string) string {
 		return v.folder.Path("home", rest)
 	}
 	source := v.own("private", target)
-	if v.admit(target) != "" && !v.systemFolder(target) && target != "/usr/local" {
+	if v.admit(target) != "" && !isSystemFolder(target) && target != "/usr/local" {
 		v.add(mount{Kind: writable, Source: source, Target: target, Optional: true})
 	}
 	return source
-}
-
-// addPrograms shows a folder of programs, with what they need from beside it and behind their links.
-func (v *view) addPrograms(dir string, seen map[string]bool) {
-	if !filepath.IsAbs(dir) || !exists(dir) {
-		return
-	}
-	v.show(dir)
-	dir = realPath(dir)
-	// The distribution's own links stay within the system's folders, and there are thousands.
-	if seen[dir] || v.tooWide(dir) || withinAny(dir, v.hidden...) || withinAny(dir, "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix/store") {
-		return
-	}
-	seen[dir] = true
-	if within(dir, v.project) {
-		v.addInterpreter(dir, seen)
-		return
-	}
-	v.addPrefix(dir)
-	entries, _ := os.ReadDir(dir)
-	targets := map[string]bool{}
-	for _, entry := range entries {
-		if entry.Type() != fs.ModeSymlink {
-			continue
-		}
-		// A link to a sibling needs nothing more.
-		if text, err := os.Readlink(filepath.Join(dir, entry.Name())); err == nil && strings.Contains(text, "/") {
-			targets[filepath.Join(dir, entry.Name())] = true
-		}
-	}
-	for _, program := range slices.Sorted(maps.Keys(targets)) {
-		v.addLinked(program, seen)
-	}
-}
-
-// addLinked shows the program that a link leads to, and its installation.
-func (v *view) addLinked(program string, seen map[string]bool) {
-	if info, err := os.Stat(program); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
-		return
-	}
-	target := v.admit(program)
-	if target == "" || withinAny(target, systemFolders()...) {
-		return
-	}
-	v.show(target)
-	if modules, _, ok := strings.Cut(target, "/node_modules/"); ok {
-		v.show(modules + "/node_modules")
-	} else if dir := filepath.Dir(target); filepath.Base(dir) == "bin" {
-		v.addPrograms(dir, seen)
-	}
-}
-
-// addInterpreter follows only the interpreter of a virtualenv in the project, and only to an installation
-// of Python: a stranger's repository may hold links to anything.
-func (v *view) addInterpreter(dir string, seen map[string]bool) {
-	program := filepath.Join(dir, "python")
-	target := realPath(program)
-	name := filepath.Base(target)
-	if strings.HasPrefix(name, "python") || strings.HasPrefix(name, "pypy") {
-		if found, _ := filepath.Glob(filepath.Join(target, "../../lib*/p*/os.py")); len(found) > 0 {
-			v.addLinked(program, seen)
-		}
-	}
-}
-
-// addPrefix shows the parts of the installation that a bin folder belongs to. The rest may hold credentials.
-func (v *view) addPrefix(bin string) {
-	prefix := filepath.Dir(bin)
-	if name := filepath.Base(bin); name != "bin" && name != "condabin" || prefix == v.home || withinAny(prefix, systemFolders()...) {
-		return
-	}
-	parts := []string{"lib", "lib64", "libexec", "include", "pyvenv.cfg"}
-	switch {
-	case exists(prefix, "pkg/tool"), exists(prefix, "lib/modules") && exists(prefix, "release"): // Go, Java
-		parts = []string{"."}
-	case exists(prefix, "conda-meta"):
-		parts = append(parts, "bin", "conda-meta", "share", "ssl", "envs", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu")
-	case exists(prefix, "Cellar"):
-		parts = append(parts, "Cellar", "Homebrew", "opt", "share", "etc", "sbin")
-	case exists(bin, "m2.conf"):
-		parts = append(parts, "boot", "conf/logging")
-	case filepath.Base(prefix) != ".local":
-		parts = append(parts, "share")
-	}
-	for _, part := range parts {
-		v.show(filepath.Join(prefix, part))
-	}
 }

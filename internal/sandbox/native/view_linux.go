@@ -62,8 +62,9 @@ type view struct {
 	host      onhost.Variables
 	variables onhost.Variables
 
-	root, home string   // inside
-	project    string   // on the host, like all below
+	root, home string // inside
+	project    string // on the host, like all below
+	bind       string
 	hidden     []string // the product's own folders
 	exposed    []string // what else must be hidden if a mount shows it
 
@@ -72,7 +73,7 @@ type view struct {
 }
 
 func (d *driver) newView(folder onhost.Folder, spec sandbox.Spec) (*view, error) {
-	v := &view{folder: folder, spec: spec, host: d.host, variables: d.host.Harmless(), project: realPath(spec.Project)}
+	v := &view{folder: folder, spec: spec, host: d.host, variables: d.host.Harmless(), project: realPath(spec.Project), bind: realPath(spec.Bind)}
 	for _, path := range append([]string{d.StateDir}, d.Hidden...) {
 		if path != "" {
 			v.hidden = append(v.hidden, realPath(path))
@@ -88,7 +89,7 @@ func (d *driver) newView(folder onhost.Folder, spec sandbox.Spec) (*view, error)
 	if home := d.host["HOME"]; filepath.IsAbs(home) {
 		v.home = v.follow(home)
 	}
-	if v.home == "" || within("/tmp", v.home) || v.taken(v.home) || withinAny(v.home, "/proc", "/sys", "/dev/null") || v.systemFolder(v.home) {
+	if v.home == "" || within("/tmp", v.home) || v.taken(v.home) || withinAny(v.home, "/proc", "/sys", "/dev/null") || isSystemFolder(v.home) {
 		v.home, v.variables["HOME"] = spareHome, spareHome
 	}
 	return v, nil
@@ -99,8 +100,8 @@ func (v *view) taken(path string) bool {
 	return within(path, v.root) || within(path, workspaceLink) && !within(v.root, workspaceLink)
 }
 
-// systemFolder catches the homes of service accounts, such as /usr/sbin.
-func (*view) systemFolder(path string) bool {
+// isSystemFolder catches the homes of service accounts, such as /usr/sbin.
+func isSystemFolder(path string) bool {
 	return path == "/dev" || slices.Contains(systemFolders(), path) || slices.Contains(systemFolders(), strings.TrimPrefix(path, "/usr"))
 }
 
@@ -143,10 +144,11 @@ func (v *view) addMounts() error {
 		if !filepath.IsAbs(path) || !exists(path) {
 			return errs.InvalidArgument.Errorf("workspace.mounts names %s, which does not exist; create it or remove the entry", path)
 		}
-		source := v.follow(path)
+		source, links := resolve(path)
+		v.add(links...)
 		inWorkspace := within(source, v.root)
 		if source == "/" || source == v.project || source == v.root || withinAny(source, v.hidden...) ||
-			withinAny(source, "/proc") || !inWorkspace && v.taken(source) {
+			within(source, "/proc") || leadsThrough(links, v.bind) || !inWorkspace && v.taken(source) {
 			return errs.InvalidArgument.Errorf("workspace.mounts names %s, which a sandbox must not see; name another folder", path)
 		}
 		v.add(mount{Kind: readOnly, Source: source, Target: source})
@@ -159,8 +161,8 @@ func (v *view) addWorkspace() error {
 		v.add(mount{Kind: link, Source: v.root, Target: workspaceLink})
 	}
 	source := v.folder.Workspace()
-	if v.spec.Bind != "" {
-		if source = realPath(v.spec.Bind); !exists(source) {
+	if v.bind != "" {
+		if source = v.bind; !exists(source) {
 			return errs.NotFound.Errorf("the workspace %s does not exist", v.spec.Bind)
 		}
 	}
@@ -247,12 +249,10 @@ func (v *view) conceal() {
 			covers = append(covers, mount{Kind: hide, Target: path})
 		}
 	}
-	if bind := realPath(v.spec.Bind); bind != "" {
-		for _, path := range v.hidden {
-			// A file here is the project's own configuration.
-			if info, err := os.Stat(path); err == nil && info.IsDir() && within(filepath.Dir(path), bind) {
-				covers = append(covers, mount{Kind: hide, Target: filepath.Join(v.root, strings.TrimPrefix(path, bind))})
-			}
+	for _, path := range v.hidden {
+		// A file here is the project's own configuration.
+		if info, err := os.Stat(path); err == nil && info.IsDir() && within(filepath.Dir(path), v.bind) {
+			covers = append(covers, mount{Kind: hide, Target: filepath.Join(v.root, strings.TrimPrefix(path, v.bind))})
 		}
 	}
 	v.add(covers...)

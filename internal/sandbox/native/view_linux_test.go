@@ -128,6 +128,22 @@ func TestViewToolchains(t *testing.T) {
 	m.assertNoCanary(box)
 }
 
+func TestViewDoesNotTrustTheProjectsLinks(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.put("documents/bin/diary", "CANARY")
+	m.link(m.home+"/documents", "src/project/venv")
+	m.link(m.home+"/documents", "src/project/bin")
+	m.link(m.home+"/documents", "src/project/.cache")
+	m.put("envs/mine/pyvenv.cfg", "")
+	m.put("envs/mine/bin/tool", "tool")
+	m.link(m.home+"/envs/mine", "src/project/.venv")
+	m.setenv("PATH=/usr/bin:/bin:"+m.project+"/bin", "GOCACHE="+m.project+"/.cache")
+	box := m.start()
+	assert.Equal(t, "tool", box.Sh("cat ~/envs/mine/bin/tool"))
+	m.assertNoCanary(box)
+}
+
 func TestViewCaches(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)

@@ -1,0 +1,56 @@
+package native
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/sandbox/providertest"
+	"sandbox-mcp/internal/testenv"
+)
+
+// realMachine has the product's own binary as the guest, and this user's toolchains and caches.
+func realMachine(b *testing.B) (*machine, *Provider) {
+	m := newMachine(b)
+	m.options.Binary, m.options.Environ = testenv.Binary(b), os.Environ()
+	return m, m.provider()
+}
+
+func BenchmarkFirstCommand(b *testing.B) {
+	m, provider := realMachine(b)
+	for b.Loop() {
+		m.spec.ID = providertest.NewID()
+		providertest.Start(b, provider, m.spec).Sh("true")
+	}
+}
+
+// BenchmarkIdleMemory leaves b.N sandboxes running. Only root may read their memory maps.
+func BenchmarkIdleMemory(b *testing.B) {
+	testenv.NeedRoot(b)
+	m, provider := realMachine(b)
+	for b.Loop() {
+		m.spec.ID = providertest.NewID()
+		providertest.Start(b, provider, m.spec).Sh("true")
+	}
+	locks, err := filepath.Glob(m.options.StateDir + "/native/*/alive")
+	require.NoError(b, err)
+	total := 0
+	for _, path := range locks {
+		file, err := os.Open(path)
+		require.NoError(b, err)
+		lock := unix.Flock_t{Type: unix.F_WRLCK}
+		require.NoError(b, unix.FcntlFlock(file.Fd(), unix.F_GETLK, &lock))
+		require.NoError(b, file.Close())
+		_, rest, _ := strings.Cut(read(fmt.Sprintf("/proc/%d/smaps_rollup", lock.Pid)), "Pss:")
+		var kilobytes int
+		_, err = fmt.Sscan(rest, &kilobytes)
+		require.NoError(b, err)
+		total += kilobytes
+	}
+	b.ReportMetric(float64(total)/1000/float64(len(locks)), "MB-PSS/sandbox")
+}
