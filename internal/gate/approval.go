@@ -102,7 +102,7 @@ func newApproval(a Action, now time.Time) Approval {
 	}
 	return Approval{
 		ID: strings.ToLower(rand.Text()[:idLength]), Scope: a.Scope, Client: a.Client, Tool: a.Tool,
-		Subject: cut(a.Masker.Mask(a.Subject), maxStored), Detail: cut(a.Masker.Mask(a.Detail), maxStored),
+		Subject: cut(a.Masker.Mask(a.Subject), policy.MaxCommand), Detail: cut(a.Masker.Mask(a.Detail), maxStored),
 		Parts: shownParts(a), Always: always, CreatedAt: now, ExpiresAt: now.Add(Lifetime),
 	}
 }

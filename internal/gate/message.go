@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	maxStored    = 64 << 10 // bytes kept of an approval's subject, and of its detail
-	maxPrompt    = 6 << 10  // bytes of each that a prompt shows
+	maxStored    = 64 << 10 // bytes kept of an approval's detail, and of its grant
+	maxPrompt    = 6 << 10  // bytes of the subject, and of the detail, that a prompt shows
 	maxParts     = 12       // parts listed; with maxPartWidth, well under a client's cap on an error
 	maxPartWidth = 240      // characters shown of a part
 	lineWidth    = 160      // characters that still pass for one line of a prompt

@@ -90,6 +90,9 @@ func TestExactLineIsVouchedFor(t *testing.T) {
 		Ask:   {"make a", "make a || make b", "make a && make b && make a", "make c > other", "make c", "make c >> log", "ls; git push", "make a && PATH=. make b"},
 		Deny:  {"ls && sudo ls"},
 	})
+	check(t, commands("", "{ sh <<E; }\nls\nE, for x in a; do b; done", "", ""), want{
+		Allow: {"{ sh  <<E; }\nls\nE", "for x in a\ndo\n  b\ndone"}, Ask: {"{ sh <<E; }\nrm\nE", "for x in c; do b; done", "for x in a; do b; done > f"},
+	})
 	spec.Rules.Capabilities.FileWrite = Ask
 	check(t, spec, want{Ask: {"make c > log"}})
 }
@@ -194,7 +197,7 @@ func TestTheUnknown(t *testing.T) {
 	unknown := []string{
 		"$CMD x", `"$CMD"`, "$(which ls)", "l$x", "$DIR/ls", `"$@"/ls`, `"/bin/$x"`, "./*.sh", "l?", "{ls,-l}", `eval "$X"`, "eval ls $X", `sh -c "ls $X"`,
 		"timeout 5 $CMD", "timeout $ARGS", "cat x | sh", "cat x | bash -s a", "cat x | bash -", "cat x | (sh)", "cat x | env sh", "cat x | sh -c sh", "sh < <(cat x)",
-		"bash <(cat x)", "source <(cat x)", "cat x | sh /dev/stdin", "echo > >(sh)", "sh <<EOF\n$X\nEOF", "sh <<< $X", "sh <&3", "cat x | xargs sh -c",
+		"bash <(cat x)", "source <(cat x)", "cat x | sh /dev/stdin", "echo > >(sh)", "sh <<EOF\n$X\nEOF", "sh <<< $X", "sh <&3", "cat x | xargs sh -c", "xargs sh",
 		"xargs -I{} sh -c 'ls {}'", "xargs -I% %", `ls "oops`, "ls (", "ls\r", "ls\x00", "if ls; then", `sh -c 'ls "oops'`, `sudo ls; ls "oops`, "sudo ls\r\n",
 	}
 	check(t, commands(Allow, "", "", ""), want{Allow: unknown})

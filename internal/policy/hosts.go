@@ -43,8 +43,12 @@ func (p *Policy) connection(host string, port int, addr netip.Addr) Verdict {
 }
 
 func (l *layer) connection(host string, port int, addr netip.Addr) ruling {
-	if isLocalhost(host) && !addr.IsValid() {
-		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	if isLocalhost(host) && !addr.IsValid() { // either of its addresses may be the one that a rule names
+		v4, v6 := l.connection(host, port, loopback4()), l.connection(host, port, netip.IPv6Loopback())
+		if v6.decision.rank() < v4.decision.rank() {
+			return v6
+		}
+		return v4
 	}
 	_, err := netip.ParseAddr(host)
 	literal := err == nil || isLocalhost(host)
@@ -72,12 +76,15 @@ func (l *layer) connection(host string, port int, addr netip.Addr) ruling {
 }
 
 func (r hostRule) names(addr netip.Addr) bool {
-	return r.addresses.Contains(addr) || (r.name == "localhost" && addr.IsLoopback() && isUsualLoopback(addr))
+	if r.name == "localhost" {
+		return addr == loopback4() || addr == netip.IPv6Loopback()
+	}
+	// A range wider than the widest private one, such as 0.0.0.0/0, is a wildcard.
+	const widestPrivate = 7
+	return r.addresses.Contains(addr) && (r.addresses.Bits() >= widestPrivate || r.decision == Deny || !Private(addr))
 }
 
-func isUsualLoopback(addr netip.Addr) bool {
-	return addr == netip.IPv6Loopback() || addr == netip.AddrFrom4([4]byte{127, 0, 0, 1})
-}
+func loopback4() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
 func isLocalhost(host string) bool {
 	return host == "localhost" || strings.HasSuffix(host, ".localhost")
@@ -90,7 +97,7 @@ func (p *Policy) LoopbackPorts() []netip.AddrPort {
 	for _, r := range p.layers[0].hosts {
 		addr := r.addresses.Addr()
 		if r.name == "localhost" {
-			addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+			addr = loopback4()
 		} else if !r.addresses.IsSingleIP() {
 			continue
 		}

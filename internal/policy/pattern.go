@@ -182,6 +182,9 @@ func (p *pattern) matchesRun(a *analysis, seq *sequence, items []item, anchored 
 func (p *pattern) feedItem(from states, a *analysis, seq *sequence, it item) states {
 	g := p.whole
 	var to states
+	if len(from) == 0 {
+		return nil
+	}
 	if p.spelled || it.command == nil && it.from == it.to {
 		to = g.feed(from, it.written(seq.source))
 	}

@@ -50,6 +50,8 @@ func (u unwrapper) shell(f form) {
 	case s.command:
 	case s.stdin || len(s.operands) == 0:
 		u.runInput(f, u.scope.input)
+	case s.operands[0].added: // xargs may add -c as well as a file
+		u.part.unknown = runsComputed
 	default:
 		u.runInput(f, openInput(s.operands[0], u.scope.input))
 	}
@@ -65,6 +67,11 @@ func (u unwrapper) eval(f form) {
 
 // joined returns words as the one text that eval makes of them.
 func joined(words []word) word {
+	if last := len(words) - 1; last >= 0 && words[last].added {
+		text := joined(words[:last])
+		text.computed, text.filled = true, text.filled || !text.computed
+		return text
+	}
 	unseen := slices.ContainsFunc(words, func(w word) bool { return w.computed && !w.filled })
 	computed := slices.ContainsFunc(words, isComputed)
 	return word{text: texts(words), raw: raws(words), computed: computed, filled: computed && !unseen}

@@ -37,7 +37,8 @@ func compare(want, it item, l *layer) likeness {
 	hasRedirects := all(want.redirects, func(r redirect) bool {
 		return slices.ContainsFunc(it.redirects, func(other redirect) bool { return other.key == r.key })
 	})
-	same := len(want.redirects) == len(it.redirects) && want.negated == it.negated
+	same := want.negated == it.negated &&
+		slices.EqualFunc(want.redirects, it.redirects, func(a, b redirect) bool { return a.key == b.key })
 	switch {
 	case !hasRedirects || (want.command == nil) != (it.command == nil):
 		return unlike

@@ -212,10 +212,11 @@ func (u unwrapper) flock(f form) {
 func (u unwrapper) watch(f form) {
 	p := watchOptions.parse(f.words[1:])
 	for _, start := range p.starts {
-		if words := f.words[1+start:]; p.has("x", "exec") || slices.ContainsFunc(words, isComputed) {
+		words := f.words[1+start:]
+		if text := joined(words); p.has("x", "exec") || (text.computed && !text.filled) {
 			u.inner(f.with(words, false))
 		} else {
-			u.runText(f.with(f.words, false), word{text: texts(words)})
+			u.runText(f.with(f.words, false), text)
 		}
 	}
 }
