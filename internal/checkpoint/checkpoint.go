@@ -43,6 +43,7 @@ type Checkpoint struct {
 	Base         tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
 	Author       string    // an opaque id of the client that made the change
 	Minor        bool      // only times or git's index changed
+	Held         bool      // automatic pulls are suspended
 	Summary      string
 	Undo         string // the checkpoint in which a restore saved the state before it
 	Conversation []Message

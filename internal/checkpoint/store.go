@@ -83,7 +83,7 @@ type Store interface {
 	Append(ctx context.Context, c Checkpoint, expectedHead string, lease Lease, batch Batch) error
 
 	// Fork starts a thread with a parentless [ForkRoot] that has the files, base, conversation and
-	// artifacts of the checkpoint from. It refuses with [ErrWriterLost], errs.NotFound, or
+	// artifacts of the checkpoint from, and is Held. It refuses with [ErrWriterLost], errs.NotFound, or
 	// [ErrStaleHead] if the thread is not empty.
 	Fork(ctx context.Context, from, thread string, lease Lease) (*Checkpoint, error)
 

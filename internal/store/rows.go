@@ -75,6 +75,7 @@ type checkpointRow struct {
 	Undo         string            `cbor:"11,keyasint,omitempty"`
 	Conversation []messageRow      `cbor:"12,keyasint,omitempty"`
 	Artifacts    []artifactRow     `cbor:"13,keyasint,omitempty"`
+	Held         bool              `cbor:"14,keyasint,omitempty"`
 }
 
 type messageRow struct {
@@ -93,7 +94,7 @@ type artifactRow struct {
 func (v view) encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	row := checkpointRow{
 		Thread: c.Thread, Parent: c.Parent, CreatedAt: c.CreatedAt.UnixNano(), Reason: c.Reason, Label: c.Label,
-		Root: c.Root, Base: c.Base, Author: c.Author, Minor: c.Minor, Summary: c.Summary, Undo: c.Undo,
+		Root: c.Root, Base: c.Base, Author: c.Author, Minor: c.Minor, Held: c.Held, Summary: c.Summary, Undo: c.Undo,
 	}
 	for _, m := range c.Conversation {
 		row.Conversation = append(row.Conversation, messageRow(m))
@@ -111,7 +112,7 @@ func (v view) decodeCheckpoint(id string, body []byte) (*checkpoint.Checkpoint, 
 	}
 	c := &checkpoint.Checkpoint{
 		ID: id, Thread: row.Thread, Parent: row.Parent, CreatedAt: time.Unix(0, row.CreatedAt).UTC(), Reason: row.Reason, Label: row.Label,
-		Root: row.Root, Base: row.Base, Author: row.Author, Minor: row.Minor, Summary: row.Summary, Undo: row.Undo,
+		Root: row.Root, Base: row.Base, Author: row.Author, Minor: row.Minor, Held: row.Held, Summary: row.Summary, Undo: row.Undo,
 	}
 	for _, m := range row.Conversation {
 		c.Conversation = append(c.Conversation, checkpoint.Message(m))

@@ -51,7 +51,7 @@ func valuesAreKeptAndCopied(f *fixture) {
 	first := f.add(odd, "a", files{"a": "1"})
 	given := f.add(odd, "é\x00😀", files{"a": "2"}, func(c *checkpoint.Checkpoint) {
 		c.CreatedAt = c.CreatedAt.Add(time.Nanosecond).In(time.FixedZone("east", 3600))
-		c.Reason, c.Base, c.Minor, c.Undo = checkpoint.Restore, first.Root, true, "a"
+		c.Reason, c.Base, c.Minor, c.Held, c.Undo = checkpoint.Restore, first.Root, true, true, "a"
 		c.Label, c.Author, c.Summary = strings.Repeat(odd, 2000), odd, odd
 		c.Conversation = []checkpoint.Message{{Role: "tool", Content: odd}, {}}
 		c.Artifacts = []checkpoint.Artifact{f.artifact("x")}
@@ -207,7 +207,7 @@ func fork(f *fixture) {
 	root := must(f.store.Fork(f.ctx, "b", "u", f.lease("u")))(f)
 	f.Equal(&checkpoint.Checkpoint{
 		ID: root.ID, Thread: "u", CreatedAt: f.now(), Reason: checkpoint.ForkRoot, Summary: root.Summary,
-		Root: source.Root, Base: source.Base, Conversation: source.Conversation, Artifacts: source.Artifacts,
+		Held: true, Root: source.Root, Base: source.Base, Conversation: source.Conversation, Artifacts: source.Artifacts,
 	}, root)
 	f.Equal(root, must(f.store.Head(f.ctx, "u"))(f))
 	f.Contains(must(f.store.BlobReferences(f.ctx))(f), checkpoint.Reference{Key: checkpoint.FileKey(tree.Sum([]byte("2"))), References: 2})
