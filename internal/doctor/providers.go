@@ -44,7 +44,7 @@ func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []
 			if p.Name == config.ProviderNative && setting(in.System, "kernel/apparmor_restrict_unprivileged_userns") == 1 {
 				f.Remedy = appArmorRemedy(in.Binary)
 			}
-		case p.Name == config.ProviderLocal && p.Name == chosen.Name:
+		case p.Name == chosen.Name && chosen.Name == config.ProviderLocal:
 			f.Status, f.Detail = Warning, "would be used, with no isolation: commands have your rights, files and network"
 			f.Remedy = "set `provider: auto`"
 		case p.Name == config.ProviderLocal:
