@@ -9,7 +9,7 @@ type Workspace struct {
 	Caches       []string          `json:"caches" harmless:"yes" doc:"Gitignore patterns of what is copied but never checkpointed."`
 	FileEvents   bool              `json:"file_events" doc:"Watch the workspace for changes."`
 	Mounts       []string          `json:"mounts" kind:"path" doc:"More paths of the host to show, read-only."`
-	Env          map[string]string `json:"env" harmless:"yes" doc:"Variables for commands in the sandbox. They never apply on the host."`
+	Env          map[string]string `json:"env" harmless:"yes" doc:"Variables for commands in the sandbox. Hooks and host tools do not get them."`
 	Secrets      map[string]Secret `json:"secrets" doc:"Variables whose values are read late, masked in results and never stored."`
 	Setup        []Step            `json:"setup" harmless:"yes" doc:"Commands that prepare a new sandbox, in order. A step is a command, or a group under parallel."`
 	Scripts      map[string]string `json:"scripts" harmless:"yes" doc:"Names for command lines."`

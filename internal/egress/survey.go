@@ -99,15 +99,12 @@ func (s *surveyor) allow(address string) string {
 	return u.String()
 }
 
+// npm's JSON output leaves out a registry whose URL has a password, so this reads its text.
 func (s *surveyor) npm(ctx context.Context) {
-	var settings map[string]json.RawMessage
-	if json.Unmarshal([]byte(s.run(ctx, "npm", "config", "list", "--json")), &settings) != nil {
-		return
-	}
-	for key, raw := range settings {
-		var address string
-		if (key == "registry" || strings.HasSuffix(key, ":registry")) && json.Unmarshal(raw, &address) == nil {
-			s.Env["npm_config_"+key] = s.allow(address)
+	for line := range strings.Lines(s.run(ctx, "npm", "config", "list", "--long")) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), " = ")
+		if key == "registry" || (strings.HasPrefix(key, "@") && strings.HasSuffix(key, ":registry")) {
+			s.Env["npm_config_"+key] = s.allow(strings.Trim(value, `"`))
 		}
 	}
 }

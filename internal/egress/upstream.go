@@ -51,15 +51,32 @@ func tunnelThrough(ctx context.Context, via *url.URL, to target) (conn net.Conn,
 	if via.Scheme == "http" || via.Scheme == "https" {
 		conn, err = connectThrough(ctx, via, to)
 	} else {
-		var socks proxy.Dialer
-		if socks, err = proxy.FromURL(via, proxy.Direct); err == nil {
-			conn, err = socks.(proxy.ContextDialer).DialContext(ctx, "tcp", to.String())
-		}
+		conn, err = socksThrough(ctx, via, to)
 	}
 	if err != nil {
 		return nil, errs.Unavailable.Errorf("the host's own proxy, %s: %w", via.Host, err)
 	}
 	return conn, nil
+}
+
+func socksThrough(ctx context.Context, via *url.URL, to target) (net.Conn, error) {
+	direct := &keepingDialer{}
+	socks, err := proxy.FromURL(via, direct)
+	if err == nil {
+		_, err = socks.(proxy.ContextDialer).DialContext(ctx, "tcp", to.String())
+	}
+	return direct.conn, err
+}
+
+// A keepingDialer keeps its connection, because the SOCKS library's wrapper cannot be half closed.
+type keepingDialer struct {
+	net.Dialer
+	conn net.Conn
+}
+
+func (d *keepingDialer) DialContext(ctx context.Context, network, address string) (_ net.Conn, err error) {
+	d.conn, err = d.Dialer.DialContext(ctx, network, address)
+	return d.conn, err
 }
 
 func connectThrough(ctx context.Context, via *url.URL, to target) (net.Conn, error) {
