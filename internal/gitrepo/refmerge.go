@@ -118,7 +118,7 @@ func (m *refMerge) keepHead() {
 	where := "The project's commits are here, but none of its refs."
 	if commit := m.project.head(); isObjectName(commit) {
 		where = "The project's HEAD is at " + cmp.Or(m.setAside(cmp.Or(m.project.branch(), "HEAD"), commit), commit) +
-			": merge it or rebase onto it."
+			": to take its commits, commit the pulled files and merge it."
 	}
 	m.note(m.sides, "HEAD and the index did not follow, because the sandbox has commits of its own or has moved HEAD. %s", where)
 }

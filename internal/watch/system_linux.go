@@ -11,7 +11,8 @@ import (
 
 const (
 	// spareInstances are left for the user's other programs, out of the 128 that Linux gives by default.
-	spareInstances = 64
+	// It is low enough that three processes can count at once without seeing each other as a shortage.
+	spareInstances = 32
 	// leastWatches is the lowest limit that a kernel sets by itself.
 	leastWatches = 8192
 )

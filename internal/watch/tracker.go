@@ -170,6 +170,9 @@ func (t *Tracker) pass() {
 func (t *Tracker) Collect() (Dirty, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.feed.closed {
+		return Dirty{Rescan: true}, fmt.Errorf("watch %s: %w", t.root, fs.ErrClosed)
+	}
 	t.pass()
 	marks, doubt := t.feed.take()
 	if doubt {

@@ -1,0 +1,178 @@
+package gitrepo_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/tree"
+)
+
+// guestIn stands in for a sandbox with a plain folder.
+func guestIn(dir string, env ...string) gitrepo.Guest {
+	return gitrepo.Guest{
+		Run: func(ctx context.Context, script string) (string, error) {
+			cmd := exec.CommandContext(ctx, "sh", "-c", script)
+			cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+			out, err := cmd.Output()
+			if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+				err = fmt.Errorf("%s", exit.Stderr)
+			}
+			return string(out), err
+		},
+		Open: func(_ context.Context, path string) (io.ReadCloser, error) { return os.Open(path) },
+	}
+}
+
+// branching copies the project, runs a script in the copy, and returns that with a request for it.
+func (w *world) branching(script string) (string, gitrepo.BranchRequest) {
+	base, _ := w.view("main")
+	box := w.store.Write(base)
+	w.sh(box, script)
+	return box, gitrepo.BranchRequest{Project: w.path("main"), Branch: "agent/work", Owner: "one", Guest: guestIn(box)}
+}
+
+func (w *world) apply(request gitrepo.BranchRequest) gitrepo.BranchResult {
+	w.Helper()
+	result, err := gitrepo.ApplyBranch(w.Context(), request)
+	require.NoError(w, err)
+	return result
+}
+
+// refuses checks the class of a failure, and that it changed no file of the project.
+func (w *world) refuses(class error, request gitrepo.BranchRequest) {
+	w.Helper()
+	before := w.store.Describe(w.store.Scan(w.path("main")))
+	_, err := gitrepo.ApplyBranch(w.Context(), request)
+	require.ErrorIs(w, err, class)
+	require.Equal(w, before, w.store.Describe(w.store.Scan(w.path("main"))))
+}
+
+func subjects(commits []gitrepo.Commit) (all []string) {
+	for _, c := range commits {
+		all = append(all, c.Subject)
+	}
+	return all
+}
+
+func TestApplyBranch(t *testing.T) {
+	w := newWorld(t)
+	w.sh("main", `echo '*.log' >.gitignore; git add .; commit old; echo mine >>start; echo mine >notes; mkdir .git/hooks
+for hook in reference-transaction post-index-change; do printf '#!/bin/sh\ntouch "$HOME/ran"' >.git/hooks/$hook; chmod +x .git/hooks/$hook; done`)
+	box, request := w.branching(`commit own; rm old; echo x >"it's new"; echo x >a.log; echo x >b.log; rm "$HOME/ran"`)
+	request.Paths, request.Force, request.Message = []string{"own", "old", "it's new", "a.log"}, []string{"a.log"}, "The 'rest'"
+	project, workspace := w.store.Scan(w.path("main")), w.store.Describe(w.store.Scan(box))
+
+	request.DryRun = true
+	plan := w.apply(request)
+	assert.Equal(t, project, w.store.Scan(w.path("main")))
+	request.DryRun = false
+	result := w.apply(request)
+	assert.Equal(t, plan.Tree, result.Tree)
+	assert.Equal(t, []string{"The 'rest'", "own"}, subjects(result.Commits))
+	assert.Equal(t, []tree.Change{
+		{Path: "a.log", Operation: tree.Added}, {Path: "it's new", Operation: tree.Added},
+		{Path: "old", Operation: tree.Deleted}, {Path: "own", Operation: tree.Added},
+	}, result.Changes)
+	assert.Equal(t, workspace, w.store.Describe(w.store.Scan(box)))
+	assert.Equal(t, result.Tip+"\n M start\n?? notes", w.sh("main", `test ! -e "$HOME/ran"; git fsck; git rev-parse agent/work; git status --short`))
+
+	request.Guest = guestIn(box, "GIT_COMMITTER_DATE=2001-01-01T00:00:00")
+	assert.Equal(t, gitrepo.BranchResult{Tip: result.Tip, Tree: result.Tree, Submodules: []string{}}, w.apply(request))
+	w.sh(box, "echo y >own")
+	assert.Equal(t, []tree.Change{{Path: "own", Operation: tree.Modified}}, w.apply(request).Changes)
+}
+
+func TestApplyBranchInOtherRepositories(t *testing.T) {
+	for name, c := range map[string]struct{ setup, sandbox, later, files, submodules string }{
+		"no commits yet":   {setup: "rm -rf .git; git init -q", files: "start"},
+		"sha256":           {setup: "rm -rf .git; git init -q --object-format=sha256; commit start", sandbox: "commit own; touch x", files: "own start x"},
+		"project moved on": {sandbox: "commit own", later: "commit later; git gc -q", files: "own start"},
+		"shallow":          {setup: "commit two; cd ..; mv main full; git clone -q --depth 1 file://$PWD/full main", sandbox: "touch x", files: "start two x"},
+		"worktree":         {setup: "cd ..; mv main top; git -C top worktree add -q ../main -b side", sandbox: "commit own", files: "own start"},
+		"no identity":      {sandbox: "git config user.useConfigOnly true; git config user.name ''; touch x", files: "start x"},
+		"submodule":        {setup: withSubmodule, sandbox: "echo x >deps/lib/lib", files: ".gitmodules deps start", submodules: "deps/lib"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.sh("main", c.setup)
+			_, request := w.branching(c.sandbox)
+			w.sh("main", c.later)
+			assert.Equal(t, c.submodules, strings.Join(w.apply(request).Submodules, " "))
+			assert.Equal(t, c.files, w.sh("main", "git fsck --no-dangling 2>/dev/null; echo $(git ls-tree --name-only agent/work)"))
+		})
+	}
+}
+
+func TestApplyBranchLeavesTheUsersBranchesAlone(t *testing.T) {
+	w := newWorld(t)
+	_, request := w.branching("commit own")
+	with := func(branch string) gitrepo.BranchRequest { r := request; r.Branch = branch; return r }
+	for _, name := range []string{"", "-x", "HEAD", "a..b", "a b", "@{-1}"} {
+		w.refuses(errs.InvalidArgument, with(name))
+	}
+	for _, name := range []string{"moved", "out", "ours"} {
+		w.apply(with(name))
+	}
+	w.sh("main", "git branch mine; git branch -f moved HEAD; git worktree add -q ../out out")
+	for _, name := range []string{"main", "mine", "mine/sub", "moved", "out"} {
+		w.refuses(errs.Conflict, with(name))
+	}
+	request.Owner = "another"
+	w.refuses(errs.Conflict, with("ours"))
+	request.Confirm = func(gitrepo.BranchResult) error { return errs.Denied }
+	w.refuses(errs.Denied, request)
+
+	request.Confirm = func(gitrepo.BranchResult) error { w.sh("main", "git branch agent/work"); return nil }
+	_, err := gitrepo.ApplyBranch(t.Context(), request)
+	require.ErrorIs(t, err, errs.Conflict)
+}
+
+func TestApplyBranchChecksWhatArrives(t *testing.T) {
+	w := newWorld(t)
+	_, request := w.branching(`git update-ref HEAD $(git commit-tree -p HEAD -m bad $(printf '040000 tree %s\t.git' $(git rev-parse HEAD:) | git mktree))`)
+	w.refuses(errs.Corrupt, request)
+
+	box, request := w.branching("commit own")
+	honest := request.Guest
+	request.Guest.Open = func(ctx context.Context, path string) (io.ReadCloser, error) {
+		if strings.HasSuffix(path, "/pack") {
+			w.sh(box, "git pack-objects -q --stdout </dev/null >"+path)
+		}
+		return honest.Open(ctx, path)
+	}
+	w.refuses(errs.Corrupt, request)
+
+	request.Guest = guestIn(box, "PATH=/nowhere")
+	w.refuses(errs.Unavailable, request)
+	request.Guest = guestIn(t.TempDir())
+	w.refuses(errs.InvalidArgument, request)
+	w.sh("main", "mkdir inner")
+	request.Guest, request.Project = honest, w.path("main/inner")
+	w.refuses(errs.InvalidArgument, request)
+}
+
+func TestUnapplied(t *testing.T) {
+	w := newWorld(t)
+	box, request := w.branching("git checkout -qb side; commit aside; git checkout -q main; commit own")
+	list := func(guest gitrepo.Guest) []string {
+		commits, err := gitrepo.Unapplied(t.Context(), request.Project, guest)
+		require.NoError(t, err)
+		return subjects(commits)
+	}
+	assert.ElementsMatch(t, []string{"own", "aside"}, list(request.Guest))
+	w.apply(request)
+	assert.Equal(t, []string{"aside"}, list(request.Guest))
+	assert.Empty(t, list(guestIn(box, "PATH=/nowhere")))
+	assert.Empty(t, list(guestIn(t.TempDir())))
+}
