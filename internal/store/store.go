@@ -50,7 +50,7 @@ type Store struct {
 	locks   *lock.Table
 	bucket  pack.Bucket
 	cached  pack.Bucket // the same packs, for readers that need not see the very bytes that are stored
-	codec   *pack.Codec
+	codec   pack.Codec
 	trees   *treeCache
 	rows    rowCodec
 
@@ -70,7 +70,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	if options.Dir == "" || options.RenewAfter <= 0 || options.RenewAfter >= options.LeaseDuration || options.AuditEntries < 0 {
 		return nil, errs.InvalidArgument.Errorf("a store needs a folder, room for audit entries, and leases that are renewed before they end")
 	}
-	s := &Store{options: options, codec: pack.NewCodec(), trees: newTreeCache(), rows: newRowCodec()}
+	s := &Store{options: options, trees: newTreeCache(), rows: newRowCodec()}
 	s.closing, s.stop = context.WithCancel(context.Background())
 	if err := s.connect(ctx); err != nil {
 		s.Close()

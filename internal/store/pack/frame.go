@@ -11,11 +11,10 @@ import (
 	"hash"
 	"hash/crc32"
 	"io"
-	"runtime"
 	"slices"
 	"sync"
 
-	"github.com/klauspost/compress/zstd"
+	"github.com/klauspost/compress/s2"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/tree"
@@ -28,42 +27,22 @@ const FrameSize = 256 << 10
 const (
 	headerSize    = 9
 	encodingPlain = 0
-	encodingZstd  = 1
-	// Below this size, compression saves less than it costs.
-	minCompressed = 128
-	maxCoders     = 4
+	encodingS2    = 1 // a third larger than the fastest zstd, in well under half the time
 )
 
-// A Codec makes and reads frames. It is safe for parallel use.
-type Codec struct {
-	encoder func() *zstd.Encoder
-	decoder func() *zstd.Decoder
-	buffers sync.Pool
-}
-
-// NewCodec returns a Codec, which allocates nothing until it is used.
-func NewCodec() *Codec {
-	coders := min(runtime.GOMAXPROCS(0), maxCoders)
-	// The constructors fail only on bad options.
-	return &Codec{
-		encoder: sync.OnceValue(func() *zstd.Encoder {
-			e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-				zstd.WithEncoderConcurrency(coders), zstd.WithWindowSize(FrameSize))
-			return e
-		}),
-		decoder: sync.OnceValue(func() *zstd.Decoder {
-			d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(coders), zstd.WithDecoderMaxMemory(FrameSize))
-			return d
-		}),
-		buffers: sync.Pool{New: func() any { return new(Buffer) }},
-	}
-}
+// A Codec makes and reads frames. Its zero value is ready, and it is safe for parallel use.
+type Codec struct{ buffers sync.Pool }
 
 // A Buffer holds a frame's content, or the frame.
 type Buffer [FrameSize + FrameSize/4]byte
 
 // Borrow returns a buffer with any content. Give it back with [Codec.Return].
-func (c *Codec) Borrow() *Buffer { return c.buffers.Get().(*Buffer) }
+func (c *Codec) Borrow() *Buffer {
+	if b, ok := c.buffers.Get().(*Buffer); ok {
+		return b
+	}
+	return new(Buffer)
+}
 
 // Return takes a buffer back.
 func (c *Codec) Return(b *Buffer) { c.buffers.Put(b) }
@@ -74,11 +53,8 @@ func (c *Codec) Encode(w io.Writer, content []byte) error {
 	buffer := c.Borrow()
 	defer c.Return(buffer)
 	for part := range slices.Chunk(content, FrameSize) {
-		frame, encoding := buffer[:headerSize], byte(encodingZstd)
-		if len(part) >= minCompressed {
-			frame = c.encoder().EncodeAll(part, frame)
-		}
-		if len(frame) == headerSize || len(frame) >= headerSize+len(part) {
+		frame, encoding := buffer[:headerSize+len(s2.Encode(buffer[headerSize:], part))], byte(encodingS2)
+		if len(frame) >= headerSize+len(part) {
 			frame, encoding = append(frame[:headerSize], part...), encodingPlain
 		}
 		binary.LittleEndian.PutUint32(frame[4:], uint32(len(frame)-headerSize))
@@ -159,8 +135,11 @@ func (r *Reader) decodeFrame() ([]byte, error) {
 	switch frame[8] {
 	case encodingPlain:
 		return payload, nil
-	case encodingZstd:
-		if content, err := r.codec.decoder().DecodeAll(payload, r.content[:0]); err == nil {
+	case encodingS2:
+		if size, err := s2.DecodedLen(payload); err != nil || size > FrameSize {
+			break
+		}
+		if content, err := s2.Decode(r.content[:], payload); err == nil {
 			return content, nil
 		}
 	}
