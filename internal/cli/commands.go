@@ -52,6 +52,7 @@ func (a *app) groups() []group {
 			a.verifyCommand(),
 		}},
 		{"Set-up", []*cobra.Command{
+			a.installCommand(),
 			a.configCommand(),
 			a.versionCommand(),
 			a.completionCommand(),
