@@ -2,6 +2,7 @@ package guest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,6 +28,10 @@ func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
 	f := &folderServer{workspace: w, index: folder.NewOwnIndex(w.root)}
 	wire.FolderScan.Handle(mux, f.scan)
 	wire.FolderEdit.Handle(mux, f.edit)
+	wire.FolderJournal.Handle(mux, func(context.Context, wire.None) (wire.Journal, error) {
+		f.loaded.Do(f.load)
+		return *cmp.Or(f.journal.Load(), &wire.Journal{}), nil
+	})
 	return func() error {
 		f.index.Close()
 		_ = f.index.Save(context.Background(), filepath.Join(w.state, folder.IndexFile)) // Only a cache.

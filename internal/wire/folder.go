@@ -17,6 +17,8 @@ const (
 	FolderScan StreamMethod[ScanRequest] = "folder.scan"
 	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
 	FolderEdit StreamMethod[Journal] = "folder.edit"
+	// FolderJournal gives the journal of the last edit, or the zero one.
+	FolderJournal Method[None, Journal] = "folder.journal"
 )
 
 const (

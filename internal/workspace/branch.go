@@ -1,0 +1,84 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// gitTimeout bounds one run of git in the sandbox, whose configuration may make it do anything.
+const gitTimeout = 5 * time.Minute
+
+// git reaches the sandbox's own git.
+func (w *Workspace) git() gitrepo.Guest {
+	return gitrepo.Guest{
+		Run: func(ctx context.Context, script string) (string, error) {
+			ctx, cancel := context.WithTimeout(ctx, gitTimeout)
+			defer cancel()
+			result, err := wire.Exec.Call(ctx, w.session, wire.ExecRequest{Command: script, Excerpt: wire.MaxExcerpt})
+			if err == nil && (result.ExitCode != 0 || result.Truncated) {
+				err = errs.Unavailable.Errorf("git in the sandbox ended with exit code %d: %s", result.ExitCode, text.Tail(strings.TrimSpace(result.Stderr), 2000))
+			}
+			return result.Stdout, err
+		},
+		Open: func(ctx context.Context, path string) (io.ReadCloser, error) {
+			content, _, err := wire.Open(ctx, w.session, wire.OpenRequest{Path: wire.Path{Name: path}})
+			return content, err
+		},
+	}
+}
+
+// commitsLeft names the sandbox's commits that the project lacks. It is only advice, so it never fails.
+func (t *turn) commitsLeft(ctx context.Context) []gitrepo.Commit {
+	if own, err := gitrepo.HasOwnWork(ctx, t.batch, t.head.Base, t.present); err != nil || !own {
+		return nil
+	}
+	commits, _ := gitrepo.Unapplied(ctx, t.project.path, t.git())
+	return commits
+}
+
+func (t *turn) applyBranch(ctx context.Context, request ApplyRequest) (Applied, error) {
+	if err := checkPaths(ctx, t.batch, request.Paths, t.present, t.head.Base); err != nil {
+		return Applied{}, err
+	}
+	// The paths keep what the user had not committed, and what is excluded, off the branch.
+	plan := &Plan{Difference: Difference{objects: t.batch}}
+	selected := selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, t.head.Base), request.Paths}
+	if err := selected.changes(ctx, t.batch, t.head.Base, t.present, plan.add); err != nil {
+		return Applied{}, err
+	}
+	branch := gitrepo.BranchRequest{
+		Project: t.project.path, Branch: request.Branch, Owner: t.ID(), Guest: t.git(), DryRun: request.DryRun,
+		Message: fmt.Sprintf("Uncommitted changes of the sandbox %s", t.Name), Paths: []string{},
+	}
+	for _, d := range plan.deltas {
+		if branch.Paths = append(branch.Paths, d.Path); selected.isIgnored(d) {
+			branch.Force = append(branch.Force, d.Path)
+		}
+	}
+	if request.Approve != nil && !request.DryRun {
+		branch.Confirm = func(result gitrepo.BranchResult) error {
+			// The last commit's id varies with the date, so the subjects stand for the commits.
+			subject := request.Branch + "\n" + result.Tree
+			for _, commit := range result.Commits {
+				subject += "\n" + commit.Subject
+			}
+			plan.Commits, plan.Digest = result.Commits, tree.Sum([]byte(subject)).String()
+			return request.Approve(ctx, plan)
+		}
+	}
+	result, err := gitrepo.ApplyBranch(ctx, branch)
+	applied := Applied{Changed: result.Changes, Commits: result.Commits}
+	if len(result.Submodules) > 0 {
+		applied.Notes = []string{fmt.Sprintf("The branch does not carry the work inside the submodules %s; apply their paths without branch.", some(result.Submodules))}
+	}
+	return applied, err
+}

@@ -1,0 +1,163 @@
+package workspace
+
+import (
+	"context"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/tree"
+)
+
+// A comparison sums up how two states differ.
+type comparison struct {
+	any    bool // in more than times
+	major  bool // and in more than git's index
+	count  int
+	listed []tree.Change
+}
+
+func (c comparison) outcome(checkpoint string) Outcome {
+	return Outcome{Checkpoint: checkpoint, Head: checkpoint, Changed: c.listed, Count: c.count}
+}
+
+func (t *turn) compare(ctx context.Context, from, to tree.Hash) (comparison, error) {
+	var (
+		c       comparison
+		changes []tree.Change
+	)
+	err := tree.Diff(ctx, t.batch, from, to, func(d tree.Delta) error {
+		if d.Old.Same(d.New) {
+			return nil
+		}
+		c.any, c.major = true, c.major || !staging(d)
+		if operation := d.Operation(); operation != "" && !tree.InGit(d.Path) {
+			changes = append(changes, tree.Change{Path: d.Path, Operation: operation})
+		}
+		return nil
+	})
+	c.count, c.listed = len(changes), changes
+	if err != nil || len(changes) < 2 {
+		return c, err
+	}
+	sides := t.ignored(ctx, to, t.head.Base)
+	var last []tree.Change
+	c.listed = nil
+	for _, change := range changes {
+		switch {
+		case len(c.listed) == MaxListed:
+			return c, nil
+		case !sides.Ignored(change.Path, false):
+			c.listed = append(c.listed, change)
+		case len(last) < MaxListed:
+			last = append(last, change)
+		}
+	}
+	c.listed = append(c.listed, last[:min(len(last), MaxListed-len(c.listed))]...)
+	return c, nil
+}
+
+// staging reports whether a change is one that `git status` or `git add` makes.
+func staging(d tree.Delta) bool {
+	_, inside, ok := strings.Cut("/"+d.Path, "/.git/")
+	return ok && (gitIndex(d.Path) || !d.Old.Exists() && strings.Contains("/"+inside, "/objects/"))
+}
+
+func gitIndex(path string) bool {
+	dir, name := tree.Split(path)
+	return (name == "index" || strings.HasPrefix(name, "sharedindex.")) && tree.InGit(dir) && !strings.Contains(dir+"/", "/refs/")
+}
+
+// blindSpots are the paths that scans leave out. That a state lacks one does not mean that it was deleted.
+type blindSpots struct {
+	exclude, caches *ignore.Patterns
+	hidden          map[string]bool
+}
+
+func newBlindSpots(rules folder.Rules, hidden []folder.Hidden) blindSpots {
+	b := blindSpots{ignore.Compile(rules.Exclude), ignore.Compile(rules.Caches), map[string]bool{}}
+	for _, h := range hidden {
+		b.hidden[h.Path] = true
+	}
+	return b
+}
+
+// cover is for a walk that skips what is beneath a covered folder.
+func (b blindSpots) cover(d tree.Delta) bool {
+	isDir := d.Old.Kind == tree.Dir || d.New.Kind == tree.Dir
+	return b.hidden[d.Path] || b.exclude.MatchEntry(d.Path, isDir) || b.caches.MatchEntry(d.Path, isDir)
+}
+
+// A selection says which changes diff, apply and pull are about.
+type selection struct {
+	blind   blindSpots
+	ignored ignore.Sides
+	paths   []string // none means all
+}
+
+// isIgnored reports whether both sides of a delta are ignored, as far as they exist.
+func (s selection) isIgnored(d tree.Delta) bool {
+	for _, e := range []tree.Entry{d.Old, d.New} {
+		if e.Exists() && !s.ignored.Ignored(d.Path, e.Kind == tree.Dir) {
+			return false
+		}
+	}
+	return true
+}
+
+// reaches reports whether a change lies on the way to, or within, the selected paths.
+func (s selection) reaches(d tree.Delta) bool {
+	return !tree.InGit(d.Path) && !s.blind.cover(d) && (len(s.paths) == 0 ||
+		slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(p, d.Path) || tree.Within(d.Path, p) }))
+}
+
+// includes is reaches without the ignored files that no path names.
+func (s selection) includes(d tree.Delta) bool {
+	return s.reaches(d) && (!s.isIgnored(d) || slices.ContainsFunc(s.paths, func(p string) bool {
+		return tree.Within(p, d.Path) || p != "" && tree.Within(d.Path, p) && s.ignored.Ignored(p, true)
+	}))
+}
+
+// changes visits the selected changes to files and links.
+func (s selection) changes(ctx context.Context, src tree.Source, from, to tree.Hash, visit func(tree.Delta) error) error {
+	err := tree.Diff(ctx, src, from, to, func(d tree.Delta) error {
+		switch {
+		case d.Old.IsLeaf() && d.Old.Same(d.New):
+			return nil
+		case !s.includes(d):
+			return fs.SkipDir
+		case d.Operation() == "":
+			return nil
+		default:
+			return visit(d)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return s.ignored.Err()
+}
+
+// checkPaths refuses a path that is in none of the states, since it is most likely mistyped.
+func checkPaths(ctx context.Context, src tree.Source, paths []string, roots ...tree.Hash) error {
+next:
+	for _, path := range paths {
+		if path != "" && !tree.ValidPath(path) {
+			return errs.InvalidArgument.Errorf("the path %q is not inside the workspace", path)
+		}
+		for _, root := range roots {
+			e, err := tree.Lookup(ctx, src, root, path)
+			if err != nil {
+				return err
+			}
+			if e.Exists() {
+				continue next
+			}
+		}
+		return errs.NotFound.Errorf("the path %q is on neither side, or is excluded; call diff to list what changed", path)
+	}
+	return nil
+}

@@ -1,0 +1,193 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"path"
+	"strings"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/tree"
+)
+
+// A DiffRequest names two states: ids, labels, base, previous, project or now.
+type DiffRequest struct {
+	From  string // the default is base
+	To    string // the default is now
+	Paths []string
+}
+
+// A Difference is a set of changes to files and links, without .git, and without the ignored files
+// that were not named.
+type Difference struct {
+	Changed []tree.Change
+
+	objects checkpoint.Objects
+	deltas  []tree.Delta
+}
+
+func (d *Difference) add(delta tree.Delta) error {
+	d.deltas = append(d.deltas, delta)
+	d.Changed = append(d.Changed, tree.Change{Path: delta.Path, Operation: delta.Operation()})
+	return nil
+}
+
+// WritePatch writes a patch that git apply takes, and returns the paths that were too large for one.
+func (d *Difference) WritePatch(ctx context.Context, w io.Writer) (omitted []string, err error) {
+	return merge.WritePatch(ctx, w, d.objects, d.deltas)
+}
+
+// Stat counts the lines that Changed[i] adds and deletes.
+func (d *Difference) Stat(ctx context.Context, i int) (merge.Stat, error) {
+	return merge.Count(ctx, d.objects, d.deltas[i])
+}
+
+// Diff compares two states, and calls use with the result, which is valid until use returns.
+func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Difference) error) error {
+	t, err := w.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.end()
+	from, hiddenFrom, err := t.state(ctx, cmp.Or(request.From, NameBase))
+	if err != nil {
+		return err
+	}
+	to, hiddenTo, err := t.state(ctx, cmp.Or(request.To, NameNow))
+	if err != nil {
+		return err
+	}
+	t.writer.Release() // A slow reader must not hold up the sandbox.
+	if err := checkPaths(ctx, t.batch, request.Paths, from, to); err != nil {
+		return err
+	}
+	sides := []tree.Hash{to, from}
+	if w.project != nil && request.From == "" && request.To == "" {
+		// The user may have ignored more since. Without the project, the base's rules are the best to be had.
+		if now, _, err := t.state(ctx, NameProject); err == nil {
+			sides[1] = now
+		}
+	}
+	selected := selection{newBlindSpots(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, sides...), request.Paths}
+	difference := &Difference{objects: t.batch}
+	if err := selected.changes(ctx, t.batch, from, to, difference.add); err != nil {
+		return err
+	}
+	return use(difference)
+}
+
+// state returns the files that a name stands for, and the paths that it cannot speak for.
+func (t *turn) state(ctx context.Context, name string) (tree.Hash, []folder.Hidden, error) {
+	switch {
+	case name == NameNow || name == NameProject && t.inPlace:
+		err := t.scan(ctx, true)
+		return t.present, t.scanned.Hidden, err
+	case name == NameProject:
+		if t.project == nil {
+			return tree.Hash{}, nil, errNoProject
+		}
+		seen, err := t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: t.head.Base})
+		return seen.root, seen.hidden, err
+	default:
+		found, err := t.resolve(ctx, name)
+		return found.root, nil, err
+	}
+}
+
+var errNoProject = errs.Unavailable.Errorf("this sandbox was not made from a folder of yours, so there is no project to reach; call diff for a patch")
+
+// A Stored is a file or folder in a state.
+type Stored struct {
+	Entry   tree.Entry
+	Listing tree.Tree // of a folder
+	Content io.Reader // of a file
+}
+
+// ReadAt finds a path in a state that [DiffRequest] could name, and calls use with it. It follows the
+// links that stay within the workspace, whose own path in the sandbox is root.
+func (w *Workspace) ReadAt(ctx context.Context, name, root, file string, use func(Stored) error) error {
+	t, err := w.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.end()
+	hash, _, err := t.state(ctx, name)
+	if err != nil {
+		return err
+	}
+	t.writer.Release()
+	resolved, inside, err := follow(ctx, t.batch, hash, root, file)
+	if err != nil {
+		return err
+	}
+	if !inside {
+		return errs.NotFound.Errorf("%q leads out of the workspace, so %q does not hold it; read it without a checkpoint", file, name)
+	}
+	var found Stored
+	if found.Entry, err = tree.Lookup(ctx, t.batch, hash, resolved); err != nil {
+		return err
+	}
+	switch found.Entry.Kind {
+	case tree.Dir:
+		if found.Listing, err = tree.Load(ctx, t.batch, found.Entry.Hash); err != nil {
+			return err
+		}
+	case tree.File:
+		// A reader that wants one page would never reach the end, where damage shows.
+		if err := t.batch.CheckBlob(ctx, found.Entry.Hash); err != nil {
+			return err
+		}
+		blob, err := t.batch.OpenBlob(ctx, found.Entry.Hash)
+		if err != nil {
+			return err
+		}
+		defer blob.Close()
+		found.Content = blob
+	default:
+		return errs.NotFound.Errorf("there is no %q in %q; read its folder to see what is", file, name)
+	}
+	return use(found)
+}
+
+// maxLinks is how many links one path may pass, as in Linux.
+const maxLinks = 40
+
+// follow resolves the links in a path of a state that lies at the absolute path root. It reports false
+// if the path leaves the state, or loops.
+func follow(ctx context.Context, src tree.Source, state tree.Hash, root, file string) (string, bool, error) {
+	at, rest := "", strings.Split(file, "/")
+	for links := 0; len(rest) > 0; {
+		name := rest[0]
+		rest = rest[1:]
+		switch {
+		case name == "" || name == ".":
+			continue
+		case name == ".." && at == "":
+			return "", false, nil
+		case name == "..":
+			at, _ = tree.Split(at)
+			continue
+		}
+		e, err := tree.Lookup(ctx, src, state, tree.Join(at, name))
+		if err != nil {
+			return "", false, err
+		}
+		if e.Kind != tree.Link {
+			at = tree.Join(at, name)
+			continue
+		}
+		target := e.Target
+		if links++; links > maxLinks || path.IsAbs(target) && !tree.Within(target, root) {
+			return "", false, nil
+		}
+		if path.IsAbs(target) {
+			at, target = "", strings.TrimPrefix(target, root)
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	return at, true, nil
+}

@@ -1,0 +1,162 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// finishWithin bounds the steps that go on after their call was cancelled, so that no edit is left half made.
+const finishWithin = 10 * time.Minute
+
+func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
+}
+
+// An editor is a [folder.Editor], here or in a guest.
+type editor interface {
+	Add(op folder.Op, content io.Reader) error
+	Commit() error
+}
+
+// A rewrite turns one state of a folder into another.
+type rewrite struct {
+	objects  checkpoint.Objects
+	from, to tree.Hash
+	skip     func(tree.Delta) bool // may be nil
+	keepTime func(tree.Delta) bool // what gets its recorded time; the rest gets the current one
+}
+
+// ops visits what has to be done, a folder before its content.
+func (r rewrite) ops(ctx context.Context, visit func(folder.Op) error) error {
+	return tree.Diff(ctx, r.objects, r.from, r.to, func(d tree.Delta) error {
+		if r.skip != nil && r.skip(d) {
+			return fs.SkipDir
+		}
+		op := folder.Op{Path: d.Path, Old: d.Old, New: d.New, Touch: d.New.Exists() && !r.keepTime(d)}
+		if op.Touch && d.Old.Same(d.New) {
+			return nil
+		}
+		return visit(op)
+	})
+}
+
+// stage queues the ops. It reads each blob to its end, so a damaged one stops it before any change.
+func (r rewrite) stage(ctx context.Context, to editor) error {
+	return r.ops(ctx, func(op folder.Op) error {
+		if !op.NeedsContent() {
+			return to.Add(op, nil)
+		}
+		blob, err := r.objects.OpenBlob(ctx, op.New.Hash)
+		if err == nil {
+			err = errors.Join(to.Add(op, blob), blob.Close())
+		}
+		if errs.ClassOf(err) == errs.Corrupt {
+			return fmt.Errorf("the stored content of %q is damaged, so nothing was changed: %w", op.Path, err)
+		}
+		return err
+	})
+}
+
+// buildTimes is the rule that keeps build tools right: their outputs, which are ignored, go back to
+// their own times, and sources that are rewritten are newer than any of them. Git's index keeps its time
+// too, because git distrusts the entries that are as new as it.
+func buildTimes(s selection) func(tree.Delta) bool {
+	return func(d tree.Delta) bool {
+		if tree.InGit(d.Path) {
+			return gitIndex(d.Path) && !d.Old.Same(d.New)
+		}
+		return s.ignored.Ignored(d.Path, d.New.Kind == tree.Dir)
+	}
+}
+
+func (t *turn) rewrite(ctx context.Context, target tree.Hash) rewrite {
+	blind := newBlindSpots(t.rules, t.scanned.Hidden)
+	return rewrite{
+		objects: t.batch, from: t.present, to: target,
+		skip:     func(d tree.Delta) bool { return blind.cover(d) || t.inPlace && tree.InGit(d.Path) },
+		keepTime: buildTimes(selection{ignored: t.ignored(ctx, target, t.head.Base)}),
+	}
+}
+
+// edit makes the workspace equal to target.
+func (t *turn) edit(ctx context.Context, target tree.Hash, journal wire.Journal) error {
+	to, err := wire.EditFolder(ctx, t.session, journal)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	if err := t.rewrite(ctx, target).stage(ctx, to); err != nil {
+		return err
+	}
+	return to.Commit()
+}
+
+// move makes the workspace equal to target, and records that as next. The present state must be saved
+// and target committed. If it fails, the workspace is as it was.
+func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (Outcome, error) {
+	if err := t.secure(ctx, target); err != nil {
+		return Outcome{}, err
+	}
+	before := t.present
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	err := t.edit(ctx, target, wire.Journal{Head: t.head.ID, From: before, To: target})
+	if err == nil {
+		_, err = t.look(ctx, false)
+	}
+	var changes comparison
+	if err == nil {
+		changes, err = t.compare(ctx, before, t.present)
+	}
+	if err == nil {
+		next.Root, next.Minor = t.present, !changes.major
+		err = t.append(ctx, next, cause)
+	}
+	if err != nil {
+		_ = t.scan(ctx, true) // It undoes the edit. If it cannot, the next scan does.
+		return Outcome{}, err
+	}
+	return changes.outcome(t.head.ID), nil
+}
+
+// secure reads back what the store holds of the files that are about to be replaced, and stores afresh
+// any that is damaged: the workspace has the last good copy.
+func (t *turn) secure(ctx context.Context, target tree.Hash) error {
+	var damaged []string
+	err := t.rewrite(ctx, target).ops(ctx, func(op folder.Op) error {
+		if op.Old.Kind != tree.File || op.New.Kind == tree.File && op.New.Hash == op.Old.Hash {
+			return nil
+		}
+		err := t.batch.CheckBlob(ctx, op.Old.Hash)
+		if errs.ClassOf(err) == errs.Corrupt {
+			damaged, err = append(damaged, op.Path), nil
+		}
+		return err
+	})
+	if err != nil || len(damaged) == 0 {
+		return err
+	}
+	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules})
+	if err != nil {
+		return err
+	}
+	defer scanned.Close()
+	in := intake{batch: t.batch, from: scanned, rules: t.rules}
+	for _, path := range damaged {
+		in.files = append(in.files, wantedFile{path, &tree.Entry{}})
+	}
+	if err := in.fetchFiles(ctx); err != nil {
+		return err
+	}
+	return t.batch.Commit(ctx)
+}

@@ -1,0 +1,208 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// A sighting is what was last concluded about the project, so that most calls need not look again.
+type sighting struct {
+	fingerprint tree.Hash
+	base        tree.Hash
+	waiting     bool      // the project has changes that were not pulled
+	head        string    // at which they could not be
+	told        tree.Hash // the last view that a notice was about
+	failure     string    // the last that a notice was about
+}
+
+// Prepare runs before each call. It undoes an interrupted edit, and pulls the project's changes if the
+// sandbox has no work of its own. The notice, which is mostly "", is a line for the call's result.
+func (w *Workspace) Prepare(ctx context.Context) (notice string, err error) {
+	w.follow.Lock()
+	defer w.follow.Unlock()
+	if !w.recovered {
+		if err := w.recover(ctx); errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
+			return "", err
+		}
+		w.recovered = true // A workspace past a limit must still run commands. Each scan tries again.
+	}
+	if w.project == nil {
+		return "", nil
+	}
+	notice, err = w.keepUp(ctx)
+	if err == nil || errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
+		w.sighted.failure = ""
+		return notice, err
+	}
+	if w.sighted.failure == err.Error() {
+		return "", nil
+	}
+	w.sighted.failure = err.Error()
+	return fmt.Sprintf("The sandbox does not follow the project for now: %v.", err), nil
+}
+
+// Fresh tells a workspace that was just filled that it has nothing to recover from.
+func (w *Workspace) Fresh() {
+	w.follow.Lock()
+	defer w.follow.Unlock()
+	w.recovered = true
+}
+
+func (w *Workspace) recover(ctx context.Context) error {
+	rules := w.settings.Load().Rules
+	if w.project != nil {
+		if err := w.project.recover(ctx, w.Store, rules); err != nil {
+			return err
+		}
+	}
+	head, err := w.head(ctx)
+	if err != nil {
+		return err
+	}
+	journal, err := wire.FolderJournal.Call(ctx, w.session, wire.None{})
+	if err != nil || journal.Head != head.ID {
+		return err
+	}
+	t, err := w.beginScanned(ctx)
+	if err == nil {
+		t.end()
+	}
+	return err
+}
+
+func (w *Workspace) keepUp(ctx context.Context) (string, error) {
+	fingerprint, err := w.project.fingerprint(ctx, w.settings.Load().Rules)
+	if err != nil {
+		return "", err
+	}
+	head, err := w.head(ctx)
+	if err != nil {
+		return "", err
+	}
+	last := w.sighted
+	if last.fingerprint == fingerprint && last.base == head.Base && (!last.waiting || head.Held || last.head == head.ID) {
+		return "", nil
+	}
+	t, err := w.begin(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer t.end()
+	now := sighting{fingerprint: fingerprint, told: last.told}
+	if last.base != t.head.Base || !last.waiting {
+		now.told = t.head.Base
+	}
+	notice, err := t.catchUp(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
+	if err == nil {
+		now.base, now.head = t.head.Base, t.head.ID
+		w.sighted = now
+	}
+	return notice, err
+}
+
+// catchUp pulls if it may, and else says that the project changed, if that is news.
+func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, error) {
+	seen := view{root: now.told}
+	if moved {
+		var err error
+		if seen, err = t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: t.head.Base}); err != nil {
+			return "", err
+		}
+		if ahead, err := t.compare(ctx, t.head.Base, seen.root); err != nil || !ahead.any {
+			return "", err
+		}
+	}
+	free, err := t.free(ctx, seen.root)
+	if err != nil {
+		return "", err
+	}
+	if free {
+		pulled, err := t.pull(ctx, PullRequest{}, checkpoint.AutoPull, Cause{})
+		if err != nil || pulled.Count == 0 {
+			return "", err
+		}
+		return fmt.Sprintf("The project changed, and the sandbox followed: %s pulled.", text.Count(pulled.Count, "file")), nil
+	}
+	told := now.told
+	now.waiting, now.told = true, seen.root
+	if !moved {
+		return "", nil
+	}
+	// The next look need not read the project's changes again.
+	if err := t.batch.Commit(ctx); err != nil {
+		return "", err
+	}
+	if stored, err := t.batch.HasTree(ctx, told); err != nil || !stored {
+		told = t.head.Base
+	}
+	news, err := t.work(ctx, told, seen.root, t.present, seen.hidden)
+	if err != nil || !news.Any() {
+		return "", err
+	}
+	return "The project changed since the sandbox last pulled; call pull to bring that in.", nil
+}
+
+// free reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.
+func (t *turn) free(ctx context.Context, project tree.Hash) (bool, error) {
+	if t.head.Held {
+		return false, nil
+	}
+	if stored, err := t.batch.HasTree(ctx, project); err != nil || !stored {
+		project = t.head.Base
+	}
+	if own, err := t.work(ctx, t.head.Base, t.present, project, nil); err != nil || own.Any() {
+		return false, err
+	}
+	if err := t.scan(ctx, true); err != nil {
+		return false, err
+	}
+	own, err := t.work(ctx, t.head.Base, t.present, project, t.scanned.Hidden)
+	return !own.Any(), err
+}
+
+// Work is what one state has that another lacks, apart from ignored files.
+type Work struct {
+	Changed []tree.Change
+	Git     bool // commits, branches or stashes
+}
+
+// Any reports whether there is any.
+func (w Work) Any() bool { return w.Git || len(w.Changed) > 0 }
+
+// work compares two states, under their ignore rules and those of the other side.
+func (t *turn) work(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Work, error) {
+	var files Difference
+	selected := selection{blind: newBlindSpots(t.rules, hidden), ignored: t.ignored(ctx, to, other)}
+	if err := selected.changes(ctx, t.batch, from, to, files.add); err != nil {
+		return Work{}, err
+	}
+	git, err := gitrepo.HasOwnWork(ctx, t.batch, from, to)
+	return Work{files.Changed, git}, err
+}
+
+// Unapplied returns the work that removing the sandbox would lose. With no session it looks at the
+// newest checkpoint.
+func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
+	if w.inPlace {
+		return Work{}, nil
+	}
+	t, err := w.lease(ctx)
+	if err != nil {
+		return Work{}, err
+	}
+	defer t.end()
+	if w.session != nil {
+		if err := t.scan(ctx, true); err != nil {
+			return Work{}, err
+		}
+	}
+	return t.work(ctx, t.head.Base, t.present, t.head.Base, t.scanned.Hidden)
+}

@@ -1,0 +1,210 @@
+package workspace
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
+)
+
+// A scan is a folder's state as a scanner saw it: a [folder.Snapshot], or one in a guest.
+type scan interface {
+	Trees(ctx context.Context, paths []string, visit func(tree.Tree) error) error
+	Files(ctx context.Context, paths []string, visit folder.Visitor) error
+}
+
+// ingest stores what the batch lacks of a scanned state, and returns the state that it stored. That
+// differs from claimed if a file changed since the scan, or if the scanner lied: every hash and size is
+// worked out here. known is a stored state that is likely to be similar.
+func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, known tree.Hash, rules folder.Rules) (tree.Hash, error) {
+	if claimed == known || claimed == tree.Empty {
+		return claimed, nil
+	}
+	in := &intake{batch: batch, from: from, rules: rules, wanted: map[tree.Hash]bool{}}
+	root := &draft{entry: &tree.Entry{Kind: tree.Dir, Hash: claimed}, known: known}
+	if stored, err := in.storedTree(ctx, root.entry); err != nil || stored {
+		return claimed, err
+	}
+	var all []*draft
+	for level, depth := []*draft{root}, 0; len(level) > 0; depth++ {
+		if depth >= tree.MaxDepth {
+			return known, errs.LimitExceeded.Errorf("folders nest more than %d deep; remove them or add them to workspace.exclude", tree.MaxDepth)
+		}
+		all = append(all, level...)
+		var err error
+		if level, err = in.list(ctx, level); err != nil {
+			return known, err
+		}
+	}
+	if err := in.fetchFiles(ctx); err != nil {
+		return known, err
+	}
+	for _, d := range slices.Backward(all) {
+		if err := in.finish(ctx, d); err != nil {
+			return known, err
+		}
+	}
+	return root.entry.Hash, nil
+}
+
+// A draft is a folder that is not stored yet.
+type draft struct {
+	path    string
+	entry   *tree.Entry // in its parent's listing
+	known   tree.Hash
+	listing tree.Tree
+}
+
+type intake struct {
+	batch checkpoint.Batch
+	from  scan
+	rules folder.Rules
+
+	listed, fetched int64
+	wanted          map[tree.Hash]bool
+	files, repeats  []wantedFile // a repeat claims the content of an earlier one
+}
+
+type wantedFile struct {
+	path  string
+	entry *tree.Entry
+}
+
+// list fetches one level of folders, and returns the next.
+func (in *intake) list(ctx context.Context, level []*draft) (next []*draft, err error) {
+	paths := make([]string, len(level))
+	for i, d := range level {
+		paths[i] = d.path
+	}
+	err = in.from.Trees(ctx, paths, func(t tree.Tree) error {
+		d := level[0]
+		level, d.listing = level[1:], slices.Clone(t)
+		in.listed += int64(len(t))
+		if err := in.within(0, in.listed); err != nil {
+			return err
+		}
+		below, err := in.sort(ctx, d)
+		next = append(next, below...)
+		return err
+	})
+	return next, err
+}
+
+// sort tells the entries of a folder that are stored from those to fetch.
+func (in *intake) sort(ctx context.Context, d *draft) (below []*draft, err error) {
+	// What is known only saves questions, so its damage must not stop new work from being saved.
+	known, err := tree.Load(ctx, in.batch, d.known)
+	if err != nil && errs.ClassOf(err) != errs.Corrupt {
+		return nil, err
+	}
+	for i := range d.listing {
+		e := &d.listing[i]
+		was, stored := known.Find(e.Name), true
+		switch {
+		case e.Kind == tree.Link:
+			continue
+		case e.Kind == was.Kind && e.Hash == was.Hash:
+			e.Size, e.Count = was.Size, was.Count
+			continue
+		case e.Kind == tree.Dir:
+			if stored, err = in.storedTree(ctx, e); !stored {
+				below = append(below, &draft{path: tree.Join(d.path, e.Name), entry: e, known: was.Subtree()})
+			}
+		case in.wanted[e.Hash]:
+			in.repeats, err = append(in.repeats, wantedFile{tree.Join(d.path, e.Name), e}), nil
+		default:
+			if e.Size, stored, err = in.batch.HasBlob(ctx, e.Hash); !stored {
+				in.wanted[e.Hash] = true
+				in.files = append(in.files, wantedFile{tree.Join(d.path, e.Name), e})
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return below, nil
+}
+
+// storedTree reports whether a folder is stored, and if so gives it its true totals.
+func (in *intake) storedTree(ctx context.Context, e *tree.Entry) (bool, error) {
+	if e.Hash != tree.Empty {
+		if stored, err := in.batch.HasTree(ctx, e.Hash); err != nil || !stored {
+			return false, err
+		}
+	}
+	t, err := tree.Load(ctx, in.batch, e.Hash)
+	if errs.ClassOf(err) == errs.Corrupt {
+		return false, nil
+	}
+	e.Size, e.Count = t.Totals()
+	return true, err
+}
+
+func (in *intake) fetchFiles(ctx context.Context) error {
+	if err := in.fetch(ctx, in.files); err != nil {
+		return err
+	}
+	var missing []wantedFile
+	for _, f := range in.repeats {
+		size, stored, err := in.batch.HasBlob(ctx, f.entry.Hash)
+		if err != nil {
+			return err
+		}
+		if f.entry.Size = size; !stored {
+			missing = append(missing, f)
+		}
+	}
+	return in.fetch(ctx, missing)
+}
+
+func (in *intake) fetch(ctx context.Context, files []wantedFile) error {
+	if len(files) == 0 {
+		return nil
+	}
+	paths := make([]string, len(files))
+	for i, f := range files {
+		paths[i] = f.path
+	}
+	return in.from.Files(ctx, paths, func(_ string, now tree.Entry, content io.Reader) (err error) {
+		e := files[0].entry
+		files = files[1:]
+		if e.Kind = now.Kind; !now.Exists() {
+			return nil
+		}
+		if err := in.within(now.Size, 0); err != nil {
+			return err
+		}
+		e.Mode, e.MTime = now.Mode, now.MTime
+		e.Hash, e.Size, err = in.batch.PutBlob(ctx, content)
+		if in.fetched += e.Size; err == nil {
+			err = in.within(in.fetched, 0)
+		}
+		return err
+	})
+}
+
+func (in *intake) finish(ctx context.Context, d *draft) (err error) {
+	d.listing = slices.DeleteFunc(d.listing, func(e tree.Entry) bool { return !e.Exists() })
+	d.entry.Size, d.entry.Count = d.listing.Totals()
+	if err := in.within(d.entry.Size, d.entry.Count); err != nil {
+		return err
+	}
+	d.entry.Hash, err = in.batch.PutTree(ctx, d.listing)
+	return err
+}
+
+// within holds a scanner to the limits that it should have checked itself.
+func (in *intake) within(size, count int64) error {
+	switch {
+	case in.rules.MaxFiles > 0 && count > in.rules.MaxFiles:
+		return errs.LimitExceeded.Errorf("the workspace has more than %d files (workspace.max_files); add the largest folders to workspace.exclude", in.rules.MaxFiles)
+	case in.rules.MaxSize > 0 && size > in.rules.MaxSize:
+		return errs.LimitExceeded.Errorf("the workspace holds more than %s (workspace.max_size); add the largest folders to workspace.exclude", text.Size(in.rules.MaxSize))
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/tree"
+)
+
+// A Project is the user's folder. Workspaces share one. It is safe for parallel use.
+type Project struct {
+	path    string
+	cache   string // the folder for saved indexes, or ""
+	records record.Store
+
+	mu      sync.Mutex
+	viewer  *gitrepo.Viewer
+	indexes map[string]*folder.Index // of the project, and of git folders outside it
+	scans   int
+}
+
+// NewProject returns the project at path. It keeps what speeds up scans in the folder cache, unless that is "".
+func NewProject(path, cache string, records record.Store) *Project {
+	return &Project{path: path, cache: cache, records: records, viewer: gitrepo.NewViewer(path), indexes: map[string]*folder.Index{}}
+}
+
+// Close saves what the next process need not read again, and stops watching.
+func (p *Project) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for path, index := range p.indexes {
+		index.Close()
+		if p.cache != "" && os.MkdirAll(p.cache, 0o700) == nil {
+			_ = index.Save(context.Background(), p.cacheFile(path)) // Only a cache.
+		}
+	}
+}
+
+func (p *Project) cacheFile(path string) string {
+	return filepath.Join(p.cache, tree.Sum([]byte(path)).String()[:32])
+}
+
+func (p *Project) index(path string) *folder.Index {
+	index := p.indexes[path]
+	if index == nil {
+		index = folder.NewIndex(path)
+		if p.cache != "" {
+			index.Load(p.cacheFile(path))
+		}
+		p.indexes[path] = index
+	}
+	return index
+}
+
+// scan looks at the project or at one of its git folders. A process that asks only once gains nothing by watching.
+func (p *Project) scan(ctx context.Context, path string, options folder.ScanOptions) (*folder.Snapshot, error) {
+	if options.Watch = p.scans > 2; path == p.path {
+		p.scans++
+	} else {
+		options.Rules.Exclude, options.Rules.Caches = nil, nil
+	}
+	return p.index(path).Scan(ctx, options)
+}
+
+// fingerprint returns a value that changes whenever the view may. It stores nothing.
+func (p *Project) fingerprint(ctx context.Context, rules folder.Rules) (tree.Hash, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.index(p.path)
+	var roots []byte
+	for _, path := range slices.Sorted(maps.Keys(p.indexes)) {
+		snapshot, err := p.scan(ctx, path, folder.ScanOptions{Rules: rules})
+		if err == nil {
+			roots = append(roots, snapshot.Root[:]...)
+		} else if path == p.path || errs.ClassOf(err) != errs.Unavailable {
+			return tree.Hash{}, err
+		}
+	}
+	return tree.Sum(roots), nil
+}
+
+// A view is the project as a sandbox gets it: with its git folder inside it, and without git's credentials.
+type view struct {
+	root   tree.Hash
+	donor  folder.Donor
+	hidden []folder.Hidden
+
+	warnings []string // where git will not work
+}
+
+type viewOptions struct {
+	rules    folder.Rules
+	known    tree.Hash // a stored state like it, or zero
+	full     bool
+	progress func(done, total int64)
+}
+
+// view scans the project into the batch.
+func (p *Project) view(ctx context.Context, batch checkpoint.Batch, options viewOptions) (view, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	store := func(ctx context.Context, path string, known tree.Hash) (view, error) {
+		snapshot, err := p.scan(ctx, path, folder.ScanOptions{Rules: options.rules, Full: options.full, Blobs: batch, Progress: options.progress})
+		if err != nil {
+			return view{}, err
+		}
+		root, err := ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules)
+		return view{root: root, donor: folder.Donor{Path: path, Root: root, Since: snapshot.Since}, hidden: snapshot.Hidden()}, err
+	}
+	if options.known == (tree.Hash{}) {
+		options.known = tree.Empty
+	}
+	seen, err := store(ctx, p.path, options.known)
+	if err != nil {
+		return view{}, err
+	}
+	seen.root, err = p.viewer.View(ctx, batch, seen.root, func(ctx context.Context, path string) (tree.Hash, error) {
+		outside, err := store(ctx, path, tree.Empty)
+		return outside.root, err
+	})
+	seen.warnings = p.viewer.Warnings()
+	return seen, err
+}
+
+// write changes the project. What it finds changed under its hands is a conflict.
+func (p *Project) write(ctx context.Context, change rewrite) error {
+	p.mu.Lock()
+	index := p.index(p.path)
+	p.mu.Unlock()
+	to, err := index.Edit(ctx)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	if err = change.stage(ctx, to); err == nil {
+		err = to.Commit()
+	}
+	if changed, ok := errors.AsType[*folder.ChangedError](err); ok {
+		return conflict([]string{changed.Path}, "the project changed while it was being written, so nothing was; try again")
+	}
+	if errors.Is(err, os.ErrPermission) {
+		return errs.Unavailable.Errorf("%w; make it writable in the project and try again", err)
+	}
+	return err
+}

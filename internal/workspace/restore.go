@@ -1,0 +1,98 @@
+package workspace
+
+import (
+	"context"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// A RestoreRequest names the state to go back to.
+type RestoreRequest struct {
+	Checkpoint string // an id, a label, base or previous
+
+	// Connected, if not nil, reports whether the client with an author's id is still there. It is then a
+	// conflict for another to take back its change through previous.
+	Connected func(ctx context.Context, author string) (bool, error)
+}
+
+// Restored is the result of a restore.
+type Restored struct {
+	Outcome
+	Undo string // the checkpoint of the state before
+}
+
+// Restore saves the present state, makes the workspace equal to another, and appends that to the history.
+func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause Cause) (Restored, error) {
+	t, err := w.beginScanned(ctx)
+	if err != nil {
+		return Restored{}, err
+	}
+	defer t.end()
+	unsaved, err := t.compare(ctx, t.head.Root, t.present)
+	if err != nil {
+		return Restored{}, err
+	}
+	target := state{root: t.head.Root, base: t.head.Base}
+	if request.Checkpoint != NamePrevious || !unsaved.major {
+		if target, err = t.resolve(ctx, request.Checkpoint); err != nil {
+			return Restored{}, err
+		}
+	}
+	if err := request.mayUndo(ctx, target.undoes, cause); err != nil {
+		return Restored{}, err
+	}
+	if err := t.untag(ctx, target.root); err != nil {
+		return Restored{}, err
+	}
+	// Times count here too: they decide what is rebuilt after an undo.
+	if t.present != t.head.Root {
+		if unsaved, err = t.compare(ctx, t.head.Root, t.present); err == nil {
+			err = t.append(ctx, t.next(checkpoint.Automatic, unsaved), Cause{Summary: "before a restore"})
+		}
+		if err != nil {
+			return Restored{}, err
+		}
+	}
+	undo := t.head.ID
+	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Undo: undo, Summary: "restore " + request.Checkpoint}
+	outcome, err := t.move(ctx, target.root, next, cause)
+	return Restored{outcome, undo}, err
+}
+
+func (r RestoreRequest) mayUndo(ctx context.Context, change *checkpoint.Checkpoint, cause Cause) error {
+	if change == nil || r.Connected == nil || change.Author == "" || change.Author == cause.Author {
+		return nil
+	}
+	connected, err := r.Connected(ctx, change.Author)
+	if err == nil && connected {
+		err = errs.Conflict.Errorf("another connected client made the latest change (%s, checkpoint %s); to undo it anyway restore %s, or call history to find your own",
+			change.Summary, change.ID, change.Parent)
+	}
+	return err
+}
+
+// untag turns back into ordinary folders those that became caches since target, which holds them.
+func (t *turn) untag(ctx context.Context, target tree.Hash) error {
+	found := false
+	for _, h := range t.scanned.Hidden {
+		if h.Why != folder.Tagged {
+			continue
+		}
+		e, err := tree.Lookup(ctx, t.batch, target, h.Path)
+		if err == nil && e.Exists() {
+			found = true
+			_, err = wire.Remove.Call(ctx, t.session, wire.RemoveRequest{Path: wire.Path{Name: tree.Join(h.Path, folder.CacheTag)}})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if !found {
+		return nil
+	}
+	return t.scan(ctx, true)
+}

@@ -1,0 +1,246 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// A Progress is told of a slow step, from any goroutine. A total of 0 is unknown.
+type Progress func(step string, done, total int64)
+
+func (p Progress) of(step string) func(done, total int64) {
+	if p == nil {
+		return nil
+	}
+	return func(done, total int64) { p(step, done, total) }
+}
+
+// A Template is a folder of this machine that holds a state, and the caches that go with it.
+type Template struct {
+	donor  folder.Donor
+	hidden []folder.Hidden
+}
+
+// Template saves the present state, and returns its checkpoint. If the workspace is the folder at path
+// on this machine, a [Seed] of that checkpoint can be copied from there.
+func (w *Workspace) Template(ctx context.Context, path string) (string, *Template, error) {
+	t, err := w.beginScanned(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	defer t.end()
+	// A copy keeps times, so they must be recorded too.
+	if t.present != t.head.Root {
+		changes, err := t.compare(ctx, t.head.Root, t.present)
+		if err == nil {
+			err = t.append(ctx, t.next(checkpoint.Automatic, changes), unrecorded)
+		}
+		if err != nil {
+			return "", nil, err
+		}
+	}
+	if path == "" {
+		return t.head.ID, nil, nil
+	}
+	return t.head.ID, &Template{folder.Donor{Path: path, Root: t.present, Since: t.scanned.Since}, t.scanned.Hidden}, nil
+}
+
+// A Seed is what a new workspace is filled with. Close it.
+type Seed struct {
+	thread   Thread
+	batch    checkpoint.Batch
+	root     tree.Hash
+	first    bool
+	template *Template
+	progress Progress
+	warnings []string
+}
+
+// SeedOptions say where a new workspace's files come from.
+type SeedOptions struct {
+	Template *Template // of the thread's head; may be nil
+	Rules    folder.Rules
+	Progress Progress // may be nil
+
+	// Source is called if the thread has no head. A nil project is an empty one.
+	Source func(ctx context.Context) (*Project, error)
+}
+
+// Seed returns the thread's head, or else the source. Caches come along only from a folder in that very
+// state: beside other sources, build tools would take them for fresh.
+func (h Thread) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
+	batch, err := h.Store.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s := &Seed{thread: h, batch: batch, root: tree.Empty, template: options.Template, progress: options.Progress}
+	if err := s.load(ctx, options); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Seed) load(ctx context.Context, options SeedOptions) error {
+	head, err := s.thread.Store.Head(ctx, s.thread.ID())
+	if err != nil || head != nil {
+		if head != nil {
+			s.root = head.Root
+		}
+		return err
+	}
+	s.first = true
+	project, err := options.Source(ctx)
+	if err != nil || project == nil {
+		return err
+	}
+	if err := project.recover(ctx, s.thread.Store, options.Rules); err != nil {
+		return err
+	}
+	seen, err := project.view(ctx, s.batch, viewOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
+	s.root, s.template, s.warnings = seen.root, &Template{seen.donor, seen.hidden}, seen.warnings
+	return err
+}
+
+// First reports whether the seed starts the thread's history.
+func (s *Seed) First() bool { return s.first }
+
+// Close releases the seed.
+func (s *Seed) Close() { _ = s.batch.Close() }
+
+func (s *Seed) hidden(reasons ...folder.Why) (paths []string) {
+	if s.template != nil {
+		for _, h := range s.template.hidden {
+			for _, why := range reasons {
+				if h.Why == why {
+					paths = append(paths, h.Path)
+				}
+			}
+		}
+	}
+	return paths
+}
+
+// Notices tell of what could not be copied, and of where git will not work.
+func (s *Seed) Notices() []string {
+	paths := s.hidden(folder.Unreadable)
+	if len(paths) == 0 {
+		return s.warnings
+	}
+	return append(s.warnings, fmt.Sprintf("The sandbox lacks %s of the project that the server may not read: %s.", text.Count(len(paths), "path"), some(paths)))
+}
+
+// FillFolder fills an empty workspace on this machine, and leaves an index of it in the guest's state folder.
+func (s *Seed) FillFolder(ctx context.Context, workspace, state string) error {
+	return s.beside(ctx, func(ctx context.Context) error {
+		options := folder.FillOptions{Root: s.root, Objects: s.batch, Progress: s.progress.of("copying the workspace")}
+		if s.template != nil {
+			options.Donor = &s.template.donor
+		}
+		index, err := folder.Fill(ctx, workspace, options)
+		if err != nil {
+			return err
+		}
+		if len(s.hidden(folder.Cached, folder.Tagged)) > 0 {
+			to, err := index.Edit(ctx)
+			if err != nil {
+				return err
+			}
+			err = s.copyCaches(ctx, to)
+			to.Close()
+			if err != nil {
+				return err
+			}
+		}
+		return index.Save(ctx, filepath.Join(state, folder.IndexFile))
+	})
+}
+
+// Send fills an empty workspace through its guest.
+func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
+	return s.beside(ctx, func(ctx context.Context) error {
+		top, err := tree.Load(ctx, s.batch, s.root)
+		if err != nil {
+			return err
+		}
+		to, err := wire.EditFolder(ctx, session, wire.Journal{})
+		if err != nil {
+			return err
+		}
+		defer to.Close()
+		_, total := top.Totals()
+		var done int64
+		report := s.progress.of("copying the workspace")
+		all := rewrite{objects: s.batch, from: tree.Empty, to: s.root, keepTime: func(tree.Delta) bool {
+			if done++; report != nil {
+				report(done, total)
+			}
+			return true
+		}}
+		if err := all.stage(ctx, to); err != nil {
+			return err
+		}
+		return s.copyCaches(ctx, to)
+	})
+}
+
+// copyCaches adds the template's caches to an edit, and commits it.
+func (s *Seed) copyCaches(ctx context.Context, to editor) error {
+	if paths := s.hidden(folder.Cached, folder.Tagged); len(paths) > 0 {
+		err := folder.NewIndex(s.template.donor.Path).Export(ctx, paths, func(path string, e tree.Entry, content io.Reader) error {
+			return to.Add(folder.Op{Path: path, New: e}, content)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return to.Commit()
+}
+
+// beside runs fill while the first checkpoint waits for the disk.
+func (s *Seed) beside(ctx context.Context, fill func(context.Context) error) error {
+	if !s.first {
+		return fill(ctx)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return fill(ctx) })
+	group.Go(func() error {
+		lease, err := s.thread.Store.AwaitWriter(ctx, s.thread.ID())
+		if err != nil {
+			return err
+		}
+		defer lease.Release()
+		return s.thread.Store.Append(ctx, checkpoint.Checkpoint{
+			ID: checkpoint.NewID(), Thread: s.thread.ID(), CreatedAt: time.Now(), Reason: checkpoint.Initial,
+			Root: s.root, Base: s.root, Summary: "the files that the sandbox started with",
+		}, "", lease, s.batch)
+	})
+	return group.Wait()
+}
+
+// pathsShown is how many paths a sentence names.
+const pathsShown = 20
+
+// some lists the first few of paths.
+func some(paths []string) string {
+	shown := make([]string, 0, pathsShown+1)
+	for _, path := range paths[:min(len(paths), pathsShown)] {
+		shown = append(shown, text.Line(path))
+	}
+	if len(paths) > pathsShown {
+		shown = append(shown, fmt.Sprintf("and %d more", len(paths)-pathsShown))
+	}
+	return strings.Join(shown, ", ")
+}

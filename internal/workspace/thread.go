@@ -1,0 +1,167 @@
+package workspace
+
+import (
+	"context"
+	"io"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/tree"
+)
+
+// The names that stand for a state without being an id or a label.
+const (
+	NameBase     = "base"
+	NamePrevious = "previous"
+	NameProject  = "project"
+	NameNow      = "now"
+)
+
+// A Thread is a sandbox's history. It can be read while the sandbox is stopped or removed.
+type Thread struct {
+	Store checkpoint.Store
+	Scope string // stands for the project; its threads may use each other's checkpoints
+	Name  string
+}
+
+// ID returns the thread's name in the store.
+func (h Thread) ID() string { return h.Scope + "/" + h.Name }
+
+// History returns at most limit checkpoints, newest first.
+func (h Thread) History(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
+	return h.Store.Recent(ctx, h.ID(), limit)
+}
+
+func (h Thread) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	head, err := h.Store.Head(ctx, h.ID())
+	if err == nil && head == nil {
+		err = errs.NotFound.Errorf("the sandbox %q has no history: it was removed; call again, or create it", h.Name)
+	}
+	return head, err
+}
+
+// Find returns the checkpoint with an id or a label.
+func (h Thread) Find(ctx context.Context, name string) (*checkpoint.Checkpoint, error) {
+	found, err := h.Store.Get(ctx, name)
+	if err == nil && name != "" && (found == nil || !strings.HasPrefix(found.Thread, h.Scope+"/")) {
+		found, err = h.Store.Labelled(ctx, h.ID(), name)
+	}
+	if err == nil && found == nil {
+		err = errs.NotFound.Errorf("there is no checkpoint %q in the sandbox %q; call history to list them", name, h.Name)
+	}
+	return found, err
+}
+
+// A state is a version of the files, with the base that goes with it.
+type state struct {
+	root, base tree.Hash
+	id         string // of its checkpoint, if it has one
+	undoes     *checkpoint.Checkpoint
+}
+
+// resolve finds an id, a label, base or previous.
+func (h Thread) resolve(ctx context.Context, name string) (state, error) {
+	switch name {
+	case NameBase:
+		head, err := h.head(ctx)
+		if err != nil {
+			return state{}, err
+		}
+		return state{root: head.Base, base: head.Base}, nil
+	case NamePrevious:
+		latest, err := h.latestChange(ctx)
+		if err != nil {
+			return state{}, err
+		}
+		found, err := h.resolve(ctx, latest.Parent)
+		found.undoes = latest
+		return found, err
+	case NameProject, NameNow:
+		return state{}, errs.InvalidArgument.Errorf("%q is not a checkpoint; give an id, a label, %q or %q, or use pull", name, NamePrevious, NameBase)
+	default:
+		found, err := h.Find(ctx, name)
+		if err != nil {
+			return state{}, err
+		}
+		return state{root: found.Root, base: found.Base, id: found.ID}, nil
+	}
+}
+
+// latestChange passes over automatic pulls, and checkpoints that changed nothing of note.
+func (h Thread) latestChange(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	for n := 16; ; n *= 16 {
+		recent, err := h.History(ctx, n)
+		if err != nil {
+			return nil, err
+		}
+		for i := range recent {
+			switch c := &recent[i]; {
+			case c.Parent == "" || c.Reason == checkpoint.Setup:
+				return nil, errNoChange
+			case !c.Minor && c.Reason != checkpoint.AutoPull:
+				return c, nil
+			}
+		}
+		if len(recent) < n {
+			return nil, errNoChange
+		}
+	}
+}
+
+var errNoChange = errs.NotFound.Errorf("there is no %q state: nothing has changed since the sandbox was made; call history to list checkpoints", NamePrevious)
+
+// Fork starts the empty thread named to from an id, a label, base or previous.
+func (h Thread) Fork(ctx context.Context, from, to string, now time.Time) error {
+	found, err := h.resolve(ctx, from)
+	if err != nil {
+		return err
+	}
+	thread := Thread{Scope: h.Scope, Name: to}.ID()
+	lease, err := h.Store.AwaitWriter(ctx, thread)
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	if found.id != "" {
+		_, err = h.Store.Fork(ctx, found.id, thread, lease)
+		return err
+	}
+	return h.Store.Append(ctx, checkpoint.Checkpoint{
+		ID: checkpoint.NewID(), Thread: thread, CreatedAt: now, Reason: checkpoint.ForkRoot,
+		Root: found.root, Base: found.base, Held: true, Summary: "fork of the base of " + h.Name,
+	}, "", lease, nil)
+}
+
+// Prune drops old automatic checkpoints, unless the thread is being written.
+func (h Thread) Prune(ctx context.Context, rule checkpoint.PruneRule) ([]string, error) {
+	lease, err := h.Store.AcquireWriter(ctx, h.ID())
+	if errs.ClassOf(err) == errs.Conflict {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer lease.Release()
+	return h.Store.Prune(ctx, h.ID(), lease, rule)
+}
+
+// Delete removes the whole history.
+func (h Thread) Delete(ctx context.Context) error {
+	lease, err := h.Store.AwaitWriter(ctx, h.ID())
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	return h.Store.DeleteThread(ctx, h.ID(), lease)
+}
+
+// OpenArtifact streams an artifact of a checkpoint.
+func (h Thread) OpenArtifact(ctx context.Context, artifact checkpoint.Artifact) (io.ReadCloser, error) {
+	hash, err := artifact.Hash()
+	if err != nil {
+		return nil, err
+	}
+	return h.Store.OpenBlob(ctx, hash)
+}

@@ -1,0 +1,187 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	maxSummary = 200     // characters
+	maxCall    = 8 << 10 // bytes
+)
+
+// A turn is one operation's hold on the thread: its lease, and a batch for what it stores.
+type turn struct {
+	*Workspace
+	rules  folder.Rules
+	writer checkpoint.Lease
+	batch  checkpoint.Batch
+	head   checkpoint.Checkpoint
+
+	present tree.Hash // as of the last scan; all of it is in the batch or the store
+	scanned wire.ScanResult
+}
+
+// lease waits for the thread. An empty thread has a head with no id and no files.
+func (w *Workspace) lease(ctx context.Context) (*turn, error) {
+	writer, err := w.Store.AwaitWriter(ctx, w.ID())
+	if err != nil {
+		return nil, err
+	}
+	t := &turn{Workspace: w, rules: w.settings.Load().Rules, writer: writer, head: checkpoint.Checkpoint{Root: tree.Empty, Base: tree.Empty}}
+	if t.batch, err = w.Store.Begin(ctx); err != nil {
+		writer.Release()
+		return nil, err
+	}
+	head, err := w.Store.Head(ctx, w.ID())
+	if err != nil {
+		t.end()
+		return nil, err
+	}
+	if head != nil {
+		t.head = *head
+	}
+	t.present = t.head.Root
+	return t, nil
+}
+
+func (w *Workspace) begin(ctx context.Context) (*turn, error) {
+	t, err := w.lease(ctx)
+	if err == nil && t.head.ID == "" {
+		t.end()
+		return nil, errs.NotFound.Errorf("the sandbox %q was removed meanwhile; call again, or create it", w.Name)
+	}
+	return t, err
+}
+
+func (w *Workspace) beginScanned(ctx context.Context) (*turn, error) {
+	t, err := w.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.scan(ctx, true); err != nil {
+		t.end()
+		return nil, err
+	}
+	return t, nil
+}
+
+func (t *turn) end() {
+	_ = t.batch.Close() // What it drops is garbage.
+	t.writer.Release()
+}
+
+func interrupted(scanned *wire.Scanned, head *checkpoint.Checkpoint) bool {
+	return scanned.Journal != nil && scanned.Journal.Head == head.ID
+}
+
+// scan brings present up to date, after undoing an edit that was never recorded.
+func (t *turn) scan(ctx context.Context, full bool) error {
+	pending, err := t.look(ctx, full)
+	if err != nil || !pending {
+		return err
+	}
+	journal := t.scanned.Journal
+	target := t.present
+	// The journal comes from the guest, so it may name anything.
+	from, errFrom := t.batch.HasTree(ctx, journal.From)
+	to, errTo := t.batch.HasTree(ctx, journal.To)
+	if err := errors.Join(errFrom, errTo); err != nil {
+		return err
+	}
+	if (from || journal.From == tree.Empty) && (to || journal.To == tree.Empty) {
+		if target, err = revert(ctx, t.batch, journal.From, journal.To, t.present); err != nil {
+			return err
+		}
+	}
+	if err := t.edit(ctx, target, wire.Journal{}); err != nil {
+		return err
+	}
+	_, err = t.look(ctx, full)
+	return err
+}
+
+// look scans, and reports whether an edit was interrupted.
+func (t *turn) look(ctx context.Context, full bool) (bool, error) {
+	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full})
+	if err != nil {
+		return false, err
+	}
+	defer scanned.Close()
+	return interrupted(scanned, &t.head), t.take(ctx, scanned)
+}
+
+func (t *turn) take(ctx context.Context, scanned *wire.Scanned) (err error) {
+	t.scanned = scanned.ScanResult
+	t.present, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules)
+	return err
+}
+
+// save records the present state if it differs from the head in more than times.
+func (t *turn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
+	changes, err := t.compare(ctx, t.head.Root, t.present)
+	if err != nil {
+		return Outcome{}, err
+	}
+	if !changes.any {
+		t.level.Store(&headAndState{t.head.ID, t.scanned.Root})
+		return Outcome{Head: t.head.ID}, nil
+	}
+	next := t.next(reason, changes)
+	if reason == checkpoint.Setup {
+		next.Label = string(reason)
+	}
+	if err := t.append(ctx, next, cause); err != nil {
+		return Outcome{}, err
+	}
+	return changes.outcome(t.head.ID), nil
+}
+
+// unrecorded is the cause of changes that no call reported, such as those of a background process.
+var unrecorded = Cause{Summary: "changes since the last call"}
+
+// next returns a checkpoint of the present state that is otherwise like the head.
+func (t *turn) next(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
+	return checkpoint.Checkpoint{Reason: reason, Root: t.present, Base: t.head.Base, Held: t.head.Held, Minor: !changes.major}
+}
+
+// append completes c and makes it the head.
+func (t *turn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) error {
+	if c.ID == "" {
+		c.ID = checkpoint.NewID()
+	}
+	c.Thread, c.Parent, c.Author = t.ID(), t.head.ID, cause.Author
+	// The order of times stays that of the chain, though clocks differ between replicas.
+	if c.CreatedAt = time.Now(); !c.CreatedAt.After(t.head.CreatedAt) {
+		c.CreatedAt = t.head.CreatedAt.Add(time.Microsecond)
+	}
+	if cause.Summary != "" {
+		c.Summary = text.Shorten(cause.Summary, maxSummary)
+	}
+	if cause.Call != "" {
+		c.Conversation = append(c.Conversation, checkpoint.Message{Role: RoleCall, Content: text.Head(cause.Call, maxCall)})
+	}
+	if err := t.Store.Append(ctx, c, t.head.ID, t.writer, t.batch); err != nil {
+		return err
+	}
+	t.head = c
+	return nil
+}
+
+// ignored returns the ignore rules of some states together.
+func (t *turn) ignored(ctx context.Context, roots ...tree.Hash) ignore.Sides {
+	sides := make(ignore.Sides, len(roots))
+	for i, root := range roots {
+		sides[i] = ignore.NewRepo(ignore.Stored(ctx, t.batch, root), t.ignore)
+	}
+	return sides
+}
