@@ -17,8 +17,10 @@ func freeFlagOrder(words []word) bool {
 		return false
 	}
 	switch words[0].text {
-	case "rm", "cp", "mv", "chmod", "chown", "git":
+	case "rm", "cp", "mv", "chmod", "chown":
 		return true
+	case "git": // its own options are not those of the subcommand: git -c, git switch -c
+		return !strings.HasPrefix(words[1].text, "-")
 	}
 	return false
 }

@@ -112,13 +112,25 @@ func (l *layer) judge(a *analysis, vouch ruling) ([]ruling, []finding) {
 		}
 	}
 	if !substance {
-		r := ruling{l.Default, "default", "no rule matches any part of the line, and the default is " + string(l.Default)}
-		if vouch.decision != "" {
-			r = vouch
-		}
-		j.findings = append(j.findings, finding{r, strings.TrimSpace(string(a.source))})
+		j.judgeIdleLine(rulings, vouch)
 	}
 	return rulings, j.findings
+}
+
+// judgeIdleLine gives the default to a line that has only neutral parts, or none.
+func (j *judgement) judgeIdleLine(rulings []ruling, vouch ruling) {
+	r := ruling{j.Default, "default", "no rule matches any part of the line, and the default is " + string(j.Default)}
+	if vouch.decision != "" {
+		r = vouch
+	}
+	if !slices.Contains(rulings, neutralRuling()) {
+		j.findings = append(j.findings, finding{r, strings.TrimSpace(string(j.source))})
+	}
+	for i := range rulings {
+		if rulings[i] == neutralRuling() {
+			rulings[i] = r
+		}
+	}
 }
 
 func neutralRuling() ruling { return ruling{Allow, "neutral", "only steers the shell"} }

@@ -159,6 +159,9 @@ func (p *pattern) mightRestrict(f form) bool {
 // matchesRun tries a pattern with an operator on items. If anchored it must match all of them, and
 // otherwise any stretch.
 func (p *pattern) matchesRun(a *analysis, seq *sequence, items []item, anchored bool) bool {
+	if len(items) == 1 && len(items[0].redirects) == 0 && items[0].next != "&" && !p.spelled {
+		return false // there is no operator to match
+	}
 	g := p.whole
 	at := g.start()
 	for i, it := range items {

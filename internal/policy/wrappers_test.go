@@ -98,5 +98,6 @@ func TestShortFlags(t *testing.T) {
 			"cp -fa a b", "cp -f -v -a a b", "mv -n -f a b", "chmod -fR 777 x", "chown -R -h u x", "git clean -xdf", "git -C x clean -d -f -x .", "git push origin -f", "git push -uf origin"},
 		Allow: {"rm -r build", "rm -f build", "rm -fr other", "rm -- -rf build", "rm -fr build x", "git clean -fd", "git push origin", "git log -f push", "tar -fx a", "cp -a a b"},
 	})
+	check(t, commands(Allow, "", "", "git -c *, git log -p"), want{Deny: {"git -c a=b log"}, Allow: {"git switch -c new", "git -p log"}})
 	check(t, commands("", "rm -rf build, git clean -fd", "", ""), want{Allow: {"rm -rf build"}, Ask: {"rm -fr build", "rm -r -f build", "git clean -df"}})
 }
