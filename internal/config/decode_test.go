@@ -78,6 +78,9 @@ func TestRefusals(t *testing.T) {
 		{"image: a\n# r\xe8gles", 2, "UTF-8"},
 		{"# a\u2028provider: local", 1, "U+2028"},
 		{`image: "a\0"`, 1, "NUL"},
+		{"```yaml\nimage: a\n```", 1, "Markdown"},
+		{"image:\u00a0a\nruntime: b", 1, "no-break space"},
+		{"{\n// why\n\"image\": \"a\"}", 2, "comments start with #"},
 		{"just words", 1, "must be a map"},
 		{"policy: allow", 1, "policy must be a map"},
 		{"policy:\n  default:allow", 2, "space after each colon"},
@@ -152,6 +155,11 @@ func TestLimits(t *testing.T) {
 	} {
 		f.named(text).refuses(errs.LimitExceeded, "limit")
 	}
+}
+
+func TestAHugePolicyLoadsWithoutComparingItsRules(t *testing.T) {
+	l := newFixture(t).found("policy: {commands: {deny: [" + strings.Repeat("git,", 20_000) + "]}}").load()
+	assert.Len(t, l.Warnings, 1)
 }
 
 func TestUnits(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -119,6 +120,15 @@ func (d *document) explain(err error) error {
 	}
 	if at := find(indentedWithTab); at != 0 && (at <= line+1 || strings.Contains(message, "tab")) {
 		return d.errorAt(at, "the line is indented with a tab; YAML needs spaces")
+	}
+	for _, slip := range [][2]string{
+		{"^ *```", "this is a Markdown fence; remove it"},
+		{`^\s*(//|/\*)`, "comments start with #, in JSON too"},
+		{`(^\s*-?|:)\x{a0}`, "there is a no-break space, as in text copied from a web page; type a plain one"},
+	} {
+		if i := slices.IndexFunc(d.lines, regexp.MustCompile(slip[0]).MatchString); i >= 0 && i <= line {
+			return d.errorAt(i+1, "%s", slip[1])
+		}
 	}
 	switch {
 	case strings.Contains(message, "max depth"):

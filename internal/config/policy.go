@@ -7,6 +7,9 @@ import (
 	"sandbox-mcp/internal/policy"
 )
 
+// maxCheckedRules bounds the search for useless rules, which compares each with every other.
+const maxCheckedRules = 500
+
 // Policy is a policy block as it was written. Decide with the compiled one in [Loaded].
 type Policy struct {
 	Default      string       `json:"default" enum:"allow,ask,deny" doc:"The decision where no rule matches. In a policy block it is ask unless set."`
@@ -60,6 +63,14 @@ func (p Policy) rules() policy.Rules {
 	}
 }
 
+func (p Policy) patterns() int {
+	n := 0
+	for _, rules := range []Rules{p.Commands, p.Hosts, p.HostTools} {
+		n += len(rules.Allow) + len(rules.Ask) + len(rules.Deny)
+	}
+	return n
+}
+
 // suppliedPolicy writes out one of the policies that stand in for a missing block. They have no patterns.
 func suppliedPolicy(rules policy.Rules) Policy {
 	c := rules.Capabilities
@@ -103,6 +114,10 @@ func (l *Loaded) compilePolicy() error {
 	var err error
 	if l.Policy, err = policy.New(l.Spec); err != nil {
 		return err
+	}
+	if l.Config.Policy.patterns()+l.untrustedPolicy.patterns() > maxCheckedRules {
+		l.warn(origin{}, "the policy has more than %d rules, so they are not checked for ones that can never decide", maxCheckedRules)
+		return nil
 	}
 	for _, warning := range l.Policy.Warnings() {
 		l.warn(l.originOfRule(warning), "%s", warning.Message)
