@@ -1,4 +1,3 @@
-// Package sandbox manages sandboxes over their whole life, on any [Provider].
 package sandbox
 
 import (
@@ -43,6 +42,11 @@ type Provider interface {
 type HostBacked interface {
 	// Folders returns the workspace's folder, and the guest's private state folder.
 	Folders(id string) (workspace, state string)
+}
+
+// Volatile is a [Provider] whose Stop loses the files. The manager stops none without a checkpoint.
+type Volatile interface {
+	LosesFilesOnStop()
 }
 
 // A Spec describes an environment. Connect gets the one that Create got, except that Linger,

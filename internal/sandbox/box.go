@@ -1,0 +1,191 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
+)
+
+// IDVariable holds the key inside a sandbox.
+const IDVariable = "SANDBOX_MCP_ID"
+
+// A Box is this process's connection to a running sandbox. It is safe for parallel use, and needs no
+// closing. Once its session has ended, open the sandbox again.
+type Box struct {
+	Info      // Root is where the workspace really is
+	Session   *wire.Session
+	Workspace *workspace.Workspace
+	Guest     wire.GuestInfo // as of the connection
+	Ignore    []string       // the user's global ignore patterns
+
+	manager *Manager
+	entry   entry
+	cfg     atomic.Pointer[config.Loaded]
+	leave   func() // releases its place among the sandbox's users
+
+	mu      sync.Mutex
+	used    time.Time // as recorded
+	sources []EnvSource
+	notices []string
+	hooks   *fileHooks
+}
+
+// Env is what a command needs besides the guest's own environment.
+type Env struct {
+	Vars    []string // NAME=value; the last of a name wins
+	Secrets []string // values to mask
+}
+
+// An EnvSource gives more variables. It is asked for each command, so it must be quick.
+type EnvSource func(ctx context.Context) (Env, error)
+
+// AddEnv adds variables to those of every later command, on top of the configured ones.
+func (b *Box) AddEnv(source EnvSource) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.sources = append(b.sources, source)
+}
+
+// Env reads the secrets now.
+func (b *Box) Env(ctx context.Context) (Env, error) {
+	w := &b.Config().Config.Workspace
+	secrets, err := config.ResolveAll(w.Secrets)
+	if err != nil {
+		return Env{}, fmt.Errorf("workspace.secrets: %w", err)
+	}
+	env := Env{Secrets: slices.Collect(maps.Values(secrets))}
+	for _, vars := range []map[string]string{w.Env, secrets, {IDVariable: b.Key}} {
+		for _, name := range slices.Sorted(maps.Keys(vars)) {
+			env.Vars = append(env.Vars, name+"="+vars[name])
+		}
+	}
+	b.mu.Lock()
+	sources := b.sources
+	b.mu.Unlock()
+	for _, source := range sources {
+		more, err := source(ctx)
+		if err != nil {
+			return Env{}, err
+		}
+		env.Vars, env.Secrets = append(env.Vars, more.Vars...), append(env.Secrets, more.Secrets...)
+	}
+	return env, nil
+}
+
+// Config returns the configuration of the latest call.
+func (b *Box) Config() *config.Loaded { return b.cfg.Load() }
+
+// Dir returns where commands start, relative to the workspace's root.
+func (b *Box) Dir() string {
+	if cfg := b.Config(); cfg.Config.Workspace.Source.Path == cfg.Places.Project {
+		return cfg.Places.Start
+	}
+	return ""
+}
+
+// Prepare runs before each call that reads or changes files. It returns lines for the call's result:
+// what happened to the sandbox, and what happened in the project.
+func (b *Box) Prepare(ctx context.Context) ([]string, error) {
+	notice, err := b.Workspace.Prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	b.notify(notice)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	notices := b.notices
+	b.notices = nil
+	return notices, nil
+}
+
+func (b *Box) notify(notices ...string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.notices = append(b.notices, slices.DeleteFunc(notices, func(n string) bool { return n == "" })...)
+}
+
+func (b *Box) configure(cfg *config.Loaded) {
+	b.cfg.Store(cfg)
+	b.Workspace.Configure(workspace.Settings{
+		Rules: Rules(cfg), Steering: hostPaths(cfg),
+		Manual: cfg.Config.Lifecycle.Snapshot != config.SnapshotEachChange,
+	})
+}
+
+// hostPaths lists what the configuration has the host read or run in the project.
+func hostPaths(cfg *config.Loaded) []string {
+	c := &cfg.Config
+	words := slices.Concat([]string{cfg.Places.ConfigFile, cfg.Places.UserFile},
+		c.Hooks.OnFile, c.Hooks.OnFileCreate, c.Hooks.OnFileChange, c.Hooks.OnFileDelete, c.Hooks.OnReady, c.Hooks.OnError, c.Hooks.OnDestroy)
+	for _, tool := range c.Bridge.Tools {
+		words = append(words, tool.Command...)
+	}
+	for _, server := range c.Bridge.Servers {
+		words = append(words, server.Command...)
+	}
+	for _, strategy := range c.Strategies.Custom {
+		words = append(words, strategy.Command...)
+	}
+	var paths []string
+	for _, word := range words {
+		if !filepath.IsAbs(word) {
+			word = filepath.Join(cfg.Places.Project, word)
+		}
+		if path, inside := strings.CutPrefix(word, c.Workspace.Source.Path+"/"); inside && tree.ValidPath(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func (b *Box) alive() bool {
+	select {
+	case <-b.Session.Done():
+		return false
+	default:
+		return true
+	}
+}
+
+// touch records that the sandbox is in use. That costs a sync, so it is done only now and then.
+func (b *Box) touch(ctx context.Context) {
+	now := b.manager.options.Now()
+	b.mu.Lock()
+	due := now.Sub(b.used) > min(b.entry.IdleTimeout/10, time.Minute) && b.entry.IdleTimeout > 0 || now.Sub(b.used) > time.Minute
+	if due {
+		b.used = now
+	}
+	b.mu.Unlock()
+	if !due {
+		return
+	}
+	if err := b.manager.amend(ctx, b.entry, func(e *entry) { e.UsedAt = now }); err != nil && !errors.Is(err, context.Canceled) {
+		b.manager.options.Log.Warn("could not record a sandbox's use", "sandbox", b.Name, "error", err)
+	}
+}
+
+// close leaves the sandbox. It can be repeated.
+func (b *Box) close() {
+	_ = b.Session.Close() // The guest notices either way.
+	if b.leave != nil {
+		b.leave()
+	}
+	m := b.manager
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.boxes[b.entry.identity] == b {
+		delete(m.boxes, b.entry.identity)
+	}
+}

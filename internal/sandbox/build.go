@@ -1,0 +1,214 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/workspace"
+)
+
+// undoWithin bounds the removal of an environment that could not be finished.
+const undoWithin = 2 * time.Minute
+
+// build makes an environment, fills it and sets it up. If that fails, nothing new is left. The lock is held.
+func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
+	thread := m.thread(e.identity)
+	history, err := thread.History(ctx, 1)
+	if err != nil {
+		return nil, err
+	}
+	now := m.options.Now()
+	e.Phase, e.CreatedAt, e.UsedAt, e.Home, e.Doomed = making, now, now, "", false
+	if err := m.reserve(ctx, o.cfg, e); err != nil {
+		return nil, err
+	}
+	b := builder{Manager: m, order: o, entry: e, new: len(history) == 0}
+	if err = b.run(ctx); err == nil {
+		m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnReady, event{Type: "ready", Sandbox: e.Name, Key: e.Key})
+		return b.box, nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
+	defer cancel()
+	if errUndo := b.undo(ctx); errUndo != nil {
+		m.options.Log.Warn("could not remove an unfinished sandbox; clean-up will", "sandbox", e.Name, "error", errUndo)
+	}
+	if !errors.Is(err, context.Canceled) {
+		m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: e.Name, Key: e.Key, Error: maskSecrets(o.cfg, err.Error())})
+	}
+	return nil, err
+}
+
+type builder struct {
+	*Manager
+	order   order
+	entry   entry
+	new     bool // the sandbox had no history
+	created bool // this made the environment
+	box     *Box
+}
+
+func (b *builder) run(ctx context.Context) error {
+	provider, err := b.provider(b.entry.Engine)
+	if err != nil {
+		return err
+	}
+	if b.order.fork != nil {
+		if err := b.order.fork(ctx); err != nil {
+			return err
+		}
+	}
+	err = provider.Create(ctx, b.entry.spec(ctx))
+	if errors.Is(err, errs.Conflict) {
+		// An environment with no record holds the only copy of its work, unless there is a history.
+		if b.new && b.order.fork == nil {
+			if err = b.adopt(ctx); !errors.Is(err, errVanished) {
+				return err
+			}
+		}
+		if err = provider.Destroy(ctx, b.entry.Key); err == nil {
+			err = provider.Create(ctx, b.entry.spec(ctx))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	b.created = true
+	if err := b.fill(ctx, provider); err != nil {
+		return err
+	}
+	if err := errors.Join(b.furnish(ctx, b.box, &b.entry), b.attach(ctx, b.box)); err != nil {
+		return err
+	}
+	if err := b.bootstrap(ctx); err != nil {
+		return err
+	}
+	return b.finish(ctx)
+}
+
+func (b *builder) finish(ctx context.Context) error {
+	b.entry.Phase = ready
+	if err := b.put(ctx, b.entry); err != nil {
+		return err
+	}
+	return b.admit(ctx, b.box)
+}
+
+func (b *builder) adopt(ctx context.Context) (err error) {
+	if b.box, err = b.connect(ctx, b.order.cfg, b.entry); err != nil {
+		return err
+	}
+	if err := b.box.Workspace.Adopt(ctx); err != nil {
+		return err
+	}
+	if err := b.attach(ctx, b.box); err != nil {
+		return err
+	}
+	return b.finish(ctx)
+}
+
+func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
+	cfg := b.order.cfg
+	if b.entry.Bind != "" {
+		if b.box, err = b.connect(ctx, cfg, b.entry); err != nil {
+			return err
+		}
+		return b.box.Workspace.Adopt(ctx)
+	}
+	var clone string
+	defer func() { _ = os.RemoveAll(clone) }() // Clean-up takes what is left.
+	seed, err := b.thread(b.entry.identity).Seed(ctx, workspace.SeedOptions{
+		Template: b.order.template, Rules: b.entry.rules(), Progress: progressOf(ctx),
+		Source: func(ctx context.Context) (_ *workspace.Project, err error) {
+			if cfg.Config.Workspace.Source.Git == "" {
+				return b.Project(cfg), nil
+			}
+			clone, err = cloneSource(ctx, cfg)
+			return workspace.NewProject(clone, "", b.options.Store.Records()), err
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer seed.Close()
+	host, onHost := provider.(HostBacked)
+	if onHost {
+		folder, state := host.Folders(b.entry.Key)
+		if err := seed.FillFolder(ctx, folder, state); err != nil {
+			return err
+		}
+	}
+	if b.box, err = b.connect(ctx, cfg, b.entry); err != nil {
+		return err
+	}
+	b.box.Workspace.Fresh()
+	if b.box.notify(seed.Notices()...); onHost {
+		return nil
+	}
+	return seed.Send(ctx, b.box.Session)
+}
+
+func clonesFolder(cfg *config.Loaded) string { return filepath.Join(cfg.Places.StateDir, "clones") }
+
+// cloneSource clones on the host, so that the token never enters a sandbox.
+func cloneSource(ctx context.Context, cfg *config.Loaded) (string, error) {
+	source := cfg.Config.Workspace.Source
+	token, err := source.Token.Resolve()
+	if err == nil {
+		err = os.MkdirAll(clonesFolder(cfg), 0o700)
+	}
+	if err != nil {
+		return "", err
+	}
+	dir, err := os.MkdirTemp(clonesFolder(cfg), "")
+	if err != nil {
+		return "", err
+	}
+	progressOf(ctx)("cloning the source", 0, 0)
+	return dir, gitrepo.Clone(ctx, gitrepo.Source{URL: source.Git, Ref: source.Ref, Depth: source.Depth, Token: token}, dir)
+}
+
+func (b *builder) bootstrap(ctx context.Context) error {
+	c := &b.order.cfg.Config
+	if len(c.Workspace.Setup) == 0 {
+		return nil
+	}
+	// A set-up that failed may have been mended in the project since.
+	notice, err := b.box.Workspace.Prepare(ctx)
+	if b.box.notify(notice); err != nil {
+		return err
+	}
+	if err := runSetup(ctx, b.box, c.Workspace.Setup); err != nil || c.Lifecycle.Snapshot == config.SnapshotNone {
+		return err
+	}
+	_, err = b.box.Workspace.Save(ctx, checkpoint.Setup, workspace.Cause{Summary: "the set-up"})
+	if errors.Is(err, errs.LimitExceeded) {
+		return nil // It still runs commands, and each result says that it is not checkpointed.
+	}
+	return err
+}
+
+func (b *builder) undo(ctx context.Context) error {
+	if b.box != nil {
+		b.box.close()
+	}
+	if b.created {
+		if err := b.destroy(ctx, b.entry); err != nil {
+			return err
+		}
+	}
+	if !b.new {
+		b.entry.Phase = dormant
+		return b.put(ctx, b.entry)
+	}
+	if b.options.Removed != nil {
+		b.options.Removed(ctx, b.entry.info())
+	}
+	return b.forget(ctx, b.entry.identity)
+}

@@ -1,0 +1,192 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/tree"
+)
+
+const (
+	// DefaultImage is what auto runs in Docker: Debian with git, curl, make and a C compiler.
+	DefaultImage = "buildpack-deps:bookworm"
+	// DefaultRoot is the workspace's path for a git or empty source.
+	DefaultRoot = "/workspace"
+
+	maxName   = 63
+	keyDigits = 32
+)
+
+func digest(value any) string {
+	encoded, _ := json.Marshal(value) // Callers pass plain data.
+	return tree.Sum(encoded).String()[:keyDigits]
+}
+
+// CheckName refuses a name that a sandbox cannot have.
+func CheckName(name string) error {
+	odd := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-", r)
+	}
+	if name == "" || len(name) > maxName || strings.ContainsFunc(name, odd) || name[0] == '.' || name[0] == '-' {
+		return errs.InvalidArgument.Errorf("%.80q is not a sandbox name: use up to %d letters, digits, dots, dashes and underscores, with no dot or dash first", name, maxName)
+	}
+	return nil
+}
+
+// origin stands for the project. A git or empty source does so itself, so that every replica agrees.
+func origin(source config.Source) string {
+	switch {
+	case source.Git != "":
+		return "git:" + withoutCredentials(source.Git)
+	case source.Empty:
+		return "empty:"
+	default:
+		return source.Path
+	}
+}
+
+func withoutCredentials(address string) string {
+	if u, err := url.Parse(address); err == nil && u.User != nil && strings.HasPrefix(u.Scheme, "http") {
+		u.User = nil
+		return u.String()
+	}
+	return address
+}
+
+func scopeOf(cfg *config.Loaded) string { return digest(origin(cfg.Config.Workspace.Source)) }
+
+func (m *Manager) identify(cfg *config.Loaded, ref Ref) (identity, error) {
+	id := identity{ref.Tenant, scopeOf(cfg), ref.Name}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return cmp.Or(m.aliases[id], id), CheckName(ref.Name)
+}
+
+// keyed is what a key is made from, in the order of the JSON names. Secrets are not in it, nor is
+// anything that takes effect on the next call.
+type keyed struct {
+	Depth        int        `json:"depth,omitempty"`
+	Image        string     `json:"image,omitempty"`
+	Instructions string     `json:"instructions,omitempty"`
+	Mounts       []string   `json:"mounts,omitempty"`
+	Name         string     `json:"name"`
+	Plugins      []string   `json:"plugins,omitempty"`
+	Project      string     `json:"project"`
+	Provider     string     `json:"provider"`
+	Ref          string     `json:"ref,omitempty"`
+	Root         string     `json:"root"`
+	Run          string     `json:"run,omitempty"`
+	Setup        [][]string `json:"setup,omitempty"`
+	Skills       [][]string `json:"skills,omitempty"`
+	Strategy     string     `json:"strategy"`
+	Tenant       string     `json:"tenant,omitempty"`
+}
+
+func keyOf(e entry, w config.Workspace) string {
+	k := keyed{
+		Depth: w.Source.Depth, Image: e.Image, Instructions: w.Instructions, Mounts: w.Mounts, Name: e.Name, Plugins: w.Plugins,
+		Project: origin(w.Source), Provider: e.Engine.Provider, Ref: w.Source.Ref, Root: e.Root, Run: e.Run, Strategy: w.Strategy, Tenant: e.Tenant,
+	}
+	for _, step := range w.Setup {
+		k.Setup = append(k.Setup, append([]string{step.Run}, step.Parallel...))
+	}
+	for _, s := range w.Skills {
+		k.Skills = append(k.Skills, append([]string{s.File, s.Content, withoutCredentials(s.Git), s.Ref, s.MCP, s.URL}, slices.Sorted(maps.Keys(s.Headers))...))
+	}
+	return digest(k)
+}
+
+// Key returns the key that a sandbox has if it follows the configuration. It reads no state.
+func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices Choices) (string, error) {
+	id, err := m.identify(cfg, ref)
+	if err != nil {
+		return "", err
+	}
+	e, err := m.define(ctx, cfg, entry{identity: id, Choices: choices})
+	return e.Key, err
+}
+
+// Rules returns what scans leave out under a configuration.
+func Rules(cfg *config.Loaded) folder.Rules {
+	w := cfg.Config.Workspace
+	return folder.Rules{Exclude: w.Exclude, Caches: w.Caches, MaxFiles: w.MaxFiles, MaxSize: int64(w.MaxSize)}
+}
+
+// define returns an entry as the configuration would have it now.
+func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entry, error) {
+	c := &cfg.Config
+	pool, err := findPool(cfg, e.Choices.Pool)
+	if err != nil {
+		return e, err
+	}
+	// What auto once chose stays, so that a passing fault does not move a sandbox.
+	if auto := pool.Provider == config.ProviderAuto; auto && e.Auto && e.Pool == pool.Name {
+		pool.Provider = e.Engine.Provider
+	} else if e.Auto = auto; auto {
+		if pool.Provider, err = m.choose(ctx, cfg, pool); err != nil {
+			return e, err
+		}
+	}
+	e.Pool, e.Engine, e.Image = pool.Name, engineOf(cfg, pool), ""
+	if pool.Provider == config.ProviderDocker || pool.Provider == config.ProviderKubernetes {
+		if e.Image = cmp.Or(e.Choices.Image, c.Image); e.Image == "" && !e.Auto {
+			return e, errs.InvalidArgument.Errorf("the %s provider needs an image; set image in the configuration, such as debian:bookworm", pool.Provider)
+		}
+		e.Image = cmp.Or(e.Image, DefaultImage)
+	} else if e.Choices.Image != "" {
+		return e, errs.InvalidArgument.Errorf("the %s provider runs no image; choose a pool whose provider is docker or kubernetes", pool.Provider)
+	}
+
+	e.Project, e.Bind = c.Workspace.Source.Path, ""
+	if c.Workspace.Strategy == config.StrategyNone {
+		if e.Bind = e.Project; e.Bind == "" || e.Tenant != "" {
+			return e, errs.InvalidArgument.Errorf("the strategy none works in a folder of your own, and there is none here; use copy_on_write")
+		}
+	}
+	rules := Rules(cfg)
+	e.Root, e.Mounts, e.Resources = cmp.Or(c.Workspace.Root, e.Project, DefaultRoot), c.Workspace.Mounts, c.Resources
+	e.Exclude, e.Caches, e.MaxFiles, e.MaxSize = rules.Exclude, rules.Caches, rules.MaxFiles, rules.MaxSize
+	e.Lifecycle, e.MaxLifetime = cmp.Or(e.Choices.Lifecycle, c.Lifecycle.Policy), c.Lifecycle.MaxLifetime
+	e.IdleTimeout = cmp.Or(e.Choices.IdleTimeout, c.Lifecycle.IdleTimeout)
+	// A process that is no run, such as diff, goes to the sandbox of the last one.
+	if e.Run = cmp.Or(m.options.Run, e.Run); c.Lifecycle.Reuse != config.ReuseNone {
+		e.Run = ""
+	}
+	e.Key = keyOf(e, c.Workspace)
+	return e, nil
+}
+
+// choose is auto. It never chooses local.
+func (m *Manager) choose(ctx context.Context, cfg *config.Loaded, pool config.Pool) (string, error) {
+	var reasons []string
+	for _, pool.Provider = range []string{config.ProviderNative, config.ProviderDocker} {
+		provider, err := m.provider(engineOf(cfg, pool))
+		if err == nil {
+			err = provider.Check(ctx)
+		}
+		if err == nil {
+			return pool.Provider, nil
+		}
+		reasons = append(reasons, pool.Provider+": "+err.Error())
+	}
+	return "", errs.Unavailable.Errorf("no provider can isolate a sandbox here, so nothing was run.\n%s", strings.Join(reasons, "\n"))
+}
+
+func engineOf(cfg *config.Loaded, pool config.Pool) Engine {
+	engine := Engine{Provider: pool.Provider}
+	switch pool.Provider {
+	case config.ProviderDocker:
+		engine.Address, engine.Runtime = pool.Address, cfg.Config.Runtime
+	case config.ProviderKubernetes:
+		engine.Address, engine.Kubernetes = pool.Address, cfg.Config.Kubernetes
+	}
+	return engine
+}

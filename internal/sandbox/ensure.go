@@ -1,0 +1,244 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"reflect"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
+)
+
+func notFound(name string) error {
+	return errs.NotFound.Errorf("there is no sandbox %q; list the sandboxes, or create it first", name)
+}
+
+// ensure resumes the recorded environment if it is still right, and else makes one. The lock is held.
+func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err error) {
+	if old == nil && o.need == existing {
+		if old, err = m.find(ctx, o.cfg, o.id); err != nil {
+			return nil, err
+		}
+	}
+	want := entry{identity: o.id, Choices: o.choices}
+	switch {
+	case old != nil && o.need == fresh && (old.Phase == ready || o.fork != nil):
+		return nil, errs.Conflict.Errorf("the sandbox %q exists, or has a history; choose another name, or destroy it first", o.id.Name)
+	case old != nil && o.need != fresh:
+		want = *old
+		if _, err := findPool(o.cfg, want.Choices.Pool); err != nil {
+			want.Choices.Pool, want.Choices.Image = "", "" // Its pool was removed, so its work moves to the default one.
+		}
+	}
+	if want, err = m.define(ctx, o.cfg, want); err != nil {
+		return nil, err
+	}
+	var notice string
+	switch {
+	case old == nil:
+	case old.Phase == dormant:
+		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. Files outside the workspace are gone."
+	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine:
+		box, err := m.resume(ctx, o.cfg, *old, want)
+		if !errors.Is(err, errVanished) {
+			return box, err
+		}
+		if err := m.destroy(ctx, *old); err != nil {
+			return nil, err
+		}
+		notice = "The sandbox's environment was gone, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone."
+	default:
+		if notice, err = m.replace(ctx, o.cfg, *old, want); err != nil {
+			return nil, err
+		}
+	}
+	box, err := m.build(ctx, o, want)
+	if err != nil {
+		return nil, err
+	}
+	box.notify(notice)
+	return box, nil
+}
+
+// replace saves and removes an environment that no longer fits the configuration.
+func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want entry) (notice string, err error) {
+	old.Exclude, old.Caches, old.MaxFiles, old.MaxSize = want.Exclude, want.Caches, want.MaxFiles, want.MaxSize
+	if old.Phase == ready && old.Bind != want.Bind {
+		if err := m.leaveStrategy(ctx, old); err != nil {
+			return "", err
+		}
+	}
+	err = m.retire(ctx, old)
+	switch {
+	case err == nil && old.Bind != want.Bind:
+		return "", m.thread(old.identity).Delete(ctx)
+	case err == nil && (old.Phase == making || old.Run != want.Run):
+		return "", nil
+	case err == nil:
+		return "The sandbox's definition changed, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone.", nil
+	case errors.Is(err, errs.Unavailable) && old.Engine != want.Engine && cfg.Config.Lifecycle.Snapshot == config.SnapshotEachChange:
+		return fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there: %v", old.Key, old.Engine.Provider, err), nil
+	default:
+		return "", fmt.Errorf("the definition of the sandbox %q changed, but its old environment could not be saved, so it was kept: %w", old.Name, err)
+	}
+}
+
+// leaveStrategy refuses to go over to working in a folder of the host while a copy holds unapplied work.
+// A history of one kind of workspace does not describe the other.
+func (m *Manager) leaveStrategy(ctx context.Context, old entry) error {
+	work, err := m.unapplied(ctx, old, nil)
+	if err == nil && work.Any() {
+		err = errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; change the strategy back and apply it, or remove the sandbox", old.Name)
+	}
+	return err
+}
+
+// resume connects to an environment that is ready, unless this process is connected already.
+func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entry) (_ *Box, err error) {
+	m.mu.Lock()
+	box := m.boxes[want.identity]
+	m.mu.Unlock()
+	connected := box != nil && box.alive() && box.Key == want.Key
+	if connected {
+		box.configure(cfg)
+	} else if box, err = m.connect(ctx, cfg, want); err != nil {
+		return nil, err
+	}
+	if !connected {
+		err = m.furnish(ctx, box, &want)
+		if err == nil {
+			err = box.Workspace.Adopt(ctx)
+		}
+	}
+	if err == nil && (old.lingers() != want.lingers() || box.Guest.Linger != want.lingers()) {
+		_, err = wire.SetLinger.Call(ctx, box.Session, want.lingers())
+	}
+	if err == nil && !reflect.DeepEqual(old, want) {
+		err = m.put(ctx, want)
+	}
+	if err == nil && !connected {
+		err = m.attach(ctx, box)
+	}
+	if err == nil {
+		err = m.admit(ctx, box)
+	}
+	if err != nil {
+		if !connected {
+			box.close()
+		}
+		return nil, err
+	}
+	box.touch(ctx)
+	return box, nil
+}
+
+// errVanished is wrapped by the error for an environment that its provider no longer has.
+var errVanished = errors.New("the environment is gone")
+
+// dial reaches a guest, starting it if need be.
+func (m *Manager) dial(ctx context.Context, e entry) (*wire.Session, wire.GuestInfo, error) {
+	provider, err := m.provider(e.Engine)
+	if err != nil {
+		return nil, wire.GuestInfo{}, err
+	}
+	// A guest may be just leaving, or be left over from another version.
+	for retries := 2; ; retries-- {
+		stream, err := provider.Connect(ctx, e.spec(ctx))
+		if errors.Is(err, errs.NotFound) {
+			return nil, wire.GuestInfo{}, errs.Unavailable.Errorf("%w: %v", errVanished, err) //nolint:errorlint // Its class would mislead.
+		}
+		if err != nil {
+			return nil, wire.GuestInfo{}, err
+		}
+		var info wire.GuestInfo
+		session, err := wire.Connect(ctx, stream)
+		if err == nil {
+			if info, err = wire.Info.Call(ctx, session, wire.None{}); err == nil {
+				return session, info, nil
+			}
+			_ = session.Close() // The first error is the one to report.
+		}
+		if retries == 0 || ctx.Err() != nil || errors.Is(err, wire.ErrVersion) {
+			return nil, info, err
+		}
+	}
+}
+
+// connect returns a box that nothing else knows of yet.
+func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Box, error) {
+	git, err := m.gitSettings(ctx, cfg, e.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	session, guest, err := m.dial(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	box := &Box{Info: e.info(), Session: session, Guest: guest, Ignore: git.Ignore, manager: m, entry: e, used: e.UsedAt}
+	if box.Status = Running; box.Unisolated {
+		box.Root = guest.Root
+	}
+	options := workspace.Options{Thread: m.thread(e.identity), Session: session, InPlace: box.InPlace, Ignore: git.Ignore}
+	// A server's folder is not its tenants' own, and through it they would see each other's work.
+	if e.Tenant == "" && !box.InPlace {
+		options.Project = m.Project(cfg)
+	}
+	box.Workspace = workspace.New(options, workspace.Settings{})
+	box.configure(cfg)
+	return box, nil
+}
+
+// furnish puts git's settings in the sandbox's home folder, when they differ from those put there before.
+func (m *Manager) furnish(ctx context.Context, box *Box, e *entry) error {
+	git, err := m.gitSettings(ctx, box.Config(), e.Tenant)
+	files := git.HomeFiles()
+	realHome := box.Unisolated && box.Guest.Home == box.Config().Places.Home
+	if err != nil || e.Home == digest(files) || box.Guest.Home == "" || realHome {
+		return err
+	}
+	for name, content := range files {
+		if _, err := wire.Write.Call(ctx, box.Session, wire.WriteRequest{Path: wire.Path{Name: path.Join(box.Guest.Home, name)}, Content: content}); errors.Is(err, wire.ErrLost) {
+			return err
+		} else if err != nil {
+			box.notify(fmt.Sprintf("Git's settings could not be put in the sandbox's home folder: %v.", err))
+			return nil
+		}
+	}
+	e.Home = digest(files)
+	return nil
+}
+
+func (m *Manager) attach(ctx context.Context, box *Box) (err error) {
+	if box.leave, err = m.options.Store.Records().Lock(ctx, box.entry.usersLock(), record.Shared); err != nil || m.options.Attach == nil {
+		return err
+	}
+	return m.options.Attach(ctx, box)
+}
+
+// admit makes a box the one that calls get.
+func (m *Manager) admit(ctx context.Context, box *Box) error {
+	if err := m.watchForHooks(ctx, box); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.life.Err(); err != nil {
+		return err
+	}
+	if m.boxes[box.entry.identity] != box {
+		m.boxes[box.entry.identity] = box
+		m.tasks.Go(func() {
+			select {
+			case <-box.Session.Done():
+			case <-m.life.Done():
+			}
+			box.close()
+		})
+	}
+	return nil
+}

@@ -1,0 +1,204 @@
+package sandbox
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/workspace"
+)
+
+// The labels that the manager puts on an environment. A user's labels cannot start with LabelPrefix.
+const (
+	LabelPrefix = "sandbox-mcp."
+	labelName   = LabelPrefix + "name"
+	labelScope  = LabelPrefix + "project"
+	labelEntry  = LabelPrefix + "entry"
+)
+
+// An identity is what a history belongs to.
+type identity struct {
+	Tenant string `json:"tenant,omitempty"`
+	Scope  string `json:"scope"` // a digest of the project
+	Name   string `json:"name"`
+}
+
+func (id identity) id() string { return id.Scope + "/" + id.Name }
+
+// An Engine is a place that runs sandboxes.
+type Engine struct {
+	Provider   string            `json:"provider"` // never auto
+	Address    string            `json:"address,omitempty"`
+	Runtime    string            `json:"runtime,omitempty"`
+	Kubernetes config.Kubernetes `json:"kubernetes,omitzero"`
+}
+
+// Choices are what a sandbox was created with, in place of the configuration. A zero field follows that.
+type Choices struct {
+	Pool        string            `json:"pool,omitempty"`
+	Image       string            `json:"image,omitempty"`
+	Lifecycle   string            `json:"lifecycle,omitempty"`
+	IdleTimeout time.Duration     `json:"idle_timeout,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+}
+
+// A phase says what there is of a sandbox besides its history.
+type phase string
+
+const (
+	making  phase = "making" // an environment that may be incomplete
+	ready   phase = "ready"
+	dormant phase = "dormant" // no environment
+)
+
+// An entry is the record of a sandbox: enough to reach, save and remove it from any process, without
+// its configuration. Its JSON form is part of the state format.
+type entry struct {
+	identity
+	Key     string  `json:"key"`
+	Phase   phase   `json:"phase"`
+	Engine  Engine  `json:"engine"`
+	Auto    bool    `json:"auto,omitempty"` // the engine was chosen by auto
+	Pool    string  `json:"pool"`
+	Choices Choices `json:"choices,omitzero"`
+	Run     string  `json:"run,omitempty"` // under reuse: none
+
+	Image     string           `json:"image,omitempty"`
+	Root      string           `json:"root"`
+	Project   string           `json:"project,omitempty"`
+	Bind      string           `json:"bind,omitempty"`
+	Mounts    []string         `json:"mounts,omitempty"`
+	Resources config.Resources `json:"resources,omitzero"`
+	Exclude   []string         `json:"exclude,omitempty"`
+	Caches    []string         `json:"caches,omitempty"`
+	MaxFiles  int64            `json:"max_files"`
+	MaxSize   int64            `json:"max_size"`
+	Home      string           `json:"home,omitempty"` // a digest of the files that were put in the home folder
+
+	Lifecycle   string        `json:"lifecycle"`
+	IdleTimeout time.Duration `json:"idle_timeout"`
+	MaxLifetime time.Duration `json:"max_lifetime"`
+	CreatedAt   time.Time     `json:"created_at"`
+	UsedAt      time.Time     `json:"used_at"`
+	Doomed      bool          `json:"doomed,omitempty"` // its last user removes it
+}
+
+func (m *Manager) entries() record.Table[entry] {
+	return record.NewTable[entry](m.options.Store.Records(), "sandbox")
+}
+
+func (m *Manager) get(ctx context.Context, id identity) (*entry, error) {
+	return m.entries().Get(ctx, id.Tenant, id.id())
+}
+
+func (m *Manager) put(ctx context.Context, e entry) error {
+	return m.entries().Put(ctx, e.Tenant, e.id(), e)
+}
+
+// amend changes the entry of an environment, if that is still the sandbox's.
+func (m *Manager) amend(ctx context.Context, of entry, change func(*entry)) error {
+	return m.entries().Update(ctx, of.Tenant, of.id(), func(e *entry) (*entry, error) {
+		if e != nil && e.Key == of.Key {
+			change(e)
+		}
+		return e, nil
+	})
+}
+
+// lockName is the lock that is held to make, stop or remove the sandbox's environment.
+func (id identity) lockName() string { return "sandbox/" + id.id() + "/" + id.Tenant }
+
+// usersLock is the lock that each process which uses the sandbox shares.
+func (id identity) usersLock() string { return "users/" + id.id() + "/" + id.Tenant }
+
+func (m *Manager) lock(ctx context.Context, id identity) (unlock func(), err error) {
+	return m.options.Store.Records().Lock(ctx, id.lockName(), record.Exclusive)
+}
+
+func (m *Manager) thread(id identity) workspace.Thread {
+	return workspace.Thread{Store: m.options.Store.Checkpoints(id.Tenant), Scope: id.Scope, Name: id.Name}
+}
+
+func (e entry) rules() folder.Rules {
+	return folder.Rules{Exclude: e.Exclude, Caches: e.Caches, MaxFiles: e.MaxFiles, MaxSize: e.MaxSize}
+}
+
+func (e entry) lingers() bool {
+	return e.Lifecycle == config.LifecycleLongRunning || e.Lifecycle == config.LifecyclePersistent
+}
+
+func (e entry) spec(ctx context.Context) Spec {
+	labels := map[string]string{}
+	maps.Copy(labels, e.Choices.Labels)
+	encoded, _ := json.Marshal(e) // It holds nothing that could fail.
+	labels[labelName], labels[labelScope], labels[labelEntry] = e.Name, e.Scope, string(encoded)
+	spec := Spec{
+		ID: e.Key, Labels: labels, Image: e.Image, Root: e.Root, Project: e.Project, Bind: e.Bind, Mounts: e.Mounts,
+		Resources: Resources{Memory: int64(e.Resources.Memory), CPUs: e.Resources.CPUs, PIDs: e.Resources.PIDs},
+		Linger:    e.lingers(), Progress: progressOf(ctx),
+	}
+	if e.Bind != "" {
+		spec.ReadOnly = []string{".git/config", ".git/hooks/", "sandbox-mcp.yaml", "sandbox-mcp.yml"}
+	}
+	return spec
+}
+
+func (c Choices) check() error {
+	for name := range c.Labels {
+		if name == "" || strings.HasPrefix(name, LabelPrefix) {
+			return errs.InvalidArgument.Errorf("the label %q is empty or starts with %q, which is reserved; choose another name", name, LabelPrefix)
+		}
+	}
+	switch c.Lifecycle {
+	case "", config.LifecycleOneshot, config.LifecycleSession, config.LifecycleLongRunning, config.LifecyclePersistent:
+	default:
+		return errs.InvalidArgument.Errorf("%q is not a lifecycle; choose oneshot, session, longrunning or persistent", c.Lifecycle)
+	}
+	if c.IdleTimeout < 0 {
+		return errs.InvalidArgument.Errorf("the idle timeout is negative; give a length of time such as 30m")
+	}
+	return nil
+}
+
+// The statuses.
+const (
+	Running = "running"
+	Stopped = "stopped"
+)
+
+// Info describes a sandbox.
+type Info struct {
+	Ref
+	Key        string
+	Thread     string // its history's name in the store
+	Provider   string
+	Unisolated bool // its commands run on the host
+	InPlace    bool // its workspace is the user's folder itself
+	Pool       string
+	Image      string
+	Root       string
+	Lifecycle  string
+	Labels     map[string]string
+	CreatedAt  time.Time
+	UsedAt     time.Time
+
+	// List and Inspect set these.
+	Status    string
+	Processes int
+	Limits    Resources // those in force
+	Notes     []string
+}
+
+func (e entry) info() Info {
+	return Info{
+		Ref: Ref{e.Tenant, e.Name}, Key: e.Key, Thread: e.id(), Provider: e.Engine.Provider, Unisolated: e.Engine.Provider == config.ProviderLocal,
+		InPlace: e.Bind != "" && e.Bind == e.Project, Pool: e.Pool, Image: e.Image, Root: e.Root, Lifecycle: e.Lifecycle,
+		Labels: e.Choices.Labels, CreatedAt: e.CreatedAt, UsedAt: e.UsedAt, Status: Stopped,
+	}
+}

@@ -1,0 +1,114 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
+)
+
+// An Ending is how a run ended. The zero value is a normal finish.
+type Ending struct {
+	Err     error
+	Aborted bool
+}
+
+// Finish ends this process's use of its sandboxes, as their lifecycle says. In a process that is no run
+// it only delivers the last file events.
+func (m *Manager) Finish(ctx context.Context, ending Ending) error {
+	boxes := m.open()
+	failures := make([]error, len(boxes))
+	var group sync.WaitGroup
+	for i, box := range boxes {
+		group.Go(func() { failures[i] = m.finish(ctx, box, ending) })
+	}
+	group.Wait()
+	return errors.Join(failures...)
+}
+
+func (m *Manager) finish(ctx context.Context, box *Box, ending Ending) error {
+	cfg := box.Config()
+	life, isRun := cfg.Config.Lifecycle, m.options.Run != ""
+	var err error
+	if isRun && ending.Aborted {
+		_, err = wire.KillOwned.Call(ctx, box.Session, m.options.Run)
+	}
+	box.flushHooks()
+	if isRun {
+		err = errors.Join(err, lastCheckpoint(ctx, box, life.Snapshot))
+		if ending.Err != nil {
+			m.runHook(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: box.Name, Key: box.Key, Error: maskSecrets(cfg, ending.Err.Error())})
+		}
+	}
+	if errors.Is(err, wire.ErrLost) {
+		err = nil // It was stopped or removed meanwhile.
+	}
+	box.touch(ctx)
+	box.close()
+	doomed := isRun && (life.DestroyOnComplete || ending.Aborted && life.OnAbort == config.AbortDestroy)
+	return errors.Join(err, m.depart(ctx, cfg, box.entry, doomed))
+}
+
+func lastCheckpoint(ctx context.Context, box *Box, when string) (err error) {
+	switch cause := (workspace.Cause{Summary: "the end of a run"}); when {
+	case config.SnapshotEachChange:
+		_, err = box.Workspace.Record(ctx, cause)
+	case config.SnapshotAfterRun:
+		_, err = box.Workspace.Save(ctx, checkpoint.Automatic, cause)
+	}
+	if errors.Is(err, errs.LimitExceeded) && when == config.SnapshotEachChange || errors.Is(err, errs.NotFound) {
+		return nil // Each result has said so.
+	}
+	return err
+}
+
+// depart removes a sandbox that is to go if no other process uses it, and else leaves that to the last one.
+func (m *Manager) depart(ctx context.Context, cfg *config.Loaded, left entry, doomed bool) error {
+	if e, err := m.get(ctx, left.identity); err != nil || e == nil || !doomed && !e.Doomed {
+		return err
+	}
+	unlock, err := m.lock(ctx, left.identity)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	e, err := m.get(ctx, left.identity)
+	if err != nil || e == nil || e.Key != left.Key {
+		return err
+	}
+	if gone, err := m.removeIfUnused(ctx, cfg, *e); err != nil || gone {
+		return err
+	}
+	return m.amend(ctx, *e, func(e *entry) { e.Doomed = true })
+}
+
+func (m *Manager) removeIfUnused(ctx context.Context, cfg *config.Loaded, e entry) (bool, error) {
+	unlock, err := m.options.Store.Records().TryLock(ctx, e.usersLock(), record.Exclusive)
+	if unlock == nil {
+		return false, err
+	}
+	defer unlock()
+	return true, m.remove(ctx, cfg, e)
+}
+
+// Completed is called when a command has ended and its result is in hand. It removes a oneshot sandbox,
+// unless another command is still running in it, and reports whether it did.
+func (m *Manager) Completed(ctx context.Context, box *Box) (removed bool, err error) {
+	if box.Lifecycle != config.LifecycleOneshot {
+		return false, nil
+	}
+	if guest, err := wire.Info.Call(ctx, box.Session, wire.None{}); err == nil && guest.Commands > 0 {
+		return false, nil
+	}
+	_, err = m.Remove(ctx, box.Config(), box.Ref)
+	if errors.Is(err, errs.NotFound) {
+		err = nil
+	}
+	return err == nil, err
+}

@@ -1,0 +1,191 @@
+// Package sandbox manages sandboxes over their whole life, on any [Provider].
+//
+// A sandbox is a name with a history, and an environment that can be replaced: one that is lost, idle or
+// out of date comes back from the newest checkpoint. Only [Manager.Remove], or a lifecycle that says so,
+// gives up work. Any number of processes may manage the same sandboxes at once, through the store.
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/workspace"
+)
+
+// A Store holds what the processes share.
+type Store interface {
+	Records() record.Store
+	Checkpoints(tenant string) checkpoint.Store
+}
+
+// Options set up a Manager.
+type Options struct {
+	Store Store // [Manager.Key] needs none
+
+	// Providers makes the provider of an engine. It is called once for each, when first needed.
+	Providers func(Engine) (Provider, error)
+
+	// Run is a random id for a process that is a run: a server, or a command that executes something.
+	// Give it as the Owner of commands, so that an abort ends them.
+	Run string
+
+	// Attach, if not nil, is called for each new connection to a guest, before any command, and before
+	// the set-up. What it starts should end with Box.Session.
+	Attach func(ctx context.Context, box *Box) error
+
+	// Removed, if not nil, is called when a sandbox's environment is gone for good: by Remove, by its
+	// lifecycle or by clean-up.
+	Removed func(ctx context.Context, info Info)
+
+	Now func() time.Time // nil is the real clock
+	Log *slog.Logger     // nil discards
+}
+
+// A Manager is safe for parallel use. Each call takes the configuration that holds at that moment.
+type Manager struct {
+	options Options
+	life    context.Context
+	stop    context.CancelFunc
+	tasks   sync.WaitGroup
+
+	mu        sync.Mutex
+	boxes     map[identity]*Box
+	flights   map[identity]*flight
+	aliases   map[identity]identity
+	providers map[Engine]Provider
+	projects  map[string]*workspace.Project
+	git       map[string]gitrepo.Settings
+	pruned    time.Time
+}
+
+// NewManager does no I/O.
+func NewManager(options Options) *Manager {
+	if options.Now == nil {
+		options.Now = time.Now
+	}
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	m := &Manager{
+		options: options, boxes: map[identity]*Box{}, flights: map[identity]*flight{}, aliases: map[identity]identity{},
+		providers: map[Engine]Provider{}, projects: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{},
+	}
+	m.life, m.stop = context.WithCancel(context.Background())
+	return m
+}
+
+// A Ref names one of the project's sandboxes.
+type Ref struct {
+	Tenant string
+	Name   string
+}
+
+// Close leaves every sandbox, and gives up those that are still being made. A run calls [Manager.Finish]
+// first. It can be repeated.
+func (m *Manager) Close() error {
+	m.mu.Lock()
+	m.stop()
+	m.mu.Unlock()
+	for _, box := range m.open() {
+		box.close()
+	}
+	m.tasks.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var err error
+	for _, provider := range m.providers {
+		err = errors.Join(err, provider.Close())
+	}
+	for _, project := range m.projects {
+		project.Close()
+	}
+	clear(m.providers)
+	return err
+}
+
+func (m *Manager) open() []*Box {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	boxes := make([]*Box, 0, len(m.boxes))
+	for _, box := range m.boxes {
+		boxes = append(boxes, box)
+	}
+	return boxes
+}
+
+func (m *Manager) provider(engine Engine) (Provider, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if provider := m.providers[engine]; provider != nil {
+		return provider, nil
+	}
+	provider, err := m.options.Providers(engine)
+	if err == nil {
+		m.providers[engine] = provider
+	}
+	return provider, err
+}
+
+// Project returns the user's folder, or nil if the source is not one.
+func (m *Manager) Project(cfg *config.Loaded) *workspace.Project {
+	path := cfg.Config.Workspace.Source.Path
+	if path == "" {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.projects[path] == nil {
+		m.projects[path] = workspace.NewProject(path, filepath.Join(cfg.Places.StateDir, "index"), m.options.Store.Records())
+	}
+	return m.projects[path]
+}
+
+// gitSettings returns the user's. A server's own are none of its tenants' business.
+func (m *Manager) gitSettings(ctx context.Context, cfg *config.Loaded, tenant string) (gitrepo.Settings, error) {
+	if tenant != "" {
+		return gitrepo.Settings{}, nil
+	}
+	m.mu.Lock()
+	settings, known := m.git[cfg.Places.Project]
+	m.mu.Unlock()
+	if known {
+		return settings, nil
+	}
+	settings, err := gitrepo.LoadSettings(ctx, cfg.Places.Project)
+	if err == nil {
+		m.mu.Lock()
+		m.git[cfg.Places.Project] = settings
+		m.mu.Unlock()
+	}
+	return settings, err
+}
+
+type progressKey struct{}
+
+// WithProgress returns a context whose calls report slow steps, such as a first copy. Report is called
+// often, from several goroutines, until ctx ends.
+func WithProgress(ctx context.Context, report workspace.Progress) context.Context {
+	if report == nil {
+		return ctx
+	}
+	return context.WithValue(ctx, progressKey{}, workspace.Progress(func(step string, done, total int64) {
+		if ctx.Err() == nil {
+			report(step, done, total)
+		}
+	}))
+}
+
+func progressOf(ctx context.Context) workspace.Progress {
+	if report, ok := ctx.Value(progressKey{}).(workspace.Progress); ok {
+		return report
+	}
+	return func(string, int64, int64) {}
+}

@@ -1,0 +1,206 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"strings"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/workspace"
+)
+
+// A need says what a call expects of a name.
+type need int
+
+const (
+	existing need = iota
+	either
+	fresh
+)
+
+// An order asks for a sandbox.
+type order struct {
+	cfg      *config.Loaded
+	id       identity
+	need     need
+	choices  Choices
+	template *workspace.Template
+	fork     func(ctx context.Context) error // starts the history of a fresh one; may be nil
+}
+
+// Open connects to a sandbox, starting or rebuilding it as needed. An unknown one is errs.NotFound.
+// While its connection lives this costs next to nothing, so call it for each operation.
+func (m *Manager) Open(ctx context.Context, cfg *config.Loaded, ref Ref) (*Box, error) {
+	return m.request(ctx, ref, order{cfg: cfg, need: existing})
+}
+
+// Ensure is Open, except that it creates a sandbox that is unknown.
+func (m *Manager) Ensure(ctx context.Context, cfg *config.Loaded, ref Ref) (*Box, error) {
+	return m.request(ctx, ref, order{cfg: cfg, need: either})
+}
+
+// Create makes a sandbox from the source. With no name it makes one up. One that exists is errs.Conflict.
+func (m *Manager) Create(ctx context.Context, cfg *config.Loaded, ref Ref, choices Choices) (*Box, error) {
+	if err := choices.check(); err != nil {
+		return nil, err
+	}
+	if ref.Name == "" {
+		ref.Name = madeUpName()
+	}
+	return m.request(ctx, ref, order{cfg: cfg, need: fresh, choices: choices})
+}
+
+func madeUpName() string { return "box-" + strings.ToLower(rand.Text()[:6]) }
+
+// Fork makes the sandbox name from a checkpoint of another, or with "" from its present state. The
+// choices that are zero are the other's.
+func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Box, checkpoint, name string, choices Choices) (*Box, error) {
+	if name == "" {
+		name = madeUpName()
+	}
+	if err := CheckName(name); err != nil {
+		return nil, err
+	}
+	if err := choices.check(); err != nil {
+		return nil, err
+	}
+	if from.entry.Bind != "" {
+		return nil, errs.InvalidArgument.Errorf("a sandbox that works in a folder of the host cannot be forked; use the strategy copy_on_write")
+	}
+	o := order{cfg: cfg, need: fresh, choices: choices.over(from.entry.Choices)}
+	if checkpoint == "" || checkpoint == workspace.NameNow {
+		provider, err := m.provider(from.entry.Engine)
+		if err != nil {
+			return nil, err
+		}
+		var path string
+		if host, ok := provider.(HostBacked); ok {
+			path, _ = host.Folders(from.Key)
+		}
+		if checkpoint, o.template, err = from.Workspace.Template(ctx, path); err != nil {
+			return nil, err
+		}
+	}
+	o.fork = func(ctx context.Context) error { return from.Workspace.Fork(ctx, checkpoint, name, m.options.Now()) }
+	return m.request(ctx, Ref{from.Tenant, name}, o)
+}
+
+func (c Choices) over(under Choices) Choices {
+	if c.Pool == "" {
+		c.Pool = under.Pool
+	}
+	if c.Image == "" && c.Pool == under.Pool {
+		c.Image = under.Image
+	}
+	if c.Lifecycle == "" {
+		c.Lifecycle = under.Lifecycle
+	}
+	if c.IdleTimeout == 0 {
+		c.IdleTimeout = under.IdleTimeout
+	}
+	if c.Labels == nil {
+		c.Labels = under.Labels
+	}
+	return c
+}
+
+// A flight is an order being carried out. It goes on when its caller gives up, so that a set-up which
+// outlasts a client's patience is there for the next call.
+type flight struct {
+	done chan struct{}
+	box  *Box
+	err  error
+}
+
+func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err error) {
+	for {
+		if o.id, err = m.identify(o.cfg, ref); err != nil {
+			return nil, err
+		}
+		m.mu.Lock()
+		box, running := m.boxes[o.id], m.flights[o.id]
+		if running == nil && box != nil && o.need != fresh && box.Config() == o.cfg && box.alive() {
+			m.mu.Unlock()
+			box.touch(ctx)
+			return box, nil
+		}
+		if m.life.Err() != nil {
+			m.mu.Unlock()
+			return nil, errs.Unavailable.Errorf("the server is shutting down; call again once it is back")
+		}
+		mine := running == nil
+		if mine {
+			running = m.launch(ctx, o)
+		}
+		m.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-running.done:
+		}
+		if mine {
+			return running.box, running.err
+		}
+	}
+}
+
+// launch needs mu held.
+func (m *Manager) launch(ctx context.Context, o order) *flight {
+	f := &flight{done: make(chan struct{})}
+	m.flights[o.id] = f
+	m.tasks.Go(func() {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		defer cancel()
+		defer context.AfterFunc(m.life, cancel)()
+		f.box, f.err = m.carryOut(ctx, o)
+		m.mu.Lock()
+		delete(m.flights, o.id)
+		m.mu.Unlock()
+		close(f.done)
+	})
+	return f
+}
+
+func (m *Manager) carryOut(ctx context.Context, o order) (*Box, error) {
+	if o.cfg.Config.Workspace.Source.Path == o.cfg.Places.Project {
+		if err := o.cfg.Places.CheckProject(); err != nil {
+			return nil, err
+		}
+	}
+	unlock, err := m.lock(ctx, o.id)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	old, err := m.get(ctx, o.id)
+	if err != nil {
+		return nil, err
+	}
+	if taken, err := m.takenByAnotherRun(ctx, o, old); err != nil {
+		return nil, err
+	} else if taken {
+		alias := o.id
+		alias.Name = alias.Name[:min(len(alias.Name), maxName-7)] + "-" + digest(m.options.Run)[:6]
+		m.mu.Lock()
+		m.aliases[o.id] = alias
+		m.mu.Unlock()
+		o.id, o.need = alias, either
+		return m.carryOut(ctx, o)
+	}
+	return m.ensure(ctx, o, old)
+}
+
+// takenByAnotherRun reports whether, under reuse: none, a run that is still going has the name. This
+// run then gets a name of its own, since one history cannot follow two environments.
+func (m *Manager) takenByAnotherRun(ctx context.Context, o order, old *entry) (bool, error) {
+	if o.need != either || o.cfg.Config.Lifecycle.Reuse != config.ReuseNone || m.options.Run == "" || old == nil || old.Run == m.options.Run || old.Run == "" {
+		return false, nil
+	}
+	unlock, err := m.options.Store.Records().TryLock(ctx, o.id.usersLock(), record.Exclusive)
+	if unlock != nil {
+		unlock()
+	}
+	return unlock == nil, err
+}

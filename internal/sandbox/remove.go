@@ -1,0 +1,200 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/workspace"
+)
+
+// locked calls use with the sandbox's entry, under its lock.
+func (m *Manager) locked(ctx context.Context, cfg *config.Loaded, ref Ref, use func(entry) error) error {
+	id, err := m.identify(cfg, ref)
+	if err != nil {
+		return err
+	}
+	unlock, err := m.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	e, err := m.get(ctx, id)
+	if err == nil && e == nil {
+		e, err = m.find(ctx, cfg, id)
+	}
+	if err != nil {
+		return err
+	}
+	rules := Rules(cfg)
+	e.Exclude, e.Caches, e.MaxFiles, e.MaxSize = rules.Exclude, rules.Caches, rules.MaxFiles, rules.MaxSize
+	return use(*e)
+}
+
+// visit calls use with a sandbox's workspace, on a connection of its own that serves nothing. If there is
+// no environment the workspace has no session.
+func (m *Manager) visit(ctx context.Context, e entry, ignore []string, use func(w *workspace.Workspace, live bool) error) error {
+	options := workspace.Options{Thread: m.thread(e.identity), InPlace: e.info().InPlace, Ignore: ignore}
+	if e.Tenant == "" && e.Project != "" && !options.InPlace {
+		options.Project = workspace.NewProject(e.Project, "", m.options.Store.Records())
+	}
+	if e.Phase == ready {
+		session, _, err := m.dial(ctx, e)
+		if err != nil && !errors.Is(err, errVanished) {
+			return err
+		}
+		if options.Session = session; session != nil {
+			defer session.Close()
+		}
+	}
+	return use(workspace.New(options, workspace.Settings{Rules: e.rules()}), options.Session != nil)
+}
+
+func (m *Manager) save(ctx context.Context, e entry) error {
+	return m.visit(ctx, e, nil, func(w *workspace.Workspace, live bool) error {
+		if !live {
+			return nil
+		}
+		if err := w.Adopt(ctx); err != nil {
+			return err
+		}
+		_, err := w.Save(ctx, checkpoint.Automatic, workspace.Cause{Summary: "before the sandbox stopped"})
+		return err
+	})
+}
+
+// retire removes an environment after a checkpoint, so that the next call brings it back.
+func (m *Manager) retire(ctx context.Context, e entry) error {
+	if e.Bind == "" {
+		if err := m.save(ctx, e); err != nil {
+			return err
+		}
+	}
+	if err := m.destroy(ctx, e); err != nil {
+		return err
+	}
+	return m.amend(ctx, e, func(e *entry) { e.Phase = dormant })
+}
+
+func (m *Manager) disconnect(id identity) {
+	m.mu.Lock()
+	box := m.boxes[id]
+	m.mu.Unlock()
+	if box != nil {
+		box.flushHooks()
+		box.close()
+	}
+}
+
+func (m *Manager) destroy(ctx context.Context, e entry) error {
+	m.disconnect(e.identity)
+	if e.Phase == dormant {
+		return nil
+	}
+	provider, err := m.provider(e.Engine)
+	if err != nil {
+		return err
+	}
+	return provider.Destroy(ctx, e.Key)
+}
+
+// forget deletes a sandbox's history and its entry.
+func (m *Manager) forget(ctx context.Context, id identity) error {
+	if err := m.thread(id).Delete(ctx); err != nil {
+		return err
+	}
+	return m.entries().Delete(ctx, id.Tenant, id.id())
+}
+
+// Remove destroys a sandbox and its history, whatever work is in it: see [Manager.Unapplied].
+func (m *Manager) Remove(ctx context.Context, cfg *config.Loaded, ref Ref) (info Info, err error) {
+	err = m.locked(ctx, cfg, ref, func(e entry) error {
+		info = e.info()
+		return m.remove(ctx, cfg, e)
+	})
+	return info, err
+}
+
+func (m *Manager) remove(ctx context.Context, cfg *config.Loaded, e entry) error {
+	if err := m.destroy(ctx, e); err != nil {
+		return err
+	}
+	if err := m.forget(ctx, e.identity); err != nil {
+		return err
+	}
+	m.announceRemoval(ctx, cfg, e)
+	return nil
+}
+
+func (m *Manager) announceRemoval(ctx context.Context, cfg *config.Loaded, e entry) {
+	if m.options.Removed != nil {
+		m.options.Removed(ctx, e.info())
+	}
+	// Clean-up reaches other projects too, and these are not their hooks.
+	if e.Scope == scopeOf(cfg) && e.Phase != dormant {
+		m.runHook(ctx, cfg, cfg.Config.Hooks.OnDestroy, event{Type: "destroy", Sandbox: e.Name, Key: e.Key})
+	}
+}
+
+// Unapplied returns the work that removing a sandbox would lose. It makes no environment. A workspace
+// that is past a limit cannot tell, and gives errs.LimitExceeded.
+func (m *Manager) Unapplied(ctx context.Context, cfg *config.Loaded, ref Ref) (work workspace.Work, err error) {
+	git, err := m.gitSettings(ctx, cfg, ref.Tenant)
+	if err != nil {
+		return work, err
+	}
+	err = m.locked(ctx, cfg, ref, func(e entry) error {
+		work, err = m.unapplied(ctx, e, git.Ignore)
+		return err
+	})
+	return work, err
+}
+
+func (m *Manager) unapplied(ctx context.Context, e entry, ignore []string) (work workspace.Work, err error) {
+	err = m.visit(ctx, e, ignore, func(w *workspace.Workspace, _ bool) error {
+		work, err = w.Unapplied(ctx)
+		return err
+	})
+	return work, err
+}
+
+// Stop ends a sandbox's processes and keeps its files. The next call starts it again.
+func (m *Manager) Stop(ctx context.Context, cfg *config.Loaded, ref Ref) (info Info, err error) {
+	err = m.locked(ctx, cfg, ref, func(e entry) error {
+		info = e.info()
+		return m.halt(ctx, e)
+	})
+	return info, err
+}
+
+func (m *Manager) halt(ctx context.Context, e entry) error {
+	if e.Phase == dormant {
+		return nil
+	}
+	provider, err := m.provider(e.Engine)
+	if err != nil {
+		return err
+	}
+	if _, volatile := provider.(Volatile); volatile {
+		if err := m.save(ctx, e); err != nil {
+			return errs.ClassOf(err).Errorf("stopping the sandbox %q would lose its files, and they could not be saved: %w", e.Name, err)
+		}
+	}
+	m.disconnect(e.identity)
+	return provider.Stop(ctx, e.Key)
+}
+
+// Thread returns a sandbox's history without starting it.
+func (m *Manager) Thread(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Thread, error) {
+	id, err := m.identify(cfg, ref)
+	if err != nil {
+		return workspace.Thread{}, err
+	}
+	e, err := m.get(ctx, id)
+	if err == nil && e == nil {
+		err = notFound(ref.Name)
+	}
+	return m.thread(id), err
+}
