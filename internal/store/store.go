@@ -29,6 +29,7 @@ import (
 const (
 	defaultLease        = 120 * time.Second
 	defaultAuditEntries = 100_000
+	packFolderPrefix    = "packs-"
 )
 
 // Options say where a store is. Only Dir is needed.
@@ -97,7 +98,7 @@ func (s *Store) connect(ctx context.Context) error {
 		return err
 	}
 	// With the id in its path, no store can take another's packs for leftovers.
-	folder := "packs-" + id
+	folder := packFolderPrefix + id
 	if s.options.Blobs == "" {
 		s.bucket = pack.Folder(filepath.Join(dir, folder))
 		s.cached = s.bucket

@@ -6,15 +6,19 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/sqldb"
 	"sandbox-mcp/internal/tree"
 )
@@ -62,7 +66,28 @@ func (s *Store) verify(ctx context.Context) (report VerifyReport, err error) {
 	for _, fault := range faults {
 		report.Damage = append(report.Damage, Damage{Kind: "database", Subject: "tables", Problem: fault})
 	}
+	report.Damage = append(report.Damage, s.orphanedPacks()...)
 	return report, err
+}
+
+// orphanedPacks finds the one sign that SQLite's file was deleted or emptied: a new store was made in
+// its place, and the old one's packs lie beside it.
+func (s *Store) orphanedPacks() (damage []Damage) {
+	own, ok := s.bucket.(pack.Folder)
+	if !ok || s.options.Database != "" {
+		return nil
+	}
+	dir, name := filepath.Split(string(own))
+	entries, _ := os.ReadDir(dir) // The database in it was just read.
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), packFolderPrefix) && entry.Name() != name {
+			damage = append(damage, Damage{
+				Kind: "database", Subject: filepath.Join(dir, entry.Name()), Harmless: true,
+				Problem: "the database that indexed these packs is gone; put back a backup of store.db, or delete them",
+			})
+		}
+	}
+	return damage
 }
 
 func (s *Store) verifyContent(ctx context.Context, report *VerifyReport) error {

@@ -1,0 +1,60 @@
+package lock
+
+import (
+	"path/filepath"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/record"
+)
+
+func twoProcesses(t *testing.T) (tables [2]*Table) {
+	path := filepath.Join(t.TempDir(), "locks")
+	for i := range tables {
+		table, err := InFile(path)
+		require.NoError(t, err)
+		t.Cleanup(func() { table.Close() })
+		tables[i] = table
+	}
+	return tables
+}
+
+func TestABusyProcessDoesNotStarveAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tables, order := twoProcesses(t), make(chan int, 2)
+		unlock, err := tables[0].Lock(t.Context(), "name", record.Exclusive)
+		require.NoError(t, err)
+		for _, process := range []int{1, 0} {
+			go func() {
+				if unlock, err := tables[process].Lock(t.Context(), "name", record.Exclusive); assert.NoError(t, err) {
+					order <- process
+					unlock()
+				}
+			}()
+			synctest.Wait()
+		}
+		unlock()
+		require.Equal(t, []int{1, 0}, []int{<-order, <-order})
+		synctest.Wait()
+		require.Empty(t, tables[0].held)
+		require.Empty(t, tables[0].lines)
+	})
+}
+
+func TestASuspendedWaiterIsPassedOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tables, start := twoProcesses(t), time.Now()
+		_, err := tables[0].Try("queue/name", record.Exclusive)
+		require.NoError(t, err)
+		_, err = tables[1].Lock(t.Context(), "name", record.Exclusive)
+		require.NoError(t, err)
+		require.Less(t, time.Since(start), 2*patience)
+		held, err := tables[0].Held("name")
+		require.NoError(t, err)
+		require.True(t, held)
+	})
+}
