@@ -34,6 +34,7 @@ type scope struct {
 	rules    *Patterns
 	above    *scope // the nearest with rules in the same repository
 	repo     *repository
+	cost     int  // the rules here and above
 	excluded bool // the folder matches, and so does everything in it
 }
 
@@ -104,7 +105,7 @@ func (r *Repo) scope(dir string) *scope {
 		r.inherit(s)
 	}
 	if !s.excluded {
-		s.rules = r.load(tree.Join(dir, ".gitignore"), asPatterns, s.repo.fold).patterns
+		s.rules = s.afford(r.load(tree.Join(dir, ".gitignore"), asPatterns, s.repo.fold).patterns)
 	}
 	r.scopes[dir] = s
 	return s
@@ -121,9 +122,18 @@ func (r *Repo) inherit(s *scope) {
 		s.repo, s.excluded = r.openRepository(s.dir), false
 		return
 	}
-	if s.repo, s.above = parent.repo, parent; parent.rules.Empty() {
+	if s.repo, s.above, s.cost = parent.repo, parent, parent.cost; parent.rules.Empty() {
 		s.above = parent.above
 	}
+}
+
+// afford returns rules, or none if each path in the folder would be tried against too many.
+func (s *scope) afford(rules *Patterns) *Patterns {
+	if rules.Empty() || s.cost+len(rules.rules) > maxRules {
+		return nil
+	}
+	s.cost += len(rules.rules)
+	return rules
 }
 
 func (s *scope) matches(path string, isDir bool) bool {

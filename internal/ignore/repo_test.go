@@ -123,6 +123,7 @@ func TestRepositoryLayouts(t *testing.T) {
 		"sparse index":     {"mkdir far; touch far/a.log; git add -f .; git commit -qm a; git sparse-checkout set --sparse-index near", "a.log", "far/a.log"},
 		"any letter case":  {"git config core.ignoreCase true; echo '[X]Y' >>.gitignore; touch Kept.log; git add -f Kept.log", "A.LOG xy", "kept.LOG"},
 		"rules in a link":  {"mkdir d; echo secret >rules; ln -s ../rules d/.gitignore", "d/a.log", "d/secret"},
+		"too many rules":   {"mkdir d; yes x | head -n 20000 >d/.gitignore", "d/a.log", "d/x"},
 		"rules too large":  {"mkdir d; yes x | head -c 1100000 >d/.gitignore", "d/a.log", "d/x"},
 	} {
 		t.Run(name, func(t *testing.T) {

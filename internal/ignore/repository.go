@@ -13,6 +13,7 @@ import (
 const (
 	maxTextFile = 1 << 20   // an ignore file, a configuration or a pointer
 	maxPatterns = 8 << 20   // all the ignore files of one [Repo]
+	maxRules    = 20_000    // that apply in one folder
 	maxIndex    = 256 << 20 // enough for a million files
 )
 
@@ -48,7 +49,7 @@ func (r *Repo) openRepository(dir string) *repository {
 			common = repo.gitDir
 		}
 		repo.fold = r.load(common+"/config", asConfig, false).ignoreCase
-		repo.exclude = r.load(common+"/info/exclude", asPatterns, repo.fold).patterns
+		repo.exclude = new(scope).afford(r.load(common+"/info/exclude", asPatterns, repo.fold).patterns)
 	}
 	repo.global = compile(r.options.Global, repo.fold)
 	return repo

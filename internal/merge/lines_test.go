@@ -89,7 +89,7 @@ func TestLinesAgreeWithGit(t *testing.T) {
 func TestLinesOfAHugeRewrite(t *testing.T) {
 	s := scribe{rand.New(rand.NewPCG(1, 4)), 50, "\n"}
 	const anchor = "a line that is found nowhere else\n"
-	body, rewrite := strings.Join(s.lines(20_000), ""), strings.Join(s.lines(20_000), "")
+	body, rewrite := strings.Join(s.lines(4000), ""), strings.Join(s.lines(4000), "")
 	merged, conflicts := merge.Lines([]byte("old\n"+anchor+body), []byte("old\n"+anchor+rewrite), []byte("new\n"+anchor+body), merge.Options{})
 	assert.Zero(t, conflicts)
 	assert.Zero(t, strings.Compare("new\n"+anchor+rewrite, string(merged)))

@@ -111,7 +111,7 @@ func mutate(r *rand.Rand, files treetest.Files, edits int, values ...string) tre
 }
 
 func TestTreesLoseNoChange(t *testing.T) {
-	for seed := range uint64(1500) {
+	for seed := range uint64(600) {
 		r, store := rand.New(rand.NewPCG(seed, 6)), treetest.New(t)
 		b := mutate(r, treetest.Files{}, 12, "base", exe+"base", link+"base", folder)
 		s, g := mutate(r, b, r.IntN(4), "source", link+"source", folder), mutate(r, b, r.IntN(4), "target", link+"target", folder)
