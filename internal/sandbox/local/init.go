@@ -10,7 +10,7 @@ func Init() int { return onhost.Exit(serve()) }
 
 func serve() error {
 	var s settings
-	if err := onhost.Inherit(&s); err != nil {
+	if _, err := onhost.Inherit(&s); err != nil {
 		return err
 	}
 	listener, err := onhost.Ready()

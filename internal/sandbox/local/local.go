@@ -5,8 +5,11 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -50,27 +53,22 @@ type settings struct {
 
 func (driver) Prepare(onhost.Folder, sandbox.Spec) error { return nil }
 
-func (d driver) Launch(folder onhost.Folder, spec sandbox.Spec) (*onhost.Launch, error) {
-	root := folder.Workspace()
-	if spec.Bind != "" {
-		root = spec.Bind
-	}
-	root, err := filepath.EvalSymlinks(root)
-	if err != nil {
-		return nil, err
-	}
+func (d driver) Command() (*exec.Cmd, error) {
 	host := onhost.ParseVariables(d.Environ)
 	variables := host.Harmless()
 	if temp := host["TMPDIR"]; temp != "" {
 		variables["TMPDIR"] = temp
 	}
 	cmd, err := onhost.Command(d.Binary, InitCommand, variables.Environ())
-	if err != nil {
-		return nil, err
+	if err == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	told := settings{Root: root, State: folder.State(), Linger: spec.Linger, Notes: notes(spec)}
-	return &onhost.Launch{Command: cmd, Settings: func(int) (any, error) { return told, nil }}, nil
+	return cmd, err
+}
+
+func (driver) Settings(folder onhost.Folder, spec sandbox.Spec, _ int) (any, []*os.File, error) {
+	root, err := filepath.EvalSymlinks(cmp.Or(spec.Bind, folder.Workspace()))
+	return settings{Root: root, State: folder.State(), Linger: spec.Linger, Notes: notes(spec)}, nil, err
 }
 
 // notes names each thing that the spec asks for and this provider cannot give.

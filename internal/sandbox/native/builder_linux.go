@@ -17,16 +17,17 @@ import (
 // the workspace hold whatever an earlier run's commands left there.
 type builder struct {
 	root      int
+	inherited []int
 	scaffolds []int // folders in memory that hold mount points, and become read-only at the end
 	notes     []string
 }
 
 // build carries out the mounts and moves the process into the result.
-func build(mounts []mount) (notes []string, err error) {
+func build(mounts []mount, inherited []int) (notes []string, err error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, fmt.Errorf("make the mounts private: %w", err)
 	}
-	b := &builder{}
+	b := &builder{inherited: inherited}
 	// A path that starts at the root does not cross a mount on the root itself, so the host's tree stays in reach.
 	if b.root, err = b.scaffold(); err == nil {
 		err = unix.MoveMount(b.root, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH)

@@ -33,12 +33,12 @@ func (p *Provider) Check(ctx context.Context) error {
 }
 
 func (d *driver) probe(ctx context.Context) error {
-	cmd, err := onhost.Command(d.Binary, InitCommand, nil)
+	cmd, err := d.Command()
 	if err != nil {
 		return err
 	}
 	var output bytes.Buffer
-	cmd.Args, cmd.SysProcAttr, cmd.Stderr = append(cmd.Args, probeArgument), namespaces(), &output
+	cmd.Args, cmd.Stderr = append(cmd.Args, probeArgument), &output
 	if err = cmd.Start(); err == nil {
 		stop := context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })
 		err = cmd.Wait()

@@ -36,15 +36,19 @@ func (s scope) call(trap, a1, a2, a3 uintptr) error {
 // canReachAllThreads is false in a program that is linked with cgo.
 func canReachAllThreads() bool { return allThreads.call(unix.SYS_GETPID, 0, 0, 0) == nil }
 
-// confine gives up every capability for good, and installs the filter.
-func confine(s scope) error {
+// emptyBoundingSet leaves the process the capabilities that it has, and lets no program get any.
+func emptyBoundingSet(s scope) error {
 	for capability := uintptr(0); ; capability++ {
 		if err := s.call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
-			break
+			return nil
 		} else if err != nil {
 			return fmt.Errorf("drop capability %d: %w", capability, err)
 		}
 	}
+}
+
+// confine gives up the remaining capabilities, and installs the filter.
+func confine(s scope) error {
 	// Emptying the permitted set empties the ambient one too.
 	header, none := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
 	if err := s.call(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0); err != nil {

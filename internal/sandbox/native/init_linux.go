@@ -19,11 +19,7 @@ import (
 func Init(args []string) int {
 	if len(args) == 1 && args[0] == probeArgument {
 		_, _ = io.Copy(io.Discard, os.Stdin)
-		if err := rehearse(); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			return 1
-		}
-		return 0
+		return onhost.Exit(rehearse())
 	}
 	return onhost.Exit(serve())
 }
@@ -37,28 +33,25 @@ func ownNamespaces() error {
 }
 
 func rehearse() error {
-	if err := ownNamespaces(); err != nil {
+	threads, err := prepare()
+	if err != nil {
 		return err
 	}
-	if _, err := isolate([]mount{{Kind: special, Source: "proc", Target: "/proc"}, {Kind: freeze, Target: "/proc/sys"}}); err != nil {
+	if _, err := build([]mount{{Kind: special, Source: "proc", Target: "/proc"}, {Kind: freeze, Target: "/proc/sys"}}, nil); err != nil {
 		return err
 	}
-	runtime.LockOSThread()
-	return confine(thisThread)
+	return confine(threads)
 }
 
-func serve() error {
-	if err := ownNamespaces(); err != nil {
-		return err
-	}
+func serve() (err error) {
 	var s settings
-	if err := onhost.Inherit(&s); err != nil {
-		return err
+	if onhost.HandedOver() {
+		_, err = onhost.Inherit(&s)
+	} else {
+		err = setUp(&s)
 	}
-	if s.StateFD == 0 {
-		if err := setUp(&s); err != nil {
-			return err
-		}
+	if err != nil {
+		return err
 	}
 	unix.CloseOnExec(s.StateFD)
 	os.Clearenv()
@@ -77,36 +70,48 @@ func serve() error {
 	})
 }
 
-func setUp(s *settings) error {
-	// A mount that is attached nowhere has no path, and nothing above it. The handle must outlast an exec.
-	state, err := unix.OpenTree(unix.AT_FDCWD, s.State, unix.OPEN_TREE_CLONE)
-	if err != nil {
-		return fmt.Errorf("open %s: %w", s.State, err)
+// prepare does all that is the same for every sandbox, which a spare process can do ahead of time.
+func prepare() (scope, error) {
+	if err := ownNamespaces(); err != nil {
+		return thisThread, err
 	}
-	notes, err := isolate(s.Mounts)
-	if err != nil {
-		return err
-	}
-	s.Mounts, s.Notes, s.StateFD = nil, append(s.Notes, notes...), state
-	if canReachAllThreads() {
-		return confine(allThreads)
-	}
-	// With cgo, only an exec gets rid of the threads that still have rights.
-	runtime.LockOSThread()
-	if err := confine(thisThread); err != nil {
-		return err
-	}
-	return onhost.Handover(s)
-}
-
-func isolate(mounts []mount) (notes []string, err error) {
 	if err := unix.Sethostname([]byte(hostname)); err != nil {
-		return nil, fmt.Errorf("set the host name: %w", err)
+		return thisThread, fmt.Errorf("set the host name: %w", err)
 	}
 	if err := raiseLoopback(); err != nil {
-		return nil, fmt.Errorf("bring up the loopback interface: %w", err)
+		return thisThread, fmt.Errorf("bring up the loopback interface: %w", err)
 	}
-	return build(mounts)
+	threads := allThreads
+	if !canReachAllThreads() {
+		runtime.LockOSThread()
+		threads = thisThread
+	}
+	return threads, emptyBoundingSet(threads)
+}
+
+func setUp(s *settings) error {
+	threads, err := prepare()
+	if err != nil {
+		return err
+	}
+	trees, err := onhost.Inherit(s)
+	if err != nil {
+		return err
+	}
+	// A mount that is attached nowhere has no path, and nothing above it. The handle must outlast an exec.
+	if s.StateFD, err = unix.OpenTree(unix.AT_FDCWD, s.State, unix.OPEN_TREE_CLONE); err != nil {
+		return fmt.Errorf("open %s: %w", s.State, err)
+	}
+	notes, err := build(s.Mounts, trees)
+	if err != nil {
+		return err
+	}
+	s.Mounts, s.Notes = nil, append(s.Notes, notes...)
+	if err := confine(threads); err != nil || threads == allThreads {
+		return err
+	}
+	// With cgo, only an exec gets rid of the threads that still have rights.
+	return onhost.Handover(s)
 }
 
 func raiseLoopback() error {

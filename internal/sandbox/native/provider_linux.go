@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"sync/atomic"
 	"syscall"
@@ -60,7 +61,7 @@ type settings struct {
 	Linger  bool
 	Notes   []string
 
-	// StateFD is set once the mounts are made and the rights are dropped.
+	// StateFD is a handle on State, which the process opens itself.
 	StateFD int
 }
 
@@ -75,29 +76,26 @@ func (d *driver) Prepare(folder onhost.Folder, spec sandbox.Spec) error {
 	return errors.Join(os.Chmod(folder.Path("tmp"), 0o777|os.ModeSticky), v.writeSettings())
 }
 
-func (d *driver) Launch(folder onhost.Folder, spec sandbox.Spec) (*onhost.Launch, error) {
+func (d *driver) Command() (*exec.Cmd, error) {
+	cmd, err := onhost.Command(d.Binary, InitCommand, nil)
+	if err == nil {
+		cmd.SysProcAttr = namespaces()
+	}
+	return cmd, err
+}
+
+func (d *driver) Settings(folder onhost.Folder, spec sandbox.Spec, pid int) (any, []*os.File, error) {
 	v, err := d.newView(folder, spec)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	cmd, err := onhost.Command(d.Binary, InitCommand, nil)
-	if err != nil {
-		return nil, err
-	}
-	cmd.SysProcAttr = namespaces()
-	cmd.ExtraFiles = v.addSystem(func(path string) (*os.File, error) { return d.stranger.mount(d.Binary, path) })
-
-	// The rest is worked out while the program starts.
-	return &onhost.Launch{Command: cmd, Settings: func(pid int) (any, error) {
-		groups, notes := limit(folder, pid, spec.Resources)
-		if err := v.complete(groups); err != nil {
-			return nil, err
-		}
-		return settings{
-			Mounts: v.mounts, Environ: v.variables.Environ(), Root: v.root, State: folder.State(),
-			Linger: spec.Linger, Notes: append(v.notes, notes...),
-		}, nil
-	}}, nil
+	trees := v.addSystem(func(path string) (*os.File, error) { return d.stranger.mount(d.Binary, path) })
+	groups, notes := limit(folder, pid, spec.Resources)
+	err = v.complete(groups)
+	return settings{
+		Mounts: v.mounts, Environ: v.variables.Environ(), Root: v.root, State: folder.State(),
+		Linger: spec.Linger, Notes: append(v.notes, notes...),
+	}, trees, err
 }
 
 // End relies on the kernel, which ends a PID namespace with its first process.

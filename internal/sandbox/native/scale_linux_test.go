@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -21,11 +22,22 @@ func realMachine(b *testing.B) (*machine, *Provider) {
 	return m, m.provider()
 }
 
+// BenchmarkFirstCommand times a provider's first sandbox, and later ones that find a spare process ready.
 func BenchmarkFirstCommand(b *testing.B) {
-	m, provider := realMachine(b)
-	for b.Loop() {
-		m.spec.ID = providertest.NewID()
-		providertest.Start(b, provider, m.spec).Sh("true")
+	for _, name := range []string{"cold", "spare"} {
+		b.Run(name, func(b *testing.B) {
+			m, provider := realMachine(b)
+			for b.Loop() {
+				b.StopTimer()
+				if name == "cold" {
+					provider = m.provider()
+				}
+				time.Sleep(50 * time.Millisecond)
+				m.spec.ID = providertest.NewID()
+				b.StartTimer()
+				providertest.Start(b, provider, m.spec).Sh("true")
+			}
+		})
 	}
 }
 
@@ -37,6 +49,7 @@ func BenchmarkIdleMemory(b *testing.B) {
 		m.spec.ID = providertest.NewID()
 		providertest.Start(b, provider, m.spec).Sh("true")
 	}
+	time.Sleep(time.Second) // They are idle now.
 	locks, err := filepath.Glob(m.options.StateDir + "/native/*/alive")
 	require.NoError(b, err)
 	total := 0

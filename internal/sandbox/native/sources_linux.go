@@ -21,8 +21,9 @@ const (
 func (b *builder) source(m mount) (int, error) {
 	switch m.Kind {
 	case readOnly:
-		if m.FD != 0 {
-			return m.FD, restrict(m.FD, sealed)
+		if m.Inherited > 0 {
+			tree := b.inherited[m.Inherited-1]
+			return tree, restrict(tree, sealed)
 		}
 		return restricted(unix.AT_FDCWD, m.Source, sealed)
 	case device: // Read-only stops chmod, not writes.

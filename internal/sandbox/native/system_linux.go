@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"sandbox-mcp/internal/sandbox/onhost"
 )
 
 const hostname = "sandbox"
@@ -38,8 +36,8 @@ func (v *view) addSystem(asStranger func(path string) (*os.File, error)) (inheri
 		m := mount{Kind: readOnly, Source: path, Target: path}
 		if os.Geteuid() == 0 {
 			if tree, err := asStranger(path); err == nil {
-				m.FD = onhost.FirstExtraFD + len(inherited)
 				inherited = append(inherited, tree)
+				m.Inherited = len(inherited)
 			} else {
 				unmapped = append(unmapped, path)
 			}

@@ -26,7 +26,7 @@ type kind uint8
 
 const (
 	link      kind = iota // a symbolic link whose text is Source
-	readOnly              // Source, or the mount that FD holds
+	readOnly              // Source, or the Inherited mount of it
 	writable              // Source, a folder of the environment's own
 	overlay               // Source, with changes kept in Layer
 	programs              // an overlay that falls back to read-only, not to empty
@@ -44,7 +44,7 @@ type mount struct {
 	Kind           kind
 	Target, Source string
 	Layer          string
-	FD             int
+	Inherited      int // the number of a mount that the host made, from 1
 
 	// Optional marks a convenience. It gives way to every other mount, and its failure is only a note.
 	Optional bool

@@ -3,59 +3,111 @@ package onhost
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/fxamacker/cbor/v2"
 	"golang.org/x/sys/unix"
 )
 
-// The descriptors that a guest starts with.
+// The descriptors of a child.
 const (
-	socketFD = 3 + iota
+	lineFD = 3 + iota
+	socketFD
 	aliveFD
-	settingsFD
-	statusFD
-
-	// FirstExtraFD is the descriptor of the first of a [Launch]'s ExtraFiles.
-	FirstExtraFD
+	logFD
+	firstFreeFD
 )
 
-// Inherit is the first step of a process that a [Launch] started. It marks the environment as running,
-// and decodes the settings.
-func Inherit(settings any) error {
+const (
+	maxDescriptors = 64
+
+	// handoverVariable says that the descriptors are in place, and the settings on standard input.
+	handoverVariable = "SANDBOX_MCP_HANDOVER"
+
+	// trimDelay keeps the clean-up after the start out of the way of the first command.
+	trimDelay = 300 * time.Millisecond
+)
+
+// HandedOver reports whether this process has replaced an earlier one that called [Inherit].
+func HandedOver() bool { return os.Getenv(handoverVariable) != "" }
+
+// Inherit is how the process of [Driver.Command] waits for its environment. It marks that as running,
+// and gives the results of [Driver.Settings].
+func Inherit(settings any) (extra []int, err error) {
+	var source io.Reader = os.Stdin
+	if !HandedOver() {
+		if extra, err = receiveDescriptors(); err != nil {
+			return nil, fmt.Errorf("wait for a sandbox (only sandbox-mcp itself runs this command): %w", err)
+		}
+		source = lineReader{}
+	}
 	if err := unix.FcntlFlock(aliveFD, unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
-		return fmt.Errorf("lock the sandbox (only sandbox-mcp itself runs this command): %w", err)
+		return nil, fmt.Errorf("lock the sandbox: %w", err)
 	}
 	// Paths may hold any bytes.
 	mode, err := cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid}.DecMode()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	fd, err := unix.Dup(settingsFD) // The number itself stays taken, for a handover.
+	encoded, err := io.ReadAll(source)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	pipe := os.NewFile(uintptr(fd), "settings")
-	defer pipe.Close()
-	return mode.NewDecoder(pipe).Decode(settings)
+	return extra, mode.Unmarshal(encoded, settings)
 }
 
-// Ready tells the host that the start succeeded, and returns the socket to serve. From here on, no
-// child inherits a descriptor of the launch.
+// A lineReader does not own its descriptor, as an os.File would.
+type lineReader struct{}
+
+func (lineReader) Read(p []byte) (int, error) {
+	n, err := unix.Read(lineFD, p)
+	if n == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return max(n, 0), err
+}
+
+func receiveDescriptors() (extra []int, err error) {
+	control := make([]byte, unix.CmsgSpace(4*maxDescriptors))
+	_, size, _, _, err := unix.Recvmsg(lineFD, make([]byte, 1), control, 0)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:size])
+	if err != nil || len(messages) != 1 {
+		return nil, errors.Join(io.ErrUnexpectedEOF, err)
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	const fixed = firstFreeFD - socketFD
+	if err != nil || len(fds) < fixed {
+		return nil, errors.Join(io.ErrUnexpectedEOF, err)
+	}
+	for i, fd := range fds[:fixed] {
+		if err := errors.Join(unix.Dup2(fd, socketFD+i), unix.Close(fd)); err != nil {
+			return nil, err
+		}
+	}
+	return fds[fixed:], nil
+}
+
+// Ready tells the host that the start succeeded, and returns the socket to serve. From here on,
+// standard error goes to the environment's log, and no child inherits a descriptor of the start.
 func Ready() (net.Listener, error) {
+	unix.CloseOnExec(lineFD)
 	unix.CloseOnExec(aliveFD)
-	unix.CloseOnExec(statusFD)
-	_ = unix.Close(settingsFD)
 	closeStrays()
 	socket := os.NewFile(socketFD, "socket")
 	listener, err := net.FileListener(socket)
-	if err = errors.Join(err, socket.Close()); err != nil {
+	if err = errors.Join(err, socket.Close(), unix.Dup2(logFD, unix.Stderr), unix.Close(logFD)); err != nil {
 		return nil, err
 	}
 	// If the host has died, the guest serves the next one.
-	_, _ = unix.Write(statusFD, []byte("\n"))
+	_, _ = unix.Write(lineFD, []byte("\n"))
+	time.AfterFunc(trimDelay, trimMemory)
 	return listener, nil
 }
 
@@ -69,18 +121,17 @@ func closeStrays() {
 	names, _ := dir.Readdirnames(-1)
 	for _, name := range names {
 		fd, _ := strconv.Atoi(name)
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd >= FirstExtraFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd >= firstFreeFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			_ = unix.Close(fd)
 		}
 	}
 }
 
-// Exit reports the error of a launched process, if any, and returns its exit code.
+// Exit reports the error of such a process, if any, and returns its exit code.
 func Exit(err error) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "sandbox-mcp:", err)
-	_, _ = unix.Write(statusFD, []byte(strconv.Quote(err.Error())+"\n"))
+	fmt.Fprintln(os.Stderr, err)
 	return 1
 }

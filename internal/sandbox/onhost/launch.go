@@ -5,14 +5,15 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
-	"sync"
+	"syscall"
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
+	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
@@ -24,18 +25,9 @@ const (
 	// startTimeout is generous because hundreds of guests may start at once on a busy machine.
 	startTimeout = time.Minute
 
-	// logTail is how much of a dead guest's output an error quotes.
-	logTail = 2000
+	// maxComplaint is how much an error quotes of what a process said before it died.
+	maxComplaint = 2000
 )
-
-// A Launch describes the start of a guest. The program calls [Inherit] on its side.
-type Launch struct {
-	// Command comes from [Command]. Its ExtraFiles start at [FirstExtraFD], and are closed on this side.
-	Command *exec.Cmd
-
-	// Settings returns what Inherit decodes. It is called once the process exists, and before that does anything.
-	Settings func(pid int) (any, error)
-}
 
 // Command returns a command that runs a subcommand of binary, or of this program if binary is empty.
 func Command(binary, subcommand string, environ []string) (*exec.Cmd, error) {
@@ -49,121 +41,118 @@ func Command(binary, subcommand string, environ []string) (*exec.Cmd, error) {
 	return &exec.Cmd{Path: binary, Args: []string{"sandbox-mcp", subcommand}, Env: append([]string{}, environ...), Dir: "/"}, nil
 }
 
-func (e *Environments) start(ctx context.Context, folder Folder, spec sandbox.Spec) error {
-	launch, err := e.driver.Launch(folder, spec)
+// A child is a process that waits to be told which environment it serves.
+//
+// Its line carries descriptors and settings to it, and back an empty line or a complaint. The child
+// holds its end until it exits.
+type child struct {
+	cmd  *exec.Cmd
+	line *net.UnixConn
+}
+
+func spawn(driver Driver) (*child, error) {
+	cmd, err := driver.Command()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	status, err := spawn(folder, launch.Command)
+	ours, theirs, err := socketPair()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	cmd := launch.Command
-	if err := handshake(ctx, status, launch); err != nil {
-		_ = cmd.Process.Kill()
-		_ = cmd.Wait()
-		_ = status.Close()
-		if _, classed := errors.AsType[errs.Class](err); classed || ctx.Err() != nil {
-			return errors.Join(err, ctx.Err())
+	defer ours.Close()
+	defer theirs.Close()
+	line, err := net.FileConn(ours)
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stderr = theirs
+	// The copies keep the child's runtime from taking the numbers of the descriptors to come.
+	for range firstFreeFD - lineFD {
+		cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, errors.Join(err, line.Close())
+	}
+	return &child{cmd: cmd, line: line.(*net.UnixConn)}, nil
+}
+
+func socketPair() (a, b *os.File, err error) {
+	// Not every system can make them close-on-exec in one step.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	unix.CloseOnExec(fds[0])
+	unix.CloseOnExec(fds[1])
+	return os.NewFile(uintptr(fds[0]), "line"), os.NewFile(uintptr(fds[1]), "line"), nil
+}
+
+func (c *child) kill() {
+	_ = c.cmd.Process.Kill()
+	_ = c.cmd.Wait()
+	_ = c.line.Close()
+}
+
+func (e *Environments) start(ctx context.Context, folder Folder, spec sandbox.Spec) (err error) {
+	c := e.children.takeSpare()
+	if c == nil {
+		if c, err = spawn(e.driver); err != nil {
+			return err
 		}
-		log, _ := os.ReadFile(folder.Path(logFile))
-		return errs.Unavailable.Errorf("the guest did not start (%w; %s): %s", err, cmd.ProcessState, log[:min(len(log), logTail)])
 	}
-	e.children.adopt(cmd, status)
+	if err := e.assign(ctx, c, folder, spec); err != nil {
+		c.kill()
+		return errors.Join(ctx.Err(), err)
+	}
+	e.children.adopt(c, e.driver)
 	return nil
 }
 
-// spawn starts the process, and returns this end of the line to it.
-func spawn(folder Folder, cmd *exec.Cmd) (*line, error) {
+// assign tells a child which environment it serves, and waits until it is ready.
+func (e *Environments) assign(ctx context.Context, c *child, folder Folder, spec sandbox.Spec) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { _ = c.line.Close() })
+	defer stop()
+
+	settings, extra, settingsErr := e.driver.Settings(folder, spec, c.cmd.Process.Pid)
 	socket, socketErr := listen(folder)
 	alive, aliveErr := os.OpenFile(folder.Path(aliveFile), os.O_RDWR|os.O_CREATE, 0o600)
 	log, logErr := os.OpenFile(folder.Path(logFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o600)
-	settingsIn, settingsOut, settingsErr := os.Pipe()
-	statusIn, statusOut, statusErr := os.Pipe()
-	status := &line{settings: settingsOut, status: statusIn}
-
-	cmd.Stderr = log
-	cmd.ExtraFiles = append([]*os.File{socket, alive, settingsIn, statusOut}, cmd.ExtraFiles...)
-	err := errors.Join(socketErr, aliveErr, logErr, settingsErr, statusErr)
+	var fds []int
+	for _, file := range append([]*os.File{socket, alive, log}, extra...) {
+		defer file.Close()
+		fds = append(fds, int(file.Fd()))
+	}
+	if err := errors.Join(settingsErr, socketErr, aliveErr, logErr); err != nil {
+		return err
+	}
+	// If the child has died, what it said explains more than the failure to write to it.
+	_, _, err := c.line.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil)
 	if err == nil {
-		err = cmd.Start()
+		err = cbor.NewEncoder(c.line).Encode(settings)
 	}
-	for _, file := range append(cmd.ExtraFiles, log) {
-		_ = file.Close()
+	_ = c.line.CloseWrite()
+	answer := bufio.NewReader(io.LimitReader(c.line, maxComplaint))
+	if first, _ := answer.Peek(1); string(first) == "\n" {
+		return nil
 	}
-	if err != nil {
-		_ = status.Close()
-		return nil, err
+	complaint, readErr := io.ReadAll(answer)
+	if len(complaint) > 0 {
+		return errs.Unavailable.Errorf("%s", strings.TrimSpace(string(complaint)))
 	}
-	return status, nil
+	return errs.Unavailable.Errorf("the guest ended as it started, perhaps for lack of memory: %w", errors.Join(io.EOF, err, readErr))
 }
 
-// A line carries the settings to a guest, and one line of text back: empty, or a quoted error.
-// The guest holds its end of status until it exits.
-type line struct{ settings, status *os.File }
-
-func (l *line) Close() error {
-	_ = l.settings.Close()
-	return l.status.Close()
-}
-
-func handshake(ctx context.Context, l *line, launch *Launch) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { _ = l.Close() })
-	defer stop()
-
-	settings, err := launch.Settings(launch.Command.Process.Pid)
-	if err != nil {
-		return err
+// silent reports whether the child has neither complained nor died.
+func (c *child) silent() (silent bool) {
+	if raw, err := c.line.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_, _, err := unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_PEEK)
+			silent = errors.Is(err, unix.EAGAIN)
+		})
 	}
-	if err := errors.Join(cbor.NewEncoder(l.settings).Encode(settings), l.settings.Close()); err != nil {
-		return err
-	}
-	answer, err := bufio.NewReader(l.status).ReadString('\n')
-	if err != nil || answer == "\n" {
-		return err
-	}
-	message, err := strconv.Unquote(strings.TrimSpace(answer))
-	if err != nil {
-		return err
-	}
-	return errs.Unavailable.Errorf("%s", message)
-}
-
-// children reaps the guests that this process started, without a blocked thread for each.
-type children struct {
-	mutex   sync.Mutex
-	lines   map[*line]struct{}
-	waiting sync.WaitGroup
-}
-
-func (c *children) adopt(cmd *exec.Cmd, l *line) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.lines == nil {
-		c.lines = map[*line]struct{}{}
-	}
-	c.lines[l] = struct{}{}
-	c.waiting.Go(func() {
-		if _, err := io.Copy(io.Discard, l.status); err == nil {
-			_ = cmd.Wait()
-		} else {
-			_ = cmd.Process.Release()
-		}
-		_ = l.Close()
-		c.mutex.Lock()
-		defer c.mutex.Unlock()
-		delete(c.lines, l)
-	})
-}
-
-// abandon leaves the guests that still run to whatever adopts them when this process exits.
-func (c *children) abandon() {
-	c.mutex.Lock()
-	for l := range c.lines {
-		_ = l.Close()
-	}
-	c.mutex.Unlock()
-	c.waiting.Wait()
+	return silent
 }

@@ -14,6 +14,7 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
@@ -35,13 +36,16 @@ type Driver interface {
 	// Prepare adds to the folder of a new environment, which is not yet at its final path.
 	Prepare(folder Folder, spec sandbox.Spec) error
 
-	// Launch says how to start the guest of a stopped environment.
-	Launch(folder Folder, spec sandbox.Spec) (*Launch, error)
+	// Command returns a process that can become the guest of any environment, through [Inherit] and [Ready].
+	Command() (*exec.Cmd, error)
+
+	// Settings returns what such a process needs to serve this environment. The caller closes the files.
+	Settings(folder Folder, spec sandbox.Spec, pid int) (settings any, files []*os.File, err error)
 
 	// End ends the guest, and all that it started.
 	End(ctx context.Context, guest *Process) error
 
-	// Release frees what Launch took, once the guest has ended. It may be called again.
+	// Release frees what Settings took, once the guest has ended. It may be called again.
 	Release(folder Folder)
 }
 
@@ -223,6 +227,6 @@ func (e *Environments) sweep() {
 
 // Close implements [sandbox.Provider].
 func (e *Environments) Close() error {
-	e.children.abandon()
+	e.children.close()
 	return nil
 }

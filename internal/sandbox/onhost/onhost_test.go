@@ -2,6 +2,7 @@ package onhost
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -57,4 +58,49 @@ func TestSweepTakesOnlyOldLeftovers(t *testing.T) {
 func TestHarmless(t *testing.T) {
 	host := ParseVariables([]string{"LANG=C", "LC_TOKEN=x", "AWS_SECRET_ACCESS_KEY=x", "SSH_AUTH_SOCK=/x", "HTTPS_PROXY=x", "GOROOT=/go", "TERM="})
 	assert.Equal(t, []string{"GOROOT=/go", "LANG=C", "PATH=" + defaultPath}, host.Harmless().Environ())
+}
+
+// A waiter starts processes that wait on their line, as a spare does.
+type waiter struct{ Driver }
+
+func (waiter) Command() (*exec.Cmd, error) {
+	return exec.Command("/bin/sh", "-c", "read line <&3"), nil
+}
+
+func TestSpare(t *testing.T) {
+	var c children
+	start := func() {
+		guest, err := spawn(waiter{})
+		require.NoError(t, err)
+		c.adopt(guest, waiter{})
+	}
+	await := func() (s *spare) {
+		require.Eventually(t, func() bool {
+			c.mutex.Lock()
+			defer c.mutex.Unlock()
+			s = c.spare
+			return s != nil
+		}, time.Minute, time.Millisecond)
+		return s
+	}
+	start()
+	assert.Nil(t, c.takeSpare(), "one start asks for no spare")
+
+	start()
+	assert.Same(t, await().child, func() *child { s := c.takeSpare(); defer s.kill(); return s }())
+
+	start()
+	await().mounts = "other"
+	assert.Nil(t, c.takeSpare(), "its copy of the mounts is stale")
+
+	start()
+	dead := await()
+	require.NoError(t, dead.cmd.Process.Kill())
+	require.Eventually(t, func() bool { return !dead.silent() }, time.Minute, time.Millisecond)
+	assert.Nil(t, c.takeSpare())
+
+	start()
+	last := await()
+	c.close()
+	assert.NotNil(t, last.cmd.ProcessState, "close ends the spare")
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
@@ -15,7 +17,7 @@ const self = "/proc/self/exe"
 
 func executable() (string, error) { return self, nil }
 
-// Handover replaces a launched process with a fresh copy of the program, in which [Inherit] gives these settings.
+// Handover replaces the process with a fresh copy of the program, in which [Inherit] gives these settings.
 func Handover(settings any) error {
 	fd, err := unix.MemfdCreate("settings", unix.MFD_CLOEXEC)
 	if err != nil {
@@ -29,10 +31,10 @@ func Handover(settings any) error {
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	if err := unix.Dup3(fd, settingsFD, 0); err != nil {
+	if err := unix.Dup2(fd, unix.Stdin); err != nil {
 		return err
 	}
-	return unix.Exec(self, os.Args, os.Environ())
+	return unix.Exec(self, os.Args, append(os.Environ(), handoverVariable+"=1"))
 }
 
 // withShortPath calls use with a short name for the folder.
@@ -68,5 +70,25 @@ func (w exitWatch) within(wait time.Duration) bool {
 func (w exitWatch) close() {
 	if w.fd >= 0 {
 		_ = unix.Close(w.fd)
+	}
+}
+
+// trimMemory gives back what only the program's start needed: its garbage, and the pages of code and
+// tables of libraries that a guest never calls. A page that is needed again comes from the page cache.
+func trimMemory() {
+	debug.FreeOSMemory()
+	maps, _ := os.ReadFile("/proc/self/smaps")
+	var start, end uintptr
+	for line := range strings.Lines(string(maps)) {
+		fields := strings.Fields(line)
+		switch {
+		case len(fields) >= 5 && !strings.HasSuffix(fields[0], ":"):
+			start, end = 0, 0
+			if readOnlyFile := !strings.Contains(fields[1], "w") && fields[4] != "0"; readOnlyFile {
+				_, _ = fmt.Sscanf(fields[0], "%x-%x", &start, &end)
+			}
+		case len(fields) > 1 && fields[0] == "Anonymous:" && fields[1] == "0" && end > start: // Relocated pages cannot be read again.
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
+		}
 	}
 }

@@ -5,6 +5,7 @@ package onhost
 import (
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 )
 
@@ -31,3 +32,5 @@ func watchExit(pid int) exitWatch { return exitWatch{pid: pid} }
 func (w exitWatch) within(wait time.Duration) bool { return goneWithin(w.pid, wait) }
 
 func (exitWatch) close() {}
+
+func trimMemory() { debug.FreeOSMemory() }
