@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -116,28 +116,43 @@ const (
 	muxFlagSYN    = 1
 )
 
-// A guardedLink ends the connection when the guest opens a stream or sends a ping. yamux would spend
-// memory or a goroutine on each, without limit.
+// A guardedLink shields yamux from a hostile guest. It ends the connection when the guest opens a stream
+// or sends a ping, since each would cost memory or a goroutine without limit. And it hands over only whole
+// frames, since yamux locks a stream while it waits for the rest of one.
 type guardedLink struct {
 	*link
-	left int64 // bytes of the current frame that are still to come
+	frame  []byte
+	unread []byte
 }
 
 func (g *guardedLink) Read(p []byte) (int, error) {
-	if g.left == 0 {
-		header, err := g.Peek(muxHeaderSize)
-		if err != nil {
+	if len(g.unread) == 0 {
+		if err := g.readFrame(); err != nil {
 			return 0, err
 		}
-		if binary.BigEndian.Uint16(header[2:])&muxFlagSYN != 0 {
-			return 0, net.ErrClosed
-		}
-		g.left = muxHeaderSize
-		if header[1] == muxTypeData {
-			g.left += int64(binary.BigEndian.Uint32(header[8:]))
-		}
 	}
-	n, err := g.link.Read(p[:min(int64(len(p)), g.left)])
-	g.left -= int64(n)
-	return n, err
+	n := copy(p, g.unread)
+	g.unread = g.unread[n:]
+	return n, nil
+}
+
+func (g *guardedLink) readFrame() error {
+	header, err := g.Peek(muxHeaderSize)
+	if err != nil {
+		return err
+	}
+	var length uint32
+	if header[1] == muxTypeData {
+		length = binary.BigEndian.Uint32(header[8:])
+	}
+	if binary.BigEndian.Uint16(header[2:])&muxFlagSYN != 0 || length > streamWindow {
+		return errors.New("the guest sent a frame that it may not")
+	}
+	size := muxHeaderSize + int(length)
+	g.frame = slices.Grow(g.frame[:0], size)[:size]
+	if _, err := io.ReadFull(g.link, g.frame); err != nil {
+		return err
+	}
+	g.unread = g.frame
+	return nil
 }

@@ -17,6 +17,9 @@ func Edit(data []byte, request wire.EditRequest) ([]byte, wire.EditResult, error
 	if request.Old == "" {
 		return nil, wire.EditResult{}, errs.InvalidArgument.Errorf("old_text is empty; give the text to replace, or use write")
 	}
+	if !utf8.ValidString(request.Old) || !utf8.ValidString(request.New) {
+		return nil, wire.EditResult{}, errs.InvalidArgument.Errorf("old_text and new_text must be UTF-8, whatever the file's encoding")
+	}
 	encoding, isText := sniff(data)
 	if isText && encoding == plain && isLatin1(data) {
 		encoding = latin1

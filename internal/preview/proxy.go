@@ -1,0 +1,112 @@
+package preview
+
+import (
+	"context"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// CookiePrefix starts the names of this program's own cookies. Browsers send a host's cookies to all
+// its ports, so a preview neither shows these to the sandbox nor lets it set them.
+const CookiePrefix = "sandbox-mcp"
+
+const maxResponseHeader = 1 << 20
+
+// Handler is a preview for a server to mount on an origin of its own. That server must authenticate
+// requests, check their Host and Origin, and remove its own credentials. TCP and VNC are carried over a WebSocket.
+func Handler(target Target) (http.Handler, error) {
+	if err := target.check(); err != nil {
+		return nil, err
+	}
+	if target.Protocol == HTTP {
+		return proxy(target), nil
+	}
+	return tunnel(target), nil
+}
+
+func silent() *log.Logger { return log.New(io.Discard, "", 0) }
+
+func innerHost(port int) string { return "localhost:" + strconv.Itoa(port) }
+
+func (d Dial) to(port int) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, _, _ string) (net.Conn, error) { return d(ctx, port) }
+}
+
+// transport keeps no idle connection, so it needs no closing, and never meets a server that has restarted.
+func transport(dial Dial, port int) *http.Transport {
+	return &http.Transport{
+		DialContext:            dial.to(port),
+		DisableKeepAlives:      true,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxResponseHeader,
+	}
+}
+
+func proxy(target Target) http.Handler {
+	inner := innerHost(target.Port)
+	reverse := &httputil.ReverseProxy{
+		Transport:     transport(target.Dial, target.Port),
+		FlushInterval: -1,
+		ErrorLog:      silent(),
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", inner, r.In.URL.RawQuery
+			dropOwnCookies(r.Out.Header)
+			if !isLoopback(r.In.Host) {
+				speakAsLocalhost(r, inner)
+			}
+		},
+		ModifyResponse: func(response *http.Response) error {
+			response.Header["Set-Cookie"] = slices.DeleteFunc(response.Header["Set-Cookie"], isOwnCookie)
+			keepRedirectHere(response.Header, target.Port)
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			http.Error(w, err.Error(), http.StatusBadGateway)
+		},
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).EnableFullDuplex() // The answer may begin before the request's end.
+		reverse.ServeHTTP(w, r)
+	})
+}
+
+// speakAsLocalhost suits development servers, which refuse every other name.
+func speakAsLocalhost(r *httputil.ProxyRequest, inner string) {
+	r.SetXForwarded()
+	r.Out.Host = inner
+	if origin, err := url.Parse(r.In.Header.Get("Origin")); err == nil && origin.Host == r.In.Host {
+		r.Out.Header.Set("Origin", "http://"+inner)
+	}
+}
+
+// keepRedirectHere rewrites a redirect to the port's address inside, which may be another program's outside.
+func keepRedirectHere(header http.Header, port int) {
+	to, err := url.Parse(header.Get("Location"))
+	if err != nil || to.Scheme != "http" || to.Port() != strconv.Itoa(port) || strings.HasPrefix(to.Path, "//") {
+		return
+	}
+	if slices.Contains([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0"}, to.Hostname()) {
+		to.Scheme, to.Host, to.User = "", "", nil
+		header.Set("Location", "/"+strings.TrimPrefix(to.String(), "/"))
+	}
+}
+
+// isOwnCookie also sees through an empty name, whose value a browser sends back as the whole cookie.
+func isOwnCookie(cookie string) bool {
+	return strings.HasPrefix(strings.TrimPrefix(strings.TrimLeft(cookie, " \t="), "__Host-"), CookiePrefix)
+}
+
+func dropOwnCookies(header http.Header) {
+	cookies := strings.Split(strings.Join(header.Values("Cookie"), "; "), ";")
+	header.Del("Cookie")
+	if kept := strings.TrimSpace(strings.Join(slices.DeleteFunc(cookies, isOwnCookie), ";")); kept != "" {
+		header.Set("Cookie", kept)
+	}
+}
