@@ -158,7 +158,7 @@ func TestLimits(t *testing.T) {
 }
 
 func TestAHugePolicyLoadsWithoutComparingItsRules(t *testing.T) {
-	l := newFixture(t).found("policy: {commands: {deny: [" + strings.Repeat("git,", 20_000) + "]}}").load()
+	l := newFixture(t).found("policy: {commands: {deny: [" + strings.Repeat("git,", maxCheckedRules+1) + "]}}").load()
 	assert.Len(t, l.Warnings, 1)
 }
 
