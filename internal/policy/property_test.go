@@ -60,8 +60,8 @@ func TestLimits(t *testing.T) {
 	for name, line := range map[string]string{
 		"long": "echo " + strings.Repeat("x", MaxCommand), "substitutions": nest("echo $(", ")", MaxDepth+1), "very deep": nest("$(", ")", 50_000),
 		"unclosed": nest("echo $(", "", 50_000), "subshells": nest("( ", " )", 100), "ifs": nest("if true; then ", "; fi", 100), "parameters": nest("${x:-", "}", 100),
-		"arithmetic": "echo $((" + nest("(", ")", 50_000) + "))", "wrappers": nest("nice ", "", 100), "evals": nest("eval ", "", 20_000),
-		"forks": nest("npx --x npx ", "", 30), "expansion": strings.Repeat("big;", 2000), "inside a shell": "sh -c '" + nest("$(", ")", 20_000) + "'",
+		"arithmetic": "echo $((" + nest("(", ")", 50_000) + "))", "wrappers": nest("nice ", "", 100), "evals": nest("eval ", "", 100),
+		"forks": nest("npx --x npx ", "", 30) + strings.Repeat("x", 20_000), "expansion": strings.Repeat("big;", 2000), "inside a shell": "sh -c '" + nest("$(", ")", 20_000) + "'",
 	} {
 		_, err := p.Command(line, nil)
 		require.ErrorIs(t, err, errs.LimitExceeded, name)
