@@ -5,16 +5,16 @@ import (
 	"strings"
 )
 
-// harmless reports whether allow sees through setting a variable for a command.
-func (l *layer) harmless(name string) bool {
+// HarmlessEnv reports whether allow sees through setting a variable for a command.
+func (r Rules) HarmlessEnv(name string) bool {
 	switch name {
 	case "CI", "NODE_ENV", "DEBUG", "TERM", "TZ", "LANG", "NO_COLOR", "GOOS", "GOARCH", "CGO_ENABLED", "RUST_LOG":
 		return true
 	}
-	return strings.HasPrefix(name, "LC_") || slices.ContainsFunc(l.SafeEnv, func(p string) bool { return wildcard(p, name) })
+	return strings.HasPrefix(name, "LC_") || slices.ContainsFunc(r.SafeEnv, func(p string) bool { return wildcard(p, name) })
 }
 
-func (l *layer) harmlessAssign(w word) bool { return l.harmless(assignedName(w)) }
+func (l *layer) harmlessAssign(w word) bool { return l.HarmlessEnv(assignedName(w)) }
 
 func (l *layer) allHarmless(assigns []word) bool { return all(assigns, l.harmlessAssign) }
 
@@ -26,7 +26,7 @@ func assignedName(w word) string {
 // neutralAssign reports whether a word, NAME or NAME=value, sets a variable that programs leave alone.
 func (l *layer) neutralAssign(w word) bool {
 	name := assignedName(w)
-	return onlyOf(name, alphanumeric+"_") && (l.harmless(name) || (name == strings.ToLower(name) && !steersPrograms(name)))
+	return onlyOf(name, alphanumeric+"_") && (l.HarmlessEnv(name) || (name == strings.ToLower(name) && !steersPrograms(name)))
 }
 
 // steersPrograms reports whether a variable is known to change what later commands run or reach. Such
@@ -53,7 +53,7 @@ func (l *layer) neutralWords(words []word) bool {
 	case "cd", "pwd", "true", "false", ":", "test", "[", "[[", "((", "exit", "wait":
 		return true
 	case "read":
-		return all(args, func(w word) bool { return !steersPrograms(w.text) || l.harmless(w.text) })
+		return all(args, func(w word) bool { return !steersPrograms(w.text) || l.HarmlessEnv(w.text) })
 	case "command":
 		return looksUp(words)
 	case "set":
