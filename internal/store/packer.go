@@ -119,7 +119,8 @@ func (p *packer) seal(ctx context.Context) (shipment, error) {
 			return err
 		})
 	}
-	out.order = slices.SortedFunc(maps.Keys(out.objects), objectID.compare)
+	out.order = slices.AppendSeq(make([]objectID, 0, len(out.objects)), maps.Keys(out.objects))
+	slices.SortFunc(out.order, objectID.compare)
 	return out, group.Wait()
 }
 

@@ -14,7 +14,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/minio/minlz"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/tree"
@@ -27,7 +27,7 @@ const FrameSize = 256 << 10
 const (
 	headerSize    = 9
 	encodingPlain = 0
-	encodingS2    = 1 // a third larger than the fastest zstd, in well under half the time
+	encodingMinLZ = 1 // a quarter larger than the fastest zstd, in well under half the time
 )
 
 // A Codec makes and reads frames. Its zero value is ready, and it is safe for parallel use.
@@ -53,10 +53,11 @@ func (c *Codec) Encode(w io.Writer, content []byte) error {
 	buffer := c.Borrow()
 	defer c.Return(buffer)
 	for part := range slices.Chunk(content, FrameSize) {
-		frame, encoding := buffer[:headerSize+len(s2.Encode(buffer[headerSize:], part))], byte(encodingS2)
-		if len(frame) >= headerSize+len(part) {
-			frame, encoding = append(frame[:headerSize], part...), encodingPlain
+		payload, encoding := minlz.TryEncode(buffer[headerSize:], part, minlz.LevelFastest), byte(encodingMinLZ)
+		if payload == nil || len(payload) >= len(part) {
+			payload, encoding = part, encodingPlain
 		}
+		frame := append(buffer[:headerSize], payload...)
 		binary.LittleEndian.PutUint32(frame[4:], uint32(len(frame)-headerSize))
 		frame[8] = encoding
 		binary.LittleEndian.PutUint32(frame, crc32.ChecksumIEEE(frame[4:]))
@@ -135,11 +136,11 @@ func (r *Reader) decodeFrame() ([]byte, error) {
 	switch frame[8] {
 	case encodingPlain:
 		return payload, nil
-	case encodingS2:
-		if size, err := s2.DecodedLen(payload); err != nil || size > FrameSize {
+	case encodingMinLZ:
+		if size, err := minlz.DecodedLen(payload); err != nil || size > FrameSize {
 			break
 		}
-		if content, err := s2.Decode(r.content[:], payload); err == nil {
+		if content, err := minlz.Decode(r.content[:], payload); err == nil {
 			return content, nil
 		}
 	}

@@ -115,9 +115,9 @@ func FuzzReader(f *testing.F) {
 	for _, content := range []string{"", "plain", strings.Repeat("compressed", 100)} {
 		frames := encode(f, &c, []byte(content))
 		f.Add(frames, []byte(content), byte(encodingPlain))
-		f.Add(frames[min(headerSize, len(frames)):], []byte(content), byte(encodingS2))
+		f.Add(frames[min(headerSize, len(frames)):], []byte(content), byte(encodingMinLZ))
 	}
-	f.Add([]byte{0xff, 0xff, 0xff, 0xff, 0x07}, []byte("claims 2 GB"), byte(encodingS2))
+	f.Add([]byte{0xff, 0xff, 0xff, 0xff, 0x07}, []byte("claims 2 GB"), byte(encodingMinLZ))
 	f.Fuzz(func(t *testing.T, data, content []byte, encoding byte) {
 		body := append(append(binary.LittleEndian.AppendUint32(nil, uint32(len(data))), encoding), data...)
 		framed := append(binary.LittleEndian.AppendUint32(nil, crc32.ChecksumIEEE(body)), body...)
