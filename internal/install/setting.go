@@ -64,11 +64,11 @@ func (s setting) arguments() splice.Strings {
 
 // launch returns the keys that most clients have in common.
 func (s setting) launch(env splice.Object) splice.Object {
-	return splice.Object{
-		{Key: "command", Value: splice.String(s.Binary)},
-		{Key: "args", Value: s.arguments()},
-		{Key: "env", Value: env},
+	entry := splice.Object{{Key: "command", Value: splice.String(s.Binary)}, {Key: "args", Value: s.arguments()}}
+	if len(env) > 0 {
+		entry = append(entry, splice.Field{Key: "env", Value: env})
 	}
+	return entry
 }
 
 // pinned returns the one variable that is written by value. A server without it would miss the
