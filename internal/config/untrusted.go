@@ -56,7 +56,7 @@ func (l *Loaded) objectionToVariable(name string) string {
 	switch {
 	case secret || strings.HasPrefix(name, "SANDBOX_MCP_"):
 		return "it would replace a variable that you or sandbox-mcp set"
-	case matchesAny(name, harmlessVariables) || matchesAny(name, strings.Join(rules.SafeEnv, " ")):
+	case rules.HarmlessEnv(name):
 	case !l.Config.isolated():
 		return "it would apply without isolation"
 	case restricts && matchesAny(strings.ToUpper(name), steeringVariables):
@@ -65,14 +65,10 @@ func (l *Loaded) objectionToVariable(name string) string {
 	return ""
 }
 
-const (
-	harmlessVariables = "CI NODE_ENV DEBUG TERM TZ LANG LC_* NO_COLOR GOOS GOARCH CGO_ENABLED RUST_LOG"
-
-	// steeringVariables choose which code a shell, the loader or a common tool runs.
-	steeringVariables = "*PATH ENV BASH* SHELL* PS[0-4] PROMPT_COMMAND IFS GLOBIGNORE POSIXLY_CORRECT *HOME ZDOTDIR XDG_* LD_* DYLD_* " +
-		"GIT_* SSH_* *ASKPASS *PAGER *EDITOR VISUAL BROWSER LESS* *OPTS *OPT *OPTIONS *FLAGS *CONFIG* *RC *WRAPPER *COMMAND " +
-		"PYTHON* PERL* RUBY* GEM_* BUNDLE_* YARN_* PIP_* UV_* CARGO_* RUSTC* RUSTUP_* MAKE* CC CXX AR LD GOENV GOROOT GOTOOLCHAIN GOCACHEPROG *PROXY"
-)
+// steeringVariables choose which code a shell, the loader or a common tool runs.
+const steeringVariables = "*PATH ENV BASH* SHELL* PS[0-4] PROMPT_COMMAND IFS GLOBIGNORE POSIXLY_CORRECT *HOME ZDOTDIR XDG_* LD_* DYLD_* " +
+	"GIT_* SSH_* *ASKPASS *PAGER *EDITOR VISUAL BROWSER LESS* *OPTS *OPT *OPTIONS *FLAGS *CONFIG* *RC *WRAPPER *COMMAND " +
+	"PYTHON* PERL* RUBY* GEM_* BUNDLE_* YARN_* PIP_* UV_* CARGO_* RUSTC* RUSTUP_* MAKE* CC CXX AR LD GOENV GOROOT GOTOOLCHAIN GOCACHEPROG *PROXY"
 
 func matchesAny(name, patterns string) bool {
 	return slices.ContainsFunc(strings.Fields(patterns), func(pattern string) bool {
