@@ -50,6 +50,8 @@ type Notes struct {
 // Noticed returns the notices. Every result has this method.
 func (n Notes) Noticed() []string { return n.Notices }
 
+func (n *Notes) addNotices(notices []string) { n.Notices = append(n.Notices, notices...) }
+
 // A Failure is the object of a failed call.
 type Failure struct {
 	Code      errs.Class `json:"code"`

@@ -145,7 +145,7 @@ type DiffRequest struct {
 	From   string   `json:"from,omitempty"`
 	To     string   `json:"to,omitempty"`
 	Paths  []string `json:"paths,omitempty"`
-	Offset int      `json:"offset,omitempty"` // the first line of the patch, from 1
+	Offset int      `json:"offset,omitempty"` // in bytes of the patch
 	// Whole asks for the entire patch and every change, not one page.
 	Whole bool `json:"-"`
 }

@@ -230,8 +230,16 @@ type Sandbox struct {
 	Root       string            `json:"root,omitempty"`
 	CreatedAt  time.Time         `json:"created_at,omitzero"`
 	LastUsedAt time.Time         `json:"last_used_at,omitzero"`
+	Limits     Limits            `json:"limits,omitzero"`
 	DiskBytes  int64             `json:"disk_bytes,omitempty"`
 	Notes
+}
+
+// Limits are the resource limits in force. Zero is none.
+type Limits struct {
+	Memory int64   `json:"memory,omitempty"` // bytes
+	CPUs   float64 `json:"cpus,omitempty"`
+	PIDs   int64   `json:"pids,omitempty"`
 }
 
 // A ListResult lists sandboxes by name.
@@ -277,6 +285,13 @@ type Pool struct {
 type GCResult struct {
 	Stopped []string `json:"stopped,omitempty"`
 	Removed []string `json:"removed,omitempty"`
+	Pruned  int      `json:"pruned,omitempty"` // checkpoints
 	store.GCReport
 	Notes
+}
+
+// An Attachment is the note of a snapshot, or an artifact.
+type Attachment struct {
+	Content   string // any bytes
+	MediaType string
 }

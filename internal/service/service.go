@@ -11,13 +11,20 @@ package service
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/egress"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
-	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/preview"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/store"
 )
 
@@ -25,10 +32,31 @@ import (
 type Options struct {
 	Flags config.Flags
 	Log   *slog.Logger // nil discards
-	// Serving is set for a process that lives long. It then runs clean-up on a timer.
+
+	// Run is set for a process whose end the lifecycle acts on: one that executes a command or a harness.
+	Run bool
+	// Serving is set for a server. That is a run too, and it cleans up on a timer.
 	Serving bool
 	// Binary is the program that runs as the guest. Empty is this one.
 	Binary string
+
+	// Attach, if set, is called for each new connection to a sandbox, once its proxy is ready and before
+	// any command. What it starts should end with the box's session.
+	Attach func(context.Context, Link) error
+	// Removed, if set, is called when a sandbox's environment is gone for good.
+	Removed func(context.Context, sandbox.Info)
+	// Publish, if set, makes a preview reachable, in place of a port on this machine's loopback.
+	Publish func(context.Context, Caller, preview.Target) (url string, err error)
+}
+
+// A Link is a connection to a sandbox, with what a door inside it needs to pass the gate.
+type Link struct {
+	Box   *sandbox.Box
+	Scope gate.Scope
+	Gate  *gate.Gate
+	Store *store.Store
+	// Config returns the configuration as it stands now.
+	Config func() (*config.Loaded, error)
 }
 
 // An Outcome is how a run ended. The zero value is a normal finish.
@@ -37,213 +65,128 @@ type Outcome struct {
 	Aborted bool  // the user interrupted it
 }
 
-// A Service is one run. It is safe for parallel use.
-type Service struct{}
+// A Service is safe for parallel use.
+type Service struct {
+	options    Options
+	run        string // owns the commands of a run; empty in any other process
+	registries egress.Registries
 
-// New returns a service. It does no I/O.
-func New(Options) *Service { return &Service{} }
+	mu       sync.Mutex
+	projects map[string]*project // by the caller's WorkDir
+	closed   bool
+}
 
-func notBuilt[T any]() (zero T, err error) { return zero, errs.Unavailable.Errorf("not built yet") }
+// A project is a folder's configuration, and once a call needs it, its backend.
+type project struct {
+	config *config.Reloader
+	warned atomic.Pointer[config.Loaded]
+
+	mu      sync.Mutex
+	backend *backend
+	closed  bool
+}
+
+var errClosed = errs.Unavailable.Errorf("the server is shutting down; call again once it is back")
+
+// New returns a service, which must be closed. It does no I/O.
+func New(options Options) *Service {
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	s := &Service{options: options, projects: map[string]*project{}}
+	if options.Run || options.Serving {
+		s.run = rand.Text()
+	}
+	return s
+}
 
 // Close finishes the run, and releases everything. It can be repeated.
-func (s *Service) Close(context.Context, Outcome) error { return nil }
+func (s *Service) Close(ctx context.Context, outcome Outcome) error {
+	s.mu.Lock()
+	s.closed = true
+	projects := slices.Collect(maps.Values(s.projects))
+	clear(s.projects)
+	s.mu.Unlock()
+	var err error
+	for _, p := range projects {
+		p.mu.Lock()
+		p.closed = true
+		p.mu.Unlock()
+		if p.backend != nil {
+			err = errors.Join(err, p.backend.close(ctx, outcome))
+		}
+	}
+	return err
+}
+
+func (s *Service) project(workDir string) (*project, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, errClosed
+	}
+	if known := s.projects[workDir]; known != nil {
+		return known, nil
+	}
+	flags := s.options.Flags
+	if workDir != "" {
+		flags.WorkDir = workDir
+	}
+	places, err := config.Locate(flags)
+	if err != nil {
+		return nil, err
+	}
+	s.projects[workDir] = &project{config: config.NewReloader(places)}
+	return s.projects[workDir], nil
+}
+
+// current also logs the warnings of a configuration that is new.
+func (s *Service) current(workDir string) (*project, *config.Loaded, error) {
+	p, err := s.project(workDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	loaded, err := p.config.Current()
+	if err == nil && p.warned.Swap(loaded) != loaded && s.options.Serving {
+		for _, warning := range loaded.Warnings {
+			s.options.Log.Warn(warning)
+		}
+	}
+	return p, loaded, err
+}
+
+// Config returns the configuration that holds for a caller now.
+func (s *Service) Config(caller Caller) (*config.Loaded, error) {
+	_, loaded, err := s.current(caller.WorkDir)
+	return loaded, err
+}
+
+// HasProject reports false if a start in workDir, or with "" in the server's own folder, finds only / or
+// the home folder where it needs a project.
+func (s *Service) HasProject(workDir string) bool {
+	_, loaded, err := s.current(workDir)
+	return err != nil || needsProject(loaded) == nil
+}
+
+func needsProject(loaded *config.Loaded) error {
+	if loaded.Config.Workspace.Source.Path != loaded.Places.Project {
+		return nil
+	}
+	return loaded.Places.CheckProject()
+}
 
 // Store opens the configured store, which stays the service's.
-func (s *Service) Store(context.Context, Caller) (*store.Store, error) {
-	return notBuilt[*store.Store]()
+func (s *Service) Store(ctx context.Context, caller Caller) (*store.Store, error) {
+	return administer(ctx, s, caller, func(c *call) (*store.Store, error) { return c.backend.store, nil })
 }
 
-// Exec runs a command.
-func (s *Service) Exec(context.Context, Caller, ExecRequest) (ExecResult, error) {
-	return notBuilt[ExecResult]()
-}
-
-// Stream runs a command to its end with its streams attached. The result repeats no output.
-func (s *Service) Stream(context.Context, Caller, StreamRequest) (ExecResult, error) {
-	return notBuilt[ExecResult]()
-}
-
-// Process acts on commands.
-func (s *Service) Process(context.Context, Caller, ProcessRequest) (ExecResult, error) {
-	return notBuilt[ExecResult]()
-}
-
-// Read reads a file or folder.
-func (s *Service) Read(context.Context, Caller, ReadRequest) (ReadResult, error) {
-	return notBuilt[ReadResult]()
-}
-
-// Write writes a file.
-func (s *Service) Write(context.Context, Caller, WriteRequest) (WriteResult, error) {
-	return notBuilt[WriteResult]()
-}
-
-// Edit edits a file.
-func (s *Service) Edit(context.Context, Caller, EditRequest) (EditResult, error) {
-	return notBuilt[EditResult]()
-}
-
-// Search searches files.
-func (s *Service) Search(context.Context, Caller, SearchRequest) (SearchResult, error) {
-	return notBuilt[SearchResult]()
-}
-
-// Snapshot adds a named checkpoint.
-func (s *Service) Snapshot(context.Context, Caller, SnapshotRequest) (SnapshotResult, error) {
-	return notBuilt[SnapshotResult]()
-}
-
-// Restore restores a checkpoint.
-func (s *Service) Restore(context.Context, Caller, RestoreRequest) (RestoreResult, error) {
-	return notBuilt[RestoreResult]()
-}
-
-// History lists checkpoints.
-func (s *Service) History(context.Context, Caller, HistoryRequest) (HistoryResult, error) {
-	return notBuilt[HistoryResult]()
-}
-
-// Diff compares two states.
-func (s *Service) Diff(context.Context, Caller, DiffRequest) (DiffResult, error) {
-	return notBuilt[DiffResult]()
-}
-
-// Apply writes changes to the project.
-func (s *Service) Apply(context.Context, Caller, ApplyRequest) (ApplyResult, error) {
-	return notBuilt[ApplyResult]()
-}
-
-// UndoApply puts back what the last apply changed.
-func (s *Service) UndoApply(context.Context, Caller, Target) (ApplyResult, error) {
-	return notBuilt[ApplyResult]()
-}
-
-// Pull merges the project's changes into the sandbox.
-func (s *Service) Pull(context.Context, Caller, PullRequest) (PullResult, error) {
-	return notBuilt[PullResult]()
-}
-
-// List lists the project's sandboxes.
-func (s *Service) List(context.Context, Caller, ListRequest) (ListResult, error) {
-	return notBuilt[ListResult]()
-}
-
-// Create makes a sandbox.
-func (s *Service) Create(context.Context, Caller, CreateRequest) (Sandbox, error) {
-	return notBuilt[Sandbox]()
-}
-
-// Fork makes a sandbox from a checkpoint.
-func (s *Service) Fork(context.Context, Caller, ForkRequest) (Sandbox, error) {
-	return notBuilt[Sandbox]()
-}
-
-// Info describes a sandbox.
-func (s *Service) Info(context.Context, Caller, Target) (Sandbox, error) { return notBuilt[Sandbox]() }
-
-// Stop ends a sandbox's processes and keeps its files.
-func (s *Service) Stop(context.Context, Caller, Target) (Sandbox, error) { return notBuilt[Sandbox]() }
-
-// Start starts a sandbox.
-func (s *Service) Start(context.Context, Caller, Target) (Sandbox, error) { return notBuilt[Sandbox]() }
-
-// Destroy removes a sandbox and its history.
-func (s *Service) Destroy(context.Context, Caller, DestroyRequest) (Sandbox, error) {
-	return notBuilt[Sandbox]()
-}
-
-// Key computes a sandbox's key without reading any state.
-func (s *Service) Key(context.Context, Caller, Target) (string, error) { return notBuilt[string]() }
-
-// Preview opens a port.
-func (s *Service) Preview(context.Context, Caller, PreviewRequest) (PreviewResult, error) {
-	return notBuilt[PreviewResult]()
-}
-
-// CopyIn copies from the host into the sandbox.
-func (s *Service) CopyIn(context.Context, Caller, CopyRequest) (CopyResult, error) {
-	return notBuilt[CopyResult]()
-}
-
-// CopyOut copies from the sandbox to the host.
-func (s *Service) CopyOut(context.Context, Caller, CopyRequest) (CopyResult, error) {
-	return notBuilt[CopyResult]()
-}
-
-// CheckCommand judges a line and runs nothing. It needs no store.
-func (s *Service) CheckCommand(context.Context, Caller, string) (policy.Verdict, error) {
-	return notBuilt[policy.Verdict]()
-}
-
-// Approvals lists what waits for a person in the caller's project, oldest first.
-func (s *Service) Approvals(context.Context, Caller) ([]gate.Approval, error) {
-	return notBuilt[[]gate.Approval]()
-}
-
-// Approval returns one approval that waits, in any project.
-func (s *Service) Approval(context.Context, Caller, string) (gate.Approval, error) {
-	return notBuilt[gate.Approval]()
-}
-
-// Approve grants the approval with that id, and with always also records a rule. Only a User may.
-func (s *Service) Approve(context.Context, Caller, string, bool) (gate.Approval, error) {
-	return notBuilt[gate.Approval]()
-}
-
-// Deny refuses an approval. Only a User may.
-func (s *Service) Deny(context.Context, Caller, string) (gate.Approval, error) {
-	return notBuilt[gate.Approval]()
-}
-
-// Audit lists audit entries, oldest first.
-func (s *Service) Audit(context.Context, Caller, AuditRequest) ([]audit.Entry, error) {
-	return notBuilt[[]audit.Entry]()
-}
-
-// Pools lists the pools.
-func (s *Service) Pools(context.Context, Caller) ([]Pool, error) { return notBuilt[[]Pool]() }
-
-// GC runs the lifecycle's clean-up, prunes, and collects garbage.
-func (s *Service) GC(context.Context, Caller, GCRequest) (GCResult, error) {
-	return notBuilt[GCResult]()
-}
-
-// Verify reads the whole store back.
-func (s *Service) Verify(context.Context, Caller) (store.VerifyReport, error) {
-	return notBuilt[store.VerifyReport]()
-}
-
-// Watch calls each with every batch of file events until ctx ends, which is no error, or each fails.
-// The first batch is empty, and says that watching has begun.
-func (s *Service) Watch(_ context.Context, _ Caller, _ Target, _ func([]Event) error) error {
-	return nil
-}
-
-// AddPool records a pool.
-func (s *Service) AddPool(context.Context, Caller, Pool) error { return nil }
-
-// RemovePool removes a pool. One that is in use needs force.
-func (s *Service) RemovePool(_ context.Context, _ Caller, _ string, _ bool) error { return nil }
-
-// HasProject reports whether a start in workDir finds a project.
-func (s *Service) HasProject(string) bool { return true }
-
-// Offer returns the state for an elicitation.
-func (s *Service) Offer(context.Context, Caller, gate.Approval) (string, error) {
-	return notBuilt[string]()
-}
-
-// Answer takes the reply to an elicitation.
-func (s *Service) Answer(context.Context, Caller, gate.Approval, string, gate.Reply) (bool, error) {
-	return notBuilt[bool]()
-}
-
-// Snapshots lists the named checkpoints.
-func (s *Service) Snapshots(context.Context, Caller) (HistoryResult, error) {
-	return notBuilt[HistoryResult]()
-}
-
-// Attachment reads a note or artifact.
-func (s *Service) Attachment(context.Context, Caller, AttachmentRequest) (string, string, error) {
-	return "", "", nil
+// Disconnect tells other clients that the one with this id has gone. [Service.Close] does so for all.
+func (s *Service) Disconnect(caller Caller) {
+	if p, err := s.project(caller.WorkDir); err == nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.backend != nil {
+			p.backend.clients.leave(caller.ClientID)
+		}
+	}
 }

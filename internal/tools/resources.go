@@ -99,10 +99,10 @@ func (s *Server) readAttachment(ctx context.Context, request mcp.ReadResourceReq
 		values, _ := request.Params.Arguments[name].([]string)
 		return strings.Join(values, ",")
 	}
-	content, mediaType, err := s.service.Attachment(ctx, s.caller(ctx), service.AttachmentRequest{
+	attachment, err := s.service.Attachment(ctx, s.caller(ctx), service.AttachmentRequest{
 		Target: service.Target{Sandbox: variable("sandbox")}, Checkpoint: variable("checkpoint"), Artifact: variable("name"),
 	})
-	switch uri := request.Params.URI; {
+	switch uri, content, mediaType := request.Params.URI, attachment.Content, attachment.MediaType; {
 	case errors.Is(err, errs.NotFound):
 		return nil, fmt.Errorf("%w: %w", server.ErrResourceNotFound, err)
 	case err != nil:

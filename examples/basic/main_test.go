@@ -1,0 +1,16 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/testenv"
+)
+
+func TestExample(t *testing.T) {
+	testenv.NeedNamespaces(t)
+	testenv.NeedProgram(t, "go")
+	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
+	require.NoError(t, run(t.Context(), testenv.Binary(t)))
+}

@@ -1,0 +1,99 @@
+package service
+
+import (
+	"cmp"
+	"context"
+
+	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gate"
+)
+
+// Approvals lists what waits for a person in the caller's project, oldest first. In / or the home
+// folder, which are no project, it lists that of all projects.
+func (s *Service) Approvals(ctx context.Context, caller Caller) ([]gate.Approval, error) {
+	return administer(ctx, s, caller, func(c *call) ([]gate.Approval, error) {
+		return c.backend.gate.Pending(ctx, caller.Tenant, c.projectFilter())
+	})
+}
+
+// Approval returns one approval that waits, in any project.
+func (s *Service) Approval(ctx context.Context, caller Caller, id string) (gate.Approval, error) {
+	return administer(ctx, s, caller, func(c *call) (gate.Approval, error) {
+		return c.backend.gate.Get(ctx, caller.Tenant, id)
+	})
+}
+
+// Approve grants an approval. With always it also records a narrow rule for that approval's project in
+// the user's own configuration. Only a [Caller.User] may.
+func (s *Service) Approve(ctx context.Context, caller Caller, id string, always bool) (gate.Approval, error) {
+	return administer(ctx, s, caller, func(c *call) (gate.Approval, error) {
+		if err := c.needUser("approve"); err != nil {
+			return gate.Approval{}, err
+		}
+		if always {
+			if err := c.grantForGood(ctx, id); err != nil {
+				return gate.Approval{}, err
+			}
+		}
+		return c.backend.gate.Approve(ctx, caller.Tenant, id, caller.Client)
+	})
+}
+
+func (c *call) grantForGood(ctx context.Context, id string) error {
+	approval, err := c.backend.gate.Get(ctx, c.caller.Tenant, id)
+	switch {
+	case err != nil:
+		return err
+	case c.caller.Remote || c.caller.Tenant != "":
+		return errs.Unavailable.Errorf("a rule would hold for everyone who uses this server; approve it once, or have its operator change the policy")
+	case approval.Always.IsZero():
+		return errs.InvalidArgument.Errorf("no rule can stand for approval %s, which is asked for each time; approve it without --always", id)
+	}
+	places := c.loaded.Places
+	places.Project = cmp.Or(approval.Project, places.Project)
+	_, err = config.AddGrants(places, approval.Always)
+	return err
+}
+
+// Deny refuses an approval. Only a [Caller.User] may.
+func (s *Service) Deny(ctx context.Context, caller Caller, id string) (gate.Approval, error) {
+	return administer(ctx, s, caller, func(c *call) (gate.Approval, error) {
+		if err := c.needUser("deny"); err != nil {
+			return gate.Approval{}, err
+		}
+		return c.backend.gate.Deny(ctx, caller.Tenant, id, caller.Client)
+	})
+}
+
+// Offer returns the state with which a door puts an approval to a person through their client.
+func (s *Service) Offer(ctx context.Context, caller Caller, approval gate.Approval) (string, error) {
+	return administer(ctx, s, caller, func(c *call) (string, error) { return c.backend.gate.Offer(ctx, approval) })
+}
+
+// Answer takes the reply to an [Service.Offer], and reports whether the call will now pass.
+func (s *Service) Answer(ctx context.Context, caller Caller, approval gate.Approval, state string, reply gate.Reply) (bool, error) {
+	return administer(ctx, s, caller, func(c *call) (bool, error) { return c.backend.gate.Answer(ctx, approval, state, reply) })
+}
+
+// Audit lists the tenant's audit entries, oldest first.
+func (s *Service) Audit(ctx context.Context, caller Caller, request AuditRequest) ([]audit.Entry, error) {
+	return administer(ctx, s, caller, func(c *call) ([]audit.Entry, error) {
+		filter := audit.Filter{
+			Tenant: caller.Tenant, Sandbox: request.Sandbox, Kind: audit.Kind(request.Kind), Decision: request.Decision,
+			Since: request.Since, AfterSeq: request.AfterSeq, Limit: request.Limit,
+		}
+		if !request.AllProjects {
+			filter.Project = c.projectFilter()
+		}
+		return c.backend.store.Audit().List(ctx, filter)
+	})
+}
+
+func (c *call) projectFilter() string {
+	if needsProject(c.loaded) != nil {
+		return ""
+	}
+	return c.scope().Project
+}

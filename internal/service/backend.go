@@ -1,0 +1,149 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/egress"
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/preview"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/store"
+)
+
+const (
+	// firstCleanUp comes soon, so that servers which never live long still clean up.
+	firstCleanUp = 10 * time.Second
+	// tidyGrace is how long the timer leaves an object that nothing refers to.
+	tidyGrace = time.Hour
+)
+
+// A backend is a project's open store, and all that stands on it.
+type backend struct {
+	service  *Service
+	config   *config.Reloader
+	opened   config.Store // the settings that the store was opened with
+	store    *store.Store
+	gate     *gate.Gate
+	manager  *sandbox.Manager
+	clients  *clients
+	previews preview.Set
+
+	life      context.Context // of the proxies
+	stop      context.CancelFunc
+	stopTimer context.CancelFunc
+	timer     sync.WaitGroup
+	tasks     sync.WaitGroup
+}
+
+// backendOf tries again on each call for as long as the store cannot be opened.
+func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Loaded) (*backend, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, errClosed
+	}
+	if p.backend != nil {
+		return p.backend, nil
+	}
+	settings := loaded.Config.Store
+	opened, err := store.Open(ctx, store.Options{Dir: loaded.Places.StateDir, Database: settings.Database, Blobs: settings.Blobs})
+	if err != nil {
+		return nil, err
+	}
+	b := &backend{
+		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
+		clients: &clients{records: opened.Records(), held: map[string]func(){}},
+	}
+	b.manager = sandbox.NewManager(sandbox.Options{
+		Store: opened, Providers: b.provider, Run: s.run, Attach: b.attach, Removed: b.removed, Log: s.options.Log,
+	})
+	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
+	b.life, b.stop = context.WithCancel(context.Background())
+	var ticking context.Context
+	if ticking, b.stopTimer = context.WithCancel(b.life); s.options.Serving {
+		b.timer.Go(func() { b.cleanUpOnTimer(ticking, loaded) })
+	}
+	p.backend = b
+	return b, nil
+}
+
+func (b *backend) provider(engine sandbox.Engine) (sandbox.Provider, error) {
+	loaded, err := b.config.Current()
+	if err != nil {
+		return nil, err
+	}
+	return NewProvider(loaded, engine, b.service.options.Binary)
+}
+
+func (b *backend) close(ctx context.Context, outcome Outcome) error {
+	b.previews.Close()
+	b.stopTimer()
+	b.timer.Wait()
+	err := errors.Join(b.manager.Finish(ctx, sandbox.Ending(outcome)), b.manager.Close())
+	b.stop()
+	b.tasks.Wait()
+	return errors.Join(err, b.store.Close())
+}
+
+// scopeOf leaves out the folder of a server whose source is not one, as that differs between replicas.
+func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
+	scope := gate.Scope{Tenant: ref.Tenant, Project: loaded.Places.Project, Sandbox: ref.Name}
+	if ref.Tenant != "" && loaded.Config.Workspace.Source.Path == "" {
+		scope.Project = ""
+	}
+	return scope
+}
+
+func (b *backend) link(box *sandbox.Box) Link {
+	return Link{Box: box, Scope: scopeOf(box.Config(), box.Ref), Gate: b.gate, Store: b.store, Config: b.config.Current}
+}
+
+func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
+	link := b.link(box)
+	if err := b.startNetwork(ctx, link); err != nil || b.service.options.Attach == nil {
+		return err
+	}
+	return b.service.options.Attach(ctx, link)
+}
+
+func (b *backend) removed(ctx context.Context, info sandbox.Info) {
+	b.previews.CloseSandbox(info.Key)
+	if b.service.options.Removed != nil {
+		b.service.options.Removed(ctx, info)
+	}
+	loaded, err := b.config.Current()
+	if err == nil {
+		// Clean-up reaches other projects too, whose sandboxes may have the same names.
+		if ours, _ := b.manager.Thread(ctx, loaded, info.Ref); ours.ID() == info.Thread {
+			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
+		}
+	}
+	if err != nil {
+		b.service.options.Log.Warn("the approvals of a removed sandbox were not dropped", "sandbox", info.Name, "error", err)
+	}
+}
+
+func (b *backend) cleanUpOnTimer(ctx context.Context, loaded *config.Loaded) {
+	for wait := min(firstCleanUp, sandbox.CleanUpInterval(loaded)); ; wait = sandbox.CleanUpInterval(loaded) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		if newer, err := b.config.Current(); err == nil {
+			loaded = newer
+		}
+		cleaned, err := b.manager.CleanUp(ctx, loaded, sandbox.CleanUpOptions{Timer: true})
+		if err == nil {
+			_, err = b.store.Tidy(ctx, tidyGrace)
+		}
+		if ctx.Err() == nil && (err != nil || len(cleaned.Notes) > 0) {
+			b.service.options.Log.Warn("clean-up was not complete", "error", err, "notes", cleaned.Notes)
+		}
+	}
+}

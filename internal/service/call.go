@@ -1,0 +1,267 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
+)
+
+const (
+	typedByUser = "the user asked for it"
+	// maxQuoted is how many characters of a bad value an error repeats.
+	maxQuoted = 60
+	// lastWords is how long a call whose caller has gone may take to record what it did.
+	lastWords = 10 * time.Second
+)
+
+// A call is one operation in progress.
+type call struct {
+	service *Service
+	backend *backend
+	loaded  *config.Loaded
+	caller  Caller
+	tool    string
+	name    string // of the sandbox
+	masker  *text.Masker
+	notices []string
+
+	// open sets these.
+	box    *sandbox.Box
+	layout layout
+}
+
+// administer runs work that concerns no single sandbox, and whose result holds nothing of one.
+func administer[R any](ctx context.Context, s *Service, caller Caller, work func(*call) (R, error)) (result R, _ error) {
+	p, loaded, err := s.current(caller.WorkDir)
+	if err != nil {
+		return result, err
+	}
+	b, err := s.backendOf(ctx, p, loaded)
+	if err != nil {
+		return result, err
+	}
+	return work(&call{service: s, backend: b, loaded: loaded, caller: caller})
+}
+
+// perform runs an operation on a sandbox. Whatever comes out is masked, and carries the call's notices.
+func perform[R any](ctx context.Context, s *Service, caller Caller, tool string, target Target, work func(*call) (R, error)) (R, error) {
+	return administer(ctx, s, caller, func(c *call) (result R, err error) {
+		c.tool, c.name, c.masker = tool, cmp.Or(target.Sandbox, caller.Sandbox, DefaultSandbox), maskerOf(c.loaded)
+		c.noteConfiguration()
+		if err = sandbox.CheckName(c.name); err == nil {
+			err = c.backend.clients.join(ctx, caller.ClientID)
+		}
+		if err == nil {
+			result, err = work(c)
+		}
+		if err != nil {
+			return *new(R), c.failure(err)
+		}
+		if notes, ok := any(&result).(interface{ addNotices([]string) }); ok {
+			notes.addNotices(c.notices)
+		}
+		if c.masker != nil {
+			maskAll(c.masker, reflect.ValueOf(&result).Elem())
+		}
+		return result, nil
+	})
+}
+
+func (c *call) noteConfiguration() {
+	c.note(c.loaded.Stale)
+	if now, opened := c.loaded.Config.Store, c.backend.opened; now.Database != opened.Database || now.Blobs != opened.Blobs {
+		c.note("The configuration names another store now, which takes effect when this server is restarted.")
+	}
+}
+
+func (c *call) failure(err error) error {
+	failed := &callError{cause: err, message: c.masker.Mask(err.Error())}
+	if conflict, ok := errors.AsType[*workspace.ConflictError](err); ok {
+		failed.conflicts = c.layout.allShown(conflict.Paths)
+	}
+	if errors.Is(err, wire.ErrLost) {
+		failed.message += "; it was stopped, removed or killed during the call, and the next call starts it again"
+	}
+	if errs.ClassOf(err) == errs.Internal && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
+		failed.cause = errs.Unavailable.Errorf("%w", err)
+	}
+	failed.notices = c.notices
+	maskAll(c.masker, reflect.ValueOf(failed.notices))
+	maskAll(c.masker, reflect.ValueOf(failed.conflicts))
+	return failed
+}
+
+func (c *call) note(notice string) {
+	if notice != "" && !slices.Contains(c.notices, notice) {
+		c.notices = append(c.notices, notice)
+	}
+}
+
+func (c *call) ref() sandbox.Ref  { return sandbox.Ref{Tenant: c.caller.Tenant, Name: c.name} }
+func (c *call) scope() gate.Scope { return scopeOf(c.loaded, c.ref()) }
+
+func (c *call) needUser(action string) error {
+	if !c.caller.User {
+		return errs.Denied.Errorf("only a person can %s, on the command line or the review page", action)
+	}
+	return nil
+}
+
+// mayCreate reports whether the sandbox is made if it is unknown. A name that a person typed is more
+// likely mistyped than new, unless the command is one that starts work.
+func (c *call) mayCreate() bool {
+	if c.name != cmp.Or(c.caller.Sandbox, DefaultSandbox) {
+		return false
+	}
+	return !c.caller.User || c.name == DefaultSandbox || !slices.Contains([]string{toolApply, "diff", "pull", "restore", "history", "process"}, c.tool)
+}
+
+// unjudged is an action that the policy has no say in, since it stays within the sandbox.
+func unjudged(subject string) gate.Action {
+	return gate.Action{Subject: subject, Verdict: policy.Allowed(subject, "no rule applies")}
+}
+
+// digest stands for the exact arguments of a call, and more. Clear the request's Target first: the
+// approval's scope binds the sandbox, however the call names it.
+func digest(request any, more ...string) string {
+	encoded, _ := json.Marshal(request) // a request is plain data
+	return gate.Digest(append(more, string(encoded))...)
+}
+
+// pass puts an action through the gate.
+func (c *call) pass(ctx context.Context, action gate.Action) error {
+	// Nobody should be asked about a call that cannot run.
+	if action.Verdict.Decision == policy.Ask && c.box == nil {
+		if _, err := c.thread(ctx); err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {
+			return err
+		}
+	}
+	action.Scope, action.Client, action.Tool, action.Masker = c.scope(), c.caller.Client, c.tool, c.masker
+	return c.backend.gate.Check(ctx, action)
+}
+
+// enter passes the gate and then prepares the sandbox, so that a refused call makes and pulls nothing.
+func (c *call) enter(ctx context.Context, action gate.Action) error {
+	if err := c.pass(ctx, action); err != nil {
+		return err
+	}
+	return c.prepare(ctx)
+}
+
+// prepare opens the sandbox, and lets it follow the project.
+func (c *call) prepare(ctx context.Context) error {
+	for retry := true; ; retry = false {
+		if err := c.open(ctx); err != nil {
+			return err
+		}
+		notices, err := c.box.Prepare(c.reporting(ctx))
+		if retry && errors.Is(err, wire.ErrLost) {
+			continue // nothing has run yet
+		}
+		for _, notice := range notices {
+			c.note(notice)
+		}
+		return err
+	}
+}
+
+func (c *call) open(ctx context.Context) error {
+	if err := needsProject(c.loaded); err != nil {
+		return err
+	}
+	reach := c.backend.manager.Open
+	if c.mayCreate() {
+		reach = c.backend.manager.Ensure
+	}
+	box, err := reach(c.reporting(ctx), c.loaded, c.ref())
+	if err == nil {
+		c.use(box)
+	}
+	return err
+}
+
+func (c *call) use(box *sandbox.Box) {
+	c.box, c.layout = box, layoutIn(c.loaded, box)
+	if box.Unisolated {
+		c.note("No isolation: the provider local runs commands on the host, with the user's files and network.")
+	}
+}
+
+func (c *call) reporting(ctx context.Context) context.Context {
+	report := c.caller.Progress
+	if report == nil {
+		return ctx
+	}
+	masker := c.masker
+	return sandbox.WithProgress(ctx, func(step string, done, total int64) { report(Progress{masker.Mask(step), done, total}) })
+}
+
+// thread returns the sandbox's history, even with errs.NotFound, and starts nothing.
+func (c *call) thread(ctx context.Context) (workspace.Thread, error) {
+	return c.backend.manager.Thread(ctx, c.loaded, c.ref())
+}
+
+// afterwards returns the context in which to record what a call did.
+func afterwards(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx.Err() == nil {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+}
+
+func (c *call) cause(subject string) workspace.Cause {
+	whole := c.tool
+	if subject != "" {
+		whole += ": " + c.masker.Mask(subject)
+	}
+	const maxSummary = 1000 // the workspace shortens it further
+	return workspace.Cause{Author: c.caller.ClientID, Summary: strings.Join(strings.Fields(text.Head(whole, maxSummary)), " "), Call: whole}
+}
+
+// record takes the automatic checkpoint, and returns its id if there was anything to record.
+func (c *call) record(ctx context.Context, subject string) (_ Changes, checkpoint string) {
+	outcome := c.checkpoint(ctx, subject)
+	return c.layout.changes(outcome.Changed, outcome.Count, MaxChanges), outcome.Checkpoint
+}
+
+// checkpoint runs when the call's work is done, so a failure is only a notice.
+func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome {
+	ctx, cancel := afterwards(ctx)
+	defer cancel()
+	outcome, err := c.box.Workspace.Record(ctx, c.cause(subject))
+	switch {
+	case errors.Is(err, errs.LimitExceeded):
+		c.note(fmt.Sprintf("The workspace is no longer checkpointed, so changes cannot be undone: %v.", err))
+	case err != nil:
+		c.note(fmt.Sprintf("No checkpoint was taken after this call (%s): %v. The next call tries again.", errs.ClassOf(err), err))
+	}
+	return outcome
+}
+
+// audit records something that has already happened.
+func (c *call) audit(ctx context.Context, entry audit.Entry) {
+	ctx, cancel := afterwards(ctx)
+	defer cancel()
+	scope := c.scope()
+	entry.Tenant, entry.Project, entry.Sandbox, entry.Client, entry.Tool = scope.Tenant, scope.Project, scope.Sandbox, c.caller.Client, c.tool
+	entry.Subject, entry.Detail = c.masker.Mask(entry.Subject), c.masker.Mask(entry.Detail)
+	if err := c.backend.store.Audit().Append(ctx, entry); err != nil {
+		c.note(fmt.Sprintf("The audit log lacks the end of this call: %v.", err))
+	}
+}

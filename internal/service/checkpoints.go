@@ -1,0 +1,216 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/workspace"
+)
+
+const (
+	maxHistory = 100_000
+	// recentSnapshots is how far back [Service.Snapshots] looks.
+	recentSnapshots = 1000
+	// maxAttachment is the largest artifact that is read back in one piece.
+	maxAttachment = 16 << 20
+)
+
+// Snapshot always adds a named checkpoint.
+func (s *Service) Snapshot(ctx context.Context, caller Caller, request SnapshotRequest) (SnapshotResult, error) {
+	return perform(ctx, s, caller, "snapshot", request.Target, func(c *call) (SnapshotResult, error) {
+		for _, name := range request.Artifacts {
+			if err := checkPath("an element of artifacts", name); err != nil {
+				return SnapshotResult{}, err
+			}
+		}
+		if err := c.enter(ctx, unjudged(request.Label)); err != nil {
+			return SnapshotResult{}, err
+		}
+		snapshot := workspace.SnapshotRequest{Label: c.masker.Mask(request.Label), Note: c.masker.Mask(request.Note)}
+		for _, name := range request.Artifacts {
+			snapshot.Artifacts = append(snapshot.Artifacts, c.layout.file(name))
+		}
+		saved, _, err := c.box.Workspace.Snapshot(ctx, snapshot, c.cause(cmp.Or(request.Note, request.Label)))
+		return SnapshotResult{Checkpoint: saved.ID, Label: saved.Label, Sandbox: c.name, Artifacts: describeCheckpoint(saved).Artifacts}, err
+	})
+}
+
+// Restore saves the present state, and makes the workspace equal to a checkpoint.
+func (s *Service) Restore(ctx context.Context, caller Caller, request RestoreRequest) (RestoreResult, error) {
+	return perform(ctx, s, caller, "restore", request.Target, func(c *call) (RestoreResult, error) {
+		if request.Checkpoint == "" {
+			return RestoreResult{}, errs.InvalidArgument.Errorf("checkpoint must not be empty: give an id, a label, previous or base")
+		}
+		action, err := c.judgeRestore(ctx, request.Checkpoint)
+		if err != nil {
+			return RestoreResult{}, err
+		}
+		if err := c.enter(ctx, action); err != nil {
+			return RestoreResult{}, err
+		}
+		restore := workspace.RestoreRequest{Checkpoint: request.Checkpoint}
+		if !caller.User {
+			restore.Connected = c.backend.clients.connected
+		}
+		restored, err := c.box.Workspace.Restore(ctx, restore, c.cause(request.Checkpoint))
+		return RestoreResult{
+			Checkpoint: cmp.Or(restored.Checkpoint, restored.Head), Undo: restored.Undo,
+			Changes: c.layout.changes(restored.Changed, restored.Count, MaxChanges),
+		}, err
+	})
+}
+
+// judgeRestore asks where a restore would rewrite the user's own files, and shows which.
+func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, error) {
+	if c.loaded.Config.Workspace.Strategy != config.StrategyNone {
+		return unjudged(name), nil
+	}
+	if err := c.open(ctx); err != nil {
+		return gate.Action{}, err
+	}
+	action := gate.Action{
+		Subject: "restore the project to " + name,
+		Verdict: policy.Verdict{}.MustAsk("restore "+name, "rewrites your own files, since the workspace is the project itself"),
+	}
+	target, err := c.restoreTarget(ctx, name)
+	if err != nil {
+		return action, err
+	}
+	action.Digest = gate.Digest(target)
+	err = c.box.Workspace.Diff(ctx, workspace.DiffRequest{From: workspace.NameNow, To: name}, func(d *workspace.Difference) (err error) {
+		action.Detail, err = c.describeDifference(ctx, d)
+		return err
+	})
+	if name == CheckpointPrevious && errs.ClassOf(err) == errs.NotFound {
+		return action, nil // the change to undo may be one that no checkpoint holds yet
+	}
+	return action, err
+}
+
+// restoreTarget returns what a name stands for now, so that an approval does not follow it when it moves.
+func (c *call) restoreTarget(ctx context.Context, name string) (string, error) {
+	if name == CheckpointPrevious || name == CheckpointBase {
+		head, err := c.box.Workspace.History(ctx, 1)
+		if err != nil || len(head) == 0 {
+			return "", err
+		}
+		return head[0].ID, nil
+	}
+	found, err := c.box.Workspace.Find(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	return found.ID, nil
+}
+
+// History lists checkpoints, newest first. It starts no sandbox that has any.
+func (s *Service) History(ctx context.Context, caller Caller, request HistoryRequest) (HistoryResult, error) {
+	return perform(ctx, s, caller, "history", request.Target, func(c *call) (HistoryResult, error) {
+		if request.Limit < 0 {
+			return HistoryResult{}, errs.InvalidArgument.Errorf("limit must not be negative")
+		}
+		if err := c.pass(ctx, unjudged("")); err != nil {
+			return HistoryResult{}, err
+		}
+		limit := min(cmp.Or(request.Limit, DefaultHistory), maxHistory)
+		thread, err := c.thread(ctx)
+		if errors.Is(err, errs.NotFound) && c.mayCreate() {
+			err = nil
+			if !caller.User {
+				err = c.open(ctx)
+			}
+		}
+		if err != nil {
+			return HistoryResult{}, err
+		}
+		recent, err := thread.History(ctx, limit+1)
+		result := HistoryResult{Sandbox: c.name, Checkpoints: []Checkpoint{}, Truncated: len(recent) > limit}
+		for _, saved := range recent[:min(len(recent), limit)] {
+			result.Checkpoints = append(result.Checkpoints, describeCheckpoint(saved))
+		}
+		return result, err
+	})
+}
+
+// Snapshots lists the default sandbox's recent checkpoints that have a note or artifacts. It makes no sandbox.
+func (s *Service) Snapshots(ctx context.Context, caller Caller) (HistoryResult, error) {
+	return perform(ctx, s, caller, "history", Target{}, func(c *call) (HistoryResult, error) {
+		thread, err := c.thread(ctx)
+		if err != nil {
+			return HistoryResult{}, err
+		}
+		recent, err := thread.History(ctx, recentSnapshots)
+		result := HistoryResult{Sandbox: c.name}
+		for _, saved := range recent {
+			if described := describeCheckpoint(saved); described.Note != "" || described.Artifacts != nil {
+				result.Checkpoints = append(result.Checkpoints, described)
+			}
+		}
+		return result, err
+	})
+}
+
+func describeCheckpoint(saved checkpoint.Checkpoint) Checkpoint {
+	described := Checkpoint{
+		ID: saved.ID, Parent: saved.Parent, Label: saved.Label, Reason: string(saved.Reason), CreatedAt: saved.CreatedAt, Summary: saved.Summary,
+	}
+	for _, message := range saved.Conversation {
+		if message.Role == workspace.RoleNote {
+			described.Note = message.Content
+		}
+	}
+	for _, artifact := range saved.Artifacts {
+		described.Artifacts = append(described.Artifacts, Artifact{artifact.Name, artifact.MediaType, artifact.Size})
+	}
+	return described
+}
+
+// Attachment reads the note of a snapshot, or one of its artifacts.
+func (s *Service) Attachment(ctx context.Context, caller Caller, request AttachmentRequest) (Attachment, error) {
+	return perform(ctx, s, caller, "read", request.Target, func(c *call) (Attachment, error) {
+		if err := c.pass(ctx, unjudged(cmp.Or(request.Artifact, "the note")+" of "+request.Checkpoint)); err != nil {
+			return Attachment{}, err
+		}
+		thread, err := c.thread(ctx)
+		if err != nil {
+			return Attachment{}, err
+		}
+		saved, err := thread.Find(ctx, request.Checkpoint)
+		if err != nil {
+			return Attachment{}, err
+		}
+		if note := describeCheckpoint(*saved).Note; request.Artifact == "" && note != "" {
+			return Attachment{Content: note, MediaType: "text/plain"}, nil
+		}
+		i := slices.IndexFunc(saved.Artifacts, func(a checkpoint.Artifact) bool { return a.Name == request.Artifact })
+		if i < 0 {
+			return Attachment{}, errs.NotFound.Errorf("the checkpoint %s has no such note or artifact; history lists what it has", saved.ID)
+		}
+		return readArtifact(ctx, thread, saved.Artifacts[i])
+	})
+}
+
+func readArtifact(ctx context.Context, thread workspace.Thread, artifact checkpoint.Artifact) (Attachment, error) {
+	if artifact.Size > maxAttachment {
+		return Attachment{}, errs.LimitExceeded.Errorf("the artifact %q is larger than %s; read its path at that checkpoint in pages instead",
+			artifact.Name, text.Size(maxAttachment))
+	}
+	blob, err := thread.OpenArtifact(ctx, artifact)
+	if err != nil {
+		return Attachment{}, err
+	}
+	defer blob.Close()
+	var content strings.Builder
+	_, err = io.Copy(&content, blob)
+	return Attachment{Content: content.String(), MediaType: artifact.MediaType}, err
+}

@@ -1,0 +1,131 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/workspace"
+)
+
+const (
+	// patchPage leaves room in a result for the list of changes and the notices.
+	patchPage = 22_000
+	// A person who is asked about changes sees this many files, and this much of the patch.
+	describedFiles = 200
+	describedPatch = 32 << 10
+	// namedPaths is how many paths a sentence names.
+	namedPaths = 8
+)
+
+// Diff compares two states of the workspace. The pages of a patch add up to exactly the whole.
+func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) (DiffResult, error) {
+	return perform(ctx, s, caller, "diff", request.Target, func(c *call) (result DiffResult, _ error) {
+		if request.Offset < 0 {
+			return result, errs.InvalidArgument.Errorf("offset must not be negative")
+		}
+		if err := cmp.Or(c.mayName(request.From), c.mayName(request.To)); err != nil {
+			return result, err
+		}
+		if err := c.enter(ctx, unjudged(cmp.Or(request.From, CheckpointBase)+".."+cmp.Or(request.To, workspace.NameNow))); err != nil {
+			return result, err
+		}
+		paths, err := c.layout.allInWorkspace(request.Paths)
+		if err != nil {
+			return result, err
+		}
+		page, listed := &pager{skip: request.Offset, size: patchPage}, MaxChanges
+		if request.Whole {
+			page.size, listed = math.MaxInt, math.MaxInt
+		}
+		err = c.box.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths}, func(d *workspace.Difference) error {
+			result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
+			omitted, err := page.fill(ctx, d)
+			if len(omitted) > 0 {
+				c.note("The patch leaves out what is too large for one, which apply still writes: " + some(c.layout.allShown(omitted)) + ".")
+			}
+			return err
+		})
+		if result.Patch = page.text(); page.full {
+			result.Truncated, result.NextOffset = true, request.Offset+len(result.Patch)
+		}
+		return result, err
+	})
+}
+
+var errPageFull = errors.New("the page is full")
+
+// A pager keeps one page of what is written to it, and then stops the writer.
+type pager struct {
+	skip, size int
+	kept       strings.Builder
+	full       bool
+}
+
+func (p *pager) fill(ctx context.Context, d *workspace.Difference) (omitted []string, err error) {
+	if omitted, err = d.WritePatch(ctx, p); errors.Is(err, errPageFull) {
+		return omitted, nil
+	}
+	return omitted, err
+}
+
+func (p *pager) Write(data []byte) (int, error) {
+	skipped := min(p.skip, len(data))
+	p.skip -= skipped
+	rest := data[skipped:]
+	if room := p.size - p.kept.Len(); len(rest) > room {
+		p.kept.Write(rest[:room+1]) // one more, to see whether the cut is inside a character
+		p.full = true
+		return 0, errPageFull
+	}
+	p.kept.Write(rest)
+	return len(data), nil
+}
+
+// text ends a full page after a line, or for an endless line after a character.
+func (p *pager) text() string {
+	page := text.Head(p.kept.String(), p.size)
+	if end := strings.LastIndexByte(page, '\n'); p.full && end >= 0 {
+		return page[:end+1]
+	}
+	return page
+}
+
+// describeDifference shows a person each file with its count of lines, and then the patch.
+func (c *call) describeDifference(ctx context.Context, d *workspace.Difference) (string, error) {
+	var b strings.Builder
+	for i, change := range d.Changed[:min(len(d.Changed), describedFiles)] {
+		stat, err := d.Stat(ctx, i)
+		if err != nil {
+			return "", err
+		}
+		lines := fmt.Sprintf("+%d -%d", stat.Added, stat.Deleted)
+		if stat.Binary {
+			lines = "binary"
+		}
+		fmt.Fprintf(&b, "%-8s %s (%s)\n", change.Operation, text.Line(change.Path), lines)
+	}
+	if more := len(d.Changed) - describedFiles; more > 0 {
+		fmt.Fprintf(&b, "and %d more\n", more)
+	}
+	page := &pager{size: describedPatch}
+	_, err := page.fill(ctx, d)
+	if b.WriteString("\n" + page.text()); page.full {
+		fmt.Fprintf(&b, "The patch goes on: see `sandbox-mcp diff --sandbox %s`.", c.name)
+	}
+	return b.String(), err
+}
+
+// some names the first few of a list.
+func some(names []string) string {
+	listed := text.Line(strings.Join(names[:min(len(names), namedPaths)], ", "))
+	if more := len(names) - namedPaths; more > 0 {
+		return fmt.Sprintf("%s and %d more", listed, more)
+	}
+	return listed
+}

@@ -1,0 +1,149 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"sync"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/egress"
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+)
+
+const proxyService = "proxy"
+
+// A network is one connection's proxy and forwarded ports. They end with its session.
+type network struct {
+	Link
+	backend *backend
+	proxy   *egress.Proxy
+	port    int
+	life    context.Context
+
+	mu        sync.Mutex
+	following *config.Loaded
+	variables []string
+	forwards  map[uint16]forward
+}
+
+type forward struct {
+	to   netip.AddrPort
+	stop func()
+}
+
+func (b *backend) startNetwork(ctx context.Context, link Link) error {
+	listener, err := wire.Listen(ctx, link.Box.Session, proxyService, 0)
+	if err != nil {
+		return fmt.Errorf("open the sandbox's proxy: %w", err)
+	}
+	life, stop := context.WithCancel(b.life)
+	n := &network{Link: link, backend: b, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
+	n.proxy = egress.New(egress.Options{StateDir: link.Box.Config().Places.StateDir, Policy: n.policy, Judge: n.judge})
+	b.tasks.Go(func() {
+		defer stop()
+		_ = n.proxy.Serve(life, listener) // it fails only when the session ends, which each call reports
+	})
+	link.Box.AddEnv(n.environment)
+	return nil
+}
+
+func (n *network) policy(ctx context.Context) (*policy.Policy, error) {
+	loaded, err := n.Config()
+	if err != nil {
+		return nil, err
+	}
+	return n.backend.service.registries.Policy(ctx, loaded)
+}
+
+// judge tells the guest of a refusal before the client hears of it, so that it is in the command's result.
+func (n *network) judge(ctx context.Context, request egress.Request) error {
+	masker := maskerOf(n.Box.Config())
+	refusal := n.Gate.Connect(ctx, gate.Action{Scope: n.Scope, Client: proxyService, Subject: request.Subject(), Verdict: request.Verdict, Masker: masker})
+	if refusal == nil {
+		return nil
+	}
+	notice := wire.Notice{Host: masker.Mask(request.Host), Port: request.Port}
+	why := refusal.Error()
+	if waiting, ok := errors.AsType[*gate.ApprovalError](refusal); ok {
+		notice.Approval = waiting.ID
+		why = fmt.Sprintf("it needs approval. Ask the user to run `%s` in their own terminal, then try again.", waiting.Remedy())
+	} else if parts := request.Verdict.Deciding(); request.Verdict.Decision == policy.Deny && len(parts) > 0 {
+		why = "it " + parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
+	}
+	notice.Text = masker.Mask(fmt.Sprintf("The connection to %s was refused: %s", text.Line(request.Subject()), why))
+	_, _ = wire.PostNotice.Call(ctx, n.Box.Session, notice) // the client is told either way
+	return refusal
+}
+
+// environment is asked before each command, which makes it the moment to follow an edited configuration.
+func (n *network) environment(ctx context.Context) (sandbox.Env, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if loaded := n.Box.Config(); loaded != n.following {
+		if err := n.follow(ctx, loaded); err != nil {
+			return sandbox.Env{}, err
+		}
+		n.following = loaded
+	}
+	return sandbox.Env{Vars: n.variables}, nil
+}
+
+func (n *network) follow(ctx context.Context, loaded *config.Loaded) error {
+	configured := &loaded.Config.Workspace
+	mirrors, err := n.backend.service.registries.Env(ctx, loaded)
+	if err != nil {
+		return err
+	}
+	variables := egress.Env(n.port, configured.Env)
+	for name, value := range mirrors {
+		if _, set := configured.Env[name]; !set && configured.Secrets[name].IsZero() {
+			variables[name] = value
+		}
+	}
+	n.variables = nil
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		n.variables = append(n.variables, name+"="+variables[name])
+	}
+	if n.Box.Unisolated {
+		return nil // its loopback is the host's
+	}
+	current, err := n.backend.service.registries.Policy(ctx, loaded)
+	if err == nil {
+		n.forwardPorts(ctx, current.LoopbackPorts())
+	}
+	return err
+}
+
+func (n *network) forwardPorts(ctx context.Context, allowed []netip.AddrPort) {
+	for port, open := range n.forwards {
+		if !slices.Contains(allowed, open.to) {
+			open.stop()
+			delete(n.forwards, port)
+		}
+	}
+	for _, to := range allowed {
+		if _, taken := n.forwards[to.Port()]; taken {
+			continue
+		}
+		listener, err := wire.Listen(ctx, n.Box.Session, "forward-"+strconv.Itoa(int(to.Port())), int(to.Port()))
+		if err != nil {
+			n.backend.service.options.Log.Warn("a port of the host is reached only through the proxy", "sandbox", n.Box.Name, "address", to, "error", err)
+			continue
+		}
+		life, stop := context.WithCancel(n.life)
+		n.forwards[to.Port()] = forward{to, func() {
+			stop()
+			_ = listener.Close() // now, so that the port is free for the next command
+		}}
+		n.backend.tasks.Go(func() { _ = n.proxy.Forward(life, listener, to) }) // it ends as the proxy does
+	}
+}

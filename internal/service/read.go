@@ -1,0 +1,150 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/workspace"
+)
+
+// Read gives a page of a file or folder, as it is now or at a checkpoint.
+func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) (ReadResult, error) {
+	return perform(ctx, s, caller, "read", request.Target, func(c *call) (ReadResult, error) {
+		if request.Offset < 0 || request.Limit < 0 {
+			return ReadResult{}, errs.InvalidArgument.Errorf("offset and limit must not be negative")
+		}
+		if err := cmp.Or(checkPath("path", request.Path), checkEncoding(request.Encoding), c.mayName(request.Checkpoint)); err != nil {
+			return ReadResult{}, err
+		}
+		if err := c.enter(ctx, unjudged(request.Path)); err != nil {
+			return ReadResult{}, err
+		}
+		page := wire.ReadRequest{
+			Path: c.layout.file(request.Path), Base64: request.Encoding == EncodingBase64, Offset: request.Offset, Limit: request.Limit,
+		}
+		var read wire.ReadResult
+		var err error
+		if request.Checkpoint == "" {
+			read, err = wire.Read.Call(ctx, c.box.Session, page)
+		} else {
+			read, err = c.readAt(ctx, request.Checkpoint, page)
+		}
+		c.note(remark(read.Note))
+		return readResult(read), err
+	})
+}
+
+func checkEncoding(encoding string) error {
+	if encoding != "" && encoding != EncodingText && encoding != EncodingBase64 {
+		return errs.InvalidArgument.Errorf("encoding must be %s or %s", EncodingText, EncodingBase64)
+	}
+	return nil
+}
+
+func (c *call) readAt(ctx context.Context, checkpoint string, page wire.ReadRequest) (read wire.ReadResult, _ error) {
+	inside, err := c.layout.inWorkspace(page.Path.Name)
+	if err != nil {
+		return read, err
+	}
+	err = c.box.Workspace.ReadAt(ctx, checkpoint, c.layout.root, inside, func(found workspace.Stored) (err error) {
+		if found.Content != nil {
+			read, err = content.Read(found.Content, storedInfo(found.Entry), page)
+			return err
+		}
+		entries := make([]wire.FileInfo, len(found.Listing))
+		for i, entry := range found.Listing {
+			entries[i] = storedInfo(entry)
+		}
+		read, err = content.List(entries, storedInfo(found.Entry), page)
+		return err
+	})
+	return read, err
+}
+
+func storedInfo(e tree.Entry) wire.FileInfo {
+	info := wire.FileInfo{Name: e.Name, Size: e.Size, Mode: fileMode(e.Mode), ModTime: time.Unix(0, e.MTime), Target: e.Target}
+	switch e.Kind {
+	case tree.Dir:
+		info.Mode |= fs.ModeDir
+	case tree.Link:
+		info.Mode |= fs.ModeSymlink | fs.ModePerm
+	}
+	return info
+}
+
+func readResult(read wire.ReadResult) ReadResult {
+	result := ReadResult{
+		Kind: read.Kind, Content: read.Content, Size: read.Size, Mode: octal(read.Mode), MediaType: read.MediaType,
+		Charset: read.Encoding, Truncated: read.Truncated, NextOffset: read.NextOffset, Image: read.Image,
+	}
+	for _, info := range read.Entries {
+		entry := Entry{Name: info.Name, Kind: EntryOther, Mode: octal(info.Mode), Target: info.Target}
+		switch info.Mode.Type() {
+		case 0:
+			entry.Kind, entry.Size = EntryFile, info.Size
+		case fs.ModeDir:
+			entry.Kind = EntryDirectory
+		case fs.ModeSymlink:
+			entry.Kind = EntryLink
+		}
+		result.Entries = append(result.Entries, entry)
+	}
+	return result
+}
+
+// specialBits pairs the bits of chmod beyond the permissions with Go's.
+func specialBits() map[uint32]fs.FileMode {
+	return map[uint32]fs.FileMode{0o4000: fs.ModeSetuid, 0o2000: fs.ModeSetgid, 0o1000: fs.ModeSticky}
+}
+
+func fileMode(bits uint32) fs.FileMode {
+	mode := fs.FileMode(bits).Perm()
+	for bit, flag := range specialBits() {
+		if bits&bit != 0 {
+			mode |= flag
+		}
+	}
+	return mode
+}
+
+func octal(mode fs.FileMode) string {
+	bits := uint32(mode.Perm())
+	for bit, flag := range specialBits() {
+		if mode&flag != 0 {
+			bits |= bit
+		}
+	}
+	return fmt.Sprintf("%04o", bits)
+}
+
+// Search looks for lines, or with no pattern for files.
+func (s *Service) Search(ctx context.Context, caller Caller, request SearchRequest) (SearchResult, error) {
+	return perform(ctx, s, caller, "search", request.Target, func(c *call) (SearchResult, error) {
+		if err := checkPath("path", cmp.Or(request.Path, ".")); err != nil {
+			return SearchResult{}, err
+		}
+		subject := strings.Join(strings.Fields(request.Pattern+" "+request.Glob+" "+request.Path), " ")
+		if err := c.enter(ctx, unjudged(subject)); err != nil {
+			return SearchResult{}, err
+		}
+		found, err := wire.Search.Call(ctx, c.box.Session, wire.SearchRequest{
+			Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase, Ignore: c.box.Ignore,
+		})
+		if request.Pattern == "" {
+			return SearchResult{Paths: append([]string{}, found.Paths...), Truncated: found.Truncated}, err
+		}
+		result := SearchResult{Matches: make([]Match, len(found.Matches)), Truncated: found.Truncated}
+		for i, match := range found.Matches {
+			result.Matches[i] = Match(match)
+		}
+		return result, err
+	})
+}

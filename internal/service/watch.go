@@ -1,0 +1,87 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// restartPoll is how often a watch looks whether its stopped sandbox has been started again.
+const restartPoll = 500 * time.Millisecond
+
+// Watch calls each with every batch of file events until ctx ends, which is no error, or each fails.
+// A batch that is empty says that watching has begun. A watch waits out a stop, and ends with errs.NotFound
+// when the sandbox is removed.
+func (s *Service) Watch(ctx context.Context, caller Caller, target Target, each func([]Event) error) error {
+	_, err := perform(ctx, s, caller, "watch", target, func(c *call) (struct{}, error) {
+		if !c.loaded.Config.Workspace.FileEvents {
+			return struct{}{}, errs.Unavailable.Errorf("file events are switched off; set workspace.file_events to true")
+		}
+		err := c.enter(ctx, unjudged(""))
+		for err == nil {
+			if err = c.watch(ctx, each); errors.Is(err, wire.ErrLost) || errors.Is(err, io.EOF) {
+				err = c.awaitRestart(ctx)
+			}
+		}
+		return struct{}{}, err
+	})
+	select {
+	case <-ctx.Done():
+		return nil
+	default:
+		return err
+	}
+}
+
+func (c *call) watch(ctx context.Context, each func([]Event) error) error {
+	stream, err := wire.Watch.Open(ctx, c.box.Session, wire.WatchRequest{Ignore: c.box.Ignore, Exclude: c.loaded.Config.Workspace.Exclude})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	for {
+		var batch wire.Events
+		if err := stream.Recv(&batch); err != nil {
+			return err
+		}
+		if batch.Missed {
+			c.service.options.Log.Warn("file events came faster than they were read, and some were dropped", "sandbox", c.name)
+		}
+		var events []Event
+		for _, e := range batch.Events {
+			if tree.ValidPath(e.Path) {
+				events = append(events, Event{Type: e.Type, Path: c.masker.Mask(e.Path), Sandbox: c.name, Time: e.Time})
+			}
+		}
+		if err := each(events); err != nil {
+			return err
+		}
+	}
+}
+
+// awaitRestart does not start the sandbox itself, which would undo a stop.
+func (c *call) awaitRestart(ctx context.Context) (err error) {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(restartPoll):
+		}
+		if c.loaded, err = c.service.Config(c.caller); err != nil {
+			return err
+		}
+		info, err := c.backend.manager.Inspect(ctx, c.loaded, c.ref())
+		if err != nil {
+			return err
+		}
+		if info.Status == sandbox.Running {
+			return c.open(ctx)
+		}
+	}
+}

@@ -1,0 +1,117 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"strconv"
+	"strings"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+)
+
+// Write replaces a file's content, all at once.
+func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest) (WriteResult, error) {
+	return perform(ctx, s, caller, "write", request.Target, func(c *call) (WriteResult, error) {
+		write, err := request.decode()
+		if err != nil {
+			return WriteResult{}, err
+		}
+		action := gate.Action{Subject: request.Path, Verdict: c.loaded.Policy.FileWrite(request.Path)}
+		if action.Verdict.Decision == policy.Ask {
+			request.Target = Target{}
+			action.Digest, action.Detail = digest(request), writeDetail(request, write.Content)
+		}
+		if err := c.enter(ctx, action); err != nil {
+			return WriteResult{}, err
+		}
+		write.Path = c.layout.file(request.Path)
+		written, err := wire.Write.Call(ctx, c.box.Session, write)
+		if err != nil {
+			return WriteResult{}, err
+		}
+		result := WriteResult{Operation: Modified, Checkpoint: c.recordFile(ctx, request.Path, written.Path)}
+		if written.Created {
+			result.Operation = Added
+		}
+		return result, nil
+	})
+}
+
+func (r WriteRequest) decode() (wire.WriteRequest, error) {
+	write := wire.WriteRequest{Content: []byte(r.Content)}
+	if err := checkPath("path", r.Path); err != nil {
+		return write, err
+	}
+	if r.Mode != "" {
+		bits, err := strconv.ParseUint(strings.TrimPrefix(r.Mode, "0o"), 8, 12)
+		if err != nil {
+			return write, errs.InvalidArgument.Errorf(`mode must be in octal, such as "0755", and is %q`, text.Shorten(r.Mode, maxQuoted))
+		}
+		write.Mode = new(fileMode(uint32(bits)))
+	}
+	if r.Encoding == EncodingBase64 {
+		var err error
+		if write.Content, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(r.Content, "=\r\n")); err != nil {
+			return write, errs.InvalidArgument.Errorf("content is not base64, as encoding says: %w", err)
+		}
+	}
+	return write, checkEncoding(r.Encoding)
+}
+
+func writeDetail(request WriteRequest, content []byte) string {
+	heading := "New content (" + text.Size(int64(len(content)))
+	if request.Mode != "" {
+		heading += ", mode " + request.Mode
+	}
+	return heading + "):\n" + string(content)
+}
+
+// Edit replaces text in a file, and leaves every other byte alone.
+func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) (EditResult, error) {
+	return perform(ctx, s, caller, "edit", request.Target, func(c *call) (EditResult, error) {
+		if err := checkPath("path", request.Path); err != nil {
+			return EditResult{}, err
+		}
+		if request.OldText == "" {
+			return EditResult{}, errs.InvalidArgument.Errorf("old_text must not be empty; to make or replace a whole file, call write")
+		}
+		action := gate.Action{Subject: request.Path, Verdict: c.loaded.Policy.FileWrite(request.Path)}
+		if action.Verdict.Decision == policy.Ask {
+			request.Target = Target{}
+			action.Digest, action.Detail = digest(request), editDetail(request)
+		}
+		if err := c.enter(ctx, action); err != nil {
+			return EditResult{}, err
+		}
+		edited, err := wire.Edit.Call(ctx, c.box.Session, wire.EditRequest{
+			Path: c.layout.file(request.Path), Old: request.OldText, New: request.NewText, ReplaceAll: request.ReplaceAll,
+		})
+		if err != nil {
+			return EditResult{}, err
+		}
+		return EditResult{Replacements: edited.Replacements, Line: edited.Line, Checkpoint: c.recordFile(ctx, request.Path, edited.Path)}, nil
+	})
+}
+
+func editDetail(request EditRequest) string {
+	heading := "Replace:\n"
+	if request.ReplaceAll {
+		heading = "Replace every:\n"
+	}
+	return heading + request.OldText + "\nWith:\n" + request.NewText
+}
+
+// recordFile checkpoints the change of a file that the caller named, and that lies at resolved.
+func (c *call) recordFile(ctx context.Context, name, resolved string) string {
+	outcome := c.checkpoint(ctx, name)
+	if _, err := c.layout.inWorkspace(resolved); err != nil {
+		c.note("That file is outside the workspace, so no checkpoint holds it and apply leaves it out.")
+		return outcome.Checkpoint
+	}
+	return cmp.Or(outcome.Checkpoint, outcome.Head) // a call beside this one may have recorded the change
+}
