@@ -77,14 +77,16 @@ func (a *app) caller() service.Caller {
 // withService lends work a service for a command that is not a run: its failure or interruption has
 // no effect on a sandbox.
 func (a *app) withService(ctx context.Context, work func(*service.Service) error) error {
-	svc := a.newService()
+	svc := service.New(a.serviceOptions())
 	err := work(svc)
 	return errors.Join(err, closeService(ctx, svc, service.Outcome{}))
 }
 
 // withRun lends work a service for a run, whose outcome the lifecycle acts on. A signal aborts it.
 func (a *app) withRun(ctx context.Context, work func(*service.Service) error) error {
-	svc := a.newService()
+	options := a.serviceOptions()
+	options.Run = true
+	svc := service.New(options)
 	err := work(svc)
 	var outcome service.Outcome
 	if _, exited := errors.AsType[exitStatus](err); interruptedBy(ctx) != 0 {
@@ -99,8 +101,8 @@ func (a *app) withRun(ctx context.Context, work func(*service.Service) error) er
 	return err
 }
 
-func (a *app) newService() *service.Service {
-	return service.New(service.Options{Flags: a.flags, Log: a.logger(slog.LevelWarn)})
+func (a *app) serviceOptions() service.Options {
+	return service.Options{Flags: a.flags, Log: a.logger(slog.LevelWarn)}
 }
 
 func closeService(ctx context.Context, svc *service.Service, outcome service.Outcome) error {
