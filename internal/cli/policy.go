@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -18,15 +19,8 @@ several are a program and its arguments. The exit code is 0 whatever the decisio
 		Example: "  sandbox-mcp policy check -- 'go test ./... && git push'",
 		Args:    commandWords,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			loaded, err := a.load()
-			if err != nil {
-				return err
-			}
-			for _, warning := range loaded.Warnings {
-				a.note("%s: warning: %s", program, warning)
-			}
 			line := commandLine(args)
-			return perform(cmd.Context(), a, (*service.Service).CheckCommand, line, func(w io.Writer, v policy.Verdict) {
+			return perform(cmd.Context(), a, a.checkCommand, line, func(w io.Writer, v policy.Verdict) {
 				writeLine(w, "%s", v.Decision)
 				if v.Command != "" && v.Command != line {
 					writeLine(w, "  runs as: %s", v.Command)
@@ -45,6 +39,18 @@ several are a program and its arguments. The exit code is 0 whatever the decisio
 	}
 	cmd.AddCommand(check)
 	return cmd
+}
+
+// checkCommand also warns of rules that cannot do what they say, which may explain the decision.
+func (a *app) checkCommand(svc *service.Service, ctx context.Context, caller service.Caller, line string) (policy.Verdict, error) { //nolint:revive // The shape of a method expression.
+	loaded, err := svc.Config(caller)
+	if err != nil {
+		return policy.Verdict{}, err
+	}
+	for _, warning := range loaded.Warnings {
+		a.note("%s: warning: %s", program, warning)
+	}
+	return svc.CheckCommand(ctx, caller, line)
 }
 
 func writeParts(w io.Writer, parts []policy.Part) {
