@@ -53,6 +53,7 @@ func (a *app) groups() []group {
 		}},
 		{"Set-up", []*cobra.Command{
 			a.installCommand(),
+			a.doctorCommand(),
 			a.configCommand(),
 			a.versionCommand(),
 			a.completionCommand(),

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
@@ -195,6 +197,10 @@ func (v *view) protect(source, path string) error {
 		_ = root.Close()
 	}
 	resolved, links := resolve(filepath.Join(source, name))
+	// A file in a folder's place, such as the .git of a worktree, says where that folder is.
+	for _, err := os.Lstat(resolved); errors.Is(err, syscall.ENOTDIR); _, err = os.Lstat(resolved) {
+		resolved = filepath.Dir(resolved)
+	}
 	for _, m := range append(links, mount{Target: resolved}) {
 		if _, err := os.Lstat(m.Target); err != nil || !within(filepath.Dir(m.Target), source) {
 			continue

@@ -91,11 +91,12 @@ func TestViewBind(t *testing.T) {
 	m.options.Hidden = []string{m.put(m.project+"/shared.yaml", "settings")}
 	m.put(m.project+"/.state/store", "CANARY")
 	m.put(m.project+"/.git/config", "config")
+	m.put(m.project+"/tree/.git", "gitdir: ../.git")
 	require.NoError(t, os.Symlink("shared.yaml", m.project+"/sandbox-mcp.yaml"))
-	m.spec.Bind, m.spec.ReadOnly = m.project, []string{".git/config", ".git/hooks/", m.project + "/sandbox-mcp.yaml"}
+	m.spec.Bind, m.spec.ReadOnly = m.project, []string{".git/config", ".git/hooks/", "tree/.git/config", m.project + "/sandbox-mcp.yaml"}
 	box := m.start()
 	assert.Equal(t, "settings", box.Sh("touch .git/index new && cat sandbox-mcp.yaml"))
-	for _, command := range []string{"touch .git/hooks/pre-commit", "mv .git old", "rm sandbox-mcp.yaml", "echo x > shared.yaml"} {
+	for _, command := range []string{"touch .git/hooks/pre-commit", "mv .git old", "echo x > tree/.git", "rm sandbox-mcp.yaml", "echo x > shared.yaml"} {
 		assert.NotZero(t, box.Try(command).ExitCode, command)
 	}
 	m.assertNoCanary(box)

@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/doctor"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/native"
+	"sandbox-mcp/internal/service"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that sandboxes can run here, and say how to mend what is wrong",
+		Long: `Check each provider, and name the one that would be used. Then report the limits, toolchains and caches that a
+sandbox gets, the inotify limits, the disk and the configuration. Exits with 1 if sandboxes cannot run.`,
+		Example: "  sandbox-mcp doctor\n  sandbox-mcp doctor --json",
+		Args:    needs(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			in, err := a.doctorInput()
+			if err != nil {
+				return err
+			}
+			report := doctor.Run(cmd.Context(), in)
+			if err := a.show(report, report.Write); err != nil || report.OK {
+				return err
+			}
+			return exitStatus(exitFailure)
+		},
+	}
+}
+
+func (a *app) doctorInput() (doctor.Input, error) {
+	places, err := config.Locate(a.flags)
+	if err != nil {
+		return doctor.Input{}, err
+	}
+	in := doctor.Input{Places: places, System: os.DirFS("/")}
+	if in.Binary, err = os.Executable(); err != nil {
+		return in, err
+	}
+	if resolved, err := filepath.EvalSymlinks(in.Binary); err == nil {
+		in.Binary = resolved
+	}
+	in.Config, in.ConfigError = config.Load(places)
+	loaded := in.Config
+	if in.ConfigError != nil {
+		// The machine can still be examined, as the defaults would use it.
+		in.Config, loaded = nil, &config.Loaded{Config: config.Default(), Places: places}
+	}
+	in.Providers = providersToExamine(loaded)
+	return in, nil
+}
+
+// providersToExamine gives every provider as the default pool would use it, and then the other pools.
+// A cluster is contacted only if the configuration names one.
+func providersToExamine(loaded *config.Loaded) (all []doctor.Provider) {
+	pools := loaded.Config.Pools
+	if len(pools) == 0 {
+		pools = []config.Pool{{Provider: loaded.Config.Provider}}
+	}
+	for _, name := range []string{config.ProviderNative, config.ProviderDocker, config.ProviderKubernetes, config.ProviderLocal} {
+		isolatesHere := name == config.ProviderNative || name == config.ProviderDocker
+		candidate := name == pools[0].Provider || isolatesHere && pools[0].Provider == config.ProviderAuto
+		pool := config.Pool{Provider: name}
+		if candidate {
+			pool.Address = pools[0].Address
+		} else if name == config.ProviderKubernetes {
+			continue
+		}
+		p := examined(loaded, pool)
+		p.Candidate = candidate
+		all = append(all, p)
+	}
+	for _, pool := range pools[1:] {
+		if pool.Provider != config.ProviderAuto {
+			p := examined(loaded, pool)
+			p.Name = "pool " + pool.Name
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+func examined(loaded *config.Loaded, pool config.Pool) doctor.Provider {
+	with := func(use func(sandbox.Provider) error) error {
+		c := &loaded.Config
+		engine := sandbox.Engine{Provider: pool.Provider, Address: pool.Address, Runtime: c.Runtime, Kubernetes: c.Kubernetes}
+		provider, err := service.NewProvider(loaded, engine, "")
+		if err != nil {
+			return err
+		}
+		defer provider.Close()
+		return use(provider)
+	}
+	p := doctor.Provider{Name: pool.Provider, Check: func(ctx context.Context) error {
+		return with(func(provider sandbox.Provider) error { return provider.Check(ctx) })
+	}}
+	if pool.Provider != config.ProviderNative {
+		return p
+	}
+	r := loaded.Config.Resources
+	p.Inspect = func(ctx context.Context) (found native.Inspection, err error) {
+		err = with(func(provider sandbox.Provider) (err error) {
+			found, err = provider.(*native.Provider).Inspect(ctx, loaded.Config.Workspace.Source.Path,
+				sandbox.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs})
+			return err
+		})
+		return found, err
+	}
+	return p
+}
