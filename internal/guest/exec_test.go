@@ -88,10 +88,3 @@ func TestExecRefusals(t *testing.T) {
 		require.ErrorIs(t, err, c.class, name)
 	}
 }
-
-func BenchmarkExec(b *testing.B) {
-	s := guesttest.Start(b, b.TempDir())
-	for b.Loop() {
-		sh(b, s, "true")
-	}
-}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -28,6 +29,7 @@ type sandbox struct {
 
 // launch starts a guest, behind the given command if there is one.
 func launch(t *testing.T, before []string, flags ...string) sandbox {
+	t.Setenv("GORACE", "atexit_sleep_ms=0")
 	self, err := os.Executable()
 	require.NoError(t, err)
 	folder, err := os.MkdirTemp("", "guest")
@@ -55,7 +57,7 @@ func asPID1(t *testing.T) []string {
 
 // relay connects through `guest relay`, behind the given command if there is one.
 func (b sandbox) relay(t *testing.T, before ...string) *wire.Session {
-	argv := append(before, b.self, "guest", "relay", "--socket", b.socket)
+	argv := slices.Concat(before, []string{b.self, "guest", "relay", "--socket", b.socket})
 	relay := exec.Command(argv[0], argv[1:]...)
 	in, err := relay.StdinPipe()
 	require.NoError(t, err)

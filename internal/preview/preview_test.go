@@ -75,9 +75,10 @@ func application(t *testing.T) int {
 		w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
 		fmt.Fprint(w, ": hello\n\nid: 7\r\nevent: tick\r\ndata: a\r\ndata:b\r\n\r\ndata: c\r\r")
 		_ = http.NewResponseController(w).Flush()
-		if r.URL.RawQuery == "endless" {
+		switch r.URL.RawQuery {
+		case "endless":
 			fmt.Fprint(w, strings.Repeat("data: "+strings.Repeat("x", 1<<10)+"\n", MaxMessage>>10))
-		} else if r.URL.RawQuery == "" {
+		case "":
 			<-r.Context().Done()
 		}
 	})

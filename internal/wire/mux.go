@@ -50,13 +50,7 @@ func (m *Mux) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	c := &connection{mux: m, calls: map[uint32]func(){}}
 	ctx, cancel := context.WithCancel(ctx)
 	var handlers sync.WaitGroup
-	for {
-		raw, err := session.AcceptStreamWithContext(ctx)
-		if err != nil {
-			break
-		}
-		handlers.Go(c.admit(ctx, raw))
-	}
+	c.accept(ctx, session, &handlers)
 	cancel()
 	link.flush()
 	_ = session.Close()
@@ -77,6 +71,16 @@ type connection struct {
 	mux   *Mux
 	mu    sync.Mutex
 	calls map[uint32]func()
+}
+
+func (c *connection) accept(ctx context.Context, session *yamux.Session, handlers *sync.WaitGroup) {
+	for {
+		raw, err := session.AcceptStreamWithContext(ctx)
+		if err != nil {
+			return
+		}
+		handlers.Go(c.admit(ctx, raw))
+	}
 }
 
 // admit records a call before the next stream is accepted, which may be its cancellation.

@@ -106,8 +106,8 @@ func (s *Stream) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Wait, on the host, waits for the handler to return and gives its error. All that the handler sent
-// must have been read.
+// Wait is for the host. It waits for the handler to return, and gives its error. All that the handler
+// sent must have been read.
 func (s *Stream) Wait() error {
 	for !s.ended.Load() {
 		if err := s.advance(); err != nil {
@@ -120,7 +120,7 @@ func (s *Stream) Wait() error {
 	return s.result
 }
 
-// Close, on the host, releases the stream and cancels the handler if it is still at work. The handler
+// Close releases the host's stream, and cancels the handler if it is still at work. The handler
 // can still read what was sent. In a handler Close does nothing: returning ends the stream.
 func (s *Stream) Close() error {
 	if s.closeOnce != nil {
@@ -130,7 +130,7 @@ func (s *Stream) Close() error {
 	return nil
 }
 
-// Go, in a handler, starts a goroutine that may still be receiving when the handler returns.
+// Go starts a handler's goroutine that may still be receiving when the handler returns.
 // It must end once receiving fails.
 func (s *Stream) Go(receive func()) { s.helpers.Go(receive) }
 

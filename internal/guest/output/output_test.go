@@ -1,6 +1,7 @@
 package output
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,6 +18,12 @@ import (
 )
 
 const lineSize = 1000
+
+// A fixed seed, unless -rapid.seed gives another.
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	m.Run()
+}
 
 func line(number int) string { return fmt.Sprintf("%-*d\n", lineSize-1, number) }
 

@@ -59,7 +59,7 @@ func (f family) members(tasks []task) []task {
 	}
 	for _, session := range f.sessions {
 		// A process of that id would be a stranger's.
-		sessions[session] = !slices.ContainsFunc(tasks, func(t task) bool { return t.pid == session })
+		sessions[session] = !slices.ContainsFunc(tasks, func(t task) bool { return t.pid == session && !t.zombie })
 	}
 	var members []task
 	for grew := true; grew; {

@@ -3,6 +3,7 @@ package content
 import (
 	"bytes"
 	"encoding/base64"
+	"flag"
 	"io"
 	"strings"
 	"testing"
@@ -15,6 +16,12 @@ import (
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/wire"
 )
+
+// A fixed seed, unless -rapid.seed gives another.
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	m.Run()
+}
 
 func saved(e encoding, text string) string {
 	data, _ := e.encode(nil, text)
