@@ -57,7 +57,7 @@ func (c *Codec) Encode(w io.Writer, content []byte) error {
 		if payload == nil || len(payload) >= len(part) {
 			payload, encoding = part, encodingPlain
 		}
-		frame := append(buffer[:headerSize], payload...)
+		frame := buffer[:headerSize+copy(buffer[headerSize:], payload)]
 		binary.LittleEndian.PutUint32(frame[4:], uint32(len(frame)-headerSize))
 		frame[8] = encoding
 		binary.LittleEndian.PutUint32(frame, crc32.ChecksumIEEE(frame[4:]))
