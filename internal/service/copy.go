@@ -50,12 +50,12 @@ func (s *Service) CopyIn(ctx context.Context, caller Caller, request CopyRequest
 		if action.Verdict.Decision != policy.Deny {
 			action.Verdict = policy.Allowed(subject, typedByUser)
 		}
+		if err := c.admitCopy(ctx, request, action); err != nil {
+			return CopyResult{}, err
+		}
 		info, err := os.Stat(request.HostPath)
 		if err != nil {
 			return CopyResult{}, hostError(err)
-		}
-		if err := c.admitCopy(ctx, request, action); err != nil {
-			return CopyResult{}, err
 		}
 		to := c.layout.file(request.SandboxPath)
 		if there, err := wire.Stat.Call(ctx, c.box.Session, to); err == nil && there.Mode.IsDir() || strings.HasSuffix(to.Name, "/") {

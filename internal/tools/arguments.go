@@ -131,7 +131,7 @@ func (p param) decode(raw json.RawMessage, field reflect.Value) error {
 	if !decodeValue(raw, field) {
 		return errs.InvalidArgument.Errorf("the argument %q must be of type %s, and is %s", p.name, schemaOf(field.Type()), kindOf(raw))
 	}
-	if p.enum != nil && !slices.Contains(p.enum, field.String()) {
+	if p.enum != nil && (p.required || field.String() != "") && !slices.Contains(p.enum, field.String()) {
 		return errs.InvalidArgument.Errorf("the argument %q must be one of %s, and is %q",
 			p.name, strings.Join(p.enum, ", "), text.Shorten(field.String(), maxQuoted))
 	}

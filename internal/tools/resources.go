@@ -139,11 +139,26 @@ func (s *Server) subscribe(ctx context.Context, _ any, request *mcp.SubscribeReq
 func (s *Server) listen(ctx context.Context, id any, request *mcp.SubscriptionsListenRequest) {
 	for _, uri := range request.Params.Notifications.ResourceSubscriptions {
 		if target, ok := eventsTarget(uri); ok {
-			leave := s.feeds.subscribe(ctx, s.caller(ctx), target, &subscriber{uri: uri, notify: func() error {
-				return s.mcp.SendNotificationToClient(ctx, mcp.MethodNotificationResourceUpdated,
-					map[string]any{"uri": uri, "_meta": map[string]any{mcp.MetaKeySubscriptionID: id}})
-			}})
-			context.AfterFunc(ctx, leave)
+			notify := func() error { return notifyListener(server.ClientSessionFromContext(ctx), id, uri) }
+			context.AfterFunc(ctx, s.feeds.subscribe(ctx, s.caller(ctx), target, &subscriber{uri: uri, notify: notify}))
 		}
+	}
+}
+
+// notifyListener goes to the session itself, since mcp-go's senders drop the _meta that names the subscription.
+func notifyListener(session server.ClientSession, subscription any, uri string) error {
+	if session == nil {
+		return server.ErrNoActiveSession
+	}
+	notification := mcp.JSONRPCNotification{JSONRPC: mcp.JSONRPC_VERSION}
+	notification.Method = mcp.MethodNotificationResourceUpdated
+	notification.Params = mcp.NotificationParams{
+		Meta: map[string]any{mcp.MetaKeySubscriptionID: subscription}, AdditionalFields: map[string]any{"uri": uri},
+	}
+	select {
+	case session.NotificationChannel() <- notification:
+		return nil
+	default:
+		return server.ErrNotificationChannelBlocked
 	}
 }

@@ -43,7 +43,7 @@ type spec struct {
 // A tool is a spec with its types and its work.
 type tool struct {
 	spec
-	input, output reflect.Type
+	input, output reflect.Type // the reference page lists the output's fields
 	// bind checks the arguments, and returns the call, which may run more than once.
 	bind func(json.RawMessage) (invocation, error)
 }

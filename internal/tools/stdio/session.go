@@ -28,7 +28,7 @@ type session struct {
 }
 
 type outgoing struct {
-	message mcp.JSONRPCMessage
+	line    []byte
 	written chan struct{}
 }
 
@@ -71,21 +71,20 @@ func (s *session) SetClientCapabilities(capabilities mcp.ClientCapabilities) {
 
 // write is the only user of out. It calls failed if the client has stopped listening.
 func (s *session) write(ctx context.Context, out io.Writer, failed func()) {
-	encoder := json.NewEncoder(out)
-	encode := func(message mcp.JSONRPCMessage) {
-		if encoder.Encode(message) != nil {
+	write := func(line []byte) {
+		if _, err := out.Write(line); err != nil {
 			failed()
 		}
 	}
 	for {
 		select {
 		case notification := <-s.notifications:
-			encode(notification)
+			write(encode(notification))
 		case next := <-s.messages:
 			for range len(s.notifications) {
-				encode(<-s.notifications)
+				write(encode(<-s.notifications))
 			}
-			encode(next.message)
+			write(next.line)
 			close(next.written)
 		case <-ctx.Done():
 			return
@@ -93,9 +92,20 @@ func (s *session) write(ctx context.Context, out io.Writer, failed func()) {
 	}
 }
 
+// encode gives an error in place of a result that JSON cannot hold, such as an absurd time from a sandbox.
+func encode(message mcp.JSONRPCMessage) []byte {
+	line, err := json.Marshal(message)
+	if response, ok := message.(mcp.JSONRPCResponse); ok && err != nil {
+		return encode(mcp.NewJSONRPCError(response.ID, mcp.INTERNAL_ERROR, "The result cannot be encoded: "+err.Error(), nil))
+	} else if err != nil {
+		return nil
+	}
+	return append(line, '\n')
+}
+
 // send returns when the message is written or ctx has ended.
 func (s *session) send(ctx context.Context, message mcp.JSONRPCMessage) {
-	next := outgoing{message, make(chan struct{})}
+	next := outgoing{encode(message), make(chan struct{})}
 	select {
 	case s.messages <- next:
 	case <-ctx.Done():
