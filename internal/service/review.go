@@ -1,0 +1,116 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/workspace"
+)
+
+// A review lists this many files, and holds this many bytes of hunks for one and for all.
+const (
+	reviewedFiles    = 2000
+	reviewedFileSize = 256 << 10
+	reviewedSize     = 2 << 20
+)
+
+// A ReviewRequest asks what a checkpoint changed, or with none for the unapplied changes.
+type ReviewRequest struct {
+	Target
+	Checkpoint string
+}
+
+// A ReviewResult is a diff for a person to read. Its paths start at the workspace's root.
+type ReviewResult struct {
+	Checkpoint string       `json:"checkpoint"` // the newer side; see [ApplyRequest.Reviewed]
+	CanApply   bool         `json:"can_apply,omitempty"`
+	Files      []FileReview `json:"files"`
+	Count      int          `json:"count"`              // of all files, listed or not
+	Steering   []string     `json:"steering,omitempty"` // those that run or steer programs on the host
+	Notes
+}
+
+// A FileReview is the change to one file or link.
+type FileReview struct {
+	Change
+	Remark  string `json:"remark,omitempty"` // what lines cannot show, such as a new mode
+	Added   int    `json:"added"`
+	Deleted int    `json:"deleted"`
+	Binary  bool   `json:"binary,omitempty"`
+	Hunks   string `json:"hunks,omitempty"`
+	Cut     bool   `json:"cut,omitempty"` // there are more lines than Hunks holds
+}
+
+// Review compares checkpoints. Unlike [Service.Diff] it never reaches the sandbox, and is not audited.
+func (s *Service) Review(ctx context.Context, caller Caller, request ReviewRequest) (ReviewResult, error) {
+	return perform(ctx, s, caller, "diff", request.Target, func(c *call) (result ReviewResult, _ error) {
+		if err := c.needUser("review"); err != nil {
+			return result, err
+		}
+		stored, err := c.backend.manager.Stored(ctx, c.loaded, c.ref())
+		if err != nil {
+			return result, err
+		}
+		err = stored.Review(ctx, request.Checkpoint, func(review *workspace.Review) (err error) {
+			result = ReviewResult{
+				Checkpoint: review.Checkpoint, Count: len(review.Changed), Steering: slices.Clone(review.Steering),
+				CanApply: review.CanApply && c.needOwnProject() == nil,
+			}
+			result.Files, err = reviewFiles(ctx, &review.Difference)
+			return err
+		})
+		return result, err
+	})
+}
+
+func reviewFiles(ctx context.Context, d *workspace.Difference) ([]FileReview, error) {
+	files, room := make([]FileReview, min(len(d.Changed), reviewedFiles)), reviewedSize
+	for i := range files {
+		stat, err := d.Stat(ctx, i)
+		if err != nil {
+			return nil, err
+		}
+		page := &pager{size: min(room, reviewedFileSize), full: room == 0 && stat.Added+stat.Deleted > 0}
+		if !stat.Binary && room > 0 {
+			if err := d.WriteHunks(ctx, page, i); err != nil && !errors.Is(err, errPageFull) {
+				return nil, err
+			}
+		}
+		files[i] = FileReview{
+			Change: Change{d.Changed[i].Path, string(d.Changed[i].Operation)}, Remark: remarkOn(d.Sides(i)),
+			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: page.text(), Cut: page.full,
+		}
+		room = max(room-page.kept.Len(), 0)
+	}
+	return files, nil
+}
+
+func remarkOn(before, after tree.Entry) string {
+	const executable = 0o111
+	switch {
+	case after.Kind == tree.Link, before.Kind == tree.Link && !after.IsLeaf():
+		return "link"
+	case before.Kind == tree.Link:
+		return "was a link"
+	case after.Kind != tree.File:
+	case before.Kind == tree.File && before.Mode != after.Mode:
+		return fmt.Sprintf("mode %04o to %04o", before.Mode, after.Mode)
+	case before.Kind != tree.File && after.Mode&executable != 0:
+		return "executable"
+	}
+	return ""
+}
+
+// Capture takes a checkpoint of what background processes have changed since the last one, if anything.
+func (s *Service) Capture(ctx context.Context, caller Caller, target Target) (SnapshotResult, error) {
+	return perform(ctx, s, caller, "diff", target, func(c *call) (SnapshotResult, error) {
+		if err := c.enter(ctx, unjudged("look for changes")); err != nil {
+			return SnapshotResult{}, err
+		}
+		outcome, err := c.box.Workspace.Capture(ctx)
+		return SnapshotResult{Checkpoint: outcome.Checkpoint, Sandbox: c.name}, err
+	})
+}
