@@ -63,7 +63,7 @@ func (t *turn) compare(ctx context.Context, from, to tree.Hash) (comparison, err
 // staging reports whether a change is one that `git status` or `git add` makes.
 func staging(d tree.Delta) bool {
 	_, inside, ok := strings.Cut("/"+d.Path, "/.git/")
-	return ok && (gitIndex(d.Path) || !d.Old.Exists() && strings.Contains("/"+inside, "/objects/"))
+	return ok && (gitIndex(d.Path) || !d.Old.Exists() && strings.Contains("/"+inside+"/", "/objects/"))
 }
 
 func gitIndex(path string) bool {
