@@ -255,13 +255,11 @@ func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome
 }
 
 // audit records something that has already happened.
-func (c *call) audit(ctx context.Context, entry audit.Entry) {
+func (c *call) audit(ctx context.Context, entry audit.Entry) error {
 	ctx, cancel := afterwards(ctx)
 	defer cancel()
 	scope := c.scope()
 	entry.Tenant, entry.Project, entry.Sandbox, entry.Client, entry.Tool = scope.Tenant, scope.Project, scope.Sandbox, c.caller.Client, c.tool
 	entry.Subject, entry.Detail = c.masker.Mask(entry.Subject), c.masker.Mask(entry.Detail)
-	if err := c.backend.store.Audit().Append(ctx, entry); err != nil {
-		c.note(fmt.Sprintf("The audit log lacks the end of this call: %v.", err))
-	}
+	return c.backend.store.Audit().Append(ctx, entry)
 }

@@ -147,12 +147,17 @@ func (c *call) concludeCommand(ctx context.Context, line string, state wire.Resu
 	case state.TimedOut:
 		entry.Detail = "timed out"
 	}
-	c.audit(ctx, entry)
-	if failure != nil && ctx.Err() == nil {
-		return ExecResult{}, failure
+	// The entry is written while the guest looks for changes.
+	audited := make(chan error, 1)
+	go func() { audited <- c.audit(ctx, entry) }()
+	mayHaveRun := failure == nil || ctx.Err() != nil
+	if mayHaveRun {
+		result.Changes, result.Checkpoint = c.record(ctx, line)
 	}
-	result.Changes, result.Checkpoint = c.record(ctx, line)
-	if !state.Running {
+	if err := <-audited; err != nil {
+		c.note(fmt.Sprintf("The audit log lacks the end of this command: %v.", err))
+	}
+	if mayHaveRun && !state.Running {
 		c.commandEnded(ctx)
 	}
 	return result, failure

@@ -25,7 +25,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		{"exec", `{"command":null}`, `needs the argument "command"`},
 		{"exec", `["ls"]`, "must be a JSON object"},
 		{"exec", `{"Command":"ls"}`, `no argument "Command" (did you mean "command"?)`},
-		{"exec", `{"command":"ls","backgroud":true}`, `did you mean "background"`},
+		{"exec", `{"command":"ls","backgrnd":true}`, `did you mean "background"`},
 		{"exec", `{"command":["ls"]}`, `"command" must be of type string`},
 		{"exec", `{"command":"ls","tty":"true"}`, `"tty" must be of type boolean, and is a string`},
 		{"exec", `{"command":"ls","timeout_seconds":"5"}`, `"timeout_seconds" must be of type number`},

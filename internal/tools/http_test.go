@@ -47,7 +47,7 @@ func serveHTTP(t *testing.T) (*e2e.World, func(tenant string, options e2e.Client
 		tenants = append(tenants, tenant)
 		settings := []transport.StreamableHTTPCOption{transport.WithHTTPHeaders(map[string]string{"Tenant": tenant})}
 		if options.Revision == e2e.Legacy {
-			settings = append(settings, transport.WithContinuousListening())
+			settings = append(settings, transport.WithContinuousListening()) //nolint:staticcheck // the older revisions have no other stream
 		}
 		over, err := transport.NewStreamableHTTP(listener.URL, settings...)
 		require.NoError(t, err)

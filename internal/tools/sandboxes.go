@@ -88,7 +88,7 @@ func manageSandbox(svc *service.Service, ctx context.Context, caller service.Cal
 // target refuses what the action would ignore. Above all, destroy with a name must not hit the default.
 func (in sandboxInput) target() (service.Target, error) {
 	makes := in.Action == actionCreate || in.Action == actionFork
-	unused := ""
+	var unused string
 	switch {
 	case in.Checkpoint != "" && in.Action != actionFork:
 		unused = "checkpoint"
