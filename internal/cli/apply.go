@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -36,7 +37,7 @@ it conflicts, nothing is written, and pull is the way out. It needs no approval,
 				})
 			}
 			request.Paths = args
-			return perform(cmd.Context(), a, (*service.Service).Apply, request, writeApplied)
+			return withWayOut(perform(cmd.Context(), a, (*service.Service).Apply, request, writeApplied))
 		},
 	}
 	cmd.Flags().BoolVarP(&request.DryRun, "dry-run", "n", false, "list what would be written")
@@ -71,15 +72,23 @@ func (a *app) pullCommand() *cobra.Command {
 		Example: "  sandbox-mcp pull\n  sandbox-mcp pull --on-conflict markers",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Paths = args
-			return perform(cmd.Context(), a, (*service.Service).Pull, request, func(w io.Writer, r service.PullResult) {
+			return withWayOut(perform(cmd.Context(), a, (*service.Service).Pull, request, func(w io.Writer, r service.PullResult) {
 				writeChanges(w, r.Changes)
 				for _, path := range r.Conflicts {
 					writeLine(w, "conflict  %s (%s)", path, request.OnConflict)
 				}
 				writeLine(w, "Pulled %s into the sandbox.", text.Count(r.ChangedCount, "change"))
-			})
+			}))
 		},
 	}
 	choiceFlag(cmd, &request.OnConflict, "on-conflict", "change nothing, write conflict markers, or take one side", "fail", "markers", "project", "sandbox")
 	return cmd
+}
+
+// withWayOut spells the remedy for a merge conflict as a command, since the error gives it as a tool call.
+func withWayOut(err error) error {
+	if err == nil || len(service.FailureOf(err).Conflicts) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w\nFrom here, that is: %s pull --on-conflict markers|project|sandbox", err, program)
 }

@@ -36,7 +36,7 @@ func (a *app) approvalsCommand() *cobra.Command {
 
 func (a *app) approveCommand() *cobra.Command {
 	var always bool
-	approve := func(svc *service.Service, ctx context.Context, caller service.Caller, id string) (gate.Approval, error) { //nolint:revive // The shape of a method expression.
+	approve := func(svc *service.Service, ctx context.Context, caller service.Caller, id string) (gate.Approval, error) {
 		return svc.Approve(ctx, caller, id, always)
 	}
 	cmd := &cobra.Command{

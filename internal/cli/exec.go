@@ -21,7 +21,8 @@ func (a *app) execCommand() *cobra.Command {
 		Long: `Run a command in the sandbox, with its input and output attached. One word is a shell line, and several
 are a program and its arguments. The policy judges it like an agent's command.
 
-The exit code is the command's, or 125 if it could not be run. Ctrl-C ends everything that it started.`,
+The exit code is the command's, or 125 if it was refused or the sandbox failed.
+Ctrl-C ends everything that it started.`,
 		Example: `  sandbox-mcp exec -- go test ./...
   sandbox-mcp exec -- 'make 2>&1 | tail'
   sandbox-mcp exec --tty -- python3
@@ -29,13 +30,10 @@ The exit code is the command's, or 125 if it could not be run. Ctrl-C ends every
 		Args:        commandWords,
 		Annotations: map[string]string{passesExitCode: ""},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			// Several words go through the shell too, quoted, so a missing program gives 127 as it does outside.
+			request.Command = commandLine(args)
 			if background {
-				return a.startInBackground(cmd.Context(), request, commandLine(args))
-			}
-			if len(args) == 1 {
-				request.Command = args[0]
-			} else {
-				request.Argv = args
+				return a.startInBackground(cmd.Context(), request)
 			}
 			return a.runAttached(cmd.Context(), request)
 		},
@@ -130,9 +128,9 @@ func (a *app) attach(ctx context.Context, svc *service.Service, request service.
 	return result, err
 }
 
-func (a *app) startInBackground(ctx context.Context, like service.StreamRequest, line string) error {
+func (a *app) startInBackground(ctx context.Context, like service.StreamRequest) error {
 	request := service.ExecRequest{
-		Command: line, Cwd: like.Cwd, Env: like.Env, TTY: like.TTY, TimeoutSeconds: like.Timeout.Seconds(), Background: true,
+		Command: like.Command, Cwd: like.Cwd, Env: like.Env, TTY: like.TTY, TimeoutSeconds: like.Timeout.Seconds(), Background: true,
 	}
 	return perform(ctx, a, (*service.Service).Exec, request, func(w io.Writer, r service.ExecResult) { writeLine(w, "%s", r.Process) })
 }

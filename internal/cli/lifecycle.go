@@ -83,7 +83,7 @@ seconds after its last user leaves.`,
 
 func (a *app) rmCommand() *cobra.Command {
 	var force bool
-	destroy := func(svc *service.Service, ctx context.Context, caller service.Caller, target service.Target) (service.Sandbox, error) { //nolint:revive // The shape of a method expression.
+	destroy := func(svc *service.Service, ctx context.Context, caller service.Caller, target service.Target) (service.Sandbox, error) {
 		return svc.Destroy(ctx, caller, service.DestroyRequest{Target: target, Force: force})
 	}
 	cmd := &cobra.Command{

@@ -16,7 +16,7 @@ func TestJSONHidesNothingAndLosesNothing(t *testing.T) {
 	encoded, err := json.Marshal(value)
 	require.NoError(t, err)
 	escaped := escapeHidden(string(encoded))
-	assert.Equal(t, `"é 日本 \u007f\u009b\u202e\udb40\udc41"`, escaped) //nolint:testifylint // The spelling is the point.
+	assert.Equal(t, `"é 日本 \u007f\u009b\u202e\udb40\udc41"`, escaped)
 	var decoded string
 	require.NoError(t, json.Unmarshal([]byte(escaped), &decoded))
 	assert.Equal(t, value, decoded)

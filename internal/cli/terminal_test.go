@@ -22,7 +22,7 @@ import (
 	"sandbox-mcp/internal/testenv"
 )
 
-const patience = time.Minute
+const patience = 30 * time.Second
 
 // A screen collects what a program prints.
 type screen struct {
