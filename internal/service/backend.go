@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/egress"
 	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/store"
@@ -100,7 +101,18 @@ func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
 }
 
 func (b *backend) link(box *sandbox.Box) Link {
-	return Link{Box: box, Scope: scopeOf(box.Config(), box.Ref), Gate: b.gate, Store: b.store, Config: b.config.Current}
+	return Link{
+		Box: box, Scope: scopeOf(box.Config(), box.Ref), Gate: b.gate, Store: b.store,
+		Config: b.config.Current, Policy: b.policy, Go: b.tasks.Go,
+	}
+}
+
+func (b *backend) policy(ctx context.Context) (*policy.Policy, error) {
+	loaded, err := b.config.Current()
+	if err != nil {
+		return nil, err
+	}
+	return b.service.registries.Policy(ctx, loaded)
 }
 
 func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
@@ -114,7 +126,7 @@ func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
 func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
 	if b.service.options.Removed != nil {
-		b.service.options.Removed(ctx, info)
+		b.service.options.Removed(ctx, info, b.store)
 	}
 	loaded, err := b.config.Current()
 	if err == nil {

@@ -96,7 +96,7 @@ func (c *call) failure(err error) error {
 		failed.conflicts = c.layout.allShown(conflict.Paths)
 	}
 	if errors.Is(err, wire.ErrLost) {
-		failed.message += "; it was stopped, removed or killed during the call, and the next call starts it again"
+		c.note("The sandbox was stopped, removed or killed during the call. The next call starts it again.")
 	}
 	if errs.ClassOf(err) == errs.Internal && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
 		failed.cause = errs.Unavailable.Errorf("%w", err)

@@ -69,7 +69,8 @@ func maskAll(masker *text.Masker, v reflect.Value) {
 // madeByUs names the fields that hold ids and fixed words, which a very short secret must not garble.
 func madeByUs(field string) bool {
 	switch field {
-	case "ID", "Parent", "Checkpoint", "Undo", "Process", "Approval", "Key", "URL", "Kind", "Mode", "Operation", "Status", "Decision":
+	case "ID", "Parent", "Head", "Version", "Checkpoint", "Undo", "Process", "Approval", "Key",
+		"URL", "Kind", "Mode", "Operation", "Status", "Decision":
 		return true
 	}
 	return false

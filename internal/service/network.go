@@ -47,21 +47,13 @@ func (b *backend) startNetwork(ctx context.Context, link Link) error {
 	}
 	life, stop := context.WithCancel(b.life)
 	n := &network{Link: link, backend: b, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
-	n.proxy = egress.New(egress.Options{StateDir: link.Box.Config().Places.StateDir, Policy: n.policy, Judge: n.judge})
-	b.tasks.Go(func() {
+	n.proxy = egress.New(egress.Options{StateDir: link.Box.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge})
+	link.Go(func() {
 		defer stop()
 		_ = n.proxy.Serve(life, listener) // it fails only when the session ends, which each call reports
 	})
 	link.Box.AddEnv(n.environment)
 	return nil
-}
-
-func (n *network) policy(ctx context.Context) (*policy.Policy, error) {
-	loaded, err := n.Config()
-	if err != nil {
-		return nil, err
-	}
-	return n.backend.service.registries.Policy(ctx, loaded)
 }
 
 // judge tells the guest of a refusal before the client hears of it, so that it is in the command's result.
@@ -77,7 +69,7 @@ func (n *network) judge(ctx context.Context, request egress.Request) error {
 		notice.Approval = waiting.ID
 		why = fmt.Sprintf("it needs approval. Ask the user to run `%s` in their own terminal, then try again.", waiting.Remedy())
 	} else if parts := request.Verdict.Deciding(); request.Verdict.Decision == policy.Deny && len(parts) > 0 {
-		why = "it " + parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
+		why = parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
 	}
 	notice.Text = masker.Mask(fmt.Sprintf("The connection to %s was refused: %s", text.Line(request.Subject()), why))
 	_, _ = wire.PostNotice.Call(ctx, n.Box.Session, notice) // the client is told either way
@@ -144,6 +136,6 @@ func (n *network) forwardPorts(ctx context.Context, allowed []netip.AddrPort) {
 			stop()
 			_ = listener.Close() // now, so that the port is free for the next command
 		}}
-		n.backend.tasks.Go(func() { _ = n.proxy.Forward(life, listener, to) }) // it ends as the proxy does
+		n.Go(func() { _ = n.proxy.Forward(life, listener, to) }) // it ends as the proxy does
 	}
 }

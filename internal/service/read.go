@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/wire/content"
@@ -38,6 +39,9 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 			read, err = c.readAt(ctx, request.Checkpoint, page)
 		}
 		c.note(remark(read.Note))
+		if c.masker.Mask(read.Content) != read.Content {
+			c.note("The file holds a secret, shown as " + text.Masked + ". Change it with edit: writing this text back would lose the value.")
+		}
 		return readResult(read), err
 	})
 }

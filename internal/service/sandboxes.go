@@ -118,8 +118,8 @@ func (s *Service) Stop(ctx context.Context, caller Caller, target Target) (Sandb
 
 // Destroy removes a sandbox and its history.
 func (s *Service) Destroy(ctx context.Context, caller Caller, request DestroyRequest) (Sandbox, error) {
-	return perform(ctx, s, caller, toolSandbox, request.Target, func(c *call) (Sandbox, error) {
-		action := unjudged("destroy " + c.name)
+	return perform(ctx, s, caller, "destroy", request.Target, func(c *call) (Sandbox, error) {
+		action := unjudged(c.name + " and its history")
 		if !caller.User || !request.Force {
 			if err := c.guardWork(ctx, &action); err != nil {
 				return Sandbox{}, err

@@ -23,6 +23,7 @@ import (
 	"sandbox-mcp/internal/egress"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/store"
@@ -44,7 +45,7 @@ type Options struct {
 	// any command. What it starts should end with the box's session.
 	Attach func(context.Context, Link) error
 	// Removed, if set, is called when a sandbox's environment is gone for good.
-	Removed func(context.Context, sandbox.Info)
+	Removed func(context.Context, sandbox.Info, *store.Store)
 	// Publish, if set, makes a preview reachable, in place of a port on this machine's loopback.
 	Publish func(context.Context, Caller, preview.Target) (url string, err error)
 }
@@ -57,6 +58,10 @@ type Link struct {
 	Store *store.Store
 	// Config returns the configuration as it stands now.
 	Config func() (*config.Loaded, error)
+	// Policy returns the policy that connections are judged by now, with its presets.
+	Policy func(context.Context) (*policy.Policy, error)
+	// Go starts a task, which must end with the box's session. The store stays open until it has.
+	Go func(func())
 }
 
 // An Outcome is how a run ended. The zero value is a normal finish.

@@ -18,6 +18,7 @@ import (
 	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -59,7 +60,7 @@ func TestADoorInsideIsAttachedBeforeTheSetUp(t *testing.T) {
 			})
 			return nil
 		},
-		Removed: func(_ context.Context, info sandbox.Info) { removed = append(removed, info.Name) },
+		Removed: func(_ context.Context, info sandbox.Info, _ *store.Store) { removed = append(removed, info.Name) },
 	}, "workspace: {setup: ['echo $DOOR > seen']}\n")
 	assert.Equal(t, "default\n***\n", run(t, svc, agent(), "cat seen; echo $TOKEN").Stdout)
 
