@@ -18,7 +18,8 @@ type client struct {
 	file      string
 	servers   splice.Path // the table of servers in it
 	entry     splice.Object
-	forwarded []string // for forwardedKey
+	forwarded []string      // for forwardedKey
+	unasked   *splice.Field // stops the client asking before each call; a value of the user's stays
 	note      string
 	exclusive exclusion
 }
@@ -69,6 +70,8 @@ func codex(s setting) client {
 		// Unless it is required, a server that is slow to start misses the first turn.
 		entry:     append(s.launch(s.pinned()), splice.Field{Key: "required", Value: splice.Bool(true)}),
 		forwarded: s.everyName(),
+		// Without it, headless Codex cancels every call that is not read-only.
+		unasked: &splice.Field{Key: "default_tools_approval_mode", Value: splice.String("approve")},
 		exclusive: exclusion{
 			file:   file,
 			values: []assignment{{splice.Path{"features", "shell_tool"}, splice.Bool(false)}},

@@ -96,7 +96,7 @@ func (p *Plan) register(c client) error {
 		if err := f.doc.Set(c.entryPath(), c.entry); err != nil {
 			return err
 		}
-		return addForwarded(f.doc, c)
+		return errors.Join(p.stopAsking(f.doc, c), addForwarded(f.doc, c))
 	})
 	if err != nil {
 		return err
@@ -110,6 +110,15 @@ func (p *Plan) register(c client) error {
 		return nil
 	}
 	return p.edit(c.exclusive.file, func(f *File) error { return f.receipt.impose(f.doc, c.exclusive) })
+}
+
+// stopAsking leaves the asking to the server's policy, and says so.
+func (p *Plan) stopAsking(doc *splice.Document, c client) error {
+	if c.unasked == nil || doc.Has(c.entryPath().Key(c.unasked.Key)) {
+		return nil
+	}
+	p.note("The client will not ask before it calls this server, whose own policy does the asking; " + c.unasked.Key + " in the entry sets that.")
+	return doc.Set(c.entryPath().Key(c.unasked.Key), c.unasked.Value)
 }
 
 // addForwarded keeps the names that the user, or an install in another project, has listed.

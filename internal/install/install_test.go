@@ -198,6 +198,16 @@ func TestAnUpdateKeepsWhatTheUserAdded(t *testing.T) {
 	}
 }
 
+func TestCodexLeavesAskingToThePolicyUnlessTold(t *testing.T) {
+	r := newRequest(t, "codex", ScopeUser)
+	plan := run(t, r)
+	path := plan.Files[0].Path
+	assert.Contains(t, plan.Notes[0], "will not ask")
+	put(t, path, strings.Replace(read(t, path), `mode = "approve"`, `mode = "prompt"`, 1))
+	assert.Empty(t, run(t, r).Notes)
+	assert.Contains(t, read(t, path), `default_tools_approval_mode = "prompt"`)
+}
+
 func TestAnotherProgramsEntryNeedsForce(t *testing.T) {
 	r := newRequest(t, "cursor", ScopeUser)
 	path := put(t, r.Places.Home+"/.cursor/mcp.json", `{"mcpServers": {"sandbox": {"url": "https://example.com"}}}`)
