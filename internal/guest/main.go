@@ -62,7 +62,10 @@ func serveCommand(args []string) error {
 	if flags.Parse(args) != nil || flags.NArg() > 0 || !filepath.IsAbs(options.Root) || options.State == "" || (*fd < 0) == (*socket == "") {
 		return errUsage
 	}
-	var err error
+	err := takeSecret(&options)
+	if err != nil {
+		return err
+	}
 	if *socket != "" {
 		options.Listener, err = listen(*socket)
 	} else {

@@ -27,6 +27,9 @@ type Options struct {
 	// It admits peers outside the PID namespace, and those that an engine started in it.
 	Guarded bool
 
+	// Secret, if set, is what every connection must start with. See [wire.SecretVariable].
+	Secret string
+
 	// Cgroups are the open folders of the cgroups that limit the sandbox: one for version 2, or one
 	// for each controller. If nil, the guest looks under /sys/fs/cgroup.
 	Cgroups []*os.File

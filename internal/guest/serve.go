@@ -112,12 +112,12 @@ func (g *guest) accept(ctx context.Context, connections *sync.WaitGroup) {
 			time.Sleep(acceptPause)
 			continue
 		}
-		if err := g.admit(ctx, conn); err != nil {
-			_, _ = fmt.Fprintln(conn, err)
-			_ = conn.Close()
-			continue
-		}
 		connections.Go(func() {
+			if err := g.admit(ctx, conn); err != nil {
+				_, _ = fmt.Fprintln(conn, err)
+				_ = conn.Close()
+				return
+			}
 			_ = g.mux.Serve(ctx, conn) // The host reports a failed handshake.
 			g.mu.Lock()
 			defer g.mu.Unlock()
@@ -130,9 +130,14 @@ func (g *guest) accept(ctx context.Context, connections *sync.WaitGroup) {
 func (g *guest) admit(ctx context.Context, conn net.Conn) (err error) {
 	peer := 0
 	if g.options.Guarded {
-		if peer, err = outsidePeer(conn); err != nil {
+		peer, err = outsidePeer(conn)
+		if err != nil && (g.options.Secret == "" || !errors.Is(err, errUnknownPeer)) {
 			return err
 		}
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
+	if err := awaitSecret(conn, g.options.Secret); err != nil {
+		return err
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

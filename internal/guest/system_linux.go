@@ -55,7 +55,7 @@ func outsidePeer(conn net.Conn) (int, error) {
 	}
 	pid := int(peer.Pid)
 	if pid == os.Getpid() {
-		return 0, errors.New("refused: this runtime does not say which process is connecting")
+		return 0, errUnknownPeer
 	}
 	if parent, ok := proc.Parent(pid); pid != 0 && (!ok || parent != 0) {
 		return 0, errors.New("refused: only the host may connect to the guest")

@@ -7,6 +7,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/docker"
 	"sandbox-mcp/internal/sandbox/local"
 	"sandbox-mcp/internal/sandbox/native"
 )
@@ -18,6 +19,8 @@ func NewProvider(loaded *config.Loaded, engine sandbox.Engine, binary string) (s
 	switch engine.Provider {
 	case config.ProviderNative:
 		return native.New(native.Options{StateDir: stateDir, Hidden: hiddenPaths(loaded), Binary: binary}), nil
+	case config.ProviderDocker:
+		return docker.New(docker.Options{Address: engine.Address, Runtime: engine.Runtime, Binary: binary})
 	case config.ProviderLocal:
 		return local.New(local.Options{StateDir: stateDir, Binary: binary}), nil
 	}

@@ -21,6 +21,11 @@ const (
 	Watch StreamMethod[WatchRequest] = "watch"
 )
 
+// SecretVariable may give a guest a secret, where commands see the same files and sockets as it does.
+// Its state is then the folder of that name in the state folder, which the provider makes unlistable, and
+// the provider starts each stream with the secret's bytes. Commands do not inherit the variable.
+const SecretVariable = "SANDBOX_MCP_GUEST_SECRET"
+
 // GuestInfo describes a running guest.
 type GuestInfo struct {
 	Instance    string        // differs after each start

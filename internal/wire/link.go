@@ -7,7 +7,10 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"sandbox-mcp/internal/errs"
 )
 
 const (
@@ -123,11 +126,15 @@ type guardedLink struct {
 	*link
 	frame  []byte
 	unread []byte
+	cause  atomic.Pointer[error] // of the end, if the provider knew one
 }
 
 func (g *guardedLink) Read(p []byte) (int, error) {
 	if len(g.unread) == 0 {
 		if err := g.readFrame(); err != nil {
+			if errors.Is(err, errs.Unavailable) {
+				g.cause.Store(&err)
+			}
 			return 0, err
 		}
 	}

@@ -58,7 +58,7 @@ func (m StreamMethod[Req]) Open(ctx context.Context, s *Session, request Req) (*
 	if err != nil {
 		return nil, err
 	}
-	stream := &Stream{raw: raw, sendLimit: MaxRequest, recvLimit: MaxResponse}
+	stream := &Stream{raw: raw, link: s.link, sendLimit: MaxRequest, recvLimit: MaxResponse}
 	release := sync.OnceFunc(func() {
 		_ = raw.Close()
 		if !stream.ended.Load() {

@@ -96,7 +96,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 	case <-l.closed:
 		return nil, net.ErrClosed
 	case <-l.session.Done():
-		return nil, lost()
+		return nil, l.session.link.lost()
 	}
 	release := sync.OnceFunc(func() { <-l.slots })
 	var id uint64

@@ -44,11 +44,13 @@ var (
 // A Session is the host's end of a connection to a guest. It is safe for concurrent use.
 type Session struct {
 	mux     *yamux.Session
+	link    *guardedLink
 	opening sync.Mutex
 }
 
 // Connect shakes hands with the guest at the other end of conn. The session outlives ctx, and owns conn
-// even on failure. Closing conn must interrupt its Read and Write.
+// even on failure. Closing conn must interrupt its Read and Write. If Read fails with errs.Unavailable,
+// calls give that as the cause of their loss.
 func Connect(ctx context.Context, conn io.ReadWriteCloser) (*Session, error) {
 	link := newLink(conn)
 	if err := handshake(ctx, link); err != nil {
@@ -56,11 +58,12 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser) (*Session, error) {
 	}
 	config := muxConfig()
 	config.ConnectionWriteTimeout = pingTimeout
-	mux, err := yamux.Client(&guardedLink{link: link}, config)
+	guarded := &guardedLink{link: link}
+	mux, err := yamux.Client(guarded, config)
 	if err != nil {
 		return nil, errors.Join(err, link.Close())
 	}
-	return &Session{mux: mux}, nil
+	return &Session{mux: mux, link: guarded}, nil
 }
 
 // Done is closed when the connection has ended, for any reason.
@@ -78,12 +81,18 @@ func (s *Session) openStream(limit int) (*yamux.Stream, error) {
 	}
 	raw, err := s.mux.OpenStream()
 	if err != nil {
-		return nil, lost()
+		return nil, s.link.lost()
 	}
 	return raw, nil
 }
 
-func lost() error { return errs.Unavailable.Errorf("%w; try again", ErrLost) }
+// lost also serves the guest's end, which has no such link.
+func (g *guardedLink) lost() error {
+	if g != nil && g.cause.Load() != nil {
+		return errs.Unavailable.Errorf("%w: %w", ErrLost, *g.cause.Load())
+	}
+	return errs.Unavailable.Errorf("%w; try again", ErrLost)
+}
 
 func muxConfig() *yamux.Config {
 	config := yamux.DefaultConfig()

@@ -20,6 +20,7 @@ import (
 // On the host, receiving gives the handler's error once everything that it sent has been read.
 type Stream struct {
 	raw                  *yamux.Stream
+	link                 *guardedLink // nil in a handler
 	sendLimit, recvLimit int
 	closeOnce            func() // nil in a handler
 	helpers              sync.WaitGroup
@@ -226,7 +227,7 @@ func (s *Stream) explain(err error) error {
 	case errors.Is(err, yamux.ErrTimeout):
 		return os.ErrDeadlineExceeded
 	case s.raw.Session().IsClosed():
-		return lost()
+		return s.link.lost()
 	case s.closeOnce == nil:
 		return context.Canceled
 	}

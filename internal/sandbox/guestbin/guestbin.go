@@ -62,6 +62,14 @@ func Find(arch string) (Binary, error) {
 	return Beside(self, arch)
 }
 
+// For is [Find] for another program than this one.
+func For(program, arch string) (Binary, error) {
+	if b, err := inspect(program, Arch(arch)); err == nil {
+		return b, nil
+	}
+	return Beside(program, arch)
+}
+
 // Beside returns the guest for arch that is in the folder of program, or of the file that it links to.
 func Beside(program, arch string) (Binary, error) {
 	arch = Arch(arch)

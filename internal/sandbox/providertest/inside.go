@@ -109,7 +109,8 @@ func isolation(t *testing.T, f fixture) {
 	box.Sh("test ! -e '" + canary + "'")
 	assert.NotContains(t, box.Sh("cat /proc/[0-9]*/cmdline 2>/dev/null; true"), filepath.Base(os.Args[0]))
 	assert.Contains(t, box.Sh("cat /proc/self/status"), "NoNewPrivs:\t1")
-	box.Sh("test ! -w /proc/sys/kernel/core_pattern")
+	// To root, busybox calls every file writable.
+	box.Sh("test ! -w /proc/sys/kernel/core_pattern || grep -q ' /proc/sys proc ro,' /proc/mounts")
 	if f.NoNetwork {
 		assert.Empty(t, box.Sh("tail -n +2 /proc/net/route"), "no route leads out")
 	}

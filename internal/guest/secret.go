@@ -1,0 +1,48 @@
+package guest
+
+import (
+	"crypto/subtle"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/wire"
+)
+
+const secretPatience = 30 * time.Second
+
+// errUnknownPeer is the refusal that a secret makes up for.
+var errUnknownPeer = errors.New("refused: this runtime does not say which process is connecting")
+
+// takeSecret keeps [wire.SecretVariable] from commands, and moves the state to the folder that it names.
+// That goes by a descriptor, so that no error message gives the name away.
+func takeSecret(options *Options) error {
+	if options.Secret = os.Getenv(wire.SecretVariable); options.Secret == "" {
+		return nil
+	}
+	fd, err := unix.Open(filepath.Join(options.State, options.Secret), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open the state in %s: %w", options.State, err)
+	}
+	options.State = fmt.Sprint("/proc/self/fd/", fd)
+	return os.Unsetenv(wire.SecretVariable)
+}
+
+// awaitSecret reads the bytes with which a host starts its stream, if the guest has a secret.
+func awaitSecret(conn net.Conn, secret string) error {
+	if secret == "" {
+		return nil
+	}
+	given := make([]byte, len(secret))
+	_ = conn.SetReadDeadline(time.Now().Add(secretPatience))
+	if _, err := io.ReadFull(conn, given); err != nil || subtle.ConstantTimeCompare(given, []byte(secret)) != 1 {
+		return errors.New("refused: only the host may connect to the guest")
+	}
+	return conn.SetReadDeadline(time.Time{})
+}

@@ -1,0 +1,200 @@
+package docker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	connectAttempts = 3 // a guest may be leaving just as it is found running
+	exitKilled      = 128 + 9
+	maxLog          = 8 << 10
+)
+
+// Connect implements [sandbox.Provider].
+func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+	engine, err := p.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for attempt := 1; ; attempt++ {
+		c, err := p.inspect(ctx, spec.ID)
+		if err != nil {
+			return nil, err
+		}
+		if err := p.adjust(ctx, c, spec.Resources, engine); err != nil {
+			return nil, err
+		}
+		stream, err := p.enter(ctx, c, spec, engine)
+		if err == nil {
+			return stream, nil
+		}
+		if attempt == connectAttempts || pause(ctx) != nil {
+			return nil, cmp.Or(p.causeOfDeath(ctx, c.ID), err)
+		}
+	}
+}
+
+func (p *Provider) inspect(ctx context.Context, id string) (container.InspectResponse, error) {
+	c, err := p.api.ContainerInspect(ctx, containerName(id))
+	switch {
+	case err != nil && !cerrdefs.IsNotFound(err):
+		return c, p.failed("describe the container", err)
+	case err != nil || c.ContainerJSONBase == nil || c.State == nil || c.Config == nil || c.HostConfig == nil,
+		c.State.Dead, c.State.Status == container.StateRemoving:
+		return c, errs.NotFound.Errorf("the Docker engine at %s has no container %s", p.endpoint.host, containerName(id))
+	}
+	return c, nil
+}
+
+func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, engine *system.Info) (*stream, error) {
+	var err error
+	if c.State.Paused {
+		err = p.failed("resume the container", p.api.ContainerUnpause(ctx, c.ID))
+	} else if !c.State.Running {
+		err = p.start(ctx, c, spec, engine)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.relay(ctx, c)
+}
+
+func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, engine *system.Info) error {
+	guest, err := p.guest(engine)
+	if err != nil {
+		return err
+	}
+	if err := p.install(ctx, c, spec, guest); err != nil {
+		return err
+	}
+	if err := p.api.ContainerStart(ctx, c.ID, container.StartOptions{}); err != nil {
+		return p.failed("start the container", err)
+	}
+	if slices.Contains(c.Config.Cmd, lingerFlag) == spec.Linger {
+		return nil
+	}
+	// A container's arguments cannot change.
+	stream, err := p.relay(ctx, c)
+	if err != nil {
+		return err
+	}
+	session, err := wire.Connect(ctx, stream)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	_, err = wire.SetLinger.Call(ctx, session, spec.Linger)
+	return err
+}
+
+// relay has the engine start a process in the container that joins its standard streams to the guest.
+func (p *Provider) relay(ctx context.Context, c container.InspectResponse) (*stream, error) {
+	process, err := p.api.ContainerExecCreate(ctx, c.ID, container.ExecOptions{
+		Cmd: []string{guestPath, "guest", "relay", "--socket", socketName}, Env: []string{wire.SecretVariable + "="},
+		AttachStdin: true, AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return nil, p.failed("enter the container", err)
+	}
+	attached, err := p.attach(ctx, process.ID)
+	if err != nil {
+		return nil, p.failed("enter the container", err)
+	}
+	s := newStream(attached, func(ctx context.Context) error { return p.causeOfLoss(ctx, c.ID, process.ID) })
+	secret, _ := lookUpEnv(c.Config.Env, wire.SecretVariable)
+	_, _ = io.WriteString(s, secret) // A dead stream shows in the first read, with its cause.
+	return s, nil
+}
+
+// attach returns when ctx ends, which the client's call does not do once it has dialled.
+func (p *Provider) attach(ctx context.Context, process string) (types.HijackedResponse, error) {
+	type result struct {
+		attached types.HijackedResponse
+		err      error
+	}
+	results := make(chan result)
+	go func() {
+		attached, err := p.api.ContainerExecAttach(ctx, process, container.ExecAttachOptions{})
+		select {
+		case results <- result{attached, err}:
+		case <-ctx.Done():
+			if err == nil {
+				attached.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-results:
+		return r.attached, r.err
+	case <-ctx.Done():
+		return types.HijackedResponse{}, ctx.Err()
+	}
+}
+
+// causeOfLoss says why a relay ended, if the engine knows.
+func (p *Provider) causeOfLoss(ctx context.Context, id, process string) error {
+	if err := p.reach(ctx); err != nil {
+		return err
+	}
+	// The engine ends the stream a moment before it records the container's end.
+	brief, cancel := context.WithTimeout(ctx, settleWithin)
+	defer cancel()
+	stopped, failed := p.api.ContainerWait(brief, id, container.WaitConditionNotRunning)
+	select {
+	case <-stopped:
+		return p.causeOfDeath(ctx, id)
+	case <-failed:
+	}
+	if relay, err := p.api.ContainerExecInspect(ctx, process); err == nil && relay.ExitCode == exitKilled {
+		return errs.Unavailable.Errorf("its relay was killed, by a command or because the container ran out of memory")
+	}
+	return nil
+}
+
+// causeOfDeath says why a container has stopped, or nil if it has not.
+func (p *Provider) causeOfDeath(ctx context.Context, id string) error {
+	c, err := p.api.ContainerInspect(ctx, id)
+	switch {
+	case cerrdefs.IsNotFound(err):
+		return errs.Unavailable.Errorf("the container was removed")
+	case err != nil || c.ContainerJSONBase == nil || c.State == nil || c.HostConfig == nil || c.State.Running:
+		return nil //nolint:nilerr // No cause is known.
+	case c.State.OOMKilled && c.State.ExitCode != 0:
+		return errs.Unavailable.Errorf("the container ran out of memory (its limit is %s) and stopped; use less, or raise resources.memory", text.Size(c.HostConfig.Memory))
+	case c.State.Status == container.StateCreated || c.State.Error != "":
+		return nil
+	case c.State.ExitCode == 0 || c.State.ExitCode == exitKilled:
+		return errs.Unavailable.Errorf("the container was stopped")
+	}
+	return errs.Unavailable.Errorf("the container's guest exited with status %d: %q", c.State.ExitCode, p.lastWords(ctx, c))
+}
+
+func (p *Provider) lastWords(ctx context.Context, c container.InspectResponse) string {
+	log, err := p.api.ContainerLogs(ctx, c.ID, container.LogsOptions{ShowStderr: true, Since: c.State.StartedAt})
+	if err != nil {
+		return ""
+	}
+	defer log.Close()
+	var words bytes.Buffer
+	if _, err := stdcopy.StdCopy(&words, &words, io.LimitReader(log, maxLog)); err != nil && !errors.Is(err, io.EOF) {
+		return ""
+	}
+	return text.Head(strings.TrimSpace(words.String()), maxComplaint)
+}

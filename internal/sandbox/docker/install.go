@@ -1,0 +1,153 @@
+package docker
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/rand"
+	"path"
+	"strings"
+	"time"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/volume"
+
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/guestbin"
+)
+
+const (
+	guestFolder = "/.sandbox-mcp/bin"
+	guestName   = "sandbox-mcp"
+	guestPath   = guestFolder + "/" + guestName
+
+	// The kernel hides a process whose executable cannot be read, from its first instruction on.
+	guestMode = 0o111
+
+	installPatience = 20 * time.Second // for another process's copy, before its aide counts as abandoned
+	keepUnused      = time.Hour        // so that two versions at work on one engine do not evict each other
+)
+
+// guestMount is a volume that all containers made by one build share, so its guest is sent once.
+func guestMount(name string, readOnly bool) mount.Mount {
+	return mount.Mount{
+		Type: mount.TypeVolume, Source: name, Target: guestFolder, ReadOnly: readOnly,
+		VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: map[string]string{labelGuest: "true"}},
+	}
+}
+
+func guestVolume(guest guestbin.Binary) string { return namePrefix + "guest-" + guest.ID }
+
+// createAide makes a container that never starts. It is a way to an image's files, or into a volume.
+func (p *Provider) createAide(ctx context.Context, name, image string, mounts ...mount.Mount) (id string, remove func(), err error) {
+	whole, cancel := detach(ctx)
+	defer cancel()
+	made, err := p.api.ContainerCreate(whole,
+		&container.Config{Image: image, Entrypoint: []string{guestPath}, User: "0", WorkingDir: "/", Labels: map[string]string{labelAide: "true"}},
+		&container.HostConfig{NetworkMode: "none", Mounts: mounts}, nil, nil, name)
+	return made.ID, func() {
+		ctx, cancel := detach(ctx)
+		defer cancel()
+		_ = p.removeContainer(ctx, made.ID) // If this fails, a later prune does it.
+	}, err
+}
+
+// installed returns the name of the file that a container's guest links to, or "".
+func (p *Provider) installed(ctx context.Context, id string) (string, error) {
+	link, _, err := p.get(ctx, id, guestPath, 0)
+	if cerrdefs.IsNotFound(err) {
+		return "", nil
+	} else if err != nil {
+		return "", p.failed("look for the guest", err)
+	}
+	return path.Base(link.Linkname), nil
+}
+
+// install makes this build the guest that a container starts, also where an older build made the container.
+// The aide's name is a lock among all who use the engine. It only saves work: two copies at once are safe.
+func (p *Provider) install(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, guest guestbin.Binary) error {
+	var volume string
+	for _, m := range c.Mounts {
+		if m.Destination == guestFolder {
+			volume = m.Name
+		}
+	}
+	lock := volume + "-aide"
+	for deadline := time.Now().Add(installPatience); ; {
+		if file, err := p.installed(ctx, c.ID); err != nil || strings.HasPrefix(file, guest.ID) {
+			return err
+		}
+		aide, remove, err := p.createAide(ctx, lock, c.Image, guestMount(volume, false))
+		if err == nil {
+			defer remove()
+			report(spec, "copying the guest to the Docker engine", 0, 0)
+			return p.send(ctx, aide, guest)
+		}
+		if !nameTaken(err) {
+			return p.failed("make a container to copy the guest through", err)
+		}
+		if err := p.awaitAide(ctx, lock, deadline); err != nil {
+			return err
+		}
+		deadline = time.Now().Add(installPatience)
+	}
+}
+
+// nameTaken also knows Podman's answer, which has no status of its own.
+func nameTaken(err error) bool {
+	return cerrdefs.IsConflict(err) || strings.Contains(err.Error(), "already in use")
+}
+
+func (p *Provider) awaitAide(ctx context.Context, name string, deadline time.Time) error {
+	for time.Now().Before(deadline) {
+		if err := pause(ctx); err != nil {
+			return err
+		}
+		if _, err := p.api.ContainerInspect(ctx, name); cerrdefs.IsNotFound(err) {
+			return nil
+		}
+	}
+	return p.removeContainer(ctx, name)
+}
+
+// send writes the link after the file, so no container starts half of one. The API cannot delete, so
+// the file that is replaced gives way to an empty one.
+func (p *Provider) send(ctx context.Context, aide string, guest guestbin.Binary) error {
+	old, err := p.installed(ctx, aide)
+	if err != nil || strings.HasPrefix(old, guest.ID) {
+		return err
+	}
+	file, err := guest.Open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	name := guest.ID + "-" + rand.Text()
+	items := []item{{tar.Header{Name: name, Mode: guestMode, Size: guest.Size}, file}, linkItem(guestName, name)}
+	if old != "" {
+		items = append(items, item{Header: tar.Header{Name: old}})
+	}
+	if err := p.put(ctx, aide, guestFolder, items...); err != nil {
+		return p.failed("take the guest", err)
+	}
+	p.prune(ctx, time.Now().Add(-keepUnused))
+	return nil
+}
+
+// prune removes the aides of processes that were killed, and the guests that no container has: the
+// engine refuses to remove a volume in use. What fails here is only garbage left.
+func (p *Provider) prune(ctx context.Context, before time.Time) {
+	aides, _ := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelAide)})
+	for _, aide := range aides {
+		if aide.State == container.StateCreated && aide.Created < before.Unix() {
+			_ = p.removeContainer(ctx, aide.ID)
+		}
+	}
+	guests, _ := p.api.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelGuest)})
+	for _, v := range guests.Volumes {
+		if made, err := time.Parse(time.RFC3339, v.CreatedAt); err == nil && made.Before(before) {
+			_ = p.api.VolumeRemove(ctx, v.Name, false)
+		}
+	}
+}

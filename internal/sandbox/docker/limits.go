@@ -1,0 +1,66 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/system"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+)
+
+const (
+	defaultPIDs = 4096
+	cpuPeriod   = 100_000 // microseconds
+	minCPUQuota = 1000    // the kernel's least
+	// memoryStep keeps the default the same when the engine's total moves a little between boots.
+	memoryStep = 256 << 20
+)
+
+// limitsFor fills in the defaults: half of the engine's memory with no swap, and all of its processors.
+// A default is left out where the engine cannot enforce it; a limit that was asked for is not.
+func limitsFor(asked sandbox.Resources, engine *system.Info) (limits container.Resources, err error) {
+	var lacking []string
+	if engine.MemoryLimit {
+		limits.Memory = cmp.Or(asked.Memory, max(engine.MemTotal/2/memoryStep, 1)*memoryStep)
+		limits.MemorySwap = limits.Memory
+	} else if asked.Memory > 0 {
+		lacking = append(lacking, "resources.memory")
+	}
+	if all := float64(engine.NCPU); engine.CPUCfsQuota {
+		limits.CPUPeriod, limits.CPUQuota = cpuPeriod, max(int64(math.Round(min(cmp.Or(asked.CPUs, all), all)*cpuPeriod)), minCPUQuota)
+	} else if asked.CPUs > 0 {
+		lacking = append(lacking, "resources.cpus")
+	}
+	if engine.PidsLimit {
+		limits.PidsLimit = new(cmp.Or(asked.PIDs, defaultPIDs))
+	} else if asked.PIDs > 0 {
+		lacking = append(lacking, "resources.pids")
+	}
+	if len(lacking) > 0 {
+		return limits, errs.Unavailable.Errorf("the Docker engine cannot enforce %s; give it the cgroup controllers, or remove the setting", strings.Join(lacking, " or "))
+	}
+	return limits, nil
+}
+
+// adjust brings a container's limits, running or not, to those asked for.
+func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, asked sandbox.Resources, engine *system.Info) error {
+	want, err := limitsFor(asked, engine)
+	if err != nil {
+		return err
+	}
+	has := c.HostConfig.Resources
+	samePIDs := want.PidsLimit == nil || has.PidsLimit != nil && *has.PidsLimit == *want.PidsLimit
+	if has.Memory == want.Memory && has.CPUQuota == want.CPUQuota && samePIDs {
+		return nil
+	}
+	_, err = p.api.ContainerUpdate(ctx, c.ID, container.UpdateConfig{Resources: want})
+	if err = p.failed("change the container's limits", err); err != nil {
+		return errs.Unavailable.Errorf("%w; stop the sandbox if it uses more than the new limit, or else change resources back", err)
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package docker
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/docker/docker/api/types/mount"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+)
+
+// volume starts empty, whatever the image has at target.
+func (plan *plan) volume(name, target string) mount.Mount {
+	return mount.Mount{
+		Type: mount.TypeVolume, Source: name, Target: target,
+		VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: map[string]string{labelID: plan.spec.ID}},
+	}
+}
+
+// bind leaves out the mounts below a read-only path, which older engines would show writable.
+func bind(source, target string, readOnly bool) mount.Mount {
+	return mount.Mount{Type: mount.TypeBind, Source: source, Target: target, ReadOnly: readOnly, BindOptions: &mount.BindOptions{NonRecursive: readOnly}}
+}
+
+// links reports whether /workspace can be a link to the workspace.
+func (plan *plan) links() bool {
+	return !within(plan.spec.Root, sandbox.DefaultRoot) && !plan.mountsTwice()
+}
+
+// mountsTwice reports whether the image has a volume where the link would be.
+func (plan *plan) mountsTwice() bool {
+	for name := range plan.image.volumes {
+		if within(path.Clean(name), sandbox.DefaultRoot) {
+			return !within(plan.spec.Root, sandbox.DefaultRoot)
+		}
+	}
+	return false
+}
+
+// userMounts gives the workspace, and the paths of this machine that the spec names.
+func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
+	spec := plan.spec
+	for _, name := range spec.Mounts {
+		if _, err := os.Stat(name); err != nil || !filepath.IsAbs(name) {
+			return nil, errs.InvalidArgument.Errorf("%s is not an absolute path that exists; take it out of workspace.mounts", name)
+		}
+		mounts = append(mounts, bind(name, filepath.Clean(name), true))
+	}
+	workspace := []mount.Mount{plan.volume(workVolume(spec.ID), "")}
+	if spec.Bind != "" {
+		if workspace, err = boundWorkspace(spec); err != nil {
+			return nil, err
+		}
+	}
+	roots := []string{spec.Root}
+	if plan.mountsTwice() {
+		roots = append(roots, sandbox.DefaultRoot)
+	}
+	for _, root := range roots {
+		for _, m := range workspace {
+			m.Target = path.Join(root, m.Target)
+			mounts = append(mounts, m)
+		}
+	}
+	// An engine refuses two mounts at one path. The last counts, which is the workspace's.
+	slices.Reverse(mounts)
+	slices.SortStableFunc(mounts, func(a, b mount.Mount) int { return strings.Compare(a.Target, b.Target) })
+	return slices.CompactFunc(mounts, func(a, b mount.Mount) bool { return a.Target == b.Target }), nil
+}
+
+// boundWorkspace gives mounts whose targets are relative to the workspace. Read-only ones come last.
+func boundWorkspace(spec sandbox.Spec) ([]mount.Mount, error) {
+	root, err := os.OpenRoot(spec.Bind)
+	if err != nil {
+		return nil, errs.InvalidArgument.Errorf("cannot use %s as the workspace: %w", spec.Bind, err)
+	}
+	defer root.Close()
+	writable, frozen := []mount.Mount{bind(spec.Bind, "", false)}, []mount.Mount{}
+	for _, given := range spec.ReadOnly {
+		name := strings.TrimPrefix(strings.TrimPrefix(filepath.Clean(given), spec.Root+"/"), spec.Bind+"/")
+		if !filepath.IsLocal(name) || name == "." {
+			return nil, errs.InvalidArgument.Errorf("the read-only path %s is not in the workspace", given)
+		}
+		if strings.HasSuffix(given, "/") {
+			_ = root.Mkdir(name, 0o755) // It exists, or its parent does not.
+		}
+		chain, err := chainTo(root, name)
+		if err != nil {
+			return nil, err
+		}
+		// A mount cannot be renamed, so each folder on the way is one too.
+		for i, step := range chain {
+			if source := filepath.Join(spec.Bind, step); i < len(chain)-1 {
+				writable = append(writable, bind(source, step, false))
+			} else {
+				frozen = append(frozen, bind(source, step, true))
+			}
+		}
+	}
+	return append(writable, frozen...), nil
+}
+
+// chainTo lists the paths down to name, or none if that is absent. It ends early at a file in a folder's
+// place, such as the .git of a worktree, which says where that folder is.
+func chainTo(root *os.Root, name string) (chain []string, err error) {
+	step := ""
+	for part := range strings.SplitSeq(name, "/") {
+		step = path.Join(step, part)
+		info, err := root.Lstat(step)
+		switch {
+		case os.IsNotExist(err):
+			return nil, nil
+		case err != nil:
+			return nil, errs.InvalidArgument.Errorf("cannot make %s read-only: %w", name, err)
+		case info.Mode()&fs.ModeSymlink != 0:
+			return nil, errs.InvalidArgument.Errorf("%s must be read-only, but is a link, which a container cannot hold in place; "+
+				"replace the link, or use the strategy copy_on_write", step)
+		}
+		if chain = append(chain, step); !info.IsDir() {
+			break
+		}
+	}
+	return chain, nil
+}

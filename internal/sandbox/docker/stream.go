@@ -1,0 +1,90 @@
+package docker
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"sandbox-mcp/internal/errs"
+)
+
+const (
+	settleWithin = time.Second
+	readAhead    = 64 << 10
+)
+
+// A stream is a relay's standard input and output. The engine frames the output, to mix standard error in.
+// When it ends by itself, Read's error says why.
+type stream struct {
+	net.Conn
+	frames    *bufio.Reader
+	left      int64 // of the present frame
+	complaint strings.Builder
+	end       error
+
+	explain func(context.Context) error
+	life    context.Context //nolint:containedctx // Close must interrupt a Read that is asking the engine.
+	cancel  context.CancelFunc
+}
+
+func newStream(attached types.HijackedResponse, explain func(context.Context) error) *stream {
+	life, cancel := context.WithCancel(context.Background())
+	return &stream{Conn: attached.Conn, frames: bufio.NewReaderSize(attached.Reader, readAhead), explain: explain, life: life, cancel: cancel}
+}
+
+func (s *stream) Close() error {
+	s.cancel()
+	return s.Conn.Close()
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	for s.left == 0 && s.end == nil {
+		s.fail(s.nextFrame())
+	}
+	if s.end != nil {
+		return 0, s.end
+	}
+	n, err := s.frames.Read(p[:min(int64(len(p)), s.left)])
+	s.left -= int64(n)
+	s.fail(err)
+	return n, s.end
+}
+
+// nextFrame reads a header, and the rest of a frame that is not standard output.
+func (s *stream) nextFrame() error {
+	var header [8]byte
+	if _, err := io.ReadFull(s.frames, header[:]); err != nil {
+		return err
+	}
+	size := int64(binary.BigEndian.Uint32(header[4:]))
+	if stdcopy.StdType(header[0]) == stdcopy.Stdout {
+		s.left = size
+		return nil
+	}
+	kept := min(size, int64(maxComplaint-s.complaint.Len()))
+	if _, err := io.CopyN(&s.complaint, s.frames, kept); err != nil {
+		return err
+	}
+	_, err := io.CopyN(io.Discard, s.frames, size-kept)
+	return err
+}
+
+func (s *stream) fail(err error) {
+	if s.end = err; err == nil || s.life.Err() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.life, 2*answerWithin)
+	defer cancel()
+	if cause := s.explain(ctx); cause != nil {
+		s.end = cause
+	} else if words := strings.TrimSpace(s.complaint.String()); words != "" {
+		s.end = errs.Unavailable.Errorf("its relay said %q", words)
+	}
+}
