@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/team"
 )
 
 const (
@@ -71,7 +72,7 @@ func (a *app) attempt(ctx context.Context, svc *service.Service, try func(servic
 
 // caller is the person at the command line.
 func (a *app) caller() service.Caller {
-	return service.Caller{Client: clientName, User: true, Sandbox: a.sandbox}
+	return service.Caller{Tenant: a.identity.Tenant(), Client: clientName, User: true, Sandbox: a.sandbox}
 }
 
 // withService lends work a service for a command that is not a run: its failure or interruption has
@@ -101,8 +102,10 @@ func (a *app) withRun(ctx context.Context, work func(*service.Service) error) er
 	return err
 }
 
-func (a *app) serviceOptions() service.Options {
-	return service.Options{Flags: a.flags, Log: a.logger(slog.LevelWarn)}
+func (a *app) serviceOptions() service.Options { return a.serviceOptionsWith(a.logger(slog.LevelWarn)) }
+
+func (a *app) serviceOptionsWith(log *slog.Logger) service.Options {
+	return team.ClosingPreviews(service.Options{Flags: a.flags, Log: log})
 }
 
 func closeService(ctx context.Context, svc *service.Service, outcome service.Outcome) error {

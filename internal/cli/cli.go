@@ -16,6 +16,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/team/token"
 )
 
 const program = "sandbox-mcp"
@@ -25,6 +26,8 @@ type app struct {
 	flags   config.Flags
 	sandbox string
 	json    bool
+	// identity is the tenant for whom the operator acts, if any.
+	identity token.Identity
 
 	stdin          *os.File
 	stdout, stderr *os.File
@@ -73,6 +76,8 @@ checkpointed, and nothing reaches your files until it is applied.`,
 	flags.StringVar(&a.flags.Config, "config", "", "the configuration `file` to use in place of the project's sandbox-mcp.yaml")
 	flags.StringVar(&a.flags.StateDir, "state-dir", "", "the `folder` for sandboxes and checkpoints (default: $SANDBOX_MCP_STATE_DIR, or $XDG_STATE_HOME/sandbox-mcp)")
 	flags.StringVar(&a.sandbox, "sandbox", service.DefaultSandbox, "the sandbox's `name`")
+	flags.StringVar(&a.identity.User, "user", "", "act on the sandboxes, approvals and audit log of this `user` of the HTTP server")
+	flags.StringVar(&a.identity.Org, "org", "", "that user's `organisation`")
 	flags.BoolVar(&a.json, "json", false, "print the result, or the error, as JSON")
 	_ = root.MarkPersistentFlagDirname("project")
 	_ = root.MarkPersistentFlagDirname("state-dir")
@@ -96,6 +101,9 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if err := cmd.ValidateFlagGroups(); err != nil {
+		return err
+	}
+	if err := a.checkIdentity(cmd); err != nil {
 		return err
 	}
 	a.started = true

@@ -48,6 +48,7 @@ func (a *app) groups() []group {
 			a.trustCommand(),
 		}},
 		{"Operation", []*cobra.Command{
+			a.tokenCommand(),
 			a.gcCommand(),
 			a.verifyCommand(),
 		}},

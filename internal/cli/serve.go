@@ -7,7 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/team"
 	"sandbox-mcp/internal/tools"
 )
 
@@ -15,20 +17,32 @@ import (
 type door func(ctx context.Context, svc *service.Service, log *slog.Logger) error
 
 func (a *app) serveCommand() *cobra.Command {
+	var web team.Options
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the MCP server",
 		Long: `Run the MCP server on standard input and output. An agent's client starts this command; see install.
 
-Logs go to standard error. The end of the input, SIGINT and SIGTERM all finish the run in order.`,
+Logs go to standard error. The end of the input, SIGINT and SIGTERM all finish the run in order.
+
+With --http it serves a team at /mcp instead. Each request needs a token, which names its user; see token.
+Logs are then JSON, and a signal starts a drain.`,
 		Example: `  sandbox-mcp serve
-  sandbox-mcp serve --project ~/src/shop --sandbox review`,
+  sandbox-mcp serve --project ~/src/shop --sandbox review
+  sandbox-mcp serve --http :8443 --tls-cert cert.pem --tls-key key.pem --public-url https://mcp.example.com:8443`,
 		Args:        needs(0, 0),
 		Annotations: map[string]string{stdoutIsProtocol: ""},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if a.identity.User != "" {
+				return errs.InvalidArgument.Errorf("a server's users come from their tokens; leave out --user and --org")
+			}
+			if webFlagsGiven(cmd) {
+				return a.serveTeam(cmd.Context(), web)
+			}
 			return a.serve(cmd.Context(), a.stdioDoor)
 		},
 	}
+	addWebFlags(cmd, &web)
 	return cmd
 }
 

@@ -17,6 +17,7 @@ type Flags struct {
 	Config   string // --config
 	StateDir string // --state-dir
 	WorkDir  string // where to start, such as an MCP client's root; the default is the current folder
+	KeyFile  string // --tls-key
 }
 
 // Places says where everything is. Every path but Start is absolute.
@@ -26,6 +27,7 @@ type Places struct {
 	StateDir   string // it need not exist yet
 	UserFile   string // the user's own configuration, which need not exist; "" if there is no home folder
 	ConfigFile string // the --config file, or ""
+	KeyFile    string // the server's private key, which no sandbox may see, or ""
 	Home       string // "" if there is none
 
 	// tooWide is set when Project is / or the home folder and nobody named it.
@@ -57,6 +59,11 @@ func Locate(flags Flags) (Places, error) {
 	if flags.Config != "" {
 		if places.ConfigFile, err = filepath.Abs(expandHome(flags.Config, home)); err != nil {
 			return Places{}, errs.InvalidArgument.Errorf("--config: %w", err)
+		}
+	}
+	if flags.KeyFile != "" {
+		if places.KeyFile, err = filepath.Abs(flags.KeyFile); err != nil {
+			return Places{}, errs.InvalidArgument.Errorf("--tls-key: %w", err)
 		}
 	}
 	return places, nil

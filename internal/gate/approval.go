@@ -167,6 +167,15 @@ func (g *Gate) Get(ctx context.Context, tenant, id string) (Approval, error) {
 	return s.Approval, err
 }
 
+// TenantOf returns whose approval has this id, or "" if it finds none. It is for the operator alone.
+func (g *Gate) TenantOf(ctx context.Context, id string) string {
+	all, _ := g.approvals.ListAll(ctx) // The use of the approval meets the same failure.
+	if i := slices.IndexFunc(all, func(s stored) bool { return s.ID == id }); i >= 0 {
+		return all[i].Tenant
+	}
+	return ""
+}
+
 func (g *Gate) find(ctx context.Context, tenant, id string) (stored, time.Time, error) {
 	all, now, err := g.waiting(ctx, tenant)
 	if i := slices.IndexFunc(all, func(s stored) bool { return s.ID == id }); i >= 0 {

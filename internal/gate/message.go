@@ -119,13 +119,21 @@ func (a Approval) refusal() error {
 // Remedy returns the command with which a person approves.
 func (a Approval) Remedy() string { return "sandbox-mcp approve " + a.ID }
 
+// Advice says whom to ask for the [Approval.Remedy]. A tenant has no terminal on the server.
+func (a Approval) Advice() string {
+	if a.Tenant != "" {
+		return fmt.Sprintf("Ask the user to have the server's operator run `%s` on the server", a.Remedy())
+	}
+	return fmt.Sprintf("Ask the user to run `%s` in their own terminal", a.Remedy())
+}
+
 func (a Approval) explain() string {
 	if a.Tool == ToolConnect {
-		return fmt.Sprintf("the connection to %s needs approval. Ask the user to run `%s` in their own terminal, then try again",
-			text.Shorten(text.Line(a.Subject), maxPartWidth), a.Remedy())
+		return fmt.Sprintf("the connection to %s needs approval. %s, then try again",
+			text.Shorten(text.Line(a.Subject), maxPartWidth), a.Advice())
 	}
 	return fmt.Sprintf("this %s call needs a person's approval, so nothing was done:%s\n"+
-		"Ask the user to run `%s` in their own terminal, then repeat exactly the same call.", a.Tool, table(a.Parts), a.Remedy())
+		"%s, then repeat exactly the same call.", a.Tool, table(a.Parts), a.Advice())
 }
 
 // Prompt returns the question for a person, with hidden characters made visible. Its first three lines

@@ -21,7 +21,8 @@ func (s *Service) Approvals(ctx context.Context, caller Caller) ([]gate.Approval
 // Approval returns one approval that waits, in any project.
 func (s *Service) Approval(ctx context.Context, caller Caller, id string) (gate.Approval, error) {
 	return administer(ctx, s, caller, func(c *call) (gate.Approval, error) {
-		return c.backend.gate.Get(ctx, caller.Tenant, id)
+		c.actForOwner(ctx, id)
+		return c.backend.gate.Get(ctx, c.caller.Tenant, id)
 	})
 }
 
@@ -32,12 +33,12 @@ func (s *Service) Approve(ctx context.Context, caller Caller, id string, always 
 		if err := c.needUser("approve"); err != nil {
 			return gate.Approval{}, err
 		}
-		if always {
+		if c.actForOwner(ctx, id); always {
 			if err := c.grantForGood(ctx, id); err != nil {
 				return gate.Approval{}, err
 			}
 		}
-		return c.backend.gate.Approve(ctx, caller.Tenant, id, caller.Client)
+		return c.backend.gate.Approve(ctx, c.caller.Tenant, id, caller.Client)
 	})
 }
 
@@ -63,7 +64,8 @@ func (s *Service) Deny(ctx context.Context, caller Caller, id string) (gate.Appr
 		if err := c.needUser("deny"); err != nil {
 			return gate.Approval{}, err
 		}
-		return c.backend.gate.Deny(ctx, caller.Tenant, id, caller.Client)
+		c.actForOwner(ctx, id)
+		return c.backend.gate.Deny(ctx, c.caller.Tenant, id, caller.Client)
 	})
 }
 

@@ -67,7 +67,7 @@ func (n *network) judge(ctx context.Context, request egress.Request) error {
 	why := refusal.Error()
 	if waiting, ok := errors.AsType[*gate.ApprovalError](refusal); ok {
 		notice.Approval = waiting.ID
-		why = fmt.Sprintf("it needs approval. Ask the user to run `%s` in their own terminal, then try again.", waiting.Remedy())
+		why = fmt.Sprintf("it needs approval. %s, then try again.", waiting.Advice())
 	} else if parts := request.Verdict.Deciding(); request.Verdict.Decision == policy.Deny && len(parts) > 0 {
 		why = parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
 	}

@@ -30,6 +30,7 @@ func (s *Service) Preview(ctx context.Context, caller Caller, request PreviewReq
 		c.noteSilentPort(ctx, request.Port)
 		target := preview.Target{Sandbox: c.box.Key, Port: request.Port, Protocol: protocol, Dial: c.dialer(), SharesNetwork: c.box.Unisolated}
 		if s.options.Publish != nil {
+			caller.Sandbox = c.name
 			result.URL, err = s.options.Publish(ctx, caller, target)
 		} else {
 			result.URL, err = c.backend.previews.Open(target)

@@ -29,7 +29,7 @@ func NewProvider(loaded *config.Loaded, engine sandbox.Engine, binary string) (s
 
 // hiddenPaths lists the configuration's own files, and those that hold its secrets.
 func hiddenPaths(loaded *config.Loaded) []string {
-	paths := []string{loaded.Places.ConfigFile}
+	paths := []string{loaded.Places.ConfigFile, loaded.Places.KeyFile}
 	if loaded.Places.UserFile != "" {
 		paths = append(paths, filepath.Dir(loaded.Places.UserFile))
 	}

@@ -38,6 +38,8 @@ type Options struct {
 	Run bool
 	// Serving is set for a server. That is a run too, and it cleans up on a timer.
 	Serving bool
+	// Shared is set for a server of many users. It is no run: its end is not the end of their work.
+	Shared bool
 	// Binary is the program that runs as the guest. Empty is this one.
 	Binary string
 
@@ -47,6 +49,7 @@ type Options struct {
 	// Removed, if set, is called when a sandbox's environment is gone for good.
 	Removed func(context.Context, sandbox.Info, *store.Store)
 	// Publish, if set, makes a preview reachable, in place of a port on this machine's loopback.
+	// The caller's Sandbox is that of the preview.
 	Publish func(context.Context, Caller, preview.Target) (url string, err error)
 }
 
@@ -99,7 +102,7 @@ func New(options Options) *Service {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 	s := &Service{options: options, projects: map[string]*project{}}
-	if options.Run || options.Serving {
+	if options.Run || options.Serving && !options.Shared {
 		s.run = rand.Text()
 	}
 	return s

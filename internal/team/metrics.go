@@ -1,0 +1,132 @@
+package team
+
+import (
+	"fmt"
+	"maps"
+	"runtime"
+	runtimemetrics "runtime/metrics"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// metrics counts in Prometheus's text format. That is written here because Prometheus's own library
+// works at package initialisation, which every sandbox would pay for. No label names a tenant.
+type metrics struct {
+	started time.Time
+	bounds  []float64 // of the histograms' buckets, in seconds
+
+	mu        sync.Mutex
+	requests  map[string]int // by labels
+	calls     map[string]int
+	durations map[string]*histogram
+}
+
+type histogram struct {
+	atMost []int // for each bound
+	count  int
+	sum    float64
+}
+
+func newMetrics() *metrics {
+	return &metrics{
+		started: time.Now(), bounds: []float64{.005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30, 60},
+		requests: map[string]int{}, calls: map[string]int{}, durations: map[string]*histogram{},
+	}
+}
+
+func (m *metrics) request(r route, status int) {
+	labels := fmt.Sprintf(`route=%q,code="%d"`, r, status)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.requests[labels]++
+}
+
+func (m *metrics) call(tool, outcome string, took time.Duration) {
+	labels := fmt.Sprintf("tool=%q", tool)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.calls[fmt.Sprintf("%s,outcome=%q", labels, outcome)]++
+	h := m.durations[labels]
+	if h == nil {
+		h = &histogram{atMost: make([]int, len(m.bounds))}
+		m.durations[labels] = h
+	}
+	h.count, h.sum = h.count+1, h.sum+took.Seconds()
+	for i, bound := range m.bounds {
+		if took.Seconds() <= bound {
+			h.atMost[i]++
+		}
+	}
+}
+
+type page struct{ strings.Builder }
+
+func (p *page) family(name, kind, help string) {
+	fmt.Fprintf(p, "# HELP %[1]s %[3]s\n# TYPE %[1]s %[2]s\n", name, kind, help)
+}
+
+func (p *page) sample(name, labels string, value float64) {
+	if labels != "" {
+		name += "{" + labels + "}"
+	}
+	fmt.Fprintln(p, name, strconv.FormatFloat(value, 'f', -1, 64))
+}
+
+func (p *page) single(name, kind, help string, value float64) {
+	p.family(name, kind, help)
+	p.sample(name, "", value)
+}
+
+func (p *page) counters(name, help string, counts map[string]int) {
+	p.family(name, "counter", help)
+	for _, labels := range slices.Sorted(maps.Keys(counts)) {
+		p.sample(name, labels, float64(counts[labels]))
+	}
+}
+
+func (m *metrics) write(p *page) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p.counters("sandbox_mcp_http_requests_total", "Requests that have ended, without probes and metrics.", m.requests)
+	p.counters("sandbox_mcp_tool_calls_total", "Calls of tools that have ended.", m.calls)
+	const name = "sandbox_mcp_tool_duration_seconds"
+	p.family(name, "histogram", "How long calls of tools took.")
+	for _, labels := range slices.Sorted(maps.Keys(m.durations)) {
+		h := m.durations[labels]
+		for i, bound := range m.bounds {
+			p.sample(name+"_bucket", fmt.Sprintf(`%s,le="%g"`, labels, bound), float64(h.atMost[i]))
+		}
+		p.sample(name+"_bucket", labels+`,le="+Inf"`, float64(h.count))
+		p.sample(name+"_sum", labels, h.sum)
+		p.sample(name+"_count", labels, float64(h.count))
+	}
+}
+
+func (s *Server) exposition() string {
+	var p page
+	s.metrics.write(&p)
+	ready := 0.0
+	if !s.leaving.Load() && s.ready() {
+		ready = 1
+	}
+	p.single("sandbox_mcp_ready", "gauge", "1 if /readyz passes.", ready)
+	p.single("sandbox_mcp_requests_open", "gauge", "Users' requests and streams that are at work.", float64(s.users.atWork()))
+	p.single("sandbox_mcp_connections_open", "gauge", "Open connections.", float64(s.connections.count()))
+	p.family("sandbox_mcp_build_info", "gauge", "The program's version.")
+	p.sample("sandbox_mcp_build_info", fmt.Sprintf("version=%q", s.options.Version), 1)
+
+	p.single("process_start_time_seconds", "gauge", "When the server started.", float64(s.metrics.started.Unix()))
+	var usage syscall.Rusage
+	if syscall.Getrusage(syscall.RUSAGE_SELF, &usage) == nil {
+		p.single("process_cpu_seconds_total", "counter", "CPU time, without that of sandboxes.", time.Duration(usage.Utime.Nano()+usage.Stime.Nano()).Seconds())
+	}
+	p.single("go_goroutines", "gauge", "Goroutines that exist.", float64(runtime.NumGoroutine()))
+	memory := []runtimemetrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	runtimemetrics.Read(memory)
+	p.single("sandbox_mcp_memory_bytes", "gauge", "Memory that the Go runtime holds.", float64(memory[0].Value.Uint64()-memory[1].Value.Uint64()))
+	return p.String()
+}

@@ -1,0 +1,210 @@
+package session
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/mark3labs/mcp-go/mcp"
+)
+
+const (
+	// callPoll is how soon a call hears of an answer or a cancellation that went to another replica.
+	callPoll = 250 * time.Millisecond
+	// streamPoll is the same for a listening stream, which most clients keep open all day.
+	streamPoll = 2 * time.Second
+	// pollTimeout keeps a database that hangs from holding up a call's result.
+	pollTimeout = 5 * time.Second
+	// keepAlive is shorter than the time for which common proxies bear silence.
+	keepAlive = 25 * time.Second
+)
+
+func newRequestID() mcp.RequestId { return mcp.NewRequestId(rand.Text()) }
+
+func request(id mcp.RequestId, method mcp.MCPMethod, params any) mcp.JSONRPCRequest {
+	return mcp.JSONRPCRequest{JSONRPC: mcp.JSONRPC_VERSION, ID: id, Params: params, Request: mcp.Request{Method: string(method)}}
+}
+
+func (at ref) poll(ctx context.Context) (*state, error) {
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+	return at.get(ctx)
+}
+
+// A call is a request at work.
+type call struct {
+	*client
+	at       ref
+	here     *resident
+	draining context.Context
+	requests chan mcp.JSONRPCRequest
+}
+
+func (s *Server) call(ctx context.Context, w http.ResponseWriter, at ref, here *resident, current *state, message envelope, body []byte) error {
+	out := &stream{w: w}
+	if wanted := message.Method == mcp.MethodResourcesSubscribe; wanted || message.Method == mcp.MethodResourcesUnsubscribe {
+		if uri := paramsOf(body).URI; uri != "" {
+			changed, err := at.subscribe(ctx, uri, wanted)
+			if err != nil {
+				return err
+			}
+			here.follow(ctx, changed)
+			out.finish(emptyResult{mcp.JSONRPC_VERSION, message.ID, struct{}{}})
+			return nil
+		}
+	}
+	c := &call{client: newClient(at.id, current), at: at, here: here, draining: s.draining, requests: make(chan mcp.JSONRPCRequest)}
+	ctx, cancel := context.WithCancel(ctx)
+	done, forwarded := make(chan struct{}), make(chan bool, 1)
+	go func() { forwarded <- c.forward(ctx, out, idKey(message.ID), done, cancel) }()
+	var response mcp.JSONRPCMessage
+	// Deferred, so that a panic leaves nothing writing to the response.
+	defer func() {
+		close(done)
+		if cancel(); <-forwarded {
+			response = nil
+		}
+		for range len(c.notifications) {
+			out.send(<-c.notifications)
+		}
+		out.finish(response)
+	}()
+	response = s.mcp.HandleMessage(s.mcp.WithContext(ctx, c), body)
+	return nil
+}
+
+type emptyResult struct {
+	JSONRPC string          `json:"jsonrpc"`
+	ID      json.RawMessage `json:"id"`
+	Result  struct{}        `json:"result"`
+}
+
+// forward passes on what the call has to say until it is done. It reports whether the client cancelled it.
+func (c *call) forward(ctx context.Context, out *stream, id string, done <-chan struct{}, cancel func()) bool {
+	polls, silence := time.NewTicker(callPoll), time.NewTicker(keepAlive)
+	defer polls.Stop()
+	defer silence.Stop()
+	for changes := c.here.changes(); ; {
+		select {
+		case <-done:
+			return false
+		case notification := <-c.notifications:
+			out.send(notification)
+			continue
+		case question := <-c.requests:
+			out.send(question)
+			continue
+		case <-silence.C:
+			out.ping()
+			continue
+		case <-changes:
+		case <-polls.C:
+		}
+		changes = c.here.changes()
+		current, err := c.at.poll(ctx)
+		ours := func(x cancellation) bool { return x.Request == id && x.Version > c.state.Version }
+		if errors.Is(err, errUnknown) || err == nil && slices.ContainsFunc(current.Cancelled, ours) {
+			cancel()
+			return true
+		}
+	}
+}
+
+// RequestElicitation takes anything but an answer for a dismissal, so that the call can name its approval.
+func (c *call) RequestElicitation(ctx context.Context, asked mcp.ElicitationRequest) (*mcp.ElicitationResult, error) {
+	id := newRequestID()
+	if _, err := c.at.change(ctx, func(s *state) { s.Questions = push(s.Questions, question{ID: id.String()}) }); err != nil {
+		return nil, err
+	}
+	defer c.closeQuestion(ctx, id)
+	select {
+	case c.requests <- request(id, mcp.MethodElicitationCreate, asked.Params):
+	case <-ctx.Done():
+	}
+	answer, result := c.await(ctx, id), &mcp.ElicitationResult{}
+	if answer == nil {
+		c.withdraw(id)
+	}
+	if json.Unmarshal(answer, result) != nil || result.Action == "" {
+		result.Action = mcp.ElicitationResponseActionCancel
+	}
+	return result, ctx.Err()
+}
+
+// await returns the answer, or nil if none can come.
+func (c *call) await(ctx context.Context, id mcp.RequestId) json.RawMessage {
+	for {
+		changes := c.here.changes()
+		if current, err := c.at.poll(ctx); err == nil {
+			i := slices.IndexFunc(current.Questions, func(q question) bool { return q.ID == id.String() })
+			if i < 0 {
+				return nil
+			} else if answer := current.Questions[i].Answer; answer != nil {
+				return answer
+			}
+		}
+		select {
+		case <-changes:
+		case <-time.After(callPoll):
+		case <-c.draining.Done():
+			return nil
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// withdraw lets the client close a prompt that nobody waits for.
+func (c *call) withdraw(id mcp.RequestId) {
+	notification := mcp.JSONRPCNotification{JSONRPC: mcp.JSONRPC_VERSION}
+	notification.Method = string(mcp.MethodNotificationCancelled)
+	notification.Params.AdditionalFields = map[string]any{"requestId": id}
+	select {
+	case c.notifications <- notification:
+	default:
+	}
+}
+
+func (c *call) closeQuestion(ctx context.Context, id mcp.RequestId) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pollTimeout)
+	defer cancel()
+	// One that is left behind gives way to newer ones.
+	_, _ = c.at.change(ctx, func(s *state) {
+		s.Questions = slices.DeleteFunc(s.Questions, func(q question) bool { return q.ID == id.String() })
+	})
+}
+
+// listen is the stream for notifications that belong to no call.
+func (s *Server) listen(ctx context.Context, w http.ResponseWriter, at ref, here *resident) {
+	out := &stream{w: w}
+	out.ping()
+	polls, silence := time.NewTicker(streamPoll), time.NewTicker(keepAlive)
+	defer polls.Stop()
+	defer silence.Stop()
+	for changes := here.changes(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.draining.Done():
+			return
+		case notification := <-here.client.notifications:
+			out.send(notification)
+			continue
+		case <-silence.C:
+			out.ping()
+			continue
+		case <-changes:
+		case <-polls.C:
+		}
+		changes = here.changes()
+		if current, err := at.use(ctx); err == nil {
+			here.follow(ctx, current)
+		} else if errors.Is(err, errUnknown) {
+			return
+		}
+	}
+}
