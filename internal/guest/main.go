@@ -16,7 +16,10 @@ import (
 )
 
 const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR (--fd N | --socket PATH|@NAME) [--linger] [--guarded]
-       sandbox-mcp guest relay --socket PATH|@NAME`
+       sandbox-mcp guest relay --socket PATH|@NAME
+       sandbox-mcp guest pod prepare VOLUME HOME SIZE
+       sandbox-mcp guest pod keep --root DIR --state DIR --socket @NAME --beacon ADDRESS [--linger] [--note TEXT]...
+       sandbox-mcp guest pod dial ADDRESS...`
 
 const (
 	relayPatience = 10 * time.Second // for a guest that is just starting
@@ -29,10 +32,15 @@ var errUsage = errors.New(usage)
 // Main runs `sandbox-mcp guest` with the arguments after that word, and returns the exit code.
 func Main(args []string) int {
 	err := errUsage
-	if len(args) > 0 && args[0] == "serve" {
-		err = serveCommand(args[1:])
-	} else if len(args) > 0 && args[0] == "relay" {
-		err = relayCommand(args[1:])
+	if len(args) > 0 {
+		switch args[0] {
+		case "serve":
+			err = serveCommand(args[1:])
+		case "relay":
+			err = relayCommand(args[1:])
+		case "pod":
+			err = podCommand(args[1:])
+		}
 	}
 	switch {
 	case err == nil:

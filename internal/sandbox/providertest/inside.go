@@ -104,7 +104,10 @@ func isolation(t *testing.T, f fixture) {
 	box, neighbour := Start(t, f.provider, spec), Start(t, f.provider, other)
 
 	assert.Equal(t, spec.Root, box.Info().Root)
-	assert.Equal(t, spec.Root+"\n"+spec.Root+"\n", box.Sh("pwd -P; cd /workspace && pwd -P"))
+	assert.Equal(t, spec.Root+"\n", box.Sh("test /workspace/ -ef . && pwd -P"))
+	if !f.MountsTwice {
+		assert.Equal(t, spec.Root+"\n", box.Sh("cd /workspace && pwd -P"))
+	}
 	assert.Equal(t, "/workspace\n", neighbour.Sh("pwd -P"))
 	box.Sh("test ! -e '" + canary + "'")
 	assert.NotContains(t, box.Sh("cat /proc/[0-9]*/cmdline 2>/dev/null; true"), filepath.Base(os.Args[0]))

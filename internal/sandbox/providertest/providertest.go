@@ -35,6 +35,9 @@ type Subject struct {
 	Binds      bool // it honours Spec.Bind; with Isolates, also ReadOnly
 	Limits     bool // it enforces Spec.Resources here
 
+	// MountsTwice says that /workspace is a second mount of the workspace, where no link can be made.
+	MountsTwice bool
+
 	// Serial runs one case at a time, for an engine that has room for few environments.
 	Serial bool
 }
