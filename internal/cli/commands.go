@@ -15,6 +15,7 @@ func (a *app) groups() []group {
 			a.serveCommand(),
 			a.execCommand(),
 			a.shellCommand(),
+			a.runCommand(),
 			a.processCommand(),
 			a.previewCommand(),
 			a.watchCommand(),

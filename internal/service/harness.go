@@ -1,0 +1,152 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/harness"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
+)
+
+const (
+	// harnessCheckpoints is how often the work of a running harness is recorded. Its edits are no calls of ours.
+	harnessCheckpoints = 5 * time.Second
+	// harnessWrapUp leaves room for the last checkpoint of a large workspace.
+	harnessWrapUp = 2 * time.Minute
+	// exitKilled is the exit code after SIGKILL.
+	exitKilled = 128 + 9
+)
+
+// A HarnessRequest runs a harness. Argv holds its arguments alone, and Command is not used.
+type HarnessRequest struct {
+	StreamRequest
+	Harness      harness.Harness
+	ApprovalWait time.Duration
+	// Ready gets the notices that the user should see before the harness starts.
+	Ready func(notices []string)
+}
+
+// A HarnessResult is how a harness ended. Its changes are all that the sandbox has not applied.
+type HarnessResult struct {
+	ExecResult
+	Before string `json:"before,omitempty"` // the checkpoint that the run started from
+}
+
+// RunHarness runs a harness to its end, and then ends all that it started. If ctx ends first, the work
+// is checkpointed, and the result has Killed set.
+func (s *Service) RunHarness(ctx context.Context, caller Caller, request HarnessRequest) (HarnessResult, error) {
+	return perform(ctx, s, caller, "run", request.Target, func(c *call) (result HarnessResult, _ error) {
+		line := text.Join(append([]string{request.Harness.Name}, request.Argv...))
+		command, err := c.launchHarness(ctx, line, request)
+		if err != nil {
+			return result, err
+		}
+		result.Before = c.checkpoint(ctx, "before "+request.Harness.Name).Head
+		maskAll(c.masker, reflect.ValueOf(c.notices))
+		request.Ready(c.notices)
+		c.notices = nil
+
+		state, err := c.superviseHarness(ctx, line, command, request.StreamRequest)
+		if err != nil && ctx.Err() != nil {
+			state, err = wire.Result{Killed: true, ExitCode: exitKilled}, nil
+		}
+		if request.Stdout != nil || request.Stderr != nil {
+			state.Stdout, state.Stderr, state.Truncated = "", "", false
+		}
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), harnessWrapUp)
+		defer cancel()
+		if _, errKill := wire.KillOwned.Call(ctx, c.box.Session, command.Owner); err == nil {
+			err = errKill
+		}
+		// These come first, since concluding removes a oneshot sandbox.
+		head, unapplied := c.checkpoint(ctx, line).Head, c.unappliedChanges(ctx)
+		result.ExecResult, err = c.concludeCommand(ctx, line, state, err)
+		result.Changes, result.Checkpoint = unapplied, head
+		return result, err
+	})
+}
+
+func (c *call) launchHarness(ctx context.Context, line string, request HarnessRequest) (wire.ExecRequest, error) {
+	if err := c.needUser("run a harness"); err != nil {
+		return wire.ExecRequest{}, err
+	}
+	// This checks the folder and variables. The policy judges what a harness does, not that the user starts it.
+	if _, err := c.judgeCommand(request.Harness.Name, request.Cwd, request.Env, ""); err != nil {
+		return wire.ExecRequest{}, err
+	}
+	verdict := policy.Allowed(line, typedByUser)
+	verdict.Command = line
+	command, err := c.admitCommand(ctx, verdict, ExecRequest{Cwd: request.Cwd, Env: request.Env, TTY: request.TTY})
+	if err != nil {
+		return command, err
+	}
+	if c.box.Unisolated {
+		return command, errs.InvalidArgument.Errorf("the provider %s shares your home folder, where a run would change your own settings of %s; use another provider",
+			config.ProviderLocal, request.Harness.Name)
+	}
+	unlock, err := c.backend.store.Records().Lock(ctx, "harness/"+c.box.Key, record.Exclusive)
+	if err != nil {
+		return command, err
+	}
+	defer unlock()
+	command.Owner = cmp.Or(command.Owner, rand.Text())
+	launch, err := request.Harness.Prepare(ctx, harness.Request{
+		Session: c.box.Session, Root: c.box.Root, Config: c.loaded, Command: command, Args: request.Argv, ApprovalWait: request.ApprovalWait,
+		Progress: func(step string) {
+			if c.caller.Progress != nil {
+				c.caller.Progress(Progress{Message: c.masker.Mask(step)})
+			}
+		},
+	})
+	c.masker, c.notices = c.masker.With(launch.Command.Secrets...), append(c.notices, launch.Notices...)
+	launch.Command.Timeout, launch.Command.Size = request.Timeout, request.Size
+	return launch.Command, err
+}
+
+// superviseHarness checkpoints the harness's work as it goes, and once more before an interruption ends it.
+func (c *call) superviseHarness(ctx context.Context, line string, command wire.ExecRequest, streams StreamRequest) (wire.Result, error) {
+	running, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var recorder sync.WaitGroup
+	defer recorder.Wait()
+	defer stop()
+	recorder.Go(func() {
+		defer stop()
+		for interrupted := false; !interrupted; {
+			select {
+			case <-running.Done():
+				return
+			case <-ctx.Done():
+				interrupted = true
+			case <-time.After(harnessCheckpoints):
+			}
+			// The checkpoint at the end reports a failure that lasts.
+			recording, cancel := afterwards(ctx)
+			_, _ = c.box.Workspace.Record(recording, c.cause(line))
+			cancel()
+		}
+	})
+	return attach(running, c.box.Session, command, streams)
+}
+
+func (c *call) unappliedChanges(ctx context.Context) (changes Changes) {
+	err := c.box.Workspace.Diff(ctx, workspace.DiffRequest{}, func(d *workspace.Difference) error {
+		changes = c.layout.changes(d.Changed, len(d.Changed), MaxChanges)
+		return nil
+	})
+	if err != nil && !errors.Is(err, wire.ErrLost) {
+		c.note(fmt.Sprintf("The changes could not be listed: %v.", err))
+	}
+	return changes
+}
