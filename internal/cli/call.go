@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"time"
 
+	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/service"
@@ -105,7 +106,7 @@ func (a *app) withRun(ctx context.Context, work func(*service.Service) error) er
 func (a *app) serviceOptions() service.Options { return a.serviceOptionsWith(a.logger(slog.LevelWarn)) }
 
 func (a *app) serviceOptionsWith(log *slog.Logger) service.Options {
-	return team.ClosingPreviews(service.Options{Flags: a.flags, Log: log})
+	return bridge.Install(team.ClosingPreviews(service.Options{Flags: a.flags, Log: log}), buildVersion().Version)
 }
 
 func closeService(ctx context.Context, svc *service.Service, outcome service.Outcome) error {

@@ -20,6 +20,7 @@ func (a *app) groups() []group {
 			a.previewCommand(),
 			a.watchCommand(),
 			a.cpCommand(),
+			a.bridgeCommand(),
 		}},
 		{"Review and undo", []*cobra.Command{
 			a.diffCommand(),

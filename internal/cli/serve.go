@@ -18,6 +18,7 @@ type door func(ctx context.Context, svc *service.Service, log *slog.Logger) erro
 
 func (a *app) serveCommand() *cobra.Command {
 	var web team.Options
+	var tunnel bool
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the MCP server",
@@ -37,12 +38,13 @@ Logs are then JSON, and a signal starts a drain.`,
 				return errs.InvalidArgument.Errorf("a server's users come from their tokens; leave out --user and --org")
 			}
 			if webFlagsGiven(cmd) {
-				return a.serveTeam(cmd.Context(), web)
+				return a.serveTeam(cmd.Context(), web, tunnel)
 			}
-			return a.serve(cmd.Context(), a.stdioDoor)
+			return a.serve(cmd.Context(), a.besideTunnel(tunnel, a.stdioDoor))
 		},
 	}
 	addWebFlags(cmd, &web)
+	cmd.Flags().BoolVar(&tunnel, "ngrok", false, "also open the bridge, and nothing else, through ngrok, with the token in $NGROK_AUTHTOKEN")
 	return cmd
 }
 

@@ -39,7 +39,7 @@ func webFlagsGiven(cmd *cobra.Command) (given bool) {
 	return given
 }
 
-func (a *app) serveTeam(ctx context.Context, web team.Options) error {
+func (a *app) serveTeam(ctx context.Context, web team.Options, tunnel bool) error {
 	if web.Address == "" {
 		return errs.InvalidArgument.Errorf("the flags of the HTTP server need its address; add --http HOST:PORT")
 	}
@@ -49,5 +49,6 @@ func (a *app) serveTeam(ctx context.Context, web team.Options) error {
 		return err
 	}
 	svc := service.New(server.Equip(a.serviceOptionsWith(web.Log)))
-	return errors.Join(server.Serve(ctx, svc), closeService(ctx, svc, service.Outcome{}))
+	open := a.besideTunnel(tunnel, func(ctx context.Context, svc *service.Service, _ *slog.Logger) error { return server.Serve(ctx, svc) })
+	return errors.Join(open(ctx, svc, web.Log), closeService(ctx, svc, service.Outcome{}))
 }

@@ -207,7 +207,7 @@ func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 	running, lastEnd := g.table.Activity()
 	info := wire.GuestInfo{
 		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.limits.Limits(),
-		Notes: g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"),
+		Notes: g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
 		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH,
 	}
 	g.mu.Lock()

@@ -13,7 +13,13 @@ import (
 )
 
 // records implements record.Store.
-type records struct{ store *Store }
+type records struct {
+	store      *Store
+	durability sqldb.Durability
+}
+
+// RelaxedRecords is [Store.Records] for what a power cut may lose. Its writes cost no sync.
+func (s *Store) RelaxedRecords() record.Store { return records{s, sqldb.Relaxed} }
 
 func decodeRecord(key record.Key, body []byte) ([]byte, error) {
 	value, ok := unseal(body, key.Kind, key.Tenant, key.ID)
@@ -79,7 +85,7 @@ func collectRecords(result sqldb.Result) (rows []record.Row, err error) {
 }
 
 func (r records) Update(ctx context.Context, key record.Key, change func(old []byte) ([]byte, error)) error {
-	return r.store.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
+	return r.store.db.Write(ctx, r.durability, func(tx sqldb.Tx) error {
 		if err := r.store.exclude(ctx, tx, "record", key.Kind, key.Tenant, key.ID); err != nil {
 			return err
 		}

@@ -153,7 +153,7 @@ func (s *Store) connectPostgres(ctx context.Context) (id string, err error) {
 func (s *Store) Checkpoints(tenant string) checkpoint.Store { return s.view(tenant) }
 
 // Records returns the shared records, locks and clock.
-func (s *Store) Records() record.Store { return records{s} }
+func (s *Store) Records() record.Store { return records{s, sqldb.Synced} }
 
 // Audit returns the audit log.
 func (s *Store) Audit() audit.Log { return auditLog{s} }

@@ -37,6 +37,7 @@ type GuestInfo struct {
 	Root        string
 	Shell       string
 	Home        string
+	Path        string // the PATH of its own environment
 	UID, GID    int
 	OS, Arch    string
 	Limits      Limits

@@ -1,0 +1,153 @@
+// Package bridge lets an agent in a sandbox call chosen tools and services of the host, without ever
+// holding the user's credentials.
+//
+// A door serves one sandbox, on that sandbox's own loopback or to one that runs elsewhere. Each request
+// needs a live token of that door. Each call reads the configuration afresh, passes the gate, is
+// audited, and is bounded in time and output. The host's secrets are masked in all that goes back. A
+// sandbox never answers for a person, so it cannot approve its own call.
+//
+// A sandbox that does not use the bridge pays for one listener and one write that is not synced.
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/bridge/token"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/wire"
+)
+
+// The variables that lead a sandbox's commands to the bridge. See also [RouteVariable].
+const (
+	URLVariable     = "SANDBOX_MCP_BRIDGE_URL"
+	TokenVariable   = "SANDBOX_MCP_BRIDGE_TOKEN"
+	RefreshVariable = "SANDBOX_MCP_BRIDGE_REFRESH_TOKEN"
+)
+
+const (
+	serviceName = "bridge"
+	// reissueAfter leaves every new command a token with a day to live.
+	reissueAfter = token.Lifetime - 24*time.Hour
+	// sweepOdds is how many grants are issued, on average, for each sweep of the expired ones.
+	sweepOdds = 64
+)
+
+// RouteVariable returns the name of the variable that holds a route's URL.
+func RouteVariable(route string) string {
+	return "SANDBOX_MCP_ROUTE_" + strings.ToUpper(strings.NewReplacer("-", "_", ".", "_").Replace(route))
+}
+
+// Install returns options with which a service serves the bridge in each sandbox that it connects to,
+// and revokes the tokens of each that it removes. The hooks that they had still run.
+func Install(options service.Options, version string) service.Options {
+	log := cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	attach, removed := options.Attach, options.Removed
+	options.Attach = func(ctx context.Context, link service.Link) error {
+		if err := attachInside(ctx, link, version, log); err != nil || attach == nil {
+			return err
+		}
+		return attach(ctx, link)
+	}
+	options.Removed = func(ctx context.Context, info sandbox.Info, opened *store.Store) {
+		// Not relaxed: a revocation must survive a power cut.
+		if err := token.NewKeeper(opened.Records(), token.Scope{Tenant: info.Tenant, Sandbox: info.Thread}).RevokeAll(ctx); err != nil {
+			log.Warn("the bridge's tokens for a removed sandbox were not deleted", "sandbox", info.Name, "error", err)
+		}
+		if removed != nil {
+			removed(ctx, info, opened)
+		}
+	}
+	return options
+}
+
+// An inside is the door on a sandbox's own loopback, as one connection to the sandbox knows it.
+type inside struct {
+	*door
+
+	mu       sync.Mutex
+	grant    token.Grant
+	issuedAt time.Time
+	scripted bool // the shell's client has been put in the sandbox
+}
+
+func attachInside(ctx context.Context, link service.Link, version string, log *slog.Logger) error {
+	box := link.Box
+	listener, err := wire.Listen(ctx, box.Session, serviceName, 0)
+	if err != nil {
+		return fmt.Errorf("open the sandbox's bridge: %w", err)
+	}
+	// A new sandbox may have the key of one that was removed.
+	scope := token.Scope{Tenant: box.Tenant, Sandbox: box.Thread, Door: box.Key + "@" + strconv.FormatInt(box.CreatedAt.UnixMicro(), 10)}
+	in := &inside{door: &door{
+		link: link, tokens: token.NewKeeper(link.Store.RelaxedRecords(), scope),
+		base: "http://" + listener.Addr().String(), version: version, log: log,
+	}}
+	link.Go(func() { _ = in.serve(listener) }) // it fails only when the session ends, which each call reports
+	box.AddEnv(in.environment)
+	return nil
+}
+
+func (in *inside) environment(ctx context.Context) (sandbox.Env, error) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	// The wall clock, since the other stands still while a laptop sleeps.
+	if now := time.Now().Round(0); now.Sub(in.issuedAt) > reissueAfter {
+		grant, err := in.issue(ctx)
+		if err != nil {
+			return sandbox.Env{}, err
+		}
+		in.grant, in.issuedAt = grant, now
+	}
+	c := &in.link.Box.Config().Config
+	variables := []string{URLVariable + "=" + in.base + mcpPath, TokenVariable + "=" + in.grant.Access, RefreshVariable + "=" + in.grant.Refresh}
+	for _, name := range slices.Sorted(maps.Keys(c.Bridge.Routes)) {
+		variables = append(variables, RouteVariable(name)+"="+in.routeURL(in.grant, name))
+	}
+	if len(c.Bridge.Tools)+len(c.Bridge.Servers) > 0 {
+		variables = append(variables, in.offerScript(ctx, c)...)
+	}
+	return sandbox.Env{Vars: variables}, nil
+}
+
+// offerScript puts the shell's client on the PATH. MCP works without it, so a failure is only logged.
+func (in *inside) offerScript(ctx context.Context, c *config.Config) []string {
+	box := in.link.Box
+	folder := cmp.Or(box.Guest.Home, "/tmp") + "/.sandbox-mcp/bin"
+	if box.Unisolated { // its home is the user's own
+		folder = box.Config().Places.StateDir + "/bin"
+	}
+	if !in.scripted {
+		if err := installScript(ctx, box.Session, folder); err != nil {
+			in.log.Warn("the command "+scriptName+" could not be put in the sandbox", "sandbox", box.Name, "error", err)
+			return nil
+		}
+		in.scripted = true
+	}
+	return []string{"PATH=" + cmp.Or(c.Workspace.Env["PATH"], box.Guest.Path, "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
+}
+
+func (d *door) issue(ctx context.Context) (token.Grant, error) {
+	if rand.N(sweepOdds) == 0 {
+		if err := d.tokens.Sweep(ctx); err != nil {
+			d.log.Warn("the bridge's expired tokens were not deleted", "error", err)
+		}
+	}
+	grant, err := d.tokens.Issue(ctx)
+	if err != nil {
+		return grant, fmt.Errorf("issue the bridge's token: %w", err)
+	}
+	return grant, nil
+}

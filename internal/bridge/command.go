@@ -1,0 +1,62 @@
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/mark3labs/mcp-go/mcp"
+
+	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/bridge/hosttool"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tools/reply"
+)
+
+func (d *door) planCommand(_ context.Context, loaded *config.Loaded, masker *text.Masker, name string, arguments json.RawMessage) (plan, error) {
+	tool := loaded.Config.Bridge.Tools[name]
+	call, err := hosttool.Bind(tool, arguments)
+	if err != nil {
+		return plan{}, fmt.Errorf("%s: %w", name, err)
+	}
+	run := func(ctx context.Context, entry *audit.Entry) (*mcp.CallToolResult, error) {
+		result, err := call.Run(ctx, loaded, masker)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		if entry.ExitCode = &result.ExitCode; result.TimedOut {
+			entry.Detail = "timed out"
+		}
+		return reply.Success(commandText(result, tool.Timeout), result, staleNotice(loaded)...), nil
+	}
+	return plan{arguments: call.Input, target: "Runs on the host: " + text.Join(call.Argv), timeout: tool.Timeout, run: run}, nil
+}
+
+// staleNotice leaves out why the file does not load, since that may quote it.
+func staleNotice(loaded *config.Loaded) []string {
+	if loaded.Stale == "" {
+		return nil
+	}
+	return []string{"The host's configuration no longer loads, so the last good one stays in force."}
+}
+
+// commandText is the standard output alone, unless the command failed.
+func commandText(result hosttool.Result, timeout time.Duration) string {
+	if result.ExitCode == 0 && !result.TimedOut {
+		return result.Stdout
+	}
+	var lines []string
+	if result.Stdout != "" {
+		lines = append(lines, strings.TrimSuffix(result.Stdout, "\n"))
+	}
+	if result.Stderr != "" {
+		lines = append(lines, "[stderr]", strings.TrimSuffix(result.Stderr, "\n"))
+	}
+	if result.TimedOut {
+		lines = append(lines, fmt.Sprintf("[timed out after %s]", timeout))
+	}
+	return strings.Join(append(lines, fmt.Sprintf("[exit code %d]\n", result.ExitCode)), "\n")
+}

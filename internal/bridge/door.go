@@ -1,0 +1,196 @@
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/bridge/token"
+	"sandbox-mcp/internal/bridge/upstream"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/service"
+)
+
+const (
+	mcpPath   = "/mcp"
+	tokenPath = "/token"
+	shellPath = "/" + scriptName
+	routePath = "/route/"
+
+	// clientName stands for the bridge in approvals and the audit log.
+	clientName = "bridge"
+
+	maxRequest     = 16 << 20
+	maxHeaders     = 64 << 10
+	maxForm        = 4 << 10
+	headerPatience = 30 * time.Second
+	idlePatience   = 2 * time.Minute
+	// maxCalls is how many tools one sandbox may run at once. More wait their turn.
+	maxCalls = 16
+)
+
+// A door is the bridge for one sandbox.
+type door struct {
+	link      service.Link
+	tokens    *token.Keeper
+	base      string // the URL that callers know, without a slash at its end
+	version   string
+	log       *slog.Logger
+	elicit    bool          // the caller puts questions to a person
+	keepAlive time.Duration // zero is [defaultKeepAlive]
+
+	// The first request makes these.
+	built     sync.Once
+	address   *url.URL
+	mcp       http.Handler
+	servers   *upstream.Set
+	transport *http.Transport
+	slots     chan struct{}
+}
+
+// serve answers until the listener fails. It then ends every call and server, and waits for them.
+func (d *door) serve(listener net.Listener) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	var connections sync.WaitGroup
+	server := &http.Server{
+		Handler: d, BaseContext: func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: headerPatience, IdleTimeout: idlePatience, MaxHeaderBytes: maxHeaders,
+		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelDebug),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				connections.Add(1)
+			case http.StateClosed, http.StateHijacked:
+				connections.Done()
+			}
+		},
+	}
+	err := server.Serve(listener)
+	cancel()
+	_ = server.Close() // It can only repeat the listener's error.
+	connections.Wait()
+	if d.servers != nil {
+		d.servers.Close()
+		d.transport.CloseIdleConnections()
+	}
+	return err
+}
+
+func (d *door) build() {
+	d.address, _ = url.Parse(d.base) // It comes from a listener, a tunnel or the checked configuration.
+	d.transport = &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: headerPatience}).DialContext, ForceAttemptHTTP2: true,
+		TLSHandshakeTimeout: headerPatience, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: maxCalls, MaxResponseHeaderBytes: maxHeaders,
+	}
+	d.servers = upstream.NewSet(d.version, d.transport)
+	d.slots = make(chan struct{}, maxCalls)
+	d.mcp = d.mcpHandler()
+}
+
+// ServeHTTP does without a mux, which would answer a path that holds ".." with a redirect.
+func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	d.built.Do(d.build)
+	if !d.knowsHost(r.Host) || !d.knowsOrigins(r) {
+		refuse(w, http.StatusForbidden, errs.Denied.Errorf("the request's Host or Origin is not the bridge's own; web pages cannot call it"))
+		return
+	}
+	path := r.URL.EscapedPath()
+	// The user's proxy may or may not take the public URL's own path off.
+	if rest, ok := strings.CutPrefix(path, d.address.EscapedPath()+"/"); ok {
+		path = "/" + rest
+	}
+	if rest, ok := strings.CutPrefix(path, routePath); ok {
+		d.serveRoute(w, r, rest)
+		return
+	}
+	if path == tokenPath {
+		d.serveToken(w, r)
+		return
+	}
+	if !admitted(w, d.tokens.Check(r.Context(), token.Access, bearer(r))) {
+		return
+	}
+	switch strings.TrimSuffix(path, "/") {
+	case mcpPath:
+		d.serveMCP(w, r)
+	case shellPath:
+		d.serveShell(w, r)
+	default:
+		refuse(w, http.StatusNotFound, errs.NotFound.Errorf("the bridge has no such path; MCP is at %s", mcpPath))
+	}
+}
+
+// knowsHost refuses the names that a DNS rebinding would use. An address cannot be rebound.
+func (d *door) knowsHost(host string) bool {
+	name := (&url.URL{Host: host}).Hostname()
+	_, err := netip.ParseAddr(name)
+	return err == nil || strings.EqualFold(name, "localhost") || strings.EqualFold(name, d.address.Hostname())
+}
+
+func (d *door) knowsOrigins(r *http.Request) bool {
+	for _, origin := range r.Header.Values("Origin") {
+		if !strings.EqualFold(origin, d.address.Scheme+"://"+d.address.Host) {
+			return false
+		}
+	}
+	return true
+}
+
+func bearer(r *http.Request) string {
+	if scheme, value, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(value)
+	}
+	return ""
+}
+
+// admitted answers a request whose token did not pass. A store that is down must not look like a
+// revocation, or clients would throw good tokens away.
+func admitted(w http.ResponseWriter, err error) bool {
+	switch {
+	case errors.Is(err, token.ErrInvalid):
+		w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
+		refuse(w, http.StatusUnauthorized, err)
+	case err != nil:
+		refuse(w, http.StatusServiceUnavailable, errs.Unavailable.Errorf("the host cannot check tokens now; try again"))
+	}
+	return err == nil
+}
+
+// serveToken takes the refresh token as OAuth's form has it, or as the bearer.
+func (d *door) serveToken(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodPost {
+		w.Header().Set("Allow", http.MethodPost)
+		refuse(w, http.StatusMethodNotAllowed, errs.InvalidArgument.Errorf("POST the refresh token to get an access token"))
+		return
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
+	refresh := r.PostFormValue("refresh_token")
+	if refresh == "" {
+		refresh = bearer(r)
+	}
+	access, err := d.tokens.Refresh(r.Context(), refresh)
+	if admitted(w, err) {
+		answer(w, http.StatusOK, struct {
+			Token     string `json:"access_token"`
+			Type      string `json:"token_type"`
+			ExpiresIn int    `json:"expires_in"`
+		}{access, "Bearer", int(token.RefreshedLifetime.Seconds())})
+	}
+}
+
+func refuse(w http.ResponseWriter, status int, err error) { answer(w, status, service.FailureOf(err)) }
+
+func answer(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // The caller has gone.
+}

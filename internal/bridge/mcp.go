@@ -1,0 +1,169 @@
+package bridge
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"sync"
+
+	"github.com/mark3labs/mcp-go/mcp"
+	"github.com/mark3labs/mcp-go/server"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/tools/reply"
+)
+
+const (
+	instructions = "These tools run on the user's machine, outside the sandbox. Only the user can grant an approval: " +
+		"ask them, then repeat the same call."
+
+	// dispatcher is the one tool that the protocol server knows. The real ones follow the
+	// configuration, and differ from one call to the next.
+	dispatcher = "dispatch"
+
+	maxSessions = 256
+)
+
+// A calledName is the tool that a request named, on its way to the dispatcher.
+type calledName string
+
+// queryKey holds the query of a request's URL in its context.
+type queryKey struct{}
+
+func queryOf(ctx context.Context) url.Values {
+	query, _ := ctx.Value(queryKey{}).(url.Values)
+	return query
+}
+
+func (d *door) mcpHandler() http.Handler {
+	hooks := &server.Hooks{}
+	hooks.AddAfterListTools(func(ctx context.Context, _ any, _ *mcp.ListToolsRequest, result *mcp.ListToolsResult) {
+		if result.Tools, _ = d.list(ctx); queryOf(ctx).Has(permissionQuery) {
+			result.Tools = append(result.Tools, permissionDefinition())
+		}
+	})
+	hooks.AddBeforeCallTool(func(_ context.Context, _ any, request *mcp.CallToolRequest) {
+		request.Params.Name, request.Params.Arguments = dispatcher, calledName(request.Params.Name)
+	})
+	protocol := server.NewMCPServer("sandbox-mcp-bridge", d.version,
+		server.WithInstructions(instructions), server.WithToolCapabilities(false), server.WithRecovery(), server.WithHooks(hooks))
+	protocol.AddTool(mcp.NewTool(dispatcher), d.dispatch)
+	return server.NewStreamableHTTPServer(protocol,
+		server.WithSessionIdManager(&sessions{open: map[string]bool{}}), server.WithDisableStreaming(true),
+		server.WithDisableLocalhostProtection(true), // the door has checked Host, and knows its public name
+		server.WithMaxRequestBodyBytes(maxRequest), server.WithStreamableHTTPLogger(d.log))
+}
+
+func (d *door) serveMCP(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength > maxRequest {
+		refuse(w, http.StatusRequestEntityTooLarge, errTooLarge())
+		return
+	}
+	stream := &eventWriter{ResponseWriter: w, header: http.Header{}}
+	defer stream.finish()
+	defer d.pulse(stream.keepAlive)()
+	d.mcp.ServeHTTP(stream, r.WithContext(context.WithValue(r.Context(), queryKey{}, r.URL.Query())))
+}
+
+func errTooLarge() error {
+	return errs.LimitExceeded.Errorf("the request is over the limit of %d MiB; send less", maxRequest>>20)
+}
+
+func (d *door) dispatch(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	name, _ := request.Params.Arguments.(calledName)
+	if name == PermissionTool {
+		return d.permit(ctx, request.Params.RawArguments), nil
+	}
+	run := func() (*mcp.CallToolResult, error) { return d.call(ctx, string(name), request.Params.RawArguments) }
+	result, err := run()
+	if waiting, asks := errors.AsType[*gate.ApprovalError](err); asks && d.elicit && showsForms(ctx) {
+		result, err = d.ask(ctx, request, waiting, run)
+	}
+	if err != nil {
+		return reply.Failure(err), nil
+	}
+	return result, nil
+}
+
+const (
+	approvalInput = "approval"
+	// approvalForm has a required field with no default, since Codex accepts any other form unasked.
+	approvalForm = `{"type":"object","properties":{"approve":{"type":"boolean","description":"Allow this once"}},"required":["approve"]}`
+)
+
+// ask puts an approval to the person behind the caller. The request comes again with the reply.
+func (d *door) ask(ctx context.Context, request mcp.CallToolRequest, waiting *gate.ApprovalError, run func() (*mcp.CallToolResult, error)) (*mcp.CallToolResult, error) {
+	if _, replied := server.InputResponse(request.Params.InputResponses, approvalInput); !replied {
+		state, err := d.link.Gate.Offer(ctx, waiting.Approval)
+		if err != nil {
+			return nil, err
+		}
+		question := mcp.ElicitationParams{Message: waiting.Prompt(), RequestedSchema: json.RawMessage(approvalForm)}
+		return server.NewInputRequestBuilder(state).Elicit(approvalInput, question).ToolResult(), nil
+	}
+	said := replyOf(server.ElicitationResponse(request.Params.InputResponses, approvalInput))
+	switch approved, err := d.link.Gate.Answer(ctx, waiting.Approval, request.Params.RequestState, said); {
+	case err != nil:
+		return nil, err
+	case !approved:
+		return nil, waiting
+	}
+	return run()
+}
+
+func replyOf(result *mcp.ElicitationResult) gate.Reply {
+	if result == nil || result.Action != mcp.ElicitationResponseActionAccept {
+		return gate.Dismissed
+	}
+	var form struct {
+		Approve *bool `json:"approve"`
+	}
+	if encoded, err := json.Marshal(result.Content); err != nil || json.Unmarshal(encoded, &form) != nil || form.Approve == nil {
+		return gate.Dismissed
+	}
+	if *form.Approve {
+		return gate.Yes
+	}
+	return gate.No
+}
+
+func showsForms(ctx context.Context) bool {
+	var can mcp.ClientCapabilities
+	if info := server.RequestProtocolInfoFromContext(ctx); info != nil && info.Modern {
+		can = *info.ClientCapabilities
+	} else if session, ok := server.ClientSessionFromContext(ctx).(server.SessionWithClientInfo); ok {
+		can = session.GetClientCapabilities()
+	}
+	return can.Elicitation != nil && (can.Elicitation.Form != nil || can.Elicitation.URL == nil)
+}
+
+// sessions names the sessions of the older revisions. It accepts any name, since another process may
+// have given it. Each costs memory, so past a limit clients are served without one.
+type sessions struct {
+	mu   sync.Mutex
+	open map[string]bool
+}
+
+func (s *sessions) Generate() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.open) >= maxSessions {
+		return ""
+	}
+	id := rand.Text()
+	s.open[id] = true
+	return id
+}
+
+func (*sessions) Validate(string) (terminated bool, err error) { return false, nil }
+
+func (s *sessions) Terminate(id string) (refused bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.open, id)
+	return false, nil
+}

@@ -1,0 +1,220 @@
+// Package ngrok gives a public HTTPS address to a listener, through the ngrok service.
+//
+// A tunnel is one session with one endpoint. A missing or refused token fails at once, and no error or
+// log quotes it. A broken connection is made again under the same URL. A tunnel that cannot open leaves
+// nothing behind.
+package ngrok
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	sdk "golang.ngrok.com/ngrok/v2"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
+)
+
+const (
+	// TokenVariable holds the user's authtoken.
+	TokenVariable = "NGROK_AUTHTOKEN"
+	// SkipWarningHeader keeps the free plan from answering with its page for browsers.
+	SkipWarningHeader = "ngrok-skip-browser-warning"
+
+	defaultPatience = 15 * time.Second
+	// unbindPatience bounds the farewell to a service that has stopped answering.
+	unbindPatience = 2 * time.Second
+)
+
+// Options set up a [Tunnel].
+type Options struct {
+	Token    string
+	Log      *slog.Logger  // nil discards
+	Patience time.Duration // for opening; zero is 15 s
+
+	// These lead to another service than ngrok's own.
+	Address string // host:port
+	CAs     *x509.CertPool
+	Dialer  sdk.Dialer
+}
+
+// A Tunnel is a [net.Listener] for the plain HTTP that reaches its URL.
+type Tunnel struct {
+	endpoint sdk.EndpointListener
+	agent    sdk.Agent
+	log      *slog.Logger
+	masker   *text.Masker
+
+	session context.Context
+	end     context.CancelCauseFunc
+	setback atomic.Pointer[error] // why the last connection failed
+	opened  atomic.Bool
+	closed  atomic.Bool
+	closing sync.Once
+}
+
+// Open connects and binds an endpoint. ctx bounds only that.
+func Open(ctx context.Context, options Options) (*Tunnel, error) {
+	token := strings.TrimSpace(options.Token)
+	if token == "" {
+		return nil, errs.InvalidArgument.Errorf("ngrok needs an authtoken: set %s to the one on your ngrok dashboard", TokenVariable)
+	}
+	t := &Tunnel{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), masker: text.NewMasker(token)}
+	// The SDK ends the session with the context that opened it, so that cannot be the caller's.
+	t.session, t.end = context.WithCancelCause(context.Background())
+	patience := cmp.Or(options.Patience, defaultPatience)
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("no answer within "+patience.String()))
+	defer cancel()
+	spare := context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })
+	err := t.open(token, options)
+	if !spare() || t.session.Err() != nil {
+		err = cmp.Or(context.Cause(t.session), context.Cause(ctx))
+	}
+	if err != nil {
+		_ = t.Close()
+		return nil, t.explain("open the ngrok tunnel", err)
+	}
+	t.opened.Store(true)
+	return t, nil
+}
+
+func (t *Tunnel) open(token string, options Options) (err error) {
+	settings := []sdk.AgentOption{sdk.WithAuthtoken(token), sdk.WithAutoConnect(false), sdk.WithEventHandler(t.notice)}
+	if options.Address != "" {
+		settings = append(settings, sdk.WithAgentConnectURL(options.Address))
+	}
+	if options.CAs != nil {
+		settings = append(settings, sdk.WithAgentConnectCAs(options.CAs))
+	}
+	settings = append(settings, sdk.WithDialer(dialer{cmp.Or[sdk.Dialer](options.Dialer, &net.Dialer{}), t.session}))
+	if t.agent, err = sdk.NewAgent(settings...); err != nil {
+		return err
+	}
+	if err := t.agent.Connect(t.session); err != nil {
+		return err
+	}
+	t.endpoint, err = t.agent.Listen(t.session)
+	return err
+}
+
+// A dialer's connections end with the session. That is the only way to interrupt the SDK's calls.
+type dialer struct {
+	through sdk.Dialer
+	session context.Context
+}
+
+func (d dialer) Dial(network, address string) (net.Conn, error) {
+	return d.DialContext(d.session, network, address)
+}
+
+func (d dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := d.through.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return sessionConn{conn, context.AfterFunc(d.session, func() { _ = conn.Close() })}, nil
+}
+
+type sessionConn struct {
+	net.Conn
+	release func() bool
+}
+
+func (c sessionConn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}
+
+// notice runs under the agent's lock, so it must not call the agent.
+func (t *Tunnel) notice(event sdk.Event) {
+	switch e := event.(type) {
+	case *sdk.EventAgentConnectSucceeded:
+		if t.setback.Swap(nil) != nil && t.opened.Load() {
+			t.log.Warn("the ngrok tunnel is connected again")
+		}
+	case *sdk.EventAgentDisconnected:
+		if e.Error == nil || t.session.Err() != nil || t.closed.Load() {
+			return
+		}
+		// The SDK would try a refused token for ever. Later, other refusals may pass, such as that
+		// of a URL which the broken session still holds.
+		if code := codeOf(e.Error); refusesToken(code) || code != "" && !t.opened.Load() {
+			t.end(e.Error)
+		} else if t.setback.Swap(&e.Error) == nil && t.opened.Load() {
+			t.log.Warn("the ngrok tunnel broke, and is being connected again", "error", t.masker.Mask(e.Error.Error()))
+		}
+	}
+}
+
+type coded interface {
+	error
+	ErrorCode() string
+}
+
+func codeOf(err error) string {
+	if refusal, ok := errors.AsType[coded](err); ok {
+		return refusal.ErrorCode()
+	}
+	return ""
+}
+
+func refusesToken(code string) bool {
+	switch strings.TrimPrefix(code, "ERR_NGROK_") {
+	case "105", "106", "107", "4018":
+		return true
+	}
+	return false
+}
+
+// explain wraps nothing, since the service's own words may quote the token.
+func (t *Tunnel) explain(doing string, err error) error {
+	if code := codeOf(err); refusesToken(code) {
+		return errs.Denied.Errorf("%s: the service refused the token (%s); set %s to the one on your ngrok dashboard", doing, code, TokenVariable)
+	}
+	why := err.Error()
+	if setback := t.setback.Load(); setback != nil {
+		why += ", after: " + (*setback).Error()
+	}
+	return errs.Unavailable.Errorf("%s: %s", doing, strings.Join(strings.Fields(t.masker.Mask(why)), " "))
+}
+
+// URL is the public address, without a slash at its end.
+func (t *Tunnel) URL() string { return strings.TrimSuffix(t.endpoint.URL().String(), "/") }
+
+// Addr names the endpoint.
+func (t *Tunnel) Addr() net.Addr { return t.endpoint.Addr() }
+
+// Accept fails with [net.ErrClosed] after Close, and with the reason if the service ended the tunnel.
+func (t *Tunnel) Accept() (net.Conn, error) {
+	conn, err := t.endpoint.Accept()
+	switch {
+	case err == nil:
+		return conn, nil
+	case t.closed.Load():
+		return nil, net.ErrClosed
+	}
+	return nil, t.explain("the ngrok tunnel ended", cmp.Or(context.Cause(t.session), err))
+}
+
+// Close gives the endpoint up and ends the session. It can be repeated, and never fails.
+func (t *Tunnel) Close() error {
+	t.closing.Do(func() {
+		t.closed.Store(true)
+		defer time.AfterFunc(unbindPatience, func() { t.end(net.ErrClosed) }).Stop()
+		if t.endpoint != nil {
+			_ = t.endpoint.Close() // The end of the session frees the URL too, if more slowly.
+		}
+		if t.end(net.ErrClosed); t.agent != nil {
+			_ = t.agent.Disconnect()
+		}
+	})
+	return nil
+}

@@ -1,0 +1,130 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/bridge/ngrok"
+	"sandbox-mcp/internal/bridge/token"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/egress"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/service"
+)
+
+// RemoteOptions set up a [Remote].
+type RemoteOptions struct {
+	Version string
+	Log     *slog.Logger // nil discards
+
+	// Listen is the address on this machine. Empty is a free port on loopback.
+	Listen string
+	// Tunnel asks for ngrok, whatever the configuration says. Nothing then listens on this machine.
+	Tunnel bool
+	Ngrok  ngrok.Options
+	// Elicit lets the caller answer approvals. Set it only if the tokens go to a client that asks a
+	// person, and that no agent's commands can read them from.
+	Elicit bool
+	// KeepAlive is how often a call that is not done says so. Zero is 20 s.
+	KeepAlive time.Duration
+}
+
+// Access is all that a sandbox which runs elsewhere needs.
+type Access struct {
+	URL          string            `json:"url"`
+	Token        string            `json:"token"`
+	RefreshToken string            `json:"refresh_token"`
+	RefreshURL   string            `json:"refresh_url"`
+	Headers      map[string]string `json:"headers,omitempty"` // to send besides the token
+	Routes       map[string]string `json:"routes,omitempty"`  // base URLs by name
+	Listen       string            `json:"listen,omitempty"`  // where a public URL must lead
+}
+
+// A Remote is the bridge for a sandbox that runs elsewhere. Close it before its service.
+type Remote struct {
+	Access Access
+
+	door     *door
+	listener net.Listener
+	done     chan struct{}
+	err      error
+}
+
+// Open starts serving the caller's sandbox, which need not exist here. If it fails, nothing is left open.
+func Open(ctx context.Context, svc *service.Service, caller service.Caller, options RemoteOptions) (*Remote, error) {
+	loaded, err := svc.Config(caller)
+	if err != nil {
+		return nil, err
+	}
+	link, thread, err := svc.Outside(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	r := &Remote{done: make(chan struct{}), door: &door{
+		link: link, version: options.Version, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), elicit: options.Elicit, keepAlive: options.KeepAlive,
+		tokens: token.NewKeeper(link.Store.Records(), token.Scope{Tenant: caller.Tenant, Sandbox: thread, Door: rand.Text()}),
+	}}
+	if err := r.listen(ctx, loaded, options); err != nil {
+		return nil, err
+	}
+	grant, err := r.door.issue(ctx)
+	if err != nil {
+		return nil, errors.Join(err, r.listener.Close())
+	}
+	r.Access.URL, r.Access.RefreshURL = r.door.base+mcpPath, r.door.base+tokenPath
+	r.Access.Token, r.Access.RefreshToken, r.Access.Routes = grant.Access, grant.Refresh, map[string]string{}
+	for name := range loaded.Config.Bridge.Routes {
+		r.Access.Routes[name] = r.door.routeURL(grant, name)
+	}
+	go func() {
+		defer close(r.done)
+		r.err = r.door.serve(r.listener)
+	}()
+	return r, nil
+}
+
+func (r *Remote) listen(ctx context.Context, loaded *config.Loaded, options RemoteOptions) (err error) {
+	settings := &loaded.Config.Bridge
+	if options.Tunnel || settings.Tunnel == config.TunnelNgrok {
+		if options.Listen != "" {
+			return errs.InvalidArgument.Errorf("a bridge behind ngrok opens no port on this machine; leave out --listen")
+		}
+		options.Ngrok.Log = r.door.log
+		tunnel, err := ngrok.Open(ctx, options.Ngrok)
+		if err != nil {
+			return err
+		}
+		r.listener, r.door.base, r.Access.Headers = tunnel, tunnel.URL(), map[string]string{ngrok.SkipWarningHeader: "1"}
+		return nil
+	}
+	if r.listener, err = egress.Listen(loaded.Places.StateDir, cmp.Or(options.Listen, "127.0.0.1:0")); err != nil {
+		return errs.Unavailable.Errorf("open the bridge: %w; choose another address with --listen", err)
+	}
+	if r.door.base = "http://" + r.listener.Addr().String(); settings.PublicURL != "" {
+		r.door.base, r.Access.Listen = strings.TrimSuffix(strings.TrimRight(settings.PublicURL, "/"), mcpPath), r.listener.Addr().String()
+	}
+	return nil
+}
+
+// Done is closed when the bridge has stopped, which it does by itself if its tunnel ends for good.
+func (r *Remote) Done() <-chan struct{} { return r.done }
+
+// Close ends the calls in progress, closes the port or tunnel, and revokes the tokens. It returns what
+// stopped the bridge, if that came first. It can be repeated.
+func (r *Remote) Close(ctx context.Context) error {
+	_ = r.listener.Close() // Serving reports how it ended.
+	<-r.done
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+	defer cancel()
+	err := r.door.tokens.Revoke(ctx)
+	if errors.Is(r.err, net.ErrClosed) {
+		return err
+	}
+	return errors.Join(r.err, err)
+}

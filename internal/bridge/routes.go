@@ -1,0 +1,67 @@
+package bridge
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+
+	"sandbox-mcp/internal/bridge/route"
+	"sandbox-mcp/internal/bridge/token"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/text"
+)
+
+// routeURL carries its own token, since the only credential that a model's client sends is its made-up key.
+func (d *door) routeURL(grant token.Grant, name string) string {
+	return d.base + routePath + grant.Route + "/" + name
+}
+
+// serveRoute takes the escaped path after [routePath].
+func (d *door) serveRoute(w http.ResponseWriter, r *http.Request, path string) {
+	key, path, _ := strings.Cut(path, "/")
+	if !admitted(w, d.tokens.Check(r.Context(), token.Route, key)) {
+		return
+	}
+	name, _, _ := strings.Cut(path, "/")
+	if err := d.forward(w, r, name, path[len(name):]); err != nil {
+		refuse(w, statusOf(err), err)
+	}
+}
+
+func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string) error {
+	loaded, err := d.link.Config()
+	if err != nil {
+		return err
+	}
+	settings, known := loaded.Config.Bridge.Routes[name]
+	if !known {
+		return errs.NotFound.Errorf("the bridge has no route %q; only the user can add one, under bridge.routes", text.Shorten(name, maxQuoted))
+	}
+	request, err := route.Prepare(settings, r, path)
+	if err != nil {
+		return err
+	}
+	masker, subject := text.NewMasker(routeSecrets(settings)...), r.Method+" "+name+path
+	action := gate.Action{
+		Scope: d.link.Scope, Client: clientName, Tool: "route", Subject: subject,
+		Verdict: policy.Allowed(subject, "the configuration has this route"), Masker: masker,
+	}
+	if err := d.link.Gate.Check(r.Context(), action); err != nil {
+		return err
+	}
+	return request.Forward(w, d.transport, masker)
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, errs.NotFound):
+		return http.StatusNotFound
+	case errors.Is(err, errs.InvalidArgument):
+		return http.StatusBadRequest
+	case errors.Is(err, errs.LimitExceeded):
+		return http.StatusRequestEntityTooLarge
+	}
+	return http.StatusBadGateway
+}

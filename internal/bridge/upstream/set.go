@@ -1,0 +1,169 @@
+// Package upstream keeps connections to the user's MCP servers, on stdio or HTTP.
+//
+// A server is started when it is first needed, and again after it dies or its settings change. A call
+// that may have reached it is never repeated. It is offered no capability, so it can ask nothing of a
+// sandbox. Errors are not masked.
+package upstream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/mark3labs/mcp-go/client/transport"
+	"github.com/mark3labs/mcp-go/mcp"
+
+	"sandbox-mcp/internal/bridge/hosttool"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+)
+
+// A Set is safe for parallel use. It must be closed, once no call is in progress.
+type Set struct {
+	version string
+	http    *http.Client
+	closing sync.WaitGroup
+
+	mu    sync.Mutex
+	slots map[string]*slot
+}
+
+// A slot is the place of one server's connection.
+type slot struct {
+	turn    chan struct{} // a lock that a caller can give up waiting for
+	current *connection
+	retired bool
+}
+
+// NewSet returns a set that has started nothing.
+func NewSet(version string, over http.RoundTripper) *Set {
+	// A redirect would take the secret headers along.
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Set{version: version, http: &http.Client{Transport: over, CheckRedirect: stay}, slots: map[string]*slot{}}
+}
+
+// Retain stops the servers that are not among these.
+func (s *Set) Retain(servers map[string]config.Server) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, place := range s.slots {
+		if _, kept := servers[name]; kept {
+			continue
+		}
+		delete(s.slots, name)
+		s.closing.Go(func() {
+			place.turn <- struct{}{}
+			defer func() { <-place.turn }()
+			if place.retired = true; place.current != nil {
+				place.current.close()
+			}
+		})
+	}
+}
+
+// Close stops every server, and waits for them.
+func (s *Set) Close() {
+	s.Retain(nil)
+	s.closing.Wait()
+}
+
+func (s *Set) connection(ctx context.Context, loaded *config.Loaded, name string) (*connection, error) {
+	s.mu.Lock()
+	place := s.slots[name]
+	if place == nil {
+		place = &slot{turn: make(chan struct{}, 1)}
+		s.slots[name] = place
+	}
+	s.mu.Unlock()
+	select {
+	case place.turn <- struct{}{}:
+		defer func() { <-place.turn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if place.retired {
+		return nil, errors.New("it was taken out of the configuration")
+	}
+	settings := loaded.Config.Bridge.Servers[name]
+	fingerprint, err := fingerprintOf(settings)
+	if err != nil {
+		return nil, err
+	}
+	if old := place.current; old != nil && old.fingerprint == fingerprint && old.life.Err() == nil {
+		return old, nil
+	} else if old != nil {
+		old.close()
+	}
+	if place.current, err = s.connect(ctx, loaded, settings); err == nil {
+		place.current.fingerprint = fingerprint
+	}
+	return place.current, err
+}
+
+// fingerprintOf covers the values of secrets, so that a rotated one takes effect.
+func fingerprintOf(settings config.Server) (string, error) {
+	env, errEnv := config.ResolveAll(settings.Env)
+	headers, err := config.ResolveAll(settings.Headers)
+	return string(hosttool.Encode([]any{settings.Command, settings.URL, env, headers})), errors.Join(errEnv, err)
+}
+
+// use runs work on a live connection. It does so once more if the first try is known to have done
+// nothing, or if the work is harmless.
+func use[R any](ctx context.Context, s *Set, loaded *config.Loaded, name string, harmless bool, work func(*connection) (R, error)) (result R, _ error) {
+	for first := true; ; first = false {
+		c, err := s.connection(ctx, loaded, name)
+		if err != nil {
+			return result, failure(name, err)
+		}
+		if result, err = work(c); err == nil {
+			return result, nil
+		}
+		if _, broken := errors.AsType[*transport.Error](err); !broken || ctx.Err() != nil {
+			return result, failure(name, err)
+		}
+		c.close()
+		if unsent := errors.Is(err, transport.ErrSessionTerminated) || errors.Is(err, errUnsent); !first || !harmless && !unsent {
+			return result, failure(name, c.explain(err))
+		}
+	}
+}
+
+func failure(name string, err error) error {
+	class := errs.ClassOf(err)
+	if errors.Is(err, mcp.ErrInvalidParams) {
+		class = errs.InvalidArgument
+	} else if class == errs.Internal {
+		class = errs.Unavailable
+	}
+	return class.Errorf("the MCP server %s: %w", name, err)
+}
+
+// List asks a server for its tools, which have the names that it gives them.
+func (s *Set) List(ctx context.Context, loaded *config.Loaded, server string) ([]mcp.Tool, error) {
+	return use(ctx, s, loaded, server, true, func(c *connection) ([]mcp.Tool, error) { return c.list(ctx) })
+}
+
+// Find returns one tool, or nil. It asks the server only for a tool that it has not seen.
+func (s *Set) Find(ctx context.Context, loaded *config.Loaded, server, tool string) (*mcp.Tool, error) {
+	named := func(t mcp.Tool) bool { return t.Name == tool }
+	tools, err := use(ctx, s, loaded, server, true, func(c *connection) ([]mcp.Tool, error) {
+		if known := c.tools.Load(); known != nil && slices.ContainsFunc(*known, named) {
+			return *known, nil
+		}
+		return c.list(ctx)
+	})
+	if i := slices.IndexFunc(tools, named); i >= 0 {
+		return &tools[i], nil
+	}
+	return nil, err
+}
+
+// Call calls a tool.
+func (s *Set) Call(ctx context.Context, loaded *config.Loaded, server, tool string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
+	return use(ctx, s, loaded, server, false, func(c *connection) (*mcp.CallToolResult, error) {
+		return c.client.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: arguments}})
+	})
+}
