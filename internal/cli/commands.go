@@ -40,6 +40,7 @@ func (a *app) groups() []group {
 			a.rmCommand(),
 			a.keyCommand(),
 			a.poolCommand(),
+			a.strategiesCommand(),
 		}},
 		{"Policy", []*cobra.Command{
 			a.approvalsCommand(),

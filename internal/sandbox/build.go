@@ -64,6 +64,9 @@ func (b *builder) run(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := b.createView(ctx, b.order.cfg, &b.entry); err != nil {
+		return err
+	}
 	err = provider.Create(ctx, b.entry.spec(ctx))
 	if errors.Is(err, errs.Conflict) {
 		// An environment with no record holds the only copy of its work, unless there is a history.
@@ -210,5 +213,5 @@ func (b *builder) undo(ctx context.Context) error {
 	if b.options.Removed != nil {
 		b.options.Removed(ctx, b.entry.info())
 	}
-	return b.forget(ctx, b.entry.identity)
+	return b.forget(ctx, b.order.cfg, b.entry)
 }

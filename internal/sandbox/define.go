@@ -145,11 +145,14 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 		return e, errs.InvalidArgument.Errorf("the %s provider runs no image; choose a pool whose provider is docker or kubernetes", pool.Provider)
 	}
 
-	e.Project, e.Bind = c.Workspace.Source.Path, ""
-	if c.Workspace.Strategy == config.StrategyNone {
-		if e.Bind = e.Project; e.Bind == "" || e.Tenant != "" {
-			return e, errs.InvalidArgument.Errorf("the strategy none works in a folder of your own, and there is none here; use copy_on_write")
-		}
+	if e.Strategy != c.Workspace.Strategy {
+		e.Strategy, e.View, e.Bind = c.Workspace.Strategy, nil, ""
+	}
+	if e.Strategy != config.StrategyCopyOnWrite && e.Tenant != "" {
+		return e, errs.InvalidArgument.Errorf("the strategy %s works on the server's own machine, so it cannot keep tenants apart; use copy_on_write", e.Strategy)
+	}
+	if e.Project = c.Workspace.Source.Path; e.Strategy == config.StrategyNone {
+		e.Bind = e.Project
 	}
 	rules := Rules(cfg)
 	e.Root, e.Mounts, e.Resources = cmp.Or(c.Workspace.Root, e.Project, DefaultRoot), c.Workspace.Mounts, c.Resources

@@ -41,6 +41,10 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 	var notice string
 	switch {
 	case old == nil:
+	case old.Strategy != want.Strategy:
+		if err := m.changeStrategy(ctx, o.cfg, *old); err != nil {
+			return nil, err
+		}
 	case old.Phase == dormant:
 		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. Files outside the workspace are gone."
 	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine:
@@ -68,15 +72,8 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 // replace saves and removes an environment that no longer fits the configuration.
 func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want entry) (notice string, err error) {
 	old.Exclude, old.Caches, old.MaxFiles, old.MaxSize = want.Exclude, want.Caches, want.MaxFiles, want.MaxSize
-	if old.Phase == ready && old.Bind != want.Bind {
-		if err := m.leaveStrategy(ctx, old); err != nil {
-			return "", err
-		}
-	}
 	err = m.retire(ctx, old)
 	switch {
-	case err == nil && old.Bind != want.Bind:
-		return "", m.thread(old.identity).Delete(ctx)
 	case err == nil && (old.Phase == making || old.Run != want.Run):
 		return "", nil
 	case err == nil:
@@ -86,16 +83,6 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 	default:
 		return "", fmt.Errorf("the definition of the sandbox %q changed, but its old environment could not be saved, so it was kept: %w", old.Name, err)
 	}
-}
-
-// leaveStrategy refuses to go over to working in a folder of the host while a copy holds unapplied work.
-// A history of one kind of workspace does not describe the other.
-func (m *Manager) leaveStrategy(ctx context.Context, old entry) error {
-	work, err := m.unapplied(ctx, old, nil)
-	if err == nil && work.Any() {
-		err = errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; change the strategy back and apply it, or remove the sandbox", old.Name)
-	}
-	return err
 }
 
 // resume connects to an environment that is ready, unless this process is connected already.
@@ -175,6 +162,10 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 	if err != nil {
 		return nil, err
 	}
+	custom, err := m.custom(ctx, cfg, e)
+	if err != nil {
+		return nil, err
+	}
 	session, guest, err := m.dial(ctx, e)
 	if err != nil {
 		return nil, err
@@ -183,9 +174,9 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 	if box.Status = Running; box.Unisolated {
 		box.Root = guest.Root
 	}
-	options := workspace.Options{Thread: m.thread(e.identity), Session: session, InPlace: box.InPlace, Ignore: git.Ignore}
+	options := workspace.Options{Thread: m.thread(e.identity), Session: session, InPlace: e.Bind != "", Custom: custom, Ignore: git.Ignore}
 	// A server's folder is not its tenants' own, and through it they would see each other's work.
-	if e.Tenant == "" && !box.InPlace {
+	if e.Tenant == "" && e.Bind == "" {
 		options.Project = m.Project(cfg)
 	}
 	box.Workspace = workspace.New(options, workspace.Settings{})

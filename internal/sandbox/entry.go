@@ -11,6 +11,7 @@ import (
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/strategy"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -68,6 +69,9 @@ type entry struct {
 	Pool    string  `json:"pool"`
 	Choices Choices `json:"choices,omitzero"`
 	Run     string  `json:"run,omitempty"` // under reuse: none
+
+	Strategy string        `json:"strategy"`
+	View     *strategy.Ref `json:"view,omitempty"` // of a custom strategy
 
 	Image     string           `json:"image,omitempty"`
 	Root      string           `json:"root"`
@@ -198,7 +202,7 @@ type Info struct {
 func (e entry) info() Info {
 	return Info{
 		Ref: Ref{e.Tenant, e.Name}, Key: e.Key, Thread: e.id(), Provider: e.Engine.Provider, Unisolated: e.Engine.Provider == config.ProviderLocal,
-		InPlace: e.Bind != "" && e.Bind == e.Project, Pool: e.Pool, Image: e.Image, Root: e.Root, Lifecycle: e.Lifecycle,
+		InPlace: e.Strategy == config.StrategyNone, Pool: e.Pool, Image: e.Image, Root: e.Root, Lifecycle: e.Lifecycle,
 		Labels: e.Choices.Labels, CreatedAt: e.CreatedAt, UsedAt: e.UsedAt, Status: Stopped,
 	}
 }

@@ -40,11 +40,11 @@ func (m *Manager) finish(ctx context.Context, box *Box, ending Ending) error {
 		_, err = wire.KillOwned.Call(ctx, box.Session, m.options.Run)
 	}
 	box.flushHooks()
-	if isRun {
+	if isRun || m.options.Shared {
 		err = errors.Join(err, lastCheckpoint(ctx, box, life.Snapshot))
-		if ending.Err != nil {
-			m.runHook(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: box.Name, Key: box.Key, Error: maskSecrets(cfg, ending.Err.Error())})
-		}
+	}
+	if isRun && ending.Err != nil {
+		m.runHook(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: box.Name, Key: box.Key, Error: maskSecrets(cfg, ending.Err.Error())})
 	}
 	if errors.Is(err, wire.ErrLost) {
 		err = nil // It was stopped or removed meanwhile.

@@ -17,6 +17,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/strategy"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -37,6 +38,9 @@ type Options struct {
 	// Give it as the Owner of commands, so that an abort ends them.
 	Run string
 
+	// Shared is for a team's server. It is no run, but takes a last checkpoint as it leaves.
+	Shared bool
+
 	// Attach, if not nil, is called for each new connection to a guest, before any command, and before
 	// the set-up. What it starts should end with Box.Session.
 	Attach func(ctx context.Context, box *Box) error
@@ -55,6 +59,8 @@ type Manager struct {
 	life    context.Context
 	stop    context.CancelFunc
 	tasks   sync.WaitGroup
+
+	strategies strategy.Registry
 
 	mu        sync.Mutex
 	boxes     map[identity]*Box
@@ -100,7 +106,7 @@ func (m *Manager) Close() error {
 	m.tasks.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var err error
+	err := m.strategies.Clear()
 	for _, provider := range m.providers {
 		err = errors.Join(err, provider.Close())
 	}

@@ -66,8 +66,8 @@ func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Box, check
 	if err := choices.check(); err != nil {
 		return nil, err
 	}
-	if from.entry.Bind != "" {
-		return nil, errs.InvalidArgument.Errorf("a sandbox that works in a folder of the host cannot be forked; use the strategy copy_on_write")
+	if from.entry.Strategy != config.StrategyCopyOnWrite {
+		return nil, errs.InvalidArgument.Errorf("a sandbox of the strategy %s cannot be forked; use copy_on_write", from.entry.Strategy)
 	}
 	o := order{cfg: cfg, need: fresh, choices: choices.over(from.entry.Choices)}
 	if checkpoint == "" || checkpoint == workspace.NameNow {

@@ -35,8 +35,8 @@ func (m *Manager) locked(ctx context.Context, cfg *config.Loaded, ref Ref, use f
 
 // visit calls use with a sandbox's workspace, on a connection of its own that serves nothing. If there is
 // no environment the workspace has no session.
-func (m *Manager) visit(ctx context.Context, e entry, ignore []string, use func(w *workspace.Workspace, live bool) error) error {
-	options := workspace.Options{Thread: m.thread(e.identity), InPlace: e.info().InPlace, Ignore: ignore}
+func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options, use func(w *workspace.Workspace, live bool) error) error {
+	options.Thread, options.InPlace = m.thread(e.identity), e.Bind != ""
 	if e.Tenant == "" && e.Project != "" && !options.InPlace {
 		options.Project = workspace.NewProject(e.Project, "", m.options.Store.Records())
 	}
@@ -53,7 +53,7 @@ func (m *Manager) visit(ctx context.Context, e entry, ignore []string, use func(
 }
 
 func (m *Manager) save(ctx context.Context, e entry) error {
-	return m.visit(ctx, e, nil, func(w *workspace.Workspace, live bool) error {
+	return m.visit(ctx, e, workspace.Options{}, func(w *workspace.Workspace, live bool) error {
 		if !live {
 			return nil
 		}
@@ -100,12 +100,15 @@ func (m *Manager) destroy(ctx context.Context, e entry) error {
 	return provider.Destroy(ctx, e.Key)
 }
 
-// forget deletes a sandbox's history and its entry.
-func (m *Manager) forget(ctx context.Context, id identity) error {
-	if err := m.thread(id).Delete(ctx); err != nil {
+// forget deletes what there is of a sandbox that has no environment.
+func (m *Manager) forget(ctx context.Context, cfg *config.Loaded, e entry) error {
+	if err := m.dropView(ctx, cfg, e); err != nil {
 		return err
 	}
-	return m.entries().Delete(ctx, id.Tenant, id.id())
+	if err := m.thread(e.identity).Delete(ctx); err != nil {
+		return err
+	}
+	return m.entries().Delete(ctx, e.Tenant, e.id())
 }
 
 // Remove destroys a sandbox and its history, whatever work is in it: see [Manager.Unapplied].
@@ -121,7 +124,7 @@ func (m *Manager) remove(ctx context.Context, cfg *config.Loaded, e entry) error
 	if err := m.destroy(ctx, e); err != nil {
 		return err
 	}
-	if err := m.forget(ctx, e.identity); err != nil {
+	if err := m.forget(ctx, cfg, e); err != nil {
 		return err
 	}
 	m.announceRemoval(ctx, cfg, e)
@@ -146,14 +149,18 @@ func (m *Manager) Unapplied(ctx context.Context, cfg *config.Loaded, ref Ref) (w
 		return work, err
 	}
 	err = m.locked(ctx, cfg, ref, func(e entry) error {
-		work, err = m.unapplied(ctx, e, git.Ignore)
+		work, err = m.unapplied(ctx, cfg, e, git.Ignore)
 		return err
 	})
 	return work, err
 }
 
-func (m *Manager) unapplied(ctx context.Context, e entry, ignore []string) (work workspace.Work, err error) {
-	err = m.visit(ctx, e, ignore, func(w *workspace.Workspace, _ bool) error {
+func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, e entry, ignore []string) (work workspace.Work, err error) {
+	custom, err := m.custom(ctx, cfg, e)
+	if err != nil && !custom.OwnsFolder() {
+		return work, err
+	}
+	err = m.visit(ctx, e, workspace.Options{Ignore: ignore, Custom: custom}, func(w *workspace.Workspace, _ bool) error {
 		work, err = w.Unapplied(ctx)
 		return err
 	})

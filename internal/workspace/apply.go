@@ -20,6 +20,9 @@ type ApplyRequest struct {
 	DryRun bool
 	Branch string // if set, the working tree is left alone
 
+	// Reviewed, if set, is the checkpoint whose unapplied changes must still be the present ones.
+	Reviewed string
+
 	// Approve, if not nil, sees the plan before anything is written, unless there is nothing to write or
 	// this is a dry run. Its error stops the apply. It holds up the sandbox, so it must not wait for a person.
 	Approve func(ctx context.Context, plan *Plan) error
@@ -44,6 +47,9 @@ type Applied struct {
 
 // Apply merges the sandbox's changes into the project, all or nothing.
 func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
+	if w.custom.OwnsFolder() {
+		return w.commitFolder(ctx, request, cause)
+	}
 	if err := w.needProject("apply"); err != nil {
 		return Applied{}, err
 	}
@@ -64,6 +70,9 @@ func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause
 	if err != nil {
 		return Applied{}, err
 	}
+	if err := t.checkReviewed(ctx, request.Reviewed, seen.root); err != nil {
+		return Applied{}, err
+	}
 	merged, err := t.mergeOut(ctx, seen.root, request.Paths)
 	if err != nil {
 		return Applied{}, err
@@ -72,9 +81,29 @@ func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause
 	if err != nil {
 		return Applied{}, err
 	}
+	return t.carryOut(ctx, seen.root, merged, plan, request, cause)
+}
+
+// carryOut has a plan approved and written.
+func (t *turn) carryOut(ctx context.Context, project tree.Hash, merged merge.Result, plan *Plan, request ApplyRequest, cause Cause) (_ Applied, err error) {
+	writes, commits := plan.Digest != "", false
+	if len(request.Paths) == 0 {
+		if commits, err = t.custom.addToPlan(ctx, plan); err != nil {
+			return Applied{}, err
+		}
+	}
 	applied := Applied{Changed: plan.Changed, Steering: plan.Steering}
 	if !request.DryRun {
-		if applied.Checkpoint, err = t.carryOut(ctx, seen.root, merged, plan, request, cause); err != nil {
+		if (writes || commits) && request.Approve != nil {
+			err = request.Approve(ctx, plan)
+		}
+		if err == nil && commits {
+			err = t.custom.Commit(ctx, t.custom.Ref)
+		}
+		if err == nil {
+			applied.Checkpoint, err = t.writeOut(ctx, project, merged, writes, cause)
+		}
+		if err != nil {
 			return Applied{}, err
 		}
 	}
@@ -150,14 +179,8 @@ func (t *turn) plan(ctx context.Context, from, to tree.Hash) (*Plan, error) {
 	return plan, err
 }
 
-// carryOut writes a plan, and records the new base. It returns the checkpoint, if one was needed.
-func (t *turn) carryOut(ctx context.Context, project tree.Hash, merged merge.Result, plan *Plan, request ApplyRequest, cause Cause) (string, error) {
-	writes := plan.Digest != ""
-	if writes && request.Approve != nil {
-		if err := request.Approve(ctx, plan); err != nil {
-			return "", err
-		}
-	}
+// writeOut changes the project, and records the new base. It returns the checkpoint, if one was needed.
+func (t *turn) writeOut(ctx context.Context, project tree.Hash, merged merge.Result, writes bool, cause Cause) (string, error) {
 	base, err := t.compare(ctx, t.head.Base, merged.Base)
 	if err != nil || !writes && !base.any && !t.head.Held {
 		return "", err

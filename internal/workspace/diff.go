@@ -77,13 +77,18 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	if err := selected.changes(ctx, t.batch, from, to, difference.add); err != nil {
 		return err
 	}
+	if request.From == "" && request.To == "" && len(request.Paths) == 0 {
+		if _, err := w.custom.addChanges(ctx, difference); err != nil {
+			return err
+		}
+	}
 	return use(difference)
 }
 
 // state returns the files that a name stands for, and the paths that it cannot speak for.
 func (t *turn) state(ctx context.Context, name string) (tree.Hash, []folder.Hidden, error) {
 	switch {
-	case name == NameNow || name == NameProject && t.inPlace:
+	case name == NameNow || name == NameProject && t.inPlace && t.custom == nil:
 		err := t.scan(ctx, true)
 		return t.present, t.scanned.Hidden, err
 	case name == NameProject:

@@ -107,7 +107,7 @@ func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Check
 	if err := t.secure(ctx, target); err != nil {
 		return Outcome{}, err
 	}
-	before := t.present
+	before, saved := t.present, t.head.Root
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
 	err := t.edit(ctx, target, wire.Journal{Head: t.head.ID, From: before, To: target})
@@ -116,7 +116,7 @@ func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Check
 	}
 	var changes comparison
 	if err == nil {
-		changes, err = t.compare(ctx, before, t.present)
+		changes, err = t.compare(ctx, saved, t.present)
 	}
 	if err == nil {
 		next.Root, next.Minor = t.present, !changes.major

@@ -191,7 +191,7 @@ func (t *turn) work(ctx context.Context, from, to, other tree.Hash, hidden []fol
 // Unapplied returns the work that removing the sandbox would lose. With no session it looks at the
 // newest checkpoint.
 func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
-	if w.inPlace {
+	if w.inPlace && w.custom == nil {
 		return Work{}, nil
 	}
 	t, err := w.lease(ctx)
@@ -204,5 +204,11 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 			return Work{}, err
 		}
 	}
-	return t.work(ctx, t.head.Base, t.present, t.head.Base, t.scanned.Hidden)
+	work, err := t.work(ctx, t.head.Base, t.present, t.head.Base, t.scanned.Hidden)
+	if err != nil {
+		return work, err
+	}
+	others, err := w.custom.addChanges(ctx, &Difference{})
+	work.Changed = append(work.Changed, others...)
+	return work, err
 }

@@ -56,6 +56,8 @@ func (w *Workspace) Pull(ctx context.Context, request PullRequest, cause Cause) 
 
 func (w *Workspace) needProject(operation string) error {
 	switch {
+	case w.custom.OwnsFolder():
+		return errs.InvalidArgument.Errorf("a custom strategy keeps this workspace, and has no %s; make a new sandbox to start from the project", operation)
 	case w.inPlace:
 		return errs.InvalidArgument.Errorf("there is nothing to %s: under this strategy the workspace is the project itself", operation)
 	case w.project == nil:

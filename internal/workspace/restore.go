@@ -57,6 +57,9 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 			return Restored{}, err
 		}
 	}
+	if err := t.rewind(ctx, request.Checkpoint, target); err != nil {
+		return Restored{}, err
+	}
 	undo := t.head.ID
 	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Undo: undo, Summary: "restore " + request.Checkpoint}
 	outcome, err := t.move(ctx, target.root, next, cause)

@@ -63,7 +63,7 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 	defer t.end()
 	changes, err := t.compare(ctx, t.head.Root, t.present)
 	next := t.next(checkpoint.Named, changes)
-	next.Label = request.Label
+	next.ID, next.Label = checkpoint.NewID(), request.Label
 	if request.Note != "" {
 		next.Conversation = []checkpoint.Message{{Role: RoleNote, Content: request.Note}}
 	}
@@ -71,6 +71,9 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 		artifact := checkpoint.Artifact{ID: strconv.Itoa(i + 1)}
 		err = t.attach(ctx, &artifact, request.Artifacts[i])
 		next.Artifacts = append(next.Artifacts, artifact)
+	}
+	if err == nil && t.custom != nil {
+		err = t.custom.Checkpoint(ctx, t.custom.Ref, next.ID)
 	}
 	if err == nil {
 		err = t.append(ctx, next, cause)

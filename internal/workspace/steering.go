@@ -38,7 +38,7 @@ func (t *turn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delt
 	for _, d := range deltas {
 		flagged := steers(d.Path)
 		if !flagged && d.New.Kind == tree.Link {
-			target, inside, err := follow(ctx, t.batch, state, t.project.path, d.Path)
+			target, inside, err := follow(ctx, t.batch, state, t.projectPath(), d.Path)
 			if err != nil {
 				return nil, err
 			}
@@ -60,7 +60,7 @@ func (t *turn) steeringPaths(ctx context.Context, state tree.Hash) ([]string, er
 	}
 	var paths []string
 	for _, name := range slices.Concat(t.settings.Load().Steering, steeringNames[:], hooks) {
-		target, inside, err := follow(ctx, t.batch, state, t.project.path, name)
+		target, inside, err := follow(ctx, t.batch, state, t.projectPath(), name)
 		if err != nil {
 			return nil, err
 		}
@@ -99,9 +99,16 @@ func (t *turn) gitHooks(ctx context.Context, state tree.Hash) (paths []string, e
 	data, err := io.ReadAll(io.LimitReader(blob, maxGitConfig))
 	for line := range strings.Lines(string(data)) {
 		if key, value, ok := strings.Cut(line, "="); ok && strings.EqualFold(strings.TrimSpace(key), "hooksPath") {
-			value = strings.TrimPrefix(strings.Trim(strings.TrimSpace(value), `"`), t.project.path+"/")
+			value = strings.TrimPrefix(strings.Trim(strings.TrimSpace(value), `"`), t.projectPath()+"/")
 			paths = append(paths, path.Clean(value))
 		}
 	}
 	return paths, err
+}
+
+func (w *Workspace) projectPath() string {
+	if w.project == nil {
+		return w.custom.Project
+	}
+	return w.project.path
 }

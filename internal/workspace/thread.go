@@ -58,6 +58,7 @@ func (h Thread) Find(ctx context.Context, name string) (*checkpoint.Checkpoint, 
 type state struct {
 	root, base tree.Hash
 	id         string // of its checkpoint, if it has one
+	named      bool   // a snapshot saved it
 	undoes     *checkpoint.Checkpoint
 }
 
@@ -85,7 +86,7 @@ func (h Thread) resolve(ctx context.Context, name string) (state, error) {
 		if err != nil {
 			return state{}, err
 		}
-		return state{root: found.Root, base: found.Base, id: found.ID}, nil
+		return state{root: found.Root, base: found.Base, id: found.ID, named: found.Reason == checkpoint.Named}, nil
 	}
 }
 

@@ -28,7 +28,8 @@ type Options struct {
 	Thread  Thread
 	Session *wire.Session
 	Project *Project // nil if there is no folder of the user's to apply to
-	InPlace bool     // the workspace is the user's folder itself
+	InPlace bool     // the workspace is a folder of the host's, whose .git a restore leaves alone
+	Custom  *Custom  // nil under a built-in strategy
 	Ignore  []string // the user's global ignore patterns
 }
 
@@ -45,6 +46,7 @@ type Workspace struct {
 	session  *wire.Session
 	project  *Project
 	inPlace  bool
+	custom   *Custom
 	ignore   ignore.Options
 	settings atomic.Pointer[Settings]
 
@@ -64,7 +66,7 @@ type headAndState struct {
 // New returns the workspace behind a session. Its thread must have a head: see [Seed] and [Workspace.Adopt].
 func New(options Options, settings Settings) *Workspace {
 	w := &Workspace{
-		Thread: options.Thread, session: options.Session, project: options.Project, inPlace: options.InPlace,
+		Thread: options.Thread, session: options.Session, project: options.Project, inPlace: options.InPlace, custom: options.Custom,
 		ignore: ignore.Options{Global: options.Ignore, Cache: &ignore.Cache{}},
 	}
 	w.Configure(settings)
