@@ -29,6 +29,7 @@ func (a *app) groups() []group {
 			a.historyCommand(),
 			a.snapshotCommand(),
 			a.restoreCommand(),
+			a.uiCommand(),
 		}},
 		{"Sandboxes", []*cobra.Command{
 			a.lsCommand(),

@@ -37,7 +37,7 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 			return ApplyResult{}, err
 		}
 		applied, err := c.box.Workspace.Apply(ctx, workspace.ApplyRequest{
-			Paths: paths, DryRun: request.DryRun, Branch: request.Branch,
+			Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
 			Approve: func(ctx context.Context, plan *workspace.Plan) error { return c.approveApply(ctx, request, plan) },
 		}, c.cause(cmp.Or(request.Branch, some(request.Paths), "to the project")))
 		if err != nil {

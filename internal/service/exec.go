@@ -148,6 +148,7 @@ func (c *call) concludeCommand(ctx context.Context, line string, state wire.Resu
 		entry.Detail = "timed out"
 	}
 	// The entry is written while the guest looks for changes.
+	entry.Time = time.Now() // so that it comes before its checkpoint in a timeline
 	audited := make(chan error, 1)
 	go func() { audited <- c.audit(ctx, entry) }()
 	mayHaveRun := failure == nil || ctx.Err() != nil

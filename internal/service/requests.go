@@ -156,6 +156,8 @@ type ApplyRequest struct {
 	Paths  []string `json:"paths,omitempty"`
 	DryRun bool     `json:"dry_run,omitempty"`
 	Branch string   `json:"branch,omitempty"`
+	// Reviewed, if set, is a [ReviewResult.Checkpoint]. It is a conflict if the changes are no longer those.
+	Reviewed string `json:"-"`
 }
 
 // A PullRequest brings the project's changes into the sandbox.
