@@ -75,6 +75,9 @@ func (w *Workspace) commitFolder(ctx context.Context, request ApplyRequest, caus
 		return Applied{}, err
 	}
 	defer t.end()
+	if err := t.checkReviewed(ctx, request.Reviewed, t.head.Base); err != nil {
+		return Applied{}, err
+	}
 	merged, err := t.mergeOut(ctx, t.head.Base, nil)
 	if err != nil {
 		return Applied{}, err
