@@ -1,0 +1,91 @@
+package clients
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/creack/pty"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/e2e"
+)
+
+// A terminal has the command line running on it.
+type terminal struct {
+	w    world
+	keys *os.File
+	log  string // a file of all that was printed
+	wait func() error
+}
+
+func (w world) onTerminal(args ...string) terminal {
+	ctx, cancel := context.WithTimeout(context.Background(), e2e.Patience)
+	w.Env = append(w.Env, "TERM=xterm-256color")
+	command := w.Command(ctx, args...)
+	log, err := os.Create(filepath.Join(w.Root, "screen"))
+	require.NoError(w.t, err)
+	keys, err := pty.StartWithSize(command, &pty.Winsize{Rows: 50, Cols: 160})
+	require.NoError(w.t, err)
+	copied := make(chan struct{})
+	go func() {
+		defer close(copied)
+		_, _ = io.Copy(log, keys) // it ends with an error once the terminal has no user
+	}()
+	term := terminal{w, keys, log.Name(), command.Wait}
+	w.t.Cleanup(func() {
+		cancel()
+		_ = command.Wait()
+		keys.Close()
+		<-copied
+		log.Close()
+		if w.t.Failed() {
+			w.t.Log(term.screen())
+		}
+	})
+	return term
+}
+
+// screen leaves out all spacing, since programs move the cursor in place of printing some of it.
+func (t terminal) screen() string {
+	return regexp.MustCompile(`\x1b\[[0-9;?<>=]*[a-zA-Z]|\s`).ReplaceAllString(t.w.Get(t.log), "")
+}
+
+func (t terminal) await(want string) {
+	t.w.t.Helper()
+	t.w.Await(want, func() bool { return strings.Contains(t.screen(), strings.ReplaceAll(want, " ", "")) })
+}
+
+func (t terminal) press(keys string) {
+	_, err := t.keys.WriteString(keys)
+	require.NoError(t.w.t, err)
+}
+
+func TestClaudeCodeOnATerminal(t *testing.T) {
+	w := newWorld(t)
+	m := newModel(t, bash("touch refused"), bash("mend"), bash("mkdir asked && echo x > asked/file"))
+	w.Put(".claude/settings.json", `{"disableAllHooks":true}`)
+	w.Configure(fmt.Sprintf(`%sbridge: {routes: {model: {url: %q}}}
+workspace:
+  scripts: {mend: echo 42 > answer.txt}
+  skills: [{file: ~/.claude.json, content: '{"hasCompletedOnboarding":true,"projects":{%q:{"hasTrustDialogAccepted":true}}}'}]
+`, guardrails, m.URL, w.Project))
+	term := w.onTerminal("run", "claude", "--", "go")
+
+	w.Await("an approval", func() bool { return strings.Contains(w.Run("approvals"), "mkdir asked") })
+	w.Run("approve", strings.Fields(w.Run("approvals"))[0])
+	term.await(lastWords)
+	assert.Contains(t, m.result(0), `"touch *"`)
+
+	term.press("/exit")
+	term.await("Exit the")
+	term.press("\r")
+	require.NoError(t, term.wait())
+	term.await("2 changes to apply: modified answer.txt added asked/file")
+}
