@@ -52,7 +52,9 @@ Logs are then JSON, and a signal starts a drain.`,
 // here one is a finish and no abort.
 func (a *app) serve(ctx context.Context, open door) error {
 	log := a.logger(slog.LevelInfo)
-	svc := service.New(service.Options{Flags: a.flags, Log: log, Serving: true})
+	options := a.serviceOptionsWith(log)
+	options.Serving = true
+	svc := service.New(options)
 	err := open(ctx, svc, log)
 	if a.readerLeft(err) {
 		err = nil
