@@ -11,7 +11,9 @@ up() {
     [ -x "$PREFIX/node/bin/node" ] || micromamba create -q -y -p "$PREFIX/node" -c conda-forge nodejs=24 >&2
     PATH=$PREFIX/node/bin:$PATH npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --silent \
       "@modelcontextprotocol/conformance@$VERSION" >&2
-    printf '#!/bin/bash\nexec %q %q "$@"\n' "$PREFIX/node/bin/node" "$PREFIX/node_modules/.bin/conformance" >"$PREFIX/run"
+    # The cache shortens the start-up, which each scenario pays.
+    printf '#!/bin/bash\nNODE_COMPILE_CACHE=%q exec %q %q "$@"\n' "$PREFIX/cache" \
+      "$PREFIX/node/bin/node" "$PREFIX/node_modules/.bin/conformance" >"$PREFIX/run"
     chmod +x "$PREFIX/run"
   fi
   printf 'export TEST_CONFORMANCE=%q\n' "$PREFIX/run"
