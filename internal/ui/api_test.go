@@ -165,6 +165,17 @@ func TestApplyWritesOnlyWhatWasShown(t *testing.T) {
 	assert.Zero(t, s.review("").Count)
 }
 
+func TestNoApplyWithoutAProject(t *testing.T) {
+	t.Parallel()
+	for _, workspace := range []string{"{strategy: none}", "{source: {empty: true}}"} {
+		s := newSite(t, policy+"workspace: "+workspace+"\n")
+		s.sh("echo new > b.txt")
+		review := s.review(s.timeline(nil).Head)
+		assert.Equal(t, "b.txt", review.Files[0].Path, workspace)
+		assert.False(t, s.review("").CanApply, workspace)
+	}
+}
+
 func TestCommand(t *testing.T) {
 	t.Parallel()
 	w := e2e.New(t)

@@ -79,7 +79,7 @@ func newSite(t *testing.T, yaml string) *site {
 
 func (s *site) token() string { return s.url.Query().Get("token") }
 
-func (s *site) sh(line string) string { return s.Run("exec", "--", line) }
+func (s *site) sh(line string) { s.Run("exec", "--", line) }
 
 type reply struct {
 	status int

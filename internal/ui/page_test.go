@@ -102,7 +102,12 @@ func TestApprovalsAndHostileTextInABrowser(t *testing.T) {
 		require.Equal(t, "approval_required", agent.Try("exec", e2e.Args{"command": command}).Code)
 	}
 
+	s.Run("create", "other")
+
 	b := visit(t, s)
+	b.click("#sandboxes", "other")
+	b.see("#detail", "nothing that is not applied")
+	b.press("ArrowUp")
 	b.see(".plus", markup+`\x1b[2J\u202eevil\r`)
 	b.see(".file summary", `<b>new\nline`)
 	b.see(".approval pre", strings.Replace(long, "\u200b", `\u200b`, 1))
@@ -125,6 +130,9 @@ func TestApprovalsAndHostileTextInABrowser(t *testing.T) {
 	b.click("dialog", "Always allow")
 	b.see("#outcome .good", "Approved")
 	assert.Contains(t, s.Get(filepath.Join(os.Getenv("XDG_CONFIG_HOME"), "sandbox-mcp", "config.yaml")), "touch always")
+
+	agent.Try("apply", nil)
+	b.see(".approval .plus", markup)
 }
 
 // TestScreenshot stages the picture in the documentation.
