@@ -16,7 +16,7 @@ import (
 // A ChangedError says that a path was not what an edit expected. It comes with [errs.Conflict].
 type ChangedError struct{ Path string }
 
-func (e *ChangedError) Error() string { return strconv.Quote(e.Path) + " changed meanwhile" }
+func (e *ChangedError) Error() string { return strconv.Quote(e.Path) + " changed meanwhile; try again" }
 
 // A committer carries out an editor's ops.
 type committer struct {
@@ -61,9 +61,9 @@ func (c *committer) run() error {
 	return c.syncFolders()
 }
 
-// check makes sure, in a user's folder, that path holds the file or link want, or nothing.
+// check makes sure that path holds the file or link want, or nothing.
 func (c *committer) check(path string, want tree.Entry) error {
-	if c.index.own {
+	if !c.Careful {
 		return nil
 	}
 	dir, name, err := c.at.parent(path)
@@ -73,7 +73,7 @@ func (c *committer) check(path string, want tree.Entry) error {
 	}
 	found := entryOf(name, &st)
 	switch {
-	case gone(err) && !want.Exists(), err == nil && c.checked[path] == stampOf(&st):
+	case !want.Exists() && (gone(err) || err == nil && !found.Exists() && c.index.own), err == nil && c.checked[path] == stampOf(&st):
 		return nil
 	case err == nil && found.Kind == tree.Link:
 		found.Target, err = readLink(dir, name)

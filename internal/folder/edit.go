@@ -37,9 +37,12 @@ func (op Op) rewrites() bool {
 // An Editor collects changes to a folder, and makes them in one short step. Until then their content
 // waits in a staging folder, so that a damaged blob, a full disk or a lost sender changes nothing.
 //
-// In a folder that belongs to the user it syncs what it writes, and looks at each path again before it
-// replaces it.
+// In a folder that belongs to the user it syncs what it writes.
 type Editor struct {
+	// Careful looks at each path again before it is replaced, and gives a [ChangedError] if it is not
+	// what its op says. It starts out set for a folder that belongs to the user.
+	Careful bool
+
 	index   *Index
 	access  *access
 	staging string
@@ -57,7 +60,7 @@ func (x *Index) Edit(ctx context.Context) (*Editor, error) {
 		x.unlock()
 		return nil, err
 	}
-	return &Editor{index: x, access: a, stage: -1}, nil
+	return &Editor{Careful: !x.own, index: x, access: a, stage: -1}, nil
 }
 
 // Add queues an op, with the content if it needs some. A folder comes before what is in it.

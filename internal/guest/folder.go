@@ -101,21 +101,22 @@ func reportable(hidden []folder.Hidden) ([]folder.Hidden, error) {
 	return hidden, nil
 }
 
-func (f *folderServer) edit(ctx context.Context, journal wire.Journal, stream *wire.Stream) error {
+func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest, stream *wire.Stream) error {
 	f.loaded.Do(f.load)
 	editor, err := f.index.Edit(ctx)
 	if err != nil {
 		return drain(stream, err)
 	}
 	defer editor.Close()
+	editor.Careful = request.Careful
 	for err == nil {
 		err = wire.ReceiveItem(stream, editor.Add)
 	}
 	if err != io.EOF { //nolint:errorlint // Only the bare one is a clean end.
 		return drain(stream, err)
 	}
-	if journal.Head != "" {
-		if err := f.keep(journal); err != nil {
+	if request.Journal.Head != "" {
+		if err := f.keep(request.Journal); err != nil {
 			return err
 		}
 		return editor.Commit()

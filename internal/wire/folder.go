@@ -16,7 +16,7 @@ const (
 	// answered with one item for each path.
 	FolderScan StreamMethod[ScanRequest] = "folder.scan"
 	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
-	FolderEdit StreamMethod[Journal] = "folder.edit"
+	FolderEdit StreamMethod[EditFolderRequest] = "folder.edit"
 	// FolderJournal gives the journal of the last edit, or the zero one.
 	FolderJournal Method[None, Journal] = "folder.journal"
 )
@@ -49,6 +49,12 @@ type ScanResult struct {
 type Journal struct {
 	Head     string
 	From, To tree.Hash
+}
+
+// An EditFolderRequest starts an edit.
+type EditFolderRequest struct {
+	Journal Journal
+	Careful bool // see [folder.Editor]
 }
 
 // A Fetch asks for parts of a scanned state, by path.
@@ -212,8 +218,8 @@ func (s *Scanned) fetch(paths []string, request func([]string) Fetch, visit fold
 type FolderEditor struct{ items ItemWriter }
 
 // EditFolder starts an edit of the workspace, which lasts as long as ctx. The caller must close it.
-func EditFolder(ctx context.Context, s *Session, journal Journal) (*FolderEditor, error) {
-	stream, err := FolderEdit.Open(ctx, s, journal)
+func EditFolder(ctx context.Context, s *Session, request EditFolderRequest) (*FolderEditor, error) {
+	stream, err := FolderEdit.Open(ctx, s, request)
 	if err != nil {
 		return nil, err
 	}

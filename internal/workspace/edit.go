@@ -89,8 +89,8 @@ func (t *turn) rewrite(ctx context.Context, target tree.Hash) rewrite {
 }
 
 // edit makes the workspace equal to target.
-func (t *turn) edit(ctx context.Context, target tree.Hash, journal wire.Journal) error {
-	to, err := wire.EditFolder(ctx, t.session, journal)
+func (t *turn) edit(ctx context.Context, target tree.Hash, request wire.EditFolderRequest) error {
+	to, err := wire.EditFolder(ctx, t.session, request)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,11 @@ func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Check
 	before, saved := t.present, t.head.Root
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	err := t.edit(ctx, target, wire.Journal{Head: t.head.ID, From: before, To: target})
+	// A pull must not overwrite what a command wrote since the scan. A restore must win even over a
+	// process that never stops writing.
+	err := t.edit(ctx, target, wire.EditFolderRequest{
+		Journal: wire.Journal{Head: t.head.ID, From: before, To: target}, Careful: next.Reason != checkpoint.Restore,
+	})
 	if err == nil {
 		_, err = t.look(ctx, false)
 	}

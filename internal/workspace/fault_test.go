@@ -22,6 +22,7 @@ import (
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/folder/foldertest"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/workspace"
@@ -83,6 +84,40 @@ func TestAnEditThatIsNotRecordedIsUndone(t *testing.T) {
 			require.NoError(t, operation(b))
 		}
 	}
+}
+
+// meddling runs a function when a batch is committed, which a pull does between its scan and its edit.
+type meddling struct {
+	checkpoint.Store
+	meddle func()
+}
+
+type meddlingBatch struct {
+	checkpoint.Batch
+	meddle func()
+}
+
+func (m meddling) Begin(ctx context.Context) (checkpoint.Batch, error) {
+	batch, err := m.Store.Begin(ctx)
+	return meddlingBatch{batch, m.meddle}, err
+}
+
+func (m meddlingBatch) Commit(ctx context.Context) error {
+	m.meddle()
+	return m.Batch.Commit(ctx)
+}
+
+func TestAPullNeverOverwritesWhatACommandJustWrote(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, map[string]string{"a": "1", "b": "1"})
+	b, thread := w.box("default", nil), w.thread("default")
+	w.put("a", "2")
+	w.put("b", "2")
+	thread.Store = meddling{w.checkpoints, func() { foldertest.Put(t, b.dir, "b", "a command's") }}
+	b.reopen(thread)
+	_, err := b.Pull(t.Context(), workspace.PullRequest{}, workspace.Cause{})
+	require.ErrorIs(t, err, errs.Conflict)
+	assert.Equal(t, "1 a command's", b.get("a")+" "+b.get("b"))
 }
 
 // damage overwrites the middle of every pack.

@@ -175,7 +175,7 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		if err != nil {
 			return err
 		}
-		to, err := wire.EditFolder(ctx, session, wire.Journal{})
+		to, err := wire.EditFolder(ctx, session, wire.EditFolderRequest{})
 		if err != nil {
 			return err
 		}

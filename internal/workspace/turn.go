@@ -103,7 +103,7 @@ func (t *turn) scan(ctx context.Context, full bool) error {
 			return err
 		}
 	}
-	if err := t.edit(ctx, target, wire.Journal{}); err != nil {
+	if err := t.edit(ctx, target, wire.EditFolderRequest{}); err != nil {
 		return err
 	}
 	_, err = t.look(ctx, full)
