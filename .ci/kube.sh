@@ -1,10 +1,11 @@
 #!/bin/bash
 # A real Kubernetes cluster for tests (root, Debian 12, cgroup v1), in its own namespaces; each node has its own too.
 #   kube.sh up [DIR]              install, start an empty cluster of $NODES nodes (default 1) holding the image
-#                                 localhost/busybox:test; prints `export KUBECONFIG=... PATH=...`
+#                                 localhost/busybox:test; prints `export KUBECONFIG=... KUBE_DIR=... PATH=...`
 #   kube.sh down [DIR]            stop it and delete its state (logs stay in DIR/log)
 #   kube.sh import DIR FILE.tar   load a `docker save` archive into every node
 #   kube.sh netns [DIR]           print the namespace's path: `nsenter --net=PATH CMD` reaches pod addresses
+#   kube.sh close DIR IP CHAIN...  stand in for a network plugin: the pod with that address loses its INPUT or OUTPUT
 # DIR defaults to $KUBE_DIR, then sbx-kube in the temporary folder. Keep it short: socket paths hold 107 bytes.
 # The API server is relayed to 127.0.0.1:$KUBE_PORT (16443). Programs go to $KUBE_TOOLS (DIR/tools).
 set -euo pipefail
@@ -165,7 +166,7 @@ up() {
     spawn relay socat "TCP-LISTEN:$KUBE_PORT,bind=127.0.0.1,reuseaddr,fork,nodelay" "UNIX-CONNECT:$S/api.sock"
   fi
   await "${KUBE_TIMEOUT:-120}" ready || { down; die "the cluster did not become ready: see $L"; }
-  echo "export KUBECONFIG=$KUBECONFIG PATH=$KUBE_TOOLS/bin:\$PATH"
+  echo "export KUBECONFIG=$KUBECONFIG KUBE_DIR=$W PATH=$KUBE_TOOLS/bin:\$PATH"
 }
 down() {
   local d
@@ -179,6 +180,20 @@ down() {
   rm -rf --one-file-system "$S" "$W"/{ns,relay}.pid "$W/kubeconfig"
 }
 
+close_pod() { # IP CHAIN...: the rules are in the pod's own network namespace, and go with it
+  local ip=$1 pid ns chain; shift
+  alive ns || die "not running"
+  for pid in $(pgrep -x containerd); do
+    [ "$(readlink "/proc/$pid/ns/pid")" = "$(readlink "/proc/$PID/ns/pid_for_children")" ] || continue
+    for ns in /proc/"$pid"/root/run/netns/cni-*; do
+      nsenter --net="$ns" ip -o -4 addr 2>/dev/null | grep -qF " $ip/" || continue
+      for chain; do nsenter --net="$ns" iptables -A "$chain" "$([ "$chain" = INPUT ] && echo -i || echo -o)" eth0 -p tcp --syn ! -s "${ip%.*}.1" -j REJECT; done
+      return
+    done
+  done
+  die "no pod has the address $ip"
+}
+
 case ${1:-} in _control) control; exit ;; _node) node "$3"; exit ;; esac
 [ "$(id -u)" = 0 ] || die "needs root"
 mkdir -p "$L"; exec 9>"$W/lock"; flock 9
@@ -187,5 +202,6 @@ case ${1:-} in
   down) down ;;
   import) alive ns || die "not running"; for s in "$S"/n*/containerd.sock; do ctr -a "$s" -n k8s.io images import "$3" >/dev/null; done ;;
   netns) alive ns || die "not running"; echo "/proc/$PID/ns/net" ;;
-  *) die "usage: up|down|netns [DIR], or import DIR FILE.tar" ;;
+  close) close_pod "${@:3}" ;;
+  *) die "usage: up|down|netns [DIR], import DIR FILE.tar, or close DIR IP CHAIN..." ;;
 esac

@@ -18,8 +18,8 @@ import (
 const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR (--fd N | --socket PATH|@NAME) [--linger] [--guarded]
        sandbox-mcp guest relay --socket PATH|@NAME
        sandbox-mcp guest pod prepare VOLUME HOME SIZE
-       sandbox-mcp guest pod keep --root DIR --state DIR --socket @NAME --beacon ADDRESS [--linger] [--note TEXT]...
-       sandbox-mcp guest pod dial ADDRESS...`
+       sandbox-mcp guest pod keep --root DIR --state DIR --socket @NAME --beacon ADDRESS --digest HEX [--linger] [--note TEXT]...
+       sandbox-mcp guest pod dial ADDRESS`
 
 const (
 	relayPatience = 10 * time.Second // for a guest that is just starting

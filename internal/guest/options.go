@@ -30,6 +30,10 @@ type Options struct {
 	// Secret, if set, is what every connection must start with. See [wire.SecretVariable].
 	Secret string
 
+	// Hashed says that Secret is the SHA-256, in hex, of the 64 bytes that a connection must start with.
+	// Commands may know that, as they do in a pod, where nothing given to the guest can be kept from them.
+	Hashed bool
+
 	// Cgroups are the open folders of the cgroups that limit the sandbox: one for version 2, or one
 	// for each controller. If nil, the guest looks under /sys/fs/cgroup.
 	Cgroups []*os.File

@@ -25,8 +25,8 @@ func podCommand(args []string) error {
 		return preparePod(args[1], args[2], args[3])
 	case len(args) > 0 && args[0] == "keep":
 		return keepCommand(args[1:])
-	case len(args) > 0 && args[0] == "dial":
-		fmt.Println(strings.Join(reach(args[1:]), " "))
+	case len(args) == 2 && args[0] == "dial":
+		fmt.Println(reach(args[1]))
 		return nil
 	}
 	return errUsage
@@ -69,10 +69,11 @@ func copyAccounts(from, to string, entry ...string) error {
 }
 
 func keepCommand(args []string) error {
-	options := Options{Guarded: true}
+	options := Options{Guarded: true, Hashed: true}
 	flags := newFlags()
 	flags.StringVar(&options.Root, "root", "", "")
 	flags.StringVar(&options.State, "state", "", "")
+	flags.StringVar(&options.Secret, "digest", "", "")
 	flags.BoolVar(&options.Linger, "linger", false, "")
 	flags.Func("note", "", func(note string) error {
 		options.Notes = append(options.Notes, note)
@@ -159,15 +160,12 @@ func awaitCaller(socket *os.File) error {
 	}
 }
 
-// reach says "open" or "closed" for each TCP address.
-func reach(addresses []string) []string {
-	answers := make([]string, len(addresses))
-	for i, address := range addresses {
-		answers[i] = "closed"
-		if conn, err := net.DialTimeout("tcp", address, dialPatience); err == nil {
-			answers[i] = "open"
-			_ = conn.Close()
-		}
+// reach says whether a TCP address is "open" or "closed" to this pod.
+func reach(address string) string {
+	conn, err := net.DialTimeout("tcp", address, dialPatience)
+	if err != nil {
+		return "closed"
 	}
-	return answers
+	_ = conn.Close()
+	return "open"
 }

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
 	"fmt"
@@ -35,13 +36,17 @@ func takeSecret(options *Options) error {
 }
 
 // awaitSecret reads the bytes with which a host starts its stream, if the guest has a secret.
-func awaitSecret(conn net.Conn, secret string) error {
+func awaitSecret(conn net.Conn, secret string, hashed bool) error {
 	if secret == "" {
 		return nil
 	}
 	given := make([]byte, len(secret))
 	_ = conn.SetReadDeadline(time.Now().Add(secretPatience))
-	if _, err := io.ReadFull(conn, given); err != nil || subtle.ConstantTimeCompare(given, []byte(secret)) != 1 {
+	_, err := io.ReadFull(conn, given)
+	if hashed {
+		given = fmt.Appendf(nil, "%x", sha256.Sum256(given))
+	}
+	if err != nil || subtle.ConstantTimeCompare(given, []byte(secret)) != 1 {
 		return errors.New("refused: only the host may connect to the guest")
 	}
 	return conn.SetReadDeadline(time.Time{})

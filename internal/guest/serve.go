@@ -136,7 +136,7 @@ func (g *guest) admit(ctx context.Context, conn net.Conn) (err error) {
 		}
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
-	if err := awaitSecret(conn, g.options.Secret); err != nil {
+	if err := awaitSecret(conn, g.options.Secret, g.options.Hashed); err != nil {
 		return err
 	}
 	g.mu.Lock()

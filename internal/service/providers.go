@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 
@@ -8,6 +9,8 @@ import (
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/docker"
+	"sandbox-mcp/internal/sandbox/kube"
+	"sandbox-mcp/internal/sandbox/kube/cluster"
 	"sandbox-mcp/internal/sandbox/local"
 	"sandbox-mcp/internal/sandbox/native"
 )
@@ -21,6 +24,11 @@ func NewProvider(loaded *config.Loaded, engine sandbox.Engine, binary string) (s
 		return native.New(native.Options{StateDir: stateDir, Hidden: hiddenPaths(loaded), Binary: binary}), nil
 	case config.ProviderDocker:
 		return docker.New(docker.Options{Address: engine.Address, Runtime: engine.Runtime, Binary: binary})
+	case config.ProviderKubernetes:
+		return kube.New(kube.Options{
+			Kubernetes: engine.Kubernetes, StateDir: stateDir, Image: loaded.Config.Image, Binary: binary,
+			Cluster: cluster.FromEnvironment(loaded.Places.Home, cmp.Or(engine.Address, engine.Kubernetes.Context)),
+		})
 	case config.ProviderLocal:
 		return local.New(local.Options{StateDir: stateDir, Binary: binary}), nil
 	}

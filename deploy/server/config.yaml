@@ -1,0 +1,13 @@
+provider: kubernetes
+image: debian:bookworm
+kubernetes:
+  namespace: sandboxes
+workspace:
+  source: {empty: true}
+lifecycle:
+  policy: longrunning # so that processes outlive a replica
+resources: {memory: 2GiB, cpus: 2}
+store:
+  # The password and the keys come from the Secret sandbox-mcp-store.
+  database: postgres://sandbox_mcp@postgres.example.com/sandbox_mcp
+  blobs: s3://sandbox-mcp?endpoint=https://s3.example.com

@@ -1,0 +1,215 @@
+package cluster
+
+import (
+	"cmp"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"k8s.io/client-go/transport"
+)
+
+// ServiceAccount is where a pod finds its credentials.
+const ServiceAccount = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+// Options say which cluster to use.
+type Options struct {
+	Files   []string // kubeconfig files; the first to define a name wins, and a missing one is skipped
+	Context string   // a context's name or its server's URL; empty is the current one
+
+	// Host and Port are the API server as a pod sees it, and Account the folder of the pod's
+	// credentials. They apply when no context is named or current.
+	Host, Port, Account string
+}
+
+// FromEnvironment returns the options that kubectl would follow.
+func FromEnvironment(home, context string) Options {
+	return Options{
+		Files: filepath.SplitList(cmp.Or(os.Getenv("KUBECONFIG"), filepath.Join(home, ".kube", "config"))), Context: context,
+		Host: os.Getenv("KUBERNETES_SERVICE_HOST"), Port: os.Getenv("KUBERNETES_SERVICE_PORT"), Account: ServiceAccount,
+	}
+}
+
+type kubeconfig struct {
+	Current  string `json:"current-context"`
+	Clusters []struct {
+		Name    string `json:"name"`
+		Cluster server `json:"cluster"`
+	} `json:"clusters"`
+	Users []struct {
+		Name string `json:"name"`
+		User user   `json:"user"`
+	} `json:"users"`
+	Contexts []struct {
+		Name    string  `json:"name"`
+		Context pairing `json:"context"`
+	} `json:"contexts"`
+}
+
+type pairing struct {
+	Cluster string `json:"cluster"`
+	User    string `json:"user"`
+}
+
+// A server has this form both in a kubeconfig and for a credential plugin.
+type server struct {
+	URL      string `json:"server"`
+	Name     string `json:"tls-server-name,omitempty"`
+	Insecure bool   `json:"insecure-skip-tls-verify,omitempty"`
+	CAFile   string `json:"certificate-authority,omitempty"`
+	CAData   string `json:"certificate-authority-data,omitempty"`
+	Proxy    string `json:"proxy-url,omitempty"`
+}
+
+type user struct {
+	CertFile  string              `json:"client-certificate"`
+	CertData  string              `json:"client-certificate-data"`
+	KeyFile   string              `json:"client-key"`
+	KeyData   string              `json:"client-key-data"`
+	Token     string              `json:"token"`
+	TokenFile string              `json:"tokenFile"`
+	Username  string              `json:"username"`
+	Password  string              `json:"password"`
+	As        string              `json:"as"`
+	AsUID     string              `json:"as-uid"`
+	AsGroups  []string            `json:"as-groups"`
+	AsExtra   map[string][]string `json:"as-user-extra"`
+	Exec      *pluginConfig       `json:"exec"`
+	Provider  struct {
+		Name string `json:"name"`
+	} `json:"auth-provider"`
+}
+
+// merged is the content of several kubeconfig files, with absolute paths.
+type merged struct {
+	current  string
+	servers  map[string]server
+	users    map[string]user
+	contexts map[string]pairing
+}
+
+func (m *merged) add(path string) error {
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var file kubeconfig
+	if yaml.Unmarshal(content, &file) != nil { // The parser's error would quote the file, with its keys.
+		return fmt.Errorf("%s is not a kubeconfig; `kubectl config view` says what is wrong", path)
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return err
+	}
+	anchor := func(names ...*string) {
+		for _, name := range names {
+			if *name != "" && !filepath.IsAbs(*name) {
+				*name = filepath.Join(filepath.Dir(path), *name)
+			}
+		}
+	}
+	m.current = cmp.Or(m.current, file.Current)
+	for _, c := range file.Clusters {
+		anchor(&c.Cluster.CAFile)
+		keepFirst(m.servers, c.Name, c.Cluster)
+	}
+	for _, u := range file.Users {
+		anchor(&u.User.CertFile, &u.User.KeyFile, &u.User.TokenFile)
+		if u.User.Exec != nil && strings.Contains(u.User.Exec.Command, "/") {
+			anchor(&u.User.Exec.Command)
+		}
+		keepFirst(m.users, u.Name, u.User)
+	}
+	for _, c := range file.Contexts {
+		keepFirst(m.contexts, c.Name, c.Context)
+	}
+	return nil
+}
+
+func keepFirst[T any](all map[string]T, name string, value T) {
+	if _, taken := all[name]; !taken {
+		all[name] = value
+	}
+}
+
+// find takes a URL only if a context has it, so that credentials never go to another server.
+func (m *merged) find(wanted string) (pairing, error) {
+	if context, ok := m.contexts[wanted]; ok {
+		return context, nil
+	}
+	names := slices.Sorted(maps.Keys(m.contexts))
+	for _, name := range append([]string{m.current}, names...) {
+		if context, ok := m.contexts[name]; ok && strings.TrimSuffix(m.servers[context.Cluster].URL, "/") == strings.TrimSuffix(wanted, "/") {
+			return context, nil
+		}
+	}
+	return pairing{}, fmt.Errorf("the kubeconfig has no context for %q; set kubernetes.context, or the pool's address, to one of %q", wanted, names)
+}
+
+func (o Options) choose() (server, user, error) {
+	all := merged{servers: map[string]server{}, users: map[string]user{}, contexts: map[string]pairing{}}
+	for _, path := range o.Files {
+		if err := all.add(path); err != nil {
+			return server{}, user{}, err
+		}
+	}
+	wanted := cmp.Or(o.Context, all.current)
+	switch {
+	case wanted == "" && o.Host != "":
+		return server{URL: "https://" + net.JoinHostPort(o.Host, o.Port), CAFile: filepath.Join(o.Account, "ca.crt")},
+			user{TokenFile: filepath.Join(o.Account, "token")}, nil
+	case wanted == "":
+		return server{}, user{}, fmt.Errorf("there is no current context in %s; set KUBECONFIG or kubernetes.context", strings.Join(o.Files, " or "))
+	}
+	context, err := all.find(wanted)
+	if _, known := all.users[context.User]; err == nil && !known && context.User != "" {
+		err = fmt.Errorf("the context %q names the user %q, whom the kubeconfig lacks", wanted, context.User)
+	}
+	return all.servers[context.Cluster], all.users[context.User], err
+}
+
+// transportFor translates a context for client-go.
+func transportFor(s server, u user) (*transport.Config, error) {
+	if u.Provider.Name != "" {
+		return nil, fmt.Errorf("the kubeconfig uses the auth-provider %q, which is not supported; use its exec plugin", u.Provider.Name)
+	}
+	ca, errCA := base64.StdEncoding.DecodeString(s.CAData)
+	cert, errCert := base64.StdEncoding.DecodeString(u.CertData)
+	key, errKey := base64.StdEncoding.DecodeString(u.KeyData)
+	if err := cmp.Or(errCA, errCert, errKey); err != nil {
+		return nil, fmt.Errorf("a certificate or key in the kubeconfig is damaged: %w", err)
+	}
+	config := &transport.Config{
+		UserAgent: "sandbox-mcp", Proxy: http.ProxyFromEnvironment,
+		TLS: transport.TLSConfig{ServerName: s.Name, Insecure: s.Insecure, CAFile: s.CAFile, CAData: ca},
+	}
+	if s.Proxy != "" {
+		proxy, err := url.Parse(s.Proxy)
+		if err != nil {
+			return nil, errors.New("the kubeconfig's proxy-url is not a URL")
+		}
+		config.Proxy = http.ProxyURL(proxy)
+	}
+	if !strings.HasPrefix(s.URL, "https://") {
+		return config, nil // As with kubectl, credentials never travel in the clear.
+	}
+	config.TLS.CertFile, config.TLS.CertData, config.TLS.KeyFile, config.TLS.KeyData = u.CertFile, cert, u.KeyFile, key
+	config.BearerToken, config.BearerTokenFile, config.Username, config.Password = u.Token, u.TokenFile, u.Username, u.Password
+	config.Impersonate = transport.ImpersonationConfig{UserName: u.As, UID: u.AsUID, Groups: u.AsGroups, Extra: u.AsExtra}
+	if u.Exec != nil && !config.HasTokenAuth() && !config.HasBasicAuth() && !config.HasCertAuth() {
+		p := &plugin{config: *u.Exec, server: s}
+		config.WrapTransport, config.TLS.GetCertHolder = p.wrap, &transport.GetCertHolder{GetCert: p.certificate}
+	}
+	return config, nil
+}
