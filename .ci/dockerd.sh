@@ -1,7 +1,8 @@
 #!/bin/bash
 # A real Docker engine for tests (root, Debian 12), in its own network, mount, PID, UTS and IPC namespaces.
 #   dockerd.sh up [DIR]        install, start, import localhost/busybox:test; prints `export DOCKER_HOST=...`
-#   dockerd.sh down [DIR]      stop; images and (stopped) containers stay in DIR/data
+#                              with no DIR, also a second engine that has gVisor, and Podman, in DIR-2
+#   dockerd.sh down [DIR]      stop, the second too; images and (stopped) containers stay in DIR/data
 #   dockerd.sh restart [DIR]   restart dockerd alone (LIVE_RESTORE=true at `up` keeps containers running)
 #   dockerd.sh devimage [DIR]  build localhost/dev:test (bash, git, python3) from the machine's apt sources
 #   dockerd.sh netns [DIR]     print the namespace's path, for `nsenter --net=PATH CMD`
@@ -19,11 +20,16 @@ unset DOCKER_CONTEXT DOCKER_TLS_VERIFY
 . "${SELF%/*}/engine-lib.sh"
 
 inner() { # child of the new PID namespace's init
+  cd "$W" # Podman's monitor drops files where it starts
   private_run_and_sys
   mount --make-rshared / # shared only among our own children: unshare made it private first
   ip link set lo up
   containerd --config "$W/containerd.toml" >>"$W/containerd.log" 2>&1 &
   await 20 test -S "$W/exec/containerd.sock"
+  if [ -e "$W/podman.conf" ]; then
+    CONTAINERS_CONF=$W/podman.conf podman --root "$W/podman" --runroot /run/podman-storage --storage-driver overlay \
+      system service --time 0 "unix://$W/podman.sock" >>"$W/podman.log" 2>&1 &
+  fi
   while :; do
     dockerd --config-file "$W/daemon.json" >>"$W/dockerd.log" 2>&1 || true
     [ -e "$W/exec/again" ] || break
@@ -68,6 +74,25 @@ E
   echo "export DOCKER_HOST=$DOCKER_HOST"
 }
 
+with_podman() { # `up`, and Podman's Docker-compatible socket in the same namespaces
+  apt_need podman runsc
+  cat >"$W/podman.conf" <<E
+[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"] # Podman's own are above what a machine may grant
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+runtime = "runc"
+[network]
+network_config_dir = "$W/podman-networks"
+E
+  up >/dev/null
+  local podman=unix://$W/podman.sock
+  await 60 docker -H "$podman" version || die "Podman did not start: $W/podman.log"
+  docker -H "$podman" image inspect localhost/busybox:test >/dev/null 2>&1 || docker save localhost/busybox:test | docker -H "$podman" load >/dev/null
+  echo "export SANDBOX_MCP_TEST_DOCKER=$DOCKER_HOST SANDBOX_MCP_TEST_PODMAN=$podman"
+}
+
 down() {
   if alive ns; then
     # Stop containers first, or dockerd waits 10 s for each PID 1 that ignores SIGTERM.
@@ -76,7 +101,7 @@ down() {
     # When the namespace's init ends, the kernel ends every process in it and drops its mounts and links.
     await 20 gone ns || { kill -KILL "$PID"; await 10 gone ns; }
   fi
-  rm -rf "$W/ns.pid" "$W/docker.sock" "$W/exec"
+  rm -rf "$W/ns.pid" "$W"/{docker,podman}.sock "$W/exec"
   remove_cgroup "$CG"
 }
 
@@ -84,8 +109,9 @@ down() {
 [ "$(id -u)" = 0 ] || die "needs root"
 mkdir -p "$W"; exec 9>"$W/lock"; flock 9
 case ${1:-} in
-  up) up ;;
-  down) down ;;
+  up) up; [ $# -gt 1 ] || "$SELF" _podman "$W-2" 9>&- ;;
+  _podman) with_podman ;;
+  down) down; [ ! -d "$W-2" ] || "$SELF" down "$W-2" 9>&- ;;
   restart)
     alive ns || die "not running"
     touch "$W/exec/again"; term_dockerd

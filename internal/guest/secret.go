@@ -16,7 +16,11 @@ import (
 	"sandbox-mcp/internal/wire"
 )
 
-const secretPatience = 30 * time.Second
+const (
+	secretPatience = 30 * time.Second
+
+	blindNote = "This runtime does not say who connects to the guest, so only a secret keeps commands from it, and gVisor lets them read that."
+)
 
 // errUnknownPeer is the refusal that a secret makes up for.
 var errUnknownPeer = errors.New("refused: this runtime does not say which process is connecting")

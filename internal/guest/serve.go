@@ -10,7 +10,9 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sandbox-mcp/internal/guest/cgroup"
@@ -40,6 +42,7 @@ type guest struct {
 	mux      wire.Mux
 	stop     func()
 	shrink   *time.Timer
+	blind    atomic.Bool // the runtime does not name a socket's peer
 
 	mu       sync.Mutex
 	peers    map[net.Conn]int // the process at the other end, if it is a relay
@@ -133,6 +136,8 @@ func (g *guest) admit(ctx context.Context, conn net.Conn) (err error) {
 		peer, err = outsidePeer(conn)
 		if err != nil && (g.options.Secret == "" || !errors.Is(err, errUnknownPeer)) {
 			return err
+		} else if err != nil {
+			g.blind.Store(true)
 		}
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
@@ -209,6 +214,9 @@ func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.limits.Limits(),
 		Notes: g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
 		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH,
+	}
+	if g.blind.Load() {
+		info.Notes = append(slices.Clip(info.Notes), blindNote)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

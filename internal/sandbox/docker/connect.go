@@ -33,6 +33,7 @@ func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWrite
 	if err != nil {
 		return nil, err
 	}
+	var failedStart error // Later starts may only stumble over what the first one left.
 	for attempt := 1; ; attempt++ {
 		c, err := p.inspect(ctx, spec.ID)
 		if err != nil {
@@ -45,8 +46,11 @@ func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWrite
 		if err == nil {
 			return stream, nil
 		}
+		if !c.State.Running {
+			failedStart = cmp.Or(failedStart, err)
+		}
 		if attempt == connectAttempts || pause(ctx) != nil {
-			return nil, cmp.Or(p.causeOfDeath(ctx, c.ID), err)
+			return nil, cmp.Or(p.causeOfDeath(ctx, c.ID), failedStart, err)
 		}
 	}
 }
@@ -120,6 +124,10 @@ func (p *Provider) relay(ctx context.Context, c container.InspectResponse) (*str
 	s := newStream(attached, func(ctx context.Context) error { return p.causeOfLoss(ctx, c.ID, process.ID) })
 	secret, _ := lookUpEnv(c.Config.Env, wire.SecretVariable)
 	_, _ = io.WriteString(s, secret) // A dead stream shows in the first read, with its cause.
+	if err := s.awaitGuest(ctx); err != nil {
+		_ = s.Close()
+		return nil, errs.Unavailable.Errorf("the container's guest did not answer: %w", err)
+	}
 	return s, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"path"
 	"strings"
 
@@ -18,7 +19,7 @@ import (
 )
 
 const (
-	stateFolder = "/.sandbox-mcp/state"
+	stateFolder = "/.sandbox-mcp-state"
 	vaultName   = "vault" // in stateFolder; nobody can list it, and the state in it is named by the secret
 	socketName  = "@sandbox-mcp"
 	lingerFlag  = "--linger"
@@ -62,7 +63,7 @@ func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
 	if err != nil && nameTaken(err) {
 		return errs.Conflict.Errorf("the container %s exists; destroy it first", containerName(spec.ID))
 	} else if err == nil {
-		err = p.furnish(ctx, made.ID, plan)
+		err = errors.Join(p.checkRuntime(ctx, made.ID), p.furnish(ctx, made.ID, plan))
 	}
 	if err != nil {
 		undo, cancel := detach(ctx)
@@ -73,7 +74,7 @@ func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
 }
 
 func (p *Provider) plan(ctx context.Context, spec sandbox.Spec) (_ *plan, err error) {
-	if spec.Root = path.Clean(spec.Root); !path.IsAbs(spec.Root) || within(stateFolder, spec.Root) || within(spec.Root, path.Dir(stateFolder)) {
+	if spec.Root = path.Clean(spec.Root); !path.IsAbs(spec.Root) || spec.Root == "/" || strings.HasPrefix(spec.Root, guestFolder) {
 		return nil, errs.InvalidArgument.Errorf("the workspace cannot be at %q in a container; set workspace.root to a path such as %s", spec.Root, sandbox.DefaultRoot)
 	}
 	if !p.endpoint.local() && (spec.Bind != "" || len(spec.Mounts) > 0) {
@@ -95,7 +96,7 @@ func (p *Provider) plan(ctx context.Context, spec sandbox.Spec) (_ *plan, err er
 	if plan.mounts, err = plan.userMounts(); err != nil {
 		return nil, err
 	}
-	plan.mounts = append(plan.mounts, guestMount(guestVolume(guest), true), plan.volume(stateVolume(spec.ID), stateFolder))
+	plan.mounts = append(plan.mounts, guestMount(p.guestVolume(guest, engine), true), plan.volume(stateVolume(spec.ID), stateFolder))
 	plan.account, err = p.account(ctx, spec, plan.image, engine)
 	return plan, err
 }
@@ -135,6 +136,18 @@ func (plan *plan) hostConfig(runtime string) *container.HostConfig {
 		ExtraHosts: []string{hostname + ":127.0.0.1"}, Init: new(false), ShmSize: sharedMemory,
 		Runtime: runtime, Resources: plan.limits, Mounts: plan.mounts,
 	}
+}
+
+// checkRuntime catches an engine that takes a runtime and does not use it, as Podman does.
+func (p *Provider) checkRuntime(ctx context.Context, id string) error {
+	if p.options.Runtime == "" || p.options.Runtime == p.info.Load().DefaultRuntime {
+		return nil
+	}
+	c, err := p.api.ContainerInspect(ctx, id)
+	if err == nil && (c.ContainerJSONBase == nil || c.HostConfig == nil || c.HostConfig.Runtime != p.options.Runtime) {
+		return fmt.Errorf("it does not confirm the runtime %q; make that the engine's default", p.options.Runtime)
+	}
+	return err
 }
 
 // furnish makes what the guest could not, as it has no more rights than a command.

@@ -70,8 +70,8 @@ func New(options Options) (sandbox.Provider, error) {
 		return nil, err
 	}
 	api, err := where.client()
-	if err != nil {
-		return nil, errs.Unavailable.Errorf("cannot use the Docker engine at %s, from %s: %w", where.host, where.origin, err)
+	if err != nil { // The address may hold a password.
+		return nil, errs.Unavailable.Errorf("cannot use the Docker engine from %s: %w", where.origin, err)
 	}
 	return &Provider{options: options, endpoint: where, api: api}, nil
 }

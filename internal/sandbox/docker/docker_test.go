@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -45,6 +47,18 @@ func open(tb testing.TB, options Options) *Provider {
 	require.NoError(tb, err)
 	tb.Cleanup(func() { _ = provider.Close() })
 	return provider.(*Provider)
+}
+
+func withConfig(t *testing.T, config string, more ...string) func(string) string {
+	folder := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "config.json"), []byte(config), 0o600))
+	return environment(append(more, "DOCKER_CONFIG="+folder)...)
+}
+
+func onPath(t *testing.T, name, script string) {
+	folder := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte("#!/bin/sh\n"+script), 0o755))
+	t.Setenv("PATH", folder+":"+os.Getenv("PATH"))
 }
 
 func newSpec() sandbox.Spec {

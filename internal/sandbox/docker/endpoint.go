@@ -158,7 +158,7 @@ func fromContext(name, folder string) (endpoint, error) {
 func (e endpoint) client() (*client.Client, error) {
 	address, err := url.Parse(e.host)
 	if err != nil {
-		return nil, err
+		return nil, errors.Unwrap(err)
 	}
 	var secure *tls.Config
 	if e.tls != nil {

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"path"
@@ -11,6 +12,7 @@ import (
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/volume"
 
 	"sandbox-mcp/internal/sandbox"
@@ -18,12 +20,20 @@ import (
 )
 
 const (
-	guestFolder = "/.sandbox-mcp/bin"
+	// A mount cannot be renamed, but a folder above it could, so this one has none.
+	guestFolder = "/.sandbox-mcp"
 	guestName   = "sandbox-mcp"
 	guestPath   = guestFolder + "/" + guestName
 
+	// A receipt names the file that guestPath links to. Engines disagree on what they report of a link.
+	receiptName = "installed"
+	maxReceipt  = 255
+
 	// The kernel hides a process whose executable cannot be read, from its first instruction on.
 	guestMode = 0o111
+	// gVisor runs only what can be read, so its guests have volumes of their own.
+	readableMode   = 0o555
+	readableSuffix = "-readable"
 
 	installPatience = 20 * time.Second // for another process's copy, before its aide counts as abandoned
 	keepUnused      = time.Hour        // so that two versions at work on one engine do not evict each other
@@ -37,7 +47,13 @@ func guestMount(name string, readOnly bool) mount.Mount {
 	}
 }
 
-func guestVolume(guest guestbin.Binary) string { return namePrefix + "guest-" + guest.ID }
+func (p *Provider) guestVolume(guest guestbin.Binary, engine *system.Info) string {
+	name, runtime := namePrefix+"guest-"+guest.ID, cmp.Or(p.options.Runtime, engine.DefaultRuntime)
+	if known := engine.Runtimes[runtime]; strings.Contains(runtime+known.Path+known.Type, "runsc") {
+		return name + readableSuffix
+	}
+	return name
+}
 
 // createAide makes a container that never starts. It is a way to an image's files, or into a volume.
 func (p *Provider) createAide(ctx context.Context, name, image string, mounts ...mount.Mount) (id string, remove func(), err error) {
@@ -55,13 +71,13 @@ func (p *Provider) createAide(ctx context.Context, name, image string, mounts ..
 
 // installed returns the name of the file that a container's guest links to, or "".
 func (p *Provider) installed(ctx context.Context, id string) (string, error) {
-	link, _, err := p.get(ctx, id, guestPath, 0)
+	_, name, err := p.get(ctx, id, path.Join(guestFolder, receiptName), maxReceipt)
 	if cerrdefs.IsNotFound(err) {
 		return "", nil
 	} else if err != nil {
 		return "", p.failed("look for the guest", err)
 	}
-	return path.Base(link.Linkname), nil
+	return string(name), nil
 }
 
 // install makes this build the guest that a container starts, also where an older build made the container.
@@ -82,7 +98,7 @@ func (p *Provider) install(ctx context.Context, c container.InspectResponse, spe
 		if err == nil {
 			defer remove()
 			report(spec, "copying the guest to the Docker engine", 0, 0)
-			return p.send(ctx, aide, guest)
+			return p.send(ctx, aide, volume, guest)
 		}
 		if !nameTaken(err) {
 			return p.failed("make a container to copy the guest through", err)
@@ -113,7 +129,7 @@ func (p *Provider) awaitAide(ctx context.Context, name string, deadline time.Tim
 
 // send writes the link after the file, so no container starts half of one. The API cannot delete, so
 // the file that is replaced gives way to an empty one.
-func (p *Provider) send(ctx context.Context, aide string, guest guestbin.Binary) error {
+func (p *Provider) send(ctx context.Context, aide, volume string, guest guestbin.Binary) error {
 	old, err := p.installed(ctx, aide)
 	if err != nil || strings.HasPrefix(old, guest.ID) {
 		return err
@@ -124,7 +140,11 @@ func (p *Provider) send(ctx context.Context, aide string, guest guestbin.Binary)
 	}
 	defer file.Close()
 	name := guest.ID + "-" + rand.Text()
-	items := []item{{tar.Header{Name: name, Mode: guestMode, Size: guest.Size}, file}, linkItem(guestName, name)}
+	receipt := item{tar.Header{Name: receiptName, Mode: 0o444, Size: int64(len(name))}, strings.NewReader(name)}
+	items := []item{{tar.Header{Name: name, Mode: guestMode, Size: guest.Size}, file}, linkItem(guestName, name), receipt}
+	if strings.HasSuffix(volume, readableSuffix) {
+		items[0].Mode = readableMode
+	}
 	if old != "" {
 		items = append(items, item{Header: tar.Header{Name: old}})
 	}

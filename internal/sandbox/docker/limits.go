@@ -60,7 +60,7 @@ func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, aske
 	}
 	_, err = p.api.ContainerUpdate(ctx, c.ID, container.UpdateConfig{Resources: want})
 	if err = p.failed("change the container's limits", err); err != nil {
-		return errs.Unavailable.Errorf("%w; stop the sandbox if it uses more than the new limit, or else change resources back", err)
+		return errs.Unavailable.Errorf("%w; stop the sandbox if it uses more than the new limit, or else change resources back or remove the sandbox", err)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"io"
@@ -16,7 +17,8 @@ import (
 )
 
 const (
-	settleWithin = time.Second
+	settleWithin = 3 * time.Second
+	greeting     = "sandbox-mcp " // how every version of the protocol starts
 	readAhead    = 64 << 10
 )
 
@@ -55,6 +57,23 @@ func (s *stream) Read(p []byte) (int, error) {
 	s.left -= int64(n)
 	s.fail(err)
 	return n, s.end
+}
+
+// awaitGuest waits for the guest's greeting, and leaves it unread. An engine that cannot start a relay
+// says so in its place.
+func (s *stream) awaitGuest(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, func() { _ = s.Close() })
+	if _, err := s.Read(nil); err == nil {
+		if first, _ := s.frames.Peek(int(min(s.left, maxComplaint))); !bytes.HasPrefix(first, []byte(greeting)) {
+			s.complaint.Reset()
+			s.complaint.Write(first)
+			s.fail(io.EOF)
+		}
+	}
+	if !stop() {
+		return ctx.Err()
+	}
+	return s.end
 }
 
 // nextFrame reads a header, and the rest of a frame that is not standard output.
