@@ -1,0 +1,290 @@
+//go:build linux
+
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+const (
+	// killsPerWorld keeps the store small enough to verify after every kill.
+	killsPerWorld = 50
+	// firstGuess is how long an operation is taken to last until one has been seen to end.
+	firstGuess = 30 * time.Millisecond
+
+	mainSandbox = "default"
+	forkSandbox = "fork"
+)
+
+// A Tally counts the kills of one victim during one operation.
+type Tally struct {
+	Operation, Victim string
+	Kills             int
+	Interrupted       int // the operation gave no result, or a failure
+	Midway            int // right after the kill a folder was in neither state, or held staging files
+
+	window time.Duration // within which the next kill falls
+}
+
+// A CrashReport holds the figures of [Crash].
+type CrashReport struct {
+	Tallies    []*Tally
+	Kills      int
+	Restored   int             // how often a returned id was restored and compared
+	Recoveries []time.Duration // from each kill to the end of the next command
+	Took       time.Duration
+}
+
+func (r *CrashReport) String() string {
+	var b strings.Builder
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "operation\tvictim\tkills\tinterrupted\tmidway")
+	for _, t := range r.Tallies {
+		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\n", t.Operation, t.Victim, t.Kills, t.Interrupted, t.Midway)
+	}
+	_ = table.Flush() // A builder cannot fail.
+	fmt.Fprintf(&b, "%d kills and %d exact restores in %s; next command after a kill: %s\n", r.Kills, r.Restored, r.Took.Round(time.Second), spread(r.Recoveries))
+	return b.String()
+}
+
+func spread(times []time.Duration) string {
+	if len(times) == 0 {
+		return "none"
+	}
+	sorted := slices.Sorted(slices.Values(times))
+	at := func(percent int) time.Duration {
+		return sorted[(len(sorted)-1)*percent/100].Round(100 * time.Microsecond)
+	}
+	return fmt.Sprintf("median %s, p99 %s, worst %s", at(50), at(99), at(100))
+}
+
+// A crasher is a trial of crashes, in its present world.
+type crasher struct {
+	*world
+	chance *rand.Rand
+	report *CrashReport
+
+	server               *server
+	main, fork           string // the environments' folders
+	returned             []string
+	promised             map[string]listing // by returned id
+	workspace, forkSpace string
+}
+
+// A pairing is an operation, and whom to kill during it.
+type pairing struct {
+	prepare func(*crasher, context.Context) (attempt, error)
+	guest   bool
+	tally   *Tally
+}
+
+// Crash kills the server, or the guest, at random points of every operation that changes state. After
+// each kill the next command must work, each folder must be wholly before or wholly after, returned ids
+// must restore exactly, and the store must verify. The report is valid even with an error.
+func Crash(ctx context.Context, options Options, kills int) (*CrashReport, error) {
+	report, began := &CrashReport{}, time.Now()
+	var pairings []pairing
+	for _, op := range operations() {
+		for _, victim := range []string{"server", "guest"} {
+			report.Tallies = append(report.Tallies, &Tally{Operation: op.name, Victim: victim, window: firstGuess})
+			pairings = append(pairings, pairing{op.prepare, victim == "guest", report.Tallies[len(report.Tallies)-1]})
+		}
+	}
+	chance := rand.New(rand.NewPCG(options.Seed, 0))
+	for report.Kills < kills {
+		w, err := newWorld(options, chance)
+		if err != nil {
+			return report, err
+		}
+		c := &crasher{world: w, chance: chance, report: report, promised: map[string]listing{}}
+		err = w.end(c.live(ctx, pairings, min(report.Kills+killsPerWorld, kills)))
+		if report.Took = time.Since(began); err != nil {
+			return report, fmt.Errorf("seed %d, after %d kills: %w", options.Seed, report.Kills, err)
+		}
+		fmt.Fprintf(options.Log, "%d kills, %s\n", report.Kills, report.Took.Round(time.Second))
+	}
+	return report, nil
+}
+
+// live runs rounds until the report has so many kills, and then checks the world as a whole.
+func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err error) {
+	for name, folder := range map[string]*string{mainSandbox: &c.main, forkSandbox: &c.fork} {
+		key, err := c.run(ctx, "key", name)
+		if err != nil {
+			return err
+		}
+		*folder = c.environment(strings.TrimSpace(key))
+	}
+	c.workspace, c.forkSpace = filepath.Join(c.main, "workspace"), filepath.Join(c.fork, "workspace")
+	if c.server, err = c.serve(ctx); err != nil {
+		return err
+	}
+	err = c.rounds(ctx, pairings, until)
+	for i := 0; i < len(c.returned) && err == nil; i++ {
+		err = c.prove(ctx, c.returned[i])
+	}
+	if c.server != nil {
+		c.server.stop()
+	}
+	if err != nil {
+		return err
+	}
+	return c.clear(ctx, mainSandbox)
+}
+
+func (c *crasher) rounds(ctx context.Context, pairings []pairing, until int) error {
+	for n := 0; c.report.Kills < until; n++ {
+		if n%len(pairings) == 0 {
+			c.chance.Shuffle(len(pairings), func(i, j int) { pairings[i], pairings[j] = pairings[j], pairings[i] })
+		}
+		p := pairings[n%len(pairings)]
+		if err := c.round(ctx, p); err != nil {
+			return fmt.Errorf("killing the %s in %s: %w", p.tally.Victim, p.tally.Operation, err)
+		}
+	}
+	return nil
+}
+
+func (c *crasher) round(ctx context.Context, p pairing) error {
+	a, err := p.prepare(c, ctx)
+	if err != nil {
+		return fmt.Errorf("before the kill: %w", err)
+	}
+	outcome, err := c.interrupt(ctx, a, p)
+	if err != nil {
+		return err
+	}
+	if a.watched != "" && expect(a.watched, a.before, a.after) != nil {
+		p.tally.Midway++
+	}
+	began := time.Now()
+	if !p.guest && a.tool != "" {
+		c.server.stop()
+		if c.server, err = c.serve(ctx); err != nil {
+			return err
+		}
+	}
+	next, err := c.server.call(ctx, "exec", arguments{Command: "true"})
+	if p.guest && outcome.err == nil && next.Code == "unavailable" {
+		// The guest took so long to die that this call, and not the operation, was the one in progress.
+		_, err = c.server.call(ctx, "exec", arguments{Command: "true"})
+	}
+	if err != nil {
+		return fmt.Errorf("the next command: %w", err)
+	}
+	c.report.Recoveries = append(c.report.Recoveries, time.Since(began))
+	if err := c.judge(ctx, a, outcome); err != nil {
+		return err
+	}
+	if _, err := c.run(ctx, "verify"); err != nil {
+		return err
+	}
+	return c.prove(ctx, c.returned[c.chance.IntN(len(c.returned))])
+}
+
+// An outcome is what the caller of an operation heard.
+type outcome struct {
+	result
+	err  error
+	took time.Duration
+}
+
+// interrupt starts an attempt, and kills the victim at a random point of it.
+func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	process, wait := c.server.command.Process, func() (result, error) { return c.server.call(ctx, a.tool, a.arguments) }
+	if a.tool == "" {
+		j, err := c.start(ctx, a.command...)
+		if err != nil {
+			return outcome{}, err
+		}
+		process, wait = j.Process, func() (result, error) { return result{}, j.wait() }
+	}
+	began, done := time.Now(), make(chan outcome, 1)
+	go func() {
+		r, err := wait()
+		done <- outcome{r, err, time.Since(began)}
+	}()
+	delay := time.Duration(c.chance.Float64() * float64(p.tally.window))
+	time.Sleep(delay)
+	var killed bool
+	if p.guest {
+		killed = slices.ContainsFunc(a.guests, killGuest)
+	} else {
+		killed = process.Kill() == nil
+		cancel()
+	}
+	o := <-done
+	if killed {
+		c.report.Kills++
+		p.tally.count(o)
+	}
+	// A lost guest is a failure with a name and a remedy, and nothing else may fail at all.
+	if o.err != nil && (!killed || p.guest && o.Code != "unavailable") {
+		return o, errors.Join(errors.New("the operation failed in a way that the kill does not explain"), o.err)
+	}
+	return o, nil
+}
+
+// count also fits the window to the operation, so that most kills fall within it, and some at its very end.
+func (t *Tally) count(o outcome) {
+	if t.Kills++; o.err == nil {
+		t.window = o.took
+	} else {
+		t.Interrupted++
+		t.window += t.window / 10
+	}
+}
+
+func (c *crasher) judge(ctx context.Context, a attempt, o outcome) error {
+	if a.watched != "" {
+		states := []listing{a.after}
+		if o.err != nil {
+			states = append(states, a.before)
+		}
+		if err := expect(a.watched, states...); err != nil {
+			return err
+		}
+	}
+	for folder, state := range a.untouched {
+		if err := expect(folder, state); err != nil {
+			return err
+		}
+	}
+	if a.watched == c.workspace {
+		c.promise(o.Checkpoint, a.after)
+		c.promise(o.Undo, a.before)
+	}
+	if a.then == nil {
+		return nil
+	}
+	return a.then(ctx, o)
+}
+
+// promise notes what an id stands for.
+func (c *crasher) promise(id string, state listing) {
+	if id != "" && c.promised[id] == nil {
+		c.returned, c.promised[id] = append(c.returned, id), state
+	}
+}
+
+// prove restores a returned id.
+func (c *crasher) prove(ctx context.Context, id string) error {
+	if _, err := c.server.call(ctx, "restore", arguments{Checkpoint: id}); err != nil {
+		return err
+	}
+	c.report.Restored++
+	if err := expect(c.workspace, c.promised[id]); err != nil {
+		return fmt.Errorf("restore %s: %w", id, err)
+	}
+	return nil
+}

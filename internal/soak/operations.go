@@ -1,0 +1,230 @@
+//go:build linux
+
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+)
+
+// An attempt is an operation that is ready to run, and what must hold however far it gets.
+type attempt struct {
+	tool      string
+	arguments arguments
+	command   []string // for the command line, if there is no tool
+	guests    []string // environments; the first that runs is the victim
+
+	watched       string // the folder that it changes, if any
+	before, after listing
+	untouched     map[string]listing
+	then          func(context.Context, outcome) error // further checks; may be nil
+}
+
+type operation struct {
+	name    string
+	prepare func(*crasher, context.Context) (attempt, error)
+}
+
+func operations() []operation {
+	return []operation{
+		{"snapshot", (*crasher).snapshot},
+		{"restore", (*crasher).restore},
+		{"pull", (*crasher).pull},
+		{"apply", (*crasher).apply},
+		{"apply --undo", (*crasher).undo},
+		{"fork", (*crasher).forking},
+		{"rm", (*crasher).removal},
+		{"gc", (*crasher).collection},
+	}
+}
+
+// work has the agent change files. It returns an attempt that touches neither workspace nor project.
+func (c *crasher) work(ctx context.Context) (attempt, error) {
+	r, err := c.server.call(ctx, "exec", arguments{Command: changes(c.chance, agentArea)})
+	if err != nil {
+		return attempt{}, err
+	}
+	workspace, errWorkspace := list(c.workspace)
+	project, errProject := list(c.project)
+	c.promise(r.Checkpoint, workspace)
+	return attempt{guests: []string{c.main}, untouched: map[string]listing{c.workspace: workspace, c.project: project}}, errors.Join(errWorkspace, errProject)
+}
+
+// freshWork is work that starts from the project's present state.
+func (c *crasher) freshWork(ctx context.Context) (attempt, error) {
+	if _, err := c.server.call(ctx, "exec", arguments{Command: "true"}); err != nil {
+		return attempt{}, err
+	}
+	if _, err := c.server.call(ctx, "restore", arguments{Checkpoint: "base"}); err != nil {
+		return attempt{}, err
+	}
+	if _, err := c.server.call(ctx, "pull", arguments{}); err != nil {
+		return attempt{}, err
+	}
+	return c.work(ctx)
+}
+
+// changing says that the attempt takes a folder to another state.
+func (a *attempt) changing(folder string, after listing) {
+	a.watched, a.before, a.after = folder, a.untouched[folder], after
+	delete(a.untouched, folder)
+}
+
+func shell(ctx context.Context, folder, script string) (listing, error) {
+	command := exec.CommandContext(ctx, "/bin/sh", "-c", script)
+	command.Dir = folder
+	if output, err := command.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("change %s: %w: %s", folder, err, output)
+	}
+	return list(folder)
+}
+
+// snapshot has files to store, as if a background process had written them.
+func (c *crasher) snapshot(ctx context.Context) (attempt, error) {
+	a, err := c.work(ctx)
+	if err != nil {
+		return a, err
+	}
+	a.untouched[c.workspace], err = shell(ctx, c.workspace, changes(c.chance, agentArea))
+	a.tool = "snapshot"
+	a.changing(c.workspace, a.untouched[c.workspace])
+	return a, err
+}
+
+func (c *crasher) restore(ctx context.Context) (attempt, error) {
+	a, err := c.work(ctx)
+	if err != nil {
+		return a, err
+	}
+	id := c.returned[c.chance.IntN(len(c.returned))]
+	a.tool, a.arguments = "restore", arguments{Checkpoint: id}
+	a.changing(c.workspace, c.promised[id])
+	return a, nil
+}
+
+func (c *crasher) pull(ctx context.Context) (attempt, error) {
+	a, err := c.freshWork(ctx)
+	if err != nil {
+		return a, err
+	}
+	a.untouched[c.project], err = shell(ctx, c.project, changes(c.chance, userArea))
+	a.tool = "pull"
+	a.changing(c.workspace, a.untouched[c.workspace].with(userArea, a.untouched[c.project]))
+	a.then = c.repeat(a)
+	return a, err
+}
+
+func (c *crasher) apply(ctx context.Context) (attempt, error) {
+	a, err := c.freshWork(ctx)
+	if err != nil {
+		return a, err
+	}
+	a.tool = "apply"
+	a.changing(c.project, a.untouched[c.workspace])
+	a.then = c.repeat(a)
+	return a, nil
+}
+
+// repeat checks that the base agrees with the files: the same call now arrives where the first would have.
+func (c *crasher) repeat(a attempt) func(context.Context, outcome) error {
+	return func(ctx context.Context, _ outcome) error {
+		if _, err := c.server.call(ctx, a.tool, a.arguments); err != nil {
+			return err
+		}
+		return expect(a.watched, a.after)
+	}
+}
+
+func (c *crasher) undo(ctx context.Context) (attempt, error) {
+	a, err := c.apply(ctx)
+	if err != nil {
+		return a, err
+	}
+	if _, err := c.server.call(ctx, a.tool, a.arguments); err != nil {
+		return a, err
+	}
+	a.tool, a.command, a.before, a.after = "", []string{"apply", "--undo"}, a.after, a.before
+	return a, nil
+}
+
+func (c *crasher) forking(ctx context.Context) (attempt, error) {
+	a, err := c.work(ctx)
+	a.tool, a.arguments, a.guests = "sandbox", arguments{Action: "fork", Name: forkSandbox}, []string{c.fork, c.main}
+	a.then = func(ctx context.Context, o outcome) error {
+		exists, err := c.wholeOrAbsent(ctx, a.untouched[c.workspace])
+		if err == nil && !exists && o.err == nil {
+			return errors.New("the fork was returned, and is gone")
+		}
+		if err == nil && !exists {
+			_, err = c.server.call(ctx, a.tool, a.arguments)
+		}
+		return errors.Join(err, c.dropFork(ctx))
+	}
+	return a, err
+}
+
+func (c *crasher) removal(ctx context.Context) (attempt, error) {
+	a, err := c.work(ctx)
+	if err != nil {
+		return a, err
+	}
+	if err := c.makeFork(ctx); err != nil {
+		return a, err
+	}
+	a.command, a.guests = []string{"rm", "--force", "--sandbox", forkSandbox}, []string{c.fork}
+	a.then = func(ctx context.Context, o outcome) error {
+		exists, err := c.wholeOrAbsent(ctx, a.untouched[c.workspace])
+		switch {
+		case err != nil || !exists:
+			return err
+		case o.err == nil:
+			return errors.New("the sandbox was removed, and is back")
+		}
+		return c.dropFork(ctx)
+	}
+	return a, nil
+}
+
+// collection has garbage to remove: the history of a fork.
+func (c *crasher) collection(ctx context.Context) (attempt, error) {
+	a, err := c.work(ctx)
+	if err == nil {
+		err = c.makeFork(ctx)
+	}
+	if err == nil {
+		_, err = c.server.call(ctx, "exec", arguments{Sandbox: forkSandbox, Command: changes(c.chance, agentArea)})
+	}
+	if err == nil {
+		err = c.dropFork(ctx)
+	}
+	a.command = []string{"gc", "--grace", "0s"}
+	return a, err
+}
+
+// makeFork leaves a process running in the fork, which must not outlive it.
+func (c *crasher) makeFork(ctx context.Context) error {
+	_, err := c.server.call(ctx, "sandbox", arguments{Action: "fork", Name: forkSandbox})
+	if err == nil {
+		_, err = c.server.call(ctx, "exec", arguments{Sandbox: forkSandbox, Command: "sleep 600", Background: true})
+	}
+	return err
+}
+
+func (c *crasher) dropFork(ctx context.Context) error {
+	_, err := c.run(ctx, "rm", "--force", "--sandbox", forkSandbox)
+	return err
+}
+
+// wholeOrAbsent makes sure that the fork either has exactly these files, or is unknown.
+func (c *crasher) wholeOrAbsent(ctx context.Context, files listing) (exists bool, _ error) {
+	r, err := c.server.call(ctx, "exec", arguments{Sandbox: forkSandbox, Command: "true"})
+	if r.Code == "not_found" {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, expect(c.forkSpace, files)
+}

@@ -1,0 +1,53 @@
+//go:build linux
+
+package soak
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/testenv"
+)
+
+func options(t *testing.T) Options {
+	t.Helper()
+	testenv.NeedNamespaces(t)
+	// The user's own configuration would reach a server that runs in this process.
+	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
+	return Options{Binary: testenv.Binary(t), Dir: t.TempDir(), Seed: 1, Log: t.Output()}
+}
+
+func TestCrash(t *testing.T) {
+	report, err := Crash(t.Context(), options(t), 32)
+	t.Log(report)
+	require.NoError(t, err)
+}
+
+func TestLoad(t *testing.T) {
+	report, err := Load(t.Context(), options(t), Shape{Clients: 12, Sandboxes: 3, Duration: 3 * time.Second, Pause: 50 * time.Millisecond})
+	t.Log(report)
+	require.NoError(t, err)
+}
+
+func TestAFolderBetweenTwoStatesIsCaught(t *testing.T) {
+	folder := t.TempDir()
+	before, err := shell(t.Context(), folder, "echo 1 > a; echo 1 > b")
+	require.NoError(t, err)
+	after, err := shell(t.Context(), folder, "echo 2 > a; echo 2 > b")
+	require.NoError(t, err)
+	require.NoError(t, expect(folder, before, after))
+	for _, script := range []string{"echo 1 > a", "echo 2 > a; chmod +x a", "chmod -x a; mkdir .staging"} {
+		_, err = shell(t.Context(), folder, script)
+		require.NoError(t, err)
+		require.Error(t, expect(folder, before, after), script)
+	}
+}
+
+func TestGrowthIsCaught(t *testing.T) {
+	report := LoadReport{Samples: make([]Sample, samples)}
+	require.NoError(t, report.growth())
+	report.Samples[samples-1].Goroutines = 100
+	require.ErrorContains(t, report.growth(), "goroutines")
+}
