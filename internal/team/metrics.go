@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
-	runtimemetrics "runtime/metrics"
 	"slices"
 	"strconv"
 	"strings"
@@ -125,8 +124,8 @@ func (s *Server) exposition() string {
 		p.single("process_cpu_seconds_total", "counter", "CPU time, without that of sandboxes.", time.Duration(usage.Utime.Nano()+usage.Stime.Nano()).Seconds())
 	}
 	p.single("go_goroutines", "gauge", "Goroutines that exist.", float64(runtime.NumGoroutine()))
-	memory := []runtimemetrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	runtimemetrics.Read(memory)
-	p.single("sandbox_mcp_memory_bytes", "gauge", "Memory that the Go runtime holds.", float64(memory[0].Value.Uint64()-memory[1].Value.Uint64()))
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	p.single("sandbox_mcp_memory_bytes", "gauge", "Memory that the Go runtime holds.", float64(memory.Sys-memory.HeapReleased))
 	return p.String()
 }
