@@ -19,7 +19,7 @@ func (a *app) lsCommand() *cobra.Command {
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the project's sandboxes",
-		Long:    "List the project's sandboxes. DISK is what their checkpoints take in the store, without the workspace itself.",
+		Long:    "List the project's sandboxes. DISK is what their checkpoints and their own files take.",
 		Example: "  sandbox-mcp ls\n  sandbox-mcp ls --label team=web --json",
 		Args:    needs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {

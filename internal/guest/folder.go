@@ -30,6 +30,9 @@ func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
 	wire.FolderEdit.Handle(mux, f.edit)
 	wire.FolderJournal.Handle(mux, func(context.Context, wire.None) (wire.Journal, error) {
 		f.loaded.Do(f.load)
+		// An edit whose host has died may not have kept its journal yet.
+		f.editing.Lock()
+		defer f.editing.Unlock()
 		return *cmp.Or(f.journal.Load(), &wire.Journal{}), nil
 	})
 	return func() error {
@@ -43,6 +46,7 @@ type folderServer struct {
 	workspace
 	index   *folder.Index
 	loaded  sync.Once
+	editing sync.Mutex
 	journal atomic.Pointer[wire.Journal]
 }
 
@@ -103,6 +107,8 @@ func reportable(hidden []folder.Hidden) ([]folder.Hidden, error) {
 
 func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest, stream *wire.Stream) error {
 	f.loaded.Do(f.load)
+	f.editing.Lock()
+	defer f.editing.Unlock()
 	editor, err := f.index.Edit(ctx)
 	if err != nil {
 		return drain(stream, err)

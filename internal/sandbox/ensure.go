@@ -20,6 +20,11 @@ func notFound(name string) error {
 
 // ensure resumes the recorded environment if it is still right, and else makes one. The lock is held.
 func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err error) {
+	if old != nil && old.Phase != ready {
+		if old, err = m.dropRemnant(ctx, o.cfg, *old); err != nil {
+			return nil, err
+		}
+	}
 	if old == nil && o.need == existing {
 		if old, err = m.find(ctx, o.cfg, o.id); err != nil {
 			return nil, err
@@ -54,6 +59,11 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 		}
 		if err := m.destroy(ctx, *old); err != nil {
 			return nil, err
+		}
+		if old, err = m.dropRemnant(ctx, o.cfg, *old); err != nil {
+			return nil, err
+		} else if old == nil {
+			return m.ensure(ctx, o, nil)
 		}
 		notice = "The sandbox's environment was gone, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone."
 	default:

@@ -124,6 +124,10 @@ func (m *Manager) remove(ctx context.Context, cfg *config.Loaded, e entry) error
 	if err := m.destroy(ctx, e); err != nil {
 		return err
 	}
+	// Only the history shows that an apply whose process died was complete.
+	if e.Tenant == "" && e.Project != "" {
+		m.recoverProject(ctx, workspace.NewProject(e.Project, "", m.options.Store.Records()), e.rules())
+	}
 	if err := m.forget(ctx, cfg, e); err != nil {
 		return err
 	}

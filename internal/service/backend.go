@@ -69,6 +69,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	if ticking, b.stopTimer = context.WithCancel(b.life); s.options.Serving {
 		b.timer.Go(func() { b.cleanUpOnTimer(ticking, loaded) })
 	}
+	b.manager.Recover(ctx, loaded)
 	p.backend = b
 	return b, nil
 }
@@ -85,7 +86,14 @@ func (b *backend) close(ctx context.Context, outcome Outcome) error {
 	b.previews.Close()
 	b.stopTimer()
 	b.timer.Wait()
-	err := errors.Join(b.manager.Finish(ctx, sandbox.Ending(outcome)), b.manager.Close())
+	err := b.manager.Finish(ctx, sandbox.Ending(outcome))
+	// Someone who uses only the command line has no server, and so no timer.
+	if b.service.options.Run && !b.service.options.Serving && !outcome.Aborted && b.store.TidyDue(ctx) {
+		if loaded, err := b.config.Current(); err == nil {
+			b.cleanUp(ctx, loaded)
+		}
+	}
+	err = errors.Join(err, b.manager.Close())
 	b.stop()
 	b.tasks.Wait()
 	return errors.Join(err, b.store.Close())
@@ -150,12 +158,16 @@ func (b *backend) cleanUpOnTimer(ctx context.Context, loaded *config.Loaded) {
 		if newer, err := b.config.Current(); err == nil {
 			loaded = newer
 		}
-		cleaned, err := b.manager.CleanUp(ctx, loaded, sandbox.CleanUpOptions{Timer: true})
-		if err == nil {
-			_, err = b.store.Tidy(ctx, tidyGrace)
-		}
-		if ctx.Err() == nil && (err != nil || len(cleaned.Notes) > 0) {
-			b.service.options.Log.Warn("clean-up was not complete", "error", err, "notes", cleaned.Notes)
-		}
+		b.cleanUp(ctx, loaded)
+	}
+}
+
+func (b *backend) cleanUp(ctx context.Context, loaded *config.Loaded) {
+	cleaned, err := b.manager.CleanUp(ctx, loaded, sandbox.CleanUpOptions{Timer: true})
+	if err == nil {
+		_, err = b.store.Tidy(ctx, tidyGrace)
+	}
+	if ctx.Err() == nil && (err != nil || len(cleaned.Notes) > 0) {
+		b.service.options.Log.Warn("clean-up was not complete", "error", err, "notes", cleaned.Notes)
 	}
 }

@@ -72,13 +72,13 @@ func (s *Service) RemovePool(ctx context.Context, caller Caller, name string, fo
 // GC runs the lifecycle's clean-up, prunes old checkpoints, and collects garbage.
 func (s *Service) GC(ctx context.Context, caller Caller, request GCRequest) (GCResult, error) {
 	return operate(ctx, s, caller, func(c *call) (GCResult, error) {
-		cleaned, err := c.backend.manager.CleanUp(ctx, c.loaded, sandbox.CleanUpOptions{DryRun: request.DryRun})
-		if err != nil {
-			return GCResult{}, err
-		}
-		result := GCResult{Stopped: names(cleaned.Stopped), Removed: names(cleaned.Removed), Pruned: cleaned.Pruned, Notes: Notes{cleaned.Notes}}
-		result.GCReport, err = c.backend.store.GC(ctx, store.GCOptions(request))
-		return result, err
+		var cleaned sandbox.Cleaned
+		// In a damaged store, an idle workspace or an old checkpoint may hold the last good copy.
+		report, err := c.backend.store.GC(ctx, store.GCOptions{Grace: request.Grace, DryRun: request.DryRun, First: func() (err error) {
+			cleaned, err = c.backend.manager.CleanUp(ctx, c.loaded, sandbox.CleanUpOptions{DryRun: request.DryRun})
+			return err
+		}})
+		return GCResult{GCReport: report, Stopped: names(cleaned.Stopped), Removed: names(cleaned.Removed), Pruned: cleaned.Pruned, Notes: Notes{cleaned.Notes}}, err
 	})
 }
 

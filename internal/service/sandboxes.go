@@ -31,7 +31,7 @@ func (s *Service) List(ctx context.Context, caller Caller, request ListRequest) 
 		result := ListResult{Sandboxes: make([]Sandbox, len(infos)), Notes: Notes{notes}}
 		for i, info := range infos {
 			if result.Sandboxes[i] = describeSandbox(info); request.DiskUse && err == nil {
-				result.Sandboxes[i].DiskBytes, err = c.backend.store.ThreadUse(ctx, info.Tenant, info.Thread)
+				result.Sandboxes[i].DiskBytes, err = c.diskUse(ctx, info)
 			}
 		}
 		return result, err
@@ -89,8 +89,16 @@ func (c *call) inspect(ctx context.Context) (Sandbox, error) {
 		return Sandbox{}, err
 	}
 	described := describeSandbox(info)
-	described.DiskBytes, err = c.backend.store.ThreadUse(ctx, info.Tenant, info.Thread)
+	if c.caller.User { // It reads every folder, and an agent has du.
+		described.DiskBytes, err = c.diskUse(ctx, info)
+	}
 	return described, err
+}
+
+func (c *call) diskUse(ctx context.Context, info sandbox.Info) (int64, error) {
+	history, errHistory := c.backend.store.ThreadUse(ctx, info.Tenant, info.Thread)
+	files, errFiles := c.backend.manager.DiskUse(ctx, c.loaded, info.Ref)
+	return history + files, errors.Join(errHistory, errFiles)
 }
 
 // Start starts a sandbox that is stopped.

@@ -23,6 +23,9 @@ const (
 type GCOptions struct {
 	Grace  time.Duration // objects stored more recently than this stay
 	DryRun bool
+
+	// First, if not nil, is called once the store is known to be whole, and before anything is collected.
+	First func() error
 }
 
 // A GCReport says what was removed, or with DryRun what would be.
@@ -62,6 +65,11 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 	if err := refusal(verified.Damage); err != nil {
 		return GCReport{}, err
 	}
+	if options.First != nil {
+		if err := options.First(); err != nil {
+			return GCReport{}, err
+		}
+	}
 	return s.collect(ctx, options, true)
 }
 
@@ -89,6 +97,14 @@ func (s *Store) Tidy(ctx context.Context, grace time.Duration) (GCReport, error)
 		return GCReport{}, err
 	}
 	return s.collect(ctx, GCOptions{Grace: max(grace, 0)}, false)
+}
+
+// TidyDue reports whether an hour has passed since any process tidied. It writes nothing.
+func (s *Store) TidyDue(ctx context.Context) bool {
+	var tidied int64
+	now, errNow := s.now(ctx, s.db)
+	_, err := s.db.Query(ctx, `SELECT tidied FROM meta`).One(&tidied)
+	return errNow == nil && err == nil && now.Sub(time.Unix(0, tidied)).Abs() > tidyInterval
 }
 
 func refuse(cause error) error {

@@ -57,12 +57,6 @@ func (w *Workspace) Fresh() {
 }
 
 func (w *Workspace) recover(ctx context.Context) error {
-	rules := w.settings.Load().Rules
-	if w.project != nil {
-		if err := w.project.recover(ctx, w.Store, rules); err != nil {
-			return err
-		}
-	}
 	head, err := w.head(ctx)
 	if err != nil {
 		return err
@@ -79,7 +73,12 @@ func (w *Workspace) recover(ctx context.Context) error {
 }
 
 func (w *Workspace) keepUp(ctx context.Context) (string, error) {
-	fingerprint, err := w.project.fingerprint(ctx, w.settings.Load().Rules)
+	rules := w.settings.Load().Rules
+	// Another process may have died in an apply at any time.
+	if err := w.project.Recover(ctx, w.Store, rules); err != nil {
+		return "", err
+	}
+	fingerprint, err := w.project.fingerprint(ctx, rules)
 	if err != nil {
 		return "", err
 	}

@@ -54,8 +54,9 @@ func (p *Project) lock(ctx context.Context, store checkpoint.Store, rules folder
 	return unlock, nil
 }
 
-// recover undoes a write that was interrupted.
-func (p *Project) recover(ctx context.Context, store checkpoint.Store, rules folder.Rules) error {
+// Recover ends a write whose process died: it stands if it was recorded, and is taken back if not.
+// It waits for one that is still going.
+func (p *Project) Recover(ctx context.Context, store checkpoint.Store, rules folder.Rules) error {
 	entry, err := p.journal().Get(ctx, projectTenant, p.id())
 	if err != nil || entry == nil || entry.Done {
 		return err
@@ -100,12 +101,11 @@ func (p *Project) takeBack(ctx context.Context, batch checkpoint.Batch, rules fo
 	if err != nil {
 		return err
 	}
-	if err := p.write(ctx, projectRewrite(batch, seen.root, target, newBlindSpots(rules, seen.hidden))); err != nil {
-		return err
-	}
+	// On a full disk, the staged files hold the room that the old ones need.
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.index(p.path).Sweep(ctx)
+	errSweep := p.index(p.path).Sweep(ctx)
+	p.mu.Unlock()
+	return errors.Join(errSweep, p.write(ctx, projectRewrite(batch, seen.root, target, newBlindSpots(rules, seen.hidden))))
 }
 
 func (p *Project) finish(ctx context.Context, entry journalEntry) error {

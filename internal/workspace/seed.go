@@ -106,7 +106,7 @@ func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 	if err != nil || project == nil {
 		return err
 	}
-	if err := project.recover(ctx, s.thread.Store, options.Rules); err != nil {
+	if err := project.Recover(ctx, s.thread.Store, options.Rules); err != nil {
 		return err
 	}
 	seen, err := project.view(ctx, s.batch, viewOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})

@@ -13,7 +13,7 @@ import (
 // UndoApply puts back what the last apply to the project changed, whichever sandbox made it. That
 // sandbox has the work as unapplied again. It is a conflict if any of those files changed since.
 func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules, dryRun bool) ([]tree.Change, error) {
-	if err := p.recover(ctx, store, rules); err != nil {
+	if err := p.Recover(ctx, store, rules); err != nil {
 		return nil, err
 	}
 	last, err := p.journal().Get(ctx, projectTenant, p.id())

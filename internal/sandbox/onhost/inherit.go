@@ -44,6 +44,7 @@ func Inherit(settings any) (extra []int, err error) {
 			return nil, fmt.Errorf("wait for a sandbox (only sandbox-mcp itself runs this command): %w", err)
 		}
 		source = lineReader{}
+		openCoverage()
 	}
 	if err := unix.FcntlFlock(aliveFD, unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
 		return nil, fmt.Errorf("lock the sandbox: %w", err)
@@ -100,13 +101,14 @@ func Ready() (net.Listener, error) {
 	unix.CloseOnExec(lineFD)
 	unix.CloseOnExec(aliveFD)
 	closeStrays()
+	writeCoverage()
 	socket := os.NewFile(socketFD, "socket")
 	listener, err := net.FileListener(socket)
 	if err = errors.Join(err, socket.Close(), unix.Dup2(logFD, unix.Stderr), unix.Close(logFD)); err != nil {
 		return nil, err
 	}
 	// If the host has died, the guest serves the next one.
-	_, _ = unix.Write(lineFD, []byte("\n"))
+	_, _ = unix.Write(lineFD, []byte(readyMark))
 	time.AfterFunc(trimDelay, trimMemory)
 	return listener, nil
 }

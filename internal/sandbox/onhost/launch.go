@@ -1,7 +1,7 @@
 package onhost
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -27,6 +27,9 @@ const (
 
 	// maxComplaint is how much an error quotes of what a process said before it died.
 	maxComplaint = 2000
+
+	// readyMark is in no text.
+	readyMark = "\x00"
 )
 
 // Command returns a command that runs a subcommand of binary, or of this program if binary is empty.
@@ -38,12 +41,12 @@ func Command(binary, subcommand string, environ []string) (*exec.Cmd, error) {
 		}
 	}
 	// A nil Env would pass on all of this process's variables.
-	return &exec.Cmd{Path: binary, Args: []string{"sandbox-mcp", subcommand}, Env: append([]string{}, environ...), Dir: "/"}, nil
+	return &exec.Cmd{Path: binary, Args: []string{"sandbox-mcp", subcommand}, Env: append(coverageEnviron(), environ...), Dir: "/"}, nil
 }
 
 // A child is a process that waits to be told which environment it serves.
 //
-// Its line carries descriptors and settings to it, and back an empty line or a complaint. The child
+// Its line carries descriptors and settings to it, and back [readyMark] or a complaint. The child
 // holds its end until it exits.
 type child struct {
 	cmd  *exec.Cmd
@@ -135,15 +138,30 @@ func (e *Environments) assign(ctx context.Context, c *child, folder Folder, spec
 		err = cbor.NewEncoder(c.line).Encode(settings)
 	}
 	_ = c.line.CloseWrite()
-	answer := bufio.NewReader(io.LimitReader(c.line, maxComplaint))
-	if first, _ := answer.Peek(1); string(first) == "\n" {
+	complaint, ready, readErr := c.answer()
+	if ready {
 		return nil
 	}
-	complaint, readErr := io.ReadAll(answer)
 	if len(complaint) > 0 {
 		return errs.Unavailable.Errorf("%s", strings.TrimSpace(string(complaint)))
 	}
 	return errs.Unavailable.Errorf("the guest ended as it started, perhaps for lack of memory: %w", errors.Join(io.EOF, err, readErr))
+}
+
+// answer reads until the child is ready or dead. The line is also its standard error, so a warning of
+// the runtime or of a preloaded library may come first.
+func (c *child) answer() (said []byte, ready bool, err error) {
+	for chunk := make([]byte, maxComplaint); err == nil; {
+		var n int
+		if n, err = c.line.Read(chunk); n > 0 && bytes.Contains(chunk[:n], []byte(readyMark)) {
+			return nil, true, nil
+		}
+		said = append(said, chunk[:min(max(n, 0), maxComplaint-len(said))]...)
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return said, false, err
 }
 
 // silent reports whether the child has neither complained nor died.

@@ -17,7 +17,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
@@ -26,9 +25,6 @@ import (
 const (
 	newPrefix   = ".new-"
 	trashPrefix = ".trash-"
-
-	// leftoverAge is when a half-made or half-removed folder is taken to have lost its process.
-	leftoverAge = time.Hour
 )
 
 // A Driver is the part in which the providers differ.
@@ -104,6 +100,10 @@ func (e *Environments) Create(ctx context.Context, spec sandbox.Spec) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if err := os.MkdirAll(e.dir, 0o700); err != nil {
+		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
+	}
+	defer e.holdOffSweeps()()
 	draft := Folder(filepath.Join(e.dir, newPrefix+rand.Text()))
 	if err = e.fill(draft, spec); err == nil {
 		err = os.Rename(string(draft), string(folder))
@@ -111,7 +111,7 @@ func (e *Environments) Create(ctx context.Context, spec sandbox.Spec) error {
 	if err == nil {
 		return nil
 	}
-	_ = RemoveTree(string(draft)) // A later Destroy sweeps what stays.
+	_ = RemoveTree(string(draft)) // A later sweep takes what stays.
 	if errors.Is(err, fs.ErrExist) {
 		return errs.Conflict.Errorf("sandbox %s exists already", spec.ID)
 	}
@@ -119,7 +119,7 @@ func (e *Environments) Create(ctx context.Context, spec sandbox.Spec) error {
 }
 
 func (e *Environments) fill(folder Folder, spec sandbox.Spec) error {
-	if err := os.MkdirAll(string(folder), 0o700); err != nil {
+	if err := os.Mkdir(string(folder), 0o700); err != nil {
 		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
 	}
 	labels := url.Values{}
@@ -138,6 +138,7 @@ func (e *Environments) fill(folder Folder, spec sandbox.Spec) error {
 
 // List implements [sandbox.Provider].
 func (e *Environments) List(context.Context) ([]sandbox.Environment, error) {
+	e.sweep()
 	entries, err := os.ReadDir(e.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list sandboxes: %w", err)
@@ -198,6 +199,7 @@ func (e *Environments) Destroy(ctx context.Context, id string) error {
 		return err
 	}
 	defer e.sweep()
+	defer e.holdOffSweeps()()
 	trash := filepath.Join(e.dir, trashPrefix+rand.Text())
 	err := os.Rename(filepath.Join(e.dir, id), trash)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -210,19 +212,6 @@ func (e *Environments) Destroy(ctx context.Context, id string) error {
 		return fmt.Errorf("remove sandbox %s: %w", id, err)
 	}
 	return nil
-}
-
-// sweep removes what a process left that died in Create or Destroy.
-func (e *Environments) sweep() {
-	entries, _ := os.ReadDir(e.dir)
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), newPrefix) && !strings.HasPrefix(entry.Name(), trashPrefix) {
-			continue
-		}
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > leftoverAge {
-			_ = RemoveTree(filepath.Join(e.dir, entry.Name())) // The next sweep tries again.
-		}
-	}
 }
 
 // Close implements [sandbox.Provider].

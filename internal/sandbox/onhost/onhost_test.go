@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/testenv"
 )
 
@@ -41,18 +42,47 @@ func TestRemoveTree(t *testing.T) {
 
 func TestAsOrdinaryUser(t *testing.T) { testenv.AsOrdinaryUser(t, "TestRemoveTree") }
 
-func TestSweepTakesOnlyOldLeftovers(t *testing.T) {
-	dir, old := t.TempDir(), time.Now().Add(-2*leftoverAge)
-	for _, name := range []string{newPrefix + "old", trashPrefix + "old", "sandbox", newPrefix + "young"} {
+func TestSweepTakesOnlyWhatHasLostItsProcess(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{newPrefix + "a", trashPrefix + "b", "sandbox"} {
 		require.NoError(t, os.Mkdir(filepath.Join(dir, name), 0o700))
-		if name != newPrefix+"young" {
-			require.NoError(t, os.Chtimes(filepath.Join(dir, name), old, old))
-		}
 	}
-	New(dir, nil).sweep()
-	left, err := filepath.Glob(dir + "/*")
-	require.NoError(t, err)
-	assert.Equal(t, []string{filepath.Join(dir, newPrefix+"young"), filepath.Join(dir, "sandbox")}, left)
+	left := func() []string {
+		New(dir, nil).sweep()
+		names, err := filepath.Glob(dir + "/*")
+		require.NoError(t, err)
+		return names
+	}
+	release := New(dir, nil).holdOffSweeps()
+	assert.Len(t, left(), 3)
+	release()
+	assert.Equal(t, []string{filepath.Join(dir, "sandbox")}, left())
+}
+
+// A talker starts processes that run a script, and then wait for their line to be closed.
+type talker struct {
+	Driver
+	script string
+}
+
+func (d talker) Command() (*exec.Cmd, error) {
+	return exec.Command("/bin/sh", "-c", "cat <&3 >/dev/null; "+d.script), nil
+}
+
+func (talker) Settings(Folder, sandbox.Spec, int) (any, []*os.File, error) { return 0, nil, nil }
+
+func TestStrayOutputOfAStartingGuest(t *testing.T) {
+	start := func(script string) error {
+		e := New(t.TempDir(), talker{script: script})
+		c, err := spawn(e.driver)
+		require.NoError(t, err)
+		defer c.kill()
+		return e.assign(t.Context(), c, Folder(t.TempDir()), sandbox.Spec{})
+	}
+	const ready = `printf '\0' >&3; exec sleep 200`
+	require.NoError(t, start("echo 'warning: something' >&2; "+ready))
+	require.NoError(t, start("seq 100000 >&2; "+ready))
+	require.ErrorContains(t, start("printf '\nno such folder\n' >&2"), "no such folder")
 }
 
 func TestHarmless(t *testing.T) {

@@ -36,6 +36,7 @@ type SQLite struct {
 	conn   *sql.Conn
 	writer *prepared
 	level  string
+	room   room
 }
 
 // OpenSQLite returns the database at an absolute path. It is first touched by the first statement.
@@ -138,6 +139,7 @@ func (db *SQLite) Write(ctx context.Context, d Durability, do func(Tx) error) er
 			}
 			db.level = level
 		}
+		defer db.room.keep(db.path + "-wal")
 		return db.transact(ctx, do)
 	})
 }
@@ -215,6 +217,8 @@ func (db *SQLite) Shrink(ctx context.Context) error {
 		if err := db.pragma(ctx, "incremental_vacuum"); err != nil {
 			return err
 		}
+		defer db.room.keep(db.path + "-wal")
+		db.room.close()
 		return db.pragma(ctx, "wal_checkpoint(TRUNCATE)")
 	})
 }
@@ -234,6 +238,7 @@ func (db *SQLite) Size(context.Context) (int64, error) {
 func (db *SQLite) Close() error {
 	db.turn <- struct{}{}
 	defer func() { <-db.turn }()
+	db.room.close()
 	if db.conn != nil {
 		db.writer.close()
 		db.conn.Close()
