@@ -18,8 +18,8 @@ const (
 	// permissionURLVariable keeps what differs between runs out of the projected file.
 	permissionURLVariable = "SANDBOX_MCP_PERMISSION_URL"
 	claudeServersFile     = "sandbox-mcp.json"
-	// hookMargin lets the bridge's own refusal arrive before Claude Code gives up on the hook.
-	hookMargin = time.Minute
+	// hookTimeout outlasts any person's absence, since a hook that times out stops nothing.
+	hookTimeout = 20 * 24 * time.Hour
 )
 
 func claudeCode() Harness {
@@ -50,8 +50,9 @@ func judgedTools() []string {
 
 type claudeSettings struct {
 	Permissions struct {
-		Allow []string `json:"allow"`
-		Ask   []string `json:"ask,omitempty"`
+		Allow       []string `json:"allow"`
+		Ask         []string `json:"ask,omitempty"`
+		DefaultMode string   `json:"defaultMode,omitempty"`
 	} `json:"permissions"`
 	Hooks map[string][]claudeHooks `json:"hooks,omitempty"`
 	// It is set even when false, to overrule the repository's settings.
@@ -81,11 +82,12 @@ func configureClaude(_ context.Context, r *run) error {
 	if r.Command.TTY && !r.Headless(r.Args) {
 		conflicting = append(conflicting, "--bare", "--safe-mode")
 		settings.DisableAllHooks = new(false)
+		settings.Permissions.DefaultMode = "default" // so that a person is asked if the hook fails
 		settings.Hooks = map[string][]claudeHooks{"PreToolUse": {{strings.Join(judgedTools(), "|"), []claudeHook{{
 			Type: "mcp_tool", Server: bridgeName, Tool: permissionTool,
 			Input:         map[string]string{"hook_event_name": "PreToolUse", "tool_name": "${tool_name}", "input": "${tool_input}"},
-			Timeout:       int((r.ApprovalWait + hookMargin).Seconds()),
-			StatusMessage: "Asking the policy; if this waits, run sandbox-mcp approvals in another terminal",
+			Timeout:       int(hookTimeout.Seconds()),
+			StatusMessage: "Asking the sandbox's policy",
 		}}}}}
 	} else {
 		settings.Permissions.Ask = judgedTools()

@@ -66,6 +66,9 @@ func configureCodex(ctx context.Context, r *run) error {
 	if rules.fileWrite != policy.Allow {
 		r.note(fmt.Sprintf("Codex has no rule for writing files, and does not enforce file_write: %s.", rules.fileWrite))
 	}
+	if rules.fallback == policy.Allow && slices.ContainsFunc(rules.commands, func(each rule) bool { return each.decision != policy.Allow }) {
+		r.note("Codex applies deny and ask rules only to plain commands: a line with a redirection passes them.")
+	}
 	file, lost := codexRules(rules.commands)
 	r.noteUnenforced(lost)
 	return r.write(ctx, path.Join(r.folder, "rules", "sandbox-mcp.rules"), file)

@@ -36,6 +36,9 @@ func TestCodexRules(t *testing.T) {
 		`Codex cannot express these rules, and does not enforce them: deny "curl * | sh", deny "npm run deploy:*".`,
 	}, launch.Notices)
 
+	f.configure("policy: {default: allow, commands: {deny: ['sudo *']}}")
+	assert.Contains(t, f.prepare("codex").Notices[0], "only to plain commands")
+
 	f.configure("{}")
 	assert.Empty(t, f.prepare("codex").Notices)
 	assert.Empty(t, f.files()[".codex/rules/sandbox-mcp.rules"], "the policy is read for each run")
