@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -46,7 +47,7 @@ func staleNotice(loaded *config.Loaded) []string {
 // commandText is the standard output alone, unless the command failed.
 func commandText(result hosttool.Result, timeout time.Duration) string {
 	if result.ExitCode == 0 && !result.TimedOut {
-		return result.Stdout
+		return cmp.Or(result.Stdout, "(no output)")
 	}
 	var lines []string
 	if result.Stdout != "" {

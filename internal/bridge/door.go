@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -12,6 +13,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/bridge/upstream"
@@ -29,6 +32,7 @@ const (
 	clientName = "bridge"
 
 	maxRequest     = 16 << 20
+	maxInFlight    = 8 * maxRequest // bytes of one sandbox's requests
 	maxHeaders     = 64 << 10
 	maxForm        = 4 << 10
 	headerPatience = 30 * time.Second
@@ -54,6 +58,7 @@ type door struct {
 	servers   *upstream.Set
 	transport *http.Transport
 	slots     chan struct{}
+	memory    *semaphore.Weighted
 }
 
 // serve answers until the listener fails. It then ends every call and server, and waits for them.
@@ -91,7 +96,7 @@ func (d *door) build() {
 		TLSHandshakeTimeout: headerPatience, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: maxCalls, MaxResponseHeaderBytes: maxHeaders,
 	}
 	d.servers = upstream.NewSet(d.version, d.transport)
-	d.slots = make(chan struct{}, maxCalls)
+	d.slots, d.memory = make(chan struct{}, maxCalls), semaphore.NewWeighted(maxInFlight)
 	d.mcp = d.mcpHandler()
 }
 
@@ -120,11 +125,31 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch strings.TrimSuffix(path, "/") {
 	case mcpPath:
-		d.serveMCP(w, r)
+		d.withBody(w, r, d.serveMCP)
 	case shellPath:
-		d.serveShell(w, r)
+		d.withBody(w, r, d.serveShell)
 	default:
 		refuse(w, http.StatusNotFound, errs.NotFound.Errorf("the bridge has no such path; MCP is at %s", mcpPath))
+	}
+}
+
+// withBody reads a request whole, so that keep-alives may follow. Requests wait for room in memory first.
+func (d *door) withBody(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter, *http.Request, []byte)) {
+	size := r.ContentLength
+	if size < 0 || size > maxRequest {
+		size = maxRequest
+	}
+	if d.memory.Acquire(r.Context(), size) != nil {
+		return
+	}
+	defer d.memory.Release(size)
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		refuse(w, http.StatusRequestEntityTooLarge, errs.LimitExceeded.Errorf("the request is over the limit of %d MiB; send less", maxRequest>>20))
+	} else if err != nil {
+		refuse(w, http.StatusBadRequest, errs.InvalidArgument.Errorf("read the request: %w", err))
+	} else {
+		serve(w, r, body)
 	}
 }
 

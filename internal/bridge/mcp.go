@@ -1,10 +1,12 @@
 package bridge
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"sync"
@@ -12,7 +14,6 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/tools/reply"
 )
@@ -58,19 +59,13 @@ func (d *door) mcpHandler() http.Handler {
 		server.WithMaxRequestBodyBytes(maxRequest), server.WithStreamableHTTPLogger(d.log))
 }
 
-func (d *door) serveMCP(w http.ResponseWriter, r *http.Request) {
-	if r.ContentLength > maxRequest {
-		refuse(w, http.StatusRequestEntityTooLarge, errTooLarge())
-		return
-	}
+func (d *door) serveMCP(w http.ResponseWriter, r *http.Request, body []byte) {
 	stream := &eventWriter{ResponseWriter: w, header: http.Header{}}
 	defer stream.finish()
 	defer d.pulse(stream.keepAlive)()
-	d.mcp.ServeHTTP(stream, r.WithContext(context.WithValue(r.Context(), queryKey{}, r.URL.Query())))
-}
-
-func errTooLarge() error {
-	return errs.LimitExceeded.Errorf("the request is over the limit of %d MiB; send less", maxRequest>>20)
+	r = r.WithContext(context.WithValue(r.Context(), queryKey{}, r.URL.Query()))
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	d.mcp.ServeHTTP(stream, r)
 }
 
 func (d *door) dispatch(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {

@@ -53,7 +53,7 @@ func (d *door) planProxied(ctx context.Context, loaded *config.Loaded, masker *t
 		if body = masker.Mask(body); result.IsError {
 			return nil, errs.Internal.Errorf("%s failed: %s", name, body)
 		}
-		ours := reply.Success(body, proxiedResult{server, utf8.RuneCountInString(body) > reply.MaxText}, staleNotice(loaded)...)
+		ours := reply.Success(cmp.Or(body, "(no text)"), proxiedResult{server, utf8.RuneCountInString(body) > reply.MaxText}, staleNotice(loaded)...)
 		ours.Content = append(ours.Content, media...)
 		return ours, nil
 	}

@@ -1,11 +1,11 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -48,13 +48,13 @@ func installScript(ctx context.Context, session *wire.Session, folder string) er
 }
 
 // serveShell always answers a command line with 200, since wget shows no other body.
-func (d *door) serveShell(w http.ResponseWriter, r *http.Request) {
+func (d *door) serveShell(w http.ResponseWriter, r *http.Request, body []byte) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	if r.Method != http.MethodPost {
 		_, _ = io.WriteString(w, script)
 		return
 	}
-	words, err := readWords(http.MaxBytesReader(w, r.Body, maxRequest))
+	words, err := readWords(string(body))
 	var output string
 	var code int
 	if err == nil {
@@ -72,19 +72,15 @@ func (d *door) serveShell(w http.ResponseWriter, r *http.Request) {
 	_, _ = fmt.Fprintf(w, "%d out\n%s", code, output)
 }
 
-func readWords(body io.Reader) (words []string, err error) {
-	raw, err := io.ReadAll(body)
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, errTooLarge()
-	}
-	for line := range strings.FieldsSeq(string(raw)) {
+func readWords(body string) (words []string, _ error) {
+	for line := range strings.FieldsSeq(body) {
 		word, err := hex.DecodeString(strings.TrimSuffix(line, "."))
 		if err != nil {
 			return nil, errs.InvalidArgument.Errorf("this path is for the command %s, which a GET of it returns", scriptName)
 		}
 		words = append(words, string(word))
 	}
-	return words, err
+	return words, nil
 }
 
 func (d *door) runWords(ctx context.Context, words []string) (output string, code int, err error) {
@@ -111,11 +107,12 @@ func (d *door) runWords(ctx context.Context, words []string) (output string, cod
 	} else if err != nil {
 		result, code = reply.Failure(err), refusedExit
 	}
-	if ran, ok := result.Meta.AdditionalFields[reply.Key].(hosttool.Result); ok {
-		code = ran.ExitCode
-	}
-	if asJSON {
+	ran, isCommand := result.Meta.AdditionalFields[reply.Key].(hosttool.Result)
+	switch code = cmp.Or(code, ran.ExitCode); {
+	case asJSON:
 		return string(hosttool.Encode(result)) + "\n", code, nil
+	case isCommand && code == 0:
+		return ran.Stdout, 0, nil
 	}
 	return textOf(result), code, nil
 }

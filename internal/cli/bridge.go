@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -38,14 +39,11 @@ The sandboxes that sandbox-mcp runs itself have the bridge already.`,
 				if err != nil {
 					return err
 				}
-				if err = a.show(remote.Access, func(w io.Writer) { writeAccess(w, remote.Access) }); err == nil {
-					a.note("Press Ctrl-C to close the bridge. `%s approvals` lists the calls that wait for you.", program)
-					select {
-					case <-ctx.Done():
-					case <-remote.Done():
-					}
+				if err := a.show(remote.Access, func(w io.Writer) { writeAccess(w, remote.Access) }); err != nil {
+					return errors.Join(err, remote.Close(ctx))
 				}
-				return errors.Join(err, remote.Close(ctx))
+				a.note("Press Ctrl-C to close the bridge. `%s approvals` lists the calls that wait for you.", program)
+				return awaitBridge(ctx, remote)
 			})
 		},
 	}
@@ -60,6 +58,15 @@ The sandboxes that sandbox-mcp runs itself have the bridge already.`,
 func (a *app) openBridge(ctx context.Context, svc *service.Service, log *slog.Logger, options bridge.RemoteOptions) (*bridge.Remote, error) {
 	options.Version, options.Log, options.Ngrok.Token = buildVersion().Version, log, os.Getenv(ngrok.TokenVariable)
 	return bridge.Open(ctx, svc, a.caller(), options)
+}
+
+// awaitBridge closes a bridge once ctx or its tunnel has ended.
+func awaitBridge(ctx context.Context, remote *bridge.Remote) error {
+	select {
+	case <-ctx.Done():
+	case <-remote.Done():
+	}
+	return remote.Close(ctx)
 }
 
 func writeAccess(w io.Writer, access bridge.Access) {
@@ -86,11 +93,15 @@ func (a *app) besideTunnel(wanted bool, open door) door {
 		if err != nil {
 			return err
 		}
-		defer func() {
-			if err := remote.Close(ctx); err != nil {
-				log.Warn("the bridge did not end in order", "error", err)
+		life, end := context.WithCancel(ctx)
+		var closing sync.WaitGroup
+		defer closing.Wait()
+		defer end()
+		closing.Go(func() {
+			if err := awaitBridge(life, remote); err != nil {
+				log.Warn("the bridge has closed", "error", err)
 			}
-		}()
+		})
 		file, err := saveAccess(svc, remote.Access)
 		if err != nil {
 			return err

@@ -148,6 +148,23 @@ func (c *connection) reap(cmd *exec.Cmd, sink io.Closer, stderr fmt.Stringer) {
 	_ = sink.Close()
 }
 
+// guard ends the connection if a request outlasts its context, as one does that is written to a process
+// which has stopped reading. Call stop when the request has returned.
+func (c *connection) guard(ctx context.Context) (stop func()) {
+	returned := make(chan struct{})
+	release := context.AfterFunc(ctx, func() {
+		select {
+		case <-returned:
+		case <-time.After(exitPatience):
+			c.end()
+		}
+	})
+	return func() {
+		release()
+		close(returned)
+	}
+}
+
 // explain says why a connection, now closed, failed. It never quotes a URL, which may hold a key.
 func (c *connection) explain(err error) error {
 	if failed, ok := errors.AsType[*url.Error](err); ok {

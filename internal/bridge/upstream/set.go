@@ -118,7 +118,9 @@ func use[R any](ctx context.Context, s *Set, loaded *config.Loaded, name string,
 		if err != nil {
 			return result, failure(name, err)
 		}
-		if result, err = work(c); err == nil {
+		stop := c.guard(ctx)
+		result, err = work(c)
+		if stop(); err == nil {
 			return result, nil
 		}
 		if _, broken := errors.AsType[*transport.Error](err); !broken || ctx.Err() != nil {
