@@ -63,6 +63,9 @@ prepare() {
 }
 
 control() { # child of the new PID namespace's init
+  # By default the whole cluster would get the CPU of one process, and starve beside a build.
+  local cpu=/sys/fs/cgroup/cpu/$CG
+  mkdir -p "$cpu/control"; echo 8192 | tee "$cpu/cpu.shares" >"$cpu/control/cpu.shares"; echo 0 >"$cpu/control/cgroup.procs"
   mount -t tmpfs tmpfs /run
   ip link set lo up
   ip link add br0 type bridge; ip addr add "$NET.1/24" dev br0; ip link set br0 up

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"context"
 	"os"
 	"os/exec"
 	"testing"
@@ -11,29 +10,26 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/providertest"
 )
 
-// enforce stands in for a network plugin until the test ends: it cuts off each closed probe, one way or both.
-func (s *site) enforce(chains ...string) {
-	p, script := s.provider(), inRepository(s.tb, ".ci/kube.sh")
-	ctx, done := s.tb.Context(), make(chan struct{})
-	s.tb.Cleanup(func() { <-done })
-	go func() {
-		defer close(done)
-		for handled := map[string]bool{}; pause(ctx, 2*pollEvery) == nil; {
-			pods, _ := p.pods(ctx, roleProbe)
-			for _, pod := range pods {
-				if pod.Metadata.Labels[labelNetwork] != networkClosed || pod.Status.IP == "" || handled[pod.Metadata.UID] {
-					continue
-				}
-				handled[pod.Metadata.UID] = true
+// enforced returns a spec whose every step stands in for a network plugin: it cuts off the closed probe,
+// one way or both.
+func (s *site) enforced(chains ...string) sandbox.Spec {
+	p, spec := s.provider(), newSpec()
+	spec.Progress = func(string, int64, int64) {
+		pods, err := p.pods(s.tb.Context(), roleProbe)
+		require.NoError(s.tb, err)
+		for _, pod := range pods {
+			if pod.Metadata.Labels[labelNetwork] == networkClosed {
 				args := append([]string{"close", os.Getenv("KUBE_DIR"), pod.Status.IP}, chains...)
-				out, err := exec.CommandContext(context.Background(), script, args...).CombinedOutput()
-				assert.NoError(s.tb, err, "%s", out)
+				out, err := exec.CommandContext(s.tb.Context(), inRepository(s.tb, ".ci/kube.sh"), args...).CombinedOutput()
+				require.NoError(s.tb, err, "%s", out)
 			}
 		}
-	}()
+	}
+	return spec
 }
 
 func TestAClusterThatDoesNotEnforceIsRefused(t *testing.T) {
@@ -67,8 +63,7 @@ func TestAClusterThatDoesNotEnforceIsRefused(t *testing.T) {
 func TestAClusterThatEnforcesIsAccepted(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.enforce("INPUT", "OUTPUT")
-	p, spec := s.provider(closedNetwork), newSpec()
+	p, spec := s.provider(closedNetwork), s.enforced("INPUT", "OUTPUT")
 	box := providertest.Start(t, p, spec)
 	assert.Empty(t, box.Info().Notes)
 	assert.NotZero(t, box.Try("cat "+guestPath).ExitCode)
@@ -79,8 +74,7 @@ func TestAClusterThatEnforcesIsAccepted(t *testing.T) {
 func TestClosingOneWayIsNotEnough(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.enforce("OUTPUT")
-	require.ErrorContains(t, s.provider(closedNetwork).Create(t.Context(), newSpec()), "was reached by another pod")
+	require.ErrorContains(t, s.provider(closedNetwork).Create(t.Context(), s.enforced("OUTPUT")), "was reached by another pod")
 	s.assertNoPods()
 }
 

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -58,8 +59,7 @@ func (p *Provider) requireEnforcement(ctx context.Context, spec sandbox.Spec, gu
 	}
 	var v verdict
 	if kept, err := os.ReadFile(p.verdictPath()); err != nil || json.Unmarshal(kept, &v) != nil || !v.fresh() {
-		report(spec, "checking that the cluster enforces NetworkPolicy")
-		if v, err = p.probe(ctx, spec.Image, guests); err != nil {
+		if v, err = p.probe(ctx, spec, guests); err != nil {
 			return err
 		}
 		// A verdict that is lost or torn only costs another probe.
@@ -79,12 +79,13 @@ func (p *Provider) requireEnforcement(ctx context.Context, spec sandbox.Spec, gu
 }
 
 // probe tries both ways between a pod that is closed as sandboxes are and one that is not.
-func (p *Provider) probe(ctx context.Context, image string, guests guestSet) (verdict, error) {
+func (p *Provider) probe(ctx context.Context, wanted sandbox.Spec, guests guestSet) (verdict, error) {
+	report(wanted, "starting two pods to probe the network")
 	p.sweepProbes(ctx)
 	var inside, outside *pod
 	starting, startCtx := errgroup.WithContext(ctx)
 	for network, started := range map[string]**pod{networkClosed: &inside, "open": &outside} {
-		spec := probeSpec(image)
+		spec := probeSpec(wanted.Image)
 		m := p.manifestOf(spec, guests.architectures())
 		m.Metadata.Labels[labelRole], m.Metadata.Labels[labelNetwork], m.Spec.Deadline = roleProbe, network, probeLife
 		defer p.discard(ctx, m)
@@ -96,6 +97,7 @@ func (p *Provider) probe(ctx context.Context, image string, guests guestSet) (ve
 	if err := starting.Wait(); err != nil {
 		return verdict{}, err
 	}
+	report(wanted, "checking that the cluster enforces NetworkPolicy")
 	ctx, cancel := context.WithTimeout(ctx, probeWithin)
 	defer cancel()
 	for start := time.Now(); ; {
@@ -108,7 +110,7 @@ func (p *Provider) probe(ctx context.Context, image string, guests guestSet) (ve
 			err = pause(ctx, settleFor/4)
 		}
 		if err != nil {
-			return verdict{}, errs.Unavailable.Errorf("cannot tell whether the cluster enforces NetworkPolicy: %w", err)
+			return verdict{}, errs.Unavailable.Errorf("cannot tell whether the cluster enforces NetworkPolicy: %w", cmp.Or(ctx.Err(), err))
 		}
 	}
 }
