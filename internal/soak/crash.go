@@ -17,8 +17,6 @@ import (
 const (
 	// killsPerWorld keeps the store small enough to verify after every kill.
 	killsPerWorld = 50
-	// firstGuess is how long an operation is taken to last until one has been seen to end.
-	firstGuess = 30 * time.Millisecond
 
 	mainSandbox = "default"
 	forkSandbox = "fork"
@@ -30,8 +28,6 @@ type Tally struct {
 	Kills             int
 	Interrupted       int // the operation gave no result, or a failure
 	Midway            int // right after the kill a folder was in neither state, or held staging files
-
-	window time.Duration // within which the next kill falls
 }
 
 // A CrashReport holds the figures of [Crash].
@@ -84,6 +80,7 @@ type pairing struct {
 	prepare func(*crasher, context.Context) (attempt, error)
 	guest   bool
 	tally   *Tally
+	window  *time.Duration // within which the operation's next kill falls; 0 until it has been timed
 }
 
 // Crash kills the server, or the guest, at random points of every operation that changes state. After
@@ -93,9 +90,10 @@ func Crash(ctx context.Context, options Options, kills int) (*CrashReport, error
 	report, began := &CrashReport{}, time.Now()
 	var pairings []pairing
 	for _, op := range operations() {
+		window := new(time.Duration)
 		for _, victim := range []string{"server", "guest"} {
-			report.Tallies = append(report.Tallies, &Tally{Operation: op.name, Victim: victim, window: firstGuess})
-			pairings = append(pairings, pairing{op.prepare, victim == "guest", report.Tallies[len(report.Tallies)-1]})
+			report.Tallies = append(report.Tallies, &Tally{Operation: op.name, Victim: victim})
+			pairings = append(pairings, pairing{op.prepare, victim == "guest", report.Tallies[len(report.Tallies)-1], window})
 		}
 	}
 	chance := rand.New(rand.NewPCG(options.Seed, 0))
@@ -214,20 +212,18 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 		r, err := wait()
 		done <- outcome{r, err, time.Since(began)}
 	}()
-	delay := time.Duration(c.chance.Float64() * float64(p.tally.window))
-	time.Sleep(delay)
+	time.Sleep(time.Duration(c.chance.Float64() * float64(*p.window)))
 	var killed bool
-	if p.guest {
+	switch {
+	case *p.window == 0:
+	case p.guest:
 		killed = slices.ContainsFunc(a.guests, killGuest)
-	} else {
+	default:
 		killed = process.Kill() == nil
 		cancel()
 	}
 	o := <-done
-	if killed {
-		c.report.Kills++
-		p.tally.count(o)
-	}
+	c.count(p, o, killed)
 	// A lost guest is a failure with a name and a remedy, and nothing else may fail at all.
 	if o.err != nil && (!killed || p.guest && o.Code != "unavailable") {
 		return o, errors.Join(errors.New("the operation failed in a way that the kill does not explain"), o.err)
@@ -236,12 +232,16 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 }
 
 // count also fits the window to the operation, so that most kills fall within it, and some at its very end.
-func (t *Tally) count(o outcome) {
-	if t.Kills++; o.err == nil {
-		t.window = o.took
+func (c *crasher) count(p pairing, o outcome, killed bool) {
+	if o.err == nil {
+		*p.window = o.took + o.took/10
 	} else {
-		t.Interrupted++
-		t.window += t.window / 10
+		p.tally.Interrupted++
+		*p.window += *p.window / 10
+	}
+	if killed {
+		c.report.Kills++
+		p.tally.Kills++
 	}
 }
 

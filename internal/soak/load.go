@@ -80,7 +80,7 @@ func (l *loader) withClient(ctx context.Context, use func(session) error) error 
 	if err == nil {
 		err = use(s)
 	}
-	return errors.Join(err, s.mcp.Close(), from.Close(), <-served)
+	return errors.Join(err, s.mcp.Close(), <-served)
 }
 
 func (l *loader) create(ctx context.Context) (names []string, _ error) {

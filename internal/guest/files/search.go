@@ -125,6 +125,10 @@ func (s *search) skips(path string, entry fs.DirEntry) bool {
 	if slices.Contains([]string{"/proc", "/sys", "/dev"}, path) {
 		return true
 	}
+	// Finding a folder's ignore rules costs a step for each one above it.
+	if strings.Count(path[len(s.start):], "/") > tree.MaxDepth {
+		return true
+	}
 	return s.rules != nil && s.rules.Ignored(relative(s.root, path), entry.IsDir())
 }
 
