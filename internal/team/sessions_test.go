@@ -71,7 +71,7 @@ func TestASessionIsOnEveryReplicaAndOneTenants(t *testing.T) {
 		require.Equal(t, http.StatusBadRequest, post(two, "["+ping+"]", ann...))
 		require.Equal(t, http.StatusBadRequest, post(two, ping, append(ann, "Mcp-Protocol-Version", "1999")...))
 		require.Equal(t, http.StatusUnsupportedMediaType, post(two, ping, append(ann, "Content-Type", "text/plain")...))
-		bob := append(ann[2:4:4], "Authorization", "Bearer "+d.token("bob"))
+		bob := []string{"Authorization", "Bearer " + d.token("bob"), session.Header, ann[3]}
 		for _, method := range []string{http.MethodPost, http.MethodGet, http.MethodDelete} {
 			require.Equal(t, http.StatusNotFound, two.send(method, two.url, ping, bob...).status)
 		}
