@@ -12,6 +12,7 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
@@ -72,10 +73,12 @@ func (d *door) permit(ctx context.Context, arguments json.RawMessage) *mcp.CallT
 	}
 	use, err := toolUse{Tool: request.Tool}, errs.InvalidArgument.Errorf("the permission tool needs tool_name and input")
 	if json.Unmarshal(request.Input, &use.Input) == nil && use.Tool != "" && use.Input != nil {
-		err = d.judge(ctx, use)
+		err = d.judge(ctx, use, request.Event != "")
 	}
 	said := decision{Behavior: "allow", Input: hosttool.Encode(use.Input)}
-	if err != nil {
+	if errors.Is(err, errHarnessAsks) {
+		said.Behavior, said.Message = "ask", err.Error()
+	} else if err != nil {
 		said = decision{Behavior: "deny", Message: err.Error()}
 	}
 	if request.Event == "" {
@@ -103,7 +106,7 @@ type hookDecision struct {
 }
 
 // judge expands a script in the input's command, since that is what was judged.
-func (d *door) judge(ctx context.Context, use toolUse) error {
+func (d *door) judge(ctx context.Context, use toolUse, canAsk bool) error {
 	loaded, err := d.link.Config()
 	if err != nil {
 		return err
@@ -123,12 +126,24 @@ func (d *door) judge(ctx context.Context, use toolUse) error {
 	pass := d.link.Gate.Check
 	if use.Tool == "WebFetch" { // so that the proxy then lets the fetch itself through
 		pass = d.link.Gate.Connect
+	} else if canAsk && action.Verdict.Decision == policy.Ask {
+		return d.leaveToHarness(ctx, action)
 	}
 	err = pass(ctx, action)
 	if waiting, asks := errors.AsType[*gate.ApprovalError](err); asks && d.awaitAnswer(ctx, waiting) {
 		err = pass(ctx, action)
 	}
 	return err
+}
+
+var errHarnessAsks = errors.New("the sandbox's policy asks about this")
+
+// leaveToHarness records no approval, since any program in the sandbox could claim that a person gave one.
+func (d *door) leaveToHarness(ctx context.Context, a gate.Action) error {
+	return cmp.Or(d.link.Store.Audit().Append(ctx, audit.Entry{
+		Tenant: a.Tenant, Project: a.Project, Sandbox: a.Sandbox, Kind: audit.Decision, Client: a.Client, Tool: a.Tool,
+		Subject: a.Masker.Mask(a.Subject), Decision: string(policy.Ask), Detail: "left to the harness's own prompt",
+	}), errHarnessAsks)
 }
 
 func actionOf(rules *policy.Policy, use toolUse) (gate.Action, error) {

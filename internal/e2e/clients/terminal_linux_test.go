@@ -57,14 +57,14 @@ func (t terminal) screen() string {
 	return regexp.MustCompile(`\x1b\[[0-9;?<>=]*[a-zA-Z]|\s`).ReplaceAllString(t.w.Get(t.log), "")
 }
 
-func (t terminal) await(want string) {
+// press types, and waits until the program has printed its reaction.
+func (t terminal) press(keys, reaction string) {
 	t.w.t.Helper()
-	t.w.Await(want, func() bool { return strings.Contains(t.screen(), strings.ReplaceAll(want, " ", "")) })
-}
-
-func (t terminal) press(keys string) {
+	reaction = strings.ReplaceAll(reaction, " ", "")
+	before := strings.Count(t.screen(), reaction)
 	_, err := t.keys.WriteString(keys)
 	require.NoError(t.w.t, err)
+	t.w.Await(reaction, func() bool { return strings.Count(t.screen(), reaction) > before })
 }
 
 func TestClaudeCodeOnATerminal(t *testing.T) {
@@ -78,14 +78,24 @@ workspace:
 `, guardrails, m.URL, w.Project))
 	term := w.onTerminal("run", "claude", "--", "go")
 
-	w.Await("an approval", func() bool { return strings.Contains(w.Run("approvals"), "mkdir asked") })
-	w.Run("approve", strings.Fields(w.Run("approvals"))[0])
-	term.await(lastWords)
+	w.Await("a question", func() bool { return strings.Contains(term.screen(), "toproceed?") })
+	assert.Contains(t, w.Run("audit"), "mkdir asked")
+	term.press("\r", lastWords)
 	assert.Contains(t, m.result(0), `"touch *"`)
 
-	term.press("/exit")
-	term.await("Exit the")
-	term.press("\r")
+	term.press("/exit", "Exit the")
+	term.press("\r", "2 changes to apply: modified answer.txt added asked/file")
 	require.NoError(t, term.wait())
-	term.await("2 changes to apply: modified answer.txt added asked/file")
+}
+
+func TestCodexOnATerminal(t *testing.T) {
+	w, m := newWorld(t), newModel(t, step{"", "exec_command", command("cmd", "echo 42 > answer.txt")})
+	w.Configure(fmt.Sprintf(`bridge: {routes: {model: {url: %q}}}
+workspace: {skills: [{file: ~/.codex/config.toml, content: 'projects.%q.trust_level = "trusted"'}]}
+`, m.URL, w.Project))
+	term := w.onTerminal("run", "codex", "--", "go")
+	w.Await("the model's answer", func() bool { return strings.Contains(term.screen(), lastWords) })
+	term.press("/quit", "exit Codex")
+	term.press("\r", "1 change to apply: modified answer.txt")
+	require.NoError(t, term.wait())
 }
