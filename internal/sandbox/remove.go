@@ -7,6 +7,7 @@ import (
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -189,7 +190,8 @@ func (m *Manager) halt(ctx context.Context, e entry) error {
 		return err
 	}
 	if _, volatile := provider.(Volatile); volatile {
-		if err := m.save(ctx, e); err != nil {
+		// A guest of another version cannot be saved, and stopping it is the only way on.
+		if err := m.save(ctx, e); err != nil && !errors.Is(err, wire.ErrVersion) {
 			return errs.ClassOf(err).Errorf("stopping the sandbox %q would lose its files, and they could not be saved: %w", e.Name, err)
 		}
 	}

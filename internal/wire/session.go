@@ -144,7 +144,7 @@ func checkGreeting(line string, readErr error) error {
 	}
 	if version != Version {
 		return errs.Unavailable.Errorf("%w: the sandbox speaks version %d and this program %d; "+
-			"run `sandbox-mcp stop`, and the next call starts it with this version", ErrVersion, version, Version)
+			"run `sandbox-mcp stop`, and the next call starts it with this version (a pod from its newest checkpoint)", ErrVersion, version, Version)
 	}
 	return nil
 }
