@@ -42,7 +42,7 @@ archives:
 nfpms:
   - ids: [linux]
     formats: [deb]
-    file_name_template: "{{ .ConventionalFileName }}"
+    file_name_template: "{{ .PackageName }}_{{ .Version }}_{{ .Arch }}"
     maintainer: sandbox-mcp maintainers
     section: devel
     description: |-
