@@ -134,3 +134,15 @@ func TestRunawayProcesses(t *testing.T) {
 	c.Call("process", args{"action": "kill", "process": runaway.Process})
 	w.Await("room for a process", func() bool { return !c.Try("exec", args{"command": "true"}).Failed })
 }
+
+func TestOldLongOutputMakesRoom(t *testing.T) {
+	c := world(t).Serve()
+	short := c.Call("exec", args{"command": "echo short", "background": true}).Process
+	var long []string
+	for range 14 {
+		long = append(long, c.Exec("seq 50000; seq 50000 >&2").Process)
+	}
+	c.Try("process", args{"action": "output", "process": long[0]}).Refused(t, "not_found")
+	c.Call("process", args{"action": "output", "process": long[len(long)-1]})
+	c.Call("process", args{"action": "output", "process": short})
+}

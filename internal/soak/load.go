@@ -54,6 +54,10 @@ func Load(ctx context.Context, options Options, shape Shape) (*LoadReport, error
 	if l.world, err = newWorld(options, rand.New(rand.NewPCG(options.Seed, 0))); err != nil {
 		return &l.report, err
 	}
+	// Each checkpoint then has a large new tree, so the server's cache of them is full early in the trial.
+	if _, err := shell(ctx, l.project, "seq -f wide%g 200 | xargs touch"); err != nil {
+		return &l.report, l.end(err)
+	}
 	l.service = service.New(service.Options{
 		Flags: config.Flags{Project: l.project, Config: l.config, StateDir: l.state}, Serving: true, Binary: l.binary,
 		Log: slog.New(slog.NewTextHandler(options.Log, &slog.HandlerOptions{Level: slog.LevelWarn})),
@@ -63,7 +67,7 @@ func Load(ctx context.Context, options Options, shape Shape) (*LoadReport, error
 		err = l.drive(ctx, names)
 	}
 	if err = errors.Join(err, l.service.Close(context.WithoutCancel(ctx), service.Outcome{})); err == nil {
-		err = errors.Join(l.clear(ctx, names...), l.report.growth())
+		err = errors.Join(l.clear(ctx, names...), l.report.growth(l.Duration >= warmAfter))
 	}
 	return &l.report, l.end(err)
 }
@@ -80,7 +84,7 @@ func (l *loader) withClient(ctx context.Context, use func(session) error) error 
 	if err == nil {
 		err = use(s)
 	}
-	return errors.Join(err, s.mcp.Close(), <-served)
+	return errors.Join(err, to.Close(), <-served, s.mcp.Close())
 }
 
 func (l *loader) create(ctx context.Context) (names []string, _ error) {

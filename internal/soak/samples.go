@@ -14,8 +14,12 @@ import (
 	"sandbox-mcp/internal/text"
 )
 
-// samples is how often a trial of load is measured.
-const samples = 10
+const (
+	// samples is how often a trial of load is measured.
+	samples = 10
+	// warmAfter is the shortest trial by whose middle the bounded caches are full.
+	warmAfter = 10 * time.Minute
+)
 
 // A Sample is what was held at one time, with no call in progress.
 type Sample struct {
@@ -53,22 +57,24 @@ func (l *loader) sample(at time.Duration) {
 	fmt.Fprintf(l.Log, "%d calls, %s\n", s.Calls, at.Round(time.Second))
 }
 
-// growth compares the end of the trial with its middle, by when caches have had time to fill.
-func (r *LoadReport) growth() error {
+// growth compares the end of the trial with its middle. It judges memory only if the caches were warm.
+func (r *LoadReport) growth(warm bool) error {
 	if len(r.Samples) < samples {
 		return errors.New("the trial was cut short")
 	}
 	var err error
 	flat := func(what string, middle, last, slack int64) {
-		if last > middle+middle/4+slack {
+		if last > middle+middle/10+slack {
 			err = errors.Join(err, fmt.Errorf("%s grew from %d to %d", what, middle, last))
 		}
 	}
 	middle, last := r.Samples[samples/2-1], r.Samples[samples-1]
-	flat("the server's heap", middle.Heap, last.Heap, 8<<20)
+	if warm {
+		flat("the server's heap", middle.Heap, last.Heap, 1<<20)
+		flat("the guests' memory", middle.guests.memory, last.guests.memory, 8<<20)
+	}
 	flat("the server's goroutines", middle.Goroutines, last.Goroutines, 20)
 	flat("the server's descriptors", middle.server.descriptors, last.server.descriptors, 20)
-	flat("the guests' memory", middle.guests.memory, last.guests.memory, 32<<20)
 	flat("the guests' descriptors", middle.guests.descriptors, last.guests.descriptors, 20)
 	return err
 }

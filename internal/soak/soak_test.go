@@ -47,7 +47,7 @@ func TestAFolderBetweenTwoStatesIsCaught(t *testing.T) {
 
 func TestGrowthIsCaught(t *testing.T) {
 	report := LoadReport{Samples: make([]Sample, samples)}
-	require.NoError(t, report.growth())
+	require.NoError(t, report.growth(true))
 	report.Samples[samples-1].Goroutines = 100
-	require.ErrorContains(t, report.growth(), "goroutines")
+	require.ErrorContains(t, report.growth(true), "goroutines")
 }

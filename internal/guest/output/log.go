@@ -102,6 +102,16 @@ func (l *Log) Append(stream Stream, data []byte) {
 	}
 }
 
+// InMemory returns the bytes of memory that the output takes.
+func (l *Log) InMemory() (size int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range l.streams {
+		size += cap(l.streams[i].head) + cap(l.streams[i].tail)
+	}
+	return size
+}
+
 // shift moves the older half of a full tail out.
 func (l *Log) shift(r *record) {
 	data := r.tail[:blockSize]

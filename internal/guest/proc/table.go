@@ -27,6 +27,10 @@ const (
 	maxRunning = 1024
 	maxEnded   = 100 // commands whose output is kept after they end
 	maxNotices = 50  // for one command
+
+	// maxEndedMemory bounds what the ended commands with long output hold together.
+	maxEndedMemory = 4 << 20
+	longOutput     = 16 << 10
 )
 
 // Options configure a [Table].
@@ -176,8 +180,14 @@ func (t *Table) forget(p *process) {
 func (t *Table) trim() {
 	ended := slices.DeleteFunc(t.all(), func(p *process) bool { return !p.over() })
 	slices.SortStableFunc(ended, func(a, b *process) int { return a.ended.Compare(b.ended) })
+	held := 0
+	for _, p := range ended {
+		held += p.log.InMemory()
+	}
 	for i, p := range ended {
-		if len(ended)-i > maxEnded || (t.logs.Crowded() && p.log.OnDisk()) {
+		size := p.log.InMemory()
+		if len(ended)-i > maxEnded || (t.logs.Crowded() && p.log.OnDisk()) || (held > maxEndedMemory && size > longOutput) {
+			held -= size
 			t.forget(p)
 		}
 	}
