@@ -5,7 +5,6 @@ import (
 	"io"
 	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/tree"
@@ -45,7 +44,7 @@ func Fill(ctx context.Context, path string, options FillOptions) (*Index, error)
 	if err != nil {
 		return nil, err
 	}
-	f := &filler{FillOptions: options, spare: make(chan struct{}, workers()-1)}
+	f := &filler{FillOptions: options, crew: newCrew()}
 	_, f.total = top.Totals()
 	from := lender{fd: -1}
 	if options.Donor != nil {
@@ -55,8 +54,10 @@ func Fill(ctx context.Context, path string, options FillOptions) (*Index, error)
 		}
 	}
 	x := NewOwnIndex(path)
-	if x.root, err = f.folder(ctx, to.root, "", options.Root, from); err != nil {
-		return nil, err
+	ctx, f.fail = context.WithCancelCause(ctx)
+	defer f.fail(nil)
+	if x.root = f.folder(ctx, to.root, "", options.Root, from); ctx.Err() != nil {
+		return nil, context.Cause(ctx)
 	}
 	distrustRecent(x.root, x.now())
 	x.unsaved = true
@@ -76,9 +77,10 @@ func distrustRecent(n *node, now int64) {
 
 type filler struct {
 	FillOptions
-	spare chan struct{}
+	crew  *crew
 	done  atomic.Int64
 	total int64
+	fail  context.CancelCauseFunc // keeps the first error, and stops the rest
 }
 
 // A lender is the donor's folder at the same path, or has the descriptor -1.
@@ -87,55 +89,47 @@ type lender struct {
 	hash tree.Hash
 }
 
-func (f *filler) folder(ctx context.Context, fd int, path string, hash tree.Hash, from lender) (*node, error) {
+// folder reports an error through fail.
+func (f *filler) folder(ctx context.Context, fd int, path string, hash tree.Hash, from lender) *node {
 	entries, err := tree.Load(ctx, f.Objects, hash)
 	offered := entries
 	if err == nil && from.fd >= 0 && from.hash != hash {
 		offered, err = tree.Load(ctx, f.Objects, from.hash)
 	}
-	if err != nil {
-		return nil, err
-	}
+	f.check(err)
 	n := &node{entries: entries, slots: make([]slot, len(entries)), hash: hash, sealed: true}
-	group, ctx := errgroup.WithContext(ctx)
-	for i := 0; i < len(entries) && err == nil; i++ {
-		e, at := entries[i], tree.Join(path, entries[i].Name)
+	var handed shift
+	for i := 0; i < len(entries) && ctx.Err() == nil; i++ {
+		e, at, made := entries[i], tree.Join(path, entries[i].Name), &n.slots[i]
 		switch e.Kind {
 		case tree.Dir:
-			err = f.share(group, func() (err error) {
-				n.slots[i].dir, err = f.subfolder(ctx, fd, at, e, from.fd, offered.Find(e.Name))
-				return err
-			})
+			work := func() {
+				var err error
+				made.dir, err = f.subfolder(ctx, fd, at, e, from.fd, offered.Find(e.Name))
+				f.check(err)
+			}
+			if f.crew.hire() {
+				f.crew.give(&handed, work)
+			} else {
+				work()
+			}
 		case tree.Link:
-			err = pathError("link", at, writeLink(fd, e.Name, e))
+			f.check(pathError("link", at, writeLink(fd, e.Name, e)))
 		default:
-			n.slots[i].stamp, err = f.file(ctx, fd, e, from.fd, offered.Find(e.Name))
-			err = pathError("write", at, err)
-		}
-		if err == nil {
-			err = ctx.Err()
+			made.stamp, err = f.file(ctx, fd, e, from.fd, offered.Find(e.Name))
+			f.check(pathError("write", at, err))
 		}
 	}
-	if errShared := group.Wait(); errShared != nil {
-		err = errShared
-	}
-	if f.Progress != nil && err == nil {
+	f.crew.wait(&handed)
+	if f.Progress != nil && ctx.Err() == nil {
 		f.Progress(f.done.Add(int64(len(entries))), f.total)
 	}
-	return n, err
+	return n
 }
 
-// share hands work to a spare worker, or else does it.
-func (f *filler) share(group *errgroup.Group, work func() error) error {
-	select {
-	case f.spare <- struct{}{}:
-		group.Go(func() error {
-			defer func() { <-f.spare }()
-			return work()
-		})
-		return nil
-	default:
-		return work()
+func (f *filler) check(err error) {
+	if err != nil {
+		f.fail(err)
 	}
 }
 
@@ -158,10 +152,7 @@ func (f *filler) subfolder(ctx context.Context, parent int, path string, e tree.
 			}
 		}
 	}
-	n, err := f.folder(ctx, fd, path, e.Hash, from)
-	if err != nil {
-		return nil, err
-	}
+	n := f.folder(ctx, fd, path, e.Hash, from)
 	if err := setTime(parent, e.Name, e.MTime); err != nil {
 		return nil, pathError("touch", path, err)
 	}

@@ -13,6 +13,8 @@ import (
 	"sandbox-mcp/internal/tree"
 )
 
+const smallFolder = 4
+
 // A listing builds the node of one folder. Its subfolders may be looked at in parallel.
 type listing struct {
 	*scanner
@@ -20,15 +22,46 @@ type listing struct {
 	place place
 	node  *node
 	stale []int // the entries whose content must be read
+	count int64 // of those looked at
 
-	wait  sync.WaitGroup
+	shift shift
 	guard sync.Mutex // for err and node.hidden
 	err   error
 }
 
-func (l *listing) fill(names []string) error {
+// A scratch is room in which to build a listing. Most turn out unchanged, and then cost no allocation.
+type scratch struct {
+	names   []string
+	entries tree.Tree
+	slots   []slot
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// build returns the folder's node, which is the old one if nothing in it or beneath it differs.
+func (l *listing) build(names []string, room *scratch) (*node, error) {
 	n, old := l.node, l.place.old
-	n.entries, n.slots = make(tree.Tree, len(names)), make([]slot, len(names))
+	room.entries = slices.Grow(room.entries[:0], len(names))[:len(names)]
+	room.slots = slices.Grow(room.slots[:0], len(names))[:len(names)]
+	defer clear(room.entries)
+	defer clear(room.slots)
+	n.entries, n.slots = room.entries, room.slots
+	l.fill(names)
+	if l.err != nil {
+		return nil, l.err
+	}
+	slices.SortFunc(n.hidden, func(a, b Hidden) int { return cmp.Compare(a.Path, b.Path) })
+	if old != nil && len(l.stale) == 0 && n.listed == old.listed && n.watch == old.watch &&
+		slices.Equal(n.slots, old.slots) && slices.Equal(n.entries, old.entries) && slices.Equal(n.hidden, old.hidden) {
+		return old, nil
+	}
+	n.entries, n.slots = slices.Clone(n.entries), slices.Clone(n.slots)
+	l.queue(l.place.path, n, l.stale)
+	return n, nil
+}
+
+func (l *listing) fill(names []string) {
+	n, old := l.node, l.place.old
 	next := 0
 	for i, name := range names {
 		if old != nil {
@@ -45,10 +78,8 @@ func (l *listing) fill(names []string) error {
 		}
 		l.look(i, name, marked)
 	}
-	l.wait.Wait()
-	slices.SortFunc(n.hidden, func(a, b Hidden) int { return cmp.Compare(a.Path, b.Path) })
-	l.queue(l.place.path, n, l.stale)
-	return l.err
+	l.crew.wait(&l.shift)
+	l.seen.Add(l.count)
 }
 
 // look replaces the old entry at i, if there is one, with what is there now.
@@ -57,7 +88,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 	was, wasSlot := n.entries[i], n.slots[i]
 	n.entries[i], n.slots[i] = tree.Entry{}, slot{}
 	// Past the limit the scan is lost. What it has seen is enough to name the largest folders.
-	if strings.HasPrefix(name, TempPrefix) || l.rules.MaxFiles > 0 && l.seen.Load() > l.rules.MaxFiles {
+	if strings.HasPrefix(name, TempPrefix) || l.rules.MaxFiles > 0 && l.seen.Load()+l.count > l.rules.MaxFiles {
 		return
 	}
 	st, err := statAt(l.fd, name)
@@ -69,7 +100,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 	if !e.Exists() || !l.admit(e) {
 		return
 	}
-	l.seen.Add(1)
+	l.count++
 	linked := e.Kind == tree.File && st.Nlink > 1
 	if linked {
 		l.tracking.hardLinks.Store(true)
@@ -116,18 +147,12 @@ func (l *listing) admit(e tree.Entry) bool {
 
 // enter looks at the subfolder at i, on a spare worker if there is one.
 func (l *listing) enter(i int, p place) {
-	if p.full {
-		select {
-		case l.spare <- struct{}{}:
-			l.wait.Go(func() {
-				l.descend(i, p)
-				<-l.spare
-			})
-			return
-		default:
-		}
+	// Waking another goroutine costs as much as looking at a small folder.
+	if p.full && (p.old == nil || len(p.old.entries) > smallFolder) && l.crew.hire() {
+		l.crew.give(&l.shift, func() { l.descend(i, p) })
+	} else {
+		l.descend(i, p)
 	}
-	l.descend(i, p)
 }
 
 func (l *listing) descend(i int, p place) {
@@ -144,6 +169,7 @@ func (l *listing) descend(i int, p place) {
 		return
 	}
 	l.node.slots[i].dir = sub
+	e.Hash = sub.hash // It is zero until a new node is sealed.
 	e.Size, e.Count = totals(sub.entries)
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -77,7 +76,7 @@ func (x *Index) scan(ctx context.Context, options ScanOptions, since int64) (*no
 		return x.root, nil
 	}
 	for {
-		s := &scanner{Index: x, access: a, ctx: ctx, since: since, spare: make(chan struct{}, workers()-1)}
+		s := &scanner{Index: x, access: a, ctx: ctx, since: since, crew: newCrew()}
 		root, err := s.list(a.root, place{old: x.root, marks: marked, full: full, stamp: stampOf(&st)})
 		if err != nil {
 			return nil, err
@@ -122,16 +121,13 @@ func (x *Index) open(need uint32) (*access, unix.Stat_t, error) {
 	return a, st, nil
 }
 
-// workers is how many goroutines share a scan or a copy. More would only queue on the file system.
-func workers() int { return min(runtime.GOMAXPROCS(0), 8) }
-
 // A scanner looks at names and times, and notes the files to read.
 type scanner struct {
 	*Index
 	access *access
 	ctx    context.Context
 	since  int64
-	spare  chan struct{}
+	crew   *crew
 
 	seen    atomic.Int64
 	linked  atomic.Bool // a changed file has other names
@@ -172,7 +168,9 @@ func (s *scanner) list(fd int, p place) (*node, error) {
 			p.stamp = stamp{}
 		}
 	}
-	names, err := s.names(fd, n, p)
+	room := scratches.Get().(*scratch)
+	defer scratches.Put(room)
+	names, err := s.names(fd, n, p, room)
 	if err != nil {
 		return nil, err
 	}
@@ -182,11 +180,11 @@ func (s *scanner) list(fd int, p place) (*node, error) {
 		}
 	}
 	l := listing{scanner: s, fd: fd, place: p, node: n}
-	return n, l.fill(names)
+	return l.build(names, room)
 }
 
 // names returns what may be in a folder, without reading it where that is safe.
-func (s *scanner) names(fd int, n *node, p place) ([]string, error) {
+func (s *scanner) names(fd int, n *node, p place, room *scratch) ([]string, error) {
 	if p.full && (s.relist || p.old == nil || p.stamp == stamp{} || p.old.listed != p.stamp) {
 		n.listed = p.stamp.trusted(s.since)
 		if _, err := unix.Seek(fd, 0, io.SeekStart); err != nil {
@@ -197,7 +195,7 @@ func (s *scanner) names(fd int, n *node, p place) ([]string, error) {
 	if p.old.listed == p.stamp {
 		n.listed = p.stamp
 	}
-	names := make([]string, 0, len(p.old.entries)+1)
+	names := room.names[:0]
 	for i := range p.old.entries {
 		names = append(names, p.old.entries[i].Name)
 	}
@@ -213,5 +211,6 @@ func (s *scanner) names(fd int, n *node, p place) ([]string, error) {
 		slices.Sort(names)
 		names = slices.Compact(names)
 	}
+	room.names = names
 	return names, nil
 }

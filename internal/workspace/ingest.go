@@ -104,7 +104,8 @@ func (in *intake) sort(ctx context.Context, d *draft) (below []*draft, err error
 	}
 	for i := range d.listing {
 		e := &d.listing[i]
-		was, stored := known.Find(e.Name), true
+		was := known.Find(e.Name)
+		var stored bool
 		switch {
 		case e.Kind == tree.Link:
 			continue
