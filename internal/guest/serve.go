@@ -48,6 +48,7 @@ type guest struct {
 	peers    map[net.Conn]int // the process at the other end, if it is a relay
 	linger   bool
 	leaving  *time.Timer
+	leaveAt  time.Time
 	lastCall time.Time
 }
 
@@ -84,7 +85,8 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 		shrink: time.AfterFunc(shrinkAfter, debug.FreeOSMemory),
 	}
 	defer g.shrink.Stop()
-	g.leaving = time.AfterFunc(firstGraces*options.Grace, g.leaveIfAlone)
+	g.leaveAt = time.Now().Add(firstGraces * options.Grace)
+	g.leaving = time.AfterFunc(time.Until(g.leaveAt), g.leaveIfAlone)
 	defer g.leaving.Stop()
 
 	router := ports.NewRouter()
@@ -116,18 +118,27 @@ func (g *guest) accept(ctx context.Context, connections *sync.WaitGroup) {
 			continue
 		}
 		connections.Go(func() {
+			opened := time.Now()
 			if err := g.admit(ctx, conn); err != nil {
 				_, _ = fmt.Fprintln(conn, err)
 				_ = conn.Close()
 				return
 			}
 			_ = g.mux.Serve(ctx, conn) // The host reports a failed handshake.
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			delete(g.peers, conn)
-			g.leaving.Reset(g.options.Grace)
+			g.release(conn, opened)
 		})
 	}
+}
+
+// release starts the grace anew, unless the connection only asked for info: polling must keep nothing alive.
+func (g *guest) release(conn net.Conn, opened time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.peers, conn)
+	if end := time.Now().Add(g.options.Grace); g.lastCall.After(opened) || end.Before(g.leaveAt) {
+		g.leaveAt = end
+	}
+	g.leaving.Reset(time.Until(g.leaveAt))
 }
 
 func (g *guest) admit(ctx context.Context, conn net.Conn) (err error) {

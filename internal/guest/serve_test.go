@@ -50,6 +50,28 @@ func TestInfoAndLinger(t *testing.T) {
 	<-g.Done
 }
 
+func TestAskingForInfoKeepsNoGuestAlive(t *testing.T) {
+	const grace = 300 * time.Millisecond
+	g := guesttest.New(t, guest.Options{Grace: grace})
+	s := g.Connect(t)
+	call(t, s, wire.SetLinger, false)
+	require.NoError(t, s.Close())
+	for range 200 {
+		select {
+		case <-g.Done:
+			return
+		case <-time.After(grace / 10):
+		}
+		if conn, err := net.Dial("unix", g.Socket); err == nil {
+			if s, err := wire.Connect(t.Context(), conn); err == nil {
+				_, _ = wire.Info.Call(t.Context(), s, wire.None{}) // It may be leaving.
+				_ = s.Close()
+			}
+		}
+	}
+	t.Fatal("the guest stayed for as long as it was polled")
+}
+
 // answerAs reads each connection to its end, and only then answers and closes.
 func answerAs(name string, listener net.Listener) {
 	for {
