@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
 )
 
 const (
@@ -19,13 +20,37 @@ const (
 // Unapplied lists the commits on the sandbox's HEAD, branches and stash that the project lacks, newest
 // first and at most 100. A sandbox with no git or no repository has none.
 func Unapplied(ctx context.Context, project string, guest Guest) ([]Commit, error) {
+	commits, err := missing(ctx, project, guest, fmt.Sprintf("-n %d", maxUnapplied))
+	return commits[:min(len(commits), maxUnapplied)], err
+}
+
+// TipsLeft lists the commits at the sandbox's HEAD, branches, tags and stash that the project lacks.
+func TipsLeft(ctx context.Context, project string, guest Guest) ([]Commit, error) {
+	return missing(ctx, project, guest, "--no-walk --tags")
+}
+
+// OnBranch reports whether a branch of the project is known to hold a commit.
+func OnBranch(ctx context.Context, project, commit string) bool {
+	if !isObjectName(commit) {
+		return false
+	}
+	found, err := inProject(project).run(ctx, "for-each-ref", "--count=1", "--contains", commit, "refs/heads")
+	return err == nil && found != ""
+}
+
+// String names the commit in a few words.
+func (c Commit) String() string {
+	const shortID, shortSubject = 10, 50
+	return text.Head(c.ID, shortID) + " " + text.Shorten(c.Subject, shortSubject)
+}
+
+func missing(ctx context.Context, project string, guest Guest, options string) ([]Commit, error) {
 	log, err := guest.Run(ctx, guestPrelude+fmt.Sprintf(`test -e .git || exit 0
-git log --ignore-missing --format='%%H %%<(%d,trunc)%%s' -n %d HEAD --branches refs/stash -- 2>/dev/null || true`, maxSubject, maxUnapplied))
+git log --ignore-missing --format='%%H %%<(%d,trunc)%%s' %s HEAD --branches refs/stash -- 2>/dev/null || true`, maxSubject, options))
 	if err != nil {
 		return nil, fmt.Errorf("list the sandbox's commits: %w", err)
 	}
 	commits := parseCommits(log)
-	commits = commits[:min(len(commits), maxUnapplied)]
 	names := make([]string, len(commits))
 	for i, c := range commits {
 		names[i] = c.ID

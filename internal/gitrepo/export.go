@@ -23,7 +23,7 @@ mkdir -p "$tmp/objects/info" "$tmp/objects/pack"
 (CDPATH= cd "$(git rev-parse --git-path objects)"; pwd) >"$tmp/objects/info/alternates"
 if test -f "$index"; then cp -p "$index" "$tmp/index"; fi
 private
-git add -A
+GIT_LITERAL_PATHSPECS=0 git add -A -- . ':(exclude,icase,glob)**/.git' ':(exclude,icase,glob)**/.git/**'
 git diff-files --name-only -z >"$tmp/submodules"
 if git rev-parse -q --verify HEAD >"$tmp/head"; then git rev-list -n `+strconv.Itoa(historyWindow)+` HEAD --; fi >"$tmp/history"`)
 	if err == nil {

@@ -88,6 +88,32 @@ func HasOwnWork(ctx context.Context, objects merge.Objects, base, workspace tree
 	return own, r.err
 }
 
+// HasNestedWork is [HasOwnWork] for submodules and other repositories beneath the outermost.
+func HasNestedWork(ctx context.Context, batch merge.Batch, base, workspace tree.Hash) (bool, error) {
+	w := newWriter(ctx, batch)
+	outer := w.edit(folder(workspace))
+	for _, name := range []string{".git/HEAD", ".git/refs", ".git/packed-refs"} {
+		outer.change(name, w.at(folder(workspace), name), w.at(folder(base), name))
+	}
+	if workspace = outer.done().Hash; w.err != nil {
+		return false, w.err
+	}
+	return HasOwnWork(ctx, batch, base, workspace)
+}
+
+// LacksWork is [HasOwnWork] against the project's present files, which may lack a repository altogether.
+func LacksWork(ctx context.Context, objects merge.Objects, project, workspace tree.Hash) (bool, error) {
+	r, lacks := &reader{ctx: ctx, objects: objects}, false
+	r.diff(folder(project), folder(workspace), func(d tree.Delta) bool {
+		if d.New.Name == ".git" {
+			lacks = lacks || r.ownWork(d.Old, d.New) || !r.at(d.Old, "modules").Exists() && r.at(d.New, "modules").Exists()
+			return false
+		}
+		return !lacks && d.New.Kind == tree.Dir
+	})
+	return lacks, r.err
+}
+
 // ownWork compares two versions of a git folder, and of its submodules' folders.
 func (r *reader) ownWork(base, ours tree.Entry) bool {
 	own := r.ownRefs(base, ours)

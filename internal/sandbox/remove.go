@@ -38,7 +38,9 @@ func (m *Manager) locked(ctx context.Context, cfg *config.Loaded, ref Ref, use f
 // no environment the workspace has no session.
 func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options, use func(w *workspace.Workspace, live bool) error) error {
 	options.Thread, options.InPlace = m.thread(e.identity), e.Bind != ""
-	if e.Tenant == "" && e.Project != "" && !options.InPlace {
+	if e.Tenant != "" || e.Project == "" || options.InPlace {
+		options.Project = nil
+	} else if options.Project == nil {
 		options.Project = workspace.NewProject(e.Project, "", m.options.Store.Records())
 	}
 	if e.Phase == ready {
@@ -165,7 +167,11 @@ func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, e entry, ig
 	if err != nil && !custom.OwnsFolder() {
 		return work, err
 	}
-	err = m.visit(ctx, e, workspace.Options{Ignore: ignore, Custom: custom}, func(w *workspace.Workspace, _ bool) error {
+	options := workspace.Options{Ignore: ignore, Custom: custom}
+	if e.Project == cfg.Config.Workspace.Source.Path {
+		options.Project = m.Project(cfg) // Its index saves reading every file.
+	}
+	err = m.visit(ctx, e, options, func(w *workspace.Workspace, _ bool) error {
 		work, err = w.Unapplied(ctx)
 		return err
 	})

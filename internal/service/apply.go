@@ -19,12 +19,7 @@ import (
 	"sandbox-mcp/internal/workspace"
 )
 
-const (
-	toolApply = "apply"
-
-	shortCommit    = 10
-	maxCommitTitle = 50
-)
+const toolApply = "apply"
 
 // Apply merges the sandbox's changes into the project, all or nothing.
 func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest) (ApplyResult, error) {
@@ -128,7 +123,7 @@ func (c *call) noteApplied(request ApplyRequest, applied workspace.Applied) {
 func nameCommits(commits []gitrepo.Commit) string {
 	names := make([]string, len(commits))
 	for i, commit := range commits {
-		names[i] = text.Head(commit.ID, shortCommit) + " " + text.Shorten(commit.Subject, maxCommitTitle)
+		names[i] = commit.String()
 	}
 	return some(names)
 }

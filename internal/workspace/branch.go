@@ -80,5 +80,22 @@ func (t *turn) applyBranch(ctx context.Context, request ApplyRequest) (Applied, 
 	if len(result.Submodules) > 0 {
 		applied.Notes = []string{fmt.Sprintf("The branch does not carry the work inside the submodules %s; apply their paths without branch.", some(result.Submodules))}
 	}
-	return applied, err
+	if err != nil || request.DryRun {
+		return applied, err
+	}
+	left, err := gitrepo.TipsLeft(ctx, t.project.path, t.git())
+	if len(left) > 0 {
+		applied.Notes = append(applied.Notes, "The branch carries only what is checked out. Other branches, tags or stashes stay in the sandbox: "+nameCommits(left)+".")
+	} else if err == nil && len(request.Paths) == 0 && len(result.Submodules) == 0 {
+		_ = t.recordDelivery(ctx, result.Tip) // The branch stands, and the work only counts as unapplied still.
+	}
+	return applied, nil
+}
+
+func nameCommits(commits []gitrepo.Commit) string {
+	names := make([]string, len(commits))
+	for i, commit := range commits {
+		names[i] = commit.String()
+	}
+	return some(names)
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 
 	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
@@ -157,57 +155,12 @@ func (t *turn) free(ctx context.Context, project tree.Hash) (bool, error) {
 	if stored, err := t.batch.HasTree(ctx, project); err != nil || !stored {
 		project = t.head.Base
 	}
-	if own, err := t.work(ctx, t.head.Base, t.present, project, nil); err != nil || own.Any() {
+	if own, err := t.unapplied(ctx, project, nil); err != nil || own.Any() {
 		return false, err
 	}
 	if err := t.scan(ctx, true); err != nil {
 		return false, err
 	}
-	own, err := t.work(ctx, t.head.Base, t.present, project, t.scanned.Hidden)
+	own, err := t.unapplied(ctx, project, t.scanned.Hidden)
 	return !own.Any(), err
-}
-
-// Work is what one state has that another lacks, apart from ignored files.
-type Work struct {
-	Changed []tree.Change
-	Git     bool // commits, branches or stashes
-}
-
-// Any reports whether there is any.
-func (w Work) Any() bool { return w.Git || len(w.Changed) > 0 }
-
-// work compares two states, under their ignore rules and those of the other side.
-func (t *turn) work(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Work, error) {
-	var files Difference
-	selected := selection{blind: newBlindSpots(t.rules, hidden), ignored: t.ignored(ctx, to, other)}
-	if err := selected.changes(ctx, t.batch, from, to, files.add); err != nil {
-		return Work{}, err
-	}
-	git, err := gitrepo.HasOwnWork(ctx, t.batch, from, to)
-	return Work{files.Changed, git}, err
-}
-
-// Unapplied returns the work that removing the sandbox would lose. With no session it looks at the
-// newest checkpoint.
-func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
-	if w.inPlace && w.custom == nil {
-		return Work{}, nil
-	}
-	t, err := w.lease(ctx)
-	if err != nil {
-		return Work{}, err
-	}
-	defer t.end()
-	if w.session != nil {
-		if err := t.scan(ctx, true); err != nil {
-			return Work{}, err
-		}
-	}
-	work, err := t.work(ctx, t.head.Base, t.present, t.head.Base, t.scanned.Hidden)
-	if err != nil {
-		return work, err
-	}
-	others, err := w.custom.addChanges(ctx, &Difference{})
-	work.Changed = append(work.Changed, others...)
-	return work, err
 }

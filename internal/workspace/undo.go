@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 
 	"sandbox-mcp/internal/checkpoint"
@@ -63,7 +64,7 @@ func (t *turn) undo(ctx context.Context, last journalEntry, dryRun bool) ([]tree
 			if t.head.ID == "" {
 				return nil // The sandbox was removed since.
 			}
-			base, err := revert(ctx, t.batch, last.OldBase, last.NewBase, t.head.Base)
+			base, err := baseBefore(ctx, t.batch, last, t.head.Base)
 			if err != nil {
 				return err
 			}
@@ -72,6 +73,34 @@ func (t *turn) undo(ctx context.Context, last journalEntry, dryRun bool) ([]tree
 			return t.append(ctx, next, Cause{})
 		},
 	})
+}
+
+// baseBefore takes an apply out of a base. Where the apply wrote a merge and the sandbox has pulled that
+// since, the base becomes the project's old version, or the next pull would take the sandbox's work away.
+func baseBefore(ctx context.Context, store tree.Store, last journalEntry, base tree.Hash) (tree.Hash, error) {
+	builder := tree.NewBuilder(store, base)
+	err := tree.Diff(ctx, store, last.From, last.To, func(d tree.Delta) error {
+		if !d.New.IsLeaf() || d.Old.Same(d.New) {
+			return nil
+		}
+		now, errNow := tree.Lookup(ctx, store, base, d.Path)
+		applied, errApplied := tree.Lookup(ctx, store, last.NewBase, d.Path)
+		switch err := errors.Join(errNow, errApplied); {
+		case err != nil || !now.Same(d.New) || now.Same(applied):
+			return err
+		case d.Old.IsLeaf():
+			return builder.Set(ctx, d.Path, d.Old)
+		default:
+			return builder.Set(ctx, d.Path, applied)
+		}
+	})
+	if err == nil {
+		base, err = builder.Finish(ctx)
+	}
+	if err != nil {
+		return base, err
+	}
+	return revert(ctx, store, last.OldBase, last.NewBase, base)
 }
 
 // unchangedSince makes sure that each file that an apply wrote is still as it left it, and can go back.
