@@ -34,6 +34,7 @@ type Result struct {
 		Host     string `json:"host"`
 		Port     int    `json:"port"`
 		Approval string `json:"approval"`
+		ID       string `json:"id"`
 	} `json:"approvals"`
 
 	Changed []struct {

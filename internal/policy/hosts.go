@@ -90,8 +90,8 @@ func isLocalhost(host string) bool {
 	return host == "localhost" || strings.HasSuffix(host, ".localhost")
 }
 
-// LoopbackPorts returns, in order, the addresses on the host's loopback that an allow rule names with
-// a port and that the policy as a whole allows. These are the ones to forward into a sandbox.
+// LoopbackPorts returns, in order, the addresses on the host's loopback that a rule names with
+// a port and that the policy as a whole does not deny. These are the ones to forward into a sandbox.
 func (p *Policy) LoopbackPorts() []netip.AddrPort {
 	var out []netip.AddrPort
 	for _, r := range p.layers[0].hosts {
@@ -101,7 +101,7 @@ func (p *Policy) LoopbackPorts() []netip.AddrPort {
 		} else if !r.addresses.IsSingleIP() {
 			continue
 		}
-		if r.port != 0 && addr.IsLoopback() && p.Host(addr.String(), r.port).Decision == Allow {
+		if r.port != 0 && addr.IsLoopback() && p.Host(addr.String(), r.port).Decision != Deny {
 			out = append(out, netip.AddrPortFrom(addr, uint16(r.port)))
 		}
 	}

@@ -94,6 +94,7 @@ func (c *call) failure(err error) error {
 	failed := &callError{cause: err, message: c.masker.Mask(err.Error())}
 	if conflict, ok := errors.AsType[*workspace.ConflictError](err); ok {
 		failed.conflicts = c.layout.allShown(conflict.Paths)
+		failed.message = c.masker.Mask(strings.Replace(err.Error(), conflict.Error(), conflict.Naming(failed.conflicts), 1))
 	}
 	if errors.Is(err, wire.ErrLost) {
 		c.note("The sandbox was stopped, removed or killed during the call. The next call starts it again.")

@@ -177,7 +177,7 @@ func commandResult(state wire.Result) ExecResult {
 		result.Limits = append(result.Limits, remark(limit))
 	}
 	for _, notice := range state.Notices[:min(len(state.Notices), maxRemarks)] {
-		refused := Connection{Host: notice.Host, Port: notice.Port, Approval: notice.Approval, Reason: remark(notice.Text)}
+		refused := Connection{Host: notice.Host, Port: notice.Port, Approval: notice.Approval, ID: notice.Approval, Reason: remark(notice.Text)}
 		if result.Refused = append(result.Refused, refused); refused.Approval != "" {
 			result.Approvals = append(result.Approvals, refused)
 		}

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"fmt"
 	"io/fs"
 	"strings"
@@ -39,11 +40,21 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 			read, err = c.readAt(ctx, request.Checkpoint, page)
 		}
 		c.note(remark(read.Note))
-		if c.masker.Mask(read.Content) != read.Content {
+		if page.Base64 && c.blankEncoded(&read.Content) || c.masker.Mask(read.Content) != read.Content {
 			c.note("The file holds a secret, shown as " + text.Masked + ". Change it with edit: writing this text back would lose the value.")
 		}
 		return readResult(read), err
 	})
+}
+
+// blankEncoded hides the secrets in base64 content, and reports whether it held any.
+func (c *call) blankEncoded(content *string) bool {
+	data, err := base64.StdEncoding.DecodeString(*content)
+	if err != nil || !c.masker.Blank(data) {
+		return false
+	}
+	*content = base64.StdEncoding.EncodeToString(data)
+	return true
 }
 
 func checkEncoding(encoding string) error {

@@ -61,7 +61,8 @@ type Connection struct {
 	Host     string `json:"host"`
 	Port     int    `json:"port"`
 	Approval string `json:"approval,omitempty"`
-	Reason   string `json:"reason"` // a full sentence, with the host, the port and the remedy
+	ID       string `json:"id,omitempty"` // the same, under the name that it has in the list of approvals
+	Reason   string `json:"reason"`       // a full sentence, with the host, the port and the remedy
 }
 
 // A Process is a line of the list of commands.

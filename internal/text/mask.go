@@ -66,6 +66,15 @@ func (m *Masker) Mask(s string) string {
 	return out.String() + s[copied:]
 }
 
+// Blank overwrites each secret in data with asterisks, so that offsets hold, and reports whether it found any.
+func (m *Masker) Blank(data []byte) bool {
+	spans := m.find(string(data))
+	for _, sp := range spans {
+		copy(data[sp.start:], strings.Repeat("*", sp.end-sp.start))
+	}
+	return len(spans) > 0
+}
+
 // Split masks a piece of a stream. It holds back an end that may be the start of a secret: put held
 // before the next piece, and pass what is held at the stream's end to [Masker.Mask].
 func (m *Masker) Split(s string) (masked, held string) {

@@ -46,3 +46,9 @@ func TestProgressIsThrottledAndKeptAlive(t *testing.T) {
 		assert.Equal(t, []string{`1 copy\x1b (0%)`, `2 copy\x1b (50%)`, "3 Still working after 10s"}, sent)
 	})
 }
+
+func TestASandboxNamesTheLimitsInForce(t *testing.T) {
+	assert.NotContains(t, describeSandbox(service.Sandbox{}), "limits")
+	limited := service.Sandbox{Limits: service.Limits{Memory: 2 << 30, CPUs: 1.5, PIDs: 64}}
+	assert.Contains(t, describeSandbox(limited), "limits in force: memory 2 GiB, cpus 1.5, pids 64")
+}

@@ -3,6 +3,7 @@ package tools
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
@@ -131,8 +132,25 @@ func describeSandbox(box service.Sandbox) string {
 	if box.Image != "" {
 		provider += ", image " + text.Line(box.Image)
 	}
-	return fmt.Sprintf("%s: %s, provider %s, lifecycle %s, processes %d, key %s",
-		box.Name, box.Status, provider, box.Lifecycle, box.Processes, box.Key)
+	return fmt.Sprintf("%s: %s, provider %s, lifecycle %s, processes %d, key %s%s",
+		box.Name, box.Status, provider, box.Lifecycle, box.Processes, box.Key, describeLimits(box.Limits))
+}
+
+func describeLimits(limits service.Limits) string {
+	var named []string
+	if limits.Memory > 0 {
+		named = append(named, "memory "+text.Size(limits.Memory))
+	}
+	if limits.CPUs > 0 {
+		named = append(named, fmt.Sprintf("cpus %g", limits.CPUs))
+	}
+	if limits.PIDs > 0 {
+		named = append(named, fmt.Sprintf("pids %d", limits.PIDs))
+	}
+	if len(named) == 0 {
+		return ""
+	}
+	return "; limits in force: " + strings.Join(named, ", ")
 }
 
 func previewTool() tool {

@@ -20,8 +20,11 @@ type ConflictError struct {
 	remedy string
 }
 
-func (e *ConflictError) Error() string {
-	return fmt.Sprintf("%s in %s: %s", text.Count(len(e.Paths), "conflict"), some(e.Paths), e.remedy)
+func (e *ConflictError) Error() string { return e.Naming(e.Paths) }
+
+// Naming is the message with the paths spelled another way.
+func (e *ConflictError) Naming(paths []string) string {
+	return fmt.Sprintf("%s in %s: %s", text.Count(len(paths), "conflict"), some(paths), e.remedy)
 }
 
 func conflict(paths []string, remedy string) error {

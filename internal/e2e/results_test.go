@@ -1,0 +1,51 @@
+package e2e_test
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/e2e"
+)
+
+func TestASecretIsMaskedInBase64(t *testing.T) {
+	w := world(t)
+	w.Env = append(w.Env, "SOURCE=s3cr3t")
+	w.Configure("workspace: {secrets: {TOKEN: {env: SOURCE}}}\n")
+	c := w.Serve()
+	c.Sh(`printf 'a%sb' "$TOKEN" > file`)
+	read := c.Call("read", args{"path": "file", "encoding": "base64"})
+	assert.Equal(t, base64.StdEncoding.EncodeToString([]byte("a******b")), read.Content)
+	assert.Contains(t, read.Text, "holds a secret")
+}
+
+func TestAConflictNamesPathsFromWhereCommandsStart(t *testing.T) {
+	w := repository(t)
+	w.Put("app/main", "main\n")
+	w.Dir = w.Path("app")
+	c := w.Serve()
+	c.Sh("echo agent > ../old.txt")
+	w.Put("old.txt", "user\n")
+	c.Try("pull", nil).Refused(t, "conflict", "in ../old.txt:")
+}
+
+func TestAHostPortThatAsksIsReachedOnceApproved(t *testing.T) {
+	w := world(t)
+	host := httptest.NewServer(http.NotFoundHandler())
+	defer host.Close()
+	address, ok := host.Listener.Addr().(*net.TCPAddr)
+	require.True(t, ok)
+	w.Configure(fmt.Sprintf("policy: {default: allow, hosts: {ask: ['%s']}}\n", address))
+	c := w.Serve()
+	fetch := func() e2e.Result { return c.Exec("curl -s " + host.URL) }
+	refused := fetch()
+	require.Len(t, refused.Approvals, 1)
+	w.Run("approve", refused.Approvals[0].ID)
+	assert.Contains(t, fetch().Stdout, "404")
+}
