@@ -191,8 +191,8 @@ func (l *listing) fail(name string, err error) {
 	case errors.Is(err, fs.ErrPermission):
 		l.hide(name, Unreadable)
 	case !gone(err):
-		if errno, bare := err.(unix.Errno); bare { //nolint:errorlint // A wrapped one names its path already.
-			err = pathError("scan", tree.Join(l.place.path, name), errno)
+		if _, named := errors.AsType[*fs.PathError](err); !named && errors.As(err, new(unix.Errno)) {
+			err = pathError("scan", tree.Join(l.place.path, name), err)
 		}
 		l.guard.Lock()
 		l.err = cmp.Or(l.err, err)

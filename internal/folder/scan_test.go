@@ -163,7 +163,7 @@ func TestLimitsNameTheLargestFoldersAndReadNothing(t *testing.T) {
 	for rules, want := range map[*Rules]string{{MaxFiles: 20}: "web/node_modules/", {MaxSize: 1 << 30}: "data/ (1 TiB)"} {
 		_, err := NewIndex(dir).Scan(t.Context(), ScanOptions{Rules: *rules, Blobs: s})
 		require.ErrorIs(t, err, errs.LimitExceeded)
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 	assert.Zero(t, s.read)
 

@@ -21,7 +21,7 @@ func copyInKernel(dst, src int, size int64) (bool, error) {
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case left == size && (err != nil || n == 0):
-			return false, nil
+			return false, nil //nolint:nilerr // A plain copy meets any real fault again.
 		case err != nil:
 			return true, err
 		case n == 0:

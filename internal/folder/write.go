@@ -95,7 +95,7 @@ func writeContent(fd int, content io.Reader) error {
 		}
 		switch {
 		case err == nil:
-		case err != io.EOF:
+		case err != io.EOF: //nolint:errorlint // Only the bare one is a clean end.
 			return err
 		case hole:
 			return unix.Ftruncate(fd, offset)

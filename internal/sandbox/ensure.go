@@ -147,7 +147,7 @@ func (m *Manager) dial(ctx context.Context, e entry) (*wire.Session, wire.GuestI
 	for retries := 2; ; retries-- {
 		stream, err := provider.Connect(ctx, e.spec(ctx))
 		if errors.Is(err, errs.NotFound) {
-			return nil, wire.GuestInfo{}, errs.Unavailable.Errorf("%w: %v", errVanished, err) //nolint:errorlint // Its class would mislead.
+			return nil, wire.GuestInfo{}, errs.Unavailable.Errorf("%w: %s", errVanished, err.Error())
 		}
 		if err != nil {
 			return nil, wire.GuestInfo{}, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/config"
@@ -86,7 +87,7 @@ func (l *setupLog) Write(p []byte) (int, error) {
 		var step, member int
 		_, err := fmt.Sscanf(string(line), ":%d:%d", &step, &member)
 		// With set -x the shell prints the command that prints a mark, too.
-		if l.tail = append(before, after...); err != nil || step < l.step || step >= len(l.steps) || member < 0 || member > len(l.steps[step].Parallel) {
+		if l.tail = slices.Concat(before, after); err != nil || step < l.step || step >= len(l.steps) || member < 0 || member > len(l.steps[step].Parallel) {
 			continue
 		}
 		if l.step, l.member = step, member; member == 0 {

@@ -205,7 +205,7 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 		if err != nil {
 			return outcome{}, err
 		}
-		process, wait = j.Process, func() (result, error) { return result{}, j.wait() }
+		process, wait = j.Process, func() (result, error) { return result{}, j.wait() } //nolint:unparam // A tool has a result.
 	}
 	began, done := time.Now(), make(chan outcome, 1)
 	go func() {

@@ -93,7 +93,7 @@ func TestApprovalsAndEventsOverHTTP(t *testing.T) {
 	require.NoError(t, err)
 	defer stop()
 	w.Await("the acknowledgement", func() bool { return len(modern.Notifications("notifications/subscriptions/acknowledged")) > 0 })
-	require.NoError(t, legacy.MCP.Subscribe(t.Context(), mcp.SubscribeRequest{Params: mcp.SubscribeParams{URI: uri}}))
+	require.NoError(t, legacy.MCP.Subscribe(t.Context(), mcp.SubscribeRequest{Params: mcp.SubscribeParams{URI: uri}})) //nolint:staticcheck // The older revisions have no other way.
 
 	for name, c := range map[string]*e2e.Client{"hers": modern, "his": legacy} {
 		assert.Empty(t, c.Notifications(updated))

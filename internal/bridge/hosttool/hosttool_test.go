@@ -36,7 +36,7 @@ func TestBindFillsWholeArguments(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []string{"{s}", "{n} <a>", "--s={s}", "{other}", "--", "7", "1.5", "true", "a b", ""}, call.Argv)
 	const oneSpelling = `{"b":true,"list":["a b",""],"n":7,"note":"-v","s":"{n} <a>","x":1.5}` + "\n"
-	assert.Equal(t, oneSpelling, string(call.Input)+"\n")
+	assert.Equal(t, oneSpelling, string(call.Input)+"\n") //nolint:testifylint // The spelling is the point.
 }
 
 func TestBindRefusesByName(t *testing.T) {

@@ -183,7 +183,7 @@ func (k *Keeper) use(ctx context.Context, id string, purpose Purpose, token stri
 			return nil, ErrInvalid
 		}
 		for i, h := range s.Hashes {
-			if h.Lifetime == used.Lifetime && h.Lifetime == Lifetime && h.live(now) {
+			if used.Lifetime == Lifetime && h.Lifetime == Lifetime && h.live(now) {
 				s.Hashes[i].UsedAt = now
 			}
 		}

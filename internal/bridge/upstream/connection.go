@@ -53,7 +53,7 @@ type connection struct {
 // connect tries the handshake first. Older servers ignore or die of a request that comes before it,
 // whereas one that has no handshake says so at once.
 func (s *Set) connect(ctx context.Context, loaded *config.Loaded, settings config.Server) (*connection, error) {
-	for options := []client.ClientOption{client.WithLegacyProtocolOnly()}; ; options = nil {
+	for options := []client.ClientOption{client.WithLegacyProtocolOnly()}; ; options = nil { //nolint:staticcheck // Older servers need the handshake.
 		c, err := s.open(loaded, settings, options)
 		if err != nil {
 			return nil, err

@@ -97,7 +97,7 @@ func TestCodexAfterInstall(t *testing.T) {
 	w.codex(m)
 	w.requireWorkflow(m)
 	prompt, _ := m.received()
-	assert.False(t, strings.Contains(prompt, "### `exec_command`"), "Codex still offers its own shell")
+	assert.NotContains(t, prompt, "### `exec_command`", "Codex still offers its own shell")
 }
 
 func TestInspectorFindsTheSchemasStrict(t *testing.T) {

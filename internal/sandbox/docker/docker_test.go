@@ -49,10 +49,10 @@ func open(tb testing.TB, options Options) *Provider {
 	return provider.(*Provider)
 }
 
-func withConfig(t *testing.T, config string, more ...string) func(string) string {
+func withConfig(t *testing.T, config string) func(string) string {
 	folder := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(folder, "config.json"), []byte(config), 0o600))
-	return environment(append(more, "DOCKER_CONFIG="+folder)...)
+	return environment("DOCKER_CONFIG=" + folder)
 }
 
 func onPath(t *testing.T, name, script string) {

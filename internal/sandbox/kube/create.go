@@ -191,7 +191,7 @@ func sendGuest(stream *cluster.Stream, guest guestbin.Binary) error {
 		size = max(size, int64(segment.Off+segment.Filesz))
 	}
 	if _, err := fmt.Fprintln(stream, size); err != nil {
-		return nil //nolint:nilerr // The script has ended, and its own error says why.
+		return nil // The script has ended, and its own error says why.
 	}
 	_, _ = io.CopyN(stream, file, size) // As above; it also checks the size.
 	return nil
