@@ -25,7 +25,7 @@ func TestASecretIsMaskedInBase64(t *testing.T) {
 	assert.Contains(t, read.Text, "holds a secret")
 }
 
-func TestAConflictNamesPathsFromWhereCommandsStart(t *testing.T) {
+func TestFailuresNamePathsFromWhereCommandsStart(t *testing.T) {
 	w := repository(t)
 	w.Put("app/main", "main\n")
 	w.Dir = w.Path("app")
@@ -33,6 +33,7 @@ func TestAConflictNamesPathsFromWhereCommandsStart(t *testing.T) {
 	c.Sh("echo agent > ../old.txt")
 	w.Put("old.txt", "user\n")
 	c.Try("pull", nil).Refused(t, "conflict", "in ../old.txt:")
+	c.Try("diff", args{"paths": []string{"absent"}}).Refused(t, "not_found", `"absent"`)
 }
 
 func TestAHostPortThatAsksIsReachedOnceApproved(t *testing.T) {
@@ -48,4 +49,12 @@ func TestAHostPortThatAsksIsReachedOnceApproved(t *testing.T) {
 	require.Len(t, refused.Approvals, 1)
 	w.Run("approve", refused.Approvals[0].ID)
 	assert.Contains(t, fetch().Stdout, "404")
+}
+
+func TestWritingAnExcludedFileSaysThatItIsNotKept(t *testing.T) {
+	w := world(t)
+	w.Configure("workspace: {exclude: [data/]}\n")
+	written := w.Serve().Call("write", args{"path": "data/new", "content": "1"})
+	assert.Empty(t, written.Checkpoint)
+	assert.Contains(t, written.Text, "no checkpoint holds it")
 }

@@ -96,6 +96,9 @@ func (c *call) failure(err error) error {
 		failed.conflicts = c.layout.allShown(conflict.Paths)
 		failed.message = c.masker.Mask(strings.Replace(err.Error(), conflict.Error(), conflict.Naming(failed.conflicts), 1))
 	}
+	if absent, ok := errors.AsType[*workspace.AbsentError](err); ok {
+		failed.message = c.masker.Mask(strings.Replace(err.Error(), absent.Error(), absent.Naming(c.layout.shown(absent.Path)), 1))
+	}
 	if errors.Is(err, wire.ErrLost) {
 		c.note("The sandbox was stopped, removed or killed during the call. The next call starts it again.")
 	}

@@ -9,6 +9,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/wire"
@@ -109,8 +110,13 @@ func editDetail(request EditRequest) string {
 // recordFile checkpoints the change of a file that the caller named, and that lies at resolved.
 func (c *call) recordFile(ctx context.Context, name, resolved string) string {
 	outcome := c.checkpoint(ctx, name)
-	if _, err := c.layout.inWorkspace(resolved); err != nil {
+	inside, err := c.layout.inWorkspace(resolved)
+	switch configured := &c.loaded.Config.Workspace; {
+	case err != nil:
 		c.note("That file is outside the workspace, so no checkpoint holds it and apply leaves it out.")
+		return outcome.Checkpoint
+	case ignore.Compile(configured.Exclude).Match(inside, false) || ignore.Compile(configured.Caches).Match(inside, false):
+		c.note("That file is under workspace.exclude or workspace.caches, so no checkpoint holds it and apply leaves it out.")
 		return outcome.Checkpoint
 	}
 	return cmp.Or(outcome.Checkpoint, outcome.Head) // a call beside this one may have recorded the change

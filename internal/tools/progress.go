@@ -19,6 +19,9 @@ const (
 	// heartbeat is the most, for the clients that extend their timeout on progress.
 	heartbeat = 10 * time.Second
 
+	// maxEarly is how many new steps of a call are announced without that gap.
+	maxEarly = 50
+
 	maxProgressText = 200
 )
 
@@ -29,6 +32,8 @@ type progress struct {
 	mu      sync.Mutex
 	count   int // the steps have different totals, and the protocol wants one rising number
 	last    time.Time
+	step    string // the one last announced
+	early   int
 	timer   *time.Timer
 	stopped bool
 }
@@ -54,14 +59,20 @@ func newProgress(send func(count int, message string)) *progress {
 func (p *progress) report(step service.Progress) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.stopped || time.Since(p.last) < progressGap {
+	if p.stopped {
 		return
+	}
+	if time.Since(p.last) < progressGap {
+		if step.Message == p.step || p.early == maxEarly {
+			return
+		}
+		p.early++
 	}
 	message := text.Shorten(text.Line(step.Message), maxProgressText)
 	if step.Total > 0 {
 		message += fmt.Sprintf(" (%d%%)", min(100, 100*step.Done/step.Total))
 	}
-	p.count, p.last = p.count+1, time.Now()
+	p.count, p.last, p.step = p.count+1, time.Now(), step.Message
 	p.timer.Reset(heartbeat)
 	p.send(p.count, message)
 }

@@ -52,3 +52,15 @@ func TestASandboxNamesTheLimitsInForce(t *testing.T) {
 	limited := service.Sandbox{Limits: service.Limits{Memory: 2 << 30, CPUs: 1.5, PIDs: 64}}
 	assert.Contains(t, describeSandbox(limited), "limits in force: memory 2 GiB, cpus 1.5, pids 64")
 }
+
+func TestEachNewStepIsAnnouncedUpToABound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sent := 0
+		p := newProgress(func(int, string) { sent++ })
+		defer p.stop()
+		for step := range 2 * maxEarly {
+			p.report(service.Progress{Message: fmt.Sprint("step ", step)})
+		}
+		assert.Equal(t, 1+maxEarly, sent)
+	})
+}

@@ -229,3 +229,17 @@ func TestAdoptedWorkCanRevertNothing(t *testing.T) {
 	_, err = b.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{})
 	require.ErrorIs(t, err, errs.Conflict)
 }
+
+func TestChangesAreListedWithoutAutomaticCheckpoints(t *testing.T) {
+	t.Parallel()
+	b := newWorld(t, map[string]string{".gitignore": "*.o\n", "old": "1"}).box("default", nil)
+	b.Configure(workspace.Settings{Manual: true})
+	b.write("a.o", "same", "dir/new", "same")
+	outcome := b.write("old", "")
+	assert.Equal(t, "a:dir/new d:old a:a.o", show(outcome.Changed))
+	assert.Empty(t, outcome.Checkpoint)
+
+	b.restore(b.restore(workspace.NameBase).Undo)
+	assert.Equal(t, "same", b.get("dir/new"), "listing left nothing half stored")
+	assert.Empty(t, b.write().Changed)
+}

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
@@ -25,6 +26,11 @@ func (c comparison) outcome(checkpoint string) Outcome {
 }
 
 func (t *turn) compare(ctx context.Context, from, to tree.Hash) (comparison, error) {
+	return t.compareUnder(ctx, from, to, to)
+}
+
+// compareUnder takes the ignore rules, which order the list, from the state rules.
+func (t *turn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comparison, error) {
 	var (
 		c       comparison
 		changes []tree.Change
@@ -43,7 +49,7 @@ func (t *turn) compare(ctx context.Context, from, to tree.Hash) (comparison, err
 	if err != nil || len(changes) < 2 {
 		return c, err
 	}
-	sides := t.ignored(ctx, to, t.head.Base)
+	sides := t.ignored(ctx, rules, t.head.Base)
 	var last []tree.Change
 	c.listed = nil
 	for _, change := range changes {
@@ -141,6 +147,19 @@ func (s selection) changes(ctx context.Context, src tree.Source, from, to tree.H
 	return s.ignored.Err()
 }
 
+// An AbsentError names a path that a state lacks. It comes with [errs.NotFound].
+type AbsentError struct {
+	Path string
+	why  string
+}
+
+func (e *AbsentError) Error() string { return e.Naming(e.Path) }
+
+// Naming is the message with the path spelled another way.
+func (e *AbsentError) Naming(path string) string { return fmt.Sprintf("the path %q %s", path, e.why) }
+
+func absent(path, why string) error { return errs.NotFound.Errorf("%w", &AbsentError{path, why}) }
+
 // checkPaths refuses a path that is in none of the states, since it is most likely mistyped.
 func checkPaths(ctx context.Context, src tree.Source, paths []string, roots ...tree.Hash) error {
 next:
@@ -157,7 +176,7 @@ next:
 				continue next
 			}
 		}
-		return errs.NotFound.Errorf("the path %q is on neither side, or is excluded; call diff to list what changed", path)
+		return absent(path, "is on neither side, or is excluded; call diff to list what changed")
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"path"
 	"strings"
@@ -153,7 +154,7 @@ func (w *Workspace) ReadAt(ctx context.Context, name, root, file string, use fun
 		defer blob.Close()
 		found.Content = blob
 	default:
-		return errs.NotFound.Errorf("there is no %q in %q; read its folder to see what is", file, name)
+		return absent(file, fmt.Sprintf("is not in %q; read its folder to see what is", name))
 	}
 	return use(found)
 }

@@ -36,7 +36,7 @@ type Options struct {
 // Settings are the part of the configuration that may change from call to call.
 type Settings struct {
 	Rules    folder.Rules
-	Manual   bool     // [Workspace.Record] takes no checkpoint
+	Manual   bool     // [Workspace.Record] only lists the changes since the last checkpoint
 	Steering []string // more paths that run or steer programs on the host
 }
 
@@ -96,7 +96,7 @@ type Outcome struct {
 func (w *Workspace) Record(ctx context.Context, cause Cause) (Outcome, error) {
 	settings := w.settings.Load()
 	if settings.Manual {
-		return Outcome{}, nil
+		return w.unsaved(ctx)
 	}
 	// Most calls change nothing, and need no lease.
 	head, err := w.head(ctx)
