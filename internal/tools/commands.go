@@ -54,12 +54,17 @@ func processTool() tool {
 			{name: "offset", doc: "output: first line, from 1"},
 			{name: "limit", doc: "output: most lines"},
 		},
-	}, (*service.Service).Process, func(request service.ProcessRequest, result service.ExecResult) string {
-		if request.Action == service.ProcessList {
-			return renderProcesses(result.Processes)
-		}
-		return renderCommand(result)
-	})
+	}, (*service.Service).Process, renderProcess)
+}
+
+func renderProcess(request service.ProcessRequest, result service.ExecResult) string {
+	switch {
+	case request.Action == service.ProcessList:
+		return renderProcesses(result.Processes)
+	case request.Action == service.ProcessOutput && request.Pattern != "" && result.Stdout+result.Stderr == "":
+		return "[no line matches]\n" + renderCommand(result)
+	}
+	return renderCommand(result)
 }
 
 func renderCommand(r service.ExecResult) string {

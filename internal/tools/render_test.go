@@ -64,3 +64,8 @@ func TestEachNewStepIsAnnouncedUpToABound(t *testing.T) {
 		assert.Equal(t, 1+maxEarly, sent)
 	})
 }
+
+func TestAFilterThatSelectsNothingSaysSo(t *testing.T) {
+	request := service.ProcessRequest{Action: service.ProcessOutput, Pattern: "FAIL"}
+	assert.Equal(t, "[no line matches]\n[exit code 0]", renderProcess(request, service.ExecResult{ExitCode: new(0)}))
+}
