@@ -24,7 +24,7 @@ var layers = []string{
 	"wire gitrepo strategy",
 	"folder",
 	"checkpoint merge config audit ignore",
-	"tree policy watch record text",
+	"tree policy watch record text atomicfile",
 	"errs",
 }
 

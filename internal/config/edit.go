@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/text/encoding/unicode"
 
+	"sandbox-mcp/internal/atomicfile"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
 )
@@ -104,7 +105,7 @@ func editUserFile(places Places, change func(*editor) error) (string, error) {
 	} else if err := unix.Access(path, unix.W_OK); err != nil {
 		return "", unwritable(err)
 	}
-	if err := replaceFile(path, raw); err != nil {
+	if err := atomicfile.Replace(path, raw, 0o600); err != nil {
 		return "", unwritable(err)
 	}
 	return old.path, nil

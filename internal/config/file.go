@@ -1,11 +1,9 @@
 package config
 
 import (
-	"errors"
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 
@@ -40,27 +38,6 @@ func openRegular(path string) (*os.File, error) {
 		return nil, errs.InvalidArgument.Errorf("%s is not a regular file", path)
 	}
 	return file, nil
-}
-
-// replaceFile writes a file whole or not at all, and keeps the mode of the one that it replaces.
-func replaceFile(path string, raw []byte) error {
-	folder := filepath.Dir(path)
-	if err := os.MkdirAll(folder, 0o700); err != nil {
-		return err
-	}
-	temp, err := os.CreateTemp(folder, "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	_, err = temp.Write(raw)
-	if old, errStat := os.Stat(path); errStat == nil {
-		err = errors.Join(err, temp.Chmod(old.Mode().Perm()))
-	}
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temp.Name(), path)
 }
 
 // decodeText returns a file's text without its byte-order mark, which may say that it is UTF-16.

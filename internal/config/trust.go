@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/atomicfile"
 	"sandbox-mcp/internal/errs"
 )
 
@@ -58,7 +59,7 @@ func ReviewTrust(places Places) (*Review, error) {
 func (r *Review) Trust() error {
 	raw, err := json.Marshal(r.found.record)
 	if err == nil {
-		err = replaceFile(r.found.recordPath, raw)
+		err = atomicfile.Replace(r.found.recordPath, raw, 0o600)
 	}
 	if err != nil {
 		return errs.Unavailable.Errorf("record the trust in %s: %w; check that the state folder is writable", r.File, err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
+	"sandbox-mcp/internal/atomicfile"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/install/splice"
 	"sandbox-mcp/internal/text"
@@ -177,34 +178,10 @@ func readFile(path string) (content string, exists bool, err error) {
 	return string(raw), true, err
 }
 
-// replaceFile writes a file whole or not at all. One that exists keeps its mode and owner.
+// replaceFile refuses a read-only file, which a rename alone would not.
 func replaceFile(path, content string, mode fs.FileMode) error {
-	folder := filepath.Dir(path)
-	if err := os.MkdirAll(folder, mode|mode>>2&0o111); err != nil { // whoever may read the file may enter
-		return err
-	}
-	temp, err := os.CreateTemp(folder, "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(temp.Name())
-	if old, errStat := os.Stat(path); errStat == nil {
-		mode, err = old.Mode().Perm(), inherit(temp, old)
-	}
-	_, errWrite := temp.WriteString(content)
-	if err := errors.Join(err, errWrite, temp.Chmod(mode), temp.Sync(), temp.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temp.Name(), path)
-}
-
-// inherit gives file the owner of the one that it will replace, and refuses if that one is read-only.
-func inherit(file *os.File, old fs.FileInfo) error {
-	if old.Mode().Perm()&0o200 == 0 {
+	if old, err := os.Stat(path); err == nil && old.Mode().Perm()&0o200 == 0 {
 		return errors.New("it is read-only")
 	}
-	if owner, ok := old.Sys().(*syscall.Stat_t); ok {
-		_ = file.Chown(int(owner.Uid), int(owner.Gid)) // it matters under sudo, and only root can
-	}
-	return nil
+	return atomicfile.Replace(path, []byte(content), mode)
 }
