@@ -1,12 +1,9 @@
 package store
 
 import (
-	"context"
-	"net/url"
 	"path/filepath"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/audit"
@@ -15,34 +12,14 @@ import (
 	"sandbox-mcp/internal/checkpoint/checkpointtest"
 	"sandbox-mcp/internal/record"
 	"sandbox-mcp/internal/record/recordtest"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/internal/store/storetest"
 )
 
 func embedded(tb testing.TB) Options { return Options{Dir: filepath.Join(tb.TempDir(), "st?a%te #")} }
 
-// shared makes a schema of its own on the servers that .ci/postgres.sh and .ci/s3.sh start.
 func shared(tb testing.TB) Options {
-	server, schema := testenv.NeedEnv(tb, "TEST_DATABASE"), "test_"+randomHex(8)
-	options := Options{Dir: tb.TempDir(), Blobs: testenv.NeedEnv(tb, "TEST_BLOBS")}
-	admin, err := pgx.Connect(tb.Context(), server)
-	require.NoError(tb, err)
-	_, err = admin.Exec(tb.Context(), "CREATE SCHEMA "+schema)
-	require.NoError(tb, err)
-	tb.Cleanup(func() {
-		_, _ = admin.Exec(context.Background(), "DROP SCHEMA "+schema+" CASCADE")
-		admin.Close(context.Background())
-	})
-	options.Database = editURL(tb, server, func(_ *url.URL, query url.Values) { query.Set("search_path", schema) })
-	return options
-}
-
-func editURL(tb testing.TB, address string, edit func(*url.URL, url.Values)) string {
-	u, err := url.Parse(address)
-	require.NoError(tb, err)
-	query := u.Query()
-	edit(u, query)
-	u.RawQuery = query.Encode()
-	return u.String()
+	database, blobs := storetest.Shared(tb)
+	return Options{Dir: tb.TempDir(), Database: database, Blobs: blobs}
 }
 
 type backend func(testing.TB) Options

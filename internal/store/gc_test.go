@@ -195,7 +195,7 @@ func TestTidy(t *testing.T) {
 		require.Zero(t, tidy(tidyInterval), "busy")
 		b.Close()
 		require.Zero(t, tidy(0), "just tried")
-		// On a loaded machine one attempt can run out of its time.
+		// One attempt can run out of its time.
 		var report GCReport
 		for range 20 {
 			if report = tidy(tidyInterval); report.Objects > 0 {

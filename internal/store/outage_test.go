@@ -1,10 +1,7 @@
 package store
 
 import (
-	"io"
-	"net"
 	"net/url"
-	"sync"
 	"testing"
 	"time"
 
@@ -13,63 +10,9 @@ import (
 	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/storetest"
 	"sandbox-mcp/internal/tree"
 )
-
-// A relay stands between a store and one of the test's servers, and can drop every connection.
-type relay struct {
-	address string
-	mu      sync.Mutex
-	down    bool
-	conns   []net.Conn
-}
-
-func newRelay(t *testing.T, target string) *relay {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	r := &relay{address: listener.Addr().String()}
-	var group sync.WaitGroup
-	t.Cleanup(func() { listener.Close(); r.setDown(true); group.Wait() })
-	group.Go(func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			far := r.connect(near, target)
-			if far == nil {
-				near.Close()
-				continue
-			}
-			group.Go(func() { _, _ = io.Copy(far, near); far.Close() })
-			group.Go(func() { _, _ = io.Copy(near, far); near.Close() })
-		}
-	})
-	return r
-}
-
-func (r *relay) connect(near net.Conn, target string) net.Conn {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.down {
-		return nil
-	}
-	far, err := net.Dial("tcp", target)
-	if err != nil {
-		return nil
-	}
-	r.conns = append(r.conns, near, far)
-	return far
-}
-
-func (r *relay) setDown(down bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, conn := range r.conns {
-		conn.Close()
-	}
-	r.down, r.conns = down, nil
-}
 
 func unavailable(t *testing.T, err error) {
 	t.Helper()
@@ -85,11 +28,7 @@ func TestTheDatabaseGoesAway(t *testing.T) {
 	t.Parallel()
 	ctx, options := t.Context(), shared(t)
 	other := open(t, options)
-	var link *relay
-	options.Database = editURL(t, options.Database, func(u *url.URL, _ url.Values) {
-		link = newRelay(t, u.Host)
-		u.Host = link.address
-	})
+	link := storetest.RelayDatabase(t, &options.Database)
 	s := open(t, options)
 	c := save(t, s, "t", contentFor(1))
 	unlock, err := s.Records().Lock(ctx, "held", record.Exclusive)
@@ -98,7 +37,7 @@ func TestTheDatabaseGoesAway(t *testing.T) {
 	root, err := put(t, b, tree.Empty, contentFor(2))
 	require.NoError(t, err)
 
-	link.setDown(true)
+	link.SetDown(true)
 	unavailable(t, s.Ping(ctx))
 	unavailable(t, b.Commit(ctx))
 	unavailable(t, s.Audit().Append(ctx, audit.Entry{}))
@@ -116,7 +55,7 @@ func TestTheDatabaseGoesAway(t *testing.T) {
 	}
 	eventually(t, free)
 
-	link.setDown(false)
+	link.SetDown(false)
 	eventually(t, func() bool { return !free() })
 	unlock()
 	require.True(t, free())
@@ -129,20 +68,14 @@ func TestTheDatabaseGoesAway(t *testing.T) {
 func TestTheBucketGoesAway(t *testing.T) {
 	t.Parallel()
 	ctx, options := t.Context(), shared(t)
-	var link *relay
-	options.Blobs = editURL(t, options.Blobs, func(_ *url.URL, query url.Values) {
-		query.Set("endpoint", editURL(t, query.Get("endpoint"), func(u *url.URL, _ url.Values) {
-			link = newRelay(t, u.Host)
-			u.Host = link.address
-		}))
-	})
+	link := storetest.RelayBucket(t, &options.Blobs)
 	s := open(t, options)
 	c := save(t, s, "t", contentFor(1))
 	b := begin(t, s)
 	root, err := put(t, b, tree.Empty, contentFor(2))
 	require.NoError(t, err)
 
-	link.setDown(true)
+	link.SetDown(true)
 	unavailable(t, s.Ping(ctx))
 	unavailable(t, b.Commit(ctx))
 	_, err = tryLoad(t, s, c.ID)
@@ -150,7 +83,7 @@ func TestTheBucketGoesAway(t *testing.T) {
 	_, err = s.Verify(ctx)
 	unavailable(t, err)
 
-	link.setDown(false)
+	link.SetDown(false)
 	require.NoError(t, s.Ping(ctx))
 	require.NoError(t, s.Checkpoints("").Pin(ctx, "p", []tree.Hash{root}, b))
 	requireSaved(t, s, c.ID, contentFor(1))
@@ -161,7 +94,7 @@ func TestAMissingBucketIsMade(t *testing.T) {
 	t.Parallel()
 	options := shared(t)
 	options.Database = ""
-	options.Blobs = editURL(t, options.Blobs, func(u *url.URL, _ url.Values) { u.Host, u.Path = "made-on-demand", "/a/prefix" })
+	options.Blobs = storetest.EditURL(t, options.Blobs, func(u *url.URL, _ url.Values) { u.Host, u.Path = "made-on-demand", "/a/prefix" })
 	s := open(t, options)
 	require.Empty(t, packs(t, s))
 	c := save(t, s, "t", contentFor(1))

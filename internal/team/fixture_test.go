@@ -10,7 +10,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,13 +17,13 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/e2e"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/store/storetest"
 	"sandbox-mcp/internal/testenv"
 )
 
@@ -47,36 +46,14 @@ func embedded(t testing.TB) *deployment {
 	return d
 }
 
-// shared has a schema of its own on the servers that .ci/postgres.sh and .ci/s3.sh start.
 func shared(t testing.TB) *deployment {
-	server, blobs, schema := testenv.NeedEnv(t, "TEST_DATABASE"), testenv.NeedEnv(t, "TEST_BLOBS"), "team_"+strings.ToLower(rand.Text())
-	admin, err := pgx.Connect(t.Context(), server)
-	require.NoError(t, err)
-	_, err = admin.Exec(t.Context(), "CREATE SCHEMA "+schema)
-	require.NoError(t, err)
-	t.Cleanup(func() {
-		_, _ = admin.Exec(context.Background(), "DROP SCHEMA "+schema+" CASCADE")
-		admin.Close(context.Background())
-	})
-	d := &deployment{World: e2e.New(t), t: t, blobs: blobs}
-	d.database = editURL(t, server, func(_ *url.URL, query url.Values) {
-		query.Set("search_path", schema)
-		query.Set("application_name", schema)
-	})
+	database, blobs := storetest.Shared(t)
+	d := &deployment{World: e2e.New(t), t: t, database: database, blobs: blobs}
 	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
 		d.Env = append(d.Env, name+"="+testenv.NeedEnv(t, name))
 	}
 	d.configure("")
 	return d
-}
-
-func editURL(t testing.TB, address string, edit func(*url.URL, url.Values)) string {
-	u, err := url.Parse(address)
-	require.NoError(t, err)
-	query := u.Query()
-	edit(u, query)
-	u.RawQuery = query.Encode()
-	return u.String()
 }
 
 func onEachStore(t *testing.T, test func(*testing.T, *deployment)) {

@@ -3,9 +3,7 @@ package team
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/url"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -17,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/e2e"
+	"sandbox-mcp/internal/store/storetest"
 )
 
 func TestTwoReplicasRaceOnOneSandbox(t *testing.T) {
@@ -52,73 +51,9 @@ func TestTwoReplicasRaceOnOneSandbox(t *testing.T) {
 	})
 }
 
-// A relay stands between replicas and one of the test's own servers.
-type relay struct {
-	mu    sync.Mutex
-	down  bool
-	conns []net.Conn
-	// With trip set, the relay calls it in place of passing on more than budget bytes to the server.
-	trip   func()
-	budget int
-}
-
-// relayTo puts a relay in a URL.
-func relayTo(t *testing.T, u *url.URL) *relay {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	r, target := &relay{}, u.Host
-	u.Host = listener.Addr().String()
-	var group sync.WaitGroup
-	t.Cleanup(func() { listener.Close(); r.setDown(true); group.Wait() })
-	group.Go(func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			far, err := net.Dial("tcp", target)
-			if err != nil {
-				near.Close()
-				continue
-			}
-			r.track(near, far)
-			group.Go(func() { _, _ = io.Copy(io.MultiWriter(r, far), near); far.Close() })
-			group.Go(func() { _, _ = io.Copy(near, far); near.Close() })
-		}
-	})
-	return r
-}
-
-func (r *relay) Write(p []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.budget -= len(p); r.trip != nil && r.budget < 0 {
-		r.trip()
-		r.trip = nil
-		return 0, io.ErrClosedPipe
-	}
-	return len(p), nil
-}
-
-func (r *relay) track(near, far net.Conn) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.conns = append(r.conns, near, far); r.down {
-		_, _ = near.Close(), far.Close()
-	}
-}
-
-func (r *relay) setDown(down bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, conn := range r.conns {
-		conn.Close()
-	}
-	r.down, r.conns = down, nil
-}
-
-func relayed(t *testing.T) (d *deployment, database, bucket *relay) {
+func relayed(t *testing.T) (d *deployment, database, bucket *storetest.Relay) {
 	d = shared(t)
-	d.database = editURL(t, d.database, func(u *url.URL, _ url.Values) { database = relayTo(t, u) })
-	d.blobs = editURL(t, d.blobs, func(_ *url.URL, query url.Values) {
-		query.Set("endpoint", editURL(t, query.Get("endpoint"), func(u *url.URL, _ url.Values) { bucket = relayTo(t, u) }))
-	})
+	database, bucket = storetest.RelayDatabase(t, &d.database), storetest.RelayBucket(t, &d.blobs)
 	d.configure("")
 	return d, database, bucket
 }
@@ -132,7 +67,7 @@ func TestAReplicaIsKilledInACheckpoint(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var d *deployment
-			var link *relay
+			var link *storetest.Relay
 			switch name {
 			case "upload":
 				d, _, link = relayed(t)
@@ -146,9 +81,7 @@ func TestAReplicaIsKilledInACheckpoint(t *testing.T) {
 			before := c.Call("write", e2e.Args{"path": "small", "content": "kept"}).Checkpoint
 			kill := func() { _ = doomed.cmd.Process.Kill() }
 			if link != nil {
-				link.mu.Lock()
-				link.trip, link.budget = kill, 100_000
-				link.mu.Unlock()
+				link.TripAfter(100_000, kill)
 			} else {
 				command = "head -c 10000000 /dev/urandom > large"
 				go func() {
@@ -194,7 +127,7 @@ func TestTheDatabaseGoesAwayAndReturns(t *testing.T) {
 	c := connect(ann, e2e.ClientOptions{Revision: e2e.Legacy}, r)
 	c.Call("write", e2e.Args{"path": "a", "content": "kept"})
 
-	database.setDown(true)
+	database.SetDown(true)
 	late := d.replica(Options{})
 	for _, r := range []*replica{r, late} {
 		refused := r.list(ann)
@@ -205,7 +138,7 @@ func TestTheDatabaseGoesAwayAndReturns(t *testing.T) {
 		require.Equal(t, http.StatusOK, r.get(r.at(healthPath)).status)
 	}
 
-	database.setDown(false)
+	database.SetDown(false)
 	for _, r := range []*replica{r, late} {
 		d.Await("it is ready", func() bool { return r.get(r.at(readyPath)).status == http.StatusOK })
 	}
@@ -221,14 +154,14 @@ func TestTheBucketGoesAwayAndReturns(t *testing.T) {
 	c := r.as(d.token("ann"))
 	c.Sh("true")
 
-	bucket.setDown(true)
+	bucket.SetDown(true)
 	unsaved := c.Exec(large + "; cksum large")
 	require.Empty(t, unsaved.Checkpoint)
 	require.Contains(t, unsaved.Text, "unavailable")
 	c.Try("snapshot", e2e.Args{}).Refused(t, "unavailable")
 	require.Equal(t, http.StatusServiceUnavailable, r.get(r.at(readyPath)).status)
 
-	bucket.setDown(false)
+	bucket.SetDown(false)
 	saved := c.Call("snapshot", e2e.Args{}).Checkpoint
 	c.Sh("rm large")
 	c.Call("restore", e2e.Args{"checkpoint": saved})
