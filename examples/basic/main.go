@@ -8,6 +8,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -36,7 +37,22 @@ func TestAdd(t *testing.T) {
 	waitSeconds = 600
 )
 
-type arguments map[string]any
+// arguments has those of the tools that the steps call. A tool refuses any that is not its own.
+type arguments struct {
+	Command     string `json:"command,omitempty"`
+	WaitSeconds int    `json:"wait_seconds,omitempty"`
+	Path        string `json:"path,omitempty"`
+	OldText     string `json:"old_text,omitempty"`
+	NewText     string `json:"new_text,omitempty"`
+	Label       string `json:"label,omitempty"`
+	Checkpoint  string `json:"checkpoint,omitempty"`
+}
+
+// facts is the part of a result's object that the steps check.
+type facts struct {
+	Code     string `json:"code"`
+	ExitCode *int   `json:"exit_code"`
+}
 
 // A step is a call, and for a command whether it should succeed.
 type step struct {
@@ -47,17 +63,17 @@ type step struct {
 }
 
 func steps() []step {
-	goTest := arguments{"command": "go test -vet=off .", "wait_seconds": waitSeconds}
+	goTest := arguments{Command: "go test -vet=off .", WaitSeconds: waitSeconds}
 	return []step{
 		{"The project has a bug", "exec", goTest, true},
-		{"Fix it", "edit", arguments{"path": "add.go", "old_text": "a - b", "new_text": "a + b"}, false},
+		{"Fix it", "edit", arguments{Path: "add.go", OldText: "a - b", NewText: "a + b"}, false},
 		{"The test passes", "exec", goTest, false},
-		{"Save this state", "snapshot", arguments{"label": "fixed"}, false},
-		{"Wreck the workspace", "exec", arguments{"command": "rm ./*.go go.mod"}, false},
+		{"Save this state", "snapshot", arguments{Label: "fixed"}, false},
+		{"Wreck the workspace", "exec", arguments{Command: "rm ./*.go go.mod"}, false},
 		{"Nothing works", "exec", goTest, true},
-		{"Get it back", "restore", arguments{"checkpoint": "fixed"}, false},
+		{"Get it back", "restore", arguments{Checkpoint: "fixed"}, false},
 		{"The test passes again", "exec", goTest, false},
-		{"This is what apply would write to the project", "diff", nil, false},
+		{"This is what apply would write to the project", "diff", arguments{}, false},
 	}
 }
 
@@ -139,7 +155,7 @@ func converse(ctx context.Context, server string, flags []string) error {
 
 func (s step) take(ctx context.Context, session *client.Client) error {
 	fmt.Printf("\n# %s\n> %s", s.title, s.tool)
-	if command, ok := s.arguments["command"]; ok {
+	if command := s.arguments.Command; command != "" {
 		fmt.Printf(": %s", command)
 	}
 	fmt.Println()
@@ -149,12 +165,19 @@ func (s step) take(ctx context.Context, session *client.Client) error {
 	}
 	// The text is what a model reads. A program finds the same facts in _meta.
 	fmt.Println(strings.TrimSpace(mcp.GetTextFromContent(result.Content[0])))
-	facts, _ := result.Meta.GetMetaField("sandbox-mcp/result").(map[string]any)
-	switch {
+	var got facts
+	raw, err := json.Marshal(result.Meta.GetMetaField("sandbox-mcp/result"))
+	switch err := errors.Join(err, json.Unmarshal(raw, &got)); {
+	case err != nil:
+		return fmt.Errorf("read the result: %w", err)
 	case result.IsError:
-		return fmt.Errorf("refused as %v", facts["code"])
-	case s.tool == "exec" && (facts["exit_code"] != 0.0) != s.fails:
-		return fmt.Errorf("unexpected exit code %v", facts["exit_code"])
+		return fmt.Errorf("refused as %s", got.Code)
+	case s.tool != "exec":
+		return nil
+	case got.ExitCode == nil:
+		return errors.New("the command did not end")
+	case (*got.ExitCode != 0) != s.fails:
+		return fmt.Errorf("unexpected exit code %d", *got.ExitCode)
 	}
 	return nil
 }
