@@ -99,18 +99,21 @@ func (a *app) runAttached(ctx context.Context, request service.StreamRequest) er
 		if err != nil {
 			return err
 		}
-		if a.json {
-			if err := a.printJSON(result); err != nil {
-				return err
-			}
-		} else {
-			a.remarks(result)
-		}
-		if signal := interruptedBy(ctx); signal != 0 {
-			return exitStatus(exitSignal + int(signal))
-		}
-		return exitOf(result)
+		return a.conclude(ctx, result, result)
 	})
+}
+
+// conclude reports the end of an attached command, and returns its exit status. With --json it prints whole.
+func (a *app) conclude(ctx context.Context, result service.ExecResult, whole any) error {
+	if !a.json {
+		a.remarks(result)
+	} else if err := a.printJSON(whole); err != nil {
+		return err
+	}
+	if signal := interruptedBy(ctx); signal != 0 {
+		return exitStatus(exitSignal + int(signal))
+	}
+	return exitOf(result)
 }
 
 // attach runs a command to its end on the user's streams. With --json its output is in the result.

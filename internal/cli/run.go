@@ -60,18 +60,11 @@ func (a *app) runHarness(ctx context.Context, svc *service.Service, request serv
 	if err != nil {
 		return err
 	}
-	if a.json {
-		if err := a.printJSON(result); err != nil {
-			return err
-		}
-	} else {
-		a.remarks(result.ExecResult)
+	err = a.conclude(ctx, result.ExecResult, result)
+	if !a.json {
 		a.summarize(result)
 	}
-	if signal := interruptedBy(ctx); signal != 0 {
-		return exitStatus(exitSignal + int(signal))
-	}
-	return exitOf(result.ExecResult)
+	return err
 }
 
 func (a *app) attachHarness(ctx context.Context, svc *service.Service, request service.HarnessRequest) (result service.HarnessResult, err error) {

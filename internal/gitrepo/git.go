@@ -7,7 +7,6 @@
 package gitrepo
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +20,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
 )
 
 const (
@@ -58,7 +58,7 @@ func (g git) run(ctx context.Context, args ...string) (string, error) {
 func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string, error) {
 	quiet := []string{"-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}
 	cmd := exec.CommandContext(ctx, "git", slices.Concat(quiet, g.flags, args)...)
-	stdout, stderr := &capped{limit: maxOutput}, &capped{limit: maxComplaint}
+	stdout, stderr := &text.HeadWriter{Limit: maxOutput}, &text.HeadWriter{Limit: maxComplaint}
 	cmd.Dir, cmd.Env = g.dir, slices.Concat(environment(), g.env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, stdout, stderr
 	// Without a terminal, ssh cannot stop to ask. Ending the whole group ends git's transports too.
@@ -72,11 +72,11 @@ func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string,
 	case ctx.Err() != nil:
 		return "", ctx.Err()
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
-		return "", fmt.Errorf("git %s: %s (%w)", args[0], strings.TrimSpace(stderr.data.String()), err)
-	case stdout.cut:
+		return "", fmt.Errorf("git %s: %s (%w)", args[0], strings.TrimSpace(stderr.String()), err)
+	case stdout.Cut:
 		return "", errs.LimitExceeded.Errorf("git %s printed more than %d MiB", args[0], maxOutput>>20)
 	default:
-		return strings.TrimSuffix(stdout.data.String(), "\n"), nil
+		return strings.TrimSuffix(stdout.String(), "\n"), nil
 	}
 }
 
@@ -101,20 +101,6 @@ func environment() []string {
 	return append(env, "LC_ALL=C", "GIT_TERMINAL_PROMPT=0", "GIT_OPTIONAL_LOCKS=0")
 }
 
-// capped keeps the start of what is written to it.
-type capped struct {
-	data  bytes.Buffer
-	limit int
-	cut   bool
-}
-
-func (c *capped) Write(p []byte) (int, error) {
-	room := min(len(p), c.limit-c.data.Len())
-	c.data.Write(p[:room])
-	c.cut = c.cut || room < len(p)
-	return len(p), nil
-}
-
 // resolved returns an absolute path without links, as far as it exists.
 func resolved(path string) string {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
@@ -135,7 +121,7 @@ func readHostFile(path string) string {
 	return string(data)
 }
 
-// isObjectName reports whether text is a whole SHA-1 or SHA-256 name.
-func isObjectName(text string) bool { return (len(text) == 40 || len(text) == 64) && isHex(text) }
+// isObjectName reports whether s is a whole SHA-1 or SHA-256 name.
+func isObjectName(s string) bool { return (len(s) == 40 || len(s) == 64) && isHex(s) }
 
-func isHex(text string) bool { return strings.Trim(text, "0123456789abcdef") == "" }
+func isHex(s string) bool { return strings.Trim(s, "0123456789abcdef") == "" }

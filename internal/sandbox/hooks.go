@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"maps"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
@@ -45,7 +47,7 @@ func (m *Manager) runHook(ctx context.Context, cfg *config.Loaded, command []str
 		defer cancel()
 	}
 	input, _ := json.Marshal(e) // It holds nothing that could fail.
-	var output headWriter
+	output := text.HeadWriter{Limit: hookOutput}
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = cfg.Places.Project, bytes.NewReader(append(input, '\n')), &output, &output
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
@@ -59,24 +61,8 @@ func (m *Manager) runHook(ctx context.Context, cfg *config.Loaded, command []str
 	}
 }
 
-// A headWriter keeps the start of what it is given.
-type headWriter struct{ head []byte }
-
-func (w *headWriter) Write(p []byte) (int, error) {
-	w.head = append(w.head, p[:min(len(p), hookOutput-len(w.head))]...)
-	return len(p), nil
-}
-
-func (w *headWriter) String() string { return string(w.head) }
-
 func maskSecrets(cfg *config.Loaded, s string) string {
-	var values []string
-	for _, secret := range cfg.Config.Workspace.Secrets {
-		if value, err := secret.Resolve(); err == nil {
-			values = append(values, value)
-		}
-	}
-	return text.NewMasker(values...).Mask(s)
+	return config.MaskerOf(slices.Collect(maps.Values(cfg.Config.Workspace.Secrets))).Mask(s)
 }
 
 // fileHooks is the subscription that feeds the hooks for file events.

@@ -122,10 +122,4 @@ func (c *call) describeDifference(ctx context.Context, d *workspace.Difference) 
 }
 
 // some names the first few of a list.
-func some(names []string) string {
-	listed := text.Line(strings.Join(names[:min(len(names), namedPaths)], ", "))
-	if more := len(names) - namedPaths; more > 0 {
-		return fmt.Sprintf("%s and %d more", listed, more)
-	}
-	return listed
-}
+func some(names []string) string { return text.Some(names, namedPaths) }

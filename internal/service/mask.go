@@ -4,7 +4,6 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/text"
@@ -39,13 +38,7 @@ func workspaceSecrets(w *config.Workspace) []config.Secret {
 // maskerOf hides the values that a workspace is given or made with. One that cannot be read is in no
 // sandbox either. The bridge's own secrets never come near a result, and are often plain words.
 func maskerOf(loaded *config.Loaded) *text.Masker {
-	var values []string
-	for _, secret := range workspaceSecrets(&loaded.Config.Workspace) {
-		if value, err := secret.Resolve(); err == nil && value != "" {
-			values = append(values, strings.TrimPrefix(value, secret.Prefix))
-		}
-	}
-	return text.NewMasker(values...)
+	return config.MaskerOf(workspaceSecrets(&loaded.Config.Workspace))
 }
 
 // maskAll masks every string in a result, so that a new field cannot be forgotten.

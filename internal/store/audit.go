@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/text"
 )
 
 // maxAuditBytes bounds a tenant's log when its entries are long.
@@ -36,15 +36,12 @@ type auditRow struct {
 	DurationMS int64      `cbor:"13,keyasint,omitempty"`
 }
 
-func cut(text string) string {
-	if len(text) <= audit.MaxText {
-		return text
+func cut(s string) string {
+	head := text.Head(s, audit.MaxText)
+	if len(head) == len(s) {
+		return s
 	}
-	end := audit.MaxText
-	for end > audit.MaxText-utf8.UTFMax && !utf8.RuneStart(text[end]) {
-		end--
-	}
-	return fmt.Sprintf("%s… [cut: %d more bytes]", text[:end], len(text)-end)
+	return fmt.Sprintf("%s… [cut: %d more bytes]", head, len(s)-len(head))
 }
 
 func (l auditLog) encode(e *audit.Entry) []byte {

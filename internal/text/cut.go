@@ -44,3 +44,19 @@ func Shorten(s string, n int) string {
 	}
 	return s
 }
+
+// A HeadWriter keeps the first Limit bytes that are written to it, and drops the rest.
+type HeadWriter struct {
+	Limit int
+	Cut   bool // whether it dropped any
+
+	head []byte
+}
+
+func (w *HeadWriter) Write(p []byte) (int, error) {
+	room := min(len(p), w.Limit-len(w.head))
+	w.head, w.Cut = append(w.head, p[:room]...), w.Cut || room < len(p)
+	return len(p), nil
+}
+
+func (w *HeadWriter) String() string { return string(w.head) }

@@ -25,6 +25,15 @@ func Count(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
+// Some names the first limit items of a list on one line, and counts the rest: "a, b and 3 more".
+func Some(items []string, limit int) string {
+	listed := Line(strings.Join(items[:min(len(items), limit)], ", "))
+	if more := len(items) - limit; more > 0 {
+		return fmt.Sprintf("%s and %d more", listed, more)
+	}
+	return listed
+}
+
 // Quote returns s as one word of any POSIX shell, unchanged if it needs no quotes.
 func Quote(s string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@%"

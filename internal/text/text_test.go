@@ -86,3 +86,18 @@ func TestJoinSurvivesTheShell(t *testing.T) {
 	assert.Equal(t, strings.Join(args, "|")+"|", string(out))
 	assert.Equal(t, "'A=1' B=2, 'if' if", Join([]string{"A=1", "B=2"})+", "+Join([]string{"if", "if"}))
 }
+
+func TestSome(t *testing.T) {
+	assert.Equal(t, `a\n, b`, Some([]string{"a\n", "b"}, 2))
+	assert.Equal(t, "a and 2 more", Some([]string{"a", "b", "c"}, 1))
+}
+
+func TestHeadWriter(t *testing.T) {
+	w := HeadWriter{Limit: 3}
+	for i, piece := range []string{"ab", "c", "de"} {
+		n, err := w.Write([]byte(piece))
+		assert.True(t, n == len(piece) && err == nil)
+		assert.Equal(t, i == 2, w.Cut)
+	}
+	assert.Equal(t, "abc", w.String())
+}

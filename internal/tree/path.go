@@ -34,10 +34,10 @@ func Split(path string) (dir, name string) {
 	return path[:max(i, 0)], path[i+1:]
 }
 
-// Within reports whether path is dir or lies beneath it.
+// Within reports whether path is dir or lies beneath it. Both are clean, and both relative or both absolute.
 func Within(path, dir string) bool {
 	rest, ok := strings.CutPrefix(path, dir)
-	return ok && (dir == "" || rest == "" || rest[0] == '/')
+	return ok && (dir == "" || dir == "/" || rest == "" || rest[0] == '/')
 }
 
 // InGit reports whether any part of path is .git, in any letter case.

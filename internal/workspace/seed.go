@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -234,13 +233,4 @@ func (s *Seed) beside(ctx context.Context, fill func(context.Context) error) err
 const pathsShown = 20
 
 // some lists the first few of paths.
-func some(paths []string) string {
-	shown := make([]string, 0, pathsShown+1)
-	for _, path := range paths[:min(len(paths), pathsShown)] {
-		shown = append(shown, text.Line(path))
-	}
-	if len(paths) > pathsShown {
-		shown = append(shown, fmt.Sprintf("and %d more", len(paths)-pathsShown))
-	}
-	return strings.Join(shown, ", ")
-}
+func some(paths []string) string { return text.Some(paths, pathsShown) }

@@ -22,9 +22,8 @@ func (w Work) Any() bool { return w.Git || len(w.Changed) > 0 }
 
 // work compares two states, under their ignore rules and those of the other side.
 func (t *turn) work(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Work, error) {
-	var files Difference
-	selected := selection{blind: newBlindSpots(t.rules, hidden), ignored: t.ignored(ctx, to, other)}
-	if err := selected.changes(ctx, t.batch, from, to, files.add); err != nil {
+	files, err := t.difference(ctx, from, to, other, hidden)
+	if err != nil {
 		return Work{}, err
 	}
 	git, err := gitrepo.HasOwnWork(ctx, t.batch, from, to)

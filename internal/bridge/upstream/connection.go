@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -124,14 +126,10 @@ func (c *connection) spawn(loaded *config.Loaded, settings config.Server) (trans
 	return stdio, nil
 }
 
+// maskerOf leaves out bare values, which are often plain words.
 func maskerOf(settings config.Server) *text.Masker {
-	var values []string
-	for _, secret := range settings.Env {
-		if value, err := secret.Resolve(); err == nil && (secret.Env != "" || secret.File != "") {
-			values = append(values, strings.TrimPrefix(value, secret.Prefix))
-		}
-	}
-	return text.NewMasker(values...)
+	secrets := slices.Collect(maps.Values(settings.Env))
+	return config.MaskerOf(slices.DeleteFunc(secrets, func(s config.Secret) bool { return s.Env == "" && s.File == "" }))
 }
 
 func (c *connection) reap(cmd *exec.Cmd, sink io.Closer, stderr fmt.Stringer) {

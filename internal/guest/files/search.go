@@ -50,7 +50,7 @@ func (f *Files) search(ctx context.Context, request wire.SearchRequest) (wire.Se
 		return wire.SearchResult{}, err
 	}
 	_ = file.Close()
-	if within(s.root, s.start) && info.IsDir() {
+	if tree.Within(s.start, s.root) && info.IsDir() {
 		root, err := os.OpenRoot(s.root)
 		if err != nil {
 			return wire.SearchResult{}, err
@@ -153,7 +153,7 @@ func (s *search) globMatches(path string) bool {
 }
 
 func (s *search) show(path string) string {
-	if within(s.root, path) {
+	if tree.Within(path, s.root) {
 		return relative(s.dir, path)
 	}
 	return path

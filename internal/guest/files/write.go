@@ -19,6 +19,7 @@ import (
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/wire/content"
 )
@@ -190,18 +191,13 @@ func (f *Files) remove(_ context.Context, request wire.RemoveRequest) (wire.None
 	if err != nil {
 		return wire.None{}, err
 	}
-	if root, _ := filepath.EvalSymlinks(f.root); within(path, root) {
+	if root, _ := filepath.EvalSymlinks(f.root); tree.Within(root, path) {
 		return wire.None{}, errs.InvalidArgument.Errorf("%s holds the whole workspace; remove what is in it", request.Path.Name)
 	}
 	if request.All {
 		return wire.None{}, os.RemoveAll(path)
 	}
 	return wire.None{}, os.Remove(path)
-}
-
-// within reports whether path is folder, or lies beneath it.
-func within(folder, path string) bool {
-	return folder == "/" || path == folder || strings.HasPrefix(path, folder+"/")
 }
 
 func (f *Files) rename(_ context.Context, request wire.RenameRequest) (wire.None, error) {

@@ -15,6 +15,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -101,11 +102,6 @@ func (p *Provider) plan(ctx context.Context, spec sandbox.Spec) (_ *plan, err er
 	return plan, err
 }
 
-// within reports whether a clean path is folder, or below it.
-func within(name, folder string) bool {
-	return strings.HasPrefix(name+"/", strings.TrimSuffix(folder, "/")+"/")
-}
-
 func (plan *plan) config() *container.Config {
 	spec := plan.spec
 	encoded, _ := json.Marshal(spec.Labels) // Text cannot fail.
@@ -167,7 +163,7 @@ func (p *Provider) furnish(ctx context.Context, id string, plan *plan) error {
 	if plan.links() {
 		items = append(items, linkItem(sandbox.DefaultRoot, root))
 	}
-	if user.home != "" && !within(user.home, root) {
+	if user.home != "" && !tree.Within(user.home, root) {
 		items = append(items, folderItem(user.home, 0o755, user.uid, user.gid))
 	}
 	if user.uid != 0 && plan.spec.Bind == "" {

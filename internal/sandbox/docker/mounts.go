@@ -12,6 +12,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/tree"
 )
 
 // volume starts empty, whatever the image has at target.
@@ -29,14 +30,14 @@ func bind(source, target string, readOnly bool) mount.Mount {
 
 // links reports whether /workspace can be a link to the workspace.
 func (plan *plan) links() bool {
-	return !within(plan.spec.Root, sandbox.DefaultRoot) && !plan.mountsTwice()
+	return !tree.Within(plan.spec.Root, sandbox.DefaultRoot) && !plan.mountsTwice()
 }
 
 // mountsTwice reports whether the image has a volume where the link would be.
 func (plan *plan) mountsTwice() bool {
 	for name := range plan.image.volumes {
-		if within(path.Clean(name), sandbox.DefaultRoot) {
-			return !within(plan.spec.Root, sandbox.DefaultRoot)
+		if tree.Within(path.Clean(name), sandbox.DefaultRoot) {
+			return !tree.Within(plan.spec.Root, sandbox.DefaultRoot)
 		}
 	}
 	return false

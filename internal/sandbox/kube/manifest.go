@@ -12,6 +12,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/tree"
 )
 
 // Labels and annotations of pods.
@@ -64,8 +65,6 @@ const (
 // awaitGuest is the installer's command. It has nothing to do when a node's restart runs it again.
 const awaitGuest = `trap 'exit 0' USR1; test -e ` + installedPath + ` || { read -r line; test -e ` + installedPath + `; }`
 
-func within(folder, name string) bool { return name == folder || strings.HasPrefix(name, folder+"/") }
-
 func checkSpec(spec sandbox.Spec) error {
 	switch {
 	case spec.Bind != "":
@@ -75,14 +74,14 @@ func checkSpec(spec sandbox.Spec) error {
 	case spec.Image == "":
 		return errs.InvalidArgument.Errorf("a pod needs an image; set image in the configuration, such as debian:bookworm")
 	case !path.IsAbs(spec.Root) || path.Clean(spec.Root) != spec.Root || spec.Root == "/" || spec.Root == "/etc" ||
-		within(ownFolder, spec.Root) || within("/proc", spec.Root) || within("/sys", spec.Root):
+		tree.Within(spec.Root, ownFolder) || tree.Within(spec.Root, "/proc") || tree.Within(spec.Root, "/sys"):
 		return errs.InvalidArgument.Errorf("a pod cannot have its workspace at %q; set workspace.root to a folder such as /workspace", spec.Root)
 	}
 	return nil
 }
 
 func homeFor(root string) string {
-	if within(root, usualHome) {
+	if tree.Within(usualHome, root) {
 		return ownFolder + "/home"
 	}
 	return usualHome
@@ -163,7 +162,7 @@ func mountsFor(root string) []mount {
 	if root != "/tmp" {
 		mounts = append(mounts, mount{Volume: "files", Path: "/tmp", SubPath: "tmp"})
 	}
-	if !within(workspacePath, root) {
+	if !tree.Within(root, workspacePath) {
 		mounts = append(mounts, mount{Volume: "files", Path: workspacePath, SubPath: "workspace"})
 	}
 	return append(mounts, mount{Volume: "files", Path: root, SubPath: "workspace"})

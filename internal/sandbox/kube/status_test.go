@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/kube/cluster"
 	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/internal/tree"
 )
 
 // standIn returns a provider whose API server is handler, for states that a real cluster reaches only slowly.
@@ -92,7 +93,7 @@ func TestNothingIsMountedInTheWorkspace(t *testing.T) {
 	for _, root := range []string{"/workspace", "/workspace/app", "/tmp", "/home", usualHome} {
 		var inside []string
 		for _, m := range mountsFor(root) {
-			if within(root, m.Path) {
+			if tree.Within(m.Path, root) {
 				inside = append(inside, m.SubPath)
 			}
 		}
