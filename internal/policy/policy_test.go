@@ -110,9 +110,6 @@ func TestBadRules(t *testing.T) {
 		_, err := New(Spec{Untrusted: &rules})
 		require.ErrorIs(t, err, errs.InvalidArgument)
 	}
-	d, ok := ParseDecision(" DeNy")
-	assert.True(t, ok)
-	assert.Equal(t, Deny, d)
 }
 
 func TestWarnings(t *testing.T) {

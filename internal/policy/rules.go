@@ -1,7 +1,5 @@
 package policy
 
-import "strings"
-
 // A Decision is the answer for one action. The zero value means "not set".
 type Decision string
 
@@ -11,12 +9,6 @@ const (
 	Ask   Decision = "ask"
 	Deny  Decision = "deny"
 )
-
-// ParseDecision reads a decision in any letter case.
-func ParseDecision(s string) (Decision, bool) {
-	d := Decision(strings.ToLower(strings.TrimSpace(s)))
-	return d, d.rank() > 0
-}
 
 // Stricter returns the stricter of two decisions.
 func Stricter(a, b Decision) Decision {

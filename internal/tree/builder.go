@@ -109,31 +109,3 @@ func (b *Builder) close(ctx context.Context, d *draft) error {
 	d.entry.Size, d.entry.Count = t.Totals()
 	return nil
 }
-
-// Memory is a [Store] that keeps new trees in memory, on top of another source. It is not safe for
-// concurrent writes.
-type Memory struct {
-	under Source
-	trees map[Hash]Tree
-}
-
-// NewMemory returns an empty Memory that asks under, if it is not nil, for the trees that it lacks.
-func NewMemory(under Source) *Memory { return &Memory{under: under, trees: map[Hash]Tree{}} }
-
-// Tree implements [Source].
-func (m *Memory) Tree(ctx context.Context, hash Hash) (Tree, error) {
-	if t, ok := m.trees[hash]; ok {
-		return t, nil
-	}
-	if m.under == nil {
-		return nil, errs.NotFound.Errorf("no tree %s", hash)
-	}
-	return m.under.Tree(ctx, hash)
-}
-
-// PutTree implements [Sink].
-func (m *Memory) PutTree(_ context.Context, t Tree) (Hash, error) {
-	hash := Sum(t.Encode())
-	m.trees[hash] = t
-	return hash, nil
-}

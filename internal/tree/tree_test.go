@@ -11,6 +11,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/tree/treetest"
 )
 
 func file(content string) tree.Entry {
@@ -48,7 +49,7 @@ func edit(t *testing.T, chance *rand.Rand, b *tree.Builder, model map[string]tre
 
 func TestBuilderLookupAndDiffAgreeWithAFlatModel(t *testing.T) {
 	ctx, chance := t.Context(), rand.New(rand.NewPCG(1, 2))
-	store, model, root := tree.NewMemory(tree.NewMemory(nil)), map[string]tree.Hash{}, tree.Empty
+	store, model, root := treetest.NewMemory(treetest.NewMemory(nil)), map[string]tree.Hash{}, tree.Empty
 	for range 300 {
 		b := tree.NewBuilder(store, root)
 		for range chance.IntN(4) {
@@ -85,7 +86,7 @@ func TestBuilderLookupAndDiffAgreeWithAFlatModel(t *testing.T) {
 }
 
 func TestWalkSkipsStopsAndIsBounded(t *testing.T) {
-	ctx, store := t.Context(), tree.NewMemory(nil)
+	ctx, store := t.Context(), treetest.NewMemory(nil)
 	root := tree.Empty
 	for range tree.MaxDepth + 1 {
 		root, _ = store.PutTree(ctx, tree.Tree{{Name: "d", Kind: tree.Dir, Hash: root}})

@@ -25,13 +25,13 @@ type Store struct {
 	Reads int // of trees and blobs so far
 
 	tb    testing.TB
-	trees *tree.Memory
+	trees *Memory
 	blobs map[tree.Hash][]byte
 }
 
 // New returns an empty store.
 func New(tb testing.TB) *Store {
-	return &Store{tb: tb, trees: tree.NewMemory(nil), blobs: map[tree.Hash][]byte{}}
+	return &Store{tb: tb, trees: NewMemory(nil), blobs: map[tree.Hash][]byte{}}
 }
 
 // Tree implements [tree.Source].
