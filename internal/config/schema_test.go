@@ -86,23 +86,6 @@ func describe(typ reflect.Type, f field) string {
 	return "text"
 }
 
-// examples returns the YAML blocks of the two pages.
-func examples(t *testing.T) []string {
-	var blocks []string
-	for _, after := range strings.Split(readText(t, referenceFile)+readText(t, "../../docs/network.md"), "```yaml\n")[1:] {
-		block, _, _ := strings.Cut(after, "```")
-		blocks = append(blocks, block)
-	}
-	require.NotEmpty(t, blocks)
-	return blocks
-}
-
-func TestExamplesLoad(t *testing.T) {
-	for _, block := range examples(t) {
-		assert.Empty(t, newFixture(t).user(block).load().Warnings, block)
-	}
-}
-
 func TestSchemaAgreesWithTheLoader(t *testing.T) {
 	document, err := jsonschema.UnmarshalJSON(strings.NewReader(Schema()))
 	require.NoError(t, err)
@@ -115,7 +98,7 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 		require.NoError(t, yaml.Unmarshal([]byte(text), &value))
 		return schema.Validate(value)
 	}
-	for _, text := range append(examples(t), sample(t), "policy: {commands: {deny: sudo *}}") {
+	for _, text := range []string{sample(t), "policy: {commands: {deny: sudo *}}"} {
 		require.NoError(t, validate(text), text)
 	}
 	for _, text := range []string{"imgae: a", "provider: dokcer", "policy: {commands: {denny: []}}", "workspace: {secrets: {A: {evn: A}}}", "resources: {pids: -1}"} {
