@@ -127,7 +127,7 @@ type Store struct {
 	Database string        `json:"database" kind:"url" doc:"A postgres:// URL. Empty is SQLite in the state folder."`
 	Blobs    string        `json:"blobs" kind:"url" doc:"s3://BUCKET?endpoint=URL. Empty is files in the state folder."`
 	KeepFor  time.Duration `json:"keep_for" doc:"Automatic checkpoints older than this are pruned. 0 keeps them."`
-	MaxSize  Size          `json:"max_size" doc:"Above this size the oldest automatic checkpoints are pruned. 0 is no limit."`
+	MaxSize  Size          `json:"max_size" doc:"Above this size a sandbox's oldest automatic checkpoints are pruned. 0 is no limit."`
 }
 
 // Default returns the configuration that holds when no file sets anything.
