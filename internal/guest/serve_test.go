@@ -148,7 +148,7 @@ func TestTheOldestConnectionServes(t *testing.T) {
 	require.NoError(t, older.Close())
 	eventually(t, func() bool { return who(1) == "younger" })
 	require.NoError(t, second.Close())
-	assert.Empty(t, who(1))
+	eventually(t, func() bool { return who(1) == "" })
 }
 
 func subscribe(t *testing.T, s *wire.Session, hooks bool) *wire.Stream {

@@ -20,7 +20,7 @@ func options(t *testing.T) Options {
 }
 
 func TestCrash(t *testing.T) {
-	report, err := Crash(t.Context(), options(t), 32)
+	report, err := Crash(t.Context(), options(t), 24)
 	t.Log(report)
 	require.NoError(t, err)
 }

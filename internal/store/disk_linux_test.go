@@ -48,7 +48,11 @@ func TestFullAndReadOnlyDisk(t *testing.T) {
 	require.Len(t, packs(t, s), 1, "the room is given back at once")
 
 	fill()
-	_, err = trySave(t, s, "t", tree.Empty, files{"inline": noise(3, 100_000)})
+	save(t, s, "t", files{"within the spare room": "text"})
+	err = nil
+	for n := 0; err == nil && n < 100; n++ {
+		_, err = trySave(t, s, "t", tree.Empty, files{"inline": noise(3, 100_000+n)})
+	}
 	refused(err, "free space")
 	requireSaved(t, s, c.ID, content)
 	require.Empty(t, verify(t, s))
