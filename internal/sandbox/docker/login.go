@@ -12,18 +12,23 @@ import (
 	"strings"
 	"time"
 
+	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/registry"
 
 	"sandbox-mcp/internal/text"
 )
 
 const (
-	hubDomain = "docker.io"
-	hubServer = "https://index.docker.io/v1/" // the name that its login is kept under
-
 	helperWithin = time.Minute // a keychain may ask its owner first
 	tokenUser    = "<token>"   // a helper's way to say that the secret is an identity token
 )
+
+// hub returns the registry of an image that names none, and the name that its login is kept under.
+func hub() (domain, server string) {
+	name, _ := reference.ParseNormalizedNamed("image") // It is valid.
+	domain = reference.Domain(name)
+	return domain, "https://index." + domain + "/v1/"
+}
 
 type storedLogin struct {
 	Auth          string `json:"auth"`
@@ -40,7 +45,7 @@ func login(ctx context.Context, domain string, getenv func(string) string) (regi
 		return registry.AuthConfig{}, err
 	}
 	server := domain
-	if domain == hubDomain {
+	if hubDomain, hubServer := hub(); domain == hubDomain {
 		server = hubServer
 	}
 	helper, named := config.CredHelpers[server]

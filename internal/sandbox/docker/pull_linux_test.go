@@ -125,9 +125,10 @@ func TestAPullThatFailsHalfWay(t *testing.T) {
 }
 
 func TestLogin(t *testing.T) {
+	hubDomain, hubServer := hub()
 	onPath(t, "docker-credential-test", `case $(cat) in
 		helped.test) echo '{"Username":"me","Secret":"pw"}' ;;
-		https://index.docker.io/v1/) echo '{"Username":"<token>","Secret":"id"}' ;;
+		https://index.*/v1/) echo '{"Username":"<token>","Secret":"id"}' ;;
 		locked.test) echo 'the keychain is locked'; exit 1 ;;
 		*) echo 'credentials not found in native keychain'; exit 1 ;; esac`)
 	getenv := withConfig(t, `{"credsStore":"test","credHelpers":{"file.test":"","other.test":"","bad.test":""},
