@@ -132,8 +132,8 @@ type Snapshot struct {
 	Root  tree.Hash
 	Since int64 // on the file system's clock: whatever has an older change time is as the scan saw it
 
-	index *Index
-	root  *node
+	index        *Index
+	root, before *node
 }
 
 // Trees visits the listings of the folders at paths, in order. One that does not exist is empty.
@@ -158,6 +158,36 @@ func (s *Snapshot) tree(path string) tree.Tree {
 		return nil
 	}
 	return at.entries
+}
+
+// Changed returns, by path, the encoded listings that differ from the scan before. It returns none if
+// they would take more than most bytes.
+func (s *Snapshot) Changed(most int) map[string][]byte {
+	const leastEntry = 40
+	changed := map[string][]byte{}
+	var visit func(path string, n, before *node) bool
+	visit = func(path string, n, before *node) bool {
+		if n == nil || before != nil && n.hash == before.hash {
+			return true
+		}
+		if len(n.entries)*leastEntry > most {
+			return false
+		}
+		changed[path] = n.entries.Encode()
+		most -= len(path) + len(changed[path])
+		for i := range n.slots {
+			if sub := n.slots[i].dir; sub != nil {
+				if _, was := before.find(n.entries[i].Name); was.dir != sub && !visit(tree.Join(path, n.entries[i].Name), sub, was.dir) {
+					return false
+				}
+			}
+		}
+		return most >= 0
+	}
+	if !visit("", s.root, s.before) {
+		return nil
+	}
+	return changed
 }
 
 // Hidden returns the paths that the scan left out.

@@ -56,8 +56,9 @@ func (x *Index) Scan(ctx context.Context, options ScanOptions) (*Snapshot, error
 		x.tracking.stop()
 		return nil, err
 	}
+	snapshot := &Snapshot{Root: root.hash, Since: since, index: x, root: root, before: x.root}
 	x.root, x.relist = root, false
-	return &Snapshot{Root: root.hash, Since: since, index: x, root: root}, nil
+	return snapshot, nil
 }
 
 func (x *Index) scan(ctx context.Context, options ScanOptions, since int64) (*node, error) {

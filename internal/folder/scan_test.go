@@ -107,7 +107,10 @@ func TestScanReadsOnlyWhatChanged(t *testing.T) {
 	assert.Equal(t, first.Root, unstored.Root, "hashing alone gives the same state")
 
 	foldertest.Put(t, dir, "a/one", "11")
-	assert.NotEqual(t, first.Root, s.scan(t, x, ScanOptions{}).Root)
+	second := s.scan(t, x, ScanOptions{})
+	assert.NotEqual(t, first.Root, second.Root)
+	assert.Equal(t, map[string][]byte{"": second.tree("").Encode(), "a": second.tree("a").Encode()}, second.Changed(1000))
+	assert.Empty(t, second.Changed(100))
 	assert.Equal(t, 1, s.read)
 }
 

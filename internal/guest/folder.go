@@ -67,7 +67,7 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 	if err != nil {
 		return err
 	}
-	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Journal: f.journal.Load()}
+	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Journal: f.journal.Load(), Listings: snapshot.Changed(wire.MaxListings)}
 	if request.Full {
 		if result.Hidden, err = reportable(snapshot.Hidden()); err != nil {
 			return err

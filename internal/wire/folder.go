@@ -24,6 +24,8 @@ const (
 const (
 	// MaxHidden is how many hidden paths a scan reports.
 	MaxHidden = 20_000
+	// MaxListings is how many bytes of trees come with a scan's result.
+	MaxListings = 64 << 10
 
 	fetchPaths = 1024
 	partSize   = 256 << 10
@@ -41,6 +43,10 @@ type ScanResult struct {
 	Since   int64           // see [folder.Snapshot]
 	Hidden  []folder.Hidden `cbor:",omitempty"`
 	Journal *Journal        `cbor:",omitempty"`
+
+	// Listings are some of the encoded trees, by path: those that the host is likely to fetch, each with
+	// a round trip for its depth.
+	Listings map[string][]byte `cbor:",omitempty"`
 }
 
 // A Journal describes an edit. The guest keeps the last one, from just before its first change. While
@@ -177,16 +183,24 @@ func (s *Scanned) Close() { _ = s.stream.Close() }
 
 // Trees is [folder.Snapshot.Trees].
 func (s *Scanned) Trees(_ context.Context, paths []string, visit func(tree.Tree) error) error {
-	return s.fetch(paths, func(some []string) Fetch { return Fetch{Trees: some} }, func(_ string, _ tree.Entry, content io.Reader) error {
-		data, err := io.ReadAll(io.LimitReader(content, tree.MaxEncoded+1))
-		if err != nil {
-			return err
-		}
+	decode := func(data []byte) error {
 		t, err := tree.Decode(data)
 		if err != nil {
 			return violation("%.200s", err.Error())
 		}
 		return visit(t)
+	}
+	for ; len(paths) > 0 && s.Listings[paths[0]] != nil; paths = paths[1:] {
+		if err := decode(s.Listings[paths[0]]); err != nil {
+			return err
+		}
+	}
+	return s.fetch(paths, func(some []string) Fetch { return Fetch{Trees: some} }, func(_ string, _ tree.Entry, content io.Reader) error {
+		data, err := io.ReadAll(io.LimitReader(content, tree.MaxEncoded+1))
+		if err != nil {
+			return err
+		}
+		return decode(data)
 	})
 }
 
