@@ -3,12 +3,16 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 
 	"sandbox-mcp/internal/cli"
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/sandbox/local"
 	"sandbox-mcp/internal/sandbox/native"
 )
+
+// gcPercent is below Go's 100, since most of a large heap is an index that lives long, and doubling it gains nothing.
+const gcPercent = 40
 
 func main() { os.Exit(run(os.Args[1:])) }
 
@@ -23,6 +27,9 @@ func run(args []string) int {
 		case local.InitCommand:
 			return local.Init()
 		}
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	return cli.Main(args)
 }
