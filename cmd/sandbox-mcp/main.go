@@ -12,7 +12,7 @@ import (
 )
 
 // gcPercent is below Go's 100, since most of a large heap is an index that lives long, and doubling it gains nothing.
-const gcPercent = 40
+const gcPercent = 30
 
 func main() { os.Exit(run(os.Args[1:])) }
 
