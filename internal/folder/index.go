@@ -102,13 +102,14 @@ type stamp struct {
 	inode uint64
 }
 
-func (n *node) find(name string) (tree.Entry, slot) {
+// sub returns the subfolder with a name, or nil.
+func (n *node) sub(name string) *node {
 	if n != nil {
 		if i, ok := slices.BinarySearchFunc(n.entries, name, func(e tree.Entry, name string) int { return strings.Compare(e.Name, name) }); ok {
-			return n.entries[i], n.slots[i]
+			return n.slots[i].dir
 		}
 	}
-	return tree.Entry{}, slot{}
+	return nil
 }
 
 // A Why says why a path that exists is not in a scan.
@@ -150,8 +151,7 @@ func (s *Snapshot) tree(path string) tree.Tree {
 	at := s.root
 	if path != "" {
 		for name := range strings.SplitSeq(path, "/") {
-			_, next := at.find(name)
-			at = next.dir
+			at = at.sub(name)
 		}
 	}
 	if at == nil {
@@ -177,7 +177,7 @@ func (s *Snapshot) Changed(most int) map[string][]byte {
 		most -= len(path) + len(changed[path])
 		for i := range n.slots {
 			if sub := n.slots[i].dir; sub != nil {
-				if _, was := before.find(n.entries[i].Name); was.dir != sub && !visit(tree.Join(path, n.entries[i].Name), sub, was.dir) {
+				if was := before.sub(n.entries[i].Name); was != sub && !visit(tree.Join(path, n.entries[i].Name), sub, was) {
 					return false
 				}
 			}

@@ -17,9 +17,9 @@ func (b *box) hasWork() bool {
 	return work.Any()
 }
 
-func (b *box) applyTo(branch string, paths ...string) workspace.Applied {
+func (b *box) applyToBranch(paths ...string) workspace.Applied {
 	b.t.Helper()
-	applied, err := b.Apply(b.t.Context(), workspace.ApplyRequest{Branch: branch, Paths: paths}, workspace.Cause{})
+	applied, err := b.Apply(b.t.Context(), workspace.ApplyRequest{Branch: "agent", Paths: paths}, workspace.Cause{})
 	require.NoError(b.t, err)
 	return applied
 }
@@ -49,7 +49,7 @@ func TestWorkThatTheProjectHasIsNotUnapplied(t *testing.T) {
 	b := w.box("default", nil)
 	gittest.Sh(t, b.dir, "echo 2 >> a; git commit -qam two")
 	b.write("loose", "1")
-	b.applyTo("agent", "a")
+	b.applyToBranch("a")
 	gittest.Sh(t, w.dir, "git merge -q agent")
 	assert.True(t, b.hasWork(), "one file is still only in the sandbox")
 
@@ -66,20 +66,20 @@ func TestWorkOnABranchIsNotUnapplied(t *testing.T) {
 	gittest.Sh(t, w.dir, "git init -qb main; git add a; git commit -qm start; cd inner; git init -qb main; git add b; git commit -qm start")
 	b := w.box("default", nil)
 	gittest.Sh(t, b.dir, "echo 2 >> a; git commit -qam two; echo 3 > loose; mkdir -p x/.GIT; echo 4 > x/.GIT/config")
-	assert.Empty(t, b.applyTo("agent").Notes)
+	assert.Empty(t, b.applyToBranch().Notes)
 	assert.False(t, b.hasWork())
 
 	gittest.Sh(t, w.dir, "git branch -qD agent")
 	assert.True(t, b.hasWork(), "the branch is gone")
-	b.applyTo("agent")
+	b.applyToBranch()
 	b.write("loose", "newer")
 	assert.True(t, b.hasWork(), "a file changed since")
 
 	gittest.Sh(t, b.dir, "echo 5 >> a; git stash -qm aside")
-	assert.Contains(t, b.applyTo("agent").Notes[0], "aside")
+	assert.Contains(t, b.applyToBranch().Notes[0], "aside")
 	assert.True(t, b.hasWork(), "a stash stayed behind")
 
 	gittest.Sh(t, b.dir, "git stash drop -q; cd inner; echo 2 >> b; git stash -q")
-	b.applyTo("agent")
+	b.applyToBranch()
 	assert.True(t, b.hasWork(), "a stash of another repository stayed behind")
 }
