@@ -25,6 +25,7 @@ linters:
     misspell:
       ignore-rules: [cancelled]
     nolintlint:
+      allow-unused: true # On a warm cache it takes directives that are needed for unused.
       require-explanation: true
       require-specific: true
   exclusions:
