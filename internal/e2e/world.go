@@ -20,6 +20,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/folder/foldertest"
 	"sandbox-mcp/internal/testenv"
 )
 
@@ -47,7 +48,7 @@ type World struct {
 func New(t testing.TB) *World {
 	t.Helper()
 	testenv.NeedNamespaces(t)
-	root, err := filepath.EvalSymlinks(t.TempDir())
+	root, err := filepath.EvalSymlinks(foldertest.Temp(t))
 	require.NoError(t, err)
 	w := &World{
 		Root: root, Project: filepath.Join(root, "project"), Home: filepath.Join(root, "home"), State: filepath.Join(root, "state"),

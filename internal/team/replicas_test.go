@@ -116,7 +116,7 @@ func TestAReplicaOnAnotherMachineRebuildsFromTheStore(t *testing.T) {
 	ann, first := d.token("ann"), d.process()
 	sum := first.as(ann).Sh(large + "; cksum large")
 	require.NoError(t, first.cmd.Process.Kill())
-	second := d.process("--state-dir", t.TempDir(), "--project", t.TempDir())
+	second := d.process("--state-dir", d.Path("../other-state"), "--project", t.TempDir())
 	require.Equal(t, sum, second.as(ann).Sh("cksum large"))
 }
 
