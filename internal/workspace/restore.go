@@ -49,13 +49,8 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 		return Restored{}, err
 	}
 	// Times count here too: they decide what is rebuilt after an undo.
-	if t.present != t.head.Root {
-		if unsaved, err = t.compare(ctx, t.head.Root, t.present); err == nil {
-			err = t.append(ctx, t.next(checkpoint.Automatic, unsaved), Cause{Summary: "before a restore"})
-		}
-		if err != nil {
-			return Restored{}, err
-		}
+	if err := t.saveWithTimes(ctx, Cause{Summary: "before a restore"}); err != nil {
+		return Restored{}, err
 	}
 	if err := t.rewind(ctx, request.Checkpoint, target); err != nil {
 		return Restored{}, err

@@ -41,14 +41,8 @@ func (w *Workspace) Template(ctx context.Context, path string) (string, *Templat
 	}
 	defer t.end()
 	// A copy keeps times, so they must be recorded too.
-	if t.present != t.head.Root {
-		changes, err := t.compare(ctx, t.head.Root, t.present)
-		if err == nil {
-			err = t.append(ctx, t.next(checkpoint.Automatic, changes), unrecorded)
-		}
-		if err != nil {
-			return "", nil, err
-		}
+	if err := t.saveWithTimes(ctx, unrecorded); err != nil {
+		return "", nil, err
 	}
 	if path == "" {
 		return t.head.ID, nil, nil

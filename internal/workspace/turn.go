@@ -146,6 +146,18 @@ func (t *turn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) 
 	return changes.outcome(t.head.ID), nil
 }
 
+// saveWithTimes records the present state if it differs from the head at all.
+func (t *turn) saveWithTimes(ctx context.Context, cause Cause) error {
+	if t.present == t.head.Root {
+		return nil
+	}
+	changes, err := t.compare(ctx, t.head.Root, t.present)
+	if err != nil {
+		return err
+	}
+	return t.append(ctx, t.next(checkpoint.Automatic, changes), cause)
+}
+
 // unrecorded is the cause of changes that no call reported, such as those of a background process.
 var unrecorded = Cause{Summary: "changes since the last call"}
 
