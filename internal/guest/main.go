@@ -13,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"sandbox-mcp/internal/guest/threads"
 )
 
 const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR (--fd N | --socket PATH|@NAME) [--linger] [--guarded]
@@ -115,7 +117,7 @@ func relayCommand(args []string) error {
 	defer conn.Close()
 	discardSignals() // A command's careless killall must not cut the host off.
 	runtime.GOMAXPROCS(1)
-	reserveThreads(relayThreads)
+	threads.Reserve(relayThreads)
 	// Reading standard input cannot be interrupted, so this goroutine ends with the process.
 	go func() {
 		_, _ = io.Copy(conn, os.Stdin)

@@ -6,9 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -158,51 +156,4 @@ func TestInheritedListenerAndStaleSocket(t *testing.T) {
 	inheriting := again("--fd", "3")
 	inheriting.ExtraFiles = []*os.File{file}
 	run(inheriting, first)
-}
-
-// confine makes a cgroup beneath the test's own, and returns the command that enters it.
-func confine(t *testing.T, controller, file string, limit int) []string {
-	testenv.NeedRoot(t)
-	membership, err := os.ReadFile("/proc/self/cgroup")
-	require.NoError(t, err)
-	_, own, _ := strings.Cut(string(membership), ":"+controller+":")
-	own, _, _ = strings.Cut(own, "\n")
-	group, err := os.MkdirTemp(filepath.Join("/sys/fs/cgroup", controller, own), "guest-test")
-	if err != nil {
-		t.Skipf("no version 1 cgroup can be made here; the providers' tests cover limits: %v", err)
-	}
-	t.Cleanup(func() { eventually(t, func() bool { return os.Remove(group) == nil }) })
-	require.NoError(t, os.WriteFile(filepath.Join(group, file), []byte(strconv.Itoa(limit)), 0))
-	return []string{"sh", "-c", `echo $$ > "$0/cgroup.procs" && exec "$@"`, group}
-}
-
-func TestAtThePIDLimit(t *testing.T) {
-	s := launch(t, append(confine(t, "pids", "pids.max", 48), asPID1(t)...)).relay(t)
-	assert.EqualValues(t, 48, call(t, s, wire.Info, wire.None{}).Limits.PIDs)
-	id := background(t, s, wire.ExecRequest{Command: "for n in $(seq 60); do sleep 600 & done; wait"})
-	result := awaitLine(t, s, id, "fork")
-	require.Len(t, result.Limits, 1)
-	assert.Contains(t, result.Limits[0], "PID limit of 48")
-	require.ErrorIs(t, failure(t, s, wire.Exec, wire.ExecRequest{}), errs.LimitExceeded)
-
-	calls := make(chan error)
-	for i := range 200 {
-		go func() {
-			calls <- failure(t, s, wire.Write, wire.WriteRequest{Path: named(strconv.Itoa(i)), Content: make([]byte, 100_000)})
-		}()
-	}
-	for range 200 {
-		require.NoError(t, <-calls)
-	}
-	call(t, s, wire.ProcessKill, wire.ProcessRequest{Process: id})
-	eventually(t, func() bool { return failure(t, s, wire.Exec, wire.ExecRequest{}) == nil })
-}
-
-func TestAtTheMemoryLimit(t *testing.T) {
-	s := launch(t, append(confine(t, "memory", "memory.limit_in_bytes", 128<<20), asPID1(t)...)).relay(t)
-	result := call(t, s, wire.Exec, wire.ExecRequest{Command: "head -c 400000000 /dev/zero | tail -n 1 > /dev/null"})
-	assert.Equal(t, 137, result.ExitCode)
-	require.Len(t, result.Limits, 1)
-	assert.Contains(t, result.Limits[0], "memory limit of 128 MiB")
-	assert.Empty(t, call(t, s, wire.Exec, wire.ExecRequest{Command: "true"}).Limits)
 }

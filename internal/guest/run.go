@@ -6,16 +6,15 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
-	"sync"
 	"syscall"
 
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 )
 
 const (
-	maxProcs     = 8
-	spareThreads = 6   // for system calls that block
-	tightPIDs    = 256 // under this limit, the guest's threads would crowd out commands
+	maxProcs  = 8
+	tightPIDs = 256 // under this limit, the guest's threads would crowd out commands
 )
 
 // Run makes this process the guest, and returns when the guest has ended, with every command.
@@ -57,25 +56,8 @@ func fitRuntime(limits wire.Limits) {
 	if limits.PIDs > 0 && limits.PIDs < tightPIDs {
 		procs = min(procs, 2)
 	}
-	runtime.GOMAXPROCS(procs)
 	if limits.Memory > 0 {
 		debug.SetMemoryLimit(limits.Memory / 2)
 	}
-	reserveThreads(procs + spareThreads)
-}
-
-// reserveThreads has the runtime make its threads now. It keeps idle ones for good, and would crash if
-// it needed another while commands hold every PID.
-func reserveThreads(count int) {
-	var locked, finished sync.WaitGroup
-	locked.Add(count)
-	for range count {
-		finished.Go(func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			locked.Done()
-			locked.Wait()
-		})
-	}
-	finished.Wait()
+	threads.Fit(procs)
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"runtime"
@@ -19,6 +20,7 @@ import (
 	"sandbox-mcp/internal/guest/files"
 	"sandbox-mcp/internal/guest/ports"
 	"sandbox-mcp/internal/guest/proc"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -124,10 +126,18 @@ func (g *guest) accept(ctx context.Context, connections *sync.WaitGroup) {
 				_ = conn.Close()
 				return
 			}
-			_ = g.mux.Serve(ctx, conn) // The host reports a failed handshake.
+			_ = g.mux.Serve(ctx, inLane(conn)) // The host reports a failed handshake.
 			g.release(conn, opened)
 		})
 	}
+}
+
+// inLane passes over a connection that has no descriptor, as in a test.
+func inLane(conn net.Conn) io.ReadWriteCloser {
+	if socket, ok := conn.(threads.Pollable); ok {
+		return threads.Polled(socket)
+	}
+	return conn
 }
 
 // release starts the grace anew, unless the connection only asked for info: polling must keep nothing alive.

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/wire"
 )
@@ -100,6 +101,8 @@ func (g *Group) number(index int, names ...string) int64 {
 
 // Limits returns the limits in force.
 func (g *Group) Limits() wire.Limits {
+	threads.Quick.Enter()
+	defer threads.Quick.Leave()
 	limits := wire.Limits{Memory: g.number(0, "memory.max", "memory.limit_in_bytes"), PIDs: g.number(0, "pids.max")}
 	if period := max(g.number(1, "cpu.max"), g.number(0, "cpu.cfs_period_us")); period > 0 {
 		limits.CPUs = float64(g.number(0, "cpu.max", "cpu.cfs_quota_us")) / float64(period)
@@ -112,6 +115,8 @@ type Hits struct{ memory, pids int64 }
 
 // Hits returns the present counts.
 func (g *Group) Hits() Hits {
+	threads.Quick.Enter()
+	defer threads.Quick.Leave()
 	return Hits{memory: counter(g.memoryEvents, "oom_kill"), pids: counter(g.pidEvents, "max")}
 }
 

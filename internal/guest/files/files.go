@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -25,7 +26,7 @@ const maxLinks = 40
 type Files struct {
 	root string
 
-	// changing keeps a write from landing between the two halves of an edit.
+	// changing keeps a write from landing between the two halves of an edit. Its holder keeps its turn.
 	changing sync.Mutex
 }
 
@@ -42,23 +43,50 @@ func Handle(mux *wire.Mux, root string) {
 	handle(mux, wire.Remove, f.remove, func(r wire.RemoveRequest) wire.Path { return r.Path })
 	handle(mux, wire.Rename, f.rename, func(r wire.RenameRequest) wire.Path { return r.From })
 	handle(mux, wire.Symlink, f.symlink, func(r wire.SymlinkRequest) wire.Path { return r.Path })
-	wire.FileList.Handle(mux, func(ctx context.Context, path wire.Path, stream *wire.Stream) error {
-		return explain(path, f.list(ctx, path, stream))
-	})
-	wire.FileOpen.Handle(mux, func(_ context.Context, request wire.OpenRequest, stream *wire.Stream) error {
-		return explain(request.Path, f.send(request, stream))
-	})
-	wire.FileCreate.Handle(mux, func(_ context.Context, request wire.CreateRequest, stream *wire.Stream) error {
-		return explain(request.Path, f.receive(request, stream))
-	})
+	handleStream(mux, wire.FileList, f.list, func(p wire.Path) wire.Path { return p })
+	handleStream(mux, wire.FileOpen, f.send, func(r wire.OpenRequest) wire.Path { return r.Path })
+	handleStream(mux, wire.FileCreate, f.receive, func(r wire.CreateRequest) wire.Path { return r.Path })
 }
 
-// handle serves a method whose errors are about one path.
+// handle serves a method in the disk lane. Its errors are about one path.
 func handle[Req, Res any](mux *wire.Mux, method wire.Method[Req, Res], run func(context.Context, Req) (Res, error), subject func(Req) wire.Path) {
 	method.Handle(mux, func(ctx context.Context, request Req) (Res, error) {
+		threads.Disk.Enter()
+		defer threads.Disk.Leave()
 		response, err := run(ctx, request)
 		return response, explain(subject(request), err)
 	})
+}
+
+func handleStream[Req any](mux *wire.Mux, method wire.StreamMethod[Req], run func(context.Context, Req, host) error, subject func(Req) wire.Path) {
+	method.Handle(mux, func(ctx context.Context, request Req, stream *wire.Stream) error {
+		threads.Disk.Enter()
+		defer threads.Disk.Leave()
+		return explain(subject(request), run(ctx, request, host{stream}))
+	})
+}
+
+// A host is the other end of a call. It may be slow, so nobody waits for it in the disk lane.
+type host struct{ stream *wire.Stream }
+
+func (h host) Send(message any) error {
+	return threads.Disk.Aside(func() error { return h.stream.Send(message) })
+}
+
+func (h host) Read(p []byte) (n int, err error) {
+	err = threads.Disk.Aside(func() (err error) {
+		n, err = h.stream.Read(p)
+		return err
+	})
+	return n, err
+}
+
+func (h host) Write(p []byte) (n int, err error) {
+	err = threads.Disk.Aside(func() (err error) {
+		n, err = h.stream.Write(p)
+		return err
+	})
+	return n, err
 }
 
 // explain gives a system error its class, and the name that the caller used.

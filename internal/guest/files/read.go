@@ -10,13 +10,14 @@ import (
 	"syscall"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/wire/content"
 )
 
 const listBatch = 1000
 
-// A cancellable file stops being read when its context ends.
+// A cancellable file stops being read when its context ends. However long it is, it holds up no other call.
 type cancellable struct {
 	io.ReadSeeker
 	ctx context.Context
@@ -26,6 +27,7 @@ func (c cancellable) Read(p []byte) (int, error) {
 	if err := c.ctx.Err(); err != nil {
 		return 0, err
 	}
+	threads.Disk.Yield()
 	return c.ReadSeeker.Read(p)
 }
 
@@ -72,7 +74,7 @@ func sortedNames(folder *os.File) ([]string, error) {
 	return names, nil
 }
 
-func (f *Files) list(ctx context.Context, path wire.Path, stream *wire.Stream) error {
+func (f *Files) list(ctx context.Context, path wire.Path, stream host) error {
 	folder, _, err := f.open(path)
 	if err != nil {
 		return err
@@ -98,7 +100,7 @@ func (f *Files) list(ctx context.Context, path wire.Path, stream *wire.Stream) e
 	return ctx.Err()
 }
 
-func (f *Files) send(request wire.OpenRequest, stream *wire.Stream) error {
+func (f *Files) send(_ context.Context, request wire.OpenRequest, stream host) error {
 	file, info, err := f.open(request.Path)
 	if err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +15,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
@@ -23,10 +23,9 @@ import (
 )
 
 const (
-	searchBatch      = 128 // files that are searched in parallel
-	maxSearchWorkers = 4
-	maxSearchBytes   = 1 << 20
-	matchCost        = 12 // of a result's line, beside its path and text
+	searchBatch    = 128 // files that are searched in parallel
+	maxSearchBytes = 1 << 20
+	matchCost      = 12 // of a result's line, beside its path and text
 )
 
 // A search is one walk. Its paths are absolute and without links.
@@ -78,7 +77,7 @@ func (f *Files) newSearch(request wire.SearchRequest) (*search, error) {
 		return nil, errs.InvalidArgument.Errorf("glob %q is malformed; one looks like **/*.{go,md}", request.Glob)
 	}
 	s := &search{request: request, budget: min(cmp.Or(request.MaxBytes, wire.DefaultRead), maxSearchBytes)}
-	for i := 0; request.Pattern != "" && i < min(runtime.GOMAXPROCS(0), maxSearchWorkers); i++ {
+	for i := 0; request.Pattern != "" && i < cap(threads.Disk); i++ {
 		grep, err := content.NewGrep(request.Pattern, request.IgnoreCase)
 		if err != nil {
 			return nil, err
@@ -98,6 +97,9 @@ func relative(folder, path string) string {
 }
 
 func (s *search) visit(ctx context.Context, path string, entry fs.DirEntry) error {
+	if entry.IsDir() {
+		threads.Disk.Yield()
+	}
 	switch {
 	case s.result.Truncated:
 		return fs.SkipAll
@@ -173,11 +175,13 @@ func (s *search) grepPending(ctx context.Context) {
 	for _, grep := range s.greps {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(found)); i = next.Add(1) - 1 {
-				found[i] = s.grepFile(ctx, grep, s.pending[i])
+				threads.Disk.Do(func() { found[i] = s.grepFile(ctx, grep, s.pending[i]) })
 			}
 		})
 	}
+	threads.Disk.Leave()
 	workers.Wait()
+	threads.Disk.Enter()
 	s.pending = s.pending[:0]
 	for _, match := range slices.Concat(found...) {
 		if !s.spend(len(match.Path) + len(match.Text)) {

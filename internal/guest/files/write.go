@@ -42,7 +42,7 @@ func writeAll(data []byte) func(*os.File) error {
 	}
 }
 
-func (f *Files) receive(request wire.CreateRequest, stream *wire.Stream) error {
+func (f *Files) receive(_ context.Context, request wire.CreateRequest, stream host) error {
 	result, err := f.replace(request, &f.changing, func(file *os.File) error {
 		if err := stream.Send(wire.None{}); err != nil {
 			return err

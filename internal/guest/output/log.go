@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -125,6 +126,8 @@ func (l *Log) shift(r *record) {
 }
 
 func (l *Log) spill(r *record, data []byte) (slot int, ok bool) {
+	threads.Disk.Enter()
+	defer threads.Disk.Leave()
 	if l.closed || (l.file == nil && !l.createFile()) {
 		return 0, false
 	}
@@ -162,6 +165,13 @@ func (l *Log) writeSlot(slot int, data []byte) bool {
 	return err == nil
 }
 
+func (l *Log) readSlot(slot int, buffer []byte) bool {
+	threads.Disk.Enter()
+	defer threads.Disk.Leave()
+	_, err := l.file.ReadAt(buffer, int64(slot)*blockSize)
+	return err == nil
+}
+
 // dropMiddle widens the gap by a block, from the side that is longer.
 func (r *record) dropMiddle() (slot int) {
 	if r.cut == 0 {
@@ -185,7 +195,7 @@ func (l *Log) chunk(stream Stream, offset int64, buffer []byte) (position, []byt
 	first := sort.Search(len(r.blocks), func(i int) bool { return r.blocks[i].start.offset+blockSize > offset })
 	for _, b := range r.blocks[first:] {
 		buffer = slices.Grow(buffer[:0], blockSize)[:blockSize]
-		if _, err := l.file.ReadAt(buffer, int64(b.slot)*blockSize); err == nil {
+		if l.readSlot(b.slot, buffer) {
 			return b.start, buffer
 		}
 	}
@@ -235,7 +245,7 @@ func (l *Log) Close() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.file != nil {
-		_ = l.file.Close()
+		threads.Disk.Do(func() { _ = l.file.Close() })
 	}
 	l.store.blocks.Add(-int64(l.slots))
 	l.file, l.slots, l.closed = nil, 0, true

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -24,6 +25,7 @@ const (
 	// deliveryPatience is how long a program may take to read what the host sent before it closed.
 	deliveryPatience = 30 * time.Second
 	acceptPause      = 50 * time.Millisecond
+	connectTurn      = 10 * time.Millisecond
 )
 
 // A Router holds the sandbox's services.
@@ -80,10 +82,9 @@ func dial(ctx context.Context, port int, stream *wire.Stream) error {
 	if port < 1 || port > maxPort {
 		return errs.InvalidArgument.Errorf("port %d is not between 1 and %d", port, maxPort)
 	}
-	var dialer net.Dialer
-	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, loopback(port))
+	conn, err := connect(ctx, loopback(port))
 	if err != nil { // A server told to listen on "localhost" often takes ::1 alone.
-		conn, _ = dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(netip.IPv6Loopback(), uint16(port)))
+		conn, _ = connect(ctx, netip.AddrPortFrom(netip.IPv6Loopback(), uint16(port)))
 	}
 	if conn == nil {
 		return errs.Unavailable.Errorf("nothing answers on port %d in the sandbox; start the server there first (%w)", port, err)
@@ -93,6 +94,15 @@ func dial(ctx context.Context, port int, stream *wire.Stream) error {
 		return err
 	}
 	return join(ctx, conn, stream)
+}
+
+// connect keeps its turn for a moment only: a server with a full backlog lets a caller wait, with no thread.
+func connect(ctx context.Context, address netip.AddrPort) (*net.TCPConn, error) {
+	threads.Quick.Enter()
+	leave := sync.OnceFunc(threads.Quick.Leave)
+	defer leave()
+	defer time.AfterFunc(connectTurn, leave).Stop()
+	return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 }
 
 // join copies both ways, until both have ended or one fails.
@@ -105,10 +115,10 @@ func join(ctx context.Context, conn *net.TCPConn, stream *wire.Stream) error {
 	delivered := make(chan struct{})
 	stream.Go(func() {
 		defer close(delivered)
-		_, _ = io.Copy(conn, stream)
-		_ = conn.CloseWrite()
+		_, _ = io.Copy(threads.Polled(conn), stream)
+		threads.Quick.Do(func() { _ = conn.CloseWrite() })
 	})
-	_, err := io.Copy(stream, conn)
+	_, err := io.Copy(stream, threads.Polled(conn))
 	if err == nil {
 		err = stream.CloseWrite()
 	}

@@ -15,6 +15,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/files"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/wire"
 )
@@ -154,6 +155,8 @@ func findShell(env []string) string {
 }
 
 func lookPath(name, dir, path string) string {
+	threads.Quick.Enter()
+	defer threads.Quick.Leave()
 	folders := filepath.SplitList(cmp.Or(path, defaultPath))
 	if strings.Contains(name, "/") {
 		folders = []string{""}

@@ -60,13 +60,8 @@ func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*pro
 	}
 	t.trim()
 	var files stdio
-	if request.TTY {
-		err = files.openTerminal(request.Size)
-	} else {
-		err = files.openPipes(t.null, keepInput || len(request.Stdin) > 0)
-	}
 	var p *process
-	if err != nil {
+	if err = files.open(request, t.null, keepInput); err != nil {
 		err = explainStart("the command's input and output", err)
 	} else {
 		p = t.newProcess(request, files, also)

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/text"
 )
 
@@ -51,8 +52,8 @@ func (p *pump) drain() { _ = p.file.SetReadDeadline(time.Now()) }
 
 // copy reports whether it stopped for drain, and not at the end.
 func (p *pump) copy(buffer []byte) (open bool) {
-	for {
-		n, err := p.file.Read(buffer)
+	for from := threads.Polled(p.file); ; {
+		n, err := from.Read(buffer)
 		p.take(buffer[:n])
 		if err != nil {
 			return errors.Is(err, os.ErrDeadlineExceeded)
@@ -64,7 +65,7 @@ func (p *pump) copyReady(buffer []byte) {
 	for total := 0; total < maxPipe; {
 		var n int
 		err := control(p.file, func(fd int) (err error) {
-			n, err = unix.Read(fd, buffer)
+			threads.Quick.Do(func() { n, err = unix.Read(fd, buffer) })
 			return err
 		})
 		if err != nil || n == 0 {

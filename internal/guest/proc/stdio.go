@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -25,6 +26,15 @@ type stdio struct {
 	theirs  []*os.File // to close once the child has its copies
 	input   *os.File   // nil if there is none
 	outputs []*os.File
+}
+
+func (s *stdio) open(request wire.ExecRequest, null *os.File, keepInput bool) error {
+	threads.Quick.Enter()
+	defer threads.Quick.Leave()
+	if request.TTY {
+		return s.openTerminal(request.Size)
+	}
+	return s.openPipes(null, keepInput || len(request.Stdin) > 0)
 }
 
 func (s *stdio) openPipes(null *os.File, withInput bool) error {
@@ -133,7 +143,7 @@ func (in *input) writeUntilDone(ctx context.Context, data []byte) (int, error) {
 		_ = in.file.SetWriteDeadline(time.Now())
 		close(interrupted)
 	})
-	n, err := in.file.Write(data)
+	n, err := threads.Polled(in.file).Write(data)
 	if !stop() {
 		<-interrupted
 		_ = in.file.SetWriteDeadline(time.Time{})

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/guest/threads"
 )
 
 // tagging guards this process's own RLIMIT_LOCKS.
@@ -56,6 +58,8 @@ func hasChildren() bool {
 
 // PIDs lists the processes of this PID namespace.
 func PIDs() []int {
+	threads.Quick.Enter()
+	defer threads.Quick.Leave()
 	folder, err := os.Open("/proc")
 	if err != nil {
 		return nil
@@ -81,10 +85,12 @@ func Parent(pid int) (parent int, ok bool) {
 func listTasks() []task {
 	var tasks []task
 	for _, pid := range PIDs() {
-		if t, ok := readTask(pid); ok {
-			t.tag = readTag(pid)
-			tasks = append(tasks, t)
-		}
+		threads.Quick.Do(func() {
+			if t, ok := readTask(pid); ok {
+				t.tag = readTag(pid)
+				tasks = append(tasks, t)
+			}
+		})
 	}
 	return tasks
 }
