@@ -26,21 +26,8 @@ const patience = 30 * time.Second
 
 // A screen collects what a program prints.
 type screen struct {
-	t       *testing.T
-	mu      sync.Mutex
-	printed strings.Builder
-}
-
-func (s *screen) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.printed.Write(p)
-}
-
-func (s *screen) String() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.printed.String()
+	testenv.Log
+	t *testing.T
 }
 
 func (s *screen) await(want string) {

@@ -1,7 +1,6 @@
 package team
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -74,28 +73,10 @@ func (d *deployment) token(user string, more ...string) string {
 	return strings.TrimSuffix(d.Run(append([]string{"token", "create", "--user", user}, more...)...), "\n")
 }
 
-// A journal is a replica's log.
-type journal struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (j *journal) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(p)
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
-
 type replica struct {
 	t            testing.TB
 	url, metrics string
-	log          *journal
+	log          *testenv.Log
 
 	// These are for one in this process.
 	drain func()
@@ -127,7 +108,7 @@ func (d *deployment) awaitListening(r *replica) *replica {
 func (d *deployment) replica(o Options) *replica {
 	d.t.Helper()
 	ctx, drain := context.WithCancel(context.Background())
-	r := &replica{t: d.t, log: &journal{}, drain: drain, done: make(chan error, 1)}
+	r := &replica{t: d.t, log: &testenv.Log{}, drain: drain, done: make(chan error, 1)}
 	o.Address, o.Log = "127.0.0.1:0", slog.New(slog.NewJSONHandler(r.log, nil))
 	o.Rate, o.Burst = cmp.Or(o.Rate, DefaultRate), cmp.Or(o.Burst, DefaultBurst)
 	s, err := New(o)
@@ -146,7 +127,7 @@ func (d *deployment) replica(o Options) *replica {
 // process starts the real binary.
 func (d *deployment) process(flags ...string) *replica {
 	d.t.Helper()
-	r := &replica{t: d.t, log: &journal{}}
+	r := &replica{t: d.t, log: &testenv.Log{}}
 	r.cmd = d.Command(context.Background(), append([]string{"serve", "--http", "127.0.0.1:0"}, flags...)...)
 	r.cmd.Stderr = r.log
 	require.NoError(d.t, r.cmd.Start())
