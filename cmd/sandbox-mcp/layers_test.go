@@ -23,8 +23,8 @@ var layers = []string{
 	"workspace guest",
 	"wire gitrepo strategy",
 	"folder",
-	"checkpoint merge config audit ignore",
-	"tree policy watch record text atomicfile",
+	"checkpoint merge config audit ignore mcpclient",
+	"tree policy watch record text atomicfile bearer origin hostcmd",
 	"errs",
 }
 

@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
 	"sync"
@@ -16,9 +15,11 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"sandbox-mcp/internal/bearer"
 	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/bridge/upstream"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/origin"
 	"sandbox-mcp/internal/service"
 )
 
@@ -103,7 +104,7 @@ func (d *door) build() {
 // ServeHTTP does without a mux, which would answer a path that holds ".." with a redirect.
 func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	d.built.Do(d.build)
-	if !d.knowsHost(r.Host) || !d.knowsOrigins(r) {
+	if !origin.Answers(r.Host, origin.Name(d.address.Host)) || !origin.Among(r, d.address.Scheme+"://"+d.address.Host) {
 		refuse(w, http.StatusForbidden, errs.Denied.Errorf("the request's Host or Origin is not the bridge's own; web pages cannot call it"))
 		return
 	}
@@ -120,7 +121,7 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		d.serveToken(w, r)
 		return
 	}
-	if !admitted(w, d.tokens.Check(r.Context(), token.Access, bearer(r))) {
+	if !admitted(w, d.tokens.Check(r.Context(), token.Access, bearer.Of(r))) {
 		return
 	}
 	switch strings.TrimSuffix(path, "/") {
@@ -153,29 +154,6 @@ func (d *door) withBody(w http.ResponseWriter, r *http.Request, serve func(http.
 	}
 }
 
-// knowsHost refuses the names that a DNS rebinding would use. An address cannot be rebound.
-func (d *door) knowsHost(host string) bool {
-	name := (&url.URL{Host: host}).Hostname()
-	_, err := netip.ParseAddr(name)
-	return err == nil || strings.EqualFold(name, "localhost") || strings.EqualFold(name, d.address.Hostname())
-}
-
-func (d *door) knowsOrigins(r *http.Request) bool {
-	for _, origin := range r.Header.Values("Origin") {
-		if !strings.EqualFold(origin, d.address.Scheme+"://"+d.address.Host) {
-			return false
-		}
-	}
-	return true
-}
-
-func bearer(r *http.Request) string {
-	if scheme, value, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(value)
-	}
-	return ""
-}
-
 // admitted answers a request whose token did not pass. A store that is down must not look like a
 // revocation, or clients would throw good tokens away.
 func admitted(w http.ResponseWriter, err error) bool {
@@ -199,7 +177,7 @@ func (d *door) serveToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 	refresh := r.PostFormValue("refresh_token")
 	if refresh == "" {
-		refresh = bearer(r)
+		refresh = bearer.Of(r)
 	}
 	access, err := d.tokens.Refresh(r.Context(), refresh)
 	if admitted(w, err) {

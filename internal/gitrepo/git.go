@@ -17,17 +17,15 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/hostcmd"
 	"sandbox-mcp/internal/text"
 )
 
 const (
 	maxOutput    = 64 << 20
 	maxComplaint = 2000
-	// pipePatience is how long a child of git's may hold its output open after git has ended.
-	pipePatience = time.Second
 )
 
 // A git runs the host's git in one folder.
@@ -57,14 +55,11 @@ func (g git) run(ctx context.Context, args ...string) (string, error) {
 
 func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string, error) {
 	quiet := []string{"-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}
-	cmd := exec.CommandContext(ctx, "git", slices.Concat(quiet, g.flags, args)...)
+	// On SIGTERM git removes its lock files.
+	cmd := hostcmd.New(ctx, syscall.SIGTERM, slices.Concat([]string{"git"}, quiet, g.flags, args))
 	stdout, stderr := &text.HeadWriter{Limit: maxOutput}, &text.HeadWriter{Limit: maxComplaint}
 	cmd.Dir, cmd.Env = g.dir, slices.Concat(environment(), g.env)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, stdout, stderr
-	// Without a terminal, ssh cannot stop to ask. Ending the whole group ends git's transports too.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
-	cmd.WaitDelay = pipePatience
 
 	switch err := cmd.Run(); {
 	case errors.Is(err, exec.ErrNotFound):

@@ -2,9 +2,10 @@ package preview
 
 import (
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
+
+	"sandbox-mcp/internal/origin"
 )
 
 // refusal says why a request may come from another site's page, or returns "". Other loopback
@@ -14,8 +15,8 @@ func refusal(r *http.Request) string {
 		return "This preview answers only to localhost and 127.0.0.1."
 	}
 	const foreign = "This preview refuses requests from other sites. Open its URL directly, or from a page on localhost."
-	if origin := r.Header.Get("Origin"); origin != "" {
-		if !isLoopbackURL(origin) {
+	if page := r.Header.Get("Origin"); page != "" {
+		if !isLoopbackURL(page) {
 			return foreign
 		}
 		return ""
@@ -33,11 +34,8 @@ func isLoopbackURL(address string) bool {
 	return err == nil && isLoopback(parsed.Host)
 }
 
-// isLoopback judges a host, with or without a port, by its name alone: DNS may lie.
+// isLoopback also takes the names below localhost, which browsers keep on this machine.
 func isLoopback(host string) bool {
-	name := strings.ToLower((&url.URL{Host: host}).Hostname())
-	if address, err := netip.ParseAddr(name); err == nil {
-		return address.IsLoopback()
-	}
-	return name == "localhost" || strings.HasSuffix(name, ".localhost")
+	name := origin.Name(host)
+	return origin.IsLoopback(name) || strings.HasSuffix(name, ".localhost")
 }

@@ -5,12 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"os/exec"
 	"slices"
 	"syscall"
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/hostcmd"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
@@ -48,10 +48,8 @@ func (m *Manager) runHook(ctx context.Context, cfg *config.Loaded, command []str
 	}
 	input, _ := json.Marshal(e) // It holds nothing that could fail.
 	output := text.HeadWriter{Limit: hookOutput}
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd := hostcmd.New(ctx, syscall.SIGKILL, command)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = cfg.Places.Project, bytes.NewReader(append(input, '\n')), &output, &output
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	err := cfg.CheckCommand(command)
 	if err == nil {
 		err = cmd.Run()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,11 +13,11 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mark3labs/mcp-go/client"
-	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/mark3labs/mcp-go/mcp"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/hostcmd"
+	"sandbox-mcp/internal/mcpclient"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 )
@@ -26,7 +25,6 @@ import (
 const (
 	startWithin = 30 * time.Second
 	callWithin  = 10 * time.Minute
-	exitWithin  = 2 * time.Second
 	maxMessage  = 2000 // bytes of a program's error that are passed on
 )
 
@@ -59,83 +57,54 @@ type Program struct {
 	name    string
 	command []string
 	dir     string
-	check   func([]string) error
+	check   func() error
 
-	mu      sync.Mutex
-	process *process
+	mu   sync.Mutex
+	conn *mcpclient.Conn
 }
 
-type process struct {
-	client *client.Client
-	cmd    *exec.Cmd
-	exited chan struct{}
-}
-
-func (p *Program) connect(ctx context.Context) (*process, error) {
+func (p *Program) connect(ctx context.Context) (*mcpclient.Conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.process != nil {
-		select {
-		case <-p.process.exited:
-			p.process.stop()
-			p.process = nil
-		default:
-			return p.process, nil
+	if p.conn != nil {
+		if p.conn.Alive() {
+			return p.conn, nil
 		}
+		p.conn.Close()
 	}
-	if err := p.check(p.command); err != nil {
+	if err := p.check(); err != nil {
 		return nil, err
 	}
-	started, err := p.start()
-	if err != nil {
-		return nil, errs.Unavailable.Errorf("the strategy %q did not start: %w; check strategies.custom.%[1]s.command", p.name, err)
-	}
-	ctx, cancel := started.until(ctx, startWithin)
+	ctx, cancel := context.WithTimeout(ctx, startWithin)
 	defer cancel()
-	if err := p.greet(ctx, started.client); err != nil {
-		started.stop()
-		return nil, errs.InvalidArgument.Errorf("the strategy %q has a protocol mismatch: %w", p.name, err)
+	var cmd *exec.Cmd
+	conn, err := mcpclient.Spawn(ctx, "1", func(life context.Context) (*exec.Cmd, error) {
+		cmd = hostcmd.New(life, syscall.SIGKILL, p.command)
+		cmd.Dir, cmd.Stderr = p.dir, os.Stderr
+		return cmd, nil
+	})
+	switch {
+	case cmd.Process == nil:
+		return nil, errs.Unavailable.Errorf("the strategy %q did not start: %w", p.name, err)
+	case err != nil:
+		err = fmt.Errorf("it does not speak MCP on its standard input and output (%w)", err)
+	default:
+		if err = checkTools(ctx, conn); err == nil {
+			p.conn = conn
+			return conn, nil
+		}
+		conn.Close()
 	}
-	p.process = started
-	return started, nil
+	return nil, errs.InvalidArgument.Errorf("the strategy %q has a protocol mismatch: %w", p.name, err)
 }
 
-func (p *Program) start() (*process, error) {
-	cmd := exec.Command(p.command[0], p.command[1:]...)
-	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = p.dir, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
-	input, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	output, written := io.Pipe()
-	cmd.Stdout, cmd.WaitDelay = written, exitWithin
-	if err := cmd.Start(); err != nil {
-		return nil, err
-	}
-	started := &process{client.NewClient(transport.NewIO(output, input, io.NopCloser(strings.NewReader("")))), cmd, make(chan struct{})}
-	go func() {
-		_ = cmd.Wait() // Calls report that it is gone.
-		_ = written.Close()
-		close(started.exited)
-	}()
-	return started, nil
-}
-
-func (p *Program) greet(ctx context.Context, c *client.Client) error {
-	var hello mcp.InitializeRequest
-	hello.Params.ProtocolVersion, hello.Params.ClientInfo = "2025-06-18", mcp.Implementation{Name: "sandbox-mcp", Version: "1"}
-	if err := c.Start(context.WithoutCancel(ctx)); err != nil {
-		return err
-	}
-	if _, err := c.Initialize(ctx, hello); err != nil {
-		return fmt.Errorf("it does not speak MCP on its standard input and output (%w)", err)
-	}
-	listed, err := c.ListTools(ctx, mcp.ListToolsRequest{})
+func checkTools(ctx context.Context, conn *mcpclient.Conn) error {
+	tools, err := conn.List(ctx)
 	if err != nil {
 		return fmt.Errorf("it lists no tools (%w); it must publish %s", err, strings.Join(Operations(), ", "))
 	}
 	missing := slices.DeleteFunc(Operations(), func(name string) bool {
-		return slices.ContainsFunc(listed.Tools, func(tool mcp.Tool) bool { return tool.Name == name })
+		return slices.ContainsFunc(tools, func(tool mcp.Tool) bool { return tool.Name == name })
 	})
 	if len(missing) > 0 {
 		return fmt.Errorf("it lacks %s; add that as a tool", strings.Join(missing, ", "))
@@ -143,49 +112,29 @@ func (p *Program) greet(ctx context.Context, c *client.Client) error {
 	return nil
 }
 
-// until returns a context that ends after a time, or when the process does.
-func (p *process) until(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	go func() {
-		select {
-		case <-p.exited:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, cancel
-}
-
-func (p *process) stop() {
-	_ = p.client.Close() // That ends its input, which tells it to go.
-	select {
-	case <-p.exited:
-	case <-time.After(exitWithin):
-		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) // It may have gone just now.
-		<-p.exited
-	}
-}
-
 // Close ends the program. A later call starts it again.
 func (p *Program) Close() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.process != nil {
-		p.process.stop()
-		p.process = nil
+	if p.conn != nil {
+		p.conn.Close()
 	}
 	return nil
 }
 
 // call runs a tool. Unless result is nil, it decodes the tool's text into it.
 func (p *Program) call(ctx context.Context, tool string, arguments, result any) error {
-	running, err := p.connect(ctx)
+	conn, err := p.connect(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := running.until(ctx, callWithin)
+	ctx, cancel := context.WithTimeout(ctx, callWithin)
 	defer cancel()
-	reply, err := running.client.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: arguments}})
+	reply, err := conn.Call(ctx, tool, arguments)
+	if mcpclient.Broken(err) && ctx.Err() == nil {
+		conn.Close()
+		err = conn.Explain(err)
+	}
 	if err != nil {
 		return errs.Unavailable.Errorf("the strategy %q did not answer %s: %w; see the server's log, and try again", p.name, tool, err)
 	}

@@ -59,7 +59,7 @@ func (r *Registry) RegisterProgram(ctx context.Context, cfg *config.Loaded, name
 			return nil
 		}
 	}
-	program := &Program{name: name, command: command, dir: cfg.Places.Project, check: func([]string) error {
+	program := &Program{name: name, command: command, dir: cfg.Places.Project, check: func() error {
 		return cfg.CheckCommand(cfg.Config.Strategies.Custom[name].Command)
 	}}
 	if _, err := program.connect(ctx); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
+	"sandbox-mcp/internal/bearer"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/record"
@@ -70,25 +71,17 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 	})
 }
 
-func bearer(r *http.Request) string {
-	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		return ""
-	}
-	return strings.TrimSpace(secret)
-}
-
 // authenticate sets the exchange's token.
 func (s *Server) authenticate(x *exchange, r *http.Request) (record.Store, error) {
 	refused := unauthorized("this needs a live bearer token; the server's operator makes one with `sandbox-mcp token create`")
-	if !strings.HasPrefix(bearer(r), token.Prefix) {
+	if !strings.HasPrefix(bearer.Of(r), token.Prefix) {
 		return nil, refused
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
 	defer cancel()
 	records, err := s.records(ctx)
 	if err == nil {
-		x.token, err = token.In(records).Check(ctx, bearer(r))
+		x.token, err = token.In(records).Check(ctx, bearer.Of(r))
 	}
 	if err == nil && x.token == nil {
 		err = refused
@@ -119,7 +112,7 @@ func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*vis
 			s.release(who)
 		}
 	}()
-	return serve(v, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, bearer(r)})))
+	return serve(v, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, bearer.Of(r)})))
 }
 
 // readBody replaces the body with one that is in memory, within the limits.

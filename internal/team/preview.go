@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/origin"
 	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/team/token"
@@ -122,9 +123,8 @@ func dropKeyFromAddressBar(x *exchange, r *http.Request, query string) {
 
 // fromAnotherPage is needed beside SameSite, to which all previews are one site. Following a link is fine.
 func fromAnotherPage(r *http.Request) bool {
-	if header := r.Header.Get("Origin"); header != "" {
-		origin := parseOrigin(header)
-		return origin == nil || !sameOrigin(origin, parseOrigin(origin.Scheme+"://"+r.Host))
+	if r.Header.Get("Origin") != "" {
+		return !origin.Among(r, "http://"+r.Host, "https://"+r.Host)
 	}
 	site := r.Header.Get("Sec-Fetch-Site")
 	return (site == "same-site" || site == "cross-site") && !isNavigation(r)

@@ -1,10 +1,12 @@
 package ui
 
 import (
-	"crypto/subtle"
 	"fmt"
 	"net/http"
 	"strings"
+
+	"sandbox-mcp/internal/bearer"
+	"sandbox-mcp/internal/origin"
 )
 
 // A guard lets through only the requests of the page itself, or of a program that was given its address.
@@ -24,12 +26,12 @@ func (g guard) protect(next http.Handler) http.Handler {
 		header.Set("X-Content-Type-Options", "nosniff")
 		header.Set("Cross-Origin-Opener-Policy", "same-origin")
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")
-		switch origin := r.Header.Get("Origin"); {
+		switch {
 		case !g.isOwnHost(r.Host):
 			http.Error(w, "The review page answers only to 127.0.0.1 and localhost, on its own port.", http.StatusForbidden)
-		case origin != "" && origin != "http://"+r.Host:
+		case !origin.Among(r, "http://"+r.Host):
 			http.Error(w, "The review page refuses requests from other pages.", http.StatusForbidden)
-		case subtle.ConstantTimeCompare([]byte(tokenOf(r)), []byte(g.token)) != 1:
+		case !bearer.Sum(g.token).Matches(tokenOf(r)):
 			header.Set("WWW-Authenticate", "Bearer")
 			http.Error(w, "Open the whole address that `sandbox-mcp ui` printed. Each run has a new token.", http.StatusUnauthorized)
 		default:
@@ -48,7 +50,7 @@ func (g guard) isOwnHost(host string) bool {
 // tokenOf takes the token from the address only to show the page. An operation needs a header, which no
 // link or form can send.
 func tokenOf(r *http.Request) string {
-	if token, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok {
+	if token := bearer.Of(r); token != "" {
 		return token
 	}
 	if r.URL.Path == "/" {

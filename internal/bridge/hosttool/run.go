@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/hostcmd"
 	"sandbox-mcp/internal/text"
 )
 
@@ -22,9 +22,7 @@ const (
 	maxStdout = 24_000
 	maxStderr = 4_000
 
-	// pipePatience is how long a child that outlives the command may keep its output open.
-	pipePatience = time.Second
-	signalExit   = 128
+	signalExit = 128
 )
 
 // A Result has the fields that the exec tool's has.
@@ -36,9 +34,8 @@ type Result struct {
 	TimedOut  bool   `json:"timed_out,omitempty"`
 }
 
-// Prepare sets up a configured program: in the project, with this process's environment and env, and in
-// a session of its own, so that it cannot prompt on the user's terminal. The end of ctx kills its group.
-// configured is argv as the configuration has it.
+// Prepare sets up a configured program: in the project, with this process's environment and env. The end
+// of ctx kills its group. configured is argv as the configuration has it.
 func Prepare(ctx context.Context, loaded *config.Loaded, configured, argv []string, env map[string]config.Secret) (*exec.Cmd, error) {
 	if err := loaded.CheckCommand(configured); err != nil {
 		return nil, err
@@ -47,9 +44,8 @@ func Prepare(ctx context.Context, loaded *config.Loaded, configured, argv []stri
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir, cmd.SysProcAttr, cmd.WaitDelay = loaded.Places.Project, &syscall.SysProcAttr{Setsid: true}, pipePatience
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd := hostcmd.New(ctx, syscall.SIGKILL, argv)
+	cmd.Dir = loaded.Places.Project
 	cmd.Env = slices.DeleteFunc(cmd.Environ(), func(v string) bool { return strings.HasPrefix(v, "NGROK_AUTHTOKEN=") })
 	for name, value := range variables {
 		cmd.Env = append(cmd.Env, name+"="+value)

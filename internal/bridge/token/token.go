@@ -8,14 +8,11 @@ package token
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/hex"
 	"slices"
 	"strings"
 	"time"
 
+	"sandbox-mcp/internal/bearer"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
 )
@@ -34,7 +31,6 @@ const (
 
 	maxRefreshed = 16 // live refreshed tokens of one grant; the oldest gives way
 	renewEvery   = time.Minute
-	idLength     = 12
 	recordKind   = "bridge-token"
 )
 
@@ -72,7 +68,7 @@ type stored struct {
 
 type hash struct {
 	Purpose  Purpose       `json:"purpose"`
-	Sum      []byte        `json:"sum"`
+	Sum      bearer.Hash   `json:"sum"`
 	Lifetime time.Duration `json:"lifetime"`
 	UsedAt   time.Time     `json:"used_at"`
 }
@@ -92,18 +88,13 @@ func NewKeeper(store record.Store, scope Scope) *Keeper {
 }
 
 // prefix starts the ids of the sandbox's records, whatever their door.
-func (k *Keeper) prefix() string { return hex.EncodeToString(sum(k.scope.Sandbox)[:16]) + "/" }
-
-func sum(s string) []byte {
-	digest := sha256.Sum256([]byte(s))
-	return digest[:]
-}
+func (k *Keeper) prefix() string { return string(bearer.Sum(k.scope.Sandbox)[:32]) + "/" }
 
 // mint adds a token to the grant, whose name the token carries.
 func (s *stored) mint(purpose Purpose, lifetime time.Duration, now time.Time) string {
 	_, name, _ := strings.Cut(s.ID, "/")
-	token := Prefix + name + rand.Text()
-	s.Hashes = append(s.Hashes, hash{purpose, sum(token), lifetime, now})
+	token := bearer.New(Prefix, name)
+	s.Hashes = append(s.Hashes, hash{purpose, bearer.Sum(token), lifetime, now})
 	return token
 }
 
@@ -113,7 +104,7 @@ func (k *Keeper) Issue(ctx context.Context) (Grant, error) {
 	if err != nil {
 		return Grant{}, err
 	}
-	s := stored{ID: k.prefix() + rand.Text()[:idLength], Door: k.scope.Door}
+	s := stored{ID: k.prefix() + bearer.NewID(), Door: k.scope.Door}
 	grant := Grant{Access: s.mint(Access, Lifetime, now), Refresh: s.mint(Refresh, RefreshLifetime, now), Route: s.mint(Route, Lifetime, now)}
 	return grant, k.grants.Put(ctx, k.scope.Tenant, s.ID, s)
 }
@@ -145,11 +136,11 @@ func (k *Keeper) Refresh(ctx context.Context, refresh string) (access string, er
 }
 
 func (k *Keeper) find(ctx context.Context, purpose Purpose, token string) (id string, found *hash, now time.Time, err error) {
-	rest, ours := strings.CutPrefix(token, Prefix)
-	if !ours || len(rest) < idLength || strings.ContainsFunc(rest, func(r rune) bool { return r < '0' || r > 'Z' }) {
+	name := bearer.ID(Prefix, token)
+	if name == "" {
 		return "", nil, now, ErrInvalid
 	}
-	id = k.prefix() + rest[:idLength]
+	id = k.prefix() + name
 	s, err := k.grants.Get(ctx, k.scope.Tenant, id)
 	if err == nil {
 		now, err = k.store.Now(ctx)
@@ -164,9 +155,8 @@ func (k *Keeper) match(s *stored, purpose Purpose, token string, now time.Time) 
 	if s == nil || s.Door != k.scope.Door {
 		return nil
 	}
-	given := sum(token)
 	for i, h := range s.Hashes {
-		if subtle.ConstantTimeCompare(h.Sum, given) == 1 && h.Purpose == purpose && h.live(now) {
+		if h.Sum.Matches(token) && h.Purpose == purpose && h.live(now) {
 			return &s.Hashes[i]
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/mcpclient"
 )
 
 // A Set is safe for parallel use. It must be closed, once no call is in progress.
@@ -58,7 +59,7 @@ func (s *Set) Retain(servers map[string]config.Server) {
 			place.turn <- struct{}{}
 			defer func() { <-place.turn }()
 			if place.retired = true; place.current != nil {
-				place.current.close()
+				place.current.Close()
 			}
 		})
 	}
@@ -92,15 +93,17 @@ func (s *Set) connection(ctx context.Context, loaded *config.Loaded, name string
 	if err != nil {
 		return nil, err
 	}
-	if old := place.current; old != nil && old.fingerprint == fingerprint && old.life.Err() == nil {
+	if old := place.current; old != nil && old.fingerprint == fingerprint && old.Alive() {
 		return old, nil
 	} else if old != nil {
-		old.close()
+		old.Close()
 	}
-	if place.current, err = s.connect(ctx, loaded, settings); err == nil {
-		place.current.fingerprint = fingerprint
+	conn, err := s.connect(ctx, loaded, settings)
+	if err != nil {
+		return nil, err
 	}
-	return place.current, err
+	place.current = &connection{Conn: conn, fingerprint: fingerprint}
+	return place.current, nil
 }
 
 // fingerprintOf covers the values of secrets, so that a rotated one takes effect.
@@ -118,17 +121,15 @@ func use[R any](ctx context.Context, s *Set, loaded *config.Loaded, name string,
 		if err != nil {
 			return result, failure(name, err)
 		}
-		stop := c.guard(ctx)
-		result, err = work(c)
-		if stop(); err == nil {
+		if result, err = work(c); err == nil {
 			return result, nil
 		}
-		if _, broken := errors.AsType[*transport.Error](err); !broken || ctx.Err() != nil {
+		if !mcpclient.Broken(err) || ctx.Err() != nil {
 			return result, failure(name, err)
 		}
-		c.close()
-		if unsent := errors.Is(err, transport.ErrSessionTerminated) || errors.Is(err, errUnsent); !first || !harmless && !unsent {
-			return result, failure(name, c.explain(err))
+		c.Close()
+		if unsent := errors.Is(err, transport.ErrSessionTerminated) || errors.Is(err, mcpclient.ErrUnsent); !first || !harmless && !unsent {
+			return result, failure(name, c.Explain(err))
 		}
 	}
 }
@@ -166,6 +167,6 @@ func (s *Set) Find(ctx context.Context, loaded *config.Loaded, server, tool stri
 // Call calls a tool.
 func (s *Set) Call(ctx context.Context, loaded *config.Loaded, server, tool string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
 	return use(ctx, s, loaded, server, false, func(c *connection) (*mcp.CallToolResult, error) {
-		return c.client.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: arguments}})
+		return c.Call(ctx, tool, arguments)
 	})
 }

@@ -7,14 +7,10 @@ package token
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/hex"
 	"slices"
-	"strings"
 	"time"
 
+	"sandbox-mcp/internal/bearer"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
 )
@@ -22,13 +18,7 @@ import (
 // Prefix starts every token, so that a scanner for secrets can know one.
 const Prefix = "sbxteam_"
 
-const (
-	kind = "team-token"
-
-	idLength     = 12
-	secretLength = 32 // 160 random bits, which need no slow hash
-	alphabet     = "abcdefghijklmnopqrstuvwxyz234567"
-)
+const kind = "team-token"
 
 // Info is all about a token but its secret.
 type Info struct {
@@ -40,7 +30,7 @@ type Info struct {
 
 type stored struct {
 	Info
-	Hash string `json:"hash"`
+	Hash bearer.Hash `json:"hash"`
 }
 
 // A Table is the tokens of one store. They are kept under no tenant, since a token is what finds one.
@@ -52,11 +42,6 @@ type Table struct {
 // In returns the tokens of a store.
 func In(records record.Store) Table { return Table{records, record.NewTable[stored](records, kind)} }
 
-func hash(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return hex.EncodeToString(sum[:])
-}
-
 // Create makes a token, which cannot be shown again. A lifetime of zero never ends.
 func (t Table) Create(ctx context.Context, owner Identity, lifetime time.Duration) (secret string, _ Info, _ error) {
 	if err := owner.Check(); err != nil {
@@ -66,22 +51,22 @@ func (t Table) Create(ctx context.Context, owner Identity, lifetime time.Duratio
 	if err != nil {
 		return "", Info{}, err
 	}
-	random := strings.ToLower(rand.Text() + rand.Text())[:idLength+secretLength]
-	info := Info{ID: random[:idLength], Identity: owner, CreatedAt: now.UTC()}
+	info := Info{ID: bearer.NewID(), Identity: owner, CreatedAt: now.UTC()}
 	if lifetime != 0 {
 		info.ExpiresAt = info.CreatedAt.Add(lifetime)
 	}
-	return Prefix + random, info, t.tokens.Put(ctx, "", info.ID, stored{info, hash(Prefix + random)})
+	secret = bearer.New(Prefix, info.ID)
+	return secret, info, t.tokens.Put(ctx, "", info.ID, stored{info, bearer.Sum(secret)})
 }
 
 // Check returns the token with this secret, or nil if no live one has it.
 func (t Table) Check(ctx context.Context, secret string) (*Info, error) {
-	random, ours := strings.CutPrefix(secret, Prefix)
-	if !ours || len(random) != idLength+secretLength || strings.Trim(random, alphabet) != "" {
+	id := bearer.ID(Prefix, secret)
+	if id == "" {
 		return nil, nil
 	}
-	found, err := t.live(ctx, random[:idLength])
-	if found == nil || subtle.ConstantTimeCompare([]byte(found.Hash), []byte(hash(secret))) != 1 {
+	found, err := t.live(ctx, id)
+	if found == nil || !found.Hash.Matches(secret) {
 		return nil, err
 	}
 	return &found.Info, nil

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"sandbox-mcp/internal/bearer"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/store"
 )
@@ -49,7 +50,7 @@ func TestATokensLife(t *testing.T) {
 	elsewhere, _ := create(Identity{"ann", "other"}, 0)
 	expired, old := create(Identity{User: "bob"}, -time.Second)
 	require.Equal(t, []bool{true, true, false}, []bool{passes(plain), passes(inAcme), passes(expired)})
-	require.False(t, passes(Prefix+info.ID+strings.Repeat("a", secretLength)))
+	require.False(t, passes(bearer.New(Prefix, info.ID)))
 	found, err := tokens.Get(ctx, old.ID)
 	require.NoError(t, err)
 	require.Nil(t, found)
@@ -57,7 +58,7 @@ func TestATokensLife(t *testing.T) {
 	rows, err := opened.Records().ListAll(ctx, kind)
 	require.NoError(t, err)
 	for _, row := range rows {
-		require.NotContains(t, string(row.Value), plain[len(plain)-secretLength:])
+		require.NotContains(t, string(row.Value), strings.TrimPrefix(plain, Prefix+info.ID))
 	}
 
 	_, err = tokens.Revoke(ctx, Filter{ID: info.ID[:4]})
