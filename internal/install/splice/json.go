@@ -9,13 +9,12 @@ const defaultStep = "  "
 
 type jsonSyntax struct{}
 
-func (jsonSyntax) decode(src string) (map[string]any, error) {
+func (jsonSyntax) decode(src string) (datum, error) {
 	root, err := parseJSON(src)
 	if root == nil {
-		return map[string]any{}, err
+		return datum{kind: kindTable}, err
 	}
-	table, _ := root.value.(map[string]any)
-	return table, nil
+	return root.value, nil
 }
 
 func (jsonSyntax) raw(src string, path Path) Raw {

@@ -11,8 +11,8 @@ const maxDepth = 200
 
 // A jsonNode is a value and the place where it is written.
 type jsonNode struct {
-	brackets          // for a plain value, only its span
-	value    any      // as [syntax.decode] gives it
+	brackets // for a plain value, only its span
+	value    datum
 	keys     []string // of an object, one for each item
 	children []*jsonNode
 }
@@ -81,10 +81,11 @@ func (p *jsonParser) plain() (*jsonNode, error) {
 		}
 		end = min(end+1, len(p.src))
 	}
-	n := &jsonNode{brackets: brackets{span: span{p.at, end}}}
-	if json.Unmarshal([]byte(p.src[p.at:end]), &n.value) != nil {
+	var value any
+	if json.Unmarshal([]byte(p.src[p.at:end]), &value) != nil {
 		return nil, p.expected("a JSON value")
 	}
+	n := &jsonNode{brackets: brackets{span: span{p.at, end}}, value: datumOf(value)}
 	p.at = end
 	return n, nil
 }
@@ -131,24 +132,23 @@ func (p *jsonParser) key() (string, error) {
 		return "", p.expected("a colon")
 	}
 	p.at++
-	key, _ := n.value.(string)
-	return key, nil
+	return n.value.text, nil
 }
 
 // gather returns a container's value. Of two equal keys the later counts, as it does for the clients.
-func (n *jsonNode) gather(closing byte) any {
+func (n *jsonNode) gather(closing byte) datum {
 	if closing == ']' {
-		list := make([]any, len(n.children))
+		list := make([]datum, len(n.children))
 		for i, child := range n.children {
 			list[i] = child.value
 		}
-		return list
+		return datum{kind: kindList, items: list}
 	}
-	table := make(map[string]any, len(n.children))
+	table := make(map[string]datum, len(n.children))
 	for i, child := range n.children {
 		table[n.keys[i]] = child.value
 	}
-	return table
+	return datum{kind: kindTable, keys: table}
 }
 
 // indexOf returns the item that counts for a key, or -1.

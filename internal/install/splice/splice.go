@@ -59,8 +59,8 @@ type Field struct {
 
 // A syntax parses and edits the text of one format. Its edits get only texts that it has decoded.
 type syntax interface {
-	// decode gives tables as map[string]any and lists as []any, since their shape is another program's.
-	decode(src string) (map[string]any, error)
+	// decode returns a table.
+	decode(src string) (datum, error)
 	raw(src string, path Path) Raw
 	// set needs the parent of path to be a table.
 	set(src string, path Path, value Value) string
@@ -75,7 +75,7 @@ type Document struct {
 	syntax syntax
 	mark   string
 	src    string
-	tree   map[string]any
+	tree   datum
 }
 
 // ParseJSON reads JSON that may have comments and trailing commas, or may be empty.
@@ -97,29 +97,20 @@ func parse(s syntax, src string) (*Document, error) {
 func (d *Document) String() string { return d.mark + d.src }
 
 // Has reports whether there is a value at path.
-func (d *Document) Has(path Path) bool {
-	_, ok := lookup(d.tree, path)
-	return ok
-}
+func (d *Document) Has(path Path) bool { return d.tree.at(path).kind != kindMissing }
 
 // IsEmpty reports whether path holds a table or list with nothing in it.
 func (d *Document) IsEmpty(path Path) bool {
-	found, _ := lookup(d.tree, path)
-	table, isTable := found.(map[string]any)
-	list, isList := found.([]any)
-	return isTable && len(table) == 0 || isList && len(list) == 0
+	found := d.tree.at(path)
+	return (found.kind == kindTable || found.kind == kindList) && len(found.keys)+len(found.items) == 0
 }
 
 // Words returns the text at path, or the texts of the list there.
 func (d *Document) Words(path Path) (words []string) {
-	found, _ := lookup(d.tree, path)
-	list, ok := found.([]any)
-	if !ok {
-		list = []any{found}
-	}
-	for _, item := range list {
-		if word, ok := item.(string); ok {
-			words = append(words, word)
+	found := d.tree.at(path)
+	for _, item := range append([]datum{found}, found.items...) {
+		if item.kind == kindText {
+			words = append(words, item.text)
 		}
 	}
 	return words
@@ -130,18 +121,16 @@ func (d *Document) Raw(path Path) Raw { return d.syntax.raw(d.src, path) }
 
 // Holds reports whether path has this value, however it is spelled. A table may have more keys.
 func (d *Document) Holds(path Path, value Value) bool {
-	found, _ := lookup(d.tree, path)
+	found := d.tree.at(path)
 	switch value := value.(type) {
 	case String:
-		return found == string(value)
+		return found.isText(string(value))
 	case Bool:
-		return found == bool(value)
+		return found.kind == kindOther && found.text == fmt.Sprint(value)
 	case Strings:
-		list, ok := found.([]any)
-		return ok && slices.EqualFunc(list, value, func(item any, word string) bool { return item == word })
+		return found.kind == kindList && slices.EqualFunc(found.items, value, datum.isText)
 	case Object:
-		_, ok := found.(map[string]any)
-		return ok && !slices.ContainsFunc(value, func(f Field) bool { return !d.Holds(path.Key(f.Key), f.Value) })
+		return found.kind == kindTable && !slices.ContainsFunc(value, func(f Field) bool { return !d.Holds(path.Key(f.Key), f.Value) })
 	default:
 		return d.Raw(path) == value
 	}
@@ -154,11 +143,10 @@ func (d *Document) Set(path Path, value Value) error {
 		return nil
 	}
 	parent := path[:len(path)-1]
-	above, ok := lookup(d.tree, parent)
-	if !ok {
+	if !d.Has(parent) {
 		return d.Set(parent, Object{{path[len(parent)], value}})
 	}
-	if _, ok := above.(map[string]any); !ok {
+	if d.tree.at(parent).kind != kindTable {
 		return errs.InvalidArgument.Errorf("%s is not a table of settings", parent)
 	}
 	if object, ok := value.(Object); ok && d.Has(path) {
@@ -188,11 +176,10 @@ func (d *Document) Remove(path Path) error {
 
 // AddItem appends a text to the list at path, unless it is in it. It makes a list that is missing.
 func (d *Document) AddItem(path Path, item string) error {
-	found, ok := lookup(d.tree, path)
-	if !ok {
+	if !d.Has(path) {
 		return d.Set(path, Strings{item})
 	}
-	if _, ok := found.([]any); !ok {
+	if d.tree.at(path).kind != kindList {
 		return errs.InvalidArgument.Errorf("%s is not a list", path)
 	}
 	if slices.Contains(d.Words(path), item) {
@@ -204,9 +191,7 @@ func (d *Document) AddItem(path Path, item string) error {
 
 // RemoveItem removes a text from the list at path, if it is in it.
 func (d *Document) RemoveItem(path Path, item string) error {
-	found, _ := lookup(d.tree, path)
-	list, _ := found.([]any)
-	index := slices.Index(list, any(item))
+	index := slices.IndexFunc(d.tree.at(path).items, func(found datum) bool { return found.isText(item) })
 	if index < 0 {
 		return nil
 	}
@@ -218,40 +203,9 @@ func (d *Document) RemoveItem(path Path, item string) error {
 func (d *Document) adopt(path Path, src string, meant func(*Document) bool) error {
 	tree, err := d.syntax.decode(src)
 	edited := Document{syntax: d.syntax, mark: d.mark, src: src, tree: tree}
-	if err != nil || !meant(&edited) || !maps.Equal(leavesOutside(d.tree, path), leavesOutside(tree, path)) {
+	if err != nil || !meant(&edited) || !maps.Equal(d.tree.leavesOutside(path), tree.leavesOutside(path)) {
 		return errs.InvalidArgument.Errorf("%s is written in a way that cannot be edited without disturbing the rest", path)
 	}
 	*d = edited
 	return nil
-}
-
-func lookup(tree map[string]any, path Path) (found any, ok bool) {
-	found = tree
-	for _, key := range path {
-		table, _ := found.(map[string]any)
-		if found, ok = table[key]; !ok {
-			return nil, false
-		}
-	}
-	return found, true
-}
-
-// leavesOutside spells each value of a tree that is no table, and does not lie under skip.
-func leavesOutside(tree map[string]any, skip Path) map[string]string {
-	leaves := map[string]string{}
-	var visit func(Path, any)
-	visit = func(path Path, value any) {
-		table, isTable := value.(map[string]any)
-		switch {
-		case path.Under(skip):
-		case isTable:
-			for key, child := range table {
-				visit(path.Key(key), child)
-			}
-		default:
-			leaves[fmt.Sprintf("%q", []string(path))] = fmt.Sprint(value)
-		}
-	}
-	visit(nil, tree)
-	return leaves
 }

@@ -11,14 +11,14 @@ import (
 
 type tomlSyntax struct{}
 
-func (tomlSyntax) decode(src string) (map[string]any, error) {
-	tree := map[string]any{}
+func (tomlSyntax) decode(src string) (datum, error) {
+	var tree any
 	err := toml.Unmarshal([]byte(src), &tree)
 	if located, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := located.Position()
 		err = fmt.Errorf("line %d: %w", line, err)
 	}
-	return tree, err
+	return datum{kind: kindTable, keys: datumOf(tree).keys}, err
 }
 
 func (tomlSyntax) raw(src string, path Path) Raw {
