@@ -84,13 +84,13 @@ func TestPublicURL(t *testing.T) {
 func TestThroughNgrok(t *testing.T) {
 	t.Parallel()
 	cloud := ngroktest.Start(t)
-	h := newHost(t, allowAll+"bridge: {tunnel: ngrok, tools: {"+sayTool+`, wait: {command: [sh, -c, "until test -e go; do sleep 0.01; done; echo done"]}}}`)
+	h := newHost(t, allowAll+"bridge: {tunnel: ngrok, "+cloud.Setting()+", tools: {"+sayTool+`, wait: {command: [sh, -c, "until test -e go; do sleep 0.01; done; echo done"]}}}`)
 	cloud.Set(ngroktest.Faults{RefuseBind: true})
-	_, err := bridge.Open(t.Context(), h.svc, service.Caller{}, bridge.RemoteOptions{Ngrok: cloud.Options()})
+	_, err := bridge.Open(t.Context(), h.svc, service.Caller{}, bridge.RemoteOptions{NgrokToken: ngroktest.Token})
 	require.ErrorIs(t, err, errs.Unavailable)
 
 	cloud.Set(ngroktest.Faults{})
-	h.open(bridge.RemoteOptions{Ngrok: cloud.Options(), KeepAlive: 50 * time.Millisecond}).web = cloud.Client()
+	h.open(bridge.RemoteOptions{NgrokToken: ngroktest.Token, KeepAlive: 50 * time.Millisecond}).web = cloud.Client()
 	require.Equal(t, "https://"+ngroktest.Host+"/mcp", h.Access.URL)
 	assert.Equal(t, http.StatusUnauthorized, h.ping(h.Access.RefreshToken))
 	for _, revision := range []string{e2e.Legacy, e2e.Modern} {
@@ -119,7 +119,7 @@ func TestThroughNgrok(t *testing.T) {
 func TestTheBridgeEndsWithItsTunnel(t *testing.T) {
 	t.Parallel()
 	cloud := ngroktest.Start(t)
-	h := newHost(t, allowAll).open(bridge.RemoteOptions{Tunnel: true, Ngrok: cloud.Options()})
+	h := newHost(t, allowAll+"bridge: {"+cloud.Setting()+"}").open(bridge.RemoteOptions{Tunnel: true, NgrokToken: ngroktest.Token})
 	require.NoError(t, cloud.Stop("over the quota"))
 	<-h.Done()
 	require.ErrorContains(t, h.Close(t.Context()), "over the quota")

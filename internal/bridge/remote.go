@@ -27,7 +27,8 @@ type RemoteOptions struct {
 	Listen string
 	// Tunnel asks for ngrok, whatever the configuration says. Nothing then listens on this machine.
 	Tunnel bool
-	Ngrok  ngrok.Options
+	// NgrokToken is the user's authtoken.
+	NgrokToken string
 	// Elicit lets the caller answer approvals. Set it only if the tokens go to a client that asks a
 	// person, and that no agent's commands can read them from.
 	Elicit bool
@@ -95,8 +96,9 @@ func (r *Remote) listen(ctx context.Context, loaded *config.Loaded, options Remo
 		if options.Listen != "" {
 			return errs.InvalidArgument.Errorf("a bridge behind ngrok opens no port on this machine; leave out --listen")
 		}
-		options.Ngrok.Log = r.door.log
-		tunnel, err := ngrok.Open(ctx, options.Ngrok)
+		tunnel, err := ngrok.Open(ctx, ngrok.Options{
+			Token: options.NgrokToken, Log: r.door.log, Address: settings.Ngrok.ConnectURL, CAFile: settings.Ngrok.ConnectCAs,
+		})
 		if err != nil {
 			return err
 		}

@@ -56,7 +56,7 @@ The sandboxes that sandbox-mcp runs itself have the bridge already.`,
 }
 
 func (a *app) openBridge(ctx context.Context, svc *service.Service, log *slog.Logger, options bridge.RemoteOptions) (*bridge.Remote, error) {
-	options.Version, options.Log, options.Ngrok.Token = buildVersion().Version, log, os.Getenv(ngrok.TokenVariable)
+	options.Version, options.Log, options.NgrokToken = buildVersion().Version, log, os.Getenv(ngrok.TokenVariable)
 	return bridge.Open(ctx, svc, a.caller(), options)
 }
 

@@ -8,6 +8,7 @@ type Bridge struct {
 	Servers   map[string]Server   `json:"servers" doc:"MCP servers of the host, by name. Their tools appear as NAME_TOOL."`
 	Routes    map[string]Route    `json:"routes" doc:"Reverse proxies that add secret headers on the host, by name."`
 	Tunnel    string              `json:"tunnel" enum:"none,ngrok" doc:"How a sandbox that runs elsewhere reaches the bridge."`
+	Ngrok     Ngrok               `json:"ngrok" doc:"Where the ngrok tunnel connects."`
 	PublicURL string              `json:"public_url" kind:"url" doc:"The bridge's address, if a tunnel or proxy of your own leads to it."`
 	Timeout   time.Duration       `json:"timeout" doc:"How long a call may take, unless its tool or server says otherwise."`
 }
@@ -17,6 +18,12 @@ const (
 	TunnelNone  = "none"
 	TunnelNgrok = "ngrok"
 )
+
+// Ngrok leads the tunnel to another address than ngrok's usual one, as the ngrok agent's own settings do.
+type Ngrok struct {
+	ConnectURL string `json:"connect_url" doc:"HOST:PORT, such as your account's own connect address. Nothing else is then dialled."`
+	ConnectCAs string `json:"connect_cas" kind:"path" doc:"A PEM file with the authorities of that address's certificate. Empty is ngrok's own."`
+}
 
 // A HostTool is a command of the host that is published as a tool.
 type HostTool struct {

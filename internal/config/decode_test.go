@@ -127,6 +127,7 @@ func TestRefusals(t *testing.T) {
 		{"bridge: {tools: {a: {command: x, input: {b: {pattern: (}}}}}", 1, "regular expression"},
 		{"bridge: {servers: {a: {}}}", 1, "one of command and url"},
 		{"bridge: {routes: {a: {url: example.com}}}", 1, "https://"},
+		{"bridge: {ngrok: {connect_url: 'https://a.example'}}", 1, "HOST:PORT"},
 		{"bridge: {tunnel: ngrok, public_url: 'https://a.example'}", 1, "combined"},
 		{"pools:\n- name: a\n- name: a", 3, "repeats"},
 		{"projects: {/a: {apply: true}}", 1, "your own file"},

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -120,6 +121,12 @@ func (c *checker) strategies(s Strategies) {
 
 func (c *checker) bridge(b *Bridge) {
 	c.require(b.Timeout > 0, "bridge.timeout", "must be more than 0")
+	if address := b.Ngrok.ConnectURL; address != "" {
+		// The SDK takes all before the first colon for the certificate's name.
+		host, port, _ := strings.Cut(address, ":")
+		_, err := strconv.ParseUint(port, 10, 16)
+		c.require(host != "" && err == nil, "bridge.ngrok.connect_url", "is not HOST:PORT; write it as connect.example.com:443")
+	}
 	if b.PublicURL != "" {
 		c.url("bridge.public_url", b.PublicURL, "https", "http")
 		c.require(b.Tunnel == TunnelNone, "bridge.public_url", "cannot be combined with a tunnel; remove one")

@@ -5,8 +5,10 @@
 package testenv
 
 import (
+	"net"
 	"os"
 	"os/exec"
+	"slices"
 	"testing"
 )
 
@@ -53,5 +55,19 @@ func NeedNamespaces(tb testing.TB) {
 	tb.Helper()
 	if err := probeNamespaces(); err != nil {
 		Missing(tb, "this test needs Linux user namespaces: %v", err)
+	}
+}
+
+// offlineVariable tells a test program that it is the copy which [GoOffline] started.
+const offlineVariable = "SANDBOX_MCP_TEST_OFFLINE"
+
+// NeedOffline ends the test unless [GoOffline] has left it no network but loopback.
+func NeedOffline(tb testing.TB) {
+	tb.Helper()
+	NeedNamespaces(tb)
+	interfaces, err := net.Interfaces()
+	leadsOut := func(link net.Interface) bool { return link.Flags&net.FlagUp != 0 && link.Flags&net.FlagLoopback == 0 }
+	if err != nil || os.Getenv(offlineVariable) == "" || slices.ContainsFunc(interfaces, leadsOut) {
+		tb.Fatalf("this test may have no network but loopback, and has %v (%v); its TestMain must call GoOffline", interfaces, err)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -40,10 +41,10 @@ type Options struct {
 	Log      *slog.Logger  // nil discards
 	Patience time.Duration // for opening; zero is 15 s
 
-	// These lead to another service than ngrok's own.
-	Address string // host:port
-	CAs     *x509.CertPool
-	Dialer  sdk.Dialer
+	// Address is a host:port in place of ngrok's usual one, and then the only one that is dialled.
+	Address string
+	// CAFile has the authorities of the service's certificate in PEM, in place of ngrok's own.
+	CAFile string
 }
 
 // A Tunnel is a [net.Listener] for the plain HTTP that reaches its URL.
@@ -67,6 +68,10 @@ func Open(ctx context.Context, options Options) (*Tunnel, error) {
 	if token == "" {
 		return nil, errs.InvalidArgument.Errorf("ngrok needs an authtoken: set %s to the one on your ngrok dashboard", TokenVariable)
 	}
+	authorities, err := readAuthorities(options.CAFile)
+	if err != nil {
+		return nil, errs.InvalidArgument.Errorf("read the authorities for ngrok: %w; check bridge.ngrok.connect_cas", err)
+	}
 	t := &Tunnel{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), masker: text.NewMasker(token)}
 	// The SDK ends the session with the context that opened it, so that cannot be the caller's.
 	t.session, t.end = context.WithCancelCause(context.Background())
@@ -74,7 +79,7 @@ func Open(ctx context.Context, options Options) (*Tunnel, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("no answer within "+patience.String()))
 	defer cancel()
 	spare := context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })
-	err := t.open(token, options)
+	err = t.open(token, options.Address, authorities)
 	if !spare() || t.session.Err() != nil {
 		err = cmp.Or(context.Cause(t.session), context.Cause(ctx))
 	}
@@ -86,15 +91,27 @@ func Open(ctx context.Context, options Options) (*Tunnel, error) {
 	return t, nil
 }
 
-func (t *Tunnel) open(token string, options Options) (err error) {
+func readAuthorities(file string) (*x509.CertPool, error) {
+	if file == "" {
+		return nil, nil
+	}
+	pool := x509.NewCertPool()
+	content, err := os.ReadFile(file)
+	if err == nil && !pool.AppendCertsFromPEM(content) {
+		err = errors.New(file + " holds no certificate in PEM")
+	}
+	return pool, err
+}
+
+func (t *Tunnel) open(token, address string, authorities *x509.CertPool) (err error) {
 	settings := []sdk.AgentOption{sdk.WithAuthtoken(token), sdk.WithAutoConnect(false), sdk.WithEventHandler(t.notice)}
-	if options.Address != "" {
-		settings = append(settings, sdk.WithAgentConnectURL(options.Address))
+	if address != "" {
+		settings = append(settings, sdk.WithAgentConnectURL(address))
 	}
-	if options.CAs != nil {
-		settings = append(settings, sdk.WithAgentConnectCAs(options.CAs))
+	if authorities != nil {
+		settings = append(settings, sdk.WithAgentConnectCAs(authorities))
 	}
-	settings = append(settings, sdk.WithDialer(dialer{cmp.Or[sdk.Dialer](options.Dialer, &net.Dialer{}), t.session}))
+	settings = append(settings, sdk.WithDialer(dialer{address, t.session}))
 	if t.agent, err = sdk.NewAgent(settings...); err != nil {
 		return err
 	}
@@ -107,7 +124,7 @@ func (t *Tunnel) open(token string, options Options) (err error) {
 
 // A dialer's connections end with the session. That is the only way to interrupt the SDK's calls.
 type dialer struct {
-	through sdk.Dialer
+	only    string // or "" for any address
 	session context.Context
 }
 
@@ -116,7 +133,10 @@ func (d dialer) Dial(network, address string) (net.Conn, error) {
 }
 
 func (d dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := d.through.DialContext(ctx, network, address)
+	if d.only != "" && address != d.only {
+		return nil, errors.New(address + " is not bridge.ngrok.connect_url")
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

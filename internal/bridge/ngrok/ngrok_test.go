@@ -3,10 +3,10 @@ package ngrok_test
 import (
 	"bytes"
 	"context"
-	"crypto/x509"
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"testing"
 	"time"
 
@@ -16,12 +16,14 @@ import (
 	"sandbox-mcp/internal/bridge/ngrok"
 	"sandbox-mcp/internal/bridge/ngrok/ngroktest"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/testenv"
 )
 
 const patience, poll = time.Minute, 5 * time.Millisecond
 
 // The SDK's heartbeat goroutines notice the end of their session only at their next timer.
 func TestMain(m *testing.M) {
+	testenv.GoOffline()
 	const heartbeat = "golang.ngrok.com/muxado/v2.(*Heartbeat)."
 	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction(heartbeat+"requester"), goleak.IgnoreTopFunction(heartbeat+"check"))
 }
@@ -86,7 +88,8 @@ func TestAFailedOpenLeavesNothing(t *testing.T) {
 		"bad token":    {change: func(o *ngrok.Options) { o.Token += "-typo" }, class: errs.Denied, says: "ERR_NGROK_107"},
 		"URL is taken": {change: func(*ngrok.Options) {}, faults: ngroktest.Faults{RefuseBind: true}, class: errs.Unavailable, says: "ERR_NGROK_334"},
 		"silent bind":  {change: func(o *ngrok.Options) { o.Patience = brief }, faults: ngroktest.Faults{IgnoreBind: true}, class: errs.Unavailable, says: "no answer"},
-		"wrong CA":     {change: func(o *ngrok.Options) { o.Patience, o.CAs = brief, x509.NewCertPool() }, class: errs.Unavailable, says: "no answer"},
+		"wrong CA":     {change: func(o *ngrok.Options) { o.Patience, o.CAFile = brief, "" }, class: errs.Unavailable, says: "no answer"},
+		"no CA":        {change: func(o *ngrok.Options) { o.CAFile = os.DevNull }, class: errs.InvalidArgument, says: "connect_cas"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -10,6 +10,7 @@ import (
 	"crypto/x509"
 	"encoding/binary"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -57,6 +60,7 @@ type Faults struct {
 type Service struct {
 	edge    *httptest.Server
 	agents  net.Listener
+	caFile  string
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
@@ -67,7 +71,7 @@ type Service struct {
 
 // Start starts a service.
 func Start(t testing.TB) *Service {
-	s := &Service{sessions: map[muxado.TypedStreamSession]net.Conn{}}
+	s := &Service{caFile: filepath.Join(t.TempDir(), "ca.pem"), sessions: map[muxado.TypedStreamSession]net.Conn{}}
 	proxy := &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", r.In.Host },
 		Transport: &http.Transport{DialContext: s.dialAgent, DisableKeepAlives: true}, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0),
@@ -76,6 +80,7 @@ func Start(t testing.TB) *Service {
 		_ = http.NewResponseController(w).EnableFullDuplex()
 		proxy.ServeHTTP(w, r)
 	}))
+	require.NoError(t, os.WriteFile(s.caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.edge.Certificate().Raw}), 0o600))
 	var err error
 	s.agents, err = tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: s.edge.TLS.Certificates})
 	require.NoError(t, err)
@@ -91,36 +96,25 @@ func Start(t testing.TB) *Service {
 
 // Options lead the SDK to this service, and let it dial nothing else.
 func (s *Service) Options() ngrok.Options {
-	address := s.agents.Addr().String()
-	return ngrok.Options{Token: Token, Address: address, CAs: s.authorities(), Dialer: only{address, address}}
+	return ngrok.Options{Token: Token, Address: s.agents.Addr().String(), CAFile: s.caFile}
+}
+
+// Setting is the same as a key of the configuration's bridge.
+func (s *Service) Setting() string {
+	return fmt.Sprintf("ngrok: {connect_url: %q, connect_cas: %q}", s.agents.Addr(), s.caFile)
 }
 
 // Client is a caller on the internet: it reaches the public URL, and nothing else.
 func (s *Service) Client() *http.Client {
-	return &http.Client{Transport: &http.Transport{
-		DialContext: only{Host + ":443", s.edge.Listener.Addr().String()}.DialContext, DisableKeepAlives: true,
-		TLSClientConfig: &tls.Config{RootCAs: s.authorities()},
-	}}
-}
-
-func (s *Service) authorities() *x509.CertPool {
 	pool := x509.NewCertPool()
 	pool.AddCert(s.edge.Certificate())
-	return pool
-}
-
-// only dials one address, when it is asked for one name.
-type only struct{ name, address string }
-
-func (o only) Dial(network, address string) (net.Conn, error) {
-	return o.DialContext(context.Background(), network, address)
-}
-
-func (o only) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	if address != o.name {
-		return nil, fmt.Errorf("a test may not dial %s", address)
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address != Host+":443" {
+			return nil, fmt.Errorf("a test may not dial %s", address)
+		}
+		return new(net.Dialer).DialContext(ctx, network, s.edge.Listener.Addr().String())
 	}
-	return new(net.Dialer).DialContext(ctx, network, o.address)
+	return &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true, TLSClientConfig: &tls.Config{RootCAs: pool}}}
 }
 
 // Set changes how later requests are answered.
