@@ -89,6 +89,7 @@ func attachInside(ctx context.Context, link service.Link, version string, log *s
 	if err != nil {
 		return fmt.Errorf("open the sandbox's bridge: %w", err)
 	}
+	link.Own(listener)
 	// A new sandbox may have the key of one that was removed.
 	scope := token.Scope{Tenant: box.Tenant, Sandbox: box.Thread, Door: box.Key + "@" + strconv.FormatInt(box.CreatedAt.UnixMicro(), 10)}
 	in := &inside{door: &door{

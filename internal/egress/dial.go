@@ -24,12 +24,16 @@ type route struct {
 	target
 	addresses []netip.Addr
 	via       *url.URL // the upstream proxy, or nil
+	inside    Dial     // or nil, for a target outside the sandbox
 }
 
 // tunnel opens a byte stream to the target.
 func (r route) tunnel(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
+	if r.inside != nil {
+		return r.inside(ctx)
+	}
 	if r.via != nil {
 		return tunnelThrough(ctx, r.via, r.target)
 	}

@@ -42,6 +42,9 @@ type Resolver interface {
 	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
 
+// A Dial opens a connection.
+type Dial func(context.Context) (net.Conn, error)
+
 // Options configure a [Proxy]. Policy, Judge and StateDir are required.
 type Options struct {
 	// Policy returns the policy in force. It is called for each request: see [Registries.Policy].
@@ -55,6 +58,10 @@ type Options struct {
 
 	// StateDir is where our own listeners are registered.
 	StateDir string
+
+	// Inside returns the way to an address that is the sandbox's own, such as its bridge's, or nil. Clients
+	// that ignore NO_PROXY ask the proxy for it. That leaves no sandbox, so it is not judged. It may be nil.
+	Inside func(address string) Dial
 
 	Resolver Resolver          // the default is the system's
 	Upstream *httpproxy.Config // the default is what this process's environment says
@@ -74,6 +81,11 @@ func New(options Options) *Proxy {
 
 // admit judges a connection, and returns the way to make it.
 func (p *Proxy) admit(ctx context.Context, scheme string, to target) (route, error) {
+	if p.options.Inside != nil {
+		if dial := p.options.Inside(to.String()); dial != nil {
+			return route{target: to, inside: dial}, nil
+		}
+	}
 	rules, err := p.options.Policy(ctx)
 	if err != nil {
 		return route{}, err

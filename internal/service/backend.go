@@ -125,7 +125,7 @@ func (b *backend) policy(ctx context.Context) (*policy.Policy, error) {
 
 func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
 	link := b.link(box)
-	if err := b.startNetwork(ctx, link); err != nil || b.service.options.Attach == nil {
+	if err := b.startNetwork(ctx, &link); err != nil || b.service.options.Attach == nil {
 		return err
 	}
 	return b.service.options.Attach(ctx, link)

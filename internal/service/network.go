@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/egress"
 	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/origin"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/text"
@@ -28,6 +30,7 @@ type network struct {
 	proxy   *egress.Proxy
 	port    int
 	life    context.Context
+	own     sync.Map // the ports of our listeners in the sandbox, by address
 
 	mu        sync.Mutex
 	following *config.Loaded
@@ -40,20 +43,29 @@ type forward struct {
 	stop func()
 }
 
-func (b *backend) startNetwork(ctx context.Context, link Link) error {
+func (b *backend) startNetwork(ctx context.Context, link *Link) error {
 	listener, err := wire.Listen(ctx, link.Box.Session, proxyService, 0)
 	if err != nil {
 		return fmt.Errorf("open the sandbox's proxy: %w", err)
 	}
 	life, stop := context.WithCancel(b.life)
-	n := &network{Link: link, backend: b, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
-	n.proxy = egress.New(egress.Options{StateDir: link.Box.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge})
+	n := &network{Link: *link, backend: b, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
+	n.proxy = egress.New(egress.Options{StateDir: link.Box.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge, Inside: n.inside})
+	link.Own = func(l *wire.Listener) { n.own.Store(l.Addr().String(), l.Port()) }
 	link.Go(func() {
 		defer stop()
 		_ = n.proxy.Serve(life, listener) // it fails only when the session ends, which each call reports
 	})
 	link.Box.AddEnv(n.environment)
 	return nil
+}
+
+func (n *network) inside(address string) egress.Dial {
+	port, own := n.own.Load(address)
+	if !own {
+		return nil
+	}
+	return func(ctx context.Context) (net.Conn, error) { return wire.Dial(ctx, n.Box.Session, port.(int)) }
 }
 
 // judge tells the guest of a refusal before the client hears of it, so that it is in the command's result.
@@ -70,6 +82,9 @@ func (n *network) judge(ctx context.Context, request egress.Request) error {
 		why = fmt.Sprintf("it needs approval. %s, then try again.", waiting.Advice())
 	} else if parts := request.Verdict.Deciding(); request.Verdict.Decision == policy.Deny && len(parts) > 0 {
 		why = parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
+		if origin.IsLoopback(request.Host) {
+			why += " That is the host's loopback; for the sandbox's own, bypass the proxy, as with `http_proxy= COMMAND`."
+		}
 	}
 	notice.Text = masker.Mask(fmt.Sprintf("The connection to %s was refused: %s", text.Line(request.Subject()), why))
 	_, _ = wire.PostNotice.Call(ctx, n.Box.Session, notice) // the client is told either way

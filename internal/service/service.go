@@ -27,6 +27,7 @@ import (
 	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/wire"
 )
 
 // Options set up a [Service].
@@ -65,6 +66,9 @@ type Link struct {
 	Policy func(context.Context) (*policy.Policy, error)
 	// Go starts a task, which must end with the box's session. The store stays open until it has.
 	Go func(func())
+	// Own tells the proxy of a listener in the box, so that clients which ignore NO_PROXY reach it too.
+	// Only [Options.Attach] gets it.
+	Own func(*wire.Listener)
 }
 
 // An Outcome is how a run ended. The zero value is a normal finish.
