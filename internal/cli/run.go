@@ -63,8 +63,16 @@ func (a *app) runHarness(ctx context.Context, svc *service.Service, request serv
 	err = a.conclude(ctx, result.ExecResult, result)
 	if !a.json {
 		a.summarize(result)
+		if err != nil && ctx.Err() == nil && result.ChangedCount == 0 && a.hasNoKey(svc) {
+			a.note("The sandbox has neither your login nor your key. If the agent could not reach its model, give it a route under bridge.routes; see docs/harness.md.")
+		}
 	}
 	return err
+}
+
+func (a *app) hasNoKey(svc *service.Service) bool {
+	loaded, err := svc.Config(a.caller())
+	return err == nil && len(loaded.Config.Bridge.Routes)+len(loaded.Config.Workspace.Secrets) == 0
 }
 
 func (a *app) attachHarness(ctx context.Context, svc *service.Service, request service.HarnessRequest) (result service.HarnessResult, err error) {

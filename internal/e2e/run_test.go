@@ -40,6 +40,12 @@ func TestRunPassesStreamsAndExitCodeThrough(t *testing.T) {
 	assert.Empty(t, w.Run("diff"))
 }
 
+func TestRunSaysThatAFailedHarnessHadNoKey(t *testing.T) {
+	w := harnessWorld(t, "")
+	assert.Contains(t, w.Try("run", "codex", "--", "exit 1").Stderr, "bridge.routes")
+	assert.NotContains(t, w.Try("run", "codex", "--", "true").Stderr, "bridge.routes")
+}
+
 func TestRunEndsWhatTheHarnessLeftBehind(t *testing.T) {
 	w, sleep := harnessWorld(t, "lifecycle: {policy: persistent}"), e2e.UniqueSleep()
 	var result e2e.Result

@@ -36,6 +36,10 @@ func configureCodex(ctx context.Context, r *run) error {
 		fmt.Sprintf(`mcp_servers.%s={url=%s,bearer_token_env_var=%q,required=true,default_tools_approval_mode="approve",tool_timeout_sec=%d}`,
 			bridgeName, encode(r.getenv(bridgeURLVariable)), bridgeTokenVariable, codexToolTimeout),
 	}
+	if len(r.plugins()) == 0 {
+		// It would fetch its catalogue at each start, and each of three hosts would become an approval.
+		settings = append(settings, "features.plugins=false")
+	}
 	for _, s := range r.servers {
 		var headers []string
 		for _, header := range slices.Sorted(maps.Keys(s.headers)) {

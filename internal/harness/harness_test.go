@@ -232,6 +232,18 @@ func TestRoutesLeadToTheModel(t *testing.T) {
 	assert.NotContains(t, everything(f.prepare("claude")), placeholderKey)
 }
 
+func TestARouteWithoutItsKeyIsPointedOut(t *testing.T) {
+	f := newFixture(t, "bridge: {routes: {anthropic: {url: 'https://a.example.com', headers: {x-api-key: {env: TEST_UNSET_KEY}}}}}")
+	assert.Contains(t, strings.Join(f.prepare("claude").Notices, ""), "TEST_UNSET_KEY")
+}
+
+func TestCodexFetchesNoCatalogueUnasked(t *testing.T) {
+	f := newFixture(t, "{}")
+	assert.Contains(t, everything(f.prepare("codex")), "features.plugins=false")
+	f.configure("workspace: {plugins: ['codex:lint@team']}")
+	assert.NotContains(t, everything(f.prepare("codex")), "features.plugins=false")
+}
+
 func TestClaudeCodeAsksByHookOnATerminal(t *testing.T) {
 	f := newFixture(t, "{}")
 	f.request.Command.TTY = true

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
 )
 
@@ -94,6 +95,10 @@ type route struct {
 func (r *run) route(names ...string) (route, bool) {
 	for _, name := range names {
 		if configured, ok := r.Config.Config.Bridge.Routes[name]; ok {
+			// No error: another process, with another environment, may be serving the bridge.
+			if _, err := config.ResolveAll(configured.Headers); err != nil {
+				r.note(fmt.Sprintf("%s may not reach its model: bridge.routes.%s.headers.%v.", r.title, name, err))
+			}
 			target, err := url.Parse(configured.URL)
 			return route{
 				url:     strings.TrimSuffix(r.getenv(routeVariablePrefix+strings.ToUpper(name)), "/"),
