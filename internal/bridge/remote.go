@@ -15,6 +15,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/egress"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/origin"
 	"sandbox-mcp/internal/service"
 )
 
@@ -74,6 +75,9 @@ func Open(ctx context.Context, svc *service.Service, caller service.Caller, opti
 	if err := r.listen(ctx, loaded, options); err != nil {
 		return nil, err
 	}
+	if b := &loaded.Config.Bridge; len(b.Tools)+len(b.Servers)+len(b.Routes) == 0 {
+		r.door.log.Warn("the bridge has nothing to offer yet; add tools, servers or routes under bridge in the configuration")
+	}
 	grant, err := r.door.issue(ctx)
 	if err != nil {
 		return nil, errors.Join(err, r.listener.Close())
@@ -105,11 +109,16 @@ func (r *Remote) listen(ctx context.Context, loaded *config.Loaded, options Remo
 		r.listener, r.door.base, r.Access.Headers = tunnel, tunnel.URL(), map[string]string{ngrok.SkipWarningHeader: "1"}
 		return nil
 	}
+	if _, _, err := net.SplitHostPort(options.Listen); err != nil && options.Listen != "" {
+		return errs.InvalidArgument.Errorf("--listen %q is not an address; write HOST:PORT, such as 127.0.0.1:8700", options.Listen)
+	}
 	if r.listener, err = egress.Listen(loaded.Places.StateDir, cmp.Or(options.Listen, "127.0.0.1:0")); err != nil {
 		return errs.Unavailable.Errorf("open the bridge: %w; choose another address with --listen", err)
 	}
 	if r.door.base = "http://" + r.listener.Addr().String(); settings.PublicURL != "" {
 		r.door.base, r.Access.Listen = strings.TrimSuffix(strings.TrimRight(settings.PublicURL, "/"), mcpPath), r.listener.Addr().String()
+	} else if !origin.IsLoopback(origin.Name(r.listener.Addr().String())) {
+		r.door.log.Warn("the bridge's tokens will cross the network in clear; put a proxy with TLS in front, and set bridge.public_url", "address", r.listener.Addr())
 	}
 	return nil
 }

@@ -56,6 +56,8 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 
 func statusOf(err error) int {
 	switch {
+	case errors.Is(err, route.ErrNoSecret): // A model's client would try a 502 again for minutes, and show nothing.
+		return http.StatusFailedDependency
 	case errors.Is(err, errs.NotFound):
 		return http.StatusNotFound
 	case errors.Is(err, errs.InvalidArgument):

@@ -112,3 +112,13 @@ func TestARouteStreams(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "first\n***", first+string(rest))
 }
+
+func TestARouteWithoutItsSecretIsNotWorthARetry(t *testing.T) {
+	t.Parallel()
+	model := httptest.NewServer(http.NotFoundHandler())
+	defer model.Close()
+	h := start(t, fmt.Sprintf("bridge: {routes: {model: {url: %q, headers: {x-api-key: {env: TEST_UNSET_KEY}}}}}", model.URL))
+	got := h.send(http.MethodPost, h.Access.Routes["model"], "{}")
+	assert.Equal(t, http.StatusFailedDependency, got.status)
+	assert.Contains(t, got.body, "TEST_UNSET_KEY")
+}

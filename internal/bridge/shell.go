@@ -30,7 +30,7 @@ const (
 	refusedExit = 125
 
 	shellUsage = `usage: host-tool [--json] list
-       host-tool [--json] call TOOL [NAME=VALUE ...]
+       host-tool [--json] call TOOL [NAME=VALUE ...]     (a VALUE that is no string is JSON, as ["a","b"])
        host-tool [--json] call TOOL '{"NAME": VALUE}'    (or - to read that from standard input)
 `
 )

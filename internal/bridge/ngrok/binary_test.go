@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/mark3labs/mcp-go/client/transport"
@@ -77,4 +78,20 @@ func TestBesideTheServer(t *testing.T) {
 	assert.Zero(t, server.Process.Cmd.ProcessState.ExitCode())
 	requireGone(t, service)
 	assert.NoFileExists(t, files[0])
+}
+
+// This one is here because it listens on every address, which is harmless only with no network.
+func TestAPortInPlaceOfATunnel(t *testing.T) {
+	w, _ := tunnelWorld(t)
+	w.Configure("{}")
+	assert.Contains(t, w.Try("bridge", "--listen", "8700").Stderr, "HOST:PORT")
+	var log testenv.Log
+	command := w.Command(t.Context(), "bridge", "--listen", ":0")
+	command.Stderr = &log
+	require.NoError(t, command.Start())
+	w.Await("the bridge opens", func() bool { return strings.Contains(log.String(), "Ctrl-C") })
+	require.NoError(t, command.Process.Signal(os.Interrupt))
+	require.NoError(t, command.Wait())
+	assert.Contains(t, log.String(), "in clear")
+	assert.Contains(t, log.String(), "nothing to offer")
 }

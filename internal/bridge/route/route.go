@@ -7,6 +7,7 @@ package route
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -27,6 +28,9 @@ const (
 	// maxDecodings is how many layers of percent-encoding are looked through.
 	maxDecodings = 4
 )
+
+// ErrNoSecret marks a route that cannot work until the user acts.
+var ErrNoSecret = errors.New("the route lacks a secret")
 
 // A Request is one that may be forwarded.
 type Request struct {
@@ -55,7 +59,10 @@ func Prepare(settings config.Route, r *http.Request, path string) (*Request, err
 	}
 	target.RawQuery = query(target, r.URL)
 	headers, err := config.ResolveAll(settings.Headers)
-	return &Request{incoming: r, target: target, headers: headers}, err
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoSecret, err)
+	}
+	return &Request{incoming: r, target: target, headers: headers}, nil
 }
 
 func tooLarge() error {
