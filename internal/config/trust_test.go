@@ -123,3 +123,18 @@ func TestTrustIsForWhatWasReviewed(t *testing.T) {
 	require.NoError(t, review.Trust())
 	f.refuses(errs.Denied, "has changed")
 }
+
+func TestAFileThatACommandCouldHaveWrittenReplacesNothing(t *testing.T) {
+	for key, text := range map[string]string{
+		"image": "image: other", "resources.pids": "resources: {pids: 0}", "resources.memory": "resources: {memory: 1TiB}",
+		"workspace.exclude": "workspace: {exclude: []}", "workspace.caches": "workspace: {caches: ['*']}",
+		"workspace.instructions": "workspace: {instructions: x}", "workspace.setup": "workspace: {setup: [x]}", "workspace.env.PATH": "workspace: {env: {PATH: x}}",
+	} {
+		f := newFixture(t).user("workspace: {strategy: none}").found(text)
+		f.refuses(errs.Denied, "only a trusted file may set "+key)
+		f.trust()
+		f.load()
+	}
+	l := newFixture(t).user("workspace: {strategy: none}").found("policy: {default: allow}").load()
+	assert.Equal(t, policy.Ask, decide(t, l, "ls"))
+}

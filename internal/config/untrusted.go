@@ -9,6 +9,9 @@ import (
 	"sandbox-mcp/internal/policy"
 )
 
+// replacingKeys are those where an untrusted file's value takes the place of the user's.
+const replacingKeys = "image resources.memory resources.cpus resources.pids workspace.exclude workspace.caches workspace.instructions"
+
 // checkUntrusted refuses the env and setup of an untrusted file where they would undo the user's own
 // settings. Both are harmless while the sandbox contains them and the user lets it run anything.
 func (l *Loaded) checkUntrusted() error {
@@ -16,6 +19,13 @@ func (l *Loaded) checkUntrusted() error {
 		if key := "workspace.env." + name; l.origins[key].untrusted {
 			if why := l.objectionToVariable(name); why != "" {
 				return l.needsTrust(key, why)
+			}
+		}
+	}
+	if l.Config.Workspace.Strategy == StrategyNone {
+		for _, key := range strings.Fields(replacingKeys) {
+			if l.origins[key].untrusted {
+				return l.needsTrust(key, "under the strategy none a command in the sandbox may have written it")
 			}
 		}
 	}
