@@ -82,7 +82,7 @@ func writeSandbox(w io.Writer, s service.Sandbox) {
 	rows := [][]string{
 		{"name", s.Name}, {"key", s.Key}, {"status", s.Status}, {"provider", providerOf(s)}, {"image", s.Image},
 		{"pool", s.Pool}, {"lifecycle", s.Lifecycle}, {"workspace", s.Root}, {"processes", strconv.Itoa(s.Processes)},
-		{"created", stamp(s.CreatedAt)}, {"last used", stamp(s.LastUsedAt)},
+		{"limits", s.Limits.String()}, {"created", stamp(s.CreatedAt)}, {"last used", stamp(s.LastUsedAt)},
 	}
 	if s.DiskBytes > 0 {
 		rows = append(rows, []string{"disk", text.Size(s.DiskBytes)})

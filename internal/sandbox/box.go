@@ -33,7 +33,9 @@ type Box struct {
 	manager *Manager
 	entry   entry
 	cfg     atomic.Pointer[config.Loaded]
-	leave   func() // releases its place among the sandbox's users
+	asked   atomic.Int64 // when a call last came for it
+	built   bool         // this connection made the environment, and on_ready is still to run
+	leave   func()       // releases its place among the sandbox's users
 
 	mu      sync.Mutex
 	used    time.Time // as recorded
@@ -103,11 +105,16 @@ func (b *Box) Prepare(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	b.notify(notice)
+	return b.Notices(), nil
+}
+
+// Notices returns, once, what happened to the sandbox.
+func (b *Box) Notices() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	notices := b.notices
 	b.notices = nil
-	return notices, nil
+	return notices
 }
 
 func (b *Box) notify(notices ...string) {
@@ -124,26 +131,34 @@ func (b *Box) configure(cfg *config.Loaded) {
 	})
 }
 
-// hostPaths lists what the configuration has the host read or run in the project.
-func hostPaths(cfg *config.Loaded) []string {
+// hostCommands lists what the configuration has the host run.
+func hostCommands(cfg *config.Loaded) [][]string {
 	c := &cfg.Config
-	words := slices.Concat([]string{cfg.Places.ConfigFile, cfg.Places.UserFile},
-		c.Hooks.OnFile, c.Hooks.OnFileCreate, c.Hooks.OnFileChange, c.Hooks.OnFileDelete, c.Hooks.OnReady, c.Hooks.OnError, c.Hooks.OnDestroy)
+	commands := [][]string{c.Hooks.OnFile, c.Hooks.OnFileCreate, c.Hooks.OnFileChange, c.Hooks.OnFileDelete, c.Hooks.OnReady, c.Hooks.OnError, c.Hooks.OnDestroy}
 	for _, tool := range c.Bridge.Tools {
-		words = append(words, tool.Command...)
+		commands = append(commands, tool.Command)
 	}
 	for _, server := range c.Bridge.Servers {
-		words = append(words, server.Command...)
+		commands = append(commands, server.Command)
 	}
 	for _, strategy := range c.Strategies.Custom {
-		words = append(words, strategy.Command...)
+		commands = append(commands, strategy.Command)
 	}
+	return commands
+}
+
+func inProject(cfg *config.Loaded, word string) string {
+	if filepath.IsAbs(word) {
+		return word
+	}
+	return filepath.Join(cfg.Places.Project, word)
+}
+
+// hostPaths lists what the configuration has the host read or run in the project.
+func hostPaths(cfg *config.Loaded) []string {
 	var paths []string
-	for _, word := range words {
-		if !filepath.IsAbs(word) {
-			word = filepath.Join(cfg.Places.Project, word)
-		}
-		if path, inside := strings.CutPrefix(word, c.Workspace.Source.Path+"/"); inside && tree.ValidPath(path) {
+	for _, word := range append(slices.Concat(hostCommands(cfg)...), cfg.Places.ConfigFile, cfg.Places.UserFile) {
+		if path, inside := strings.CutPrefix(inProject(cfg, word), cfg.Config.Workspace.Source.Path+"/"); inside && tree.ValidPath(path) {
 			paths = append(paths, path)
 		}
 	}
@@ -157,6 +172,17 @@ func (b *Box) alive() bool {
 	default:
 		return true
 	}
+}
+
+// lost asks a guest that was left alone for a moment whether it is still there. An engine reports the end
+// of a connection late, and a call that another process's stop preceded must not fail for it.
+func (b *Box) lost(ctx context.Context) bool {
+	const moment = 20 * time.Millisecond
+	if now := time.Now(); now.Sub(time.Unix(0, b.asked.Swap(now.UnixNano()))) < moment {
+		return false
+	}
+	_, err := wire.Info.Call(ctx, b.Session, wire.None{})
+	return errors.Is(err, wire.ErrLost)
 }
 
 // touch records that the sandbox is in use. That costs a sync, so it is done only now and then.

@@ -30,16 +30,22 @@ func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
 		return nil, err
 	}
 	b := builder{Manager: m, order: o, entry: e, new: len(history) == 0}
-	if err = b.run(ctx); err == nil {
-		m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnReady, event{Type: "ready", Sandbox: e.Name, Key: e.Key})
+	running, stop := m.untilHalted(ctx, e.identity)
+	err = b.run(running)
+	cause := context.Cause(running)
+	if stop(); err == nil {
+		b.box.built = true
 		return b.box, nil
+	}
+	if cause != nil {
+		err = cause
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
 	defer cancel()
 	if errUndo := b.undo(ctx); errUndo != nil {
 		m.options.Log.Warn("could not remove an unfinished sandbox; clean-up will", "sandbox", e.Name, "error", errUndo)
 	}
-	if !errors.Is(err, context.Canceled) {
+	if cause == nil {
 		m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: e.Name, Key: e.Key, Error: maskSecrets(o.cfg, err.Error())})
 	}
 	return nil, err
@@ -67,11 +73,16 @@ func (b *builder) run(ctx context.Context) error {
 	if err := b.createView(ctx, b.order.cfg, &b.entry); err != nil {
 		return err
 	}
+	b.entry.Protected = protections(b.order.cfg, b.entry.Bind)
 	err = provider.Create(ctx, b.entry.spec(ctx))
 	if errors.Is(err, errs.Conflict) {
 		// An environment with no record holds the only copy of its work, unless there is a history.
 		if b.new && b.order.fork == nil {
 			if err = b.adopt(ctx); !errors.Is(err, errVanished) {
+				return err
+			}
+			b.entry.Phase = making
+			if err := b.put(ctx, b.entry); err != nil {
 				return err
 			}
 		}
@@ -103,7 +114,14 @@ func (b *builder) finish(ctx context.Context) error {
 	return b.admit(ctx, b.box)
 }
 
+// adopt takes over an environment that had no record.
 func (b *builder) adopt(ctx context.Context) (err error) {
+	// This also records it as ready, so that it is not taken for half made if this process dies.
+	if found, err := b.find(ctx, b.order.cfg, b.entry.identity); err == nil && found.Key == b.entry.Key {
+		if kept, err := b.define(ctx, b.order.cfg, *found); err == nil && kept.Key == found.Key && kept.Engine == b.entry.Engine {
+			b.entry = kept
+		}
+	}
 	if b.box, err = b.connect(ctx, b.order.cfg, b.entry); err != nil {
 		return err
 	}

@@ -135,7 +135,11 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 			return e, err
 		}
 	}
-	e.Pool, e.Engine, e.Image = pool.Name, engineOf(cfg, pool), ""
+	if err := checkResources(pool.Provider, c.Resources); err != nil {
+		return e, err
+	}
+	e.Pool, e.Engine, e.Image = pool.Name, m.engineOf(cfg, pool), ""
+	e.Located = e.Engine.Address != "" && pool.Address == ""
 	if pool.Provider == config.ProviderDocker || pool.Provider == config.ProviderKubernetes {
 		if e.Image = cmp.Or(e.Choices.Image, c.Image); e.Image == "" && !e.Auto {
 			return e, errs.InvalidArgument.Errorf("the %s provider needs an image; set image in the configuration, such as debian:bookworm", pool.Provider)
@@ -171,7 +175,7 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 func (m *Manager) choose(ctx context.Context, cfg *config.Loaded, pool config.Pool) (string, error) {
 	var reasons []string
 	for _, pool.Provider = range []string{config.ProviderNative, config.ProviderDocker} {
-		provider, err := m.provider(engineOf(cfg, pool))
+		provider, err := m.provider(m.engineOf(cfg, pool))
 		if err == nil {
 			err = provider.Check(ctx)
 		}
@@ -181,15 +185,4 @@ func (m *Manager) choose(ctx context.Context, cfg *config.Loaded, pool config.Po
 		reasons = append(reasons, pool.Provider+": "+err.Error())
 	}
 	return "", errs.Unavailable.Errorf("no provider can isolate a sandbox here, so nothing was run.\n%s", strings.Join(reasons, "\n"))
-}
-
-func engineOf(cfg *config.Loaded, pool config.Pool) Engine {
-	engine := Engine{Provider: pool.Provider}
-	switch pool.Provider {
-	case config.ProviderDocker:
-		engine.Address, engine.Runtime = pool.Address, cfg.Config.Runtime
-	case config.ProviderKubernetes:
-		engine.Address, engine.Kubernetes = pool.Address, cfg.Config.Kubernetes
-	}
-	return engine
 }

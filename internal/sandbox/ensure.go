@@ -43,6 +43,9 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 	if want, err = m.define(ctx, o.cfg, want); err != nil {
 		return nil, err
 	}
+	if want.Protected = protections(o.cfg, want.Bind); old != nil {
+		m.settle(ctx, old, &want)
+	}
 	var notice string
 	switch {
 	case old == nil:
@@ -52,7 +55,7 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 		}
 	case old.Phase == dormant:
 		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. Files outside the workspace are gone."
-	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine:
+	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine && samePaths(old.Protected, want.Protected):
 		box, err := m.resume(ctx, o.cfg, *old, want)
 		if !errors.Is(err, errVanished) {
 			return box, err
@@ -86,6 +89,8 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 	switch {
 	case err == nil && (old.Phase == making || old.Run != want.Run):
 		return "", nil
+	case err == nil && old.Key == want.Key && old.Engine == want.Engine:
+		return "A file that must be read-only came or went, so the sandbox was rebuilt. Its processes, and files outside the workspace, are gone.", nil
 	case err == nil:
 		return "The sandbox's definition changed, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone.", nil
 	case errors.Is(err, errs.Unavailable) && old.Engine != want.Engine && cfg.Config.Lifecycle.Snapshot == config.SnapshotEachChange:
@@ -97,6 +102,10 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 
 // resume connects to an environment that is ready, unless this process is connected already.
 func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entry) (_ *Box, err error) {
+	notice, err := m.protectAgain(ctx, old, want)
+	if err != nil {
+		return nil, err
+	}
 	m.mu.Lock()
 	box := m.boxes[want.identity]
 	m.mu.Unlock()
@@ -129,6 +138,9 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 			box.close()
 		}
 		return nil, err
+	}
+	if box.notify(notice); !inForce(box.Guest.Limits, old.Resources, want.Resources) {
+		box.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with them.")
 	}
 	box.touch(ctx)
 	return box, nil

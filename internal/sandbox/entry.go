@@ -65,7 +65,8 @@ type entry struct {
 	Key     string  `json:"key"`
 	Phase   phase   `json:"phase"`
 	Engine  Engine  `json:"engine"`
-	Auto    bool    `json:"auto,omitempty"` // the engine was chosen by auto
+	Auto    bool    `json:"auto,omitempty"`    // the engine was chosen by auto
+	Located bool    `json:"located,omitempty"` // its address was found, and not configured
 	Pool    string  `json:"pool"`
 	Choices Choices `json:"choices,omitzero"`
 	Run     string  `json:"run,omitempty"` // under reuse: none
@@ -77,6 +78,7 @@ type entry struct {
 	Root      string           `json:"root"`
 	Project   string           `json:"project,omitempty"`
 	Bind      string           `json:"bind,omitempty"`
+	Protected []protection     `json:"protected,omitempty"` // in Bind
 	Mounts    []string         `json:"mounts,omitempty"`
 	Resources config.Resources `json:"resources,omitzero"`
 	Exclude   []string         `json:"exclude,omitempty"`
@@ -147,8 +149,8 @@ func (e entry) spec(ctx context.Context) Spec {
 		Resources: Resources{Memory: int64(e.Resources.Memory), CPUs: e.Resources.CPUs, PIDs: e.Resources.PIDs},
 		Linger:    e.lingers(), Progress: progressOf(ctx),
 	}
-	if e.Bind != "" {
-		spec.ReadOnly = []string{".git/config", ".git/hooks/", "sandbox-mcp.yaml", "sandbox-mcp.yml"}
+	for _, p := range e.Protected {
+		spec.ReadOnly = append(spec.ReadOnly, p.Path)
 	}
 	return spec
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -100,7 +101,8 @@ func (m *Manager) removeIfUnused(ctx context.Context, cfg *config.Loaded, e entr
 // Completed is called when a command has ended and its result is in hand. It removes a oneshot sandbox,
 // unless another command is still running in it, and reports whether it did.
 func (m *Manager) Completed(ctx context.Context, box *Box) (removed bool, err error) {
-	if box.Lifecycle != config.LifecycleOneshot {
+	// The configuration may have changed since the connection was made.
+	if cmp.Or(box.entry.Choices.Lifecycle, box.Config().Config.Lifecycle.Policy) != config.LifecycleOneshot {
 		return false, nil
 	}
 	if guest, err := wire.Info.Call(ctx, box.Session, wire.None{}); err == nil && guest.Commands > 0 {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -17,6 +18,8 @@ import (
 )
 
 const (
+	// hookVariable is set for a hook. The command line runs no hooks under it, or they could call each other for ever.
+	hookVariable = "SANDBOX_MCP_IN_HOOK"
 	// hookOutput is how much of a failed hook's output is logged.
 	hookOutput = 1000
 	// flushWithin is how long the end of a run waits for the hooks of its last file events.
@@ -35,7 +38,7 @@ type event struct {
 
 // runHook runs a hook on the host, if it is set. One that fails or hangs is logged and breaks nothing.
 func (m *Manager) runHook(ctx context.Context, cfg *config.Loaded, command []string, e event) {
-	if len(command) == 0 {
+	if len(command) == 0 || os.Getenv(hookVariable) != "" {
 		return
 	}
 	if e.Time.IsZero() {
@@ -50,6 +53,7 @@ func (m *Manager) runHook(ctx context.Context, cfg *config.Loaded, command []str
 	output := text.HeadWriter{Limit: hookOutput}
 	cmd := hostcmd.New(ctx, syscall.SIGKILL, command)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = cfg.Places.Project, bytes.NewReader(append(input, '\n')), &output, &output
+	cmd.Env = append(cmd.Environ(), hookVariable+"=1")
 	err := cfg.CheckCommand(command)
 	if err == nil {
 		err = cmd.Run()

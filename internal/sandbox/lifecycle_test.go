@@ -103,6 +103,8 @@ func TestRecoveryFromLabels(t *testing.T) {
 	adopted, err := site.Manager(sandbox.Options{Store: site.Store(t.TempDir())}).Ensure(t.Context(), cfg, ref)
 	require.NoError(t, err)
 	assert.Equal(t, "kept", sh(t, adopted, "cat work"))
+	assert.Equal(t, "longrunning", adopted.Lifecycle)
+	assert.True(t, adopted.CreatedAt.Equal(box.CreatedAt))
 }
 
 func TestTheEndOfARun(t *testing.T) {
@@ -164,6 +166,7 @@ func TestReuseNone(t *testing.T) {
 	sh(t, one, "touch work /tmp/outside")
 	beside := ensure(t, site.Manager(sandbox.Options{Run: "two"}), cfg)
 	assert.NotEqual(t, one.Name, beside.Name)
+	assert.Contains(t, strings.Join(beside.Notices(), " "), beside.Name)
 	noRun := site.Manager(sandbox.Options{})
 	assert.Equal(t, one.Key, ensure(t, noRun, cfg).Key)
 	require.NoError(t, errors.Join(noRun.Close(), run.Close()))

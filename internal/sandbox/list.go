@@ -75,7 +75,7 @@ func (c *census) labelled(ctx context.Context, cfg *config.Loaded) []entry {
 				continue
 			}
 		}
-		engine := engineOf(cfg, pool)
+		engine := c.manager.engineOf(cfg, pool)
 		environments, _ := c.list(ctx, engine) // The census keeps the failure.
 		for _, env := range environments {
 			var e entry

@@ -3,6 +3,8 @@ package sandbox
 import (
 	"context"
 	"crypto/rand"
+	"errors"
+	"reflect"
 	"strings"
 
 	"sandbox-mcp/internal/config"
@@ -109,20 +111,27 @@ func (c Choices) over(under Choices) Choices {
 // A flight is an order being carried out. It goes on when its caller gives up, so that a set-up which
 // outlasts a client's patience is there for the next call.
 type flight struct {
-	done chan struct{}
-	box  *Box
-	err  error
+	setup  []config.Step
+	cancel context.CancelCauseFunc
+	done   chan struct{}
+	box    *Box
+	err    error
 }
 
 func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err error) {
+	setup := o.cfg.Config.Workspace.Setup
 	for {
 		if o.id, err = m.identify(o.cfg, ref); err != nil {
 			return nil, err
 		}
 		m.mu.Lock()
 		box, running := m.boxes[o.id], m.flights[o.id]
-		if running == nil && box != nil && o.need != fresh && box.Config() == o.cfg && box.alive() {
+		if running == nil && box != nil && o.need != fresh && box.Config() == o.cfg && box.alive() && box.protected() {
 			m.mu.Unlock()
+			if box.lost(ctx) {
+				box.close()
+				continue
+			}
 			box.touch(ctx)
 			return box, nil
 		}
@@ -135,12 +144,17 @@ func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err er
 			running = m.launch(ctx, o)
 		}
 		m.mu.Unlock()
+		sameSetup := reflect.DeepEqual(running.setup, setup)
+		if !sameSetup {
+			running.cancel(errSuperseded)
+		}
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-running.done:
 		}
-		if mine {
+		// Those who waited for a set-up that was ended must not start it again.
+		if mine || errors.Is(running.err, errHalted) || sameSetup && errors.Is(running.err, errSuperseded) {
 			return running.box, running.err
 		}
 	}
@@ -148,13 +162,17 @@ func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err er
 
 // launch needs mu held.
 func (m *Manager) launch(ctx context.Context, o order) *flight {
-	f := &flight{done: make(chan struct{})}
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	f := &flight{setup: o.cfg.Config.Workspace.Setup, cancel: cancel, done: make(chan struct{})}
 	m.flights[o.id] = f
 	m.tasks.Go(func() {
-		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-		defer cancel()
-		defer context.AfterFunc(m.life, cancel)()
-		f.box, f.err = m.carryOut(ctx, o)
+		defer cancel(nil)
+		defer context.AfterFunc(m.life, func() { cancel(nil) })()
+		// The lock is free again for the hook, which may use the sandbox through the command line.
+		if f.box, f.err = m.carryOut(ctx, o); f.err == nil && f.box.built {
+			f.box.built = false
+			m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnReady, event{Type: "ready", Sandbox: f.box.Name, Key: f.box.Key})
+		}
 		m.mu.Lock()
 		delete(m.flights, o.id)
 		m.mu.Unlock()
@@ -187,7 +205,11 @@ func (m *Manager) carryOut(ctx context.Context, o order) (*Box, error) {
 		m.aliases[o.id] = alias
 		m.mu.Unlock()
 		o.id, o.need = alias, either
-		return m.carryOut(ctx, o)
+		box, err := m.carryOut(ctx, o)
+		if err == nil {
+			box.notify("Another run has that sandbox and lifecycle.reuse is none, so this run works in " + alias.Name + ".")
+		}
+		return box, err
 	}
 	return m.ensure(ctx, o, old)
 }

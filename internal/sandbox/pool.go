@@ -89,7 +89,7 @@ func (m *Manager) reserve(ctx context.Context, cfg *config.Loaded, e entry) erro
 	}
 	switch total, users := occupancy(all, pool.Name, e.identity); {
 	case pool.MaxTotal > 0 && total >= pool.MaxTotal:
-		return errs.LimitExceeded.Errorf("the pool %q is full (max_total is %d); destroy a sandbox, or choose another pool", pool.Name, pool.MaxTotal)
+		return errs.LimitExceeded.Errorf("the pool %q is full (max_total is %d, over all projects); destroy a sandbox, or choose another pool", pool.Name, pool.MaxTotal)
 	case pool.MaxPerUser > 0 && users >= pool.MaxPerUser:
 		return errs.LimitExceeded.Errorf("you have all the sandboxes that the pool %q allows (max_per_user is %d); destroy one, or choose another pool", pool.Name, pool.MaxPerUser)
 	}

@@ -33,7 +33,7 @@ type Provider interface {
 	// List returns the environments that this product made, with the labels that they were given.
 	List(ctx context.Context) ([]Environment, error)
 
-	// Close releases the provider's own connections, and leaves the environments alone.
+	// Close releases the provider's own connections, and leaves the environments alone. It can be repeated.
 	Close() error
 }
 

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
@@ -115,11 +116,18 @@ func (m *Manager) forget(ctx context.Context, cfg *config.Loaded, e entry) error
 }
 
 // Remove destroys a sandbox and its history, whatever work is in it: see [Manager.Unapplied].
-func (m *Manager) Remove(ctx context.Context, cfg *config.Loaded, ref Ref) (info Info, err error) {
-	err = m.locked(ctx, cfg, ref, func(e entry) error {
-		info = e.info()
+func (m *Manager) Remove(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
+	var notes []string
+	info, err := m.halting(ctx, cfg, ref, func(e entry) error {
+		// An engine that is gone for good must not hold the name for ever.
+		if e.Phase != dormant && e.Engine.Address != "" && !m.configured(cfg, e) {
+			if _, err := m.census().list(ctx, e.Engine); err != nil && ctx.Err() == nil {
+				notes, e.Phase = []string{fmt.Sprintf("Its environment, %s in %s, could not be reached and is left there: %v", e.Key, e.Engine.Provider, err)}, dormant
+			}
+		}
 		return m.remove(ctx, cfg, e)
 	})
+	info.Notes = notes
 	return info, err
 }
 
@@ -155,6 +163,14 @@ func (m *Manager) Unapplied(ctx context.Context, cfg *config.Loaded, ref Ref) (w
 	if err != nil {
 		return work, err
 	}
+	// While an environment is being made all work is in the history, and the lock may be held for long.
+	if id, err := m.identify(cfg, ref); err == nil {
+		if e, err := m.get(ctx, id); err == nil && e != nil && e.Phase == making {
+			if work, err := m.unapplied(ctx, cfg, *e, git.Ignore); err == nil {
+				return work, nil
+			}
+		}
+	}
 	err = m.locked(ctx, cfg, ref, func(e entry) error {
 		work, err = m.unapplied(ctx, cfg, e, git.Ignore)
 		return err
@@ -179,12 +195,8 @@ func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, e entry, ig
 }
 
 // Stop ends a sandbox's processes and keeps its files. The next call starts it again.
-func (m *Manager) Stop(ctx context.Context, cfg *config.Loaded, ref Ref) (info Info, err error) {
-	err = m.locked(ctx, cfg, ref, func(e entry) error {
-		info = e.info()
-		return m.halt(ctx, e)
-	})
-	return info, err
+func (m *Manager) Stop(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
+	return m.halting(ctx, cfg, ref, func(e entry) error { return m.halt(ctx, e) })
 }
 
 func (m *Manager) halt(ctx context.Context, e entry) error {

@@ -115,6 +115,7 @@ func (l *setupLog) failure(result wire.Result) error {
 	for _, notice := range result.Notices {
 		lines = append(lines, notice.Text)
 	}
-	return errs.Unavailable.Errorf("step %d of the set-up, `%s`, failed with exit code %d, so the new sandbox was removed; mend workspace.setup or the project, and call again. Its output ends:\n%s",
+	return errs.Unavailable.Errorf("step %d of the set-up, `%s`, failed with exit code %d, so the new environment was removed; "+
+		"mend workspace.setup or the project, and call again. Earlier work is kept in its checkpoints, and comes back if the step is taken out. Its output ends:\n%s",
 		l.step+1, text.Shorten(l.command(), 500), result.ExitCode, strings.Join(lines, "\n"))
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
@@ -22,6 +23,21 @@ func describeSandbox(info sandbox.Info) Sandbox {
 		Image: info.Image, Pool: info.Pool, Lifecycle: info.Lifecycle, Labels: info.Labels, Root: info.Root,
 		CreatedAt: info.CreatedAt, LastUsedAt: info.UsedAt, Limits: Limits(info.Limits), Notes: Notes{info.Notes},
 	}
+}
+
+// String names the limits that are set.
+func (l Limits) String() string {
+	var named []string
+	if l.Memory > 0 {
+		named = append(named, "memory "+text.Size(l.Memory))
+	}
+	if l.CPUs > 0 {
+		named = append(named, fmt.Sprintf("cpus %g", l.CPUs))
+	}
+	if l.PIDs > 0 {
+		named = append(named, fmt.Sprintf("pids %d", l.PIDs))
+	}
+	return strings.Join(named, ", ")
 }
 
 // List lists the project's sandboxes, and starts none.
@@ -69,6 +85,9 @@ func (c *call) made(box *sandbox.Box, err error) (Sandbox, error) {
 		return Sandbox{}, err
 	}
 	c.use(box)
+	for _, notice := range box.Notices() {
+		c.note(notice)
+	}
 	return describeSandbox(box.Info), nil
 }
 

@@ -3,7 +3,6 @@ package tools
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
@@ -137,20 +136,10 @@ func describeSandbox(box service.Sandbox) string {
 }
 
 func describeLimits(limits service.Limits) string {
-	var named []string
-	if limits.Memory > 0 {
-		named = append(named, "memory "+text.Size(limits.Memory))
-	}
-	if limits.CPUs > 0 {
-		named = append(named, fmt.Sprintf("cpus %g", limits.CPUs))
-	}
-	if limits.PIDs > 0 {
-		named = append(named, fmt.Sprintf("pids %d", limits.PIDs))
-	}
-	if len(named) == 0 {
+	if limits == (service.Limits{}) {
 		return ""
 	}
-	return "; limits in force: " + strings.Join(named, ", ")
+	return "; limits in force: " + limits.String()
 }
 
 func previewTool() tool {

@@ -50,7 +50,7 @@ func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWrite
 			failedStart = cmp.Or(failedStart, err)
 		}
 		if attempt == connectAttempts || pause(ctx) != nil {
-			return nil, cmp.Or(p.causeOfDeath(ctx, c.ID), failedStart, err)
+			return nil, cmp.Or(p.causeOfDeath(ctx, c.ID), failedStart, p.crowded(ctx, c.ID), err)
 		}
 	}
 }

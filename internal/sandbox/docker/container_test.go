@@ -238,7 +238,7 @@ func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
 	p := open(t, second(t))
 	require.NoError(t, p.Check(t.Context()))
 	name := p.guestVolume(guestbin.Binary{ID: providertest.NewID()}, p.info.Load())
-	aide, remove, err := p.createAide(t.Context(), name+"-aide", busybox, guestMount(name, false))
+	aide, remove, err := p.createAide(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)
 	defer remove()
 	p.prune(t.Context(), time.Now().Add(-keepUnused))
@@ -249,8 +249,18 @@ func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
 	_, err = p.api.ContainerInspect(t.Context(), aide)
 	require.Error(t, err)
 
-	_, _, err = p.createAide(t.Context(), "", busybox, guestMount(name, false))
+	_, _, err = p.createAide(t.Context(), "nobody", "", busybox, guestMount(name, false))
 	require.NoError(t, err)
 	p.prune(t.Context(), time.Now().Add(time.Minute))
 	assertNothingLeft(t, p, name)
+}
+
+func TestDestroyTakesTheAidesOfAKilledProcess(t *testing.T) {
+	t.Parallel()
+	p, spec := open(t, Options{}), newSpec()
+	_, remove, err := p.createAide(t.Context(), spec.ID, containerName(spec.ID)+"-aide", busybox)
+	require.NoError(t, err)
+	defer remove()
+	require.NoError(t, p.Destroy(t.Context(), spec.ID))
+	assertNothingLeft(t, p, spec.ID)
 }

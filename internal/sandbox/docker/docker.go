@@ -6,6 +6,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -35,7 +36,7 @@ const (
 	labelID    = sandbox.LabelPrefix + "id"     // on a sandbox's container and volumes
 	labelSpec  = sandbox.LabelPrefix + "labels" // the spec's labels as JSON, apart from those of the image
 	labelGuest = sandbox.LabelPrefix + "guest"  // on the volumes that hold guests
-	labelAide  = sandbox.LabelPrefix + "aide"   // on containers that never start
+	labelAide  = sandbox.LabelPrefix + "aide"   // on containers that never start: the sandbox that each is for
 
 	answerWithin = 10 * time.Second // for an engine to show that it is there
 	undoWithin   = time.Minute
@@ -75,6 +76,9 @@ func New(options Options) (sandbox.Provider, error) {
 	}
 	return &Provider{options: options, endpoint: where, api: api}, nil
 }
+
+// Address implements [sandbox.Located]. A context stands for its certificates too.
+func (p *Provider) Address() string { return cmp.Or(p.endpoint.context, p.endpoint.host) }
 
 // Close implements [sandbox.Provider].
 func (p *Provider) Close() error { return p.api.Close() }
@@ -192,6 +196,16 @@ func (p *Provider) Destroy(ctx context.Context, id string) error {
 	}
 	if err := p.removeContainer(ctx, containerName(id)); err != nil {
 		return err
+	}
+	// A process that was killed leaves its aides.
+	aides, err := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelAide + "=" + id)})
+	if err != nil {
+		return p.failed("list its containers", err)
+	}
+	for _, aide := range aides {
+		if err := p.removeContainer(ctx, aide.ID); err != nil {
+			return err
+		}
 	}
 	return p.removeVolumes(ctx, id)
 }

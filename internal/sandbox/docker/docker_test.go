@@ -81,7 +81,7 @@ func fileItem(name, content string) item {
 }
 
 func shellItems(t *testing.T, p *Provider) []item {
-	aide, remove, err := p.createAide(t.Context(), "", busybox)
+	aide, remove, err := p.createAide(t.Context(), "nobody", "", busybox)
 	require.NoError(t, err)
 	defer remove()
 	_, program, err := p.get(t.Context(), aide, "/bin/busybox", 1<<30)

@@ -29,9 +29,10 @@ const (
 
 // An endpoint says how to reach an engine.
 type endpoint struct {
-	host   string
-	origin string             // where the host came from, for errors
-	tls    *tlsconfig.Options // nil for none
+	host    string
+	context string             // the name of the one that it came from, or ""
+	origin  string             // where the host came from, for errors
+	tls     *tlsconfig.Options // nil for none
 }
 
 // local reports whether paths of this machine mean the same to the engine.
@@ -147,7 +148,7 @@ func fromContext(name, folder string) (endpoint, error) {
 	if err != nil || stored.Host == "" {
 		return endpoint{}, errs.Unavailable.Errorf("%s has no usable Docker context %q; see `docker context ls`, or give an address such as unix://%s", folder, name, defaultSocket)
 	}
-	e := endpoint{host: stored.Host, origin: fmt.Sprintf("the context %q", name)}
+	e := endpoint{host: stored.Host, context: name, origin: fmt.Sprintf("the context %q", name)}
 	certificates := filepath.Join(folder, "contexts/tls", digest, "docker")
 	if strings.HasPrefix(e.host, "tcp://") && (present(certificates) != "" || stored.SkipTLSVerify) {
 		e.tls = certificatesIn(certificates, !stored.SkipTLSVerify)

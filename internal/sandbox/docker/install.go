@@ -56,11 +56,11 @@ func (p *Provider) guestVolume(guest guestbin.Binary, engine *system.Info) strin
 }
 
 // createAide makes a container that never starts. It is a way to an image's files, or into a volume.
-func (p *Provider) createAide(ctx context.Context, name, image string, mounts ...mount.Mount) (id string, remove func(), err error) {
+func (p *Provider) createAide(ctx context.Context, owner, name, image string, mounts ...mount.Mount) (id string, remove func(), err error) {
 	whole, cancel := detach(ctx)
 	defer cancel()
 	made, err := p.api.ContainerCreate(whole,
-		&container.Config{Image: image, Entrypoint: []string{guestPath}, User: "0", WorkingDir: "/", Labels: map[string]string{labelAide: "true"}},
+		&container.Config{Image: image, Entrypoint: []string{guestPath}, User: "0", WorkingDir: "/", Labels: map[string]string{labelAide: owner}},
 		&container.HostConfig{NetworkMode: "none", Mounts: mounts}, nil, nil, name)
 	return made.ID, func() {
 		ctx, cancel := detach(ctx)
@@ -94,7 +94,7 @@ func (p *Provider) install(ctx context.Context, c container.InspectResponse, spe
 		if file, err := p.installed(ctx, c.ID); err != nil || strings.HasPrefix(file, guest.ID) {
 			return err
 		}
-		aide, remove, err := p.createAide(ctx, lock, c.Image, guestMount(volume, false))
+		aide, remove, err := p.createAide(ctx, spec.ID, lock, c.Image, guestMount(volume, false))
 		if err == nil {
 			defer remove()
 			report(spec, "copying the guest to the Docker engine", 0, 0)

@@ -3,6 +3,7 @@ package docker
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"math"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 
 const (
 	defaultPIDs = 4096
+	relayPIDs   = 16      // the most that a relay and the engine's helper that starts it need
 	cpuPeriod   = 100_000 // microseconds
 	minCPUQuota = 1000    // the kernel's least
 	// memoryStep keeps the default the same when the engine's total moves a little between boots.
@@ -61,6 +63,22 @@ func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, aske
 	_, err = p.api.ContainerUpdate(ctx, c.ID, container.UpdateConfig{Resources: want})
 	if err = p.failed("change the container's limits", err); err != nil {
 		return errs.Unavailable.Errorf("%w; stop the sandbox if it uses more than the new limit, or else change resources back or remove the sandbox", err)
+	}
+	return nil
+}
+
+// crowded gives an error if a container has no PIDs left for a relay, which then dies in one of many ways.
+func (p *Provider) crowded(ctx context.Context, id string) error {
+	answer, err := p.api.ContainerStatsOneShot(ctx, id)
+	if err != nil {
+		return nil //nolint:nilerr // No cause is known.
+	}
+	defer answer.Body.Close()
+	var stats container.StatsResponse
+	_ = json.NewDecoder(answer.Body).Decode(&stats) // Likewise.
+	if pids := stats.PidsStats; pids.Limit > 0 && pids.Current+relayPIDs > pids.Limit {
+		return errs.LimitExceeded.Errorf("the sandbox is at its PID limit of %d, so no other server or command can connect to it; "+
+			"raise resources.pids, or end its processes with `sandbox-mcp stop`", pids.Limit)
 	}
 	return nil
 }

@@ -39,7 +39,7 @@ func (p *Provider) account(ctx context.Context, spec sandbox.Spec, image imageIn
 	if slices.Contains([]string{"", "0", "root"}, user) && slices.Contains([]string{"", "0", "root"}, group) {
 		return account{name: name}, nil
 	}
-	aide, remove, err := p.createAide(ctx, "", image.name)
+	aide, remove, err := p.createAide(ctx, spec.ID, "", image.name)
 	if err != nil {
 		return account{}, p.failed("make a container to read the image's users from", err)
 	}

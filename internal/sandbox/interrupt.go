@@ -1,0 +1,68 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/record"
+)
+
+// A set-up may never end, and its process holds the sandbox's lock meanwhile. So there are ways to end it.
+var (
+	errHalted     = errs.Unavailable.Errorf("the sandbox was stopped or removed while it was being made; call again to make it afresh")
+	errSuperseded = errs.Unavailable.Errorf("workspace.setup changed while it ran, so it was ended; call again")
+)
+
+const haltPoll = time.Second
+
+// haltLock is shared by those who wait to stop or remove the sandbox.
+func (id identity) haltLock() string { return "halt/" + id.id() + "/" + id.Tenant }
+
+// halting is [Manager.locked], but does not wait out an environment that is being made.
+func (m *Manager) halting(ctx context.Context, cfg *config.Loaded, ref Ref, use func(entry) error) (info Info, _ error) {
+	id, err := m.identify(cfg, ref)
+	if err != nil {
+		return info, err
+	}
+	unlock, err := m.options.Store.Records().Lock(ctx, id.haltLock(), record.Shared)
+	if err == nil { // A full disk must not keep a sandbox from being removed.
+		defer unlock()
+	}
+	before, _ := m.get(ctx, id) // The next step meets the same failure.
+	err = m.locked(ctx, cfg, ref, func(e entry) error {
+		info = e.info()
+		return use(e)
+	})
+	if errors.Is(err, errs.NotFound) && before != nil && before.Phase == making {
+		return before.info(), nil // Its maker has removed it.
+	}
+	return info, err
+}
+
+// untilHalted returns a context that ends with errHalted once any process waits in [Manager.halting].
+func (m *Manager) untilHalted(ctx context.Context, id identity) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(haltPoll):
+			}
+			if unlock, err := m.options.Store.Records().TryLock(ctx, id.haltLock(), record.Exclusive); unlock != nil {
+				unlock()
+			} else if err == nil {
+				cancel(errHalted)
+			}
+		}
+	})
+	return ctx, func() {
+		cancel(nil)
+		watcher.Wait()
+	}
+}
