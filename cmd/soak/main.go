@@ -42,6 +42,8 @@ func run(ctx context.Context, args []string) (err error) {
 	switch args[0] {
 	case "crash":
 		kills := flags.Int("kills", 1000, "how many processes to kill")
+		flags.StringVar(&options.Docker, "docker", "", "the `address` of a Docker engine on this machine to run on; by default sandboxes are native")
+		flags.StringVar(&options.Image, "image", "localhost/busybox:test", "the image for -docker")
 		trial = func() (fmt.Stringer, error) { return soak.Crash(ctx, options, *kills) }
 	case "load":
 		var shape soak.Shape

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -69,7 +68,7 @@ type crasher struct {
 	report *CrashReport
 
 	server               *server
-	main, fork           string // the environments' folders
+	main, fork           string // keys
 	returned             []string
 	promised             map[string]listing // by returned id
 	workspace, forkSpace string
@@ -98,7 +97,7 @@ func Crash(ctx context.Context, options Options, kills int) (*CrashReport, error
 	}
 	chance := rand.New(rand.NewPCG(options.Seed, 0))
 	for report.Kills < kills {
-		w, err := newWorld(options, chance)
+		w, err := newWorld(ctx, options, chance)
 		if err != nil {
 			return report, err
 		}
@@ -114,14 +113,14 @@ func Crash(ctx context.Context, options Options, kills int) (*CrashReport, error
 
 // live runs rounds until the report has so many kills, and then checks the world as a whole.
 func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err error) {
-	for name, folder := range map[string]*string{mainSandbox: &c.main, forkSandbox: &c.fork} {
-		key, err := c.run(ctx, "key", name)
+	for name, key := range map[string]*string{mainSandbox: &c.main, forkSandbox: &c.fork} {
+		printed, err := c.run(ctx, "key", name)
 		if err != nil {
 			return err
 		}
-		*folder = c.environment(strings.TrimSpace(key))
+		*key = strings.TrimSpace(printed)
 	}
-	c.workspace, c.forkSpace = filepath.Join(c.main, "workspace"), filepath.Join(c.fork, "workspace")
+	c.keys, c.workspace, c.forkSpace = []string{c.main, c.fork}, c.ground.workspace(c.main), c.ground.workspace(c.fork)
 	if c.server, err = c.serve(ctx); err != nil {
 		return err
 	}
@@ -134,6 +133,12 @@ func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err 
 	}
 	if err != nil {
 		return err
+	}
+	// A connection that outlived a killed server would keep the guest going.
+	for deadline := time.Now().Add(patience); c.ground.running(ctx, c.main); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return errors.New("the sandbox runs on with no user")
+		}
 	}
 	return c.clear(ctx, mainSandbox)
 }
@@ -217,7 +222,7 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 	switch {
 	case *p.window == 0:
 	case p.guest:
-		killed = slices.ContainsFunc(a.guests, killGuest)
+		killed = slices.ContainsFunc(a.guests, func(key string) bool { return c.ground.kill(ctx, key) })
 	default:
 		killed = process.Kill() == nil
 		cancel()

@@ -51,7 +51,7 @@ func Load(ctx context.Context, options Options, shape Shape) (*LoadReport, error
 		return &l.report, errors.New("the clients, the sandboxes and the duration must all be above zero")
 	}
 	var err error
-	if l.world, err = newWorld(options, rand.New(rand.NewPCG(options.Seed, 0))); err != nil {
+	if l.world, err = newWorld(ctx, options, rand.New(rand.NewPCG(options.Seed, 0))); err != nil {
 		return &l.report, err
 	}
 	// Each checkpoint then has a large new tree, so the server's cache of them is full early in the trial.
@@ -95,7 +95,7 @@ func (l *loader) create(ctx context.Context) (names []string, _ error) {
 			if err != nil {
 				return err
 			}
-			names, l.guests = append(names, name), append(l.guests, l.environment(made.Key))
+			names, l.guests = append(names, name), append(l.guests, l.native().environment(made.Key))
 		}
 		return nil
 	})

@@ -14,7 +14,7 @@ type attempt struct {
 	tool      string
 	arguments arguments
 	command   []string // for the command line, if there is no tool
-	guests    []string // environments; the first that runs is the victim
+	guests    []string // keys; the first that runs is the victim
 
 	watched       string // the folder that it changes, if any
 	before, after listing

@@ -25,6 +25,15 @@ func TestCrash(t *testing.T) {
 	require.NoError(t, err)
 }
 
+func TestCrashOnDocker(t *testing.T) {
+	testenv.NeedRoot(t)
+	options := options(t)
+	options.Docker, options.Image = testenv.NeedEnv(t, "DOCKER_HOST"), "localhost/busybox:test"
+	report, err := Crash(t.Context(), options, 8)
+	t.Log(report)
+	require.NoError(t, err)
+}
+
 func TestLoad(t *testing.T) {
 	report, err := Load(t.Context(), options(t), Shape{Clients: 12, Sandboxes: 3, Duration: 3 * time.Second, Pause: 50 * time.Millisecond})
 	t.Log(report)

@@ -1,10 +1,10 @@
 //go:build linux
 
-// Package soak tries the product for a long time, under crashes and under load, on native sandboxes.
+// Package soak tries the product for a long time, under crashes and under load.
 //
 // It judges by reading the project and the workspaces itself, with none of the product's code. It signals
-// only processes that it started, and guests that hold a lock in its own state folder. It adopts the
-// orphans of this process, so run one trial at a time, beside nothing else that starts processes.
+// only processes that it started, and the guests of its own sandboxes. It adopts the orphans of this
+// process, so run one trial at a time, beside nothing else that starts processes.
 package soak
 
 import (
@@ -25,7 +25,7 @@ const (
 	// patience bounds each step. It is below the life of a lease, so waiting one out is a failure.
 	patience = 100 * time.Second
 
-	configuration = "provider: native\npolicy: {default: allow, capabilities: {apply: allow}}\n"
+	openPolicy = "policy: {default: allow, capabilities: {apply: allow}}\n"
 )
 
 // Options are common to all trials.
@@ -34,15 +34,20 @@ type Options struct {
 	Dir    string // "" is the temporary folder
 	Seed   uint64 // it repeats the operations and delays, but not what the scheduler makes of them
 	Log    io.Writer
+
+	// Docker is the address of an engine for [Crash] to run Image on. With "" the sandboxes are native.
+	Docker, Image string
 }
 
 // A world is a project and a state folder that nothing else uses.
 type world struct {
 	binary                       string
 	root, project, state, config string
+	ground                       ground
+	keys                         []string // of every sandbox that it may have
 }
 
-func newWorld(options Options, chance *rand.Rand) (*world, error) {
+func newWorld(ctx context.Context, options Options, chance *rand.Rand) (*world, error) {
 	if err := adoptOrphans(); err != nil {
 		return nil, err
 	}
@@ -59,8 +64,15 @@ func newWorld(options Options, chance *rand.Rand) (*world, error) {
 	}
 	w := &world{binary: binary, root: root}
 	w.project, w.state, w.config = filepath.Join(root, "project"), filepath.Join(root, "state"), filepath.Join(root, "config.yaml")
+	provider := "provider: native\n"
+	if w.ground = w.native(); options.Docker != "" {
+		provider = fmt.Sprintf("image: %q\npools: [{name: soak, provider: docker, address: %q}]\n", options.Image, options.Docker)
+		if w.ground, err = openDocker(ctx, options.Docker); err != nil {
+			return nil, errors.Join(err, os.Remove(root))
+		}
+	}
 	return w, errors.Join(
-		os.Mkdir(filepath.Join(root, "home"), 0o755), os.WriteFile(w.config, []byte(configuration), 0o600),
+		os.Mkdir(filepath.Join(root, "home"), 0o755), os.WriteFile(w.config, []byte(provider+openPolicy), 0o600),
 		populate(chance, w.project, agentArea), populate(chance, w.project, userArea),
 	)
 }
@@ -103,8 +115,7 @@ func (w *world) run(ctx context.Context, args ...string) (string, error) {
 	return j.stdout.String(), err
 }
 
-// environment returns the folder of a sandbox, given its key.
-func (w *world) environment(key string) string { return filepath.Join(w.state, "native", key) }
+func (w *world) native() nativeGround { return nativeGround(filepath.Join(w.state, "native")) }
 
 // clear verifies the store, removes the sandboxes, and makes sure that nothing at all is left of them.
 func (w *world) clear(ctx context.Context, sandboxes ...string) error {
@@ -117,8 +128,8 @@ func (w *world) clear(ctx context.Context, sandboxes ...string) error {
 			return err
 		}
 	}
-	if left, _ := filepath.Glob(w.environment("*")); len(left) > 0 {
-		return fmt.Errorf("folders are left: %q", left)
+	if left, err := w.ground.left(ctx, w.keys); err != nil || len(left) > 0 {
+		return errors.Join(fmt.Errorf("these are left: %q", left), err)
 	}
 	if mounts, err := os.ReadFile("/proc/self/mountinfo"); err != nil || bytes.Contains(mounts, []byte(w.root)) {
 		return errors.Join(fmt.Errorf("a mount is left under %s", w.root), err)
@@ -128,7 +139,7 @@ func (w *world) clear(ctx context.Context, sandboxes ...string) error {
 
 // end removes the world, unless the trial failed.
 func (w *world) end(failure error) error {
-	if failure != nil {
+	if failure = errors.Join(failure, w.ground.Close()); failure != nil {
 		return fmt.Errorf("%w\nthe files are kept in %s", failure, w.root)
 	}
 	return os.RemoveAll(w.root)
