@@ -140,7 +140,7 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 		return nil, err
 	}
 	if box.notify(notice); !inForce(box.Guest.Limits, old.Resources, want.Resources) {
-		box.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with them.")
+		box.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with those that it can have.")
 	}
 	box.touch(ctx)
 	return box, nil
