@@ -25,11 +25,12 @@ type BranchRequest struct {
 	Owner   string // names the sandbox; a branch that was made for another is not replaced
 	Message string // for the commit of the uncommitted changes
 	Guest   Guest
-	// Paths are the files whose uncommitted changes to take. Nil takes all, and with them whatever the
-	// user had not committed when the sandbox copied it.
-	Paths  []string
-	Force  []string // ignored files among Paths
-	DryRun bool
+	// Changes are those to take, since the base. Force lists the ignored files among them.
+	Changes []tree.Change
+	Force   []string
+	Since   string                 // the base's [Head]
+	Covers  func(path string) bool // whether this apply is about a path; the branch keeps what it has of others
+	DryRun  bool
 	// Confirm, if set, sees the result before the project changes, and can stop that with an error.
 	Confirm func(BranchResult) error
 }
@@ -40,8 +41,11 @@ type BranchResult struct {
 	Tree    string        // the tip's files, whose name is the same in a dry run and the real one
 	Commits []Commit      // that neither the project's HEAD nor the branch had, newest first
 	Changes []tree.Change // since the branch's last tip, or since it left the project's HEAD
-	// Submodules have work in the sandbox that the branch points to, or lacks, but does not carry.
-	Submodules []string
+	Dropped []Commit      // that only the branch had, and no longer has
+	// Missed are the submodules, nested repositories and files with changes that the branch does not carry.
+	Missed []string
+	// Foreign are the uncommitted files that stay off the branch, as they are the project's too.
+	Foreign []string
 }
 
 // A Commit is one of the sandbox's. Its subject may hold control characters.
@@ -68,6 +72,7 @@ type branch struct {
 	ref     string
 	objects string // the project's folder of them
 	old     string // the branch's tip, or "" if it is new
+	loose   bool   // old is a commit of uncommitted changes, which the next one replaces
 }
 
 // stamp is the reflog entry by which a branch is known to be as it was left.
@@ -89,6 +94,9 @@ func (b *branch) apply(ctx context.Context) (BranchResult, error) {
 	result, err := b.receive(ctx, g)
 	if err == nil {
 		err = b.describe(ctx, g, &result)
+	}
+	if err == nil {
+		err = b.findLosses(ctx, g, &result)
 	}
 	if err != nil || b.DryRun {
 		return result, err
@@ -146,6 +154,19 @@ func (b *branch) check(ctx context.Context) (err error) {
 	return err
 }
 
+// earlierChanges returns the uncommitted changes that the last apply put on the branch.
+func (b *branch) earlierChanges(ctx context.Context) ([]rawChange, error) {
+	if b.old == "" {
+		return nil, nil
+	}
+	subject, err := b.git.run(ctx, "log", "--no-show-signature", "-1", "--format=%s", b.old, "--")
+	if b.loose = subject == b.Message; err != nil || !b.loose {
+		return nil, err
+	}
+	raw, err := b.git.run(ctx, "diff-tree", "-r", "--root", "--no-commit-id", "--raw", "--no-renames", "-z", b.old, "--")
+	return parseRaw(raw), err
+}
+
 // receive has the sandbox pack its work, and checks that into the quarantine. It hands the pack to
 // index-pack itself, because a fetch from a bundle skips the object checks before git 2.46.
 func (b *branch) receive(ctx context.Context, quarantined git) (result BranchResult, err error) {
@@ -154,11 +175,16 @@ func (b *branch) receive(ctx context.Context, quarantined git) (result BranchRes
 		return result, err
 	}
 	defer e.close(ctx)
-	var history []string
-	if history, result.Submodules, err = e.stage(ctx, b.BranchRequest); err != nil {
+	earlier, err := b.earlierChanges(ctx)
+	if err != nil {
 		return result, err
 	}
-	known, err := b.git.commitsAmong(ctx, history)
+	staged := staging{export: e, BranchRequest: b.BranchRequest}
+	if err := staged.fill(ctx, b.old, earlier); err != nil {
+		return result, err
+	}
+	result.Missed, result.Foreign = staged.repositories, staged.foreign
+	known, err := b.git.commitsAmong(ctx, staged.history)
 	if err != nil {
 		return result, err
 	}
@@ -191,7 +217,7 @@ func (b *branch) describe(ctx context.Context, g git, result *BranchResult) erro
 	}
 	result.Tree, _, _ = strings.Cut(now, "\n")
 	// Applying twice should not replace a commit with one that differs in its date alone.
-	if b.old != "" && strings.Contains(now, cmp.Or(b.Message, defaultMessage)) {
+	if b.loose {
 		if before, _ := g.run(ctx, "log", "--no-show-signature", "-1", shape, b.old, "--"); before == now {
 			result.Tip = b.old
 		}
@@ -210,11 +236,40 @@ func (b *branch) describe(ctx context.Context, g git, result *BranchResult) erro
 	for _, c := range parseRaw(raw) {
 		operation := cmp.Or(map[string]tree.Operation{"A": tree.Added, "D": tree.Deleted}[c.status], tree.Modified)
 		result.Changes = append(result.Changes, tree.Change{Path: c.path, Operation: operation})
-		if c.newMode == submoduleMode && !slices.Contains(result.Submodules, c.path) {
-			result.Submodules = append(result.Submodules, c.path)
+		if c.newMode == submoduleMode {
+			result.Missed = append(result.Missed, c.path)
 		}
 	}
 	return err
+}
+
+// findLosses names what the new tip lacks, of the old one and of the changes.
+func (b *branch) findLosses(ctx context.Context, g git, result *BranchResult) error {
+	if b.old != "" {
+		log, err := g.run(ctx, "log", "--no-show-signature", "--ignore-missing", "--format=%H %s", "-n", strconv.Itoa(historyWindow),
+			b.old, "--not", "HEAD", result.Tip, "--")
+		if err != nil {
+			return err
+		}
+		result.Dropped = slices.DeleteFunc(parseCommits(log), func(c Commit) bool { return b.loose && c.ID == b.old })
+	}
+	files, err := g.run(ctx, "ls-tree", "-r", "--name-only", "-z", result.Tip)
+	if err != nil {
+		return err
+	}
+	carried := map[string]bool{}
+	for path := range strings.SplitSeq(files, "\x00") {
+		carried[path] = true
+	}
+	repositories := result.Missed
+	for _, c := range b.Changes {
+		if c.Operation != tree.Deleted && !carried[c.Path] && !slices.ContainsFunc(repositories, func(dir string) bool { return tree.Within(c.Path, dir) }) {
+			result.Missed = append(result.Missed, c.Path)
+		}
+	}
+	slices.Sort(result.Missed)
+	result.Missed = slices.Compact(result.Missed)
+	return nil
 }
 
 func (b *branch) startingPoint(ctx context.Context, g git, tip string) (string, error) {

@@ -39,7 +39,19 @@ func (w *world) branching(script string) (string, gitrepo.BranchRequest) {
 	base, _ := w.view("main")
 	box := w.store.Write(base)
 	w.sh(box, script)
-	return box, gitrepo.BranchRequest{Project: w.path("main"), Branch: "agent/work", Owner: "one", Guest: guestIn(box)}
+	since, err := gitrepo.Head(w.Context(), w.store, base)
+	require.NoError(w, err)
+	request := gitrepo.BranchRequest{
+		Project: w.path("main"), Branch: "agent/work", Owner: "one", Message: "The 'rest'", Guest: guestIn(box),
+		Since: since, Covers: func(string) bool { return true },
+	}
+	require.NoError(w, tree.Diff(w.Context(), w.store, base, w.store.Scan(box), func(d tree.Delta) error {
+		if d.Operation() != "" && !tree.InGit(d.Path) && d.Path != "b.log" {
+			request.Changes = append(request.Changes, tree.Change{Path: d.Path, Operation: d.Operation()})
+		}
+		return nil
+	}))
+	return box, request
 }
 
 func (w *world) apply(request gitrepo.BranchRequest) gitrepo.BranchResult {
@@ -70,7 +82,7 @@ func TestApplyBranch(t *testing.T) {
 	w.sh("main", `echo '*.log' >.gitignore; git add .; commit old; echo mine >>start; echo mine >notes; mkdir .git/hooks
 for hook in reference-transaction post-index-change; do printf '#!/bin/sh\ntouch "$HOME/ran"' >.git/hooks/$hook; chmod +x .git/hooks/$hook; done`)
 	box, request := w.branching(`commit own; rm old; echo x >"it's new"; echo x >a.log; echo x >b.log; rm "$HOME/ran"`)
-	request.Paths, request.Force, request.Message = []string{"own", "old", "it's new", "a.log"}, []string{"a.log"}, "The 'rest'"
+	request.Force = []string{"a.log"}
 	project, workspace := w.store.Scan(w.path("main")), w.store.Describe(w.store.Scan(box))
 
 	request.DryRun = true
@@ -88,30 +100,42 @@ for hook in reference-transaction post-index-change; do printf '#!/bin/sh\ntouch
 	assert.Equal(t, result.Tip+"\n M start\n?? notes", w.sh("main", `test ! -e "$HOME/ran"; git fsck; git rev-parse agent/work; git status --short`))
 
 	request.Guest = guestIn(box, "GIT_COMMITTER_DATE=2001-01-01T00:00:00")
-	assert.Equal(t, gitrepo.BranchResult{Tip: result.Tip, Tree: result.Tree, Submodules: []string{}}, w.apply(request))
+	assert.Equal(t, gitrepo.BranchResult{Tip: result.Tip, Tree: result.Tree, Missed: []string{}, Foreign: []string{"start", "notes"}}, w.apply(request))
 	w.sh(box, "echo y >own")
 	assert.Equal(t, []tree.Change{{Path: "own", Operation: tree.Modified}}, w.apply(request).Changes)
 }
 
 func TestApplyBranchInOtherRepositories(t *testing.T) {
 	for name, c := range map[string]struct{ setup, sandbox, later, files, submodules string }{
-		"no commits yet":   {setup: "rm -rf .git; git init -q", files: "start"},
-		"sha256":           {setup: "rm -rf .git; git init -q --object-format=sha256; commit start", sandbox: "commit own; touch x", files: "own start x"},
-		"project moved on": {sandbox: "commit own", later: "commit later; git gc -q", files: "own start"},
-		"shallow":          {setup: "commit two; cd ..; mv main full; git clone -q --depth 1 file://$PWD/full main", sandbox: "touch x", files: "start two x"},
-		"worktree":         {setup: "cd ..; mv main top; git -C top worktree add -q ../main -b side", sandbox: "commit own", files: "own start"},
-		"no identity":      {sandbox: "git config user.useConfigOnly true; git config user.name ''; touch x", files: "start x"},
-		"submodule":        {setup: withSubmodule, sandbox: "echo x >deps/lib/lib", files: ".gitmodules deps start", submodules: "deps/lib"},
+		"no commits yet":    {setup: "rm -rf .git; git init -q", sandbox: "touch x", files: "x"},
+		"sha256":            {setup: "rm -rf .git; git init -q --object-format=sha256; commit start", sandbox: "commit own; touch x", files: "own start x"},
+		"project moved on":  {sandbox: "commit own", later: "commit later; git gc -q", files: "own start"},
+		"shallow":           {setup: "commit two; cd ..; mv main full; git clone -q --depth 1 file://$PWD/full main", sandbox: "touch x", files: "start two x"},
+		"worktree":          {setup: "cd ..; mv main top; git -C top worktree add -q ../main -b side", sandbox: "commit own", files: "own start"},
+		"no identity":       {sandbox: "git config user.useConfigOnly true; git config user.name ''; touch x", files: "start x"},
+		"submodule":         {setup: withSubmodule, sandbox: "echo x >deps/lib/lib", files: ".gitmodules deps start", submodules: "deps/lib"},
+		"absent submodule":  {setup: withSubmodule + "git submodule -q deinit deps/lib", sandbox: "touch deps/lib/x", files: ".gitmodules deps start", submodules: "deps/lib/x"},
+		"nested":            {sandbox: "git init -q empty; git init -q full; touch x empty/x; cd full; commit x", files: "start x", submodules: "empty full"},
+		"sparse":            {setup: "mkdir out; commit out/x; git sparse-checkout set in", sandbox: "mkdir new; touch new/x", files: "new out start"},
+		"assume unchanged":  {setup: "commit two; git update-index --assume-unchanged two", sandbox: "rm two", files: "start"},
+		"skip worktree":     {setup: "commit two; git update-index --skip-worktree two", sandbox: "rm two", files: "start"},
+		"commit taken back": {sandbox: "commit own; commit debug; rm debug", files: "own start"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.sh("main", c.setup)
 			_, request := w.branching(c.sandbox)
 			w.sh("main", c.later)
-			assert.Equal(t, c.submodules, strings.Join(w.apply(request).Submodules, " "))
+			assert.Equal(t, c.submodules, strings.Join(w.apply(request).Missed, " "))
 			assert.Equal(t, c.files, w.sh("main", "git fsck --no-dangling 2>/dev/null; echo $(git ls-tree --name-only agent/work)"))
 		})
 	}
+}
+
+func TestApplyBranchRefusesUnmergedFiles(t *testing.T) {
+	w := newWorld(t)
+	_, request := w.branching(`git checkout -qb side; echo 1 >start; git commit -qam 1; git checkout -q main; echo 2 >start; git commit -qam 2; ! git merge side`)
+	w.refuses(errs.Conflict, request)
 }
 
 func TestApplyBranchLeavesTheUsersBranchesAlone(t *testing.T) {

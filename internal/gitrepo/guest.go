@@ -63,18 +63,29 @@ private() { export GIT_INDEX_FILE="$tmp/index" GIT_OBJECT_DIRECTORY="$tmp/object
 	return strings.TrimSpace(out), err
 }
 
-// feed pipes records to a git command, each ended by a NUL, in as many calls as they need.
-func (e *export) feed(ctx context.Context, records []string, command string) error {
-	for len(records) > 0 {
-		var words strings.Builder
-		for ; len(records) > 0 && words.Len() < maxScriptData; records = records[1:] {
-			words.WriteString(" " + shellQuote(records[0]))
+// each runs a script with some of the words as its arguments, in as many calls as they need.
+func (e *export) each(ctx context.Context, words []string, script string) error {
+	for len(words) > 0 {
+		var quoted strings.Builder
+		for ; len(words) > 0 && quoted.Len() < maxScriptData; words = words[1:] {
+			quoted.WriteString(" " + shellQuote(words[0]))
 		}
-		if _, err := e.run(ctx, `private; printf '%s\0'`+words.String()+" | "+command); err != nil {
+		if _, err := e.run(ctx, "private; set --"+quoted.String()+"\n"+script); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// feed pipes records to a git command, each ended by a NUL.
+func (e *export) feed(ctx context.Context, records []string, command string) error {
+	return e.each(ctx, records, `printf '%s\0' "$@" | `+command)
+}
+
+// list reads a file of records that end with a NUL.
+func (e *export) list(ctx context.Context, name string) ([]string, error) {
+	records, err := e.read(ctx, name)
+	return strings.FieldsFunc(records, func(r rune) bool { return r == 0 }), err
 }
 
 func (e *export) read(ctx context.Context, name string) (string, error) {
@@ -90,6 +101,29 @@ func (e *export) read(ctx context.Context, name string) (string, error) {
 	return string(data), err
 }
 
+// pack commits what is staged, if anything is, and packs all that the known commits lack. What is kept
+// from an earlier apply is missing here, and the host sees to it that nothing else is.
+func (e *export) pack(ctx context.Context, message string, known []string) (tip string, err error) {
+	var wants strings.Builder
+	for _, commit := range known {
+		wants.WriteString(" ^" + commit)
+	}
+	tip, err = e.run(ctx, `private; tip=$(cat "$tmp/head"); tree=$(git write-tree --missing-ok)
+if test -n "$tip"; then before=$(git rev-parse "$tip^{tree}"); else before=$(git hash-object -t tree /dev/null); fi
+if test "$tree" != "$before"; then
+	git var GIT_AUTHOR_IDENT >/dev/null 2>&1 || export GIT_AUTHOR_NAME=sandbox-mcp GIT_AUTHOR_EMAIL=sandbox-mcp@localhost
+	git var GIT_COMMITTER_IDENT >/dev/null 2>&1 || export GIT_COMMITTER_NAME=sandbox-mcp GIT_COMMITTER_EMAIL=sandbox-mcp@localhost
+	tip=$(git commit-tree --no-gpg-sign ${tip:+-p "$tip"} -m `+shellQuote(message)+` "$tree")
+fi
+test -n "$tip" || exit 0
+printf '%s\n' "$tip"`+wants.String()+` | git pack-objects -q --revs --missing=allow-any --stdout >"$tmp/pack"
+echo "$tip"`)
+	if err == nil && !isObjectName(tip) {
+		err = errs.InvalidArgument.Errorf("the sandbox has no commit and no file to put on a branch")
+	}
+	return tip, err
+}
+
 func (e *export) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
 	defer cancel()
@@ -98,7 +132,7 @@ func (e *export) close(ctx context.Context) {
 }
 
 // A rawChange is one record of git's raw diff format.
-type rawChange struct{ oldMode, newMode, oldObject, status, path string }
+type rawChange struct{ oldMode, newMode, oldObject, newObject, status, path string }
 
 const submoduleMode = "160000"
 
@@ -106,7 +140,7 @@ func parseRaw(listing string) []rawChange {
 	var changes []rawChange
 	for parts := strings.Split(listing, "\x00"); len(parts) >= 2; parts = parts[2:] {
 		if f := strings.Fields(strings.TrimPrefix(parts[0], ":")); len(f) == 5 {
-			changes = append(changes, rawChange{oldMode: f[0], newMode: f[1], oldObject: f[2], status: f[4], path: parts[1]})
+			changes = append(changes, rawChange{oldMode: f[0], newMode: f[1], oldObject: f[2], newObject: f[3], status: f[4], path: parts[1]})
 		}
 	}
 	return changes

@@ -68,6 +68,20 @@ func (r refs) head() string {
 	return ""
 }
 
+// Head returns the commit that a state has checked out, or "" before the first. Where the refs are a
+// reftable it is "HEAD".
+func Head(ctx context.Context, objects merge.Objects, state tree.Hash) (string, error) {
+	r := &reader{ctx: ctx, objects: objects}
+	gitDir := r.at(folder(state), ".git")
+	if r.at(gitDir, tableList).Exists() {
+		return "HEAD", r.err
+	}
+	if head := r.refs(gitDir).head(); isObjectName(head) {
+		return head, r.err
+	}
+	return "", r.err
+}
+
 // isCopy reports whether a ref only mirrors what is kept elsewhere.
 func isCopy(name string) bool {
 	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -49,20 +50,10 @@ func (t *turn) applyBranch(ctx context.Context, request ApplyRequest) (Applied, 
 	if err := checkPaths(ctx, t.batch, request.Paths, t.present, t.head.Base); err != nil {
 		return Applied{}, err
 	}
-	// The paths keep what the user had not committed, and what is excluded, off the branch.
 	plan := &Plan{Difference: Difference{objects: t.batch}}
-	selected := selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, t.head.Base), request.Paths}
-	if err := selected.changes(ctx, t.batch, t.head.Base, t.present, plan.add); err != nil {
+	branch, err := t.branchRequest(ctx, request, plan)
+	if err != nil {
 		return Applied{}, err
-	}
-	branch := gitrepo.BranchRequest{
-		Project: t.project.path, Branch: request.Branch, Owner: t.ID(), Guest: t.git(), DryRun: request.DryRun,
-		Message: fmt.Sprintf("Uncommitted changes of the sandbox %s", t.Name), Paths: []string{},
-	}
-	for _, d := range plan.deltas {
-		if branch.Paths = append(branch.Paths, d.Path); selected.isIgnored(d) {
-			branch.Force = append(branch.Force, d.Path)
-		}
 	}
 	if request.Approve != nil && !request.DryRun {
 		branch.Confirm = func(result gitrepo.BranchResult) error {
@@ -76,20 +67,48 @@ func (t *turn) applyBranch(ctx context.Context, request ApplyRequest) (Applied, 
 		}
 	}
 	result, err := gitrepo.ApplyBranch(ctx, branch)
-	applied := Applied{Changed: result.Changes, Commits: result.Commits}
-	if len(result.Submodules) > 0 {
-		applied.Notes = []string{fmt.Sprintf("The branch does not carry the work inside the submodules %s; apply their paths without branch.", some(result.Submodules))}
-	}
+	applied := Applied{Changed: result.Changes, Commits: result.Commits, Notes: branchNotes(result)}
 	if err != nil || request.DryRun {
 		return applied, err
 	}
 	left, err := gitrepo.TipsLeft(ctx, t.project.path, t.git())
 	if len(left) > 0 {
 		applied.Notes = append(applied.Notes, "The branch carries only what is checked out. Other branches, tags or stashes stay in the sandbox: "+nameCommits(left)+".")
-	} else if err == nil && len(request.Paths) == 0 && len(result.Submodules) == 0 {
+	} else if err == nil && len(request.Paths) == 0 && len(result.Missed) == 0 {
 		_ = t.recordDelivery(ctx, result.Tip) // The branch stands, and the work only counts as unapplied still.
 	}
 	return applied, nil
+}
+
+// branchRequest adds the changes since the base to the plan.
+func (t *turn) branchRequest(ctx context.Context, request ApplyRequest, plan *Plan) (gitrepo.BranchRequest, error) {
+	selected := selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, t.head.Base), request.Paths}
+	errChanges := selected.changes(ctx, t.batch, t.head.Base, t.present, plan.add)
+	since, errSince := gitrepo.Head(ctx, t.batch, t.head.Base)
+	owner, errOwner := t.origin(ctx)
+	branch := gitrepo.BranchRequest{
+		Project: t.project.path, Branch: request.Branch, Owner: owner, Guest: t.git(), DryRun: request.DryRun,
+		Message: "Uncommitted changes of the sandbox " + t.Name, Changes: plan.Changed, Since: since, Covers: selected.covers,
+	}
+	for _, d := range plan.deltas {
+		if selected.isIgnored(d) {
+			branch.Force = append(branch.Force, d.Path)
+		}
+	}
+	return branch, errors.Join(errChanges, errSince, errOwner)
+}
+
+func branchNotes(result gitrepo.BranchResult) (notes []string) {
+	if len(result.Missed) > 0 {
+		notes = append(notes, fmt.Sprintf("The branch does not carry the changes in %s, as with any submodule or nested repository; apply those paths without branch.", some(result.Missed)))
+	}
+	if len(result.Foreign) > 0 {
+		notes = append(notes, fmt.Sprintf("The branch leaves out uncommitted changes that came from the project or were applied to it: %s. To include any, commit it in the sandbox.", some(result.Foreign)))
+	}
+	if len(result.Dropped) > 0 {
+		notes = append(notes, fmt.Sprintf("This takes off the branch what the sandbox's HEAD no longer has: %s. The project's reflog keeps it.", nameCommits(result.Dropped)))
+	}
+	return notes
 }
 
 func nameCommits(commits []gitrepo.Commit) string {

@@ -120,6 +120,16 @@ func (s selection) reaches(d tree.Delta) bool {
 		slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(p, d.Path) || tree.Within(d.Path, p) }))
 }
 
+// covers is reaches for a file that no walk led to.
+func (s selection) covers(path string) bool {
+	for dir, _ := tree.Split(path); dir != ""; dir, _ = tree.Split(dir) {
+		if s.blind.cover(tree.Delta{Path: dir, New: tree.Entry{Kind: tree.Dir}}) {
+			return false
+		}
+	}
+	return s.reaches(tree.Delta{Path: path})
+}
+
 // includes is reaches without the ignored files that no path names.
 func (s selection) includes(d tree.Delta) bool {
 	return s.reaches(d) && (!s.isIgnored(d) || slices.ContainsFunc(s.paths, func(p string) bool {

@@ -42,6 +42,15 @@ func (h Thread) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	return head, err
 }
 
+// origin returns the id of the first checkpoint, which tells a sandbox from an earlier one of its name.
+func (h Thread) origin(ctx context.Context) (string, error) {
+	all, err := h.Store.List(ctx, h.ID())
+	if err != nil || len(all) == 0 {
+		return "", err
+	}
+	return all[0].ID, nil
+}
+
 // Find returns the checkpoint with an id or a label.
 func (h Thread) Find(ctx context.Context, name string) (*checkpoint.Checkpoint, error) {
 	found, err := h.Store.Get(ctx, name)

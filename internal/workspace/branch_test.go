@@ -1,0 +1,67 @@
+package workspace_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/testenv/gittest"
+	"sandbox-mcp/internal/workspace"
+)
+
+func newRepository(t *testing.T, files map[string]string) *world {
+	t.Helper()
+	gittest.Isolate(t)
+	w := newWorld(t, files)
+	gittest.Sh(t, w.dir, "git init -qb main --template=; git add -A; git commit -qm start")
+	return w
+}
+
+// onBranch lists each line of each file on the branch.
+func (w *world) onBranch() string {
+	return strings.Join(strings.Fields(strings.ReplaceAll(gittest.Sh(w, w.dir, "git grep . agent"), "agent:", "")), " ")
+}
+
+func TestABranchKeepsWhatEarlierAppliesPutThere(t *testing.T) {
+	w := newRepository(t, map[string]string{".gitignore": "*.o\n", "a": "0\n", "gone": "0\n"})
+	w.put("mine", "0\n")
+	b := w.box("default", nil)
+	b.write("a", "1\n", "gone", "", "x.o", "1\n", "y", "1\n")
+	b.applyToBranch("a", "gone", "x.o")
+	b.write("a", "2\n")
+	assert.Equal(t, "a:y", show(b.applyToBranch("y").Changed))
+	assert.Equal(t, ".gitignore:*.o a:1 x.o:1 y:1", w.onBranch(), "other paths stay as they were applied")
+
+	gittest.Sh(t, b.dir, "git commit -qm two a")
+	assert.Equal(t, "m:a", show(b.applyToBranch("y").Changed), "unless a commit has a newer version")
+
+	b.apply()
+	b.write("z", "1\n")
+	applied := b.applyToBranch()
+	assert.Equal(t, ".gitignore:*.o a:2 x.o:1 y:1 z:1", w.onBranch(), "an apply to the files takes nothing off it")
+	assert.Contains(t, strings.Join(applied.Notes, ""), "applied to it: mine.")
+
+	b.write("y", "")
+	assert.Equal(t, "d:y", show(b.applyToBranch().Changed))
+	gittest.Sh(t, w.dir, "git fsck")
+}
+
+func TestABranchLosesNoCommitInSilence(t *testing.T) {
+	w := newRepository(t, map[string]string{"a": "0\n"})
+	b := w.box("default", nil)
+	gittest.Sh(t, b.dir, "echo 1 >a; git commit -qam precious; echo 1 >loose")
+	b.applyToBranch()
+	b.restore(workspace.NameBase)
+	b.write("other", "1\n")
+	notes := strings.Join(b.applyToBranch().Notes, "")
+	assert.Contains(t, notes, "precious")
+	assert.NotContains(t, notes, "Uncommitted")
+
+	require.NoError(t, b.Delete(t.Context()))
+	_, err := w.box("default", nil).Apply(t.Context(), workspace.ApplyRequest{Branch: "agent"}, workspace.Cause{})
+	require.ErrorIs(t, err, errs.Conflict, "the branch is all that is left of another sandbox")
+	assert.Equal(t, "a:0 other:1", w.onBranch())
+}
