@@ -75,9 +75,11 @@ type branch struct {
 	loose   bool   // old is a commit of uncommitted changes, which the next one replaces
 }
 
+const stampPrefix = "sandbox-mcp apply "
+
 // stamp is the reflog entry by which a branch is known to be as it was left.
 func (b *branch) stamp() string {
-	return "sandbox-mcp apply " + tree.Sum([]byte(b.Owner)).String()[:12]
+	return stampPrefix + tree.Sum([]byte(b.Owner)).String()[:12]
 }
 
 func (b *branch) apply(ctx context.Context) (BranchResult, error) {

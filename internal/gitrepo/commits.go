@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
 )
 
 const (
@@ -36,6 +38,26 @@ func OnBranch(ctx context.Context, project, commit string) bool {
 	}
 	found, err := inProject(project).run(ctx, "for-each-ref", "--count=1", "--contains", commit, "refs/heads")
 	return err == nil && found != ""
+}
+
+// Taken returns the workspace's HEAD if the project's has merged it since the base, and otherwise "".
+// The project lies at path.
+func Taken(ctx context.Context, objects merge.Objects, path string, base, project, workspace tree.Hash) (string, error) {
+	before, errBefore := Head(ctx, objects, base)
+	theirs, errTheirs := Head(ctx, objects, project)
+	ours, errOurs := Head(ctx, objects, workspace)
+	if err := errors.Join(errBefore, errTheirs, errOurs); err != nil || !isObjectName(ours) || ours == before || theirs == before {
+		return "", err
+	}
+	within := func(history string) bool {
+		_, err := inProject(path).run(ctx, "merge-base", "--is-ancestor", ours, history)
+		return err == nil
+	}
+	// A HEAD that the base had already was moved back on purpose.
+	if !within(theirs) || within(before) {
+		return "", ctx.Err()
+	}
+	return ours, ctx.Err()
 }
 
 // String names the commit in a few words.

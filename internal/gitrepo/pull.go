@@ -20,9 +20,10 @@ type Pulled struct {
 // base to the project's version. Give it the states that the merge of all other files gave.
 //
 // Objects and refs arrive. HEAD and the index follow unless the sandbox has commits of its own. A ref that
-// both sides moved stays, and the project's version goes under refs/project/.
-func Pull(ctx context.Context, batch merge.Batch, base, project, workspace tree.Hash) (Pulled, error) {
+// both sides moved stays, and the project's version goes under refs/project/. taken comes from [Taken].
+func Pull(ctx context.Context, batch merge.Batch, base, project, workspace tree.Hash, taken string) (Pulled, error) {
 	p := &pull{writer: newWriter(ctx, batch)}
+	p.taken = taken
 	root, newBase := p.edit(folder(workspace)), p.edit(folder(base))
 	p.diff(folder(base), folder(project), func(d tree.Delta) bool {
 		dir, name := tree.Split(d.Path)

@@ -47,7 +47,7 @@ func (w *world) pull(base tree.Hash, box string) (string, gitrepo.Pulled) {
 	})
 	require.NoError(w, err)
 	require.Empty(w, files.Conflicts)
-	pulled, err := gitrepo.Pull(w.Context(), w.store, files.Base, project, files.Root)
+	pulled, err := gitrepo.Pull(w.Context(), w.store, files.Base, project, files.Root, "")
 	require.NoError(w, err)
 	require.Equal(w, w.store.Describe(project), w.store.Describe(pulled.Base))
 	return w.store.Write(pulled.Root), pulled
@@ -131,7 +131,7 @@ func TestPullPutsNothingBeneathALink(t *testing.T) {
 	w.sh("main", "git init -q nested/deep")
 	project, _ := w.view("main")
 	workspace := w.store.Scan(box)
-	pulled, err := gitrepo.Pull(t.Context(), w.store, base, project, workspace)
+	pulled, err := gitrepo.Pull(t.Context(), w.store, base, project, workspace, "")
 	require.NoError(t, err)
 	assert.Equal(t, workspace, pulled.Root)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -66,7 +67,8 @@ func (m *refMerge) movedInProject() []string {
 // isBehind reports whether the sandbox's version of a ref is one that the project has had.
 func (m *refMerge) isBehind(name string) bool {
 	ours := m.sandbox[name]
-	return ours == m.before[name] || ours == m.project[name] || m.projectWasAt(name, ours)
+	return ours == m.before[name] || ours == m.project[name] || m.projectWasAt(name, ours) ||
+		name == m.project.branch() && m.isTaken(ours)
 }
 
 // projectWasAt asks the project's reflog. It knows of the sandbox's commits once the user has taken them.
@@ -84,7 +86,7 @@ func (m *refMerge) headCanFollow() bool {
 		return false
 	}
 	at := m.sandbox.head()
-	return at == m.before.head() || at == m.project.head() ||
+	return at == m.before.head() || at == m.project.head() || m.isTaken(at) ||
 		m.sandbox["HEAD"] == m.project["HEAD"] && m.projectWasAt(cmp.Or(theirs, "HEAD"), at)
 }
 
@@ -95,7 +97,11 @@ func (m *refMerge) followHead() {
 		name := max(base.Name, theirs.Name)
 		// An index that stays may still need a shared part that the project has dropped.
 		stillNeeded := strings.HasPrefix(name, "sharedindex.") && !theirs.Exists()
-		if belongsToHead(name) && name != "HEAD" && !stillNeeded && (moves || base.Hash != theirs.Hash) {
+		switch {
+		case !belongsToHead(name) || name == "HEAD" || stillNeeded || !moves && base.Hash == theirs.Hash:
+		case name == "index":
+			m.followIndex(base, theirs, moves)
+		default:
 			m.draft.set(name, theirs)
 		}
 	}
@@ -114,13 +120,35 @@ func (m *refMerge) followHead() {
 	}
 }
 
+// followIndex keeps what the sandbox staged where the project only refreshed its index, as `git status` does.
+func (m *refMerge) followIndex(base, theirs tree.Entry, headMoves bool) {
+	ours := m.at(m.ours, "index")
+	if ours.Hash != base.Hash {
+		before, project, sandbox := m.staged(base), m.staged(theirs), m.staged(ours)
+		if !headMoves && before != "" && before == project {
+			return
+		}
+		if sandbox != before && sandbox != project && m.sandbox.head() == m.before.head() {
+			m.note(m.sides, "The index followed the project's, so what the sandbox had staged is unstaged; see git status.")
+		}
+	}
+	m.draft.set("index", theirs)
+}
+
+func (m *refMerge) staged(index tree.Entry) string {
+	if index.Size > maxStored {
+		return ""
+	}
+	return ignore.Staged([]byte(m.text(index)))
+}
+
 func (m *refMerge) keepHead() {
 	where := "The project's commits are here, but none of its refs."
 	if commit := m.project.head(); isObjectName(commit) {
 		where = "The project's HEAD is at " + cmp.Or(m.setAside(cmp.Or(m.project.branch(), "HEAD"), commit), commit) +
 			": to take its commits, commit the pulled files and merge it."
 	}
-	m.note(m.sides, "HEAD and the index did not follow, because the sandbox has commits of its own or has moved HEAD. %s", where)
+	m.note(m.sides, "HEAD and the index did not follow, because the sandbox has commits of its own, has moved HEAD, or is in a merge or rebase. %s", where)
 }
 
 // setAside keeps the project's version of a ref under another name, and returns that as one types it.

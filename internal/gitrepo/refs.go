@@ -91,7 +91,15 @@ func isCopy(name string) bool {
 // tag or stash at a commit that none of the base's refs names. The index, fetching and repacking do not
 // count. Nor does a repository in a folder that the base lacks, whose files speak for it.
 func HasOwnWork(ctx context.Context, objects merge.Objects, base, workspace tree.Hash) (bool, error) {
-	r, own := &reader{ctx: ctx, objects: objects}, false
+	return (&reader{ctx: ctx, objects: objects}).anyOwnWork(base, workspace)
+}
+
+// HasNews is [HasOwnWork] for two states of the project, apart from the branches that [ApplyBranch] set.
+func HasNews(ctx context.Context, objects merge.Objects, before, after tree.Hash) (bool, error) {
+	return (&reader{ctx: ctx, objects: objects, skipApplied: true}).anyOwnWork(before, after)
+}
+
+func (r *reader) anyOwnWork(base, workspace tree.Hash) (own bool, _ error) {
 	r.diff(folder(base), folder(workspace), func(d tree.Delta) bool {
 		if d.New.Name == ".git" {
 			own = own || r.ownWork(d.Old, d.New)
@@ -116,8 +124,9 @@ func HasNestedWork(ctx context.Context, batch merge.Batch, base, workspace tree.
 }
 
 // LacksWork is [HasOwnWork] against the project's present files, which may lack a repository altogether.
-func LacksWork(ctx context.Context, objects merge.Objects, project, workspace tree.Hash) (bool, error) {
-	r, lacks := &reader{ctx: ctx, objects: objects}, false
+// taken comes from [Taken].
+func LacksWork(ctx context.Context, objects merge.Objects, project, workspace tree.Hash, taken string) (bool, error) {
+	r, lacks := &reader{ctx: ctx, objects: objects, taken: taken}, false
 	r.diff(folder(project), folder(workspace), func(d tree.Delta) bool {
 		if d.New.Name == ".git" {
 			lacks = lacks || r.ownWork(d.Old, d.New) || !r.at(d.Old, "modules").Exists() && r.at(d.New, "modules").Exists()
@@ -151,7 +160,7 @@ func (r *reader) ownRefs(base, ours tree.Entry) bool {
 		return true
 	}
 	before, after := r.refs(base), r.refs(ours)
-	if before.head() != after.head() || base.Exists() && before["HEAD"] != after["HEAD"] {
+	if before.head() != after.head() && !r.isTaken(after.head()) || base.Exists() && before["HEAD"] != after["HEAD"] {
 		return true
 	}
 	known := make(map[string]bool, len(before))
@@ -159,11 +168,19 @@ func (r *reader) ownRefs(base, ours tree.Entry) bool {
 		known[value] = true
 	}
 	for name, value := range after {
-		if isObjectName(value) && !known[value] && !isCopy(name) {
+		if isObjectName(value) && !known[value] && !isCopy(name) && !r.isTaken(value) && (!r.skipApplied || !r.wasApplied(ours, name)) {
 			return true
 		}
 	}
 	return false
+}
+
+func (r *reader) isTaken(commit string) bool { return commit != "" && commit == r.taken }
+
+// wasApplied reports whether an apply was the last to move a branch.
+func (r *reader) wasApplied(gitDir tree.Entry, name string) bool {
+	log := r.text(r.at(gitDir, "logs/"+name))
+	return strings.HasPrefix(log[strings.LastIndexByte(log, '\t')+1:], stampPrefix)
 }
 
 // tableList changes with every ref of a repository in the reftable format, which is not read here.

@@ -20,6 +20,9 @@ type reader struct {
 	ctx     context.Context
 	objects merge.Objects
 	err     error
+
+	taken       string // see [Taken]
+	skipApplied bool   // a branch that an apply set is nobody's work
 }
 
 func (r *reader) fail(err error) {

@@ -2,8 +2,10 @@ package ignore
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"hash"
 	"slices"
 	"strings"
 )
@@ -12,6 +14,7 @@ const (
 	sha1Size    = 20
 	sha256Size  = 32
 	indexHeader = 12
+	entryMode   = 24
 	entryStat   = 40 // the times, ids, mode and size before an entry's object name
 	flagLength  = 0x0fff
 	flagMore    = 0x4000 // two more bytes of flags follow
@@ -25,11 +28,31 @@ type index struct {
 	sorted  []string
 	shared  string // names the file that holds the rest of a split index
 	deleted []byte // a bitmap of the shared file's entries that no longer count
+
+	content hash.Hash // if not nil, is given each entry's mode, object, flags and name
 }
 
-// parseIndex reads versions 2 to 4. The file does not say how long its object names are, but only
-// the right length makes every entry and extension fit.
 func parseIndex(data []byte, fold bool) *index {
+	x := readIndex(data, false)
+	if x != nil {
+		x.sort(fold)
+	}
+	return x
+}
+
+// Staged returns a value that is the same for two of git's index files if they stage the same, whatever
+// times they record. It is "" for one that is split or cannot be read.
+func Staged(data []byte) string {
+	x := readIndex(data, true)
+	if x == nil || x.shared != "" {
+		return ""
+	}
+	return string(x.content.Sum(nil))
+}
+
+// readIndex reads versions 2 to 4. The file does not say how long its object names are, but only
+// the right length makes every entry and extension fit.
+func readIndex(data []byte, withContent bool) *index {
 	if len(data) < indexHeader || string(data[:4]) != "DIRC" {
 		return nil
 	}
@@ -38,9 +61,11 @@ func parseIndex(data []byte, fold bool) *index {
 			break
 		}
 		x := &index{}
+		if withContent {
+			x.content = sha256.New()
+		}
 		rest, ok := x.readEntries(data[:len(data)-hashSize], hashSize)
 		if ok && x.readExtensions(rest, hashSize) {
-			x.sort(fold)
 			return x
 		}
 	}
@@ -65,6 +90,7 @@ func (x *index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
 	}
 	name, total := "", 0
 	for rest = data[indexHeader:]; count > 0; count-- {
+		entry := rest
 		if name, rest, ok = readEntry(rest, entryStat+hashSize, version, name); !ok {
 			return nil, false
 		}
@@ -72,6 +98,9 @@ func (x *index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
 			return nil, false
 		}
 		x.names = append(x.names, name)
+		if x.content != nil {
+			x.content.Write(slices.Concat(entry[entryMode:entryMode+4], entry[entryStat:entryStat+hashSize+2], []byte(name), []byte{0}))
+		}
 	}
 	return rest, true
 }

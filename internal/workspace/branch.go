@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,6 +68,8 @@ func (t *turn) applyBranch(ctx context.Context, request ApplyRequest) (Applied, 
 		}
 	}
 	result, err := gitrepo.ApplyBranch(ctx, branch)
+	ignored := t.ignored(ctx, t.head.Base)
+	result.Foreign = slices.DeleteFunc(result.Foreign, func(path string) bool { return ignored.Ignored(path, false) })
 	applied := Applied{Changed: result.Changes, Commits: result.Commits, Notes: branchNotes(result)}
 	if err != nil || request.DryRun {
 		return applied, err

@@ -65,3 +65,41 @@ func TestABranchLosesNoCommitInSilence(t *testing.T) {
 	require.ErrorIs(t, err, errs.Conflict, "the branch is all that is left of another sandbox")
 	assert.Equal(t, "a:0 other:1", w.onBranch())
 }
+
+func TestASandboxsOwnBranchIsNoNews(t *testing.T) {
+	w := newRepository(t, map[string]string{"a": "0\n"})
+	b := w.box("default", nil)
+	b.write("a", "1\n")
+	b.applyToBranch()
+	assert.Empty(t, b.prepare())
+	gittest.Sh(t, w.dir, "git branch -f agent $(git commit-tree -p agent -m mine agent^{tree})")
+	assert.Contains(t, b.prepare(), "call pull")
+}
+
+func TestTheSandboxFollowsOnceItsBranchIsMerged(t *testing.T) {
+	w := newRepository(t, map[string]string{"a": "0\n"})
+	b := w.box("default", nil)
+	gittest.Sh(t, b.dir, "echo 1 >a; git commit -qam own; echo 1 >loose")
+	b.applyToBranch()
+	gittest.Sh(t, w.dir, "git merge -q --no-ff -m merge agent; git branch -qd agent")
+	b.prepare()
+	const where = "git rev-parse HEAD; git status -sb"
+	assert.Equal(t, gittest.Sh(t, w.dir, where), gittest.Sh(t, b.dir, where))
+
+	gittest.Sh(t, b.dir, "git reset -q --soft HEAD^2")
+	gittest.Sh(t, w.dir, "git commit -q --allow-empty -m later")
+	assert.True(t, b.hasWork(), "a HEAD that was moved back is not one that was merged")
+}
+
+func TestWhatIsStagedOutlastsAGitStatusOfTheUsers(t *testing.T) {
+	w := newRepository(t, map[string]string{"a": "0\n", "b": "0\n"})
+	w.put("a", "1\n")
+	b := w.box("default", nil)
+	gittest.Sh(t, b.dir, "git add a")
+	gittest.Sh(t, w.dir, "touch -t 200101010000 b; git status")
+	assert.Empty(t, b.prepare())
+	assert.Equal(t, "a", gittest.Sh(t, b.dir, "git diff --cached --name-only"))
+
+	gittest.Sh(t, w.dir, "git commit -q --allow-empty -m later")
+	assert.Contains(t, b.prepare(), "unstaged")
+}

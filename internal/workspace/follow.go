@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
@@ -123,10 +126,10 @@ func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, 
 	}
 	if free {
 		pulled, err := t.pull(ctx, PullRequest{}, checkpoint.AutoPull, Cause{})
-		if err != nil || pulled.Count == 0 {
-			return "", err
+		if pulled.Count > 0 {
+			pulled.Notes = slices.Insert(pulled.Notes, 0, fmt.Sprintf("The project changed, and the sandbox followed: %s pulled.", text.Count(pulled.Count, "file")))
 		}
-		return fmt.Sprintf("The project changed, and the sandbox followed: %s pulled.", text.Count(pulled.Count, "file")), nil
+		return strings.Join(pulled.Notes, " "), err
 	}
 	told := now.told
 	now.waiting, now.told = true, seen.root
@@ -140,8 +143,9 @@ func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, 
 	if stored, err := t.batch.HasTree(ctx, told); err != nil || !stored {
 		told = t.head.Base
 	}
-	news, err := t.work(ctx, told, seen.root, t.present, seen.hidden)
-	if err != nil || !news.Any() {
+	files, errFiles := t.difference(ctx, told, seen.root, t.present, seen.hidden)
+	commits, errCommits := gitrepo.HasNews(ctx, t.batch, told, seen.root)
+	if err := errors.Join(errFiles, errCommits); err != nil || len(files.Changed) == 0 && !commits {
 		return "", err
 	}
 	return "The project changed since the sandbox last pulled; call pull to bring that in.", nil

@@ -122,7 +122,11 @@ func (t *turn) mergeIn(ctx context.Context, seen view, request PullRequest) (mer
 	if len(request.Paths) > 0 {
 		return merged, notes, nil
 	}
-	git, err := gitrepo.Pull(ctx, t.batch, merged.Base, seen.root, merged.Root)
+	taken, err := t.taken(ctx, seen.root)
+	if err != nil {
+		return merged, nil, err
+	}
+	git, err := gitrepo.Pull(ctx, t.batch, merged.Base, seen.root, merged.Root, taken)
 	merged.Root, merged.Base = git.Root, git.Base
 	return merged, append(notes, git.Notes...), err
 }

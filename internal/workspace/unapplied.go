@@ -47,10 +47,20 @@ func (t *turn) unapplied(ctx context.Context, project tree.Hash, hidden []folder
 			left.Changed = append(left.Changed, change)
 		}
 	}
-	if own.Git {
-		left.Git, err = gitrepo.LacksWork(ctx, t.batch, project, t.present)
+	if !own.Git {
+		return left, nil
 	}
+	taken, err := t.taken(ctx, project)
+	if err != nil {
+		return own, err
+	}
+	left.Git, err = gitrepo.LacksWork(ctx, t.batch, project, t.present, taken)
 	return left, err
+}
+
+// taken returns the sandbox's HEAD if the user has merged it.
+func (t *turn) taken(ctx context.Context, project tree.Hash) (string, error) {
+	return gitrepo.Taken(ctx, t.batch, t.project.path, t.head.Base, project, t.present)
 }
 
 // A delivery says that all the work of a state went on a branch. Its JSON form is part of the state format.
