@@ -78,7 +78,11 @@ func pullTool() tool {
 			p.line("The pull changed no file.")
 		}
 		p.changes("changed in the sandbox", r.Changes)
-		if len(r.Conflicts) > 0 {
+		switch {
+		case len(r.Conflicts) == 0:
+		case request.OnConflict == "markers":
+			p.line("Conflicts that you must settle. Remove the markers before an apply, which would write them to the user's files:")
+		default:
 			p.line("Conflicts, settled with on_conflict=%s:", request.OnConflict)
 		}
 		for _, path := range r.Conflicts {

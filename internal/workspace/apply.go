@@ -7,12 +7,18 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 )
+
+// ignoredShown is how many ignored paths a note names. Most are the output of builds.
+const ignoredShown = 8
 
 // An ApplyRequest says what to write to the project.
 type ApplyRequest struct {
@@ -73,7 +79,7 @@ func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause
 	if err := t.checkReviewed(ctx, request.Reviewed, seen.root); err != nil {
 		return Applied{}, err
 	}
-	merged, err := t.mergeOut(ctx, seen.root, request.Paths)
+	merged, notes, err := t.mergeOut(ctx, seen, request.Paths)
 	if err != nil {
 		return Applied{}, err
 	}
@@ -81,7 +87,9 @@ func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause
 	if err != nil {
 		return Applied{}, err
 	}
-	return t.carryOut(ctx, seen.root, merged, plan, request, cause)
+	applied, err := t.carryOut(ctx, seen.root, merged, plan, request, cause)
+	applied.Notes = notes
+	return applied, err
 }
 
 // carryOut has a plan approved and written.
@@ -111,20 +119,43 @@ func (t *turn) carryOut(ctx context.Context, project tree.Hash, merged merge.Res
 	return applied, nil
 }
 
-func (t *turn) mergeOut(ctx context.Context, project tree.Hash, paths []string) (merge.Result, error) {
+// mergeOut merges the sandbox's changes into the project's files. The notes name those that it leaves out.
+func (t *turn) mergeOut(ctx context.Context, project view, paths []string) (merged merge.Result, notes []string, err error) {
 	if err := checkPaths(ctx, t.batch, paths, t.present, t.head.Base); err != nil {
-		return merge.Result{}, err
+		return merged, nil, err
 	}
-	selected := selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, project), paths}
-	merged, err := merge.Trees(ctx, t.batch, t.head.Base, t.present, project, merge.Options{Include: selected.includes})
+	selected := selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, project.root), paths}
+	closed := newBlindSpots(folder.Rules{}, project.hidden)
+	var ignored, unreachable []string
+	merged, err = merge.Trees(ctx, t.batch, t.head.Base, t.present, project.root, merge.Options{Include: func(d tree.Delta) bool {
+		switch {
+		case !selected.reaches(d):
+		case !selected.includes(d):
+			ignored = append(ignored, d.Path)
+		case closed.cover(d):
+			unreachable = append(unreachable, d.Path)
+		default:
+			return true
+		}
+		return false
+	}})
 	if err = errors.Join(err, selected.ignored.Err()); err != nil {
-		return merged, err
+		return merged, nil, err
 	}
 	if len(merged.Conflicts) > 0 {
-		return merged, conflict(merged.Conflicts, `both the project and the sandbox changed them, so nothing was written; call pull with on_conflict "markers", settle them in the sandbox, and apply again`)
+		return merged, nil, conflict(merged.Conflicts, `both the project and the sandbox changed them, so nothing was written; call pull with on_conflict "markers", settle them in the sandbox, and apply again`)
 	}
-	merged.Root, err = dropPrivileges(ctx, t.batch, project, merged.Root)
-	return merged, err
+	if len(ignored) > 0 {
+		notes = append(notes, fmt.Sprintf("Left out because git ignores them: %s. To apply one that the user needs, name it in paths.", text.Some(ignored, ignoredShown)))
+	}
+	if len(unreachable) > 0 {
+		notes = append(notes, fmt.Sprintf("Left out because in the project they cannot be read, or have a %s: %s. Only the user can change that.", folder.CacheTag, some(unreachable)))
+	}
+	if slices.ContainsFunc(paths, tree.InGit) {
+		notes = append(notes, "Nothing in .git is ever applied. To bring commits over, apply with branch.")
+	}
+	merged.Root, err = dropPrivileges(ctx, t.batch, project.root, merged.Root)
+	return merged, notes, err
 }
 
 // dropPrivileges takes the setuid and setgid bits from all that is to be written.

@@ -78,7 +78,7 @@ func (w *Workspace) commitFolder(ctx context.Context, request ApplyRequest, caus
 	if err := t.checkReviewed(ctx, request.Reviewed, t.head.Base); err != nil {
 		return Applied{}, err
 	}
-	merged, err := t.mergeOut(ctx, t.head.Base, nil)
+	merged, _, err := t.mergeOut(ctx, view{root: t.head.Base}, nil)
 	if err != nil {
 		return Applied{}, err
 	}
