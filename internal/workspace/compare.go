@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/tree"
 )
@@ -19,6 +18,8 @@ type comparison struct {
 	major  bool // and in more than git's index
 	count  int
 	listed []tree.Change
+
+	folderGone bool
 }
 
 func (c comparison) outcome(checkpoint string) Outcome {
@@ -34,12 +35,17 @@ func (t *turn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (com
 	var (
 		c       comparison
 		changes []tree.Change
+		blind   = newBlindSpots(t.rules, t.scanned.Hidden)
 	)
 	err := tree.Diff(ctx, t.batch, from, to, func(d tree.Delta) error {
 		if d.Old.Same(d.New) {
 			return nil
 		}
 		c.any, c.major = true, c.major || !staging(d)
+		if !d.New.Exists() && blind.cover(d) {
+			return fs.SkipDir
+		}
+		c.folderGone = c.folderGone || d.Old.Kind == tree.Dir && !d.New.Exists() && !tree.InGit(d.Path)
 		if operation := d.Operation(); operation != "" && !tree.InGit(d.Path) {
 			changes = append(changes, tree.Change{Path: d.Path, Operation: operation})
 		}
@@ -75,26 +81,6 @@ func staging(d tree.Delta) bool {
 func gitIndex(path string) bool {
 	dir, name := tree.Split(path)
 	return (name == "index" || strings.HasPrefix(name, "sharedindex.")) && tree.InGit(dir) && !strings.Contains(dir+"/", "/refs/")
-}
-
-// blindSpots are the paths that scans leave out. That a state lacks one does not mean that it was deleted.
-type blindSpots struct {
-	exclude, caches *ignore.Patterns
-	hidden          map[string]bool
-}
-
-func newBlindSpots(rules folder.Rules, hidden []folder.Hidden) blindSpots {
-	b := blindSpots{ignore.Compile(rules.Exclude), ignore.Compile(rules.Caches), map[string]bool{}}
-	for _, h := range hidden {
-		b.hidden[h.Path] = true
-	}
-	return b
-}
-
-// cover is for a walk that skips what is beneath a covered folder.
-func (b blindSpots) cover(d tree.Delta) bool {
-	isDir := d.Old.Kind == tree.Dir || d.New.Kind == tree.Dir
-	return b.hidden[d.Path] || b.exclude.MatchEntry(d.Path, isDir) || b.caches.MatchEntry(d.Path, isDir)
 }
 
 // A selection says which changes diff, apply and pull are about.

@@ -87,7 +87,12 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 }
 
 // state returns the files that a name stands for, and the paths that it cannot speak for.
-func (t *turn) state(ctx context.Context, name string) (tree.Hash, []folder.Hidden, error) {
+func (t *turn) state(ctx context.Context, name string) (_ tree.Hash, _ []folder.Hidden, err error) {
+	if name == NamePrevious {
+		if name, err = t.previous(ctx); err != nil {
+			return tree.Hash{}, nil, err
+		}
+	}
 	switch {
 	case name == NameNow || name == NameProject && t.inPlace && t.custom == nil:
 		err := t.scan(ctx, true)

@@ -118,6 +118,9 @@ func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Check
 	if err == nil {
 		_, err = t.look(ctx, false)
 	}
+	if err == nil {
+		err = t.noteUnseen(ctx, target)
+	}
 	var changes comparison
 	if err == nil {
 		changes, err = t.compare(ctx, saved, t.present)

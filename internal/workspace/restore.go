@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"time"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
@@ -27,29 +28,35 @@ type Restored struct {
 
 // Restore saves the present state, makes the workspace equal to another, and appends that to the history.
 func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause Cause) (Restored, error) {
-	t, err := w.beginScanned(ctx)
+	t, err := w.begin(ctx)
 	if err != nil {
 		return Restored{}, err
 	}
 	defer t.end()
-	unsaved, err := t.compare(ctx, t.head.Root, t.present)
+	unsaved, err := t.rescan(ctx)
 	if err != nil {
 		return Restored{}, err
 	}
-	target := state{root: t.head.Root, base: t.head.Base}
-	if request.Checkpoint != NamePrevious || !unsaved.major {
-		if target, err = t.resolve(ctx, request.Checkpoint); err != nil {
-			return Restored{}, err
-		}
+	target, err := t.resolve(ctx, t.pin(request.Checkpoint, unsaved))
+	if err == nil && request.Checkpoint == NameBase {
+		target.base, err = t.withTagged(ctx, target.base)
+		target.root = target.base
+	}
+	if err != nil {
+		return Restored{}, err
 	}
 	if err := request.mayUndo(ctx, target.undoes, cause); err != nil {
 		return Restored{}, err
 	}
-	if err := t.untag(ctx, target.root); err != nil {
+	if found, err := t.untag(ctx, target.root); err != nil {
 		return Restored{}, err
+	} else if found {
+		if unsaved, err = t.rescan(ctx); err != nil {
+			return Restored{}, err
+		}
 	}
 	// Times count here too: they decide what is rebuilt after an undo.
-	if err := t.saveWithTimes(ctx, Cause{Summary: "before a restore"}); err != nil {
+	if err := t.saveWithTimes(ctx, unsaved, Cause{Summary: "before a restore"}); err != nil {
 		return Restored{}, err
 	}
 	if err := t.rewind(ctx, request.Checkpoint, target); err != nil {
@@ -74,8 +81,7 @@ func (r RestoreRequest) mayUndo(ctx context.Context, change *checkpoint.Checkpoi
 }
 
 // untag turns back into ordinary folders those that became caches since target, which holds them.
-func (t *turn) untag(ctx context.Context, target tree.Hash) error {
-	found := false
+func (t *turn) untag(ctx context.Context, target tree.Hash) (found bool, _ error) {
 	for _, h := range t.scanned.Hidden {
 		if h.Why != folder.Tagged {
 			continue
@@ -86,11 +92,40 @@ func (t *turn) untag(ctx context.Context, target tree.Hash) error {
 			_, err = wire.Remove.Call(ctx, t.session, wire.RemoveRequest{Path: wire.Path{Name: tree.Join(h.Path, folder.CacheTag)}})
 		}
 		if err != nil {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+// pin gives previous its meaning while the latest change is in no checkpoint yet.
+func (t *turn) pin(name string, unsaved comparison) string {
+	if name == NamePrevious && unsaved.major {
+		return t.head.ID
+	}
+	return name
+}
+
+// previous names the state that a restore of previous would go to.
+func (t *turn) previous(ctx context.Context) (string, error) {
+	unsaved, err := t.rescan(ctx)
+	if errs.ClassOf(err) == errs.LimitExceeded {
+		return t.head.ID, nil
+	}
+	return t.pin(NamePrevious, unsaved), err
+}
+
+// Fork is [Thread.Fork], where previous takes account of changes that are in no checkpoint yet.
+func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) error {
+	if from == NamePrevious {
+		t, err := w.begin(ctx)
+		if err != nil {
+			return err
+		}
+		from, err = t.previous(ctx)
+		if t.end(); err != nil {
 			return err
 		}
 	}
-	if !found {
-		return nil
-	}
-	return t.scan(ctx, true)
+	return w.Thread.Fork(ctx, from, to, now)
 }

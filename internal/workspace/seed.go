@@ -35,13 +35,17 @@ type Template struct {
 // Template saves the present state, and returns its checkpoint. If the workspace is the folder at path
 // on this machine, a [Seed] of that checkpoint can be copied from there.
 func (w *Workspace) Template(ctx context.Context, path string) (string, *Template, error) {
-	t, err := w.beginScanned(ctx)
+	t, err := w.begin(ctx)
 	if err != nil {
 		return "", nil, err
 	}
 	defer t.end()
+	unsaved, err := t.rescan(ctx)
+	if err != nil {
+		return "", nil, err
+	}
 	// A copy keeps times, so they must be recorded too.
-	if err := t.saveWithTimes(ctx, unrecorded); err != nil {
+	if err := t.saveWithTimes(ctx, unsaved, unrecorded); err != nil {
 		return "", nil, err
 	}
 	if path == "" {

@@ -3,6 +3,7 @@ package workspace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"sandbox-mcp/internal/checkpoint"
@@ -27,8 +28,10 @@ type turn struct {
 	batch  checkpoint.Batch
 	head   checkpoint.Checkpoint
 
-	present tree.Hash // as of the last scan; all of it is in the batch or the store
-	scanned wire.ScanResult
+	present   tree.Hash // as of the last scan; all of it is in the batch or the store
+	scanned   wire.ScanResult
+	sawHidden bool     // only a full scan lists the hidden paths
+	unseen    []string // paths that a state had, and that scans now leave out
 }
 
 // lease waits for the thread. An empty thread has a head with no id and no files.
@@ -110,25 +113,51 @@ func (t *turn) scan(ctx context.Context, full bool) error {
 	return err
 }
 
+// rescan scans everything, and compares that with the head.
+func (t *turn) rescan(ctx context.Context) (comparison, error) {
+	if err := t.scan(ctx, true); err != nil {
+		return comparison{}, err
+	}
+	return t.compare(ctx, t.head.Root, t.present)
+}
+
 // look scans, and reports whether an edit was interrupted.
 func (t *turn) look(ctx context.Context, full bool) (bool, error) {
 	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full})
 	if err != nil {
-		return false, err
+		return false, withWayOut(err, t.head.ID)
 	}
 	defer scanned.Close()
-	return interrupted(scanned, &t.head), t.take(ctx, scanned)
+	return interrupted(scanned, &t.head), t.take(ctx, scanned, full)
 }
 
-func (t *turn) take(ctx context.Context, scanned *wire.Scanned) (err error) {
-	t.scanned = scanned.ScanResult
-	t.present, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules)
-	return err
+// withWayOut adds to a scan's error about a limit what an agent can do, since the configuration is not its to change.
+func withWayOut(err error, head string) error {
+	if errs.ClassOf(err) != errs.LimitExceeded || head == "" {
+		return err
+	}
+	return fmt.Errorf("%w. Only the user can change that setting. Or delete what was added there with exec (those paths start at the "+
+		"workspace's root); restore, diff and apply then work again, and %s is the last checkpoint from before", err, head)
+}
+
+func (t *turn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
+	before, hidden := t.present, t.scanned.Hidden
+	if t.scanned, t.sawHidden = scanned.ScanResult, t.sawHidden || full; !full {
+		t.scanned.Hidden = hidden
+	}
+	if t.present, err = ingest(ctx, t.batch, scanned, scanned.Root, before, t.rules); err != nil {
+		return err
+	}
+	return t.noteUnseen(ctx, before)
 }
 
 // save records the present state if it differs from the head in more than times.
 func (t *turn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
 	changes, err := t.compare(ctx, t.head.Root, t.present)
+	if err == nil && changes.folderGone && !t.sawHidden {
+		t.present = t.head.Root // It may have become a cache, which the step from the head would show.
+		changes, err = t.rescan(ctx)
+	}
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -147,13 +176,9 @@ func (t *turn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) 
 }
 
 // saveWithTimes records the present state if it differs from the head at all.
-func (t *turn) saveWithTimes(ctx context.Context, cause Cause) error {
+func (t *turn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
 	if t.present == t.head.Root {
 		return nil
-	}
-	changes, err := t.compare(ctx, t.head.Root, t.present)
-	if err != nil {
-		return err
 	}
 	return t.append(ctx, t.next(checkpoint.Automatic, changes), cause)
 }
@@ -181,6 +206,10 @@ func (t *turn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause)
 	}
 	if cause.Call != "" {
 		c.Conversation = append(c.Conversation, checkpoint.Message{Role: RoleCall, Content: text.Head(cause.Call, maxCall)})
+	}
+	var err error
+	if c.Base, err = t.withoutUnseen(ctx, c.Base, c.Root); err != nil {
+		return err
 	}
 	if err := t.Store.Append(ctx, c, t.head.ID, t.writer, t.batch); err != nil {
 		return err

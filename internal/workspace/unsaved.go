@@ -22,7 +22,7 @@ func (w *Workspace) unsaved(ctx context.Context) (Outcome, error) {
 	defer t.end()
 	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules})
 	if err != nil {
-		return Outcome{}, err
+		return Outcome{}, withWayOut(err, t.head.ID)
 	}
 	defer scanned.Close()
 	present, err := ingest(ctx, t.batch, outline{scanned}, scanned.Root, t.head.Root, t.rules)

@@ -105,7 +105,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (Outcome, error) {
 	}
 	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: settings.Rules})
 	if err != nil {
-		return Outcome{}, err
+		return Outcome{}, withWayOut(err, head.ID)
 	}
 	defer scanned.Close()
 	level := w.level.Load()
@@ -122,7 +122,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (Outcome, error) {
 	if pending || t.head.ID != head.ID {
 		err = t.scan(ctx, false)
 	} else {
-		err = t.take(ctx, scanned)
+		err = t.take(ctx, scanned, false)
 	}
 	if err != nil {
 		return Outcome{}, err
