@@ -177,3 +177,25 @@ func TestCreateSaysWhenItBringsBackOldWork(t *testing.T) {
 	})
 	assert.Contains(t, w.Try("create", "default").Stderr, "rebuilt from its newest checkpoint")
 }
+
+func TestDestroyOnComplete(t *testing.T) {
+	w := world(t)
+	run := func(meanwhile func(*e2e.Client)) string {
+		w.Configure(e2e.OpenPolicy + "lifecycle: {destroy_on_complete: true}")
+		c := w.Serve()
+		c.Sh("touch work")
+		meanwhile(c)
+		c.Process.Close()
+		return w.Run("ls")
+	}
+	assert.NotContains(t, run(func(c *e2e.Client) { c.Call("sandbox", args{"action": "stop"}) }), "default")
+	assert.Contains(t, run(func(*e2e.Client) { w.Configure(e2e.OpenPolicy) }), "default", "the setting was taken back")
+
+	run(func(c *e2e.Client) {
+		w.Run("exec", "true")
+		c.Process.Signal(os.Kill)
+	})
+	w.Configure(e2e.OpenPolicy)
+	w.Run("exec", "touch later")
+	assert.Contains(t, w.Run("diff"), "later", "an earlier run's destroy does not fall on this one")
+}

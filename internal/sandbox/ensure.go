@@ -106,6 +106,13 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 	if err != nil {
 		return nil, err
 	}
+	// If all its users died before removing it, the doom must not fall on a newcomer's work.
+	if want.Doomed {
+		if unlock, _ := m.options.Store.Records().TryLock(ctx, want.usersLock(), record.Exclusive); unlock != nil {
+			unlock()
+			want.Doomed = false
+		}
+	}
 	m.mu.Lock()
 	box := m.boxes[want.identity]
 	m.mu.Unlock()
@@ -244,7 +251,9 @@ func (m *Manager) admit(ctx context.Context, box *Box) error {
 		return err
 	}
 	if m.boxes[box.entry.identity] != box {
-		m.boxes[box.entry.identity] = box
+		if m.boxes[box.entry.identity] = box; m.options.Run != "" {
+			m.used[box.entry.identity] = box
+		}
 		m.tasks.Go(func() {
 			select {
 			case <-box.Session.Done():

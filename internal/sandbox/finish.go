@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 
 	"sandbox-mcp/internal/checkpoint"
@@ -23,7 +25,11 @@ type Ending struct {
 // Finish ends this process's use of its sandboxes, as their lifecycle says. In a process that is no run
 // it only delivers the last file events.
 func (m *Manager) Finish(ctx context.Context, ending Ending) error {
-	boxes := m.open()
+	m.mu.Lock()
+	all := maps.Clone(m.used)
+	maps.Copy(all, m.boxes)
+	m.mu.Unlock()
+	boxes := slices.Collect(maps.Values(all))
 	failures := make([]error, len(boxes))
 	var group sync.WaitGroup
 	for i, box := range boxes {
@@ -33,16 +39,20 @@ func (m *Manager) Finish(ctx context.Context, ending Ending) error {
 	return errors.Join(failures...)
 }
 
+func (e Ending) destroys(cfg *config.Loaded) bool {
+	life := cfg.Config.Lifecycle
+	return life.DestroyOnComplete || e.Aborted && life.OnAbort == config.AbortDestroy
+}
+
 func (m *Manager) finish(ctx context.Context, box *Box, ending Ending) error {
-	cfg := box.Config()
-	life, isRun := cfg.Config.Lifecycle, m.options.Run != ""
+	cfg, isRun, alive := box.Config(), m.options.Run != "", box.alive()
 	var err error
-	if isRun && ending.Aborted {
+	if alive && isRun && ending.Aborted {
 		_, err = wire.KillOwned.Call(ctx, box.Session, m.options.Run)
 	}
 	box.flushHooks()
-	if isRun || m.options.Shared {
-		err = errors.Join(err, lastCheckpoint(ctx, box, life.Snapshot))
+	if alive && (isRun || m.options.Shared) {
+		err = errors.Join(err, lastCheckpoint(ctx, box, cfg.Config.Lifecycle.Snapshot))
 	}
 	if isRun && ending.Err != nil {
 		m.runHook(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: box.Name, Key: box.Key, Error: maskSecrets(cfg, ending.Err.Error())})
@@ -50,9 +60,15 @@ func (m *Manager) finish(ctx context.Context, box *Box, ending Ending) error {
 	if errors.Is(err, wire.ErrLost) {
 		err = nil // It was stopped or removed meanwhile.
 	}
-	box.touch(ctx)
+	if alive {
+		box.touch(ctx)
+	}
 	box.close()
-	doomed := isRun && (life.DestroyOnComplete || ending.Aborted && life.OnAbort == config.AbortDestroy)
+	doomed := isRun && ending.destroys(cfg)
+	if doomed && m.options.Current != nil {
+		now, err := m.options.Current()
+		doomed = err != nil || ending.destroys(now)
+	}
 	return errors.Join(err, m.depart(ctx, cfg, box.entry, doomed))
 }
 
@@ -80,7 +96,7 @@ func (m *Manager) depart(ctx context.Context, cfg *config.Loaded, left entry, do
 	}
 	defer unlock()
 	e, err := m.get(ctx, left.identity)
-	if err != nil || e == nil || e.Key != left.Key {
+	if err != nil || e == nil || e.Key != left.Key || !e.CreatedAt.Equal(left.CreatedAt) {
 		return err
 	}
 	if gone, err := m.removeIfUnused(ctx, cfg, *e); err != nil || gone {

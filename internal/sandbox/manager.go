@@ -38,6 +38,9 @@ type Options struct {
 	// Give it as the Owner of commands, so that an abort ends them.
 	Run string
 
+	// Current, if not nil, returns the configuration as it stands. The end of a run destroys nothing that it would keep.
+	Current func() (*config.Loaded, error)
+
 	// Shared is for a team's server. It is no run, but takes a last checkpoint as it leaves.
 	Shared bool
 
@@ -64,6 +67,7 @@ type Manager struct {
 
 	mu        sync.Mutex
 	boxes     map[identity]*Box
+	used      map[identity]*Box // in a run, the latest connection to each sandbox, also after its end
 	flights   map[identity]*flight
 	aliases   map[identity]identity
 	providers map[Engine]Provider
@@ -81,7 +85,7 @@ func NewManager(options Options) *Manager {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 	m := &Manager{
-		options: options, boxes: map[identity]*Box{}, flights: map[identity]*flight{}, aliases: map[identity]identity{},
+		options: options, boxes: map[identity]*Box{}, used: map[identity]*Box{}, flights: map[identity]*flight{}, aliases: map[identity]identity{},
 		providers: map[Engine]Provider{}, projects: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{},
 	}
 	m.life, m.stop = context.WithCancel(context.Background())

@@ -109,6 +109,9 @@ func (m *Manager) forget(ctx context.Context, cfg *config.Loaded, e entry) error
 	if err := m.dropView(ctx, cfg, e); err != nil {
 		return err
 	}
+	m.mu.Lock()
+	delete(m.used, e.identity)
+	m.mu.Unlock()
 	if err := m.thread(e.identity).Delete(ctx); err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 		clients: &clients{records: opened.Records(), held: map[string]func(){}},
 	}
 	b.manager = sandbox.NewManager(sandbox.Options{
-		Store: opened, Providers: b.provider, Run: s.run, Shared: s.options.Shared, Attach: b.attach, Removed: b.removed, Log: s.options.Log,
+		Store: opened, Providers: b.provider, Current: p.config.Current, Run: s.run, Shared: s.options.Shared, Attach: b.attach, Removed: b.removed, Log: s.options.Log,
 	})
 	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
 	b.life, b.stop = context.WithCancel(context.Background())
