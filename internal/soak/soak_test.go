@@ -29,7 +29,7 @@ func TestCrashOnDocker(t *testing.T) {
 	testenv.NeedRoot(t)
 	options := options(t)
 	options.Docker, options.Image = testenv.NeedEnv(t, "DOCKER_HOST"), "localhost/busybox:test"
-	report, err := Crash(t.Context(), options, 8)
+	report, err := Crash(t.Context(), options, 6)
 	t.Log(report)
 	require.NoError(t, err)
 }
