@@ -66,15 +66,18 @@ func ResolveAll(secrets map[string]Secret) (map[string]string, error) {
 	return values, nil
 }
 
-// MaskerOf hides the values of secrets, with or without their prefix. It passes over one that cannot be read.
-func MaskerOf(secrets []Secret) *text.Masker {
+// MaskerOf hides the values of secrets, with or without their prefix.
+func MaskerOf(secrets []Secret) *text.Masker { return text.NewMasker(ValuesOf(secrets)...) }
+
+// ValuesOf reads secrets now, without their prefix. It passes over one that cannot be read.
+func ValuesOf(secrets []Secret) []string {
 	var values []string
 	for _, secret := range secrets {
 		if value, err := secret.Resolve(); err == nil && value != "" {
 			values = append(values, strings.TrimPrefix(value, secret.Prefix))
 		}
 	}
-	return text.NewMasker(values...)
+	return values
 }
 
 // String describes the reference, never the value.

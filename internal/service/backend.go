@@ -33,6 +33,7 @@ type backend struct {
 	manager  *sandbox.Manager
 	clients  *clients
 	previews preview.Set
+	secrets  secretMemory
 
 	life      context.Context // of the proxies
 	stop      context.CancelFunc
@@ -124,6 +125,7 @@ func (b *backend) policy(ctx context.Context) (*policy.Policy, error) {
 }
 
 func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
+	b.maskFormerSecrets(box)
 	link := b.link(box)
 	if err := b.startNetwork(ctx, &link); err != nil || b.service.options.Attach == nil {
 		return err

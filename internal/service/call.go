@@ -62,7 +62,7 @@ func administer[R any](ctx context.Context, s *Service, caller Caller, work func
 // perform runs an operation on a sandbox. Whatever comes out is masked, and carries the call's notices.
 func perform[R any](ctx context.Context, s *Service, caller Caller, tool string, target Target, work func(*call) (R, error)) (R, error) {
 	return administer(ctx, s, caller, func(c *call) (result R, err error) {
-		c.tool, c.name, c.masker = tool, cmp.Or(target.Sandbox, caller.Sandbox, DefaultSandbox), maskerOf(c.loaded)
+		c.tool, c.name, c.masker = tool, cmp.Or(target.Sandbox, caller.Sandbox, DefaultSandbox), c.backend.maskerOf(c.loaded)
 		c.noteConfiguration()
 		if err = sandbox.CheckName(c.name); err == nil {
 			err = c.backend.clients.join(ctx, caller.ClientID)

@@ -70,7 +70,7 @@ func (n *network) inside(address string) egress.Dial {
 
 // judge tells the guest of a refusal before the client hears of it, so that it is in the command's result.
 func (n *network) judge(ctx context.Context, request egress.Request) error {
-	masker := maskerOf(n.Box.Config())
+	masker := n.backend.maskerOf(n.Box.Config())
 	refusal := n.Gate.Connect(ctx, gate.Action{Scope: n.Scope, Client: proxyService, Subject: request.Subject(), Verdict: request.Verdict, Masker: masker})
 	if refusal == nil {
 		return nil
