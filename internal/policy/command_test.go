@@ -175,6 +175,7 @@ func TestNeutralParts(t *testing.T) {
 		"cd x", "cd $x", "pwd", "true", "false", ":", "test -f x", "[ -f x ]", "[[ -f x ]]", "((i++))", "read -r LINE", "exit 1", "wait", "command -v sudo",
 		"set -e", "set -euo pipefail", "set +x -o errexit", "x=1", "x+=1 y=2", "x=(a b)", "CI=1", "export x=1 CI", "local x", "declare -a x=(1)", "readonly x=$y",
 		"export 'x=1'", "/bin/true", "timeout 5 true", "CI=1 true", "for F in a; do :; done",
+		"IFS= read -r f", "IFS=, read a b", "break", "continue 2", "return 1", "shift", "pushd x", "popd",
 	} {
 		cases[Allow] = append(cases[Allow], part+"; make")
 		cases[Ask] = append(cases[Ask], part)
@@ -182,7 +183,7 @@ func TestNeutralParts(t *testing.T) {
 	for _, part := range []string{
 		"set", "set a", "set -- a", "set -e a", "set $x", "X=1", "PATH=.", "x=1 Y=2", "Path=1", "http_proxy=x", "npm_config_registry=x", "export PATH=.", "export X",
 		"export https_proxy=x", "export", "export -p", "export $x", "export -f f", "declare -n x=PATH", "X=1 true", "./true", "command ls", "unset x", "let x=1",
-		"for PATH in .; do :; done", "read PATH",
+		"for PATH in .; do :; done", "read PATH", "IFS=,", "IFS= read PATH", "IFS= X=1 read f", "IFS= true",
 	} {
 		cases[Ask] = append(cases[Ask], part+"; make")
 	}

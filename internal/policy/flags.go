@@ -5,11 +5,12 @@ import (
 	"strings"
 )
 
-// A flagPattern is a pattern for a program whose short flags mean the same in any order and grouping.
+// A flagPattern is a pattern for a program whose flags mean the same in any order and grouping.
 // A nil one matches nothing.
 type flagPattern struct {
 	letters string
-	rest    glob // the pattern without its short flags
+	long    []string
+	rest    glob // the pattern without those flags
 }
 
 func freeFlagOrder(words []word) bool {
@@ -26,6 +27,35 @@ func freeFlagOrder(words []word) bool {
 }
 
 func isShortFlags(s string) bool { return strings.HasPrefix(s, "-") && onlyOf(s[1:], alphanumeric) }
+
+// respell gives the flags that force or recurse one spelling. It returns nil if they have it already.
+func respell(words []word) (respelled []word) {
+	var names []string
+	switch {
+	case len(words) < 2:
+	case words[0].is("rm"), words[0].is("cp"), words[0].is("mv"):
+		names = []string{"--force", "-f", "--recursive", "-r", "R", "r"}
+	case words[0].is("chmod"), words[0].is("chown"):
+		names = []string{"--recursive", "-R"}
+	case words[0].is("git") && slices.Contains([]string{"push", "clean", "checkout", "switch", "branch", "tag", "add", "rm"}, words[1].text):
+		names = []string{"--force", "-f"}
+	}
+	for i := 1; i < len(words) && !words[i].is("--"); i++ {
+		flag := words[i].text
+		for k := 0; k < len(names); k += 2 {
+			if flag == names[k] && flag[0] == '-' || isShortFlags(flag) {
+				flag = strings.ReplaceAll(flag, names[k], names[k+1])
+			}
+		}
+		if flag != words[i].text {
+			if respelled == nil {
+				respelled = slices.Clone(words)
+			}
+			respelled[i] = fixedWord(flag)
+		}
+	}
+	return respelled
+}
 
 // splitFlags separates the letters of short flags from the other words. It drops a "--".
 func splitFlags(words []word) (letters string, rest []word) {
@@ -51,11 +81,22 @@ func compileFlags(words []word) *flagPattern {
 	if !freeFlagOrder(words) || slices.ContainsFunc(words, func(w word) bool { return w.is("--") }) {
 		return nil
 	}
+	if respelled := respell(words); respelled != nil {
+		words = respelled
+	}
 	letters, rest := splitFlags(words)
-	if letters == "" {
+	var long []string
+	rest = slices.DeleteFunc(rest, func(w word) bool {
+		isLong := strings.HasPrefix(w.text, "--") && !w.computed && !strings.Contains(w.text, "*")
+		if isLong {
+			long = append(long, w.text)
+		}
+		return isLong
+	})
+	if letters == "" && long == nil {
 		return nil
 	}
-	return &flagPattern{letters: letters, rest: newGlob(raws(rest))}
+	return &flagPattern{letters: letters, long: long, rest: newGlob(raws(rest))}
 }
 
 // without returns the words other than flags, and the flags other than the pattern's. It fails if one
@@ -63,6 +104,13 @@ func compileFlags(words []word) *flagPattern {
 func (p *flagPattern) without(words []word) (rest []word, extra string, ok bool) {
 	if p == nil || !freeFlagOrder(words) {
 		return nil, "", false
+	}
+	for _, flag := range p.long {
+		at := slices.IndexFunc(words, func(w word) bool { return w.is(flag) || w.is("--") })
+		if at < 0 || words[at].is("--") {
+			return nil, "", false
+		}
+		words = slices.Concat(words[:at], words[at+1:])
 	}
 	extra, rest = splitFlags(words)
 	for _, c := range p.letters {
@@ -74,7 +122,12 @@ func (p *flagPattern) without(words []word) (rest []word, extra string, ok bool)
 	return rest, extra, true
 }
 
+// matches tries the words as they are too, since a pattern such as `git push -u *--force*` is not respelled.
 func (p *flagPattern) matches(words []word) bool {
+	return p != nil && (p.matchesAsSpelled(words) || p.matchesAsSpelled(respell(words)))
+}
+
+func (p *flagPattern) matchesAsSpelled(words []word) bool {
 	rest, extra, ok := p.without(words)
 	if !ok {
 		return false
@@ -92,8 +145,10 @@ func (p *flagPattern) matches(words []word) bool {
 }
 
 func (p *flagPattern) mightMatch(words []word) bool {
-	rest, _, ok := p.without(words)
-	return ok && p.rest.mightMatch(rest)
+	return p != nil && slices.ContainsFunc([][]word{words, respell(words)}, func(words []word) bool {
+		rest, _, ok := p.without(words)
+		return ok && p.rest.mightMatch(rest)
+	})
 }
 
 // regroupFlags returns the command with its short flags spelled as each group of the same letters in a

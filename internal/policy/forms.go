@@ -46,14 +46,19 @@ type unwrapper struct {
 	scope scope
 }
 
-// see records a form, and all that can be seen through it.
-func (u unwrapper) see(f form) {
+// record adds a form, unless a limit was passed.
+func (u unwrapper) record(f form) bool {
 	const formCost = 16
 	if f.text = texts(f.words); !u.spend(len(f.text) + len(f.assigns) + formCost) {
-		return
+		return false
 	}
 	u.part.forms = append(u.part.forms, f)
-	if len(f.words) == 0 {
+	return true
+}
+
+// see records a form, and all that can be seen through it.
+func (u unwrapper) see(f form) {
+	if !u.record(f) || len(f.words) == 0 {
 		return
 	}
 	name := f.words[0]

@@ -44,13 +44,16 @@ func (l *layer) neutral(p *part) bool {
 		if len(f.words) == 0 {
 			return all(own, l.neutralAssign)
 		}
+		if f.words[0].is("read") { // IFS= read splits that one line, and changes nothing after it
+			own = slices.DeleteFunc(slices.Clone(own), func(w word) bool { return assignedName(w) == "IFS" })
+		}
 		return f.harmless && l.allHarmless(own) && l.neutralWords(f.words)
 	})
 }
 
 func (l *layer) neutralWords(words []word) bool {
 	switch args := words[1:]; words[0].text {
-	case "cd", "pwd", "true", "false", ":", "test", "[", "[[", "((", "exit", "wait":
+	case "cd", "pushd", "popd", "pwd", "true", "false", ":", "test", "[", "[[", "((", "exit", "wait", "break", "continue", "return", "shift":
 		return true
 	case "read":
 		return all(args, func(w word) bool { return !steersPrograms(w.text) || l.HarmlessEnv(w.text) })

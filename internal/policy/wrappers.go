@@ -31,7 +31,20 @@ const (
 	gitOptions grammar = " C= c= p P no-pager paginate bare git-dir= work-tree= namespace= config-env= super-prefix= attr-source= " +
 		"exec-path? no-replace-objects no-optional-locks no-lazy-fetch no-advice literal-pathspecs glob-pathspecs " +
 		"noglob-pathspecs icase-pathspecs "
-	noOptions grammar = " "
+	npmOptions     grammar = " g s y q p= c= w= C= global silent quiet yes no workspaces package= call= workspace= prefix= registry= loglevel= "
+	yarnOptions    grammar = " s q p= silent quiet verbose cwd= package= "
+	uvxOptions             = uvOptions + "from= "
+	poetryOptions  grammar = " q v n C= P= quiet verbose no-interaction directory= project= "
+	cargoOptions   grammar = " q v C= Z= quiet verbose locked offline frozen color= config= "
+	dockerOptions  grammar = " D c= H= l= debug config= context= host= log-level= "
+	kubectlOptions grammar = " n= s= v= namespace= context= kubeconfig= cluster= user= server= as= "
+	makeOptions    grammar = " B i k n s w C= f= I= always-make keep-going silent no-print-directory directory= file= "
+	ioniceOptions  grammar = " t c= n= class= classdata= "
+	tasksetOptions grammar = " a c all-tasks cpu-list "
+	straceOptions  grammar = " c f q t T v y e= o= s= "
+	xvfbOptions    grammar = " a e= f= n= s= auto-servernum server-args= "
+	foreachOptions grammar = " q quiet recursive "
+	noOptions      grammar = " "
 )
 
 func (u unwrapper) unwrap(name string, f form) {
@@ -52,7 +65,7 @@ func (u unwrapper) unwrap(name string, f form) {
 		if !looksUp(f.words) {
 			u.wrapper(f, commandOptions, 0, true)
 		}
-	case "builtin":
+	case "builtin", "busybox":
 		u.wrapper(f, noOptions, 0, false)
 	case "doas":
 		u.wrapper(f, doasOptions, 0, false)
@@ -70,13 +83,18 @@ func (u unwrapper) unwrap(name string, f form) {
 		u.flock(f)
 	case "watch":
 		u.watch(f)
-	case "npx":
-		u.textOption(f, npxOptions.parse(f.words[1:]), "c", "call")
-		u.wrapper(f, npxOptions, 0, false)
-	case "uv":
-		u.subcommand(f, uvOptions, "run")
-	case "pnpm":
-		u.subcommand(f, pnpmOptions, "exec")
+	case "ionice":
+		u.wrapper(f, ioniceOptions, 0, false)
+	case "taskset":
+		u.wrapper(f, tasksetOptions, 1, false)
+	case "strace":
+		u.wrapper(f, straceOptions, 0, false)
+	case "xvfb-run":
+		u.wrapper(f, xvfbOptions, 0, false)
+	case "su":
+		u.laterTextOption(f, "-c", "--command")
+	case "trap":
+		u.trap(f)
 	case "git":
 		u.git(f)
 	case "eval":
@@ -89,6 +107,8 @@ func (u unwrapper) unwrap(name string, f form) {
 		u.shell(f)
 	case "zsh", "ksh", "mksh", "ash": // read as bash, which is near enough only to refuse
 		u.shell(f.with(f.words, false))
+	default:
+		u.tool(name, f)
 	}
 }
 
@@ -228,35 +248,24 @@ func (u unwrapper) textOption(f form, p parsed, names ...string) {
 	}
 }
 
-// subcommand sees through `uv run` and `pnpm exec`, which take options on both sides of that word.
-func (u unwrapper) subcommand(f form, g grammar, name string) {
-	before := g.parse(f.words[1:])
-	for _, at := range before.starts {
-		rest := f.words[1+at:]
-		if len(rest) == 0 || !rest[0].is(name) || !u.spend(len(rest)) {
-			continue
-		}
-		after := g.parse(rest[1:])
-		for _, start := range after.starts {
-			if words := rest[1+start:]; before.has("c", "shell-mode") || after.has("c", "shell-mode") {
-				u.runText(f.with(f.words, false), joined(words))
-			} else {
-				u.inner(f.with(words, false))
-			}
+// laterTextOption is textOption for a program that takes options after its operands too.
+func (u unwrapper) laterTextOption(f form, short, long string) {
+	for i, w := range f.words {
+		if (w.is(short) || w.is(long)) && i+1 < len(f.words) {
+			u.runText(f.with(f.words, false), f.words[i+1])
+		} else if value, ok := strings.CutPrefix(w.text, long+"="); ok {
+			u.runText(f.with(f.words, false), word{text: value, computed: w.computed})
 		}
 	}
 }
 
-func (u unwrapper) git(f form) {
-	if len(f.words) < 2 || !strings.HasPrefix(f.words[1].text, "-") {
-		return
+// trap takes expansions in its text for words. They are ids and paths, as in `trap "kill $pid" EXIT`.
+func (u unwrapper) trap(f form) {
+	args := f.words[1:]
+	if len(args) > 0 && args[0].is("--") {
+		args = args[1:]
 	}
-	p := gitOptions.parse(f.words[1:])
-	harmless := p.known && !slices.ContainsFunc(p.options, func(o option) bool { return o.name != "C" && o.name != "no-pager" })
-	for _, start := range p.starts {
-		// With no subcommand the options are the command, as in `git --version`.
-		if rest := f.words[1+start:]; len(rest) > 0 && start > 0 && u.err == nil {
-			u.inner(f.with(slices.Concat(f.words[:1], rest), harmless))
-		}
+	if len(args) > 1 {
+		u.runText(f.with(f.words, false), word{text: args[0].raw})
 	}
 }

@@ -22,6 +22,8 @@ func opaqueWrappers() []string {
 		"pnpm exec", "pnpm -r --filter x exec", "pnpm exec --", "find . -name x -exec", "find . -execdir", "find . -exec true ';' -ok", "builtin command",
 		"timeout --new-option 5", "timeout --new-option value 5", "timeout -Z 5", "nice -Z", "nohup --x", "stdbuf -Z", "command -Z", "exec -Z", "xargs -Z", "xargs --process-slot-var PATH",
 		"/usr/bin/time -o f", "./timeout 5", "/opt/bin/env", "env X=1",
+		"npm exec --", "npm -w a x -y", "pnpm dlx", "yarn exec", "yarn dlx -q", "bunx --bun", "uvx --from pkg", "poetry -C x run", "pipenv run", "bundle exec",
+		"busybox", "ionice -c 3", "taskset -c 0", "strace -f -o log", "xvfb-run -a", "git bisect run",
 	}
 }
 
@@ -100,4 +102,39 @@ func TestShortFlags(t *testing.T) {
 	})
 	check(t, commands(Allow, "", "", "git -c *, git log -p"), want{Deny: {"git -c a=b log"}, Allow: {"git switch -c new", "git -p log"}})
 	check(t, commands("", "rm -rf build, git clean -fd", "", ""), want{Allow: {"rm -rf build"}, Ask: {"rm -fr build", "rm -r -f build", "git clean -df"}})
+}
+
+func TestLongFlagsAndOtherSpellings(t *testing.T) {
+	deny := "git push --force *, git reset --hard *, git commit --no-verify *, git clean -f *, rm -rf /*, chmod --recursive 777 *, git tag -a *--force*"
+	check(t, commands(Allow, "", "", deny), want{
+		Deny: {"git push origin main --force", "git push -u origin HEAD --force", "git push -f", "git -C x push -uf origin", "git reset HEAD~1 --hard",
+			"git reset -q --hard", `git commit -m "$x" --no-verify`, "git clean --force -d", "rm -Rf /", "rm --recursive --force /x", "rm /x -R --force",
+			"chmod -R 777 .", "git tag --force -a v1"},
+		Ask: {`rm -Rf "$x"`},
+		Allow: {"git push origin", "git push --follow-tags", "git reset --soft HEAD~1", "git reset -- --hard", "git commit -m 'not --no-verify'", "git log --hard",
+			"rm --recursive /x", "rm -f R /x", "rm -f -- -R /x", "chmod -r 777 ."},
+	})
+	check(t, commands("", "rm -rf build, git push --dry-run *", "", ""), want{Ask: {"rm -Rf build", "git push origin --dry-run"}})
+}
+
+func TestOptionsBeforeOtherSubcommands(t *testing.T) {
+	deny := "npm publish *, pnpm publish *, yarn publish *, cargo publish *, docker push *, kubectl delete *, terraform destroy *, make deploy *"
+	check(t, commands(Allow, "", "", deny), want{
+		Deny: {"npm -w a publish", "npm --prefix=sub publish", "npm --new-option x publish", "pnpm -r --filter a publish", "yarn --cwd a publish",
+			"cargo +nightly publish", "cargo -q publish", "docker --context x push a", `kubectl -n "$ns" delete pod a`, "terraform -chdir=a destroy",
+			"make -C sub deploy", "make -j4 deploy", "make -j 4 deploy", "npx npm@latest publish", "npx -y npm@10.1 publish"},
+		Allow: {"npm -w publish test", "npm --version", "pnpm -r run publish", `kubectl -n "$ns" get pods`, `make -C "$dir" test`, `make -j "$n" test`,
+			`docker --new-option "$x" ps`, "cargo +nightly", "npx @npm/x publish"},
+	})
+	check(t, commands("", "npm test *, make test", "", ""), want{Ask: {"npm --script-shell x test", "make -f x test"}})
+}
+
+func TestTextThatRunsLater(t *testing.T) {
+	check(t, commands(Allow, "", "", "shred *"), want{
+		Deny: {"trap 'shred x' EXIT", `trap -- "ls; shred $x" INT TERM`, "su -c 'shred x'", "su root -c 'shred x'", "npm exec -c 'shred x'",
+			"git submodule foreach 'ls; shred x'", "git -C a submodule foreach --recursive shred x", "git rebase main -x 'shred x'", "git rebase --exec='shred x' main"},
+		Ask:   {`trap "$cleanup" EXIT`},
+		Allow: {`trap "kill $pid" EXIT`, "trap - EXIT", "trap '' INT", "trap", "git submodule update shred", "git rebase shred", "git bisect start shred"},
+	})
+	check(t, commands("", "ls *", "", ""), want{Ask: {"trap ls EXIT", "su -c ls"}})
 }
