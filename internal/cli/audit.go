@@ -49,7 +49,7 @@ sandbox unless --sandbox names one. With --json each entry is one line.`,
 	}
 	cmd.Flags().IntVarP(&request.Limit, "limit", "n", 0, "only the newest this many")
 	cmd.Flags().Var(durationValue{&since}, "since", "only those of this last stretch of time")
-	cmd.Flags().StringVar(&request.Decision, "decision", "", "only those with this `decision`, such as allow, ask or deny")
+	choiceFlag(cmd, &request.Decision, "decision", "only those with this decision of the policy, or answer of a person", "allow", "ask", "deny", "approved", "denied")
 	cmd.Flags().BoolVar(&request.AllProjects, "all-projects", false, "those of every project")
 	choiceFlag(cmd, &request.Kind, "kind", "only those of this kind",
 		string(audit.Decision), string(audit.Approval), string(audit.Command), string(audit.Connection), string(audit.HostTool))

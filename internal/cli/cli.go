@@ -10,6 +10,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -70,6 +71,7 @@ checkpointed, and nothing reaches your files until it is applied.`,
 	}
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	root.SetFlagErrorFunc(explainFlagError)
 
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.flags.Project, "project", "", "the project's `folder` (default: the git repository around the current folder)")
@@ -96,12 +98,23 @@ checkpointed, and nothing reaches your files until it is applied.`,
 }
 
 // start finishes the checks that cobra would make later, so that any error before it is one of usage.
-func (a *app) start(cmd *cobra.Command, _ []string) error {
+func (a *app) start(cmd *cobra.Command, args []string) error {
+	if cmd.Name() == "help" { // cobra's own succeeds on an unknown topic
+		if _, _, err := cmd.Root().Find(args); err != nil {
+			return err
+		}
+	}
 	if err := cmd.ValidateRequiredFlags(); err != nil {
 		return err
 	}
 	if err := cmd.ValidateFlagGroups(); err != nil {
 		return err
+	}
+	// An unset shell variable must not come to mean the default sandbox, or no policy.
+	for _, name := range []string{"project", "config", "state-dir", "sandbox"} {
+		if flag := cmd.Root().PersistentFlags().Lookup(name); flag.Changed && flag.Value.String() == "" {
+			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		}
 	}
 	if err := a.checkIdentity(cmd); err != nil {
 		return err

@@ -1,15 +1,20 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/text"
 )
 
 // A durationValue is a flag that takes a length of time as the configuration does, such as 7d.
@@ -78,6 +83,28 @@ func choiceFlag(cmd *cobra.Command, to *string, name, usage string, words ...str
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
+// explainFlagError names the flag that was meant, or the kind of value that one takes.
+func explainFlagError(cmd *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var names []string
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+		if nearest := text.Nearest(cmp.Or(unknown.GetSpecifiedShortnames(), unknown.GetSpecifiedName()), names); nearest != "" {
+			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
+		}
+	}
+	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && (errors.Is(err, strconv.ErrSyntax) || errors.Is(err, strconv.ErrRange)) {
+		wanted := "a whole number"
+		switch bad.GetFlag().Value.Type() {
+		case "bool":
+			wanted = "true or false, or no value"
+		case "float64":
+			wanted = "a number"
+		}
+		return fmt.Errorf("--%s takes %s, and not %q", bad.GetFlag().Name, wanted, bad.GetValue())
+	}
+	return err
+}
+
 // needs accepts from least to most arguments, and says which are wanted. A negative most is no limit.
 func needs(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
@@ -85,6 +112,12 @@ func needs(least, most int) cobra.PositionalArgs {
 		switch {
 		case len(args) < least:
 			return fmt.Errorf("an argument is missing: %s", usage)
+		case most == 0 && len(args) > 0 && cmd.HasSubCommands():
+			var names []string
+			for _, sub := range cmd.Commands() {
+				names = append(names, sub.Name())
+			}
+			return fmt.Errorf("unexpected argument %q: %s takes one of %s", args[0], cmd.CommandPath(), strings.Join(names, ", "))
 		case most >= 0 && len(args) > most:
 			return fmt.Errorf("unexpected argument %q: %s", args[most], usage)
 		case slices.Contains(args[:min(len(args), max(least, most, 1))], ""):

@@ -82,6 +82,9 @@ func (s *Service) Answer(ctx context.Context, caller Caller, approval gate.Appro
 // Audit lists the tenant's audit entries, oldest first.
 func (s *Service) Audit(ctx context.Context, caller Caller, request AuditRequest) ([]audit.Entry, error) {
 	return administer(ctx, s, caller, func(c *call) ([]audit.Entry, error) {
+		if request.Limit < 0 {
+			return nil, errs.InvalidArgument.Errorf("limit must not be negative")
+		}
 		filter := audit.Filter{
 			Tenant: caller.Tenant, Sandbox: request.Sandbox, Kind: audit.Kind(request.Kind), Decision: request.Decision,
 			Since: request.Since, AfterSeq: request.AfterSeq, Limit: request.Limit,

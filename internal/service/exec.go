@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -65,7 +66,7 @@ func seconds(argument string, value float64) (time.Duration, error) {
 	if value < 0 {
 		return 0, errs.InvalidArgument.Errorf("%s must not be negative", argument)
 	}
-	return time.Duration(min(value, maxSeconds) * float64(time.Second)), nil
+	return time.Duration(math.Ceil(min(value, maxSeconds) * float64(time.Second))), nil // rounded down, a tiny time would mean none
 }
 
 // waitOf never returns zero for a wait that was given, since to the guest that is for ever.

@@ -2,6 +2,7 @@ package tools
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"maps"
 	"math"
@@ -74,6 +75,22 @@ func (s schema) String() string {
 	return s.Type
 }
 
+func (s schema) remedy() string {
+	switch s.Type {
+	case "array":
+		return `write it as ["a", "b"]`
+	case "object":
+		return `write it as {"NAME": "value"}, with each value in quotes`
+	case "boolean":
+		return "write true or false, without quotes"
+	case "integer":
+		return "write a whole number of at most 15 digits, without quotes"
+	case "number":
+		return "write the number alone, without quotes"
+	}
+	return "write it as one text in quotes"
+}
+
 func (s spec) schema(fields map[string]reflect.StructField) json.RawMessage {
 	object := schema{Type: "object", Properties: map[string]schema{}}
 	for _, p := range s.params {
@@ -97,7 +114,7 @@ func (s spec) decode(arguments json.RawMessage, fields map[string]reflect.Struct
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if _, known := fields[name]; !known {
-			return s.unknown(name)
+			return s.unknown(name, given)
 		}
 	}
 	for _, p := range s.params {
@@ -115,13 +132,17 @@ func (s spec) decode(arguments json.RawMessage, fields map[string]reflect.Struct
 	return nil
 }
 
-func (s spec) unknown(name string) error {
-	names := make([]string, len(s.params))
-	for i, p := range s.params {
-		names[i] = p.name
+// unknown takes a wrong name for a required argument that is missing before any other: "cmd" is nearer to "cwd".
+func (s spec) unknown(name string, given map[string]json.RawMessage) error {
+	var names, missing []string
+	for _, p := range s.params {
+		if names = append(names, p.name); p.required && given[p.name] == nil {
+			missing = append(missing, p.name)
+		}
 	}
 	name, hint := text.Shorten(name, maxQuoted), ""
-	if nearest := text.Nearest(name, names); nearest != "" {
+	stem, _, _ := strings.Cut(name, "_") // as in old_string and timeout_ms
+	if nearest := cmp.Or(text.Nearest(name, missing), text.Nearest(name, names), text.Nearest(stem+"_", names)); nearest != "" {
 		hint = ` (did you mean "` + nearest + `"?)`
 	}
 	return errs.InvalidArgument.Errorf("%s has no argument %q%s; it takes %s", s.name, name, hint, strings.Join(names, ", "))
@@ -129,7 +150,8 @@ func (s spec) unknown(name string) error {
 
 func (p param) decode(raw json.RawMessage, field reflect.Value) error {
 	if !decodeValue(raw, field) {
-		return errs.InvalidArgument.Errorf("the argument %q must be of type %s, and is %s", p.name, schemaOf(field.Type()), kindOf(raw))
+		want := schemaOf(field.Type())
+		return errs.InvalidArgument.Errorf("the argument %q must be of type %s, and is %s; %s", p.name, want, kindOf(raw, want), want.remedy())
 	}
 	if p.enum != nil && (p.required || field.String() != "") && !slices.Contains(p.enum, field.String()) {
 		return errs.InvalidArgument.Errorf("the argument %q must be one of %s, and is %q",
@@ -165,14 +187,20 @@ func decodeValue(raw json.RawMessage, field reflect.Value) bool {
 func isNull(raw json.RawMessage) bool { return bytes.Equal(raw, []byte("null")) }
 
 // kindOf describes a value without quoting text, which has not been masked.
-func kindOf(raw json.RawMessage) string {
+func kindOf(raw json.RawMessage, want schema) string {
+	var kind string
 	switch raw[0] {
 	case '"':
-		return "a string"
+		kind = "a string"
 	case '[':
-		return "an array with other contents"
+		kind = "an array"
 	case '{':
-		return "an object with other contents"
+		kind = "an object"
+	default:
+		return text.Shorten(string(raw), maxQuoted)
 	}
-	return text.Shorten(string(raw), maxQuoted)
+	if kind == "an "+want.Type {
+		kind += " that holds something else"
+	}
+	return kind
 }
