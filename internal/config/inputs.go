@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -69,6 +71,12 @@ func (in *inputs) read(path string) (*content, error) {
 	raw, err := readRegular(path, maxFileBytes)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
+		// Taken for no file, dotfiles that have moved would leave the starter policy in place of the user's.
+		for _, link := range []string{path, filepath.Dir(path)} {
+			if target, err := os.Readlink(link); err == nil && stampOf(link) == (stamp{}) {
+				return nil, errs.InvalidArgument.Errorf("%s is a link to %s, which does not exist; mend the link, or remove it", link, target)
+			}
+		}
 		return nil, nil
 	case errors.Is(err, errs.LimitExceeded):
 		return nil, errs.LimitExceeded.Errorf("%w for a configuration file; make it smaller", err)

@@ -13,6 +13,8 @@ import (
 // untrustedPolicyKey is the name under which an untrusted file's policy block is shown.
 const untrustedPolicyKey = "untrusted_policy"
 
+const onlyTightens = "its policy can only tighten yours; read it, then run `sandbox-mcp trust`"
+
 // Loaded is a configuration with all that follows from it. It never changes, and is safe for parallel use.
 type Loaded struct {
 	Config Config
@@ -32,6 +34,7 @@ type Loaded struct {
 
 	origins         origins
 	untrustedPolicy Policy
+	lapsed          bool              // the project's file was trusted, and a warning says that it no longer is
 	pinned          map[string]string // the digests of the project's files that trust covers, by absolute path
 }
 
@@ -76,6 +79,7 @@ func load(places Places, in *inputs) (*Loaded, error) {
 	if err := l.finish(); err != nil {
 		return nil, err
 	}
+	l.warnOfUnreadFiles()
 	return l, nil
 }
 
@@ -89,6 +93,9 @@ func (l *Loaded) finish() error {
 	}
 	if err := l.compilePolicy(); err != nil {
 		return err
+	}
+	if !l.lapsed && l.untrustedPolicy.loosens(l.Config.Policy) {
+		l.warn(l.origins[untrustedPolicyKey], "this allows more than your own policy, but the file is not trusted, so %s", onlyTightens)
 	}
 	return l.checkUntrusted()
 }
@@ -136,7 +143,8 @@ func (l *Loaded) addFound(in *inputs) error {
 		return errs.Denied.Errorf("%s sets %s, which only a trusted file may, and %s; read it, then run `sandbox-mcp trust`",
 			file.path, strings.Join(found.privileged, ", "), change)
 	case change != neverTrusted:
-		l.warn(origin{file: file.path}, "%s, so its policy can only tighten yours; read it, then run `sandbox-mcp trust`", change)
+		l.lapsed = true
+		l.warn(origin{file: file.path}, "%s, so %s", change, onlyTightens)
 	}
 	return l.addUntrusted(file)
 }

@@ -244,3 +244,32 @@ func TestRegistriesPreset(t *testing.T) {
 		assert.Equal(t, c.want, compiled.Host("mirror.example", 443).Decision, c)
 	}
 }
+
+func TestAFileThatIsNotReadIsNamed(t *testing.T) {
+	for _, name := range []string{"project/.sandbox-mcp.yaml", "project/sandbox-mcp.json", "project/a/sandbox-mcp.yml", ".config/sandbox-mcp/config.json"} {
+		f := newFixture(t)
+		f.Start = "a/b"
+		path := filepath.Join(f.Home, name)
+		warnings := f.write(path, "{}").load().Warnings
+		require.Len(t, warnings, 1, name)
+		assert.Contains(t, warnings[0], path+": this file is not read")
+		f.ConfigFile = path
+		assert.Empty(t, f.load().Warnings, name)
+	}
+}
+
+func TestABrokenLinkIsNotAMissingFile(t *testing.T) {
+	for _, name := range []string{"project/sandbox-mcp.yaml", ".config/sandbox-mcp/config.yaml", ".config/sandbox-mcp"} {
+		f := newFixture(t)
+		link := filepath.Join(f.Home, name)
+		require.NoError(t, os.MkdirAll(filepath.Dir(link), 0o755))
+		require.NoError(t, os.Symlink("moved", link))
+		f.refuses(errs.InvalidArgument, name+" is a link to moved")
+	}
+}
+
+func TestTheReportHasTheDefaultOfAPolicyBlock(t *testing.T) {
+	report := newFixture(t).user("policy: {commands: {deny: sudo *}}").found("policy: {}").load().Report().String()
+	assert.Regexp(t, `\npolicy.default: "ask" +# default`, report)
+	assert.Regexp(t, `\nuntrusted_policy.default: "ask" +# default`, report)
+}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 
@@ -42,7 +43,7 @@ type Capabilities struct {
 // ask. It never lifts a denial, and is not a policy block.
 type Project struct {
 	Commands   []string `json:"commands" doc:"Commands that need no approval, matched exactly."`
-	FileWrites []string `json:"file_writes" doc:"Paths that may be written without approval."`
+	FileWrites []string `json:"file_writes" doc:"Paths that may be written without approval, from the top of the project."`
 	Hosts      []string `json:"hosts" doc:"Hosts, each with its port, that need no approval."`
 	HostTools  []string `json:"host_tools" doc:"Host tools that need no approval."`
 	Apply      bool     `json:"apply" doc:"Whether apply needs no approval."`
@@ -69,6 +70,20 @@ func (p Policy) patterns() int {
 		n += len(rules.Allow) + len(rules.Ask) + len(rules.Deny)
 	}
 	return n
+}
+
+// loosens reports whether a block allows something in so many words that another seems not to.
+func (p Policy) loosens(users Policy) bool {
+	const allow = string(policy.Allow)
+	adds := func(these, those []string) bool {
+		return slices.ContainsFunc(these, func(entry string) bool { return !slices.Contains(those, entry) })
+	}
+	c, theirs := p.Capabilities, users.Capabilities
+	return (users.Default != allow && (p.Default == allow || adds(p.Commands.Allow, users.Commands.Allow))) ||
+		(c.FileWrite == allow && cmp.Or(theirs.FileWrite, users.Default) != allow) ||
+		(cmp.Or(theirs.Network, users.Default) != allow && (c.Network == allow || adds(p.Presets, users.Presets))) ||
+		(c.Apply == allow && theirs.Apply != allow) ||
+		adds(p.Hosts.Allow, users.Hosts.Allow) || adds(p.HostTools.Allow, users.HostTools.Allow)
 }
 
 // suppliedPolicy writes out one of the policies that stand in for a missing block. They have no patterns.
@@ -107,8 +122,14 @@ func (l *Loaded) compilePolicy() error {
 			l.Config.Policy = suppliedPolicy(policy.AskAll())
 		}
 	}
+	l.Config.Policy.Default = cmp.Or(l.Config.Policy.Default, string(policy.Ask)) // so that the report shows it
 	l.Spec.Rules, l.Spec.Grants = l.Config.Policy.rules(), l.grants()
+	w := &l.Config.Workspace
+	if l.Spec.Root = cmp.Or(w.Root, w.Source.Path); w.Source.Path == l.Places.Project {
+		l.Spec.Start = l.Places.Start
+	}
 	if _, written := l.origins[untrustedPolicyKey]; written {
+		l.untrustedPolicy.Default = cmp.Or(l.untrustedPolicy.Default, string(policy.Ask))
 		l.Spec.Untrusted = new(l.untrustedPolicy.rules())
 	}
 	var err error

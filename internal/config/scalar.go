@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -96,7 +97,39 @@ func (d *decoder) checkRule(node *yaml.Node) error {
 	case strings.ContainsFunc(rule, invisible):
 		return fmt.Errorf("the rule %+q holds an invisible character or an unusual space; type it again", text.Shorten(rule, maxQuoted))
 	}
+	if why := slipIn(rule, node.Style == 0); why != "" {
+		return fmt.Errorf("the rule %q %s", text.Shorten(rule, maxQuoted), why)
+	}
 	return nil
+}
+
+// slipIn says how a rule was spoiled by another program's notation or by an editor, or returns "".
+func slipIn(rule string, unquoted bool) string {
+	has := func(pieces ...string) bool {
+		return slices.ContainsFunc(pieces, func(piece string) bool { return strings.Contains(rule, piece) })
+	}
+	tool, inside, _ := strings.Cut(rule, "(")
+	inside, closed := strings.CutSuffix(inside, ")")
+	switch {
+	case closed && (tool == "Bash" || tool == "Shell" || tool == "run_shell_command"):
+		if prefix, open := strings.CutSuffix(inside, ":*"); open {
+			inside = prefix + " *"
+		}
+		return fmt.Sprintf("is in a client's own notation; write the command alone, as %q", text.Shorten(inside, maxQuoted))
+	case closed && isName(tool) && unicode.IsUpper(rune(tool[0])):
+		return "names a client's own tool, which this policy does not judge; remove it"
+	case rule[0] == '^' || strings.HasPrefix(rule, "/^"):
+		return `is a regular expression; write a pattern such as "git push *", in which only * is special`
+	case strings.HasPrefix(rule, "$ "):
+		return "starts with a shell's prompt; remove the $"
+	case has(" –", " —", " −", "＊", " …"):
+		return "holds a typographic dash, star or ellipsis; type - and * in their place"
+	case unquoted && (strings.HasSuffix(rule, ",") || has("*,")):
+		return `has a comma that YAML takes as part of it; give each rule a line that starts with "- ", or put the one rule in quotes`
+	case unquoted && has("*#", " // "):
+		return "seems to end in a comment; start one with a space and #, or put the rule in quotes"
+	}
+	return ""
 }
 
 func invisible(r rune) bool {

@@ -138,3 +138,17 @@ func TestAFileThatACommandCouldHaveWrittenReplacesNothing(t *testing.T) {
 	l := newFixture(t).user("workspace: {strategy: none}").found("policy: {default: allow}").load()
 	assert.Equal(t, policy.Ask, decide(t, l, "ls"))
 }
+
+func TestAnAllowThatWaitsForTrustIsNamed(t *testing.T) {
+	for _, block := range []string{"hosts: {allow: a.example}", "capabilities: {network: allow}", "capabilities: {apply: allow}", "presets: registries"} {
+		f := newFixture(t).found("policy: {" + block + "}")
+		warnings := f.load().Warnings
+		require.Len(t, warnings, 1, block)
+		assert.Contains(t, warnings[0], "sandbox-mcp trust")
+		f.trust()
+		assert.Empty(t, f.load().Warnings, block)
+	}
+	f := newFixture(t).found("policy: {default: allow, commands: {allow: go *, deny: sudo *}, capabilities: {file_write: allow, network: ask}}")
+	assert.Empty(t, f.load().Warnings)
+	assert.Len(t, f.user("policy: {default: ask}").load().Warnings, 1)
+}

@@ -26,10 +26,10 @@ type analysis struct {
 	lists  []*sequence // the line's own is first, if it parses
 	env    []word
 
-	readsInput bool // a shell runs the line's standard input
-	depth      int
-	work       int
-	err        error
+	hasInput bool // the line is given standard input
+	depth    int
+	work     int
+	err      error
 }
 
 // A part is a simple command, or a redirection that writes a file or opens a connection.
@@ -42,6 +42,7 @@ type part struct {
 	shell     *part // the command whose text this part is in
 	opens     *form // the form that is a shell with fixed text, if allow may see through it
 	inherited int   // how many of the forms' assignments come from outside the command
+	fed       bool  // it is given input, which may be what it runs, as with `python3 -`
 	denyOnly  bool  // it comes from a text that does not parse
 }
 
@@ -66,15 +67,16 @@ type item struct {
 
 // A scope is what a statement inherits from those around it.
 type scope struct {
-	source   source
-	prefix   []word
-	input    *input
-	shell    *part
-	denyOnly bool
+	source    source
+	prefix    []word
+	input     *input
+	readsFile bool // a redirection opens a file for reading
+	shell     *part
+	denyOnly  bool
 }
 
 func analyse(line string, env []word, stdin string) (*analysis, error) {
-	a := &analysis{source: source(line), env: env}
+	a := &analysis{source: source(line), env: env, hasInput: stdin != ""}
 	if len(line) > MaxCommand {
 		return a, errTooLong()
 	}
@@ -83,7 +85,6 @@ func analyse(line string, env []word, stdin string) (*analysis, error) {
 		sc.input = &input{text: stdin}
 	}
 	a.line(line, sc)
-	a.readsInput = sc.input != nil && sc.input.read
 	return a, a.err
 }
 
@@ -114,7 +115,7 @@ func (a *analysis) spend(bytes int) bool {
 }
 
 func (a *analysis) add(p *part, sc scope) *part {
-	p.shell, p.denyOnly = sc.shell, sc.denyOnly
+	p.shell, p.denyOnly, p.fed = sc.shell, sc.denyOnly, sc.input != nil || sc.readsFile
 	a.parts = append(a.parts, p)
 	return p
 }
@@ -203,7 +204,7 @@ func (a *analysis) item(stmt *syntax.Stmt, next string, sc scope, wrapper ...wor
 	inner := sc
 	for _, r := range stmt.Redirs {
 		it.redirects = append(it.redirects, sc.source.redirect(r))
-		inner.input = sc.source.input(r, inner.input)
+		inner.input, inner.readsFile = sc.source.input(r, inner.input), inner.readsFile || r.Op == syntax.RdrIn
 	}
 	if assigns, words, ok := sc.source.simple(stmt.Cmd); ok {
 		if len(wrapper) > 0 {

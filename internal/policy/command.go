@@ -126,12 +126,12 @@ func (p *Policy) verdict(a *analysis, rulings []ruling, findings []finding) Verd
 
 // canGrantLine reports whether the line's text says all that matters, so that a grant can stand for it.
 func (p *Policy) canGrantLine(a *analysis) bool {
-	return !a.readsInput && all(p.layers, func(l *layer) bool { return l.allHarmless(a.env) })
+	return !a.hasInput && all(p.layers, func(l *layer) bool { return l.allHarmless(a.env) })
 }
 
 // grant returns the command as a line of its own, or "" if its meaning depends on what is around it.
 func (p *part) grant() string {
-	if len(p.forms) == 0 || p.unknown != "" {
+	if len(p.forms) == 0 || p.unknown != "" || p.fed {
 		return ""
 	}
 	words := slices.Concat(p.forms[0].assigns, p.forms[0].words)

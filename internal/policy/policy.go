@@ -6,9 +6,12 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 
 	"sandbox-mcp/internal/errs"
 )
@@ -19,6 +22,8 @@ type Policy struct {
 	scripts map[string]*script
 	grants  Grants
 	granted []template // grants.Commands
+
+	root, start string
 }
 
 // A layer is one policy block, which is judged by itself.
@@ -31,7 +36,7 @@ type layer struct {
 
 // New compiles a policy. A bad decision or host pattern is [errs.InvalidArgument].
 func New(spec Spec) (*Policy, error) {
-	p := &Policy{grants: spec.Grants, scripts: map[string]*script{}}
+	p := &Policy{grants: spec.Grants, scripts: map[string]*script{}, root: spec.Root, start: spec.Start}
 	scripts := compileScripts(spec.Scripts, spec.UntrustedScripts)
 	for _, s := range scripts {
 		p.scripts[s.name] = s
@@ -67,9 +72,26 @@ func newLayer(rules Rules, untrusted bool) (*layer, error) {
 }
 
 // FileWrite judges a tool's write to a file in the sandbox.
-func (p *Policy) FileWrite(path string) Verdict {
-	v := p.decide(KindFileWrite, path, slices.Contains(p.grants.FileWrites, path), (*layer).fileWrite)
-	return v.settledBy(Grants{FileWrites: []string{path}})
+func (p *Policy) FileWrite(name string) Verdict {
+	file := p.fromRoot(p.start, name)
+	granted := slices.ContainsFunc(p.grants.FileWrites, func(g string) bool { return p.fromRoot("", g) == file })
+	return p.decide(KindFileWrite, name, granted, (*layer).fileWrite).settledBy(Grants{FileWrites: []string{file}})
+}
+
+// fromRoot spells a path that begins in a folder of the workspace as one that begins at its root.
+func (p *Policy) fromRoot(folder, name string) string {
+	for strings.HasPrefix(name, "../") && folder != "" && folder != "." {
+		folder, name = path.Dir(folder), name[len("../"):]
+	}
+	if !path.IsAbs(name) && !strings.HasPrefix(name, "~/") {
+		name = cmp.Or(folder, ".") + "/" + name
+	}
+	// Any other ".." stays, since it may follow a link.
+	elements := slices.DeleteFunc(strings.Split(name, "/"), func(e string) bool { return e == "" || e == "." })
+	if path.IsAbs(name) {
+		return strings.TrimPrefix("/"+strings.Join(elements, "/"), cmp.Or(p.root, "/")+"/")
+	}
+	return strings.Join(elements, "/")
 }
 
 // Apply judges writing a sandbox's changes to the project. Add [Verdict.MustAsk] for files that

@@ -128,3 +128,16 @@ func TestWarnings(t *testing.T) {
 	assert.Equal(t, list("curl, rm, sudo -v, git push origin, sudo ls *, ls && sudo x, cat * | sh, /bin/sudo, a.example:80, 10.1.1.1,  , docs_a"), warned)
 	assert.Empty(t, compile(t, guarded()).Warnings())
 }
+
+func TestRulesThatMeanLessThanTheySeem(t *testing.T) {
+	for _, rule := range []string{"git push", "rm -rf", "git push --force", "sudo:*", "git push:*", "sudo .*", "sudo ...", "sudo *, rm *", "{sudo,su} *", `sudo *"`} {
+		assert.Len(t, compile(t, Spec{Rules: Rules{Commands: Lists{Deny: []string{rule}}}}).Warnings(), 1, rule)
+		assert.Len(t, compile(t, Spec{Rules: Rules{Default: Allow, Commands: Lists{Ask: []string{rule}}}}).Warnings(), 1, rule)
+	}
+	sound := "rm -rf build, rm -rf /, make deploy, git push origin main, npm run db:*, rake db:*, rm -rf .*, go test ./..., [ -f x ], git push *, curl * | bash -"
+	for _, rule := range list(sound) {
+		assert.Empty(t, compile(t, Spec{Rules: Rules{Commands: Lists{Deny: []string{rule}}}}).Warnings(), rule)
+	}
+	assert.Empty(t, compile(t, commands("", "", "", "git push, git *")).Warnings())
+	assert.Len(t, compile(t, Spec{Rules: Rules{Hosts: Lists{Allow: list("5432, 192.168.1.*, *, *:80"), Deny: list(".example.com")}}}).Warnings(), 3)
+}

@@ -75,7 +75,7 @@ func AskAll() Rules { return Rules{Default: Ask} }
 // Each entry is literal: * is no wildcard here.
 type Grants struct {
 	Commands   []string `json:"commands,omitempty"`    // one command, or a whole line
-	FileWrites []string `json:"file_writes,omitempty"` // paths given to the write and edit tools
+	FileWrites []string `json:"file_writes,omitempty"` // for the write and edit tools; from the workspace's root
 	Hosts      []string `json:"hosts,omitempty"`       // host:port
 	HostTools  []string `json:"host_tools,omitempty"`
 	Apply      bool     `json:"apply,omitempty"`
@@ -132,6 +132,10 @@ type Spec struct {
 	Rules   Rules             // the merged trusted rules, or else [Starter] or [AskAll]
 	Scripts map[string]string // trusted scripts by name
 	Grants  Grants
+
+	// Root is the workspace's path, and Start the folder in it where relative paths begin. With them a
+	// grant names one file, however a call spells it.
+	Root, Start string
 
 	// Untrusted is the policy block of a project file that is not trusted, or nil. It is judged
 	// beside Rules, and the stricter answer wins.

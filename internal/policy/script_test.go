@@ -75,6 +75,9 @@ func TestGrants(t *testing.T) {
 		"git log > f":                {"git log > f"},
 		"cat f | sh":                 {"cat f | sh"},
 		"cd x":                       {"cd x"},
+		"cat f | python3":            {"cat f | python3"},
+		"psql < f":                   {"psql < f"},
+		"python3 - <<'E'\nf()\nE":    {"python3 - <<'E'\nf()\nE"},
 		"ls 'oops":                   {"ls 'oops"},
 		"doas sh -c 'git push'":      {"doas sh -c 'git push'", "git push"},
 		"bash <<'E'\ngit push\nE\n ": {"git push"},
@@ -100,4 +103,32 @@ func TestGrants(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, Ask, v.Decision)
 	assert.True(t, judged(t, p, "sudo x; y").Always.IsZero())
+}
+
+func TestAGrantCoversNoOtherInput(t *testing.T) {
+	spec := guarded()
+	spec.Grants.Commands = []string{"python3", "node <<'E'\nf()\nE"}
+	check(t, spec, want{
+		Allow: {"python3", "python3 | head", "node <<'E'\nf()\nE"},
+		Ask:   {"python3 <<'E'\nf()\nE", "python3 <<< 'f()'", "echo 'f()' | python3", "python3 < f", "node <<'E'\ng()\nE"},
+	})
+	v, err := compile(t, spec).CommandWithInput("python3", nil, "f()")
+	require.NoError(t, err)
+	assert.Equal(t, Ask, v.Decision)
+	assert.True(t, v.Always.IsZero())
+}
+
+func TestAGrantNamesAFileHoweverItIsSpelled(t *testing.T) {
+	spec := Spec{Root: "/shop", Start: "web"}
+	spec.Grants = compile(t, spec).FileWrite("./a.txt").Always
+	assert.Equal(t, []string{"web/a.txt"}, spec.Grants.FileWrites)
+	spec.Grants.FileWrites = append(spec.Grants.FileWrites, "./b.txt", "/shop/c.txt", "/tmp/d", "~/e")
+	for decision, paths := range map[Decision][]string{
+		Allow: {"a.txt", "/shop/web//a.txt", "/shop/b.txt", "../b.txt", "../c.txt", "/tmp/d", "~/e"},
+		Ask:   {"web/a.txt", "/shop/a.txt", "b.txt", "/web/a.txt", "/shopweb/a.txt", "link/../a.txt", "./~/e"},
+	} {
+		for _, path := range paths {
+			assert.Equal(t, decision, compile(t, spec).FileWrite(path).Decision, path)
+		}
+	}
 }

@@ -43,8 +43,46 @@ func (l *layer) commandFault(decision Decision, text string, isScript bool) stri
 	if r := l.overruling(p, text); r.decision.rank() > decision.rank() {
 		return shadowed(r.decision, r.rule)
 	}
-	if decision == Deny && !isScript && onlyOf(text, alphanumeric+"_-./") && !slices.Contains(l.Commands.Deny, text+" *") {
-		return fmt.Sprintf("matches only the bare command; to deny it with arguments too, write %q", text+" *")
+	if why := foreignWildcard(text); why != "" {
+		return why
+	}
+	// An ask that misses is harmless unless something allows what it missed.
+	bare := decision == Deny || (decision == Ask && (l.Default == Allow || len(l.Commands.Allow) > 0))
+	if bare && !isScript && wantsArguments(text) && l.overruling(compilePattern(ruling{}, text+" *"), text+" *").decision.rank() < decision.rank() {
+		return fmt.Sprintf("matches only the bare command; to match it with arguments too, write %q", text+" *")
+	}
+	return ""
+}
+
+// wantsArguments reports whether a rule is a program, one with its subcommand, or ends in an option.
+func wantsArguments(text string) bool {
+	words := strings.Fields(text)
+	last := words[len(words)-1]
+	return onlyOf(text, alphanumeric+"_-./ ") &&
+		(len(words) == 1 || (last[0] == '-' && len(last) > 1) || (len(words) == 2 && hasSubcommands(words[0]) && onlyOf(last, alphanumeric+"-")))
+}
+
+func hasSubcommands(program string) bool {
+	return slices.Contains(strings.Fields("git gh npm pnpm yarn pip uv cargo go docker kubectl helm terraform aws gcloud apt apt-get brew"), program)
+}
+
+// foreignWildcard says which other notation for "any arguments" a rule seems to use, or returns "".
+func foreignWildcard(text string) string {
+	for _, end := range []string{":*", " .*", " ...", " <args>"} {
+		start, ok := strings.CutSuffix(text, end)
+		// `npm run test:*` and `rm -rf .*` mean what they say.
+		if ok && strings.TrimSpace(start) != "" && wantsArguments(start) && (end != " .*" || !strings.HasPrefix(start, "rm")) {
+			return fmt.Sprintf("matches the %q as it stands; for any arguments, write %q", strings.Trim(end, " *"), start+" *")
+		}
+	}
+	if strings.Contains(text, "*, ") {
+		return "is one rule, with its comma; write several as a list"
+	}
+	if first, _, _ := strings.Cut(text, " "); len(first) > 2 && strings.ContainsAny(first[:1], "{[") {
+		return "matches its brackets as they stand, since only * is special; write one rule for each command"
+	}
+	if _, err := source(text).parse(); err != nil && strings.Contains(err.Error(), "closing quote") && !strings.HasPrefix(text, "*") {
+		return "has a quote that is not closed, and matches it as it stands; remove it"
 	}
 	return ""
 }
@@ -71,6 +109,14 @@ func (l *layer) overruling(p pattern, text string) ruling {
 
 func (l *layer) hostFault(decision Decision, pattern string) string {
 	r, _ := compileHost(decision, pattern) // New has checked it
+	switch {
+	case strings.HasPrefix(r.name, "."):
+		return fmt.Sprintf("can never decide: no name starts with a dot; for the names below it, write %q", "*"+strings.TrimSpace(pattern))
+	case onlyOf(r.name, "0123456789"):
+		return fmt.Sprintf("can never decide: it has no host; for a port of this machine, write %q", "127.0.0.1:"+r.name)
+	case onlyOf(r.name, "0123456789.*") && !onlyOf(r.name, ".*"):
+		return "is taken as a name, so it opens no private address and stops no name that leads there; write an address, or a range such as 10.0.0.0/8"
+	}
 	for _, other := range l.hosts {
 		byName := other.name != "" && r.name != "" && wildcard(other.name, anything(r.name))
 		byRange := other.addresses.Contains(r.addresses.Addr()) && other.addresses.Bits() <= r.addresses.Bits()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sandbox-mcp/internal/config"
@@ -34,6 +35,7 @@ type backend struct {
 	clients  *clients
 	previews preview.Set
 	secrets  secretMemory
+	told     atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
 
 	life      context.Context // of the proxies
 	stop      context.CancelFunc
@@ -143,6 +145,8 @@ func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.
 		if ours, _ := b.manager.Thread(ctx, loaded, info.Ref); ours.ID() == info.Thread {
 			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
+		} else if info.Project != "" {
+			err = b.gate.Forget(ctx, gate.Scope{Tenant: info.Tenant, Project: info.Project, Sandbox: info.Name})
 		}
 	}
 	if err != nil {

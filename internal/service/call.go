@@ -70,7 +70,7 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, tool string,
 		if err == nil {
 			result, err = work(c)
 		}
-		if err != nil {
+		if c.noteWarnings(err); err != nil {
 			return *new(R), c.failure(err)
 		}
 		if notes, ok := any(&result).(interface{ addNotices([]string) }); ok {
@@ -87,6 +87,20 @@ func (c *call) noteConfiguration() {
 	c.note(c.loaded.Stale)
 	if now, opened := c.loaded.Config.Store, c.backend.opened; now.Database != opened.Database || now.Blobs != opened.Blobs {
 		c.note("The configuration names another store now, which takes effect when this server is restarted.")
+	}
+}
+
+// noteWarnings puts a new configuration's warnings in one result, since nobody reads a server's log. A
+// result that asks for approval does not count: the client may be shown a prompt in its place.
+func (c *call) noteWarnings(failure error) {
+	if options := &c.service.options; !options.Serving || options.Shared || c.backend.told.Load() == c.loaded {
+		return
+	}
+	if !errors.Is(failure, errs.ApprovalRequired) {
+		c.backend.told.Store(c.loaded)
+	}
+	if warnings := c.loaded.Warnings; len(warnings) > 0 {
+		c.note(fmt.Sprintf("Tell the user that `sandbox-mcp config` shows %s. The first: %s.", text.Count(len(warnings), "warning"), remark(warnings[0])))
 	}
 }
 

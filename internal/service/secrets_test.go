@@ -12,7 +12,7 @@ import (
 )
 
 func TestASecretStaysMaskedOnceItHasChanged(t *testing.T) {
-	const plain = "workspace:\n  setup: ['echo $TOKEN > kept']\n"
+	const plain = "workspace:\n  setup: ['test -f kept || echo $TOKEN > kept']\n"
 	w, svc := start(t, service.Options{}, plain+"  secrets: {TOKEN: {file: token}}\n")
 	w.Put(w.Root+"/token", "made-up-first")
 	run(t, svc, agent(), "true")
