@@ -66,6 +66,10 @@ func TestLimits(t *testing.T) {
 		_, err := p.Command(line, nil)
 		require.ErrorIs(t, err, errs.LimitExceeded, name)
 	}
+	for _, program := range list("watch, env, sudo, xargs, flock, git, npx, pnpm -c exec, make") {
+		_, err := p.Command(program+strings.Repeat(" -Z x@1", 20_000), nil)
+		require.ErrorIs(t, err, errs.LimitExceeded, program)
+	}
 	for name, line := range map[string]string{
 		"at the depth": nest("echo $(", ")", MaxDepth), "at the length": "echo " + strings.Repeat("x", MaxCommand-5), "chain": nest("echo && ", "", 2000),
 		"pipeline": nest("echo | ", "", 2000), "elifs": "if true; then :; " + strings.Repeat("elif true; then echo; ", 200) + "fi",

@@ -43,11 +43,11 @@ func (u unwrapper) tool(name string, f form) {
 
 // subcommand sees through the options before a subcommand, and through the subcommands that run a program.
 func (u unwrapper) subcommand(f form, g grammar, runners ...string) {
-	before := g.parse(f.words[1:])
+	before := u.options(g, f.words[1:])
 	for i, at := range before.starts {
 		rest := f.words[1+at:]
 		// A computed word after an unknown option is far more often its value than the subcommand.
-		if len(rest) == 0 || (rest[0].computed && i < len(before.starts)-1) || !u.spend(len(rest)) {
+		if len(rest) == 0 || (rest[0].computed && i < len(before.starts)-1) {
 			continue
 		}
 		if at > 0 {
@@ -61,7 +61,7 @@ func (u unwrapper) subcommand(f form, g grammar, runners ...string) {
 
 // runner sees through `npx` and its like. Their -c either takes shell text, or makes their words that.
 func (u unwrapper) runner(f form, g grammar, shellMode bool) {
-	p := g.parse(f.words[1:])
+	p := u.options(g, f.words[1:])
 	if g.has("c=") {
 		u.textOption(f, p, "c", "call")
 	}
@@ -87,7 +87,7 @@ func (u unwrapper) git(f form) {
 		u.gitSubcommand(f.with(f.words[1:], false))
 		return
 	}
-	p := gitOptions.parse(f.words[1:])
+	p := u.options(gitOptions, f.words[1:])
 	harmless := p.known && !slices.ContainsFunc(p.options, func(o option) bool { return o.name != "C" && o.name != "no-pager" })
 	for _, start := range p.starts {
 		// With no subcommand the options are the command, as in `git --version`.
@@ -106,7 +106,7 @@ func (u unwrapper) gitSubcommand(f form) {
 	case words[0].is("bisect") && words[1].is("run"):
 		u.inner(f.with(words[2:], false))
 	case words[0].is("submodule") && words[1].is("foreach"):
-		for _, start := range foreachOptions.parse(words[2:]).starts {
+		for _, start := range u.options(foreachOptions, words[2:]).starts {
 			if rest := words[2+start:]; len(rest) == 1 {
 				u.runText(f, rest[0])
 			} else {

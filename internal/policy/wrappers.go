@@ -74,7 +74,7 @@ func (u unwrapper) unwrap(name string, f form) {
 	case "env":
 		u.env(f)
 	case "sudo":
-		u.assigning(f, sudoOptions.parse(f.words[1:]), false)
+		u.assigning(f, u.options(sudoOptions, f.words[1:]), false)
 	case "xargs":
 		u.xargs(f)
 	case "find":
@@ -118,10 +118,24 @@ func looksUp(words []word) bool {
 	return p.known && p.has("v", "V")
 }
 
+// options reads a program's options. Each further place where its operands may begin is paid for in
+// advance, since all that follows it is read again.
+func (u unwrapper) options(g grammar, args []word) parsed {
+	const wordCost = 16
+	p, size := g.parse(args), 0
+	for _, arg := range args {
+		size += wordCost + len(arg.text)
+	}
+	if !u.spend(len(args) + size*max(len(p.starts)-1, 0)) {
+		p.starts = nil
+	}
+	return p
+}
+
 // wrapper sees through a program that takes options, a number of operands, and then a command.
 func (u unwrapper) wrapper(f form, g grammar, operands int, harmless bool) {
 	args := f.words[1:]
-	p := g.parse(args)
+	p := u.options(g, args)
 	for _, start := range p.starts {
 		if start+operands < len(args) {
 			u.inner(f.with(args[start+operands:], harmless && p.known))
@@ -133,7 +147,7 @@ func (u unwrapper) wrapper(f form, g grammar, operands int, harmless bool) {
 
 func (u unwrapper) env(f form) {
 	args := f.words[1:]
-	p := envOptions.parse(args)
+	p := u.options(envOptions, args)
 	if o, ok := p.find("S", "split-string"); ok && len(p.starts) > 0 {
 		text := o.value
 		text.text = "env " + text.text + " " + sources(args[p.starts[0]:])
@@ -160,7 +174,7 @@ func (u unwrapper) assigning(f form, p parsed, harmless bool) {
 }
 
 func (u unwrapper) xargs(f form) {
-	p := xargsOptions.parse(f.words[1:])
+	p := u.options(xargsOptions, f.words[1:])
 	replace, replaces := p.find("I", "i", "replace")
 	if replaces && replace.value.computed {
 		u.part.unknown = runsComputed
@@ -214,7 +228,7 @@ func (u unwrapper) find(f form) {
 
 func (u unwrapper) flock(f form) {
 	args := f.words[1:]
-	p := flockOptions.parse(args)
+	p := u.options(flockOptions, args)
 	u.textOption(f, p, "c", "command")
 	for _, start := range p.starts {
 		switch rest := args[min(start+1, len(args)):]; {
@@ -230,7 +244,7 @@ func (u unwrapper) flock(f form) {
 
 // watch hands its words, joined, to a shell.
 func (u unwrapper) watch(f form) {
-	p := watchOptions.parse(f.words[1:])
+	p := u.options(watchOptions, f.words[1:])
 	for _, start := range p.starts {
 		words := f.words[1+start:]
 		if text := joined(words); p.has("x", "exec") || (text.computed && !text.filled) {
