@@ -2,8 +2,10 @@ package native
 
 import (
 	"cmp"
+	"encoding/json"
 	"encoding/xml"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -76,9 +78,49 @@ type uvSettings struct {
 	} `toml:"index,omitempty"`
 }
 
-// miseSettings keeps the versions that mise's shims choose.
-type miseSettings struct {
-	Tools map[string]any `toml:"tools,omitempty"`
+// A miseVersion is what mise's shims choose a program by. A tool's other options, such as install_env, may hold secrets.
+type miseVersion struct {
+	Version string `json:"version" toml:"version,omitempty"`
+	Prefix  string `json:"prefix" toml:"prefix,omitempty"`
+	Ref     string `json:"ref" toml:"ref,omitempty"`
+	Path    string `json:"path" toml:"path,omitempty"`
+	Exe     string `json:"exe" toml:"exe,omitempty"`
+	Bin     string `json:"bin" toml:"bin,omitempty"`
+	BinPath string `json:"bin_path" toml:"bin_path,omitempty"`
+}
+
+// miseVersions are written as a text, a table, or a list of either.
+type miseVersions []miseVersion
+
+func (m *miseVersions) UnmarshalJSON(data []byte) (err error) {
+	var one miseVersion
+	switch data[0] {
+	case '[':
+		var each []miseVersions
+		err = json.Unmarshal(data, &each)
+		*m = slices.Concat(each...)
+		return err
+	case '{':
+		err = json.Unmarshal(data, &one)
+	default:
+		err = json.Unmarshal(data, &one.Version)
+	}
+	*m = miseVersions{one}
+	return err
+}
+
+// filterMise goes by way of JSON, whose decoder lets a type take several forms.
+func filterMise(text string) string {
+	var given struct{ Tools any }
+	var kept struct {
+		Tools map[string]miseVersions `toml:"tools"`
+	}
+	_ = toml.Unmarshal([]byte(text), &given) // A file that mise would refuse gives nothing.
+	if encoded, _ := json.Marshal(given); json.Unmarshal(encoded, &kept) != nil || kept.Tools == nil {
+		return ""
+	}
+	filtered, _ := toml.Marshal(kept) // What was decoded can be encoded.
+	return string(filtered)
 }
 
 // filterTOML returns "" for a file that the tool itself would refuse.

@@ -40,7 +40,7 @@ func (v *view) settingsFiles() []settingsFile {
 		{filepath.Join(home, ".npmrc"), render(v.npmSettings(), keptByNPM)},
 		{filepath.Join(home, ".config/pip/pip.conf"), renderPip(v.pipSettings())},
 		{filepath.Join(home, ".config/uv/uv.toml"), filterTOML[uvSettings](read(v.inHome(".config/uv/uv.toml")))},
-		{filepath.Join(home, ".config/mise/config.toml"), filterTOML[miseSettings](read(v.inHome(".config/mise/config.toml")))},
+		{filepath.Join(home, ".config/mise/config.toml"), filterMise(read(v.inHome(".config/mise/config.toml")))},
 		{filepath.Join(v.cargoHome(), "config.toml"), filterTOML[cargoSettings](v.readCargo())},
 		{filepath.Join(home, ".m2/settings.xml"), v.mavenSettings()},
 	}

@@ -13,7 +13,7 @@ func TestViewSettings(t *testing.T) {
 	m.put(".config/go/env", "GOPROXY=https://CANARY@go.example,direct\nGOAUTH=CANARY\n")
 	m.put(".config/pip/pip.conf", "[global]\nindex_url = https://me:CAN@CANARY@pip.example/simple\nextra-index-url =\n  https://a.example\n  https://b.example/?token=CANARY\nproxy = CANARY\n[other]\nindex-url = CANARY\n")
 	m.put(".config/uv/uv.toml", "publish-token = 'CANARY'\n[[index]]\nurl = 'https://me:CANARY@uv.example'\ndefault = true\n")
-	m.put(".config/mise/config.toml", "[tools]\nnode = '22'\n[env]\nKEY = 'CANARY'\n")
+	m.put(".config/mise/config.toml", "[tools]\nnode = '22'\npython = ['3.13', {prefix = '3.12', install_env = {KEY = 'CANARY'}}]\n[env]\nKEY = 'CANARY'\n")
 	m.put(".cargo/config.toml", `registry.token = "CANARY"
 registries.mine = { index = "sparse+https://CANARY@cargo.example/", token = "CANARY" }
 [source.crates-io]
@@ -37,7 +37,7 @@ KEY = "CANARY"
 		".config/go/env":           "GOPRIVATE=private.example\nGOPROXY=https://go.example,direct\n",
 		".config/pip/pip.conf":     "[global]\nextra-index-url=https://a.example https://b.example/\nindex-url=https://pip.example/simple\ntrusted-host=pip.example\n",
 		".config/uv/uv.toml":       "url = 'https://uv.example'",
-		".config/mise/config.toml": "node = '22'",
+		".config/mise/config.toml": "[[tools.node]]\nversion = '22'\n\n[[tools.python]]\nversion = '3.13'\n\n[[tools.python]]\nprefix = '3.12'\n",
 		".cargo/config.toml":       "index = 'sparse+https://cargo.example/'",
 		".m2/settings.xml":         "<url>https://maven.example/</url>",
 		"jars/a.jar":               "jar",
