@@ -185,7 +185,7 @@ func TestTrustIsAskedInPlace(t *testing.T) {
 }
 
 func TestATerminalGetsColourAndNoEscapeOfTheSandbox(t *testing.T) {
-	u, c := sandboxUser(t, ""), newConsole(t)
+	u, c := sandboxUser(t, "lifecycle: {policy: persistent}"), newConsole(t)
 	id := strings.TrimSpace(u.run(t, "exec", "--background", "--", `printf '\033]0;title\a\n' | tee file`))
 	assert.Zero(t, exitCode(c.start(u.command("process", "wait", id))))
 	assert.Zero(t, exitCode(c.start(u.command("diff"))))
@@ -245,7 +245,7 @@ func TestWatch(t *testing.T) {
 
 func TestPreview(t *testing.T) {
 	python := testenv.NeedProgram(t, "python3")
-	u, out := sandboxUser(t, ""), &screen{t: t}
+	u, out := sandboxUser(t, "lifecycle: {policy: persistent}"), &screen{t: t}
 	id := u.run(t, "exec", "--background", "--", filepath.Base(python), "-u", "-m", "http.server", "--bind", "127.0.0.1", "18473")
 	u.run(t, "process", "wait", strings.TrimSpace(id), "--pattern", "Serving")
 	preview := u.command("preview", "18473")

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/policy"
@@ -48,6 +49,9 @@ func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) 
 		}
 		command.Command, command.Stdin = verdict.Command, []byte(request.Stdin)
 		command.Timeout, command.Wait, command.Background = timeout, wait, request.Background
+		if request.Background && caller.User && c.box.Lifecycle == config.LifecycleSession {
+			c.note("Unless a server, shell or preview has this sandbox open, it stops within seconds and ends the command. Open one first, or set lifecycle.policy to longrunning.")
+		}
 		state, err := wire.Exec.Call(ctx, c.box.Session, command)
 		return c.concludeCommand(ctx, verdict.Command, state, err)
 	})
