@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	s3Attempts      = 3
-	s3DialTimeout   = 5 * time.Second
-	s3AnswerTimeout = 30 * time.Second
-	s3PartSize      = 16 << 20
-	s3Form          = "s3://BUCKET[/PREFIX]?endpoint=URL&region=NAME"
+	s3Attempts    = 3
+	s3DialTimeout = 5 * time.Second
+	s3Silence     = 30 * time.Second
+	s3PartSize    = 16 << 20
+	s3Form        = "s3://BUCKET[/PREFIX]?endpoint=URL&region=NAME"
 )
 
 // S3 is a [Bucket] in an S3 service. A draft is a nameless local file until it is sealed.
@@ -34,6 +34,7 @@ type S3 struct {
 	prefix    string
 	region    string
 	scratch   string
+	silence   time.Duration // after which a connection is given up
 }
 
 // OpenS3 returns the packs beneath folder at an s3:// address, without connecting. Drafts are kept in
@@ -47,14 +48,13 @@ func OpenS3(address, folder, scratch string) (*S3, error) {
 	if id == "" || secret == "" {
 		return nil, errs.Unavailable.Errorf("there are no keys for the bucket %s; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", u.Host)
 	}
-	s := &S3{bucket: u.Host, prefix: strings.TrimPrefix(path.Join(u.Path, folder), "/") + "/", scratch: scratch}
+	s := &S3{bucket: u.Host, prefix: strings.TrimPrefix(path.Join(u.Path, folder), "/") + "/", scratch: scratch, silence: s3Silence}
 	s.region = cmp.Or(u.Query().Get("region"), os.Getenv("AWS_REGION"))
 	secure := endpoint.Scheme == "https"
 	if s.transport, err = minio.DefaultTransport(secure); err != nil {
 		return nil, errs.Unavailable.Errorf("set up TLS for the bucket %s: %w", s.bucket, err)
 	}
-	s.transport.DialContext = (&net.Dialer{Timeout: s3DialTimeout}).DialContext
-	s.transport.ResponseHeaderTimeout = s3AnswerTimeout
+	s.transport.DialContext = s.dial
 	s.client.Client, err = minio.New(endpoint.Host, &minio.Options{
 		Creds:  credentials.NewStaticV4(id, secret, os.Getenv("AWS_SESSION_TOKEN")),
 		Secure: secure, Region: s.region, Transport: s.transport, MaxRetries: s3Attempts,
@@ -63,6 +63,31 @@ func OpenS3(address, folder, scratch string) (*S3, error) {
 		return nil, errs.InvalidArgument.Errorf("store.blobs: %w; write %s", err, s3Form)
 	}
 	return s, nil
+}
+
+func (s *S3) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: s3DialTimeout}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return watchedConn{conn, s.silence}, nil
+}
+
+// A watchedConn bounds each silence and not the whole, since a pack may be of any size. Either direction
+// extends both, because the transport waits for the answer all through an upload.
+type watchedConn struct {
+	net.Conn
+	silence time.Duration
+}
+
+func (c watchedConn) Read(p []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(c.silence)) // A closed connection shows in the read.
+	return c.Conn.Read(p)
+}
+
+func (c watchedConn) Write(p []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(c.silence)) // As above.
+	return c.Conn.Write(p)
 }
 
 func parseS3(address string) (u, endpoint *url.URL, err error) {

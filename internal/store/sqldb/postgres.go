@@ -56,7 +56,7 @@ func OpenPostgres(address string) (*Postgres, error) {
 	pool.SetMaxIdleConns(postgresConns)
 	pool.SetConnMaxIdleTime(idleConnLifetime)
 	host := net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port)))
-	return &Postgres{remote: remote{on: pool, host: host}, pool: pool, config: config}, nil
+	return &Postgres{remote: remote{on: pool, host: host, patience: statementTimeout}, pool: pool, config: config}, nil
 }
 
 // Connect opens a connection outside the pool.
@@ -65,12 +65,18 @@ func (db *Postgres) Connect(ctx context.Context) (*pgx.Conn, error) {
 }
 
 func (db *Postgres) transact(ctx context.Context, options *sql.TxOptions, do func(remote) error) error {
-	tx, err := db.pool.BeginTx(ctx, options)
-	if err != nil {
+	// Its beginning and its end are statements too, but share one context with all between them.
+	life, cancel := context.WithCancel(ctx)
+	defer cancel()
+	limit := time.AfterFunc(db.patience, cancel)
+	defer limit.Stop()
+	tx, err := db.pool.BeginTx(life, options)
+	if limit.Stop(); err != nil {
 		return db.classify(ctx, err)
 	}
 	defer tx.Rollback() //nolint:errcheck // A connection that cannot roll back is dropped.
-	if err := do(remote{on: tx, host: db.host}); err != nil {
+	err = do(remote{on: tx, host: db.host, patience: db.patience})
+	if limit.Reset(db.patience); err != nil {
 		return err
 	}
 	if err := tx.Commit(); err != nil {
@@ -134,7 +140,8 @@ type remote struct {
 		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 		ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	}
-	host string
+	host     string
+	patience time.Duration // with one statement
 }
 
 func (r remote) classify(ctx context.Context, err error) error {
@@ -147,18 +154,21 @@ func (r remote) classify(ctx context.Context, err error) error {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (e.Code == "XX001" || e.Code == "XX002") {
 		return errs.Corrupt.Errorf("the database at %s is damaged: %w; restore it from a backup", r.host, err)
 	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New("it does not answer") // The caller's own context has not ended.
+	}
 	return errs.Unavailable.Errorf("cannot use the database at %s: %w; try again when it is back", r.host, err)
 }
 
 func (r remote) Query(ctx context.Context, query string, args ...any) Result {
-	bounded, cancel := context.WithTimeout(ctx, statementTimeout)
+	bounded, cancel := context.WithTimeout(ctx, r.patience)
 	classify := func(err error) error { return r.classify(ctx, err) }
 	rows, err := r.on.QueryContext(bounded, numbered(query), bind(args)...) //nolint:rowserrcheck // Result checks it.
 	return Result{rows: rows, err: classify(err), classify: classify, done: cancel}
 }
 
 func (r remote) Exec(ctx context.Context, query string, args ...any) error {
-	bounded, cancel := context.WithTimeout(ctx, statementTimeout)
+	bounded, cancel := context.WithTimeout(ctx, r.patience)
 	defer cancel()
 	_, err := r.on.ExecContext(bounded, numbered(query), bind(args)...)
 	return r.classify(ctx, err)
