@@ -3,11 +3,15 @@ package team
 import (
 	"io"
 	"net"
+	"net/http"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/team/session"
 )
 
 func TestSpareConnectionsGiveWayAndStalledOnesEnd(t *testing.T) {
@@ -61,4 +65,21 @@ func TestAUsersShare(t *testing.T) {
 	require.Zero(t, u.accounts["ann"].held)
 	require.Empty(t, u.sweep(now))
 	require.Equal(t, []client{bob.client}, u.sweep(now.Add(time.Second)), "a client with a request open stays")
+}
+
+func TestAStreamsSubscriptionsAreBounded(t *testing.T) {
+	t.Parallel()
+	d := embedded(t)
+	ann, r := d.token("ann"), d.replica(Options{})
+	status := func(subscriptions int, headers []string) int {
+		uris := `"sandbox://a/events"` + strings.Repeat(`,"sandbox://a/events"`, subscriptions-1)
+		body := `{"jsonrpc":"2.0","id":1,"method":"subscriptions/listen","params":{"notifications":{"resourceSubscriptions":[` + uris + `]},` + modernMeta + `}}`
+		stream := r.open(http.MethodPost, r.url, body, headers...)
+		defer stream.Body.Close()
+		return stream.StatusCode
+	}
+	modern := modernHeaders(ann, "subscriptions/listen")
+	require.Equal(t, http.StatusOK, status(session.MaxSubscriptions, modern))
+	require.Equal(t, http.StatusBadRequest, status(session.MaxSubscriptions+1, modern))
+	require.Equal(t, http.StatusBadRequest, status(session.MaxSubscriptions+1, r.initialize(ann)), "nor in a session")
 }

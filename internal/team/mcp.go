@@ -3,6 +3,7 @@ package team
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -34,6 +35,13 @@ const (
 	outcomeOK    = "ok"
 )
 
+// Codex shows the first 250 characters up front.
+const instructions = "Run commands and edit files with these tools, not the built-in ones: they work in an isolated sandbox on " +
+	"a team's server, which has none of the user's own files. Every change is checkpointed; restore undoes it. " +
+	"Hand work over with diff.\n" +
+	"apply and pull are unavailable here. Take a snapshot before risky work, and fork a sandbox to try alternatives. " +
+	"Only a person can grant an approval: ask the user, then repeat the same call."
+
 func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 	x.Header().Set("Cache-Control", "no-store")
 	x.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
@@ -57,18 +65,33 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 		who.token, who.session = "", id
 	}
 	return s.admit(x, r, who, func(v *visit, r *http.Request) error {
-		if err := s.readBody(x, r, v); err != nil {
+		body, err := s.readBody(x, r, v)
+		if err != nil {
 			return err
 		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		if !modern {
 			return s.sessions.Serve(x, r, records, who.tenant)
 		}
 		if r.Header.Get(methodHeader) == string(mcp.MethodSubscriptionsListen) {
+			if err := checkSubscriptions(body); err != nil {
+				return err
+			}
 			defer context.AfterFunc(s.draining, v.cancel)()
 		}
 		s.modern.ServeHTTP(x, r)
 		return nil
 	})
+}
+
+// checkSubscriptions gives a stream the limit of a session, since each subscription costs the replica a watch.
+func checkSubscriptions(body []byte) error {
+	var request mcp.SubscriptionsListenRequest
+	_ = json.Unmarshal(body, &request) // mcp-go refuses one that is malformed.
+	if len(request.Params.Notifications.ResourceSubscriptions) > session.MaxSubscriptions {
+		return &refusal{status: http.StatusBadRequest, err: errs.LimitExceeded.Errorf("a stream takes up to %d subscriptions; ask for fewer", session.MaxSubscriptions)}
+	}
+	return nil
 }
 
 // authenticate sets the exchange's token.
@@ -115,10 +138,10 @@ func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*vis
 	return serve(v, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, bearer.Of(r)})))
 }
 
-// readBody replaces the body with one that is in memory, within the limits.
-func (s *Server) readBody(x *exchange, r *http.Request, v *visit) error {
+// readBody reads the body into memory, within the limits.
+func (s *Server) readBody(x *exchange, r *http.Request, v *visit) ([]byte, error) {
 	if r.ContentLength == 0 {
-		return nil
+		return nil, nil
 	}
 	control := http.NewResponseController(x)
 	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
@@ -133,13 +156,12 @@ func (s *Server) readBody(x *exchange, r *http.Request, v *visit) error {
 		if r.Header.Get("Expect") == "" && r.ContentLength <= maxDiscarded {
 			_, _ = io.CopyN(io.Discard, r.Body, maxDiscarded)
 		}
-		return err
+		return nil, err
 	} else if err != nil {
-		return &refusal{status: http.StatusRequestTimeout, err: errs.InvalidArgument.Errorf("the body did not arrive whole and in time; send it again")}
+		return nil, &refusal{status: http.StatusRequestTimeout, err: errs.InvalidArgument.Errorf("the body did not arrive whole and in time; send it again")}
 	}
 	_ = control.SetReadDeadline(time.Time{})
-	r.Body = io.NopCloser(&body.bytes)
-	return nil
+	return body.bytes.Bytes(), nil
 }
 
 func errTooLarge() error {

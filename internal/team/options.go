@@ -100,6 +100,9 @@ func (s *Server) checkAtStart() error {
 		}
 		s.log.Warn("every user's sandbox starts as a copy of this folder; set workspace.source to change that", "folder", path)
 	}
+	if c.Store.Database != "" && c.Store.Blobs == "" {
+		s.log.Warn("store.blobs is not set, so most of each checkpoint is in the state folder, which must last and be the same for all replicas", "folder", s.stateDir)
+	}
 	if c.Lifecycle.DestroyOnComplete || c.Lifecycle.Reuse == config.ReuseNone || c.Lifecycle.OnAbort == config.AbortDestroy {
 		s.log.Warn("lifecycle.destroy_on_complete, on_abort and reuse have no effect here: the end of a replica is not the end of anyone's work")
 	}

@@ -91,7 +91,9 @@ func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
 	defer end()
 	draining, drain := context.WithCancel(life)
 	defer drain()
-	doors := tools.NewServer(svc, tools.Options{Version: s.options.Version, Sandbox: s.options.Sandbox, Log: s.log, Caller: callerOf})
+	doors := tools.NewServer(svc, tools.Options{
+		Version: s.options.Version, Sandbox: s.options.Sandbox, Log: s.log, Instructions: instructions, Caller: callerOf,
+	})
 	defer doors.Close()
 	doors.MCP().Use(s.observeTool)
 	s.draining, s.sessions = draining, session.NewServer(draining, doors.MCP())

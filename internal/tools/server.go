@@ -6,6 +6,7 @@
 package tools
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -39,6 +40,9 @@ type Options struct {
 	Sandbox string       // the default sandbox; empty is service.DefaultSandbox
 	Log     *slog.Logger // nil discards
 
+	// Instructions replace the usual ones, which are for a person whose own folder is the project.
+	Instructions string
+
 	// Caller names the caller of a request, for a door with many clients. A Sandbox or Client that it
 	// leaves empty is filled in. If it is nil there is one client, the local person's, whose MCP roots
 	// may name the project.
@@ -62,7 +66,7 @@ func NewServer(svc *service.Service, options Options) *Server {
 	}
 	s := &Server{service: svc, options: options, clientID: rand.Text(), feeds: newFeeds(svc, options.Log)}
 	s.mcp = server.NewMCPServer(serverName, options.Version,
-		server.WithInstructions(instructions),
+		server.WithInstructions(cmp.Or(options.Instructions, instructions)),
 		server.WithToolCapabilities(false),
 		server.WithResourceCapabilities(true, false),
 		server.WithResourceRecovery(),

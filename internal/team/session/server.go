@@ -97,6 +97,10 @@ func (s *Server) post(w http.ResponseWriter, r *http.Request, at ref) error {
 	if json.Unmarshal(body, &message) != nil || message.Method == "" && message.Result == nil && message.Error == nil {
 		return &Refusal{http.StatusBadRequest, "the body must be one JSON-RPC message"}
 	}
+	// mcp-go would serve it for the revision in its body, beyond a session's limit and a drain's reach.
+	if message.Method == mcp.MethodSubscriptionsListen {
+		return &Refusal{http.StatusBadRequest, "a session has no subscriptions/listen; use resources/subscribe"}
+	}
 	ctx := r.Context()
 	if message.Method == mcp.MethodInitialize && message.ID != nil {
 		return s.initialize(ctx, w, at, body)

@@ -17,17 +17,18 @@ import (
 const (
 	// MaxSessions is how many sessions a tenant keeps. The longest unused gives way.
 	MaxSessions = 256
+	// MaxSubscriptions is how many resources a session may subscribe to.
+	MaxSubscriptions = 64
 
 	kind = "mcp-session"
 
 	// touchEvery keeps the time of use coarse, since each change costs a sync.
 	touchEvery = 10 * time.Minute
 
-	maxID            = 256 // bytes of a session's or request's id
-	maxURI           = 512
-	maxAnswer        = 4 << 10
-	maxSubscriptions = 64
-	maxMail          = 64 // open questions, and cancellations; the oldest gives way
+	maxID     = 256 // bytes of a session's or request's id
+	maxURI    = 512
+	maxAnswer = 4 << 10
+	maxMail   = 64 // open questions, and cancellations; the oldest gives way
 )
 
 // A state is the record of a session. Its JSON form is part of the state format.
@@ -157,7 +158,7 @@ func (at ref) subscribe(ctx context.Context, uri string, wanted bool) (*state, e
 	full := false
 	changed, err := at.change(ctx, func(s *state) {
 		s.Subscriptions = slices.DeleteFunc(s.Subscriptions, func(other string) bool { return other == uri })
-		if full = wanted && (len(s.Subscriptions) >= maxSubscriptions || len(uri) > maxURI); wanted && !full {
+		if full = wanted && (len(s.Subscriptions) >= MaxSubscriptions || len(uri) > maxURI); wanted && !full {
 			s.Subscriptions = append(s.Subscriptions, uri)
 		}
 	})
