@@ -84,7 +84,11 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, tool string,
 }
 
 func (c *call) noteConfiguration() {
-	c.note(c.loaded.Stale)
+	if !c.caller.Remote {
+		c.note(c.loaded.Stale)
+	} else if c.loaded.Stale != "" { // The cause may quote the operator's file.
+		c.note("The server's configuration no longer loads, so the last good one stays in force. Tell its operator, whose log says why.")
+	}
 	if now, opened := c.loaded.Config.Store, c.backend.opened; now.Database != opened.Database || now.Blobs != opened.Blobs {
 		c.note("The configuration names another store now, which takes effect when this server is restarted.")
 	}

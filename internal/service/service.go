@@ -163,6 +163,9 @@ func (s *Service) current(workDir string) (*project, *config.Loaded, error) {
 		for _, warning := range loaded.Warnings {
 			s.options.Log.Warn(warning)
 		}
+		if loaded.Stale != "" {
+			s.options.Log.Warn(loaded.Stale)
+		}
 	}
 	return p, loaded, err
 }

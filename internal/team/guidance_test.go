@@ -14,6 +14,18 @@ func TestTheModelIsNotToldToApply(t *testing.T) {
 	require.NotContains(t, told, "then apply")
 }
 
+func TestOnlyTheOperatorLearnsWhyTheConfigurationBroke(t *testing.T) {
+	t.Parallel()
+	d := embedded(t)
+	r := d.replica(Options{})
+	c := r.as(d.token("ann"))
+	d.configure("policy: {default: private}")
+	told := c.Exec("true").Text
+	require.Contains(t, told, "Tell its operator")
+	require.NotContains(t, told, "private")
+	require.Contains(t, r.log.String(), "private")
+}
+
 func TestTheOperatorIsWarnedOfADatabaseWithNoBucket(t *testing.T) {
 	t.Parallel()
 	const warning = "store.blobs is not set"
