@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t sandbox-mcp .
+# From the repository's root, with BuildKit: docker build -f deploy/Dockerfile --build-arg VERSION=1.0.0 -t sandbox-mcp .
 FROM --platform=$BUILDPLATFORM golang:1.26-bookworm AS build
 WORKDIR /src
 COPY go.mod go.sum ./
@@ -6,9 +6,11 @@ RUN go mod download
 COPY cmd cmd
 COPY internal internal
 ARG TARGETARCH
+ARG VERSION
 # Both architectures, so that sandboxes can run on nodes of either. The server is one of the two.
 RUN for arch in amd64 arm64; do \
-      CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags='-s -w' -o /out/sandbox-mcp-guest-linux-$arch ./cmd/sandbox-mcp || exit; \
+      CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags="-s -w -X sandbox-mcp/internal/cli.release=$VERSION" \
+        -o /out/sandbox-mcp-guest-linux-$arch ./cmd/sandbox-mcp || exit; \
     done \
  && mv /out/sandbox-mcp-guest-linux-${TARGETARCH:-$(go env GOARCH)} /out/sandbox-mcp
 

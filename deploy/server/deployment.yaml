@@ -35,6 +35,7 @@ spec:
             - --http=:8080
             - --metrics=:9090
             - --public-url=$(PUBLIC_URL)
+            - --preview-url=$(PREVIEW_URL)
             - --tls-cert=/etc/tls/tls.crt
             - --tls-key=/etc/tls/tls.key
             - --drain-delay=5s

@@ -8,3 +8,4 @@ configMapGenerator:
   - name: sandbox-mcp-address
     literals:
       - PUBLIC_URL=https://mcp.example.com
+      - PREVIEW_URL= # such as https://*.preview.example.net; with none, there are no previews
