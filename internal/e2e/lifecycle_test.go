@@ -136,6 +136,9 @@ func TestASandboxStaysOnTheEngineThatWasFound(t *testing.T) {
 	on(second, "echo 2 >> work")
 	require.NoError(t, os.Remove(link))
 	assert.Equal(t, "1\n2\n1\n", on(first, "cat work /tmp/outside"))
+	removed := w.Try("rm", "--force")
+	assert.Equal(t, e2e.Exit{Stdout: "Removed default.\n"}, removed)
+	assert.NotContains(t, w.Run("ls"), "default")
 }
 
 func TestASandboxOnAnEngineThatIsGoneCanBeRemoved(t *testing.T) {

@@ -40,27 +40,28 @@ func (m *Manager) engineOf(cfg *config.Loaded, pool config.Pool) Engine {
 	return engine
 }
 
-// settle keeps an environment on the engine that was found for it, whichever this process would find.
-// A second environment elsewhere would leave the first to come back later, with old files.
-func (m *Manager) settle(ctx context.Context, old, want *entry) {
-	there := want.Engine
-	there.Address = old.Engine.Address
-	if old.Phase != ready || !old.Located || !want.Located || old.Engine == want.Engine || old.Engine != there {
-		return
+// settle returns the engine for a sandbox whose pool leads this process to found. An environment stays
+// on the engine that was found for it: a second one elsewhere would leave the first to come back later,
+// with old files. If that engine has another address now, the entry follows. The lock is held.
+func (m *Manager) settle(ctx context.Context, e *entry, found Engine) (Engine, error) {
+	there := found
+	there.Address = e.Engine.Address
+	if e.Phase != ready || !e.Located || e.Engine == found || e.Engine != there {
+		return found, nil
 	}
 	c := m.census()
-	if _, err := c.list(ctx, old.Engine); err == nil {
-		want.Engine = old.Engine
-		return
+	if _, err := c.list(ctx, e.Engine); err == nil {
+		return e.Engine, nil
 	}
-	// The same engine may have another address now.
-	environments, _ := c.list(ctx, want.Engine)
-	if slices.ContainsFunc(environments, func(env Environment) bool {
+	environments, _ := c.list(ctx, found)
+	if !slices.ContainsFunc(environments, func(env Environment) bool {
 		var made entry
-		return env.ID == old.Key && json.Unmarshal([]byte(env.Labels[labelEntry]), &made) == nil && made.CreatedAt.Equal(old.CreatedAt)
+		return env.ID == e.Key && json.Unmarshal([]byte(env.Labels[labelEntry]), &made) == nil && made.CreatedAt.Equal(e.CreatedAt)
 	}) {
-		old.Engine = want.Engine
+		return found, nil
 	}
+	e.Engine = found
+	return found, m.put(ctx, *e)
 }
 
 // configured reports whether a pool still leads to a sandbox's engine.

@@ -43,8 +43,10 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 	if want, err = m.define(ctx, o.cfg, want); err != nil {
 		return nil, err
 	}
-	if want.Protected = protections(o.cfg, want.Bind); old != nil {
-		m.settle(ctx, old, &want)
+	if want.Protected = protections(o.cfg, want.Bind); old != nil && want.Located {
+		if want.Engine, err = m.settle(ctx, old, want.Engine); err != nil {
+			return nil, err
+		}
 	}
 	var notice string
 	switch {

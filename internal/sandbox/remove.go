@@ -27,6 +27,9 @@ func (m *Manager) locked(ctx context.Context, cfg *config.Loaded, ref Ref, use f
 	if err == nil && e == nil {
 		e, err = m.find(ctx, cfg, id)
 	}
+	if err == nil && e.Located {
+		_, err = m.settle(ctx, e, m.engineOf(cfg, config.Pool{Provider: e.Engine.Provider}))
+	}
 	if err != nil {
 		return err
 	}
