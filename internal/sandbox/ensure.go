@@ -30,23 +30,9 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 			return nil, err
 		}
 	}
-	want := entry{identity: o.id, Choices: o.choices}
-	switch {
-	case old != nil && o.need == fresh && (old.Phase == ready || o.fork != nil):
-		return nil, errs.Conflict.Errorf("the sandbox %q exists, or has a history; choose another name, or destroy it first", o.id.Name)
-	case old != nil && o.need != fresh:
-		want = *old
-		if _, err := findPool(o.cfg, want.Choices.Pool); err != nil {
-			want.Choices.Pool, want.Choices.Image = "", "" // Its pool was removed, so its work moves to the default one.
-		}
-	}
-	if want, err = m.define(ctx, o.cfg, want); err != nil {
+	want, err := m.wanted(ctx, o, old)
+	if err != nil {
 		return nil, err
-	}
-	if want.Protected = protections(o.cfg, want.Bind); old != nil && want.Located {
-		if want.Engine, err = m.settle(ctx, old, want.Engine); err != nil {
-			return nil, err
-		}
 	}
 	var notice string
 	switch {
@@ -82,6 +68,27 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 	}
 	box.notify(notice)
 	return box, nil
+}
+
+// wanted returns the entry that an order should lead to. Old may be nil.
+func (m *Manager) wanted(ctx context.Context, o order, old *entry) (want entry, err error) {
+	want = entry{identity: o.id, Choices: o.choices}
+	switch {
+	case old != nil && o.need == fresh && (old.Phase == ready || o.fork != nil):
+		return want, errs.Conflict.Errorf("the sandbox %q exists, or has a history; choose another name, or destroy it first", o.id.Name)
+	case old != nil && o.need != fresh:
+		want = *old
+		if _, err := findPool(o.cfg, want.Choices.Pool); err != nil {
+			want.Choices.Pool, want.Choices.Image = "", "" // Its pool was removed, so its work moves to the default one.
+		}
+	}
+	if want, err = m.define(ctx, o.cfg, want); err != nil {
+		return want, err
+	}
+	if want.Protected = protections(o.cfg, want.Bind); old != nil && want.Located {
+		want.Engine, err = m.settle(ctx, old, want.Engine)
+	}
+	return want, err
 }
 
 // replace saves and removes an environment that no longer fits the configuration.
