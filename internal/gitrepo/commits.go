@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,13 +23,28 @@ const (
 // Unapplied lists the commits on the sandbox's HEAD, branches and stash that the project lacks, newest
 // first and at most 100. A sandbox with no git or no repository has none.
 func Unapplied(ctx context.Context, project string, guest Guest) ([]Commit, error) {
-	commits, err := missing(ctx, project, guest, fmt.Sprintf("-n %d", maxUnapplied))
+	commits, known, err := listCommits(ctx, project, guest, fmt.Sprintf("-n %d", maxUnapplied))
+	commits = slices.DeleteFunc(commits, func(c Commit) bool { return slices.Contains(known, c.ID) })
 	return commits[:min(len(commits), maxUnapplied)], err
 }
 
-// TipsLeft lists the commits at the sandbox's HEAD, branches, tags and stash that the project lacks.
-func TipsLeft(ctx context.Context, project string, guest Guest) ([]Commit, error) {
-	return missing(ctx, project, guest, "--no-walk --tags")
+// TipsLeft lists the commits at the sandbox's HEAD, branches, tags and stash that no ref of the project
+// leads to, apart from those that the base had.
+func TipsLeft(ctx context.Context, objects merge.Objects, base tree.Hash, project string, guest Guest) ([]Commit, error) {
+	tips, known, err := listCommits(ctx, project, guest, "--no-walk --tags")
+	if err != nil {
+		return nil, err
+	}
+	// The project keeps a commit for a while after its branch was deleted or moved.
+	var loose string
+	if len(known) > 0 {
+		loose, err = inProject(project).feed(ctx, strings.NewReader(strings.Join(known, "\n")+"\n"), "rev-list", "--stdin", "--not", "--all", "--")
+	}
+	r := &reader{ctx: ctx, objects: objects}
+	inherited := slices.Collect(maps.Values(r.refs(r.at(folder(base), ".git"))))
+	return slices.DeleteFunc(tips, func(c Commit) bool {
+		return slices.Contains(known, c.ID) && (!strings.Contains(loose, c.ID) || slices.Contains(inherited, c.ID))
+	}), errors.Join(err, r.err)
 }
 
 // OnBranch reports whether a branch of the project is known to hold a commit.
@@ -66,25 +82,26 @@ func (c Commit) String() string {
 	return text.Head(c.ID, shortID) + " " + text.Shorten(c.Subject, shortSubject)
 }
 
-func missing(ctx context.Context, project string, guest Guest, options string) ([]Commit, error) {
+// listCommits returns commits of the sandbox, and the ids of those that the project has too.
+func listCommits(ctx context.Context, project string, guest Guest, options string) (commits []Commit, known []string, _ error) {
 	log, err := guest.Run(ctx, guestPrelude+fmt.Sprintf(`test -e .git || exit 0
 git log --ignore-missing --format='%%H %%<(%d,trunc)%%s' %s HEAD --branches refs/stash -- 2>/dev/null || true`, maxSubject, options))
 	if err != nil {
-		return nil, fmt.Errorf("list the sandbox's commits: %w", err)
+		return nil, nil, fmt.Errorf("list the sandbox's commits: %w", err)
 	}
-	commits := parseCommits(log)
+	commits = parseCommits(log)
 	names := make([]string, len(commits))
 	for i, c := range commits {
 		names[i] = c.ID
 	}
-	known, err := inProject(project).commitsAmong(ctx, names)
+	known, err = inProject(project).commitsAmong(ctx, names)
 	if errors.Is(err, errs.Unavailable) {
 		// With no git on the host there is nothing to compare with, and no use for a commit.
-		return nil, nil
+		return nil, nil, nil
 	} else if err != nil && !refused(err) {
-		return nil, err
+		return nil, nil, err
 	}
-	return slices.DeleteFunc(commits, func(c Commit) bool { return slices.Contains(known, c.ID) }), nil
+	return commits, known, nil
 }
 
 func parseCommits(log string) []Commit {

@@ -74,7 +74,7 @@ func (t *turn) applyBranch(ctx context.Context, request ApplyRequest) (Applied, 
 	if err != nil || request.DryRun {
 		return applied, err
 	}
-	left, err := gitrepo.TipsLeft(ctx, t.project.path, t.git())
+	left, err := gitrepo.TipsLeft(ctx, t.batch, t.head.Base, t.project.path, t.git())
 	if len(left) > 0 {
 		applied.Notes = append(applied.Notes, "The branch carries only what is checked out. Other branches, tags or stashes stay in the sandbox: "+nameCommits(left)+".")
 	} else if err == nil && len(request.Paths) == 0 && len(result.Missed) == 0 {

@@ -103,3 +103,16 @@ func TestWhatIsStagedOutlastsAGitStatusOfTheUsers(t *testing.T) {
 	gittest.Sh(t, w.dir, "git commit -q --allow-empty -m later")
 	assert.Contains(t, b.prepare(), "unstaged")
 }
+
+func TestCommitsThatLeftTheBranchAreUnappliedAgain(t *testing.T) {
+	w := newRepository(t, map[string]string{"a": "0\n"})
+	gittest.Sh(t, w.dir, "git branch old $(git commit-tree -m old HEAD^{tree})")
+	b := w.box("default", nil)
+	gittest.Sh(t, w.dir, "git branch -qD old")
+	gittest.Sh(t, b.dir, "git checkout -qb one; echo 1 >a; git commit -qam one")
+	b.applyToBranch()
+	assert.False(t, b.hasWork(), "a branch that the user deleted is not the sandbox's work")
+	gittest.Sh(t, b.dir, "git checkout -qb two main; echo 2 >a; git commit -qam two")
+	b.applyToBranch()
+	assert.True(t, b.hasWork())
+}
