@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
@@ -25,7 +26,7 @@ func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
 		return nil, err
 	}
 	now := m.options.Now()
-	e.Phase, e.CreatedAt, e.UsedAt, e.Home, e.Doomed = making, now, now, "", false
+	e.Phase, e.CreatedAt, e.UsedAt, e.Home, e.Doomed, e.Build = making, now, now, "", false, rand.Text()
 	if err := m.reserve(ctx, o.cfg, e); err != nil {
 		return nil, err
 	}
@@ -116,6 +117,7 @@ func (b *builder) finish(ctx context.Context) error {
 
 // adopt takes over an environment that had no record.
 func (b *builder) adopt(ctx context.Context) (err error) {
+	b.entry.Build = ""
 	// This also records it as ready, so that it is not taken for half made if this process dies.
 	if found, err := b.find(ctx, b.order.cfg, b.entry.identity); err == nil && found.Key == b.entry.Key {
 		if kept, err := b.define(ctx, b.order.cfg, *found); err == nil && kept.Key == found.Key && kept.Engine == b.entry.Engine {

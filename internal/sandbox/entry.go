@@ -21,6 +21,9 @@ const (
 	labelName   = LabelPrefix + "name"
 	labelScope  = LabelPrefix + "project"
 	labelEntry  = LabelPrefix + "entry"
+
+	// LabelBuild differs each time that a sandbox's environment is made. A spec without it means any.
+	LabelBuild = LabelPrefix + "build"
 )
 
 // An identity is what a history belongs to.
@@ -69,7 +72,8 @@ type entry struct {
 	Located bool    `json:"located,omitempty"` // its address was found, and not configured
 	Pool    string  `json:"pool"`
 	Choices Choices `json:"choices,omitzero"`
-	Run     string  `json:"run,omitempty"` // under reuse: none
+	Run     string  `json:"run,omitempty"`   // under reuse: none
+	Build   string  `json:"build,omitempty"` // see LabelBuild
 
 	Strategy string        `json:"strategy"`
 	View     *strategy.Ref `json:"view,omitempty"` // of a custom strategy
@@ -144,6 +148,9 @@ func (e entry) spec(ctx context.Context) Spec {
 	maps.Copy(labels, e.Choices.Labels)
 	encoded, _ := json.Marshal(e) // It holds nothing that could fail.
 	labels[labelName], labels[labelScope], labels[labelEntry] = e.Name, e.Scope, string(encoded)
+	if e.Build != "" {
+		labels[LabelBuild] = e.Build
+	}
 	spec := Spec{
 		ID: e.Key, Labels: labels, Image: e.Image, Root: e.Root, Project: e.Project, Bind: e.Bind, Mounts: e.Mounts,
 		Resources: Resources{Memory: int64(e.Resources.Memory), CPUs: e.Resources.CPUs, PIDs: e.Resources.PIDs},

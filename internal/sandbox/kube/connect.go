@@ -31,6 +31,8 @@ func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWrite
 			return nil, errs.NotFound.Errorf("the pod %s/%s is gone: %s", p.options.Namespace, spec.ID, found.ending())
 		case found.unfinished():
 			return nil, errs.NotFound.Errorf("the pod %s/%s was never finished", p.options.Namespace, spec.ID)
+		case found.superseded(spec):
+			return nil, errs.NotFound.Errorf("the pod %s/%s has the files of an earlier time", p.options.Namespace, spec.ID)
 		case last != nil && time.Since(start) > connectFor:
 			return nil, errs.Unavailable.Errorf("cannot connect to the pod %s/%s: %w", p.options.Namespace, spec.ID, last)
 		case found.status(worker).State.Running == nil:

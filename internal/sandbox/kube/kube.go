@@ -110,12 +110,22 @@ func (p *Provider) List(ctx context.Context) ([]sandbox.Environment, error) {
 	pods, err := p.pods(ctx, roleSandbox)
 	var all []sandbox.Environment
 	for _, pod := range slices.DeleteFunc(pods, func(pod pod) bool { return !pod.Metadata.Deleted.IsZero() }) {
-		environment := sandbox.Environment{ID: pod.Metadata.Name, Running: pod.guestRuns()}
-		// A pod whose annotation was damaged is still listed, so that it can be removed.
-		_ = json.Unmarshal([]byte(pod.Metadata.Annotations[annotationLabels]), &environment.Labels)
-		all = append(all, environment)
+		all = append(all, sandbox.Environment{ID: pod.Metadata.Name, Running: pod.guestRuns(), Labels: pod.givenLabels()})
 	}
 	return all, err
+}
+
+// givenLabels gives none for a damaged annotation, so that the pod can still be listed and removed.
+func (p *pod) givenLabels() (labels map[string]string) {
+	_ = json.Unmarshal([]byte(p.Metadata.Annotations[annotationLabels]), &labels)
+	return labels
+}
+
+// superseded reports whether the sandbox was built again since this pod was made. That happens when the
+// kubeconfig's current context leads to another cluster for a while.
+func (p *pod) superseded(spec sandbox.Spec) bool {
+	its, wanted := p.givenLabels()[sandbox.LabelBuild], spec.Labels[sandbox.LabelBuild]
+	return its != "" && wanted != "" && its != wanted
 }
 
 // LosesFilesOnStop implements [sandbox.Volatile].
