@@ -75,7 +75,7 @@ func (b *builder) apply(m mount) error {
 		return err
 	}
 	defer unix.Close(tree)
-	point, err := b.reach(m.Target, isFolder(tree), m.Kind == workspace)
+	point, err := b.reach(m.Target, isFolder(tree), m.Kind == workspace || m.Optional)
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,16 @@ func (b *builder) link(m mount) error {
 	} else if err == nil {
 		_ = unix.Unlinkat(parent, name, 0) // If it stays, the next call says so.
 	}
-	return unix.Symlinkat(m.Source, parent, name)
+	err = unix.Symlinkat(m.Source, parent, name)
+	// An earlier start made a mount point here, where the host now has a link.
+	if errors.Is(err, unix.EEXIST) && moveAside(parent, name) == nil {
+		err = unix.Symlinkat(m.Source, parent, name)
+	}
+	return err
+}
+
+func moveAside(parent int, name string) error {
+	return unix.Renameat(parent, name, parent, name+"."+strings.ToLower(rand.Text()[:6]))
 }
 
 // open returns a handle on a path in the new tree. Only the last part may be a link.
@@ -151,7 +160,7 @@ func (b *builder) reach(path string, folder, force bool) (int, error) {
 	err = makePoint(parent, name, folder)
 	switch {
 	case errors.Is(err, unix.EEXIST) && force:
-		err = unix.Renameat(parent, name, parent, name+"."+strings.ToLower(rand.Text()[:6]))
+		err = moveAside(parent, name)
 	case errors.Is(err, unix.EROFS), errors.Is(err, unix.EACCES):
 		err = b.unfold(filepath.Dir(path), parent)
 	case err == nil:

@@ -197,10 +197,27 @@ func TestViewAfterCommandsMovedMountPoints(t *testing.T) {
 	m.start().Sh("touch kept; cd; mv .cargo .old; ln -s " + outside + " .cargo; mv src old; ln -s " + outside + " src")
 	box := m.restart()
 	assert.Equal(t, "kept\n", box.Sh("ls"))
-	assert.Contains(t, box.Info().Notes[0], ".cargo/bin is not shown")
+	assert.Equal(t, "tool\n", box.Sh("ls ~/.cargo/bin"))
 	entries, err := os.ReadDir(outside)
 	require.NoError(t, err)
 	assert.Empty(t, entries)
+}
+
+func TestViewFollowsAToolchainThatBecomesALinkAndBack(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.setenv("PATH=/usr/bin:/bin:" + m.home + "/tools/bin")
+	m.put("tools/bin/tool", "#!/bin/sh\necho 1\n")
+	assert.Equal(t, "1\n", m.start().Sh("tool"))
+
+	require.NoError(t, os.RemoveAll(m.home+"/tools"))
+	m.put("tools-2/bin/tool", "#!/bin/sh\necho 2\n")
+	m.link("tools-2", "tools")
+	assert.Equal(t, "2\n", m.restart().Sh("tool"))
+
+	require.NoError(t, os.Remove(m.home+"/tools"))
+	m.put("tools/bin/tool", "#!/bin/sh\necho 3\n")
+	assert.Equal(t, "3\n", m.restart().Sh("tool"))
 }
 
 func TestRootOnlyFiles(t *testing.T) {
