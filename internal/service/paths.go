@@ -77,6 +77,8 @@ func (l layout) folder(cwd string) string {
 	switch {
 	case path.IsAbs(cwd):
 		return l.file(cwd).Name
+	case wire.InHome(cwd):
+		return cwd
 	case cwd == "" || l.start == "":
 		return l.start + cwd
 	}

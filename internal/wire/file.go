@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"strings"
 	"time"
 )
 
@@ -51,6 +52,9 @@ type Path struct {
 	Dir  string // where a relative Name starts; a relative or empty Dir starts at the workspace's root
 	Name string
 }
+
+// InHome reports whether a name starts with "~" for the sandbox's home folder.
+func InHome(name string) bool { return name == "~" || strings.HasPrefix(name, "~/") }
 
 // FileInfo describes a file.
 type FileInfo struct {

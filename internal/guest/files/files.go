@@ -119,8 +119,8 @@ func explain(path wire.Path, err error) error {
 
 // absolute joins without cleaning, since ".." after a link does not undo it.
 func (f *Files) absolute(path wire.Path) string {
-	if rest, ok := strings.CutPrefix(path.Name, "~/"); ok && os.Getenv("HOME") != "" {
-		return os.Getenv("HOME") + "/" + rest
+	if wire.InHome(path.Name) && os.Getenv("HOME") != "" {
+		return os.Getenv("HOME") + path.Name[1:]
 	}
 	switch {
 	case filepath.IsAbs(path.Name):

@@ -38,12 +38,18 @@ func (t *Table) prepare(request wire.ExecRequest) (program, error) {
 		return program{}, err
 	}
 	dir := request.Dir
-	if !filepath.IsAbs(dir) {
+	if home := lookupEnv(t.environ, "HOME"); home != "" && wire.InHome(dir) {
+		dir = home + dir[1:]
+	} else if !filepath.IsAbs(dir) {
 		dir = filepath.Join(t.options.Root, dir)
 	}
 	p := program{dir: dir, env: mergeEnv(t.environ, []string{"PWD=" + filepath.Clean(dir)}, request.Env)}
 	if request.TTY && lookupEnv(p.env, "TERM") == "" {
 		p.env = mergeEnv(p.env, []string{"TERM=xterm-256color"})
+	}
+	// With no terminal, `git rebase --continue` and its like would fail or hang in an editor.
+	if !request.TTY && lookupEnv(p.env, "EDITOR") == "" {
+		p.env = mergeEnv(p.env, []string{"EDITOR=true"})
 	}
 	if len(request.Argv) > 0 {
 		return p.withArgv(t.shell, request.Argv)
