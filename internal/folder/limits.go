@@ -11,8 +11,10 @@ import (
 	"sandbox-mcp/internal/tree"
 )
 
-// largestShown is how many paths an error about a limit names.
-const largestShown = 3
+const (
+	largestShown = 3  // how many paths an error about a limit names
+	negligible   = 20 // it leaves out one that is this many times smaller than the first
+)
 
 func (r Rules) check(root *node) error {
 	size, count := totals(root.entries)
@@ -38,9 +40,10 @@ func largest(root *node, weight func(tree.Entry) int64, show func(int64) string)
 		return order
 	}
 	var named []string
-	for _, i := range heaviest(root) {
+	order := heaviest(root)
+	for _, i := range order {
 		e, at := root.entries[i], root.slots[i].dir
-		if weight(e) == 0 || len(named) == largestShown {
+		if weight(e) <= weight(root.entries[order[0]])/negligible || len(named) == largestShown {
 			break
 		}
 		path := e.Name

@@ -161,12 +161,14 @@ func TestLimitsNameTheLargestFoldersAndReadNothing(t *testing.T) {
 	for i := range 30 {
 		foldertest.Put(t, dir, fmt.Sprintf("web/node_modules/%d", i), "")
 	}
+	foldertest.Put(t, dir, "small", "of no account")
 	foldertest.Put(t, dir, "data/sparse", "")
 	require.NoError(t, os.Truncate(filepath.Join(dir, "data/sparse"), 1<<40))
 	for rules, want := range map[*Rules]string{{MaxFiles: 20}: "web/node_modules/", {MaxSize: 1 << 30}: "data/ (1 TiB)"} {
 		_, err := NewIndex(dir).Scan(t.Context(), ScanOptions{Rules: *rules, Blobs: s})
 		require.ErrorIs(t, err, errs.LimitExceeded)
 		require.ErrorContains(t, err, want)
+		assert.NotContains(t, err.Error(), "small")
 	}
 	assert.Zero(t, s.read)
 
