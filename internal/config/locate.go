@@ -78,6 +78,14 @@ func (p Places) CheckProject() error {
 	return nil
 }
 
+// CheckProject is [Places.CheckProject], unless workspaces come from elsewhere.
+func (l *Loaded) CheckProject() error {
+	if l.Config.Workspace.Source.Path != l.Places.Project {
+		return nil
+	}
+	return l.Places.CheckProject()
+}
+
 func (p *Places) findProject(named, work string) error {
 	if named != "" {
 		var err error

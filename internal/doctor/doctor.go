@@ -114,7 +114,11 @@ func (r Report) Write(w io.Writer) {
 }
 
 func checkConfig(in Input) (findings []Finding) {
-	if err := in.Places.CheckProject(); err != nil {
+	err := in.Places.CheckProject()
+	if in.Config != nil {
+		err = in.Config.CheckProject()
+	}
+	if err != nil {
 		findings = append(findings, Finding{Status: Warning, Subject: "project", Detail: err.Error()})
 	} else {
 		findings = append(findings, Finding{Status: OK, Subject: "project", Detail: in.Places.Project})

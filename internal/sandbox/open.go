@@ -182,10 +182,8 @@ func (m *Manager) launch(ctx context.Context, o order) *flight {
 }
 
 func (m *Manager) carryOut(ctx context.Context, o order) (*Box, error) {
-	if o.cfg.Config.Workspace.Source.Path == o.cfg.Places.Project {
-		if err := o.cfg.Places.CheckProject(); err != nil {
-			return nil, err
-		}
+	if err := o.cfg.CheckProject(); err != nil {
+		return nil, err
 	}
 	unlock, err := m.lock(ctx, o.id)
 	if err != nil {

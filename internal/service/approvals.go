@@ -97,7 +97,7 @@ func (s *Service) Audit(ctx context.Context, caller Caller, request AuditRequest
 }
 
 func (c *call) projectFilter() string {
-	if needsProject(c.loaded) != nil {
+	if c.loaded.CheckProject() != nil {
 		return ""
 	}
 	return c.scope().Project

@@ -204,7 +204,7 @@ func (c *call) prepare(ctx context.Context) error {
 }
 
 func (c *call) open(ctx context.Context) error {
-	if err := needsProject(c.loaded); err != nil {
+	if err := c.loaded.CheckProject(); err != nil {
 		return err
 	}
 	reach := c.backend.manager.Open

@@ -57,7 +57,7 @@ func (s *Service) List(ctx context.Context, caller Caller, request ListRequest) 
 // Create makes a sandbox from the source. With no name it makes one up.
 func (s *Service) Create(ctx context.Context, caller Caller, request CreateRequest) (Sandbox, error) {
 	return perform(ctx, s, caller, toolSandbox, Target{request.Name}, func(c *call) (Sandbox, error) {
-		if err := needsProject(c.loaded); err != nil {
+		if err := c.loaded.CheckProject(); err != nil {
 			return Sandbox{}, err
 		}
 		if err := c.pass(ctx, unjudged("create "+request.Name)); err != nil {
@@ -176,7 +176,7 @@ func (c *call) guardWork(ctx context.Context, action *gate.Action) error {
 		loss = describeWork(work)
 	}
 	if c.caller.User {
-		return errs.Conflict.Errorf("the sandbox %q has %s; apply it, or give it up with --force", c.name, loss)
+		return errs.Conflict.Errorf("the sandbox %q has %s; keep it with apply (commits need apply --branch), or give it up with --force", c.name, loss)
 	}
 	thread, _ := c.thread(ctx)
 	head, _ := thread.History(ctx, 1) // without it the approval is still bound to the paths

@@ -180,14 +180,7 @@ func (s *Service) Config(caller Caller) (*config.Loaded, error) {
 // the home folder where it needs a project.
 func (s *Service) HasProject(workDir string) bool {
 	_, loaded, err := s.current(workDir)
-	return err != nil || needsProject(loaded) == nil
-}
-
-func needsProject(loaded *config.Loaded) error {
-	if loaded.Config.Workspace.Source.Path != loaded.Places.Project {
-		return nil
-	}
-	return loaded.Places.CheckProject()
+	return err != nil || loaded.CheckProject() == nil
 }
 
 // Store opens the configured store, which stays the service's.
