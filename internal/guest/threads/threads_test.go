@@ -2,6 +2,7 @@ package threads
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"sync"
@@ -27,14 +28,13 @@ func TestWaitingForAPipeTakesNoTurn(t *testing.T) {
 		r, w := pipe(t)
 		copies.Go(func() {
 			n, err := Polled(w).Write(sent)
-			assert.NoError(t, err)
 			assert.Equal(t, len(sent), n)
-			assert.NoError(t, w.Close())
+			assert.NoError(t, errors.Join(err, w.Close()))
 		})
 		copies.Go(func() {
 			got, err := io.ReadAll(Polled(r))
-			assert.NoError(t, err)
 			assert.True(t, bytes.Equal(sent, got))
+			assert.NoError(t, err)
 		})
 	}
 	copies.Wait()
