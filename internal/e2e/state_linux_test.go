@@ -15,7 +15,7 @@ import (
 const (
 	// stateFixture is a state folder of format version 1, without its environments, which are rebuilt.
 	stateFixture = "testdata/state1"
-	// writeFixture makes the test write it anew. Once a release has written this format, never do so.
+	// writeFixture makes the test write it, for a new format. One that exists stands for a release, and is kept.
 	writeFixture = "SANDBOX_MCP_WRITE_FIXTURE"
 	// fixtureProject is the same on every machine, since a history belongs to a project's path.
 	fixtureProject = "/mnt"
@@ -49,7 +49,7 @@ func writeStateFixture(t *testing.T, w *e2e.World) {
 	w.Run("fork", "other")
 	w.Run("exec", "--", "rm -r *; echo unapplied > b.txt")
 	w.Run("stop")
-	require.NoError(t, os.RemoveAll(stateFixture))
+	require.NoDirExists(t, stateFixture)
 	require.NoError(t, os.CopyFS(filepath.Join(stateFixture, "store"), os.DirFS(filepath.Join(w.State, "store"))))
 	fixture, err := filepath.Abs(stateFixture)
 	require.NoError(t, err)
