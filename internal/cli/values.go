@@ -99,6 +99,8 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 			wanted = "true or false, or no value"
 		case "float64":
 			wanted = "a number"
+		case "uint16":
+			wanted = "a whole number from 0 to 65535"
 		}
 		return fmt.Errorf("--%s takes %s, and not %q", bad.GetFlag().Name, wanted, bad.GetValue())
 	}
