@@ -1,18 +1,17 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/service"
 )
 
 // checkTimeout keeps an engine that does not answer from holding up the report.
@@ -102,19 +101,7 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 	return findings
 }
 
-func describeLimits(r sandbox.Resources) string {
-	var parts []string
-	if r.Memory > 0 {
-		parts = append(parts, "memory "+text.Size(r.Memory))
-	}
-	if r.CPUs > 0 {
-		parts = append(parts, fmt.Sprintf("cpus %g", r.CPUs))
-	}
-	if r.PIDs > 0 {
-		parts = append(parts, "pids "+strconv.FormatInt(r.PIDs, 10))
-	}
-	return orNone(parts, ", ")
-}
+func describeLimits(r sandbox.Resources) string { return cmp.Or(service.Limits(r).String(), "none") }
 
 func orNone(items []string, separator string) string {
 	if len(items) == 0 {
