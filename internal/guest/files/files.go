@@ -69,23 +69,18 @@ func handleStream[Req any](mux *wire.Mux, method wire.StreamMethod[Req], run fun
 // A host is the other end of a call. It may be slow, so nobody waits for it in the disk lane.
 type host struct{ stream *wire.Stream }
 
-func (h host) Send(message any) error {
-	return threads.Disk.Aside(func() error { return h.stream.Send(message) })
+func (h host) Send(message any) (err error) {
+	threads.Disk.Aside(func() { err = h.stream.Send(message) })
+	return err
 }
 
 func (h host) Read(p []byte) (n int, err error) {
-	err = threads.Disk.Aside(func() (err error) {
-		n, err = h.stream.Read(p)
-		return err
-	})
+	threads.Disk.Aside(func() { n, err = h.stream.Read(p) })
 	return n, err
 }
 
 func (h host) Write(p []byte) (n int, err error) {
-	err = threads.Disk.Aside(func() (err error) {
-		n, err = h.stream.Write(p)
-		return err
-	})
+	threads.Disk.Aside(func() { n, err = h.stream.Write(p) })
 	return n, err
 }
 

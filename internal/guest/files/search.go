@@ -179,9 +179,7 @@ func (s *search) grepPending(ctx context.Context) {
 			}
 		})
 	}
-	threads.Disk.Leave()
-	workers.Wait()
-	threads.Disk.Enter()
+	threads.Disk.Aside(workers.Wait)
 	s.pending = s.pending[:0]
 	for _, match := range slices.Concat(found...) {
 		if !s.spend(len(match.Path) + len(match.Text)) {

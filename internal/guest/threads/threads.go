@@ -45,17 +45,14 @@ func (l Lane) Do(work func()) {
 }
 
 // Aside gives up the caller's turn while wait runs.
-func (l Lane) Aside(wait func() error) error {
+func (l Lane) Aside(wait func()) {
 	l.Leave()
 	defer l.Enter()
-	return wait()
+	wait()
 }
 
 // Yield lets those who wait go first. Long work calls it between its steps.
-func (l Lane) Yield() {
-	l.Leave()
-	l.Enter()
-}
+func (l Lane) Yield() { l.Aside(func() {}) }
 
 // Fit limits the runtime to procs CPUs, and makes all the threads that a guest then needs. No lane may be in use.
 func Fit(procs int) {

@@ -55,10 +55,12 @@ func TestPolledKeepsDeadlinesAndErrors(t *testing.T) {
 func TestAsideFreesTheTurn(t *testing.T) {
 	lane := make(Lane, 1)
 	lane.Do(func() {
-		require.ErrorIs(t, lane.Aside(func() error {
+		var err error
+		lane.Aside(func() {
 			lane.Do(lane.Yield)
-			return io.EOF
-		}), io.EOF)
+			err = io.EOF
+		})
+		require.ErrorIs(t, err, io.EOF)
 		assert.Len(t, lane, 1)
 	})
 	assert.Empty(t, lane)
