@@ -162,8 +162,8 @@ func (b *browser) see(selector, text string) {
 	b.await(finder, selector, text)
 }
 
-// click waits for a button that takes clicks, and clicks its middle with the mouse.
-func (b *browser) click(within, label string) {
+// hold waits for a button that takes clicks, and presses the mouse on its middle.
+func (b *browser) hold(within, label string) (release func()) {
 	b.t.Helper()
 	const middle = `(e => {
 		if (!e || e.closest(".busy, .settling")) return;
@@ -171,12 +171,28 @@ func (b *browser) click(within, label string) {
 		const box = e.getBoundingClientRect();
 		return [box.x + box.width / 2, box.y + box.height / 2];
 	})(` + finder + `)`
-	var x, y float64
-	_, err := fmt.Sscan(strings.ReplaceAll(b.await(middle, within+" button", label), ",", " "), &x, &y)
-	require.NoError(b.t, err)
-	for _, kind := range []string{"mousePressed", "mouseReleased"} {
-		b.send("Input.dispatchMouseEvent", params{"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1}, nil)
+	for range 10 {
+		var x, y float64
+		_, err := fmt.Sscan(strings.ReplaceAll(b.await(middle, within+" button", label), ",", " "), &x, &y)
+		require.NoError(b.t, err)
+		b.mouse("mousePressed", x, y)
+		if b.eval(finder+`?.matches(":active")`, within+" button", label) == "true" {
+			return func() { b.mouse("mouseReleased", x, y) }
+		}
+		// The page moved after it was measured. Letting go elsewhere clicks nothing.
+		b.mouse("mouseReleased", 0, 0)
 	}
+	b.t.Fatalf("the mouse cannot reach %q in %s", label, within)
+	return nil
+}
+
+func (b *browser) click(within, label string) {
+	b.t.Helper()
+	b.hold(within, label)()
+}
+
+func (b *browser) mouse(event string, x, y float64) {
+	b.send("Input.dispatchMouseEvent", params{"type": event, "x": x, "y": y, "button": "left", "clickCount": 1}, nil)
 }
 
 func (b *browser) press(keys ...string) {

@@ -91,6 +91,23 @@ func TestReviewInABrowser(t *testing.T) {
 	b.see("#trouble", "The server is gone")
 }
 
+func TestNewsDoesNotTakeAButtonFromUnderAPress(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy)
+	s.sh("echo first > first.txt")
+	b := visit(t, s)
+	b.see(".plus", "first")
+
+	release := b.hold("#timeline", "echo first")
+	s.sh("echo second > second.txt")
+	b.eval(`setTimeout(() => { window.hadTime = true }, 1500)`) // for the page to ask for news
+	b.await("window.hadTime")
+	release()
+
+	b.see("#detail pre", "echo first")
+	b.see("#timeline", "echo second")
+}
+
 func TestApprovalsAndHostileTextInABrowser(t *testing.T) {
 	t.Parallel()
 	const markup = `<img src=x onerror=document.title=1><script>document.title=1</script>`

@@ -13,7 +13,7 @@ const state = {
   sandbox: location.hash.slice(1), timeline: {}, limit: MOMENTS, view: newView(null),
 };
 
-// call throws the server's failure object, or one like it.
+// call throws the server's failure object, or one like it. Every answer is drawn, so it waits for a press to end.
 async function call(operation, request = {}) {
   const headers = { Authorization: `Bearer ${new URLSearchParams(location.search).get("token")}` };
   let response, body;
@@ -23,6 +23,7 @@ async function call(operation, request = {}) {
   } catch {
     throw { code: "disconnected", message: "The server is gone, or has a new token. Run `sandbox-mcp ui` and open the address that it prints." };
   }
+  await unpressed();
   if (!response.ok) throw body;
   return body;
 }

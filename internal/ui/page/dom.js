@@ -71,6 +71,11 @@ function fill(element, ...children) {
   }
 }
 
+// unpressed waits while a control is held down: replacing or moving it before the release would lose the click.
+async function unpressed() {
+  while (document.querySelector("button:active, summary:active")) await new Promise((resolve) => setTimeout(resolve, 50));
+}
+
 // changed reports whether a view's data differ from those it was last drawn with.
 const drawn = new Map();
 function changed(view, ...data) {
