@@ -178,11 +178,8 @@ func (b *Box) alive() bool {
 // of a connection late, and a call that another process's stop preceded must not fail for it.
 func (b *Box) lost(ctx context.Context) bool {
 	const moment = 20 * time.Millisecond
-	if now := time.Now(); now.Sub(time.Unix(0, b.asked.Swap(now.UnixNano()))) < moment {
-		return false
-	}
-	_, err := wire.Info.Call(ctx, b.Session, wire.None{})
-	return errors.Is(err, wire.ErrLost)
+	now := time.Now()
+	return now.Sub(time.Unix(0, b.asked.Swap(now.UnixNano()))) >= moment && b.Session.Lost(ctx)
 }
 
 // touch records that the sandbox is in use. That costs a sync, so it is done only now and then.

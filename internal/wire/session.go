@@ -69,6 +69,21 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser) (*Session, error) {
 // Done is closed when the connection has ended, for any reason.
 func (s *Session) Done() <-chan struct{} { return s.mux.CloseChan() }
 
+// Lost makes a round trip, which the guest does not count as a call. It is false if ctx ends first.
+func (s *Session) Lost(ctx context.Context) bool {
+	answer := make(chan error, 1)
+	go func() {
+		_, err := s.mux.Ping()
+		answer <- err
+	}()
+	select {
+	case err := <-answer:
+		return err != nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // Close ends the connection and every call on it. It can be repeated.
 func (s *Session) Close() error { return s.mux.Close() }
 

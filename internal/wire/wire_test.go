@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net"
@@ -98,6 +99,26 @@ func TestErrors(t *testing.T) {
 	_, err = echo.Call(t.Context(), session, "")
 	require.ErrorIs(t, err, ErrLost)
 	require.ErrorIs(t, err, errs.Unavailable)
+}
+
+func TestLostNeedsProof(t *testing.T) {
+	mux := &Mux{OnCall: func(method string) { t.Errorf("the guest counted a call of %s", method) }}
+	session := serve(t, mux)
+	assert.False(t, session.Lost(t.Context()))
+
+	require.NoError(t, session.Close())
+	assert.True(t, session.Lost(t.Context()))
+
+	host, guest := net.Pipe()
+	defer guest.Close()
+	go func() { _, _ = io.Copy(io.Discard, guest) }()
+	go func() { _, _ = fmt.Fprintf(guest, "%s%d\n", greetingPrefix, Version) }()
+	silent, err := Connect(t.Context(), host)
+	require.NoError(t, err)
+	defer silent.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	assert.False(t, silent.Lost(ctx), "a caller that gives up must not end the connection for others")
 }
 
 func TestStreamsMixMessagesAndBytes(t *testing.T) {
