@@ -3,16 +3,12 @@ package main
 
 import (
 	"os"
-	"runtime/debug"
 
 	"sandbox-mcp/internal/cli"
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/sandbox/local"
 	"sandbox-mcp/internal/sandbox/native"
 )
-
-// gcPercent is below Go's 100, since most of a large heap is an index that lives long, and doubling it gains nothing.
-const gcPercent = 30
 
 func main() { os.Exit(run(os.Args[1:])) }
 
@@ -29,7 +25,7 @@ func run(args []string) int {
 		}
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
+		paceCollector()
 	}
 	return cli.Main(args)
 }

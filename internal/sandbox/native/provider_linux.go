@@ -77,7 +77,7 @@ func (d *driver) Prepare(folder onhost.Folder, spec sandbox.Spec) error {
 }
 
 func (d *driver) Command() (*exec.Cmd, error) {
-	cmd, err := onhost.Command(d.Binary, InitCommand, nil)
+	cmd, err := onhost.Command(d.Binary, InitCommand, []string{onhost.QuickStart})
 	if err == nil {
 		cmd.SysProcAttr = namespaces()
 	}

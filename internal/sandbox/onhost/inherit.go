@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -30,7 +31,12 @@ const (
 
 	// trimDelay keeps the clean-up after the start out of the way of the first command.
 	trimDelay = 300 * time.Millisecond
+
+	usualGCPercent = 100
 )
+
+// QuickStart is a variable that spares a guest the collection of garbage until that clean-up. Commands must not inherit it.
+const QuickStart = "GOGC=400"
 
 // HandedOver reports whether this process has replaced an earlier one that called [Inherit].
 func HandedOver() bool { return os.Getenv(handoverVariable) != "" }
@@ -109,7 +115,10 @@ func Ready() (net.Listener, error) {
 	}
 	// If the host has died, the guest serves the next one.
 	_, _ = unix.Write(lineFD, []byte(readyMark))
-	time.AfterFunc(trimDelay, trimMemory)
+	time.AfterFunc(trimDelay, func() {
+		debug.SetGCPercent(usualGCPercent)
+		trimMemory()
+	})
 	return listener, nil
 }
 
