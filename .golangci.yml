@@ -7,6 +7,7 @@ linters:
     - bodyclose
     - copyloopvar
     - errorlint
+    - forbidigo
     - gocognit
     - gocritic
     - misspell
@@ -20,6 +21,10 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^rapid\.(Make)?Check$
+          msg: it draws a new seed on each run; use property.Check
     gocognit:
       min-complexity: 30
     misspell:

@@ -14,6 +14,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/testenv/property"
 )
 
 func (f *fixture) userText() string {
@@ -110,7 +111,7 @@ func TestGrantsAtOnceAreAllKept(t *testing.T) {
 
 func TestAnyCommandIsGrantedExactly(t *testing.T) {
 	f := newFixture(t)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		command := rapid.StringOfN(rapid.RuneFrom([]rune("a1~ \n\t\r#:-*&!'\"\\[{,|>%é😀\x1b\u0085\u2028")), 1, 12, -1).Draw(t, "command")
 		old := &content{path: f.UserFile, raw: []byte(rapid.SampledFrom([]string{"", "{}", "{image: a}"}).Draw(t, "file"))}
 		raw, err := edited(f.Places, old, func(e *editor) error {

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/testenv/property"
 )
 
 func TestWrappingNeverLoosens(t *testing.T) {
@@ -22,7 +23,7 @@ func TestWrappingNeverLoosens(t *testing.T) {
 		return strings.HasPrefix(s, "find") || strings.HasPrefix(s, "watch") || strings.HasPrefix(s, "xargs -I") || s == "xargs -i"
 	})
 	shapes := slices.DeleteFunc(constructs(), func(s string) bool { return strings.ContainsAny(s, "`\n'@") })
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		p := rapid.SampledFrom(policies).Draw(t, "policy")
 		line := rapid.SampledFrom([]string{"shred x", "/x/shred", "rm -fr build", "git -c a=b push", "$X"}).Draw(t, "command")
 		before, err := p.Command(line, nil)
@@ -45,7 +46,7 @@ func TestWrappingNeverLoosens(t *testing.T) {
 }
 
 func TestBothMatchersAgree(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		g := newGlob(rapid.StringOfN(rapid.SampledFrom([]rune("ab *")), 0, 6, -1).Draw(t, "glob"))
 		s := rapid.StringOfN(rapid.SampledFrom([]rune("ab ")), 0, 6, -1).Draw(t, "text")
 		require.Equal(t, g.matches(s), g.accepts(g.feed(g.start(), s)))

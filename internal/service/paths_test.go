@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/testenv/property"
 	"sandbox-mcp/internal/text"
 )
 
@@ -45,7 +46,7 @@ func TestModes(t *testing.T) {
 }
 
 func TestPagesAddUpToTheWhole(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		pieces := rapid.SliceOf(rapid.StringOf(rapid.RuneFrom([]rune("a語\n")))).Draw(t, "pieces")
 		size, whole := rapid.IntRange(utf8.UTFMax, 20).Draw(t, "size"), ""
 		for more := true; more; {

@@ -9,6 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"sandbox-mcp/internal/testenv/property"
 )
 
 func TestVisible(t *testing.T) {
@@ -22,7 +24,7 @@ func TestVisible(t *testing.T) {
 }
 
 func TestCutsKeepCharactersWhole(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		s, n := rapid.String().Draw(t, "s"), rapid.IntRange(0, 20).Draw(t, "n")
 		for _, piece := range []string{Head(s, n), Tail(s, n)} {
 			require.True(t, utf8.ValidString(piece))
@@ -51,7 +53,7 @@ func TestMasker(t *testing.T) {
 
 func TestMaskingAStreamEqualsMaskingTheWhole(t *testing.T) {
 	letters := rapid.SampledFrom([]rune("ab"))
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		m := NewMasker(rapid.SliceOfN(rapid.StringOfN(letters, 1, 5, -1), 1, 3).Draw(t, "secrets")...)
 		pieces := rapid.SliceOf(rapid.StringOfN(letters, 0, 4, -1)).Draw(t, "pieces")
 		var out, masked, held string

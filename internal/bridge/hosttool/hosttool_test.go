@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/testenv/property"
 	"sandbox-mcp/internal/text"
 )
 
@@ -65,7 +66,7 @@ func TestDescribe(t *testing.T) {
 }
 
 func TestAnExcerptShowsNoPartOfASecret(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		stream := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{"XYZZY", "a", "é\n"})).Draw(t, "stream"), "")
 		excerpt := hosttool.NewExcerpt(20, text.NewMasker("XYZZY"))
 		for stream != "" {

@@ -1,7 +1,6 @@
 package output
 
 import (
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,16 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"sandbox-mcp/internal/testenv/property"
 	"sandbox-mcp/internal/wire"
 )
 
 const lineSize = 1000
-
-// A fixed seed, unless -rapid.seed gives another.
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1")
-	m.Run()
-}
 
 func line(number int) string { return fmt.Sprintf("%-*d\n", lineSize-1, number) }
 
@@ -40,7 +34,7 @@ func filled(t *testing.T, store *Store, lines int) *Log {
 
 func TestExcerptsFitAndSplitNoCharacter(t *testing.T) {
 	store := NewStore(t.TempDir())
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		log := store.NewLog()
 		defer log.Close()
 		var texts [2]string

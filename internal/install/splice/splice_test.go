@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/testenv/property"
 )
 
 type parser func(string) (*Document, error)
@@ -133,7 +134,7 @@ func TestBadSyntaxNamesTheLine(t *testing.T) {
 }
 
 func TestAnyTextSurvives(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		key, word := rapid.String().Draw(t, "key"), rapid.String().Draw(t, "word")
 		for _, parse := range []parser{ParseJSON, ParseTOML} {
 			doc, err := parse("")

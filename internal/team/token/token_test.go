@@ -11,12 +11,13 @@ import (
 	"sandbox-mcp/internal/bearer"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/testenv/property"
 )
 
 func TestNoTwoIdentitiesShareATenant(t *testing.T) {
 	names := rapid.StringOfN(rapid.SampledFrom([]rune("a/%2F")), 0, 4, -1)
 	seen := map[string]Identity{"": {}}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		i := Identity{names.Draw(t, "user"), names.Draw(t, "org")}
 		if other, taken := seen[i.Tenant()]; taken {
 			require.Equal(t, other, i)

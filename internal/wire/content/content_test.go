@@ -3,7 +3,6 @@ package content
 import (
 	"bytes"
 	"encoding/base64"
-	"flag"
 	"io"
 	"strings"
 	"testing"
@@ -14,14 +13,9 @@ import (
 	"pgregory.net/rapid"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/testenv/property"
 	"sandbox-mcp/internal/wire"
 )
-
-// A fixed seed, unless -rapid.seed gives another.
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1")
-	m.Run()
-}
 
 func saved(e encoding, text string) string {
 	data, _ := e.encode(nil, text)
@@ -81,7 +75,7 @@ func TestReadOtherKinds(t *testing.T) {
 }
 
 func TestPagesAddUpToTheFile(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		data := strings.Join(rapid.SliceOf(rapid.StringMatching(`[a語\r ]{0,8}`)).Draw(t, "lines"), "\n")
 		request := wire.ReadRequest{Base64: rapid.Bool().Draw(t, "base64"), Limit: rapid.Int64Range(0, 9).Draw(t, "limit"), MaxBytes: 30}
 		var whole bytes.Buffer
@@ -146,7 +140,7 @@ func TestEditRefusals(t *testing.T) {
 }
 
 func TestEditGivesTheSameTextHoweverTheFileIsSaved(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		old, replacement := rapid.StringMatching(`[abéè\n]{1,4}`).Draw(t, "old"), rapid.StringMatching(`[abéè\n]{0,5}`).Draw(t, "new")
 		text := "ü-\n-" + rapid.StringMatching(`[abéè\n]{0,20}`).Draw(t, "text") + old
 		e := rapid.SampledFrom([]encoding{plain, latin1, utf16le, utf16be}).Draw(t, "encoding")
