@@ -3,6 +3,7 @@ package sandbox_test
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -180,7 +181,7 @@ func TestHooks(t *testing.T) {
 	t.Parallel()
 	site, log := sandboxtest.New(t, ""), filepath.Join(t.TempDir(), "log")
 	cfg := site.Config(fmt.Sprintf(`{workspace: {secrets: {TOKEN: hunter2}}, lifecycle: {destroy_on_complete: true},
-	  hooks: {on_ready: %[1]s, on_file: %[1]s, on_error: %[1]s, on_destroy: %[1]s, on_file_create: [sleep, "600"], timeout: 1s}}`, "[sh, -c, 'cat >> "+log+"']"))
+	  hooks: {on_ready: %[1]s, on_file: %[1]s, on_error: %[1]s, on_destroy: %[1]s, on_file_create: ["false"]}}`, "[sh, -c, 'cat >> "+log+"']"))
 	m := site.Manager(sandbox.Options{Run: "run"})
 	sh(t, ensure(t, m, cfg), "touch new")
 	require.NoError(t, m.Finish(t.Context(), sandbox.Ending{Err: errors.New("it printed hunter2")}))
@@ -191,4 +192,15 @@ func TestHooks(t *testing.T) {
 	for i, want := range []string{`"type":"ready"`, `"type":"create","path":"new","sandbox":"default"`, `"error":"it printed ***"`, `"type":"destroy"`} {
 		assert.Contains(t, lines[i], want)
 	}
+}
+
+func TestAHookThatHangsIsEndedAndLogged(t *testing.T) {
+	t.Parallel()
+	var logged strings.Builder
+	site := sandboxtest.New(t, "")
+	m := site.Manager(sandbox.Options{Log: slog.New(slog.NewTextHandler(&logged, nil))})
+	box := ensure(t, m, site.Config(`hooks: {on_ready: [sleep, "6000"], timeout: 50ms}`))
+	assert.Equal(t, "works", sh(t, box, "echo works"))
+	require.NoError(t, m.Close())
+	assert.Contains(t, logged.String(), `"a hook failed" hook=sleep event=ready`)
 }
