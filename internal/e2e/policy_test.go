@@ -3,7 +3,6 @@ package e2e_test
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -170,13 +169,12 @@ func TestAFoundFileNeedsTrust(t *testing.T) {
 	assert.NoFileExists(t, w.Root+"/reached")
 	w.Run("trust", "--yes")
 	c.Sh("true")
-	w.Await("the hook runs", func() bool { return len(w.Fingerprint(w.Root)[w.Root+"/reached"]) > 0 })
+	assert.FileExists(t, w.Root+"/reached")
 }
 
 func origin(t *testing.T) string {
 	t.Helper()
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }))
-	t.Cleanup(server.Close)
+	server := testenv.Origin(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }))
 	return server.Listener.Addr().String()
 }
 

@@ -3,15 +3,14 @@ package e2e_test
 import (
 	"encoding/base64"
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/e2e"
+	"sandbox-mcp/internal/testenv"
 )
 
 func TestASecretIsMaskedInBase64(t *testing.T) {
@@ -38,11 +37,8 @@ func TestFailuresNamePathsFromWhereCommandsStart(t *testing.T) {
 
 func TestAHostPortThatAsksIsReachedOnceApproved(t *testing.T) {
 	w := world(t)
-	host := httptest.NewServer(http.NotFoundHandler())
-	defer host.Close()
-	address, ok := host.Listener.Addr().(*net.TCPAddr)
-	require.True(t, ok)
-	w.Configure(fmt.Sprintf("policy: {default: allow, hosts: {ask: ['%s']}}\n", address))
+	host := testenv.Origin(t, http.NotFoundHandler())
+	w.Configure(fmt.Sprintf("policy: {default: allow, hosts: {ask: ['%s']}}\n", host.Listener.Addr()))
 	c := w.Serve()
 	fetch := func() e2e.Result { return c.Exec("curl -s " + host.URL) }
 	refused := fetch()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,6 +15,8 @@ import (
 	"github.com/mark3labs/mcp-go/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/testenv"
 )
 
 const (
@@ -37,14 +38,13 @@ func docsServer(t *testing.T) string {
 		return mcp.NewToolResultText("found-in-docs"), nil
 	})
 	handler := server.NewStreamableHTTPServer(docs)
-	listener := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	listener := testenv.Origin(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer "+docsKey {
 			http.Error(w, "wrong key", http.StatusForbidden)
 			return
 		}
 		handler.ServeHTTP(w, r)
 	}))
-	t.Cleanup(listener.Close)
 	return listener.Listener.Addr().String()
 }
 
