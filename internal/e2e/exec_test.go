@@ -38,8 +38,13 @@ func TestExec(t *testing.T) {
 func TestTimeoutEndsEveryDescendant(t *testing.T) {
 	w := world(t)
 	child, detached := e2e.UniqueSleep(), e2e.UniqueSleep()
-	result := w.Serve().Call("exec", args{"command": fmt.Sprintf("printf partial; (setsid %s &); %s & wait", detached, child), "timeout_seconds": 1.5})
-	assert.True(t, result.TimedOut)
+	c, command := w.Serve(), fmt.Sprintf("printf partial; (setsid %s &); %s & touch started; wait", detached, child)
+	var result e2e.Result
+	// On a busy machine the time can run out before there is anything to end.
+	for seconds := 0.5; result.Changes()["started"] == ""; seconds *= 2 {
+		result = c.Call("exec", args{"command": command, "timeout_seconds": seconds})
+		require.True(t, result.TimedOut, result.Text)
+	}
 	assert.Equal(t, "partial", result.Stdout)
 	assert.Contains(t, result.Text, "timed out")
 	w.Await("they end", func() bool { return !e2e.Running(child) && !e2e.Running(detached) })

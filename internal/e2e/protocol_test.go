@@ -104,7 +104,8 @@ func TestSlowCallsBlockNoOther(t *testing.T) {
 			return err
 		})
 	}
-	c.Sh(fmt.Sprintf(`until [ "$(cat /tmp/waiting | wc -l)" = %d ]; do sleep 0.05; done; printf %%0%dd 0 > /tmp/gate`, slow, slow))
+	release := fmt.Sprintf(`until [ "$(cat /tmp/waiting | wc -l)" = %d ]; do sleep 0.05; done; printf %%0%dd 0 > /tmp/gate`, slow, slow)
+	require.Equal(t, new(0), c.Call("exec", args{"command": release, "wait_seconds": 600}).ExitCode)
 	require.NoError(t, calls.Wait())
 }
 

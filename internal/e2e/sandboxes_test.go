@@ -87,10 +87,12 @@ func TestLifecycles(t *testing.T) {
 	assert.Contains(t, c.Call("exec", args{"command": "true", "sandbox": "once"}).Text, "removed")
 	assert.Empty(t, sandboxNames(c))
 
+	w.Run("exec", "--", "touch kept")
 	w.Configure("lifecycle: {idle_timeout: 1s}\n")
 	idle := w.Serve()
-	idle.Sh("touch kept")
+	idle.Try("exec", args{"command": "true"}) // It gives the sandbox the limit, which a pause within the call can reach.
 	w.Await("the server cleans up", func() bool { return len(sandboxNames(idle)) == 0 })
+	w.Configure("")
 	back := idle.Exec("ls")
 	assert.Equal(t, "kept\n", back.Stdout)
 	assert.Contains(t, back.Text, "rebuilt")

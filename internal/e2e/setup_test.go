@@ -47,7 +47,7 @@ func onBothRevisions(t *testing.T, test func(t *testing.T, revision string)) {
 }
 
 const (
-	commit = "git -c user.name=Agent -c user.email=agent@example.com commit -q"
+	commit = "git -c user.name=Agent -c user.email=agent@example.com -c maintenance.auto=false commit -q"
 
 	// listing prints every path in the workspace with its kind, mode, target and content.
 	listing = `{ find . -mindepth 1 -printf '%p %y %m %l\n'; find . -type f -exec sha256sum {} +; } | LC_ALL=C sort`

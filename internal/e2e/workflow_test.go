@@ -170,7 +170,7 @@ func TestGitWorksAsItDoesOutside(t *testing.T) {
 	c := w.Serve()
 	assert.Equal(t, status, c.Sh("git status --short"))
 	assert.Equal(t, "side\nSome User\n\na.txt\nstaged.txt\n",
-		c.Sh("touch env.local; git add -A; git commit -qm Inside; git branch --show-current; git show --name-only --format=%an"))
+		c.Sh("touch env.local; git add -A; git -c maintenance.auto=false commit -qm Inside; git branch --show-current; git show --name-only --format=%an"))
 	assert.Equal(t, main, w.Fingerprint("."))
 }
 

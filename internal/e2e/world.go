@@ -79,7 +79,9 @@ func (w *World) removeSandboxes() {
 func (w *World) Configure(yaml string) {
 	w.t.Helper()
 	path := filepath.Join(w.Root, "config.yaml")
-	require.NoError(w.t, os.WriteFile(path, []byte(yaml), 0o600))
+	// A server's timer reads it at any moment, and would take a half-written one for the last good one.
+	require.NoError(w.t, os.WriteFile(path+".new", []byte(yaml), 0o600))
+	require.NoError(w.t, os.Rename(path+".new", path))
 	if !slices.Contains(w.Flags, path) {
 		w.Flags = append(w.Flags, "--config", path)
 	}
@@ -113,8 +115,9 @@ func (w *World) Get(name string) string {
 // Git runs git on the host, in Dir, and returns its output.
 func (w *World) Git(args ...string) string {
 	w.t.Helper()
-	identity := []string{"-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "protocol.file.allow=always"}
-	git := exec.Command(testenv.NeedProgram(w.t, "git"), append(identity, args...)...)
+	// From 2.47 git's maintenance goes on after the command, with a lock file in .git.
+	settings := []string{"-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "protocol.file.allow=always", "-c", "maintenance.auto=false"}
+	git := exec.Command(testenv.NeedProgram(w.t, "git"), append(settings, args...)...)
 	git.Dir, git.Env = w.Dir, w.Env
 	output, err := git.CombinedOutput()
 	require.NoError(w.t, err, "git %v: %s", args, output)
@@ -154,7 +157,7 @@ func (w *World) Fingerprint(folder string) map[string]string {
 // Command prepares a run of the binary, which is killed when ctx ends.
 func (w *World) Command(ctx context.Context, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, w.Binary, slices.Concat(w.Flags, args)...)
-	command.Dir, command.Env, command.WaitDelay = w.Dir, w.Env, time.Second
+	command.Dir, command.Env, command.WaitDelay = w.Dir, w.Env, Patience
 	return command
 }
 
@@ -189,8 +192,8 @@ func (w *World) Run(args ...string) string {
 // Await waits until a condition holds. It runs the condition on the test's own goroutine.
 func (w *World) Await(what string, condition func() bool) {
 	w.t.Helper()
-	const limit, step = 30 * time.Second, 20 * time.Millisecond
-	for deadline := time.Now().Add(limit); !condition(); time.Sleep(step) {
-		require.True(w.t, time.Now().Before(deadline), "not within %s: %s", limit, what)
+	const step = 20 * time.Millisecond
+	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(step) {
+		require.True(w.t, time.Now().Before(deadline), "not within %s: %s", Patience, what)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -58,7 +57,7 @@ func (w world) client(env []string, name string, args ...string) string {
 	defer cancel()
 	var stderr strings.Builder
 	command := exec.CommandContext(ctx, filepath.Join(w.programs, name), args...)
-	command.Dir, command.Env, command.Stderr, command.WaitDelay = w.Dir, slices.Concat(w.Env, env), &stderr, 5*time.Second
+	command.Dir, command.Env, command.Stderr, command.WaitDelay = w.Dir, slices.Concat(w.Env, env), &stderr, e2e.Patience
 	output, err := command.Output()
 	require.NoError(w.t, err, "%s\n%s", output, &stderr)
 	return string(output)
