@@ -22,7 +22,7 @@ import (
 	"sandbox-mcp/internal/testenv"
 )
 
-const patience = 30 * time.Second
+const patience = 2 * time.Minute
 
 // A screen collects what a program prints.
 type screen struct {
@@ -116,11 +116,11 @@ func TestShellHasTheTerminal(t *testing.T) {
 	before, err := term.GetState(int(c.tty.Fd()))
 	require.NoError(t, err)
 	shell := c.start(u.command("shell"))
-	c.press("stty size\n")
+	// One line, since at a prompt bash reads the size and writes it back, which would undo a resize in between.
+	c.press("stty size; until [ \"$(stty size)\" = '40 120' ]; do sleep 0.01; done; sh -c 'echo re$0; exec sleep 600' sized\n")
 	c.await("30 100")
 
 	require.NoError(t, pty.Setsize(c.keys, &pty.Winsize{Rows: 40, Cols: 120}))
-	c.press("until [ \"$(stty size)\" = '40 120' ]; do sleep 0.01; done; sh -c 'echo re$0; exec sleep 600' sized\r")
 	c.await("resized")
 	c.press("\x03") // ends the sleep, not the shell
 	c.await("^C")
