@@ -84,7 +84,7 @@ func TestTheCallerComesFromTheRequest(t *testing.T) {
 
 func TestApprovalsAndEventsOverHTTP(t *testing.T) {
 	w, connect := serveHTTP(t)
-	w.Put("sandbox-mcp.yaml", "policy: {default: allow, commands: {ask: ['touch *']}}\n")
+	w.Put("sandbox-mcp.yaml", "policy: {default: allow, commands: {ask: ['ln *']}}\n")
 	const uri, updated = "sandbox://events", "notifications/resources/updated"
 	yes := e2e.Answer("accept", e2e.Args{"approve": true})
 	modern, legacy := connect("ann", e2e.ClientOptions{Elicit: yes}), connect("bob", e2e.ClientOptions{Elicit: yes, Revision: e2e.Legacy})
@@ -97,7 +97,7 @@ func TestApprovalsAndEventsOverHTTP(t *testing.T) {
 
 	for name, c := range map[string]*e2e.Client{"hers": modern, "his": legacy} {
 		assert.Empty(t, c.Notifications(updated))
-		c.Sh("touch " + name)
+		c.Sh("ln -s target " + name) // one step, where touch takes two, which can be two events
 		w.Await("a notification", func() bool { return len(c.Notifications(updated)) > 0 })
 		read, err := c.MCP.ReadResource(t.Context(), mcp.ReadResourceRequest{Params: mcp.ReadResourceParams{URI: uri}})
 		require.NoError(t, err)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -154,10 +155,12 @@ func TestRequestsToTheClient(t *testing.T) {
 }
 
 func TestTheEndOfInput(t *testing.T) {
-	var out strings.Builder
-	require.NoError(t, stdio.Serve(t.Context(), newServer(), limit, strings.NewReader(hello+"\n"+ping), &out))
-	assert.Contains(t, out.String(), `"id":"ping","result"`)
+	synctest.Test(t, func(t *testing.T) {
+		var out strings.Builder
+		require.NoError(t, stdio.Serve(t.Context(), newServer(), limit, strings.NewReader(hello+"\n"+ping), &out))
+		assert.Contains(t, out.String(), `"id":"ping","result"`)
 
-	require.NoError(t, stdio.Serve(t.Context(), newServer(), limit, strings.NewReader(call(1, "hang")), io.Discard))
-	require.ErrorIs(t, stdio.Serve(t.Context(), newServer(), limit, iotest.ErrReader(io.ErrNoProgress), io.Discard), io.ErrNoProgress)
+		require.NoError(t, stdio.Serve(t.Context(), newServer(), limit, strings.NewReader(call(1, "hang")), io.Discard))
+		require.ErrorIs(t, stdio.Serve(t.Context(), newServer(), limit, iotest.ErrReader(io.ErrNoProgress), io.Discard), io.ErrNoProgress)
+	})
 }
