@@ -106,14 +106,24 @@ func (l *loader) drive(ctx context.Context, names []string) error {
 	group, ctx := errgroup.WithContext(ctx)
 	working, stop := context.WithCancel(ctx)
 	defer stop()
+	// The trial begins once each client has made a call, or a slow start would count as growth.
+	var starting sync.WaitGroup
+	starting.Add(l.Clients)
 	for n := range l.Clients {
 		group.Go(func() error {
+			started := sync.OnceFunc(starting.Done)
+			defer started()
 			return l.withClient(ctx, func(s session) error {
 				a := agent{session: s, chance: rand.New(rand.NewPCG(l.Seed, uint64(n+1))), sandbox: names[n%len(names)], file: fmt.Sprint("client", n)}
+				if err := a.act(ctx); err != nil {
+					return err
+				}
+				started()
 				return l.pace(ctx, working.Done(), &a)
 			})
 		})
 	}
+	starting.Wait()
 	began := time.Now()
 	for n := 1; n <= samples && rest(working.Done(), time.Until(began.Add(l.Duration*time.Duration(n)/samples))); n++ {
 		l.sample(time.Since(began))
