@@ -126,7 +126,8 @@ func TestRunawayProcesses(t *testing.T) {
 	testenv.NeedRoot(t)
 	w.Configure("resources: {pids: 64}\n")
 	c := serveCapped(t, w)
-	runaway := c.Call("exec", args{"command": "for n in $(seq 200); do sleep 200 & done; wait", "background": true})
+	// Bash gives up forking after 15 seconds, or at a signal, and its exit would free a PID.
+	runaway := c.Call("exec", args{"command": "trap 'exec sleep 200' EXIT; for n in $(seq 200); do sleep 200 & done; wait", "background": true})
 	full := c.Call("process", args{"action": "wait", "process": runaway.Process, "pattern": "fork"})
 	assert.Contains(t, full.Text, "PID limit of 64")
 	c.Try("exec", args{"command": "true"}).Refused(t, "limit_exceeded")
