@@ -214,6 +214,9 @@ func (t *Table) input(ctx context.Context, request wire.InputRequest) (wire.Resu
 		return wire.Result{}, errs.Conflict.Errorf("process %s: %w; start a command with background or tty to keep it open", p.id, errInputClosed)
 	}
 	if len(request.Data) > 0 {
+		if p.over() { // A terminal would still take it, until it is closed a moment later.
+			return wire.Result{}, errs.Conflict.Errorf("process %s: %w; it has ended", p.id, errInputClosed)
+		}
 		p.mu.Lock()
 		p.lastInput = p.log.End()
 		p.mu.Unlock()

@@ -33,18 +33,20 @@ type pump struct {
 func (p *pump) run() {
 	buffer := buffers.Get().(*[pumpBuffer]byte)
 	defer buffers.Put(buffer)
-	defer close(p.ended)
 	open := p.copy(buffer[:])
 	if open {
 		_ = p.file.SetReadDeadline(time.Time{})
-		p.copyReady(buffer[:])
+		open = p.copyReady(buffer[:])
 	}
 	p.flush()
-	close(p.drained)
 	if open {
+		close(p.drained)
 		p.copy(buffer[:])
 		p.flush()
+	} else {
+		defer close(p.drained) // Last, or an output that has ended would pass for one that a child holds.
 	}
+	close(p.ended)
 }
 
 // drain asks the pump to deliver what is waiting, and not to wait for the output's end.
@@ -61,7 +63,8 @@ func (p *pump) copy(buffer []byte) (open bool) {
 	}
 }
 
-func (p *pump) copyReady(buffer []byte) {
+// copyReady reports whether more may come.
+func (p *pump) copyReady(buffer []byte) (open bool) {
 	for total := 0; total < maxPipe; {
 		var n int
 		err := control(p.file, func(fd int) (err error) {
@@ -69,11 +72,12 @@ func (p *pump) copyReady(buffer []byte) {
 			return err
 		})
 		if err != nil || n == 0 {
-			return
+			return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR)
 		}
 		p.take(buffer[:n])
 		total += n
 	}
+	return true
 }
 
 func (p *pump) take(data []byte) {
