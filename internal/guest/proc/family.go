@@ -23,9 +23,12 @@ const (
 // A task is a process of the system.
 type task struct {
 	pid, parent, session int
+	born                 int64 // tells it from a later one with its id
 	tag                  tag
 	zombie               bool
 }
+
+func (t task) identity() task { return task{pid: t.pid, born: t.born} }
 
 // A family selects processes. It also takes in their children, and whatever shares a session with them.
 type family struct {
@@ -33,7 +36,8 @@ type family struct {
 	sessions []int // of leaders that have gone, where there are no tags
 	tags     []tag
 	owners   []tag
-	adopted  bool // every child of this process
+	adopted  bool   // every child of this process
+	known    []task // members from before, whose only tie may have been a parent that has died
 }
 
 func familyOf(processes ...*process) family {
@@ -61,12 +65,16 @@ func (f family) members(tasks []task) []task {
 		// A process of that id would be a stranger's.
 		sessions[session] = !slices.ContainsFunc(tasks, func(t task) bool { return t.pid == session && !t.zombie })
 	}
+	known := map[task]bool{}
+	for _, t := range f.known {
+		known[t.identity()] = true
+	}
 	var members []task
 	for grew := true; grew; {
 		grew = false
 		for _, t := range tasks {
 			tagged := slices.Contains(f.tags, t.tag) || slices.Contains(f.owners, t.tag&^serialMask)
-			if t.pid == self || parents[t.pid] || (!tagged && !parents[t.parent] && !sessions[t.session]) {
+			if t.pid == self || parents[t.pid] || (!tagged && !known[t.identity()] && !parents[t.parent] && !sessions[t.session]) {
 				continue
 			}
 			members, parents[t.pid], grew = append(members, t), true, true
@@ -101,7 +109,7 @@ func (f family) end() {
 		if countAlive(members) == 0 || time.Now().After(deadline) {
 			return
 		}
-		f.leaders, f.sessions = nil, slices.Concat(f.sessions, f.leaders)
+		f.leaders, f.sessions, f.known = nil, slices.Concat(f.sessions, f.leaders), members
 		time.Sleep(pause)
 	}
 }

@@ -33,6 +33,8 @@ func TestMembers(t *testing.T) {
 		"never the guest's session":  {family{tags: []tag{owner | 1}}, []int{4}},
 		"by owner":                   {family{owners: []tag{other}}, []int{5}},
 		"a session without a leader": {family{sessions: []int{base + 9}}, []int{6}},
+		"orphaned since it was seen": {family{known: []task{{pid: base + 6, parent: base + 7}}}, []int{6}},
+		"an id that's reused":        {family{known: []task{{pid: base + 6, born: 1}}}, nil},
 		"a session id that's reused": {family{sessions: []int{base + 5}}, nil},
 	} {
 		var got []int

@@ -22,7 +22,9 @@ func listTasks() []task {
 	for i := range all {
 		pid := int(all[i].Proc.P_pid)
 		if session, err := unix.Getsid(pid); err == nil && pid > 0 {
-			tasks = append(tasks, task{pid: pid, parent: int(all[i].Eproc.Ppid), session: session, zombie: all[i].Proc.P_stat == zombie})
+			tasks = append(tasks, task{
+				pid: pid, parent: int(all[i].Eproc.Ppid), session: session, born: all[i].Proc.P_starttime.Nano(), zombie: all[i].Proc.P_stat == zombie,
+			})
 		}
 	}
 	return tasks

@@ -97,16 +97,18 @@ func listTasks() []task {
 
 func readTask(pid int) (task, bool) {
 	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The name comes first, and may hold anything. Then: state, parent, group, session.
+	// The name comes first, and may hold anything. Then: state, parent, group, session, and later the start.
+	const start = 19
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if err != nil || len(fields) < 4 {
+	if err != nil || len(fields) <= start {
 		return task{}, false
 	}
 	parent, parentErr := strconv.Atoi(fields[1])
 	session, sessionErr := strconv.Atoi(fields[3])
 	// A process that is being reaped shows no parent and no session.
 	ok := parentErr == nil && sessionErr == nil && session >= 0 && fields[0] != "X"
-	return task{pid: pid, parent: parent, session: session, zombie: fields[0] == "Z"}, ok
+	born, _ := strconv.ParseInt(fields[start], 10, 64)
+	return task{pid: pid, parent: parent, session: session, born: born, zombie: fields[0] == "Z"}, ok
 }
 
 func readTag(pid int) tag {
