@@ -68,7 +68,15 @@ func TestEveryDescendantEndsAndNothingElse(t *testing.T) {
 					go func() { _, _ = wire.Exec.Call(ctx, s.caller, request) }()
 				}
 				pids := scattered(t, root)
-				s.process = call(t, s.other, wire.ProcessList, wire.None{})[0].Process
+				// The bystander's command may be listed too, and a command may run before it is listed.
+				eventually(t, func() bool {
+					for _, p := range call(t, s.other, wire.ProcessList, wire.None{}) {
+						if p.Running {
+							s.process = p.Process
+						}
+					}
+					return s.process != ""
+				})
 				end(t, s)
 				result := call(t, s.other, wire.ProcessWait, wire.WaitRequest{Process: s.process})
 				assert.Equal(t, []any{true, 137, "partial"}, []any{result.Killed, result.ExitCode, result.Stdout})

@@ -45,7 +45,8 @@ func TestAtThePIDLimit(t *testing.T) {
 	for range floods {
 		flooding = append(flooding, background(t, s, wire.ExecRequest{Command: "read; exec yes"}))
 	}
-	id := background(t, s, wire.ExecRequest{Command: "for n in $(seq 80); do sleep 600 & done; wait"})
+	// The shell soon gives up forking, and must keep its own PID even then.
+	id := background(t, s, wire.ExecRequest{Command: "trap 'exec sleep 600' EXIT; for n in $(seq 80); do sleep 600 & done; wait"})
 	result := awaitLine(t, s, id, "fork")
 	require.Len(t, result.Limits, 1)
 	assert.Contains(t, result.Limits[0], "PID limit of 64")
@@ -124,7 +125,8 @@ func echoPort(t *testing.T) int {
 
 func TestAtTheMemoryLimit(t *testing.T) {
 	s := launch(t, append(confine(t, "memory", "memory.limit_in_bytes", 128<<20), asPID1(t)...)).relay(t)
-	result := call(t, s, wire.Exec, wire.ExecRequest{Command: "head -c 400000000 /dev/zero | tail -n 1 > /dev/null"})
+	// Children that the shell starts before the guest has marked it would be killed only after the shell.
+	result := call(t, s, wire.Exec, wire.ExecRequest{Command: awaitOOMMark + "; head -c 400000000 /dev/zero | tail -n 1 > /dev/null"})
 	assert.Equal(t, 137, result.ExitCode)
 	require.Len(t, result.Limits, 1)
 	assert.Contains(t, result.Limits[0], "memory limit of 128 MiB")

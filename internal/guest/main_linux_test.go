@@ -19,6 +19,8 @@ import (
 	"sandbox-mcp/internal/wire"
 )
 
+const awaitOOMMark = "until grep 1000 /proc/$$/oom_score_adj; do :; done"
+
 // A sandbox is a guest in a process of its own.
 type sandbox struct {
 	*exec.Cmd
@@ -79,7 +81,7 @@ func TestAsPID1(t *testing.T) {
 	s := b.relay(t)
 	require.Equal(t, "1\n", sh(t, s, "echo $PPID"))
 	assert.Equal(t, "0 1 2 3\n", sh(t, s, "cd /proc/self/fd; echo *"), "3 is the listing itself")
-	assert.Equal(t, "1000\n", sh(t, s, "until grep 1000 /proc/$$/oom_score_adj; do :; done"))
+	assert.Equal(t, "1000\n", sh(t, s, awaitOOMMark))
 	assert.Empty(t, sh(t, s, "for f in environ mem fd/0 exe; do : < /proc/1/$f && echo $f; done; true"))
 	sh(t, s, "for n in $(seq 64); do kill -$n 1; done; (true &)")
 	eventually(t, func() bool { return sh(t, s, "cd /proc; set -- [0-9]*; echo $#") == "2\n" })
@@ -133,7 +135,7 @@ func TestWithoutNamespacesASignalEndsEveryCommand(t *testing.T) {
 }
 
 func TestInheritedListenerAndStaleSocket(t *testing.T) {
-	first := launch(t, nil)
+	first := launch(t, nil, "--linger")
 	require.NoError(t, first.relay(t).Close())
 	again := func(flags ...string) *exec.Cmd {
 		return exec.CommandContext(t.Context(), first.self, append([]string{"guest", "serve", "--root", first.root, "--state", t.TempDir()}, flags...)...)

@@ -37,7 +37,11 @@ func TestAPodsUserReplacesTheImages(t *testing.T) {
 func TestReach(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
+	defer listener.Close()
 	assert.Equal(t, "open", reach(listener.Addr().String()))
-	require.NoError(t, listener.Close())
-	assert.Equal(t, "closed", reach(listener.Addr().String()))
+	// Nothing listens on a caller's port, and unlike one that was freed, no other program can take it.
+	caller, err := net.Dial("tcp", listener.Addr().String())
+	require.NoError(t, err)
+	defer caller.Close()
+	assert.Equal(t, "closed", reach(caller.LocalAddr().String()))
 }

@@ -135,13 +135,14 @@ func TestAttachStreamsEverything(t *testing.T) {
 	command, err := wire.Start(t.Context(), s, wire.ExecRequest{Command: "cat; echo done >&2; exit 5"})
 	require.NoError(t, err)
 	sent := bytes.Repeat([]byte("\x00\xff1234567"), 500_000)
+	written := make(chan error, 1)
 	go func() {
 		_, err := command.Write(sent)
-		assert.NoError(t, errors.Join(err, command.CloseWrite()))
+		written <- errors.Join(err, command.CloseWrite())
 	}()
 	var stdout, stderr bytes.Buffer
 	result, err := command.Wait(&stdout, &stderr)
-	require.NoError(t, err)
+	require.NoError(t, errors.Join(err, <-written))
 	assert.Equal(t, []any{5, true, "done\n"}, []any{result.ExitCode, bytes.Equal(sent, stdout.Bytes()), stderr.String()})
 
 	_, err = wire.Start(t.Context(), s, wire.ExecRequest{Dir: "absent"})

@@ -43,8 +43,9 @@ func TestInfoAndLinger(t *testing.T) {
 	}
 
 	s = g.Connect(t)
+	eventually(t, func() bool { return call(t, s, wire.Info, wire.None{}).Connections == 1 })
 	info := call(t, s, wire.Info, wire.None{})
-	assert.Equal(t, []any{1, 1, 1, time.Duration(0), []string{"a note"}}, []any{info.Processes, info.Commands, info.Connections, info.Idle, info.Notes})
+	assert.Equal(t, []any{1, 1, time.Duration(0), []string{"a note"}}, []any{info.Processes, info.Commands, info.Idle, info.Notes})
 	call(t, s, wire.SetLinger, false)
 	require.NoError(t, s.Close())
 	<-g.Done
@@ -52,7 +53,7 @@ func TestInfoAndLinger(t *testing.T) {
 
 func TestAskingForInfoKeepsNoGuestAlive(t *testing.T) {
 	const grace = 300 * time.Millisecond
-	g := guesttest.New(t, guest.Options{Grace: grace})
+	g := guesttest.New(t, guest.Options{Grace: grace, Linger: true})
 	s := g.Connect(t)
 	call(t, s, wire.SetLinger, false)
 	require.NoError(t, s.Close())
@@ -114,8 +115,11 @@ func TestDial(t *testing.T) {
 
 	_, err = wire.Listen(t.Context(), s, "taken", port)
 	require.ErrorIs(t, err, errs.Conflict)
-	require.NoError(t, listener.Close())
-	_, err = wire.Dial(t.Context(), s, port)
+	// Nothing listens on a caller's port, and unlike one that was freed, no other program can take it.
+	caller, err := net.Dial("tcp", listener.Addr().String())
+	require.NoError(t, err)
+	defer caller.Close()
+	_, err = wire.Dial(t.Context(), s, caller.LocalAddr().(*net.TCPAddr).Port)
 	require.ErrorIs(t, err, errs.Unavailable)
 	_, err = wire.Dial(t.Context(), s, 1<<16+port)
 	require.ErrorIs(t, err, errs.InvalidArgument)

@@ -150,11 +150,12 @@ func TestCancelReachesAHandlerWhenBothDirectionsAreFull(t *testing.T) {
 		ended <- err
 		return nil
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(t.Context())
+	defer cancel(nil)
 	s, err := stream.Open(ctx, session, None{})
 	require.NoError(t, err)
 	defer s.Close()
+	time.AfterFunc(200*time.Millisecond, func() { cancel(context.DeadlineExceeded) })
 	_, err = s.Write(make([]byte, 4*streamWindow))
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.ErrorIs(t, <-ended, context.Canceled)
