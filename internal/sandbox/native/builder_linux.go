@@ -68,7 +68,10 @@ func (b *builder) apply(m mount) error {
 	case link:
 		return b.link(m)
 	case hide, freeze, pin:
-		return b.cover(m)
+		if err := b.cover(m); !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+		return b.cover(m) // The host has just removed or replaced it.
 	}
 	tree, err := b.source(m)
 	if err != nil {
@@ -191,7 +194,8 @@ func (b *builder) unfold(path string, folder int) error {
 		return err
 	}
 	for _, name := range names {
-		if err := carry(folder, scaffold, name); err != nil {
+		// The host may have removed it since the listing.
+		if err := carry(folder, scaffold, name); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	}

@@ -1,10 +1,13 @@
 package native
 
 import (
+	"context"
 	"crypto/rand"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -24,6 +27,28 @@ func TestViewWorkspaceAnywhere(t *testing.T) {
 			assert.Equal(t, root, box.Info().Root)
 			box.Sh(`touch file && test -d /workspace/ && test ! -w /usr && test ! -w / && test ! -w /opt && test -x /usr/bin/env`)
 		})
+	}
+}
+
+func TestViewOfAFolderThatChangesMeanwhile(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	shown := m.top + "/shown"
+	m.spec.Root, m.spec.Mounts = shown+"/app", []string{shown}
+	m.put(shown+"/stays", "data")
+	var churn sync.WaitGroup
+	defer churn.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	churn.Go(func() {
+		const atOnce = 50
+		for i := 0; ctx.Err() == nil; i++ {
+			_, _ = os.Mkdir(fmt.Sprint(shown, "/", i+atOnce), 0o755), os.Remove(fmt.Sprint(shown, "/", i))
+		}
+	})
+	m.start()
+	for range 3 {
+		assert.Equal(t, "data", m.restart().Sh("cat ../stays"))
 	}
 }
 
