@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/docker/docker/api/types/container"
@@ -35,11 +36,15 @@ func keyOf(w *e2e.World, flags ...string) string {
 func TestAutoTakesDockerWhereNamespacesAreBlocked(t *testing.T) {
 	w := newWorld(t, e2e.OpenPolicy+"image: "+busybox)
 	// The limits are those of the new user namespace alone.
-	blocked := w.Put(filepath.Join(w.Root, "blocked"), fmt.Sprintf(`#!/bin/sh
+	script := fmt.Appendf(nil, `#!/bin/sh
 exec %s -Ur sh -c 'echo 0 > /proc/sys/user/max_user_namespaces && echo 0 > /proc/sys/user/max_mnt_namespaces && exec "$@"' - %s "$@"`,
-		testenv.NeedProgram(t, "unshare"), w.Binary))
-	require.NoError(t, os.Chmod(blocked, 0o755))
-	w.Binary = blocked
+		testenv.NeedProgram(t, "unshare"), w.Binary)
+	w.Binary = filepath.Join(w.Root, "blocked")
+	// A process that forks while the file is open for writing would keep it from running.
+	syscall.ForkLock.RLock()
+	err := os.WriteFile(w.Binary, script, 0o755)
+	syscall.ForkLock.RUnlock()
+	require.NoError(t, err)
 	assert.Regexp(t, `docker.*would be used`, w.Run("doctor"))
 	w.Run("exec", "--", "test -e /bin/busybox && test -d "+guestFolder)
 }

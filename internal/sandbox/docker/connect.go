@@ -77,7 +77,16 @@ func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec 
 	if err != nil {
 		return nil, err
 	}
-	return p.relay(ctx, c)
+	s, err := p.relay(ctx, c)
+	if err != nil || c.State.Running || slices.Contains(c.Config.Cmd, lingerFlag) == spec.Linger {
+		return s, err
+	}
+	// Only now, or a guest that no longer lingers could leave before a slow engine has started the relay.
+	if err := p.setLinger(ctx, c, spec.Linger); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
 func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, engine *system.Info) error {
@@ -88,13 +97,11 @@ func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec 
 	if err := p.install(ctx, c, spec, guest); err != nil {
 		return err
 	}
-	if err := p.api.ContainerStart(ctx, c.ID, container.StartOptions{}); err != nil {
-		return p.failed("start the container", err)
-	}
-	if slices.Contains(c.Config.Cmd, lingerFlag) == spec.Linger {
-		return nil
-	}
-	// A container's arguments cannot change.
+	return p.failed("start the container", p.api.ContainerStart(ctx, c.ID, container.StartOptions{}))
+}
+
+// setLinger tells the guest itself, since a container's arguments cannot change.
+func (p *Provider) setLinger(ctx context.Context, c container.InspectResponse, linger bool) error {
 	stream, err := p.relay(ctx, c)
 	if err != nil {
 		return err
@@ -104,7 +111,7 @@ func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec 
 		return err
 	}
 	defer session.Close()
-	_, err = wire.SetLinger.Call(ctx, session, spec.Linger)
+	_, err = wire.SetLinger.Call(ctx, session, linger)
 	return err
 }
 
@@ -167,10 +174,13 @@ func (p *Provider) causeOfLoss(ctx context.Context, id, process string) error {
 	stopped, failed := p.api.ContainerWait(brief, id, container.WaitConditionNotRunning)
 	select {
 	case <-stopped:
-		return p.causeOfDeath(ctx, id)
-	case <-failed:
+	case <-failed: // It may be gone already.
 	}
-	if relay, err := p.api.ContainerExecInspect(ctx, process); err == nil && relay.ExitCode == exitKilled {
+	relay, err := p.api.ContainerExecInspect(ctx, process)
+	if cause := p.causeOfDeath(ctx, id); cause != nil {
+		return cause
+	}
+	if err == nil && relay.ExitCode == exitKilled {
 		return errs.Unavailable.Errorf("its relay was killed, by a command or because the container ran out of memory")
 	}
 	return nil
@@ -195,7 +205,15 @@ func (p *Provider) causeOfDeath(ctx context.Context, id string) error {
 }
 
 func (p *Provider) lastWords(ctx context.Context, c container.InspectResponse) string {
-	log, err := p.api.ContainerLogs(ctx, c.ID, container.LogsOptions{ShowStderr: true, Since: c.State.StartedAt})
+	if words := p.logged(ctx, c.ID, container.LogsOptions{ShowStderr: true, Since: c.State.StartedAt}); words != "" {
+		return words
+	}
+	// A busy engine notes the start after a guest that fails at once has spoken.
+	return p.logged(ctx, c.ID, container.LogsOptions{ShowStderr: true, Tail: "1"})
+}
+
+func (p *Provider) logged(ctx context.Context, id string, options container.LogsOptions) string {
+	log, err := p.api.ContainerLogs(ctx, id, options)
 	if err != nil {
 		return ""
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -136,7 +137,7 @@ func TestALossNamesItsCause(t *testing.T) {
 	box := providertest.Start(t, p, spec)
 	// Shared memory belongs to no process, so killing the writers frees none of it.
 	var err error
-	for range 50 {
+	for range 1000 { // The guest goes when it happens to need memory while no command is left to kill.
 		if _, err = wire.Exec.Call(t.Context(), box.Session, wire.ExecRequest{Command: "echo kept > file; head -c 100000000 /dev/zero >> /dev/shm/full"}); err != nil {
 			break
 		}
@@ -147,6 +148,7 @@ func TestALossNamesItsCause(t *testing.T) {
 	box = providertest.Connect(t, p, spec)
 	box.Sh("test -e file")
 	require.NoError(t, p.api.ContainerRemove(t.Context(), containerName(spec.ID), container.RemoveOptions{Force: true}))
+	require.ErrorContains(t, p.causeOfLoss(t.Context(), containerName(spec.ID), "relay"), "the container was removed", "for one who asks late")
 	_, err = wire.Exec.Call(t.Context(), box.Session, wire.ExecRequest{Command: "true"})
 	require.ErrorIs(t, err, wire.ErrLost)
 	require.ErrorContains(t, err, "the container was")
@@ -161,6 +163,11 @@ func TestAGuestThatFailsIsQuoted(t *testing.T) {
 	_, err := p.Connect(t.Context(), spec)
 	require.ErrorIs(t, err, errs.Unavailable)
 	require.ErrorContains(t, err, "open the state")
+
+	c, err := p.inspect(t.Context(), spec.ID)
+	require.NoError(t, err)
+	c.State.StartedAt = c.State.FinishedAt
+	assert.Contains(t, p.lastWords(t.Context(), c), "open the state", "though the engine noted the start late")
 }
 
 func TestARefusedCreateLeavesNothing(t *testing.T) {
@@ -233,15 +240,16 @@ func TestAStartBringsTheGuestUpToDate(t *testing.T) {
 	require.NoError(t, p.api.VolumeRemove(t.Context(), p.guestVolume(oldGuest, p.info.Load()), false))
 }
 
-// It prunes a whole engine, so it runs alone, on the one that no other package uses.
 func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
-	p := open(t, second(t))
+	t.Parallel()
+	p := open(t, Options{})
 	require.NoError(t, p.Check(t.Context()))
 	name := p.guestVolume(guestbin.Binary{ID: providertest.NewID()}, p.info.Load())
 	aide, remove, err := p.createAide(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)
 	defer remove()
-	p.prune(t.Context(), time.Now().Add(-keepUnused))
+	mine := filters.Arg("name", name) // Other tests' aides are at work on this engine.
+	p.prune(t.Context(), time.Now().Add(-keepUnused), mine)
 	_, err = p.api.ContainerInspect(t.Context(), aide)
 	require.NoError(t, err, "an aide that may be at work stays")
 
@@ -249,9 +257,9 @@ func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
 	_, err = p.api.ContainerInspect(t.Context(), aide)
 	require.Error(t, err)
 
-	_, _, err = p.createAide(t.Context(), "nobody", "", busybox, guestMount(name, false))
+	_, _, err = p.createAide(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)
-	p.prune(t.Context(), time.Now().Add(time.Minute))
+	p.prune(t.Context(), time.Now().Add(time.Minute), mine)
 	assertNothingLeft(t, p, name)
 }
 

@@ -254,7 +254,9 @@ func (p *Provider) List(ctx context.Context) ([]sandbox.Environment, error) {
 	return found, nil
 }
 
-func labelled(label string) filters.Args { return filters.NewArgs(filters.Arg("label", label)) }
+func labelled(label string, more ...filters.KeyValuePair) filters.Args {
+	return filters.NewArgs(append(more, filters.Arg("label", label))...)
+}
 
 func pause(ctx context.Context) error {
 	select {

@@ -92,12 +92,17 @@ func TestAnEngineThatIsDown(t *testing.T) {
 // serveTLS puts the engine behind a port that wants a client's certificate, and writes the client's files.
 func serveTLS(t *testing.T) (host string, writeFiles func(folder string)) {
 	socket := strings.TrimPrefix(testenv.NeedEnv(t, "DOCKER_HOST"), "unix://")
-	server := httptest.NewUnstartedServer(&httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) { r.Out.URL.Scheme, r.Out.URL.Host = "http", "engine" },
 		Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
 			return net.Dial("unix", socket)
 		}},
-	})
+	}
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Else an early answer closes the request's body under the proxy, which then drops the answer.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		proxy.ServeHTTP(w, r)
+	}))
 	server.TLS, server.Config.ErrorLog = &tls.Config{ClientAuth: tls.RequireAnyClientCert}, log.New(io.Discard, "", 0)
 	server.StartTLS()
 	t.Cleanup(server.Close)

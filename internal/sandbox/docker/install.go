@@ -11,6 +11,7 @@ import (
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/volume"
@@ -157,14 +158,14 @@ func (p *Provider) send(ctx context.Context, aide, volume string, guest guestbin
 
 // prune removes the aides of processes that were killed, and the guests that no container has: the
 // engine refuses to remove a volume in use. What fails here is only garbage left.
-func (p *Provider) prune(ctx context.Context, before time.Time) {
-	aides, _ := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelAide)})
+func (p *Provider) prune(ctx context.Context, before time.Time, only ...filters.KeyValuePair) {
+	aides, _ := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelAide, only...)})
 	for _, aide := range aides {
 		if aide.State == container.StateCreated && aide.Created < before.Unix() {
 			_ = p.removeContainer(ctx, aide.ID)
 		}
 	}
-	guests, _ := p.api.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelGuest)})
+	guests, _ := p.api.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelGuest, only...)})
 	for _, v := range guests.Volumes {
 		if made, err := time.Parse(time.RFC3339, v.CreatedAt); err == nil && made.Before(before) {
 			_ = p.api.VolumeRemove(ctx, v.Name, false)

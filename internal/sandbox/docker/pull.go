@@ -95,8 +95,10 @@ func followPull(events io.Reader, progress func(done, total int64)) error {
 		switch {
 		case event.Error != "":
 			return errors.New(event.Error)
-		case event.Status == "Download complete":
-			now = amount{before.Total, before.Total}
+		case event.Status == "Download complete", event.Status == "Extracting", event.Status == "Pull complete":
+			// A busy engine sends only the newest of a layer's events.
+			size := max(before.Total, now.Total)
+			now = amount{size, size}
 		case event.Status != "Downloading":
 			now = before
 		}

@@ -118,10 +118,11 @@ func TestAPullThatFailsHalfWay(t *testing.T) {
 	var last [2]int64
 	err := followPull(strings.NewReader(`{"id":"a","status":"Downloading","progressDetail":{"current":1,"total":10}}
 		{"id":"b","status":"Downloading","progressDetail":{"current":2,"total":20}} {"id":"a","status":"Download complete"}
-		{"id":"a","status":"Extracting","progressDetail":{"current":1,"total":10}} {"error":"no space left"}`),
+		{"id":"a","status":"Extracting","progressDetail":{"current":1,"total":10}}
+		{"id":"c","status":"Extracting","progressDetail":{"current":1,"total":100}} {"error":"no space left"}`),
 		func(done, total int64) { last = [2]int64{done, total} })
 	require.EqualError(t, err, "no space left")
-	assert.Equal(t, [2]int64{12, 30}, last)
+	assert.Equal(t, [2]int64{112, 130}, last)
 }
 
 func TestLogin(t *testing.T) {
