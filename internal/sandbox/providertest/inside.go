@@ -131,7 +131,7 @@ func limits(t *testing.T, f fixture) {
 	assert.Equal(t, spec.Resources.Memory, inForce.Memory)
 	assert.InDelta(t, spec.Resources.CPUs, inForce.CPUs, 0.01)
 
-	result := box.Try("dd if=/dev/zero of=/dev/null bs=300M count=1")
+	result := box.Try("dd if=/dev/zero of=/dev/null bs=300M count=1 iflag=fullblock")
 	assert.NotZero(t, result.ExitCode)
 	assert.Contains(t, strings.Join(result.Limits, " "), "memory")
 	assert.Equal(t, "alive\n", box.Sh("echo alive"))
