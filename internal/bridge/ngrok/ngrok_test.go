@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"os"
@@ -21,11 +22,22 @@ import (
 
 const patience, poll = time.Minute, 5 * time.Millisecond
 
-// The SDK's heartbeat goroutines notice the end of their session only at their next timer.
+// The SDK's goroutines notice the end of their session only at their next timer. That of a pause before
+// reconnecting is later than goleak waits, and the heartbeat's is too late to wait for.
 func TestMain(m *testing.M) {
 	testenv.GoOffline()
 	const heartbeat = "golang.ngrok.com/muxado/v2.(*Heartbeat)."
-	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction(heartbeat+"requester"), goleak.IgnoreTopFunction(heartbeat+"check"))
+	if m.Run() != 0 {
+		return
+	}
+	for deadline := time.Now().Add(patience); ; {
+		err := goleak.Find(goleak.IgnoreTopFunction(heartbeat+"requester"), goleak.IgnoreTopFunction(heartbeat+"check"))
+		if err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			log.Fatal(err)
+		}
+	}
 }
 
 // echo opens a tunnel to a server that sends each body back, and returns what ends that server.
