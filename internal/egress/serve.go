@@ -126,6 +126,11 @@ func (h *handler) relay(w http.ResponseWriter, r *http.Request, to target) {
 		FlushInterval: -1,
 		ErrorLog:      silent(),
 		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, to, err) },
+		ModifyResponse: func(*http.Response) error {
+			// Or the answer's first byte would close the request's body under the transport, which then drops the rest.
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			return nil
+		},
 	}
 	relay.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), routeKey{}, way)))
 }

@@ -168,6 +168,21 @@ func TestResponsesStreamAndUpgrade(t *testing.T) {
 	assert.Equal(t, "PING", finish(conn))
 }
 
+func TestAnAnswerMayBeginBeforeTheRequestEnds(t *testing.T) {
+	w := newWorld(t)
+	origin := w.origin(func(rw http.ResponseWriter, r *http.Request) {
+		control := http.NewResponseController(rw)
+		_ = control.EnableFullDuplex()
+		fmt.Fprint(rw, "first")
+		_ = control.Flush()
+		fmt.Fprint(rw, strings.ToUpper(rest(r.Body)))
+	})
+	conn := send(t, w.serve(), "POST http://%s/ HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\nbo", origin)
+	readUntil(t, conn, "first")
+	fmt.Fprint(conn, "dy")
+	readUntil(t, conn, "BODY")
+}
+
 func TestTunnelKeepsEarlyBytesAndHalfCloses(t *testing.T) {
 	w := newWorld(t)
 	far := w.host("far.test", tcpServer(t, shout))
@@ -181,10 +196,9 @@ func TestTunnelKeepsEarlyBytesAndHalfCloses(t *testing.T) {
 
 func TestFailuresSayWhy(t *testing.T) {
 	w := newWorld(t)
-	closed := loopback(t)
-	down := w.host("down.test", closed.Addr())
+	// Nothing listens on a client's own port, and no other program can start to while it is open.
+	down := w.host("down.test", send(t, tcpServer(t, shout).String(), "").LocalAddr())
 	proxy := w.serve()
-	closed.Close()
 	for line, want := range map[string]string{
 		"CONNECT new.test:443":     "403.*new.test:443: run approve",
 		"GET https://new.test/":    "403.*new.test:443: run approve",
