@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mark3labs/mcp-go/client"
@@ -34,7 +35,8 @@ type Conn struct {
 
 	// Only a process has these.
 	exited chan struct{}
-	exit   string // how it ended; read it once exited is closed
+	exit   string       // how it ended; read it once exited is closed
+	sent   atomic.Int64 // bytes that its input has taken
 }
 
 // Dial connects to a server on streamable HTTP.
@@ -88,7 +90,13 @@ func (c *Conn) List(ctx context.Context) ([]mcp.Tool, error) {
 // Call calls a tool with arguments that are encoded as JSON.
 func (c *Conn) Call(ctx context.Context, tool string, arguments any) (*mcp.CallToolResult, error) {
 	defer c.guard(ctx)()
-	return c.client.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: arguments}})
+	before := c.sent.Load()
+	result, err := c.client.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: arguments}})
+	// mcp-go has one error for a process that ended before the request and for one that ended after it.
+	if c.exited != nil && errors.Is(err, transport.ErrTransportClosed) && c.sent.Load() == before {
+		err = transport.NewError(ErrUnsent)
+	}
+	return result, err
 }
 
 // guard ends the connection if a request outlasts its context, as one does that is written to a process

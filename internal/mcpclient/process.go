@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/mark3labs/mcp-go/client/transport"
@@ -41,7 +42,7 @@ func Spawn(ctx context.Context, version string, prepare func(life context.Contex
 		}
 		c.exited = make(chan struct{})
 		go c.reap(cmd, sink)
-		stdio := transport.NewIO(output, requests{input, output}, nil)
+		stdio := transport.NewIO(output, requests{input, output, &c.sent}, nil)
 		transport.WithCommandLogger(slog.New(slog.DiscardHandler))(stdio)
 		return stdio, nil
 	})
@@ -67,11 +68,12 @@ func (c *Conn) reap(cmd *exec.Cmd, sink io.Closer) {
 type requests struct {
 	input  io.WriteCloser
 	output io.Closer
+	sent   *atomic.Int64
 }
 
 func (r requests) Write(p []byte) (int, error) {
 	n, err := r.input.Write(p)
-	if n == 0 && (errors.Is(err, syscall.EPIPE) || errors.Is(err, os.ErrClosed)) {
+	if r.sent.Add(int64(n)); n == 0 && (errors.Is(err, syscall.EPIPE) || errors.Is(err, os.ErrClosed)) {
 		err = ErrUnsent
 	}
 	return n, err
