@@ -14,7 +14,8 @@ import (
 const (
 	advisoryTimeout = 5 * time.Second
 	heartbeat       = time.Second
-	// While the database is away, callers share one failure and do not each wait for their own.
+	// While the database is away, callers share one failure and do not each wait for their own. It stands
+	// no longer than it took, so that a refusal does not outlast the database's return.
 	redialPause = 100 * time.Millisecond
 )
 
@@ -38,7 +39,7 @@ type advisory struct {
 	conn       *pgx.Conn
 	held, lost map[int64]record.LockMode
 	dialErr    error
-	dialed     time.Time
+	redialAt   time.Time
 }
 
 func statement(function string, mode record.LockMode) string {
@@ -76,9 +77,10 @@ func (s *advisory) take(key int64, mode record.LockMode) (bool, error) {
 // mend connects if need be, and takes back what was lost.
 func (s *advisory) mend() error {
 	if s.conn == nil {
-		if s.dialErr == nil || time.Since(s.dialed) > redialPause {
+		if s.dialErr == nil || !time.Now().Before(s.redialAt) {
+			began := time.Now()
 			s.conn, s.dialErr = s.connect(context.Background())
-			s.dialed = time.Now()
+			s.redialAt = time.Now().Add(min(time.Since(began), redialPause))
 		}
 		if s.dialErr != nil {
 			return s.dialErr

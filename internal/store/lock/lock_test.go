@@ -1,14 +1,17 @@
 package lock
 
 import (
+	"context"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
 )
 
@@ -42,6 +45,26 @@ func TestABusyProcessDoesNotStarveAnother(t *testing.T) {
 		synctest.Wait()
 		require.Empty(t, tables[0].held)
 		require.Empty(t, tables[0].lines)
+	})
+}
+
+func TestOnlyASlowFailureToConnectIsShared(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for takes, shared := range map[time.Duration]bool{0: false, heartbeat / 2: true} {
+			dials := 0
+			table := InPostgres("", func(context.Context) (*pgx.Conn, error) {
+				time.Sleep(takes)
+				dials++
+				return nil, errs.Unavailable
+			})
+			_, err := table.Try("name", record.Shared)
+			require.ErrorIs(t, err, errs.Unavailable)
+			before := dials
+			_, err = table.Try("name", record.Shared)
+			require.ErrorIs(t, err, errs.Unavailable)
+			require.Equal(t, shared, dials == before, takes)
+			require.NoError(t, table.Close())
+		}
 	})
 }
 
