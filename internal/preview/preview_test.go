@@ -18,10 +18,15 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/guesttest"
+	"sandbox-mcp/internal/testenv"
 	"sandbox-mcp/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// In a network of their own, no other program takes a port that these tests have found free.
+func TestMain(m *testing.M) {
+	testenv.GoOffline()
+	goleak.VerifyTestMain(m)
+}
 
 // throughGuest dials this machine's loopback by way of a real guest.
 func throughGuest(t *testing.T) Dial {
