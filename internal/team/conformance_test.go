@@ -1,6 +1,7 @@
 package team
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"os/exec"
@@ -16,10 +17,14 @@ func TestMCPConformance(t *testing.T) {
 	t.Parallel()
 	suite, d := testenv.NeedEnv(t, "TEST_CONFORMANCE"), embedded(t)
 	ann, one, two := d.token("ann"), d.replica(Options{}), d.replica(Options{})
-	proxy := httptest.NewServer(&httputil.ReverseProxy{Transport: balance(t, one, two).Transport, Rewrite: func(r *httputil.ProxyRequest) {
+	forward := &httputil.ReverseProxy{Transport: balance(t, one, two).Transport, Rewrite: func(r *httputil.ProxyRequest) {
 		r.Out.URL.Scheme = "http"
 		r.Out.Header.Set("Authorization", "Bearer "+ann)
-	}})
+	}}
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).EnableFullDuplex() // The answer may begin before the transport has seen the body's end.
+		forward.ServeHTTP(w, r)
+	}))
 	defer proxy.Close()
 	for _, scenario := range []string{
 		"server-initialize", "ping", "tools-list", "server-sse-multiple-streams",

@@ -150,7 +150,7 @@ func TestTLSFollowsItsFiles(t *testing.T) {
 	r := d.replica(Options{TLSCert: cert, TLSKey: key})
 	reach := func(roots *x509.CertPool) error {
 		client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
-		response, err := client.Get(r.at(readyPath))
+		response, err := client.Get(r.at(healthPath))
 		if err == nil {
 			require.Equal(t, http.StatusOK, response.StatusCode)
 			response.Body.Close()
@@ -221,13 +221,16 @@ func TestMetricsAndLogs(t *testing.T) {
 
 	operator := &replica{t: t, url: r.metrics}
 	require.Equal(t, http.StatusNotFound, operator.list(ann).status, "no MCP without TLS and checks")
-	page := operator.get(r.metrics).body
+	var page string
+	d.Await("it is ready", func() bool { // A probe fails if the store is slow.
+		page = operator.get(r.metrics).body
+		return strings.Contains(page, "sandbox_mcp_ready 1\n")
+	})
 	for _, line := range []string{
 		`sandbox_mcp_http_requests_total{route="mcp",code="401"} 1`,
 		`sandbox_mcp_tool_calls_total{tool="exec",outcome="ok"} 1`,
 		`sandbox_mcp_tool_calls_total{tool="read",outcome="not_found"} 1`,
 		`sandbox_mcp_tool_duration_seconds_bucket{tool="exec",le="+Inf"} 1`,
-		"sandbox_mcp_ready 1",
 	} {
 		require.Contains(t, page, line+"\n")
 	}
