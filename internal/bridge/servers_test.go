@@ -114,7 +114,12 @@ func TestAServerThatStopsReadingStillTimesOut(t *testing.T) {
 	pid, err := strconv.Atoi(c.Call("docs_pid", nil).Text)
 	require.NoError(t, err)
 	require.NoError(t, syscall.Kill(pid, syscall.SIGSTOP))
-	h.configure(allowAll + "bridge: {servers: {docs: " + stdioServer(t, "timeout: 200ms") + "}}")
+	// Its other threads go on until one has taken the signal.
+	eventually(t, func() bool {
+		stopped, _ := syscall.Wait4(pid, nil, syscall.WUNTRACED|syscall.WNOHANG, nil)
+		return stopped == pid
+	})
+	h.configure(allowAll + "bridge: {servers: {docs: " + stdioServer(t, "timeout: 2s") + "}}")
 	c.Try("docs_act", e2e.Args{"how": strings.Repeat("a", 1<<20)}).Refused(t, "limit_exceeded", "timed out")
 	h.configure(allowAll + "bridge: {servers: {docs: " + stdioServer(t, "") + "}}")
 	assert.NotEqual(t, strconv.Itoa(pid), c.Call("docs_pid", nil).Text)

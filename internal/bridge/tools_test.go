@@ -67,7 +67,7 @@ func TestGivingUpEndsTheProcessGroup(t *testing.T) {
 	t.Parallel()
 	sleep := e2e.UniqueSleep()
 	command := fmt.Sprintf(`[sh, -c, "echo started; %s & wait"]`, sleep)
-	h := start(t, allowAll+"bridge: {timeout: 1h, tools: {brief: {timeout: 500ms, command: "+command+"}, slow: {command: "+command+"}}}")
+	h := start(t, allowAll+"bridge: {timeout: 1h, tools: {brief: {timeout: 2s, command: "+command+"}, slow: {command: "+command+"}}}")
 	c, gone := h.client(), func() bool { return !e2e.Running(sleep) }
 	result := c.Call("brief", nil)
 	assert.True(t, result.TimedOut)
