@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -51,6 +52,8 @@ func startBrowser(t *testing.T) *browser {
 	defer theirOut.Close()
 	chromium.ExtraFiles, chromium.Env = []*os.File{theirIn, theirOut}, append(os.Environ(), "HOME="+home)
 	chromium.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	// With a pipe, Wait lasts until each of its processes has ended, and so none writes to home as that is removed.
+	chromium.Stderr, chromium.WaitDelay = io.Discard, e2e.Patience
 	require.NoError(t, chromium.Start())
 	t.Cleanup(func() {
 		_ = syscall.Kill(-chromium.Process.Pid, syscall.SIGKILL)
