@@ -283,9 +283,9 @@ func TestPendingIsBounded(t *testing.T) {
 func TestSecretsAreNeverStoredOrShown(t *testing.T) {
 	f := setUp(t)
 	var seen []string
-	for _, line := range []string{"ls hunter2", "sudo hunter2", "touch hunter2", "touch " + strings.Repeat("x", 228) + "hunter2"} {
+	for _, line := range []string{"ls Hunter2", "sudo Hunter2", "touch Hunter2", "touch " + strings.Repeat("x", 228) + "Hunter2"} {
 		a := f.exec(line)
-		a.Detail, a.Masker = "with hunter2", text.NewMasker("hunter2")
+		a.Detail, a.Masker = "with Hunter2", text.NewMasker("Hunter2")
 		seen = append(seen, fmt.Sprint(f.Check(t.Context(), a)))
 	}
 	assert.True(t, f.pending()[0].Always.IsZero())
@@ -293,7 +293,7 @@ func TestSecretsAreNeverStoredOrShown(t *testing.T) {
 	require.NoError(t, err)
 	stored, err := json.Marshal([]any{seen, entries, f.pending()})
 	require.NoError(t, err)
-	assert.NotContains(t, string(stored), "hunt")
+	assert.NotContains(t, string(stored), "Hunt") // No random id has a capital.
 }
 
 func TestFirstThreeLinesOfAPromptAreEnough(t *testing.T) {
