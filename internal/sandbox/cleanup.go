@@ -164,7 +164,9 @@ func (c *cleaner) tend(ctx context.Context, seen entry) error {
 func (c *cleaner) expire(ctx context.Context, e entry) error {
 	running, err := c.census.running(ctx, e)
 	if err == nil && running {
-		_, err = c.heartbeat(ctx, &e)
+		if _, err = c.heartbeat(ctx, &e); errors.Is(err, ErrStopped) {
+			running, err = false, nil
+		}
 	}
 	switch idle, old := e.due(c.options.Now()); {
 	case err != nil:

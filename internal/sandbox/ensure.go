@@ -165,15 +165,15 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 // errVanished is wrapped by the error for an environment that its provider no longer has.
 var errVanished = errors.New("the environment is gone")
 
-// dial reaches a guest, starting it if need be.
-func (m *Manager) dial(ctx context.Context, e entry) (*wire.Session, wire.GuestInfo, error) {
-	provider, err := m.provider(e.Engine)
+// dial reaches a guest.
+func (m *Manager) dial(ctx context.Context, engine Engine, spec Spec) (*wire.Session, wire.GuestInfo, error) {
+	provider, err := m.provider(engine)
 	if err != nil {
 		return nil, wire.GuestInfo{}, err
 	}
 	// A guest may be just leaving, or be left over from another version.
 	for retries := 2; ; retries-- {
-		stream, err := provider.Connect(ctx, e.spec(ctx))
+		stream, err := provider.Connect(ctx, spec)
 		if errors.Is(err, errs.NotFound) {
 			return nil, wire.GuestInfo{}, errs.Unavailable.Errorf("%w: %s", errVanished, err.Error())
 		}
@@ -204,7 +204,7 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 	if err != nil {
 		return nil, err
 	}
-	session, guest, err := m.dial(ctx, e)
+	session, guest, err := m.dial(ctx, e.Engine, e.spec(ctx))
 	if err != nil {
 		return nil, err
 	}

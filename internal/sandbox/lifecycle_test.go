@@ -1,6 +1,7 @@
 package sandbox_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -66,6 +67,38 @@ func TestLifecycles(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "unsaved", sh(t, box, "cat work"))
 	}
+}
+
+// stopsOnceListed lets another process's stop come between a look at the list and a question to the guest.
+type stopsOnceListed struct{ sandbox.Provider }
+
+func (p stopsOnceListed) List(ctx context.Context) ([]sandbox.Environment, error) {
+	found, err := p.Provider.List(ctx)
+	for _, e := range found {
+		err = errors.Join(err, p.Stop(ctx, e.ID))
+	}
+	return found, err
+}
+
+func (stopsOnceListed) Close() error { return nil }
+
+func TestLookingNeverUndoesAStop(t *testing.T) {
+	t.Parallel()
+	site := sandboxtest.New(t, "")
+	m, cfg := site.Manager(sandbox.Options{}), site.Config("lifecycle: {policy: longrunning, idle_timeout: 1h, max_lifetime: 10h}")
+	looker := site.Manager(sandbox.Options{Providers: func(sandbox.Engine) (sandbox.Provider, error) { return stopsOnceListed{site.Native}, nil }})
+
+	box := ensure(t, m, cfg)
+	assert.Equal(t, "default:stopped", listed(t, looker, cfg, sandbox.Filter{}))
+	assert.Equal(t, "default:stopped", listed(t, m, cfg, sandbox.Filter{}))
+
+	<-box.Session.Done()
+	ensure(t, m, cfg)
+	site.Advance(2 * time.Hour)
+	cleaned, err := looker.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: true})
+	require.NoError(t, err)
+	assert.Empty(t, cleaned)
+	assert.Equal(t, "default:stopped", listed(t, m, cfg, sandbox.Filter{}))
 }
 
 func TestCleanUpKeepsWhatItCannotSave(t *testing.T) {

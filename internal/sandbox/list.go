@@ -192,6 +192,10 @@ func (m *Manager) describe(ctx context.Context, e entry, info *Info) {
 		return
 	}
 	guest, err := m.heartbeat(ctx, &e)
+	if errors.Is(err, ErrStopped) {
+		info.Status = Stopped
+		return
+	}
 	if err != nil {
 		info.Notes = []string{fmt.Sprintf("It does not answer: %v", err)}
 		return
@@ -203,7 +207,8 @@ func (m *Manager) describe(ctx context.Context, e entry, info *Info) {
 	}
 }
 
-// heartbeat asks a running guest what it is doing, and counts what it reports as use.
+// heartbeat asks a running guest what it is doing, and counts what it reports as use. One that has stopped
+// since it was listed stays so, and is [ErrStopped].
 func (m *Manager) heartbeat(ctx context.Context, e *entry) (guest wire.GuestInfo, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askWithin)
 	defer cancel()
@@ -215,7 +220,9 @@ func (m *Manager) heartbeat(ctx context.Context, e *entry) (guest wire.GuestInfo
 	}
 	if box == nil || box.Key != e.Key || errors.Is(err, wire.ErrLost) {
 		var session *wire.Session
-		if session, guest, err = m.dial(ctx, *e); err == nil {
+		spec := e.spec(ctx)
+		spec.NoStart = true
+		if session, guest, err = m.dial(ctx, e.Engine, spec); err == nil {
 			_ = session.Close() // It has answered.
 		}
 	}

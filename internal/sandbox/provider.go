@@ -3,14 +3,19 @@ package sandbox
 import (
 	"context"
 	"io"
+
+	"sandbox-mcp/internal/errs"
 )
+
+// ErrStopped is the error of [Spec.NoStart].
+var ErrStopped = errs.Unavailable.Errorf("the sandbox is stopped")
 
 // A Provider makes isolated environments, each with a guest in it, and opens byte streams to the guests.
 // Everything else travels over those streams.
 //
 // All methods are safe for concurrent use. The manager never runs Create, Stop or Destroy beside
-// another call for the same id, in any process. An engine that cannot be reached or used gives
-// errs.Unavailable with the cause and a remedy.
+// another call for the same id, in any process, apart from a Connect with [Spec.NoStart]. An engine that
+// cannot be reached or used gives errs.Unavailable with the cause and a remedy.
 type Provider interface {
 	// Check reports why the provider cannot run sandboxes here, or nil. It leaves nothing behind.
 	Check(ctx context.Context) error
@@ -70,6 +75,9 @@ type Spec struct {
 	// Linger keeps the guest running with no connection. Without it the guest, and every process,
 	// ends a few seconds after the last one.
 	Linger bool
+
+	// NoStart has Connect give [ErrStopped] where it would start the environment.
+	NoStart bool
 
 	// Progress, if not nil, is told of slow steps such as pulling an image. A total of 0 is unknown.
 	Progress func(step string, done, total int64)

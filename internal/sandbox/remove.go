@@ -48,7 +48,7 @@ func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options,
 		options.Project = workspace.NewProject(e.Project, "", m.options.Store.Records())
 	}
 	if e.Phase == ready {
-		session, _, err := m.dial(ctx, e)
+		session, _, err := m.dial(ctx, e.Engine, e.spec(ctx))
 		if err != nil && !errors.Is(err, errVanished) {
 			return err
 		}

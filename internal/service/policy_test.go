@@ -3,7 +3,6 @@ package service_test
 import (
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,8 +14,7 @@ import (
 
 func TestAGrantedConnectionEndsWhenAnotherProjectCleansUp(t *testing.T) {
 	testenv.NeedProgram(t, "curl")
-	host := httptest.NewServer(http.NotFoundHandler())
-	t.Cleanup(host.Close)
+	host := testenv.Origin(t, http.NotFoundHandler())
 	w, svc := start(t, service.Options{}, fmt.Sprintf(
 		"lifecycle: {policy: longrunning, max_lifetime: 1ms}\npolicy: {default: allow, hosts: {ask: '%s'}}\n", host.Listener.Addr()))
 	connect := func() []service.Connection { return run(t, svc, agent(), "curl -s "+host.URL+"; true").Approvals }

@@ -39,6 +39,9 @@ func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWrite
 		if err != nil {
 			return nil, err
 		}
+		if spec.NoStart && !c.State.Running {
+			return nil, sandbox.ErrStopped
+		}
 		if err := p.adjust(ctx, c, spec.Resources, engine); err != nil {
 			return nil, err
 		}

@@ -33,7 +33,7 @@ func New(options Options) *Provider {
 // Connect implements [sandbox.Provider].
 func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
 	stream, err := p.Environments.Connect(ctx, spec)
-	if err != nil && ctx.Err() == nil && !errors.Is(err, errs.NotFound) && !errors.Is(err, errs.InvalidArgument) {
+	if err != nil && ctx.Err() == nil && !spec.NoStart && !errors.Is(err, errs.NotFound) && !errors.Is(err, errs.InvalidArgument) {
 		if blocked := p.driver.probe(ctx); blocked != nil {
 			return nil, blocked
 		}

@@ -50,6 +50,9 @@ func (e *Environments) connect(ctx context.Context, folder Folder, spec sandbox.
 			return stream, err
 		}
 	}
+	if spec.NoStart {
+		return nil, sandbox.ErrStopped
+	}
 	if err := e.stop(ctx, folder); err != nil {
 		return nil, err
 	}

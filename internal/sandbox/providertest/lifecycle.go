@@ -30,10 +30,16 @@ func life(t *testing.T, f fixture) {
 	assert.False(t, find(t, f.provider, spec.ID).Running)
 	require.NoError(t, f.provider.Stop(ctx, spec.ID))
 	if f.KeepsFiles {
+		looking := spec
+		looking.NoStart = true
+		_, err := f.provider.Connect(ctx, looking)
+		require.ErrorIs(t, err, sandbox.ErrStopped)
+		assert.False(t, find(t, f.provider, spec.ID).Running)
+
 		box = Connect(t, f.provider, spec)
 		assert.NotEqual(t, before.Instance, box.Info().Instance)
 		assert.Zero(t, box.Info().Processes)
-		assert.Equal(t, "kept\n", box.Sh("cat file"))
+		assert.Equal(t, "kept\n", Connect(t, f.provider, looking).Sh("cat file"))
 	} else {
 		_, err := f.provider.Connect(ctx, spec)
 		require.ErrorIs(t, err, errs.NotFound)

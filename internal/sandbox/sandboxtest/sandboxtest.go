@@ -86,18 +86,22 @@ func (s *Site) Manager(options sandbox.Options) *sandbox.Manager {
 		options.Store = s.Store(s.State)
 	}
 	options.Now = func() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) }
-	options.Providers = func(engine sandbox.Engine) (sandbox.Provider, error) {
-		switch engine.Provider {
-		case config.ProviderNative:
-			return s.native(), nil
-		case config.ProviderLocal:
-			return s.local(), nil
-		}
-		return nil, errs.Unavailable.Errorf("the engine is down")
+	if options.Providers == nil {
+		options.Providers = s.provider
 	}
 	m := sandbox.NewManager(options)
 	s.tb.Cleanup(func() { assert.NoError(s.tb, m.Close()) })
 	return m
+}
+
+func (s *Site) provider(engine sandbox.Engine) (sandbox.Provider, error) {
+	switch engine.Provider {
+	case config.ProviderNative:
+		return s.native(), nil
+	case config.ProviderLocal:
+		return s.local(), nil
+	}
+	return nil, errs.Unavailable.Errorf("the engine is down")
 }
 
 // Store opens the store in a folder.
