@@ -40,7 +40,7 @@ func TestAtThePIDLimit(t *testing.T) {
 	const floods, callers, size = 12, 40, 100_000
 	s := launch(t, append(confine(t, "pids", "pids.max", 64), asPID1(t)...)).relay(t)
 	assert.EqualValues(t, 64, call(t, s, wire.Info, wire.None{}).Limits.PIDs)
-	sh(t, s, "seq 100000 > numbers")
+	sh(t, s, "seq 100000 | fmt -w 1000 > numbers") // Few lines, since each is slow to search under the race detector.
 	var flooding []string
 	for range floods {
 		flooding = append(flooding, background(t, s, wire.ExecRequest{Command: "read; exec yes"}))
@@ -62,7 +62,7 @@ func TestAtThePIDLimit(t *testing.T) {
 			return errors.Join(errWrite, errEdit)
 		},
 		"read": func(wire.Path) error {
-			_, err := wire.Read.Call(ctx, s, wire.ReadRequest{Path: named("numbers"), Offset: 90_000})
+			_, err := wire.Read.Call(ctx, s, wire.ReadRequest{Path: named("numbers"), Offset: 500})
 			return err
 		},
 		"search": func(wire.Path) error {
