@@ -39,27 +39,15 @@ type deployment struct {
 	database, blobs string
 }
 
-// newWorld keeps trying to remove the folder. A tenant's guest ends by itself a few seconds after its last
-// replica, and may write its index there just then.
-func newWorld(t testing.TB) (w *e2e.World) {
-	t.TempDir() // The first call registers the one attempt, which must come last.
-	t.Cleanup(func() {
-		if w != nil {
-			w.Await("the folder is removed", func() bool { return os.RemoveAll(w.Root) == nil })
-		}
-	})
-	return e2e.New(t)
-}
-
 func embedded(t testing.TB) *deployment {
-	d := &deployment{World: newWorld(t), t: t}
+	d := &deployment{World: e2e.New(t), t: t}
 	d.configure("")
 	return d
 }
 
 func shared(t testing.TB) *deployment {
 	database, blobs := storetest.Shared(t)
-	d := &deployment{World: newWorld(t), t: t, database: database, blobs: blobs}
+	d := &deployment{World: e2e.New(t), t: t, database: database, blobs: blobs}
 	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
 		d.Env = append(d.Env, name+"="+testenv.NeedEnv(t, name))
 	}

@@ -15,17 +15,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Temp returns a folder that is removed after the test, whatever the modes in it.
+// Temp returns a folder that is removed after the test, whatever the modes in it. It tries more than once,
+// since a guest that ends by itself may write its index there just then.
 func Temp(tb testing.TB) string {
 	tb.Helper()
 	dir := tb.TempDir()
 	tb.Cleanup(func() {
-		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
-			if entry != nil && entry.IsDir() {
-				_ = os.Chmod(path, 0o700)
-			}
-			return nil
-		})
+		for tries := 0; tries < 5 && os.RemoveAll(dir) != nil; tries++ { // TempDir reports a last failure.
+			_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
+				if entry != nil && entry.IsDir() {
+					_ = os.Chmod(path, 0o700)
+				}
+				return nil
+			})
+		}
 	})
 	return dir
 }
