@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
 )
@@ -67,6 +66,7 @@ func (c *call) watch(ctx context.Context, each func([]Event) error) error {
 
 // awaitRestart does not start the sandbox itself, which would undo a stop.
 func (c *call) awaitRestart(ctx context.Context) (err error) {
+	lookout := c.backend.manager.Lookout(c.ref())
 	for {
 		select {
 		case <-ctx.Done():
@@ -76,11 +76,11 @@ func (c *call) awaitRestart(ctx context.Context) (err error) {
 		if c.loaded, err = c.service.Config(c.caller); err != nil {
 			return err
 		}
-		info, err := c.backend.manager.Inspect(ctx, c.loaded, c.ref())
+		running, err := lookout.Running(ctx, c.loaded)
 		if err != nil {
 			return err
 		}
-		if info.Status == sandbox.Running {
+		if running {
 			return c.open(ctx)
 		}
 	}

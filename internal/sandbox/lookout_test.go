@@ -1,0 +1,55 @@
+package sandbox_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/sandboxtest"
+)
+
+type countingLists struct {
+	sandbox.Provider
+	lists atomic.Int32
+}
+
+func (p *countingLists) List(ctx context.Context) ([]sandbox.Environment, error) {
+	p.lists.Add(1)
+	return p.Provider.List(ctx)
+}
+
+func TestALookoutSparesTheEngineOfWhatIsGone(t *testing.T) {
+	t.Parallel()
+	site, ref := sandboxtest.New(t, ""), sandbox.Ref{Name: "watched"}
+	m, cfg, engine := site.Manager(sandbox.Options{}), site.Config("provider: native"), &countingLists{Provider: site.Native}
+	lookout := site.Manager(sandbox.Options{Providers: func(sandbox.Engine) (sandbox.Provider, error) { return engine, nil }}).Lookout(ref)
+	running := func() bool {
+		running, err := lookout.Running(t.Context(), cfg)
+		require.NoError(t, err)
+		return running
+	}
+	box, err := m.Ensure(t.Context(), cfg, ref)
+	require.NoError(t, err)
+	_, err = m.Stop(t.Context(), cfg, ref)
+	require.NoError(t, err)
+	assert.False(t, running())
+
+	require.NoError(t, site.Native.Destroy(t.Context(), box.Key))
+	assert.False(t, running())
+	before := engine.lists.Load()
+	assert.False(t, running())
+	assert.Equal(t, before, engine.lists.Load())
+
+	_, err = m.Open(t.Context(), cfg, ref)
+	require.NoError(t, err)
+	assert.True(t, running())
+	_, err = m.Remove(t.Context(), cfg, ref)
+	require.NoError(t, err)
+	_, err = lookout.Running(t.Context(), cfg)
+	require.ErrorIs(t, err, errs.NotFound)
+}
