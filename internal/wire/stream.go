@@ -164,12 +164,13 @@ func (s *Stream) advance() error {
 	if s.left > 0 {
 		return violation("more was sent than expected")
 	}
-	if err := s.abortCause(); err != nil && s.closeOnce != nil {
-		return err // A guest that never pauses must not keep a cancelled caller reading.
-	}
 	n, err := io.ReadFull(s.raw, s.header[s.headerRead:])
 	if s.headerRead += n; err != nil {
 		return s.explain(err)
+	}
+	// A cancelled caller takes no more frames: the guest may never pause, or this one may answer the cancel.
+	if err := s.abortCause(); err != nil && s.closeOnce != nil {
+		return err
 	}
 	size := binary.BigEndian.Uint32(s.header[1:])
 	s.headerRead, s.kind, s.left = 0, frameKind(s.header[0]), int(size)

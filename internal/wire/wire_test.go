@@ -163,6 +163,30 @@ func TestCancelReachesAHandlerWhenBothDirectionsAreFull(t *testing.T) {
 	awaitNoStream(t, session)
 }
 
+func TestTheAnswerToACancelNeverPassesForTheEnd(t *testing.T) {
+	session := serveStream(t, func(ctx context.Context, _ *Stream) error {
+		<-ctx.Done()
+		return nil
+	})
+	var callers sync.WaitGroup
+	for range 32 {
+		callers.Go(func() {
+			for range 50 { // in all, with their cancels, fewer than maxCalls
+				ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+				s, err := stream.Open(ctx, session, None{})
+				if err == nil {
+					err = s.Wait()
+					_ = s.Close()
+				}
+				if cancel(); !assert.ErrorIs(t, err, context.DeadlineExceeded) {
+					return
+				}
+			}
+		})
+	}
+	callers.Wait()
+}
+
 func TestAHandlerThatReturnsEarlyDoesNotBlockTheSender(t *testing.T) {
 	session := serveStream(t, func(context.Context, *Stream) error { return errs.Denied.Errorf("no") })
 	s, err := stream.Open(t.Context(), session, None{})
