@@ -33,11 +33,7 @@ func AsOrdinaryUser(t *testing.T, pattern string, environ ...string) {
 	program, err := os.ReadFile(self)
 	must(err)
 	path := filepath.Join(home, filepath.Base(self))
-	// A process that forks while the copy is open for writing would keep it from running.
-	syscall.ForkLock.RLock()
-	err = os.WriteFile(path, program, 0o755)
-	syscall.ForkLock.RUnlock()
-	must(err)
+	WriteProgram(t, path, program)
 
 	cmd := exec.CommandContext(t.Context(), path, "-test.v", "-test.parallel=8", "-test.run="+pattern)
 	cmd.Dir = home

@@ -6,7 +6,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/docker/docker/api/types/container"
@@ -40,11 +39,7 @@ func TestAutoTakesDockerWhereNamespacesAreBlocked(t *testing.T) {
 exec %s -Ur sh -c 'echo 0 > /proc/sys/user/max_user_namespaces && echo 0 > /proc/sys/user/max_mnt_namespaces && exec "$@"' - %s "$@"`,
 		testenv.NeedProgram(t, "unshare"), w.Binary)
 	w.Binary = filepath.Join(w.Root, "blocked")
-	// A process that forks while the file is open for writing would keep it from running.
-	syscall.ForkLock.RLock()
-	err := os.WriteFile(w.Binary, script, 0o755)
-	syscall.ForkLock.RUnlock()
-	require.NoError(t, err)
+	testenv.WriteProgram(t, w.Binary, script)
 	assert.Regexp(t, `docker.*would be used`, w.Run("doctor"))
 	w.Run("exec", "--", "test -e /bin/busybox && test -d "+guestFolder)
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,10 +48,7 @@ func (m *machine) put(path, content string) string {
 		path = filepath.Join(m.home, path)
 	}
 	require.NoError(m.tb, os.MkdirAll(filepath.Dir(path), 0o755))
-	// A process that forks while the file is open for writing would keep it from running.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	require.NoError(m.tb, os.WriteFile(path, []byte(content), 0o755))
+	testenv.WriteProgram(m.tb, path, []byte(content))
 	return path
 }
 
