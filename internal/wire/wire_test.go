@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"net"
@@ -109,13 +108,7 @@ func TestLostNeedsProof(t *testing.T) {
 	require.NoError(t, session.Close())
 	assert.True(t, session.Lost(t.Context()))
 
-	host, guest := net.Pipe()
-	defer guest.Close()
-	go func() { _, _ = io.Copy(io.Discard, guest) }()
-	go func() { _, _ = fmt.Fprintf(guest, "%s%d\n", greetingPrefix, Version) }()
-	silent, err := Connect(t.Context(), host)
-	require.NoError(t, err)
-	defer silent.Close()
+	silent := scripted(t, nil)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	assert.False(t, silent.Lost(ctx), "a caller that gives up must not end the connection for others")
