@@ -231,9 +231,10 @@ func TestAHookThatHangsIsEndedAndLogged(t *testing.T) {
 	t.Parallel()
 	var logged strings.Builder
 	site := sandboxtest.New(t, "")
-	m := site.Manager(sandbox.Options{Log: slog.New(slog.NewTextHandler(&logged, nil))})
-	box := ensure(t, m, site.Config(`hooks: {on_ready: [sleep, "6000"], timeout: 50ms}`))
-	assert.Equal(t, "works", sh(t, box, "echo works"))
-	require.NoError(t, m.Close())
+	m := site.Manager(sandbox.Options{Run: "run", Log: slog.New(slog.NewTextHandler(&logged, nil))})
+	box := ensure(t, m, site.Config(`hooks: {on_ready: [sleep, "6000"], on_file_create: [sleep, "6000"], timeout: 50ms}`))
+	assert.Equal(t, "works", sh(t, box, "touch one two; echo works"))
+	require.NoError(t, errors.Join(m.Finish(t.Context(), sandbox.Ending{}), m.Close()))
+	assert.Equal(t, 2, strings.Count(logged.String(), `"a hook failed" hook=sleep event=create`), "one holds up no later event")
 	assert.Contains(t, logged.String(), `"a hook failed" hook=sleep event=ready`)
 }
