@@ -39,7 +39,8 @@ main_job() { # PROGRAM
 
 step "Build"
 actionlint
-goreleaser check --quiet
+# The check wants a remote to name the release by, which a checkout need not have. It contacts none.
+GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=remote.origin.url GIT_CONFIG_VALUE_0=https://example.com/owner/sandbox-mcp.git goreleaser check
 goreleaser release --snapshot --clean --parallelism 1
 go build -o "$away/basic" ./examples/basic
 version=$(sed -E 's/.*"version":"([^"]+)".*/\1/' dist/metadata.json)
