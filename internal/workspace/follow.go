@@ -24,17 +24,8 @@ type sighting struct {
 	failure     string    // the last that a notice was about
 }
 
-// Prepare runs before each call. It undoes an interrupted edit, and pulls the project's changes if the
-// sandbox has no work of its own. The notice, which is mostly "", is a line for the call's result.
-func (w *Workspace) Prepare(ctx context.Context) (notice string, err error) {
-	w.follow.Lock()
-	defer w.follow.Unlock()
-	if !w.recovered {
-		if err := w.recover(ctx); errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
-			return "", err
-		}
-		w.recovered = true // A workspace past a limit must still run commands. Each scan tries again.
-	}
+// followProject pulls the project's changes if the sandbox has no work of its own. The caller holds w.follow.
+func (w *Workspace) followProject(ctx context.Context) (notice string, err error) {
 	if w.project == nil {
 		return "", nil
 	}
@@ -48,29 +39,6 @@ func (w *Workspace) Prepare(ctx context.Context) (notice string, err error) {
 	}
 	w.sighted.failure = err.Error()
 	return fmt.Sprintf("The sandbox does not follow the project for now: %v.", err), nil
-}
-
-// Fresh tells a workspace that was just filled that it has nothing to recover from.
-func (w *Workspace) Fresh() {
-	w.follow.Lock()
-	defer w.follow.Unlock()
-	w.recovered = true
-}
-
-func (w *Workspace) recover(ctx context.Context) error {
-	head, err := w.head(ctx)
-	if err != nil {
-		return err
-	}
-	journal, err := wire.FolderJournal.Call(ctx, w.session, wire.None{})
-	if err != nil || journal.Head != head.ID {
-		return err
-	}
-	t, err := w.beginScanned(ctx)
-	if err == nil {
-		t.end()
-	}
-	return err
 }
 
 func (w *Workspace) keepUp(ctx context.Context) (string, error) {
