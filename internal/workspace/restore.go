@@ -98,23 +98,6 @@ func (t *turn) untag(ctx context.Context, target tree.Hash) (found bool, _ error
 	return found, nil
 }
 
-// pin gives previous its meaning while the latest change is in no checkpoint yet.
-func (t *turn) pin(name string, unsaved comparison) string {
-	if name == NamePrevious && unsaved.major {
-		return t.head.ID
-	}
-	return name
-}
-
-// previous names the state that a restore of previous would go to.
-func (t *turn) previous(ctx context.Context) (string, error) {
-	unsaved, err := t.rescan(ctx)
-	if errs.ClassOf(err) == errs.LimitExceeded {
-		return t.head.ID, nil
-	}
-	return t.pin(NamePrevious, unsaved), err
-}
-
 // Fork is [Thread.Fork], where previous takes account of changes that are in no checkpoint yet.
 func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) error {
 	if from == NamePrevious {

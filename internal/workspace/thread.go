@@ -81,13 +81,7 @@ func (h Thread) resolve(ctx context.Context, name string) (state, error) {
 		}
 		return state{root: head.Base, base: head.Base}, nil
 	case NamePrevious:
-		latest, err := h.latestChange(ctx)
-		if err != nil {
-			return state{}, err
-		}
-		found, err := h.resolve(ctx, latest.Parent)
-		found.undoes = latest
-		return found, err
+		return h.resolvePrevious(ctx)
 	case NameProject, NameNow:
 		return state{}, errs.InvalidArgument.Errorf("%q is not a checkpoint; give an id, a label, %q or %q, or use pull", name, NamePrevious, NameBase)
 	default:
@@ -98,29 +92,6 @@ func (h Thread) resolve(ctx context.Context, name string) (state, error) {
 		return state{root: found.Root, base: found.Base, id: found.ID, named: found.Reason == checkpoint.Named}, nil
 	}
 }
-
-// latestChange passes over automatic pulls, and checkpoints that changed nothing of note.
-func (h Thread) latestChange(ctx context.Context) (*checkpoint.Checkpoint, error) {
-	for n := 16; ; n *= 16 {
-		recent, err := h.History(ctx, n)
-		if err != nil {
-			return nil, err
-		}
-		for i := range recent {
-			switch c := &recent[i]; {
-			case c.Parent == "" || c.Reason == checkpoint.Setup:
-				return nil, errNoChange
-			case !c.Minor && c.Reason != checkpoint.AutoPull:
-				return c, nil
-			}
-		}
-		if len(recent) < n {
-			return nil, errNoChange
-		}
-	}
-}
-
-var errNoChange = errs.NotFound.Errorf("there is no %q state: nothing has changed since the sandbox was made; call history to list checkpoints", NamePrevious)
 
 // Fork starts the empty thread named to from an id, a label, base or previous.
 func (h Thread) Fork(ctx context.Context, from, to string, now time.Time) error {
