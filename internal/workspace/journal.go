@@ -32,8 +32,6 @@ func (p *Project) journal() record.Table[journalEntry] {
 	return record.NewTable[journalEntry](p.records, "apply")
 }
 
-func (p *Project) id() string { return tree.Sum([]byte(p.path)).String()[:32] }
-
 // pin names the trees that the journal needs.
 func (p *Project) pin() string { return "apply/" + p.id() }
 

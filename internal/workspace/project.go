@@ -20,6 +20,7 @@ import (
 // A Project is the user's folder. Workspaces share one. It is safe for parallel use.
 type Project struct {
 	path    string
+	knownAs string // see [Project.KnownAs]
 	cache   string // the folder for saved indexes, or ""
 	records record.Store
 
@@ -31,8 +32,17 @@ type Project struct {
 
 // NewProject returns the project at path. It keeps what speeds up scans in the folder cache, unless that is "".
 func NewProject(path, cache string, records record.Store) *Project {
-	return &Project{path: path, cache: cache, records: records, viewer: gitrepo.NewViewer(path), indexes: map[string]*folder.Index{}}
+	return &Project{path: path, knownAs: path, cache: cache, records: records, viewer: gitrepo.NewViewer(path), indexes: map[string]*folder.Index{}}
 }
+
+// KnownAs names the project in the store by an id that stays when its folder moves, instead of by its path.
+// Call it before any other method.
+func (p *Project) KnownAs(id string) *Project {
+	p.knownAs = id
+	return p
+}
+
+func (p *Project) id() string { return tree.Sum([]byte(p.knownAs)).String()[:32] }
 
 // Close saves what the next process need not read again, and stops watching.
 func (p *Project) Close() {
