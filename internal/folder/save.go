@@ -2,6 +2,7 @@ package folder
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -12,8 +13,9 @@ import (
 	"sandbox-mcp/internal/tree"
 )
 
-// savedMagic starts a saved index. It is only a cache: one of another format is passed over.
-const savedMagic = "sandbox-mcp index 1\n"
+// savedMagic starts a saved index. It is only a cache: one of another format is passed over. So is one
+// of another [Epoch], which comes next, since a file can lose its content and keep its times.
+const savedMagic = "sandbox-mcp index 2\n"
 
 // Save writes what the index knows to a file, if that changed since it was loaded or saved.
 func (x *Index) Save(ctx context.Context, file string) error {
@@ -31,7 +33,7 @@ func (x *Index) Save(ctx context.Context, file string) error {
 	}
 	sum := crc32.NewIEEE()
 	w := bufio.NewWriterSize(io.MultiWriter(out, sum), 64<<10)
-	_, _ = w.WriteString(savedMagic) // Flush reports a failure.
+	_, _ = w.WriteString(savedMagic + EpochOf(x.path).encode()) // Flush reports a failure.
 	saveNode(w, x.root)
 	if err = w.Flush(); err == nil {
 		_, err = out.Write(sum.Sum(nil))
@@ -63,7 +65,10 @@ func (x *Index) Load(file string) {
 		crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
 		return
 	}
-	x.root, _ = loadNode(data[len(savedMagic):end], 0)
+	data = data[len(savedMagic):end]
+	if start := bytes.IndexByte(data, '\n') + 1; EpochOf(x.path).is(string(data[:start])) {
+		x.root, _ = loadNode(data[start:], 0)
+	}
 }
 
 // loadNode returns nil for data that is malformed.

@@ -25,15 +25,16 @@ const journalFile = "journal"
 // handleFolder adds the methods that scan and change the workspace as a whole. The guest calls the
 // function that it returns at exit, after every handler has returned and every command has ended.
 func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
-	f := &folderServer{workspace: w, index: folder.NewOwnIndex(w.root)}
+	f := &folderServer{workspace: w, index: folder.NewOwnIndex(w.root), doubt: doubt{root: w.root, state: w.state}}
 	wire.FolderScan.Handle(mux, f.scan)
 	wire.FolderEdit.Handle(mux, f.edit)
-	wire.FolderJournal.Handle(mux, func(context.Context, wire.None) (wire.Journal, error) {
+	wire.FolderTrust.Handle(mux, f.doubt.clear)
+	wire.FolderPending.Handle(mux, func(context.Context, wire.None) (wire.Pending, error) {
 		f.loaded.Do(f.load)
 		// An edit whose host has died may not have kept its journal yet.
 		f.editing.Lock()
 		defer f.editing.Unlock()
-		return *cmp.Or(f.journal.Load(), &wire.Journal{}), nil
+		return wire.Pending{Journal: *cmp.Or(f.journal.Load(), &wire.Journal{}), InDoubt: f.doubt.isOpen()}, nil
 	})
 	return func() error {
 		f.index.Close()
@@ -48,10 +49,12 @@ type folderServer struct {
 	loaded  sync.Once
 	editing sync.Mutex
 	journal atomic.Pointer[wire.Journal]
+	doubt   doubt
 }
 
 // load picks up what an earlier guest left.
 func (f *folderServer) load() {
+	f.doubt.load()
 	f.index.Load(filepath.Join(f.state, folder.IndexFile))
 	var journal wire.Journal
 	if data, err := os.ReadFile(filepath.Join(f.state, journalFile)); err == nil && json.Unmarshal(data, &journal) == nil {
@@ -68,6 +71,7 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 		return err
 	}
 	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Journal: f.journal.Load(), Listings: snapshot.Changed(wire.MaxListings)}
+	result.Doubt = f.doubt.scanned(request, snapshot.Root)
 	if request.Full {
 		if result.Hidden, err = reportable(snapshot.Hidden()); err != nil {
 			return err

@@ -170,7 +170,6 @@ func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
 	if b.box, err = b.connect(ctx, cfg, b.entry); err != nil {
 		return err
 	}
-	b.box.Workspace.Fresh()
 	if b.box.notify(seed.Notices()...); onHost {
 		return nil
 	}

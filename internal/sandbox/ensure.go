@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"path"
@@ -10,6 +11,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/workspace"
 )
@@ -222,16 +224,21 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 	return box, nil
 }
 
-// furnish puts git's settings in the sandbox's home folder, when they differ from those put there before.
+// furnish puts git's settings in the sandbox's home folder, when they differ from those put there before,
+// or were lost.
 func (m *Manager) furnish(ctx context.Context, box *Box, e *entry) error {
 	git, err := m.gitSettings(ctx, box.Config(), e.Tenant)
 	files := git.HomeFiles()
 	realHome := box.Unisolated && box.Guest.Home == box.Config().Places.Home
-	if err != nil || e.Home == digest(files) || box.Guest.Home == "" || realHome {
+	if err != nil || box.Guest.Home == "" || realHome {
 		return err
 	}
 	for name, content := range files {
-		if _, err := wire.Write.Call(ctx, box.Session, wire.WriteRequest{Path: wire.Path{Name: path.Join(box.Guest.Home, name)}, Content: content}); errors.Is(err, wire.ErrLost) {
+		file := wire.Path{Name: path.Join(box.Guest.Home, name)}
+		if e.Home == digest(files) && (len(content) == 0 || !lostContent(ctx, box.Session, file)) {
+			continue
+		}
+		if _, err := wire.Write.Call(ctx, box.Session, wire.WriteRequest{Path: file, Content: content}); errors.Is(err, wire.ErrLost) {
 			return err
 		} else if err != nil {
 			box.notify(fmt.Sprintf("Git's settings could not be put in the sandbox's home folder: %v.", err))
@@ -240,6 +247,16 @@ func (m *Manager) furnish(ctx context.Context, box *Box, e *entry) error {
 	}
 	e.Home = digest(files)
 	return nil
+}
+
+// lostContent reports whether a file is missing or blank, as a power cut can leave it.
+func lostContent(ctx context.Context, session *wire.Session, file wire.Path) bool {
+	start, err := wire.Read.Call(ctx, session, wire.ReadRequest{Path: file, Base64: true, Limit: 1})
+	if err != nil {
+		return errors.Is(err, errs.NotFound)
+	}
+	first, err := base64.StdEncoding.DecodeString(start.Content)
+	return err == nil && text.Blank(first)
 }
 
 func (m *Manager) attach(ctx context.Context, box *Box) (err error) {

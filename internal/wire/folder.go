@@ -17,8 +17,10 @@ const (
 	FolderScan StreamMethod[ScanRequest] = "folder.scan"
 	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
 	FolderEdit StreamMethod[EditFolderRequest] = "folder.edit"
-	// FolderJournal gives the journal of the last edit, or the zero one.
-	FolderJournal Method[None, Journal] = "folder.journal"
+	// FolderPending says whether the workspace may need recovery, without a scan.
+	FolderPending Method[None, Pending] = "folder.pending"
+	// FolderTrust ends a [Doubt].
+	FolderTrust Method[None, None] = "folder.trust"
 )
 
 const (
@@ -35,6 +37,9 @@ const (
 type ScanRequest struct {
 	Rules folder.Rules
 	Full  bool // trust no file events, and list the hidden paths
+
+	// After is the head's id, if the state that is found will not be checkpointed. See [Doubt].
+	After string `cbor:",omitempty"`
 }
 
 // A ScanResult is the state that a scan found.
@@ -43,6 +48,7 @@ type ScanResult struct {
 	Since   int64           // see [folder.Snapshot]
 	Hidden  []folder.Hidden `cbor:",omitempty"`
 	Journal *Journal        `cbor:",omitempty"`
+	Doubt   *Doubt          `cbor:",omitempty"`
 
 	// Listings are some of the encoded trees, by path: those that the host is likely to fetch, each with
 	// a round trip for its depth.
@@ -55,6 +61,18 @@ type ScanResult struct {
 type Journal struct {
 	Head     string
 	From, To tree.Hash
+}
+
+// A Doubt says that the workspace may have lost writes, since its machine or its disk went down.
+type Doubt struct {
+	// WholeAfter is the [ScanRequest.After] of the last scan that had one, if that found this very state.
+	WholeAfter string
+}
+
+// Pending is what an earlier guest or host may have left unfinished.
+type Pending struct {
+	Journal Journal // of the last edit, or the zero one
+	InDoubt bool
 }
 
 // An EditFolderRequest starts an edit.

@@ -3,45 +3,140 @@ package workspace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/wire"
 )
 
-// Prepare runs before each call. It undoes an interrupted edit, and pulls the project's changes if the
-// sandbox has no work of its own. The notice, which is mostly "", is a line for the call's result.
-func (w *Workspace) Prepare(ctx context.Context) (notice string, err error) {
+// labelInDoubt is the label of a checkpoint of the files as a power cut left them. Pruning spares it.
+const labelInDoubt = "in-doubt"
+
+// Prepare runs before each call. It recovers from a power cut or an interrupted edit, and pulls the project's
+// changes if the sandbox has no work of its own. The notice, which is mostly "", is a line for the call's result.
+func (w *Workspace) Prepare(ctx context.Context) (string, error) {
 	w.follow.Lock()
 	defer w.follow.Unlock()
+	var recovery string
 	if !w.recovered {
-		if err := w.recover(ctx); errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
+		var err error
+		if recovery, err = w.recover(ctx); errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
 			return "", err
 		}
-		w.recovered = true // A workspace past a limit must still run commands. Each scan tries again.
 	}
-	notice, err = w.followProject(ctx)
-	return strings.TrimSpace(notice), err
+	notice, err := w.followProject(ctx)
+	return strings.TrimSpace(recovery + " " + notice), err
 }
 
-// Fresh tells a workspace that was just filled that it has nothing to recover from.
-func (w *Workspace) Fresh() {
-	w.follow.Lock()
-	defer w.follow.Unlock()
-	w.recovered = true
-}
-
-func (w *Workspace) recover(ctx context.Context) error {
+// recover may fail and commands still run, since they are how a workspace gets back within a limit. Each
+// scan tries again.
+func (w *Workspace) recover(ctx context.Context) (notice string, _ error) {
 	head, err := w.head(ctx)
 	if err != nil {
-		return err
+		return "", err
 	}
-	journal, err := wire.FolderJournal.Call(ctx, w.session, wire.None{})
-	if err != nil || journal.Head != head.ID {
-		return err
+	pending, err := wire.FolderPending.Call(ctx, w.session, wire.None{})
+	if err != nil {
+		return "", err
 	}
-	t, err := w.beginScanned(ctx)
-	if err == nil {
+	if pending.InDoubt || pending.Journal.Head == head.ID {
+		t, err := w.beginScanned(ctx)
+		if err != nil && pending.InDoubt {
+			return fmt.Sprintf("The sandbox's machine was restarted, and a power cut can damage files, but the workspace could not be checked: %v. "+
+				"Once it can, it goes back to its last checkpoint, and what differs is saved in another.", err), err
+		}
+		if err != nil {
+			w.recovered = ctx.Err() == nil
+			return "", err
+		}
+		head = &t.head
 		t.end()
 	}
-	return err
+	w.recovered = true
+	// The history tells, since the process that recovered may have been a clean-up with nobody to tell.
+	if !wentBack(*head) {
+		return "", nil
+	}
+	return fmt.Sprintf("The sandbox's machine went down, and the workspace's files were not as last seen, so it is back at its last checkpoint. "+
+		"The files as they were found, which may be damaged, are in the checkpoint %[1]s: diff from %[1]s shows what differs. "+
+		"Caches, excluded paths and files outside the workspace may be damaged too.", head.Undo), nil
+}
+
+// wentBack reports whether a checkpoint is the one that follows a checkpoint in doubt, which is its Undo.
+func wentBack(c checkpoint.Checkpoint) bool { return c.Reason == checkpoint.Automatic && c.Undo != "" }
+
+// resolveDoubt follows a scan of a workspace that may have lost writes. Unless the files are whole, it
+// saves them in a checkpoint of their own, and takes the workspace back to the last one. It ends like look.
+func (t *turn) resolveDoubt(ctx context.Context) (bool, error) {
+	if !t.sawHidden {
+		if pending, err := t.look(ctx, true); err != nil || t.scanned.Doubt == nil {
+			return pending, err
+		}
+	}
+	// A folder of the user's is never taken back, and one with no history has nothing to go back to.
+	if !t.inPlace && t.head.ID != "" && t.scanned.Doubt.WholeAfter != t.head.ID {
+		if err := t.goBack(ctx); err != nil {
+			return false, err
+		}
+	}
+	if _, err := wire.FolderTrust.Call(ctx, t.session, wire.None{}); err != nil {
+		return false, err
+	}
+	pending, err := t.look(ctx, true)
+	if err == nil && t.scanned.Doubt != nil {
+		err = errs.Unavailable.Errorf("the sandbox's guest still doubts its files after they were checked; stop the sandbox, and call again")
+	}
+	return pending, err
+}
+
+// goBack can be interrupted at any step, and then be run again.
+func (t *turn) goBack(ctx context.Context) error {
+	if t.head.Reason == checkpoint.Automatic && t.head.Label == labelInDoubt {
+		good, err := t.Find(ctx, t.head.Parent)
+		if err != nil {
+			return err
+		}
+		if err := t.appendReturn(ctx, *good); err != nil {
+			return err
+		}
+	}
+	good := t.head
+	changes, err := t.compare(ctx, good.Root, t.present)
+	if err != nil || !changes.any {
+		return err
+	}
+	if err := t.setAside(ctx); err != nil {
+		return err
+	}
+	if err := t.secure(ctx, good.Root); err != nil {
+		return err
+	}
+	return t.edit(ctx, good.Root, wire.EditFolderRequest{})
+}
+
+// setAside saves the present state, and leaves a head like the one before. Both checkpoints are minor,
+// so that previous passes over them.
+func (t *turn) setAside(ctx context.Context) error {
+	good := t.head
+	if wentBack(good) {
+		saved, err := t.Store.Get(ctx, good.Undo)
+		if err != nil || saved != nil && saved.Root == t.present {
+			return err
+		}
+	}
+	found := t.next(checkpoint.Automatic, comparison{})
+	found.Label = labelInDoubt
+	if err := t.append(ctx, found, Cause{Summary: "the files as found after the machine went down"}); err != nil {
+		return err
+	}
+	return t.appendReturn(ctx, good)
+}
+
+// appendReturn follows a checkpoint in doubt with the state of the good one before it.
+func (t *turn) appendReturn(ctx context.Context, good checkpoint.Checkpoint) error {
+	back := t.next(checkpoint.Automatic, comparison{})
+	back.Root, back.Base, back.Undo = good.Root, good.Base, t.head.ID
+	return t.append(ctx, back, Cause{Summary: "back to " + good.ID + " after the machine went down"})
 }

@@ -83,13 +83,17 @@ func (t *turn) end() {
 	t.writer.Release()
 }
 
+// interrupted reports whether the workspace needs recovery before its files count.
 func interrupted(scanned *wire.Scanned, head *checkpoint.Checkpoint) bool {
-	return scanned.Journal != nil && scanned.Journal.Head == head.ID
+	return scanned.Doubt != nil || scanned.Journal != nil && scanned.Journal.Head == head.ID
 }
 
-// scan brings present up to date, after undoing an edit that was never recorded.
+// scan brings present up to date, after recovering from a power cut, or undoing an edit that was never recorded.
 func (t *turn) scan(ctx context.Context, full bool) error {
 	pending, err := t.look(ctx, full)
+	if err == nil && t.scanned.Doubt != nil {
+		pending, err = t.resolveDoubt(ctx)
+	}
 	if err != nil || !pending {
 		return err
 	}
@@ -106,7 +110,7 @@ func (t *turn) scan(ctx context.Context, full bool) error {
 			return err
 		}
 	}
-	if err := t.edit(ctx, target, wire.EditFolderRequest{}); err != nil {
+	if err := t.edit(ctx, target, wire.EditFolderRequest{Careful: true}); err != nil {
 		return err
 	}
 	_, err = t.look(ctx, full)
@@ -121,7 +125,7 @@ func (t *turn) rescan(ctx context.Context) (comparison, error) {
 	return t.compare(ctx, t.head.Root, t.present)
 }
 
-// look scans, and reports whether an edit was interrupted.
+// look scans, and reports whether the workspace needs recovery.
 func (t *turn) look(ctx context.Context, full bool) (bool, error) {
 	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full})
 	if err != nil {

@@ -20,7 +20,7 @@ func (w *Workspace) unsaved(ctx context.Context) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer t.end()
-	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules})
+	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules, After: t.head.ID})
 	if err != nil {
 		return Outcome{}, withWayOut(err, t.head.ID)
 	}

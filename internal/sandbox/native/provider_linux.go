@@ -89,6 +89,10 @@ func (d *driver) Settings(folder onhost.Folder, spec sandbox.Spec, pid int) (any
 	if err != nil {
 		return nil, nil, err
 	}
+	// A view of its own, since writing plans mounts. A home that commands have spoilt must not stop the start.
+	if settings, err := d.newView(folder, spec); err == nil {
+		_ = settings.writeSettings()
+	}
 	trees := v.addSystem(func(path string) (*os.File, error) { return d.stranger.mount(d.Binary, path) })
 	groups, notes := limit(folder, pid, spec.Resources)
 	err = v.complete(groups)

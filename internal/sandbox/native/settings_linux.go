@@ -2,6 +2,7 @@ package native
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"sandbox-mcp/internal/text"
 )
 
 // A cache is found by the address of its mirror, so a sandbox needs the user's settings to use it. Those
@@ -19,18 +22,39 @@ type settingsFile struct {
 	content string
 }
 
-// writeSettings runs before any command has, so the folders that it writes hold no link of a sandbox's.
-func (v *view) writeSettings() error {
+// writeSettings runs before each start, and writes the files that are missing or blank: they are not
+// synced, and a tool that lost its settings would turn to another registry.
+func (v *view) writeSettings() (err error) {
 	for _, file := range v.settingsFiles() {
-		dir := v.private(filepath.Dir(file.path))
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return err
+		dir, _ := filepath.Rel(string(v.folder), v.private(filepath.Dir(file.path))) // It lies in the folder.
+		top, below, _ := strings.Cut(filepath.Join(dir, filepath.Base(file.path)), "/")
+		err = errors.Join(err, writeIfBlank(v.folder.Path(top), below, file.content))
+	}
+	return err
+}
+
+// writeIfBlank stays within dir, whatever links commands have made there.
+func writeIfBlank(dir, name, content string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if info, err := root.Lstat(name); err == nil {
+		if !info.Mode().IsRegular() || info.Size() > int64(len(content)) {
+			return nil
 		}
-		if err := os.WriteFile(filepath.Join(dir, filepath.Base(file.path)), []byte(file.content), 0o600); err != nil {
+		if kept, err := root.ReadFile(name); err != nil || !text.Blank(kept) {
 			return err
 		}
 	}
-	return nil
+	if err := root.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		return err
+	}
+	return root.WriteFile(name, []byte(content), 0o600)
 }
 
 func (v *view) settingsFiles() []settingsFile {

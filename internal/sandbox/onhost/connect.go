@@ -56,6 +56,7 @@ func (e *Environments) connect(ctx context.Context, folder Folder, spec sandbox.
 	if err := e.stop(ctx, folder); err != nil {
 		return nil, err
 	}
+	_ = writeLabels(folder, spec) // They matter only if the store is lost, and a full disk must not stop the start.
 	if err := e.start(ctx, folder, spec); err != nil {
 		e.driver.Release(folder)
 		return nil, err

@@ -7,6 +7,7 @@
 package onhost
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -19,7 +20,9 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/errs"
+	files "sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/text"
 )
 
 const (
@@ -122,18 +125,27 @@ func (e *Environments) fill(folder Folder, spec sandbox.Spec) error {
 	if err := os.Mkdir(string(folder), 0o700); err != nil {
 		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
 	}
-	labels := url.Values{}
-	for name, value := range spec.Labels {
-		labels.Set(name, value)
-	}
 	if err := errors.Join(
 		os.Mkdir(folder.Workspace(), 0o755),
 		os.Mkdir(folder.State(), 0o700),
-		os.WriteFile(folder.Path("labels"), []byte(labels.Encode()), 0o600),
+		files.EpochOf(cmp.Or(spec.Bind, folder.Workspace())).Start(folder.State()),
+		writeLabels(folder, spec),
 	); err != nil {
 		return err
 	}
 	return e.driver.Prepare(folder, spec)
+}
+
+// writeLabels writes them unless they are there. They are not synced, so a power cut can take them.
+func writeLabels(folder Folder, spec sandbox.Spec) error {
+	if kept, _ := os.ReadFile(folder.Path("labels")); !text.Blank(kept) {
+		return nil
+	}
+	labels := url.Values{}
+	for name, value := range spec.Labels {
+		labels.Set(name, value)
+	}
+	return os.WriteFile(folder.Path("labels"), []byte(labels.Encode()), 0o600)
 }
 
 // List implements [sandbox.Provider].
