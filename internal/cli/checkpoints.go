@@ -85,7 +85,11 @@ func writeHistory(w io.Writer, result service.HistoryResult) {
 
 func writeChanges(w io.Writer, changes service.Changes) {
 	for _, change := range changes.Changed {
-		writeLine(w, "%-8s  %s", change.Operation, change.Path)
+		if change.From == "" {
+			writeLine(w, "%-8s  %s", change.Operation, change.Path)
+		} else {
+			writeLine(w, "%-8s  %s (from %s)", change.Operation, change.Path, change.From)
+		}
 	}
 	if more := changes.ChangedCount - len(changes.Changed); more > 0 {
 		writeLine(w, "and %d more", more)

@@ -22,19 +22,34 @@ const (
 
 // WritePatch writes the changes to files and links among deltas as a patch that git apply takes. The
 // patch is valid UTF-8: other text goes as a binary patch. Git knows no mode but "executable", so other
-// changes of mode do not show.
+// changes of mode do not show. Each of the renames stands for two of the deltas.
 //
 // A binary file over 16 MiB is only said to differ, which git refuses to apply, and its path is returned.
-func WritePatch(ctx context.Context, w io.Writer, objects Objects, deltas []tree.Delta) (omitted []string, err error) {
+func WritePatch(ctx context.Context, w io.Writer, objects Objects, deltas []tree.Delta, renames ...Rename) (omitted []string, err error) {
 	p := patch{ctx: ctx, objects: objects, out: bufio.NewWriter(w)}
+	renamed := make(map[string]Rename, 2*len(renames))
+	for _, r := range renames {
+		renamed[r.From], renamed[r.To] = r, r
+	}
+	// Git refuses to write beneath a link that the patch renames, though not beneath one that it deletes.
 	for _, d := range deltas {
-		if d.Operation() == "" {
+		if r, ok := renamed[d.Path]; ok && d.Old.Kind == tree.Link && d.New.Kind == tree.Dir {
+			delete(renamed, r.From)
+			delete(renamed, r.To)
+		}
+	}
+	for _, d := range deltas {
+		r, isRenamed := renamed[d.Path]
+		if d.Operation() == "" || isRenamed && d.Path == r.From {
 			continue
 		}
 		from, to := leafOnly(d.Old), leafOnly(d.New)
-		if from.Exists() && to.Exists() && from.Kind != to.Kind {
+		switch {
+		case isRenamed:
+			err = p.rename(r)
+		case from.Exists() && to.Exists() && from.Kind != to.Kind:
 			err = errors.Join(p.file(d.Path, from, tree.Entry{}), p.file(d.Path, tree.Entry{}, to))
-		} else {
+		default:
 			err = p.file(d.Path, from, to)
 		}
 		// The writer keeps its first error, and an empty write asks for it.
@@ -114,6 +129,21 @@ func (p *patch) file(path string, from, to tree.Entry) error {
 	case oldMode != newMode:
 		fmt.Fprintf(p.out, "old mode %s\nnew mode %s\n", oldMode, newMode)
 	}
+	return p.content(path, oldName, newName, from, to)
+}
+
+func (p *patch) rename(r Rename) error {
+	oldName, newName := quote("a/"+r.From), quote("b/"+r.To)
+	fmt.Fprintf(p.out, "diff --git %s %s\n", oldName, newName)
+	if gitMode(r.Old) != gitMode(r.New) {
+		fmt.Fprintf(p.out, "old mode %s\nnew mode %s\n", gitMode(r.Old), gitMode(r.New))
+	}
+	fmt.Fprintf(p.out, "similarity index %d%%\nrename from %s\nrename to %s\n", r.Similarity, quote(r.From), quote(r.To))
+	return p.content(r.To, oldName, newName, r.Old, r.New)
+}
+
+// content writes what follows a file's header.
+func (p *patch) content(path, oldName, newName string, from, to tree.Entry) error {
 	if sameContent(from, to) {
 		return nil
 	}

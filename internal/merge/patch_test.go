@@ -30,7 +30,10 @@ func deltas(t *testing.T, store *treetest.Store, from, to treetest.Files) (all [
 func patch(t *testing.T, from, to treetest.Files) (text string, omitted []string) {
 	var out strings.Builder
 	store := treetest.New(t)
-	omitted, err := merge.WritePatch(t.Context(), &out, store, deltas(t, store, from, to))
+	changes := deltas(t, store, from, to)
+	renames, err := merge.RenamesAmong(t.Context(), store, changes)
+	require.NoError(t, err)
+	omitted, err = merge.WritePatch(t.Context(), &out, store, changes, renames...)
 	require.NoError(t, err)
 	require.True(t, utf8.ValidString(out.String()))
 	return out.String(), omitted
@@ -63,6 +66,21 @@ func TestGitAppliesEveryKindOfChange(t *testing.T) {
 		from[name], to[name] = "1\n", "2\n"
 		from["mode "+name], to["mode "+name], to["empty "+name] = "1", exe+"1", ""
 	}
+	requireGitApplies(t, from, to)
+}
+
+func TestGitAppliesRenames(t *testing.T) {
+	gittest.Isolate(t)
+	from, to := treetest.Files{}, treetest.Files{}
+	for i, name := range []string{"plain", "with space ", "tab\there", `quo"te\`, "é ü", "a b/c b/d"} {
+		content := strings.Repeat(fmt.Sprintln("line", i), 9)
+		from["text "+name], to["new/text "+name] = content, exe+content+"more\n"
+		from["binary "+name], to["new/binary "+name] = "\x00"+strings.ToUpper(content), "\x00"+strings.ToUpper(content)+"more"
+		from["link "+name], to["new/link "+name] = link+name, link+name
+	}
+	from["file"], to["file/in"], from["dir/in"], to["dir"] = "1\n2\n3\n", "1\n2\n3\n4\n", "5\n6\n7\n", "5\n6\n7\n8\n"
+	text, _ := patch(t, from, to)
+	assert.Equal(t, len(from), strings.Count(text, "\nrename from "))
 	requireGitApplies(t, from, to)
 }
 

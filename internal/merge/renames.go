@@ -38,6 +38,9 @@ type Rename struct {
 	Similarity int // in percent, from 50; 100 only for equal content
 }
 
+// Delta is the rename as a change to its new path.
+func (r Rename) Delta() tree.Delta { return tree.Delta{Path: r.To, Old: r.Old, New: r.New} }
+
 // Renames finds the renames between two states, in order of their new paths. Include is as in [Options].
 func Renames(ctx context.Context, objects Objects, from, to tree.Hash, include func(tree.Delta) bool) ([]Rename, error) {
 	deltas, err := leafChanges(ctx, objects, from, to, include)
@@ -53,6 +56,13 @@ func Renames(ctx context.Context, objects Objects, from, to tree.Hash, include f
 // only files of the same name are compared.
 func RenamesAmong(ctx context.Context, objects Objects, deltas []tree.Delta) ([]Rename, error) {
 	return findRenames(ctx, objects, deltas, func(string) bool { return true })
+}
+
+// EqualRenames is [RenamesAmong] for equal content alone, and reads nothing.
+func EqualRenames(deltas []tree.Delta) []Rename {
+	s := newRenameSearch(deltas)
+	s.pairEqual()
+	return s.found
 }
 
 // leafChanges lists the included changes to files and links.
@@ -91,9 +101,8 @@ type renameSearch struct {
 	found          []Rename
 }
 
-// findRenames looks for similar content only for the deleted paths that are wanted.
-func findRenames(ctx context.Context, objects Objects, deltas []tree.Delta, wanted func(path string) bool) ([]Rename, error) {
-	s := renameSearch{ctx: ctx, objects: objects, wanted: wanted, unread: maxSimilarBytes}
+func newRenameSearch(deltas []tree.Delta) *renameSearch {
+	s := &renameSearch{unread: maxSimilarBytes}
 	for _, d := range deltas {
 		switch d.Operation() {
 		case tree.Deleted:
@@ -103,13 +112,19 @@ func findRenames(ctx context.Context, objects Objects, deltas []tree.Delta, want
 		}
 	}
 	if len(s.deleted) == 0 || len(s.added) == 0 {
-		return nil, nil
+		return &renameSearch{}
 	}
 	// Ties go to the first path, in git's order.
 	byPath := func(a, b *candidate) int { return strings.Compare(a.path, b.path) }
 	slices.SortFunc(s.deleted, byPath)
 	slices.SortFunc(s.added, byPath)
+	return s
+}
 
+// findRenames looks for similar content only for the deleted paths that are wanted.
+func findRenames(ctx context.Context, objects Objects, deltas []tree.Delta, wanted func(path string) bool) ([]Rename, error) {
+	s := newRenameSearch(deltas)
+	s.ctx, s.objects, s.wanted = ctx, objects, wanted
 	s.pairEqual()
 	if err := s.pairSameNames(); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/tree"
@@ -30,6 +31,10 @@ type Options struct {
 	Include func(tree.Delta) bool
 	// Yield selects paths that are taken only if the target has not changed them. They never conflict.
 	Yield func(tree.Delta) bool
+	// Movable selects, on both sides and a folder before its content, the paths among which renames are
+	// found. It must leave out those that yield. Nil finds none. A rename by the source counts only if
+	// both its paths are included.
+	Movable func(tree.Delta) bool
 
 	OnConflict               Resolution
 	SourceLabel, TargetLabel string // for markers
@@ -51,13 +56,23 @@ type Result struct {
 //
 // A new time alone is no change, and a file's mode merges apart from its content. A deleted folder stays
 // for as long as the target has something in it that the merge does not delete.
+//
+// A change follows a file that the other side renamed. As in git, it is a conflict if the other side deleted a
+// renamed file or gave it another name, or added a file to a renamed folder; [Markers] moves such a file along.
 func Trees(ctx context.Context, batch Batch, base, source, target tree.Hash, options Options) (Result, error) {
-	m := treeMerge{ctx: ctx, batch: batch, options: options}
-	top := func(hash tree.Hash) tree.Entry { return tree.Entry{Kind: tree.Dir, Hash: hash} }
-	merged, err := m.contents(versions{base: top(base), source: top(source), target: top(target)})
+	m := treeMerge{ctx: ctx, batch: batch, options: options, included: map[string]bool{}, postponed: map[string]bool{}}
+	movedBase, movedTarget, err := m.mergeMoves(base, source, target)
 	if err != nil {
 		return Result{}, err
 	}
+	top := func(hash tree.Hash) tree.Entry { return tree.Entry{Kind: tree.Dir, Hash: hash} }
+	merged, err := m.contents(versions{base: top(movedBase), source: top(source), target: top(movedTarget)})
+	if err != nil {
+		return Result{}, err
+	}
+	slices.Sort(m.conflicts)
+	slices.Sort(m.unmarked)
+	m.conflicts, m.unmarked = slices.Compact(m.conflicts), slices.Compact(m.unmarked)
 	if options.OnConflict == Fail && len(m.conflicts) > 0 {
 		return Result{Root: target, Base: base, Conflicts: m.conflicts}, nil
 	}
@@ -76,6 +91,20 @@ type treeMerge struct {
 	batch               Batch
 	options             Options
 	conflicts, unmarked []string
+	included            map[string]bool // the answers of Include, which is asked once about a path
+	postponed           map[string]bool // the names of renamed files whose conflicts stay open
+}
+
+func (m *treeMerge) includes(d tree.Delta) bool {
+	if m.options.Include == nil {
+		return true
+	}
+	included, asked := m.included[d.Path]
+	if !asked {
+		included = m.options.Include(d)
+		m.included[d.Path] = included
+	}
+	return included
 }
 
 // versions are the three entries at one path.
@@ -164,7 +193,7 @@ func (m *treeMerge) entry(v versions) (pair, error) {
 	switch {
 	case v.base.Same(v.source) && v.base.Subtree() == v.source.Subtree():
 		return pair{v.target, v.source}, nil
-	case m.options.Include != nil && !m.options.Include(v.delta()):
+	case m.postponed[v.path], !m.includes(v.delta()):
 		return v.untouched(), nil
 	case v.source.Kind == tree.Dir:
 		return m.folder(v)

@@ -108,6 +108,11 @@ func (c *call) describeDifference(ctx context.Context, d *workspace.Difference) 
 		if stat.Binary {
 			lines = "binary"
 		}
+		if to := d.RenamedTo(i); to != "" {
+			lines = "renamed to " + text.Line(to)
+		} else if change.From != "" {
+			lines = "from " + text.Line(change.From) + ", " + lines
+		}
 		fmt.Fprintf(&b, "%-8s %s (%s)\n", change.Operation, text.Line(change.Path), lines)
 	}
 	if more := len(d.Changed) - describedFiles; more > 0 {

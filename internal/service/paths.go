@@ -135,7 +135,11 @@ func (l layout) allShown(paths []string) []string {
 func (l layout) changes(changed []tree.Change, count, limit int) Changes {
 	changes := Changes{ChangedCount: count}
 	for _, change := range changed[:min(len(changed), limit)] {
-		changes.Changed = append(changes.Changed, Change{l.shown(change.Path), string(change.Operation)})
+		shown := Change{Path: l.shown(change.Path), Operation: string(change.Operation)}
+		if change.From != "" {
+			shown.From = l.shown(change.From)
+		}
+		changes.Changed = append(changes.Changed, shown)
 	}
 	return changes
 }

@@ -20,6 +20,7 @@ const (
 type Change struct {
 	Path      string `json:"path"`
 	Operation string `json:"operation"`
+	From      string `json:"from,omitempty"` // of an added path: the deleted one that it was renamed from
 }
 
 // Changes lists the first changes, and counts all.

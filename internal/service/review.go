@@ -36,6 +36,7 @@ type ReviewResult struct {
 // A FileReview is the change to one file or link.
 type FileReview struct {
 	Change
+	To      string `json:"to,omitempty"`     // of a deleted path: the added one that it was renamed to
 	Remark  string `json:"remark,omitempty"` // what lines cannot show, such as a new mode
 	Added   int    `json:"added"`
 	Deleted int    `json:"deleted"`
@@ -80,7 +81,7 @@ func reviewFiles(ctx context.Context, d *workspace.Difference) ([]FileReview, er
 			}
 		}
 		files[i] = FileReview{
-			Change: Change{d.Changed[i].Path, string(d.Changed[i].Operation)}, Remark: remarkOn(d.Sides(i)),
+			Change: Change{d.Changed[i].Path, string(d.Changed[i].Operation), d.Changed[i].From}, To: d.RenamedTo(i), Remark: remarkOn(d.Sides(i)),
 			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: page.text(), Cut: page.full,
 		}
 		room = max(room-page.kept.Len(), 0)

@@ -48,7 +48,11 @@ func (p *page) changes(heading string, changes service.Changes) {
 		if p.Len()-start > maxChangeText {
 			break
 		}
-		p.line("  %s %s", change.Operation, showPath(change.Path))
+		if change.From == "" {
+			p.line("  %s %s", change.Operation, showPath(change.Path))
+		} else {
+			p.line("  %s %s (from %s)", change.Operation, showPath(change.Path), showPath(change.From))
+		}
 		shown++
 	}
 	if rest := changes.ChangedCount - shown; rest > 0 {

@@ -120,4 +120,5 @@ func (d Delta) Operation() Operation {
 type Change struct {
 	Path      string    `json:"path"`
 	Operation Operation `json:"operation"`
+	From      string    `json:"from,omitempty"` // of an added path: the deleted one that it was renamed from
 }

@@ -127,7 +127,8 @@ func (t *turn) mergeOut(ctx context.Context, project view, paths []string) (merg
 	selected := selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, project.root), paths}
 	closed := newBlindSpots(folder.Rules{}, project.hidden)
 	var ignored, unreachable []string
-	merged, err = merge.Trees(ctx, t.batch, t.head.Base, t.present, project.root, merge.Options{Include: func(d tree.Delta) bool {
+	movable := func(d tree.Delta) bool { return selected.movable(d) && !closed.cover(d) }
+	merged, err = merge.Trees(ctx, t.batch, t.head.Base, t.present, project.root, merge.Options{Movable: movable, Include: func(d tree.Delta) bool {
 		switch {
 		case !selected.reaches(d):
 		case !selected.includes(d):
@@ -203,6 +204,9 @@ func (t *turn) plan(ctx context.Context, from, to tree.Hash) (*Plan, error) {
 		return plan.add(d)
 	})
 	if err != nil || empty {
+		return plan, err
+	}
+	if err := plan.findRenames(ctx); err != nil {
 		return plan, err
 	}
 	plan.Digest = hex.EncodeToString(digest.Sum(nil))

@@ -9,8 +9,12 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/tree"
 )
+
+// maxPaired is how many changes a comparison looks through for renames.
+const maxPaired = 2000
 
 // A comparison sums up how two states differ.
 type comparison struct {
@@ -35,6 +39,7 @@ func (t *turn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (com
 	var (
 		c       comparison
 		changes []tree.Change
+		deltas  []tree.Delta
 		blind   = newBlindSpots(t.rules, t.scanned.Hidden)
 	)
 	err := tree.Diff(ctx, t.batch, from, to, func(d tree.Delta) error {
@@ -48,9 +53,14 @@ func (t *turn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (com
 		c.folderGone = c.folderGone || d.Old.Kind == tree.Dir && !d.New.Exists() && !tree.InGit(d.Path)
 		if operation := d.Operation(); operation != "" && !tree.InGit(d.Path) {
 			changes = append(changes, tree.Change{Path: d.Path, Operation: operation})
+			if len(changes) <= maxPaired {
+				deltas = append(deltas, d)
+			}
 		}
 		return nil
 	})
+	// This runs after every call, so it reads no file.
+	noteRenames(changes[:len(deltas)], merge.EqualRenames(deltas))
 	c.count, c.listed = len(changes), changes
 	if err != nil || len(changes) < 2 {
 		return c, err
@@ -104,6 +114,11 @@ func (s selection) isIgnored(d tree.Delta) bool {
 func (s selection) reaches(d tree.Delta) bool {
 	return !tree.InGit(d.Path) && !s.blind.cover(d) && (len(s.paths) == 0 ||
 		slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(p, d.Path) || tree.Within(d.Path, p) }))
+}
+
+// movable reports whether a path can be an end of a rename, whether or not it is among the selected paths.
+func (s selection) movable(d tree.Delta) bool {
+	return !tree.InGit(d.Path) && !s.blind.cover(d) && !s.isIgnored(d)
 }
 
 // covers is reaches for a file that no walk led to.

@@ -29,6 +29,8 @@ type Difference struct {
 
 	objects checkpoint.Objects
 	deltas  []tree.Delta
+	renames []merge.Rename
+	renamed map[string]merge.Rename // by both paths
 }
 
 func (d *Difference) add(delta tree.Delta) error {
@@ -37,14 +39,55 @@ func (d *Difference) add(delta tree.Delta) error {
 	return nil
 }
 
+// findRenames pairs the deleted and added paths. Call it when all are added.
+func (d *Difference) findRenames(ctx context.Context) (err error) {
+	d.renames, err = merge.RenamesAmong(ctx, d.objects, d.deltas)
+	d.renamed = noteRenames(d.Changed, d.renames)
+	return err
+}
+
+// noteRenames says of each added path where it came from, and returns the renames by both their paths.
+func noteRenames(changes []tree.Change, renames []merge.Rename) map[string]merge.Rename {
+	renamed := make(map[string]merge.Rename, 2*len(renames))
+	for _, r := range renames {
+		renamed[r.From], renamed[r.To] = r, r
+	}
+	for i, change := range changes {
+		if change.Operation == tree.Added {
+			changes[i].From = renamed[change.Path].From
+		}
+	}
+	return renamed
+}
+
+// RenamedTo returns the path that the deleted Changed[i] moved to, or "".
+func (d *Difference) RenamedTo(i int) string {
+	if r := d.renamed[d.Changed[i].Path]; r.From == d.Changed[i].Path {
+		return r.To
+	}
+	return ""
+}
+
+// shown returns Changed[i] as a reader sees it: all that a rename changed is at its new path.
+func (d *Difference) shown(i int) tree.Delta {
+	switch r, renamed := d.renamed[d.deltas[i].Path]; {
+	case !renamed:
+		return d.deltas[i]
+	case r.To == d.deltas[i].Path:
+		return r.Delta()
+	default:
+		return tree.Delta{Path: r.From}
+	}
+}
+
 // WritePatch writes a patch that git apply takes, and returns the paths that were too large for one.
 func (d *Difference) WritePatch(ctx context.Context, w io.Writer) (omitted []string, err error) {
-	return merge.WritePatch(ctx, w, d.objects, d.deltas)
+	return merge.WritePatch(ctx, w, d.objects, d.deltas, d.renames...)
 }
 
 // Stat counts the lines that Changed[i] adds and deletes.
 func (d *Difference) Stat(ctx context.Context, i int) (merge.Stat, error) {
-	return merge.Count(ctx, d.objects, d.deltas[i])
+	return merge.Count(ctx, d.objects, d.shown(i))
 }
 
 // Diff compares two states, and calls use with the result, which is valid until use returns.
@@ -76,6 +119,9 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	selected := selection{newBlindSpots(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, sides...), request.Paths}
 	difference := &Difference{objects: t.batch}
 	if err := selected.changes(ctx, t.batch, from, to, difference.add); err != nil {
+		return err
+	}
+	if err := difference.findRenames(ctx); err != nil {
 		return err
 	}
 	if request.From == "" && request.To == "" && len(request.Paths) == 0 {

@@ -107,7 +107,7 @@ func (t *turn) mergeIn(ctx context.Context, seen view, request PullRequest) (mer
 	hidden := append(append([]folder.Hidden(nil), seen.hidden...), t.scanned.Hidden...)
 	selected := selection{newBlindSpots(t.rules, hidden), t.ignored(ctx, t.present, seen.root), request.Paths}
 	merged, err = merge.Trees(ctx, t.batch, t.head.Base, seen.root, t.present, merge.Options{
-		Include: selected.reaches, Yield: func(d tree.Delta) bool { return !selected.includes(d) },
+		Include: selected.reaches, Yield: func(d tree.Delta) bool { return !selected.includes(d) }, Movable: selected.movable,
 		OnConflict: request.OnConflict, SourceLabel: "project", TargetLabel: "sandbox",
 	})
 	if err = errors.Join(err, selected.ignored.Err()); err != nil {

@@ -21,11 +21,11 @@ type Review struct {
 }
 
 // Sides returns the old and the new entry of Changed[i].
-func (d *Difference) Sides(i int) (before, after tree.Entry) { return d.deltas[i].Old, d.deltas[i].New }
+func (d *Difference) Sides(i int) (before, after tree.Entry) { return d.shown(i).Old, d.shown(i).New }
 
 // WriteHunks writes the changed lines of Changed[i].
 func (d *Difference) WriteHunks(ctx context.Context, w io.Writer, i int) error {
-	return merge.WriteHunks(ctx, w, d.objects, d.deltas[i])
+	return merge.WriteHunks(ctx, w, d.objects, d.shown(i))
 }
 
 // Review calls use with what a checkpoint changed, or for "" with what the newest one has that is not
@@ -44,6 +44,9 @@ func (w *Workspace) Review(ctx context.Context, name string, use func(*Review) e
 		review, err = t.reviewStep(ctx, name)
 	}
 	if err != nil {
+		return err
+	}
+	if err := review.findRenames(ctx); err != nil {
 		return err
 	}
 	return use(review)

@@ -29,6 +29,8 @@ const lineCounts = (added, deleted) => [h("span.good", `+${added}`), h("span.bad
 function fileTags(file, view) {
   return [
     file.operation !== "modified" && h(`span.tag${OPERATION_CLASS[file.operation] ?? ""}`, file.operation),
+    file.from && h("span.tag", "renamed from ", file.from),
+    file.to && h("span.tag", "renamed to ", file.to),
     file.remark && h("span.tag", file.remark),
     view.review.steering?.includes(file.path) && h("span.tag.warn", "runs on your machine"),
     view.updated.has(file.path) && h("span.tag.warn", "changed while shown"),
