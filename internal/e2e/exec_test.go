@@ -27,7 +27,7 @@ func TestExec(t *testing.T) {
 	}
 	assert.Equal(t, "ended\n", c.Sh("cat; echo ended"))
 	assert.Equal(t, c.Sh("echo ~"), c.Call("exec", args{"command": "pwd", "cwd": "~"}).Stdout)
-	assert.Equal(t, "true\n", c.Sh("git var GIT_EDITOR"), "nothing waits for an editor")
+	assert.Equal(t, "true\n", c.Sh(`echo "$EDITOR"`), "nothing waits for an editor")
 	c.Sh("cd sub; export LEFT=over")
 	assert.Equal(t, w.Project+"\n", c.Sh(`echo "$PWD$LEFT"`))
 	assert.Equal(t, "ok\n", c.Sh("sleep 600 & echo ok"), "a child that holds the output holds no call")

@@ -17,7 +17,8 @@ import (
 
 const (
 	// DefaultImage is what auto runs in Docker: Debian with git, curl, make and a C compiler.
-	DefaultImage = "buildpack-deps:bookworm"
+	// Its git must be 2.45 or later, to open a reftable repository.
+	DefaultImage = "buildpack-deps:trixie"
 	// DefaultRoot is the workspace's path for a git or empty source.
 	DefaultRoot = "/workspace"
 

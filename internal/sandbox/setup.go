@@ -23,6 +23,7 @@ func runSetup(ctx context.Context, box *Box, steps []config.Step) error {
 	if err != nil {
 		return err
 	}
+	env.Vars = slices.DeleteFunc(env.Vars, wire.NamesEditor)
 	log := &setupLog{mark: rand.Text(), steps: steps, report: progressOf(ctx)}
 	// A step that exits with 0 ends its shell, and the next gets a new one.
 	for first := 0; first < len(steps); first = log.step + 1 {

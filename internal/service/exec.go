@@ -117,6 +117,9 @@ func (c *call) admitCommand(ctx context.Context, verdict policy.Verdict, request
 	}
 	env, err := c.box.Env(ctx)
 	c.masker = c.masker.With(env.Secrets...)
+	if !request.TTY {
+		env.Vars = slices.DeleteFunc(env.Vars, wire.NamesEditor)
+	}
 	return wire.ExecRequest{
 		Dir: c.layout.folder(request.Cwd), Env: append(env.Vars, variables...), Secrets: env.Secrets, Owner: c.service.run, TTY: request.TTY,
 	}, err

@@ -43,13 +43,14 @@ func (t *Table) prepare(request wire.ExecRequest) (program, error) {
 	} else if !filepath.IsAbs(dir) {
 		dir = filepath.Join(t.options.Root, dir)
 	}
-	p := program{dir: dir, env: mergeEnv(t.environ, []string{"PWD=" + filepath.Clean(dir)}, request.Env)}
+	p, own := program{dir: dir}, append([]string{"PWD=" + filepath.Clean(dir)}, request.Env...)
+	if request.TTY {
+		p.env = mergeEnv(t.environ, own)
+	} else {
+		p.env = unattended(t.environ, own)
+	}
 	if request.TTY && lookupEnv(p.env, "TERM") == "" {
 		p.env = mergeEnv(p.env, []string{"TERM=xterm-256color"})
-	}
-	// With no terminal, `git rebase --continue` and its like would fail or hang in an editor.
-	if !request.TTY && lookupEnv(p.env, "EDITOR") == "" {
-		p.env = mergeEnv(p.env, []string{"EDITOR=true"})
 	}
 	if len(request.Argv) > 0 {
 		return p.withArgv(t.shell, request.Argv)
