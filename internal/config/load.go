@@ -33,10 +33,14 @@ type Loaded struct {
 	Stale string
 
 	origins         origins
+	sourceNamed     bool
 	untrustedPolicy Policy
 	lapsed          bool              // the project's file was trusted, and a warning says that it no longer is
 	pinned          map[string]string // the digests of the project's files that trust covers, by absolute path
 }
+
+// SourceNamed reports whether a file sets workspace.source, which else is the project.
+func (l *Loaded) SourceNamed() bool { return l.sourceNamed }
 
 // A File is one layer of the configuration.
 type File struct {

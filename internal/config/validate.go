@@ -50,6 +50,7 @@ func (l *Loaded) complete() error {
 func (c *checker) source(s *Source) {
 	const key = "workspace.source"
 	kinds := count(s.Path != "", s.Git != "", s.Empty)
+	c.sourceNamed = kinds > 0
 	c.require(kinds <= 1, key, "takes only one of path, git and empty")
 	c.require(s.Git != "" || (s.Ref == "" && s.Depth == 0 && s.Token.IsZero()), key, "has ref, depth or token without git")
 	c.require(!strings.HasPrefix(s.Git, "-") && !strings.HasPrefix(s.Ref, "-"), key, "has a git or ref that starts with a dash")

@@ -2,7 +2,7 @@ package config
 
 // Workspace defines what a sandbox holds.
 type Workspace struct {
-	Source       Source            `json:"source" merge:"whole" doc:"Where the files come from: one of path, git and empty. The default is the project."`
+	Source       Source            `json:"source" merge:"whole" doc:"Where the files come from: one of path, git and empty. The default is the project, and on a team's server its committed files alone."`
 	Root         string            `json:"root" doc:"The workspace's path inside the sandbox. The default is the project's own path."`
 	Strategy     string            `json:"strategy" doc:"copy_on_write, none (work in the project itself), or a name under strategies.custom."`
 	Exclude      []string          `json:"exclude" harmless:"yes" doc:"Gitignore patterns of what is neither copied, checkpointed nor touched by a restore."`

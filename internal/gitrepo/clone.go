@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -51,6 +53,26 @@ func Clone(ctx context.Context, source Source, dir string) error {
 		class = errs.NotFound
 	}
 	return class.Errorf("clone %s: %s; check the source's URL, ref and token", scrubURLs(address), complaint)
+}
+
+// IsRepository reports whether a folder is the top of a repository's working tree.
+func IsRepository(folder string) bool {
+	_, err := os.Lstat(filepath.Join(folder, ".git"))
+	return err == nil
+}
+
+// CloneHead checks the commit that a project has checked out into dir, which must be empty. Nothing else of
+// the project comes along: no other commit, ref or object, and no setting, hook or reflog.
+func CloneHead(ctx context.Context, project, dir string) error {
+	g := git{env: []string{"GIT_ALLOW_PROTOCOL=file", "GIT_NO_LAZY_FETCH=1"}, flags: []string{"-c", "core.logAllRefUpdates=false"}}
+	_, err := g.run(ctx, "clone", "--quiet", "--no-local", "--depth", "1", "--no-tags", "--template=", "--origin", "origin", "--", project, dir)
+	if err == nil {
+		_, err = inProject(dir).run(ctx, "remote", "remove", "origin")
+	}
+	if err != nil && ctx.Err() == nil {
+		return errs.Unavailable.Errorf("copy the files that are committed in the server's folder: %w; its operator can mend that, or set workspace.source", err)
+	}
+	return err
 }
 
 // access returns a git that can log in, and the URL without credentials.

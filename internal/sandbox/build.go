@@ -144,15 +144,22 @@ func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
 		}
 		return b.box.Workspace.Adopt(ctx)
 	}
-	var clone string
+	var clone, notice string
 	defer func() { _ = os.RemoveAll(clone) }() // Clean-up takes what is left.
 	seed, err := b.thread(b.entry.identity).Seed(ctx, workspace.SeedOptions{
 		Template: b.order.template, Rules: b.entry.rules(), Progress: progressOf(ctx),
 		Source: func(ctx context.Context) (_ *workspace.Project, err error) {
-			if cfg.Config.Workspace.Source.Git == "" {
+			switch {
+			case cfg.Config.Workspace.Source.Git != "":
+				clone, err = cloneSource(ctx, cfg)
+			case b.entry.Tenant == "" || cfg.SourceNamed():
 				return b.Project(cfg), nil
+			case !gitrepo.IsRepository(cfg.Places.Project):
+				notice = "The sandbox starts empty: the server's folder is not a git repository, and its operator has set no workspace.source."
+				return nil, nil
+			default: // What is not committed in a server's folder is its operator's own.
+				clone, err = cloneInto(ctx, cfg, func(dir string) error { return gitrepo.CloneHead(ctx, cfg.Places.Project, dir) })
 			}
-			clone, err = cloneSource(ctx, cfg)
 			return workspace.NewProject(clone, "", b.options.Store.Records()), err
 		},
 	})
@@ -170,6 +177,7 @@ func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
 	if b.box, err = b.connect(ctx, cfg, b.entry); err != nil {
 		return err
 	}
+	b.box.notify(notice)
 	if b.box.notify(seed.Notices()...); onHost {
 		return nil
 	}
@@ -182,10 +190,17 @@ func clonesFolder(cfg *config.Loaded) string { return filepath.Join(cfg.Places.S
 func cloneSource(ctx context.Context, cfg *config.Loaded) (string, error) {
 	source := cfg.Config.Workspace.Source
 	token, err := source.Token.Resolve()
-	if err == nil {
-		err = os.MkdirAll(clonesFolder(cfg), 0o700)
-	}
 	if err != nil {
+		return "", err
+	}
+	return cloneInto(ctx, cfg, func(dir string) error {
+		return gitrepo.Clone(ctx, gitrepo.Source{URL: source.Git, Ref: source.Ref, Depth: source.Depth, Token: token}, dir)
+	})
+}
+
+// cloneInto gives clone a new folder, which it returns even if that fails.
+func cloneInto(ctx context.Context, cfg *config.Loaded, clone func(dir string) error) (string, error) {
+	if err := os.MkdirAll(clonesFolder(cfg), 0o700); err != nil {
 		return "", err
 	}
 	dir, err := os.MkdirTemp(clonesFolder(cfg), "")
@@ -193,7 +208,7 @@ func cloneSource(ctx context.Context, cfg *config.Loaded) (string, error) {
 		return "", err
 	}
 	progressOf(ctx)("cloning the source", 0, 0)
-	return dir, gitrepo.Clone(ctx, gitrepo.Source{URL: source.Git, Ref: source.Ref, Depth: source.Depth, Token: token}, dir)
+	return dir, clone(dir)
 }
 
 func (b *builder) bootstrap(ctx context.Context) error {

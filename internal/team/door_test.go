@@ -177,7 +177,7 @@ func TestWhatTheServerRefusesToStartWith(t *testing.T) {
 		{"", serve + "--user ann", "tokens"},
 		{"", serve + "--rate 0", "above zero"},
 		{"", serve + "--tls-cert cert.pem", "both"},
-		{"", serve + "--tls-cert cert.pem --tls-key key.pem", "move it out"},
+		{"workspace: {source: {path: .}}", serve + "--tls-cert cert.pem --tls-key key.pem", "move it out"},
 		{"", serve + "--tls-cert cert.pem --tls-key absent.pem", "PEM"},
 		{"", serve + "--public-url example.com", "--public-url"},
 		{"", serve + "--preview-url https://preview.example.com", "wildcard"},

@@ -94,11 +94,13 @@ func (s *Server) checkAtStart() error {
 	if usesLocal(c) {
 		s.log.Warn("the provider local isolates nothing: every user can reach this machine and the others' work")
 	}
-	if path := c.Workspace.Source.Path; path != "" {
+	if path := c.Workspace.Source.Path; path != "" && loaded.SourceNamed() {
 		if key, err := filepath.EvalSymlinks(loaded.Places.KeyFile); err == nil && strings.HasPrefix(key, path+"/") {
 			return errs.InvalidArgument.Errorf("--tls-key is in %s, which is copied into every user's sandbox; move it out", path)
 		}
-		s.log.Warn("every user's sandbox starts as a copy of this folder; set workspace.source to change that", "folder", path)
+		s.log.Warn("every user's sandbox starts as a copy of this folder, with its ignored and untracked files", "folder", path)
+	} else if path != "" {
+		s.log.Info("every user's sandbox starts with the files committed in this folder, if any; set workspace.source to change that", "folder", path)
 	}
 	if c.Store.Database != "" && c.Store.Blobs == "" {
 		s.log.Warn("store.blobs is not set, so most of each checkpoint is in the state folder, which must last and be the same for all replicas", "folder", s.stateDir)

@@ -19,6 +19,7 @@ const asksForTouch = "policy: {default: allow, commands: {ask: ['touch *']}}\n"
 func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 	onEachStore(t, func(t *testing.T, d *deployment) {
 		d.Put("common.txt", "for all")
+		d.Commit("for all")
 		r := d.replica(Options{})
 		ann, bob := r.as(d.token("sam", "--org", "acme")), r.as(d.token("acme/sam"))
 		ann.Call("write", e2e.Args{"path": "private.txt", "content": "mine"})
