@@ -18,7 +18,9 @@ func (a *app) applyCommand() *cobra.Command {
 		Use:   "apply [PATH...]",
 		Short: "Write the sandbox's changes to the project",
 		Long: `Merge the sandbox's changes into the project, all or nothing. An edit of yours is never overwritten: if
-it conflicts, nothing is written, and pull is the way out. It needs no approval, so read the diff first.`,
+it conflicts, nothing is written, and pull is the way out. It needs no approval, so read the diff first.
+
+While several of default, default-2, ... have unapplied work, it needs --sandbox.`,
 		Example: `  sandbox-mcp apply --dry-run
   sandbox-mcp apply src/ README.md
   sandbox-mcp apply --branch agent/fix-login
@@ -37,7 +39,7 @@ it conflicts, nothing is written, and pull is the way out. It needs no approval,
 				})
 			}
 			request.Paths = args
-			return withWayOut(perform(cmd.Context(), a, (*service.Service).Apply, request, writeApplied))
+			return withWayOut(perform(cmd.Context(), a, a.apply, request, writeApplied))
 		},
 	}
 	cmd.Flags().BoolVarP(&request.DryRun, "dry-run", "n", false, "list what would be written")

@@ -27,6 +27,8 @@ type app struct {
 	flags   config.Flags
 	sandbox string
 	json    bool
+	// sandboxNamed is set if --sandbox was given.
+	sandboxNamed bool
 	// identity is the tenant for whom the operator acts, if any.
 	identity token.Identity
 
@@ -119,6 +121,7 @@ func (a *app) start(cmd *cobra.Command, args []string) error {
 	if err := a.checkIdentity(cmd); err != nil {
 		return err
 	}
+	a.sandboxNamed = cmd.Root().PersistentFlags().Changed("sandbox")
 	a.started = true
 	return nil
 }

@@ -44,7 +44,7 @@ characters as visible escapes.`,
 			request.Paths = args
 			terminal := isTerminal(a.stdout)
 			colored := color == colorAlways || color == colorAuto && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-			return perform(cmd.Context(), a, (*service.Service).Diff, request, func(w io.Writer, r service.DiffResult) {
+			return perform(cmd.Context(), a, a.diff, request, func(w io.Writer, r service.DiffResult) {
 				switch {
 				case namesOnly:
 					writeChanges(w, r.Changes)

@@ -22,7 +22,8 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run " + strings.Join(harness.Names(), "|") + " [-- ARG...]",
 		Short: "Run a coding agent inside the sandbox",
 		Long: `Run a coding agent inside the sandbox, with the workspace's instructions, skills and plugins, the host
-tools and the policy. The words after -- are the agent's own.
+tools and the policy. The words after -- are the agent's own. Without --sandbox it takes the first of
+default, default-2, ... that no other agent is using.
 
 When it ends, so does everything that it started, and what changed is listed. The exit code is the
 agent's, or 125 if it could not be run. Ctrl-C ends a headless agent after a checkpoint; an interactive
@@ -56,6 +57,9 @@ one gets it like any other key.`,
 }
 
 func (a *app) runHarness(ctx context.Context, svc *service.Service, request service.HarnessRequest) error {
+	if err := a.takeSandbox(ctx, svc); err != nil {
+		return err
+	}
 	result, err := a.attachHarness(ctx, svc, request)
 	if err != nil {
 		return err
@@ -68,6 +72,24 @@ func (a *app) runHarness(ctx context.Context, svc *service.Service, request serv
 		}
 	}
 	return err
+}
+
+// takeSandbox gives the agent a sandbox of its own, as a stdio server would, unless one was named.
+func (a *app) takeSandbox(ctx context.Context, svc *service.Service) error {
+	caller := a.caller()
+	caller.Holds = true
+	if !a.sandboxNamed {
+		caller.Sandbox = ""
+	}
+	name, err := svc.TakeSandbox(ctx, caller)
+	if err != nil {
+		return err
+	}
+	if name != a.sandbox {
+		a.note("%s: another agent is using the sandbox %s, so this one works in %s.", program, a.sandbox, name)
+	}
+	a.sandbox = name
+	return nil
 }
 
 func (a *app) hasNoKey(svc *service.Service) bool {

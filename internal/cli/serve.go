@@ -24,6 +24,8 @@ func (a *app) serveCommand() *cobra.Command {
 		Short: "Run the MCP server",
 		Long: `Run the MCP server on standard input and output. An agent's client starts this command; see install.
 
+Without --sandbox it takes the first of default, default-2, ... that no other agent is using.
+
 Logs go to standard error. The end of the input, SIGINT and SIGTERM all finish the run in order.
 
 With --http it serves a team at /mcp instead. Each request needs a token, which names its user; see token.
@@ -66,5 +68,9 @@ func (a *app) stdioDoor(ctx context.Context, svc *service.Service, log *slog.Log
 	if isTerminal(a.stdin) {
 		a.note("Waiting for an MCP client on standard input. To add this server to one, run `%s install`.", program)
 	}
-	return tools.ServeStdio(ctx, svc, tools.Options{Version: buildVersion().Version, Sandbox: a.sandbox, Log: log}, a.stdin, a.stdout)
+	options := tools.Options{Version: buildVersion().Version, Log: log}
+	if a.sandboxNamed {
+		options.Sandbox = a.sandbox
+	}
+	return tools.ServeStdio(ctx, svc, options, a.stdin, a.stdout)
 }

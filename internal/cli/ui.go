@@ -18,7 +18,10 @@ wait, until Ctrl-C. It listens on this machine's loopback. Whoever has its addre
 		Example: "  sandbox-mcp ui\n  sandbox-mcp ui --port 7777 --json",
 		Args:    needs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options := ui.Options{Service: a.serviceOptions(), Port: int(port), Tenant: a.caller().Tenant, Sandbox: a.sandbox}
+			options := ui.Options{Service: a.serviceOptions(), Port: int(port), Tenant: a.caller().Tenant}
+			if a.sandboxNamed {
+				options.Sandbox = a.sandbox
+			}
 			return ui.Serve(cmd.Context(), options, func(url string) error {
 				defer a.note("Open this address in a browser. Press Ctrl-C to close the page.")
 				return a.show(struct {

@@ -32,6 +32,8 @@ type ClientOptions struct {
 	Roots    []string // folders
 	Flags    []string // for serve
 	More     []client.ClientOption
+	// OwnSandbox lets the server choose its sandbox. Else it shares default, unless a flag names another.
+	OwnSandbox bool
 }
 
 // An Elicitor answers elicitations in place of a person.
@@ -128,9 +130,18 @@ func (w *World) Serve(flags ...string) *Client {
 	return w.ServeTo(ClientOptions{Flags: flags})
 }
 
+// Window starts a server as an agent's client does, with no flags, and connects a plain client.
+func (w *World) Window() *Client {
+	w.t.Helper()
+	return w.ServeTo(ClientOptions{OwnSandbox: true})
+}
+
 // ServeTo starts a server and connects a client of some kind.
 func (w *World) ServeTo(options ClientOptions) *Client {
 	w.t.Helper()
+	if !options.OwnSandbox && !slices.Contains(slices.Concat(w.Flags, options.Flags), "--sandbox") {
+		options.Flags = slices.Concat(options.Flags, []string{"--sandbox", "default"})
+	}
 	p := w.Start(options.Flags...)
 	c := Connect(w.t, transport.NewIO(p.Stdout, p.Stdin, nil), options)
 	c.Process = p

@@ -33,6 +33,7 @@ type backend struct {
 	gate     *gate.Gate
 	manager  *sandbox.Manager
 	clients  *clients
+	holds    *holds
 	previews preview.Set
 	secrets  secretMemory
 	told     atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
@@ -61,7 +62,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	}
 	b := &backend{
 		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
-		clients: &clients{records: opened.Records(), held: map[string]func(){}},
+		clients: &clients{records: opened.Records(), held: map[string]func(){}}, holds: newHolds(),
 	}
 	b.manager = sandbox.NewManager(sandbox.Options{
 		Store: opened, Providers: b.provider, Current: p.config.Current, Run: s.run, Shared: s.options.Shared, Attach: b.attach, Removed: b.removed, Log: s.options.Log,
@@ -86,6 +87,7 @@ func (b *backend) provider(engine sandbox.Engine) (sandbox.Provider, error) {
 }
 
 func (b *backend) close(ctx context.Context, outcome Outcome) error {
+	b.holds.release() // A client that restarts its server does not wait for the last checkpoint.
 	b.previews.Close()
 	b.stopTimer()
 	b.timer.Wait()

@@ -62,13 +62,20 @@ func administer[R any](ctx context.Context, s *Service, caller Caller, work func
 // perform runs an operation on a sandbox. Whatever comes out is masked, and carries the call's notices.
 func perform[R any](ctx context.Context, s *Service, caller Caller, tool string, target Target, work func(*call) (R, error)) (R, error) {
 	return administer(ctx, s, caller, func(c *call) (result R, err error) {
-		c.tool, c.name, c.masker = tool, cmp.Or(target.Sandbox, caller.Sandbox, DefaultSandbox), c.backend.maskerOf(c.loaded)
+		c.tool, c.name, c.masker = tool, target.Sandbox, c.backend.maskerOf(c.loaded)
 		c.noteConfiguration()
-		if err = sandbox.CheckName(c.name); err == nil {
+		introduction, err := c.chooseSandbox(ctx, target)
+		if err == nil {
+			err = sandbox.CheckName(c.name)
+		}
+		if err == nil {
 			err = c.backend.clients.join(ctx, caller.ClientID)
 		}
 		if err == nil {
 			result, err = work(c)
+		}
+		if _, hasNotes := any(result).(interface{ Noticed() []string }); hasNotes {
+			c.introduce(introduction, err)
 		}
 		if c.noteWarnings(err); err != nil {
 			return *new(R), c.failure(err)

@@ -20,6 +20,10 @@ type Caller struct {
 	// Sandbox is used when a request names none, and is the only one that is created on first use.
 	// Empty means [DefaultSandbox].
 	Sandbox string
+	// Holds is set for an agent that has this process to itself, as under a stdio server. Until the service
+	// closes, no other such agent is given its sandbox. With no Sandbox it takes the first of default,
+	// default-2 and so on that none holds, when it first needs one.
+	Holds bool
 	// User is set when a person typed or clicked the call. Their apply, copy and terminal shell need
 	// no approval. Their commands are judged like anyone's.
 	User bool

@@ -63,14 +63,19 @@ func newFeeds(svc *service.Service, log *slog.Logger) *feeds {
 	return &feeds{service: svc, log: log, open: map[feedKey]*feed{}}
 }
 
-func keyOf(caller service.Caller, target service.Target) feedKey {
-	return feedKey{caller.Tenant, caller.WorkDir, cmp.Or(target.Sandbox, caller.Sandbox, service.DefaultSandbox)}
+// keyOf gives the caller a sandbox if it has none yet.
+func (f *feeds) keyOf(ctx context.Context, caller service.Caller, target service.Target) feedKey {
+	name := cmp.Or(target.Sandbox, caller.Sandbox)
+	if name == "" {
+		name, _ = f.service.TakeSandbox(ctx, caller) // The watch meets the same failure, and reports it.
+	}
+	return feedKey{caller.Tenant, caller.WorkDir, name}
 }
 
 // subscribe returns once watching has begun, so that no later change is missed.
 func (f *feeds) subscribe(ctx context.Context, caller service.Caller, target service.Target, sub *subscriber) (leave func()) {
 	leave = func() { f.drop(func(other *subscriber) bool { return other == sub }) }
-	key := keyOf(caller, target)
+	key := f.keyOf(ctx, caller, target)
 	f.mu.Lock()
 	if f.closed {
 		f.mu.Unlock()
@@ -158,11 +163,12 @@ func (f *feeds) announce(ctx context.Context, current *feed) {
 	}
 }
 
-func (f *feeds) recent(caller service.Caller, target service.Target) feedState {
+func (f *feeds) recent(ctx context.Context, caller service.Caller, target service.Target) feedState {
+	key := f.keyOf(ctx, caller, target)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var state feedState
-	if current := f.open[keyOf(caller, target)]; current != nil {
+	if current := f.open[key]; current != nil {
 		state = current.state
 	}
 	state.Events = append([]service.Event{}, state.Events...)

@@ -79,7 +79,14 @@ func sessionID(ctx context.Context) string {
 
 // listAttachments cannot fail: clients list resources as they connect, whatever state the project is in.
 func (s *Server) listAttachments(ctx context.Context, _ any, _ *mcp.ListResourcesRequest, result *mcp.ListResourcesResult) {
-	history, err := s.service.Snapshots(ctx, s.caller(ctx))
+	// A window that is only open must not keep a sandbox from one that is at work.
+	var history service.HistoryResult
+	caller := s.caller(ctx)
+	name, err := s.service.PeekSandbox(ctx, caller)
+	if err == nil {
+		caller.Sandbox, caller.Holds = name, false
+		history, err = s.service.Snapshots(ctx, caller)
+	}
 	if err != nil {
 		s.options.Log.Debug("snapshots are not listed as resources", "error", err)
 	}
@@ -117,7 +124,7 @@ func (s *Server) readAttachment(ctx context.Context, request mcp.ReadResourceReq
 
 func (s *Server) readEvents(ctx context.Context, request mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
 	target, _ := eventsTarget(request.Params.URI)
-	encoded, err := json.Marshal(s.feeds.recent(s.caller(ctx), target))
+	encoded, err := json.Marshal(s.feeds.recent(ctx, s.caller(ctx), target))
 	if err != nil {
 		return nil, err
 	}

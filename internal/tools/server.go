@@ -37,7 +37,7 @@ const instructions = "Run commands and edit files with these tools, not the buil
 // Options set up a [Server].
 type Options struct {
 	Version string
-	Sandbox string       // the default sandbox; empty is service.DefaultSandbox
+	Sandbox string       // the default sandbox; if it is empty, see [service.Caller.Holds]
 	Log     *slog.Logger // nil discards
 
 	// Instructions replace the usual ones, which are for a person whose own folder is the project.
@@ -88,7 +88,7 @@ func (s *Server) MCP() *server.MCPServer { return s.mcp }
 func (s *Server) Close() { s.feeds.close() }
 
 func (s *Server) caller(ctx context.Context) service.Caller {
-	caller := service.Caller{ClientID: s.clientID, WorkDir: s.root.get()}
+	caller := service.Caller{ClientID: s.clientID, WorkDir: s.root.get(), Holds: true}
 	if s.options.Caller != nil {
 		caller = s.options.Caller(ctx)
 	}

@@ -20,6 +20,9 @@ type api struct {
 	project string
 	listing listing
 
+	chooseFirst sync.Once
+	opensOn     string
+
 	acting   sync.RWMutex // each action holds it for reading
 	finished bool
 }

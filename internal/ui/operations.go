@@ -2,6 +2,7 @@ package ui
 
 import (
 	"context"
+	"slices"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
@@ -29,7 +30,23 @@ func (a *api) sandboxes(ctx context.Context, _ request) (overview, error) {
 	caller := a.person()
 	caller.Sandbox = service.DefaultSandbox // A list makes none, and needs a valid name.
 	listed, err := a.listing.get(func() (service.ListResult, error) { return a.viewer.List(ctx, caller, service.ListRequest{}) })
-	return overview{listed, a.project, a.options.Sandbox}, err
+	return overview{listed, a.project, a.first(ctx)}, err
+}
+
+// first returns the sandbox that the page opens on: the one that was named, or else the first that had
+// unapplied work when the page was first asked for.
+func (a *api) first(ctx context.Context) string {
+	a.chooseFirst.Do(func() {
+		if a.opensOn = a.options.Sandbox; a.opensOn != "" {
+			return
+		}
+		a.opensOn = service.DefaultSandbox
+		found, _ := a.viewer.OtherWork(ctx, a.person()) // The list reports a store that cannot be read.
+		if len(found) > 0 && !slices.ContainsFunc(found, func(w service.Work) bool { return w.Sandbox == service.DefaultSandbox }) {
+			a.opensOn = found[0].Sandbox
+		}
+	})
+	return a.opensOn
 }
 
 type approval struct {

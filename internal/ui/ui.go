@@ -29,7 +29,7 @@ type Options struct {
 	Service service.Options
 	Port    int    // zero picks a free one
 	Tenant  string // whose sandboxes are shown; "" for the local person
-	Sandbox string // the one that is shown first
+	Sandbox string // the one that is shown first; if it is empty, one with unapplied work
 }
 
 // Serve runs the page until ctx ends, which is no error. Once it listens it calls ready with its address,

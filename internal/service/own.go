@@ -1,0 +1,275 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/sandbox"
+)
+
+// defaultName returns the nth of default, default-2, default-3 and so on.
+func defaultName(n int) string {
+	if n == 1 {
+		return DefaultSandbox
+	}
+	return DefaultSandbox + "-" + strconv.Itoa(n)
+}
+
+func isDefaultName(name string) bool {
+	n, err := strconv.Atoi(strings.TrimPrefix(name, DefaultSandbox+"-"))
+	return name == DefaultSandbox || err == nil && n > 1 && name == defaultName(n)
+}
+
+// holds tells every process which sandboxes the agent of this one works in. Each hold is a shared lock,
+// which ends with the process even after a kill.
+type holds struct {
+	mu      sync.Mutex
+	unlocks map[string]func() // by the lock's name
+	taken   map[string]string // the name that was chosen, by the project's prefix
+	told    map[string]bool   // whether a result has named it, likewise
+}
+
+// holdPrefix starts the name of each lock that stands for one of the project's sandboxes.
+func (c *call) holdPrefix() string {
+	return "agent/" + sandbox.Scope(c.loaded) + "/" + c.caller.Tenant + "/"
+}
+
+// hold needs mu held.
+func (h *holds) hold(ctx context.Context, records record.Store, lock string) error {
+	if h.unlocks[lock] != nil {
+		return nil
+	}
+	unlock, err := records.Lock(ctx, lock, record.Shared)
+	if err == nil {
+		h.unlocks[lock] = unlock
+	}
+	return err
+}
+
+func (h *holds) release() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, unlock := range h.unlocks {
+		unlock()
+	}
+}
+
+func newHolds() *holds {
+	return &holds{unlocks: map[string]func(){}, taken: map[string]string{}, told: map[string]bool{}}
+}
+
+// holdSandbox keeps other agents from being given a sandbox that this one was told to use, or made.
+func (c *call) holdSandbox(ctx context.Context, name string) error {
+	if !c.caller.Holds || !isDefaultName(name) {
+		return nil
+	}
+	h := c.backend.holds
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.hold(ctx, c.backend.store.Records(), c.holdPrefix()+name)
+}
+
+// ownSandbox returns the caller's sandbox. For one that has yet to choose, that is the first which no
+// other agent holds, and with take it is the caller's from now on.
+func (c *call) ownSandbox(ctx context.Context, take bool) (string, error) {
+	if !c.caller.Holds || c.caller.Sandbox != "" {
+		name := cmp.Or(c.caller.Sandbox, DefaultSandbox)
+		if !take {
+			return name, nil
+		}
+		return name, c.holdSandbox(ctx, name)
+	}
+	h, records, prefix := c.backend.holds, c.backend.store.Records(), c.holdPrefix()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if name := h.taken[prefix]; name != "" {
+		return name, nil
+	}
+	// One process chooses at a time, since finding a name free and holding it are two steps.
+	done, err := records.Lock(ctx, prefix, record.Exclusive)
+	if err != nil {
+		return "", err
+	}
+	defer done()
+	name := ""
+	for n := 1; ; n++ {
+		name = defaultName(n)
+		if h.unlocks[prefix+name] != nil {
+			break
+		}
+		unlock, err := records.TryLock(ctx, prefix+name, record.Exclusive)
+		if err != nil {
+			return "", err
+		}
+		if unlock != nil {
+			unlock()
+			break
+		}
+	}
+	if !take {
+		return name, nil
+	}
+	if err := h.hold(ctx, records, prefix+name); err != nil {
+		return "", err
+	}
+	h.taken[prefix] = name
+	return name, nil
+}
+
+// TakeSandbox returns the sandbox of the caller's calls that name none: see [Caller.Holds]. It makes none.
+func (s *Service) TakeSandbox(ctx context.Context, caller Caller) (string, error) {
+	return administer(ctx, s, caller, func(c *call) (string, error) { return c.ownSandbox(ctx, true) })
+}
+
+// PeekSandbox returns what [Service.TakeSandbox] would, and leaves it free for others.
+func (s *Service) PeekSandbox(ctx context.Context, caller Caller) (string, error) {
+	return administer(ctx, s, caller, func(c *call) (string, error) { return c.ownSandbox(ctx, false) })
+}
+
+// chooseSandbox settles which sandbox a call is about. If the caller has not yet been told which one it was
+// given, it also returns the notice for that.
+func (c *call) chooseSandbox(ctx context.Context, target Target) (introduction string, err error) {
+	// A model that spells out the default may mean its own, so that too makes it choose.
+	if target.Sandbox != "" && target.Sandbox != DefaultSandbox && c.caller.Sandbox == "" {
+		h := c.backend.holds
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		c.name, c.caller.Sandbox = target.Sandbox, h.taken[c.holdPrefix()]
+		return "", nil
+	}
+	chooses := c.caller.Holds && c.caller.Sandbox == ""
+	if c.caller.Sandbox, err = c.ownSandbox(ctx, true); err != nil {
+		return "", err
+	}
+	c.name = cmp.Or(target.Sandbox, c.caller.Sandbox)
+	if !chooses {
+		return "", nil
+	}
+	if c.name != c.caller.Sandbox {
+		c.note(fmt.Sprintf("The sandbox %q is not this session's own, and another agent may be at work in it. Leave out sandbox to use %q.", c.name, c.caller.Sandbox))
+	}
+	h := c.backend.holds
+	h.mu.Lock()
+	told := h.told[c.holdPrefix()]
+	h.mu.Unlock()
+	if told {
+		return "", nil
+	}
+	return c.describeOwnSandbox(ctx), nil
+}
+
+// describeOwnSandbox names the caller's sandbox and the earlier work in it. After a restart an agent may get
+// another than it had, so it also names those with work that nobody holds.
+func (c *call) describeOwnSandbox(ctx context.Context) string {
+	own := c.caller.Sandbox
+	notice := fmt.Sprintf("This session works in the sandbox %q.", own)
+	if own != DefaultSandbox {
+		notice += fmt.Sprintf(" The user's commands reach it with --sandbox %s.", own)
+	}
+	// The call itself meets a store that cannot be read.
+	found, _ := c.findWork(ctx, false, func(name string) bool { return name == own || isDefaultName(name) && c.isFree(ctx, name) })
+	var others []string
+	for _, work := range found {
+		if work.Sandbox == own {
+			notice += fmt.Sprintf(" From before, it has %s; diff shows that.", work.Summary)
+		} else {
+			others = append(others, work.Sandbox)
+		}
+	}
+	if len(others) > 0 {
+		notice += " Earlier sessions also left unapplied work in: " + some(others) + "."
+	}
+	return notice
+}
+
+func (c *call) isFree(ctx context.Context, name string) bool {
+	records := c.backend.store.Records()
+	done, err := records.Lock(ctx, c.holdPrefix(), record.Exclusive)
+	if err != nil {
+		return false
+	}
+	defer done()
+	unlock, _ := records.TryLock(ctx, c.holdPrefix()+name, record.Exclusive)
+	if unlock != nil {
+		unlock()
+	}
+	return unlock != nil
+}
+
+// introduce puts the notice of [call.chooseSandbox] in one result that a model reads. One that asks for
+// approval does not count: the client may be shown a prompt in its place.
+func (c *call) introduce(introduction string, failure error) {
+	if introduction == "" {
+		return
+	}
+	h := c.backend.holds
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if prefix := c.holdPrefix(); !h.told[prefix] {
+		h.told[prefix] = !errors.Is(failure, errs.ApprovalRequired)
+		c.note(introduction)
+	}
+}
+
+// Work is what one sandbox has not applied.
+type Work struct {
+	Sandbox string
+	Summary string // such as "unapplied work in 1 file (a.txt)"
+}
+
+// findWork lists those of the wanted sandboxes that have unapplied work, or may. With live it looks at their
+// files as they are. Else it looks at their newest checkpoints, and starts none.
+func (c *call) findWork(ctx context.Context, live bool, wanted func(name string) bool) ([]Work, error) {
+	manager := c.backend.manager
+	names, err := manager.Names(ctx, c.loaded, c.caller.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	unapplied := manager.SavedWork
+	if live {
+		unapplied = manager.Unapplied
+	}
+	var found []Work
+	for _, name := range names {
+		if !wanted(name) {
+			continue
+		}
+		switch work, err := unapplied(ctx, c.loaded, sandbox.Ref{Tenant: c.caller.Tenant, Name: name}); {
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case errors.Is(err, errs.NotFound): // It was removed meanwhile, or is still being made.
+		case err != nil:
+			found = append(found, Work{name, c.backend.maskerOf(c.loaded).Mask(fmt.Sprintf("work that may not be applied (%v)", err))})
+		case work.Any():
+			found = append(found, Work{name, c.backend.maskerOf(c.loaded).Mask(describeWork(work))})
+		}
+	}
+	return found, nil
+}
+
+// OtherWork lists the sandboxes with unapplied work, apart from the caller's. It starts none.
+func (s *Service) OtherWork(ctx context.Context, caller Caller) ([]Work, error) {
+	return administer(ctx, s, caller, func(c *call) ([]Work, error) {
+		return c.findWork(ctx, false, func(name string) bool { return name != caller.Sandbox })
+	})
+}
+
+// DefaultWork lists those of default, default-2 and so on that have unapplied work, if there are several
+// such sandboxes. A person who names none may mean any of them.
+func (s *Service) DefaultWork(ctx context.Context, caller Caller) ([]Work, error) {
+	return administer(ctx, s, caller, func(c *call) ([]Work, error) {
+		names, err := c.backend.manager.Names(ctx, c.loaded, caller.Tenant)
+		if err != nil || len(slices.DeleteFunc(names, func(name string) bool { return !isDefaultName(name) })) < 2 {
+			return nil, err
+		}
+		return c.findWork(ctx, true, isDefaultName)
+	})
+}
