@@ -43,7 +43,7 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 	if err != nil {
 		return err
 	}
-	masker, subject := text.NewMasker(routeSecrets(settings)...), r.Method+" "+name+path
+	masker, subject := text.NewMasker(settings.ValuesToMask()...), r.Method+" "+name+path
 	action := gate.Action{
 		Scope: d.link.Scope, Client: clientName, Tool: "route", Subject: subject,
 		Verdict: policy.Allowed(subject, "the configuration has this route"), Masker: masker,

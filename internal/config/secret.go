@@ -66,9 +66,6 @@ func ResolveAll(secrets map[string]Secret) (map[string]string, error) {
 	return values, nil
 }
 
-// MaskerOf hides the values of secrets, with or without their prefix.
-func MaskerOf(secrets []Secret) *text.Masker { return text.NewMasker(ValuesOf(secrets)...) }
-
 // ValuesOf reads secrets now, without their prefix. It passes over one that cannot be read.
 func ValuesOf(secrets []Secret) []string {
 	var values []string

@@ -19,7 +19,10 @@ func TestConfigIsReadAndWrittenAsGitReadsIt(t *testing.T) {
 	require.True(t, whole)
 	for _, text := range []string{awkwardConfig, string(parsed.encode())} {
 		require.NoError(t, os.WriteFile(filepath.Join(dir, "file"), []byte(text), 0o644))
-		assert.Equal(t, parseListing(gittest.Sh(t, dir, "git config -f file --list --null --show-scope")), parsed)
+		t.Setenv("GIT_CONFIG_GLOBAL", filepath.Join(dir, "file"))
+		listed, err := listConfig(t.Context(), dir)
+		require.NoError(t, err)
+		assert.Equal(t, parsed, listed.config[:len(parsed)]) // The rest are this program's own flags.
 	}
 	for _, broken := range []string{"k = v", "[a", "[a \"b]", "[a]\nk = \"v", "[a]\nk = \\x", "[a]\n= v", "[a]\nk v"} {
 		_, whole := parseConfig(broken)

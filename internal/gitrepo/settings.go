@@ -3,10 +3,10 @@ package gitrepo
 import (
 	"cmp"
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"sandbox-mcp/internal/ignore"
 )
@@ -22,37 +22,29 @@ type Settings struct {
 
 	config     config
 	attributes string
+	sources    []source
 }
 
 // LoadSettings returns the settings that git would use in project, at the cost of one git process. It
-// needs no repository. Without a git that works it reads the user's own files, but not what they include.
+// needs no repository.
 func LoadSettings(ctx context.Context, project string) (Settings, error) {
-	home, _ := os.UserHomeDir()
-	xdg := filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "git")
-
-	var all config
-	if listing, err := (git{dir: project}).run(ctx, "config", "--list", "--null", "--show-scope"); err == nil {
-		all = parseListing(listing)
-	} else if ctx.Err() != nil {
-		return Settings{}, ctx.Err()
-	} else {
-		first, _ := parseConfig(readHostFile(filepath.Join(xdg, "config")))
-		second, _ := parseConfig(readHostFile(filepath.Join(home, ".gitconfig")))
-		all = slices.Concat(first, second)
+	started := time.Now()
+	all, err := listConfig(ctx, project)
+	if err != nil {
+		return Settings{}, err
 	}
-
+	if slices.ContainsFunc(all.config, func(s setting) bool { return strings.HasPrefix(s.subsection, "onbranch:") }) {
+		all.files = append(all.files, filepath.Join(all.top, ".git/HEAD"))
+	}
 	read := func(key, usual string) string {
-		path := cmp.Or(all.get("core", key), filepath.Join(xdg, usual))
-		if rest, ok := strings.CutPrefix(path, "~/"); ok {
-			path = filepath.Join(home, rest)
-		}
-		return readHostFile(from(project, path))
+		path := pathFrom(all.top, cmp.Or(all.get("core", key), filepath.Join(xdgFolder(), usual)))
+		all.files = append(all.files, path)
+		return readHostFile(path)
 	}
-	return Settings{
-		Ignore:     ignore.Lines([]byte(read("excludesfile", "ignore"))),
-		attributes: read("attributesfile", "attributes"),
-		config:     slices.DeleteFunc(all, func(s setting) bool { return !s.travels() }).scrubbed(),
-	}, nil
+	settings := Settings{Ignore: ignore.Lines([]byte(read("excludesfile", "ignore"))), attributes: read("attributesfile", "attributes")}
+	settings.config = slices.DeleteFunc(all.config, func(s setting) bool { return !s.travels() }).scrubbed()
+	settings.sources = sourcesOf(all.files, started)
+	return settings, nil
 }
 
 // from returns path as it is meant in dir.
@@ -62,22 +54,6 @@ func from(dir, path string) string {
 	}
 	// Join would clean away a ".." that follows a link.
 	return dir + "/" + path
-}
-
-func parseListing(listing string) config {
-	var c config
-	for fields := strings.Split(listing, "\x00"); len(fields) >= 2; fields = fields[2:] {
-		name, value, hasValue := strings.Cut(fields[1], "\n")
-		s := named(name, value)
-		s.bare = !hasValue
-		// A repository may be a stranger's, and must not have any file of the host's copied to a sandbox.
-		namesFile := s.is("core", "excludesfile") || s.is("core", "attributesfile")
-		byRepository := fields[0] == "local" || fields[0] == "worktree"
-		if !namesFile || !byRepository || containsAny(filepath.Base(value), "ignore", "exclude", "attributes") {
-			c = append(c, s)
-		}
-	}
-	return c
 }
 
 // travels reports whether a setting is one that shapes commits and needs nothing from the host.

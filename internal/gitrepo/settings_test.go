@@ -43,7 +43,7 @@ func TestSettingsNeedNeitherRepositoryNorGit(t *testing.T) {
 	assert.Equal(t, []string{"usual"}, withGit.Ignore)
 	assert.Contains(t, string(withGit.HomeFiles()[".gitconfig"]), "Tester")
 	t.Setenv("PATH", "/nowhere")
-	assert.Equal(t, withGit, w.settings(""))
+	assert.Equal(t, withGit.HomeFiles(), w.settings("").HomeFiles())
 }
 
 func TestARepositoryCannotNameAnyFileAsItsIgnoreFile(t *testing.T) {

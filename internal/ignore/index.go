@@ -22,7 +22,7 @@ const (
 	maxNameBytes = 256 << 20
 )
 
-// An index lists the paths that a repository tracks. A nil one could not be read.
+// An index lists the paths that a repository tracks. A nil one could not be read, and tracks nothing.
 type index struct {
 	names   []string // in the file's order; a sparse folder's ends in a slash
 	sorted  []string
@@ -206,7 +206,7 @@ func readBitmap(data []byte, n int) []bool {
 // tracks reports whether the index has path, or for a folder anything beneath it.
 func (x *index) tracks(path string, isDir bool) bool {
 	if x == nil {
-		return true
+		return false
 	}
 	i, found := slices.BinarySearch(x.sorted, path)
 	if found || i > 0 && strings.HasSuffix(x.sorted[i-1], "/") && strings.HasPrefix(path, x.sorted[i-1]) {
@@ -222,7 +222,7 @@ func (x *index) tracks(path string, isDir bool) bool {
 // has reports whether path itself is an entry, as a submodule's folder is.
 func (x *index) has(path string) bool {
 	if x == nil {
-		return true
+		return false
 	}
 	_, found := slices.BinarySearch(x.sorted, path)
 	return found

@@ -16,8 +16,8 @@ type Options struct {
 // make a new one after the files change: that costs next to nothing. It is safe for parallel use.
 //
 // Nested repositories and submodules have their own rules and index. Ignore files count where there is
-// no repository too. A repository whose index is damaged ignores nothing, and one whose .git points out
-// of the folder is judged by its patterns alone.
+// no repository too. A repository whose index is damaged, or whose .git points out of the folder,
+// is judged by its patterns alone.
 type Repo struct {
 	files   Files
 	options Options

@@ -123,24 +123,7 @@ func (s setting) serverNames() []string {
 
 // secretNames lists the variables that a configuration takes secrets from.
 func secretNames(c config.Config) (names []string) {
-	secrets := []config.Secret{c.Workspace.Source.Token}
-	add := func(more map[string]config.Secret) { secrets = slices.AppendSeq(secrets, maps.Values(more)) }
-	add(c.Workspace.Secrets)
-	for _, skill := range c.Workspace.Skills {
-		secrets = append(secrets, skill.Secret)
-		add(skill.Headers)
-	}
-	for _, tool := range c.Bridge.Tools {
-		add(tool.Env)
-	}
-	for _, server := range c.Bridge.Servers {
-		add(server.Env)
-		add(server.Headers)
-	}
-	for _, route := range c.Bridge.Routes {
-		add(route.Headers)
-	}
-	for _, secret := range secrets {
+	for _, secret := range c.Secrets() {
 		if secret.Env != "" {
 			names = append(names, secret.Env)
 		}

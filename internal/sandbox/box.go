@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/workspace"
@@ -28,14 +29,16 @@ type Box struct {
 	Session   *wire.Session
 	Workspace *workspace.Workspace
 	Guest     wire.GuestInfo // as of the connection
-	Ignore    []string       // the user's global ignore patterns
 
-	manager *Manager
-	entry   entry
-	cfg     atomic.Pointer[config.Loaded]
-	asked   atomic.Int64 // when a call last came for it
-	built   bool         // this connection made the environment, and on_ready is still to run
-	leave   func()       // releases its place among the sandbox's users
+	manager  *Manager
+	provider Provider
+	entry    entry
+	hidden   atomic.Pointer[[]string] // the private paths of cfg
+	git      atomic.Pointer[gitrepo.Settings]
+	cfg      atomic.Pointer[config.Loaded]
+	asked    atomic.Int64 // when a call last came for it
+	built    bool         // this connection made the environment, and on_ready is still to run
+	leave    func()       // releases its place among the sandbox's users
 
 	mu      sync.Mutex
 	used    time.Time // as recorded
@@ -100,12 +103,42 @@ func (b *Box) Dir() string {
 // Prepare runs before each call that reads or changes files. It returns lines for the call's result:
 // what happened to the sandbox, and what happened in the project.
 func (b *Box) Prepare(ctx context.Context) ([]string, error) {
+	if err := b.refreshGit(ctx); err != nil {
+		return nil, err
+	}
 	notice, err := b.Workspace.Prepare(ctx)
 	if err != nil {
 		return nil, err
 	}
 	b.notify(notice)
 	return b.Notices(), nil
+}
+
+// Ignore returns the user's global ignore patterns.
+func (b *Box) Ignore() []string { return b.git.Load().Ignore }
+
+// refreshGit follows a change to the user's git settings.
+func (b *Box) refreshGit(ctx context.Context) error {
+	if !b.git.Load().Stale() {
+		return nil
+	}
+	git, err := b.manager.gitSettings(ctx, b.Config(), b.Tenant)
+	if err != nil {
+		return err
+	}
+	e, err := b.manager.get(ctx, b.entry.identity)
+	if err != nil || e == nil {
+		return err
+	}
+	before := e.Home
+	err = b.manager.furnish(ctx, b, e)
+	if err == nil && e.Home != before {
+		err = b.manager.amend(ctx, b.entry, func(recorded *entry) { recorded.Home = e.Home })
+	}
+	if err == nil {
+		b.git.Store(&git)
+	}
+	return err
 }
 
 // Notices returns, once, what happened to the sandbox.
@@ -124,6 +157,7 @@ func (b *Box) notify(notices ...string) {
 }
 
 func (b *Box) configure(cfg *config.Loaded) {
+	b.hidden.Store(new(cfg.PrivatePaths()))
 	b.cfg.Store(cfg)
 	b.Workspace.Configure(workspace.Settings{
 		Rules: Rules(cfg), Steering: hostPaths(cfg),

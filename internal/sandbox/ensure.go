@@ -45,7 +45,7 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 		}
 	case old.Phase == dormant:
 		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. Files outside the workspace are gone."
-	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine && samePaths(old.Protected, want.Protected):
+	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine && m.canProtect(*old, want):
 		box, err := m.resume(ctx, o.cfg, *old, want)
 		if !errors.Is(err, errVanished) {
 			return box, err
@@ -87,7 +87,8 @@ func (m *Manager) wanted(ctx context.Context, o order, old *entry) (want entry, 
 	if want, err = m.define(ctx, o.cfg, want); err != nil {
 		return want, err
 	}
-	if want.Protected = protections(o.cfg, want.Bind); old != nil && want.Located {
+	m.protect(o.cfg, &want)
+	if old != nil && want.Located {
 		want.Engine, err = m.settle(ctx, old, want.Engine)
 	}
 	return want, err
@@ -101,7 +102,7 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 	case err == nil && (old.Phase == making || old.Run != want.Run):
 		return "", nil
 	case err == nil && old.Key == want.Key && old.Engine == want.Engine:
-		return "A file that must be read-only came or went, so the sandbox was rebuilt. Its processes, and files outside the workspace, are gone.", nil
+		return "A file that must be hidden or read-only came or went, so the sandbox was rebuilt. Its processes, and files outside the workspace, are gone.", nil
 	case err == nil:
 		return "The sandbox's definition changed, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone.", nil
 	case errors.Is(err, errs.Unavailable) && old.Engine != want.Engine && cfg.Config.Lifecycle.Snapshot == config.SnapshotEachChange:
@@ -210,7 +211,9 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 	if err != nil {
 		return nil, err
 	}
-	box := &Box{Info: e.info(), Session: session, Guest: guest, Ignore: git.Ignore, manager: m, entry: e, used: e.UsedAt}
+	provider, _ := m.provider(e.Engine) // It has just been dialled.
+	box := &Box{Info: e.info(), Session: session, Guest: guest, manager: m, provider: provider, entry: e, used: e.UsedAt}
+	box.git.Store(&git)
 	if box.Status = Running; box.Unisolated {
 		box.Root = guest.Root
 	}

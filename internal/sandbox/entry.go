@@ -84,6 +84,8 @@ type entry struct {
 	Bind      string           `json:"bind,omitempty"`
 	Protected []protection     `json:"protected,omitempty"` // in Bind
 	Mounts    []string         `json:"mounts,omitempty"`
+	Hidden    []string         `json:"hidden,omitempty"`
+	Covered   []protection     `json:"covered,omitempty"` // those of Hidden that a mount would show
 	Resources config.Resources `json:"resources,omitzero"`
 	Exclude   []string         `json:"exclude,omitempty"`
 	Caches    []string         `json:"caches,omitempty"`
@@ -152,7 +154,7 @@ func (e entry) spec(ctx context.Context) Spec {
 		labels[LabelBuild] = e.Build
 	}
 	spec := Spec{
-		ID: e.Key, Labels: labels, Image: e.Image, Root: e.Root, Project: e.Project, Bind: e.Bind, Mounts: e.Mounts,
+		ID: e.Key, Labels: labels, Image: e.Image, Root: e.Root, Project: e.Project, Bind: e.Bind, Mounts: e.Mounts, Hidden: e.Hidden,
 		Resources: Resources{Memory: int64(e.Resources.Memory), CPUs: e.Resources.CPUs, PIDs: e.Resources.PIDs},
 		Linger:    e.lingers(), Progress: progressOf(ctx),
 	}

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"maps"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
@@ -22,6 +20,8 @@ const (
 	hookVariable = "SANDBOX_MCP_IN_HOOK"
 	// hookOutput is how much of a failed hook's output is logged.
 	hookOutput = 1000
+	// maxSecret is how much more is kept, so that a secret which crosses the cut is still masked.
+	maxSecret = 128 << 10
 	// flushWithin is how long the end of a run waits for the hooks of its last file events.
 	flushWithin = 10 * time.Second
 )
@@ -50,7 +50,7 @@ func (m *Manager) runHook(ctx context.Context, cfg *config.Loaded, command []str
 		defer cancel()
 	}
 	input, _ := json.Marshal(e) // It holds nothing that could fail.
-	output := text.HeadWriter{Limit: hookOutput}
+	output := text.HeadWriter{Limit: hookOutput + maxSecret}
 	cmd := hostcmd.New(ctx, syscall.SIGKILL, command)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = cfg.Places.Project, bytes.NewReader(append(input, '\n')), &output, &output
 	cmd.Env = append(cmd.Environ(), hookVariable+"=1")
@@ -59,12 +59,12 @@ func (m *Manager) runHook(ctx context.Context, cfg *config.Loaded, command []str
 		err = cmd.Run()
 	}
 	if err != nil {
-		m.options.Log.Warn("a hook failed", "hook", command[0], "event", e.Type, "sandbox", e.Sandbox, "error", err, "output", maskSecrets(cfg, output.String()))
+		m.options.Log.Warn("a hook failed", "hook", command[0], "event", e.Type, "sandbox", e.Sandbox, "error", err, "output", text.Head(maskSecrets(cfg, output.String()), hookOutput))
 	}
 }
 
 func maskSecrets(cfg *config.Loaded, s string) string {
-	return config.MaskerOf(slices.Collect(maps.Values(cfg.Config.Workspace.Secrets))).Mask(s)
+	return text.NewMasker(cfg.Config.HostValuesToMask()...).Mask(s)
 }
 
 // fileHooks is the subscription that feeds the hooks for file events.
@@ -85,7 +85,7 @@ func (m *Manager) watchForHooks(ctx context.Context, box *Box) error {
 	}
 	life, cancel := context.WithCancel(m.life)
 	defer context.AfterFunc(ctx, cancel)()
-	stream, err := wire.Watch.Open(life, box.Session, wire.WatchRequest{Hooks: true, Ignore: box.Ignore, Exclude: c.Workspace.Exclude})
+	stream, err := wire.Watch.Open(life, box.Session, wire.WatchRequest{Hooks: true, Ignore: box.Ignore(), Exclude: c.Workspace.Exclude})
 	if err == nil {
 		err = stream.Recv(&wire.Events{})
 	}

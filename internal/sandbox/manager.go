@@ -166,7 +166,7 @@ func (m *Manager) gitSettings(ctx context.Context, cfg *config.Loaded, tenant st
 	m.mu.Lock()
 	settings, known := m.git[cfg.Places.Project]
 	m.mu.Unlock()
-	if known {
+	if known && !settings.Stale() {
 		return settings, nil
 	}
 	settings, err := gitrepo.LoadSettings(ctx, cfg.Places.Project)

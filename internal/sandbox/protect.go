@@ -8,14 +8,54 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/tree"
 )
 
-// A protection is a path that commands must not change in a workspace that is a folder of the host. It
-// is a mount, which cannot cover an absent file, and falls off one that the host replaces, as
-// `git config` and most editors do. So it is recorded with the file that it covered.
+// A protection is a path of the host that commands must not change, or must not read. It is a mount,
+// which cannot cover an absent file, and falls off one that the host replaces, as `git config` and most
+// editors do. So it is recorded with the file that it covered.
 type protection struct {
-	Path string `json:"path"`           // a folder's ends with a slash
+	Path string `json:"path"`           // absolute, or in the bound folder, where a folder's ends with a slash
 	File string `json:"file,omitempty"` // see fileID; "" if it is absent
+}
+
+// coveredPaths returns the hidden paths that the sandbox would see without a cover.
+func coveredPaths(e entry, provider Provider) (covered []protection) {
+	if e.Engine.Provider == config.ProviderLocal {
+		return nil
+	}
+	host, showsHost := provider.(HostShowing)
+	mounts, hidden := realPaths(e.Mounts), realPaths(e.Hidden)
+	for _, path := range hidden {
+		holds := func(folder string) bool { return folder != "" && folder != path && tree.Within(path, folder) }
+		info, err := os.Stat(path)
+		if err != nil || slices.ContainsFunc(hidden, holds) {
+			continue
+		}
+		shown := slices.ContainsFunc(mounts, holds)
+		switch {
+		case holds(e.Bind): // A file here is the project's own.
+			shown = info.IsDir()
+		case holds(e.Project):
+			shown = false
+		case showsHost && !info.IsDir(): // The folders are this program's own, and stay as they are.
+			shown = shown || host.Shows(path)
+		}
+		if shown {
+			covered = append(covered, protection{Path: path, File: fileID(path)})
+		}
+	}
+	return covered
+}
+
+// realPaths leaves out those that do not exist.
+func realPaths(paths []string) (resolved []string) {
+	for _, path := range paths {
+		if target, err := filepath.EvalSymlinks(path); err == nil {
+			resolved = append(resolved, target)
+		}
+	}
+	return resolved
 }
 
 // protections returns those that a bound folder needs now.
@@ -40,7 +80,7 @@ func protections(cfg *config.Loaded, bind string) []protection {
 	}
 	all := make([]protection, len(paths))
 	for i, path := range paths {
-		all[i] = protection{path, fileID(filepath.Join(bind, path))}
+		all[i] = protection{Path: path, File: fileID(filepath.Join(bind, path))}
 	}
 	return all
 }
@@ -64,18 +104,34 @@ func samePaths(a, b []protection) bool {
 	return slices.EqualFunc(a, b, func(a, b protection) bool { return a.Path == b.Path && (a.File == "") == (b.File == "") })
 }
 
+// protect brings an entry's protections up to date.
+func (m *Manager) protect(cfg *config.Loaded, e *entry) {
+	provider, _ := m.provider(e.Engine) // Its first use reports the failure.
+	e.Hidden = cfg.PrivatePaths()
+	e.Protected, e.Covered = protections(cfg, e.Bind), coveredPaths(*e, provider)
+}
+
+// canProtect reports whether the old environment can get the wanted protections, with a restart at most.
+func (m *Manager) canProtect(old, want entry) bool {
+	provider, _ := m.provider(want.Engine)
+	_, coversAtStart := provider.(HostShowing)
+	return samePaths(old.Protected, want.Protected) && (coversAtStart || samePaths(old.Covered, want.Covered))
+}
+
 // protected reports whether the box's protections still hold.
 func (b *Box) protected() bool {
-	return slices.Equal(b.entry.Protected, protections(b.Config(), b.entry.Bind))
+	e := b.entry
+	e.Hidden = *b.hidden.Load()
+	return slices.Equal(e.Protected, protections(b.Config(), e.Bind)) && slices.Equal(e.Covered, coveredPaths(e, b.provider))
 }
 
 // protectAgain stops an environment whose protections fell off, since a start mounts them anew.
 func (m *Manager) protectAgain(ctx context.Context, old, want entry) (notice string, _ error) {
-	if slices.Equal(old.Protected, want.Protected) {
+	if slices.Equal(old.Protected, want.Protected) && slices.Equal(old.Covered, want.Covered) {
 		return "", nil
 	}
 	if running, _ := m.census().running(ctx, old); running {
-		notice = "A read-only file such as .git/config was replaced on the host, so the sandbox was restarted to protect it again. Its processes have ended."
+		notice = "A file that must be hidden or read-only, such as a secret or .git/config, came or was replaced on the host, so the sandbox was restarted to protect it. Its processes have ended."
 	}
 	return notice, m.halt(ctx, old)
 }

@@ -49,13 +49,20 @@ type HostBacked interface {
 	Folders(id string) (workspace, state string)
 }
 
+// HostShowing is a [Provider] that shows folders of this machine unasked. It covers [Spec.Hidden] anew at
+// each start; any other provider does so only when it makes the environment.
+type HostShowing interface {
+	// Shows reports whether a path without links lies in such a folder. It is quick after its first call.
+	Shows(path string) bool
+}
+
 // Volatile is a [Provider] whose Stop loses the files. The manager stops none without a checkpoint.
 type Volatile interface {
 	LosesFilesOnStop()
 }
 
 // A Spec describes an environment. Connect gets the one that Create got, except that Linger,
-// Mounts, Resources and Progress may differ; they take effect at a start where the provider allows.
+// Mounts, Hidden, Resources and Progress may differ; they take effect at a start where the provider allows.
 type Spec struct {
 	ID      string            // the sandbox's key
 	Labels  map[string]string // any text; a provider encodes what its engine would refuse
@@ -70,6 +77,7 @@ type Spec struct {
 	ReadOnly []string
 
 	Mounts    []string // more paths of this machine to show, read-only
+	Hidden    []string // files and folders of this machine that no command may read, whatever shows them
 	Resources Resources
 
 	// Linger keeps the guest running with no connection. Without it the guest, and every process,

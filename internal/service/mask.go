@@ -12,36 +12,10 @@ import (
 	"sandbox-mcp/internal/text"
 )
 
-// secretsIn lists every reference to a secret, those that stay on the host too.
-func secretsIn(c *config.Config) []config.Secret {
-	secrets := workspaceSecrets(&c.Workspace)
-	for _, skill := range c.Workspace.Skills {
-		secrets = slices.AppendSeq(secrets, maps.Values(skill.Headers))
-	}
-	for _, tool := range c.Bridge.Tools {
-		secrets = slices.AppendSeq(secrets, maps.Values(tool.Env))
-	}
-	for _, server := range c.Bridge.Servers {
-		secrets = slices.AppendSeq(slices.AppendSeq(secrets, maps.Values(server.Env)), maps.Values(server.Headers))
-	}
-	for _, route := range c.Bridge.Routes {
-		secrets = slices.AppendSeq(secrets, maps.Values(route.Headers))
-	}
-	return secrets
-}
-
-func workspaceSecrets(w *config.Workspace) []config.Secret {
-	secrets := append(slices.Collect(maps.Values(w.Secrets)), w.Source.Token)
-	for _, skill := range w.Skills {
-		secrets = append(secrets, skill.Secret)
-	}
-	return secrets
-}
-
 // maskerOf hides the values that the project's workspaces are or were given or made with, as a fork or a
-// restore carries them on. The bridge's own secrets never come near a result, and are often plain words.
+// restore carries them on.
 func (b *backend) maskerOf(loaded *config.Loaded) *text.Masker {
-	return text.NewMasker(b.secrets.with(config.ValuesOf(workspaceSecrets(&loaded.Config.Workspace)))...)
+	return text.NewMasker(b.secrets.with(loaded.Config.ValuesToMask())...)
 }
 
 // maskFormerSecrets has the guest, which masks output before it cuts it, go on hiding the values that it

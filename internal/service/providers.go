@@ -2,8 +2,6 @@ package service
 
 import (
 	"cmp"
-	"path/filepath"
-	"slices"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
@@ -21,7 +19,7 @@ func NewProvider(loaded *config.Loaded, engine sandbox.Engine, binary string) (s
 	stateDir := loaded.Places.StateDir
 	switch engine.Provider {
 	case config.ProviderNative:
-		return native.New(native.Options{StateDir: stateDir, Hidden: hiddenPaths(loaded), Binary: binary}), nil
+		return native.New(native.Options{StateDir: stateDir, Binary: binary}), nil
 	case config.ProviderDocker:
 		return docker.New(docker.Options{Address: engine.Address, Runtime: engine.Runtime, Binary: binary})
 	case config.ProviderKubernetes:
@@ -33,17 +31,4 @@ func NewProvider(loaded *config.Loaded, engine sandbox.Engine, binary string) (s
 		return local.New(local.Options{StateDir: stateDir, Binary: binary}), nil
 	}
 	return nil, errs.Unavailable.Errorf("this build has no provider %q", engine.Provider)
-}
-
-// hiddenPaths lists the configuration's own files, and those that hold its secrets.
-func hiddenPaths(loaded *config.Loaded) []string {
-	paths := []string{loaded.Places.ConfigFile, loaded.Places.KeyFile}
-	if loaded.Places.UserFile != "" {
-		paths = append(paths, filepath.Dir(loaded.Places.UserFile))
-	}
-	for _, secret := range secretsIn(&loaded.Config) {
-		paths = append(paths, secret.File)
-	}
-	slices.Sort(paths)
-	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" })
 }

@@ -151,7 +151,7 @@ func (s *Service) Search(ctx context.Context, caller Caller, request SearchReque
 			return SearchResult{}, err
 		}
 		found, err := wire.Search.Call(ctx, c.box.Session, wire.SearchRequest{
-			Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase, Ignore: c.box.Ignore,
+			Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase, Ignore: c.box.Ignore(),
 		})
 		if request.Pattern == "" {
 			return SearchResult{Paths: append([]string{}, found.Paths...), Truncated: found.Truncated}, err

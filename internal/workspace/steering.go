@@ -2,11 +2,12 @@ package workspace
 
 import (
 	"context"
-	"io"
-	"path"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -19,12 +20,12 @@ var steeringNames = [...]string{
 	".husky", ".githooks", ".git-hooks", ".hooks", ".pre-commit-config.yaml", ".lefthook", "lefthook.yml", ".lefthook.yml",
 }
 
-// maxGitConfig is how much of the project's git configuration is searched for a folder of hooks.
-const maxGitConfig = 1 << 20
-
 // steering returns the changed paths that would run or steer programs on the host, in the project's new state.
 func (t *turn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
-	named, err := t.steeringPaths(ctx, state)
+	if len(deltas) == 0 {
+		return nil, nil
+	}
+	named, err := t.steeringPaths(ctx, state, deltas)
 	if err != nil {
 		return nil, err
 	}
@@ -53,8 +54,8 @@ func (t *turn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delt
 
 // steeringPaths returns, in lower case, what the configuration and git name, and where links among
 // those and the well-known names lead.
-func (t *turn) steeringPaths(ctx context.Context, state tree.Hash) ([]string, error) {
-	hooks, err := t.gitHooks(ctx, state)
+func (t *turn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
+	hooks, err := t.gitPaths(ctx, state, deltas)
 	if err != nil {
 		return nil, err
 	}
@@ -71,39 +72,45 @@ func (t *turn) steeringPaths(ctx context.Context, state tree.Hash) ([]string, er
 	return paths, nil
 }
 
-// gitHooks returns the folder that core.hooksPath names, and the hooks in .git, which may be links.
-func (t *turn) gitHooks(ctx context.Context, state tree.Hash) (paths []string, err error) {
-	hooks, err := tree.Lookup(ctx, t.batch, state, ".git/hooks")
-	if err != nil {
-		return nil, err
-	}
-	listing, err := tree.Load(ctx, t.batch, hooks.Subtree())
-	if err != nil {
-		return nil, err
-	}
-	paths = append(paths, ".git/hooks")
-	for _, e := range listing {
-		if e.Kind == tree.Link {
-			paths = append(paths, ".git/hooks/"+e.Name)
+// gitPaths asks the host's git what steers it, in the project's repository and in each nested one that has a change.
+func (t *turn) gitPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
+	repositories, seen := []string{""}, map[string]bool{"": true}
+	for _, d := range deltas {
+		for dir, _ := tree.Split(d.Path); !seen[dir]; dir, _ = tree.Split(dir) {
+			seen[dir] = true
+			git, err := tree.Lookup(ctx, t.batch, state, dir+"/.git")
+			if err != nil {
+				return nil, err
+			}
+			// Only one of the user's counts. Git is never run in a repository that the sandbox made.
+			if git.Exists() && t.hasRepository(dir) {
+				repositories = append(repositories, dir)
+			}
 		}
 	}
-	config, err := tree.Lookup(ctx, t.batch, state, ".git/config")
-	if err != nil || config.Kind != tree.File {
-		return paths, err
-	}
-	blob, err := t.batch.OpenBlob(ctx, config.Hash)
+	project, err := filepath.EvalSymlinks(t.projectPath())
 	if err != nil {
 		return nil, err
 	}
-	defer blob.Close()
-	data, err := io.ReadAll(io.LimitReader(blob, maxGitConfig))
-	for line := range strings.Lines(string(data)) {
-		if key, value, ok := strings.Cut(line, "="); ok && strings.EqualFold(strings.TrimSpace(key), "hooksPath") {
-			value = strings.TrimPrefix(strings.Trim(strings.TrimSpace(value), `"`), t.projectPath()+"/")
-			paths = append(paths, path.Clean(value))
+	var paths []string
+	for _, dir := range repositories {
+		named, err := gitrepo.SteeringPaths(ctx, filepath.Join(project, dir))
+		if err != nil {
+			return nil, err
+		}
+		for _, path := range named {
+			if tree.Within(path, project) {
+				paths = append(paths, strings.TrimPrefix(path[len(project):], "/"))
+			}
 		}
 	}
-	return paths, err
+	slices.Sort(paths)
+	return slices.Compact(paths), nil
+}
+
+func (w *Workspace) hasRepository(dir string) bool {
+	_, err := os.Lstat(filepath.Join(w.projectPath(), dir, ".git"))
+	return err == nil
 }
 
 func (w *Workspace) projectPath() string {

@@ -172,7 +172,10 @@ func TestWhatApplyLeavesOut(t *testing.T) {
 
 func TestApprovalSeesThePlan(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, map[string]string{".git/config": "[core]\n\thooksPath = tools/hooks\n", "cfg/mcp": "{}"})
+	w := newWorld(t, map[string]string{
+		".git/config": "[core]\n\thooksPath = tools/hooks # shared\n", "cfg/mcp": "{}",
+		".git/HEAD": "ref: refs/heads/main\n", ".git/refs/.keep": "", ".git/objects/.keep": "",
+	})
 	require.NoError(t, os.Symlink("cfg/mcp", filepath.Join(w.dir, ".mcp.json")))
 	b, before := w.box("default", nil), w.list()
 	b.Configure(workspace.Settings{Steering: []string{"notify.sh"}})

@@ -2,9 +2,7 @@ package upstream
 
 import (
 	"context"
-	"maps"
 	"os/exec"
-	"slices"
 	"sync/atomic"
 
 	"github.com/mark3labs/mcp-go/mcp"
@@ -29,7 +27,7 @@ func (s *Set) connect(ctx context.Context, loaded *config.Loaded, settings confi
 		return mcpclient.Spawn(ctx, s.version, func(life context.Context) (*exec.Cmd, error) {
 			cmd, err := hosttool.Prepare(life, loaded, settings.Command, settings.Command, settings.Env)
 			if err == nil {
-				cmd.Stderr = hosttool.NewExcerpt(maxStderr, maskerOf(settings))
+				cmd.Stderr = hosttool.NewExcerpt(maxStderr, text.NewMasker(loaded.Config.HostValuesToMask()...))
 			}
 			return cmd, err
 		})
@@ -39,12 +37,6 @@ func (s *Set) connect(ctx context.Context, loaded *config.Loaded, settings confi
 		return nil, err
 	}
 	return mcpclient.Dial(ctx, s.version, settings.URL, headers, s.http)
-}
-
-// maskerOf leaves out bare values, which are often plain words.
-func maskerOf(settings config.Server) *text.Masker {
-	secrets := slices.Collect(maps.Values(settings.Env))
-	return config.MaskerOf(slices.DeleteFunc(secrets, func(s config.Secret) bool { return s.Env == "" && s.File == "" }))
 }
 
 func (c *connection) list(ctx context.Context) ([]mcp.Tool, error) {

@@ -45,18 +45,30 @@ func (plan *plan) mountsTwice() bool {
 
 // userMounts gives the workspace, and the paths of this machine that the spec names.
 func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
-	spec := plan.spec
+	spec, hidden := plan.spec, slices.Clip(realPaths(plan.spec.Hidden))
 	for _, name := range spec.Mounts {
 		if _, err := os.Stat(name); err != nil || !filepath.IsAbs(name) {
 			return nil, errs.InvalidArgument.Errorf("%s is not an absolute path that exists; take it out of workspace.mounts", name)
 		}
+		source, _ := filepath.EvalSymlinks(name)
+		if source == "/" || slices.ContainsFunc(hidden, func(path string) bool { return tree.Within(source, path) }) {
+			return nil, errs.InvalidArgument.Errorf("workspace.mounts names %s, which a sandbox must not see; name another folder", name)
+		}
 		mounts = append(mounts, bind(name, filepath.Clean(name), true))
+		for _, m := range covers(source, name, realPaths(append(hidden, spec.Project))) {
+			if !tree.Within(m.Target, spec.Root) { // The workspace is there instead.
+				mounts = append(mounts, m)
+			}
+		}
 	}
 	workspace := []mount.Mount{plan.volume(workVolume(spec.ID), "")}
 	if spec.Bind != "" {
 		if workspace, err = boundWorkspace(spec); err != nil {
 			return nil, err
 		}
+		// A hidden file in the project is its own configuration.
+		source, _ := filepath.EvalSymlinks(spec.Bind)
+		workspace = append(workspace, slices.DeleteFunc(covers(source, "", hidden), func(m mount.Mount) bool { return m.Type != mount.TypeTmpfs })...)
 	}
 	roots := []string{spec.Root}
 	if plan.mountsTwice() {
@@ -72,6 +84,35 @@ func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
 	slices.Reverse(mounts)
 	slices.SortStableFunc(mounts, func(a, b mount.Mount) int { return strings.Compare(a.Target, b.Target) })
 	return slices.CompactFunc(mounts, func(a, b mount.Mount) bool { return a.Target == b.Target }), nil
+}
+
+// realPaths leaves out those that do not exist.
+func realPaths(paths []string) (resolved []string) {
+	for _, path := range paths {
+		if target, err := filepath.EvalSymlinks(path); err == nil && path != "" {
+			resolved = append(resolved, target)
+		}
+	}
+	return resolved
+}
+
+// covers gives an empty file or folder for each hidden path in the folder source, which is shown at target.
+func covers(source, target string, hidden []string) (mounts []mount.Mount) {
+	holds := func(folder, path string) bool { return folder != path && tree.Within(path, folder) }
+	for _, name := range hidden {
+		covered := slices.ContainsFunc(hidden, func(outer string) bool { return holds(source, outer) && holds(outer, name) })
+		info, err := os.Stat(name)
+		if err != nil || covered || !holds(source, name) {
+			continue
+		}
+		inside, _ := filepath.Rel(source, name) // Both are absolute.
+		if info.IsDir() {
+			mounts = append(mounts, mount.Mount{Type: mount.TypeTmpfs, Target: path.Join(target, inside), ReadOnly: true})
+		} else {
+			mounts = append(mounts, bind(os.DevNull, path.Join(target, inside), true))
+		}
+	}
+	return mounts
 }
 
 // boundWorkspace gives mounts whose targets are relative to the workspace. Read-only ones come last.

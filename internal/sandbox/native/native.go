@@ -15,7 +15,6 @@ const InitCommand = "native-init"
 // Options configure a [Provider].
 type Options struct {
 	StateDir string   // environments live in its subfolder "native"; no command sees any of it
-	Hidden   []string // more files and folders that no command may see, such as the configuration's
 	Binary   string   // the sandbox-mcp to run as the guest; by default this program
 	Environ  []string // the user's environment, which locates the toolchains; by default this process's
 }

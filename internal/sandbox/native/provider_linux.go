@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -22,12 +23,13 @@ type Provider struct {
 	*onhost.Environments
 	driver  *driver
 	checked atomic.Bool
+	shown   func() []string
 }
 
 // New returns a provider. It touches nothing until it is used.
 func New(options Options) *Provider {
 	d := &driver{Options: options, host: onhost.ParseVariables(options.Environ)}
-	return &Provider{Environments: onhost.New(filepath.Join(options.StateDir, "native"), d), driver: d}
+	return &Provider{Environments: onhost.New(filepath.Join(options.StateDir, "native"), d), driver: d, shown: sync.OnceValue(d.shownFolders)}
 }
 
 // Connect implements [sandbox.Provider].

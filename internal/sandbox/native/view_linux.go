@@ -76,7 +76,7 @@ type view struct {
 
 func (d *driver) newView(folder onhost.Folder, spec sandbox.Spec) (*view, error) {
 	v := &view{folder: folder, spec: spec, host: d.host, variables: d.host.Harmless(), project: realPath(spec.Project), bind: realPath(spec.Bind)}
-	for _, path := range append([]string{d.StateDir}, d.Hidden...) {
+	for _, path := range append([]string{d.StateDir}, spec.Hidden...) {
 		if path != "" {
 			v.hidden = append(v.hidden, realPath(path))
 		}

@@ -73,7 +73,7 @@ func TestViewHidesWithinWhatIsShown(t *testing.T) {
 	shown := m.top + "/shown"
 	m.spec.Project, m.spec.Root, m.spec.Mounts = shown+"/project", "/elsewhere", []string{shown}
 	m.link(shown, "alias")
-	m.options.StateDir, m.options.Hidden = m.home+"/alias/state", []string{shown + "/config", shown + "/config.yaml", shown + "/absent"}
+	m.options.StateDir, m.spec.Hidden = m.home+"/alias/state", []string{shown + "/config", shown + "/config.yaml", shown + "/absent"}
 	for _, name := range []string{"project/bin/tool", "state/store", "config/config.yaml", "config.yaml"} {
 		m.put(filepath.Join(shown, name), "CANARY")
 	}
@@ -113,7 +113,7 @@ func TestViewBind(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.options.StateDir = m.project + "/.state"
-	m.options.Hidden = []string{m.put(m.project+"/shared.yaml", "settings")}
+	m.spec.Hidden = []string{m.put(m.project+"/shared.yaml", "settings")}
 	m.put(m.project+"/.state/store", "CANARY")
 	m.put(m.project+"/.git/config", "config")
 	m.put(m.project+"/tree/.git", "gitdir: ../.git")
