@@ -6,15 +6,34 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestARestorePastTheLimitSaysHowToGoOn(t *testing.T) {
-	w := repository(t)
-	w.Configure("workspace: {max_size: 1MiB}\n")
-	c := w.Serve()
-	good := c.Exec("echo work > work.txt").Checkpoint
-	c.Sh("mkdir out; head -c 2000000 /dev/zero > out/big; rm a.txt")
-	c.Try("restore", args{"checkpoint": "previous"}).Refused(t, "limit_exceeded", "out/", "delete", "exec", good)
-	assert.Equal(t, "work\n", c.Call("read", args{"path": "work.txt", "checkpoint": "previous"}).Content)
+func TestARestorePastTheLimitLosesNothing(t *testing.T) {
+	t.Parallel()
+	const aside = ".sandbox-mcp-tmp-set-aside-*/"
+	for name, growth := range map[string]struct{ command, named, check string }{
+		"a large file":        {"mkdir out; truncate -s 1T out/big", "out", "test -s " + aside + "out/big"},
+		"a tracked file":      {"truncate -s 1T work.txt", "work.txt", "test -s " + aside + "work.txt"},
+		"many files":          {"mkdir src/gen; cd src/gen; seq 3000 | xargs touch", "src/gen", "test -e " + aside + "src/gen/3000"},
+		"many at the top":     {"seq 3000 | xargs touch -d tomorrow", "paths", "test -n \"$(ls " + aside + ")\""},
+		"deep folders":        {"mkdir -p $(printf 'd/%.0s' $(seq 600))", ": d.", "test -d " + aside + "d/d"},
+		"only a little above": {"head -c 1048000 /dev/zero > big", "", "test ! -e " + aside},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := repository(t)
+			w.Configure("workspace: {max_size: 1MiB, max_files: 500}\n")
+			c := w.Serve()
+			c.Sh("echo work > work.txt; mkdir -p src; touch src/old")
+			status := c.Sh("git status --short")
+			assert.Contains(t, c.Exec("rm a.txt; echo small > src/small; "+growth.command).Text, "no longer checkpointed")
+			c.Try("restore", args{"checkpoint": "mistyped"}).Refused(t, "not_found")
+			c.Sh("test ! -e " + aside)
 
-	c.Sh("rm -r out")
-	assert.Equal(t, map[string]string{"a.txt": "added"}, c.Call("restore", args{"checkpoint": good}).Changes())
+			restored := c.Call("restore", args{"checkpoint": "previous"})
+			assert.Contains(t, restored.Text, growth.named)
+			assert.Equal(t, status, c.Sh("git status --short; test ! -e src/small"))
+			c.Sh(growth.check)
+
+			c.Call("restore", args{"checkpoint": restored.Undo})
+			assert.Equal(t, "small\nwork\n", c.Sh("test ! -e a.txt && cat src/small work.txt"), "what was moved is not taken for deleted")
+		})
+	}
 }

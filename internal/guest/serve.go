@@ -96,6 +96,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	table.Handle(&g.mux)
 	files.Handle(&g.mux, options.Root)
 	g.handleControl()
+	handleSetAside(&g.mux, options.Root)
 	closeFolder := handleFolder(&g.mux, workspace{root: options.Root, state: options.State, busy: g.busy})
 
 	var connections sync.WaitGroup

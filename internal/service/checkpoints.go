@@ -63,6 +63,7 @@ func (s *Service) Restore(ctx context.Context, caller Caller, request RestoreReq
 			restore.Connected = c.backend.clients.connected
 		}
 		restored, err := c.box.Workspace.Restore(ctx, restore, c.cause(request.Checkpoint))
+		c.note(restored.Notice)
 		return RestoreResult{
 			Checkpoint: cmp.Or(restored.Checkpoint, restored.Head), Undo: restored.Undo,
 			Changes: c.layout.changes(restored.Changed, restored.Count, MaxChanges),
@@ -82,6 +83,9 @@ func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, erro
 		Subject: "restore the project to " + name,
 		Verdict: policy.Verdict{}.MustAsk("restore "+name, "rewrites your own files, since the workspace is the project itself"),
 	}
+	if err := c.box.Workspace.CheckRestore(ctx, name); err != nil {
+		return action, err
+	}
 	target, err := c.restoreTarget(ctx, name)
 	if err != nil {
 		return action, err
@@ -91,6 +95,11 @@ func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, erro
 		action.Detail, err = c.describeDifference(ctx, d)
 		return err
 	})
+	if errs.ClassOf(err) == errs.LimitExceeded {
+		action.Detail = "The project is past workspace.max_files or max_size, so the changes cannot be listed. " +
+			"What is too large for a checkpoint is moved to a hidden folder in it, which the result names."
+		return action, nil
+	}
 	if name == CheckpointPrevious && errs.ClassOf(err) == errs.NotFound {
 		return action, nil // the change to undo may be one that no checkpoint holds yet
 	}

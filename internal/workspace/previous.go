@@ -27,7 +27,7 @@ func (h Thread) latestChange(ctx context.Context) (*checkpoint.Checkpoint, error
 		}
 		for i := range recent {
 			switch c := &recent[i]; {
-			case c.Parent == "" || c.Reason == checkpoint.Setup:
+			case c.Parent == "" || c.Reason == checkpoint.Initial || c.Reason == checkpoint.Setup:
 				return nil, errNoChange
 			case !c.Minor && c.Reason != checkpoint.AutoPull:
 				return c, nil

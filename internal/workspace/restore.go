@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"sandbox-mcp/internal/checkpoint"
@@ -23,21 +24,47 @@ type RestoreRequest struct {
 // Restored is the result of a restore.
 type Restored struct {
 	Outcome
-	Undo string // the checkpoint of the state before
+	Undo   string // the checkpoint of the state before
+	Notice string // of what that checkpoint lacks
 }
 
 // Restore saves the present state, makes the workspace equal to another, and appends that to the history.
+// It works past the limits too: see [Restored.Notice].
 func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause Cause) (Restored, error) {
 	t, err := w.begin(ctx)
 	if err != nil {
 		return Restored{}, err
 	}
 	defer t.end()
+	var notice string
 	unsaved, err := t.rescan(ctx)
-	if err != nil {
-		return Restored{}, err
+	if errs.ClassOf(err) == errs.LimitExceeded {
+		// A mistyped name must move nothing.
+		if err = t.CheckRestore(ctx, request.Checkpoint); err == nil {
+			unsaved, notice, err = t.rescanPastLimit(ctx)
+		}
 	}
+	var restored Restored
+	if err == nil {
+		unsaved.major = unsaved.major || notice != ""
+		restored, err = t.restore(ctx, request, unsaved, cause)
+	}
+	if err != nil && notice != "" {
+		err = fmt.Errorf("%w. %s", err, notice)
+	}
+	restored.Notice = notice
+	return restored, err
+}
+
+// restore follows a full scan, which found the changes in unsaved.
+func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comparison, cause Cause) (Restored, error) {
 	target, err := t.resolve(ctx, t.pin(request.Checkpoint, unsaved))
+	if err == nil {
+		target, err = t.restorable(ctx, target)
+	}
+	if err == nil {
+		err = t.admit(ctx, target.root)
+	}
 	if err == nil && request.Checkpoint == NameBase {
 		target.base, err = t.withTagged(ctx, target.base)
 		target.root = target.base
@@ -65,7 +92,7 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 	undo := t.head.ID
 	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Undo: undo, Summary: "restore " + request.Checkpoint}
 	outcome, err := t.move(ctx, target.root, next, cause)
-	return Restored{outcome, undo}, err
+	return Restored{Outcome: outcome, Undo: undo}, err
 }
 
 func (r RestoreRequest) mayUndo(ctx context.Context, change *checkpoint.Checkpoint, cause Cause) error {

@@ -60,6 +60,7 @@ type Seed struct {
 	batch    checkpoint.Batch
 	root     tree.Hash
 	first    bool
+	parent   checkpoint.Checkpoint // of a first seed, after a change of strategy
 	template *Template
 	progress Progress
 	warnings []string
@@ -71,7 +72,7 @@ type SeedOptions struct {
 	Rules    folder.Rules
 	Progress Progress // may be nil
 
-	// Source is called if the thread has no head. A nil project is an empty one.
+	// Source is called if the thread has no head, or its strategy has ended. A nil project is an empty one.
 	Source func(ctx context.Context) (*Project, error)
 }
 
@@ -92,11 +93,14 @@ func (h Thread) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
 
 func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 	head, err := s.thread.Store.Head(ctx, s.thread.ID())
-	if err != nil || head != nil {
-		if head != nil {
-			s.root = head.Root
-		}
+	switch {
+	case err != nil:
 		return err
+	case continues(head):
+		s.root = head.Root
+		return nil
+	case head != nil:
+		s.parent = *head
 	}
 	s.first = true
 	project, err := options.Source(ctx)
@@ -219,10 +223,14 @@ func (s *Seed) beside(ctx context.Context, fill func(context.Context) error) err
 			return err
 		}
 		defer lease.Release()
+		now := time.Now()
+		if !now.After(s.parent.CreatedAt) { // Clocks differ between replicas.
+			now = s.parent.CreatedAt.Add(time.Microsecond)
+		}
 		return s.thread.Store.Append(ctx, checkpoint.Checkpoint{
-			ID: checkpoint.NewID(), Thread: s.thread.ID(), CreatedAt: time.Now(), Reason: checkpoint.Initial,
+			ID: checkpoint.NewID(), Thread: s.thread.ID(), Parent: s.parent.ID, CreatedAt: now, Reason: checkpoint.Initial,
 			Root: s.root, Base: s.root, Summary: "the files that the sandbox started with",
-		}, "", lease, s.batch)
+		}, s.parent.ID, lease, s.batch)
 	})
 	return group.Wait()
 }

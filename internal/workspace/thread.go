@@ -96,6 +96,9 @@ func (h Thread) resolve(ctx context.Context, name string) (state, error) {
 // Fork starts the empty thread named to from an id, a label, base or previous.
 func (h Thread) Fork(ctx context.Context, from, to string, now time.Time) error {
 	found, err := h.resolve(ctx, from)
+	if err == nil {
+		found, err = h.forCopy(ctx, found)
+	}
 	if err != nil {
 		return err
 	}
@@ -111,7 +114,7 @@ func (h Thread) Fork(ctx context.Context, from, to string, now time.Time) error 
 	}
 	return h.Store.Append(ctx, checkpoint.Checkpoint{
 		ID: checkpoint.NewID(), Thread: thread, CreatedAt: now, Reason: checkpoint.ForkRoot,
-		Root: found.root, Base: found.base, Held: true, Summary: "fork of the base of " + h.Name,
+		Root: found.root, Base: found.base, Held: true, Summary: "fork of " + from + " of " + h.Name,
 	}, "", lease, nil)
 }
 

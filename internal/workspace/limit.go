@@ -1,0 +1,104 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// makeRoom raises the turn's limits by the size of a state.
+func (t *turn) makeRoom(ctx context.Context, root tree.Hash) error {
+	top, err := tree.Load(ctx, t.batch, root)
+	size, count := top.Totals()
+	if t.rules.MaxSize > 0 {
+		t.rules.MaxSize += size
+	}
+	if t.rules.MaxFiles > 0 {
+		t.rules.MaxFiles += count
+	}
+	return err
+}
+
+// admit lets the turn reach a state that is past the limits, as after they were lowered.
+func (t *turn) admit(ctx context.Context, root tree.Hash) error {
+	top, err := tree.Load(ctx, t.batch, root)
+	if limits := (intake{rules: t.rules}); err == nil && limits.within(top.Totals()) != nil {
+		return t.makeRoom(ctx, root)
+	}
+	return err
+}
+
+// rescanPastLimit is rescan for a workspace that is past a limit. Only what was added since the head counts
+// against the limits here. If that is too much as well, its largest parts are moved aside, and the notice says so.
+func (t *turn) rescanPastLimit(ctx context.Context) (_ comparison, notice string, _ error) {
+	if err := t.makeRoom(ctx, t.head.Root); err != nil {
+		return comparison{}, "", err
+	}
+	unsaved, err := t.rescan(ctx)
+	if errs.ClassOf(err) != errs.LimitExceeded {
+		return unsaved, "", err
+	}
+	ctx, cancel := uninterrupted(ctx)
+	defer cancel()
+	if notice, err = t.setAside(ctx); err == nil {
+		unsaved, err = t.rescan(ctx)
+	}
+	return unsaved, notice, err
+}
+
+// setAside moves what is too large out of the scans' sight. A path that the head has must not count as deleted
+// for that, so the move is journalled as an edit that was never recorded: the next scan puts the head's version there.
+func (t *turn) setAside(ctx context.Context) (notice string, _ error) {
+	journal := func(without tree.Hash) error {
+		return t.edit(ctx, t.present, wire.EditFolderRequest{Journal: wire.Journal{Head: t.head.ID, From: t.head.Root, To: without}})
+	}
+	// Until the paths are known, any may go.
+	if err := journal(tree.Empty); err != nil {
+		return "", err
+	}
+	moved, err := wire.FolderSetAside.Call(ctx, t.session, wire.SetAsideRequest{Rules: t.rules, LeaveGit: t.inPlace})
+	if err != nil {
+		return "", err
+	}
+	if moved.Count > 0 {
+		notice = fmt.Sprintf("The workspace was too large for a checkpoint, so undo lacks the present content of %s: %s. That was moved into %s/ at the workspace's root, "+
+			"which is never checkpointed or applied, and may go when the sandbox is idle. Take what you need from there, and delete it to free the room.",
+			text.Count(moved.Count, "path"), text.Visible(some(moved.Paths)), text.Visible(moved.Folder))
+	}
+	if len(moved.Paths) == moved.Count {
+		without, err := t.without(ctx, t.head.Root, moved.Paths)
+		if err == nil {
+			err = journal(without)
+		}
+		if err != nil {
+			return notice, err
+		}
+	}
+	return notice, t.makeRoom(ctx, t.head.Root)
+}
+
+// without stores a state less some paths.
+func (t *turn) without(ctx context.Context, root tree.Hash, paths []string) (tree.Hash, error) {
+	builder := tree.NewBuilder(t.batch, root)
+	for _, path := range paths {
+		if !tree.ValidPath(path) {
+			continue
+		}
+		e, err := tree.Lookup(ctx, t.batch, root, path)
+		if err == nil && e.Exists() {
+			err = builder.Set(ctx, path, tree.Entry{})
+		}
+		if err != nil {
+			return root, err
+		}
+	}
+	root, err := builder.Finish(ctx)
+	if err != nil {
+		return root, err
+	}
+	return root, t.batch.Commit(ctx)
+}
