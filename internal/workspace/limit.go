@@ -44,15 +44,15 @@ func (t *turn) rescanPastLimit(ctx context.Context) (_ comparison, notice string
 	}
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if notice, err = t.setAside(ctx); err == nil {
+	if notice, err = t.moveAside(ctx); err == nil {
 		unsaved, err = t.rescan(ctx)
 	}
 	return unsaved, notice, err
 }
 
-// setAside moves what is too large out of the scans' sight. A path that the head has must not count as deleted
+// moveAside moves what is too large out of the scans' sight. A path that the head has must not count as deleted
 // for that, so the move is journalled as an edit that was never recorded: the next scan puts the head's version there.
-func (t *turn) setAside(ctx context.Context) (notice string, _ error) {
+func (t *turn) moveAside(ctx context.Context) (notice string, _ error) {
 	journal := func(without tree.Hash) error {
 		return t.edit(ctx, t.present, wire.EditFolderRequest{Journal: wire.Journal{Head: t.head.ID, From: t.head.Root, To: without}})
 	}
