@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command soak puts sandbox-mcp through crashes or through load, and prints the figures.
+// Command soak puts sandbox-mcp through crashes, power cuts or load, and prints the figures.
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 	"sandbox-mcp/internal/testenv"
 )
 
-const usage = "usage: soak crash|load [flags]; -h after either lists them"
+const usage = "usage: soak crash|power|load [flags]; -h after one lists them"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -45,6 +45,9 @@ func run(ctx context.Context, args []string) (err error) {
 		flags.StringVar(&options.Docker, "docker", "", "the `address` of a Docker engine on this machine to run on; by default sandboxes are native")
 		flags.StringVar(&options.Image, "image", "localhost/busybox:test", "the image for -docker")
 		trial = func() (fmt.Stringer, error) { return soak.Crash(ctx, options, *kills) }
+	case "power":
+		cuts := flags.Int("cuts", 200, "how often to cut the power")
+		trial = func() (fmt.Stringer, error) { return soak.Power(ctx, options, *cuts) }
 	case "load":
 		var shape soak.Shape
 		flags.IntVar(&shape.Clients, "clients", 50, "how many MCP clients")

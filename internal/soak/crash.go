@@ -19,6 +19,8 @@ const (
 
 	mainSandbox = "default"
 	forkSandbox = "fork"
+
+	power = "power" // the victim of a power cut
 )
 
 // A Tally counts the kills of one victim during one operation.
@@ -26,7 +28,7 @@ type Tally struct {
 	Operation, Victim string
 	Kills             int
 	Interrupted       int // the operation gave no result, or a failure
-	Midway            int // right after the kill a folder was in neither state, or held staging files
+	Midway            int // right after the kill a folder was in neither state, or held staging files; after a power cut, the workspace was taken back
 }
 
 // A CrashReport holds the figures of [Crash].
@@ -67,6 +69,7 @@ type crasher struct {
 	chance *rand.Rand
 	report *CrashReport
 
+	disk                 *disk // only for power cuts
 	server               *server
 	main, fork           string // keys
 	returned             []string
@@ -86,29 +89,49 @@ type pairing struct {
 // each kill the next command must work, each folder must be wholly before or wholly after, returned ids
 // must restore exactly, and the store must verify. The report is valid even with an error.
 func Crash(ctx context.Context, options Options, kills int) (*CrashReport, error) {
+	return crash(ctx, options, kills, "server", "guest")
+}
+
+func crash(ctx context.Context, options Options, kills int, victims ...string) (*CrashReport, error) {
 	report, began := &CrashReport{}, time.Now()
 	var pairings []pairing
 	for _, op := range operations() {
 		window := new(time.Duration)
-		for _, victim := range []string{"server", "guest"} {
+		for _, victim := range victims {
 			report.Tallies = append(report.Tallies, &Tally{Operation: op.name, Victim: victim})
 			pairings = append(pairings, pairing{op.prepare, victim == "guest", report.Tallies[len(report.Tallies)-1], window})
 		}
 	}
 	chance := rand.New(rand.NewPCG(options.Seed, 0))
 	for report.Kills < kills {
-		w, err := newWorld(ctx, options, chance)
-		if err != nil {
-			return report, err
-		}
-		c := &crasher{world: w, chance: chance, report: report, promised: map[string]listing{}}
-		err = w.end(c.live(ctx, pairings, min(report.Kills+killsPerWorld, kills)))
+		c := &crasher{chance: chance, report: report, promised: map[string]listing{}}
+		err := c.try(ctx, options, pairings, min(report.Kills+killsPerWorld, kills))
 		if report.Took = time.Since(began); err != nil {
 			return report, fmt.Errorf("seed %d, after %d kills: %w", options.Seed, report.Kills, err)
 		}
 		fmt.Fprintf(options.Log, "%d kills, %s\n", report.Kills, report.Took.Round(time.Second))
 	}
 	return report, nil
+}
+
+// try makes a world, lives in it, and removes it.
+func (c *crasher) try(ctx context.Context, options Options, pairings []pairing, until int) (err error) {
+	if pairings[0].tally.Victim == power {
+		if c.disk, err = newDisk(ctx, options.Dir); err != nil {
+			return err
+		}
+		defer func() { err = c.disk.end(err) }()
+		options.Dir = c.disk.mount
+	}
+	if c.world, err = newWorld(ctx, options, c.chance); err != nil {
+		return err
+	}
+	if c.disk != nil {
+		if err := flush(c.disk.mount, always); err != nil {
+			return c.end(err)
+		}
+	}
+	return c.end(c.live(ctx, pairings, until))
 }
 
 // live runs rounds until the report has so many kills, and then checks the world as a whole.
@@ -144,12 +167,16 @@ func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err 
 }
 
 func (c *crasher) rounds(ctx context.Context, pairings []pairing, until int) error {
+	round := c.round
+	if c.disk != nil {
+		round = c.powerRound
+	}
 	for n := 0; c.report.Kills < until; n++ {
 		if n%len(pairings) == 0 {
 			c.chance.Shuffle(len(pairings), func(i, j int) { pairings[i], pairings[j] = pairings[j], pairings[i] })
 		}
 		p := pairings[n%len(pairings)]
-		if err := c.round(ctx, p); err != nil {
+		if err := round(ctx, p); err != nil {
 			return fmt.Errorf("killing the %s in %s: %w", p.tally.Victim, p.tally.Operation, err)
 		}
 	}
@@ -196,8 +223,9 @@ func (c *crasher) round(ctx context.Context, p pairing) error {
 // An outcome is what the caller of an operation heard.
 type outcome struct {
 	result
-	err  error
-	took time.Duration
+	err    error
+	took   time.Duration
+	killed bool
 }
 
 // interrupt starts an attempt, and kills the victim at a random point of it.
@@ -215,7 +243,7 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 	began, done := time.Now(), make(chan outcome, 1)
 	go func() {
 		r, err := wait()
-		done <- outcome{r, err, time.Since(began)}
+		done <- outcome{result: r, err: err, took: time.Since(began)}
 	}()
 	time.Sleep(time.Duration(c.chance.Float64() * float64(*p.window)))
 	var killed bool
@@ -224,11 +252,12 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 	case p.guest:
 		killed = slices.ContainsFunc(a.guests, func(key string) bool { return c.ground.kill(ctx, key) })
 	default:
-		killed = process.Kill() == nil
+		killed = process.Kill() == nil || c.disk != nil
 		cancel()
 	}
 	o := <-done
-	c.count(p, o, killed)
+	o.killed = killed
+	c.count(p, o)
 	// A lost guest is a failure with a name and a remedy, and nothing else may fail at all.
 	if o.err != nil && (!killed || p.guest && o.Code != "unavailable") {
 		return o, errors.Join(errors.New("the operation failed in a way that the kill does not explain"), o.err)
@@ -237,14 +266,14 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 }
 
 // count also fits the window to the operation, so that most kills fall within it, and some at its very end.
-func (c *crasher) count(p pairing, o outcome, killed bool) {
+func (c *crasher) count(p pairing, o outcome) {
 	if o.err == nil {
 		*p.window = o.took + o.took/10
 	} else {
 		p.tally.Interrupted++
 		*p.window += *p.window / 10
 	}
-	if killed {
+	if o.killed {
 		c.report.Kills++
 		p.tally.Kills++
 	}
@@ -284,11 +313,15 @@ func (c *crasher) promise(id string, state listing) {
 
 // prove restores a returned id.
 func (c *crasher) prove(ctx context.Context, id string) error {
+	return c.restoresAs(ctx, id, c.promised[id])
+}
+
+func (c *crasher) restoresAs(ctx context.Context, id string, state listing) error {
 	if _, err := c.server.call(ctx, "restore", arguments{Checkpoint: id}); err != nil {
 		return err
 	}
 	c.report.Restored++
-	if err := expect(c.workspace, c.promised[id]); err != nil {
+	if err := expect(c.workspace, state); err != nil {
 		return fmt.Errorf("restore %s: %w", id, err)
 	}
 	return nil

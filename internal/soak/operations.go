@@ -18,6 +18,7 @@ type attempt struct {
 
 	watched       string // the folder that it changes, if any
 	before, after listing
+	saved         listing // the workspace's last checkpoint, if before is in none
 	untouched     map[string]listing
 	then          func(context.Context, outcome) error // further checks; may be nil
 }
@@ -87,6 +88,7 @@ func (c *crasher) snapshot(ctx context.Context) (attempt, error) {
 	if err != nil {
 		return a, err
 	}
+	a.saved = a.untouched[c.workspace]
 	a.untouched[c.workspace], err = shell(ctx, c.workspace, changes(c.chance, agentArea))
 	a.tool = "snapshot"
 	a.changing(c.workspace, a.untouched[c.workspace])

@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -32,6 +33,15 @@ func TestCrashOnDocker(t *testing.T) {
 	report, err := Crash(t.Context(), options, 6)
 	t.Log(report)
 	require.NoError(t, err)
+}
+
+func TestPower(t *testing.T) {
+	testenv.NeedRoot(t)
+	testenv.NeedProgram(t, "mkfs.ext4")
+	report, err := Power(t.Context(), options(t), 8)
+	t.Log(report)
+	require.NoError(t, err)
+	require.True(t, slices.ContainsFunc(report.Tallies, func(tally *Tally) bool { return tally.Midway > 0 }), "no cut damaged the workspace")
 }
 
 func TestLoad(t *testing.T) {

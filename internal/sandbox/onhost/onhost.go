@@ -220,6 +220,11 @@ func (e *Environments) Destroy(ctx context.Context, id string) error {
 		// A full disk can refuse the new name, and removing a sandbox is how a user makes room.
 		trash = filepath.Join(e.dir, id)
 	}
+	// A folder that a power cut brought back would be taken for a sandbox whose record was lost.
+	if dir, err := os.Open(e.dir); err == nil {
+		_ = dir.Sync() // The removal must go on regardless.
+		_ = dir.Close()
+	}
 	if err := RemoveTree(trash); err != nil {
 		return fmt.Errorf("remove sandbox %s: %w", id, err)
 	}
