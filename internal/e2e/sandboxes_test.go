@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -120,6 +121,33 @@ func TestPools(t *testing.T) {
 	assert.NotContains(t, w.Run("pool", "list"), "small")
 }
 
+func listens(url string) bool {
+	conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
+	return err == nil && conn.Close() == nil
+}
+
+func TestAPreviewTakesTheUsersPortOnlyIfAskedAndGivesItBack(t *testing.T) {
+	const port, own = 18463, "http://127.0.0.1:18463"
+	w := world(t)
+	c := w.Serve()
+	assert.Contains(t, c.Call("preview", args{"port": port, "close": true}).Text, "No preview")
+	assert.Empty(t, c.Call("sandbox", args{"action": "list"}).Sandboxes, "closing makes no sandbox")
+	url := c.Call("preview", args{"port": port}).URL
+	assert.False(t, listens(own))
+	c.Call("preview", args{"port": port, "close": true})
+	assert.False(t, listens(url))
+
+	assert.Equal(t, own, c.Call("preview", args{"port": port, "host_port": port}).URL)
+	assert.Contains(t, w.Try("preview", "80", "--host-port", "18463").Stderr, "in use")
+	w.Run("preview", "18463", "--close")
+	assert.False(t, listens(own), "another process can close it")
+
+	c.Call("preview", args{"port": port, "host_port": port})
+	assert.True(t, listens(own))
+	w.Run("stop")
+	w.Await("the port is given up", func() bool { return !listens(own) })
+}
+
 func TestPreview(t *testing.T) {
 	w := world(t)
 	testenv.NeedProgram(t, "python3")
@@ -137,9 +165,10 @@ func TestPreview(t *testing.T) {
 	}
 	for range 2 {
 		c.Call("sandbox", args{"action": "stop"})
+		assert.False(t, listens(early.URL), "a stopped sandbox gives the port up")
 		c.Call("exec", args{"command": fmt.Sprintf("python3 -m http.server --bind 127.0.0.1 %d", port), "background": true})
-		w.Await("the page is served", answers)
 		assert.Equal(t, early.URL, c.Call("preview", args{"port": port}).URL)
+		w.Await("the page is served", answers)
 	}
 
 	address := strings.Trim(strings.TrimPrefix(early.URL, "http://"), "/")

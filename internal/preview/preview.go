@@ -7,11 +7,14 @@ package preview
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
+	"io"
 	"net"
 	"net/http"
 	"sync"
+	"syscall"
 	"time"
 
 	"sandbox-mcp/internal/errs"
@@ -31,14 +34,15 @@ const (
 	maxPreviews = 256
 	maxPort     = 65535
 
-	// Substitute ports lie below the range that systems give to outgoing connections.
-	firstSubstitute, substitutes = 20000, 12000
-	substituteTries              = 8
+	// The host's ports lie above those of development servers, and below the range that systems give to
+	// outgoing connections.
+	firstHostPort, hostPorts = 20000, 12000
+	hostPortTries            = 8
 
 	headerTimeout = 30 * time.Second
 )
 
-// Dial connects to a port in one sandbox. It is called for each connection, so it can outlive a restart.
+// Dial connects to a port in one sandbox. It is called for each connection.
 // The connection must outlive ctx.
 type Dial func(ctx context.Context, port int) (net.Conn, error)
 
@@ -49,20 +53,25 @@ type Target struct {
 	Protocol Protocol
 	Dial     Dial
 
-	// SharesNetwork says that the sandbox uses this machine's ports, so the preview must not take the same one.
-	SharesNetwork bool
+	// HostPort is the port to take on this machine. Zero is any but Port, which the user's own server
+	// may need: tests that expect that server must not reach the sandbox's.
+	HostPort int
 }
 
-func (t *Target) check() error {
+// Check refuses a target that cannot be offered, and fills in its protocol.
+func (t *Target) Check() error {
 	if t.Port < 1 || t.Port > maxPort {
-		return errs.InvalidArgument.Errorf("port %d is not between 1 and %d", t.Port, maxPort)
+		return errs.InvalidArgument.Errorf("port must be from 1 to %d, and is %d", maxPort, t.Port)
+	}
+	if t.HostPort < 0 || t.HostPort > maxPort {
+		return errs.InvalidArgument.Errorf("host_port must be from 1 to %d, and is %d", maxPort, t.HostPort)
 	}
 	switch t.Protocol {
 	case "":
 		t.Protocol = HTTP
 	case HTTP, TCP, VNC:
 	default:
-		return errs.InvalidArgument.Errorf("protocol %q is not http, tcp or vnc", t.Protocol)
+		return errs.InvalidArgument.Errorf("protocol must be http, tcp or vnc, and is %.40q", t.Protocol)
 	}
 	return nil
 }
@@ -75,6 +84,7 @@ type Set struct {
 	mu       sync.Mutex
 	previews map[identity]*preview
 	closed   bool
+	watchers sync.WaitGroup
 }
 
 type identity struct {
@@ -84,62 +94,93 @@ type identity struct {
 }
 
 type preview struct {
-	url   string
-	close func()
+	url      string
+	hostPort int
+	stop     func()
+	hold     io.Closer
+	ended    chan struct{}
 }
 
-// Open returns the target's URL, which is the same for as long as the preview is open. It has the
-// target's port number if that is free, and else one that follows from the sandbox and port.
-// Nothing need be listening in the sandbox yet.
-func (s *Set) Open(target Target) (string, error) {
-	if err := target.check(); err != nil {
-		return "", err
-	}
-	id := identity{target.Sandbox, target.Port, target.Protocol}
+// Open returns the target's URL, and a channel that is closed when the preview has ended. Nothing need be
+// listening in the sandbox yet. The port follows from the sandbox and the target, so it is the same next time.
+//
+// The preview ends when a read of hold returns. The set closes hold once the port is free again, or if Open
+// fails. Opening a preview that is open replaces its hold, and moves it if the target names another host port.
+func (s *Set) Open(target Target, hold io.ReadCloser) (url string, ended <-chan struct{}, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer func() {
+		if err != nil {
+			_ = hold.Close()
+		}
+	}()
+	if err := target.Check(); err != nil {
+		return "", nil, err
+	}
+	id := identity{target.Sandbox, target.Port, target.Protocol}
+	p := s.previews[id]
 	switch {
 	case s.closed:
-		return "", errs.Unavailable.Errorf("the server is stopping, and opens no more previews")
-	case s.previews[id] != nil:
-		return s.previews[id].url, nil
-	case len(s.previews) >= maxPreviews:
-		return "", errs.LimitExceeded.Errorf("%d previews are open; destroy a sandbox to close its own", maxPreviews)
-	case s.previews == nil:
-		s.previews = map[identity]*preview{}
+		return "", nil, errs.Unavailable.Errorf("the server is stopping, and opens no more previews")
+	case p == nil && len(s.previews) >= maxPreviews:
+		return "", nil, errs.LimitExceeded.Errorf("%d previews are open; close one first", maxPreviews)
+	case p != nil && (target.HostPort == 0 || target.HostPort == p.hostPort):
+		_ = p.hold.Close()
+	default:
+		listener, err := s.listen(target)
+		if err != nil {
+			return "", nil, err
+		}
+		if p != nil {
+			s.end(id)
+		}
+		if s.previews == nil {
+			s.previews = map[identity]*preview{}
+		}
+		p = serve(listener, target)
+		s.previews[id] = p
 	}
-	listener, err := s.listen(target)
-	if err != nil {
-		return "", errs.Unavailable.Errorf("open a port on this machine's loopback: %w", err)
-	}
-	s.previews[id] = serve(listener, target)
-	return s.previews[id].url, nil
+	p.hold = hold
+	s.watchers.Go(func() {
+		_, _ = hold.Read(make([]byte, 1))
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.previews[id] == p && p.hold == hold {
+			s.end(id)
+		}
+	})
+	return p.url, p.ended, nil
 }
 
 // CloseSandbox ends the previews of one sandbox, with their connections.
 func (s *Set) CloseSandbox(key string) {
-	s.closeIf(func(id identity) bool { return id.sandbox == key })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id := range s.previews {
+		if id.sandbox == key {
+			s.end(id)
+		}
+	}
 }
 
 // Close ends every preview, and waits for their connections. It can be repeated.
 func (s *Set) Close() {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
-	s.closeIf(func(identity) bool { return true })
-}
-
-func (s *Set) closeIf(selects func(identity) bool) {
-	var closing sync.WaitGroup
-	defer closing.Wait()
+	defer s.watchers.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id, p := range s.previews {
-		if selects(id) {
-			delete(s.previews, id)
-			closing.Go(p.close)
-		}
+	s.closed = true
+	for id := range s.previews {
+		s.end(id)
 	}
+}
+
+// end needs mu held, so that the port is free for the next Open.
+func (s *Set) end(id identity) {
+	p := s.previews[id]
+	delete(s.previews, id)
+	p.stop()
+	_ = p.hold.Close()
+	close(p.ended)
 }
 
 func (s *Set) listen(target Target) (listener net.Listener, err error) {
@@ -147,21 +188,31 @@ func (s *Set) listen(target Target) (listener net.Listener, err error) {
 	if open == nil {
 		open = func(address string) (net.Listener, error) { return net.Listen("tcp", address) }
 	}
+	ports := []int{target.HostPort}
+	if target.HostPort == 0 {
+		ports = candidates(target)
+	}
+	for _, port := range ports {
+		if listener, err = open(fmt.Sprint("127.0.0.1:", port)); err == nil {
+			return listener, nil
+		}
+	}
+	if target.HostPort != 0 && errors.Is(err, syscall.EADDRINUSE) {
+		return nil, errs.Conflict.Errorf("port %d of this machine is in use; ask for another host port, or for none", target.HostPort)
+	}
+	return nil, errs.Unavailable.Errorf("open a port on this machine's loopback: %w", err)
+}
+
+// candidates lists the host's ports to try. The last, zero, is any.
+func candidates(target Target) (ports []int) {
 	hash := fnv.New32a()
 	_, _ = fmt.Fprint(hash, target.Sandbox, target.Port, target.Protocol)
-	ports := []int{target.Port}
-	for i := range uint32(substituteTries) {
-		ports = append(ports, firstSubstitute+int((hash.Sum32()+i)%substitutes))
-	}
-	for _, port := range append(ports, 0) {
-		if port == target.Port && target.SharesNetwork {
-			continue
-		}
-		if listener, err = open(fmt.Sprint("127.0.0.1:", port)); err == nil {
-			break
+	for i := range uint32(hostPortTries) {
+		if port := firstHostPort + int((hash.Sum32()+i)%hostPorts); port != target.Port {
+			ports = append(ports, port)
 		}
 	}
-	return listener, err
+	return append(ports, 0)
 }
 
 func serve(listener net.Listener, target Target) *preview {
@@ -177,11 +228,14 @@ func serve(listener net.Listener, target Target) *preview {
 	default:
 		worker.Go(func() { serveHTTP(ctx, listener, proxy(target)) })
 	}
-	return &preview{url: scheme + "://" + listener.Addr().String(), close: func() {
-		cancel()
-		_ = listener.Close()
-		worker.Wait()
-	}}
+	return &preview{
+		url: scheme + "://" + listener.Addr().String(), hostPort: listener.Addr().(*net.TCPAddr).Port, ended: make(chan struct{}),
+		stop: func() {
+			cancel()
+			_ = listener.Close()
+			worker.Wait()
+		},
+	}
 }
 
 func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) {

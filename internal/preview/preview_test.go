@@ -1,6 +1,7 @@
 package preview
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -51,10 +52,16 @@ func freePort(t *testing.T) int {
 	return port
 }
 
+// newHold returns a hold that lasts until it is closed.
+func newHold() *io.PipeReader {
+	hold, _ := io.Pipe()
+	return hold
+}
+
 func open(t *testing.T, target Target) (*Set, string) {
 	set := new(Set)
 	t.Cleanup(set.Close)
-	url, err := set.Open(target)
+	url, _, err := set.Open(target, newHold())
 	require.NoError(t, err)
 	return set, url
 }
@@ -77,15 +84,10 @@ func application(t *testing.T) int {
 		}
 	})
 	mux.HandleFunc("/events", func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
-		fmt.Fprint(w, ": hello\n\nid: 7\r\nevent: tick\r\ndata: a\r\ndata:b\r\n\r\ndata: c\r\r")
+		w.Header().Set("Content-Type", "text/event-stream")
+		fmt.Fprint(w, "data: a\n")
 		_ = http.NewResponseController(w).Flush()
-		switch r.URL.RawQuery {
-		case "endless":
-			fmt.Fprint(w, strings.Repeat("data: "+strings.Repeat("x", 1<<10)+"\n", MaxMessage>>10))
-		case "":
-			<-r.Context().Done()
-		}
+		<-r.Context().Done()
 	})
 	server := &http.Server{Handler: mux}
 	go func() { _ = server.Serve(listener) }()
@@ -114,10 +116,12 @@ func fetch(t *testing.T, url, body string, header ...string) answer {
 	return answer{response.StatusCode, response.Header, string(text)}
 }
 
-// at dials a preview in place of the port behind it.
-func at(url string) Dial {
-	_, host, _ := strings.Cut(url, "://")
-	return func(context.Context, int) (net.Conn, error) { return net.Dial("tcp", host) }
+func dialSocket(url string, header http.Header) (*websocket.Conn, error) {
+	socket, response, err := new(websocket.Dialer).Dial(strings.Replace(url, "http", "ws", 1), header)
+	if response != nil {
+		_ = response.Body.Close()
+	}
+	return socket, err
 }
 
 func TestHTTP(t *testing.T) {
@@ -133,7 +137,7 @@ func TestHTTP(t *testing.T) {
 func TestStreamsPassAndEndWithThePreview(t *testing.T) {
 	port := application(t)
 	set, url := open(t, Target{Sandbox: "a", Port: port, Dial: throughGuest(t)})
-	socket, err := AttachWebSocket(t.Context(), at(url), port, "socket", nil)
+	socket, err := dialSocket(url+"/socket", nil)
 	require.NoError(t, err)
 	defer socket.Close()
 	require.NoError(t, socket.WriteMessage(websocket.BinaryMessage, []byte("ping")))
@@ -141,39 +145,19 @@ func TestStreamsPassAndEndWithThePreview(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "ping", string(echoed))
 
-	events, err := AttachEvents(t.Context(), at(url), port, "/events", nil)
+	events, err := http.Get(url + "/events")
 	require.NoError(t, err)
-	defer events.Close()
-	for _, want := range []Event{{"7", "tick", "a\nb"}, {"7", "message", "c"}} {
-		event, err := events.Next()
-		require.NoError(t, err)
-		assert.Equal(t, want, event)
-	}
+	defer events.Body.Close()
+	lines := bufio.NewReader(events.Body)
+	line, err := lines.ReadString('\n')
+	require.NoError(t, err)
+	assert.Equal(t, "data: a\n", line)
 
 	set.CloseSandbox("a")
 	_, _, err = socket.ReadMessage()
 	require.Error(t, err)
-	_, err = events.Next()
+	_, err = lines.ReadByte()
 	require.Error(t, err)
-}
-
-func TestAttachFailures(t *testing.T) {
-	port, dial := application(t), throughGuest(t)
-	for _, dial := range []Dial{dial, refuse} {
-		_, err := AttachWebSocket(t.Context(), dial, port, "/", nil)
-		require.ErrorIs(t, err, errs.Unavailable)
-		_, err = AttachEvents(t.Context(), dial, port, "/", nil)
-		require.ErrorIs(t, err, errs.Unavailable)
-	}
-	for query, want := range map[string]error{"short": io.EOF, "endless": errs.LimitExceeded} {
-		events, err := AttachEvents(t.Context(), dial, port, "/events?"+query, nil)
-		require.NoError(t, err)
-		for err == nil {
-			_, err = events.Next()
-		}
-		require.ErrorIs(t, err, want)
-		require.NoError(t, events.Close())
-	}
 }
 
 func TestTCPWithHalfClose(t *testing.T) {
@@ -187,7 +171,7 @@ func TestTCPWithHalfClose(t *testing.T) {
 	}()
 	_, url := open(t, Target{Port: port, Protocol: TCP, Dial: throughGuest(t)})
 	require.Regexp(t, `^tcp://127\.0\.0\.1:\d+$`, url)
-	conn, err := at(url)(t.Context(), 0)
+	conn, err := net.Dial("tcp", strings.TrimPrefix(url, "tcp://"))
 	require.NoError(t, err)
 	defer conn.Close()
 	_, err = conn.Write(make([]byte, 3<<20))
@@ -198,28 +182,39 @@ func TestTCPWithHalfClose(t *testing.T) {
 	assert.Equal(t, strconv.Itoa(3<<20), string(reply))
 }
 
-func TestAddressesAreStable(t *testing.T) {
+func TestAddresses(t *testing.T) {
 	target := Target{Sandbox: "a", Port: freePort(t), Dial: refuse}
 	set, url := open(t, target)
-	assert.Equal(t, fmt.Sprintf("http://127.0.0.1:%d", target.Port), url)
-	again, err := set.Open(target)
+	assert.NotEqual(t, fmt.Sprintf("http://127.0.0.1:%d", target.Port), url)
+	again, _, err := set.Open(target, newHold())
 	require.NoError(t, err)
 	assert.Equal(t, url, again)
 	down := fetch(t, url, "")
 	assert.Equal(t, answer{http.StatusBadGateway, down.header, "nothing answers\n"}, down)
 
-	other, substitute := open(t, target)
-	assert.NotEqual(t, url, substitute)
-	other.Close()
-	set.Close()
-	target.SharesNetwork = true
-	_, url = open(t, target)
-	assert.Equal(t, substitute, url)
+	asked := target
+	_, asked.HostPort = listenLocally(t)
+	_, _, err = set.Open(asked, newHold())
+	require.ErrorIs(t, err, errs.Conflict)
+	assert.Equal(t, http.StatusBadGateway, fetch(t, url, "").status, "a refusal leaves the preview open")
+	asked.HostPort = target.Port
+	hold := newHold()
+	moved, ended, err := set.Open(asked, hold)
+	require.NoError(t, err)
+	assert.Equal(t, fmt.Sprintf("http://127.0.0.1:%d", target.Port), moved)
+	_, again = open(t, target)
+	assert.Equal(t, url, again, "the port was given up, and is the same next time")
 
-	_, err = set.Open(target)
+	require.NoError(t, hold.Close())
+	<-ended
+	_, again = open(t, asked)
+	assert.Equal(t, moved, again)
+
+	set.Close()
+	_, _, err = set.Open(target, newHold())
 	require.ErrorIs(t, err, errs.Unavailable)
-	for _, bad := range []Target{{}, {Port: 70000}, {Port: 80, Protocol: "udp"}} {
-		_, err = new(Set).Open(bad)
+	for _, bad := range []Target{{}, {Port: 70000}, {Port: 80, HostPort: -1}, {Port: 80, Protocol: "udp"}} {
+		_, _, err = new(Set).Open(bad, newHold())
 		require.ErrorIs(t, err, errs.InvalidArgument)
 		_, err = Handler(bad)
 		require.ErrorIs(t, err, errs.InvalidArgument)

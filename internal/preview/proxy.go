@@ -22,7 +22,7 @@ const maxResponseHeader = 1 << 20
 // Handler is a preview for a server to mount on an origin of its own. That server must authenticate
 // requests, check their Host and Origin, and remove its own credentials. TCP and VNC are carried over a WebSocket.
 func Handler(target Target) (http.Handler, error) {
-	if err := target.check(); err != nil {
+	if err := target.Check(); err != nil {
 		return nil, err
 	}
 	if target.Protocol == HTTP {

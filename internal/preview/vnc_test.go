@@ -21,7 +21,7 @@ import (
 func TestVNCWithARealServer(t *testing.T) {
 	const width, height = 320, 200
 	server, port := testenv.NeedProgram(t, "Xtigervnc"), freePort(t)
-	_, url := open(t, Target{Port: port, Protocol: VNC, Dial: throughGuest(t), SharesNetwork: true})
+	_, url := open(t, Target{Port: port, Protocol: VNC, Dial: throughGuest(t)})
 	require.Regexp(t, `^ws://127\.0\.0\.1:\d+$`, url)
 	assert.Equal(t, http.StatusUpgradeRequired, fetch(t, "http"+url[2:], "").status)
 
@@ -31,7 +31,7 @@ func TestVNCWithARealServer(t *testing.T) {
 	var socket *websocket.Conn
 	require.Eventually(t, func() bool {
 		header := http.Header{"Sec-WebSocket-Protocol": {"binary"}, "Origin": {"http://localhost:6080"}}
-		socket, err = AttachWebSocket(t.Context(), at(url), port, "/websockify", header)
+		socket, err = dialSocket(url+"/websockify", header)
 		return err == nil
 	}, 30*time.Second, 20*time.Millisecond)
 	defer socket.Close()

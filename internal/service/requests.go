@@ -206,6 +206,8 @@ type PreviewRequest struct {
 	Target
 	Port     int    `json:"port"`
 	Protocol string `json:"protocol,omitempty"` // http, tcp or vnc
+	HostPort int    `json:"host_port,omitempty"`
+	Close    bool   `json:"close,omitempty"` // end the port's previews, of any protocol
 }
 
 // A CopyRequest copies a file or folder between host and sandbox. As with cp -R, a destination that is

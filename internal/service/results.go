@@ -250,11 +250,16 @@ type ListResult struct {
 	Notes
 }
 
-// A PreviewResult gives the address of a preview, which lasts until the service is closed.
+// A PreviewResult gives the address of a preview, or none for one that was closed.
 type PreviewResult struct {
 	URL string `json:"url"`
 	Notes
+
+	ended <-chan struct{}
 }
+
+// Ended returns a channel that is closed when a preview on this machine's loopback has ended.
+func (r PreviewResult) Ended() <-chan struct{} { return r.ended }
 
 // A CopyResult counts what was copied.
 type CopyResult struct {

@@ -139,6 +139,9 @@ func (s *Service) Stop(ctx context.Context, caller Caller, target Target) (Sandb
 			return Sandbox{}, err
 		}
 		info, err := c.backend.manager.Stop(ctx, c.loaded, c.ref())
+		if err == nil {
+			c.backend.previews.CloseSandbox(info.Key) // They would end a moment after the call.
+		}
 		return describeSandbox(info), err
 	})
 }

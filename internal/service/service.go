@@ -52,6 +52,8 @@ type Options struct {
 	// Publish, if set, makes a preview reachable, in place of a port on this machine's loopback.
 	// The caller's Sandbox is that of the preview.
 	Publish func(context.Context, Caller, preview.Target) (url string, err error)
+	// Unpublish ends what Publish made of a port.
+	Unpublish func(ctx context.Context, caller Caller, port int) error
 }
 
 // A Link is a connection to a sandbox, with what a door inside it needs to pass the gate.

@@ -68,6 +68,12 @@ func TestAnyReplicaServesAPreviewToItsOwnerAlone(t *testing.T) {
 		require.Equal(t, http.StatusBadGateway, two.get(his+"?"+hisKey).status, "his port is not hers")
 		require.NotContains(t, one.log.String()+two.log.String(), key[len(keyName)+1:])
 
+		c.Try("preview", e2e.Args{"port": 8000, "host_port": 8000}).Refused(t, "invalid_argument", "host_port")
+		c.Call("preview", e2e.Args{"port": 8000, "close": true})
+		require.Equal(t, absent.body, two.get(address).body)
+		require.Equal(t, http.StatusBadGateway, two.get(his+"?"+hisKey).status, "his stays open")
+		require.Equal(t, address, c.Call("preview", port).URL)
+
 		d.Run("rm", "--force", "--user", "ann")
 		c.Sh("true")
 		require.Equal(t, absent.body, two.get(address).body)

@@ -77,6 +77,18 @@ func (s *Server) publish(ctx context.Context, caller service.Caller, target prev
 	return address.String(), nil
 }
 
+// unpublish ends the previews of a port, whichever of the tenant's tokens made them.
+func (s *Server) unpublish(ctx context.Context, caller service.Caller, port int) error {
+	records, err := s.records(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = dropPreviews(ctx, records, "", func(p publication) bool {
+		return p.Tenant == caller.Tenant && p.Sandbox == caller.Sandbox && p.Port == port
+	})
+	return err
+}
+
 func (s *Server) record(ctx context.Context, p publication) error {
 	records, err := s.records(ctx)
 	if err != nil {
@@ -91,7 +103,7 @@ func (s *Server) record(ctx context.Context, p publication) error {
 		return err
 	}
 	if delete(kept, p.ID); len(kept) >= maxPreviews {
-		return errs.LimitExceeded.Errorf("you have %d previews, which is the limit; destroy a sandbox to close its own", maxPreviews)
+		return errs.LimitExceeded.Errorf("you have %d previews, which is the limit; close one first", maxPreviews)
 	}
 	p.ExpiresAt = now.Add(previewLifetime)
 	return publications(records).Put(ctx, "", p.ID, p)

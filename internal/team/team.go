@@ -72,7 +72,7 @@ func New(options Options) (*Server, error) {
 
 // Equip returns the options for the service that the server will be given.
 func (s *Server) Equip(options service.Options) service.Options {
-	options.Serving, options.Shared, options.Publish = true, true, s.publish
+	options.Serving, options.Shared, options.Publish, options.Unpublish = true, true, s.publish, s.unpublish
 	options.Flags.KeyFile = s.options.TLSKey
 	return options
 }

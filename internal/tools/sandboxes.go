@@ -150,8 +150,13 @@ func previewTool() tool {
 		params: []param{
 			{name: "port", required: true},
 			{name: "protocol", doc: "Default http", enum: []string{"http", "tcp", "vnc"}},
+			{name: "host_port", doc: "Only if the user asks for one"},
+			{name: "close"},
 		},
 	}, (*service.Service).Preview, func(request service.PreviewRequest, r service.PreviewResult) string {
-		return fmt.Sprintf("Port %d of the sandbox is at %s for as long as this server runs.", request.Port, r.URL)
+		if request.Close {
+			return fmt.Sprintf("Port %d of the sandbox has no preview now.", request.Port)
+		}
+		return fmt.Sprintf("Port %d of the sandbox is at %s. If the sandbox stops, call preview again.", request.Port, r.URL)
 	})
 }

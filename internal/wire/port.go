@@ -17,6 +17,30 @@ const (
 	PortAccept StreamMethod[uint64] = "port.accept"
 )
 
+// The methods that tie a preview on a host to its sandbox. Each takes the port inside.
+const (
+	// PreviewHold is behind [HoldPreview].
+	PreviewHold StreamMethod[int] = "preview.hold"
+	// PreviewClose has every host close its previews of a port, waits for that, and reports whether there were any.
+	PreviewClose Method[int, bool] = "preview.close"
+)
+
+// HoldPreview tells the guest that this host shows a port. The stream outlives ctx. Reading it returns
+// when the preview must end, because of [PreviewClose] or because the sandbox has stopped. Close it
+// once the preview has ended.
+func HoldPreview(ctx context.Context, s *Session, port int) (*Stream, error) {
+	stream, err := PreviewHold.Open(context.WithoutCancel(ctx), s, port)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	if err := stream.Recv(new(None)); err != nil {
+		_ = stream.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
 // MaxAccepted is how many connections of one [Listener] may be open at once. More wait their turn.
 const MaxAccepted = 256
 

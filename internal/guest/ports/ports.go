@@ -30,7 +30,8 @@ const (
 
 // A Router holds the sandbox's services.
 type Router struct {
-	workers sync.WaitGroup
+	workers  sync.WaitGroup
+	previews previews
 
 	mu       sync.Mutex
 	services map[string]*service
@@ -56,7 +57,7 @@ type waiter struct {
 
 // NewRouter returns a router without services.
 func NewRouter() *Router {
-	return &Router{services: map[string]*service{}, waiting: map[uint64]waiter{}}
+	return &Router{services: map[string]*service{}, waiting: map[uint64]waiter{}, previews: previews{open: map[*preview]int{}}}
 }
 
 // Handle serves the methods about ports.
@@ -64,6 +65,8 @@ func (r *Router) Handle(mux *wire.Mux) {
 	wire.PortDial.Handle(mux, dial)
 	wire.PortListen.Handle(mux, r.listen)
 	wire.PortAccept.Handle(mux, r.take)
+	wire.PreviewHold.Handle(mux, r.previews.hold)
+	wire.PreviewClose.Handle(mux, r.previews.close)
 }
 
 // Close releases the ports. The handlers must have returned.
