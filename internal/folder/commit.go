@@ -99,7 +99,7 @@ func (c *committer) hash(path string, dir int, name string) (tree.Hash, error) {
 		c.checked = map[string]stamp{}
 	}
 	c.checked[path] = stampOf(&st).trusted(c.index.now())
-	hash, _, err := digest(context.Background(), descriptor(fd), st.Size, nil)
+	hash, _, err := digest(context.Background(), newSource(fd, &st), st.Size, nil)
 	return hash, err
 }
 
@@ -221,7 +221,7 @@ func (c *committer) move(staged string, dir int, name string, op Op) error {
 	} else if fd, st, errOpen := c.access.file(c.stage, staged); errOpen != nil {
 		err = errOpen
 	} else {
-		_, err = writeFile(dir, beside, op.New, &source{fd: fd, left: st.Size}, !c.index.own)
+		_, err = writeFile(dir, beside, op.New, newSource(fd, &st), !c.index.own)
 		unix.Close(fd)
 	}
 	if err == nil {

@@ -58,7 +58,7 @@ func TestFillCopiesFromTheDonorAndKeepsHoles(t *testing.T) {
 	foldertest.Put(t, dir, "sparse", "start")
 	require.NoError(t, os.Truncate(filepath.Join(dir, "sparse"), 16<<20))
 	saved := s.scan(t, later(NewIndex(dir)), ScanOptions{})
-	_, err := Fill(t.Context(), copied, FillOptions{Root: saved.Root, Objects: s, Donor: &Donor{dir, saved.Root, saved.Since}})
+	_, err := Fill(t.Context(), copied, FillOptions{Root: saved.Root, Objects: s, Donor: &Donor{Path: dir, Root: saved.Root, Since: saved.Since}})
 	require.NoError(t, err)
 	assert.Zero(t, s.opened)
 	assert.Equal(t, foldertest.List(t, dir, true), foldertest.List(t, copied, true))

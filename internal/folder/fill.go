@@ -3,6 +3,7 @@ package folder
 import (
 	"context"
 	"io"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,8 @@ type Objects interface {
 type Donor struct {
 	Path  string
 	Root  tree.Hash
-	Since int64 // see [Snapshot]
+	Since int64    // see [Snapshot]
+	Held  []uint64 // likewise
 }
 
 // FillOptions say what to fill a folder with.
@@ -162,7 +164,7 @@ func (f *filler) subfolder(ctx context.Context, parent int, path string, e tree.
 func (f *filler) unchanged(fd int) (unix.Stat_t, bool) {
 	var st unix.Stat_t
 	err := unix.Fstat(fd, &st)
-	return st, err == nil && stampOf(&st).settled(f.Donor.Since)
+	return st, err == nil && stampOf(&st).settled(f.Donor.Since) && !slices.Contains(f.Donor.Held, st.Ino)
 }
 
 func (f *filler) file(ctx context.Context, dir int, e tree.Entry, donor int, offer tree.Entry) (stamp, error) {

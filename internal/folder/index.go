@@ -2,7 +2,8 @@
 //
 // Every file is reached through a handle on its parent, and no link is followed, so a folder that a
 // stranger controls cannot lead a caller out of it. A scan reads only the files whose size, times or
-// inode changed, and those that changed within the file system's last clock tick.
+// inode changed, those that changed within the file system's last clock tick, and those that a process
+// could write to through a mapping.
 package folder
 
 import (
@@ -12,6 +13,7 @@ import (
 
 	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/watch"
 )
 
 // TempPrefix starts the names of the product's staging files. Scans pass over them.
@@ -20,7 +22,7 @@ const TempPrefix = ".sandbox-mcp-tmp-"
 // IndexFile is the name under which a guest keeps its index, in its state folder.
 const IndexFile = "index"
 
-// CacheTag is the file that marks its folder as a cache.
+// CacheTag is the file that marks its folder as a cache, unless that is a virtual environment.
 const CacheTag = "CACHEDIR.TAG"
 
 // Rules say what a scan leaves out, and when it gives up. A zero limit is none.
@@ -48,7 +50,9 @@ type Index struct {
 	exclude, caches *ignore.Patterns
 	root            *node
 	rootInode       uint64
-	relist          bool // remembered names are not to be trusted
+	timeless        bool       // see [watch.KeepsTimes]
+	held            watch.Held // at the last survey
+	relist          bool       // remembered names are not to be trusted
 	unsaved         bool
 	tracking        tracking
 }
@@ -131,8 +135,12 @@ type Hidden struct {
 // A Snapshot is the result of a scan.
 type Snapshot struct {
 	Root  tree.Hash
-	Since int64 // on the file system's clock: whatever has an older change time is as the scan saw it
+	Since int64    // on the file system's clock: whatever has an older change time is as the scan saw it
+	Held  []uint64 // except the files with these inodes, which were mapped
 
+	Changing []string // see [Steady]
+
+	spool        *Spool
 	index        *Index
 	root, before *node
 }

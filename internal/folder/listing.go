@@ -105,6 +105,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 	if linked {
 		l.tracking.hardLinks.Store(true)
 	}
+	doubted := l.rereadAll || marked != nil && marked.reread || l.surveyed.holds(st.Ino)
 	switch now := stampOf(&st); {
 	case e.Kind == tree.Dir:
 		n.entries[i] = e
@@ -112,7 +113,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 			path: tree.Join(l.place.path, name), depth: l.place.depth + 1, stamp: now, old: wasSlot.dir,
 			marks: marked, full: l.place.full, renew: l.place.renew,
 		})
-	case now == wasSlot.stamp && was.Kind == e.Kind && was.MTime == e.MTime && was.Size == e.Size && was.Mode == e.Mode:
+	case !doubted && now == wasSlot.stamp && was.Kind == e.Kind && was.MTime == e.MTime && was.Size == e.Size && was.Mode == e.Mode:
 		n.entries[i], n.slots[i] = was, wasSlot
 	case e.Kind == tree.Link:
 		if e.Target, err = readLink(l.fd, name); err != nil {
@@ -123,6 +124,9 @@ func (l *listing) look(i int, name string, marked *marks) {
 	default:
 		if linked {
 			l.linked.Store(true)
+		}
+		if e.Size > jobBytes && !now.settled(l.since) {
+			l.recent.Store(true)
 		}
 		n.entries[i] = e
 		l.stale = append(l.stale, i)

@@ -49,12 +49,19 @@ func (s *scanner) queue(path string, n *node, stale []int) {
 
 // read hashes the files that the scanner noted.
 func (s *scanner) read(options ScanOptions) error {
+	var total, files int64
+	for _, j := range s.jobs {
+		total, files = total+j.bytes, files+int64(len(j.indexes))
+	}
+	// Much content is worth the wait, and the survey, for stamps that spare the next scan from reading it.
+	if s.recent.Load() {
+		time.Sleep(tick)
+	}
+	if s.recent.Load() || !s.surveyed.done && (total > bufferSize || files > jobFiles) {
+		s.surveyed = s.survey(options)
+	}
 	if len(s.jobs) == 1 {
 		return s.run(s.ctx, s.jobs[0], options.Blobs)
-	}
-	var total int64
-	for _, j := range s.jobs {
-		total += j.bytes
 	}
 	var done atomic.Int64
 	group, ctx := errgroup.WithContext(s.ctx)
@@ -92,13 +99,8 @@ func (s *scanner) run(ctx context.Context, j job, blobs BlobSink) error {
 			*e = tree.Entry{}
 			continue
 		}
-		// A large file is worth the wait for a stamp that spares the next scan from reading it.
-		if st.Size > jobBytes && !stampOf(&st).settled(s.now()) {
-			time.Sleep(tick)
-			_ = unix.Fstat(fd, &st) // It worked a moment ago, and leaves st alone if it fails.
-		}
-		*e, j.node.slots[i].stamp = entryOf(e.Name, &st), stampOf(&st).trusted(s.now())
-		e.Hash, e.Size, err = digest(ctx, descriptor(fd), e.Size, blobs)
+		*e, j.node.slots[i].stamp = entryOf(e.Name, &st), s.surveyed.stamp(&st)
+		e.Hash, e.Size, err = digest(ctx, newSource(fd, &st), e.Size, blobs)
 		unix.Close(fd)
 		if err != nil {
 			return pathError("read", path, err)
@@ -144,11 +146,17 @@ func digest(ctx context.Context, r io.Reader, size int64, blobs BlobSink) (hash 
 // A Visitor is given an entry, with the content if it is a file. The content may end before e.Size.
 type Visitor func(path string, e tree.Entry, content io.Reader) error
 
-// Files visits the files at paths as they are now, in order. One that has gone has the zero entry.
+// Files visits the files at paths in order: as the scan saw them if they are in its spool, and else as
+// they are now. One that has gone has the zero entry.
 func (s *Snapshot) Files(ctx context.Context, paths []string, visit Visitor) error {
 	return s.index.reach(ctx, func(at *cursor) error {
 		for _, path := range paths {
-			if err := at.visitFile(path, visit); err != nil {
+			dir, name := tree.Split(path)
+			spooled, err := s.spool.visit(path, s.tree(dir).Find(name), visit)
+			if !spooled {
+				err = at.visitFile(path, visit)
+			}
+			if err != nil {
 				return err
 			}
 		}
@@ -197,7 +205,7 @@ func (c *cursor) visitFile(path string, visit Visitor) error {
 	}
 	defer unix.Close(fd)
 	_, name := tree.Split(path)
-	return visit(path, entryOf(name, &st), &source{fd: fd, left: st.Size, sparse: sparse(&st)})
+	return visit(path, entryOf(name, &st), newSource(fd, &st))
 }
 
 func (c *cursor) export(ctx context.Context, path string, visit Visitor) error {

@@ -15,6 +15,7 @@ import (
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/watch"
 )
 
 // ScanOptions say how to scan.
@@ -25,6 +26,10 @@ type ScanOptions struct {
 	Watch bool
 	// Full looks at every file even so.
 	Full bool
+	// Processes, if not nil, lists those that may have files of the folder mapped.
+	Processes func() []int
+	// Steady, if not nil, makes the state one that the folder was in at one moment.
+	Steady *Steady
 
 	// Blobs, if not nil, is given each file that has to be read, which saves reading it again.
 	Blobs BlobSink
@@ -50,34 +55,61 @@ func (x *Index) Scan(ctx context.Context, options ScanOptions) (*Snapshot, error
 		x.exclude, x.caches = ignore.Compile(x.rules.Exclude), ignore.Compile(x.rules.Caches)
 		x.tracking.stop()
 	}
-	since := x.now()
-	root, err := x.scan(ctx, options, since)
+	snapshot := &Snapshot{Since: x.now(), index: x, before: x.root}
+	var err error
+	if options.Steady == nil {
+		err = x.pass(ctx, options, nil)
+	} else {
+		snapshot.spool = options.Steady.Spool
+		snapshot.Changing, err = x.steadily(ctx, options)
+	}
 	if err != nil {
-		x.tracking.stop()
 		return nil, err
 	}
-	snapshot := &Snapshot{Root: root.hash, Since: since, index: x, root: root, before: x.root}
-	x.root, x.relist = root, false
+	snapshot.Root, snapshot.root, snapshot.Held = x.root.hash, x.root, x.held.Inodes
 	return snapshot, nil
 }
 
-func (x *Index) scan(ctx context.Context, options ScanOptions, since int64) (*node, error) {
+// pass brings the index up to date. It reads the files at reread even if they seem unchanged.
+func (x *Index) pass(ctx context.Context, options ScanOptions, reread []string) error {
+	root, err := x.scan(ctx, options, reread)
+	if err != nil {
+		x.tracking.stop()
+		return err
+	}
+	x.root, x.relist = root, false
+	return nil
+}
+
+func (x *Index) scan(ctx context.Context, options ScanOptions, reread []string) (*node, error) {
+	since := x.now()
 	a, st, err := x.open(toRead)
 	if err != nil {
 		return nil, err
 	}
 	defer a.close()
 	if st.Ino != x.rootInode {
-		x.rootInode = st.Ino
+		x.rootInode, x.timeless = st.Ino, !watch.KeepsTimes(x.path)
 		x.tracking.stop()
 	}
+	// A survey of all the user's processes is slow, so a quick look at their folder starts without one.
+	var surveyed survey
+	reread = slices.Concat(reread, x.held.Paths)
+	if options.Full || x.own || options.Processes == nil {
+		surveyed = x.survey(options)
+	}
 	marked, complete := x.tracking.begin(x, options.Watch)
+	for _, path := range slices.Concat(reread, x.held.Paths) {
+		marked = marked.with(watch.Touch{Path: path, Closed: true})
+	}
+	// Here only an event tells of a mapping that came and went.
+	rereadAll := x.timeless && !complete && options.Processes != nil && (options.Watch || options.Full)
 	full := options.Full || !complete
 	if !full && marked == nil {
 		return x.root, nil
 	}
 	for {
-		s := &scanner{Index: x, access: a, ctx: ctx, since: since, crew: newCrew()}
+		s := &scanner{Index: x, access: a, ctx: ctx, since: since, surveyed: surveyed, rereadAll: rereadAll, crew: newCrew()}
 		root, err := s.list(a.root, place{old: x.root, marks: marked, full: full, stamp: stampOf(&st)})
 		if err != nil {
 			return nil, err
@@ -130,8 +162,12 @@ type scanner struct {
 	since  int64
 	crew   *crew
 
+	surveyed  survey
+	rereadAll bool
+
 	seen    atomic.Int64
 	linked  atomic.Bool // a changed file has other names
+	recent  atomic.Bool // a large file changed within the clock's last tick
 	watched atomic.Bool // a watch was added
 
 	mu   sync.Mutex
@@ -175,10 +211,8 @@ func (s *scanner) list(fd int, p place) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, found := slices.BinarySearch(names, CacheTag); found && p.path != "" {
-		if st, err := statAt(fd, CacheTag); err == nil && kindOf(&st) == tree.File {
-			return nil, errTagged
-		}
+	if p.path != "" && isCache(fd, names) {
+		return nil, errTagged
 	}
 	l := listing{scanner: s, fd: fd, place: p, node: n}
 	return l.build(names, room)

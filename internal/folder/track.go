@@ -21,8 +21,9 @@ const (
 
 // marks is a tree of the paths at which something happened.
 type marks struct {
-	below map[string]*marks
-	renew bool // it was created, removed or renamed
+	below  map[string]*marks
+	renew  bool // it was created, removed or renamed
+	reread bool // its stamp proves nothing
 }
 
 func (m *marks) child(name string) *marks {
@@ -32,7 +33,12 @@ func (m *marks) child(name string) *marks {
 	return m.below[name]
 }
 
-func (m *marks) add(touch watch.Touch) {
+// with adds a touch to a tree, which may be nil.
+func (m *marks) with(touch watch.Touch) *marks {
+	if m == nil {
+		m = &marks{}
+	}
+	top := m
 	if touch.Path != "" {
 		for name := range strings.SplitSeq(touch.Path, "/") {
 			if m.below == nil {
@@ -44,7 +50,8 @@ func (m *marks) add(touch watch.Touch) {
 			m = m.below[name]
 		}
 	}
-	m.renew = m.renew || touch.Replaced
+	m.renew, m.reread = m.renew || touch.Replaced, m.reread || touch.Closed
+	return top
 }
 
 // tracking is the part of an index that follows events. Without a tracker every scan is full.
@@ -77,10 +84,7 @@ func (t *tracking) begin(x *Index, wanted bool) (marked *marks, complete bool) {
 	}
 	complete = true
 	for _, touch := range dirty.Paths {
-		if marked == nil {
-			marked = &marks{}
-		}
-		marked.add(touch)
+		marked = marked.with(touch)
 		// A file may have been written through a name that is gone now.
 		if _, name := tree.Split(touch.Path); touch.Replaced && t.hardLinks.Load() && !strings.HasPrefix(name, TempPrefix) {
 			complete = false
@@ -90,7 +94,7 @@ func (t *tracking) begin(x *Index, wanted bool) (marked *marks, complete bool) {
 }
 
 func (t *tracking) start(x *Index) {
-	if _, count := x.root.entries.Totals(); count < watchFrom {
+	if _, count := x.root.entries.Totals(); count < watchFrom && !x.timeless {
 		return
 	}
 	tracker, err := watch.NewTracker(x.path)

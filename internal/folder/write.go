@@ -15,24 +15,6 @@ const holeSize = 64 << 10
 
 var errShrank = errors.New("the file shrank while it was copied")
 
-// A source is the first bytes of an open file. [writeContent] lets the kernel copy one.
-type source struct {
-	fd     int
-	left   int64
-	sparse bool
-}
-
-func (s *source) Read(p []byte) (int, error) {
-	if s.left == 0 {
-		return 0, io.EOF
-	}
-	n, err := descriptor(s.fd).Read(p[:min(int64(len(p)), s.left)])
-	s.left -= int64(n)
-	return n, err
-}
-
-func sparse(st *unix.Stat_t) bool { return st.Size > bufferSize && st.Blocks*512 < st.Size/2 }
-
 // writeFile makes a new file like e, and returns its stamp. With durable it is synced.
 func writeFile(dir int, name string, e tree.Entry, content io.Reader, durable bool) (stamp, error) {
 	fd, err := openAt(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, e.Mode&0o777)

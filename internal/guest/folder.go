@@ -46,6 +46,7 @@ func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
 type folderServer struct {
 	workspace
 	index   *folder.Index
+	caches  *folder.Caches
 	loaded  sync.Once
 	editing sync.Mutex
 	journal atomic.Pointer[wire.Journal]
@@ -55,6 +56,8 @@ type folderServer struct {
 // load picks up what an earlier guest left.
 func (f *folderServer) load() {
 	f.doubt.load()
+	f.caches = folder.LoadCaches(f.root, f.state)
+	_ = os.RemoveAll(filepath.Join(f.state, spoolFolder)) // What stays only takes room.
 	f.index.Load(filepath.Join(f.state, folder.IndexFile))
 	var journal wire.Journal
 	if data, err := os.ReadFile(filepath.Join(f.state, journalFile)); err == nil && json.Unmarshal(data, &journal) == nil {
@@ -65,13 +68,19 @@ func (f *folderServer) load() {
 
 func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, stream *wire.Stream) error {
 	f.loaded.Do(f.load)
-	// Events are not proven complete while something may be writing.
-	snapshot, err := f.index.Scan(ctx, folder.ScanOptions{Rules: request.Rules, Watch: true, Full: request.Full || f.busy()})
+	spool := folder.NewSpool(filepath.Join(f.state, spoolFolder))
+	defer spool.Close()
+	snapshot, err := f.index.Scan(ctx, f.scanOptions(request, spool))
 	if err != nil {
 		return err
 	}
-	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Journal: f.journal.Load(), Listings: snapshot.Changed(wire.MaxListings)}
+	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Held: snapshot.Held, Journal: f.journal.Load(), Listings: snapshot.Changed(wire.MaxListings)}
 	result.Doubt = f.doubt.scanned(request, snapshot.Root)
+	f.caches.Note(snapshot)
+	if request.DeletedCaches {
+		deleted := f.caches.TakeDeleted()
+		result.DeletedCaches = deleted[:min(len(deleted), wire.MaxHidden)]
+	}
 	if request.Full {
 		if result.Hidden, err = reportable(snapshot.Hidden()); err != nil {
 			return err
@@ -125,6 +134,7 @@ func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest,
 	if err != io.EOF { //nolint:errorlint // Only the bare one is a clean end.
 		return drain(stream, err)
 	}
+	f.caches.Add(request.Caches)
 	if request.Journal.Head != "" {
 		if err := f.keep(request.Journal); err != nil {
 			return err

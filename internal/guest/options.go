@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"time"
+
+	"sandbox-mcp/internal/guest/proc"
 )
 
 // Options configures a guest. Commands inherit its environment.
@@ -43,6 +45,7 @@ type Options struct {
 type workspace struct {
 	root  string
 	state string
+	table *proc.Table
 
 	// busy reports whether any process but the guest's own is alive in the sandbox. It is cheap.
 	busy func() bool

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/fsnotify/fsnotify"
 )
 
 const (
@@ -21,16 +19,22 @@ const (
 )
 
 // A mark is all that happened to a path.
-type mark fsnotify.Op
+type mark uint8
 
-func (m mark) gone() bool     { return fsnotify.Op(m).Has(fsnotify.Remove | fsnotify.Rename) }
-func (m mark) replaced() bool { return m.gone() || fsnotify.Op(m).Has(fsnotify.Create) }
+const (
+	created mark = 1 << iota // or renamed to
+	removed                  // or renamed from
+	changed
+	closed // by the last holder of a descriptor or mapping that could write
+)
 
-// A feed is one fsnotify watcher and the goroutine that records its events. That goroutine never calls
-// the watcher, which holds its own lock while it reports some errors.
+func (m mark) gone() bool     { return m&removed != 0 }
+func (m mark) replaced() bool { return m&(created|removed) != 0 }
+
+// A feed is one inotify instance and the goroutine that records its events.
 type feed struct {
 	root    string
-	watcher *fsnotify.Watcher
+	watcher *inotify
 	// The barrier is a nameless file in the same queue of events: once a change to it has come through,
 	// so has everything before.
 	barrier     *os.File
@@ -54,11 +58,11 @@ func newFeed(root string, wake chan struct{}) (*feed, error) {
 		root: root, barrier: barrier, barrierPath: "/proc/self/fd/" + strconv.Itoa(int(barrier.Fd())),
 		passed: make(chan struct{}, 1), wake: wake, done: make(chan struct{}),
 	}
-	if f.watcher, err = fsnotify.NewWatcher(); err != nil {
+	if f.watcher, err = newInotify(); err != nil {
 		return nil, errors.Join(ErrExhausted, err, barrier.Close())
 	}
 	go f.run()
-	if err := f.watcher.Add(f.barrierPath); errors.Is(err, syscall.ENOSPC) {
+	if err := f.watcher.add(f.barrierPath); errors.Is(err, syscall.ENOSPC) {
 		return nil, errors.Join(ErrExhausted, f.close())
 	} else if err != nil {
 		return nil, errors.Join(ErrUnsupported, err, f.close())
@@ -72,38 +76,22 @@ func newFeed(root string, wake chan struct{}) (*feed, error) {
 func (f *feed) run() {
 	defer close(f.done)
 	defer f.lose()
-	for {
-		select {
-		case event, ok := <-f.watcher.Events:
-			if !ok {
-				return
-			}
-			f.record(event)
-		case err, ok := <-f.watcher.Errors:
-			if !ok {
-				return
-			}
-			// EINVAL only says that a folder which moved was deleted before its watch could be.
-			if !errors.Is(err, syscall.EINVAL) {
-				f.lose()
-			}
-		}
-	}
+	f.watcher.read(f.record, f.lose)
 }
 
-func (f *feed) record(event fsnotify.Event) {
-	if event.Name == f.barrierPath {
+func (f *feed) record(name string, m mark) {
+	if name == f.barrierPath {
 		signal(f.passed)
 		return
 	}
-	path := strings.TrimLeft(strings.TrimPrefix(event.Name, f.root), "/")
+	path := strings.TrimLeft(strings.TrimPrefix(name, f.root), "/")
 	f.mu.Lock()
-	lost := f.doubt || len(f.marks) >= maxDirty || path == "" && mark(event.Op).gone()
+	lost := f.doubt || len(f.marks) >= maxDirty || path == "" && m.gone()
 	if !lost {
 		if f.marks == nil {
 			f.marks = map[string]mark{}
 		}
-		f.marks[path] |= mark(event.Op)
+		f.marks[path] |= m
 	}
 	f.mu.Unlock()
 	if lost {
@@ -167,17 +155,12 @@ func (f *feed) take() (marks map[string]mark, doubt bool) {
 	return marks, f.doubt
 }
 
-func (f *feed) remove(path string) {
-	// It fails only if the watch has already gone with its folder.
-	_ = f.watcher.Remove(path)
-}
-
 func (f *feed) close() error {
 	if f.closed {
 		return nil
 	}
 	f.closed = true
-	err := f.watcher.Close()
+	err := f.watcher.close()
 	<-f.done
 	return errors.Join(err, f.barrier.Close())
 }

@@ -56,10 +56,10 @@ type visit struct {
 }
 
 // refresh looks at one path again.
-func (s *state) refresh(path string, deep bool) {
+func (s *state) refresh(path string, how visit) {
 	dir, err := openIn(s.root, ".")
 	if path == "" {
-		if err == nil && deep {
+		if err == nil && how.deep {
 			s.list(dir, "", s.top, visit{deep: true})
 		}
 		dir.Close()
@@ -79,7 +79,7 @@ func (s *state) refresh(path string, deep bool) {
 	defer dir.Close()
 	// If a folder on the way has gone, its own event follows.
 	if err == nil && at != nil && at.children != nil {
-		s.update(dir, at, path, visit{deep: deep, written: !deep})
+		s.update(dir, at, path, how)
 	}
 }
 

@@ -1,8 +1,9 @@
 // Package watch reports changes below a folder.
 //
 // A [Tracker] tells a scanner which paths to look at again: it misses no change that was complete
-// before [Tracker.Collect] was called, or else asks for a rescan. The exceptions are the kernel's: a
-// write to a mapped page, and one through a hard link, which is reported under that name alone.
+// before [Tracker.Collect] was called, or else asks for a rescan. The exceptions are the kernel's. A
+// write through a mapping is reported only once the file is closed; until then [HeldFiles] names it. One
+// through a hard link is reported under that name alone.
 // A [Watcher] turns this into merged events for files, and polls where there is no tracker.
 //
 // Paths are relative to the root, with forward slashes. The root itself is "".
@@ -33,6 +34,16 @@ type Touch struct {
 	// Replaced says that the path was created, removed or renamed. Forget all that was beneath it, and
 	// scan and Add it afresh. The time of the folder above it has changed too.
 	Replaced bool
+	// Changed says that its content or attributes were.
+	Changed bool
+	// Closed says that a writer let go of it, who may have written through a mapping.
+	Closed bool
+}
+
+// Held is the files that may be written to with no sign of it.
+type Held struct {
+	Paths  []string // of those below the root
+	Inodes []uint64 // of all, and maybe of a few other files
 }
 
 // Dirty is what happened between two calls of [Tracker.Collect].
@@ -80,7 +91,7 @@ func (t *Tracker) Add(dir string) error {
 	full := filepath.Join(t.root, dir)
 	info, err := os.Lstat(full)
 	if err == nil && !info.IsDir() {
-		// fsnotify would follow a link.
+		// The kernel would follow a link.
 		err = syscall.ENOTDIR
 	}
 	if err == nil {
@@ -106,12 +117,12 @@ func (t *Tracker) add(dir, full string) error {
 	inside, known := t.folders[dir]
 	if known {
 		// Adding over an old watch would keep its name for another folder's events.
-		t.feed.remove(full)
+		t.feed.watcher.remove(full)
 	} else if len(t.folders) >= t.limit {
 		return ErrExhausted
 	}
 	t.adding = true
-	if err := t.feed.watcher.Add(full); err != nil {
+	if err := t.feed.watcher.add(full); err != nil {
 		return err
 	}
 	t.folders[dir] = inside
@@ -140,7 +151,7 @@ func (t *Tracker) drop(dir string) {
 	for child := range inside {
 		t.drop(child)
 	}
-	t.feed.remove(filepath.Join(t.root, dir))
+	t.feed.watcher.remove(filepath.Join(t.root, dir))
 	delete(t.folders, dir)
 	delete(t.folders[parent(dir)], dir)
 }
@@ -181,7 +192,7 @@ func (t *Tracker) Collect() (Dirty, error) {
 	var dirty Dirty
 	for path, m := range marks {
 		if !beneathReplaced(marks, path) {
-			dirty.Paths = append(dirty.Paths, Touch{Path: path, Replaced: m.replaced()})
+			dirty.Paths = append(dirty.Paths, Touch{Path: path, Replaced: m.replaced(), Changed: m&changed != 0, Closed: m&closed != 0})
 		}
 		if m.replaced() {
 			t.drop(path)

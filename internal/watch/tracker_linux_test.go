@@ -43,11 +43,11 @@ func TestCollect(t *testing.T) {
 	require.NoError(t, os.WriteFile(tracker.in("a/b/f"), nil, 0o644))
 	require.NoError(t, os.WriteFile(tracker.in("c/f"), nil, 0o644))
 	require.NoError(t, os.Rename(tracker.in("a"), tracker.in("z")))
-	assert.Equal(t, []Touch{{"a", true}, {"c/f", true}, {"z", true}}, collect(t, tracker).Paths)
-	assert.Len(t, tracker.feed.watcher.WatchList(), 3, "the barrier, the root and c")
+	assert.Equal(t, []Touch{{Path: "a", Replaced: true}, {Path: "c/f", Replaced: true, Closed: true}, {Path: "z", Replaced: true}}, collect(t, tracker).Paths)
+	assert.Len(t, tracker.feed.watcher.watches, 3, "the barrier, the root and c")
 
 	require.NoError(t, os.WriteFile(tracker.in("c/f"), []byte("x"), 0o644))
-	assert.Equal(t, []Touch{{"c/f", false}}, collect(t, tracker).Paths)
+	assert.Equal(t, []Touch{{Path: "c/f", Changed: true, Closed: true}}, collect(t, tracker).Paths)
 
 	tracker.Drop("c")
 	require.NoError(t, os.Remove(tracker.in("c/f")))
@@ -82,7 +82,7 @@ func TestDoubtAsksForARescan(t *testing.T) {
 			assert.Equal(t, Dirty{Rescan: true}, collect(t, tracker))
 			require.NoError(t, tracker.Add(""))
 			require.NoError(t, os.WriteFile(tracker.in("later"), nil, 0o644))
-			assert.Equal(t, Dirty{Paths: []Touch{{"later", true}}}, collect(t, tracker))
+			assert.Equal(t, Dirty{Paths: []Touch{{Path: "later", Replaced: true, Closed: true}}}, collect(t, tracker))
 		})
 	}
 }

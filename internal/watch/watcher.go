@@ -147,15 +147,15 @@ func (w *Watcher) look(touched []Touch, all bool) []Event {
 		w.state.skip = w.options.Rules()
 	}
 	for _, t := range touched {
-		w.state.refresh(t.Path, t.Replaced)
+		w.state.refresh(t.Path, visit{deep: t.Replaced, written: t.Changed && !t.Replaced})
 	}
 	for _, t := range touched {
 		if dir := parent(t.Path); t.Path != "" && t.Path == join(dir, w.options.RuleFile) {
-			w.state.refresh(dir, true)
+			w.state.refresh(dir, visit{deep: true})
 		}
 	}
 	if all {
-		w.state.refresh("", true)
+		w.state.refresh("", visit{deep: true})
 		w.lastScan = time.Since(started)
 	}
 	if w.tracker != nil && !w.tracker.Settle() {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -38,6 +39,13 @@ type ScanRequest struct {
 	Rules folder.Rules
 	Full  bool // trust no file events, and list the hidden paths
 
+	// Outline says that no file will be fetched, so the state need not be that of one moment.
+	Outline bool `cbor:",omitempty"`
+	// Changing is files that changed between an earlier scan and their fetch. See [folder.Steady].
+	Changing []string `cbor:",omitempty"`
+	// DeletedCaches asks for those that were deleted since a scan last asked.
+	DeletedCaches bool `cbor:",omitempty"`
+
 	// After is the head's id, if the state that is found will not be checkpointed. See [Doubt].
 	After string `cbor:",omitempty"`
 }
@@ -46,9 +54,12 @@ type ScanRequest struct {
 type ScanResult struct {
 	Root    tree.Hash
 	Since   int64           // see [folder.Snapshot]
+	Held    []uint64        `cbor:",omitempty"` // likewise
 	Hidden  []folder.Hidden `cbor:",omitempty"`
 	Journal *Journal        `cbor:",omitempty"`
 	Doubt   *Doubt          `cbor:",omitempty"`
+
+	DeletedCaches []string `cbor:",omitempty"`
 
 	// Listings are some of the encoded trees, by path: those that the host is likely to fetch, each with
 	// a round trip for its depth.
@@ -78,7 +89,8 @@ type Pending struct {
 // An EditFolderRequest starts an edit.
 type EditFolderRequest struct {
 	Journal Journal
-	Careful bool // see [folder.Editor]
+	Careful bool     // see [folder.Editor]
+	Caches  []string `cbor:",omitempty"` // those that the edit brings in
 }
 
 // A Fetch asks for parts of a scanned state, by path.
@@ -90,8 +102,12 @@ type Fetch struct {
 type part struct {
 	Op   *folder.Op `cbor:",omitempty"` // in an item's first part
 	Data []byte     `cbor:",omitempty"`
+	Hole bool       `cbor:",omitempty"` // stands for a full part of zeros
 	More bool       `cbor:",omitempty"`
 }
+
+// zeros is never written to.
+var zeros [partSize]byte
 
 // An ItemWriter sends items on a stream.
 type ItemWriter struct {
@@ -117,6 +133,9 @@ func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
 			continue
 		}
 		next.Data, next.More = w.buffer[:filled], err == nil
+		if bytes.Equal(next.Data, zeros[:]) {
+			next.Data, next.Hole = nil, true
+		}
 		if err := w.Stream.Send(next); err != nil || !next.More {
 			return err
 		}
@@ -128,7 +147,7 @@ func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
 // last item it gives io.EOF.
 func ReceiveItem(s *Stream, use func(op folder.Op, content io.Reader) error) error {
 	r := itemReader{stream: s}
-	if err := s.Recv(&r.part); err != nil {
+	if err := r.next(); err != nil {
 		return err
 	}
 	if r.Op == nil {
@@ -152,10 +171,18 @@ type itemReader struct {
 	part
 }
 
+func (r *itemReader) next() error {
+	r.part = part{}
+	err := r.stream.Recv(&r.part)
+	if r.Hole {
+		r.Data = zeros[:]
+	}
+	return err
+}
+
 func (r *itemReader) Read(p []byte) (int, error) {
 	if len(r.Data) == 0 && r.More {
-		r.part = part{}
-		if err := r.stream.Recv(&r.part); err != nil {
+		if err := r.next(); err != nil {
 			return 0, cutShort(err)
 		}
 		if len(r.Data) == 0 && r.More {

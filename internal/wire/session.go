@@ -23,7 +23,7 @@ import (
 )
 
 // Version is the protocol's version. Host and guest must have the same.
-const Version = 1
+const Version = 2
 
 const (
 	greetingPrefix = "sandbox-mcp wire "

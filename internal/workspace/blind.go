@@ -3,6 +3,7 @@ package workspace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 
@@ -10,6 +11,7 @@ import (
 	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
 )
 
 // blindSpots are the paths that scans leave out. That a state lacks one does not mean that it was deleted.
@@ -100,4 +102,13 @@ func (t *turn) withTagged(ctx context.Context, base tree.Hash) (tree.Hash, error
 	}
 	// The journal will name this tree, so it must outlive a crash.
 	return base, t.batch.Commit(ctx)
+}
+
+// cacheNotices tells of the caches that a scan found deleted, since no list of changes shows them.
+func cacheNotices(scanned *wire.Scanned) []string {
+	if len(scanned.DeletedCaches) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("Deleted, and will not come back with restore, since no checkpoint holds a cache: %s. Build it again if it is needed.",
+		some(scanned.DeletedCaches))}
 }

@@ -209,7 +209,7 @@ func TestALyingGuest(t *testing.T) {
 		"endless breadth":       {tree: always(dir("a"), dir("b"))},
 		"a huge file":           {tree: always(file), file: gives(1<<40, rand.Reader)},
 		"an endless file":       {tree: always(file), file: gives(10, rand.Reader)},
-		"a wrong hash and size": {tree: always(file), file: gives(100, strings.NewReader("true"))},
+		"a wrong hash and size": {tree: always(file), file: func() (tree.Entry, io.Reader) { return gives(100, strings.NewReader("true"))() }},
 	} {
 		w := newWorld(t, nil)
 		w.rules = folder.Rules{MaxFiles: 2000, MaxSize: 1 << 20}

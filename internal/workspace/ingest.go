@@ -19,37 +19,37 @@ type scan interface {
 }
 
 // ingest stores what the batch lacks of a scanned state, and returns the state that it stored. That
-// differs from claimed if a file changed since the scan, or if the scanner lied: every hash and size is
-// worked out here. known is a stored state that is likely to be similar.
-func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, known tree.Hash, rules folder.Rules) (tree.Hash, error) {
+// differs from claimed if files changed since the scan, which it names, or if the scanner lied: every hash
+// and size is worked out here. known is a stored state that is likely to be similar.
+func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, known tree.Hash, rules folder.Rules) (_ tree.Hash, changed []string, _ error) {
 	if claimed == known || claimed == tree.Empty {
-		return claimed, nil
+		return claimed, nil, nil
 	}
 	in := &intake{batch: batch, from: from, rules: rules, wanted: map[tree.Hash]bool{}}
 	root := &draft{entry: &tree.Entry{Kind: tree.Dir, Hash: claimed}, known: known}
 	if stored, err := in.storedTree(ctx, root.entry); err != nil || stored {
-		return claimed, err
+		return claimed, nil, err
 	}
 	var all []*draft
 	for level, depth := []*draft{root}, 0; len(level) > 0; depth++ {
 		if depth >= tree.MaxDepth {
-			return known, errs.LimitExceeded.Errorf("folders nest more than %d deep; remove them or add them to workspace.exclude", tree.MaxDepth)
+			return known, nil, errs.LimitExceeded.Errorf("folders nest more than %d deep; remove them or add them to workspace.exclude", tree.MaxDepth)
 		}
 		all = append(all, level...)
 		var err error
 		if level, err = in.list(ctx, level); err != nil {
-			return known, err
+			return known, nil, err
 		}
 	}
 	if err := in.fetchFiles(ctx); err != nil {
-		return known, err
+		return known, nil, err
 	}
 	for _, d := range slices.Backward(all) {
 		if err := in.finish(ctx, d); err != nil {
-			return known, err
+			return known, nil, err
 		}
 	}
-	return root.entry.Hash, nil
+	return root.entry.Hash, in.changed, nil
 }
 
 // A draft is a folder that is not stored yet.
@@ -68,6 +68,7 @@ type intake struct {
 	listed, fetched int64
 	wanted          map[tree.Hash]bool
 	files, repeats  []wantedFile // a repeat claims the content of an earlier one
+	changed         []string
 }
 
 type wantedFile struct {
@@ -171,21 +172,26 @@ func (in *intake) fetch(ctx context.Context, files []wantedFile) error {
 	for i, f := range files {
 		paths[i] = f.path
 	}
-	return in.from.Files(ctx, paths, func(_ string, now tree.Entry, content io.Reader) (err error) {
+	return in.from.Files(ctx, paths, func(path string, now tree.Entry, content io.Reader) (err error) {
 		e := files[0].entry
 		files = files[1:]
 		if e.Kind = now.Kind; !now.Exists() {
+			in.changed = append(in.changed, path)
 			return nil
 		}
 		if err := in.within(now.Size, 0); err != nil {
 			return err
 		}
 		e.Mode, e.MTime = now.Mode, now.MTime
-		e.Hash, e.Size, err = in.batch.PutBlob(ctx, content)
-		if in.fetched += e.Size; err == nil {
-			err = in.within(in.fetched, 0)
+		claimed := e.Hash
+		if e.Hash, e.Size, err = in.batch.PutBlob(ctx, content); err != nil {
+			return err
 		}
-		return err
+		if e.Hash != claimed {
+			in.changed = append(in.changed, path)
+		}
+		in.fetched += e.Size
+		return in.within(in.fetched, 0)
 	})
 }
 

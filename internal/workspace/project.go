@@ -3,6 +3,7 @@ package workspace
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/record"
 	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/watch"
 )
 
 // A Project is the user's folder. Workspaces share one. It is safe for parallel use.
@@ -74,7 +76,8 @@ func (p *Project) index(path string) *folder.Index {
 
 // scan looks at the project or at one of its git folders. A process that asks only once gains nothing by watching.
 func (p *Project) scan(ctx context.Context, path string, options folder.ScanOptions) (*folder.Snapshot, error) {
-	if options.Watch = p.scans > 2; path == p.path {
+	options.Watch, options.Processes = p.scans > 2, watch.AllProcesses
+	if path == p.path {
 		p.scans++
 	} else {
 		options.Rules.Exclude, options.Rules.Caches = nil, nil
@@ -106,6 +109,7 @@ type view struct {
 	hidden []folder.Hidden
 
 	warnings []string // where git will not work
+	unsteady []string // a notice, if some files would not hold still
 }
 
 type viewOptions struct {
@@ -119,13 +123,26 @@ type viewOptions struct {
 func (p *Project) view(ctx context.Context, batch checkpoint.Batch, options viewOptions) (view, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	var changing []string
 	store := func(ctx context.Context, path string, known tree.Hash) (view, error) {
-		snapshot, err := p.scan(ctx, path, folder.ScanOptions{Rules: options.rules, Full: options.full, Blobs: batch, Progress: options.progress})
-		if err != nil {
-			return view{}, err
+		how := folder.ScanOptions{Rules: options.rules, Full: options.full, Blobs: batch, Progress: options.progress}
+		if options.full {
+			how.Steady = &folder.Steady{}
 		}
-		root, err := ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules)
-		return view{root: root, donor: folder.Donor{Path: path, Root: root, Since: snapshot.Since}, hidden: snapshot.Hidden()}, err
+		// The user's programs are not ours to pause, so what changes is read again.
+		for try := 1; ; try++ {
+			snapshot, err := p.scan(ctx, path, how)
+			if err != nil {
+				return view{}, err
+			}
+			root, changed, err := ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules)
+			if err == nil && options.full && try == 1 && len(changed) > 0 && len(snapshot.Changing) == 0 {
+				continue
+			}
+			changing = slices.Concat(changing, snapshot.Changing, changed)
+			donor := folder.Donor{Path: path, Root: root, Since: snapshot.Since, Held: snapshot.Held}
+			return view{root: root, donor: donor, hidden: snapshot.Hidden()}, err
+		}
 	}
 	if options.known == (tree.Hash{}) {
 		options.known = tree.Empty
@@ -139,6 +156,11 @@ func (p *Project) view(ctx context.Context, batch checkpoint.Batch, options view
 		return outside.root, err
 	})
 	seen.warnings = p.viewer.Warnings()
+	if len(changing) > 0 {
+		slices.Sort(changing)
+		seen.unsteady = []string{fmt.Sprintf("These files of the project kept changing while they were read, so the sandbox's copies may be torn: %s. "+
+			"Pull again once the program that writes them has stopped.", some(slices.Compact(changing)))}
+	}
 	return seen, err
 }
 

@@ -83,7 +83,7 @@ func (t *turn) pull(ctx context.Context, request PullRequest, reason checkpoint.
 	if err != nil {
 		return Pulled{}, err
 	}
-	pulled := Pulled{Outcome: Outcome{Head: t.head.ID}, Conflicts: merged.Conflicts, Notes: notes}
+	pulled := Pulled{Outcome: Outcome{Head: t.head.ID}, Conflicts: merged.Conflicts, Notes: append(notes, seen.unsteady...)}
 	files, errFiles := t.compare(ctx, t.present, merged.Root)
 	base, errBase := t.compare(ctx, t.head.Base, merged.Base)
 	if err := errors.Join(errFiles, errBase); err != nil || !files.any && !base.any && !t.head.Held {

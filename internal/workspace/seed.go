@@ -51,7 +51,7 @@ func (w *Workspace) Template(ctx context.Context, path string) (string, *Templat
 	if path == "" {
 		return t.head.ID, nil, nil
 	}
-	return t.head.ID, &Template{folder.Donor{Path: path, Root: t.present, Since: t.scanned.Since}, t.scanned.Hidden}, nil
+	return t.head.ID, &Template{folder.Donor{Path: path, Root: t.present, Since: t.scanned.Since, Held: t.scanned.Held}, t.scanned.Hidden}, nil
 }
 
 // A Seed is what a new workspace is filled with. Close it.
@@ -111,7 +111,7 @@ func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 		return err
 	}
 	seen, err := project.view(ctx, s.batch, viewOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
-	s.root, s.template, s.warnings = seen.root, &Template{seen.donor, seen.hidden}, seen.warnings
+	s.root, s.template, s.warnings = seen.root, &Template{seen.donor, seen.hidden}, append(seen.unsteady, seen.warnings...)
 	return err
 }
 
@@ -154,7 +154,8 @@ func (s *Seed) FillFolder(ctx context.Context, workspace, state string) error {
 		if err != nil {
 			return err
 		}
-		if len(s.hidden(folder.Cached, folder.Tagged)) > 0 {
+		if caches := s.hidden(folder.Cached, folder.Tagged); len(caches) > 0 {
+			folder.LoadCaches(workspace, state).Add(caches)
 			to, err := index.Edit(ctx)
 			if err != nil {
 				return err
@@ -176,7 +177,7 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		if err != nil {
 			return err
 		}
-		to, err := wire.EditFolder(ctx, session, wire.EditFolderRequest{})
+		to, err := wire.EditFolder(ctx, session, wire.EditFolderRequest{Caches: s.hidden(folder.Cached, folder.Tagged)})
 		if err != nil {
 			return err
 		}

@@ -78,7 +78,7 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 	if err == nil {
 		err = t.append(ctx, next, cause)
 	}
-	return t.head, changes.outcome(t.head.ID), err
+	return t.head, t.outcome(changes), err
 }
 
 func (t *turn) attach(ctx context.Context, artifact *checkpoint.Artifact, file wire.Path) error {

@@ -18,6 +18,12 @@ import (
 const (
 	maxSummary = 200     // characters
 	maxCall    = 8 << 10 // bytes
+
+	// fetchTries is how often a workspace is scanned while files change before they are fetched. After
+	// the first time, the guest keeps copies of those that change.
+	fetchTries = 4
+	// maxChanging is how many of them it is told of.
+	maxChanging = 2000
 )
 
 // A turn is one operation's hold on the thread: its lease, and a batch for what it stores.
@@ -32,6 +38,7 @@ type turn struct {
 	scanned   wire.ScanResult
 	sawHidden bool     // only a full scan lists the hidden paths
 	unseen    []string // paths that a state had, and that scans now leave out
+	changing  []string // files of present that may be torn, since they never held still
 }
 
 // lease waits for the thread. An empty thread has a head with no id and no files.
@@ -146,11 +153,24 @@ func withWayOut(err error, head string) error {
 
 func (t *turn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
 	before, hidden := t.present, t.scanned.Hidden
-	if t.scanned, t.sawHidden = scanned.ScanResult, t.sawHidden || full; !full {
-		t.scanned.Hidden = hidden
+	for try := 1; ; try++ {
+		t.present, t.changing, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules)
+		if err != nil {
+			return err
+		}
+		if len(t.changing) == 0 || try == fetchTries {
+			break
+		}
+		// What was fetched is a mix of two moments.
+		scanned, err = wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full, Changing: t.changing[:min(len(t.changing), maxChanging)]})
+		if err != nil {
+			return withWayOut(err, t.head.ID)
+		}
+		defer scanned.Close()
 	}
-	if t.present, err = ingest(ctx, t.batch, scanned, scanned.Root, before, t.rules); err != nil {
-		return err
+	t.scanned, t.sawHidden = scanned.ScanResult, t.sawHidden || full
+	if !full {
+		t.scanned.Hidden = hidden
 	}
 	return t.noteUnseen(ctx, before)
 }
@@ -176,7 +196,16 @@ func (t *turn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) 
 	if err := t.append(ctx, next, cause); err != nil {
 		return Outcome{}, err
 	}
-	return changes.outcome(t.head.ID), nil
+	return t.outcome(changes), nil
+}
+
+// outcome describes the head, which holds the present state.
+func (t *turn) outcome(changes comparison) Outcome {
+	outcome := changes.outcome(t.head.ID)
+	if len(t.changing) > 0 {
+		outcome.Notices = []string{fmt.Sprintf("These files kept changing while they were saved, so the checkpoint may hold them torn: %s.", some(t.changing))}
+	}
+	return outcome
 }
 
 // saveWithTimes records the present state if it differs from the head at all.

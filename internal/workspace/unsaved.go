@@ -20,15 +20,17 @@ func (w *Workspace) unsaved(ctx context.Context) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer t.end()
-	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules, After: t.head.ID})
+	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules, After: t.head.ID, Outline: true, DeletedCaches: true})
 	if err != nil {
 		return Outcome{}, withWayOut(err, t.head.ID)
 	}
 	defer scanned.Close()
-	present, err := ingest(ctx, t.batch, outline{scanned}, scanned.Root, t.head.Root, t.rules)
+	present, _, err := ingest(ctx, t.batch, outline{scanned}, scanned.Root, t.head.Root, t.rules)
 	if err != nil {
 		return Outcome{}, err
 	}
 	changes, err := t.compareUnder(ctx, t.head.Root, present, t.head.Root)
-	return changes.outcome(""), err
+	outcome := changes.outcome("")
+	outcome.Notices = cacheNotices(scanned)
+	return outcome, err
 }

@@ -89,11 +89,12 @@ type Outcome struct {
 	Head       string        // the newest checkpoint; "" if checkpoints are not automatic
 	Changed    []tree.Change // at most MaxListed, ignored files last, without .git
 	Count      int           // of all changes
+	Notices    []string      // lines for the call's result
 }
 
 // Record takes an automatic checkpoint if the workspace changed. A workspace past a limit gives
 // errs.LimitExceeded, and can still be used.
-func (w *Workspace) Record(ctx context.Context, cause Cause) (Outcome, error) {
+func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _ error) {
 	settings := w.settings.Load()
 	if settings.Manual {
 		return w.unsaved(ctx)
@@ -103,11 +104,13 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: settings.Rules})
+	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: settings.Rules, DeletedCaches: true})
 	if err != nil {
 		return Outcome{}, withWayOut(err, head.ID)
 	}
 	defer scanned.Close()
+	// The guest tells of them only once, so they go with any result.
+	defer func() { outcome.Notices = append(outcome.Notices, cacheNotices(scanned)...) }()
 	level := w.level.Load()
 	pending := interrupted(scanned, head)
 	if !pending && (scanned.Root == head.Root || level != nil && *level == headAndState{head.ID, scanned.Root}) {

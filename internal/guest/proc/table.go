@@ -55,6 +55,9 @@ type Table struct {
 	stopped chan struct{} // closed by Close
 	workers sync.WaitGroup
 
+	// pausing is held while the processes are paused, and shared by those who start one.
+	pausing sync.RWMutex
+
 	// spawning is held from a fork until the child is recorded, and while reaping.
 	spawning sync.Mutex
 	children map[int]*process
@@ -128,6 +131,8 @@ func (t *Table) reapOne(which int) bool {
 
 // launch forks a command's first process, and records it.
 func (t *Table) launch(p *process, owner string, fork func(tag) (pid int, tagged bool, err error)) error {
+	t.pausing.RLock()
+	defer t.pausing.RUnlock()
 	t.spawning.Lock()
 	defer t.spawning.Unlock()
 	if t.closed {
