@@ -14,6 +14,7 @@ type setting struct {
 	subsection   string
 	value        string
 	bare         bool // no value, which means true
+	byRepository bool // and not by the user's own files
 }
 
 func (s setting) is(section, key string) bool {

@@ -2,7 +2,10 @@ package gitrepo
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -48,13 +51,13 @@ func (w *view) pointer(at string, file tree.Entry) {
 		}
 	}
 	var private tree.Entry
-	if common, ok := listedAsWorktree(gitDir, checkout); ok {
+	if common, ok := worktreeOf(gitDir, checkout); ok {
 		private = w.privateWorktree(common, gitDir)
-	} else if listedAsSubmodule(gitDir, checkout) {
+	} else if listedAsSubmodule(gitDir, checkout) || isSeparate(gitDir, checkout) {
 		private = w.repository(w.scanned(gitDir), gitDir)
 	} else {
 		w.warn("%s points to %s, which does not list this folder as its worktree, so git does not work there "+
-			"in the sandbox; if the folder was moved, run `git worktree repair` in it", at, gitDir)
+			"in the sandbox; if it is one, run `git worktree repair` in it, or for --separate-git-dir `git config core.worktree \"$PWD\"`", at, gitDir)
 	}
 	if private.Exists() {
 		private.MTime = file.MTime
@@ -67,12 +70,16 @@ func (w *view) warn(format string, args ...any) {
 	w.warnings = append(w.warnings, fmt.Sprintf(format, args...))
 }
 
-// listedAsWorktree returns the main git folder, if gitDir is one of its worktrees and names checkout.
+// worktreeOf returns the main git folder, if gitDir is one of its worktrees and names checkout, or was moved there.
 // Anyone can write a .git file, but only the repository's owner can write the way back.
-func listedAsWorktree(gitDir, checkout string) (common string, ok bool) {
+func worktreeOf(gitDir, checkout string) (common string, ok bool) {
 	common = pointsTo(gitDir, readHostFile(gitDir+"/commondir"))
-	return common, common != "" && filepath.Dir(gitDir) == filepath.Join(common, "worktrees") &&
-		pointsTo(gitDir, readHostFile(gitDir+"/gitdir")) == filepath.Join(checkout, ".git")
+	if common == "" || filepath.Dir(gitDir) != filepath.Join(common, "worktrees") {
+		return "", false
+	}
+	listed := pointsTo(gitDir, readHostFile(gitDir+"/gitdir"))
+	_, err := os.Lstat(listed)
+	return common, listed == filepath.Join(checkout, ".git") || errors.Is(err, fs.ErrNotExist) && indexes(gitDir, checkout)
 }
 
 func listedAsSubmodule(gitDir, checkout string) bool {
@@ -93,10 +100,6 @@ func (w *view) scanned(hostDir string) tree.Entry {
 // privateWorktree makes an ordinary git folder from a worktree's own and the parts that it shares.
 func (w *view) privateWorktree(common, gitDir string) tree.Entry {
 	main := w.scanned(common)
-	if w.at(main, "reftable").Exists() {
-		w.warn("%s keeps its refs as a reftable, so git does not work in the sandbox of a worktree; use its main folder", common)
-		return tree.Entry{}
-	}
 	shared := w.edit(folder(tree.Empty))
 	for _, name := range []string{
 		"objects", "refs", "packed-refs", "logs/refs", "config", "hooks", "info", "shallow", "lfs", "rr-cache", "description",
@@ -118,6 +121,9 @@ func (w *view) privateWorktree(common, gitDir string) tree.Entry {
 		}
 		return false
 	})
+	if w.at(main, "reftable").Exists() {
+		return w.withRefsAsFiles(d.done(), gitDir)
+	}
 	return d.done()
 }
 

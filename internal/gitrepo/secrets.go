@@ -1,8 +1,10 @@
 package gitrepo
 
 import (
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // scrubURLs removes the credentials from every URL in text. Over HTTP a user name alone is often a
@@ -48,11 +50,41 @@ func containsAny(text string, words ...string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(text, word) })
 }
 
+// credentialPattern matches a credential that is spelt out, as its last group. The mere word must not count, since
+// looking for secrets is what many hooks and filters are for.
+var credentialPattern = sync.OnceValue(func() *regexp.Regexp {
+	const (
+		name  = `(?i:token|passw(?:or)?d|passphrase|secret|(?:api|access|secret|private)[_-]?key|[_-]pass|[_-]pat)`
+		value = `([\w+/@!%~-][\w+/=@!%~.:-]{3,})(?:["'\s;&|,)]|$)`
+	)
+	return regexp.MustCompile(strings.Join([]string{
+		name + `=["']?` + value,
+		name + `["']?\s*[:=]\s*["']` + value,
+		`\s--?[\w-]*` + name + `\s+["']?` + value,
+		`(?:\s--key[= ]|\bpass:|\bopenssl\s.*\s-[kK]\s+|\bcurl\s.*(?:-u|--user)\s+|(?i:\bbearer\s+|authorization:\s*(?:basic|token)\s+|-(?:token|key):\s*))["']?` + value,
+		`://[^\s/:@]+:([^\s/@$]+)@`,
+		`\b((?:gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk-|[sr]k_live_|npm_|AKIA|AIza)[\w-]{16,})`,
+		`(hooks\.slack\.com/services/\w+/|PRIVATE KEY-----\s+[\w+/]{16})`,
+	}, "|"))
+})
+
+// holdsCredential reports whether a command or a script seems to.
+func holdsCredential(code string) bool {
+	return slices.ContainsFunc(credentialPattern().FindAllStringSubmatch(code, -1), func(groups []string) bool {
+		value := strings.ToLower(strings.Join(groups[1:], ""))
+		isPlaceholder := slices.Contains([]string{"true", "false", "none", "null"}, value) || containsAny(value, "redacted", "removed", "xxxx")
+		return !isPlaceholder && !strings.HasPrefix(value, "/") && !strings.HasPrefix(value, "~/") && !strings.HasPrefix(value, "--")
+	})
+}
+
 // isSecret reports whether a setting holds a credential or leads to one.
 func (s setting) isSecret() bool {
 	switch s.key {
 	case "extraheader", "cookiefile", "sslkey", "sslcert", "proxysslkey", "proxysslcert", "proxy", "key", "auth", "pat":
 		return true
+	}
+	if s.isCommand() {
+		return holdsCredential(s.value)
 	}
 	if s.section == "alias" {
 		return containsAny(s.value, "token", "password", "secret", "bearer ", "authorization", "apikey", "api_key", "api-key",
@@ -85,7 +117,8 @@ func (c config) scrubbed() config {
 // since a credential may have been commented out.
 func scrubConfig(text string) string {
 	c, whole := parseConfig(text)
-	kept := c.scrubbed()
+	// The LFS filter is set in the sandbox's home, where it can suit an image without git-lfs.
+	kept := slices.DeleteFunc(c.scrubbed(), setting.isLFS)
 	if whole && slices.Equal(c, kept) && scrubURLs(text) == text && !containsAny(text, "extraheader") {
 		return text
 	}

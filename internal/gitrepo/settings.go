@@ -18,9 +18,12 @@ const (
 
 // Settings are the parts of the user's git set-up that a sandbox gets.
 type Settings struct {
-	Ignore []string // the global ignore patterns
+	Ignore   []string           // the global ignore patterns
+	Programs map[string]Program // by their paths in the home folder
+	Notices  []string           // of the filters and hooks that stay behind
 
 	config     config
+	fallback   config // yields to config, and to what `git lfs install` adds there
 	attributes string
 	sources    []source
 }
@@ -42,8 +45,10 @@ func LoadSettings(ctx context.Context, project string) (Settings, error) {
 		return readHostFile(path)
 	}
 	settings := Settings{Ignore: ignore.Lines([]byte(read("excludesfile", "ignore"))), attributes: read("attributesfile", "attributes")}
-	settings.config = slices.DeleteFunc(all.config, func(s setting) bool { return !s.travels() }).scrubbed()
-	settings.sources = sourcesOf(all.files, started)
+	carried := carry(all.config, all.top)
+	settings.Programs, settings.Notices = carried.programs, carried.notices
+	settings.config = append(slices.DeleteFunc(all.config, func(s setting) bool { return !s.travels() }).scrubbed(), carried.config...)
+	settings.sources = sourcesOf(append(all.files, carried.files...), started)
 	return settings, nil
 }
 
@@ -59,7 +64,7 @@ func from(dir, path string) string {
 // travels reports whether a setting is one that shapes commits and needs nothing from the host.
 func (s setting) travels() bool {
 	if s.subsection != "" {
-		return s.section == "filter" && s.subsection == "lfs"
+		return s.isLFS()
 	}
 	switch s.section + "." + s.key {
 	case "user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
@@ -83,9 +88,13 @@ func (s Settings) HomeFiles() map[string][]byte {
 		// A container's user may not be the owner of its files.
 		named("safe.directory", "*"),
 	}
-	return map[string][]byte{
+	files := map[string][]byte{
 		".gitconfig":   slices.Concat(s.config, fixed).encode(),
 		homeIgnore:     []byte(strings.Join(slices.Concat(s.Ignore, []string{""}), "\n")),
 		homeAttributes: []byte(s.attributes),
 	}
+	if s.fallback != nil {
+		files[".config/git/config"] = s.fallback.encode()
+	}
+	return files
 }

@@ -43,6 +43,9 @@ func listConfig(ctx context.Context, dir string) (listing, error) {
 		name, value, hasValue := strings.Cut(fields[2], "\n")
 		s := named(name, value)
 		s.bare = !hasValue
+		if fields[0] == "command" && s.is("core", "hookspath") && value == os.DevNull {
+			continue // That is how this package runs git.
+		}
 		file, inFile := strings.CutPrefix(fields[1], "file:")
 		if inFile {
 			file = from(l.top, file)
@@ -65,6 +68,7 @@ func (l *listing) add(s setting, file string, byRepository bool) {
 	if namesFile && byRepository && !containsAny(filepath.Base(s.value), "ignore", "exclude", "attributes") {
 		return
 	}
+	s.byRepository = byRepository
 	l.config = append(l.config, s)
 	if (s.section == "include" || s.section == "includeif") && s.key == "path" {
 		l.files = append(l.files, pathFrom(filepath.Dir(file), s.value))

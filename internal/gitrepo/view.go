@@ -39,7 +39,7 @@ func NewViewer(project string) *Viewer { return &Viewer{project: resolved(projec
 
 // View returns the state root with every repository in it made fit for a sandbox. Credentials and stale
 // locks are gone. A worktree or submodule whose repository lies outside the project has a private copy
-// as its .git, provided that the repository lists it, and borrowed objects are copied in.
+// as its .git, provided that the repository knows it, and borrowed objects are copied in.
 func (v *Viewer) View(ctx context.Context, batch merge.Batch, root tree.Hash, scan Scan) (tree.Hash, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()

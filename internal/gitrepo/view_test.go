@@ -121,6 +121,8 @@ func TestViewMakesGitWorkApartFromTheHost(t *testing.T) {
 		"worktree of a bare one": {"git clone -q --bare . ../bare; git -C ../bare worktree add -q ../side", "side"},
 		"worktree's settings":    {"git config extensions.worktreeConfig true; git worktree add -q ../side; git -C ../side config --worktree a.b c", "side"},
 		"worktree's submodule":   {withSubmodule + "git worktree add -q ../side; git -C ../side submodule -q update --init", "side"},
+		"moved worktree":         {"git worktree add -q ../first; mv ../first ../side", "side"},
+		"separate git folder":    {"git init -q --separate-git-dir ../apart", "main"},
 		"submodule":              {withSubmodule, "main/deps/lib"},
 		"submodule's submodule":  {withSubmodule + "git init -q ../top; cd ../top; git submodule -q add ../main mid; git submodule -q update --init --recursive", "top/mid"},
 		"borrowed objects":       {"git gc -q; git clone -q --shared . ../one; (cd ../one; commit one); git clone -q --shared ../one ../two", "two"},
@@ -138,13 +140,30 @@ git worktree list | grep -c .`))
 	}
 }
 
+func TestViewOfAWorktreeWithReftable(t *testing.T) {
+	gittest.NeedReftable(t)
+	const status = "git status --short; git branch -a | tr + ' '; git log --format=%s; git stash list; git tag -n"
+	for _, head := range []string{"-b side", "--detach"} {
+		t.Run(head, func(t *testing.T) {
+			w := newWorld(t)
+			w.sh("", "git clone -q --ref-format=reftable main table; cd table; git tag -am Note v1; git worktree add -q "+head+" ../side; commit later")
+			outside := w.sh("side", "commit own; for n in 1 2; do echo $n >own; git stash -q -m $n; done; echo 3 >own; "+status)
+			box := w.sandbox("side")
+			assert.Equal(t, outside, w.sh(box, status))
+			assert.Equal(t, "1", w.sh(box, "git checkout -q own; git stash pop -q 'stash@{1}'; commit inside; git fsck --no-dangling; cat own"))
+		})
+	}
+}
+
 func TestViewFollowsOnlyWhatPointsBack(t *testing.T) {
 	for name, script := range map[string]string{
-		"a repository":        "echo 'gitdir: ../main/.git' >.git",
-		"another's worktree":  "git -C ../main worktree add -q ../side; cp ../side/.git .",
-		"another's submodule": "cd ../main; " + withSubmodule + "echo 'gitdir: ../main/.git/modules/deps/lib' >../project/.git",
-		"nothing":             "echo 'gitdir: /no/such/folder' >.git",
-		"borrowing a folder":  "git init -q; echo $HOME >.git/objects/info/alternates",
+		"a repository":           "echo 'gitdir: ../main/.git' >.git",
+		"another's worktree":     "git -C ../main worktree add -q ../side; cp ../side/.git .",
+		"another's submodule":    "cd ../main; " + withSubmodule + "echo 'gitdir: ../main/.git/modules/deps/lib' >../project/.git",
+		"another's separate one": "git -C ../main init -q --separate-git-dir ../apart; cp -p ../main/.git ../main/start .",
+		"a deleted worktree's":   "git -C ../main worktree add -q ../side; cp -p ../side/.git ../side/start .; rm -r ../side",
+		"nothing":                "echo 'gitdir: /no/such/folder' >.git",
+		"borrowing a folder":     "git init -q; echo $HOME >.git/objects/info/alternates",
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)

@@ -29,12 +29,16 @@ type index struct {
 	shared  string // names the file that holds the rest of a split index
 	deleted []byte // a bitmap of the shared file's entries that no longer count
 
+	offsets  []int // where each name's entry starts in the file
+	hashSize int
+
 	content hash.Hash // if not nil, is given each entry's mode, object, flags and name
 }
 
 func parseIndex(data []byte, fold bool) *index {
 	x := readIndex(data, false)
 	if x != nil {
+		x.offsets = nil // The result is cached.
 		x.sort(fold)
 	}
 	return x
@@ -60,7 +64,7 @@ func readIndex(data []byte, withContent bool) *index {
 		if len(data) < indexHeader+hashSize {
 			break
 		}
-		x := &index{}
+		x := &index{hashSize: hashSize}
 		if withContent {
 			x.content = sha256.New()
 		}
@@ -97,7 +101,7 @@ func (x *index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
 		if total += len(name); total > maxNameBytes {
 			return nil, false
 		}
-		x.names = append(x.names, name)
+		x.names, x.offsets = append(x.names, name), append(x.offsets, len(data)-len(entry))
 		if x.content != nil {
 			x.content.Write(slices.Concat(entry[entryMode:entryMode+4], entry[entryStat:entryStat+hashSize+2], []byte(name), []byte{0}))
 		}

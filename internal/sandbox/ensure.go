@@ -2,16 +2,13 @@ package sandbox
 
 import (
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"path"
 	"reflect"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/wire"
 	"sandbox-mcp/internal/workspace"
 )
@@ -225,41 +222,6 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 	box.Workspace = workspace.New(options, workspace.Settings{})
 	box.configure(cfg)
 	return box, nil
-}
-
-// furnish puts git's settings in the sandbox's home folder, when they differ from those put there before,
-// or were lost.
-func (m *Manager) furnish(ctx context.Context, box *Box, e *entry) error {
-	git, err := m.gitSettings(ctx, box.Config(), e.Tenant)
-	files := git.HomeFiles()
-	realHome := box.Unisolated && box.Guest.Home == box.Config().Places.Home
-	if err != nil || box.Guest.Home == "" || realHome {
-		return err
-	}
-	for name, content := range files {
-		file := wire.Path{Name: path.Join(box.Guest.Home, name)}
-		if e.Home == digest(files) && (len(content) == 0 || !lostContent(ctx, box.Session, file)) {
-			continue
-		}
-		if _, err := wire.Write.Call(ctx, box.Session, wire.WriteRequest{Path: file, Content: content}); errors.Is(err, wire.ErrLost) {
-			return err
-		} else if err != nil {
-			box.notify(fmt.Sprintf("Git's settings could not be put in the sandbox's home folder: %v.", err))
-			return nil
-		}
-	}
-	e.Home = digest(files)
-	return nil
-}
-
-// lostContent reports whether a file is missing or blank, as a power cut can leave it.
-func lostContent(ctx context.Context, session *wire.Session, file wire.Path) bool {
-	start, err := wire.Read.Call(ctx, session, wire.ReadRequest{Path: file, Base64: true, Limit: 1})
-	if err != nil {
-		return errors.Is(err, errs.NotFound)
-	}
-	first, err := base64.StdEncoding.DecodeString(start.Content)
-	return err == nil && text.Blank(first)
 }
 
 func (m *Manager) attach(ctx context.Context, box *Box) (err error) {

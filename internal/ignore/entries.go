@@ -1,0 +1,48 @@
+package ignore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+)
+
+// An IndexEntry is a file in git's index. Its slices are part of the index's bytes.
+type IndexEntry struct {
+	Name   string
+	Stat   []byte // ten big-endian words: ctime and mtime in two each, device, inode, mode, user, group and size
+	Object []byte
+}
+
+// IndexEntries returns the entries that git compares with files: not those that are unmerged, hidden by a
+// sparse checkout or assumed unchanged. An index that is split or cannot be read has none.
+func IndexEntries(data []byte) []IndexEntry {
+	const flagsSpecial = 0xf000
+	x := readIndex(data, false)
+	if x == nil || x.shared != "" {
+		return nil
+	}
+	entries := make([]IndexEntry, 0, len(x.names))
+	for i, name := range x.names {
+		entry := data[x.offsets[i]:]
+		if binary.BigEndian.Uint16(entry[entryStat+x.hashSize:])&flagsSpecial == 0 {
+			entries = append(entries, IndexEntry{name, entry[:entryStat], entry[entryStat : entryStat+x.hashSize]})
+		}
+	}
+	return entries
+}
+
+// SameButStat reports whether two indexes differ only in what they remember of each file's inode, times and size.
+func SameButStat(a, b []byte) bool {
+	entries := IndexEntries(a)
+	if len(a) != len(b) || len(entries) == 0 {
+		return false
+	}
+	patched := slices.Clone(a)
+	for _, e := range entries {
+		at := cap(a) - cap(e.Stat)
+		copy(patched[at:at+entryMode], b[at:])
+		copy(patched[at+entryMode+4:at+entryStat], b[at+entryMode+4:])
+	}
+	checksum := len(a) - len(entries[0].Object)
+	return bytes.Equal(patched[:checksum], b[:checksum])
+}
