@@ -24,7 +24,7 @@ var layers = []string{
 	"wire gitrepo strategy",
 	"folder",
 	"checkpoint merge config audit ignore mcpclient",
-	"tree policy watch record text atomicfile bearer origin hostcmd",
+	"tree policy watch record text atomicfile bearer origin hostcmd fileid",
 	"errs",
 }
 

@@ -202,7 +202,7 @@ func FuzzLoad(f *testing.F) {
 	places := newFixture(f).Places
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		file := &content{path: places.UserFile, raw: raw}
-		found, err := inspect(places, file)
+		found, err := inspect(places, "", file)
 		if err == nil && len(found.privileged) == 0 {
 			l := newLoaded(places)
 			require.NoError(t, l.addUntrusted(file))

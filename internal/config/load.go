@@ -20,6 +20,9 @@ type Loaded struct {
 	Config Config
 	Places Places
 
+	// These stand for the project, and for the source if that is a folder, in all that is stored: see [KnownProject].
+	ProjectID, SourceID string
+
 	// Policy makes the decisions, and Spec is what it was compiled from. Neither has the hosts of the
 	// registries preset: see [Loaded.PolicyWithRegistries].
 	Policy *policy.Policy
@@ -33,6 +36,7 @@ type Loaded struct {
 	Stale string
 
 	origins         origins
+	known           KnownProjects
 	sourceNamed     bool
 	untrustedPolicy Policy
 	lapsed          bool              // the project's file was trusted, and a warning says that it no longer is
@@ -65,6 +69,8 @@ func Load(places Places) (*Loaded, error) { return load(places, &inputs{}) }
 
 func load(places Places, in *inputs) (*Loaded, error) {
 	l := newLoaded(places)
+	l.known = places.KnownProjects()
+	l.ProjectID, _ = l.known.Identify(places.Project)
 	user, err := in.userFile(places)
 	if err == nil {
 		err = l.addTrusted(user, RoleUser)
@@ -95,6 +101,7 @@ func (l *Loaded) finish() error {
 	if err := l.complete(); err != nil {
 		return err
 	}
+	l.identifySource(l.known)
 	if err := l.compilePolicy(); err != nil {
 		return err
 	}
@@ -132,7 +139,7 @@ func (l *Loaded) addFound(in *inputs) error {
 	if err != nil || file == nil {
 		return err
 	}
-	found, err := inspect(l.Places, file)
+	found, err := inspect(l.Places, l.ProjectID, file)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ type Flags struct {
 	StateDir string // --state-dir
 	WorkDir  string // where to start, such as an MCP client's root; the default is the current folder
 	KeyFile  string // --tls-key
+	Team     bool   // this is a team's server, or a command for one of its users
 }
 
 // Places says where everything is. Every path but Start is absolute.
@@ -29,6 +30,7 @@ type Places struct {
 	ConfigFile string // the --config file, or ""
 	KeyFile    string // the server's private key, which no sandbox may see, or ""
 	Home       string // "" if there is none
+	Team       bool   // sandboxes belong to the source's path, on which all replicas agree, and do not follow a folder
 
 	// tooWide is set when Project is / or the home folder and nobody named it.
 	tooWide bool
@@ -38,7 +40,7 @@ type Places struct {
 // need no project work anywhere: see [Places.CheckProject].
 func Locate(flags Flags) (Places, error) {
 	home, _ := os.UserHomeDir() // only the state folder cannot do without one
-	places := Places{Home: home}
+	places := Places{Home: home, Team: flags.Team}
 	work, err := realFolder(expandHome(cmp.Or(flags.WorkDir, "."), home))
 	if err != nil && flags.Project == "" {
 		return Places{}, errs.InvalidArgument.Errorf("find the project: %w; name one with --project", err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"sandbox-mcp/internal/policy"
 )
@@ -158,15 +159,15 @@ func (l *Loaded) originOfRule(warning policy.Warning) origin {
 	return l.origins.near(itemKey(key+"."+warning.Key, slices.Index(patterns[warning.Key], warning.Pattern)))
 }
 
-// grants gathers what was approved for this project, however its folder is spelled.
+// grants gathers what was approved for this project, however its folder is spelled. One that has moved goes by its
+// id, and also by its new path unless another project was there first.
 func (l *Loaded) grants() policy.Grants {
+	ownsPath := l.known.Get(l.Places.Project).ID == "" && !strings.HasPrefix(l.ProjectID, l.Places.Project+"#")
 	var grants policy.Grants
 	for _, folder := range sortedKeys(l.Config.Projects) {
 		path := expandHome(folder, l.Places.Home)
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			path = resolved
-		}
-		if path == l.Places.Project {
+		resolved, _ := filepath.EvalSymlinks(path) // An id need not exist.
+		if path == l.ProjectID || resolved == l.ProjectID || ownsPath && resolved == l.Places.Project {
 			grants = grants.With(policy.Grants(l.Config.Projects[folder]))
 		}
 	}

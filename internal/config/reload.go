@@ -1,12 +1,18 @@
 package config
 
-import "sync"
+import (
+	"slices"
+	"sync"
 
-// A Reloader follows the configuration's files. It is safe for parallel use and owns no goroutine.
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/fileid"
+)
+
+// A Reloader follows the configuration's files, and the project's folder when that moves. It is safe for parallel use and owns no goroutine.
 type Reloader struct {
-	places Places
-
 	mu      sync.Mutex
+	places  Places
+	sighted sighting
 	inputs  *inputs
 	current *Loaded
 	err     error
@@ -21,11 +27,22 @@ func NewReloader(places Places) *Reloader { return &Reloader{places: places} }
 func (r *Reloader) Current() (*Loaded, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.inputs != nil && !r.inputs.changed() {
+	moved := r.follow()
+	if !moved && r.inputs != nil && !r.inputs.changed() {
 		return r.current, r.err
 	}
 	r.inputs = &inputs{}
 	loaded, err := load(r.places, r.inputs)
+	if r.current != nil && !r.places.Team {
+		switch gone := r.sighted.atPath == (fileid.ID{}); {
+		case gone && slices.ContainsFunc(r.current.Files, func(f File) bool { return f.Role == RoleProject }):
+			err = errs.NotFound.Errorf("%s was moved or deleted; run any sandbox-mcp command where it is now, and this server follows", r.places.Project)
+		case gone && err == nil:
+			loaded.ProjectID, loaded.SourceID = r.current.ProjectID, r.current.SourceID
+		case moved && err != nil:
+			r.current = nil // The last one would lead to the wrong folder.
+		}
+	}
 	if err != nil && r.current != nil {
 		last := *r.current
 		last.Stale = "The configuration no longer loads, so the last good one stays in force: " + err.Error()

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"sandbox-mcp/internal/atomicfile"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/fileid"
 )
 
 const neverTrusted = "it is not trusted"
@@ -24,7 +26,9 @@ type Review struct {
 	Commands []string `json:"commands,omitempty"` // the project's files that it would run on the host
 	Trusted  bool     `json:"trusted"`            // whether exactly this is trusted already
 
-	found *foundFile
+	found  *foundFile
+	places Places
+	id     string
 }
 
 // ReviewTrust reads the project's file for a person to judge. With no such file it is [errs.NotFound].
@@ -37,7 +41,8 @@ func ReviewTrust(places Places) (*Review, error) {
 	if file == nil {
 		return nil, errs.NotFound.Errorf("there is no %s.yaml in %s, so there is nothing to trust", productName, places.Project)
 	}
-	found, err := inspect(places, file)
+	id, _ := places.KnownProjects().Identify(places.Project)
+	found, err := inspect(places, id, file)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +50,7 @@ func ReviewTrust(places Places) (*Review, error) {
 	if err != nil {
 		return nil, err
 	}
-	review := &Review{File: file.path, Content: decodeText(file.raw), Keys: found.privileged, Trusted: change == "", found: found}
+	review := &Review{File: file.path, Content: decodeText(file.raw), Keys: found.privileged, Trusted: change == "", found: found, places: places, id: id}
 	for _, path := range found.scripts {
 		if found.record.Commands[path] != "" {
 			relative, _ := below(places.Project, path)
@@ -64,7 +69,10 @@ func (r *Review) Trust() error {
 	if err != nil {
 		return errs.Unavailable.Errorf("record the trust in %s: %w; check that the state folder is writable", r.File, err)
 	}
-	return nil
+	// So that the trust follows the folder even if nothing else is done here first.
+	return r.places.record(func(known KnownProjects) KnownProject {
+		return cmp.Or(known.Get(r.id), KnownProject{ID: r.id, Path: r.places.Project, Folder: fileid.Of(r.places.Project)})
+	})
 }
 
 // Revoke forgets any trust in the file.
@@ -103,7 +111,11 @@ type foundFile struct {
 	recordPath string
 }
 
-func inspect(places Places, file *content) (*foundFile, error) {
+func (p Places) trustFile(id string) string {
+	return filepath.Join(p.StateDir, "trust", digestOf([]byte(id))+".json")
+}
+
+func inspect(places Places, id string, file *content) (*foundFile, error) {
 	doc, err := file.document()
 	if err != nil {
 		return nil, err
@@ -115,7 +127,7 @@ func inspect(places Places, file *content) (*foundFile, error) {
 	found := &foundFile{
 		privileged: d.privileged,
 		record:     trustRecord{File: file.path, Digest: digestOf(file.raw), Commands: map[string]string{}},
-		recordPath: filepath.Join(places.StateDir, "trust", digestOf([]byte(places.Project))+".json"),
+		recordPath: places.trustFile(id),
 	}
 	for _, command := range d.commands {
 		found.scripts = append(found.scripts, places.scriptsOf(command)...)
@@ -140,6 +152,11 @@ func (f *foundFile) distrust(in *inputs) (string, error) {
 	}
 	if trusted.Digest != f.record.Digest {
 		return "it has changed since it was trusted", nil
+	}
+	recorded := trusted.Commands
+	trusted.Commands = map[string]string{}
+	for path, digest := range recorded { // The project may have moved since.
+		trusted.Commands[Rebase(path, filepath.Dir(trusted.File), filepath.Dir(f.record.File))] = digest
 	}
 	// A script counts even if it is no longer recognised as one, as after losing its mode.
 	for path := range trusted.Commands {
