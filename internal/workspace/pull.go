@@ -11,7 +11,6 @@ import (
 	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
 )
 
 // A ConflictError lists the paths that both sides changed. It comes with [errs.Conflict].
@@ -106,8 +105,7 @@ func (t *turn) mergeIn(ctx context.Context, seen view, request PullRequest) (mer
 	}
 	hidden := append(append([]folder.Hidden(nil), seen.hidden...), t.scanned.Hidden...)
 	selected := selection{newBlindSpots(t.rules, hidden), t.ignored(ctx, t.present, seen.root), request.Paths}
-	merged, err = merge.Trees(ctx, t.batch, t.head.Base, seen.root, t.present, merge.Options{
-		Include: selected.reaches, Yield: func(d tree.Delta) bool { return !selected.includes(d) }, Movable: selected.movable,
+	merged, notes, err = t.mergePull(ctx, t.head.Base, seen.root, t.present, selected, merge.Options{
 		OnConflict: request.OnConflict, SourceLabel: "project", TargetLabel: "sandbox",
 	})
 	if err = errors.Join(err, selected.ignored.Err()); err != nil {

@@ -1,0 +1,276 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/tree"
+)
+
+// maxEnvFile bounds the files of variables that a pull merges by line.
+const maxEnvFile = 1 << 20
+
+// sideSuffixes name the files that SQLite and DuckDB keep beside a database, and that fit only that one.
+var sideSuffixes = []string{"-wal", "-shm", "-journal", ".wal"}
+
+// An ignoredPull decides about the ignored things that the project changed. Each is a top-most ignored folder,
+// or a file with its side files. Half of one install and half of another is neither, so each moves whole or stays.
+type ignoredPull struct {
+	*turn
+	selected              selection
+	base, project, target tree.Hash
+	onConflict            merge.Resolution
+
+	newBase *tree.Builder
+	seen    map[string]bool // by the first path of each thing
+	stay    map[string]bool
+	merge   map[string]bool // by line
+	named   []string        // those that stay because both sides changed them
+}
+
+// mergePull is [merge.Trees] from the project into the sandbox, with the rules for what git ignores. It sets
+// the options that select paths. The notes name what stays because both sides changed it.
+func (t *turn) mergePull(ctx context.Context, base, project, target tree.Hash, selected selection, options merge.Options) (merged merge.Result, notes []string, err error) {
+	// A file's side files come along, even if only the file was asked for.
+	var paths []string
+	for _, path := range selected.paths {
+		paths = append(paths, slices.DeleteFunc(withSideFiles(path), func(side string) bool { return side != path && !selected.ignored.Ignored(side, false) })...)
+	}
+	selected.paths = paths
+	p := ignoredPull{
+		turn: t, selected: selected, base: base, project: project, target: target, onConflict: options.OnConflict,
+		newBase: tree.NewBuilder(t.batch, base), seen: map[string]bool{}, stay: map[string]bool{}, merge: map[string]bool{},
+	}
+	err = tree.Diff(ctx, t.batch, base, project, func(d tree.Delta) error {
+		switch {
+		case d.Old.IsLeaf() && d.Old.Same(d.New):
+			return nil
+		case !selected.reaches(d):
+			return fs.SkipDir
+		case d.Old.Kind != tree.Dir && d.New.Kind != tree.Dir:
+			return p.decide(ctx, withSideFiles(d.Path))
+		case !selected.isIgnored(d):
+			return nil
+		}
+		if err := p.decide(ctx, []string{d.Path}); err != nil {
+			return err
+		}
+		return fs.SkipDir
+	})
+	if err != nil {
+		return merged, nil, err
+	}
+	if base, err = p.newBase.Finish(ctx); err != nil {
+		return merged, nil, err
+	}
+	options.Include = func(d tree.Delta) bool { return !p.stay[d.Path] && selected.reaches(d) }
+	options.Yield = func(d tree.Delta) bool { return !p.merge[d.Path] && !selected.includes(d) }
+	options.Movable = selected.movable
+	if merged, err = merge.Trees(ctx, t.batch, base, project, target, options); err != nil {
+		return merged, nil, err
+	}
+	if len(p.named) > 0 {
+		notes = append(notes, fmt.Sprintf(`Not pulled, because git ignores them and both sides changed them: %s. To take the project's version of one, `+
+			`pull it by its path with on_conflict "project"; "sandbox" keeps this one.`, some(p.named)))
+	}
+	merged.Root, err = p.backdate(ctx, merged.Root)
+	return merged, notes, err
+}
+
+// withSideFiles returns the paths that go together with a file's, the main one first.
+func withSideFiles(path string) []string {
+	_, name := tree.Split(path)
+	for _, suffix := range sideSuffixes {
+		if name != suffix && strings.HasSuffix(name, suffix) {
+			path = strings.TrimSuffix(path, suffix)
+			break
+		}
+	}
+	paths := []string{path}
+	for _, suffix := range sideSuffixes {
+		paths = append(paths, path+suffix)
+	}
+	return paths
+}
+
+// A member is one path of an ignored thing, in the three states.
+type member struct {
+	path                  string
+	base, project, target tree.Entry
+	ignored               bool
+}
+
+// members returns those of the paths that exist anywhere, or nothing if none of them is ignored.
+func (p *ignoredPull) members(ctx context.Context, paths []string) (members []member, _ error) {
+	for _, path := range paths {
+		base, errBase := tree.Lookup(ctx, p.batch, p.base, path)
+		project, errProject := tree.Lookup(ctx, p.batch, p.project, path)
+		target, errTarget := tree.Lookup(ctx, p.batch, p.target, path)
+		if err := errors.Join(errBase, errProject, errTarget); err != nil {
+			return nil, err
+		}
+		isFolder := base.Kind == tree.Dir || project.Kind == tree.Dir
+		if !base.Exists() && !project.Exists() && !target.Exists() || isFolder && len(paths) > 1 {
+			continue
+		}
+		ignored := p.selected.isIgnored(tree.Delta{Path: path, Old: base, New: project}) && p.selected.isIgnored(tree.Delta{Path: path, New: target})
+		members = append(members, member{path, base, project, target, ignored})
+	}
+	if !slices.ContainsFunc(members, func(m member) bool { return m.ignored }) {
+		return nil, nil
+	}
+	return members, nil
+}
+
+// decide settles what becomes of one thing.
+func (p *ignoredPull) decide(ctx context.Context, paths []string) error {
+	if p.seen[paths[0]] {
+		return nil
+	}
+	p.seen[paths[0]] = true
+	members, err := p.members(ctx, paths)
+	if err != nil || len(members) == 0 {
+		return err
+	}
+	var byProject, bySandbox, apart, asked bool
+	for _, m := range members {
+		if slices.ContainsFunc(p.selected.paths, func(path string) bool { return path != m.path && tree.Within(path, m.path) }) {
+			return nil // A part of it was asked for.
+		}
+		project, errProject := p.differ(ctx, m.path, m.base, m.project)
+		sandbox, errSandbox := p.differ(ctx, m.path, m.base, m.target)
+		sides, errSides := p.differ(ctx, m.path, m.target, m.project)
+		if err := errors.Join(errProject, errSandbox, errSides); err != nil {
+			return err
+		}
+		byProject, bySandbox, apart = byProject || project, bySandbox || sandbox, apart || sides
+		asked = asked || slices.Contains(p.selected.paths, m.path)
+		if !m.ignored && project && sandbox && p.onConflict == merge.KeepSource {
+			asked = true // The project's file wins the conflict, and needs its own side files.
+		}
+	}
+
+	first := members[0]
+	switch {
+	case asked && len(members) == 1 && first.project.Kind != tree.Dir && first.target.Kind != tree.Dir:
+		return nil // It is merged like any file.
+	case !bySandbox, !apart, asked && p.onConflict == merge.KeepSource:
+		return p.settle(ctx, members, func(m member) tree.Entry { return m.target })
+	case asked && p.onConflict == merge.KeepTarget:
+		return p.settle(ctx, members, func(m member) tree.Entry { return m.project })
+	}
+	if p.merge[first.path], err = p.mergesCleanly(ctx, first); err != nil || p.merge[first.path] {
+		return err
+	}
+	for _, m := range members {
+		// If the sandbox changed a file that git tracks, the merge has the say.
+		p.stay[m.path] = m.ignored || m.target.Same(m.base)
+	}
+	if byProject {
+		p.named = append(p.named, first.path)
+	}
+	return nil
+}
+
+// settle gives a thing one side's version as its base, so that the merge takes all of the other's.
+func (p *ignoredPull) settle(ctx context.Context, members []member, loser func(member) tree.Entry) error {
+	for _, m := range members {
+		if !m.ignored {
+			continue
+		}
+		if e := loser(m); e != m.base {
+			if err := p.newBase.Set(ctx, m.path, e); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// differ reports whether two versions of a path differ in more than times and the caches of test runs.
+func (p *ignoredPull) differ(ctx context.Context, path string, a, b tree.Entry) (bool, error) {
+	if isTestCache(path) {
+		return false, nil
+	}
+	if isChange(tree.Delta{Old: a, New: b}) {
+		return true, nil
+	}
+	return anyChange(ctx, p.batch, a.Subtree(), b.Subtree(), func(d tree.Delta) bool {
+		d.Path = tree.Join(path, d.Path)
+		return isTestCache(d.Path) || gitIndex(d.Path) || p.selected.blind.cover(d)
+	})
+}
+
+// mergesCleanly reports whether m is a file of variables to which both sides made changes that go together.
+// Other ignored text is mostly generated, and a merge of two outputs is the output of nothing.
+func (p *ignoredPull) mergesCleanly(ctx context.Context, m member) (bool, error) {
+	if _, name := tree.Split(m.path); !strings.HasPrefix(name, ".env") && !strings.HasSuffix(name, ".env") {
+		return false, nil
+	}
+	var texts [3][]byte
+	for i, e := range []tree.Entry{m.base, m.project, m.target} {
+		if e.Kind != tree.File || e.Size > maxEnvFile || m.base.Mode != m.project.Mode && m.base.Mode != m.target.Mode {
+			return false, nil
+		}
+		blob, err := p.batch.OpenBlob(ctx, e.Hash)
+		if err != nil {
+			return false, err
+		}
+		texts[i], err = io.ReadAll(blob)
+		if err = errors.Join(err, blob.Close()); err != nil || !merge.IsText(texts[i]) {
+			return false, err
+		}
+	}
+	_, conflicts := merge.Lines(texts[0], texts[1], texts[2], merge.Options{})
+	return conflicts == 0, nil
+}
+
+// backdate makes the ignored files that arrive older than every source which is not the project's. They were
+// built without those, and a build tool would otherwise take them for up to date.
+func (p *ignoredPull) backdate(ctx context.Context, merged tree.Hash) (tree.Hash, error) {
+	var arriving []tree.Delta
+	err := tree.Diff(ctx, p.batch, p.target, merged, func(d tree.Delta) error {
+		if d.New.Exists() && (!d.Old.Same(d.New) || d.Old.MTime != d.New.MTime) && p.selected.ignored.Ignored(d.Path, d.New.Kind == tree.Dir) {
+			arriving = append(arriving, d)
+		}
+		return nil
+	})
+	if err != nil || len(arriving) == 0 {
+		return merged, err
+	}
+	limit, all := int64(math.MaxInt64), selection{blind: p.selected.blind, ignored: p.selected.ignored}
+	err = all.changes(ctx, p.batch, p.project, merged, func(d tree.Delta) error {
+		if d.New.IsLeaf() {
+			// Some tools and file systems know only seconds.
+			limit = min(limit, d.New.MTime-int64(time.Second))
+		}
+		return nil
+	})
+	if err != nil {
+		return merged, err
+	}
+	arriving = slices.DeleteFunc(arriving, func(d tree.Delta) bool { return d.New.MTime <= limit })
+	// They keep their order, which says what is up to date among them.
+	times := make([]int64, len(arriving))
+	for i, d := range arriving {
+		times[i] = d.New.MTime
+	}
+	slices.Sort(times)
+	builder := tree.NewBuilder(p.batch, merged)
+	for _, d := range arriving {
+		rank, _ := slices.BinarySearch(times, d.New.MTime)
+		d.New.MTime = limit + int64(rank)
+		if err := builder.Set(ctx, d.Path, d.New); err != nil {
+			return merged, err
+		}
+	}
+	return builder.Finish(ctx)
+}
