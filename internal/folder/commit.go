@@ -1,11 +1,13 @@
 package folder
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,12 +20,15 @@ type ChangedError struct{ Path string }
 
 func (e *ChangedError) Error() string { return strconv.Quote(e.Path) + " changed meanwhile; try again" }
 
+func changed(path string) error { return errs.Conflict.Errorf("%w", &ChangedError{path}) }
+
 // A committer carries out an editor's ops.
 type committer struct {
 	*Editor
 	at      cursor
 	now     int64
 	checked map[string]stamp
+	waited  time.Duration // for writers
 }
 
 func (c *committer) run() error {
@@ -34,9 +39,20 @@ func (c *committer) run() error {
 			}
 		}
 	}
-	for _, op := range slices.Backward(c.ops) {
+	if !c.Careful || !slices.ContainsFunc(c.ops, Op.displaces) {
+		return c.change()
+	}
+	if err := c.writeOps(); err != nil {
+		return err
+	}
+	err := c.change()
+	return cmp.Or(c.reviewAgain(), err)
+}
+
+func (c *committer) change() error {
+	for i, op := range slices.Backward(c.ops) {
 		if op.Old.Exists() && (!op.New.Exists() || op.Old.IsLeaf() != op.New.IsLeaf()) {
-			if err := c.remove(op); err != nil {
+			if err := c.remove(i, op); err != nil {
 				return err
 			}
 		}
@@ -84,7 +100,7 @@ func (c *committer) check(path string, want tree.Entry) error {
 		return pathError("read", path, err)
 	}
 	if err != nil || !want.Exists() || !found.Same(want) {
-		return errs.Conflict.Errorf("%w", &ChangedError{path})
+		return changed(path)
 	}
 	return nil
 }
@@ -103,7 +119,7 @@ func (c *committer) hash(path string, dir int, name string) (tree.Hash, error) {
 	return hash, err
 }
 
-func (c *committer) remove(op Op) error {
+func (c *committer) remove(i int, op Op) error {
 	if op.Old.IsLeaf() {
 		if err := c.check(op.Path, op.Old); err != nil {
 			return err
@@ -113,7 +129,7 @@ func (c *committer) remove(op Op) error {
 	switch {
 	case err != nil:
 	case op.Old.IsLeaf():
-		err = unix.Unlinkat(dir, name, 0)
+		err = c.unlink(i, op, spot{dir, name})
 	default:
 		// What is left in the folder was never in a checkpoint, so the folder stays for it.
 		if err = c.removeFolder(dir, name, op.Path); occupied(err) {
@@ -149,11 +165,16 @@ func (c *committer) removeFolder(parent int, name, path string) error {
 		return err
 	}
 	for _, left := range names {
-		if st, err := statAt(fd, left); err == nil && kindOf(&st) == tree.None {
-			_ = unix.Unlinkat(fd, left, 0) // The folder then stays.
-		}
+		c.removeSpecial(fd, left)
 	}
 	return unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+}
+
+// removeSpecial removes a pipe or socket that is in the way in a workspace.
+func (c *committer) removeSpecial(dir int, name string) {
+	if st, err := statAt(dir, name); err == nil && c.index.own && kindOf(&st) == tree.None {
+		_ = unix.Unlinkat(dir, name, 0) // The step that needs the name reports a failure.
+	}
 }
 
 func (c *committer) put(i int, op Op) error {
@@ -175,7 +196,7 @@ func (c *committer) put(i int, op Op) error {
 	case op.New.Kind == tree.Dir:
 		err = c.makeFolder(dir, name)
 	case op.rewrites():
-		err = c.move(strconv.Itoa(i), dir, name, op)
+		err = c.move(i, op, spot{dir, name})
 	default:
 		err = adjust(dir, name, op)
 	}
@@ -183,14 +204,10 @@ func (c *committer) put(i int, op Op) error {
 }
 
 func (c *committer) makeFolder(dir int, name string) error {
-	if st, err := statAt(dir, name); err == nil {
-		if kindOf(&st) == tree.Dir {
-			return nil
-		}
-		if c.index.own && kindOf(&st) == tree.None {
-			_ = unix.Unlinkat(dir, name, 0) // Making the folder reports a failure.
-		}
+	if st, err := statAt(dir, name); err == nil && kindOf(&st) == tree.Dir {
+		return nil
 	}
+	c.removeSpecial(dir, name)
 	if err := unix.Mkdirat(dir, name, 0o755); err != nil {
 		return err
 	}
@@ -198,38 +215,43 @@ func (c *committer) makeFolder(dir int, name string) error {
 	return nil
 }
 
-func (c *committer) move(staged string, dir int, name string, op Op) error {
+func (c *committer) move(i int, op Op, at spot) error {
+	staged := c.staged(i)
 	if op.Touch {
 		op.New.MTime = c.now
-		if err := setTime(c.stage, staged, c.now); err != nil {
+		if err := setTime(staged.dir, staged.name, c.now); err != nil {
 			return err
 		}
 	}
+	model := "."
 	if op.Old.IsLeaf() {
-		c.adopt(c.stage, staged, dir, name)
-	} else {
-		c.adopt(c.stage, staged, dir, ".")
+		model = at.name
 	}
-	err := unix.Renameat(c.stage, staged, dir, name)
+	c.adopt(staged.dir, staged.name, at.dir, model)
+	err := c.install(op, staged, at)
 	if !errors.Is(err, unix.EXDEV) {
 		return err
 	}
 	// The path lies on another mount, so the file is staged again beside it.
-	beside := c.staging + "-" + staged
+	beside := c.beside(i, at.dir)
+	defer c.dropBeside(beside)
+	part := beside.with(partSuffix)
 	if op.New.Kind == tree.Link {
-		err = writeLink(dir, beside, op.New)
-	} else if fd, st, errOpen := c.access.file(c.stage, staged); errOpen != nil {
+		err = writeLink(part.dir, part.name, op.New)
+	} else if fd, st, errOpen := c.access.file(staged.dir, staged.name); errOpen != nil {
 		err = errOpen
 	} else {
-		_, err = writeFile(dir, beside, op.New, newSource(fd, &st), !c.index.own)
+		_, err = writeFile(part.dir, part.name, op.New, newSource(fd, &st), !c.index.own)
 		unix.Close(fd)
 	}
 	if err == nil {
-		if err = unix.Renameat(dir, beside, dir, name); err != nil {
-			_ = unix.Unlinkat(dir, beside, 0) // The first error is the one to report.
-		}
+		err = part.renameTo(beside)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	c.adopt(beside.dir, beside.name, at.dir, model)
+	return c.install(op, beside, at)
 }
 
 // adopt gives what root writes in a user's folder the owner of a model, so that the user can still edit it.
@@ -274,6 +296,11 @@ func (c *committer) settle(op Op) error {
 func (c *committer) syncFolders() error {
 	synced := map[string]bool{}
 	for _, op := range c.ops {
+		if op.Old.Kind == op.New.Kind && op.Old.Mode != op.New.Mode && !op.rewrites() {
+			if err := c.syncMode(op.Path); err != nil {
+				return err
+			}
+		}
 		path, _ := tree.Split(op.Path)
 		if synced[path] || op.Old.Same(op.New) {
 			continue
@@ -283,9 +310,31 @@ func (c *committer) syncFolders() error {
 		if err == nil {
 			err = unix.Fsync(dir)
 		}
-		if err != nil && !gone(err) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EACCES) {
-			return pathError("sync", path, err)
+		if err := syncError(path, err); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// syncMode syncs a file or folder whose mode alone changed, which a sync of its parent does not cover.
+func (c *committer) syncMode(path string) error {
+	dir, name, err := c.at.parent(path)
+	if err != nil {
+		return syncError(path, err)
+	}
+	fd, err := openAt(dir, name, fileFlags, 0)
+	if err != nil {
+		return syncError(path, err)
+	}
+	defer unix.Close(fd)
+	return syncError(path, unix.Fsync(fd))
+}
+
+// syncError passes over what is gone, or cannot be synced.
+func syncError(path string, err error) error {
+	if gone(err) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EACCES) {
+		return nil
+	}
+	return pathError("sync", path, err)
 }

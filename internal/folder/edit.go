@@ -39,8 +39,8 @@ func (op Op) rewrites() bool {
 //
 // In a folder that belongs to the user it syncs what it writes.
 type Editor struct {
-	// Careful looks at each path again before it is replaced, and gives a [ChangedError] if it is not
-	// what its op says. It starts out set for a folder that belongs to the user.
+	// Careful loses no save that is made meanwhile: a path that is not what its op says stays as it is,
+	// and gives a [ChangedError]. It starts out set for a folder that belongs to the user.
 	Careful bool
 
 	index   *Index
@@ -48,6 +48,9 @@ type Editor struct {
 	staging string
 	stage   int
 	ops     []Op
+
+	rename   func(from, to spot, flags uint) error
+	stranded bool // the staging folder has the only copy of a save
 }
 
 // Edit starts an edit. Scans wait until the editor is closed.
@@ -60,12 +63,12 @@ func (x *Index) Edit(ctx context.Context) (*Editor, error) {
 		x.unlock()
 		return nil, err
 	}
-	return &Editor{Careful: !x.own, index: x, access: a, stage: -1}, nil
+	return &Editor{Careful: !x.own, index: x, access: a, stage: -1, rename: renameWith}, nil
 }
 
 // Add queues an op, with the content if it needs some. A folder comes before what is in it.
 func (e *Editor) Add(op Op, content io.Reader) error {
-	if !tree.ValidPath(op.Path) {
+	if !tree.ValidPath(op.Path) || strings.HasPrefix(op.Path, stagingPrefix) {
 		return errs.InvalidArgument.Errorf("%q is not a valid path", op.Path)
 	}
 	if op.rewrites() {
@@ -110,21 +113,41 @@ func (e *Editor) Commit() error {
 func (e *Editor) Close() {
 	if e.stage >= 0 {
 		unix.Close(e.stage)
-		_ = os.RemoveAll(filepath.Join(e.index.path, e.staging)) // Sweep takes what is left.
+		if !e.stranded {
+			_ = os.RemoveAll(filepath.Join(e.index.path, e.staging)) // Sweep takes what is left.
+		}
+		if !e.index.own {
+			_ = unix.Fsync(e.access.root) // Or a power cut could bring the staging folder back.
+		}
 	}
 	e.access.close()
 	e.index.unlock()
 }
 
-// Sweep removes the staging folders of edits whose process died. No other process may be editing.
+// Sweep removes the staging folders of edits whose process died, after giving back any save that is in one.
+// No other process may be editing.
 func (x *Index) Sweep(ctx context.Context) error {
 	return x.reach(ctx, func(at *cursor) error {
 		names, err := readNames(at.root, 0)
 		for _, name := range names {
 			if strings.HasPrefix(name, stagingPrefix) {
-				err = errors.Join(err, os.RemoveAll(filepath.Join(x.path, name)))
+				err = errors.Join(err, x.sweep(at.access, name))
 			}
 		}
 		return err
 	})
+}
+
+func (x *Index) sweep(a *access, staging string) error {
+	if stage, err := openAt(a.root, staging, dirFlags, 0); err == nil {
+		defer unix.Close(stage)
+		c := committer{Editor: &Editor{index: x, access: a, staging: staging, stage: stage, rename: renameWith}, at: cursor{access: a}}
+		defer c.at.release()
+		if err := c.rescue(); err != nil {
+			return err
+		}
+	}
+	err := os.RemoveAll(filepath.Join(x.path, staging))
+	_ = unix.Fsync(a.root) // Or a power cut could bring the staging folder back.
+	return err
 }

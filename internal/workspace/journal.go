@@ -91,19 +91,25 @@ func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules fold
 }
 
 func (p *Project) takeBack(ctx context.Context, batch checkpoint.Batch, rules folder.Rules, entry journalEntry) error {
-	seen, err := p.view(ctx, batch, viewOptions{rules: rules, known: entry.From, full: true})
-	if err != nil {
-		return err
-	}
-	target, err := revert(ctx, batch, entry.From, entry.To, seen.root)
-	if err != nil {
-		return err
-	}
-	// On a full disk, the staged files hold the room that the old ones need.
+	// The staging folder may hold a save of the user's, and on a full disk the room that the old files need.
 	p.mu.Lock()
 	errSweep := p.index(p.path).Sweep(ctx)
 	p.mu.Unlock()
-	return errors.Join(errSweep, p.write(ctx, projectRewrite(batch, seen.root, target, newBlindSpots(rules, seen.hidden))))
+	// A user whose save stopped the write may save again, and the next look leaves that file alone.
+	for retries := 3; ; retries-- {
+		seen, err := p.view(ctx, batch, viewOptions{rules: rules, known: entry.From, full: true})
+		if err != nil {
+			return err
+		}
+		target, err := revert(ctx, batch, entry.From, entry.To, seen.root)
+		if err != nil {
+			return err
+		}
+		err = p.write(ctx, projectRewrite(batch, seen.root, target, newBlindSpots(rules, seen.hidden)))
+		if _, saved := errors.AsType[*ConflictError](err); !saved || retries == 0 {
+			return errors.Join(errSweep, err)
+		}
+	}
 }
 
 func (p *Project) finish(ctx context.Context, entry journalEntry) error {
