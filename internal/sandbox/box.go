@@ -33,6 +33,7 @@ type Box struct {
 	manager  *Manager
 	provider Provider
 	entry    entry
+	folder   hostFolder
 	hidden   atomic.Pointer[[]string] // the private paths of cfg
 	git      atomic.Pointer[gitrepo.Settings]
 	cfg      atomic.Pointer[config.Loaded]
@@ -213,7 +214,7 @@ func (b *Box) alive() bool {
 func (b *Box) lost(ctx context.Context) bool {
 	const moment = 20 * time.Millisecond
 	now := time.Now()
-	return now.Sub(time.Unix(0, b.asked.Swap(now.UnixNano()))) >= moment && b.Session.Lost(ctx)
+	return b.endIfDeleted(ctx) || now.Sub(time.Unix(0, b.asked.Swap(now.UnixNano()))) >= moment && b.Session.Lost(ctx)
 }
 
 // touch records that the sandbox is in use. That costs a sync, so it is done only now and then.

@@ -209,7 +209,7 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 		return nil, err
 	}
 	provider, _ := m.provider(e.Engine) // It has just been dialled.
-	box := &Box{Info: e.info(), Session: session, Guest: guest, manager: m, provider: provider, entry: e, used: e.UsedAt}
+	box := &Box{Info: e.info(), Session: session, Guest: guest, manager: m, provider: provider, entry: e, folder: hostFolderOf(provider, e.Key), used: e.UsedAt}
 	box.git.Store(&git)
 	if box.Status = Running; box.Unisolated {
 		box.Root = guest.Root

@@ -37,6 +37,7 @@ type backend struct {
 	previews preview.Set
 	secrets  secretMemory
 	told     atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
+	replaces atomic.Bool                   // a deleted state folder, and no result has said so yet
 
 	life      context.Context // of the proxies
 	stop      context.CancelFunc
@@ -52,6 +53,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	if p.closed {
 		return nil, errClosed
 	}
+	replaces := p.dropIfDeleted(ctx)
 	if p.backend != nil {
 		return p.backend, nil
 	}
@@ -64,6 +66,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
 		clients: &clients{records: opened.Records(), held: map[string]func(){}}, holds: newHolds(),
 	}
+	b.replaces.Store(replaces)
 	b.manager = sandbox.NewManager(sandbox.Options{
 		Store: opened, Providers: b.provider, Current: p.config.Current, Run: s.run, Shared: s.options.Shared, Attach: b.attach, Removed: b.removed, Log: s.options.Log,
 	})
@@ -91,7 +94,12 @@ func (b *backend) close(ctx context.Context, outcome Outcome) error {
 	b.previews.Close()
 	b.stopTimer()
 	b.timer.Wait()
-	err := b.manager.Finish(ctx, sandbox.Ending(outcome))
+	var err error
+	if b.store.Deleted() {
+		b.manager.Abandon(ctx)
+	} else {
+		err = b.manager.Finish(ctx, sandbox.Ending(outcome))
+	}
 	// Someone who uses only the command line has no server, and so no timer.
 	if b.service.options.Run && !b.service.options.Serving && !outcome.Aborted && b.store.TidyDue(ctx) {
 		if loaded, err := b.config.Current(); err == nil {
@@ -171,6 +179,9 @@ func (b *backend) cleanUpOnTimer(ctx context.Context, loaded *config.Loaded) {
 }
 
 func (b *backend) cleanUp(ctx context.Context, loaded *config.Loaded) {
+	if b.store.Deleted() {
+		return // Its records must not decide about the sandboxes of a new state folder.
+	}
 	cleaned, err := b.manager.CleanUp(ctx, loaded, sandbox.CleanUpOptions{Timer: true})
 	if err == nil {
 		_, err = b.store.Tidy(ctx, tidyGrace)

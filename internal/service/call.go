@@ -64,6 +64,7 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, tool string,
 	return administer(ctx, s, caller, func(c *call) (result R, err error) {
 		c.tool, c.name, c.masker = tool, target.Sandbox, c.backend.maskerOf(c.loaded)
 		c.noteConfiguration()
+		c.noteDeletion()
 		introduction, err := c.chooseSandbox(ctx, target)
 		if err == nil {
 			err = sandbox.CheckName(c.name)
@@ -78,7 +79,7 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, tool string,
 			c.introduce(introduction, err)
 		}
 		if c.noteWarnings(err); err != nil {
-			return *new(R), c.failure(err)
+			return *new(R), c.failure(c.blameDeletion(err))
 		}
 		if notes, ok := any(&result).(interface{ addNotices([]string) }); ok {
 			notes.addNotices(c.notices)

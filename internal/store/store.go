@@ -55,6 +55,9 @@ type Store struct {
 	trees   *treeCache
 	rows    rowCodec
 
+	filePath string      // of the embedded database
+	file     os.FileInfo // nil for any other
+
 	damageFound atomic.Int64 // rises when this process finds damage, so that open batches learn of it
 
 	mu       sync.Mutex // orders the start of a renewer against Close
@@ -129,12 +132,16 @@ func (s *Store) connectSQLite(ctx context.Context, dir string) (id string, err e
 	if s.locks, err = lock.InFile(filepath.Join(dir, "locks")); err != nil {
 		return "", err
 	}
-	db, err := sqldb.OpenSQLite(filepath.Join(dir, "store.db"))
+	s.filePath = filepath.Join(dir, "store.db")
+	db, err := sqldb.OpenSQLite(s.filePath)
 	if err != nil {
 		return "", err
 	}
 	s.db = db
-	return s.identify(ctx)
+	if id, err = s.identify(ctx); err == nil {
+		s.file, err = os.Stat(s.filePath)
+	}
+	return id, err
 }
 
 func (s *Store) connectPostgres(ctx context.Context) (id string, err error) {
