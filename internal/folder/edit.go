@@ -104,6 +104,9 @@ const stagingPrefix = TempPrefix + "edit-"
 
 // Commit makes the changes. If it fails, some may have been made.
 func (e *Editor) Commit() error {
+	if e.index.own {
+		e.index.lastEdit = e.takeNotes()
+	}
 	c := committer{Editor: e, at: cursor{access: e.access}, now: time.Now().UnixNano()}
 	defer c.at.release()
 	return c.run()

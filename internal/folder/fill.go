@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -35,7 +36,7 @@ type FillOptions struct {
 }
 
 // Fill makes an empty folder, which nothing else uses yet, equal to a state, times included. It returns
-// an index of the folder that need not read any of it again.
+// an index of the folder that need not read any of it again. Git's indexes are refreshed as by [Index.RefreshGit].
 func Fill(ctx context.Context, path string, options FillOptions) (*Index, error) {
 	to, err := openAccess(path, 0)
 	if err != nil {
@@ -49,10 +50,12 @@ func Fill(ctx context.Context, path string, options FillOptions) (*Index, error)
 	f := &filler{FillOptions: options, crew: newCrew()}
 	_, f.total = top.Totals()
 	from := lender{fd: -1}
+	git := refresh{at: cursor{access: to}, earlier: func(string) gitIndex { return gitIndex{} }, origin: f.origin}
 	if options.Donor != nil {
 		if a, err := openAccess(options.Donor.Path, 0); err == nil {
 			defer a.close()
 			from = lender{fd: a.root, hash: options.Donor.Root}
+			git.root, git.earlier = options.Donor.Path, a.readGitFile
 		}
 	}
 	x := NewOwnIndex(path)
@@ -61,6 +64,7 @@ func Fill(ctx context.Context, path string, options FillOptions) (*Index, error)
 	if x.root = f.folder(ctx, to.root, "", options.Root, from); ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
+	_ = git.run(x.root) // Git mends a stale index by itself.
 	distrustRecent(x.root, x.now())
 	x.unsaved = true
 	return x, nil
@@ -83,6 +87,12 @@ type filler struct {
 	done  atomic.Int64
 	total int64
 	fail  context.CancelCauseFunc // keeps the first error, and stops the rest
+	lent  sync.Map                // for each *node, a []stamp: of the donor's file that each entry is a copy of
+}
+
+func (f *filler) origin(n *node, i int) stamp {
+	lent, _ := f.lent.Load(n)
+	return lent.([]stamp)[i] //nolint:forcetypeassert // Every node has one.
 }
 
 // A lender is the donor's folder at the same path, or has the descriptor -1.
@@ -100,6 +110,8 @@ func (f *filler) folder(ctx context.Context, fd int, path string, hash tree.Hash
 	}
 	f.check(err)
 	n := &node{entries: entries, slots: make([]slot, len(entries)), hash: hash, sealed: true}
+	lent := make([]stamp, len(entries))
+	f.lent.Store(n, lent)
 	var handed shift
 	for i := 0; i < len(entries) && ctx.Err() == nil; i++ {
 		e, at, made := entries[i], tree.Join(path, entries[i].Name), &n.slots[i]
@@ -118,7 +130,7 @@ func (f *filler) folder(ctx context.Context, fd int, path string, hash tree.Hash
 		case tree.Link:
 			f.check(pathError("link", at, writeLink(fd, e.Name, e)))
 		default:
-			made.stamp, err = f.file(ctx, fd, e, from.fd, offered.Find(e.Name))
+			made.stamp, lent[i], err = f.file(ctx, fd, e, from.fd, offered.Find(e.Name))
 			f.check(pathError("write", at, err))
 		}
 	}
@@ -167,25 +179,26 @@ func (f *filler) unchanged(fd int) (unix.Stat_t, bool) {
 	return st, err == nil && stampOf(&st).settled(f.Donor.Since) && !slices.Contains(f.Donor.Held, st.Ino)
 }
 
-func (f *filler) file(ctx context.Context, dir int, e tree.Entry, donor int, offer tree.Entry) (stamp, error) {
+func (f *filler) file(ctx context.Context, dir int, e tree.Entry, donor int, offer tree.Entry) (made, lent stamp, err error) {
 	if donor >= 0 && offer.Kind == tree.File && offer.Hash == e.Hash {
-		if made, ok := f.borrow(dir, e, donor, offer); ok {
-			return made, nil
+		if made, lent, ok := f.borrow(dir, e, donor, offer); ok {
+			return made, lent, nil
 		}
 	}
 	blob, err := f.Objects.OpenBlob(ctx, e.Hash)
 	if err != nil {
-		return stamp{}, err
+		return stamp{}, stamp{}, err
 	}
 	defer blob.Close()
-	return writeFile(dir, e.Name, e, blob, false)
+	made, err = writeFile(dir, e.Name, e, blob, false)
+	return made, stamp{}, err
 }
 
 // borrow copies the donor's file, and keeps the copy if the file is still as the scan saw it afterwards.
-func (f *filler) borrow(dir int, e tree.Entry, donor int, offer tree.Entry) (stamp, bool) {
+func (f *filler) borrow(dir int, e tree.Entry, donor int, offer tree.Entry) (made, lent stamp, ok bool) {
 	fd, err := openAt(donor, e.Name, fileFlags, 0)
 	if err != nil {
-		return stamp{}, false
+		return stamp{}, stamp{}, false
 	}
 	defer unix.Close(fd)
 	from := &source{fd: fd, left: e.Size}
@@ -193,13 +206,14 @@ func (f *filler) borrow(dir int, e tree.Entry, donor int, offer tree.Entry) (sta
 		st, _ := f.unchanged(fd)
 		from.sparse = sparse(&st)
 	}
-	made, err := writeFile(dir, e.Name, e, from, false)
+	made, err = writeFile(dir, e.Name, e, from, false)
 	if err != nil {
-		return stamp{}, false
+		return stamp{}, stamp{}, false
 	}
-	if st, ok := f.unchanged(fd); !ok || kindOf(&st) != tree.File || st.Size != e.Size || st.Mtim.Nano() != offer.MTime {
+	st, ok := f.unchanged(fd)
+	if !ok || kindOf(&st) != tree.File || st.Size != e.Size || st.Mtim.Nano() != offer.MTime {
 		_ = unix.Unlinkat(dir, e.Name, 0) // If it stays, writing it afresh fails.
-		return stamp{}, false
+		return stamp{}, stamp{}, false
 	}
-	return made, true
+	return made, stampOf(&st), true
 }

@@ -55,6 +55,7 @@ type Index struct {
 	relist          bool       // remembered names are not to be trusted
 	unsaved         bool
 	tracking        tracking
+	lastEdit        editNotes
 }
 
 // NewIndex returns an empty index of a folder that belongs to the user. Scans change nothing in it, and

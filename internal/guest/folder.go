@@ -28,6 +28,9 @@ func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
 	f := &folderServer{workspace: w, index: folder.NewOwnIndex(w.root), doubt: doubt{root: w.root, state: w.state}}
 	wire.FolderScan.Handle(mux, f.scan)
 	wire.FolderEdit.Handle(mux, f.edit)
+	wire.FolderRefreshGit.Handle(mux, func(ctx context.Context, _ wire.None) (wire.None, error) {
+		return wire.None{}, f.index.RefreshGit(ctx)
+	})
 	wire.FolderTrust.Handle(mux, f.doubt.clear)
 	wire.FolderPending.Handle(mux, func(context.Context, wire.None) (wire.Pending, error) {
 		f.loaded.Do(f.load)

@@ -18,6 +18,8 @@ const (
 	FolderScan StreamMethod[ScanRequest] = "folder.scan"
 	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
 	FolderEdit StreamMethod[EditFolderRequest] = "folder.edit"
+	// FolderRefreshGit is [folder.Index.RefreshGit].
+	FolderRefreshGit Method[None, None] = "folder.refresh-git"
 	// FolderPending says whether the workspace may need recovery, without a scan.
 	FolderPending Method[None, Pending] = "folder.pending"
 	// FolderTrust ends a [Doubt].

@@ -18,12 +18,13 @@ const maxPaired = 2000
 
 // A comparison sums up how two states differ.
 type comparison struct {
-	any    bool // in more than times
+	any    bool // in more than times, and than a refresh of git's index
 	major  bool // and in more than git's index
 	count  int
 	listed []tree.Change
 
 	folderGone bool
+	times      bool // of something outside .git
 }
 
 func (c comparison) outcome(checkpoint string) Outcome {
@@ -40,10 +41,16 @@ func (t *turn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (com
 		c       comparison
 		changes []tree.Change
 		deltas  []tree.Delta
+		indexes []tree.Delta
 		blind   = newBlindSpots(t.rules, t.scanned.Hidden)
 	)
 	err := tree.Diff(ctx, t.batch, from, to, func(d tree.Delta) error {
 		if d.Old.Same(d.New) {
+			c.times = c.times || d.Old.MTime != d.New.MTime && !tree.InGit(d.Path)
+			return nil
+		}
+		if mayBeRefresh(d) {
+			indexes = append(indexes, d)
 			return nil
 		}
 		c.any, c.major = true, c.major || !staging(d)
@@ -59,6 +66,7 @@ func (t *turn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (com
 		}
 		return nil
 	})
+	c.any = c.any || slices.ContainsFunc(indexes, func(d tree.Delta) bool { return !t.isRefresh(ctx, d) })
 	// This runs after every call, so it reads no file.
 	noteRenames(changes[:len(deltas)], merge.EqualRenames(deltas))
 	c.count, c.listed = len(changes), changes

@@ -133,6 +133,9 @@ func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Check
 		_ = t.scan(ctx, true) // It undoes the edit. If it cannot, the next scan does.
 		return Outcome{}, err
 	}
+	if !t.inPlace {
+		refreshGit(ctx, t.session)
+	}
 	return changes.outcome(t.head.ID), nil
 }
 

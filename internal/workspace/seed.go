@@ -59,6 +59,7 @@ type Seed struct {
 	thread   Thread
 	batch    checkpoint.Batch
 	root     tree.Hash
+	rules    folder.Rules
 	first    bool
 	parent   checkpoint.Checkpoint // of a first seed, after a change of strategy
 	template *Template
@@ -83,7 +84,7 @@ func (h Thread) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Seed{thread: h, batch: batch, root: tree.Empty, template: options.Template, progress: options.Progress}
+	s := &Seed{thread: h, batch: batch, root: tree.Empty, rules: options.Rules, template: options.Template, progress: options.Progress}
 	if err := s.load(ctx, options); err != nil {
 		s.Close()
 		return nil, err
@@ -194,7 +195,15 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		if err := all.stage(ctx, to); err != nil {
 			return err
 		}
-		return s.copyCaches(ctx, to)
+		if err := s.copyCaches(ctx, to); err != nil {
+			return err
+		}
+		// This spares the first call its scan. If it fails, that call says why.
+		if scanned, err := wire.Scan(ctx, session, wire.ScanRequest{Rules: s.rules}); err == nil {
+			scanned.Close()
+			refreshGit(ctx, session)
+		}
+		return nil
 	})
 }
 

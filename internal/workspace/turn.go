@@ -208,10 +208,13 @@ func (t *turn) outcome(changes comparison) Outcome {
 	return outcome
 }
 
-// saveWithTimes records the present state if it differs from the head at all.
+// saveWithTimes records the present state if it differs from the head in more than git's own times. Either way it is stored.
 func (t *turn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
 	if t.present == t.head.Root {
 		return nil
+	}
+	if !changes.any && !changes.times {
+		return t.batch.Commit(ctx)
 	}
 	return t.append(ctx, t.next(checkpoint.Automatic, changes), cause)
 }
