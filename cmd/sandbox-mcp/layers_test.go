@@ -22,6 +22,7 @@ var layers = []string{
 	"sandbox",
 	"workspace guest",
 	"wire gitrepo strategy",
+	"envfile",
 	"folder",
 	"checkpoint merge config audit ignore mcpclient",
 	"tree policy watch record text atomicfile bearer origin hostcmd fileid",

@@ -32,14 +32,14 @@ type Entry struct {
 	Tenant     string    `json:"tenant,omitempty"`
 	Project    string    `json:"project,omitempty"`
 	Sandbox    string    `json:"sandbox,omitempty"`
-	Kind       Kind      `json:"kind"`
-	Client     string    `json:"client,omitempty"`   // who asked: an MCP client, the command line, the bridge
-	Tool       string    `json:"tool,omitempty"`     // such as exec, write or apply
-	Subject    string    `json:"subject"`            // the command line, path, host and port, or host tool
-	Decision   string    `json:"decision,omitempty"` // such as allow, ask, deny or approved
-	Rule       string    `json:"rule,omitempty"`     // what decided
+	Kind       Kind      `json:"kind" mask:"-"`
+	Client     string    `json:"client,omitempty"`            // who asked: an MCP client, the command line, the bridge
+	Tool       string    `json:"tool,omitempty"`              // such as exec, write or apply
+	Subject    string    `json:"subject"`                     // the command line, path, host and port, or host tool
+	Decision   string    `json:"decision,omitempty" mask:"-"` // such as allow, ask, deny or approved
+	Rule       string    `json:"rule,omitempty"`              // what decided
 	Detail     string    `json:"detail,omitempty"`
-	Approval   string    `json:"approval,omitempty"` // the id of the approval concerned
+	Approval   string    `json:"approval,omitempty" mask:"-"` // the id of the approval concerned
 	ExitCode   *int      `json:"exit_code,omitempty"`
 	DurationMS int64     `json:"duration_ms,omitempty"`
 }

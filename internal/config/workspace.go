@@ -2,22 +2,23 @@ package config
 
 // Workspace defines what a sandbox holds.
 type Workspace struct {
-	Source       Source            `json:"source" merge:"whole" doc:"Where the files come from: one of path, git and empty. The default is the project, and on a team's server its committed files alone."`
-	Root         string            `json:"root" doc:"The workspace's path inside the sandbox. The default is the project's own path."`
-	Strategy     string            `json:"strategy" doc:"copy_on_write, none (work in the project itself), or a name under strategies.custom."`
-	Exclude      []string          `json:"exclude" harmless:"yes" doc:"Gitignore patterns of what is neither copied, checkpointed nor touched by a restore."`
-	Caches       []string          `json:"caches" harmless:"yes" doc:"Gitignore patterns of what is copied but never checkpointed."`
-	FileEvents   bool              `json:"file_events" doc:"Watch the workspace for changes."`
-	Mounts       []string          `json:"mounts" kind:"path" doc:"More paths of the host to show, read-only."`
-	Env          map[string]string `json:"env" harmless:"yes" doc:"Variables for commands in the sandbox. Hooks and host tools do not get them."`
-	Secrets      map[string]Secret `json:"secrets" doc:"Variables whose values are read late, masked in results and never stored."`
-	Setup        []Step            `json:"setup" harmless:"yes" doc:"Commands that prepare a new sandbox, in order. A step is a command, or a group under parallel."`
-	Scripts      map[string]string `json:"scripts" harmless:"yes" doc:"Names for command lines."`
-	Instructions string            `json:"instructions" harmless:"yes" doc:"Text for a harness that runs inside."`
-	Skills       []Skill           `json:"skills" doc:"Files, repositories and MCP servers for a harness that runs inside."`
-	Plugins      []string          `json:"plugins" doc:"Plugins for a harness that runs inside."`
-	MaxFiles     int64             `json:"max_files" doc:"The most files that are copied and checkpointed."`
-	MaxSize      Size              `json:"max_size" doc:"The most bytes that are copied and checkpointed."`
+	Source         Source            `json:"source" merge:"whole" doc:"Where the files come from: one of path, git and empty. The default is the project, and on a team's server its committed files alone."`
+	Root           string            `json:"root" doc:"The workspace's path inside the sandbox. The default is the project's own path."`
+	Strategy       string            `json:"strategy" doc:"copy_on_write, none (work in the project itself), or a name under strategies.custom."`
+	Exclude        []string          `json:"exclude" harmless:"yes" doc:"Gitignore patterns of what is neither copied, checkpointed nor touched by a restore."`
+	Caches         []string          `json:"caches" harmless:"yes" doc:"Gitignore patterns of what is copied but never checkpointed."`
+	FileEvents     bool              `json:"file_events" doc:"Watch the workspace for changes."`
+	Mounts         []string          `json:"mounts" kind:"path" doc:"More paths of the host to show, read-only."`
+	Env            map[string]string `json:"env" harmless:"yes" doc:"Variables for commands in the sandbox. Hooks and host tools do not get them."`
+	Secrets        map[string]Secret `json:"secrets" doc:"Variables whose values are read late, masked in results and never stored."`
+	ShowEnvSecrets bool              `json:"show_env_secrets" doc:"Do not mask the secrets of ignored .env files in results."`
+	Setup          []Step            `json:"setup" harmless:"yes" doc:"Commands that prepare a new sandbox, in order. A step is a command, or a group under parallel."`
+	Scripts        map[string]string `json:"scripts" harmless:"yes" doc:"Names for command lines."`
+	Instructions   string            `json:"instructions" harmless:"yes" doc:"Text for a harness that runs inside."`
+	Skills         []Skill           `json:"skills" doc:"Files, repositories and MCP servers for a harness that runs inside."`
+	Plugins        []string          `json:"plugins" doc:"Plugins for a harness that runs inside."`
+	MaxFiles       int64             `json:"max_files" doc:"The most files that are copied and checkpointed."`
+	MaxSize        Size              `json:"max_size" doc:"The most bytes that are copied and checkpointed."`
 }
 
 // The built-in strategies.

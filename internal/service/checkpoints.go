@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"path"
 	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/envfile"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/policy"
@@ -205,7 +207,12 @@ func (s *Service) Attachment(ctx context.Context, caller Caller, request Attachm
 		if i < 0 {
 			return Attachment{}, errs.NotFound.Errorf("the checkpoint %s has no such note or artifact; history lists what it has", saved.ID)
 		}
-		return readArtifact(ctx, thread, saved.Artifacts[i])
+		attachment, err := readArtifact(ctx, thread, saved.Artifacts[i])
+		c.maskProjectEnv(ctx, true)
+		if envfile.IsName(path.Base(request.Artifact)) {
+			c.maskStored(envfile.Secrets([]byte(text.Head(attachment.Content, envfile.MaxSize))))
+		}
+		return attachment, err
 	})
 }
 

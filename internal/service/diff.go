@@ -45,7 +45,14 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 		}
 		err = c.box.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths}, func(d *workspace.Difference) error {
 			result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
-			omitted, err := page.fill(ctx, d)
+			c.maskStored(d.Secrets)
+			if caller.User && !caller.Remote {
+				c.masker = nil // A person's own patch must apply.
+			}
+			omitted, masked, err := page.fill(ctx, d, c.masker)
+			if masked {
+				c.note("Secrets in this patch are shown as " + text.Masked + ", so do not apply it as text. The apply tool writes the real values, and the user's `sandbox-mcp diff` shows them.")
+			}
 			if len(omitted) > 0 {
 				c.note("The patch leaves out what is too large for one, which apply still writes: " + some(c.layout.allShown(omitted)) + ".")
 			}
@@ -67,11 +74,16 @@ type pager struct {
 	full       bool
 }
 
-func (p *pager) fill(ctx context.Context, d *workspace.Difference) (omitted []string, err error) {
-	if omitted, err = d.WritePatch(ctx, p); errors.Is(err, errPageFull) {
-		return omitted, nil
+// fill masks the patch before it is cut into pages, and reports whether that changed it.
+func (p *pager) fill(ctx context.Context, d *workspace.Difference, masker *text.Masker) (omitted []string, masked bool, err error) {
+	w := &text.MaskWriter{Masker: masker, To: p}
+	if omitted, err = d.WritePatch(ctx, w); err == nil {
+		err = w.Flush()
 	}
-	return omitted, err
+	if errors.Is(err, errPageFull) {
+		err = nil
+	}
+	return omitted, w.Found, err
 }
 
 func (p *pager) Write(data []byte) (int, error) {
@@ -119,7 +131,7 @@ func (c *call) describeDifference(ctx context.Context, d *workspace.Difference) 
 		fmt.Fprintf(&b, "and %d more\n", more)
 	}
 	page := &pager{size: describedPatch}
-	_, err := page.fill(ctx, d)
+	_, _, err := page.fill(ctx, d, c.backend.maskerOf(c.loaded))
 	if b.WriteString("\n" + page.text()); page.full {
 		fmt.Fprintf(&b, "The patch goes on: see `sandbox-mcp diff --sandbox %s`.", c.name)
 	}

@@ -8,77 +8,112 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/envfile"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/workspace"
 )
-
-// maskerOf hides the values that the project's workspaces are or were given or made with, as a fork or a
-// restore carries them on.
-func (b *backend) maskerOf(loaded *config.Loaded) *text.Masker {
-	return text.NewMasker(b.secrets.with(loaded.Config.ValuesToMask())...)
-}
-
-// maskFormerSecrets has the guest, which masks output before it cuts it, go on hiding the values that it
-// was given earlier. It learns no other: not the token of the source, nor what only other sandboxes had.
-func (b *backend) maskFormerSecrets(box *sandbox.Box) {
-	var given secretMemory
-	box.AddEnv(func(context.Context) (sandbox.Env, error) {
-		present := config.ValuesOf(slices.Collect(maps.Values(box.Config().Config.Workspace.Secrets)))
-		b.secrets.with(present) // they may have changed since the call began
-		return sandbox.Env{Secrets: given.with(present)}, nil
-	})
-}
 
 const (
 	maxFormerSecrets     = 256
 	maxFormerSecretBytes = 1 << 20
 )
 
-// A secretMemory keeps the values that secrets have had, since files and processes hold one long after
-// it was changed or taken out of the configuration. It is never stored, and is safe for parallel use.
+// A secretMemory has all that a backend masks. It is never stored, and is safe for parallel use.
 type secretMemory struct {
+	configured valueHistory
+	project    valueHistory // of the project's .env files
+
+	mu        sync.Mutex
+	readers   map[*workspace.Project]*envfile.Reader
+	sandboxes map[sandbox.Ref]*sandboxEnv
+}
+
+// maskerOf hides the user's own secrets, present and former, as a fork or a restore carries them on.
+//
+// It leaves out those of a sandbox's .env files. An agent can write anything there, and would so choose
+// what a person does not see of an approval or of the audit log.
+func (b *backend) maskerOf(loaded *config.Loaded) *text.Masker {
+	values := b.secrets.configured.with(loaded.Config.ValuesToMask())
+	if w := &loaded.Config.Workspace; !w.ShowEnvSecrets && w.Strategy != config.StrategyNone {
+		values = append(values, b.secrets.project.all()...)
+	}
+	return text.NewMasker(values...)
+}
+
+// maskFormerSecrets has the guest, which masks output before it cuts it, go on hiding the values that it
+// was given earlier. It learns no other: not the token of the source, nor what only other sandboxes had.
+func (b *backend) maskFormerSecrets(box *sandbox.Box) {
+	var given valueHistory
+	box.AddEnv(func(context.Context) (sandbox.Env, error) {
+		c := &box.Config().Config
+		b.secrets.configured.with(c.ValuesToMask()) // they may have changed since the call began
+		return sandbox.Env{Secrets: given.with(config.ValuesOf(slices.Collect(maps.Values(c.Workspace.Secrets))))}, nil
+	})
+}
+
+// A valueHistory keeps the values that secrets have had, since files and processes hold one long after
+// it was changed or taken out. It is safe for parallel use.
+type valueHistory struct {
 	mu     sync.Mutex
 	values []string // the one seen last comes first
 }
 
 // with notes the present values, and returns them with the newest of the former ones.
-func (m *secretMemory) with(present []string) []string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (h *valueHistory) with(present []string) []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	sorted := slices.Sorted(slices.Values(present))
 	values, room := slices.Clone(present), maxFormerSecretBytes
-	for _, former := range m.values {
-		if len(values) < len(present)+maxFormerSecrets && len(former) <= room && !slices.Contains(present, former) {
+	for _, former := range h.values {
+		_, still := slices.BinarySearch(sorted, former)
+		if len(values) < len(present)+maxFormerSecrets && len(former) <= room && !still {
 			values, room = append(values, former), room-len(former)
 		}
 	}
-	m.values = values
+	h.values = values
 	return slices.Clone(values)
 }
 
-// maskAll masks every string in a result, so that a new field cannot be forgotten.
+func (h *valueHistory) all() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.values)
+}
+
+// maskAll masks every string in a result, so that a new field cannot be forgotten. It passes over only a
+// field that is tagged mask:"-", which holds an id or a fixed word that a very short secret must not garble.
 func maskAll(masker *text.Masker, v reflect.Value) {
-	switch v.Kind() {
-	case reflect.String:
+	// A map or a pointer may be shared with whoever supplied it, so it is replaced by a masked copy.
+	masked := func(v reflect.Value) reflect.Value {
+		c := reflect.New(v.Type()).Elem()
+		c.Set(v)
+		maskAll(masker, c)
+		return c
+	}
+	switch kind := v.Kind(); {
+	case v.IsZero():
+	case kind == reflect.String:
 		v.SetString(masker.Mask(v.String()))
-	case reflect.Slice:
+	case kind == reflect.Slice || kind == reflect.Array:
 		for i := 0; i < v.Len() && v.Type().Elem().Kind() != reflect.Uint8; i++ {
 			maskAll(masker, v.Index(i))
 		}
-	case reflect.Struct:
+	case kind == reflect.Map:
+		c := reflect.MakeMapWithSize(v.Type(), v.Len())
+		for key, value := range v.Seq2() {
+			c.SetMapIndex(masked(key), masked(value))
+		}
+		v.Set(c)
+	case kind == reflect.Pointer:
+		v.Set(masked(v.Elem()).Addr())
+	case kind == reflect.Interface:
+		v.Set(masked(v.Elem()))
+	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			if field := v.Type().Field(i); field.IsExported() && !madeByUs(field.Name) {
+			if field := v.Type().Field(i); field.IsExported() && field.Tag.Get("mask") != "-" {
 				maskAll(masker, v.Field(i))
 			}
 		}
 	}
-}
-
-// madeByUs names the fields that hold ids and fixed words, which a very short secret must not garble.
-func madeByUs(field string) bool {
-	switch field {
-	case "ID", "Parent", "Head", "Version", "Checkpoint", "Undo", "Process", "Approval", "Key",
-		"URL", "Kind", "Mode", "Operation", "Status", "Decision":
-		return true
-	}
-	return false
 }

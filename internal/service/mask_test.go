@@ -9,7 +9,7 @@ import (
 )
 
 func TestFormerSecretsAreBounded(t *testing.T) {
-	var memory secretMemory
+	var memory valueHistory
 	var values []string
 	for i := range 2 * maxFormerSecrets {
 		values = memory.with([]string{"steady", strconv.Itoa(i)})

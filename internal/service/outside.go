@@ -24,7 +24,7 @@ func (s *Service) Outside(ctx context.Context, caller Caller) (link Link, thread
 		}
 		thread = history.ID()
 		b := c.backend
-		return Link{Scope: c.scope(), Gate: b.gate, Store: b.store, Config: b.config.Current, Policy: b.policy, Go: b.tasks.Go}, nil
+		return Link{Scope: c.scope(), Gate: b.gate, Store: b.store, Config: b.config.Current, Policy: b.policy, Maskers: b.hostMaskers, Go: b.tasks.Go}, nil
 	})
 	return link, thread, err
 }

@@ -75,4 +75,10 @@ func TestMaskingReachesEveryTextAndNoID(t *testing.T) {
 		Stdout: "a***", Process: "p7", Checkpoint: "c7", Changes: Changes{Changed: []Change{{Path: "f***"}}},
 		Processes: []Process{{Command: "x***"}}, Notes: Notes{[]string{"n***"}},
 	}, result)
+
+	shared := map[string]string{"k7": "v7"}
+	box := &Sandbox{Labels: shared}
+	maskAll(text.NewMasker("7"), reflect.ValueOf(&box).Elem())
+	assert.Equal(t, map[string]string{"k***": "v***"}, box.Labels)
+	assert.Equal(t, map[string]string{"k7": "v7"}, shared)
 }

@@ -32,29 +32,51 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 		page := wire.ReadRequest{
 			Path: c.layout.file(request.Path), Base64: request.Encoding == EncodingBase64, Offset: request.Offset, Limit: request.Limit,
 		}
-		var read wire.ReadResult
-		var err error
-		if request.Checkpoint == "" {
-			read, err = wire.Read.Call(ctx, c.box.Session, page)
-		} else {
-			read, err = c.readAt(ctx, request.Checkpoint, page)
+		readPage := func(page wire.ReadRequest) (wire.ReadResult, error) {
+			if request.Checkpoint != "" {
+				return c.readAt(ctx, request.Checkpoint, page)
+			}
+			return wire.Read.Call(ctx, c.box.Session, page)
 		}
+		read, err := readPage(page)
 		c.note(remark(read.Note))
-		if page.Base64 && c.blankEncoded(&read.Content) || c.masker.Mask(read.Content) != read.Content {
-			c.note("The file holds a secret, shown as " + text.Masked + ". Change it with edit: writing this text back would lose the value.")
+		plain := read.Content
+		switch {
+		case err != nil || c.masker == nil || plain == "":
+		case page.Base64:
+			read.Content, err = c.blankEncoded(read, page, readPage)
+		case read.Truncated && !strings.HasSuffix(plain, "\n"):
+			read.Content = strings.TrimSuffix(c.masker.MaskCut(plain+"…"), "…")
+		default:
+			read.Content = c.masker.Mask(plain)
+		}
+		if read.Content != plain {
+			c.note("The file holds a secret, shown as " + text.Masked + ". Programs get the real value, and write and edit keep it where you leave the " + text.Masked + " in place.")
 		}
 		return readResult(read), err
 	})
 }
 
-// blankEncoded hides the secrets in base64 content, and reports whether it held any.
-func (c *call) blankEncoded(content *string) bool {
-	data, err := base64.StdEncoding.DecodeString(*content)
-	if err != nil || !c.masker.Blank(data) {
-		return false
+// blankEncoded hides the secrets in a page of base64. It reads beyond the page, whose ends may cut one.
+func (c *call) blankEncoded(read wire.ReadResult, page wire.ReadRequest, readPage func(wire.ReadRequest) (wire.ReadResult, error)) (string, error) {
+	size := int64(base64.RawStdEncoding.DecodedLen(len(strings.TrimRight(read.Content, "="))))
+	var before int64
+	if page.Offset > 0 || read.Truncated {
+		margin := int64(c.masker.Longest())
+		before = min(margin, page.Offset)
+		page.Offset, page.Limit = page.Offset-before, before+size+margin
+		page.MaxBytes = base64.StdEncoding.EncodedLen(int(page.Limit))
+		var err error
+		if read, err = readPage(page); err != nil {
+			return "", err
+		}
 	}
-	*content = base64.StdEncoding.EncodeToString(data)
-	return true
+	data, err := base64.StdEncoding.DecodeString(read.Content)
+	if err != nil || int64(len(data)) < before+size {
+		return "", errs.Conflict.Errorf("%s changed while it was read; try again", page.Path.Name)
+	}
+	c.masker.Blank(data)
+	return base64.StdEncoding.EncodeToString(data[before : before+size]), nil
 }
 
 func checkEncoding(encoding string) error {
@@ -71,6 +93,7 @@ func (c *call) readAt(ctx context.Context, checkpoint string, page wire.ReadRequ
 	}
 	err = c.box.Workspace.ReadAt(ctx, checkpoint, c.layout.root, inside, func(found workspace.Stored) (err error) {
 		if found.Content != nil {
+			c.maskStored(found.Secrets)
 			read, err = content.Read(found.Content, storedInfo(found.Entry), page)
 			return err
 		}
@@ -158,6 +181,7 @@ func (s *Service) Search(ctx context.Context, caller Caller, request SearchReque
 		}
 		result := SearchResult{Matches: make([]Match, len(found.Matches)), Truncated: found.Truncated}
 		for i, match := range found.Matches {
+			match.Text = c.masker.MaskCut(match.Text)
 			result.Matches[i] = Match(match)
 		}
 		return result, err

@@ -19,7 +19,7 @@ const (
 // A Change is what happened to one file or link. Its path starts where commands start.
 type Change struct {
 	Path      string `json:"path"`
-	Operation string `json:"operation"`
+	Operation string `json:"operation" mask:"-"`
 	From      string `json:"from,omitempty"` // of an added path: the deleted one that it was renamed from
 }
 
@@ -38,7 +38,7 @@ type ExecResult struct {
 	TimedOut   bool   `json:"timed_out,omitempty"`
 	Killed     bool   `json:"killed,omitempty"`
 	Running    bool   `json:"running,omitempty"`
-	Process    string `json:"process,omitempty"`
+	Process    string `json:"process,omitempty" mask:"-"`
 	DurationMS int64  `json:"duration_ms,omitempty"`
 
 	Matched     bool  `json:"matched,omitempty"`      // a wait found its pattern
@@ -47,7 +47,7 @@ type ExecResult struct {
 	StderrLines []int `json:"stderr_lines,omitempty"`
 
 	Changes
-	Checkpoint string `json:"checkpoint,omitempty"`
+	Checkpoint string `json:"checkpoint,omitempty" mask:"-"`
 
 	Limits    []string     `json:"limits,omitempty"`    // a sentence for each resource limit that was hit
 	Refused   []Connection `json:"refused,omitempty"`   // every connection that was refused
@@ -61,14 +61,14 @@ type ExecResult struct {
 type Connection struct {
 	Host     string `json:"host"`
 	Port     int    `json:"port"`
-	Approval string `json:"approval,omitempty"`
-	ID       string `json:"id,omitempty"` // the same, under the name that it has in the list of approvals
-	Reason   string `json:"reason"`       // a full sentence, with the host, the port and the remedy
+	Approval string `json:"approval,omitempty" mask:"-"`
+	ID       string `json:"id,omitempty" mask:"-"` // the same, under the name that it has in the list of approvals
+	Reason   string `json:"reason"`                // a full sentence, with the host, the port and the remedy
 }
 
 // A Process is a line of the list of commands.
 type Process struct {
-	Process     string    `json:"process"`
+	Process     string    `json:"process" mask:"-"`
 	Command     string    `json:"command"`
 	Running     bool      `json:"running,omitempty"`
 	ExitCode    *int      `json:"exit_code,omitempty"`
@@ -81,10 +81,10 @@ type Process struct {
 
 // A ReadResult is a page of a file or folder.
 type ReadResult struct {
-	Kind       string  `json:"kind"` // file, directory, image or binary
+	Kind       string  `json:"kind" mask:"-"` // file, directory, image or binary
 	Content    string  `json:"content,omitempty"`
 	Size       int64   `json:"size"`
-	Mode       string  `json:"mode"` // in octal
+	Mode       string  `json:"mode" mask:"-"` // in octal
 	MediaType  string  `json:"media_type,omitempty"`
 	Charset    string  `json:"charset,omitempty"` // of text that was converted to UTF-8
 	Truncated  bool    `json:"truncated,omitempty"`
@@ -105,16 +105,16 @@ const (
 // An Entry is a name in a folder.
 type Entry struct {
 	Name   string `json:"name"`
-	Kind   string `json:"kind"`
+	Kind   string `json:"kind" mask:"-"`
 	Size   int64  `json:"size,omitempty"`
-	Mode   string `json:"mode"`
+	Mode   string `json:"mode" mask:"-"`
 	Target string `json:"target,omitempty"`
 }
 
 // A WriteResult says what a write did.
 type WriteResult struct {
-	Operation  string `json:"operation"`
-	Checkpoint string `json:"checkpoint,omitempty"`
+	Operation  string `json:"operation" mask:"-"`
+	Checkpoint string `json:"checkpoint,omitempty" mask:"-"`
 	Notes
 }
 
@@ -122,7 +122,7 @@ type WriteResult struct {
 type EditResult struct {
 	Replacements int    `json:"replacements"`
 	Line         int    `json:"line,omitempty"` // of the first
-	Checkpoint   string `json:"checkpoint,omitempty"`
+	Checkpoint   string `json:"checkpoint,omitempty" mask:"-"`
 	Notes
 }
 
@@ -143,7 +143,7 @@ type Match struct {
 
 // A SnapshotResult names a new checkpoint.
 type SnapshotResult struct {
-	Checkpoint string     `json:"checkpoint"`
+	Checkpoint string     `json:"checkpoint" mask:"-"`
 	Label      string     `json:"label,omitempty"`
 	Sandbox    string     `json:"sandbox"`
 	Artifacts  []Artifact `json:"artifacts,omitempty"`
@@ -159,8 +159,8 @@ type Artifact struct {
 
 // A RestoreResult says what a restore did. Undo is the checkpoint of the state before it.
 type RestoreResult struct {
-	Checkpoint string `json:"checkpoint"`
-	Undo       string `json:"undo"`
+	Checkpoint string `json:"checkpoint" mask:"-"`
+	Undo       string `json:"undo" mask:"-"`
 	Changes
 	Notes
 }
@@ -175,8 +175,8 @@ type HistoryResult struct {
 
 // A Checkpoint is a line of a history.
 type Checkpoint struct {
-	ID        string     `json:"id"`
-	Parent    string     `json:"parent,omitempty"`
+	ID        string     `json:"id" mask:"-"`
+	Parent    string     `json:"parent,omitempty" mask:"-"`
 	Label     string     `json:"label,omitempty"`
 	Reason    string     `json:"reason"`
 	CreatedAt time.Time  `json:"created_at"`
@@ -205,7 +205,7 @@ type ApplyResult struct {
 // A PullResult says what a pull changed in the sandbox. Conflicts are those that on_conflict settled.
 type PullResult struct {
 	Changes
-	Checkpoint string   `json:"checkpoint,omitempty"`
+	Checkpoint string   `json:"checkpoint,omitempty" mask:"-"`
 	Conflicts  []string `json:"conflicts,omitempty"`
 	Notes
 }
@@ -220,9 +220,9 @@ const (
 // A Sandbox describes one sandbox.
 type Sandbox struct {
 	Name       string            `json:"name"`
-	Key        string            `json:"key"`
+	Key        string            `json:"key" mask:"-"`
 	Provider   string            `json:"provider"`
-	Status     string            `json:"status"`
+	Status     string            `json:"status" mask:"-"`
 	Processes  int               `json:"processes"`
 	Unisolated bool              `json:"unisolated,omitempty"` // its commands run on the host
 	Image      string            `json:"image,omitempty"`
@@ -252,7 +252,7 @@ type ListResult struct {
 
 // A PreviewResult gives the address of a preview, or none for one that was closed.
 type PreviewResult struct {
-	URL string `json:"url"`
+	URL string `json:"url" mask:"-"`
 	Notes
 
 	ended <-chan struct{}
@@ -265,7 +265,7 @@ func (r PreviewResult) Ended() <-chan struct{} { return r.ended }
 type CopyResult struct {
 	Files      int    `json:"files"`
 	Bytes      int64  `json:"bytes"`
-	Checkpoint string `json:"checkpoint,omitempty"`
+	Checkpoint string `json:"checkpoint,omitempty" mask:"-"`
 	Notes
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/workspace"
 )
@@ -25,7 +26,7 @@ type ReviewRequest struct {
 
 // A ReviewResult is a diff for a person to read. Its paths start at the workspace's root.
 type ReviewResult struct {
-	Checkpoint string       `json:"checkpoint"` // the newer side; see [ApplyRequest.Reviewed]
+	Checkpoint string       `json:"checkpoint" mask:"-"` // the newer side; see [ApplyRequest.Reviewed]
 	CanApply   bool         `json:"can_apply,omitempty"`
 	Files      []FileReview `json:"files"`
 	Count      int          `json:"count"`              // of all files, listed or not
@@ -51,6 +52,7 @@ func (s *Service) Review(ctx context.Context, caller Caller, request ReviewReque
 		if err := c.needUser("review"); err != nil {
 			return result, err
 		}
+		c.masker = text.NewMasker(c.backend.secrets.configured.all()...) // A person sees their own .env values.
 		stored, err := c.backend.manager.Stored(ctx, c.loaded, c.ref())
 		if err != nil {
 			return result, err

@@ -27,6 +27,7 @@ import (
 	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/wire"
 )
 
@@ -66,6 +67,8 @@ type Link struct {
 	Config func() (*config.Loaded, error)
 	// Policy returns the policy that connections are judged by now, with its presets.
 	Policy func(context.Context) (*policy.Policy, error)
+	// Maskers returns what to hide now in the answer of a program on the host, and in the records of its call.
+	Maskers func(context.Context, *config.Loaded) (answers, records *text.Masker)
 	// Go starts a task, which must end with the box's session. The store stays open until it has.
 	Go func(func())
 	// Own tells the proxy of a listener in the box, so that clients which ignore NO_PROXY reach it too.

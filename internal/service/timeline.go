@@ -30,8 +30,8 @@ type TimelineRequest struct {
 
 // A TimelineResult lists moments, newest first.
 type TimelineResult struct {
-	Version   string   `json:"version"`
-	Head      string   `json:"head,omitempty"` // the newest checkpoint
+	Version   string   `json:"version" mask:"-"`
+	Head      string   `json:"head,omitempty" mask:"-"` // the newest checkpoint
 	Moments   []Moment `json:"moments,omitempty"`
 	Truncated bool     `json:"truncated,omitempty"` // there are older ones
 	Notes

@@ -3,6 +3,7 @@ package text
 import (
 	"cmp"
 	"encoding/json"
+	"io"
 	"net/url"
 	"slices"
 	"strings"
@@ -11,14 +12,36 @@ import (
 // Masked stands where a secret was.
 const Masked = "***"
 
-// minSecretLine is the shortest line of a multi-line secret that is masked by itself. Shorter ones,
-// such as a lone brace, would hide ordinary text.
-const minSecretLine = 16
+const (
+	// minSecretLine is the shortest line of a multi-line secret that is masked by itself. Shorter ones,
+	// such as a lone brace, would hide ordinary text.
+	minSecretLine = 16
+	// minFragment is the shortest piece beside a cut that is taken for part of a secret.
+	minFragment = 4
+
+	contextMark = "\x1f"
+)
+
+// Between returns a value for [NewMasker] that hides a secret only between two texts. That suits one
+// that is also an ordinary word.
+func Between(before, secret, after string) string {
+	return before + contextMark + secret + contextMark + after
+}
 
 // A Masker hides secret values in text. A nil Masker hides nothing. It is safe for parallel use.
 type Masker struct {
-	values []string
+	patterns []pattern // sorted
+	// starts has a bit for each pair of bytes that a pattern starts with, so that one pass looks for all.
+	starts [1 << 10]uint64
 }
+
+// A pattern is a text to look for, and the part of it to hide.
+type pattern struct {
+	text   string
+	secret span
+}
+
+type span struct{ start, end int }
 
 // NewMasker returns a Masker for the values, which also knows them without surrounding space, escaped
 // for JSON or a URL, and line by line. With no value that holds more than space it returns nil.
@@ -26,39 +49,123 @@ func NewMasker(secrets ...string) *Masker { return (*Masker)(nil).With(secrets..
 
 // With returns a Masker that hides these values too.
 func (m *Masker) With(secrets ...string) *Masker {
-	var values []string
+	var patterns []pattern
 	for _, secret := range secrets {
-		if secret = strings.TrimSpace(secret); secret == "" {
-			continue
-		}
-		quoted, _ := json.Marshal(secret) // a string always encodes
-		values = append(values, secret, string(quoted[1:len(quoted)-1]), url.QueryEscape(secret))
-		for line := range strings.Lines(secret) {
-			if line = strings.TrimSpace(line); len(line) >= minSecretLine {
-				values = append(values, line)
-			}
-		}
+		patterns = appendForms(patterns, secret)
 	}
-	if len(values) == 0 {
+	if len(patterns) == 0 {
 		return m
 	}
 	if m != nil {
-		values = append(values, m.values...)
+		patterns = append(patterns, m.patterns...)
 	}
-	slices.Sort(values)
-	return &Masker{values: slices.Compact(values)}
+	slices.SortFunc(patterns, func(a, b pattern) int {
+		return cmp.Or(strings.Compare(a.text, b.text), a.secret.start-b.secret.start, a.secret.end-b.secret.end)
+	})
+	more := &Masker{patterns: slices.Compact(patterns)}
+	for _, p := range more.patterns {
+		first, last := pairAt(p.text, 0), pairAt(p.text, 0)
+		if len(p.text) == 1 {
+			last |= 0xff
+		}
+		for pair := first; pair <= last; pair++ {
+			more.starts[pair/64] |= 1 << (pair % 64)
+		}
+	}
+	return more
 }
 
-// Mask replaces each secret in s by [Masked]. Secrets that overlap are hidden as one. Mask before
-// cutting a text: half a secret is not recognised.
-func (m *Masker) Mask(s string) string {
-	spans := m.find(s)
-	if len(spans) == 0 {
+func appendForms(patterns []pattern, secret string) []pattern {
+	if parts := strings.Split(secret, contextMark); len(parts) == 3 && parts[1] != "" {
+		return append(patterns, pattern{strings.Join(parts, ""), span{len(parts[0]), len(parts[0]) + len(parts[1])}})
+	}
+	if secret = strings.TrimSpace(secret); secret == "" {
+		return patterns
+	}
+	quoted, _ := json.Marshal(secret) // a string always encodes
+	forms := []string{secret, string(quoted[1 : len(quoted)-1]), url.QueryEscape(secret)}
+	for line := range strings.Lines(secret) {
+		// The first and last line of a PEM key are the same in every key.
+		if line = strings.TrimSpace(line); len(line) >= minSecretLine && !strings.HasPrefix(line, "-----") {
+			forms = append(forms, line)
+		}
+	}
+	for _, form := range forms {
+		patterns = append(patterns, pattern{form, span{0, len(form)}})
+	}
+	return patterns
+}
+
+func pairAt(s string, i int) uint {
+	if i+1 == len(s) {
+		return uint(s[i]) << 8
+	}
+	return uint(s[i])<<8 | uint(s[i+1])
+}
+
+// Longest returns how far beyond a piece of text one must look to see all of a secret that lies partly in it.
+func (m *Masker) Longest() (longest int) {
+	for i := 0; m != nil && i < len(m.patterns); i++ {
+		longest = max(longest, len(m.patterns[i].text))
+	}
+	return longest
+}
+
+// Touches reports whether s could match a part of a secret.
+func (m *Masker) Touches(s string) bool {
+	return m != nil && slices.ContainsFunc(m.patterns, func(p pattern) bool {
+		return strings.Contains(p.text[p.secret.start:p.secret.end], s)
+	})
+}
+
+// Mask replaces each secret in s by [Masked], line by line, so that lines keep their numbers. Secrets
+// that overlap are hidden as one. Mask before cutting a text: half a secret is not recognised.
+func (m *Masker) Mask(s string) string { return hide(s, secretsOf(s, m.find(s))) }
+
+// MaskCut is [Masker.Mask] for a text that was cut by someone who did not know the secrets, and that has
+// "…" at each cut. It also hides what is left of a secret there.
+func (m *Masker) MaskCut(s string) string {
+	const mark = "…"
+	if m == nil || !strings.Contains(s, mark) {
+		return m.Mask(s)
+	}
+	found, start := m.find(s), 0
+	for piece := range strings.SplitSeq(s, mark) {
+		end := start + len(piece)
+		for _, p := range m.patterns {
+			for _, offset := range p.acrossCuts(piece, start > 0, end < len(s)) {
+				at := start + offset
+				found = append(found, match{secret: span{max(at+p.secret.start, start), min(at+p.secret.end, end)}})
+			}
+		}
+		start = end + len(mark)
+	}
+	return hide(s, secretsOf(s, found))
+}
+
+// acrossCuts returns the offsets at which the pattern could lie over a cut end of piece.
+func (p pattern) acrossCuts(piece string, cutBefore, cutAfter bool) (offsets []int) {
+	if at := strings.Index(p.text, piece); cutBefore && cutAfter && at >= 0 && len(piece) >= minFragment {
+		return []int{-at}
+	}
+	for n := minFragment; n <= min(len(piece), len(p.text)-1); n++ {
+		if cutBefore && strings.HasSuffix(p.text, piece[:n]) {
+			offsets = append(offsets, n-len(p.text))
+		}
+		if cutAfter && strings.HasPrefix(p.text, piece[len(piece)-n:]) {
+			offsets = append(offsets, len(piece)-n)
+		}
+	}
+	return offsets
+}
+
+func hide(s string, secrets []span) string {
+	if len(secrets) == 0 {
 		return s
 	}
 	var out strings.Builder
 	copied := 0
-	for _, sp := range spans {
+	for _, sp := range secrets {
 		out.WriteString(s[copied:sp.start])
 		out.WriteString(Masked)
 		copied = sp.end
@@ -68,11 +175,12 @@ func (m *Masker) Mask(s string) string {
 
 // Blank overwrites each secret in data with asterisks, so that offsets hold, and reports whether it found any.
 func (m *Masker) Blank(data []byte) bool {
-	spans := m.find(string(data))
-	for _, sp := range spans {
+	s := string(data)
+	secrets := secretsOf(s, m.find(s))
+	for _, sp := range secrets {
 		copy(data[sp.start:], strings.Repeat("*", sp.end-sp.start))
 	}
-	return len(spans) > 0
+	return len(secrets) > 0
 }
 
 // Split masks a piece of a stream. It holds back an end that may be the start of a secret: put held
@@ -82,47 +190,94 @@ func (m *Masker) Split(s string) (masked, held string) {
 		return s, ""
 	}
 	cut := len(s)
-	for _, v := range m.values {
-		for i := max(0, len(s)-len(v)+1); i < cut; i++ {
-			if strings.HasPrefix(v, s[i:]) {
+	for _, p := range m.patterns {
+		for i := max(0, len(s)-len(p.text)+1); i < cut; i++ {
+			if p.text[0] == s[i] && strings.HasPrefix(p.text, s[i:]) {
 				cut = i
 			}
 		}
 	}
-	for _, sp := range m.find(s) {
-		if sp.start < cut && cut < sp.end {
-			cut = sp.start
+	found := m.find(s)
+	for _, f := range slices.Backward(found) {
+		if f.whole.start < cut && cut < f.whole.end {
+			cut = f.whole.start
 		}
 	}
-	return m.Mask(s[:cut]), s[cut:]
+	found = slices.DeleteFunc(found, func(f match) bool { return f.whole.start >= cut })
+	return hide(s[:cut], secretsOf(s, found)), s[cut:]
 }
 
-type span struct{ start, end int }
+// A MaskWriter masks what is written to it, and passes it on. Call Flush at the end.
+type MaskWriter struct {
+	Masker *Masker
+	To     io.Writer
+	Found  bool // it has masked something
 
-// find returns where the secrets are, in order and with overlaps joined.
-func (m *Masker) find(s string) []span {
+	held string
+}
+
+func (w *MaskWriter) Write(p []byte) (int, error) {
+	plain := w.held + string(p)
+	var masked string
+	masked, w.held = w.Masker.Split(plain)
+	return len(p), w.pass(plain[:len(plain)-len(w.held)], masked)
+}
+
+// Flush passes on what was held back.
+func (w *MaskWriter) Flush() error {
+	plain := w.held
+	w.held = ""
+	return w.pass(plain, w.Masker.Mask(plain))
+}
+
+func (w *MaskWriter) pass(plain, masked string) error {
+	w.Found = w.Found || masked != plain
+	_, err := io.WriteString(w.To, masked)
+	return err
+}
+
+// A match is where a pattern is in a text.
+type match struct{ whole, secret span }
+
+// find returns the matches in order of their start.
+func (m *Masker) find(s string) (found []match) {
 	if m == nil {
 		return nil
 	}
-	var spans []span
-	for _, v := range m.values {
-		for from := 0; ; from++ {
-			i := strings.Index(s[from:], v)
-			if i < 0 {
+	for i := range len(s) {
+		if pair := pairAt(s, i); m.starts[pair/64]&(1<<(pair%64)) == 0 {
+			continue
+		}
+		first, _ := slices.BinarySearchFunc(m.patterns, s[i], func(p pattern, b byte) int { return cmp.Compare(p.text[0], b) })
+		for _, p := range m.patterns[first:] {
+			if strings.HasPrefix(s[i:], p.text) {
+				found = append(found, match{span{i, i + len(p.text)}, span{i + p.secret.start, i + p.secret.end}})
+			} else if p.text > s[i:] {
 				break
 			}
-			from += i
-			spans = append(spans, span{from, from + len(v)})
 		}
 	}
-	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
-	joined := spans[:0]
-	for _, sp := range spans {
-		if last := len(joined) - 1; last >= 0 && sp.start < joined[last].end {
-			joined[last].end = max(joined[last].end, sp.end)
-		} else {
-			joined = append(joined, sp)
+	return found
+}
+
+// secretsOf returns what to hide in s: in order, with overlaps joined, and without line ends.
+func secretsOf(s string, found []match) (secrets []span) {
+	slices.SortFunc(found, func(a, b match) int { return cmp.Compare(a.secret.start, b.secret.start) })
+	for i := 0; i < len(found); {
+		joined := found[i].secret
+		for i++; i < len(found) && found[i].secret.start < joined.end; i++ {
+			joined.end = max(joined.end, found[i].secret.end)
+		}
+		for at := joined.start; at < joined.end; at++ {
+			length := strings.IndexAny(s[at:joined.end], "\r\n")
+			if length < 0 {
+				length = joined.end - at
+			}
+			if length > 0 {
+				secrets = append(secrets, span{at, at + length})
+			}
+			at += length
 		}
 	}
-	return joined
+	return secrets
 }

@@ -26,6 +26,7 @@ type DiffRequest struct {
 // that were not named.
 type Difference struct {
 	Changed []tree.Change
+	Secrets []string // of the ignored .env files among them; only [Workspace.Diff] sets it
 
 	objects checkpoint.Objects
 	deltas  []tree.Delta
@@ -129,6 +130,9 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 			return err
 		}
 	}
+	if err := difference.findSecrets(ctx, selected.ignored); err != nil {
+		return err
+	}
 	return use(difference)
 }
 
@@ -162,6 +166,7 @@ type Stored struct {
 	Entry   tree.Entry
 	Listing tree.Tree // of a folder
 	Content io.Reader // of a file
+	Secrets []string  // of an ignored .env file
 }
 
 // ReadAt finds a path in a state that [DiffRequest] could name, and calls use with it. It follows the
@@ -196,6 +201,9 @@ func (w *Workspace) ReadAt(ctx context.Context, name, root, file string, use fun
 	case tree.File:
 		// A reader that wants one page would never reach the end, where damage shows.
 		if err := t.batch.CheckBlob(ctx, found.Entry.Hash); err != nil {
+			return err
+		}
+		if found.Secrets, err = storedSecrets(ctx, t.batch, t.ignored(ctx, hash, t.head.Base), resolved, found.Entry); err != nil {
 			return err
 		}
 		blob, err := t.batch.OpenBlob(ctx, found.Entry.Hash)

@@ -138,3 +138,9 @@ func (f *Files) describe(path wire.Path, follow bool) (wire.FileInfo, error) {
 	info.Name = filepath.Base(path.Name)
 	return info, err
 }
+
+// Open opens a file of the workspace at root for reading, as the read tool would.
+func Open(root, name string) (io.ReadCloser, error) {
+	file, _, err := (&Files{root: root}).open(wire.Path{Name: "./" + name})
+	return file, err
+}

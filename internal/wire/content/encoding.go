@@ -111,6 +111,12 @@ func (e encoding) decode(data []byte) string {
 	return string(text)
 }
 
+// Text returns all of a file as [Read] and [Edit] see it.
+func Text(data []byte) string {
+	encoding, _ := sniff(data)
+	return encoding.decode(data)
+}
+
 // encode reports false if the encoding lacks a character of text.
 func (e encoding) encode(to []byte, text string) ([]byte, bool) {
 	switch e {

@@ -1,0 +1,150 @@
+package envfile
+
+import (
+	"bytes"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/tree"
+)
+
+const (
+	// MaxSize is how much of a file is looked at.
+	MaxSize = 256 << 10
+	// maxTotal bounds the content of all files together, which travels in one message with their secrets.
+	maxTotal = 2 << 20
+)
+
+// A File is an ignored .env file that holds a secret, or did.
+type File struct {
+	Path    string
+	Content []byte
+	Secrets []string
+}
+
+// A Reader follows the .env files of one folder. It is safe for parallel use.
+type Reader struct {
+	// Root is the folder, and Open opens a regular file by its path in there.
+	Root string
+	Open func(path string) (io.ReadCloser, error)
+
+	mu     sync.Mutex
+	finder folder.Finder
+	parsed map[string]File
+	// ignored has the answers so far. A yes is for good: a change to .gitignore must not reveal a value.
+	// A no holds while the rules that it came from do.
+	ignored map[string]bool
+	global  []string
+	rules   map[string]os.FileInfo // nil for an absent file
+}
+
+// A Query says what a [Reader] cannot learn from the folder.
+type Query struct {
+	Also    []string // paths to look at, which a scan may not have seen
+	Ignored []string // paths that count as ignored, whatever the folder's own rules say
+	Global  []string // the user's global ignore patterns
+}
+
+// Read returns the files as they are now. It finds their names in the latest scan that it was given,
+// which may be nil this time.
+func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.rulesChanged(query.Global) {
+		if r.ignored == nil {
+			r.ignored = map[string]bool{}
+		}
+		maps.DeleteFunc(r.ignored, func(_ string, yes bool) bool { return !yes })
+		r.global, r.rules = query.Global, map[string]os.FileInfo{}
+	}
+	for _, path := range query.Ignored {
+		r.ignored[path] = true
+	}
+	paths := slices.Concat(r.finder.Find(scan, IsName, holdsPackages), query.Also, slices.Collect(maps.Keys(r.ignored)))
+	slices.Sort(paths)
+
+	var files []File
+	var repo *ignore.Repo
+	parsed, room := map[string]File{}, maxTotal
+	for _, path := range slices.Compact(paths) {
+		file, ok := r.read(path)
+		if !ok {
+			continue
+		}
+		parsed[path] = file
+		if _, judged := r.ignored[path]; !judged && len(file.Secrets) > 0 {
+			if repo == nil {
+				root, err := os.OpenRoot(r.Root)
+				if err != nil {
+					continue
+				}
+				defer root.Close()
+				repo = ignore.NewRepo(ruleFiles{ignore.Folder(root), r}, ignore.Options{Global: query.Global})
+			}
+			r.ignored[path] = repo.Ignored(path, false) || repo.Err() != nil
+		}
+		if r.ignored[path] {
+			if room -= len(file.Content); room < 0 {
+				file.Content = nil
+			}
+			files = append(files, file)
+		}
+	}
+	r.parsed = parsed
+	return files
+}
+
+// holdsPackages reports whether a folder's .env files are other people's examples.
+func holdsPackages(name string) bool {
+	return name == "node_modules" || name == "site-packages" || name == ".git"
+}
+
+func (r *Reader) read(path string) (File, bool) {
+	if _, name := tree.Split(path); !IsName(name) || !tree.ValidPath(path) {
+		return File{}, false
+	}
+	opened, err := r.Open(path)
+	if err != nil {
+		return File{}, false
+	}
+	defer opened.Close()
+	content, err := io.ReadAll(io.LimitReader(opened, MaxSize))
+	if before, known := r.parsed[path]; known && bytes.Equal(before.Content, content) {
+		return before, true
+	}
+	return File{Path: path, Content: content, Secrets: Secrets(content)}, err == nil
+}
+
+func (r *Reader) rulesChanged(global []string) bool {
+	for path, then := range r.rules {
+		now := r.lstat(path)
+		if (now == nil) != (then == nil) || now != nil && !now.IsDir() && (now.Size() != then.Size() || !now.ModTime().Equal(then.ModTime())) {
+			return true
+		}
+	}
+	return r.rules == nil || !slices.Equal(global, r.global)
+}
+
+func (r *Reader) lstat(path string) os.FileInfo {
+	info, _ := os.Lstat(filepath.Join(r.Root, path)) // One that cannot be reached counts as absent.
+	return info
+}
+
+// ruleFiles notes which files the ignore rules come from.
+type ruleFiles struct {
+	ignore.Files
+	reader *Reader
+}
+
+func (f ruleFiles) Stat(path string) (tree.Entry, error) {
+	if _, noted := f.reader.rules[path]; !noted {
+		f.reader.rules[path] = f.reader.lstat(path)
+	}
+	return f.Files.Stat(path)
+}

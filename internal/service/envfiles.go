@@ -1,0 +1,216 @@
+package service
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"sync"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/envfile"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/workspace"
+)
+
+// maxEnvFiles is how many of a sandbox's .env files are remembered for repair.
+const maxEnvFiles = 256
+
+// A sandboxEnv is what is known of one sandbox's ignored .env files.
+type sandboxEnv struct {
+	values valueHistory
+
+	mu    sync.Mutex
+	files map[string]envVersions
+}
+
+type envVersions struct {
+	good envfile.File // the last that held a secret
+	seen []byte
+}
+
+func (m *secretMemory) of(ref sandbox.Ref) *sandboxEnv {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.sandboxes == nil {
+		m.sandboxes = map[sandbox.Ref]*sandboxEnv{}
+	}
+	if m.sandboxes[ref] == nil {
+		m.sandboxes[ref] = &sandboxEnv{files: map[string]envVersions{}}
+	}
+	return m.sandboxes[ref]
+}
+
+func (m *secretMemory) forget(ref sandbox.Ref) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.sandboxes, ref)
+}
+
+func (m *secretMemory) readerOf(project *workspace.Project) *envfile.Reader {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.readers == nil {
+		m.readers = map[*workspace.Project]*envfile.Reader{}
+	}
+	if m.readers[project] == nil {
+		m.readers[project] = project.NewEnvReader()
+	}
+	return m.readers[project]
+}
+
+// envSecrets returns the values that the sandbox's .env files are known to hold, or to have held.
+func (c *call) envSecrets() []string {
+	if c.loaded.Config.Workspace.ShowEnvSecrets {
+		return nil
+	}
+	m, ref := &c.backend.secrets, c.ref()
+	if c.box != nil {
+		ref = c.box.Ref
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if env := m.sandboxes[ref]; env != nil {
+		return env.values.all()
+	}
+	return nil
+}
+
+// readProjectEnv learns the secrets of the project's .env files, and returns their paths. It finds the
+// files in a new scan, or else in the last one.
+func (b *backend) readProjectEnv(ctx context.Context, loaded *config.Loaded, scan bool) (paths []string) {
+	project := b.manager.Project(loaded)
+	if project == nil || loaded.Config.Workspace.ShowEnvSecrets {
+		return nil
+	}
+	// If either fails, the files that were found before are still read.
+	query := envfile.Query{}
+	query.Global, _ = b.manager.GlobalIgnore(ctx, loaded)
+	snapshot := project.LastScan()
+	if scan {
+		snapshot, _ = project.Scan(ctx, sandbox.Rules(loaded))
+	}
+	// These are found even where workspace.exclude keeps them out of scans, since host tools still see them.
+	query.Also = []string{".env", ".env.local"}
+	var values []string
+	for _, file := range b.secrets.readerOf(project).Read(snapshot, query) {
+		paths, values = append(paths, file.Path), append(values, file.Secrets...)
+	}
+	b.secrets.project.with(values)
+	return paths
+}
+
+// hostMaskers returns what to mask in the answer of a program on the host, and in the records of its call.
+func (b *backend) hostMaskers(ctx context.Context, loaded *config.Loaded) (answers, records *text.Masker) {
+	b.readProjectEnv(ctx, loaded, true)
+	records = b.maskerOf(loaded).With(loaded.Config.HostValuesToMask()...)
+	if loaded.Config.Workspace.ShowEnvSecrets {
+		return records, records
+	}
+	return records.With(b.secrets.project.all()...), records
+}
+
+// maskProjectEnv is for a call that reads stored content, and prepares no sandbox.
+func (c *call) maskProjectEnv(ctx context.Context, scan bool) {
+	if c.caller.Tenant == "" && len(c.backend.readProjectEnv(ctx, c.loaded, scan)) > 0 {
+		c.masker = c.masker.With(c.backend.secrets.project.all()...)
+	}
+}
+
+// maskStored adds the secrets of .env files in a checkpoint, which no file may hold any more.
+func (c *call) maskStored(secrets []string) {
+	if !c.loaded.Config.Workspace.ShowEnvSecrets {
+		c.masker = c.masker.With(secrets...)
+	}
+}
+
+// maskEnvFiles has the call mask what the .env files of the project and of the open sandbox hold now.
+// Those among the named paths count even if no scan has seen them.
+func (c *call) maskEnvFiles(ctx context.Context, named ...string) error {
+	if c.loaded.Config.Workspace.ShowEnvSecrets {
+		return nil
+	}
+	query := envfile.Query{Global: c.box.Ignore()}
+	for _, name := range named {
+		if inside, err := c.layout.inWorkspace(name); err == nil {
+			query.Also = append(query.Also, inside)
+		}
+	}
+	if c.caller.Tenant == "" && !c.box.InPlace {
+		query.Ignored = c.backend.readProjectEnv(ctx, c.loaded, false)
+		c.masker = c.masker.With(c.backend.secrets.project.all()...)
+	}
+	env := c.backend.secrets.of(c.box.Ref)
+	env.mu.Lock() // Or an older answer could be noted after a newer one.
+	defer env.mu.Unlock()
+	files, err := wire.EnvFiles.Call(ctx, c.box.Session, query)
+	if err != nil {
+		return err
+	}
+	var values []string
+	for _, file := range files {
+		values = append(values, file.Secrets...)
+		versions, known := env.files[file.Path]
+		switch {
+		case bytes.Equal(file.Content, versions.seen), !known && len(env.files) >= maxEnvFiles:
+		case c.repairEnvFile(ctx, versions.good, file):
+			env.files[file.Path] = envVersions{good: versions.good}
+		case len(file.Secrets) > 0:
+			env.files[file.Path] = envVersions{file, file.Content}
+		default:
+			env.files[file.Path] = envVersions{versions.good, file.Content}
+		}
+	}
+	values = env.values.with(values)
+	// What a person is told of changes is not for the agent to garble.
+	if !c.caller.User || slices.Contains([]string{toolExec, "process", "read", "search"}, c.tool) {
+		c.masker = c.masker.With(values...)
+	}
+	return nil
+}
+
+// maskNamedEnvFiles is maskEnvFiles for a result that shows these paths.
+func (c *call) maskNamedEnvFiles(ctx context.Context, names ...string) error {
+	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !envfile.IsName(path.Base(name)) })
+	if len(names) == 0 {
+		return nil
+	}
+	return c.maskEnvFiles(ctx, names...)
+}
+
+// repairEnvFile puts the real values back where a command wrote their masks, and reports whether it did.
+func (c *call) repairEnvFile(ctx context.Context, good, now envfile.File) bool {
+	written, name := content.Text(now.Content), c.layout.shown(now.Path)
+	repaired, restored, whole := text.NewMasker(good.Secrets...).Unmask(content.Text(good.Content), written)
+	if restored > 0 {
+		_, err := wire.Edit.Call(ctx, c.box.Session, wire.EditRequest{Path: wire.Path{Name: "./" + now.Path}, Old: written, New: repaired})
+		if err != nil {
+			restored, whole = 0, false
+		} else {
+			c.note(fmt.Sprintf("A command wrote %s over %s in %s, so the real text was put back. Run again whatever read the file meanwhile.",
+				text.Masked, text.Count(restored, "secret"), name))
+		}
+	}
+	if !whole {
+		c.note(fmt.Sprintf("%s has lost a secret, and holds %s, which is only how results show one. Call restore to get the value back, and change the file with edit.",
+			name, text.Masked))
+	}
+	return restored > 0
+}
+
+// recordCommand is checkpoint for a command, which may have changed or made .env files.
+func (c *call) recordCommand(ctx context.Context, subject string) workspace.Outcome {
+	// If the sandbox cannot answer, the checkpoint says so, and all that was known is still masked.
+	if len(c.envSecrets()) > 0 {
+		_ = c.maskEnvFiles(ctx)
+	}
+	outcome := c.checkpoint(ctx, subject)
+	if outcome.Count > 0 {
+		_ = c.maskEnvFiles(ctx)
+	}
+	return outcome
+}

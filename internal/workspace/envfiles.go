@@ -1,0 +1,77 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/envfile"
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/tree"
+)
+
+// NewEnvReader returns a reader of the project's .env files, for [Project.LastScan].
+func (p *Project) NewEnvReader() *envfile.Reader {
+	return &envfile.Reader{Root: p.path, Open: func(path string) (io.ReadCloser, error) {
+		// A pipe, as some password managers put there, would block both the open and a read.
+		path = filepath.Join(p.path, path)
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+			return nil, errors.Join(fs.ErrNotExist, err)
+		}
+		return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	}}
+}
+
+// LastScan returns what the project was last seen to hold. It is nil before any scan, and during one.
+func (p *Project) LastScan() *folder.Snapshot {
+	if !p.mu.TryLock() {
+		return nil
+	}
+	defer p.mu.Unlock()
+	if index := p.indexes[p.path]; index != nil {
+		return index.Last()
+	}
+	return nil
+}
+
+// Scan returns what the project holds now.
+func (p *Project) Scan(ctx context.Context, rules folder.Rules) (*folder.Snapshot, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.scan(ctx, p.path, folder.ScanOptions{Rules: rules})
+}
+
+// storedSecrets returns the secrets in a stored file, if it is an ignored .env file. An old state may have
+// values that no file holds any more.
+func storedSecrets(ctx context.Context, objects checkpoint.Objects, ignored ignore.Sides, path string, e tree.Entry) ([]string, error) {
+	if _, name := tree.Split(path); e.Kind != tree.File || !envfile.IsName(name) || !ignored.Ignored(path, false) {
+		return nil, nil
+	}
+	blob, err := objects.OpenBlob(ctx, e.Hash)
+	if err != nil {
+		return nil, err
+	}
+	defer blob.Close()
+	content, err := io.ReadAll(io.LimitReader(blob, envfile.MaxSize))
+	return envfile.Secrets(content), err
+}
+
+// findSecrets notes those in the .env files on either side.
+func (d *Difference) findSecrets(ctx context.Context, ignored ignore.Sides) error {
+	for _, delta := range d.deltas {
+		for _, e := range []tree.Entry{delta.Old, delta.New} {
+			secrets, err := storedSecrets(ctx, d.objects, ignored, delta.Path, e)
+			if err != nil {
+				return err
+			}
+			d.Secrets = append(d.Secrets, secrets...)
+		}
+	}
+	return nil
+}
