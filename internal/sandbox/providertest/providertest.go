@@ -56,6 +56,7 @@ func Run(t *testing.T, subject Subject) {
 		{"Recovery", true, recovery},
 		{"ConcurrentConnects", true, concurrentConnects},
 		{"Streams", true, streams},
+		{"Pause", true, pause},
 		{"Bind", true, bind},
 		{"HostBacked", true, hostBacked},
 		{"Isolation", subject.Isolates, isolation},
