@@ -7,6 +7,7 @@ import (
 	"image/png"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/mark3labs/mcp-go/mcp"
@@ -154,4 +155,17 @@ func TestCopy(t *testing.T) {
 	assert.Contains(t, w.Try("cp", ":d", w.Root+"/out").Stderr, "in the way")
 	assert.Equal(t, "untouched", w.Get(victim))
 	assert.Contains(t, w.Try("cp", w.Root+"/absent", ":x").Stderr, "absent")
+}
+
+func TestCopyKeepsHoles(t *testing.T) {
+	t.Parallel()
+	w := world(t)
+	w.Run("exec", "--", "sh", "-c", "truncate -s 16M sparse; echo end >> sparse")
+	copied := w.Root + "/sparse"
+	w.Run("cp", ":sparse", copied)
+	w.Run("cp", copied, ":back")
+	assert.Equal(t, "1\n", w.Run("exec", "--", "sh", "-c", "cmp sparse back && du -m back | cut -f 1"))
+	var st syscall.Stat_t
+	require.NoError(t, syscall.Stat(copied, &st))
+	assert.Less(t, st.Blocks*512, st.Size/8)
 }

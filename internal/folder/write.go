@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -50,6 +51,11 @@ func finishFile(fd, dir int, name string, e tree.Entry, content io.Reader) (st u
 	}
 	err = unix.Fstat(fd, &st)
 	return st, err
+}
+
+// WriteWithHoles writes content to an empty file, and leaves its long runs of zeros as holes.
+func WriteWithHoles(file *os.File, content io.Reader) error {
+	return writeContent(int(file.Fd()), content)
 }
 
 // writeContent reads content to its end, since that is where a damaged blob fails.

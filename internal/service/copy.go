@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/tree"
@@ -218,8 +219,9 @@ func (c *copier) fetchFile(ctx context.Context, from wire.Path, into *os.Root, n
 	if err != nil {
 		return hostError(err)
 	}
-	size, err := io.Copy(file, io.LimitReader(content, info.Size))
-	c.count(from.Name, size)
+	rest := &io.LimitedReader{R: content, N: info.Size}
+	err = folder.WriteWithHoles(file, rest)
+	c.count(from.Name, info.Size-rest.N)
 	return errors.Join(err, hostError(file.Close()), hostError(into.Chtimes(name, info.ModTime, info.ModTime)))
 }
 

@@ -47,8 +47,7 @@ func (f *Files) receive(_ context.Context, request wire.CreateRequest, stream ho
 		if err := stream.Send(wire.None{}); err != nil {
 			return err
 		}
-		_, err := io.Copy(file, stream)
-		return err
+		return folder.WriteWithHoles(file, stream)
 	})
 	if err != nil {
 		return err
