@@ -48,6 +48,18 @@ type Checkpoint struct {
 	Undo         string // the checkpoint in which a restore saved the state before it
 	Conversation []Message
 	Artifacts    []Artifact
+
+	Applies int64       // the number of the project's last apply or undo that Base takes account of
+	Forks   []ForkPoint // of a [ForkRoot]: the forks that led to its thread, oldest first and its own last
+}
+
+// A ForkPoint says where a thread began.
+type ForkPoint struct {
+	ID      string // of the thread's [ForkRoot]
+	Parent  string // the first checkpoint of the thread that was forked
+	Source  string // the checkpoint that was forked, or "" if the state was none's
+	At      int64  // when that state was saved, in nanoseconds since 1970
+	Applies int64  // of that thread's head at the time
 }
 
 // A Message is the tool call that caused a checkpoint, or the note of a snapshot.

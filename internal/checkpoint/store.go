@@ -140,7 +140,7 @@ type Terms struct {
 // A PruneRule says which checkpoints are old. A zero field sets no bound.
 //
 // No rule drops the head, a checkpoint with a label, one whose reason is [Named], [Initial], [Setup]
-// or [ForkRoot], the latest [Restore] or its undo, or the latest [Pull] or [Apply].
+// or [ForkRoot], the parent of a [Setup], the latest [Restore] or its undo, or the latest [Pull] or [Apply].
 type PruneRule struct {
 	MaxAge     time.Duration
 	MaxBytes   int64 // of stored objects that only droppable checkpoints keep; the oldest go first

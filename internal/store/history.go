@@ -162,7 +162,7 @@ func (v view) Fork(ctx context.Context, from, thread string, lease checkpoint.Le
 		}
 		root = &checkpoint.Checkpoint{
 			ID: checkpoint.NewID(), Thread: thread, CreatedAt: now, Reason: checkpoint.ForkRoot, Summary: "forked from " + from,
-			Held: true, Root: source.Root, Base: source.Base, Conversation: source.Conversation, Artifacts: source.Artifacts,
+			Held: true, Root: source.Root, Base: source.Base, Applies: source.Applies, Conversation: source.Conversation, Artifacts: source.Artifacts,
 		}
 		return v.insertHead(ctx, tx, root, 0)
 	})

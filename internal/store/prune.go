@@ -70,6 +70,7 @@ func protected(chain []*checkpoint.Checkpoint, keepRecent int) map[string]bool {
 		switch c.Reason {
 		case checkpoint.Named, checkpoint.Initial, checkpoint.Setup, checkpoint.ForkRoot:
 			kept = true
+			keep[c.Parent] = keep[c.Parent] || c.Reason == checkpoint.Setup // The two tell what the set-up wrote.
 		case checkpoint.Restore, checkpoint.Pull, checkpoint.Apply:
 			kept = kept || latest
 			keep[c.Undo] = keep[c.Undo] || latest

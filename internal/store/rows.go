@@ -76,6 +76,16 @@ type checkpointRow struct {
 	Conversation []messageRow      `cbor:"12,keyasint,omitempty"`
 	Artifacts    []artifactRow     `cbor:"13,keyasint,omitempty"`
 	Held         bool              `cbor:"14,keyasint,omitempty"`
+	Applies      int64             `cbor:"20,keyasint,omitempty"`
+	Forks        []forkRow         `cbor:"21,keyasint,omitempty"`
+}
+
+type forkRow struct {
+	ID      string `cbor:"1,keyasint"`
+	Parent  string `cbor:"2,keyasint"`
+	Source  string `cbor:"3,keyasint,omitempty"`
+	At      int64  `cbor:"4,keyasint"`
+	Applies int64  `cbor:"5,keyasint,omitempty"`
 }
 
 type messageRow struct {
@@ -95,6 +105,10 @@ func (v view) encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	row := checkpointRow{
 		Thread: c.Thread, Parent: c.Parent, CreatedAt: c.CreatedAt.UnixNano(), Reason: c.Reason, Label: c.Label,
 		Root: c.Root, Base: c.Base, Author: c.Author, Minor: c.Minor, Held: c.Held, Summary: c.Summary, Undo: c.Undo,
+		Applies: c.Applies,
+	}
+	for _, f := range c.Forks {
+		row.Forks = append(row.Forks, forkRow(f))
 	}
 	for _, m := range c.Conversation {
 		row.Conversation = append(row.Conversation, messageRow(m))
@@ -113,6 +127,10 @@ func (v view) decodeCheckpoint(id string, body []byte) (*checkpoint.Checkpoint, 
 	c := &checkpoint.Checkpoint{
 		ID: id, Thread: row.Thread, Parent: row.Parent, CreatedAt: time.Unix(0, row.CreatedAt).UTC(), Reason: row.Reason, Label: row.Label,
 		Root: row.Root, Base: row.Base, Author: row.Author, Minor: row.Minor, Held: row.Held, Summary: row.Summary, Undo: row.Undo,
+		Applies: row.Applies,
+	}
+	for _, f := range row.Forks {
+		c.Forks = append(c.Forks, checkpoint.ForkPoint(f))
 	}
 	for _, m := range row.Conversation {
 		c.Conversation = append(c.Conversation, checkpoint.Message(m))

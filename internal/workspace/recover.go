@@ -136,6 +136,7 @@ func (t *turn) setAside(ctx context.Context) error {
 
 // appendReturn follows a checkpoint in doubt with the state of the good one before it.
 func (t *turn) appendReturn(ctx context.Context, good checkpoint.Checkpoint) error {
+	t.head.Applies = good.Applies
 	back := t.next(checkpoint.Automatic, comparison{})
 	back.Root, back.Base, back.Undo = good.Root, good.Base, t.head.ID
 	return t.append(ctx, back, Cause{Summary: "back to " + good.ID + " after the machine went down"})

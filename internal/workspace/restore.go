@@ -3,7 +3,7 @@ package workspace
 import (
 	"context"
 	"fmt"
-	"time"
+	"strings"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
@@ -25,7 +25,7 @@ type RestoreRequest struct {
 type Restored struct {
 	Outcome
 	Undo   string // the checkpoint of the state before
-	Notice string // of what that checkpoint lacks
+	Notice string // of what that checkpoint lacks, and what an apply cannot take back
 }
 
 // Restore saves the present state, makes the workspace equal to another, and appends that to the history.
@@ -52,7 +52,7 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 	if err != nil && notice != "" {
 		err = fmt.Errorf("%w. %s", err, notice)
 	}
-	restored.Notice = notice
+	restored.Notice = strings.TrimSpace(notice + " " + restored.Notice)
 	return restored, err
 }
 
@@ -68,6 +68,10 @@ func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comp
 	if err == nil && request.Checkpoint == NameBase {
 		target.base, err = t.withTagged(ctx, target.base)
 		target.root = target.base
+	}
+	var stuck string
+	if err == nil {
+		target, stuck, err = t.keepApplies(ctx, target)
 	}
 	if err != nil {
 		return Restored{}, err
@@ -92,7 +96,7 @@ func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comp
 	undo := t.head.ID
 	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Undo: undo, Summary: "restore " + request.Checkpoint}
 	outcome, err := t.move(ctx, target.root, next, cause)
-	return Restored{Outcome: outcome, Undo: undo}, err
+	return Restored{Outcome: outcome, Undo: undo, Notice: stuck}, err
 }
 
 func (r RestoreRequest) mayUndo(ctx context.Context, change *checkpoint.Checkpoint, cause Cause) error {
@@ -123,19 +127,4 @@ func (t *turn) untag(ctx context.Context, target tree.Hash) (found bool, _ error
 		}
 	}
 	return found, nil
-}
-
-// Fork is [Thread.Fork], where previous takes account of changes that are in no checkpoint yet.
-func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) error {
-	if from == NamePrevious {
-		t, err := w.begin(ctx)
-		if err != nil {
-			return err
-		}
-		from, err = t.previous(ctx)
-		if t.end(); err != nil {
-			return err
-		}
-	}
-	return w.Thread.Fork(ctx, from, to, now)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"strings"
-	"time"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
@@ -69,6 +68,7 @@ type state struct {
 	id         string // of its checkpoint, if it has one
 	named      bool   // a snapshot saved it
 	undoes     *checkpoint.Checkpoint
+	baseOf     *checkpoint.Checkpoint // the one that base is from
 }
 
 // resolve finds an id, a label, base or previous.
@@ -79,7 +79,7 @@ func (h Thread) resolve(ctx context.Context, name string) (state, error) {
 		if err != nil {
 			return state{}, err
 		}
-		return state{root: head.Base, base: head.Base}, nil
+		return state{root: head.Base, base: head.Base, baseOf: head}, nil
 	case NamePrevious:
 		return h.resolvePrevious(ctx)
 	case NameProject, NameNow:
@@ -89,33 +89,8 @@ func (h Thread) resolve(ctx context.Context, name string) (state, error) {
 		if err != nil {
 			return state{}, err
 		}
-		return state{root: found.Root, base: found.Base, id: found.ID, named: found.Reason == checkpoint.Named}, nil
+		return state{root: found.Root, base: found.Base, id: found.ID, named: found.Reason == checkpoint.Named, baseOf: found}, nil
 	}
-}
-
-// Fork starts the empty thread named to from an id, a label, base or previous.
-func (h Thread) Fork(ctx context.Context, from, to string, now time.Time) error {
-	found, err := h.resolve(ctx, from)
-	if err == nil {
-		found, err = h.forCopy(ctx, found)
-	}
-	if err != nil {
-		return err
-	}
-	thread := Thread{Scope: h.Scope, Name: to}.ID()
-	lease, err := h.Store.AwaitWriter(ctx, thread)
-	if err != nil {
-		return err
-	}
-	defer lease.Release()
-	if found.id != "" {
-		_, err = h.Store.Fork(ctx, found.id, thread, lease)
-		return err
-	}
-	return h.Store.Append(ctx, checkpoint.Checkpoint{
-		ID: checkpoint.NewID(), Thread: thread, CreatedAt: now, Reason: checkpoint.ForkRoot,
-		Root: found.root, Base: found.base, Held: true, Summary: "fork of " + from + " of " + h.Name,
-	}, "", lease, nil)
 }
 
 // Prune drops old automatic checkpoints, unless the thread is being written.

@@ -232,7 +232,7 @@ func (t *turn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause)
 	if c.ID == "" {
 		c.ID = checkpoint.NewID()
 	}
-	c.Thread, c.Parent, c.Author = t.ID(), t.head.ID, cause.Author
+	c.Thread, c.Parent, c.Author, c.Applies = t.ID(), t.head.ID, cause.Author, t.head.Applies
 	// The order of times stays that of the chain, though clocks differ between replicas.
 	if c.CreatedAt = time.Now(); !c.CreatedAt.After(t.head.CreatedAt) {
 		c.CreatedAt = t.head.CreatedAt.Add(time.Microsecond)

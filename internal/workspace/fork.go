@@ -1,0 +1,76 @@
+package workspace
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+)
+
+// Fork starts the empty thread named to from an id, a label, base or previous.
+func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) error {
+	t, err := w.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.end()
+	name := from
+	if from == NamePrevious {
+		if name, err = t.previous(ctx); err != nil {
+			return err
+		}
+	}
+	found, err := t.resolve(ctx, name)
+	if err == nil {
+		found, err = t.forCopy(ctx, found)
+	}
+	if err == nil {
+		found, _, err = t.keepApplies(ctx, found)
+	}
+	if err != nil {
+		return err
+	}
+	parent, err := w.lineageOf(ctx, found.baseOf)
+	if err != nil {
+		return err
+	}
+	root := checkpoint.Checkpoint{
+		ID: checkpoint.NewID(), Thread: Thread{Scope: w.Scope, Name: to}.ID(), CreatedAt: now, Reason: checkpoint.ForkRoot,
+		Root: found.root, Base: found.base, Applies: t.head.Applies, Held: true, Summary: "fork of " + from + " of " + w.Name,
+	}
+	if found.id != "" {
+		root.Summary, root.Conversation, root.Artifacts = "forked from "+found.id, found.baseOf.Conversation, found.baseOf.Artifacts
+	}
+	root.Forks = append(slices.Clone(parent.Forks), checkpoint.ForkPoint{
+		ID: root.ID, Parent: parent.First, Source: found.id, At: found.baseOf.CreatedAt.UnixNano(), Applies: root.Applies,
+	})
+	t.writer.Release()
+	lease, err := w.Store.AwaitWriter(ctx, root.Thread)
+	if err != nil {
+		return err
+	}
+	defer lease.Release()
+	return w.Store.Append(ctx, root, "", lease, t.batch)
+}
+
+// A lineage tells a sandbox from an earlier one of its name, and says what it was forked from. Its JSON form is
+// part of the state format.
+type lineage struct {
+	First string                 `json:"first,omitempty"` // the id of the checkpoint that it started with
+	Forks []checkpoint.ForkPoint `json:"forks,omitempty"`
+}
+
+// lineageOf returns that of the sandbox which took a checkpoint. One starts anew when its strategy changes.
+func (h Thread) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found lineage, _ error) {
+	all, err := h.Store.List(ctx, c.Thread)
+	for _, earlier := range all {
+		if earlier.Parent == "" || earlier.Reason == checkpoint.Initial {
+			found = lineage{earlier.ID, earlier.Forks}
+		}
+		if earlier.ID == c.ID {
+			break
+		}
+	}
+	return found, err
+}
