@@ -49,7 +49,9 @@ const (
 type Resources struct {
 	Memory Size    `json:"memory" doc:"Memory, such as 2GiB."`
 	CPUs   float64 `json:"cpus" doc:"Processor cores, such as 2 or 0.5."`
-	PIDs   int64   `json:"pids" doc:"Processes and threads."`
+	PIDs   int64   `json:"pids" doc:"Processes and threads. Unset, 4096, and more on a machine with over 45 cores."`
+
+	MinFreeDisk Size `json:"min_free_disk" doc:"A command is stopped before it leaves less than this free on a disk. Unset, 1GiB, or a fifth of a small disk."`
 }
 
 // Lifecycle says when a sandbox is stopped, checkpointed and removed.

@@ -10,7 +10,7 @@ import (
 )
 
 // replacingKeys are those where an untrusted file's value takes the place of the user's.
-const replacingKeys = "image resources.memory resources.cpus resources.pids workspace.exclude workspace.caches workspace.instructions"
+const replacingKeys = "image resources.memory resources.cpus resources.pids resources.min_free_disk workspace.exclude workspace.caches workspace.instructions"
 
 // checkUntrusted refuses the env and setup of an untrusted file where they would undo the user's own
 // settings. Both are harmless while the sandbox contains them and the user lets it run anything.

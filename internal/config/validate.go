@@ -32,6 +32,8 @@ func (l *Loaded) complete() error {
 	c := &checker{Loaded: l}
 	memory := l.Config.Resources.Memory
 	c.require(memory == 0 || memory >= minSize, "resources.memory", "is only %d bytes; give a unit, as in 512MiB or 2GiB", memory)
+	free := l.Config.Resources.MinFreeDisk
+	c.require(free == 0 || free >= minSize, "resources.min_free_disk", "is only %d bytes; give a unit, as in 512MiB or 2GiB", free)
 	c.require(l.Config.Resources.CPUs >= 0, "resources.cpus", "must not be negative")
 	c.require(l.Config.Hooks.Timeout > 0, "hooks.timeout", "must be more than 0")
 	c.source(&l.Config.Workspace.Source)

@@ -17,10 +17,10 @@ import (
 	"sandbox-mcp/internal/guest/threads"
 )
 
-const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR (--fd N | --socket PATH|@NAME) [--linger] [--guarded]
+const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR (--fd N | --socket PATH|@NAME) [--linger] [--guarded] [--close-parents] [--pids N]
        sandbox-mcp guest relay --socket PATH|@NAME
        sandbox-mcp guest pod prepare VOLUME HOME SIZE
-       sandbox-mcp guest pod keep --root DIR --state DIR --socket @NAME --beacon ADDRESS --digest HEX [--linger] [--note TEXT]...
+       sandbox-mcp guest pod keep --root DIR --state DIR --socket @NAME --beacon ADDRESS --digest HEX [--linger] [--pids N] [--note TEXT]...
        sandbox-mcp guest pod dial ADDRESS`
 
 const (
@@ -68,6 +68,8 @@ func serveCommand(args []string) error {
 	flags.StringVar(&options.State, "state", "", "")
 	flags.BoolVar(&options.Linger, "linger", false, "")
 	flags.BoolVar(&options.Guarded, "guarded", false, "")
+	flags.BoolVar(&options.CloseParents, "close-parents", false, "")
+	flags.Int64Var(&options.PIDs, "pids", 0, "")
 	fd, socket := flags.Int("fd", -1, ""), flags.String("socket", "", "")
 	if flags.Parse(args) != nil || flags.NArg() > 0 || !filepath.IsAbs(options.Root) || options.State == "" || (*fd < 0) == (*socket == "") {
 		return errUsage

@@ -36,6 +36,12 @@ type Options struct {
 	// Commands may know that, as they do in a pod, where nothing given to the guest can be kept from them.
 	Hashed bool
 
+	// CloseParents takes the right to write from the folders above Root. They must be the sandbox's own.
+	CloseParents bool
+
+	// PIDs, if not zero, bounds the processes and threads. Where the kernel lets commands pass it, the guest stops one.
+	PIDs int64
+
 	// Cgroups are the open folders of the cgroups that limit the sandbox: one for version 2, or one
 	// for each controller. If nil, the guest looks under /sys/fs/cgroup.
 	Cgroups []*os.File

@@ -75,6 +75,7 @@ func keepCommand(args []string) error {
 	flags.StringVar(&options.State, "state", "", "")
 	flags.StringVar(&options.Secret, "digest", "", "")
 	flags.BoolVar(&options.Linger, "linger", false, "")
+	flags.Int64Var(&options.PIDs, "pids", 0, "")
 	flags.Func("note", "", func(note string) error {
 		options.Notes = append(options.Notes, note)
 		return nil

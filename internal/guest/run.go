@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
+	"sandbox-mcp/internal/guest/cgroup"
 	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/wire"
 )
@@ -23,9 +24,13 @@ const (
 // it ignores every signal that it can, since commands may send those: stop it with [wire.Shutdown] or SIGKILL.
 // Dropping capabilities is the provider's work.
 func Run(options Options) error {
+	yieldMemory() // Once the process is hidden, it cannot open its own score.
 	adopts, err := seclude()
 	if err != nil {
 		return err
+	}
+	if options.CloseParents {
+		closeParents(options.Root, os.Getenv("HOME"))
 	}
 	ctx := context.Background()
 	if os.Getpid() == 1 {
@@ -36,8 +41,17 @@ func Run(options Options) error {
 		defer stop()
 	}
 	limits := openLimits(options)
-	fitRuntime(limits.Limits())
+	fitRuntime(options.inForce(limits))
 	return serve(ctx, options, limits, adopts)
+}
+
+// inForce adds the guest's own bound on processes to the limits of the cgroups.
+func (o Options) inForce(group *cgroup.Group) wire.Limits {
+	limits := group.Limits()
+	if o.PIDs > 0 && (limits.PIDs == 0 || o.PIDs < limits.PIDs) {
+		limits.PIDs = o.PIDs
+	}
+	return limits
 }
 
 // discardSignals catches rather than ignores them, since commands would inherit the ignoring.

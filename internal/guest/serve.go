@@ -74,7 +74,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	if err := errors.Join(os.MkdirAll(options.Root, 0o755), os.MkdirAll(options.State, 0o700)); err != nil {
 		return err
 	}
-	table, err := proc.NewTable(proc.Options{Root: options.Root, State: options.State, Limits: limits, Adopts: adopts})
+	table, err := proc.NewTable(proc.Options{Root: options.Root, State: options.State, Limits: limits, PIDs: options.PIDs, Adopts: adopts})
 	if err != nil {
 		return err
 	}
@@ -233,7 +233,7 @@ func (g *guest) handleControl() {
 func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 	running, lastEnd := g.table.Activity()
 	info := wire.GuestInfo{
-		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.limits.Limits(),
+		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.inForce(g.limits),
 		Notes: g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
 		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH,
 	}

@@ -17,6 +17,10 @@ const (
 	minMemory        = 32 * config.MiB
 )
 
+// DefaultPIDs is the bound on a sandbox's processes and threads, unless one is set. A build starts a
+// compiler for each processor, and each of those may start a thread for each processor.
+func DefaultPIDs(cpus int) int64 { return int64(max(4096, min(2*cpus*cpus, 32768))) }
+
 func checkResources(provider string, r config.Resources) error {
 	minPIDs := int64(minContainerPIDs)
 	if provider == config.ProviderNative {

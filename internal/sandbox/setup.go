@@ -24,11 +24,12 @@ func runSetup(ctx context.Context, box *Box, steps []config.Step) error {
 		return err
 	}
 	env.Vars = slices.DeleteFunc(env.Vars, wire.NamesEditor)
+	minFree := new(int64(box.Config().Config.Resources.MinFreeDisk))
 	log := &setupLog{mark: rand.Text(), steps: steps, report: progressOf(ctx)}
 	// A step that exits with 0 ends its shell, and the next gets a new one.
 	for first := 0; first < len(steps); first = log.step + 1 {
 		log.step = first
-		command, err := wire.Start(ctx, box.Session, wire.ExecRequest{Command: setupScript(log.mark, steps, first), Env: env.Vars, Secrets: env.Secrets})
+		command, err := wire.Start(ctx, box.Session, wire.ExecRequest{Command: setupScript(log.mark, steps, first), Env: env.Vars, Secrets: env.Secrets, MinFreeDisk: minFree})
 		if err != nil {
 			return err
 		}

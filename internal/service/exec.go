@@ -122,6 +122,7 @@ func (c *call) admitCommand(ctx context.Context, verdict policy.Verdict, request
 	}
 	return wire.ExecRequest{
 		Dir: c.layout.folder(request.Cwd), Env: append(env.Vars, variables...), Secrets: env.Secrets, Owner: c.service.run, TTY: request.TTY,
+		MinFreeDisk: new(int64(c.loaded.Config.Resources.MinFreeDisk)),
 	}, err
 }
 
@@ -146,6 +147,7 @@ func commandDetail(request ExecRequest, variables []string) string {
 // concludeCommand audits a command and checkpoints what it did, even if its caller has gone.
 func (c *call) concludeCommand(ctx context.Context, line string, state wire.Result, failure error) (ExecResult, error) {
 	result := commandResult(state)
+	c.noteWriteBeside(line, state)
 	entry := audit.Entry{Kind: audit.Command, Subject: line, ExitCode: result.ExitCode, DurationMS: result.DurationMS}
 	switch {
 	case failure != nil:

@@ -38,7 +38,7 @@ func layoutOf(loaded *config.Loaded) layout {
 
 func layoutIn(loaded *config.Loaded, box *sandbox.Box) layout {
 	l := layoutOf(loaded)
-	if l.root = box.Root; box.Unisolated {
+	if l.root = box.Root; box.Unisolated || box.Root == sandbox.MovedRoot(loaded.Config.Workspace.Source.Path) {
 		l.standIn = cmp.Or(loaded.Config.Workspace.Source.Path, workspaceLink)
 	}
 	return l

@@ -32,6 +32,9 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 		}
 		write.Path = c.layout.file(request.Path)
 		written, err := wire.Write.Call(ctx, c.box.Session, write)
+		if errs.ClassOf(err) == errs.Denied && !c.box.Unisolated && c.layout.isBeside(request.Path) {
+			c.note(besideHint(c.layout.root))
+		}
 		if err != nil {
 			return WriteResult{}, err
 		}

@@ -56,6 +56,9 @@ type ExecRequest struct {
 	Secrets []string // values to mask in the output, before it is stored
 	Owner   string   // any text, for [KillOwned]
 
+	// MinFreeDisk, if not nil, sets the bytes that all commands must leave free from now on. Zero is a default.
+	MinFreeDisk *int64
+
 	Stdin      []byte // input ends after it, unless Background or TTY is set
 	TTY        bool   // all output is then Stdout
 	Size       Size   // of the terminal; zero is a default

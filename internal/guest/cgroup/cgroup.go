@@ -146,11 +146,16 @@ func (g *Group) HitSince(before Hits) []string {
 		sentences = append(sentences, what+", and a process was killed; use less, or raise resources.memory.")
 	}
 	if now.pids > before.pids {
-		what := "The sandbox hit its PID limit"
-		if limits.PIDs > 0 {
-			what += fmt.Sprintf(" of %d processes and threads", limits.PIDs)
-		}
-		sentences = append(sentences, what+"; run fewer processes at once, or raise resources.pids.")
+		sentences = append(sentences, PIDLimitHit(limits.PIDs))
 	}
 	return sentences
+}
+
+// PIDLimitHit is the sentence for a process that could not start. A limit of zero is unknown.
+func PIDLimitHit(limit int64) string {
+	what := "The sandbox hit its PID limit"
+	if limit > 0 {
+		what += fmt.Sprintf(" of %d processes and threads", limit)
+	}
+	return what + "; run fewer processes at once, or raise resources.pids."
 }

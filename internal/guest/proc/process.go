@@ -41,12 +41,15 @@ type process struct {
 	ended  time.Time
 	limits []string
 
+	oomKills int64 // of the machine, at the start; set before done is closed
+
 	ending sync.Mutex // held while its processes are being killed
 
 	mu        sync.Mutex
 	timedOut  bool
 	killed    bool
 	notices   []wire.Notice
+	remarks   []string // why the watchdog stopped it
 	lastInput output.Mark
 }
 
@@ -72,6 +75,7 @@ func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*pro
 		closeAll(append(files.outputs, files.input)...)
 		return nil, err
 	}
+	t.watchdog.commandStarted(request)
 	go func() {
 		defer t.workers.Done()
 		t.supervise(p, request, keepInput)
@@ -119,6 +123,7 @@ func (t *Table) supervise(p *process, request wire.ExecRequest, keepInput bool) 
 		defer p.input.file.Close()
 		workers.Go(func() { _, _ = p.input.writeInTurn(context.Background(), request.Stdin, !keepInput) })
 	}
+	p.oomKills = oomKills()
 	select {
 	case <-p.exited:
 	case <-after(request.Timeout):
@@ -166,7 +171,7 @@ func (t *Table) finish(p *process) {
 			<-pump.drained
 		}
 	}
-	p.limits = t.options.Limits.HitSince(p.hits)
+	p.limits = append(t.options.Limits.HitSince(p.hits), t.watchdog.takeUntold()...)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastEnd = p.ended
@@ -206,12 +211,14 @@ func (t *Table) state(p *process) wire.Result {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	result.TimedOut, result.Killed, result.Notices = p.timedOut, p.killed, slices.Clone(p.notices)
+	result.Limits = slices.Concat(p.remarks, result.Limits)
 	return result
 }
 
 func (t *Table) result(p *process, excerpt int) wire.Result {
 	result := t.state(p)
 	result.Stdout, result.Stderr, result.Truncated = p.log.Excerpt(budget(excerpt), result.Running)
+	result.Limits = append(result.Limits, t.watchdog.explain(p, result)...)
 	return result
 }
 

@@ -38,6 +38,7 @@ type Options struct {
 	Root   string
 	State  string // a folder for long output
 	Limits *cgroup.Group
+	PIDs   int64 // a bound on processes and threads that no cgroup need hold; zero is none
 
 	// Adopts says that every child of this process is the table's, orphans included.
 	Adopts bool
@@ -54,6 +55,8 @@ type Table struct {
 	exits   chan os.Signal
 	stopped chan struct{} // closed by Close
 	workers sync.WaitGroup
+
+	watchdog watchdog
 
 	// pausing is held while the processes are paused, and shared by those who start one.
 	pausing sync.RWMutex
@@ -88,6 +91,8 @@ func NewTable(options Options) (*Table, error) {
 		owners:   map[string]tag{},
 	}
 	t.shell = findShell(t.environ)
+	t.watchdog.table, t.watchdog.started = t, make(chan struct{}, 1)
+	t.workers.Go(t.watchdog.run)
 	signal.Notify(t.exits, syscall.SIGCHLD)
 	t.workers.Go(func() {
 		for {

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -37,6 +38,8 @@ type plan struct {
 	limits  container.Resources
 	mounts  []mount.Mount
 	secret  string
+	usual   string // the path that spec.Root had, if the workspace was moved from there
+	pids    int64  // a bound for the guest to hold, if the engine cannot
 }
 
 // Create implements [sandbox.Provider].
@@ -64,7 +67,7 @@ func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
 	if err != nil && nameTaken(err) {
 		return errs.Conflict.Errorf("the container %s exists; destroy it first", containerName(spec.ID))
 	} else if err == nil {
-		err = errors.Join(p.checkRuntime(ctx, made.ID), p.furnish(ctx, made.ID, plan))
+		err = errors.Join(checkWarnings(made.Warnings), p.checkRuntime(ctx, made.ID), p.furnish(ctx, made.ID, plan))
 	}
 	if err != nil {
 		undo, cancel := detach(ctx)
@@ -94,12 +97,20 @@ func (p *Provider) plan(ctx context.Context, spec sandbox.Spec) (_ *plan, err er
 	if plan.image, err = p.image(ctx, spec); err != nil {
 		return nil, err
 	}
+	if plan.limits.PidsLimit == nil {
+		plan.pids = sandbox.DefaultPIDs(engine.NCPU)
+	}
+	if plan.account, err = p.account(ctx, spec, plan.image, engine); err != nil {
+		return nil, err
+	}
+	if root := spec.RealRoot(cmp.Or(plan.account.home, plan.account.ownHome)); root != spec.Root {
+		plan.spec.Root, plan.usual = root, spec.Root
+	}
 	if plan.mounts, err = plan.userMounts(); err != nil {
 		return nil, err
 	}
 	plan.mounts = append(plan.mounts, guestMount(p.guestVolume(guest, engine), true), plan.volume(stateVolume(spec.ID), stateFolder))
-	plan.account, err = p.account(ctx, spec, plan.image, engine)
-	return plan, err
+	return plan, nil
 }
 
 func (plan *plan) config() *container.Config {
@@ -110,7 +121,10 @@ func (plan *plan) config() *container.Config {
 	for _, name := range []string{sandbox.LabelPrefix + "name", sandbox.LabelPrefix + "project"} {
 		labels[name] = spec.Labels[name]
 	}
-	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, vaultName), "--socket", socketName, "--guarded"}
+	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, vaultName), "--socket", socketName, "--guarded", "--close-parents"}
+	if plan.pids > 0 {
+		args = append(args, fmt.Sprint("--pids=", plan.pids))
+	}
 	if spec.Linger {
 		args = append(args, lingerFlag)
 	}
@@ -165,6 +179,9 @@ func (p *Provider) furnish(ctx context.Context, id string, plan *plan) error {
 	}
 	if user.home != "" && !tree.Within(user.home, root) {
 		items = append(items, folderItem(user.home, 0o755, user.uid, user.gid))
+	}
+	if plan.usual != "" {
+		items = append(items, linkItem(plan.usual, root))
 	}
 	if user.uid != 0 && plan.spec.Bind == "" {
 		items = append(items, folderItem(root, 0o755, user.uid, user.gid))

@@ -15,7 +15,6 @@ import (
 )
 
 const (
-	defaultPIDs = 4096
 	relayPIDs   = 16      // the most that a relay and the engine's helper that starts it need
 	cpuPeriod   = 100_000 // microseconds
 	minCPUQuota = 1000    // the kernel's least
@@ -33,13 +32,14 @@ func limitsFor(asked sandbox.Resources, engine *system.Info) (limits container.R
 	} else if asked.Memory > 0 {
 		lacking = append(lacking, "resources.memory")
 	}
-	if all := float64(engine.NCPU); engine.CPUCfsQuota {
+	// Podman denies having quotas on cgroups version 2. An engine that does lack them warns: see [checkWarnings].
+	if all := float64(engine.NCPU); engine.CPUCfsQuota || asked.CPUs > 0 && engine.CgroupVersion == "2" {
 		limits.CPUPeriod, limits.CPUQuota = cpuPeriod, max(int64(math.Round(min(cmp.Or(asked.CPUs, all), all)*cpuPeriod)), minCPUQuota)
 	} else if asked.CPUs > 0 {
 		lacking = append(lacking, "resources.cpus")
 	}
 	if engine.PidsLimit {
-		limits.PidsLimit = new(cmp.Or(asked.PIDs, defaultPIDs))
+		limits.PidsLimit = new(cmp.Or(asked.PIDs, sandbox.DefaultPIDs(engine.NCPU)))
 	} else if asked.PIDs > 0 {
 		lacking = append(lacking, "resources.pids")
 	}
@@ -47,6 +47,16 @@ func limitsFor(asked sandbox.Resources, engine *system.Info) (limits container.R
 		return limits, errs.Unavailable.Errorf("the Docker engine cannot enforce %s; give it the cgroup controllers, or remove the setting", strings.Join(lacking, " or "))
 	}
 	return limits, nil
+}
+
+// checkWarnings catches an engine that took a limit on processors, and dropped it.
+func checkWarnings(warnings []string) error {
+	for _, warning := range warnings {
+		if strings.Contains(warning, "CPU") && strings.Contains(warning, "discarded") {
+			return errs.Unavailable.Errorf("the Docker engine cannot enforce resources.cpus (%s); give it the cgroup controllers, or remove the setting", warning)
+		}
+	}
+	return nil
 }
 
 // adjust brings a container's limits, running or not, to those asked for.
@@ -60,11 +70,11 @@ func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, aske
 	if has.Memory == want.Memory && has.CPUQuota == want.CPUQuota && samePIDs {
 		return nil
 	}
-	_, err = p.api.ContainerUpdate(ctx, c.ID, container.UpdateConfig{Resources: want})
+	updated, err := p.api.ContainerUpdate(ctx, c.ID, container.UpdateConfig{Resources: want})
 	if err = p.failed("change the container's limits", err); err != nil {
 		return errs.Unavailable.Errorf("%w; stop the sandbox if it uses more than the new limit, or else change resources back or remove the sandbox", err)
 	}
-	return nil
+	return checkWarnings(updated.Warnings)
 }
 
 // crowded gives an error if a container has no PIDs left for a relay, which then dies in one of many ways.

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -24,6 +25,7 @@ type account struct {
 	name     string // as the engine takes it
 	uid, gid int
 	home     string // if not empty, it must be made
+	ownHome  string // the one that the image gives the user
 }
 
 // account chooses the image's user, except in a folder of this machine, where files must stay the owner's.
@@ -37,7 +39,8 @@ func (p *Provider) account(ctx context.Context, spec sandbox.Spec, image imageIn
 	}
 	user, group, _ := strings.Cut(name, ":")
 	if slices.Contains([]string{"", "0", "root"}, user) && slices.Contains([]string{"", "0", "root"}, group) {
-		return account{name: name}, nil
+		home, _ := lookUpEnv(image.env, "HOME")
+		return account{name: name, ownHome: cmp.Or(home, "/root")}, nil
 	}
 	aide, remove, err := p.createAide(ctx, spec.ID, "", image.name)
 	if err != nil {
@@ -73,7 +76,9 @@ func (p *Provider) lookUp(ctx context.Context, aide, name string, image imageInf
 	if set, ok := lookUpEnv(image.env, "HOME"); ok {
 		home = set
 	}
-	if !p.owns(ctx, aide, home, a.uid) {
+	if p.owns(ctx, aide, home, a.uid) {
+		a.ownHome = home
+	} else {
 		a.home = spareHome
 	}
 	return a, nil

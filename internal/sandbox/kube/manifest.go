@@ -104,6 +104,9 @@ func (p *Provider) manifestOf(spec sandbox.Spec, architectures []string) manifes
 
 	work := containerOf(spec, worker, p.keepCommand(spec, secret)...)
 	work.Env, work.Mounts = []variable{{"HOME", homeFor(spec.Root)}}, mountsFor(spec.Root)
+	if root := spec.RealRoot(homeFor(spec.Root)); root != spec.Root {
+		work.Mounts = append(work.Mounts, mount{Volume: "files", Path: root, SubPath: "workspace"})
+	}
 	work.Readiness = &tcpProbe{Period: probePeriod, Timeout: probePeriod, Failures: 1}
 	work.Readiness.Socket.Port = beaconPort
 
@@ -126,11 +129,10 @@ func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(
 
 func (p *Provider) keepCommand(spec sandbox.Spec, secret string) []string {
 	command := []string{
-		guestPath, "guest", "pod", "keep", "--root", spec.Root, "--state", stateFolder, "--digest", digest(secret),
+		guestPath, "guest", "pod", "keep", "--root", spec.RealRoot(homeFor(spec.Root)), "--state", stateFolder, "--digest", digest(secret),
 		"--socket", guestSocket, "--beacon", ":" + strconv.Itoa(beaconPort), "--linger=" + strconv.FormatBool(spec.Linger),
-	}
-	if spec.Resources.PIDs > 0 {
-		command = append(command, "--note", "resources.pids is not in force: Kubernetes sets that limit for each node, with the kubelet's podPidsLimit")
+		// Kubernetes has this limit only for a whole node.
+		fmt.Sprint("--pids=", cmp.Or(spec.Resources.PIDs, sandbox.DefaultPIDs(int(spec.Resources.CPUs)))),
 	}
 	if p.options.AllowOpenNetwork {
 		command = append(command, "--note", "kubernetes.allow_open_network is set, so commands may be able to reach the network without the proxy")

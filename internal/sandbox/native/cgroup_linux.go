@@ -60,6 +60,9 @@ func demands(r sandbox.Resources) (all []demand) {
 
 // limit puts a process under as many of the limits as this user can have, and notes the others.
 func limit(folder onhost.Folder, pid int, resources sandbox.Resources) (groups []group, notes []string) {
+	if kernelBoundsPIDs() {
+		resources.PIDs = 0
+	}
 	if resources == (sandbox.Resources{}) {
 		return nil, nil
 	}
@@ -78,7 +81,9 @@ func (h hierarchy) limit(folder onhost.Folder, pid int, resources sandbox.Resour
 			g.Path = filepath.Join(g.Path, name)
 			err = g.impose(folder, d, pid)
 		}
-		if err != nil {
+		if err != nil && d.controller == "pids" {
+			continue // The guest holds that limit.
+		} else if err != nil {
 			notes = append(notes, fmt.Sprintf("the limit %s is not in force (%v); start sandbox-mcp with "+
 				"`systemd-run --user --scope` on a system that delegates this controller, or use the provider docker", d.text, err))
 			continue

@@ -60,13 +60,16 @@ func serve() (err error) {
 			return err
 		}
 	}
+	if err := boundPIDs(s.PIDs); err != nil {
+		return err
+	}
 	listener, err := onhost.Ready()
 	if err != nil {
 		return err
 	}
 	return guest.Run(guest.Options{
 		Root: s.Root, State: fmt.Sprint("/proc/self/fd/", s.StateFD), Listener: listener,
-		Linger: s.Linger, Notes: s.Notes,
+		Linger: s.Linger, Notes: s.Notes, PIDs: s.PIDs, CloseParents: true,
 	})
 }
 

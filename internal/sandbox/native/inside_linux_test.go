@@ -154,7 +154,7 @@ func TestInspect(t *testing.T) {
 	assert.Equal(t, []string{m.home + "/.nvm"}, found.Toolchains)
 	assert.Equal(t, []string{m.home + "/.cache/uv"}, found.Caches)
 	assert.Equal(t, []string{m.home + "/.npmrc"}, found.Settings)
-	assert.NotEqual(t, found.Limits.PIDs == 200, strings.Contains(strings.Join(found.Notes, ""), "pids 200 is not in force"), "a limit holds or is noted")
+	assert.EqualValues(t, 200, found.Limits.PIDs)
 	left, err := os.ReadDir(m.options.StateDir)
 	require.NoError(t, err)
 	assert.Empty(t, left)
@@ -171,7 +171,7 @@ func TestCgroupVersion2(t *testing.T) {
 
 	groups, notes := h.limit(folder, 42, resources)
 	assert.Empty(t, groups)
-	assert.Len(t, notes, 3, "a limit whose file is missing is not in force")
+	assert.Len(t, notes, 2, "a limit whose file is missing is not in force")
 	path, _, _ := strings.Cut(read(folder.Path(groupsFile)), "\n")
 	assert.Equal(t, root+"/user/app", filepath.Dir(path))
 

@@ -61,6 +61,7 @@ type settings struct {
 	Root    string
 	State   string
 	Linger  bool
+	PIDs    int64
 	Notes   []string
 
 	// StateFD is a handle on State, which the process opens itself.
@@ -100,7 +101,7 @@ func (d *driver) Settings(folder onhost.Folder, spec sandbox.Spec, pid int) (any
 	err = v.complete(groups)
 	return settings{
 		Mounts: v.mounts, Environ: v.variables.Environ(), Root: v.root, State: folder.State(),
-		Linger: spec.Linger, Notes: append(v.notes, notes...),
+		Linger: spec.Linger, PIDs: pidLimit(spec.Resources.PIDs), Notes: append(v.notes, notes...),
 	}, trees, err
 }
 

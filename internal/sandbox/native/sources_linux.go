@@ -63,7 +63,8 @@ func kernelFiles(fileSystem string) (int, error) {
 	case "sysfs":
 		return newFileSystem(fileSystem, sealed|unix.MOUNT_ATTR_NOEXEC)
 	}
-	return newFileSystem(fileSystem, plain, "mode=1777")
+	// No process is charged for these files, so killing one would not bring the memory back.
+	return newFileSystem(fileSystem, plain, "mode=1777", "size=25%")
 }
 
 // overlay falls back to the upper layer alone: a cache that is empty at first, and lasts.

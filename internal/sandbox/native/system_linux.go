@@ -103,16 +103,25 @@ func (v *view) guardKernel() {
 	}
 }
 
-// addIdentity lets programs look up the sandbox's host name, and a user whom only a directory service knows.
+// addIdentity lets programs look up the sandbox's host name, a user whom only a directory service knows,
+// and a home that is not at its usual path.
 func (v *view) addIdentity() error {
 	files := map[string][]byte{"hosts": []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n")}
 	users, _ := os.ReadFile("/etc/passwd")
-	if !bytes.Contains(users, fmt.Appendf(nil, ":x:%d:", os.Geteuid())) {
+	if !bytes.Contains(users, fmt.Appendf(nil, ":x:%d:", os.Geteuid())) || v.home == spareHome {
 		name := v.variables["USER"]
 		if name == "" || strings.ContainsAny(name, ":\n") {
 			name = "user"
 		}
-		files["passwd"] = fmt.Appendf(users, "%s:x:%d:%d::%s:/bin/sh\n", name, os.Geteuid(), os.Getegid(), v.home)
+		var others []byte
+		for line := range bytes.Lines(users) {
+			if known, _, ok := bytes.Cut(line, fmt.Appendf(nil, ":x:%d:", os.Geteuid())); ok {
+				name = string(known)
+			} else {
+				others = append(others, line...)
+			}
+		}
+		files["passwd"] = fmt.Appendf(nil, "%s:x:%d:%d::%s:/bin/sh\n%s", name, os.Geteuid(), os.Getegid(), v.home, others)
 	}
 	for name, content := range files {
 		if !exists("/etc", name) {

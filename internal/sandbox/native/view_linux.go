@@ -91,8 +91,14 @@ func (d *driver) newView(folder onhost.Folder, spec sandbox.Spec) (*view, error)
 	if home := d.host["HOME"]; filepath.IsAbs(home) {
 		v.home = v.follow(home)
 	}
-	if v.home == "" || within("/tmp", v.home) || v.taken(v.home) || withinAny(v.home, "/proc", "/sys", "/dev/null") || isSystemFolder(v.home) {
+	// Writes beside the workspace must fail, and those in the home must not.
+	besideRoot := v.home == filepath.Dir(v.root) && v.root != workspaceLink
+	if v.home == "" || besideRoot || within("/tmp", v.home) || v.taken(v.home) || withinAny(v.home, "/proc", "/sys", "/dev/null") || isSystemFolder(v.home) {
 		v.home, v.variables["HOME"] = spareHome, spareHome
+	}
+	if root := spec.RealRoot(v.home); root != spec.Root {
+		v.add(mount{Kind: link, Source: root, Target: v.root})
+		v.root = root
 	}
 	return v, nil
 }
@@ -137,6 +143,7 @@ func (v *view) complete(groups []group) error {
 		}
 	}
 	v.arrange()
+	v.linkIntoHome()
 	v.conceal()
 	return nil
 }

@@ -8,7 +8,15 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"sandbox-mcp/internal/errs"
+)
+
+// Packs leave a twentieth of the disk free, or maxLastRoom if that is less.
+const (
+	lastRoomShare = 20
+	maxLastRoom   = 64 << 20
 )
 
 // Folder is a [Bucket] of files. It is the path of a folder, which the first pack creates.
@@ -85,6 +93,14 @@ type fileDraft struct {
 }
 
 func (d *fileDraft) WriteAt(p []byte, offset int64) (int, error) {
+	// The checkpoint of a runaway command's file must not take the room that stopping the command saved.
+	var disk unix.Statfs_t
+	if unix.Fstatfs(int(d.Fd()), &disk) == nil && disk.Blocks > 0 {
+		unit := uint64(disk.Bsize)
+		if disk.Bavail*unit < uint64(len(p))+min(disk.Blocks*unit/lastRoomShare, maxLastRoom) {
+			return 0, &fs.PathError{Op: "write", Path: d.Name(), Err: unix.ENOSPC}
+		}
+	}
 	n, err := d.File.WriteAt(p, offset)
 	if err == nil {
 		startWriteBack(d.File, offset, int64(n))

@@ -1,0 +1,253 @@
+package proc
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"sandbox-mcp/internal/guest/cgroup"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	// The watchdog looks again before the fastest writer could have used up a disk's room.
+	fastestWrite = 4 << 30 // bytes a second
+	minPause     = time.Millisecond
+	quietPause   = 20 * time.Millisecond // after no change, however little room there is
+	maxPause     = 100 * time.Millisecond
+
+	maxUntold = 8
+)
+
+// A watchdog stops a command before it fills a disk, and bounds the processes where the kernel does not.
+// It looks only while a process is alive.
+type watchdog struct {
+	table   *Table
+	started chan struct{} // a command has
+	minFree atomic.Int64  // resources.min_free_disk, or zero
+
+	mu     sync.Mutex
+	untold []string // why processes were stopped whose command had already returned
+}
+
+// A job is the live processes of one command, and what they and their reaped children have used.
+type job struct {
+	command *process // nil if the table has forgotten it
+	tasks   []task
+	usage
+}
+
+// A usage is what the kernel has counted for processes.
+type usage struct {
+	threads int64
+	written int64 // bytes
+	work    int64 // clock ticks, and a tick for so many page faults
+}
+
+// commandStarted is cheap, and never waits.
+func (w *watchdog) commandStarted(request wire.ExecRequest) {
+	if request.MinFreeDisk != nil {
+		w.minFree.Store(*request.MinFreeDisk)
+	}
+	select {
+	case w.started <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watchdog) run() {
+	for {
+		select {
+		case <-w.started:
+			w.watch()
+		case <-w.table.stopped:
+			return
+		}
+	}
+}
+
+// watch returns when no process is left.
+func (w *watchdog) watch() {
+	disks := findDisks(w.table.options.Root, lookupEnv(w.table.environ, "HOME"))
+	counted, pause := time.Now(), minPause
+	for {
+		longest := maxPause
+		for _, d := range disks {
+			w.checkDisk(d)
+			safe := time.Duration(float64(d.free-d.floor) / fastestWrite * float64(time.Second))
+			switch {
+			case d.inodes || d.reserve == 0:
+			case d.changed:
+				longest = min(longest, max(safe, minPause))
+			default:
+				longest = min(longest, max(safe, min(2*pause, quietPause)))
+			}
+		}
+		pause = longest
+		select {
+		case <-time.After(pause):
+		case <-w.started:
+			pause = 0
+		case <-w.table.stopped:
+			return
+		}
+		if time.Since(counted) < maxPause {
+			continue
+		}
+		if running, _ := w.table.Activity(); running == 0 && !w.table.Busy() {
+			return
+		}
+		w.checkProcesses()
+		counted = time.Now()
+	}
+}
+
+// jobs returns the sandbox's jobs by the id of their session.
+func (w *watchdog) jobs() map[int]*job {
+	all := w.table.everything().members(listTasks())
+	jobs, taken := map[int]*job{}, map[int]bool{}
+	add := func(session int, command *process, t task) {
+		if taken[t.pid] {
+			return
+		}
+		if jobs[session] == nil {
+			jobs[session] = &job{command: command}
+		}
+		j, used := jobs[session], readUsage(t.pid)
+		j.tasks, taken[t.pid] = append(j.tasks, t), true
+		j.usage = usage{j.threads + used.threads, j.written + used.written, j.work + used.work}
+	}
+	for _, p := range w.table.all() {
+		for _, t := range familyOf(p).members(all) {
+			add(p.pid, p, t)
+		}
+	}
+	for _, t := range all {
+		add(t.session, nil, t)
+	}
+	return jobs
+}
+
+// stop ends a job. The reason is in its command's result, or in the next one if that has been given.
+func (w *watchdog) stop(j *job, reason string) {
+	p := j.command
+	if p == nil || isClosed(p.done) {
+		w.mu.Lock()
+		if len(w.untold) < maxUntold {
+			w.untold = append(w.untold, "A process that an earlier command left running was stopped: "+reason)
+		}
+		w.mu.Unlock()
+	}
+	if p != nil {
+		p.remark("The command was stopped: " + reason)
+		p.end(&p.killed)
+	}
+	family{known: j.tasks}.end()
+}
+
+func (w *watchdog) takeUntold() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	untold := w.untold
+	w.untold = nil
+	return untold
+}
+
+func (p *process) remark(sentence string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !slices.Contains(p.remarks, sentence) {
+		p.remarks = append(p.remarks, sentence)
+	}
+}
+
+// ownPIDLimit returns the bound on processes and threads, or zero if there is none or a cgroup holds it.
+func (t *Table) ownPIDLimit() int64 {
+	if t.options.PIDs == 0 {
+		return 0
+	}
+	if held := t.options.Limits.Limits().PIDs; held > 0 && held <= t.options.PIDs {
+		return 0
+	}
+	return t.options.PIDs
+}
+
+// checkProcesses stops the largest job of a sandbox that is past its limit. The kernel holds an ordinary
+// user's native sandbox to the limit, but neither root's nor a pod.
+func (w *watchdog) checkProcesses() {
+	if system, _ := systemTasks(); system <= w.table.options.PIDs {
+		return
+	}
+	limit := w.table.ownPIDLimit()
+	if limit == 0 {
+		return
+	}
+	if !w.table.pausing.TryRLock() {
+		return // Nothing forks during a checkpoint's pause, and nothing may be woken.
+	}
+	defer w.table.pausing.RUnlock()
+	// A fork bomb would starve the count below, and outrun the kills. PID 1 signals only its own namespace.
+	if os.Getpid() == 1 && int64(len(PIDs())) > limit {
+		_ = syscall.Kill(-1, syscall.SIGSTOP)
+		defer func() { _ = syscall.Kill(-1, syscall.SIGCONT) }()
+	}
+	jobs := w.jobs()
+	if threadsOf(jobs) <= limit {
+		return
+	}
+	var largest *job
+	for _, j := range jobs {
+		if largest == nil || j.threads > largest.threads {
+			largest = j
+		}
+	}
+	if largest != nil {
+		w.stop(largest, fmt.Sprintf("the sandbox passed its PID limit of %d processes and threads. Run fewer at once, or raise resources.pids.", limit))
+	}
+}
+
+// threadsOf counts the guest's own too, as the kernel does.
+func threadsOf(jobs map[int]*job) int64 {
+	threads := readUsage(os.Getpid()).threads
+	for _, j := range jobs {
+		threads += j.threads
+	}
+	return threads
+}
+
+// explain names the limits behind failures of which the kernel keeps no count for the sandbox. A command's
+// words only prompt a look at the system.
+func (w *watchdog) explain(p *process, result wire.Result) (sentences []string) {
+	says := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(phrase string) bool {
+			return strings.Contains(result.Stderr, phrase) || strings.Contains(result.Stdout, phrase)
+		})
+	}
+	if says("temporarily unavailable", "EAGAIN", "annot fork", "can't fork", "new thread", "native thread", "OS thread", "pthread_create") {
+		// Those that the command started may have ended since.
+		_, newest := systemTasks()
+		if limit := w.table.ownPIDLimit(); limit > 0 && threadsOf(w.jobs())+max(newest-int64(p.pid), 0) >= limit {
+			sentences = append(sentences, cgroup.PIDLimitHit(limit))
+		}
+	}
+	if says("o space left", "ENOSPC") {
+		for _, d := range findDisks(w.table.options.Root, lookupEnv(w.table.environ, "HOME")) {
+			if d.measure(w.minFree.Load()); d.free < d.reserve/2 {
+				sentences = append(sentences, "The sandbox is out of room: "+d.shortage())
+				break
+			}
+		}
+	}
+	const sigkill = 128 + int(syscall.SIGKILL)
+	unexplained := !result.Running && !result.Killed && !result.TimedOut && len(result.Limits) == 0
+	if unexplained && (result.ExitCode == sigkill || says("Killed", "signal: killed", "SIGKILL")) && oomKills() > p.oomKills {
+		sentences = append(sentences, "The machine ran out of memory, and a sandbox's processes are the first that the kernel kills; "+
+			"use less, or bound the sandbox with resources.memory.")
+	}
+	return sentences
+}
