@@ -158,7 +158,6 @@ func TestCopy(t *testing.T) {
 }
 
 func TestCopyKeepsHoles(t *testing.T) {
-	t.Parallel()
 	w := world(t)
 	w.Run("exec", "--", "sh", "-c", "truncate -s 16M sparse; echo end >> sparse")
 	copied := w.Root + "/sparse"
