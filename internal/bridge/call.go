@@ -38,7 +38,8 @@ func (d *door) list(ctx context.Context) (tools []mcp.Tool, problems []string) {
 	if err != nil {
 		return tools, []string{err.Error()}
 	}
-	settings, masker := &loaded.Config.Bridge, maskerOf(&loaded.Config)
+	settings := &loaded.Config.Bridge
+	masker, _ := d.link.Maskers(ctx, loaded)
 	d.servers.Retain(settings.Servers)
 	ctx, cancel := context.WithTimeout(ctx, listPatience)
 	defer cancel()
@@ -94,10 +95,10 @@ func (d *door) call(ctx context.Context, name string, arguments json.RawMessage)
 	if err != nil {
 		return nil, err
 	}
-	masker := maskerOf(&loaded.Config)
-	result, err := d.admit(ctx, loaded, masker, name, arguments)
+	masker, records := d.link.Maskers(ctx, loaded)
+	result, err := d.admit(ctx, loaded, masker, records, name, arguments)
 	if err != nil {
-		return nil, maskedError{err, masker.Mask(err.Error())}
+		return nil, maskedError{err, masker.MaskCut(err.Error())}
 	}
 	return result, nil
 }
@@ -110,7 +111,7 @@ type maskedError struct {
 func (e maskedError) Error() string { return e.message }
 func (e maskedError) Unwrap() error { return e.cause }
 
-func (d *door) admit(ctx context.Context, loaded *config.Loaded, masker *text.Masker, name string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
+func (d *door) admit(ctx context.Context, loaded *config.Loaded, masker, records *text.Masker, name string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
 	settings := &loaded.Config.Bridge
 	d.servers.Retain(settings.Servers)
 	_, isCommand := settings.Tools[name]
@@ -118,7 +119,7 @@ func (d *door) admit(ctx context.Context, loaded *config.Loaded, masker *text.Ma
 		return nil, unknownTool(name, slices.Sorted(maps.Keys(settings.Tools)))
 	}
 	action := gate.Action{
-		Scope: d.link.Scope, Client: clientName, Tool: text.Shorten(name, maxQuoted), Subject: name, Verdict: loaded.Policy.HostTool(name), Masker: masker,
+		Scope: d.link.Scope, Client: clientName, Tool: text.Shorten(name, maxQuoted), Subject: name, Verdict: loaded.Policy.HostTool(name), Masker: records,
 	}
 	if action.Verdict.Decision == policy.Deny { // before a server is started on its account
 		return nil, d.link.Gate.Check(ctx, action)

@@ -119,7 +119,8 @@ func (d *door) judge(ctx context.Context, use toolUse, canAsk bool) error {
 	if err != nil {
 		return err
 	}
-	action.Scope, action.Client, action.Tool, action.Masker = d.link.Scope, HarnessClient, text.Shorten(use.Tool, maxQuoted), maskerOf(&loaded.Config)
+	action.Scope, action.Client, action.Tool = d.link.Scope, HarnessClient, text.Shorten(use.Tool, maxQuoted)
+	_, action.Masker = d.link.Maskers(ctx, loaded)
 	if action.Digest = gate.Digest(string(hosttool.Encode(use.Input))); action.Verdict.Command != "" {
 		use.Input["command"] = hosttool.Encode(action.Verdict.Command)
 	}

@@ -124,7 +124,7 @@ func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
 func (b *backend) link(box *sandbox.Box) Link {
 	return Link{
 		Box: box, Scope: scopeOf(box.Config(), box.Ref), Gate: b.gate, Store: b.store,
-		Config: b.config.Current, Policy: b.policy, Go: b.tasks.Go,
+		Config: b.config.Current, Policy: b.policy, Maskers: b.hostMaskers, Go: b.tasks.Go,
 	}
 }
 
@@ -147,6 +147,7 @@ func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
 
 func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
+	b.secrets.forget(info.Ref)
 	if b.service.options.Removed != nil {
 		b.service.options.Removed(ctx, info, b.store)
 	}
