@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -34,17 +35,45 @@ func TestAServerOutlivesItsStateFolder(t *testing.T) {
 }
 
 func TestASandboxWhoseFolderIsDeletedComesBack(t *testing.T) {
+	for _, provider := range []string{"native", "local"} {
+		t.Run(provider, func(t *testing.T) { comesBack(t, provider) })
+	}
+}
+
+func comesBack(t *testing.T, provider string) {
 	w := world(t)
+	w.Configure(e2e.OpenPolicy + "\nprovider: " + provider + "\n")
 	w.Put("a.txt", "one\n")
 	c := w.Serve()
 	c.Sh("echo kept > b.txt")
-	require.NoError(t, os.RemoveAll(filepath.Join(w.State, "native")))
+	require.NoError(t, os.RemoveAll(filepath.Join(w.State, provider)))
 	result := c.Exec("cat a.txt b.txt")
 	assert.Equal(t, "one\nkept\n", result.Stdout)
 	assert.Contains(t, result.Text, "rebuilt")
 
 	// The last checkpoint of a run must not take the missing files for the agent's work.
-	require.NoError(t, os.RemoveAll(filepath.Join(w.State, "native")))
+	require.NoError(t, os.RemoveAll(filepath.Join(w.State, provider)))
 	c.Process.Close()
 	assert.Equal(t, map[string]string{"b.txt": "added"}, w.Serve().Call("diff", nil).Changes())
+}
+
+func TestGeneratedFilesThatAPowerCutEmptiedAreWrittenAgain(t *testing.T) {
+	w := world(t)
+	w.Env = append(w.Env, "NPM_CONFIG_REGISTRY=https://npm.example/")
+	const show = "cat ~/.gitconfig ~/.npmrc"
+	want := w.Run("exec", "--", "git config --global alias.mine status; "+show)
+	require.Contains(t, want, "npm.example")
+	w.Run("stop")
+	assert.Equal(t, want, w.Run("exec", "--", show), "a file with content stays")
+
+	w.Run("exec", "--", ": > ~/.gitconfig; head -c 5 /dev/zero > ~/.npmrc")
+	w.Run("stop")
+	labels := filepath.Join(w.State, "native", strings.TrimSpace(w.Run("key")), "labels")
+	require.NoError(t, os.Truncate(labels, 0))
+	again := w.Run("exec", "--", show)
+	assert.Contains(t, again, "excludesfile")
+	assert.Contains(t, again, "npm.example")
+	written, err := os.ReadFile(labels)
+	require.NoError(t, err)
+	assert.Contains(t, string(written), "default")
 }

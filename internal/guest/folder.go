@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
@@ -71,6 +72,10 @@ func (f *folderServer) load() {
 
 func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, stream *wire.Stream) error {
 	f.loaded.Do(f.load)
+	// What is left of the workspace would look like the agent's work.
+	if state, err := os.Stat(f.state); errors.Is(err, fs.ErrNotExist) || err == nil && state.Sys().(*syscall.Stat_t).Nlink == 0 {
+		return errs.NotFound.Errorf("the sandbox's folder was deleted from the state folder; call again, which rebuilds it from its newest checkpoint")
+	}
 	spool := folder.NewSpool(filepath.Join(f.state, spoolFolder))
 	defer spool.Close()
 	snapshot, err := f.index.Scan(ctx, f.scanOptions(request, spool))

@@ -70,15 +70,19 @@ func (p *Provider) createAide(ctx context.Context, owner, name, image string, mo
 	}, err
 }
 
-// installed returns the name of the file that a container's guest links to, or "".
-func (p *Provider) installed(ctx context.Context, id string) (string, error) {
-	_, name, err := p.get(ctx, id, path.Join(guestFolder, receiptName), maxReceipt)
-	if cerrdefs.IsNotFound(err) {
-		return "", nil
-	} else if err != nil {
-		return "", p.failed("look for the guest", err)
+// installed returns the name of the file that a container's guest links to, or "", and whether that is
+// all of this guest: an engine does not sync what it is sent, so a power cut can leave a part.
+func (p *Provider) installed(ctx context.Context, id string, guest guestbin.Binary) (name string, whole bool, _ error) {
+	_, receipt, err := p.get(ctx, id, path.Join(guestFolder, receiptName), maxReceipt)
+	if name = strings.Trim(string(receipt), "\x00"); err == nil && strings.HasPrefix(name, guest.ID) {
+		var file container.PathStat
+		file, err = p.api.ContainerStatPath(ctx, id, path.Join(guestFolder, name))
+		whole = file.Size == guest.Size
 	}
-	return string(name), nil
+	if cerrdefs.IsNotFound(err) {
+		return "", false, nil
+	}
+	return name, whole, p.failed("look for the guest", err)
 }
 
 // install makes this build the guest that a container starts, also where an older build made the container.
@@ -92,7 +96,7 @@ func (p *Provider) install(ctx context.Context, c container.InspectResponse, spe
 	}
 	lock := volume + "-aide"
 	for deadline := time.Now().Add(installPatience); ; {
-		if file, err := p.installed(ctx, c.ID); err != nil || strings.HasPrefix(file, guest.ID) {
+		if _, whole, err := p.installed(ctx, c.ID, guest); err != nil || whole {
 			return err
 		}
 		aide, remove, err := p.createAide(ctx, spec.ID, lock, c.Image, guestMount(volume, false))
@@ -131,8 +135,8 @@ func (p *Provider) awaitAide(ctx context.Context, name string, deadline time.Tim
 // send writes the link after the file, so no container starts half of one. The API cannot delete, so
 // the file that is replaced gives way to an empty one.
 func (p *Provider) send(ctx context.Context, aide, volume string, guest guestbin.Binary) error {
-	old, err := p.installed(ctx, aide)
-	if err != nil || strings.HasPrefix(old, guest.ID) {
+	old, whole, err := p.installed(ctx, aide, guest)
+	if err != nil || whole {
 		return err
 	}
 	file, err := guest.Open()
