@@ -23,8 +23,10 @@ const (
 
 // Handle serves the methods about processes.
 func (t *Table) Handle(mux *wire.Mux) {
-	wire.Exec.Handle(mux, t.exec)
-	wire.Attach.Handle(mux, t.attach)
+	activity := &activityLog{table: t}
+	wire.Exec.Handle(mux, activity.exec)
+	wire.Attach.Handle(mux, activity.attach)
+	wire.ProcessActivity.Handle(mux, activity.report)
 	wire.ProcessList.Handle(mux, t.list)
 	wire.ProcessOutput.Handle(mux, t.output)
 	wire.ProcessWait.Handle(mux, t.wait)
@@ -72,7 +74,8 @@ func (t *Table) conclude(p *process, excerpt int) wire.Result {
 	return result
 }
 
-func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wire.Stream) error {
+// attach calls ended before it sends the result, on which the host acts at once.
+func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wire.Stream, ended func()) error {
 	announced := make(chan struct{})
 	p, err := t.start(request, true, func(from output.Stream, data []byte) {
 		<-announced
@@ -91,6 +94,7 @@ func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wi
 	select {
 	case <-p.done:
 		result := t.conclude(p, request.Excerpt)
+		ended()
 		return stream.Send(wire.AttachEvent{Result: &result})
 	case <-ctx.Done():
 		p.end(&p.killed)
