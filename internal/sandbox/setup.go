@@ -113,7 +113,11 @@ func (l *setupLog) command() string {
 }
 
 func (l *setupLog) failure(result wire.Result) error {
-	lines := append([]string{strings.TrimSpace(text.Tail(string(l.tail), setupTail))}, result.Limits...)
+	tail := text.Tail(string(l.tail), setupTail)
+	if len(tail) < len(l.tail) {
+		tail = "…" + tail
+	}
+	lines := append([]string{strings.TrimSpace(tail)}, result.Limits...)
 	for _, notice := range result.Notices {
 		lines = append(lines, notice.Text)
 	}

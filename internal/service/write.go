@@ -31,6 +31,9 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 			return WriteResult{}, err
 		}
 		write.Path = c.layout.file(request.Path)
+		if write.Content, err = c.unmaskWrite(ctx, write, request.Encoding == EncodingBase64); err != nil {
+			return WriteResult{}, err
+		}
 		written, err := wire.Write.Call(ctx, c.box.Session, write)
 		if errs.ClassOf(err) == errs.Denied && !c.box.Unisolated && c.layout.isBeside(request.Path) {
 			c.note(besideHint(c.layout.root))
@@ -92,7 +95,7 @@ func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) 
 		if err := c.enter(ctx, action); err != nil {
 			return EditResult{}, err
 		}
-		edited, err := wire.Edit.Call(ctx, c.box.Session, wire.EditRequest{
+		edited, err := c.edit(ctx, wire.EditRequest{
 			Path: c.layout.file(request.Path), Old: request.OldText, New: request.NewText, ReplaceAll: request.ReplaceAll,
 		})
 		if err != nil {

@@ -86,6 +86,7 @@ type Result struct {
 	// a character, but a command may print bytes that are not UTF-8.
 	Stdout, Stderr string
 	Truncated      bool
+	Masked         bool // the output held a secret
 
 	Limits  []string // a sentence for each resource limit that was hit while it ran
 	Notices []Notice

@@ -203,6 +203,7 @@ func (p *process) exitCode() int {
 // state is a result without output.
 func (t *Table) state(p *process) wire.Result {
 	result := wire.Result{Process: p.id, Running: !isClosed(p.done)}
+	result.Masked = slices.ContainsFunc(p.pumps, func(pump *pump) bool { return pump.masked.Load() })
 	if result.Running {
 		result.Duration, result.Limits = time.Since(p.started), t.options.Limits.HitSince(p.hits)
 	} else {

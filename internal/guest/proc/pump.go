@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +25,8 @@ type pump struct {
 	file    *os.File
 	masker  *text.Masker
 	deliver func([]byte)
-	held    string // may be the start of a secret
+	held    string      // may be the start of a secret
+	masked  atomic.Bool // it has hidden one
 
 	drained chan struct{} // closed once all that was written before drain has been delivered
 	ended   chan struct{}
@@ -82,8 +84,12 @@ func (p *pump) copyReady(buffer []byte) (open bool) {
 
 func (p *pump) take(data []byte) {
 	if p.masker != nil {
+		plain := p.held + string(data)
 		var masked string
-		masked, p.held = p.masker.Split(p.held + string(data))
+		masked, p.held = p.masker.Split(plain)
+		if masked != plain[:len(plain)-len(p.held)] {
+			p.masked.Store(true)
+		}
 		data = []byte(masked)
 	}
 	if len(data) > 0 {
