@@ -28,6 +28,7 @@ const journalFile = "journal"
 func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
 	f := &folderServer{workspace: w, index: folder.NewOwnIndex(w.root), doubt: doubt{root: w.root, state: w.state}}
 	wire.FolderScan.Handle(mux, f.scan)
+	f.handleEnvFiles(mux)
 	wire.FolderEdit.Handle(mux, f.edit)
 	wire.FolderRefreshGit.Handle(mux, func(ctx context.Context, _ wire.None) (wire.None, error) {
 		return wire.None{}, f.index.RefreshGit(ctx)
@@ -54,6 +55,7 @@ type folderServer struct {
 	loaded  sync.Once
 	editing sync.Mutex
 	journal atomic.Pointer[wire.Journal]
+	latest  atomic.Pointer[folder.Snapshot]
 	doubt   doubt
 }
 
@@ -82,6 +84,7 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 	if err != nil {
 		return err
 	}
+	f.latest.Store(snapshot)
 	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Held: snapshot.Held, Journal: f.journal.Load(), Listings: snapshot.Changed(wire.MaxListings)}
 	result.Doubt = f.doubt.scanned(request, snapshot.Root)
 	f.caches.Note(snapshot)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"sync"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/envfile"
@@ -24,7 +23,7 @@ const maxEnvFiles = 256
 type sandboxEnv struct {
 	values valueHistory
 
-	mu    sync.Mutex
+	turn  chan struct{} // holds a value while a call asks the sandbox and notes the answer
 	files map[string]envVersions
 }
 
@@ -40,7 +39,7 @@ func (m *secretMemory) of(ref sandbox.Ref) *sandboxEnv {
 		m.sandboxes = map[sandbox.Ref]*sandboxEnv{}
 	}
 	if m.sandboxes[ref] == nil {
-		m.sandboxes[ref] = &sandboxEnv{files: map[string]envVersions{}}
+		m.sandboxes[ref] = &sandboxEnv{turn: make(chan struct{}, 1), files: map[string]envVersions{}}
 	}
 	return m.sandboxes[ref]
 }
@@ -145,8 +144,12 @@ func (c *call) maskEnvFiles(ctx context.Context, named ...string) error {
 		c.masker = c.masker.With(c.backend.secrets.project.all()...)
 	}
 	env := c.backend.secrets.of(c.box.Ref)
-	env.mu.Lock() // Or an older answer could be noted after a newer one.
-	defer env.mu.Unlock()
+	select {
+	case env.turn <- struct{}{}:
+		defer func() { <-env.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	files, err := wire.EnvFiles.Call(ctx, c.box.Session, query)
 	if err != nil {
 		return err
@@ -200,6 +203,17 @@ func (c *call) repairEnvFile(ctx context.Context, good, now envfile.File) bool {
 			name, text.Masked))
 	}
 	return restored > 0
+}
+
+// noteMasked tells that a command's output is not what it printed.
+func (c *call) noteMasked(state wire.Result) {
+	switch {
+	case !state.Masked:
+	case c.caller.User:
+		c.note("The output holds a secret, shown as " + text.Masked + ". For the exact bytes, write them to a file and use `sandbox-mcp cp`.")
+	default:
+		c.note("The output holds a secret, shown as " + text.Masked + ". Programs get the real value; do not copy the " + text.Masked + " into a command.")
+	}
 }
 
 // recordCommand is checkpoint for a command, which may have changed or made .env files.

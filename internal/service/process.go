@@ -37,6 +37,7 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 		if err != nil {
 			return ExecResult{}, err
 		}
+		c.noteMasked(state)
 		result := commandResult(state)
 		result.Process = request.Process
 		result.Changes, result.Checkpoint = c.record(ctx, request.Action+" "+request.Process)

@@ -39,6 +39,9 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 			return wire.Read.Call(ctx, c.box.Session, page)
 		}
 		read, err := readPage(page)
+		if err == nil {
+			err = c.maskNamedEnvFiles(ctx, request.Path)
+		}
 		c.note(remark(read.Note))
 		plain := read.Content
 		switch {
@@ -180,6 +183,13 @@ func (s *Service) Search(ctx context.Context, caller Caller, request SearchReque
 			return SearchResult{Paths: append([]string{}, found.Paths...), Truncated: found.Truncated}, err
 		}
 		result := SearchResult{Matches: make([]Match, len(found.Matches)), Truncated: found.Truncated}
+		paths := make([]string, len(found.Matches))
+		for i, match := range found.Matches {
+			paths[i] = match.Path
+		}
+		if err == nil {
+			err = c.maskNamedEnvFiles(ctx, paths...)
+		}
 		for i, match := range found.Matches {
 			match.Text = c.masker.MaskCut(match.Text)
 			result.Matches[i] = Match(match)
