@@ -9,8 +9,11 @@ import (
 	"math"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/ignore"
 	"sandbox-mcp/internal/tree"
@@ -37,7 +40,7 @@ func SetAside(ctx context.Context, root string, rules Rules, leaveGit bool) (asi
 	for range asideRounds {
 		before := len(moved)
 		err := x.reach(ctx, func(at *cursor) error {
-			m := meter{at, rules, ignore.Compile(rules.Exclude), ignore.Compile(rules.Caches)}
+			m := meter{root, at, rules, ignore.Compile(rules.Exclude), ignore.Compile(rules.Caches)}
 			paths, err := m.excess(ctx, leaveGit)
 			for i := 0; i < len(paths) && err == nil; i++ {
 				to := path.Join(aside, paths[i])
@@ -62,6 +65,7 @@ func SetAside(ctx context.Context, root string, rules Rules, leaveGit bool) (asi
 
 // A meter measures what a scan would count, and reads no file.
 type meter struct {
+	root            string
 	at              *cursor
 	rules           Rules
 	exclude, caches *ignore.Patterns
@@ -128,7 +132,7 @@ func (m meter) entry(ctx context.Context, path string) (usage, error) {
 	switch {
 	case gone(err) || errors.Is(err, fs.ErrPermission):
 		return usage{}, nil
-	case err != nil || !e.Exists() || m.exclude.MatchEntry(path, isDir) || m.caches.MatchEntry(path, isDir) || IsCache(names):
+	case err != nil || !e.Exists() || m.exclude.MatchEntry(path, isDir) || m.caches.MatchEntry(path, isDir) || IsCache(filepath.Join(m.root, path), names):
 		return usage{}, pathError("measure", path, err)
 	case !isDir:
 		return usage{path: path, size: float64(e.Size), count: 1, mtime: e.MTime}, nil
@@ -147,8 +151,15 @@ func (m meter) entry(ctx context.Context, path string) (usage, error) {
 	return total, err
 }
 
-// IsCache reports whether a folder with these names in it is marked as a cache. Some tools mark a
-// virtualenv too, which is none.
-func IsCache(names []string) bool {
-	return slices.Contains(names, CacheTag) && !slices.Contains(names, "pyvenv.cfg")
+// IsCache reports whether scans would take the folder at path, with these sorted names in it, for a cache.
+func IsCache(path string, names []string) bool {
+	if !slices.Contains(names, CacheTag) {
+		return false
+	}
+	fd, err := openAt(unix.AT_FDCWD, path, dirFlags, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	return isCache(fd, names)
 }

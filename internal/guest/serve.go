@@ -97,6 +97,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	files.Handle(&g.mux, options.Root)
 	g.handleControl()
 	handleSetAside(&g.mux, options.Root)
+	handleHome(&g.mux, options.Root, options.State)
 	closeFolder := handleFolder(&g.mux, workspace{root: options.Root, state: options.State, table: table, busy: g.busy})
 
 	var connections sync.WaitGroup

@@ -27,7 +27,7 @@ func claudeCode() Harness {
 		Name: "claude", title: "Claude Code", npmPackage: "@anthropic-ai/claude-code",
 		folderVariable: "CLAUDE_CONFIG_DIR", usualFolder: ".claude", instructionsFile: "CLAUDE.md",
 		headlessWords:  []string{"-p", "--print"},
-		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "install"},
+		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "install"}, removePlugin: []string{"plugin", "uninstall"},
 		files: claudeFiles, configure: configureClaude,
 	}
 }

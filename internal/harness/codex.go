@@ -19,7 +19,7 @@ func codex() Harness {
 		Name: "codex", title: "Codex", npmPackage: "@openai/codex",
 		folderVariable: "CODEX_HOME", usualFolder: ".codex", instructionsFile: "AGENTS.md",
 		headlessWords:  []string{"exec", "e", "review"},
-		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "add"},
+		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "add"}, removePlugin: []string{"plugin", "remove"},
 		configure: configureCodex,
 	}
 }

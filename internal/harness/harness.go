@@ -1,7 +1,7 @@
 // Package harness prepares a coding agent to run inside a sandbox: Claude Code, Codex or OpenCode.
 //
 // The workspace's instructions, skills and plugins are projected into the harness's own folder in the
-// sandbox's home, once for each definition. Nothing is written to the workspace. A secret reaches the
+// sandbox's home, once for each definition and environment. Nothing is written to the workspace. A secret reaches the
 // harness only in its environment, and the token of a repository of skills not at all. Whatever part of
 // the policy a harness cannot enforce is reported at each start.
 package harness
@@ -32,7 +32,7 @@ type Harness struct {
 
 	// addMarketplace and addPlugin start a command that takes one more word. Without them, configure
 	// must see to plugins.
-	addMarketplace, addPlugin []string
+	addMarketplace, addPlugin, removePlugin []string
 	// files, if set, returns more files to project.
 	files func(*run) []file
 	// configure completes the launch with all that may differ between runs.
@@ -75,6 +75,8 @@ type Request struct {
 	Session *wire.Session
 	Root    string // of the workspace
 	Config  *config.Loaded
+	// Environment differs each time that the sandbox is rebuilt. The home folder stays, but is projected into anew.
+	Environment string
 	// Command has what any command in the sandbox gets: its folder, variables, secrets and owner.
 	Command wire.ExecRequest
 	Args    []string
@@ -98,6 +100,7 @@ type run struct {
 	inherited    map[string]string // from the guest's own environment
 	home, folder string
 	servers      []server
+	projected    projection
 }
 
 // Prepare projects the workspace's definition if that is still to do, and returns the command to run.

@@ -135,6 +135,20 @@ func TestProjectsOnceForEachDefinition(t *testing.T) {
 	assert.Subset(t, f.files(), map[string]string{".claude/skills/a/SKILL.md": "second", ".claude.json": "logged in"})
 }
 
+func TestANewDefinitionLeavesNothingOfTheOld(t *testing.T) {
+	f := newFixture(t, "workspace: {instructions: Old., plugins: [old, both], skills: [{file: old, content: x}]}")
+	put(t, filepath.Join(f.home, ".claude/CLAUDE.md"), "Mine.\n")
+	put(t, filepath.Join(f.home, ".claude/skills/mine/SKILL.md"), "mine")
+	f.prepare("claude")
+	f.configure("workspace: {instructions: New., plugins: [both], skills: [{file: new, content: y}]}")
+	f.prepare("claude")
+	assert.NotContains(t, f.files(), ".claude/skills/old/SKILL.md")
+	assert.Subset(t, f.files(), map[string]string{
+		".claude/CLAUDE.md": "Mine.\n\nNew.\n", ".claude/skills/mine/SKILL.md": "mine", ".claude/skills/new/SKILL.md": "y",
+		"calls": "plugin install -- old\nplugin install -- both\nplugin uninstall -- old\n",
+	})
+}
+
 func TestAFailedProjectionIsTriedAgain(t *testing.T) {
 	f := newFixture(t, "workspace: {instructions: Once., plugins: [broken]}")
 	for range 2 {

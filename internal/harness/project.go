@@ -1,12 +1,15 @@
 package harness
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -39,28 +42,80 @@ const (
 	keep
 )
 
-// project writes the marker last, so that the next run finishes what a failed one began.
+// A projection is the content of the marker: what has been put in the home folder, so that it can be taken out again.
+type projection struct {
+	Definition   string   `json:"definition"` // "" until all is there
+	Paths        []string `json:"paths,omitempty"`
+	Instructions string   `json:"instructions,omitempty"`
+	Plugins      []string `json:"plugins,omitempty"`
+}
+
+// project replaces an earlier projection. The next run finishes what a failed one began.
 func project(ctx context.Context, r *run) error {
 	files, err := r.plannedFiles()
 	if err != nil {
 		return err
 	}
 	marker, definition := path.Join(r.folder, markerName), r.definition(files)
-	if done, err := r.read(ctx, marker); err != nil || done == definition {
+	content, err := r.read(ctx, marker)
+	if err != nil {
 		return err
 	}
-	if err := r.projectRepositories(ctx); err != nil {
+	var old projection
+	_ = json.Unmarshal([]byte(content), &old) // Then nothing is known of an earlier one.
+	if old.Definition == definition {
+		return nil
+	}
+	if err := r.withdraw(ctx, old); err != nil {
 		return err
 	}
-	for _, f := range files {
-		if err := r.projectFile(ctx, f); err != nil {
+	err = r.projectRepositories(ctx)
+	for i := 0; i < len(files) && err == nil; i++ {
+		err = r.projectFile(ctx, files[i])
+	}
+	if err == nil {
+		err = r.installPlugins(ctx)
+	}
+	if err == nil {
+		r.projected.Definition = definition
+	} else if content == "" && reflect.ValueOf(r.projected).IsZero() {
+		return err
+	}
+	return cmp.Or(err, r.write(ctx, marker, encode(r.projected)+"\n"))
+}
+
+// withdraw takes out the files of an earlier projection, and the plugins that are no longer wanted.
+func (r *run) withdraw(ctx context.Context, old projection) error {
+	for _, name := range old.Paths {
+		if !path.IsAbs(name) || r.inWorkspace(name) || tree.Within(r.Root, path.Clean(name)) {
+			continue
+		}
+		if _, err := wire.Remove.Call(ctx, r.Session, wire.RemoveRequest{Path: wire.Path{Name: name}, All: true}); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
-	if err := r.installPlugins(ctx); err != nil {
-		return err
+	if old.Instructions != "" {
+		name := path.Join(r.folder, r.instructionsFile)
+		content, err := r.read(ctx, name)
+		if before, after, found := strings.Cut(content, old.Instructions); found {
+			err = r.write(ctx, name, strings.TrimSuffix(before, "\n")+after)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return r.write(ctx, marker, definition)
+	for _, plugin := range old.Plugins {
+		switch {
+		case slices.Contains(r.plugins(), plugin):
+			r.projected.Plugins = append(r.projected.Plugins, plugin)
+		case r.removePlugin == nil || isMarketplace(plugin): // It offers plugins, and loads none.
+		default:
+			if err := r.pluginCommand(ctx, r.removePlugin, plugin); err != nil {
+				r.note(fmt.Sprintf("The plugin %s is no longer configured, but could not be removed: %v", plugin, err))
+			}
+		}
+	}
+	return nil
 }
 
 func (r *run) plannedFiles() (files []file, _ error) {
@@ -86,22 +141,25 @@ func (r *run) plannedFiles() (files []file, _ error) {
 
 // definition is a digest of all that is projected.
 func (r *run) definition(files []file) string {
-	parts := []string{encode(files), encode(r.plugins())}
+	parts := []string{encode(files), encode(r.plugins()), r.Environment}
 	for _, skill := range r.Config.Config.Workspace.Skills {
 		if skill.Git != "" {
 			parts = append(parts, repositoryName(skill.Git), skill.Ref)
 		}
 	}
-	return tree.Sum([]byte(encode(parts))).String() + "\n"
+	return tree.Sum([]byte(encode(parts))).String()
 }
 
 func (r *run) projectFile(ctx context.Context, f file) error {
 	switch f.Existing {
+	case replace:
+		r.projected.Paths = append(r.projected.Paths, f.Path)
 	case keep:
 		if _, err := wire.Lstat.Call(ctx, r.Session, wire.Path{Name: f.Path}); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	case extend:
+		r.projected.Instructions = f.Content
 		old, err := r.read(ctx, f.Path)
 		if err != nil || strings.Contains(old, f.Content) {
 			return err
@@ -148,29 +206,37 @@ func (r *run) plugins() (plugins []string) {
 	return plugins
 }
 
+func isMarketplace(plugin string) bool { return strings.Contains(plugin, "/") }
+
 func (r *run) installPlugins(ctx context.Context) error {
-	if r.addPlugin == nil {
-		return nil
-	}
 	for _, plugin := range r.plugins() {
-		r.Progress("plugin: " + text.Line(plugin))
-		command, words := r.launch.Command, r.addPlugin
-		if strings.Contains(plugin, "/") {
+		if r.addPlugin == nil || slices.Contains(r.projected.Plugins, plugin) {
+			continue
+		}
+		words := r.addPlugin
+		if isMarketplace(plugin) {
 			words = r.addMarketplace
 		}
-		command.Argv, command.TTY = slices.Concat([]string{r.Name}, words, []string{"--", plugin}), false
-		result, err := wire.Exec.Call(ctx, r.Session, command)
-		if err != nil {
+		if err := r.pluginCommand(ctx, words, plugin); err != nil {
 			return err
 		}
-		if result.ExitCode != 0 {
-			lines := []string{text.Tail(strings.TrimSpace(result.Stdout+result.Stderr), failureTail)}
-			for _, notice := range result.Notices {
-				lines = append(lines, notice.Text)
-			}
-			return errs.Unavailable.Errorf("`%s` failed with exit code %d; mend workspace.plugins, or allow its hosts, and run again. Its output ends:\n%s",
-				text.Join(command.Argv), result.ExitCode, strings.Join(lines, "\n"))
-		}
+		r.projected.Plugins = append(r.projected.Plugins, plugin)
 	}
 	return nil
+}
+
+func (r *run) pluginCommand(ctx context.Context, words []string, plugin string) error {
+	r.Progress("plugin: " + text.Line(plugin))
+	command := r.launch.Command
+	command.Argv, command.TTY = slices.Concat([]string{r.Name}, words, []string{"--", plugin}), false
+	result, err := wire.Exec.Call(ctx, r.Session, command)
+	if err != nil || result.ExitCode == 0 {
+		return err
+	}
+	lines := []string{text.Tail(strings.TrimSpace(result.Stdout+result.Stderr), failureTail)}
+	for _, notice := range result.Notices {
+		lines = append(lines, notice.Text)
+	}
+	return errs.Unavailable.Errorf("`%s` failed with exit code %d; mend workspace.plugins, or allow its hosts, and run again. Its output ends:\n%s",
+		text.Join(command.Argv), result.ExitCode, strings.Join(lines, "\n"))
 }

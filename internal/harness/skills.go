@@ -108,6 +108,7 @@ func (r *run) projectRepository(ctx context.Context, skill config.Skill, taken m
 			continue
 		}
 		taken[name] = true
+		r.projected.Paths = append(r.projected.Paths, r.skillPath(name))
 		if err := r.upload(ctx, clone.FS(), folder, r.skillPath(name)); err != nil {
 			return err
 		}

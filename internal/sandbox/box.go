@@ -41,6 +41,10 @@ type Box struct {
 	built    bool         // this connection made the environment, and on_ready is still to run
 	leave    func()       // releases its place among the sandbox's users
 
+	isSetUp atomic.Bool // the set-up has succeeded since the connection was made
+	setupMu sync.Mutex
+	setup   *setupRun // the latest on this connection
+
 	mu      sync.Mutex
 	used    time.Time // as recorded
 	sources []EnvSource

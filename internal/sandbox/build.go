@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gitrepo"
@@ -18,7 +17,7 @@ import (
 // undoWithin bounds the removal of an environment that could not be finished.
 const undoWithin = 2 * time.Minute
 
-// build makes an environment, fills it and sets it up. If that fails, nothing new is left. The lock is held.
+// build makes an environment and fills it; see [Box.SetUp] for the rest. If that fails, nothing new is left. The lock is held.
 func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
 	thread := m.thread(e.identity)
 	history, err := thread.History(ctx, 1)
@@ -27,6 +26,10 @@ func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
 	}
 	now := m.options.Now()
 	e.Phase, e.CreatedAt, e.UsedAt, e.Home, e.Doomed, e.Build = making, now, now, "", false, rand.Text()
+	e.Setup = ""
+	if len(o.cfg.Config.Workspace.Setup) > 0 {
+		e.Setup = setupPending
+	}
 	if err := m.reserve(ctx, o.cfg, e); err != nil {
 		return nil, err
 	}
@@ -35,7 +38,7 @@ func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
 	err = b.run(running)
 	cause := context.Cause(running)
 	if stop(); err == nil {
-		b.box.built = true
+		b.box.built = b.entry.Setup == ""
 		return b.box, nil
 	}
 	if cause != nil {
@@ -79,10 +82,11 @@ func (b *builder) run(ctx context.Context) error {
 	if errors.Is(err, errs.Conflict) {
 		// An environment with no record holds the only copy of its work, unless there is a history.
 		if b.new && b.order.fork == nil {
+			setup := b.entry.Setup
 			if err = b.adopt(ctx); !errors.Is(err, errVanished) {
 				return err
 			}
-			b.entry.Phase = making
+			b.entry.Phase, b.entry.Setup = making, setup
 			if err := b.put(ctx, b.entry); err != nil {
 				return err
 			}
@@ -101,8 +105,10 @@ func (b *builder) run(ctx context.Context) error {
 	if err := errors.Join(b.furnish(ctx, b.box, &b.entry), b.attach(ctx, b.box)); err != nil {
 		return err
 	}
-	if err := b.bootstrap(ctx); err != nil {
-		return err
+	if b.entry.Setup == "" {
+		if err := b.restoreHome(ctx, b.box, b.entry); err != nil {
+			return err
+		}
 	}
 	return b.finish(ctx)
 }
@@ -117,7 +123,7 @@ func (b *builder) finish(ctx context.Context) error {
 
 // adopt takes over an environment that had no record.
 func (b *builder) adopt(ctx context.Context) (err error) {
-	b.entry.Build = ""
+	b.entry.Build, b.entry.Setup = "", ""
 	// This also records it as ready, so that it is not taken for half made if this process dies.
 	if found, err := b.find(ctx, b.order.cfg, b.entry.identity); err == nil && found.Key == b.entry.Key {
 		if kept, err := b.define(ctx, b.order.cfg, *found); err == nil && kept.Key == found.Key && kept.Engine == b.entry.Engine {
@@ -209,26 +215,6 @@ func cloneInto(ctx context.Context, cfg *config.Loaded, clone func(dir string) e
 	}
 	progressOf(ctx)("cloning the source", 0, 0)
 	return dir, clone(dir)
-}
-
-func (b *builder) bootstrap(ctx context.Context) error {
-	c := &b.order.cfg.Config
-	if len(c.Workspace.Setup) == 0 {
-		return nil
-	}
-	// A set-up that failed may have been mended in the project since.
-	notice, err := b.box.Workspace.Prepare(ctx)
-	if b.box.notify(notice); err != nil {
-		return err
-	}
-	if err := runSetup(ctx, b.box, c.Workspace.Setup); err != nil || c.Lifecycle.Snapshot == config.SnapshotNone {
-		return err
-	}
-	_, err = b.box.Workspace.Save(ctx, checkpoint.Setup, workspace.Cause{Summary: "the set-up"})
-	if errors.Is(err, errs.LimitExceeded) {
-		return nil // It still runs commands, and each result says that it is not checkpointed.
-	}
-	return err
 }
 
 func (b *builder) undo(ctx context.Context) error {

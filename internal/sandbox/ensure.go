@@ -13,6 +13,9 @@ import (
 	"sandbox-mcp/internal/workspace"
 )
 
+// lostFiles ends the notice of a rebuild.
+const lostFiles = "Caches, and files outside the workspace and the home folder, are gone."
+
 func notFound(name string) error {
 	return errs.NotFound.Errorf("there is no sandbox %q; list the sandboxes, or create it first", name)
 }
@@ -37,11 +40,12 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 	switch {
 	case old == nil:
 	case old.Strategy != want.Strategy:
-		if err := m.changeStrategy(ctx, o.cfg, *old); err != nil {
+		if err := m.changeStrategy(ctx, o.cfg, *old, want); err != nil {
 			return nil, err
 		}
+		notice = "The strategy changed, so the sandbox starts again from the project. Its history and home folder are kept."
 	case old.Phase == dormant:
-		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. Files outside the workspace are gone."
+		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. " + lostFiles
 	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine && m.canProtect(*old, want):
 		box, err := m.resume(ctx, o.cfg, *old, want)
 		if !errors.Is(err, errVanished) {
@@ -55,7 +59,8 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 		} else if old == nil {
 			return m.ensure(ctx, o, nil)
 		}
-		notice = "The sandbox's environment was gone, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone."
+		notice = "The sandbox's environment was gone, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone, " +
+			"apart from the home folder as it was last saved."
 	default:
 		if notice, err = m.replace(ctx, o.cfg, *old, want); err != nil {
 			return nil, err
@@ -99,9 +104,9 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 	case err == nil && (old.Phase == making || old.Run != want.Run):
 		return "", nil
 	case err == nil && old.Key == want.Key && old.Engine == want.Engine:
-		return "A file that must be hidden or read-only came or went, so the sandbox was rebuilt. Its processes, and files outside the workspace, are gone.", nil
+		return "A file that must be hidden or read-only came or went, so the sandbox was rebuilt. Its processes have ended. " + lostFiles, nil
 	case err == nil:
-		return "The sandbox's definition changed, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone.", nil
+		return "The sandbox's definition changed, so it was rebuilt from its newest checkpoint. Its processes have ended. " + lostFiles, nil
 	case errors.Is(err, errs.Unavailable) && old.Engine != want.Engine && cfg.Config.Lifecycle.Snapshot == config.SnapshotEachChange:
 		return fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there: %v", old.Key, old.Engine.Provider, err), nil
 	default:
@@ -141,7 +146,11 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 		_, err = wire.SetLinger.Call(ctx, box.Session, want.lingers())
 	}
 	if err == nil && !reflect.DeepEqual(old, want) {
-		err = m.put(ctx, want)
+		// The set-up records its progress without the lock.
+		err = m.amend(ctx, want, func(e *entry) {
+			want.Setup = e.Setup
+			*e = want
+		})
 	}
 	if err == nil && !connected {
 		err = m.attach(ctx, box)

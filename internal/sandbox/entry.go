@@ -65,15 +65,16 @@ const (
 // its configuration. Its JSON form is part of the state format.
 type entry struct {
 	identity
-	Key     string  `json:"key"`
-	Phase   phase   `json:"phase"`
-	Engine  Engine  `json:"engine"`
-	Auto    bool    `json:"auto,omitempty"`    // the engine was chosen by auto
-	Located bool    `json:"located,omitempty"` // its address was found, and not configured
-	Pool    string  `json:"pool"`
-	Choices Choices `json:"choices,omitzero"`
-	Run     string  `json:"run,omitempty"`   // under reuse: none
-	Build   string  `json:"build,omitempty"` // see LabelBuild
+	Key     string     `json:"key"`
+	Phase   phase      `json:"phase"`
+	Engine  Engine     `json:"engine"`
+	Auto    bool       `json:"auto,omitempty"`    // the engine was chosen by auto
+	Located bool       `json:"located,omitempty"` // its address was found, and not configured
+	Pool    string     `json:"pool"`
+	Choices Choices    `json:"choices,omitzero"`
+	Run     string     `json:"run,omitempty"`   // under reuse: none
+	Build   string     `json:"build,omitempty"` // see LabelBuild
+	Setup   setupState `json:"setup,omitempty"`
 
 	Strategy string        `json:"strategy"`
 	View     *strategy.Ref `json:"view,omitempty"` // of a custom strategy
@@ -148,6 +149,7 @@ func (e entry) lingers() bool {
 func (e entry) spec(ctx context.Context) Spec {
 	labels := map[string]string{}
 	maps.Copy(labels, e.Choices.Labels)
+	e.Setup = ""                  // Labels cannot follow it.
 	encoded, _ := json.Marshal(e) // It holds nothing that could fail.
 	labels[labelName], labels[labelScope], labels[labelEntry] = e.Name, e.Scope, string(encoded)
 	if e.Build != "" {

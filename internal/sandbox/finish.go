@@ -46,6 +46,7 @@ func (e Ending) destroys(cfg *config.Loaded) bool {
 
 func (m *Manager) finish(ctx context.Context, box *Box, ending Ending) error {
 	cfg, isRun, alive := box.Config(), m.options.Run != "", box.alive()
+	box.cancelSetup()
 	var err error
 	if alive && isRun && ending.Aborted {
 		_, err = wire.KillOwned.Call(ctx, box.Session, m.options.Run)

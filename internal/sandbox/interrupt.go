@@ -11,15 +11,15 @@ import (
 	"sandbox-mcp/internal/record"
 )
 
-// A set-up may never end, and its process holds the sandbox's lock meanwhile. So there are ways to end it.
+// A build or a set-up may never end, and its process holds a lock meanwhile. So there are ways to end them.
 var (
-	errHalted     = errs.Unavailable.Errorf("the sandbox was stopped or removed while it was being made; call again to make it afresh")
-	errSuperseded = errs.Unavailable.Errorf("workspace.setup changed while it ran, so it was ended; call again")
+	errHalted       = errs.Unavailable.Errorf("the sandbox was stopped, restored, rebuilt or removed while it was being set up; call again")
+	errShuttingDown = errs.Unavailable.Errorf("the server is shutting down; call again once it is back")
 )
 
 const haltPoll = time.Second
 
-// haltLock is shared by those who wait to stop or remove the sandbox.
+// haltLock is shared by those who wait to stop or remove the sandbox, or to end its set-up.
 func (id identity) haltLock() string { return "halt/" + id.id() + "/" + id.Tenant }
 
 // halting is [Manager.locked], but does not wait out an environment that is being made.
@@ -43,7 +43,7 @@ func (m *Manager) halting(ctx context.Context, cfg *config.Loaded, ref Ref, use 
 	return info, err
 }
 
-// untilHalted returns a context that ends with errHalted once any process waits in [Manager.halting].
+// untilHalted returns a context that ends with errHalted once any process waits in [Manager.halting] or [Manager.endSetup].
 func (m *Manager) untilHalted(ctx context.Context, id identity) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watcher sync.WaitGroup

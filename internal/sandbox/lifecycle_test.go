@@ -53,9 +53,10 @@ func TestLifecycles(t *testing.T) {
 	planned, err := m.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: true})
 	require.NoError(t, err)
 	assert.Equal(t, []int{1, 1, 5}, []int{len(planned.Removed), len(planned.Stopped), environments(t, site)})
-	assert.Equal(t, "busy:running called:running kept:running long:stopped", cleanUp(t, m, cfg))
+	assert.Equal(t, "busy:running called:running kept:running long:stopped session:stopped", cleanUp(t, m, cfg))
 	site.Advance(10 * time.Hour)
-	assert.Equal(t, "busy:running kept:running", cleanUp(t, m, cfg))
+	assert.Equal(t, "busy:running called:stopped kept:running long:stopped session:stopped", cleanUp(t, m, cfg))
+	assert.Equal(t, 2, environments(t, site))
 
 	busy, err := m.Inspect(t.Context(), cfg, sandbox.Ref{Name: "busy"})
 	require.NoError(t, err)

@@ -34,7 +34,7 @@ func (f Filter) matches(e entry) bool {
 			return false
 		}
 	}
-	return e.Phase != dormant && (f.Pool == "" || f.Pool == e.Pool)
+	return f.Pool == "" || f.Pool == e.Pool
 }
 
 // A census asks each engine once for its environments.
@@ -124,8 +124,8 @@ func (m *Manager) recoverAll(ctx context.Context, cfg *config.Loaded, c *census)
 	return nil
 }
 
-// List returns the project's sandboxes by name, without those that clean-up removed. The notes tell of
-// engines that could not be reached, whose sandboxes show as stopped.
+// List returns the project's sandboxes by name. Of those that clean-up removed it has the ones with unapplied
+// work, as stopped. The notes tell of engines that could not be reached, whose sandboxes show as stopped too.
 func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (infos []Info, notes []string, err error) {
 	c := m.census()
 	if err := m.recoverAll(ctx, cfg, c); err != nil {
@@ -135,12 +135,15 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 	if err != nil {
 		return nil, nil, err
 	}
-	entries = slices.DeleteFunc(entries, func(e entry) bool { return !filter.matches(e) })
+	entries = slices.DeleteFunc(entries, func(e entry) bool { return !filter.matches(e) || e.Phase == dormant && !m.mayHaveWork(ctx, cfg, e) })
 	infos = make([]Info, len(entries))
 	var group errgroup.Group
 	group.SetLimit(askAtOnce)
 	for i, e := range entries {
 		infos[i] = e.info()
+		if e.Phase == dormant {
+			continue
+		}
 		if running, _ := c.running(ctx, e); running {
 			group.Go(func() error {
 				m.describe(ctx, e, &infos[i])
@@ -155,6 +158,16 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 	}
 	slices.Sort(notes)
 	return infos, notes, group.Wait()
+}
+
+// mayHaveWork is true also if that cannot be told, since a sandbox that is not listed is as good as lost.
+func (m *Manager) mayHaveWork(ctx context.Context, cfg *config.Loaded, e entry) bool {
+	git, err := m.gitSettings(ctx, cfg, e.Tenant)
+	if err != nil {
+		return true
+	}
+	work, err := m.unapplied(ctx, cfg, e, git.Ignore)
+	return err != nil || work.Any()
 }
 
 // Inspect describes a sandbox without starting it. For one that is running, this is its heartbeat.

@@ -32,6 +32,7 @@ func ensure(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) *sandbox.Box {
 	t.Helper()
 	box, err := m.Ensure(t.Context(), cfg, first)
 	require.NoError(t, err)
+	require.NoError(t, box.SetUp(t.Context(), sandbox.SetupRequired, 0))
 	return box
 }
 
@@ -144,20 +145,23 @@ func TestSetup(t *testing.T) {
 	m := site.Manager(sandbox.Options{})
 	cfg := site.Config(`workspace: {setup: ["mkdir out; cd out; export W=ran; set -e", {parallel: ["echo $W > a", "echo $W > b"]}, "exit 0",
 	  {parallel: ["true", "test -e mended || { printf no-such-thing >&2; exit 9; }"]}]}`)
-	_, err := m.Ensure(t.Context(), cfg, first)
+	box, err := m.Ensure(t.Context(), cfg, first)
+	require.NoError(t, err)
+	err = box.SetUp(t.Context(), sandbox.SetupForCommand, 0)
 	require.ErrorContains(t, err, "step 4 of the set-up, `test -e mended")
 	require.ErrorContains(t, err, "exit code 9")
 	assert.True(t, strings.HasSuffix(err.Error(), "\nno-such-thing"), err)
-	assert.Zero(t, environments(t, site))
-	assert.Empty(t, listed(t, m, cfg, sandbox.Filter{}))
+	assert.Empty(t, sh(t, box, "ls"), "what it wrote is taken back")
 
 	foldertest.Put(t, site.Project, "mended", "")
+	_, err = box.Prepare(t.Context())
+	require.NoError(t, err)
 	var steps atomic.Int32
-	box, err := m.Ensure(sandbox.WithProgress(t.Context(), func(step string, _, _ int64) {
+	err = box.SetUp(sandbox.WithProgress(t.Context(), func(step string, _, _ int64) {
 		if strings.HasPrefix(step, "set-up") {
 			steps.Add(1)
 		}
-	}), cfg, first)
+	}), sandbox.SetupForCommand, 0)
 	require.NoError(t, err)
 	assert.Equal(t, int32(4), steps.Load())
 	assert.Equal(t, "ran\nran", sh(t, box, "cat out/a out/b"))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"reflect"
 	"strings"
 
 	"sandbox-mcp/internal/config"
@@ -108,18 +107,15 @@ func (c Choices) over(under Choices) Choices {
 	return c
 }
 
-// A flight is an order being carried out. It goes on when its caller gives up, so that a set-up which
-// outlasts a client's patience is there for the next call.
+// A flight is an order being carried out. It goes on when its caller gives up, so that a first copy which
+// takes longer than a client waits is there for the next call.
 type flight struct {
-	setup  []config.Step
-	cancel context.CancelCauseFunc
-	done   chan struct{}
-	box    *Box
-	err    error
+	done chan struct{}
+	box  *Box
+	err  error
 }
 
 func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err error) {
-	setup := o.cfg.Config.Workspace.Setup
 	for {
 		if o.id, err = m.identify(o.cfg, ref); err != nil {
 			return nil, err
@@ -137,24 +133,20 @@ func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err er
 		}
 		if m.life.Err() != nil {
 			m.mu.Unlock()
-			return nil, errs.Unavailable.Errorf("the server is shutting down; call again once it is back")
+			return nil, errShuttingDown
 		}
 		mine := running == nil
 		if mine {
 			running = m.launch(ctx, o)
 		}
 		m.mu.Unlock()
-		sameSetup := reflect.DeepEqual(running.setup, setup)
-		if !sameSetup {
-			running.cancel(errSuperseded)
-		}
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-running.done:
 		}
-		// Those who waited for a set-up that was ended must not start it again.
-		if mine || errors.Is(running.err, errHalted) || sameSetup && errors.Is(running.err, errSuperseded) {
+		// Those who waited for a build that was ended must not start it again.
+		if mine || errors.Is(running.err, errHalted) {
 			return running.box, running.err
 		}
 	}
@@ -162,12 +154,12 @@ func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err er
 
 // launch needs mu held.
 func (m *Manager) launch(ctx context.Context, o order) *flight {
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	f := &flight{setup: o.cfg.Config.Workspace.Setup, cancel: cancel, done: make(chan struct{})}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	f := &flight{done: make(chan struct{})}
 	m.flights[o.id] = f
 	m.tasks.Go(func() {
-		defer cancel(nil)
-		defer context.AfterFunc(m.life, func() { cancel(nil) })()
+		defer cancel()
+		defer context.AfterFunc(m.life, cancel)()
 		// The lock is free again for the hook, which may use the sandbox through the command line.
 		if f.box, f.err = m.carryOut(ctx, o); f.err == nil && f.box.built {
 			f.box.built = false

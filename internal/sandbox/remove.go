@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/wire"
@@ -39,8 +39,8 @@ func (m *Manager) locked(ctx context.Context, cfg *config.Loaded, ref Ref, use f
 }
 
 // visit calls use with a sandbox's workspace, on a connection of its own that serves nothing. If there is
-// no environment the workspace has no session.
-func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options, use func(w *workspace.Workspace, live bool) error) error {
+// no environment the session is nil.
+func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options, use func(*workspace.Workspace, *wire.Session) error) error {
 	options.Thread, options.InPlace = m.thread(e.identity), e.Bind != ""
 	if e.Tenant != "" || e.Project == "" || options.InPlace {
 		options.Project = nil
@@ -56,28 +56,48 @@ func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options,
 			defer session.Close()
 		}
 	}
-	return use(workspace.New(options, workspace.Settings{Rules: e.rules()}), options.Session != nil)
+	return use(workspace.New(options, workspace.Settings{Rules: e.rules()}), options.Session)
 }
 
+// save stores all that must outlive an environment, and reads it back: the workspace and the home folder.
 func (m *Manager) save(ctx context.Context, e entry) error {
-	return m.visit(ctx, e, workspace.Options{}, func(w *workspace.Workspace, live bool) error {
-		if !live {
-			return nil
-		}
-		if err := w.Adopt(ctx); err != nil {
+	if e.Phase != ready {
+		return nil
+	}
+	if e.Setup != "" {
+		if err := m.endSetup(ctx, e.identity); err != nil {
 			return err
 		}
-		_, err := w.Save(ctx, checkpoint.Automatic, workspace.Cause{Summary: "before the sandbox stopped"})
-		return err
+		now, err := m.get(ctx, e.identity)
+		if err != nil || now == nil {
+			return err
+		}
+		e.Setup = now.Setup
+	}
+	if _, err := os.Stat(e.Bind); e.Bind != "" && err != nil {
+		return nil //nolint:nilerr // It cannot start without its folder, and must not be stuck for that.
+	}
+	return m.visit(ctx, e, workspace.Options{}, func(w *workspace.Workspace, session *wire.Session) error {
+		if session == nil {
+			return nil
+		}
+		// A folder of the host's stays where it is.
+		if e.Bind == "" {
+			if err := w.Adopt(ctx); err != nil {
+				return err
+			}
+			if err := w.SaveLast(ctx, workspace.Cause{Summary: "before the sandbox stopped"}); err != nil {
+				return err
+			}
+		}
+		return m.saveHome(ctx, e, session)
 	})
 }
 
 // retire removes an environment after a checkpoint, so that the next call brings it back.
 func (m *Manager) retire(ctx context.Context, e entry) error {
-	if e.Bind == "" {
-		if err := m.save(ctx, e); err != nil {
-			return err
-		}
+	if err := m.save(ctx, e); err != nil {
+		return err
 	}
 	if err := m.destroy(ctx, e); err != nil {
 		return err
@@ -115,13 +135,16 @@ func (m *Manager) forget(ctx context.Context, cfg *config.Loaded, e entry) error
 	m.mu.Lock()
 	delete(m.used, e.identity)
 	m.mu.Unlock()
+	if err := m.deleteHome(ctx, e.identity); err != nil {
+		return err
+	}
 	if err := m.thread(e.identity).Delete(ctx); err != nil {
 		return err
 	}
 	return m.entries().Delete(ctx, e.Tenant, e.id())
 }
 
-// Remove destroys a sandbox and its history, whatever work is in it: see [Manager.Unapplied].
+// Remove destroys a sandbox with its history and home folder, whatever work is in it: see [Manager.Unapplied].
 func (m *Manager) Remove(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
 	var notes []string
 	info, err := m.halting(ctx, cfg, ref, func(e entry) error {
@@ -193,7 +216,7 @@ func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, e entry, ig
 	if e.Project == cfg.Config.Workspace.Source.Path {
 		options.Project = m.Project(cfg) // Its index saves reading every file.
 	}
-	err = m.visit(ctx, e, options, func(w *workspace.Workspace, _ bool) error {
+	err = m.visit(ctx, e, options, func(w *workspace.Workspace, _ *wire.Session) error {
 		work, err = w.Unapplied(ctx)
 		return err
 	})
@@ -212,6 +235,9 @@ func (m *Manager) halt(ctx context.Context, e entry) error {
 	provider, err := m.provider(e.Engine)
 	if err != nil {
 		return err
+	}
+	if e.Setup != "" {
+		_ = m.endSetup(ctx, e.identity) // Stopping ends it too, only without taking back what it wrote.
 	}
 	if _, volatile := provider.(Volatile); volatile {
 		// A guest of another version cannot be saved, and stopping it is the only way on.

@@ -18,7 +18,8 @@ import (
 const setupTail = 4000
 
 // runSetup runs the steps in one shell, which prints a mark before each.
-func runSetup(ctx context.Context, box *Box, steps []config.Step) error {
+func runSetup(ctx context.Context, box *Box, run *setupRun) error {
+	steps := run.cfg.Config.Workspace.Setup
 	env, err := box.Env(ctx)
 	if err != nil {
 		return err
@@ -29,16 +30,18 @@ func runSetup(ctx context.Context, box *Box, steps []config.Step) error {
 	// A step that exits with 0 ends its shell, and the next gets a new one.
 	for first := 0; first < len(steps); first = log.step + 1 {
 		log.step = first
-		command, err := wire.Start(ctx, box.Session, wire.ExecRequest{Command: setupScript(log.mark, steps, first), Env: env.Vars, Secrets: env.Secrets, MinFreeDisk: minFree})
+		command, err := wire.Start(ctx, box.Session, wire.ExecRequest{Command: setupScript(log.mark, steps, first), Env: env.Vars, Secrets: env.Secrets, Owner: run.owner, MinFreeDisk: minFree})
 		if err != nil {
 			return err
 		}
+		run.process.Store(&command.Process)
 		_ = command.CloseWrite() // Wait reports a lost connection.
 		result, err := command.Wait(log, log)
 		if err != nil {
 			return err
 		}
 		if result.ExitCode != 0 {
+			run.failed, run.blocked = true, slices.ContainsFunc(result.Notices, func(n wire.Notice) bool { return n.Approval != "" })
 			return log.failure(result)
 		}
 	}
@@ -47,6 +50,7 @@ func runSetup(ctx context.Context, box *Box, steps []config.Step) error {
 
 func setupScript(mark string, steps []config.Step, first int) string {
 	var script strings.Builder
+	script.WriteString(": workspace.setup\n") // It names the script in the list of processes.
 	// Descriptor 9 keeps the marks in sight, whatever a step redirects.
 	script.WriteString("exec 2>&1 9>&1\n")
 	say := func(step, member int) string { return fmt.Sprintf("echo %s:%d:%d >&9", mark, step, member) }
@@ -121,7 +125,7 @@ func (l *setupLog) failure(result wire.Result) error {
 	for _, notice := range result.Notices {
 		lines = append(lines, notice.Text)
 	}
-	return errs.Unavailable.Errorf("step %d of the set-up, `%s`, failed with exit code %d, so the new environment was removed; "+
-		"mend workspace.setup or the project, and call again. Earlier work is kept in its checkpoints, and comes back if the step is taken out. Its output ends:\n%s",
+	return errs.Unavailable.Errorf("step %d of the set-up, `%s`, failed with exit code %d. The sandbox's files and history can still be used, and from now on "+
+		"commands run in spite of it. Mend the cause with edit, restore or exec, and it runs again before the next command. Its output ends:\n%s",
 		l.step+1, text.Shorten(l.command(), 500), result.ExitCode, strings.Join(lines, "\n"))
 }

@@ -65,9 +65,9 @@ func (m *Manager) dropView(ctx context.Context, cfg *config.Loaded, e entry) err
 	return err
 }
 
-// changeStrategy starts a sandbox afresh, since the history of one kind of workspace does not describe
-// another. It refuses while there is unapplied work.
-func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old entry) error {
+// changeStrategy has a sandbox start again from the source, since one kind of workspace cannot continue
+// another. The history and the home folder stay. It refuses while there is unapplied work.
+func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, want entry) error {
 	git, err := m.gitSettings(ctx, cfg, old.Tenant)
 	if err != nil {
 		return err
@@ -79,5 +79,20 @@ func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old en
 	if work.Any() {
 		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or remove the sandbox", old.Name, old.Strategy)
 	}
-	return m.remove(ctx, cfg, old)
+	old.Exclude, old.Caches, old.MaxFiles, old.MaxSize = want.Exclude, want.Caches, want.MaxFiles, want.MaxSize
+	if err := m.retire(ctx, old); err != nil {
+		return err
+	}
+	// This also drops the approvals, which were given for another kind of workspace.
+	m.announceRemoval(ctx, cfg, old)
+	// Only the history shows that an apply whose process died was complete.
+	m.Recover(ctx, cfg)
+	if err := m.thread(old.identity).EndStrategy(ctx, old.Strategy, old.Strategy == config.StrategyNone); err != nil {
+		return err
+	}
+	if err := m.dropView(ctx, cfg, old); err != nil {
+		return err
+	}
+	want.Phase = dormant
+	return m.put(ctx, want)
 }

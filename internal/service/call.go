@@ -41,6 +41,10 @@ type call struct {
 	masker  *text.Masker
 	notices []string
 
+	// What the call needs of the set-up, unless its tool decides that, and how long it asked to wait.
+	setupNeed sandbox.SetupNeed
+	setupWait time.Duration
+
 	// open sets these.
 	box    *sandbox.Box
 	layout layout
@@ -194,7 +198,7 @@ func (c *call) enter(ctx context.Context, action gate.Action) error {
 	return c.prepare(ctx)
 }
 
-// prepare opens the sandbox, and lets it follow the project.
+// prepare opens the sandbox, lets it follow the project, and sees to its set-up.
 func (c *call) prepare(ctx context.Context) error {
 	for retry := true; ; retry = false {
 		if err := c.open(ctx); err != nil {
@@ -207,7 +211,10 @@ func (c *call) prepare(ctx context.Context) error {
 		for _, notice := range notices {
 			c.note(notice)
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return c.setUp(ctx)
 	}
 }
 

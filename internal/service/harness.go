@@ -72,6 +72,9 @@ func (s *Service) RunHarness(ctx context.Context, caller Caller, request Harness
 		}
 		// These come first, since concluding removes a oneshot sandbox.
 		head, unapplied := c.checkpoint(ctx, line).Head, c.unappliedChanges(ctx)
+		if err := c.box.SaveHome(ctx); err != nil && !errors.Is(err, wire.ErrLost) {
+			c.note(fmt.Sprintf("The home folder, with this conversation, is only in the sandbox's present environment: %v.", err))
+		}
 		result.ExecResult, err = c.concludeCommand(ctx, line, state, err)
 		result.Changes, result.Checkpoint = unapplied, head
 		return result, err
@@ -103,7 +106,8 @@ func (c *call) launchHarness(ctx context.Context, line string, request HarnessRe
 	defer unlock()
 	command.Owner = cmp.Or(command.Owner, rand.Text())
 	launch, err := request.Harness.Prepare(ctx, harness.Request{
-		Session: c.box.Session, Root: c.box.Root, Config: c.loaded, Command: command, Args: request.Argv, ApprovalWait: request.ApprovalWait,
+		Session: c.box.Session, Root: c.box.Root, Config: c.loaded, Environment: c.box.CreatedAt.UTC().String(),
+		Command: command, Args: request.Argv, ApprovalWait: request.ApprovalWait,
 		Progress: func(step string) {
 			if c.caller.Progress != nil {
 				c.caller.Progress(Progress{Message: c.masker.Mask(step)})

@@ -63,9 +63,13 @@ func (s *Service) Create(ctx context.Context, caller Caller, request CreateReque
 		if err := c.pass(ctx, unjudged("create "+request.Name)); err != nil {
 			return Sandbox{}, err
 		}
-		return c.made(c.backend.manager.Create(c.reporting(ctx), c.loaded, sandbox.Ref{Tenant: caller.Tenant, Name: request.Name}, sandbox.Choices{
+		box, err := c.backend.manager.Create(c.reporting(ctx), c.loaded, sandbox.Ref{Tenant: caller.Tenant, Name: request.Name}, sandbox.Choices{
 			Pool: request.Pool, Image: request.Image, Lifecycle: request.Lifecycle, IdleTimeout: request.IdleTimeout, Labels: request.Labels,
-		}))
+		})
+		if err != nil {
+			return Sandbox{}, err
+		}
+		return c.made(ctx, box)
 	})
 }
 
@@ -76,17 +80,20 @@ func (s *Service) Fork(ctx context.Context, caller Caller, request ForkRequest) 
 			return Sandbox{}, err
 		}
 		choices := sandbox.Choices{Pool: request.Pool, Lifecycle: request.Lifecycle}
-		return c.made(c.backend.manager.Fork(c.reporting(ctx), c.loaded, c.box, request.Checkpoint, request.Name, choices))
+		box, err := c.backend.manager.Fork(c.reporting(ctx), c.loaded, c.box, request.Checkpoint, request.Name, choices)
+		if err != nil {
+			return Sandbox{}, err
+		}
+		return c.made(ctx, box)
 	})
 }
 
-func (c *call) made(box *sandbox.Box, err error) (Sandbox, error) {
-	if err != nil {
-		return Sandbox{}, err
-	}
+// made sets a new sandbox up.
+func (c *call) made(ctx context.Context, box *sandbox.Box) (Sandbox, error) {
 	c.use(box)
-	for _, notice := range box.Notices() {
-		c.note(notice)
+	c.setupNeed = sandbox.SetupRequired
+	if err := c.setUp(ctx); err != nil {
+		return Sandbox{}, fmt.Errorf("the sandbox %q was made, but %w", box.Name, err)
 	}
 	return describeSandbox(box.Info), nil
 }
@@ -120,12 +127,13 @@ func (c *call) diskUse(ctx context.Context, info sandbox.Info) (int64, error) {
 	return history + files, errors.Join(errHistory, errFiles)
 }
 
-// Start starts a sandbox that is stopped.
+// Start starts a sandbox that is stopped, and runs a set-up that has not succeeded.
 func (s *Service) Start(ctx context.Context, caller Caller, target Target) (Sandbox, error) {
 	return perform(ctx, s, caller, toolSandbox, target, func(c *call) (Sandbox, error) { return c.start(ctx) })
 }
 
 func (c *call) start(ctx context.Context) (Sandbox, error) {
+	c.setupNeed = sandbox.SetupRequired
 	if err := c.enter(ctx, unjudged("start")); err != nil {
 		return Sandbox{}, err
 	}
@@ -224,6 +232,7 @@ func (s *Service) Key(ctx context.Context, caller Caller, target Target) (string
 // into it. What the door then does there is its own to put through the gate.
 func (s *Service) Open(ctx context.Context, caller Caller, target Target) (link Link, _ Notes, _ error) {
 	notes, err := perform(ctx, s, caller, toolSandbox, target, func(c *call) (Notes, error) {
+		c.setupNeed = sandbox.SetupForCommand
 		if err := c.enter(ctx, unjudged("open")); err != nil {
 			return Notes{}, err
 		}

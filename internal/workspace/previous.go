@@ -18,7 +18,7 @@ func (h Thread) resolvePrevious(ctx context.Context) (state, error) {
 	return found, err
 }
 
-// latestChange passes over automatic pulls, and checkpoints that changed nothing of note.
+// latestChange passes over automatic pulls, set-ups, and checkpoints that changed nothing of note.
 func (h Thread) latestChange(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	for n := 16; ; n *= 16 {
 		recent, err := h.History(ctx, n)
@@ -27,9 +27,9 @@ func (h Thread) latestChange(ctx context.Context) (*checkpoint.Checkpoint, error
 		}
 		for i := range recent {
 			switch c := &recent[i]; {
-			case c.Parent == "" || c.Reason == checkpoint.Initial || c.Reason == checkpoint.Setup:
+			case c.Parent == "" || c.Reason == checkpoint.Initial:
 				return nil, errNoChange
-			case !c.Minor && c.Reason != checkpoint.AutoPull:
+			case !c.Minor && c.Reason != checkpoint.AutoPull && c.Reason != checkpoint.Setup:
 				return c, nil
 			}
 		}

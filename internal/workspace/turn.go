@@ -148,7 +148,7 @@ func withWayOut(err error, head string) error {
 		return err
 	}
 	return fmt.Errorf("%w. Only the user can change that setting. Or delete what was added there with exec (those paths start at the "+
-		"workspace's root); restore, diff and apply then work again, and %s is the last checkpoint from before", err, head)
+		"workspace's root), and diff and apply work again; or restore %s, the last checkpoint from before", err, head)
 }
 
 func (t *turn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {

@@ -143,10 +143,10 @@ func (w *Workspace) Save(ctx context.Context, reason checkpoint.Reason, cause Ca
 	return t.save(ctx, reason, cause)
 }
 
-// Adopt starts the history of a workspace that has files but no checkpoint. Its base is what it has in
+// Adopt starts the history of a workspace that has files but no checkpoint under its strategy. Its base is what it has in
 // common with the project, so that applying it can revert nothing.
 func (w *Workspace) Adopt(ctx context.Context) error {
-	if head, err := w.Store.Head(ctx, w.ID()); err != nil || head != nil {
+	if head, err := w.Store.Head(ctx, w.ID()); err != nil || continues(head) {
 		return err
 	}
 	t, err := w.lease(ctx)
@@ -154,7 +154,7 @@ func (w *Workspace) Adopt(ctx context.Context) error {
 		return err
 	}
 	defer t.end()
-	if t.head.ID != "" {
+	if continues(&t.head) {
 		return nil
 	}
 	if err := t.scan(ctx, true); err != nil {

@@ -1,0 +1,287 @@
+package guest
+
+import (
+	"archive/tar"
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+const (
+	// homeMark is a file in the state folder. What changed in the home folder before it was written is generated.
+	homeMark = "home-mark"
+	// maybeGenerated is a PAX record on the entries of a home folder that had no mark. They replace nothing.
+	maybeGenerated = "SANDBOX.maybe-generated"
+
+	homeBuffer = 256 << 10
+	// maxFailed is how many paths the result of an unpacking names.
+	maxFailed = 20
+)
+
+// homeCaches are the usual caches that have no CACHEDIR.TAG.
+func homeCaches() []string {
+	return []string{
+		".cache", ".npm/_cacache", ".npm/_npx", ".local/share/pnpm/store", ".yarn/berry/cache", ".bun/install/cache",
+		".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository", ".gradle/caches", ".gradle/wrapper", ".nuget/packages",
+	}
+}
+
+func handleHome(mux *wire.Mux, root, state string) {
+	mark := filepath.Join(state, homeMark)
+	wire.HomePack.Handle(mux, func(_ context.Context, _ wire.None, stream *wire.Stream) error {
+		out := bufio.NewWriterSize(stream, homeBuffer)
+		if err := findHome(os.Getenv("HOME"), root, state).pack(out, changeTime(mark)); err != nil {
+			return err
+		}
+		return out.Flush()
+	})
+	wire.HomeUnpack.Handle(mux, func(_ context.Context, request wire.HomeUnpackRequest, stream *wire.Stream) error {
+		in := bufio.NewReader(stream)
+		var result wire.HomeUnpacked
+		err := os.WriteFile(mark, nil, 0o600)
+		if _, none := in.Peek(1); err == nil && none == nil {
+			result.Failed, err = findHome(os.Getenv("HOME"), root, state).unpack(in, request.Skip)
+		}
+		// The host asks for the result only once it has sent all.
+		if _, errRest := io.Copy(io.Discard, in); err != nil || errRest != nil {
+			return errors.Join(err, errRest)
+		}
+		return stream.Send(result)
+	})
+}
+
+// changeTime is 0 for a path that does not exist.
+func changeTime(path string) int64 {
+	var st unix.Stat_t
+	if unix.Lstat(path, &st) != nil {
+		return 0
+	}
+	return st.Ctim.Nano()
+}
+
+// A home is the sandbox's home folder. Its path is "" if the sandbox has none of its own.
+type home struct {
+	path    string
+	foreign []string // absolute paths that are no part of it, though they may lie in it
+}
+
+func findHome(dir, root, state string) home {
+	workspace, _ := filepath.EvalSymlinks(root) // One that is gone holds nothing.
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil || !filepath.IsAbs(dir) || dir == "/" || workspace != "" && tree.Within(dir, workspace) {
+		return home{}
+	}
+	return home{dir, append(mountPoints(), workspace, state)}
+}
+
+// mountPoints lists them by name, since a bind mount has the device number of its source.
+func mountPoints() (paths []string) {
+	const field = 4
+	table, _ := os.ReadFile("/proc/self/mountinfo") // Only Linux has it, and only there are sandboxes given mounts.
+	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Split(line, " "); len(fields) > field {
+			paths = append(paths, unescape.Replace(fields[field]))
+		}
+	}
+	return paths
+}
+
+// pack writes what changed at or after since, each entry after the folders that lead to it.
+func (h home) pack(to io.Writer, since int64) error {
+	if h.path == "" {
+		return nil
+	}
+	p := packer{home: h, out: tar.NewWriter(to), since: since}
+	if err := p.folder(""); err != nil {
+		return err
+	}
+	return p.out.Close()
+}
+
+type packer struct {
+	home
+	out     *tar.Writer
+	since   int64
+	waiting []*tar.Header // of the folders above that are not written yet
+}
+
+// passable reports whether an error is about a path that has gone, or that commands cannot read either.
+func passable(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
+}
+
+func (p *packer) folder(dir string) error {
+	entries, err := os.ReadDir(filepath.Join(p.path, dir))
+	if err != nil && !passable(err) {
+		return err
+	}
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name()
+	}
+	if dir != "" && folder.IsCache(filepath.Join(p.path, dir), names) {
+		return nil
+	}
+	for _, name := range names {
+		if err := p.entry(path.Join(dir, name)); err != nil && !passable(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *packer) entry(name string) error {
+	full := filepath.Join(p.path, name)
+	if slices.Contains(p.foreign, full) || slices.Contains(homeCaches(), name) {
+		return nil
+	}
+	info, err := os.Lstat(full)
+	if err != nil {
+		return err
+	}
+	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
+	if p.since == 0 {
+		header.PAXRecords = map[string]string{maybeGenerated: "1"}
+	}
+	changed := changeTime(full) >= p.since
+	switch {
+	case info.IsDir():
+		header.Typeflag, p.waiting = tar.TypeDir, append(p.waiting, header)
+		// A folder also changes for a cache that is made in it, so one with content counts by that alone.
+		if err = p.folder(name); err == nil && changed && isEmpty(full) {
+			err = p.write(nil)
+		}
+		p.waiting = p.waiting[:max(len(p.waiting)-1, 0)]
+		return err
+	case changed && info.Mode().IsRegular():
+		return p.file(full, header)
+	case changed && info.Mode().Type() == fs.ModeSymlink:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = os.Readlink(full); err != nil {
+			return err
+		}
+		return p.write(header)
+	}
+	return nil
+}
+
+func isEmpty(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	return err == nil && len(entries) == 0
+}
+
+// write writes the folders that wait, and then header unless it is nil.
+func (p *packer) write(header *tar.Header) error {
+	for _, h := range append(p.waiting, header) {
+		if h == nil {
+			continue
+		}
+		if err := p.out.WriteHeader(h); err != nil {
+			return err
+		}
+	}
+	p.waiting = nil
+	return nil
+}
+
+func (p *packer) file(full string, header *tar.Header) error {
+	file, err := os.OpenFile(full, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	header.Typeflag, header.Size = tar.TypeReg, info.Size()
+	if err := p.write(header); err != nil {
+		return err
+	}
+	if _, err = io.CopyN(p.out, file, header.Size); errors.Is(err, io.EOF) {
+		return fmt.Errorf("~/%s shrank while it was saved; call again", header.Name)
+	}
+	return err
+}
+
+// unpack puts an archive's entries in place, and names those that it could not. It writes only into folders that it
+// has made or found to be real ones, so no link leads it to the workspace.
+func (h home) unpack(from io.Reader, skip []string) (failed []string, _ error) {
+	if h.path == "" {
+		return []string{"."}, nil
+	}
+	in, ready := tar.NewReader(from), map[string]bool{".": true}
+	var folders []*tar.Header
+	for {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return failed, err
+		}
+		name, full := header.Name, filepath.Join(h.path, header.Name)
+		if !tree.ValidPath(name) || !ready[path.Dir(name)] || slices.Contains(skip, name) {
+			continue
+		}
+		made, err := h.put(full, header, in)
+		switch {
+		case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
+			return failed, err
+		case err != nil:
+			failed = append(failed, name)[:min(len(failed)+1, maxFailed)]
+		case header.Typeflag == tar.TypeDir:
+			ready[name] = true
+			if made {
+				folders = append(folders, header)
+			}
+		}
+	}
+	// A folder's mode may forbid its content.
+	for _, header := range slices.Backward(folders) {
+		_ = os.Chmod(filepath.Join(h.path, header.Name), fs.FileMode(header.Mode).Perm()) // It stays private to its owner.
+	}
+	return failed, nil
+}
+
+// put makes one entry, and reports whether it did. An existing folder stays as it is.
+func (h home) put(full string, header *tar.Header, content io.Reader) (bool, error) {
+	old, err := os.Lstat(full)
+	exists, isDir := err == nil, header.Typeflag == tar.TypeDir
+	switch {
+	case slices.Contains(h.foreign, full) || exists && old.IsDir() != isDir:
+		return false, fs.ErrExist
+	case exists && (isDir || header.PAXRecords[maybeGenerated] != ""):
+		return false, nil
+	case isDir:
+		return true, os.Mkdir(full, 0o700)
+	case exists:
+		if err := os.Remove(full); err != nil {
+			return false, err
+		}
+	}
+	if header.Typeflag == tar.TypeSymlink {
+		return true, os.Symlink(header.Linkname, full)
+	}
+	file, err := os.OpenFile(full, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return false, err
+	}
+	_, err = io.Copy(file, content)
+	return true, errors.Join(err, file.Chmod(fs.FileMode(header.Mode).Perm()), file.Close(), os.Chtimes(full, header.ModTime, header.ModTime))
+}

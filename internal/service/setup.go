@@ -1,0 +1,28 @@
+package service
+
+import (
+	"context"
+
+	"sandbox-mcp/internal/sandbox"
+)
+
+// setUp sees to the sandbox's set-up. The way back to the work never depends on it.
+func (c *call) setUp(ctx context.Context) error {
+	need, wait := c.setupNeed, max(c.setupWait, DefaultWait)
+	if c.caller.User {
+		wait = 0 // A person can interrupt a set-up that hangs, and a model cannot.
+	}
+	switch c.tool {
+	case toolExec, "run":
+		need = sandbox.SetupForCommand
+	case "restore":
+		need = sandbox.SetupInTheWay
+	case "diff", toolApply, "pull", "history", "process":
+		need = sandbox.SetupUnneeded
+	}
+	err := c.box.SetUp(c.reporting(ctx), need, wait)
+	for _, notice := range c.box.Notices() {
+		c.note(notice)
+	}
+	return err
+}

@@ -1,0 +1,18 @@
+package wire
+
+// Methods that carry the home folder from one environment to the next, as a tar archive.
+const (
+	// HomePack streams what has been written in the home folder since [HomeUnpack], apart from caches,
+	// mounts and the workspace. What the image, the provider and the set-up put there is left out, since the
+	// next environment gets its own.
+	HomePack StreamMethod[None] = "home.pack"
+
+	// HomeUnpack takes an archive, which may be no bytes at all. A [HomeUnpacked] answers its end.
+	HomeUnpack StreamMethod[HomeUnpackRequest] = "home.unpack"
+)
+
+// A HomeUnpackRequest names the paths to leave as they are, relative to the home folder.
+type HomeUnpackRequest struct{ Skip []string }
+
+// HomeUnpacked names some of the paths that could not be put back.
+type HomeUnpacked struct{ Failed []string }

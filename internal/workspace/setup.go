@@ -1,0 +1,46 @@
+package workspace
+
+import (
+	"context"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/wire"
+)
+
+// TakeBackSetup records what a failed set-up wrote since the checkpoint since, and returns the new head. With
+// revert it then takes that back, and saved names the checkpoint that has it. Previous passes over both steps.
+// If other calls have recorded changes meanwhile, theirs cannot be told from the set-up's, so it does nothing.
+func (w *Workspace) TakeBackSetup(ctx context.Context, since string, revert bool) (head, saved string, _ error) {
+	t, err := w.beginScanned(ctx)
+	if err != nil {
+		return since, "", err
+	}
+	defer t.end()
+	before := t.head
+	changes, err := t.compare(ctx, before.Root, t.present)
+	if err != nil || before.ID != since || !changes.any {
+		return since, "", err
+	}
+	if err := t.append(ctx, t.next(checkpoint.Automatic, comparison{}), Cause{Summary: "an unfinished set-up"}); err != nil {
+		return since, "", err
+	}
+	if !revert || t.inPlace {
+		return t.head.ID, "", nil
+	}
+	saved = t.head.ID
+	err = t.secure(ctx, before.Root)
+	if err == nil {
+		err = t.edit(ctx, before.Root, wire.EditFolderRequest{Journal: wire.Journal{Head: saved, From: t.present, To: before.Root}, Careful: true})
+	}
+	if err == nil {
+		_, err = t.look(ctx, false)
+	}
+	if err == nil {
+		err = t.append(ctx, t.next(checkpoint.Automatic, comparison{}), Cause{Summary: "back to before the set-up"})
+	}
+	if err != nil {
+		_ = t.scan(ctx, true) // It undoes the edit. If it cannot, the next scan does.
+		return saved, "", err
+	}
+	return t.head.ID, saved, nil
+}
