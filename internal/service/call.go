@@ -76,6 +76,9 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, tool string,
 		if err == nil {
 			err = c.backend.clients.join(ctx, caller.ClientID)
 		}
+		if !caller.User {
+			c.masker = c.masker.With(c.envSecrets()...)
+		}
 		if err == nil {
 			result, err = work(c)
 		}
@@ -121,7 +124,7 @@ func (c *call) noteWarnings(failure error) {
 }
 
 func (c *call) failure(err error) error {
-	failed := &callError{cause: err, message: c.masker.Mask(err.Error())}
+	failed := &callError{cause: err, message: c.masker.MaskCut(err.Error())}
 	if conflict, ok := errors.AsType[*workspace.ConflictError](err); ok {
 		failed.conflicts = c.layout.allShown(conflict.Paths)
 		failed.message = c.masker.Mask(strings.Replace(err.Error(), conflict.Error(), conflict.Naming(failed.conflicts), 1))
@@ -186,7 +189,7 @@ func (c *call) pass(ctx context.Context, action gate.Action) error {
 			return err
 		}
 	}
-	action.Scope, action.Client, action.Tool, action.Masker = c.scope(), c.caller.Client, c.tool, c.masker
+	action.Scope, action.Client, action.Tool, action.Masker = c.scope(), c.caller.Client, c.tool, c.backend.maskerOf(c.loaded)
 	return c.backend.gate.Check(ctx, action)
 }
 
@@ -214,7 +217,12 @@ func (c *call) prepare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return c.setUp(ctx)
+		// The set-up may write .env files, and its error may quote them.
+		errSetUp := c.setUp(ctx)
+		err = c.maskEnvFiles(ctx)
+		if !retry || errSetUp != nil || !errors.Is(err, wire.ErrLost) {
+			return cmp.Or(errSetUp, err)
+		}
 	}
 }
 
@@ -273,7 +281,7 @@ func (c *call) cause(subject string) workspace.Cause {
 
 // record takes the automatic checkpoint, and returns its id if there was anything to record.
 func (c *call) record(ctx context.Context, subject string) (_ Changes, checkpoint string) {
-	outcome := c.checkpoint(ctx, subject)
+	outcome := c.recordCommand(ctx, subject)
 	return c.layout.changes(outcome.Changed, outcome.Count, MaxChanges), outcome.Checkpoint
 }
 
@@ -297,6 +305,6 @@ func (c *call) audit(ctx context.Context, entry audit.Entry) error {
 	defer cancel()
 	scope := c.scope()
 	entry.Tenant, entry.Project, entry.Sandbox, entry.Client, entry.Tool = scope.Tenant, scope.Project, scope.Sandbox, c.caller.Client, c.tool
-	entry.Subject, entry.Detail = c.masker.Mask(entry.Subject), c.masker.Mask(entry.Detail)
+	entry.Subject, entry.Detail = c.backend.maskerOf(c.loaded).Mask(entry.Subject), c.masker.Mask(entry.Detail)
 	return c.backend.store.Audit().Append(ctx, entry)
 }
