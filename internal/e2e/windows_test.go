@@ -19,6 +19,7 @@ func TestEachServerHasItsOwnSandbox(t *testing.T) {
 	idle, first, second := w.Window(), w.Window(), w.Window()
 	_, err := idle.MCP.ListResources(t.Context(), mcp.ListResourcesRequest{})
 	require.NoError(t, err)
+	idle.Call("sandbox", args{"action": "list"})
 
 	assert.Contains(t, first.Call("snapshot", args{"label": "start"}).Text, `the sandbox "default".`)
 	assert.Empty(t, first.Exec("echo done > done.txt").Notices)
@@ -28,7 +29,8 @@ func TestEachServerHasItsOwnSandbox(t *testing.T) {
 	assert.Equal(t, "half\n", second.Sh("cat *.txt"))
 	assert.Contains(t, second.Call("diff", args{"sandbox": "default"}).Text, "not this session's own")
 
-	assert.Equal(t, "default-3", ownName(idle))
+	first.Call("sandbox", args{"action": "fork", "name": "default-3"})
+	assert.Equal(t, "default-4", ownName(idle))
 }
 
 func TestAServerThatNamesItsSandboxKeepsOthersOut(t *testing.T) {

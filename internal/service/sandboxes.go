@@ -42,6 +42,7 @@ func (l Limits) String() string {
 
 // List lists the project's sandboxes, and starts none.
 func (s *Service) List(ctx context.Context, caller Caller, request ListRequest) (ListResult, error) {
+	caller.Holds = false // A list needs no sandbox.
 	return perform(ctx, s, caller, toolSandbox, Target{}, func(c *call) (ListResult, error) {
 		infos, notes, err := c.backend.manager.List(ctx, c.loaded, sandbox.Filter{Tenant: caller.Tenant, Pool: request.Pool, Labels: request.Labels})
 		result := ListResult{Sandboxes: make([]Sandbox, len(infos)), Notes: Notes{notes}}
@@ -63,6 +64,9 @@ func (s *Service) Create(ctx context.Context, caller Caller, request CreateReque
 		if err := c.pass(ctx, unjudged("create "+request.Name)); err != nil {
 			return Sandbox{}, err
 		}
+		if err := c.holdSandbox(ctx, request.Name); err != nil {
+			return Sandbox{}, err
+		}
 		box, err := c.backend.manager.Create(c.reporting(ctx), c.loaded, sandbox.Ref{Tenant: caller.Tenant, Name: request.Name}, sandbox.Choices{
 			Pool: request.Pool, Image: request.Image, Lifecycle: request.Lifecycle, IdleTimeout: request.IdleTimeout, Labels: request.Labels,
 		})
@@ -77,6 +81,9 @@ func (s *Service) Create(ctx context.Context, caller Caller, request CreateReque
 func (s *Service) Fork(ctx context.Context, caller Caller, request ForkRequest) (Sandbox, error) {
 	return perform(ctx, s, caller, toolSandbox, request.Target, func(c *call) (Sandbox, error) {
 		if err := c.enter(ctx, unjudged(fmt.Sprintf("fork %s as %s", cmp.Or(request.Checkpoint, workspace.NameNow), request.Name))); err != nil {
+			return Sandbox{}, err
+		}
+		if err := c.holdSandbox(ctx, request.Name); err != nil {
 			return Sandbox{}, err
 		}
 		choices := sandbox.Choices{Pool: request.Pool, Lifecycle: request.Lifecycle}
