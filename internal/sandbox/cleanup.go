@@ -65,6 +65,7 @@ func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options Clean
 		m.pruned = m.options.Now()
 	}
 	m.mu.Unlock()
+	known := cfg.Places.KnownProjects()
 	for _, e := range all {
 		err := c.tend(ctx, e)
 		if prune && e.Scope == scopeOf(cfg) {
@@ -75,8 +76,8 @@ func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options Clean
 		if ctx.Err() != nil {
 			return c.Cleaned, ctx.Err()
 		}
-		if !options.Timer && e.homeless() {
-			c.Notes = append(c.Notes, e.homelessNote())
+		if note := e.lostFolder(known); note != "" && !options.Timer {
+			c.Notes = append(c.Notes, note)
 		}
 		if err != nil {
 			c.Notes = append(c.Notes, fmt.Sprintf("The sandbox %q was left as it is: %v", e.Name, err))
@@ -86,20 +87,6 @@ func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options Clean
 		removeOldClones(cfg)
 	}
 	return c.Cleaned, nil
-}
-
-// homeless reports whether the sandbox's project was moved or deleted, so that no command names it.
-func (e entry) homeless() bool {
-	if e.Tenant != "" || e.Project == "" {
-		return false
-	}
-	_, err := os.Stat(e.Project)
-	return errors.Is(err, os.ErrNotExist)
-}
-
-func (e entry) homelessNote() string {
-	return fmt.Sprintf("The sandbox %q belongs to %s, which was moved or deleted. Move it back to apply the work, "+
-		"or make an empty folder there to use diff, cp and rm.", e.Name, e.Project)
 }
 
 func removeOldClones(cfg *config.Loaded) {

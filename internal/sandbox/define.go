@@ -43,14 +43,14 @@ func CheckName(name string) error {
 }
 
 // origin stands for the project. A git or empty source does so itself, so that every replica agrees.
-func origin(source config.Source) string {
-	switch {
+func origin(cfg *config.Loaded) string {
+	switch source := cfg.Config.Workspace.Source; {
 	case source.Git != "":
 		return "git:" + withoutCredentials(source.Git)
 	case source.Empty:
 		return "empty:"
 	default:
-		return source.Path
+		return cfg.SourceID
 	}
 }
 
@@ -62,7 +62,7 @@ func withoutCredentials(address string) string {
 	return address
 }
 
-func scopeOf(cfg *config.Loaded) string { return digest(origin(cfg.Config.Workspace.Source)) }
+func scopeOf(cfg *config.Loaded) string { return digest(origin(cfg)) }
 
 func (m *Manager) identify(cfg *config.Loaded, ref Ref) (identity, error) {
 	id := identity{ref.Tenant, scopeOf(cfg), ref.Name}
@@ -79,6 +79,7 @@ type keyed struct {
 	Instructions string     `json:"instructions,omitempty"`
 	Mounts       []string   `json:"mounts,omitempty"`
 	Name         string     `json:"name"`
+	Path         string     `json:"path,omitempty"` // if it is not Project
 	Plugins      []string   `json:"plugins,omitempty"`
 	Project      string     `json:"project"`
 	Provider     string     `json:"provider"`
@@ -91,10 +92,14 @@ type keyed struct {
 	Tenant       string     `json:"tenant,omitempty"`
 }
 
-func keyOf(e entry, w config.Workspace) string {
+func keyOf(e entry, cfg *config.Loaded) string {
+	w := cfg.Config.Workspace
 	k := keyed{
 		Depth: w.Source.Depth, Image: e.Image, Instructions: w.Instructions, Mounts: w.Mounts, Name: e.Name, Plugins: w.Plugins,
-		Project: origin(w.Source), Provider: e.Engine.Provider, Ref: w.Source.Ref, Root: e.Root, Run: e.Run, Strategy: w.Strategy, Tenant: e.Tenant,
+		Project: origin(cfg), Provider: e.Engine.Provider, Ref: w.Source.Ref, Root: e.Root, Run: e.Run, Strategy: w.Strategy, Tenant: e.Tenant,
+	}
+	if e.ProjectID != "" {
+		k.Path = e.Project
 	}
 	for _, step := range w.Setup {
 		k.Setup = append(k.Setup, append([]string{step.Run}, step.Parallel...))
@@ -159,6 +164,10 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 	if e.Project = c.Workspace.Source.Path; e.Strategy == config.StrategyNone {
 		e.Bind = e.Project
 	}
+	e.ProjectID = ""
+	if cfg.SourceID != e.Project {
+		e.ProjectID = cfg.SourceID
+	}
 	rules := Rules(cfg)
 	e.Root, e.Mounts, e.Resources = cmp.Or(c.Workspace.Root, e.Project, DefaultRoot), c.Workspace.Mounts, c.Resources
 	e.Exclude, e.Caches, e.MaxFiles, e.MaxSize = rules.Exclude, rules.Caches, rules.MaxFiles, rules.MaxSize
@@ -168,7 +177,7 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 	if e.Run = cmp.Or(m.options.Run, e.Run); c.Lifecycle.Reuse != config.ReuseNone {
 		e.Run = ""
 	}
-	e.Key = keyOf(e, c.Workspace)
+	e.Key = keyOf(e, cfg)
 	return e, nil
 }
 

@@ -82,6 +82,7 @@ type entry struct {
 	Image     string           `json:"image,omitempty"`
 	Root      string           `json:"root"`
 	Project   string           `json:"project,omitempty"`
+	ProjectID string           `json:"project_id,omitempty"` // if it is not Project
 	Bind      string           `json:"bind,omitempty"`
 	Protected []protection     `json:"protected,omitempty"` // in Bind
 	Mounts    []string         `json:"mounts,omitempty"`
@@ -194,7 +195,7 @@ type Info struct {
 	Ref
 	Key        string
 	Thread     string // its history's name in the store
-	Project    string // the folder that it copies, if its source is one
+	Project    string // the id of the folder that it copies, if its source is one
 	Provider   string
 	Unisolated bool // its commands run on the host
 	InPlace    bool // its workspace is the user's folder itself
@@ -217,6 +218,6 @@ func (e entry) info() Info {
 	return Info{
 		Ref: Ref{e.Tenant, e.Name}, Key: e.Key, Thread: e.id(), Provider: e.Engine.Provider, Unisolated: e.Engine.Provider == config.ProviderLocal,
 		InPlace: e.Strategy == config.StrategyNone, Pool: e.Pool, Image: e.Image, Root: e.Root, Lifecycle: e.Lifecycle,
-		Labels: e.Choices.Labels, CreatedAt: e.CreatedAt, UsedAt: e.UsedAt, Status: Stopped, Project: e.Project,
+		Labels: e.Choices.Labels, CreatedAt: e.CreatedAt, UsedAt: e.UsedAt, Status: Stopped, Project: e.projectID(),
 	}
 }

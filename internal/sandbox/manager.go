@@ -152,10 +152,11 @@ func (m *Manager) Project(cfg *config.Loaded) *workspace.Project {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.projects[path] == nil {
-		m.projects[path] = workspace.NewProject(path, filepath.Join(cfg.Places.StateDir, "index"), m.options.Store.Records())
+	key := path + "\x00" + cfg.SourceID
+	if m.projects[key] == nil {
+		m.projects[key] = workspace.NewProject(path, filepath.Join(cfg.Places.StateDir, "index"), m.options.Store.Records()).KnownAs(cfg.SourceID)
 	}
-	return m.projects[path]
+	return m.projects[key]
 }
 
 // gitSettings returns the user's. A server's own are none of its tenants' business.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/fileid"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -16,7 +17,7 @@ import (
 // editors do. So it is recorded with the file that it covered.
 type protection struct {
 	Path string `json:"path"`           // absolute, or in the bound folder, where a folder's ends with a slash
-	File string `json:"file,omitempty"` // see fileID; "" if it is absent
+	File string `json:"file,omitempty"` // see [fileid.ID]; "" if it is absent
 }
 
 // coveredPaths returns the hidden paths that the sandbox would see without a cover.
@@ -42,7 +43,7 @@ func coveredPaths(e entry, provider Provider) (covered []protection) {
 			shown = shown || host.Shows(path)
 		}
 		if shown {
-			covered = append(covered, protection{Path: path, File: fileID(path)})
+			covered = append(covered, protection{Path: path, File: fileid.Of(path).String()})
 		}
 	}
 	return covered
@@ -80,7 +81,7 @@ func protections(cfg *config.Loaded, bind string) []protection {
 	}
 	all := make([]protection, len(paths))
 	for i, path := range paths {
-		all[i] = protection{Path: path, File: fileID(filepath.Join(bind, path))}
+		all[i] = protection{Path: path, File: fileid.Of(filepath.Join(bind, path)).String()}
 	}
 	return all
 }

@@ -45,7 +45,7 @@ func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options,
 	if e.Tenant != "" || e.Project == "" || options.InPlace {
 		options.Project = nil
 	} else if options.Project == nil {
-		options.Project = workspace.NewProject(e.Project, "", m.options.Store.Records())
+		options.Project = workspace.NewProject(e.Project, "", m.options.Store.Records()).KnownAs(e.projectID())
 	}
 	if e.Phase == ready {
 		session, _, err := m.dial(ctx, e.Engine, e.spec(ctx))
@@ -166,7 +166,7 @@ func (m *Manager) remove(ctx context.Context, cfg *config.Loaded, e entry) error
 	}
 	// Only the history shows that an apply whose process died was complete.
 	if e.Tenant == "" && e.Project != "" {
-		m.recoverProject(ctx, workspace.NewProject(e.Project, "", m.options.Store.Records()), e.rules())
+		m.recoverProject(ctx, workspace.NewProject(e.Project, "", m.options.Store.Records()).KnownAs(e.projectID()), e.rules())
 	}
 	if err := m.forget(ctx, cfg, e); err != nil {
 		return err
@@ -213,7 +213,7 @@ func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, e entry, ig
 		return work, err
 	}
 	options := workspace.Options{Ignore: ignore, Custom: custom}
-	if e.Project == cfg.Config.Workspace.Source.Path {
+	if e.Scope == scopeOf(cfg) {
 		options.Project = m.Project(cfg) // Its index saves reading every file.
 	}
 	err = m.visit(ctx, e, options, func(w *workspace.Workspace, _ *wire.Session) error {
