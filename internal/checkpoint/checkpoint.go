@@ -42,10 +42,13 @@ type Checkpoint struct {
 	Root         tree.Hash // the files
 	Base         tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
 	Author       string    // an opaque id of the client that made the change
-	Minor        bool      // only times or git's index changed
+	Minor        bool      // the call changed nothing but times or git's index; background processes may have
 	Held         bool      // automatic pulls are suspended
 	Summary      string
-	Undo         string // the checkpoint in which a restore saved the state before it
+	Undo         string   // the checkpoint in which a restore saved the state before it
+	Rewound      string   // the checkpoint that a restore of previous went back to
+	Background   []string // some of the changed paths, which background processes wrote
+	Shared       bool     // they ran beside the call's command, and may have written more
 	Conversation []Message
 	Artifacts    []Artifact
 

@@ -47,6 +47,9 @@ func NewRepo(files Files, options Options) *Repo {
 // is tracked, so a walk can skip it whole. It gives .git no special meaning: see [tree.InGit].
 func (r *Repo) Ignored(path string, isDir bool) bool { return Sides{r}.Ignored(path, isDir) }
 
+// Tracked reports whether git's index has the file at path.
+func (r *Repo) Tracked(path string) bool { return r.tracked(path, false) }
+
 // Err returns the first failure to read a file. The answers since then went without that file.
 func (r *Repo) Err() error {
 	r.mu.Lock()

@@ -76,6 +76,9 @@ type checkpointRow struct {
 	Conversation []messageRow      `cbor:"12,keyasint,omitempty"`
 	Artifacts    []artifactRow     `cbor:"13,keyasint,omitempty"`
 	Held         bool              `cbor:"14,keyasint,omitempty"`
+	Rewound      string            `cbor:"15,keyasint,omitempty"`
+	Background   []string          `cbor:"16,keyasint,omitempty"`
+	Shared       bool              `cbor:"17,keyasint,omitempty"`
 	Applies      int64             `cbor:"20,keyasint,omitempty"`
 	Forks        []forkRow         `cbor:"21,keyasint,omitempty"`
 }
@@ -105,6 +108,7 @@ func (v view) encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	row := checkpointRow{
 		Thread: c.Thread, Parent: c.Parent, CreatedAt: c.CreatedAt.UnixNano(), Reason: c.Reason, Label: c.Label,
 		Root: c.Root, Base: c.Base, Author: c.Author, Minor: c.Minor, Held: c.Held, Summary: c.Summary, Undo: c.Undo,
+		Rewound: c.Rewound, Background: c.Background, Shared: c.Shared,
 		Applies: c.Applies,
 	}
 	for _, f := range c.Forks {
@@ -127,6 +131,7 @@ func (v view) decodeCheckpoint(id string, body []byte) (*checkpoint.Checkpoint, 
 	c := &checkpoint.Checkpoint{
 		ID: id, Thread: row.Thread, Parent: row.Parent, CreatedAt: time.Unix(0, row.CreatedAt).UTC(), Reason: row.Reason, Label: row.Label,
 		Root: row.Root, Base: row.Base, Author: row.Author, Minor: row.Minor, Held: row.Held, Summary: row.Summary, Undo: row.Undo,
+		Rewound: row.Rewound, Background: row.Background, Shared: row.Shared,
 		Applies: row.Applies,
 	}
 	for _, f := range row.Forks {

@@ -24,6 +24,7 @@ type comparison struct {
 	listed []tree.Change
 
 	folderGone bool
+	pastLimit  bool // there was more, which no checkpoint can hold
 	times      bool // of something outside .git
 }
 

@@ -2,58 +2,125 @@ package workspace
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"strings"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/tree"
 )
 
-// resolvePrevious finds the state before the latest change in the history.
-func (h Thread) resolvePrevious(ctx context.Context) (state, error) {
-	latest, err := h.latestChange(ctx)
+// resolvePrevious finds the state before the latest step in the history. Noisy is paths that background
+// processes have written since its head.
+func (h Thread) resolvePrevious(ctx context.Context, noisy ...string) (state, error) {
+	for n := 64; ; n *= 16 {
+		recent, err := h.History(ctx, n)
+		if err != nil {
+			return state{}, err
+		}
+		step, err := h.latestStep(ctx, recent, noisy)
+		switch {
+		case err != nil:
+			return state{}, err
+		case step != nil:
+			found, err := h.resolve(ctx, step.Parent)
+			found.undoes = step
+			return found, err
+		case len(recent) < n:
+			return state{}, errNoStep
+		}
+	}
+}
+
+var errNoStep = errs.NotFound.Errorf("there is no %q state: the history holds no earlier call that changed a file, and what background "+
+	"processes and test caches wrote does not count; call history, and give the id of a checkpoint", NamePrevious)
+
+// latestStep looks through the newest checkpoints for a step that has not been taken back. It returns nil if
+// they do not reach far enough.
+func (h Thread) latestStep(ctx context.Context, recent []checkpoint.Checkpoint, alsoNoisy []string) (*checkpoint.Checkpoint, error) {
+	noisy := pathSet(alsoNoisy)
+	for _, c := range recent {
+		for _, path := range c.Background {
+			noisy[path] = true
+		}
+	}
+	resume := "" // the checkpoint that a restore of previous went back to
+	for i := range recent {
+		c := &recent[i]
+		if resume != "" && c.ID != resume {
+			continue
+		}
+		resume = c.Rewound
+		switch {
+		case c.Parent == "" || c.Reason == checkpoint.Initial:
+			return nil, errNoStep
+		case c.Rewound != "" || c.Reason == checkpoint.AutoPull || c.Reason == checkpoint.Setup || i+1 == len(recent):
+			continue
+		}
+		if step, err := isStep(ctx, h.Store, recent[i+1].Root, c, noisy); err != nil || step {
+			return c, err
+		}
+	}
+	return nil, nil
+}
+
+func pathSet(paths []string) map[string]bool {
+	set := make(map[string]bool, len(paths))
+	for _, path := range paths {
+		set[path] = true
+	}
+	return set
+}
+
+// isStep reports whether a call changed anything from the state before to c, but for git's index and test caches.
+//
+// While a command ran, background processes may have written too. That is assumed of an untracked file if it is
+// a log, or noisy: they have written it at another time.
+func isStep(ctx context.Context, objects checkpoint.Objects, before tree.Hash, c *checkpoint.Checkpoint, noisy map[string]bool) (bool, error) {
+	if c.Minor {
+		return false, nil
+	}
+	repo := ignore.NewRepo(ignore.Stored(ctx, objects, c.Root), ignore.Options{})
+	step, err := anyChange(ctx, objects, before, c.Root, func(d tree.Delta) bool {
+		if staging(d) || isTestCache(d.Path) || d.New.IsLeaf() && slices.Contains(c.Background, d.Path) {
+			return true
+		}
+		isLog := strings.HasSuffix(d.Path, ".log") || strings.HasSuffix(d.Path, "nohup.out")
+		return c.Shared && d.New.Size > 0 && d.New.IsLeaf() && (isLog || noisy[d.Path]) && !tree.InGit(d.Path) && !repo.Tracked(d.Path)
+	})
+	return step, errors.Join(err, repo.Err())
+}
+
+// resolveScanned is resolve after a scan, so that previous takes account of the changes that are in no checkpoint.
+func (t *turn) resolveScanned(ctx context.Context, name string, unsaved comparison) (state, error) {
+	if name != NamePrevious {
+		return t.resolve(ctx, name)
+	}
+	pending := t.next(checkpoint.Automatic, unsaved)
+	if err := t.noteBackground(ctx, &pending, unrecorded); err != nil {
+		return state{}, err
+	}
+	step, err := isStep(ctx, t.batch, t.head.Root, &pending, nil)
 	if err != nil {
 		return state{}, err
 	}
-	found, err := h.resolve(ctx, latest.Parent)
-	found.undoes = latest
-	return found, err
-}
-
-// latestChange passes over automatic pulls, set-ups, and checkpoints that changed nothing of note.
-func (h Thread) latestChange(ctx context.Context) (*checkpoint.Checkpoint, error) {
-	for n := 16; ; n *= 16 {
-		recent, err := h.History(ctx, n)
-		if err != nil {
-			return nil, err
-		}
-		for i := range recent {
-			switch c := &recent[i]; {
-			case c.Parent == "" || c.Reason == checkpoint.Initial:
-				return nil, errNoChange
-			case !c.Minor && c.Reason != checkpoint.AutoPull && c.Reason != checkpoint.Setup:
-				return c, nil
-			}
-		}
-		if len(recent) < n {
-			return nil, errNoChange
-		}
+	if step || unsaved.pastLimit {
+		return t.resolve(ctx, t.head.ID)
 	}
+	return t.resolvePrevious(ctx, pending.Background...)
 }
 
-var errNoChange = errs.NotFound.Errorf("there is no %q state: nothing has changed since the sandbox was made; call history to list checkpoints", NamePrevious)
-
-// pin gives previous its meaning while the latest change is in no checkpoint yet.
-func (t *turn) pin(name string, unsaved comparison) string {
-	if name == NamePrevious && unsaved.major {
-		return t.head.ID
-	}
-	return name
-}
-
-// previous names the state that a restore of previous would go to.
+// previous returns the id of the checkpoint that a restore of previous would go to.
 func (t *turn) previous(ctx context.Context) (string, error) {
 	unsaved, err := t.rescan(ctx)
 	if errs.ClassOf(err) == errs.LimitExceeded {
 		return t.head.ID, nil
 	}
-	return t.pin(NamePrevious, unsaved), err
+	if err != nil {
+		return "", err
+	}
+	found, err := t.resolveScanned(ctx, NamePrevious, unsaved)
+	return found.id, err
 }

@@ -46,7 +46,7 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 	}
 	var restored Restored
 	if err == nil {
-		unsaved.major = unsaved.major || notice != ""
+		unsaved.pastLimit = notice != ""
 		restored, err = t.restore(ctx, request, unsaved, cause)
 	}
 	if err != nil && notice != "" {
@@ -58,7 +58,11 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 
 // restore follows a full scan, which found the changes in unsaved.
 func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comparison, cause Cause) (Restored, error) {
-	target, err := t.resolve(ctx, t.pin(request.Checkpoint, unsaved))
+	target, err := t.resolveScanned(ctx, request.Checkpoint, unsaved)
+	var rewound string
+	if request.Checkpoint == NamePrevious {
+		rewound = target.id
+	}
 	if err == nil {
 		target, err = t.restorable(ctx, target)
 	}
@@ -87,7 +91,7 @@ func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comp
 		}
 	}
 	// Times count here too: they decide what is rebuilt after an undo.
-	if err := t.saveWithTimes(ctx, unsaved, Cause{Summary: "before a restore"}); err != nil {
+	if err := t.saveWithTimes(ctx, unsaved, Cause{Summary: "before a restore", Action: Watches}); err != nil {
 		return Restored{}, err
 	}
 	if err := t.rewind(ctx, request.Checkpoint, target); err != nil {
@@ -95,6 +99,7 @@ func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comp
 	}
 	undo := t.head.ID
 	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Undo: undo, Summary: "restore " + request.Checkpoint}
+	next.Rewound = rewound
 	outcome, err := t.move(ctx, target.root, next, cause)
 	return Restored{Outcome: outcome, Undo: undo, Notice: stuck}, err
 }

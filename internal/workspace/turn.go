@@ -220,7 +220,7 @@ func (t *turn) saveWithTimes(ctx context.Context, changes comparison, cause Caus
 }
 
 // unrecorded is the cause of changes that no call reported, such as those of a background process.
-var unrecorded = Cause{Summary: "changes since the last call"}
+var unrecorded = Cause{Summary: "changes since the last call", Action: Watches}
 
 // next returns a checkpoint of the present state that is otherwise like the head.
 func (t *turn) next(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
@@ -231,6 +231,9 @@ func (t *turn) next(reason checkpoint.Reason, changes comparison) checkpoint.Che
 func (t *turn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) error {
 	if c.ID == "" {
 		c.ID = checkpoint.NewID()
+	}
+	if err := t.noteBackground(ctx, &c, cause); err != nil {
+		return err
 	}
 	c.Thread, c.Parent, c.Author, c.Applies = t.ID(), t.head.ID, cause.Author, t.head.Applies
 	// The order of times stays that of the chain, though clocks differ between replicas.

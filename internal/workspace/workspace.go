@@ -12,6 +12,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/folder"
@@ -81,6 +82,10 @@ type Cause struct {
 	Author  string // an id of the client, or "" for the user
 	Summary string // a short line for the history, such as "exec: make test"
 	Call    string // the tool call in full
+
+	// These tell the call's own changes from those of background processes.
+	Action Action
+	Began  time.Time // when its work began, if that is known
 }
 
 // An Outcome is what a call did to the workspace.

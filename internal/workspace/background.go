@@ -1,0 +1,107 @@
+package workspace
+
+import (
+	"context"
+	"io/fs"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/wire"
+)
+
+// A file does not say who wrote it. What is known is when it was written, and what was running then.
+
+// An Action is what a call does to the workspace.
+type Action int
+
+// The actions.
+const (
+	Writes  Action = iota // files, by itself
+	Runs                  // a command
+	Watches               // what it finds was written by something else
+)
+
+const (
+	// maxBackground is how many paths a checkpoint names as written in the background.
+	maxBackground = 100
+	// clockTick is how far a file's time may lag behind the clock.
+	clockTick = 10 * time.Millisecond
+	// saveTime allows for the time from the head's scan to its record.
+	saveTime = 2 * time.Second
+)
+
+// redirection finds the files to which a command line sends output.
+var redirection = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?:>|\btee\s+(?:-a\s+)?)\s*["']?([^\s"'<>&|;()]+)`)
+})
+
+// noteBackground records in c, a checkpoint of the present state, what background processes wrote since the head.
+// In doubt a change is the call's own, since previous then takes back too little, and not too much.
+func (t *turn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, cause Cause) error {
+	// Where checkpoints are not automatic, one holds the changes of any number of calls.
+	if c.Minor || c.Reason != checkpoint.Automatic && c.Reason != checkpoint.Named || t.session == nil || t.settings.Load().Manual {
+		return nil
+	}
+	activity, err := wire.ProcessActivity.Call(ctx, t.session, wire.None{})
+	if err != nil {
+		return nil //nolint:nilerr // The files are here already, and must be saved even if the guest has just gone.
+	}
+	asked := time.Now()
+	onGuestClock := func(moment time.Time) int64 { return activity.Now - int64(asked.Sub(moment)) }
+	saved := onGuestClock(t.head.CreatedAt)
+	if activity.Background < max(saved, 1) || activity.Foreground > max(saved, 0) {
+		return nil
+	}
+	var outputs []string
+	for _, command := range activity.Commands[:min(len(activity.Commands), wire.MaxActiveCommands)] {
+		for _, match := range redirection().FindAllStringSubmatch(command, -1) {
+			outputs = append(outputs, path.Base(match[1]))
+		}
+	}
+	// Both ends count, since a command can move or unpack a file with an old time.
+	beforeCall := func(e tree.Entry) bool {
+		return !cause.Began.IsZero() && e.MTime > saved-int64(saveTime) && e.MTime < onGuestClock(cause.Began)-int64(clockTick)
+	}
+
+	own, folders := false, map[string]tree.Entry{}
+	err = tree.Diff(ctx, t.batch, t.head.Root, c.Root, func(d tree.Delta) error {
+		if d.New.Kind == tree.Dir {
+			folders[d.Path] = d.New
+		}
+		if staging(d) || isTestCache(d.Path) {
+			return fs.SkipDir
+		}
+		if !isChange(d) {
+			return nil
+		}
+		// The time of a file's folder shows when the file came or went. No tree holds that of the root.
+		dir, name := tree.Split(d.Path)
+		background := cause.Action == Watches || c.Reason == checkpoint.Named
+		switch {
+		case background:
+		case !d.New.Exists():
+			background = beforeCall(folders[dir])
+		case cause.Action == Runs && d.New.Size > 0 && slices.Contains(outputs, name):
+			background = true
+		case strings.Contains(cause.Call, name):
+			// It may have been prepared elsewhere, and moved here with its time.
+		case d.Old.Exists():
+			background = d.Old.Mode == d.New.Mode && d.New.MTime > d.Old.MTime && beforeCall(d.New)
+		default:
+			background = beforeCall(d.New) && (dir == "" || beforeCall(folders[dir]))
+		}
+		own = own || !background
+		if background && d.New.IsLeaf() && len(c.Background) < maxBackground {
+			c.Background = append(c.Background, d.Path)
+		}
+		return nil
+	})
+	c.Minor, c.Shared = !own, own && cause.Action == Runs
+	return err
+}
