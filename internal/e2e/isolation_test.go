@@ -63,7 +63,8 @@ func TestSecretsAreMaskedEverywhere(t *testing.T) {
 		require.NoError(t, err)
 		assert.NotContains(t, string(whole), secret)
 	}
-	assert.NotContains(t, w.Run("audit", "--json")+w.Run("approvals")+w.Run("exec", "--", "cat file")+w.Run("diff"), secret)
+	assert.NotContains(t, w.Run("audit", "--json")+w.Run("approvals")+w.Run("exec", "--", "cat file"), secret)
+	assert.Contains(t, w.Run("diff"), secret, "a person's own patch is exact")
 }
 
 func TestLocalSaysThatItIsNotIsolated(t *testing.T) {
