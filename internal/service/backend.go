@@ -34,12 +34,13 @@ type backend struct {
 	manager  *sandbox.Manager
 	clients  *clients
 	holds    *holds
+	late     lateRecordings
 	previews preview.Set
 	secrets  secretMemory
 	told     atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
 	replaces atomic.Bool                   // a deleted state folder, and no result has said so yet
 
-	life      context.Context // of the proxies
+	life      context.Context // of the proxies and the checkpoints
 	stop      context.CancelFunc
 	stopTimer context.CancelFunc
 	timer     sync.WaitGroup
@@ -98,6 +99,7 @@ func (b *backend) close(ctx context.Context, outcome Outcome) error {
 	if b.store.Deleted() {
 		b.manager.Abandon(ctx)
 	} else {
+		b.finishRecordings(ctx)
 		err = b.manager.Finish(ctx, sandbox.Ending(outcome))
 	}
 	// Someone who uses only the command line has no server, and so no timer.

@@ -41,13 +41,16 @@ type call struct {
 	masker  *text.Masker
 	notices []string
 
-	// What the call needs of the set-up, unless its tool decides that, and how long it asked to wait.
+	// What the call needs of the set-up, unless its tool decides that.
 	setupNeed sandbox.SetupNeed
-	setupWait time.Duration
 
 	// open sets these.
 	box    *sandbox.Box
 	layout layout
+
+	patience time.Duration // the call's wait_seconds; zero is [DefaultWait]
+	due      time.Time     // when that is up; prepare sets it
+	overdue  bool          // its checkpoint was not done by then
 }
 
 // administer runs work that concerns no single sandbox, and whose result holds nothing of one.
@@ -81,6 +84,9 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, tool string,
 		}
 		if err == nil {
 			result, err = work(c)
+		}
+		if err != nil && ctx.Err() != nil {
+			c.keepRecording()
 		}
 		if _, hasNotes := any(result).(interface{ Noticed() []string }); hasNotes {
 			c.introduce(introduction, err)
@@ -207,7 +213,16 @@ func (c *call) prepare(ctx context.Context) error {
 		if err := c.open(ctx); err != nil {
 			return err
 		}
-		notices, err := c.box.Prepare(c.reporting(ctx))
+		waited := c.awaitLateRecordings(ctx)
+		var (
+			notices []string
+			err     error
+		)
+		// Following the project would have to wait for a checkpoint that is being taken.
+		if len(c.backend.late.running(c.box)) == 0 {
+			c.noteLateRecordings()
+			notices, err = c.box.Prepare(c.reporting(ctx))
+		}
 		if retry && errors.Is(err, wire.ErrLost) {
 			continue // nothing has run yet
 		}
@@ -220,6 +235,7 @@ func (c *call) prepare(ctx context.Context) error {
 		// The set-up may write .env files, and its error may quote them.
 		errSetUp := c.setUp(ctx)
 		err = c.maskEnvFiles(ctx)
+		c.due = time.Now().Add(cmp.Or(c.patience, DefaultWait) - waited)
 		if !retry || errSetUp != nil || !errors.Is(err, wire.ErrLost) {
 			return cmp.Or(errSetUp, err)
 		}
@@ -277,26 +293,6 @@ func (c *call) cause(subject string) workspace.Cause {
 	}
 	const maxSummary = 1000 // the workspace shortens it further
 	return workspace.Cause{Author: c.caller.ClientID, Summary: strings.Join(strings.Fields(text.Head(whole, maxSummary)), " "), Call: whole}
-}
-
-// record takes the automatic checkpoint, and returns its id if there was anything to record.
-func (c *call) record(ctx context.Context, subject string) (_ Changes, checkpoint string) {
-	outcome := c.recordCommand(ctx, subject)
-	return c.layout.changes(outcome.Changed, outcome.Count, MaxChanges), outcome.Checkpoint
-}
-
-// checkpoint runs when the call's work is done, so a failure is only a notice.
-func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome {
-	ctx, cancel := afterwards(ctx)
-	defer cancel()
-	outcome, err := c.box.Workspace.Record(ctx, c.cause(subject))
-	switch {
-	case errors.Is(err, errs.LimitExceeded):
-		c.note(fmt.Sprintf("The workspace is no longer checkpointed, so changes cannot be undone: %v.", err))
-	case err != nil:
-		c.note(fmt.Sprintf("No checkpoint was taken after this call (%s): %v. The next call tries again.", errs.ClassOf(err), err))
-	}
-	return outcome
 }
 
 // audit records something that has already happened.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"path"
 	"slices"
@@ -42,8 +43,18 @@ func (s *Service) Snapshot(ctx context.Context, caller Caller, request SnapshotR
 		for _, name := range request.Artifacts {
 			snapshot.Artifacts = append(snapshot.Artifacts, c.layout.file(name))
 		}
-		saved, _, err := c.box.Workspace.Snapshot(ctx, snapshot, c.cause(cmp.Or(request.Note, request.Label)))
-		return SnapshotResult{Checkpoint: saved.ID, Label: saved.Label, Sandbox: c.name, Artifacts: describeCheckpoint(saved).Artifacts}, err
+		var saved checkpoint.Checkpoint
+		r := c.startRecording(c.cause(cmp.Or(request.Note, request.Label)), func(ctx context.Context, cause workspace.Cause) (outcome workspace.Outcome, err error) {
+			saved, outcome, err = c.box.Workspace.Snapshot(ctx, snapshot, cause)
+			return outcome, err
+		})
+		if !c.awaitRecording(ctx, r) {
+			return SnapshotResult{}, fmt.Errorf("the snapshot goes on in the background: %w", ctx.Err())
+		}
+		for _, notice := range r.outcome.Notices {
+			c.note(notice)
+		}
+		return SnapshotResult{Checkpoint: saved.ID, Label: saved.Label, Sandbox: c.name, Artifacts: describeCheckpoint(saved).Artifacts}, r.err
 	})
 }
 

@@ -223,7 +223,7 @@ func (c *call) recordCommand(ctx context.Context, subject string) workspace.Outc
 		_ = c.maskEnvFiles(ctx)
 	}
 	outcome := c.checkpoint(ctx, subject)
-	if outcome.Count > 0 {
+	if outcome.Count > 0 || c.overdue {
 		_ = c.maskEnvFiles(ctx)
 	}
 	return outcome

@@ -35,7 +35,7 @@ func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) 
 		if err != nil {
 			return ExecResult{}, err
 		}
-		wait, err := waitOf(request.WaitSeconds, DefaultWait)
+		c.patience, err = waitOf(request.WaitSeconds, DefaultWait)
 		if err != nil {
 			return ExecResult{}, err
 		}
@@ -48,7 +48,7 @@ func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) 
 			return ExecResult{}, err
 		}
 		command.Command, command.Stdin = verdict.Command, []byte(request.Stdin)
-		command.Timeout, command.Wait, command.Background = timeout, wait, request.Background
+		command.Timeout, command.Wait, command.Background = timeout, max(time.Until(c.due), time.Nanosecond), request.Background
 		if request.Background && caller.User && c.box.Lifecycle == config.LifecycleSession {
 			c.note("Unless a server, shell or preview has this sandbox open, it stops within seconds and ends the command. Open one first, or set lifecycle.policy to longrunning.")
 		}

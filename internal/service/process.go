@@ -26,6 +26,7 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 		if err != nil {
 			return ExecResult{}, err
 		}
+		c.patience, _ = waitOf(request.WaitSeconds, DefaultWait) // The action has checked it.
 		subject := strings.TrimSpace(request.Action + " " + request.Process + " " + request.Input)
 		if err := c.enter(ctx, unjudged(subject)); err != nil {
 			return ExecResult{}, err

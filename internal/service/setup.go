@@ -8,7 +8,7 @@ import (
 
 // setUp sees to the sandbox's set-up. The way back to the work never depends on it.
 func (c *call) setUp(ctx context.Context) error {
-	need, wait := c.setupNeed, max(c.setupWait, DefaultWait)
+	need, wait := c.setupNeed, max(c.patience, DefaultWait)
 	if c.caller.User {
 		wait = 0 // A person can interrupt a set-up that hangs, and a model cannot.
 	}

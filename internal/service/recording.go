@@ -1,0 +1,222 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
+)
+
+// checkpointGrace is how long a call whose time is up, or whose caller has gone, still waits for its checkpoint.
+const checkpointGrace = 2 * time.Second
+
+// A recording is a checkpoint that is being taken. It does not end with the call that began it.
+type recording struct {
+	box     *sandbox.Box
+	summary string
+	done    chan struct{}
+
+	// These are set once it is done.
+	outcome workspace.Outcome
+	err     error
+}
+
+// wait reports whether the recording was done before ctx ended.
+func (r *recording) wait(ctx context.Context) bool {
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+	}
+	return r.isDone()
+}
+
+func (r *recording) isDone() bool {
+	select {
+	case <-r.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// lateRecordings are those whose calls have returned, until a later result tells how they ended.
+type lateRecordings struct {
+	mu   sync.Mutex
+	list []*recording
+}
+
+func (l *lateRecordings) add(r *recording) {
+	const most = 1000 // of those that are done, for sandboxes that nobody calls again
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.list) >= most {
+		l.list = slices.DeleteFunc(l.list, (*recording).isDone)
+	}
+	l.list = append(l.list, r)
+}
+
+// running returns those of a box, or with nil of all boxes, that are not done.
+func (l *lateRecordings) running(box *sandbox.Box) []*recording {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(l.list), func(r *recording) bool { return r.isDone() || box != nil && r.box != box })
+}
+
+// takeDone returns, once, those of a box that are done.
+func (l *lateRecordings) takeDone(box *sandbox.Box) (done []*recording) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.list = slices.DeleteFunc(l.list, func(r *recording) bool {
+		taken := r.box == box && r.isDone()
+		if taken {
+			done = append(done, r)
+		}
+		return taken
+	})
+	return done
+}
+
+// finishRecordings keeps a process that ends from throwing away the checkpoints that it has begun.
+func (b *backend) finishRecordings(ctx context.Context) {
+	for _, r := range b.late.running(nil) {
+		b.service.options.Log.Warn("waiting for a checkpoint to be finished", "sandbox", r.box.Name)
+		r.wait(ctx)
+	}
+}
+
+// startRecording runs work until it is done, the sandbox's connection ends, or the service is closed.
+func (c *call) startRecording(cause workspace.Cause, work func(context.Context, workspace.Cause) (workspace.Outcome, error)) *recording {
+	r := &recording{box: c.box, summary: text.Shorten(cause.Summary, maxQuoted), done: make(chan struct{})}
+	life, earlier := c.backend.life, c.backend.late.running(c.box)
+	c.backend.tasks.Go(func() {
+		defer close(r.done)
+		// In order, so that each change goes to the call that made it.
+		for _, before := range earlier {
+			<-before.done
+		}
+		r.outcome, r.err = work(life, cause)
+	})
+	return r
+}
+
+// awaitRecording reports whether r is done in time. If not, a later call tells how it ended.
+func (c *call) awaitRecording(ctx context.Context, r *recording) bool {
+	if r.wait(ctx) {
+		return true
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkpointGrace)
+	defer cancel()
+	if r.wait(grace) {
+		return true
+	}
+	c.backend.late.add(r)
+	return false
+}
+
+// record takes the automatic checkpoint, and returns its id if there was anything to record.
+func (c *call) record(ctx context.Context, subject string) (_ Changes, checkpoint string) {
+	outcome := c.recordCommand(ctx, subject)
+	return c.layout.changes(outcome.Changed, outcome.Count, MaxChanges), outcome.Checkpoint
+}
+
+// checkpoint runs when the call's work is done, so a failure is only a notice. A person's call waits for
+// it, since that process may end with the call. Any other returns when it is due.
+func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome {
+	if !c.caller.User {
+		due := c.due
+		if len(c.backend.late.running(c.box)) > 0 {
+			due = time.Now() // It has to queue behind a slow one.
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, due)
+		defer cancel()
+	}
+	r := c.startRecording(c.cause(subject), c.box.Workspace.Record)
+	finished := c.awaitRecording(ctx, r)
+	c.noteLateRecordings()
+	if !finished {
+		c.overdue = true
+		c.note("The checkpoint of this call is still being taken, in the background, so its changes are not listed yet. A later result will list them.")
+		return workspace.Outcome{}
+	}
+	c.noteRecording(r, "this call")
+	return r.outcome
+}
+
+func (c *call) noteRecording(r *recording, after string) {
+	for _, notice := range r.outcome.Notices {
+		c.note(notice)
+	}
+	switch {
+	case errors.Is(r.err, errs.LimitExceeded):
+		c.note(fmt.Sprintf("The workspace is no longer checkpointed, so changes cannot be undone: %v.", r.err))
+	case r.err != nil:
+		c.note(fmt.Sprintf("No checkpoint was taken after %s (%s): %v. The next call tries again.", after, errs.ClassOf(r.err), r.err))
+	}
+}
+
+// noteLateRecordings tells how the checkpoints of earlier calls ended.
+func (c *call) noteLateRecordings() {
+	for _, r := range c.backend.late.takeDone(c.box) {
+		if errors.Is(r.err, wire.ErrLost) {
+			continue
+		}
+		c.noteRecording(r, fmt.Sprintf("%q", r.summary))
+		if r.err != nil || r.outcome.Checkpoint == "" {
+			continue
+		}
+		const shown = 10
+		var paths []string
+		for _, change := range r.outcome.Changed[:min(len(r.outcome.Changed), shown)] {
+			paths = append(paths, change.Path)
+		}
+		notice := fmt.Sprintf("The checkpoint of %q is done: %s, with %s", r.summary, r.outcome.Checkpoint, text.Count(r.outcome.Count, "changed file"))
+		if len(paths) > 0 {
+			notice += ", such as " + text.Some(c.layout.allShown(paths), shown)
+		}
+		c.note(notice + ".")
+	}
+}
+
+// readsState reports whether the call stores the workspace's present state before it does its work.
+func (c *call) readsState() bool {
+	return slices.Contains([]string{"snapshot", "restore", "diff", toolApply, "pull"}, c.tool)
+}
+
+// awaitLateRecordings lets the checkpoints of earlier calls finish before this one changes files. It
+// returns how long it waited. A call that has a time to keep gives them half of that, and then goes ahead.
+func (c *call) awaitLateRecordings(ctx context.Context) time.Duration {
+	running := c.backend.late.running(c.box)
+	writes := slices.Contains([]string{toolExec, "write", "edit", toolCopy}, c.tool)
+	if len(running) == 0 || !writes && !c.readsState() {
+		return 0
+	}
+	started := time.Now()
+	if writes && !c.caller.User {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, cmp.Or(c.patience, DefaultWait)/2)
+		defer cancel()
+	}
+	overtaken := slices.ContainsFunc(running, func(r *recording) bool { return !r.wait(ctx) })
+	if overtaken && writes {
+		c.note("An earlier call's checkpoint was still being taken when this call began, so it may come to hold this call's changes too.")
+	}
+	return time.Since(started)
+}
+
+// keepRecording follows a call that was cancelled while it may have been storing large files. Without it,
+// each retry would start afresh, and time out as well.
+func (c *call) keepRecording() {
+	if c.box != nil && !c.caller.User && c.readsState() && len(c.backend.late.running(c.box)) == 0 {
+		c.backend.late.add(c.startRecording(workspace.Cause{Summary: "changes since the last call"}, c.box.Workspace.Record))
+	}
+}
