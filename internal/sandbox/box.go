@@ -131,6 +131,7 @@ func (b *Box) refreshGit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	b.Workspace.SetIgnore(git.Ignore)
 	e, err := b.manager.get(ctx, b.entry.identity)
 	if err != nil || e == nil {
 		return err

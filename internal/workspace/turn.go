@@ -261,7 +261,7 @@ func (t *turn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause)
 func (t *turn) ignored(ctx context.Context, roots ...tree.Hash) ignore.Sides {
 	sides := make(ignore.Sides, len(roots))
 	for i, root := range roots {
-		sides[i] = ignore.NewRepo(ignore.Stored(ctx, t.batch, root), t.ignore)
+		sides[i] = ignore.NewRepo(ignore.Stored(ctx, t.batch, root), *t.ignore.Load())
 	}
 	return sides
 }

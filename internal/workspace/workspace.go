@@ -48,7 +48,7 @@ type Workspace struct {
 	project  *Project
 	inPlace  bool
 	custom   *Custom
-	ignore   ignore.Options
+	ignore   atomic.Pointer[ignore.Options]
 	settings atomic.Pointer[Settings]
 
 	// level is the last scanned state that differed from the head in times alone.
@@ -68,14 +68,19 @@ type headAndState struct {
 func New(options Options, settings Settings) *Workspace {
 	w := &Workspace{
 		Thread: options.Thread, session: options.Session, project: options.Project, inPlace: options.InPlace, custom: options.Custom,
-		ignore: ignore.Options{Global: options.Ignore, Cache: &ignore.Cache{}},
 	}
+	w.ignore.Store(&ignore.Options{Global: options.Ignore, Cache: &ignore.Cache{}})
 	w.Configure(settings)
 	return w
 }
 
 // Configure takes effect from the next call.
 func (w *Workspace) Configure(settings Settings) { w.settings.Store(&settings) }
+
+// SetIgnore replaces the user's global ignore patterns.
+func (w *Workspace) SetIgnore(patterns []string) {
+	w.ignore.Store(&ignore.Options{Global: patterns, Cache: w.ignore.Load().Cache})
+}
 
 // A Cause says who changed the workspace, and how. Mask secrets in it.
 type Cause struct {
