@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/policy"
 )
 
 const (
@@ -23,8 +24,9 @@ const (
 type route struct {
 	target
 	addresses []netip.Addr
-	via       *url.URL // the upstream proxy, or nil
-	inside    Dial     // or nil, for a target outside the sandbox
+	decision  policy.Decision // under which it was admitted
+	via       *url.URL        // the upstream proxy, or nil
+	inside    Dial            // or nil, for a target outside the sandbox
 }
 
 // tunnel opens a byte stream to the target.

@@ -12,6 +12,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
@@ -25,6 +26,9 @@ const (
 	// Behind an upstream proxy the host often has no DNS at all, and every connection would wait for it.
 	resolveTimeoutWithUpstream = 2 * time.Second
 )
+
+// recheckInterval is how often an open connection is held against the policy.
+const recheckInterval = time.Second
 
 // A Request is a connection that a sandbox wants, with the policy's verdict on it.
 type Request struct {
@@ -110,7 +114,41 @@ func (p *Proxy) admit(ctx context.Context, scheme string, to target) (route, err
 	if !approved || request.Verdict.Decision == policy.Deny {
 		err = cmp.Or(p.judge(ctx, request), err)
 	}
-	return route{target: to, addresses: request.Addresses, via: via}, err
+	return route{target: to, addresses: request.Addresses, decision: request.Verdict.Decision, via: via}, err
+}
+
+// withdrawn reports whether the policy has become stricter about a route since it was admitted.
+func (p *Proxy) withdrawn(ctx context.Context, way route) bool {
+	rules, err := p.options.Policy(ctx)
+	if err != nil || way.inside != nil {
+		return false
+	}
+	verdict := rules.Host(way.host, way.port)
+	if len(way.addresses) > 0 {
+		_, verdict = p.choose(rules, Request{Host: way.host, Port: way.port, Addresses: way.addresses}, way.via != nil)
+	}
+	return policy.Stricter(verdict.Decision, way.decision) != way.decision
+}
+
+// whileAllowed returns a context that ends soon after the policy withdraws a route.
+func (p *Proxy) whileAllowed(ctx context.Context, way route) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case <-time.After(recheckInterval):
+				if p.withdrawn(ctx, way) {
+					cancel()
+				}
+			}
+		}
+	})
+	return ctx, func() {
+		cancel()
+		watching.Wait()
+	}
 }
 
 func (p *Proxy) judge(ctx context.Context, request Request) error {

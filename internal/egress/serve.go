@@ -53,19 +53,22 @@ func (p *Proxy) Forward(ctx context.Context, listener net.Listener, to netip.Add
 		go func() { // finish waits for it, through near
 			defer near.Close()
 			// A raw connection has no way to be told why it failed. Judge has reported a refusal.
-			if far, err := p.open(l.ctx, target{host: to.Addr().Unmap().String(), port: int(to.Port())}); err == nil {
-				join(l.ctx, near, far)
+			if way, far, err := p.open(l.ctx, target{host: to.Addr().Unmap().String(), port: int(to.Port())}); err == nil {
+				allowed, stop := p.whileAllowed(l.ctx, way)
+				defer stop()
+				join(allowed, near, far)
 			}
 		}()
 	}
 }
 
-func (p *Proxy) open(ctx context.Context, to target) (net.Conn, error) {
+func (p *Proxy) open(ctx context.Context, to target) (route, net.Conn, error) {
 	way, err := p.admit(ctx, "https", to)
 	if err != nil {
-		return nil, err
+		return way, nil, err
 	}
-	return way.tunnel(ctx)
+	far, err := way.tunnel(ctx)
+	return way, far, err
 }
 
 type handler struct {
@@ -92,7 +95,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // connect does not use the request's context, which ends if the client half closes after its request.
 func (h *handler) connect(w http.ResponseWriter, to target) {
-	far, err := h.open(h.life, to)
+	way, far, err := h.open(h.life, to)
 	if err != nil {
 		w.Header().Set("Connection", "close") // what the client sent ahead is not a request
 		fail(w, to, err)
@@ -106,7 +109,9 @@ func (h *handler) connect(w http.ResponseWriter, to target) {
 	}
 	defer near.Close()
 	if _, err := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
-		join(h.life, withBuffered(near, buffer.Reader), far)
+		allowed, stop := h.whileAllowed(h.life, way)
+		defer stop()
+		join(allowed, withBuffered(near, buffer.Reader), far)
 	}
 }
 
@@ -132,7 +137,9 @@ func (h *handler) relay(w http.ResponseWriter, r *http.Request, to target) {
 			return nil
 		},
 	}
-	relay.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), routeKey{}, way)))
+	allowed, stop := h.whileAllowed(r.Context(), way)
+	defer stop()
+	relay.ServeHTTP(w, r.WithContext(context.WithValue(allowed, routeKey{}, way)))
 }
 
 // rewrite puts back what a reverse proxy drops and a forward proxy must not, and names the host as it was judged.

@@ -194,6 +194,16 @@ func TestTunnelKeepsEarlyBytesAndHalfCloses(t *testing.T) {
 	w.locked(func() { assert.Equal(t, []string{"far.test"}, w.looked, "what was judged is what is dialled") })
 }
 
+func TestATunnelEndsWhenThePolicyWithdrawsIt(t *testing.T) {
+	w := newWorld(t)
+	to := w.host("echo.test", tcpServer(t, func(conn net.Conn) { _, _ = io.Copy(conn, conn) }))
+	conn := send(t, w.serve(), "CONNECT %s HTTP/1.1\r\nHost: x\r\n\r\nfirst", to)
+	readUntil(t, conn, "first")
+	w.locked(func() { w.rules.Hosts.Deny = []string{"echo.test"} })
+	_, err := conn.Read(make([]byte, 1))
+	require.ErrorIs(t, err, io.EOF)
+}
+
 func TestFailuresSayWhy(t *testing.T) {
 	w := newWorld(t)
 	// Nothing listens on a client's own port, and no other program can start to while it is open.
