@@ -70,6 +70,7 @@ func TestAProjectRightInTheHomeKeepsItsPath(t *testing.T) {
 	w := worldAt(t, "app")
 	c := w.Serve()
 	assert.Equal(t, w.Project+"\n", c.Sh("cd ~/app && pwd -P"))
+	assert.Contains(t, w.Try("exec", "--", "mkdir ../side").Stderr, besideHint)
 	assert.Equal(t, c.Sh("echo $HOME"), c.Sh("getent passwd $(id -u) | cut -d: -f6"), "Java and ssh find the home there")
 }
 

@@ -43,6 +43,7 @@ func (s *Service) Stream(ctx context.Context, caller Caller, request StreamReque
 		}
 		state, err := attach(ctx, c.box.Session, command, request)
 		if request.Stdout != nil || request.Stderr != nil {
+			c.noteWriteBeside(verdict.Command, state)
 			state.Stdout, state.Stderr, state.Truncated = "", "", false
 		}
 		return c.concludeCommand(ctx, verdict.Command, state, err)

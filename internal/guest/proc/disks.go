@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,8 +21,9 @@ const (
 	sharedMemory = "/dev/shm"
 	readOnlyFlag = 1 // ST_RDONLY and MNT_RDONLY
 
-	// minWork is more than an idle process does.
-	minWork = 2
+	// An idle process has fewer page faults than this, and uses less than this share of a processor.
+	idleFaults = 100
+	idleShare  = 4
 )
 
 // A disk is the room on a file system that commands can write to, in bytes or in inodes.
@@ -36,6 +38,7 @@ type disk struct {
 	// was free at the mark if that is less, so that commands still run on a disk that is nearly full.
 	floor  int64
 	mark   int64
+	marked time.Time
 	before map[int]*job // at the mark; nil while there is plenty of room
 }
 
@@ -78,6 +81,7 @@ func (d *disk) measure(minFree int64) {
 
 func (d *disk) setMark(jobs map[int]*job) {
 	d.mark, d.floor, d.before = d.free, min(d.reserve, d.free-d.free/4), jobs
+	d.marked = time.Now()
 }
 
 func (d *disk) shortage() string {
@@ -118,15 +122,20 @@ func (w *watchdog) checkDisk(d *disk) {
 // machine may have taken it, and then there are none.
 func (d *disk) culprits(jobs map[int]*job) (writers []*job) {
 	gone := d.mark - d.free
-	var written, most int64
+	var written int64
+	var most time.Duration
 	var busiest *job
 	for session, j := range jobs {
 		before := cmp.Or(d.before[session], &job{})
 		if wrote := j.written - before.written; wrote > gone/16 {
 			writers, written = append(writers, j), written+wrote
 		}
-		if work := j.work - before.work; work >= minWork && work > most {
-			busiest, most = j, work
+		// A server in the background must not pay for what a checkpoint or another program took.
+		cpu := j.cpu - before.cpu
+		awaited := j.command != nil && j.command.awaited && !isClosed(j.command.done)
+		suspect := awaited && j.faults-before.faults > idleFaults || cpu > max(time.Since(d.marked)/idleShare, quietPause)
+		if suspect && cpu >= most {
+			busiest, most = j, cpu
 		}
 	}
 	switch {

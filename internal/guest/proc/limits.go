@@ -46,7 +46,8 @@ type job struct {
 type usage struct {
 	threads int64
 	written int64 // bytes
-	work    int64 // clock ticks, and a tick for so many page faults
+	faults  int64 // of pages
+	cpu     time.Duration
 }
 
 // commandStarted is cheap, and never waits.
@@ -120,7 +121,7 @@ func (w *watchdog) jobs() map[int]*job {
 		}
 		j, used := jobs[session], readUsage(t.pid)
 		j.tasks, taken[t.pid] = append(j.tasks, t), true
-		j.usage = usage{j.threads + used.threads, j.written + used.written, j.work + used.work}
+		j.usage = usage{j.threads + used.threads, j.written + used.written, j.faults + used.faults, j.cpu + used.cpu}
 	}
 	for _, p := range w.table.all() {
 		for _, t := range familyOf(p).members(all) {

@@ -26,6 +26,7 @@ type process struct {
 	id, owner string
 	title     string
 	tty       bool
+	awaited   bool // not started in the background
 	pid       int
 	tag       tag
 	tagged    bool
@@ -88,6 +89,7 @@ func (t *Table) newProcess(request wire.ExecRequest, files stdio, also sink) *pr
 	p := &process{
 		title:   text.Shorten(masker.Mask(cmp.Or(request.Command, text.Join(request.Argv))), maxTitle),
 		tty:     request.TTY,
+		awaited: !request.Background,
 		started: time.Now(),
 		hits:    t.options.Limits.Hits(),
 		log:     t.logs.NewLog(),

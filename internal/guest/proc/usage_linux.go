@@ -5,11 +5,13 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"sandbox-mcp/internal/guest/threads"
 )
 
-const faultsPerTick = 50
+// clockTick is the unit of times in /proc.
+const clockTick = 10 * time.Millisecond
 
 // readUsage gives zeros for a process that has gone.
 func readUsage(pid int) (used usage) {
@@ -20,7 +22,8 @@ func readUsage(pid int) (used usage) {
 	// Counted from the field after the name. The counts of reaped children follow the process's own.
 	const faults, ticks, threadCount = 7, 11, 17
 	if f := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(f) > threadCount {
-		used.threads, used.work = sum(f[threadCount]), sum(f[ticks:ticks+4]...)+sum(f[faults:faults+4]...)/faultsPerTick
+		used.threads, used.faults = sum(f[threadCount]), sum(f[faults:faults+4]...)
+		used.cpu = time.Duration(sum(f[ticks:ticks+4]...)) * clockTick
 	}
 	// The first count lacks writes to mapped files, and the second those to files in memory.
 	io, _ := os.ReadFile(folder + "/io")
