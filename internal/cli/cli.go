@@ -121,6 +121,7 @@ func (a *app) start(cmd *cobra.Command, args []string) error {
 	if err := a.checkIdentity(cmd); err != nil {
 		return err
 	}
+	a.flags.Team = a.identity.User != ""
 	a.sandboxNamed = cmd.Root().PersistentFlags().Changed("sandbox")
 	a.started = true
 	return nil

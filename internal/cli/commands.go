@@ -39,6 +39,7 @@ func (a *app) groups() []group {
 			a.stopCommand(),
 			a.startCommand(),
 			a.rmCommand(),
+			a.adoptCommand(),
 			a.keyCommand(),
 			a.poolCommand(),
 			a.strategiesCommand(),

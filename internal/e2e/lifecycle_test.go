@@ -158,18 +158,6 @@ func TestASandboxOnAnEngineThatIsGoneCanBeRemoved(t *testing.T) {
 	w.Configure(e2e.OpenPolicy + onBusybox) // Its labels let the test's clean-up find it.
 }
 
-func TestGCNamesTheSandboxesOfAProjectThatWasMoved(t *testing.T) {
-	w := world(t)
-	w.Run("exec", "echo kept > work")
-	w.Dir = w.Root + "/moved"
-	require.NoError(t, os.Rename(w.Project, w.Dir))
-	assert.Contains(t, w.Try("gc").Stderr, w.Project+", which was moved or deleted")
-	require.NoError(t, os.Rename(w.Dir, w.Project))
-	w.Dir = w.Project
-	w.Run("apply")
-	assert.Equal(t, "kept\n", w.Get("work"))
-}
-
 func TestCreateSaysWhenItBringsBackOldWork(t *testing.T) {
 	w := world(t)
 	w.Configure(e2e.OpenPolicy + "lifecycle: {idle_timeout: 1s}")

@@ -40,6 +40,8 @@ type backend struct {
 	told     atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
 	replaces atomic.Bool                   // a deleted state folder, and no result has said so yet
 
+	recognition recognition
+
 	life      context.Context // of the proxies and the checkpoints
 	stop      context.CancelFunc
 	stopTimer context.CancelFunc
@@ -77,7 +79,6 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	if ticking, b.stopTimer = context.WithCancel(b.life); s.options.Serving {
 		b.timer.Go(func() { b.cleanUpOnTimer(ticking, loaded) })
 	}
-	b.manager.Recover(ctx, loaded)
 	p.backend = b
 	return b, nil
 }
@@ -116,9 +117,12 @@ func (b *backend) close(ctx context.Context, outcome Outcome) error {
 
 // scopeOf leaves out the folder of a server whose source is not one, as that differs between replicas.
 func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
-	scope := gate.Scope{Tenant: ref.Tenant, Project: loaded.Places.Project, Sandbox: ref.Name}
-	if ref.Tenant != "" && loaded.Config.Workspace.Source.Path == "" {
-		scope.Project = ""
+	scope := gate.Scope{Tenant: ref.Tenant, Project: loaded.ProjectID, Sandbox: ref.Name}
+	if ref.Tenant != "" {
+		scope.Project = loaded.Places.Project
+		if loaded.Config.Workspace.Source.Path == "" {
+			scope.Project = ""
+		}
 	}
 	return scope
 }

@@ -63,6 +63,9 @@ func administer[R any](ctx context.Context, s *Service, caller Caller, work func
 	if err != nil {
 		return result, err
 	}
+	if loaded, err = b.recognize(ctx, loaded); err != nil {
+		return result, err
+	}
 	return work(&call{service: s, backend: b, loaded: loaded, caller: caller})
 }
 
@@ -89,6 +92,7 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, tool string,
 			c.keepRecording()
 		}
 		if _, hasNotes := any(result).(interface{ Noticed() []string }); hasNotes {
+			c.noteMove()
 			c.introduce(introduction, err)
 		}
 		if c.noteWarnings(err); err != nil {

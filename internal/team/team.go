@@ -73,7 +73,7 @@ func New(options Options) (*Server, error) {
 // Equip returns the options for the service that the server will be given.
 func (s *Server) Equip(options service.Options) service.Options {
 	options.Serving, options.Shared, options.Publish, options.Unpublish = true, true, s.publish, s.unpublish
-	options.Flags.KeyFile = s.options.TLSKey
+	options.Flags.KeyFile, options.Flags.Team = s.options.TLSKey, true
 	return options
 }
 
