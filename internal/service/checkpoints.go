@@ -219,7 +219,7 @@ func (s *Service) Attachment(ctx context.Context, caller Caller, request Attachm
 			return Attachment{}, errs.NotFound.Errorf("the checkpoint %s has no such note or artifact; history lists what it has", saved.ID)
 		}
 		attachment, err := readArtifact(ctx, thread, saved.Artifacts[i])
-		c.maskProjectEnv(ctx, true)
+		c.maskProjectEnv(ctx)
 		if envfile.IsName(path.Base(request.Artifact)) {
 			c.maskStored(envfile.Secrets([]byte(text.Head(attachment.Content, envfile.MaxSize))))
 		}

@@ -114,8 +114,8 @@ func (b *backend) hostMaskers(ctx context.Context, loaded *config.Loaded) (answe
 }
 
 // maskProjectEnv is for a call that reads stored content, and prepares no sandbox.
-func (c *call) maskProjectEnv(ctx context.Context, scan bool) {
-	if c.caller.Tenant == "" && len(c.backend.readProjectEnv(ctx, c.loaded, scan)) > 0 {
+func (c *call) maskProjectEnv(ctx context.Context) {
+	if c.caller.Tenant == "" && len(c.backend.readProjectEnv(ctx, c.loaded, true)) > 0 {
 		c.masker = c.masker.With(c.backend.secrets.project.all()...)
 	}
 }

@@ -117,6 +117,10 @@ func (c *call) admitCommand(ctx context.Context, verdict policy.Verdict, request
 	}
 	env, err := c.box.Env(ctx)
 	c.masker = c.masker.With(env.Secrets...)
+	// A person's terminal shows their own files as they are, and must echo each key at once.
+	if !c.caller.User || !request.TTY {
+		env.Secrets = append(env.Secrets, c.envSecrets()...)
+	}
 	if !request.TTY {
 		env.Vars = slices.DeleteFunc(env.Vars, wire.NamesEditor)
 	}
@@ -148,10 +152,11 @@ func commandDetail(request ExecRequest, variables []string) string {
 func (c *call) concludeCommand(ctx context.Context, line string, state wire.Result, failure error) (ExecResult, error) {
 	result := commandResult(state)
 	c.noteWriteBeside(line, state)
+	c.noteMasked(state)
 	entry := audit.Entry{Kind: audit.Command, Subject: line, ExitCode: result.ExitCode, DurationMS: result.DurationMS}
 	switch {
 	case failure != nil:
-		entry.ExitCode, entry.Detail = nil, failure.Error()
+		entry.ExitCode, entry.Detail = nil, c.masker.Mask(failure.Error())
 	case state.Running:
 		entry.Detail = "goes on as process " + state.Process
 	case state.TimedOut:
@@ -165,6 +170,7 @@ func (c *call) concludeCommand(ctx context.Context, line string, state wire.Resu
 	if mayHaveRun {
 		result.Changes, result.Checkpoint = c.record(ctx, line)
 	}
+	c.maskOutput(&result)
 	if err := <-audited; err != nil {
 		c.note(fmt.Sprintf("The audit log lacks the end of this command: %v.", err))
 	}

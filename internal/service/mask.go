@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
 
 	"sandbox-mcp/internal/config"
@@ -79,6 +81,26 @@ func (h *valueHistory) all() []string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Clone(h.values)
+}
+
+// outputCut matches what the guest puts where it leaves out a part of a command's output.
+var outputCut = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[ \n]?\[\.\.\.(?: [^\]\n]*\.\.\.)?\][ \n]?`) })
+
+// maskOutput hides what a cut has left of a secret that the guest did not know when the command began.
+func (c *call) maskOutput(result *ExecResult) {
+	if c.masker == nil || !result.Truncated {
+		return
+	}
+	for _, output := range []*string{&result.Stdout, &result.Stderr} {
+		var masked strings.Builder
+		from, lead := 0, ""
+		for _, cut := range outputCut().FindAllStringIndex(*output, -1) {
+			piece := c.masker.MaskCut(lead + (*output)[from:cut[0]] + "…")
+			masked.WriteString(strings.TrimSuffix(strings.TrimPrefix(piece, lead), "…") + (*output)[cut[0]:cut[1]])
+			from, lead = cut[1], "…"
+		}
+		*output = masked.String() + strings.TrimPrefix(c.masker.MaskCut(lead+(*output)[from:]), lead)
+	}
 }
 
 // maskAll masks every string in a result, so that a new field cannot be forgotten. It passes over only a

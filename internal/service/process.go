@@ -42,6 +42,7 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 		result := commandResult(state)
 		result.Process = request.Process
 		result.Changes, result.Checkpoint = c.record(ctx, request.Action+" "+request.Process)
+		c.maskOutput(&result)
 		if !state.Running {
 			c.commandEnded(ctx)
 		}
