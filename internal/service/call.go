@@ -305,6 +305,7 @@ func (c *call) audit(ctx context.Context, entry audit.Entry) error {
 	defer cancel()
 	scope := c.scope()
 	entry.Tenant, entry.Project, entry.Sandbox, entry.Client, entry.Tool = scope.Tenant, scope.Project, scope.Sandbox, c.caller.Client, c.tool
-	entry.Subject, entry.Detail = c.backend.maskerOf(c.loaded).Mask(entry.Subject), c.masker.Mask(entry.Detail)
+	masker := c.backend.maskerOf(c.loaded)
+	entry.Subject, entry.Detail = masker.Mask(entry.Subject), masker.MaskCut(entry.Detail)
 	return c.backend.store.Audit().Append(ctx, entry)
 }
