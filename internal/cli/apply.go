@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -13,12 +12,13 @@ import (
 
 func (a *app) applyCommand() *cobra.Command {
 	var request service.ApplyRequest
-	var undo bool
+	var undo, noCommits bool
 	cmd := &cobra.Command{
 		Use:   "apply [PATH...]",
 		Short: "Write the sandbox's changes to the project",
-		Long: `Merge the sandbox's changes into the project, all or nothing. An edit of yours is never overwritten: if
-it conflicts, nothing is written, and pull is the way out. It needs no approval, so read the diff first.
+		Long: `Merge the sandbox's changes into the project, all or nothing. Its commits land on the branch that they
+were made on. An edit of yours is never overwritten: if it conflicts, nothing is written, and pull is the way
+out. It needs no approval, so read the diff or a dry run first.
 
 While several of default, default-2, ... have unapplied work, it needs --sandbox.`,
 		Example: `  sandbox-mcp apply --dry-run
@@ -36,33 +36,53 @@ While several of default, default-2, ... have unapplied work, it needs --sandbox
 				return perform(cmd.Context(), a, (*service.Service).UndoApply, service.Target{}, func(w io.Writer, r service.ApplyResult) {
 					writeChanges(w, r.Changes)
 					writeLine(w, "Put back %s in the project.", text.Count(r.ChangedCount, "file"))
+					for _, branch := range r.Branches {
+						writeLine(w, "In git, %s.", branch.Summary)
+					}
 				})
 			}
 			request.Paths = args
-			return withWayOut(perform(cmd.Context(), a, a.apply, request, writeApplied))
+			if noCommits {
+				request.Commits = new(false)
+			}
+			return perform(cmd.Context(), a, a.apply, request, writeApplied)
 		},
 	}
 	cmd.Flags().BoolVarP(&request.DryRun, "dry-run", "n", false, "list what would be written")
 	cmd.Flags().StringVar(&request.Branch, "branch", "", "commit to the branch of this `name`, and leave your working tree alone")
-	cmd.Flags().BoolVar(&undo, "undo", false, "put back what the last apply changed, unless those files have changed since")
+	cmd.Flags().BoolVar(&undo, "undo", false, "put back what the last apply changed, unless that has changed since; repeat it to go further back")
+	cmd.Flags().BoolVar(&noCommits, "no-commits", false, "write the files alone, and leave the sandbox's commits behind")
+	cmd.MarkFlagsMutuallyExclusive("no-commits", "undo")
+	cmd.MarkFlagsMutuallyExclusive("no-commits", "branch")
 	cmd.MarkFlagsMutuallyExclusive("undo", "dry-run")
 	cmd.MarkFlagsMutuallyExclusive("undo", "branch")
 	return cmd
 }
 
 func writeApplied(w io.Writer, r service.ApplyResult) {
-	writeChanges(w, r.Changes)
-	place := "the project"
+	verb, place := "Applied", "the project"
+	if r.DryRun {
+		verb = "Would apply"
+	}
 	if r.Branch != "" {
 		place = "the branch " + r.Branch
 	}
+	writeChanges(w, r.Changes)
+	for _, branch := range r.Branches {
+		for _, commit := range branch.Commits {
+			writeLine(w, "commit    %s", commit)
+		}
+	}
 	switch {
-	case r.ChangedCount == 0 && r.Branch == "":
+	case r.ChangedCount > 0 || r.Branch != "":
+		writeLine(w, "%s %s to %s.", verb, text.Count(r.ChangedCount, "change"), place)
+	case len(r.Branches) == 0:
 		writeLine(w, "Nothing to apply.")
-	case r.DryRun:
-		writeLine(w, "Would apply %s to %s.", text.Count(r.ChangedCount, "change"), place)
-	default:
-		writeLine(w, "Applied %s to %s.", text.Count(r.ChangedCount, "change"), place)
+	}
+	for _, branch := range r.Branches {
+		if r.Branch == "" {
+			writeLine(w, "%s %s.", verb, branch.Summary)
+		}
 	}
 }
 
@@ -74,23 +94,15 @@ func (a *app) pullCommand() *cobra.Command {
 		Example: "  sandbox-mcp pull\n  sandbox-mcp pull --on-conflict markers",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Paths = args
-			return withWayOut(perform(cmd.Context(), a, (*service.Service).Pull, request, func(w io.Writer, r service.PullResult) {
+			return perform(cmd.Context(), a, (*service.Service).Pull, request, func(w io.Writer, r service.PullResult) {
 				writeChanges(w, r.Changes)
 				for _, path := range r.Conflicts {
 					writeLine(w, "conflict  %s (%s)", path, request.OnConflict)
 				}
 				writeLine(w, "Pulled %s into the sandbox.", text.Count(r.ChangedCount, "change"))
-			}))
+			})
 		},
 	}
 	choiceFlag(cmd, &request.OnConflict, "on-conflict", "change nothing, write conflict markers, or take one side", "fail", "markers", "project", "sandbox")
 	return cmd
-}
-
-// withWayOut spells the remedy for a merge conflict as a command, since the error gives it as a tool call.
-func withWayOut(err error) error {
-	if err == nil || len(service.FailureOf(err).Conflicts) == 0 {
-		return err
-	}
-	return fmt.Errorf("%w\nFrom here, that is: %s pull --on-conflict markers|project|sandbox", err, program)
 }

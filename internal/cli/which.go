@@ -57,7 +57,7 @@ func (a *app) apply(svc *service.Service, ctx context.Context, caller service.Ca
 		return service.ApplyResult{}, err
 	}
 	result, err := svc.Apply(ctx, caller, request)
-	if err == nil && result.ChangedCount == 0 {
+	if err == nil && result.ChangedCount == 0 && len(result.Branches) == 0 {
 		result.Notices = append(result.Notices, a.workElsewhere(ctx, svc, caller)...)
 	}
 	return result, err

@@ -43,13 +43,13 @@ func TestApplyMergesAndCanBeUndone(t *testing.T) {
 	assert.Equal(t, want, c.Call("apply", args{"dry_run": true}).Changes())
 	assert.Equal(t, before, w.Fingerprint("."))
 
-	applied := c.Call("apply", nil)
+	applied := c.Call("apply", args{"commits": false})
 	assert.Equal(t, want, applied.Changes())
 	assert.Contains(t, applied.Text, "Add a link")
 	assert.Equal(t, lines("line 2\n", "agent\n", "line 28\n", "user\n"), w.Get("link"))
 	assert.Equal(t, git, w.Fingerprint(".git"))
 	assert.NoDirExists(t, w.Path("build"))
-	assert.Empty(t, c.Call("apply", nil).Changed)
+	assert.Empty(t, c.Call("apply", args{"commits": false}).Changed)
 
 	w.Run("apply", "--undo")
 	assert.Equal(t, before, w.Fingerprint("."))

@@ -34,40 +34,65 @@ func guestIn(dir string, env ...string) gitrepo.Guest {
 	}
 }
 
+// A branchApply is an apply of a sandbox's folder to a branch.
+type branchApply struct {
+	gitrepo.BranchRequest
+	project, owner, box string
+	base                tree.Hash
+	dryRun              bool
+	confirm             func() // runs between the plan and the write
+}
+
 // branching copies the project, runs a script in the copy, and returns that with a request for it.
-func (w *world) branching(script string) (string, gitrepo.BranchRequest) {
+func (w *world) branching(script string) (string, branchApply) {
 	base, _ := w.view("main")
 	box := w.store.Write(base)
 	w.sh(box, script)
-	since, err := gitrepo.Head(w.Context(), w.store, base)
-	require.NoError(w, err)
-	request := gitrepo.BranchRequest{
-		Project: w.path("main"), Branch: "agent/work", Owner: "one", Message: "The 'rest'", Guest: guestIn(box),
-		Since: since, Covers: func(string) bool { return true },
-	}
+	request := gitrepo.BranchRequest{Branch: "agent/work", Message: "The 'rest'", Guest: guestIn(box), Covers: func(string) bool { return true }}
 	require.NoError(w, tree.Diff(w.Context(), w.store, base, w.store.Scan(box), func(d tree.Delta) error {
 		if d.Operation() != "" && !tree.InGit(d.Path) && d.Path != "b.log" {
 			request.Changes = append(request.Changes, tree.Change{Path: d.Path, Operation: d.Operation()})
 		}
 		return nil
 	}))
-	return box, request
+	return box, branchApply{BranchRequest: request, project: "main", owner: "one", box: box, base: base}
 }
 
-func (w *world) apply(request gitrepo.BranchRequest) gitrepo.BranchResult {
+func (w *world) try(a branchApply) (gitrepo.BranchPlan, error) {
+	sides := w.sides(a.project, a.owner, a.base, a.box)
+	defer sides.Close()
+	plan, err := sides.PlanBranch(a.BranchRequest)
+	if err != nil || a.dryRun || plan.Old == plan.New {
+		return plan, err
+	}
+	if a.confirm != nil {
+		a.confirm()
+	}
+	require.NoError(w, sides.Publish([]gitrepo.Landing{plan.Landing}))
+	return plan, gitrepo.Moves{plan.Move}.Make(w.Context(), w.path(a.project))
+}
+
+func (w *world) apply(a branchApply) gitrepo.BranchPlan {
 	w.Helper()
-	result, err := gitrepo.ApplyBranch(w.Context(), request)
+	plan, err := w.try(a)
 	require.NoError(w, err)
-	return result
+	return plan
 }
 
 // refuses checks the class of a failure, and that it changed no file of the project.
-func (w *world) refuses(class error, request gitrepo.BranchRequest) {
+func (w *world) refuses(class error, a branchApply) {
 	w.Helper()
 	before := w.store.Describe(w.store.Scan(w.path("main")))
-	_, err := gitrepo.ApplyBranch(w.Context(), request)
+	_, err := w.try(a)
 	require.ErrorIs(w, err, class)
 	require.Equal(w, before, w.store.Describe(w.store.Scan(w.path("main"))))
+}
+
+func changes(plan gitrepo.BranchPlan) (all []string) {
+	for _, d := range plan.Changes {
+		all = append(all, string(d.Operation())+" "+d.Path)
+	}
+	return all
 }
 
 func subjects(commits []gitrepo.Commit) (all []string) {
@@ -85,24 +110,23 @@ for hook in reference-transaction post-index-change; do printf '#!/bin/sh\ntouch
 	request.Force = []string{"a.log"}
 	project, workspace := w.store.Scan(w.path("main")), w.store.Describe(w.store.Scan(box))
 
-	request.DryRun = true
+	request.dryRun = true
 	plan := w.apply(request)
 	assert.Equal(t, project, w.store.Scan(w.path("main")))
-	request.DryRun = false
+	request.dryRun = false
 	result := w.apply(request)
-	assert.Equal(t, plan.Tree, result.Tree)
+	assert.Equal(t, plan.Digest, result.Digest)
 	assert.Equal(t, []string{"The 'rest'", "own"}, subjects(result.Commits))
-	assert.Equal(t, []tree.Change{
-		{Path: "a.log", Operation: tree.Added}, {Path: "it's new", Operation: tree.Added},
-		{Path: "old", Operation: tree.Deleted}, {Path: "own", Operation: tree.Added},
-	}, result.Changes)
+	assert.Equal(t, []string{"added a.log", "added it's new", "deleted old", "added own"}, changes(result))
 	assert.Equal(t, workspace, w.store.Describe(w.store.Scan(box)))
-	assert.Equal(t, result.Tip+"\n M start\n?? notes", w.sh("main", `test ! -e "$HOME/ran"; git fsck; git rev-parse agent/work; git status --short`))
+	assert.Equal(t, result.New+"\n M start\n?? notes", w.sh("main", `test ! -e "$HOME/ran"; git fsck; git rev-parse agent/work; git status --short`))
 
 	request.Guest = guestIn(box, "GIT_COMMITTER_DATE=2001-01-01T00:00:00")
-	assert.Equal(t, gitrepo.BranchResult{Tip: result.Tip, Tree: result.Tree, Missed: []string{}, Foreign: []string{"start", "notes"}}, w.apply(request))
+	again := w.apply(request)
+	assert.Equal(t, result.New, again.New, "a commit that differs in its date alone replaces nothing")
+	assert.Equal(t, []string{"start", "notes"}, again.Foreign)
 	w.sh(box, "echo y >own")
-	assert.Equal(t, []tree.Change{{Path: "own", Operation: tree.Modified}}, w.apply(request).Changes)
+	assert.Equal(t, []string{"modified own"}, changes(w.apply(request)))
 }
 
 func TestApplyBranchInOtherRepositories(t *testing.T) {
@@ -141,7 +165,7 @@ func TestApplyBranchRefusesUnmergedFiles(t *testing.T) {
 func TestApplyBranchLeavesTheUsersBranchesAlone(t *testing.T) {
 	w := newWorld(t)
 	_, request := w.branching("commit own")
-	with := func(branch string) gitrepo.BranchRequest { r := request; r.Branch = branch; return r }
+	with := func(branch string) branchApply { r := request; r.Branch = branch; return r }
 	for _, name := range []string{"", "-x", "HEAD", "a..b", "a b", "@{-1}"} {
 		w.refuses(errs.InvalidArgument, with(name))
 	}
@@ -152,13 +176,11 @@ func TestApplyBranchLeavesTheUsersBranchesAlone(t *testing.T) {
 	for _, name := range []string{"main", "mine", "mine/sub", "moved", "out"} {
 		w.refuses(errs.Conflict, with(name))
 	}
-	request.Owner = "another"
+	request.owner = "another"
 	w.refuses(errs.Conflict, with("ours"))
-	request.Confirm = func(gitrepo.BranchResult) error { return errs.Denied }
-	w.refuses(errs.Denied, request)
 
-	request.Confirm = func(gitrepo.BranchResult) error { w.sh("main", "git branch agent/work"); return nil }
-	_, err := gitrepo.ApplyBranch(t.Context(), request)
+	request.confirm = func() { w.sh("main", "git branch agent/work") }
+	_, err := w.try(request)
 	require.ErrorIs(t, err, errs.Conflict)
 }
 
@@ -167,7 +189,7 @@ func TestApplyBranchChecksWhatArrives(t *testing.T) {
 	_, request := w.branching(`git update-ref HEAD $(git commit-tree -p HEAD -m bad $(printf '040000 tree %s\t.git' $(git rev-parse HEAD:) | git mktree))`)
 	w.refuses(errs.Corrupt, request)
 
-	box, request := w.branching("commit own")
+	box, request := w.branching("commit own; touch loose")
 	honest := request.Guest
 	request.Guest.Open = func(ctx context.Context, path string) (io.ReadCloser, error) {
 		if strings.HasSuffix(path, "/pack") {
@@ -182,21 +204,6 @@ func TestApplyBranchChecksWhatArrives(t *testing.T) {
 	request.Guest = guestIn(t.TempDir())
 	w.refuses(errs.InvalidArgument, request)
 	w.sh("main", "mkdir inner")
-	request.Guest, request.Project = honest, w.path("main/inner")
+	request.Guest, request.project = honest, "main/inner"
 	w.refuses(errs.InvalidArgument, request)
-}
-
-func TestUnapplied(t *testing.T) {
-	w := newWorld(t)
-	box, request := w.branching("git checkout -qb side; commit aside; git checkout -q main; commit own")
-	list := func(guest gitrepo.Guest) []string {
-		commits, err := gitrepo.Unapplied(t.Context(), request.Project, guest)
-		require.NoError(t, err)
-		return subjects(commits)
-	}
-	assert.ElementsMatch(t, []string{"own", "aside"}, list(request.Guest))
-	w.apply(request)
-	assert.Equal(t, []string{"aside"}, list(request.Guest))
-	assert.Empty(t, list(guestIn(box, "PATH=/nowhere")))
-	assert.Empty(t, list(guestIn(t.TempDir())))
 }

@@ -1,9 +1,9 @@
 // Package gitrepo makes git work in a sandbox as it does outside, and carries commits between the two.
 //
-// It never runs git in a workspace, whose configuration and hooks belong to the sandbox: it reads a
-// workspace's .git from stored trees, or has the sandbox's own git do the work and checks what comes
-// back. In the project it runs git with hooks and the file monitor off. No credential in git's
-// settings reaches a sandbox.
+// It never runs git in a workspace, whose configuration and hooks belong to the sandbox. It reads a
+// workspace's refs from stored trees, and lets its objects in only through git's checks. In the project it
+// runs git's plumbing, with hooks and the file monitor off, and no filter or merge driver sees a sandbox's
+// content before that is approved. No credential in git's settings reaches a sandbox.
 package gitrepo
 
 import (
@@ -30,9 +30,10 @@ const (
 
 // A git runs the host's git in one folder.
 type git struct {
-	dir   string
-	env   []string
-	flags []string
+	dir      string
+	env      []string
+	flags    []string
+	inherits *os.File // may be nil
 }
 
 // inProject returns a git for the project's own repository, never one above it, that uses no network.
@@ -53,17 +54,27 @@ func (g git) run(ctx context.Context, args ...string) (string, error) {
 	return g.feed(ctx, nil, args...)
 }
 
-func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string, error) {
+var errNoGit = errs.Unavailable.Errorf("git is not installed on the host; install it and try again")
+
+func (g git) command(ctx context.Context, args ...string) *exec.Cmd {
 	quiet := []string{"-c", "core.hooksPath=" + os.DevNull, "-c", "core.fsmonitor=", "-c", "gc.auto=0", "-c", "maintenance.auto=false"}
 	// On SIGTERM git removes its lock files.
 	cmd := hostcmd.New(ctx, syscall.SIGTERM, slices.Concat([]string{"git"}, quiet, g.flags, args))
-	stdout, stderr := &text.HeadWriter{Limit: maxOutput}, &text.HeadWriter{Limit: maxComplaint}
 	cmd.Dir, cmd.Env = g.dir, slices.Concat(environment(), g.env)
+	if g.inherits != nil {
+		cmd.ExtraFiles = []*os.File{g.inherits}
+	}
+	return cmd
+}
+
+func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string, error) {
+	cmd := g.command(ctx, args...)
+	stdout, stderr := &text.HeadWriter{Limit: maxOutput}, &text.HeadWriter{Limit: maxComplaint}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, stdout, stderr
 
 	switch err := cmd.Run(); {
 	case errors.Is(err, exec.ErrNotFound):
-		return "", errs.Unavailable.Errorf("git is not installed on the host; install it and try again")
+		return "", errNoGit
 	case ctx.Err() != nil:
 		return "", ctx.Err()
 	case err != nil && !errors.Is(err, exec.ErrWaitDelay):
@@ -79,6 +90,12 @@ func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string,
 func refused(err error) bool {
 	_, ok := errors.AsType[*exec.ExitError](err)
 	return ok
+}
+
+// saidNo reports whether git answered a question with no, rather than failed.
+func saidNo(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.ExitCode() == 1
 }
 
 // environment is this process's, without what would point git at another repository. A server that a

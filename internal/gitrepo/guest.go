@@ -12,8 +12,6 @@ import (
 const (
 	// maxScriptData keeps each script well below the 128 KiB that one argument can hold.
 	maxScriptData = 64 << 10
-	// historyWindow is how far back a sandbox's history is compared with the project's.
-	historyWindow = 1000
 	cleanupTime   = 10 * time.Second
 )
 
@@ -101,12 +99,11 @@ func (e *export) read(ctx context.Context, name string) (string, error) {
 	return string(data), err
 }
 
-// pack commits what is staged, if anything is, and packs all that the known commits lack. What is kept
+// pack commits what is staged, if anything is, and packs all that the commit known lacks. What is kept
 // from an earlier apply is missing here, and the host sees to it that nothing else is.
-func (e *export) pack(ctx context.Context, message string, known []string) (tip string, err error) {
-	var wants strings.Builder
-	for _, commit := range known {
-		wants.WriteString(" ^" + commit)
+func (e *export) pack(ctx context.Context, message string, known string) (tip string, err error) {
+	if known != "" {
+		known = " ^" + known
 	}
 	tip, err = e.run(ctx, `private; tip=$(cat "$tmp/head"); tree=$(git write-tree --missing-ok)
 if test -n "$tip"; then before=$(git rev-parse "$tip^{tree}"); else before=$(git hash-object -t tree /dev/null); fi
@@ -116,7 +113,7 @@ if test "$tree" != "$before"; then
 	tip=$(git commit-tree --no-gpg-sign ${tip:+-p "$tip"} -m `+shellQuote(message)+` "$tree")
 fi
 test -n "$tip" || exit 0
-printf '%s\n' "$tip"`+wants.String()+` | git pack-objects -q --revs --missing=allow-any --stdout >"$tmp/pack"
+printf '%s\n' "$tip"`+known+` | git pack-objects -q --revs --missing=allow-any --stdout >"$tmp/pack"
 echo "$tip"`)
 	if err == nil && !isObjectName(tip) {
 		err = errs.InvalidArgument.Errorf("the sandbox has no commit and no file to put on a branch")
@@ -133,8 +130,6 @@ func (e *export) close(ctx context.Context) {
 
 // A rawChange is one record of git's raw diff format.
 type rawChange struct{ oldMode, newMode, oldObject, newObject, status, path string }
-
-const submoduleMode = "160000"
 
 func parseRaw(listing string) []rawChange {
 	var changes []rawChange

@@ -1,7 +1,6 @@
 package gitrepo
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,20 +9,15 @@ import (
 	"sandbox-mcp/internal/tree"
 )
 
-// Pulled is the outcome of [Pull].
-type Pulled struct {
-	Root, Base tree.Hash
-	Notes      []string // a sentence for each HEAD or ref that stayed as the sandbox had it
+// A pull merges git folders as far as their files tell how.
+type pull struct {
+	*writer
+	arrivals map[string]*arrival // the git folders whose refs are decided by their history, and set afterwards
+	notes    []string
 }
 
-// Pull brings what changed in the project's .git folders, at any depth, into the workspace, and sets their
-// base to the project's version. Give it the states that the merge of all other files gave.
-//
-// Objects and refs arrive. HEAD and the index follow unless the sandbox has commits of its own. A ref that
-// both sides moved stays, and the project's version goes under refs/project/. taken comes from [Taken].
-func Pull(ctx context.Context, batch merge.Batch, base, project, workspace tree.Hash, taken string) (Pulled, error) {
-	p := &pull{writer: newWriter(ctx, batch)}
-	p.taken = taken
+// run returns the new workspace and base. Objects and refs arrive.
+func (p *pull) run(base, project, workspace tree.Hash) (_, _ tree.Hash) {
 	root, newBase := p.edit(folder(workspace)), p.edit(folder(base))
 	p.diff(folder(base), folder(project), func(d tree.Delta) bool {
 		dir, name := tree.Split(d.Path)
@@ -46,16 +40,7 @@ func Pull(ctx context.Context, batch merge.Batch, base, project, workspace tree.
 		}
 		return false
 	})
-	result := Pulled{Root: root.done().Hash, Base: newBase.done().Hash, Notes: p.notes}
-	if p.err != nil {
-		return Pulled{}, fmt.Errorf("pull the project's commits: %w", p.err)
-	}
-	return result, nil
-}
-
-type pull struct {
-	*writer
-	notes []string
+	return root.done().Hash, newBase.done().Hash
 }
 
 // isFree reports whether dir can be a folder without taking the place of a file or link.
@@ -102,7 +87,7 @@ func (p *pull) repository(s sides) tree.Entry {
 		return s.theirs
 	case s.ours.Kind == tree.Dir && s.theirs.Kind == tree.Dir:
 		return p.gitDir(s)
-	case p.ownWork(s.base, s.ours):
+	case len(p.movedWithin(tree.Delta{Path: s.path, Old: s.base, New: s.ours}, false)) > 0:
 		p.note(s, "The project no longer has this repository. The sandbox keeps its copy, which has work of its own.")
 		return s.ours
 	default:
@@ -129,20 +114,8 @@ func (p *pull) repositories(s sides) tree.Entry {
 	return d.done()
 }
 
-// belongsToHead reports whether a name in a git folder describes the checkout, and so moves with HEAD.
-func belongsToHead(name string) bool {
-	return strings.HasSuffix(name, "HEAD") || strings.HasPrefix(name, "MERGE_") || strings.HasPrefix(name, "BISECT_") ||
-		strings.HasPrefix(name, "sharedindex.") || slices.Contains(unfinished(), name) ||
-		slices.Contains([]string{"index", "AUTO_MERGE", "SQUASH_MSG", "reftable"}, name)
-}
-
-// unfinished lists what git keeps while it waits in the middle of an operation.
-func unfinished() []string {
-	return []string{"MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG", "rebase-merge", "rebase-apply", "sequencer"}
-}
-
 func (p *pull) gitDir(s sides) tree.Entry {
-	special := []string{"objects", "lfs", "refs", "packed-refs", "logs", "modules", "worktrees"}
+	special := []string{"objects", "lfs", "refs", "packed-refs", "reftable", "logs", "modules", "worktrees"}
 	// Settings, hooks and the like merge as any files do.
 	rest, err := merge.Trees(p.ctx, p.batch, s.base.Subtree(), s.theirs.Hash, s.ours.Hash, merge.Options{
 		OnConflict: merge.KeepTarget,
@@ -160,7 +133,9 @@ func (p *pull) gitDir(s sides) tree.Entry {
 		inner := p.into(s, name)
 		d.change(name, inner.ours, p.repositories(inner))
 	}
-	m := &refMerge{pull: p, sides: s, draft: d, before: p.refs(s.base), project: p.refs(s.theirs), sandbox: p.refs(s.ours)}
-	m.run()
+	if p.arrivals[s.path] == nil {
+		m := p.refMerge(s, d)
+		m.arrive(m.byValues())
+	}
 	return d.done()
 }

@@ -1,11 +1,12 @@
 package gitrepo
 
 import (
-	"context"
+	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -14,6 +15,10 @@ const (
 	maxRefSize   = 4096
 	maxSymbolic  = 5
 	symbolic     = "ref: "
+	branches     = "refs/heads/"
+	stash        = "refs/stash"
+	// detached takes the place of a branch's name where HEAD is on none.
+	detached = "HEAD"
 	// projectRefs holds the project's version of a ref that the sandbox has its own of.
 	projectRefs = "refs/project/"
 )
@@ -22,6 +27,9 @@ const (
 type refs map[string]string
 
 func (r *reader) refs(gitDir tree.Entry) refs {
+	if r.at(gitDir, tableList).Exists() {
+		return r.tableRefs(gitDir)
+	}
 	all := refs{}
 	for line := range strings.Lines(r.text(r.at(gitDir, "packed-refs"))) {
 		if object, name, _ := strings.Cut(strings.TrimSpace(line), " "); isObjectName(object) && isRefName(name) {
@@ -45,41 +53,100 @@ func (r *reader) refs(gitDir tree.Entry) refs {
 	return all
 }
 
+// writeRefs changes the refs of a git folder from old to now. Loose files take precedence over packed ones.
+func (d *draft) writeRefs(old, now refs) {
+	w, gitDir := d.w, d.done()
+	if w.at(gitDir, tableList).Exists() {
+		d.addTable(old, now)
+		return
+	}
+	deleted := false
+	for name := range old {
+		if now[name] == "" {
+			deleted = true
+			d.set(name, tree.Entry{})
+			d.set("logs/"+name, tree.Entry{})
+		}
+	}
+	if packed := w.at(gitDir, "packed-refs"); deleted && packed.Kind == tree.File {
+		d.set("packed-refs", w.rewritten(packed, stillPacked(w.text(packed), now)))
+	}
+	for name, value := range now {
+		if value != old[name] && value != "" {
+			d.set(name, w.rewritten(tree.Entry{MTime: gitDir.MTime}, value+"\n"))
+		}
+	}
+}
+
+func stillPacked(packed string, now refs) string {
+	var out strings.Builder
+	keep := true
+	for line := range strings.Lines(packed) {
+		// A line that starts with a caret belongs to the one before.
+		if _, name, _ := strings.Cut(strings.TrimSpace(line), " "); line[0] != '^' {
+			keep = line[0] == '#' || now[name] != ""
+		}
+		if keep {
+			out.WriteString(line)
+		}
+	}
+	return out.String()
+}
+
 func isRefName(name string) bool { return strings.HasPrefix(name, "refs/") && tree.ValidPath(name) }
 
-// branch returns the ref that HEAD stands for, or "" if it is detached.
-func (r refs) branch() string {
+// checkedOut returns the ref that HEAD stands for, or [detached].
+func (r refs) checkedOut() string {
 	if name, ok := strings.CutPrefix(r["HEAD"], symbolic); ok && isRefName(name) {
 		return name
 	}
-	return ""
+	return detached
+}
+
+// at returns the object that a ref leads to, or "".
+func (r refs) at(name string) string {
+	value := r[name]
+	for range maxSymbolic {
+		if name, ok := strings.CutPrefix(value, symbolic); ok {
+			value = r[name]
+		}
+	}
+	if !isObjectName(value) {
+		return ""
+	}
+	return value
 }
 
 // head returns HEAD's commit, or "" before the first.
-func (r refs) head() string {
-	value := r["HEAD"]
-	for range maxSymbolic {
-		name, ok := strings.CutPrefix(value, symbolic)
-		if !ok {
-			return value
-		}
-		value = r[name]
+func (r refs) head() string { return r.at("HEAD") }
+
+// set deletes a ref for the value "".
+func (r refs) set(name, value string) {
+	if r[name] = value; value == "" {
+		delete(r, name)
 	}
-	return ""
 }
 
-// Head returns the commit that a state has checked out, or "" before the first. Where the refs are a
-// reftable it is "HEAD".
-func Head(ctx context.Context, objects merge.Objects, state tree.Hash) (string, error) {
-	r := &reader{ctx: ctx, objects: objects}
-	gitDir := r.at(folder(state), ".git")
-	if r.at(gitDir, tableList).Exists() {
-		return "HEAD", r.err
+// objects returns the objects that the refs name, in order.
+func (r refs) objects() []string {
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(maps.Values(r))), func(value string) bool { return !isObjectName(value) })
+}
+
+// branches returns the names of the branches, in order.
+func (r refs) branches() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(r)), func(name string) bool {
+		return !strings.HasPrefix(name, branches) || !isObjectName(r[name])
+	})
+}
+
+// inTheWay returns a ref that keeps a new name from being used, since one would be a folder of the other.
+func (r refs) inTheWay(name string) (found string) {
+	for other := range r {
+		if other != name && (tree.Within(other, name) || tree.Within(name, other)) {
+			found = min(cmp.Or(found, other), other)
+		}
 	}
-	if head := r.refs(gitDir).head(); isObjectName(head) {
-		return head, r.err
-	}
-	return "", r.err
+	return found
 }
 
 // isCopy reports whether a ref only mirrors what is kept elsewhere.
@@ -87,104 +154,48 @@ func isCopy(name string) bool {
 	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)
 }
 
-// HasOwnWork reports whether any repository of the base has, in the workspace, another HEAD, or a branch,
-// tag or stash at a commit that none of the base's refs names. The index, fetching and repacking do not
-// count. Nor does a repository in a folder that the base lacks, whose files speak for it.
-func HasOwnWork(ctx context.Context, objects merge.Objects, base, workspace tree.Hash) (bool, error) {
-	return (&reader{ctx: ctx, objects: objects}).anyOwnWork(base, workspace)
+// asideName is where a sandbox keeps the project's version of a ref that it has its own of.
+func asideName(name string) string {
+	return projectRefs + strings.TrimPrefix(branchName(name), "refs/")
 }
 
-// HasNews is [HasOwnWork] for two states of the project, apart from the branches that [ApplyBranch] set.
-func HasNews(ctx context.Context, objects merge.Objects, before, after tree.Hash) (bool, error) {
-	return (&reader{ctx: ctx, objects: objects, skipApplied: true}).anyOwnWork(before, after)
+// An unfinishedOperation is one of git's, and what git keeps while it waits in the middle of it.
+type unfinishedOperation struct{ name, file string }
+
+func unfinished() []unfinishedOperation {
+	return []unfinishedOperation{
+		{"rebase", "rebase-merge"}, {"rebase", "rebase-apply"}, {"merge", "MERGE_HEAD"}, {"cherry-pick", "CHERRY_PICK_HEAD"},
+		{"revert", "REVERT_HEAD"}, {"cherry-pick", "sequencer"}, {"bisect", "BISECT_LOG"},
+	}
 }
 
-func (r *reader) anyOwnWork(base, workspace tree.Hash) (own bool, _ error) {
-	r.diff(folder(base), folder(workspace), func(d tree.Delta) bool {
-		if d.New.Name == ".git" {
-			own = own || r.ownWork(d.Old, d.New)
-			return false
+// operation names what git is in the middle of in a git folder, or is "".
+func (r *reader) operation(gitDir tree.Entry) string {
+	for _, op := range unfinished() {
+		if r.at(gitDir, op.file).Exists() {
+			return op.name
 		}
-		return !own && d.Old.Kind == tree.Dir && d.New.Kind == tree.Dir
+	}
+	return ""
+}
+
+// ownOperation is operation, unless the sandbox has it just as it came from the project.
+func (r *reader) ownOperation(base, sandbox tree.Entry) string {
+	if slices.ContainsFunc(unfinished(), func(op unfinishedOperation) bool { return !r.sameFiles(r.at(base, op.file), r.at(sandbox, op.file)) }) {
+		return r.operation(sandbox)
+	}
+	return ""
+}
+
+// sameFiles reports whether two entries are equal but for times, at any depth.
+func (r *reader) sameFiles(a, b tree.Entry) bool {
+	same := a.Same(b)
+	r.diff(a, b, func(d tree.Delta) bool {
+		same = same && d.Old.Same(d.New)
+		return same
 	})
-	return own, r.err
+	return same
 }
-
-// HasNestedWork is [HasOwnWork] for submodules and other repositories beneath the outermost.
-func HasNestedWork(ctx context.Context, batch merge.Batch, base, workspace tree.Hash) (bool, error) {
-	w := newWriter(ctx, batch)
-	outer := w.edit(folder(workspace))
-	for _, name := range []string{".git/HEAD", ".git/refs", ".git/packed-refs"} {
-		outer.change(name, w.at(folder(workspace), name), w.at(folder(base), name))
-	}
-	if workspace = outer.done().Hash; w.err != nil {
-		return false, w.err
-	}
-	return HasOwnWork(ctx, batch, base, workspace)
-}
-
-// LacksWork is [HasOwnWork] against the project's present files, which may lack a repository altogether.
-// taken comes from [Taken].
-func LacksWork(ctx context.Context, objects merge.Objects, project, workspace tree.Hash, taken string) (bool, error) {
-	r, lacks := &reader{ctx: ctx, objects: objects, taken: taken}, false
-	r.diff(folder(project), folder(workspace), func(d tree.Delta) bool {
-		if d.New.Name == ".git" {
-			lacks = lacks || r.ownWork(d.Old, d.New) || !r.at(d.Old, "modules").Exists() && r.at(d.New, "modules").Exists()
-			return false
-		}
-		return !lacks && d.New.Kind == tree.Dir
-	})
-	return lacks, r.err
-}
-
-// ownWork compares two versions of a git folder, and of its submodules' folders.
-func (r *reader) ownWork(base, ours tree.Entry) bool {
-	own := r.ownRefs(base, ours)
-	for _, name := range []string{"modules", "worktrees"} {
-		r.diff(r.at(base, name), r.at(ours, name), func(d tree.Delta) bool {
-			if r.isGitDir(d.New) {
-				own = own || d.Old.Exists() && r.ownWork(d.Old, d.New)
-				return false
-			}
-			return !own && d.New.Kind == tree.Dir
-		})
-	}
-	return own
-}
-
-func (r *reader) ownRefs(base, ours tree.Entry) bool {
-	if ours.Kind != tree.Dir || r.alike(base, ours, "HEAD", "refs", "packed-refs", tableList) {
-		return false
-	}
-	if !r.alike(base, ours, tableList) {
-		return true
-	}
-	before, after := r.refs(base), r.refs(ours)
-	if before.head() != after.head() && !r.isTaken(after.head()) || base.Exists() && before["HEAD"] != after["HEAD"] {
-		return true
-	}
-	known := make(map[string]bool, len(before))
-	for _, value := range before {
-		known[value] = true
-	}
-	for name, value := range after {
-		if isObjectName(value) && !known[value] && !isCopy(name) && !r.isTaken(value) && (!r.skipApplied || !r.wasApplied(ours, name)) {
-			return true
-		}
-	}
-	return false
-}
-
-func (r *reader) isTaken(commit string) bool { return commit != "" && commit == r.taken }
-
-// wasApplied reports whether an apply was the last to move a branch.
-func (r *reader) wasApplied(gitDir tree.Entry, name string) bool {
-	log := r.text(r.at(gitDir, "logs/"+name))
-	return strings.HasPrefix(log[strings.LastIndexByte(log, '\t')+1:], stampPrefix)
-}
-
-// tableList changes with every ref of a repository in the reftable format, which is not read here.
-const tableList = "reftable/tables.list"
 
 // alike reports whether two folders have the same content at each of the paths.
 func (r *reader) alike(a, b tree.Entry, paths ...string) bool {

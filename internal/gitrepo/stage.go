@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"strings"
 
 	"sandbox-mcp/internal/errs"
@@ -25,7 +24,7 @@ type staging struct {
 	// wanted has those paths and their folders. A folder may be a submodule, or have replaced a file.
 	wanted map[string]bool
 
-	history      []string // HEAD and the commits before it
+	committed    []string // the paths that its commits changed
 	repositories []string // submodules and the like, with wanted changes inside
 	foreign      []string // uncommitted, and not the sandbox's
 }
@@ -49,25 +48,13 @@ if git ls-files -v | grep -q '^[hsS]'; then
 fi
 git diff-files --name-only -z >"$tmp/dirty"
 git ls-files --others --exclude-standard -z >"$tmp/untracked"
-: >"$tmp/history" >"$tmp/committed" >"$tmp/entries"
-git rev-parse -q --verify HEAD >"$tmp/head" || exit 0
-git rev-list -n "$window" HEAD -- >"$tmp/history"
-if test -n "$since"; then since=$(git merge-base "$since" HEAD 2>/dev/null || echo HEAD); else since=$(git hash-object -t tree /dev/null); fi
-git diff-tree -r --name-only --no-renames -z "$since" HEAD -- >"$tmp/committed"`
+: >"$tmp/entries"
+git rev-parse -q --verify HEAD >"$tmp/head" || true`
 
 // fill stages it all. The branch's tip may be the uncommitted changes of an earlier apply.
-func (s *staging) fill(ctx context.Context, tip string, earlier []rawChange) error {
-	if _, err := s.run(ctx, "window="+strconv.Itoa(historyWindow)+" since="+shellQuote(s.Since)+survey); err != nil {
+func (s *staging) fill(ctx context.Context, earlier []rawChange) error {
+	if _, err := s.run(ctx, survey); err != nil {
 		return err
-	}
-	history, err := s.read(ctx, "history")
-	if err != nil {
-		return err
-	}
-	s.history = slices.DeleteFunc(strings.Fields(history), func(name string) bool { return !isObjectName(name) })
-	s.history = s.history[:min(len(s.history), historyWindow)]
-	if slices.Contains(s.history, tip) {
-		earlier = nil
 	}
 	kept, err := s.choose(ctx, earlier)
 	if err == nil {
@@ -90,17 +77,16 @@ func (s *staging) want(path string) {
 
 // choose works out what is wanted, and returns the earlier changes that this apply is not about.
 func (s *staging) choose(ctx context.Context, earlier []rawChange) (kept []rawChange, _ error) {
-	committed, errCommitted := s.list(ctx, "committed")
 	unmerged, errUnmerged := s.list(ctx, "unmerged")
 	dirty, errDirty := s.list(ctx, "dirty")
-	if err := errors.Join(errCommitted, errUnmerged, errDirty); err != nil {
+	if err := errors.Join(errUnmerged, errDirty); err != nil {
 		return nil, err
 	}
 	s.wanted = map[string]bool{}
 	for _, change := range s.Changes {
 		s.want(change.Path)
 	}
-	for _, path := range committed {
+	for _, path := range s.committed {
 		if s.Covers(path) {
 			s.want(path)
 		}

@@ -2,9 +2,13 @@ package gitrepo
 
 import (
 	"context"
+	"errors"
 	"io"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/merge"
@@ -21,8 +25,8 @@ type reader struct {
 	objects merge.Objects
 	err     error
 
-	taken       string // see [Taken]
-	skipApplied bool   // a branch that an apply set is nobody's work
+	indexes     map[tree.Hash]index
+	skipApplied bool // a branch that an apply set is nobody's work
 }
 
 func (r *reader) fail(err error) {
@@ -70,6 +74,26 @@ func (r *reader) text(file tree.Entry) string {
 	data, err := io.ReadAll(io.LimitReader(blob, maxStored+1))
 	r.fail(err)
 	return string(data)
+}
+
+// export writes a stored file to a path on the host.
+func (r *reader) export(path string, file tree.Entry) {
+	if r.err != nil {
+		return
+	}
+	content, err := r.objects.OpenBlob(r.ctx, file.Hash)
+	if r.fail(err); err != nil {
+		return
+	}
+	defer content.Close()
+	r.fail(os.MkdirAll(filepath.Dir(path), 0o700))
+	to, err := os.Create(path)
+	if r.fail(err); err != nil {
+		return
+	}
+	_, err = io.Copy(to, content)
+	// Git distrusts the entries of an index that are as new as the file.
+	r.fail(errors.Join(err, to.Close(), os.Chtimes(path, time.Time{}, time.Unix(0, file.MTime))))
 }
 
 // diff visits what differs beneath two entries. Visit says whether to go into a folder.

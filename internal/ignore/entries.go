@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+	"time"
 )
 
 // An IndexEntry is a file in git's index. Its slices are part of the index's bytes.
@@ -45,4 +46,29 @@ func SameButStat(a, b []byte) bool {
 	}
 	checksum := len(a) - len(entries[0].Object)
 	return bytes.Equal(patched[:checksum], b[:checksum])
+}
+
+// Describes reports whether the entry was last compared with a file of this size and modification time.
+func (e IndexEntry) Describes(size, mtime int64) bool {
+	word := func(i int) uint32 { return binary.BigEndian.Uint32(e.Stat[4*i:]) }
+	return word(9) == uint32(size) && int64(word(2))*int64(time.Second)+int64(word(3)) == mtime
+}
+
+// SkipsWorktree returns a test for the paths that an index keeps out of the working tree, as in a sparse
+// checkout. An index that is split or cannot be read may keep out any.
+func SkipsWorktree(data []byte) func(path string) bool {
+	const flagSkip = 0x4000 // in the second word of flags
+	x := readIndex(data, false)
+	if x == nil || x.shared != "" {
+		return func(string) bool { return true }
+	}
+	skipped := &index{}
+	for i, name := range x.names {
+		flags := data[x.offsets[i]+entryStat+x.hashSize:]
+		if binary.BigEndian.Uint16(flags)&flagMore != 0 && binary.BigEndian.Uint16(flags[2:])&flagSkip != 0 {
+			skipped.names = append(skipped.names, name)
+		}
+	}
+	skipped.sort(false)
+	return func(path string) bool { return skipped.tracks(path, false) }
 }

@@ -3,18 +3,15 @@ package service
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gate"
-	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
 	"sandbox-mcp/internal/workspace"
 )
@@ -33,14 +30,31 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 		}
 		applied, err := c.box.Workspace.Apply(ctx, workspace.ApplyRequest{
 			Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
+			NoCommits: request.Commits != nil && !*request.Commits, Reader: c.reader(),
 			Approve: func(ctx context.Context, plan *workspace.Plan) error { return c.approveApply(ctx, request, plan) },
 		}, c.cause(cmp.Or(request.Branch, some(request.Paths), "to the project")))
 		if err != nil {
 			return ApplyResult{}, err
 		}
-		c.noteApplied(request, applied)
-		return ApplyResult{Changes: c.allChanges(applied.Changed), DryRun: request.DryRun, Branch: request.Branch}, nil
+		c.noteApplied(request, &applied.Plan)
+		changed := applied.Changed
+		if request.Branch != "" && len(applied.Branches) > 0 {
+			changed = applied.Branches[0].Changed
+		}
+		return ApplyResult{Changes: c.allChanges(changed), DryRun: request.DryRun, Branch: request.Branch, Branches: branchesMoved(&applied.Plan)}, nil
 	})
+}
+
+// reader says how the workspace's messages name a way out.
+func (c *call) reader() workspace.Reader {
+	switch {
+	case !c.caller.User:
+		return workspace.Reader{}
+	case c.name == DefaultSandbox:
+		return workspace.Reader{Command: "sandbox-mcp"}
+	default:
+		return workspace.Reader{Command: "sandbox-mcp --sandbox " + c.name}
+	}
 }
 
 // admitApply settles what needs no plan. The rest passes the gate once the plan is known.
@@ -65,22 +79,14 @@ func (c *call) applyVerdict() policy.Verdict {
 }
 
 func (c *call) approveApply(ctx context.Context, request ApplyRequest, plan *workspace.Plan) error {
-	action := gate.Action{Subject: planSubject(request.Branch, plan), Verdict: c.applyVerdict()}
+	action := gate.Action{Subject: planSubject(plan), Verdict: c.applyVerdict()}
 	if len(plan.Steering) > 0 && !c.caller.User {
 		action.Verdict = action.Verdict.MustAsk(some(plan.Steering), "runs or steers programs on your machine")
 	}
 	if action.Verdict.Decision == policy.Ask {
-		detail, err := c.describeDifference(ctx, &plan.Difference)
+		detail, err := c.describePlan(ctx, plan)
 		if err != nil {
 			return err
-		}
-		if len(plan.Commits) > 0 {
-			// A commit that stands for uncommitted changes has a new id each time, so only titles are shown.
-			titles := make([]string, len(plan.Commits))
-			for i, commit := range plan.Commits {
-				titles[i] = commit.Subject
-			}
-			detail = "Commits: " + some(titles) + "\n" + detail
 		}
 		request.Target = Target{}
 		action.Digest, action.Detail = digest(request, plan.Digest), detail
@@ -88,44 +94,17 @@ func (c *call) approveApply(ctx context.Context, request ApplyRequest, plan *wor
 	return c.pass(ctx, action)
 }
 
-// planSubject names the files that steer the host first, as some clients show little more than it.
-func planSubject(branch string, plan *workspace.Plan) string {
-	paths := slices.Clone(plan.Steering)
-	for _, change := range plan.Changed {
-		if len(plan.Steering) > namedPaths || !slices.Contains(plan.Steering, change.Path) {
-			paths = append(paths, change.Path)
-		}
-	}
-	subject := text.Count(len(plan.Changed), "file")
-	if branch != "" {
-		subject += " to the branch " + branch
-	}
-	return strings.TrimSuffix(subject+": "+some(paths[:min(len(paths), len(plan.Changed))]), ": ")
-}
-
-func (c *call) noteApplied(request ApplyRequest, applied workspace.Applied) {
-	for _, note := range applied.Notes {
+func (c *call) noteApplied(request ApplyRequest, plan *workspace.Plan) {
+	for _, note := range slices.Concat(plan.Surprises, plan.Notes) {
 		c.note(note)
 	}
-	if len(applied.Steering) > 0 && (request.DryRun || c.caller.User) {
-		c.note("These run or steer programs on the host: " + some(c.layout.allShown(applied.Steering)) + ".")
+	if len(plan.Steering) > 0 && (request.DryRun || c.caller.User) {
+		c.note("These run or steer programs on the host: " + some(c.layout.allShown(plan.Steering)) + ".")
 	}
-	switch commits := text.Count(len(applied.Commits), "commit"); {
-	case len(applied.Commits) == 0:
-	case request.Branch != "":
-		c.note(fmt.Sprintf("%s for the branch: %s.", commits, nameCommits(applied.Commits)))
-	default:
-		c.note(fmt.Sprintf("The project's .git is left alone, so the sandbox keeps %s: %s. To bring commits over, apply with branch.",
-			commits, nameCommits(applied.Commits)))
+	// A person reads the list of changes before they approve, or with a dry run.
+	if marked := markedPaths(plan); request.DryRun && len(marked) > 0 {
+		c.note("Untracked or ignored in the project: " + some(c.layout.allShown(marked)) + ".")
 	}
-}
-
-func nameCommits(commits []gitrepo.Commit) string {
-	names := make([]string, len(commits))
-	for i, commit := range commits {
-		names[i] = commit.String()
-	}
-	return some(names)
 }
 
 // allChanges lists every change for a person, and the first ones for a model.
@@ -136,7 +115,7 @@ func (c *call) allChanges(changed []tree.Change) Changes {
 	return c.layout.changes(changed, len(changed), MaxChanges)
 }
 
-// UndoApply puts back what the last apply to the project changed. Only a [Caller.User] may.
+// UndoApply puts back what the last apply that still stands changed. Only a [Caller.User] may.
 func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (ApplyResult, error) {
 	return perform(ctx, s, caller, toolApply, target, func(c *call) (ApplyResult, error) {
 		if err := cmp.Or(c.needUser("undo an apply"), c.needOwnProject()); err != nil {
@@ -146,8 +125,16 @@ func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (
 			return ApplyResult{}, err
 		}
 		c.layout = layoutOf(c.loaded)
-		changed, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), false)
-		return ApplyResult{Changes: c.allChanges(changed)}, err
+		undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded))
+		result := ApplyResult{Changes: c.allChanges(undone.Changed)}
+		for _, m := range undone.Moves {
+			summary := "the branch " + m.Branch() + " is back where it was"
+			if m.New == "" {
+				summary = "the branch " + m.Branch() + " is gone again"
+			}
+			result.Branches = append(result.Branches, BranchMoved{Name: m.Branch(), Repository: m.Dir, Summary: summary})
+		}
+		return result, err
 	})
 }
 
@@ -169,7 +156,7 @@ func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) 
 		if err != nil {
 			return PullResult{}, err
 		}
-		pulled, err := c.box.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution},
+		pulled, err := c.box.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Reader: c.reader()},
 			c.cause(cmp.Or(some(request.Paths), "from the project")))
 		for _, note := range pulled.Notes {
 			c.note(note)

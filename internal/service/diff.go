@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"strings"
 
@@ -16,9 +15,6 @@ import (
 const (
 	// patchPage leaves room in a result for the list of changes and the notices.
 	patchPage = 22_000
-	// A person who is asked about changes sees this many files, and this much of the patch.
-	describedFiles = 200
-	describedPatch = 32 << 10
 	// namedPaths is how many paths a sentence names.
 	namedPaths = 8
 )
@@ -106,36 +102,6 @@ func (p *pager) text() string {
 		return page[:end+1]
 	}
 	return page
-}
-
-// describeDifference shows a person each file with its count of lines, and then the patch.
-func (c *call) describeDifference(ctx context.Context, d *workspace.Difference) (string, error) {
-	var b strings.Builder
-	for i, change := range d.Changed[:min(len(d.Changed), describedFiles)] {
-		stat, err := d.Stat(ctx, i)
-		if err != nil {
-			return "", err
-		}
-		lines := fmt.Sprintf("+%d -%d", stat.Added, stat.Deleted)
-		if stat.Binary {
-			lines = "binary"
-		}
-		if to := d.RenamedTo(i); to != "" {
-			lines = "renamed to " + text.Line(to)
-		} else if change.From != "" {
-			lines = "from " + text.Line(change.From) + ", " + lines
-		}
-		fmt.Fprintf(&b, "%-8s %s (%s)\n", change.Operation, text.Line(change.Path), lines)
-	}
-	if more := len(d.Changed) - describedFiles; more > 0 {
-		fmt.Fprintf(&b, "and %d more\n", more)
-	}
-	page := &pager{size: describedPatch}
-	_, _, err := page.fill(ctx, d, c.backend.maskerOf(c.loaded))
-	if b.WriteString("\n" + page.text()); page.full {
-		fmt.Fprintf(&b, "The patch goes on: see `sandbox-mcp diff --sandbox %s`.", c.name)
-	}
-	return b.String(), err
 }
 
 // some names the first few of a list.

@@ -153,10 +153,11 @@ type DiffRequest struct {
 // An ApplyRequest writes the sandbox's changes to the project.
 type ApplyRequest struct {
 	Target
-	Paths  []string `json:"paths,omitempty"`
-	DryRun bool     `json:"dry_run,omitempty"`
-	Branch string   `json:"branch,omitempty"`
-	// Reviewed, if set, is a [ReviewResult.Checkpoint]. It is a conflict if the changes are no longer those.
+	Paths   []string `json:"paths,omitempty"`
+	DryRun  bool     `json:"dry_run,omitempty"`
+	Branch  string   `json:"branch,omitempty"`
+	Commits *bool    `json:"commits,omitempty"` // nil is true
+	// Reviewed, if set, is a [ReviewResult.Plan]. It is a conflict if the apply would write anything else.
 	Reviewed string `json:"-"`
 }
 

@@ -3,6 +3,7 @@ package service
 import (
 	"time"
 
+	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/store"
 )
 
@@ -194,12 +195,24 @@ type DiffResult struct {
 	Notes
 }
 
-// An ApplyResult says what was written to the project, or with DryRun what would be.
+// An ApplyResult says what was written to the project, or with DryRun what would be. The changes are those to
+// the working tree, or with Branch those to that branch.
 type ApplyResult struct {
 	Changes
-	DryRun bool   `json:"dry_run,omitempty"`
-	Branch string `json:"branch,omitempty"`
+	DryRun   bool          `json:"dry_run,omitempty"`
+	Branch   string        `json:"branch,omitempty"`
+	Branches []BranchMoved `json:"branches,omitempty"`
 	Notes
+}
+
+// A BranchMoved says what an apply did to one branch of the project.
+type BranchMoved struct {
+	Name        string           `json:"name"`
+	Repository  string           `json:"repository,omitempty"` // its folder, unless it is the outermost
+	Summary     string           `json:"summary"`              // such as "2 commits on the branch main"
+	Commits     []gitrepo.Commit `json:"commits,omitempty"`    // the newest that it gained
+	CommitCount int              `json:"commit_count,omitempty"`
+	Rewritten   bool             `json:"rewritten,omitempty"` // it lost commits
 }
 
 // A PullResult says what a pull changed in the sandbox. Conflicts are those that on_conflict settled.

@@ -26,17 +26,23 @@ type ReviewRequest struct {
 
 // A ReviewResult is a diff for a person to read. Its paths start at the workspace's root.
 type ReviewResult struct {
-	Checkpoint string       `json:"checkpoint" mask:"-"` // the newer side; see [ApplyRequest.Reviewed]
-	CanApply   bool         `json:"can_apply,omitempty"`
-	Files      []FileReview `json:"files"`
-	Count      int          `json:"count"`              // of all files, listed or not
-	Steering   []string     `json:"steering,omitempty"` // those that run or steer programs on the host
+	Checkpoint string        `json:"checkpoint" mask:"-"`     // the newer side
+	Plan       string        `json:"plan,omitempty" mask:"-"` // see [ApplyRequest.Reviewed]
+	Refusal    string        `json:"refusal,omitempty"`       // why an apply would be refused
+	Surprises  []string      `json:"surprises,omitempty"`
+	Branches   []BranchMoved `json:"branches,omitempty"`
+	CanApply   bool          `json:"can_apply,omitempty"`
+	Files      []FileReview  `json:"files"`
+	Count      int           `json:"count"`              // of all files, listed or not
+	Steering   []string      `json:"steering,omitempty"` // those that run or steer programs on the host
 	Notes
 }
 
 // A FileReview is the change to one file or link.
 type FileReview struct {
 	Change
+	Branch  string `json:"branch,omitempty"` // whose commits make the change, if it is not the working tree's
+	Mark    string `json:"mark,omitempty"`   // untracked or ignored, in the project
 	To      string `json:"to,omitempty"`     // of a deleted path: the added one that it was renamed to
 	Remark  string `json:"remark,omitempty"` // what lines cannot show, such as a new mode
 	Added   int    `json:"added"`
@@ -57,38 +63,56 @@ func (s *Service) Review(ctx context.Context, caller Caller, request ReviewReque
 		if err != nil {
 			return result, err
 		}
-		err = stored.Review(ctx, request.Checkpoint, func(review *workspace.Review) (err error) {
+		err = stored.Review(ctx, request.Checkpoint, c.reader(), func(review *workspace.Review) (err error) {
 			result = ReviewResult{
 				Checkpoint: review.Checkpoint, Count: len(review.Changed), Steering: slices.Clone(review.Steering),
 				CanApply: review.CanApply && c.needOwnProject() == nil,
+				Plan:     review.Digest, Refusal: review.Refusal, Surprises: review.Surprises, Branches: branchesMoved(&review.Plan),
 			}
-			result.Files, err = reviewFiles(ctx, &review.Difference)
+			for _, note := range review.Notes {
+				c.note(note)
+			}
+			files := fileReviews{list: []FileReview{}, room: reviewedSize, marks: review.Marks}
+			err = files.add(ctx, &review.Difference, "")
+			for i, branch := range review.Branches {
+				if !branch.InFiles && err == nil {
+					result.Count += len(branch.Changed)
+					err = files.add(ctx, &review.Branches[i].Difference, branch.Name)
+				}
+			}
+			result.Files = files.list
 			return err
 		})
 		return result, err
 	})
 }
 
-func reviewFiles(ctx context.Context, d *workspace.Difference) ([]FileReview, error) {
-	files, room := make([]FileReview, min(len(d.Changed), reviewedFiles)), reviewedSize
-	for i := range files {
+type fileReviews struct {
+	list  []FileReview
+	room  int // for hunks
+	marks map[string]string
+}
+
+func (f *fileReviews) add(ctx context.Context, d *workspace.Difference, branch string) error {
+	for i, change := range d.Changed[:min(len(d.Changed), reviewedFiles-len(f.list))] {
 		stat, err := d.Stat(ctx, i)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		page := &pager{size: min(room, reviewedFileSize), full: room == 0 && stat.Added+stat.Deleted > 0}
-		if !stat.Binary && room > 0 {
+		page := &pager{size: min(f.room, reviewedFileSize), full: f.room == 0 && stat.Added+stat.Deleted > 0}
+		if !stat.Binary && f.room > 0 {
 			if err := d.WriteHunks(ctx, page, i); err != nil && !errors.Is(err, errPageFull) {
-				return nil, err
+				return err
 			}
 		}
-		files[i] = FileReview{
-			Change: Change{d.Changed[i].Path, string(d.Changed[i].Operation), d.Changed[i].From}, To: d.RenamedTo(i), Remark: remarkOn(d.Sides(i)),
+		f.list = append(f.list, FileReview{
+			Change: Change{change.Path, string(change.Operation), change.From}, Branch: branch, Mark: f.marks[change.Path],
+			To: d.RenamedTo(i), Remark: remarkOn(d.Sides(i)),
 			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: page.text(), Cut: page.full,
-		}
-		room = max(room-page.kept.Len(), 0)
+		})
+		f.room = max(f.room-page.kept.Len(), 0)
 	}
-	return files, nil
+	return nil
 }
 
 func remarkOn(before, after tree.Entry) string {

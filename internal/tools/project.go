@@ -1,6 +1,9 @@
 package tools
 
-import "sandbox-mcp/internal/service"
+import (
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/text"
+)
 
 func diffTool() tool {
 	return define(spec{
@@ -31,11 +34,12 @@ func diffTool() tool {
 func applyTool() tool {
 	return define(spec{
 		name: "apply",
-		description: "Write the sandbox's changes to the user's real project, when the work is done. Merges with the user's own edits, " +
+		description: "Write the sandbox's changes and commits to the user's real project, when the work is done. Merges with their own work, " +
 			"all or nothing, and may need their approval. After a conflict, pull, resolve and apply again.",
 		effect: destructive | idempotent,
 		params: []param{
-			{name: "paths", doc: "Only these files or folders"},
+			{name: "paths", doc: "Only these files or folders, and no commits"},
+			{name: "commits", doc: "false leaves the commits behind"},
 			{name: "dry_run", doc: "Only show what would be written"},
 			{name: "branch", doc: "Put the sandbox's commits and changes on this new git branch instead"},
 		},
@@ -47,6 +51,16 @@ func renderApply(_ service.ApplyRequest, r service.ApplyResult) string {
 	place := "the project"
 	if r.Branch != "" {
 		place = "the branch " + showPath(r.Branch)
+	}
+	for _, branch := range r.Branches {
+		verb := "Landed"
+		if r.DryRun {
+			verb = "Would land"
+		}
+		p.line("%s %s.", verb, text.Line(branch.Summary))
+		for _, commit := range branch.Commits {
+			p.line("  %s", text.Line(commit.String()))
+		}
 	}
 	switch {
 	case r.ChangedCount == 0:
@@ -81,7 +95,7 @@ func pullTool() tool {
 		switch {
 		case len(r.Conflicts) == 0:
 		case request.OnConflict == "markers":
-			p.line("Conflicts that you must settle. Remove the markers before an apply, which would write them to the user's files:")
+			p.line("Conflicts that you must settle. An apply refuses files that still hold the markers:")
 		default:
 			p.line("Conflicts, settled with on_conflict=%s:", request.OnConflict)
 		}

@@ -31,6 +31,7 @@ type api struct {
 type request struct {
 	service.Target
 	Checkpoint string `json:"checkpoint"`
+	Plan       string `json:"plan"`
 	Approval   string `json:"approval"`
 	Always     bool   `json:"always"`
 	Limit      int    `json:"limit"`

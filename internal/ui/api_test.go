@@ -59,7 +59,7 @@ func TestBadRequestsMakeNothing(t *testing.T) {
 	call[service.Failure](s, 400, "review", params{"checkpoint": strings.Repeat("x", 1<<15)})
 	call[service.Failure](s, 400, "apply", nil)
 	for _, operation := range []string{"timeline", "review", "capture", "restore", "apply", "approve", "deny"} {
-		call[service.Failure](s, 404, operation, params{"checkpoint": "none", "approval": "none"})
+		call[service.Failure](s, 404, operation, params{"checkpoint": "none", "plan": "none", "approval": "none"})
 	}
 	assert.Empty(t, call[service.ListResult](s, 200, "sandboxes", nil).Sandboxes)
 }
@@ -81,7 +81,7 @@ func TestLookingKeepsNoSandboxAlive(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy)
 	s.sh("echo four >> a.txt")
-	call[service.ApplyResult](s, 200, "apply", params{"checkpoint": s.review("").Checkpoint})
+	call[service.ApplyResult](s, 200, "apply", params{"plan": s.review("").Plan})
 	s.Await("the guest ends, as nothing is connected", func() bool {
 		s.review(s.timeline(nil).Head)
 		return call[service.ListResult](s, 200, "sandboxes", nil).Sandboxes[0].Status == service.StatusStopped
@@ -153,14 +153,14 @@ func TestApplyWritesOnlyWhatWasShown(t *testing.T) {
 	shown, before := s.review(""), s.Fingerprint(".")
 
 	s.sh("echo unseen > a.txt") // in no checkpoint
-	refused := call[service.Failure](s, 409, "apply", params{"checkpoint": shown.Checkpoint})
+	refused := call[service.Failure](s, 409, "apply", params{"plan": shown.Plan})
 	assert.Equal(t, errs.Conflict, refused.Code)
 	assert.Equal(t, before, s.Fingerprint("."))
 
 	shown = s.review("")
 	assert.Contains(t, shown.Files[0].Hunks, "+unseen")
 	s.sh("date > noise.log")
-	assert.Equal(t, 1, call[service.ApplyResult](s, 200, "apply", params{"checkpoint": shown.Checkpoint}).ChangedCount)
+	assert.Equal(t, 1, call[service.ApplyResult](s, 200, "apply", params{"plan": shown.Plan}).ChangedCount)
 	assert.Equal(t, "unseen\n", s.Get("a.txt"))
 	assert.Zero(t, s.review("").Count)
 }

@@ -88,8 +88,8 @@ func (a *api) restore(ctx context.Context, svc *service.Service, r request) (ser
 }
 
 func (a *api) apply(ctx context.Context, svc *service.Service, r request) (service.ApplyResult, error) {
-	if r.Checkpoint == "" {
-		return service.ApplyResult{}, errs.InvalidArgument.Errorf("an apply must name the checkpoint whose diff was shown")
+	if r.Plan == "" {
+		return service.ApplyResult{}, errs.InvalidArgument.Errorf("an apply must name the plan that was shown")
 	}
-	return svc.Apply(ctx, a.person(), service.ApplyRequest{Target: r.Target, Reviewed: r.Checkpoint})
+	return svc.Apply(ctx, a.person(), service.ApplyRequest{Target: r.Target, Reviewed: r.Plan})
 }

@@ -57,7 +57,7 @@ func TestApplyNamesWhatItLeavesOut(t *testing.T) {
 	w.put("cache/"+folder.CacheTag, cacheTag)
 	applied := b.apply("", ".git")
 	assert.Equal(t, "a:plain", show(applied.Changed))
-	assert.Regexp(t, `ignores them: \.env\..*TAG: cache\..*Nothing in \.git`, strings.Join(applied.Notes, " "))
+	assert.Regexp(t, `ignores them: \.env\..*TAG: cache\..*No file in \.git`, strings.Join(applied.Notes, " "))
 	assert.Equal(t, "1", w.get("cache/f"))
 }
 

@@ -56,7 +56,7 @@ func TestABranchLosesNoCommitInSilence(t *testing.T) {
 	b.applyToBranch()
 	b.restore(workspace.NameBase)
 	b.write("other", "1\n")
-	notes := strings.Join(b.applyToBranch().Notes, "")
+	notes := strings.Join(b.applyToBranch().Surprises, "")
 	assert.Contains(t, notes, "precious")
 	assert.NotContains(t, notes, "Uncommitted")
 
@@ -88,7 +88,7 @@ func TestTheSandboxFollowsOnceItsBranchIsMerged(t *testing.T) {
 
 	gittest.Sh(t, b.dir, "git reset -q --soft HEAD^2")
 	gittest.Sh(t, w.dir, "git commit -q --allow-empty -m later")
-	assert.True(t, b.hasWork(), "a HEAD that was moved back is not one that was merged")
+	assert.Contains(t, b.prepare(), "call pull", "a HEAD that was moved back is not one that was merged")
 }
 
 func TestWhatIsStagedOutlastsAGitStatusOfTheUsers(t *testing.T) {

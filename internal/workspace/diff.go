@@ -8,7 +8,6 @@ import (
 	"path"
 	"strings"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/merge"
@@ -28,7 +27,7 @@ type Difference struct {
 	Changed []tree.Change
 	Secrets []string // of the ignored .env files among them; only [Workspace.Diff] sets it
 
-	objects checkpoint.Objects
+	objects merge.Objects
 	deltas  []tree.Delta
 	renames []merge.Rename
 	renamed map[string]merge.Rename // by both paths
@@ -98,6 +97,9 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 		return err
 	}
 	defer t.end()
+	if err := t.updateBase(ctx); err != nil {
+		return err
+	}
 	from, hiddenFrom, err := t.state(ctx, cmp.Or(request.From, NameBase))
 	if err != nil {
 		return err
@@ -110,14 +112,17 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	if err := checkPaths(ctx, t.batch, request.Paths, from, to); err != nil {
 		return err
 	}
-	sides := []tree.Hash{to, from}
-	if w.project != nil && request.From == "" && request.To == "" {
-		// The user may have ignored more since. Without the project, the base's rules are the best to be had.
-		if now, _, err := t.state(ctx, NameProject); err == nil {
-			sides[1] = now
+	selected := selection{newBlindSpots(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, to, from), request.Paths}
+	unapplied := request.From == "" && request.To == ""
+	if unapplied && w.project != nil {
+		// Without the project, the difference from the base is the best to be had.
+		if seen, err := t.viewProject(ctx, false); err == nil {
+			if o, err := t.outgoing(ctx, &seen, request.Paths); err == nil {
+				o.close()
+				from, to, selected = o.start, o.root, o.selected
+			}
 		}
 	}
-	selected := selection{newBlindSpots(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, sides...), request.Paths}
 	difference := &Difference{objects: t.batch}
 	if err := selected.changes(ctx, t.batch, from, to, difference.add); err != nil {
 		return err
@@ -125,13 +130,10 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	if err := difference.findRenames(ctx); err != nil {
 		return err
 	}
-	if request.From == "" && request.To == "" && len(request.Paths) == 0 {
+	if unapplied && len(request.Paths) == 0 {
 		if _, err := w.custom.addChanges(ctx, difference); err != nil {
 			return err
 		}
-	}
-	if err := difference.findSecrets(ctx, selected.ignored); err != nil {
-		return err
 	}
 	return use(difference)
 }

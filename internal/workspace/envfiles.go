@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/envfile"
 	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -49,7 +49,7 @@ func (p *Project) Scan(ctx context.Context, rules folder.Rules) (*folder.Snapsho
 
 // storedSecrets returns the secrets in a stored file, if it is an ignored .env file. An old state may have
 // values that no file holds any more.
-func storedSecrets(ctx context.Context, objects checkpoint.Objects, ignored ignore.Sides, path string, e tree.Entry) ([]string, error) {
+func storedSecrets(ctx context.Context, objects merge.Objects, ignored ignore.Sides, path string, e tree.Entry) ([]string, error) {
 	if _, name := tree.Split(path); e.Kind != tree.File || !envfile.IsName(name) || !ignored.Ignored(path, false) {
 		return nil, nil
 	}

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
@@ -20,6 +22,7 @@ type sighting struct {
 	base        tree.Hash
 	waiting     bool      // the project has changes that were not pulled
 	head        string    // at which they could not be
+	applies     int64     // the last write to the project that the base was checked against
 	told        tree.Hash // the last view that a notice was about
 	failure     string    // the last that a notice was about
 }
@@ -47,11 +50,11 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 	if err := w.project.Recover(ctx, w.Store, rules); err != nil {
 		return "", err
 	}
-	fingerprint, err := w.project.fingerprint(ctx, rules)
+	head, err := w.headWithWrites(ctx)
 	if err != nil {
 		return "", err
 	}
-	head, err := w.head(ctx)
+	fingerprint, err := w.project.fingerprint(ctx, rules)
 	if err != nil {
 		return "", err
 	}
@@ -64,7 +67,7 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer t.end()
-	now := sighting{fingerprint: fingerprint, told: last.told}
+	now := sighting{fingerprint: fingerprint, told: last.told, applies: last.applies}
 	if last.base != t.head.Base || !last.waiting {
 		now.told = t.head.Base
 	}
@@ -74,6 +77,39 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 		w.sighted = now
 	}
 	return notice, err
+}
+
+// headWithWrites returns the head, after adding a checkpoint if an undo or the apply of a fork has moved its base.
+func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	head, errHead := w.head(ctx)
+	last, errLast := w.project.lastNumber(ctx)
+	if err := errors.Join(errHead, errLast); err != nil || last <= max(head.Applies, w.sighted.applies) {
+		return head, err
+	}
+	t, err := w.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer t.end()
+	before := t.head.Base
+	if err := t.updateBase(ctx); err != nil {
+		return nil, err
+	}
+	if t.head.Base != before {
+		// A new head would make an interrupted edit count, so the scan comes first.
+		moved := t.head
+		if err := t.scan(ctx, false); err != nil {
+			return nil, err
+		}
+		next := t.next(checkpoint.Apply, comparison{})
+		next.Root, next.Base, next.Summary = t.head.Root, moved.Base, "an apply was undone, or a fork applied shared work"
+		t.head.Applies = moved.Applies
+		if err := t.append(ctx, next, Cause{}); err != nil {
+			return nil, err
+		}
+	}
+	w.sighted.applies = t.head.Applies
+	return &t.head, nil
 }
 
 // catchUp pulls if it may, and else says that the project changed, if that is news.
@@ -97,7 +133,9 @@ func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, 
 		if pulled.Count > 0 {
 			pulled.Notes = slices.Insert(pulled.Notes, 0, fmt.Sprintf("The project changed, and the sandbox followed: %s pulled.", text.Count(pulled.Count, "file")))
 		}
-		return strings.Join(pulled.Notes, " "), err
+		if errs.ClassOf(err) != errs.Conflict {
+			return strings.Join(pulled.Notes, " "), err
+		}
 	}
 	told := now.told
 	now.waiting, now.told = true, seen.root
@@ -127,12 +165,21 @@ func (t *turn) free(ctx context.Context, project tree.Hash) (bool, error) {
 	if stored, err := t.batch.HasTree(ctx, project); err != nil || !stored {
 		project = t.head.Base
 	}
-	if own, err := t.unapplied(ctx, project, nil); err != nil || own.Any() {
+	settled := func() (bool, error) {
+		o, err := t.outgoing(ctx, &view{root: project}, nil)
+		if err != nil {
+			return false, err
+		}
+		defer o.close()
+		own, err := o.notInProject(ctx)
+		return len(own) == 0 && o.git.Settled(), cmp.Or(o.git.Err(), err)
+	}
+	before := t.present
+	if free, err := settled(); err != nil || !free {
 		return false, err
 	}
-	if err := t.scan(ctx, true); err != nil {
-		return false, err
+	if err := t.scan(ctx, true); err != nil || t.present == before {
+		return err == nil, err
 	}
-	own, err := t.unapplied(ctx, project, t.scanned.Hidden)
-	return !own.Any(), err
+	return settled()
 }

@@ -74,3 +74,30 @@ func (h Thread) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found 
 	}
 	return found, err
 }
+
+// made reports whether an apply is the sandbox's own, or was made before it was forked from that one.
+func (l lineage) made(apply journalEntry) bool {
+	return apply.Lineage.First == l.First || slices.ContainsFunc(l.Forks, func(f checkpoint.ForkPoint) bool {
+		return f.Parent == apply.Lineage.First && apply.Number <= f.Applies
+	})
+}
+
+// parting returns the fork at which two sandboxes of one family went their own ways.
+func (l lineage) parting(other lineage) (_ checkpoint.ForkPoint, related bool) {
+	a, b := l.Forks, other.Forks
+	for len(a) > 0 && len(b) > 0 && a[0].ID == b[0].ID {
+		a, b = a[1:], b[1:]
+	}
+	switch {
+	case len(a) == 0 && len(b) == 0:
+		return checkpoint.ForkPoint{}, false
+	case len(a) == 0:
+		return b[0], b[0].Parent == l.First
+	case len(b) == 0:
+		return a[0], a[0].Parent == other.First
+	case b[0].At < a[0].At:
+		return b[0], a[0].Parent == b[0].Parent
+	default:
+		return a[0], a[0].Parent == b[0].Parent
+	}
+}

@@ -4,25 +4,48 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/record"
 	"sandbox-mcp/internal/tree"
 )
 
-// A journalEntry describes the last write to a project. Its JSON form is part of the state format.
+// Each write to a project has a number. The journal holds the one that is going on, or else the last one's
+// number. Once a write counts it goes into the log, from which it can be undone, and from which each sandbox
+// brings its base up to date.
+
+const (
+	// The log holds this many writes. Those of a sandbox that was removed stay for a while.
+	maxLogged        = 500
+	keepAfterRemoval = 7 * 24 * time.Hour
+)
+
+// A journalEntry describes one write to a project. Its JSON form is part of the state format.
 type journalEntry struct {
-	Scope      string    `json:"scope"`
-	Sandbox    string    `json:"sandbox"`
-	Checkpoint string    `json:"checkpoint"` // the write counts once this exists
-	From       tree.Hash `json:"from"`
-	To         tree.Hash `json:"to"`
-	OldBase    tree.Hash `json:"old_base"`
-	NewBase    tree.Hash `json:"new_base"`
-	Undo       bool      `json:"undo,omitempty"` // it took an apply back
-	Done       bool      `json:"done,omitempty"`
+	Number     int64     `json:"number,omitempty"` // 0 in format 1
+	At         time.Time `json:"at,omitzero"`
+	Scope      string    `json:"scope,omitempty"`
+	Sandbox    string    `json:"sandbox,omitempty"`
+	Lineage    lineage   `json:"lineage,omitzero"`
+	Checkpoint string    `json:"checkpoint,omitempty"` // an apply counts once this exists
+
+	// Each pair holds only the paths in which it differs, and the git folders that the write is about.
+	From    tree.Hash `json:"from,omitzero"`
+	To      tree.Hash `json:"to,omitzero"`
+	OldBase tree.Hash `json:"old_base,omitzero"`
+	NewBase tree.Hash `json:"new_base,omitzero"`
+
+	Moves    gitrepo.Moves `json:"moves,omitempty"`
+	BaseGits []string      `json:"base_gits,omitempty"` // the git folders whose refs differ between the bases
+
+	Undo   bool  `json:"undo,omitempty"` // it takes the apply with the number Undoes back
+	Undoes int64 `json:"undoes,omitempty"`
+	Done   bool  `json:"done,omitempty"`
 }
 
 // Only the local person has a project, so its journal belongs to no other tenant.
@@ -32,18 +55,60 @@ func (p *Project) journal() record.Table[journalEntry] {
 	return record.NewTable[journalEntry](p.records, "apply")
 }
 
-// pin names the trees that the journal needs.
-func (p *Project) pin() string { return "apply/" + p.id() }
+func (p *Project) log() record.Table[journalEntry] {
+	return record.NewTable[journalEntry](p.records, "applied")
+}
 
-// lock keeps other writers out of the project, and undoes a write that was interrupted. Take it after
+func (p *Project) logID(number int64) string { return fmt.Sprintf("%s/%012d", p.id(), number) }
+
+// pin names the trees that a write needs.
+func (p *Project) pin(number int64) string { return "apply/" + p.logID(number) }
+
+// An applyLog lists a project's writes, oldest first.
+type applyLog []journalEntry
+
+func (p *Project) readLog(ctx context.Context) (applyLog, error) {
+	return p.log().List(ctx, projectTenant, p.id()+"/")
+}
+
+// standing returns the applies that were not undone.
+func (l applyLog) standing() (applies applyLog) {
+	for _, e := range l {
+		if e.Undo {
+			applies = slices.DeleteFunc(applies, func(apply journalEntry) bool { return apply.Number == e.Undoes })
+		} else {
+			applies = append(applies, e)
+		}
+	}
+	return applies
+}
+
+// lastNumber returns the number of the last write that counts.
+func (p *Project) lastNumber(ctx context.Context) (int64, error) {
+	entry, err := p.journal().Get(ctx, projectTenant, p.id())
+	switch {
+	case err != nil || entry == nil:
+		return 0, err
+	case entry.Done:
+		return entry.Number, nil
+	default:
+		return max(entry.Number-1, 0), nil
+	}
+}
+
+// lock keeps other writers out of the project, and settles a write that was interrupted. Take it after
 // the thread's lease.
 func (p *Project) lock(ctx context.Context, store checkpoint.Store, rules folder.Rules) (unlock func(), err error) {
 	if unlock, err = p.records.Lock(ctx, "project/"+p.id(), record.Exclusive); err != nil {
 		return nil, err
 	}
 	entry, err := p.journal().Get(ctx, projectTenant, p.id())
-	if err == nil && entry != nil && !entry.Done {
-		err = p.settle(ctx, store, rules, *entry)
+	switch {
+	case err != nil || entry == nil:
+	case entry.Number == 0 && entry.Checkpoint != "":
+		err = p.migrate(ctx, store, rules, *entry)
+	case !entry.Done:
+		_, err = p.settle(ctx, store, rules, *entry)
 	}
 	if err != nil {
 		unlock()
@@ -51,6 +116,36 @@ func (p *Project) lock(ctx context.Context, store checkpoint.Store, rules folder
 	}
 	return unlock, nil
 }
+
+// migrate moves the one write that format 1 keeps into the log. Every base has taken account of it.
+func (p *Project) migrate(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) error {
+	recorded, err := store.Get(ctx, entry.Checkpoint)
+	counts := entry.Done || recorded != nil
+	if err == nil && !counts {
+		err = p.takeBack(ctx, store, rules, entry)
+	}
+	if err != nil {
+		return err
+	}
+	stands := counts != entry.Undo
+	if entry.Undo {
+		entry.From, entry.To, entry.OldBase, entry.NewBase, entry.Undo = entry.To, entry.From, entry.NewBase, entry.OldBase, false
+	}
+	if entry.At = time.Now(); stands {
+		if err := store.Pin(ctx, p.pin(0), entry.trees(), nil); err != nil {
+			return err
+		}
+		if err := p.log().Put(ctx, projectTenant, p.logID(0), entry); err != nil {
+			return err
+		}
+	}
+	if err := p.closeJournal(ctx, 0); err != nil {
+		return err
+	}
+	return store.Pin(ctx, "apply/"+p.id(), nil, nil)
+}
+
+func (e journalEntry) trees() []tree.Hash { return []tree.Hash{e.From, e.To, e.OldBase, e.NewBase} }
 
 // Recover ends a write whose process died: it stands if it was recorded, and is taken back if not.
 // It waits for one that is still going.
@@ -66,38 +161,42 @@ func (p *Project) Recover(ctx context.Context, store checkpoint.Store, rules fol
 	return err
 }
 
-// settle ends an open entry: the write stands if it was recorded, and is taken back if not.
-func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) error {
-	recorded, err := store.Get(ctx, entry.Checkpoint)
-	if err != nil {
-		return err
+// settle ends an open entry. The write stands if it was recorded, or has moved its branches, and is taken back if not.
+func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) (stands bool, _ error) {
+	recorded, errRecorded := store.Get(ctx, entry.Checkpoint)
+	logged, errLogged := p.log().Get(ctx, projectTenant, p.logID(entry.Number))
+	err := errors.Join(errRecorded, errLogged)
+	if stands = recorded != nil || logged != nil; err == nil && !stands && len(entry.Moves) > 0 {
+		stands, err = entry.Moves.Settle(ctx, p.path)
 	}
-	if recorded != nil {
-		return p.finish(ctx, entry)
+	switch {
+	case err != nil:
+		return false, err
+	case stands:
+		return true, p.finish(ctx, store, entry)
 	}
+	if err := p.takeBack(ctx, store, rules, entry); err != nil {
+		return false, fmt.Errorf("an apply was interrupted, and taking it back failed: %w", err)
+	}
+	if err := p.closeJournal(ctx, entry.Number-1); err != nil {
+		return false, err
+	}
+	return false, store.Pin(ctx, p.pin(entry.Number), nil, nil)
+}
+
+func (p *Project) takeBack(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) error {
 	batch, err := store.Begin(ctx)
 	if err != nil {
 		return err
 	}
 	defer batch.Close()
-	if err := p.takeBack(ctx, batch, rules, entry); err != nil {
-		return fmt.Errorf("an apply was interrupted, and taking it back failed: %w", err)
-	}
-	if !entry.Undo {
-		return p.journal().Delete(ctx, projectTenant, p.id())
-	}
-	// The apply that was being undone stands again, and can be undone again.
-	return p.finish(ctx, entry.inverse())
-}
-
-func (p *Project) takeBack(ctx context.Context, batch checkpoint.Batch, rules folder.Rules, entry journalEntry) error {
 	// The staging folder may hold a save of the user's, and on a full disk the room that the old files need.
 	p.mu.Lock()
 	errSweep := p.index(p.path).Sweep(ctx)
 	p.mu.Unlock()
 	// A user whose save stopped the write may save again, and the next look leaves that file alone.
 	for retries := 3; ; retries-- {
-		seen, err := p.view(ctx, batch, viewOptions{rules: rules, known: entry.From, full: true})
+		seen, err := p.view(ctx, batch, viewOptions{rules: rules, full: true})
 		if err != nil {
 			return err
 		}
@@ -112,14 +211,34 @@ func (p *Project) takeBack(ctx context.Context, batch checkpoint.Batch, rules fo
 	}
 }
 
-func (p *Project) finish(ctx context.Context, entry journalEntry) error {
-	entry.Done = true
-	return p.journal().Put(ctx, projectTenant, p.id(), entry)
+// finish moves a write that counts into the log, and drops from there what is too old.
+func (p *Project) finish(ctx context.Context, store checkpoint.Store, entry journalEntry) error {
+	if err := p.log().Put(ctx, projectTenant, p.logID(entry.Number), entry); err != nil {
+		return err
+	}
+	if err := p.closeJournal(ctx, entry.Number); err != nil {
+		return err
+	}
+	all, err := p.readLog(ctx)
+	for i := 0; i < len(all)-1 && err == nil; i++ {
+		if len(all)-i <= maxLogged {
+			if time.Since(all[i].At) < keepAfterRemoval {
+				break
+			}
+			var first *checkpoint.Checkpoint
+			if first, err = store.Get(ctx, all[i].Lineage.First); err != nil || first != nil {
+				continue
+			}
+		}
+		if err = p.log().Delete(ctx, projectTenant, p.logID(all[i].Number)); err == nil {
+			err = store.Pin(ctx, p.pin(all[i].Number), nil, nil)
+		}
+	}
+	return err
 }
 
-func (e journalEntry) inverse() journalEntry {
-	e.From, e.To, e.OldBase, e.NewBase, e.Undo = e.To, e.From, e.NewBase, e.OldBase, !e.Undo
-	return e
+func (p *Project) closeJournal(ctx context.Context, last int64) error {
+	return p.journal().Put(ctx, projectTenant, p.id(), journalEntry{Number: last, Done: true})
 }
 
 // projectRewrite never touches .git, and gives what it writes the current time.
@@ -131,14 +250,15 @@ func projectRewrite(objects checkpoint.Objects, from, to tree.Hash, blind blindS
 	}
 }
 
-// A transaction is a write to the project, and the checkpoint that makes it count.
+// A transaction is a write to the project's files and branches, and the record that makes it count.
 type transaction struct {
 	store    checkpoint.Store
 	batch    checkpoint.Batch
 	rules    folder.Rules
-	entry    journalEntry
+	entry    journalEntry          // with whole states, and no number yet
 	keepTime func(tree.Delta) bool // may be nil
-	record   func(ctx context.Context) error
+	publish  func() error          // gives the project the objects that the moves need; may be nil
+	record   func(ctx context.Context, entry journalEntry) error
 }
 
 // transact carries out all of a transaction or none. The caller holds the lock.
@@ -149,7 +269,9 @@ func (p *Project) transact(ctx context.Context, tx transaction) error {
 		change.keepTime = tx.keepTime
 	}
 	// Whichever way the write ends, the store must be able to give both sides.
+	writes := false
 	err := change.ops(ctx, func(op folder.Op) (err error) {
+		writes = true
 		for _, e := range []tree.Entry{op.Old, op.New} {
 			if e.Kind == tree.File && err == nil {
 				err = tx.batch.CheckBlob(ctx, e.Hash)
@@ -163,20 +285,44 @@ func (p *Project) transact(ctx context.Context, tx transaction) error {
 	if err != nil {
 		return err
 	}
+	var moved []string
+	for _, m := range entry.Moves {
+		moved = append(moved, m.GitDir)
+	}
+	var errFiles, errBase error
+	entry.From, entry.To, errFiles = narrow(ctx, tx.batch, entry.From, entry.To, moved)
+	entry.OldBase, entry.NewBase, errBase = narrow(ctx, tx.batch, entry.OldBase, entry.NewBase, entry.BaseGits)
+	last, err := p.lastNumber(ctx)
+	if err := errors.Join(errFiles, errBase, err); err != nil {
+		return err
+	}
+	entry.Number, entry.At = last+1, time.Now()
+
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if err := tx.store.Pin(ctx, p.pin(), []tree.Hash{entry.From, entry.To, entry.OldBase, entry.NewBase}, tx.batch); err != nil {
+	if err := tx.store.Pin(ctx, p.pin(entry.Number), entry.trees(), tx.batch); err != nil {
 		return err
 	}
 	if err := p.journal().Put(ctx, projectTenant, p.id(), entry); err != nil {
 		return err
 	}
-	if err = p.write(ctx, change); err == nil {
-		err = tx.record(ctx)
+	if writes {
+		err = p.write(ctx, change)
 	}
-	if err != nil {
-		return errors.Join(err, p.settle(ctx, tx.store, tx.rules, entry))
+	if err == nil && tx.publish != nil {
+		err = tx.publish()
 	}
-	_ = p.finish(ctx, entry) // The write counts already, and the next lock finds that out.
+	if err == nil {
+		err = entry.Moves.Make(ctx, p.path)
+	}
+	if err == nil {
+		err = tx.record(ctx, entry)
+	}
+	if err == nil {
+		_ = p.finish(ctx, tx.store, entry) // The write counts already, and the next lock finds that out.
+	} else if stands, errSettle := p.settle(ctx, tx.store, tx.rules, entry); !stands {
+		return errors.Join(err, errSettle)
+	}
+	entry.Moves.Refresh(ctx, p.path)
 	return nil
 }

@@ -4,36 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
 )
-
-// A ConflictError lists the paths that both sides changed. It comes with [errs.Conflict].
-type ConflictError struct {
-	Paths  []string
-	remedy string
-}
-
-func (e *ConflictError) Error() string { return e.Naming(e.Paths) }
-
-// Naming is the message with the paths spelled another way.
-func (e *ConflictError) Naming(paths []string) string {
-	return fmt.Sprintf("%s in %s: %s", text.Count(len(paths), "conflict"), some(paths), e.remedy)
-}
-
-func conflict(paths []string, remedy string) error {
-	return errs.Conflict.Errorf("%w", &ConflictError{paths, remedy})
-}
 
 // A PullRequest says what to bring in from the project.
 type PullRequest struct {
 	Paths      []string         // none means all, with the project's commits
 	OnConflict merge.Resolution // the project is the source, and the sandbox the target
+	Reader     Reader
 }
 
 // Pulled is the result of a pull.
@@ -73,19 +57,24 @@ func (t *turn) pull(ctx context.Context, request PullRequest, reason checkpoint.
 	if err != nil {
 		return Pulled{}, err
 	}
-	seen, err := t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: t.head.Base, full: true})
+	seen, err := t.viewProject(ctx, true)
 	unlock()
 	if err != nil {
 		return Pulled{}, err
 	}
-	merged, notes, err := t.mergeIn(ctx, seen, request)
+	o, err := t.outgoing(ctx, &seen, nil)
+	if err != nil {
+		return Pulled{}, err
+	}
+	defer o.close()
+	merged, notes, err := o.mergeIn(ctx, request)
 	if err != nil {
 		return Pulled{}, err
 	}
 	pulled := Pulled{Outcome: Outcome{Head: t.head.ID}, Conflicts: merged.Conflicts, Notes: append(notes, seen.unsteady...)}
 	files, errFiles := t.compare(ctx, t.present, merged.Root)
 	base, errBase := t.compare(ctx, t.head.Base, merged.Base)
-	if err := errors.Join(errFiles, errBase); err != nil || !files.any && !base.any && !t.head.Held {
+	if err := errors.Join(errFiles, errBase); err != nil || !files.any && !base.any && !t.head.Held && len(merged.Conflicts) == 0 {
 		return pulled, err
 	}
 	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
@@ -99,32 +88,56 @@ func (t *turn) pull(ctx context.Context, request PullRequest, reason checkpoint.
 	return pulled, err
 }
 
-func (t *turn) mergeIn(ctx context.Context, seen view, request PullRequest) (merged merge.Result, notes []string, err error) {
-	if err := checkPaths(ctx, t.batch, request.Paths, seen.root, t.head.Base, t.present); err != nil {
+// mergeIn merges the project's changes into the sandbox's files, and unless paths are named, its commits.
+func (o *outgoing) mergeIn(ctx context.Context, request PullRequest) (merged merge.Result, notes []string, err error) {
+	if err := checkPaths(ctx, o.batch, request.Paths, o.seen.root, o.head.Base, o.present); err != nil {
 		return merged, nil, err
 	}
-	hidden := append(append([]folder.Hidden(nil), seen.hidden...), t.scanned.Hidden...)
-	selected := selection{newBlindSpots(t.rules, hidden), t.ignored(ctx, t.present, seen.root), request.Paths}
-	merged, notes, err = t.mergePull(ctx, t.head.Base, seen.root, t.present, selected, merge.Options{
-		OnConflict: request.OnConflict, SourceLabel: "project", TargetLabel: "sandbox",
+	git := &gitrepo.Incoming{Base: o.head.Base, Source: o.seen.root}
+	if len(request.Paths) == 0 {
+		if git, err = o.git.Incoming(request.OnConflict); err != nil {
+			return merged, nil, request.Reader.refusal(err, "pulled")
+		}
+	}
+	base, err := o.beforePull(ctx, git.Base, git.Source)
+	if err != nil {
+		return merged, nil, err
+	}
+	selected := selection{newBlindSpots(o.rules, slices.Concat(o.seen.hidden, o.scanned.Hidden)), o.selected.ignored, request.Paths}
+	merged, stayed, err := o.mergePull(ctx, base, git.Source, o.present, selected, merge.Options{
+		OnConflict: request.OnConflict, SourceLabel: labelProject, TargetLabel: labelSandbox,
 	})
 	if err = errors.Join(err, selected.ignored.Err()); err != nil {
 		return merged, nil, err
 	}
+	merged.Conflicts = slices.Compact(slices.Sorted(slices.Values(append(merged.Conflicts, git.Conflicts...))))
 	if request.OnConflict == merge.Fail && len(merged.Conflicts) > 0 {
-		return merged, nil, conflict(merged.Conflicts, `both the project and the sandbox changed them, so nothing was pulled; pull again with on_conflict "markers", "project" or "sandbox"`)
+		return merged, nil, conflict(merged.Conflicts, "both the project and the sandbox changed them, so nothing was pulled; "+
+			request.Reader.say(`pull again with on_conflict "markers", "project" or "sandbox"`, "pull --on-conflict markers|project|sandbox"))
+	}
+	if len(stayed) > 0 {
+		notes = append(notes, fmt.Sprintf("Not pulled, because git ignores them and both sides changed them: %s. To take one side's version whole, %s.", some(stayed), request.Reader.pullOneSide()))
 	}
 	if len(merged.Unmarked) > 0 {
-		notes = append(notes, fmt.Sprintf(`Markers cannot show the conflicts in %s, which keep the sandbox's version; pull those paths with on_conflict "project" or "sandbox".`, some(merged.Unmarked)))
+		notes = append(notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", some(merged.Unmarked), request.Reader.pullOneSide()))
 	}
 	if len(request.Paths) > 0 {
-		return merged, notes, nil
+		merged.Base, err = o.unselectedAsBefore(ctx, selected, base, merged.Base)
+		return merged, notes, err
 	}
-	taken, err := t.taken(ctx, seen.root)
-	if err != nil {
-		return merged, nil, err
-	}
-	git, err := gitrepo.Pull(ctx, t.batch, merged.Base, seen.root, merged.Root, taken)
-	merged.Root, merged.Base = git.Root, git.Base
-	return merged, append(notes, git.Notes...), err
+	pulled, err := o.git.Pull(git, merged.Base, merged.Root)
+	merged.Root, merged.Base = pulled.Root, pulled.Base
+	return merged, append(notes, pulled.Notes...), err
+}
+
+// unselectedAsBefore takes out of a new base the adjustments to paths that a pull was not about.
+func (o *outgoing) unselectedAsBefore(ctx context.Context, selected selection, adjusted, base tree.Hash) (tree.Hash, error) {
+	files := o.editState(ctx, base, o.head.Base)
+	files.fail(o.selected.changes(ctx, o.batch, o.head.Base, adjusted, func(d tree.Delta) error {
+		if !selected.covers(d.Path) {
+			files.set(d.Path, files.file(o.head.Base, d.Path))
+		}
+		return nil
+	}))
+	return files.done()
 }

@@ -3,7 +3,6 @@ package workspace
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -37,8 +36,8 @@ type ignoredPull struct {
 }
 
 // mergePull is [merge.Trees] from the project into the sandbox, with the rules for what git ignores. It sets
-// the options that select paths. The notes name what stays because both sides changed it.
-func (t *turn) mergePull(ctx context.Context, base, project, target tree.Hash, selected selection, options merge.Options) (merged merge.Result, notes []string, err error) {
+// the options that select paths. It also returns what stays because both sides changed it.
+func (t *turn) mergePull(ctx context.Context, base, project, target tree.Hash, selected selection, options merge.Options) (merged merge.Result, stayed []string, err error) {
 	// A file's side files come along, even if only the file was asked for.
 	var paths []string
 	for _, path := range selected.paths {
@@ -77,12 +76,8 @@ func (t *turn) mergePull(ctx context.Context, base, project, target tree.Hash, s
 	if merged, err = merge.Trees(ctx, t.batch, base, project, target, options); err != nil {
 		return merged, nil, err
 	}
-	if len(p.named) > 0 {
-		notes = append(notes, fmt.Sprintf(`Not pulled, because git ignores them and both sides changed them: %s. To take the project's version of one, `+
-			`pull it by its path with on_conflict "project"; "sandbox" keeps this one.`, some(p.named)))
-	}
 	merged.Root, err = p.backdate(ctx, merged.Root)
-	return merged, notes, err
+	return merged, p.named, err
 }
 
 // withSideFiles returns the paths that go together with a file's, the main one first.

@@ -1,9 +1,9 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"io"
-	"slices"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
@@ -12,13 +12,17 @@ import (
 	"sandbox-mcp/internal/tree"
 )
 
-// A Review is a difference between stored states. It is valid until the function that got it returns.
+// A Review is what an apply would write, or what one checkpoint changed. It is valid until the function that got it returns.
 type Review struct {
-	Difference
-	Checkpoint string   // the newer state
-	CanApply   bool     // these are the unapplied changes, and there is a project to take them
-	Steering   []string // if so, the paths that run or steer programs on the host
+	Plan
+	Checkpoint string // the newer state
+	CanApply   bool   // these are the unapplied changes, and there is a project to take them
+	// Refusal says why an apply would be refused. The difference is then the sandbox's work, unmerged.
+	Refusal string
 }
+
+// noPlan is the digest of a review that shows nothing to write.
+const noPlan = "none"
 
 // Sides returns the old and the new entry of Changed[i].
 func (d *Difference) Sides(i int) (before, after tree.Entry) { return d.shown(i).Old, d.shown(i).New }
@@ -28,47 +32,66 @@ func (d *Difference) WriteHunks(ctx context.Context, w io.Writer, i int) error {
 	return merge.WriteHunks(ctx, w, d.objects, d.shown(i))
 }
 
-// Review calls use with what a checkpoint changed, or for "" with what the newest one has that is not
-// applied. It reads only the store and the project, so it needs no session and holds up no call.
-func (w *Workspace) Review(ctx context.Context, name string, use func(*Review) error) error {
+// Review calls use with what a checkpoint changed, or for "" with what an apply of the newest one would write.
+// It reads only the store and the project, so it needs no session and holds up no call.
+func (w *Workspace) Review(ctx context.Context, name string, reader Reader, use func(*Review) error) error {
 	batch, err := w.Store.Begin(ctx)
 	if err != nil {
 		return err
 	}
 	defer batch.Close() // What it drops is garbage.
 	t := &turn{Workspace: w, rules: w.settings.Load().Rules, batch: batch}
-	var review *Review
 	if name == "" {
-		review, err = t.reviewUnapplied(ctx)
-	} else {
-		review, err = t.reviewStep(ctx, name)
+		return t.reviewUnapplied(ctx, reader, use)
+	}
+	review, err := t.reviewStep(ctx, name)
+	if err == nil {
+		err = review.findRenames(ctx)
 	}
 	if err != nil {
-		return err
-	}
-	if err := review.findRenames(ctx); err != nil {
 		return err
 	}
 	return use(review)
 }
 
-func (t *turn) reviewUnapplied(ctx context.Context) (*Review, error) {
+func (t *turn) reviewUnapplied(ctx context.Context, reader Reader, use func(*Review) error) error {
 	head, err := t.Thread.head(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	review, other := &Review{Checkpoint: head.ID, CanApply: t.project != nil}, head.Base
+	t.head, t.present = *head, head.Root
+	review := &Review{Checkpoint: head.ID, CanApply: t.project != nil}
+	var seen *view
 	if review.CanApply {
-		seen, err := t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: head.Base})
+		project, err := t.viewProject(ctx, false)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		other = seen.root
+		seen = &project
 	}
-	if review.Difference, err = t.difference(ctx, head.Base, head.Root, other, nil); err == nil && review.CanApply {
-		review.Steering, err = t.steering(ctx, head.Root, review.deltas)
+	o, err := t.outgoing(ctx, seen, nil)
+	if err != nil {
+		return err
 	}
-	return review, err
+	defer o.close()
+	if review.CanApply {
+		plan, err := o.plan(ctx, ApplyRequest{Reader: reader})
+		if err == nil {
+			review.Plan, review.Digest = *plan, cmp.Or(plan.Digest, noPlan)
+			return use(review)
+		}
+		if errs.ClassOf(err) != errs.Conflict {
+			return err
+		}
+		review.Refusal, review.Digest = err.Error(), noPlan
+	}
+	if review.Difference, err = o.difference(ctx); err == nil {
+		err = review.findRenames(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return use(review)
 }
 
 // reviewStep compares the first checkpoint of a history with its base, as it has no parent.
@@ -84,7 +107,7 @@ func (t *turn) reviewStep(ctx context.Context, name string) (*Review, error) {
 		}
 	}
 	difference, err := t.difference(ctx, before.root, found.Root, before.root, nil)
-	return &Review{Difference: difference, Checkpoint: found.ID}, err
+	return &Review{Plan: Plan{Difference: difference}, Checkpoint: found.ID}, err
 }
 
 // difference compares two states, under the ignore rules of the newer one and of another.
@@ -95,32 +118,16 @@ func (t *turn) difference(ctx context.Context, from, to, other tree.Hash, hidden
 	return difference, err
 }
 
-// checkReviewed refuses unless the unapplied changes are still those of the checkpoint name, if there is
-// one. It saves the present state first, so that the next review shows it.
-func (t *turn) checkReviewed(ctx context.Context, name string, project tree.Hash) error {
-	if name == "" {
+// checkReviewed refuses unless a plan is the one that was reviewed, if one was. It saves the present state
+// first, so that the next review shows it.
+func (t *turn) checkReviewed(ctx context.Context, digest string, plan *Plan) error {
+	if digest == "" || digest == cmp.Or(plan.Digest, noPlan) {
 		return nil
-	}
-	reviewed, err := t.Find(ctx, name)
-	if err != nil {
-		return err
-	}
-	then, err := t.difference(ctx, reviewed.Base, reviewed.Root, project, t.scanned.Hidden)
-	if err != nil {
-		return err
-	}
-	now, err := t.difference(ctx, t.head.Base, t.present, project, t.scanned.Hidden)
-	if err != nil || slices.EqualFunc(then.deltas, now.deltas, sameChange) {
-		return err
 	}
 	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
 		return err
 	}
-	return errs.Conflict.Errorf("the sandbox has changed since that diff was shown, so nothing was written; read the new diff, and apply again")
-}
-
-func sameChange(a, b tree.Delta) bool {
-	return a.Path == b.Path && a.Old.Same(b.Old) && a.New.Same(b.New)
+	return errs.Conflict.Errorf("the sandbox or the project has changed since that diff was shown, so nothing was written; read the new diff, and apply again")
 }
 
 // Capture takes a checkpoint of the changes that no call has reported, if there are any.

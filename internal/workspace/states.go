@@ -1,8 +1,10 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"sandbox-mcp/internal/tree"
@@ -89,4 +91,124 @@ func intersect(ctx context.Context, store tree.Store, left, right tree.Hash) (tr
 		out = append(out, l)
 	}
 	return store.PutTree(ctx, out)
+}
+
+// narrow returns two states without what they have in common, and without .git, but for the git folders named.
+func narrow(ctx context.Context, store tree.Store, from, to tree.Hash, gitDirs []string) (_, _ tree.Hash, err error) {
+	whole := [2]tree.Hash{from, to}
+	narrowed, err := differing(ctx, store, whole)
+	for i := 0; i < len(narrowed) && err == nil; i++ {
+		builder := tree.NewBuilder(store, narrowed[i])
+		for _, path := range gitDirs {
+			e, err := tree.Lookup(ctx, store, whole[i], path)
+			if err == nil {
+				err = builder.Set(ctx, path, e)
+			}
+			if err != nil {
+				return from, to, err
+			}
+		}
+		narrowed[i], err = builder.Finish(ctx)
+	}
+	return narrowed[0], narrowed[1], err
+}
+
+func differing(ctx context.Context, store tree.Store, pair [2]tree.Hash) (out [2]tree.Hash, _ error) {
+	left, errLeft := tree.Load(ctx, store, pair[0])
+	right, errRight := tree.Load(ctx, store, pair[1])
+	if err := errors.Join(errLeft, errRight); err != nil {
+		return out, err
+	}
+	var listings [2]tree.Tree
+	for l, r := range tree.Pairs(left, right) {
+		if tree.InGit(max(l.Name, r.Name)) || l.Same(r) && l.Subtree() == r.Subtree() {
+			continue
+		}
+		if l.Kind == tree.Dir && r.Kind == tree.Dir {
+			inner, err := differing(ctx, store, [2]tree.Hash{l.Hash, r.Hash})
+			if err != nil {
+				return out, err
+			}
+			l, errLeft = withSubtree(ctx, store, l, inner[0])
+			r, errRight = withSubtree(ctx, store, r, inner[1])
+			if err := errors.Join(errLeft, errRight); err != nil {
+				return out, err
+			}
+			if l.Same(r) && l.Hash == r.Hash {
+				continue
+			}
+		}
+		for i, e := range []tree.Entry{l, r} {
+			if e.Exists() {
+				listings[i] = append(listings[i], e)
+			}
+		}
+	}
+	out[0], errLeft = store.PutTree(ctx, listings[0])
+	out[1], errRight = store.PutTree(ctx, listings[1])
+	return out, errors.Join(errLeft, errRight)
+}
+
+// A stateEdit changes single files of a state. It keeps its first error.
+type stateEdit struct {
+	ctx   context.Context
+	store tree.Store
+	root  tree.Hash
+	like  tree.Hash // has the folders that a new file needs
+	files map[string]tree.Entry
+	err   error
+}
+
+func (t *turn) editState(ctx context.Context, root, like tree.Hash) *stateEdit {
+	return &stateEdit{ctx: ctx, store: t.batch, root: root, like: like, files: map[string]tree.Entry{}}
+}
+
+func (e *stateEdit) fail(err error) { e.err = cmp.Or(e.err, err) }
+
+func (e *stateEdit) entry(state tree.Hash, path string) tree.Entry {
+	found, err := tree.Lookup(e.ctx, e.store, state, path)
+	e.fail(err)
+	return found
+}
+
+// file returns the file or link that any state has at a path.
+func (e *stateEdit) file(state tree.Hash, path string) tree.Entry {
+	if found := e.entry(state, path); found.IsLeaf() {
+		return found
+	}
+	return tree.Entry{}
+}
+
+// set puts a file at a path, or with the zero entry removes one. It reports false, and changes nothing, if a
+// folder is in the way, or a file where the path has a folder.
+func (e *stateEdit) set(path string, file tree.Entry) bool {
+	if e.entry(e.root, path).Kind == tree.Dir {
+		return !file.Exists()
+	}
+	var missing []string
+	for dir, _ := tree.Split(path); dir != "" && file.Exists(); dir, _ = tree.Split(dir) {
+		if at := e.entry(e.root, dir); at.IsLeaf() {
+			return false
+		} else if !at.Exists() {
+			missing = append(missing, dir)
+		}
+	}
+	for _, dir := range missing {
+		if like := e.entry(e.like, dir); like.Kind == tree.Dir {
+			e.files[dir] = tree.Entry{Kind: tree.Dir, Mode: like.Mode, MTime: like.MTime, Hash: tree.Empty}
+		}
+	}
+	e.files[path] = file
+	return true
+}
+
+func (e *stateEdit) done() (tree.Hash, error) {
+	builder := tree.NewBuilder(e.store, e.root)
+	for _, path := range slices.Sorted(maps.Keys(e.files)) {
+		e.fail(builder.Set(e.ctx, path, e.files[path]))
+	}
+	if e.err != nil {
+		return e.root, e.err
+	}
+	return builder.Finish(e.ctx)
 }

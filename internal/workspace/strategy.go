@@ -75,18 +75,20 @@ func (w *Workspace) commitFolder(ctx context.Context, request ApplyRequest, caus
 		return Applied{}, err
 	}
 	defer t.end()
-	if err := t.checkReviewed(ctx, request.Reviewed, t.head.Base); err != nil {
-		return Applied{}, err
-	}
-	merged, _, err := t.mergeOut(ctx, view{root: t.head.Base}, nil)
+	o, err := t.outgoing(ctx, nil, nil)
 	if err != nil {
 		return Applied{}, err
 	}
-	plan, err := t.plan(ctx, t.head.Base, merged.Root)
+	defer o.close()
+	plan, err := o.plan(ctx, request)
+	if err == nil {
+		err = t.checkReviewed(ctx, request.Reviewed, plan)
+	}
 	if err != nil {
 		return Applied{}, err
 	}
-	applied := Applied{Changed: plan.Changed, Steering: plan.Steering}
+	plan.Notes = nil // The strategy decides what stays behind.
+	applied := Applied{Plan: *plan}
 	if request.DryRun || plan.Digest == "" {
 		return applied, nil
 	}
@@ -103,7 +105,7 @@ func (w *Workspace) commitFolder(ctx context.Context, request ApplyRequest, caus
 	if err := t.custom.Commit(ctx, t.custom.Ref); err != nil {
 		return Applied{}, err
 	}
-	err = t.append(ctx, checkpoint.Checkpoint{Reason: checkpoint.Apply, Root: t.present, Base: merged.Base, Minor: true}, cause)
+	err = t.append(ctx, checkpoint.Checkpoint{Reason: checkpoint.Apply, Root: t.present, Base: plan.base, Minor: true}, cause)
 	applied.Checkpoint = t.head.ID
 	return applied, err
 }

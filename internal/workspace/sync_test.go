@@ -61,7 +61,7 @@ func TestNoOrderOfOperationsLosesAUsersEdit(t *testing.T) {
 			case 9:
 				ids = append(ids, b.restore(ids[random.IntN(len(ids))]).Undo)
 			case 10:
-				if _, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, false); errors.Is(err, errs.NotFound) {
+				if _, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules); errors.Is(err, errs.NotFound) {
 					err = nil
 				}
 			case 11:
@@ -89,7 +89,7 @@ func TestRandomChangesArriveAndCanBeUndone(t *testing.T) {
 		foldertest.Stir(random, b.dir, 30)
 		b.apply()
 		require.Equal(t, b.list(), w.list(), "seed %d", seed)
-		_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, false)
+		_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
 		require.NoError(t, err, "seed %d", seed)
 		require.Equal(t, before, w.list(), "seed %d", seed)
 
@@ -226,17 +226,17 @@ func TestUndoRefusesFilesThatChangedSince(t *testing.T) {
 	b.apply()
 	w.put("a", "the user's")
 	w.put("dir/theirs", "the user's")
-	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, false)
+	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
 	require.ErrorIs(t, err, errs.Conflict)
 	assert.Equal(t, "2", w.get("dir/new"))
 
 	w.put("a", "2")
 	require.NoError(t, b.Delete(t.Context()))
-	changed, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, false)
+	undone, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
 	require.NoError(t, err)
-	assert.Equal(t, "m:a d:dir/new", show(changed))
+	assert.Equal(t, "m:a d:dir/new", show(undone.Changed))
 	assert.Equal(t, "1 the user's", w.get("a")+" "+w.get("dir/theirs"))
-	_, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, false)
+	_, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
 	require.ErrorIs(t, err, errs.NotFound)
 }
 
@@ -250,12 +250,14 @@ func TestCommits(t *testing.T) {
 
 	applied, err := b.Apply(t.Context(), workspace.ApplyRequest{Branch: "agent", Approve: func(context.Context, *workspace.Plan) error { return nil }}, workspace.Cause{})
 	require.NoError(t, err)
-	assert.Len(t, applied.Commits, 2)
+	assert.Len(t, applied.Branches[0].Commits, 2)
 	assert.Equal(t, "a\nloose", gittest.Sh(t, w.dir, "git ls-tree --name-only agent"))
 	assert.Equal(t, "1\n", w.get("a"))
 
 	gittest.Sh(t, b.dir, "git add loose; git commit -qm 'Add three'")
-	assert.Equal(t, "Add three", b.apply().Commits[0].Subject)
+	applied, err = b.Apply(t.Context(), workspace.ApplyRequest{NoCommits: true}, workspace.Cause{})
+	require.NoError(t, err)
+	assert.Contains(t, applied.Notes[0], "Add three")
 	work, err := b.Unapplied(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, workspace.Work{Git: true}, work)

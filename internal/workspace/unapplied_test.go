@@ -21,6 +21,9 @@ func (b *box) applyToBranch(paths ...string) workspace.Applied {
 	b.t.Helper()
 	applied, err := b.Apply(b.t.Context(), workspace.ApplyRequest{Branch: "agent", Paths: paths}, workspace.Cause{})
 	require.NoError(b.t, err)
+	if len(applied.Branches) > 0 {
+		applied.Changed = applied.Branches[0].Changed
+	}
 	return applied
 }
 
@@ -33,7 +36,7 @@ func TestUndoAfterAMergeWasPulledLeavesTheWorkUnapplied(t *testing.T) {
 	b.apply()
 	require.Contains(t, b.prepare(), "1 file pulled")
 
-	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, false)
+	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
 	require.NoError(t, err)
 	b.prepare()
 	assert.Equal(t, "1\n2\n3\n4\nuser\n", w.get("a"))

@@ -4,103 +4,77 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/tree"
 )
 
-// UndoApply puts back what the last apply to the project changed, whichever sandbox made it. That
-// sandbox has the work as unapplied again. It is a conflict if any of those files changed since.
-func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules, dryRun bool) ([]tree.Change, error) {
-	if err := p.Recover(ctx, store, rules); err != nil {
-		return nil, err
-	}
-	last, err := p.journal().Get(ctx, projectTenant, p.id())
-	if err != nil {
-		return nil, err
-	}
-	if last == nil || last.Undo {
-		return nil, errs.NotFound.Errorf("there is no apply to undo in this project; only the last one can be undone, once")
-	}
-	t, err := New(Options{Thread: Thread{store, last.Scope, last.Sandbox}, Project: p}, Settings{Rules: rules}).lease(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer t.end()
+// Undone is the result of an undo.
+type Undone struct {
+	Sandbox string // that made the apply
+	Changed []tree.Change
+	Moves   gitrepo.Moves // that put branches back
+}
+
+// UndoApply puts back what the last apply that still stands changed in the project, whichever sandbox made it.
+// That sandbox has the work as unapplied again. It is a conflict if any of those files or branches changed since.
+func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules) (Undone, error) {
 	unlock, err := p.lock(ctx, store, rules)
 	if err != nil {
-		return nil, err
+		return Undone{}, err
 	}
 	defer unlock()
-	if again, err := p.journal().Get(ctx, projectTenant, p.id()); err != nil || again == nil || *again != *last {
-		return nil, errs.Conflict.Errorf("another apply ran meanwhile; look at the project, and try again")
+	batch, err := store.Begin(ctx)
+	if err != nil {
+		return Undone{}, err
 	}
-	return t.undo(ctx, *last, dryRun)
-}
+	defer batch.Close()
+	all, err := p.readLog(ctx)
+	if err != nil {
+		return Undone{}, err
+	}
+	// An apply that wrote nothing only moved a base.
+	applies := slices.DeleteFunc(all.standing(), func(e journalEntry) bool { return e.From == e.To && len(e.Moves) == 0 })
+	if len(applies) == 0 {
+		return Undone{}, errs.NotFound.Errorf("there is no apply left to undo in this project")
+	}
+	last := applies[len(applies)-1]
 
-func (t *turn) undo(ctx context.Context, last journalEntry, dryRun bool) ([]tree.Change, error) {
-	seen, err := t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: last.To, full: true})
+	back := last.Moves.Inverse()
+	if err := back.Check(ctx, p.path); err != nil {
+		if obstacle, ok := errors.AsType[*gitrepo.Obstacle](err); ok {
+			err = errs.Conflict.Errorf("%s since the apply, so nothing was undone; put it back as the apply left it, or use git revert", obstacle.Why)
+		}
+		return Undone{}, err
+	}
+	seen, err := p.view(ctx, batch, viewOptions{rules: rules, full: true})
 	if err != nil {
-		return nil, err
+		return Undone{}, err
 	}
-	target, err := revert(ctx, t.batch, last.From, last.To, seen.root)
+	target, err := revert(ctx, batch, last.From, last.To, seen.root)
 	if err != nil {
-		return nil, err
+		return Undone{}, err
 	}
-	if err := unchangedSince(ctx, t.batch, last, seen.root, target); err != nil {
-		return nil, err
+	if err := unchangedSince(ctx, batch, last, seen.root, target); err != nil {
+		return Undone{}, err
 	}
-	plan, err := t.plan(ctx, seen.root, target)
-	if err != nil || dryRun {
-		return plan.Changed, err
+	files, _, err := writes(ctx, batch, seen.root, target)
+	if err != nil {
+		return Undone{}, err
 	}
-	entry := last.inverse()
-	entry.From, entry.To, entry.Checkpoint, entry.Done = seen.root, target, checkpoint.NewID(), false
-	return plan.Changed, t.project.transact(ctx, transaction{
-		store: t.Store, batch: t.batch, rules: t.rules, entry: entry,
-		record: func(ctx context.Context) error {
-			if t.head.ID == "" {
-				return nil // The sandbox was removed since.
-			}
-			base, err := baseBefore(ctx, t.batch, last, t.head.Base)
-			if err != nil {
-				return err
-			}
-			next := t.next(checkpoint.Apply, comparison{})
-			next.ID, next.Base, next.Summary = entry.Checkpoint, base, "undo of an apply"
-			return t.append(ctx, next, Cause{})
+	return Undone{last.Sandbox, files.Changed, back}, p.transact(ctx, transaction{
+		store: store, batch: batch, rules: rules,
+		entry: journalEntry{
+			Lineage: last.Lineage, Undo: true, Undoes: last.Number, From: seen.root, To: target, OldBase: tree.Empty, NewBase: tree.Empty, Moves: back,
+		},
+		record: func(ctx context.Context, entry journalEntry) error {
+			return p.log().Put(ctx, projectTenant, p.logID(entry.Number), entry)
 		},
 	})
-}
-
-// baseBefore takes an apply out of a base. Where the apply wrote a merge and the sandbox has pulled that
-// since, the base becomes the project's old version, or the next pull would take the sandbox's work away.
-func baseBefore(ctx context.Context, store tree.Store, last journalEntry, base tree.Hash) (tree.Hash, error) {
-	builder := tree.NewBuilder(store, base)
-	err := tree.Diff(ctx, store, last.From, last.To, func(d tree.Delta) error {
-		if !d.New.IsLeaf() || d.Old.Same(d.New) {
-			return nil
-		}
-		now, errNow := tree.Lookup(ctx, store, base, d.Path)
-		applied, errApplied := tree.Lookup(ctx, store, last.NewBase, d.Path)
-		switch err := errors.Join(errNow, errApplied); {
-		case err != nil || !now.Same(d.New) || now.Same(applied):
-			return err
-		case d.Old.IsLeaf():
-			return builder.Set(ctx, d.Path, d.Old)
-		default:
-			return builder.Set(ctx, d.Path, applied)
-		}
-	})
-	if err == nil {
-		base, err = builder.Finish(ctx)
-	}
-	if err != nil {
-		return base, err
-	}
-	return revert(ctx, store, last.OldBase, last.NewBase, base)
 }
 
 // unchangedSince makes sure that each file that an apply wrote is still as it left it, and can go back.

@@ -129,7 +129,7 @@ function drawLink(failure) {
 let shownView;
 function drawDetail() {
   const { view } = state;
-  if (!changed("detail", state.listed, state.sandbox, view.review?.checkpoint, view.failure) && view === shownView) return;
+  if (!changed("detail", state.listed, state.sandbox, view.review?.checkpoint, view.review?.plan, view.failure) && view === shownView) return;
   shownView = view;
   fill(byId("detail"), !state.sandbox
     ? h("p.empty", state.listed && "This project has no sandbox yet. One appears here when an agent first uses it.")
@@ -141,8 +141,23 @@ function unappliedDetail(view) {
   return [
     h("div.row", h("h2", "Unapplied changes"), review && diffTotals(review), h("span.grow"),
       button("button", "capture", capture, "Look for newer changes"),
-      review?.can_apply && review.count > 0 && button("button.primary", "apply", () => apply(view), "Apply…")),
+      review?.can_apply && (review.count > 0 || review.branches) && button("button.primary", "apply", () => apply(view), "Apply…")),
+    review?.refusal && h("p.caution", block(review.refusal)),
+    review && planFacts(review),
     diffBody(view, "The newest checkpoint has nothing that is not applied."),
+  ];
+}
+
+// planFacts lists what an apply does beside writing files, the surprising first.
+function planFacts({ surprises = [], branches = [], notices = [] }) {
+  return [
+    surprises.map((line) => h("p.caution", block(line))),
+    branches.map(({ summary, commits = [], commit_count: n = 0 }) => [
+      h("p", block(summary)),
+      h("ul", commits.map((commit) => h("li", h("code", commit.id.slice(0, 10)), " ", block(commit.subject))),
+        n > commits.length && h("li.faint", `and ${count(n - commits.length, "older commit")}`)),
+    ]),
+    notices.map((line) => h("p.faint", block(line))),
   ];
 }
 
@@ -166,10 +181,7 @@ function failureText({ code = "error", message, conflicts, approval, notices = [
   if (approval) return h("p", "This needs your approval below. Give it, and then do this again.");
   return [
     h("p", h("strong", `${code[0].toUpperCase()}${code.slice(1).replaceAll("_", " ")}: `), h("span", block(message))),
-    conflicts && [
-      h("ul", conflicts.map((path) => h("li", h("code", path)))),
-      h("p", "Ask the agent to pull, or run ", h("code", `sandbox-mcp pull --sandbox ${state.sandbox} --on-conflict markers`), "."),
-    ],
+    conflicts && h("ul", conflicts.map((path) => h("li", h("code", path)))),
     notices.map((line) => h("p.faint", line)),
   ];
 }
@@ -206,17 +218,19 @@ async function restore(moment) {
   if (agreed) act("restore", request, ({ changed_count: n = 0, undo }) => `Restored: ${count(n, "file")} changed. The state before is checkpoint ${undo}.`);
 }
 
-// apply takes the checkpoint before it asks, so that a diff which arrives meanwhile is not the one written.
+// apply takes the plan before it asks, so that a diff which arrives meanwhile is not the one written.
 async function apply(view) {
   const { review } = view;
-  const request = { sandbox: state.sandbox, checkpoint: review.checkpoint };
+  const request = { sandbox: state.sandbox, plan: review.plan };
   const partial = review.count > review.files.length || review.files.some((file) => file.cut);
-  const agreed = await ask(`Apply ${count(review.count, "file")} to the project?`, "Apply",
+  const agreed = await ask(`Apply ${count(review.count, "file")} to the project?`, "Apply", planFacts(review),
     h("ul", review.files.map((file) => h("li.row", h("code.grow", file.path), fileTags(file, view)))),
     partial && h("p.caution", "This page does not show all of this diff, and all of it will be written."),
     review.steering && h("p.caution", "These run or steer programs on your machine: ", h("code", review.steering.join(", "))),
     h("p.faint", "Your own edits are merged, never overwritten. ", h("code", "sandbox-mcp apply --undo"), " takes it back."));
-  if (agreed) act("apply", request, ({ changed_count: n = 0 }) => `Applied ${count(n, "change")} to the project.`);
+  if (!agreed) return;
+  await act("apply", request, ({ changed_count: n = 0, branches = [] }) => `Applied ${[count(n, "change") + " to the project", ...branches.map((b) => b.summary)].join(", and ")}.`);
+  await loadReview(view); // A change in the project alters the plan, and adds no checkpoint.
 }
 
 byId("sandboxes").onkeydown = byId("timeline").onkeydown = moveInList;

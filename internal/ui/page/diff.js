@@ -26,14 +26,19 @@ function colouredText(text) {
 
 const lineCounts = (added, deleted) => [h("span.good", `+${added}`), h("span.bad", `−${deleted}`)];
 
+// A path may be listed for the working tree and for branches. No branch's name has a colon.
+const fileKey = (file) => (file.branch ? `${file.branch}:${file.path}` : file.path);
+
 function fileTags(file, view) {
   return [
     file.operation !== "modified" && h(`span.tag${OPERATION_CLASS[file.operation] ?? ""}`, file.operation),
+    file.branch && h("span.tag", "in the commits for ", file.branch),
+    file.mark && h("span.tag.warn", `${file.mark} in the project`),
     file.from && h("span.tag", "renamed from ", file.from),
     file.to && h("span.tag", "renamed to ", file.to),
     file.remark && h("span.tag", file.remark),
     view.review.steering?.includes(file.path) && h("span.tag.warn", "runs on your machine"),
-    view.updated.has(file.path) && h("span.tag.warn", "changed while shown"),
+    view.updated.has(fileKey(file)) && h("span.tag.warn", "changed while shown"),
     file.cut && h("span.tag.warn", "not shown in full"),
     file.binary ? h("span.faint", "binary") : lineCounts(file.added, file.deleted),
   ];
@@ -50,14 +55,15 @@ function fileBody(file) {
 function fileCards(view) {
   let room = UNFOLDED_LINES;
   return view.review.files.map((file) => {
-    const summary = keyed(`file ${file.path}`, h("summary", h("span.row", h("code.grow", file.path), fileTags(file, view))));
+    const key = fileKey(file);
+    const summary = keyed(`file ${key}`, h("summary", h("span.row", h("code.grow", file.path), fileTags(file, view))));
     const card = h("details.card.file", summary);
     const lines = (file.hunks ?? "").split("\n").length;
     const draw = () => card.open && card.childElementCount === 1 && append(card, fileBody(file));
-    card.open = view.unfolded.get(file.path) ?? lines <= room;
+    card.open = view.unfolded.get(key) ?? lines <= room;
     room -= card.open ? lines : 0;
     card.ontoggle = draw;
-    summary.onclick = () => { view.unfolded.set(file.path, !card.open); };
+    summary.onclick = () => { view.unfolded.set(key, !card.open); };
     draw();
     return card;
   });
@@ -73,7 +79,7 @@ function diffBody(view, whenEmpty) {
   if (!view.review) return h("p.empty", "Comparing…");
   const unlisted = view.review.count - view.review.files.length;
   return [
-    view.review.count === 0 && h("p.empty", whenEmpty),
+    view.review.count === 0 && !view.review.branches && h("p.empty", whenEmpty),
     unlisted > 0 && h("p.caution", `This list leaves out ${count(unlisted, "more file")}. `, h("code", "sandbox-mcp diff"), " prints all."),
     fileCards(view),
   ];
@@ -85,9 +91,9 @@ function noteUpdates(view, review) {
     view.updated.clear();
     return;
   }
-  const before = new Map(view.review.files.map((file) => [file.path, JSON.stringify(file)]));
+  const before = new Map(view.review.files.map((file) => [fileKey(file), JSON.stringify(file)]));
   for (const file of review.files) {
-    if (before.get(file.path) !== JSON.stringify(file)) view.updated.add(file.path);
+    if (before.get(fileKey(file)) !== JSON.stringify(file)) view.updated.add(fileKey(file));
   }
 }
 

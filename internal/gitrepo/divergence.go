@@ -1,0 +1,158 @@
+package gitrepo
+
+import (
+	"cmp"
+	"slices"
+
+	"sandbox-mcp/internal/merge"
+)
+
+// A divergence says how the sandbox's version of a branch stands to the base's and the project's.
+type divergence struct {
+	was, ours string
+
+	own    []string // the sandbox's commits whose changes the project lacks: first parents, oldest first
+	shared string   // the commit before them, or ours if there are none
+	// merged is set if the project has the changes up to shared, but not the commits.
+	merged bool
+
+	back    bool // the sandbox went back to an older commit
+	rewrote bool // it replaced commits, as by a rebase or an amend
+}
+
+// lastShared returns the commit at which a branch stood when the sandbox last had the project's version.
+func (r *repository) lastShared(ref string) string {
+	was, ours := r.base.at(ref), r.sandbox.at(ref)
+	// A pull that could not join the two versions has put the project's in the base, and beside the sandbox's.
+	if was != "" && was == r.sandbox.refs[asideName(ref)] {
+		return r.mergeBase(was, ours)
+	}
+	return was
+}
+
+// diverge compares a commit of the sandbox's with where its branch was, and with commits of the project.
+// What an apply has put on ref counts as the project's, even if the user has since taken it off.
+func (r *repository) diverge(ref, was, ours string, theirs ...string) divergence {
+	d := divergence{was: was, ours: ours, shared: ours}
+	theirs = slices.DeleteFunc(slices.Compact(theirs), func(id string) bool { return id == "" })
+	if ours == was || slices.Contains(theirs, ours) {
+		return d
+	}
+	dropped := !r.leadsTo(ours, was)
+	if d.back = dropped && r.leadsTo(was, ours); d.back {
+		return d
+	}
+	if d.own = r.line(ours, append(theirs, was)...); len(d.own) == 0 {
+		return d
+	}
+	d.shared = r.commit(d.own[0]).parent()
+
+	newest := slices.Clone(d.own)
+	slices.Reverse(newest)
+	start, tips := d.shared, newest[:min(len(newest), squashWindow)]
+	if dropped {
+		start, tips = was, newest[:1]
+	}
+	last := slices.IndexFunc(newest, func(id string) bool { return !dropped && slices.Contains(r.brought()[id], ref) })
+	if last >= 0 {
+		start, tips = newest[last], tips[:min(last, len(tips))]
+	}
+	if i := r.firstMerged(start, tips, theirs); i >= 0 {
+		last = i
+	}
+	if d.merged = last >= 0; d.merged {
+		d.shared, d.own = newest[last], d.own[len(d.own)-last:]
+	}
+	d.rewrote = dropped && !d.merged
+	return d
+}
+
+// takesBack reports whether the sandbox went back over nothing but what applies brought, as a restore does.
+func (r *repository) takesBack(d divergence) bool {
+	return d.back && !slices.ContainsFunc(r.between(d.was, d.ours), func(id string) bool { return len(r.brought()[id]) == 0 })
+}
+
+// join returns the commit that has the work of both sides, where the project's is at onto.
+// Its source is the project and its target the sandbox, as in a pull.
+func (r *repository) join(d divergence, onto string, onConflict merge.Resolution) replayed {
+	// Markers cannot go in a commit. It gets the project's lines, and the files show both.
+	if onConflict == merge.Markers {
+		onConflict = merge.KeepSource
+	}
+	switch {
+	case d.back && onto == d.was:
+		return replayed{tip: d.ours}
+	case len(d.own) == 0:
+		return replayed{tip: onto}
+	case !d.merged && (onto == d.was || r.leadsTo(d.ours, onto) && r.leadsTo(onto, d.was)):
+		return replayed{tip: d.ours}
+	case d.rewrote && r.leadsTo(onto, d.was):
+		return r.replay(r.line(onto, d.was), d.ours, onConflict)
+	case onConflict == merge.KeepSource:
+		return r.replay(d.own, onto, merge.KeepTarget)
+	case onConflict == merge.KeepTarget:
+		return r.replay(d.own, onto, merge.KeepSource)
+	default:
+		return r.replay(d.own, onto, merge.Fail)
+	}
+}
+
+// A position says where the sandbox's HEAD is.
+type position struct {
+	divergence
+	place place
+	// The base's files are those of the commit from, and the sandbox's work starts at the commit to.
+	from, to string
+}
+
+type place int
+
+const (
+	following   place = iota // on the branch that the project has checked out, or had at the last pull
+	visiting                 // on another branch or commit of the project's, with no commit of its own
+	ownBranch                // on commits that are all its own, beside the project's branch
+	usersBranch              // on another branch of the user's, with commits
+)
+
+func (r *repository) position() position {
+	if r.placed == nil {
+		p := r.locate()
+		r.placed = &p
+	}
+	return *r.placed
+}
+
+func (r *repository) locate() position {
+	ref, head := r.sandbox.checkedOut(), r.sandbox.head()
+	p := position{divergence: divergence{was: head, ours: head, shared: head}, from: r.base.head(), to: r.base.head()}
+	switch {
+	case ref == r.base.checkedOut() && head == r.base.head() || !r.hasHistory():
+		return p
+	case ref == r.base.checkedOut():
+		p.from = r.lastShared(ref)
+		fallthrough
+	case ref == r.project.checkedOut() && ref != detached:
+		was := r.lastShared(ref)
+		p.divergence = r.diverge(ref, was, head, r.project.at(ref), r.project.head())
+		if p.to = p.shared; p.rewrote || r.takesBack(p.divergence) || len(p.own) > 0 && !p.merged && !r.leadsTo(p.shared, was) {
+			p.to = cmp.Or(was, p.shared)
+		}
+		return p
+	}
+
+	p.divergence = r.diverge("", "", head, r.project.head(), r.base.head())
+	unknown := r.revList(head, r.project.refs.objects(), "--first-parent")
+	users := slices.IndexFunc(p.own, func(id string) bool { return slices.Contains(unknown, id) || len(r.brought()[id]) > 0 })
+	switch theirs := r.project.refs[ref]; {
+	case users < 0:
+		p.place, p.own, p.shared = visiting, nil, head
+	case users > 0:
+		p.place, p.shared, p.own = usersBranch, p.own[users-1], p.own[users:]
+	case ref != detached && theirs != r.base.refs[ref] && !r.leadsTo(head, theirs):
+		p.place = usersBranch // The user has added to the sandbox's branch.
+	default:
+		p.place = ownBranch
+	}
+	p.to = p.shared
+	return p
+}

@@ -1,0 +1,159 @@
+package gitrepo
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/tree"
+)
+
+// An IndexChange is one path's entry in git's index before and after a move: a mode and an object, or "".
+// Its JSON form is part of the state format.
+type IndexChange struct {
+	Path []byte `json:"path"`
+	Old  string `json:"old,omitempty"`
+	New  string `json:"new,omitempty"`
+}
+
+// A stagedFile is an entry of an index.
+type stagedFile struct {
+	entry string // as in an [IndexChange]
+	tag   byte   // as git ls-files -v prints it
+}
+
+func listStaged(ctx context.Context, g git) (map[string]stagedFile, error) {
+	out, err := g.run(ctx, "ls-files", "--stage", "-v", "-z")
+	staged := map[string]stagedFile{}
+	for record := range strings.SplitSeq(out, "\x00") {
+		about, path, _ := strings.Cut(record, "\t")
+		if fields := strings.Fields(about); len(fields) == 4 {
+			staged[path] = stagedFile{fields[1] + " " + fields[2], fields[0][0]}
+		}
+	}
+	return staged, err
+}
+
+// indexChanges makes changes between commits in the project's index, around what the user has staged. It also
+// returns the blobs that this made.
+func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blobs []string) {
+	if r.err != nil {
+		return nil, nil
+	}
+	staged, err := listStaged(r.ctx, r.store.git)
+	r.fail(err)
+	spelled := func(e tree.Entry) string {
+		if !e.Exists() {
+			return ""
+		}
+		mode, name := r.store.spell(e)
+		return mode + " " + name
+	}
+	for _, d := range changes {
+		change := IndexChange{Path: []byte(d.Path), Old: staged[d.Path].entry, New: spelled(d.New)}
+		if change.Old != spelled(d.Old) && change.Old != change.New && r.err == nil {
+			merged, _, err := merge.Entries(r.ctx, r.store, d.Old, d.New, r.stagedEntry(change.Old), merge.KeepSource)
+			if r.fail(err); merged.Kind == tree.File {
+				blobs = append(blobs, r.store.name(merged.Hash))
+			}
+			change.New = spelled(merged)
+		}
+		if change.Old != change.New {
+			all = append(all, change)
+		}
+	}
+	return all, blobs
+}
+
+func (r *repository) stagedEntry(spelled string) tree.Entry {
+	mode, name, exists := strings.Cut(spelled, " ")
+	if !exists {
+		return tree.Entry{}
+	}
+	headers, err := r.store.headers(r.ctx, []string{name})
+	if r.fail(err); err != nil {
+		return tree.Entry{}
+	}
+	e, err := r.store.entry(r.ctx, mode, name, headers[0].size)
+	r.fail(err)
+	return e
+}
+
+// changeIndex makes those of the changes whose entries are still as expected. Each keeps its flags.
+func changeIndex(ctx context.Context, g git, changes []IndexChange) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	staged, err := listStaged(ctx, g)
+	if err != nil {
+		return err
+	}
+	var removals, entries, skipped, assumed []byte
+	for _, c := range changes {
+		now := staged[string(c.Path)]
+		switch _, name, _ := strings.Cut(c.Old, " "); {
+		case now.entry != c.Old:
+			continue
+		case c.New == "":
+			removals = fmt.Appendf(removals, "0 %s\t%s\x00", name, c.Path)
+			continue
+		}
+		entries = fmt.Appendf(entries, "%s\t%s\x00", c.New, c.Path)
+		if now.tag == 'S' || now.tag == 's' {
+			skipped = append(append(skipped, c.Path...), 0)
+		}
+		if now.tag >= 'a' {
+			assumed = append(append(assumed, c.Path...), 0)
+		}
+	}
+	update := func(input []byte, args ...string) {
+		if err == nil && len(input) > 0 {
+			_, err = g.feed(ctx, bytes.NewReader(input), append([]string{"update-index", "-z"}, args...)...)
+		}
+	}
+	update(append(removals, entries...), "--index-info")
+	update(skipped, "--skip-worktree", "--stdin")
+	update(assumed, "--assume-unchanged", "--stdin")
+	return err
+}
+
+// editIndex returns a stored index of the project's after git has worked on a copy of it.
+func (r *repository) editIndex(index tree.Entry, edit func(git) error) tree.Entry {
+	path := filepath.Join(r.store.quarantine, "index")
+	defer os.Remove(path)
+	if index.Exists() {
+		r.export(path, index)
+	}
+	g := r.store.git.with("GIT_INDEX_FILE=" + path)
+	g.flags = []string{"-c", "core.splitIndex=false"}
+	if r.err == nil {
+		r.fail(edit(g))
+	}
+	data, err := os.ReadFile(path)
+	if os.IsNotExist(err) {
+		return index
+	}
+	r.fail(err)
+	return r.rewritten(index, string(data))
+}
+
+// indexAt returns the project's index as it would be on another commit, with what the user has staged or without.
+func (r *repository) indexAt(commit string, withStaged bool) tree.Entry {
+	index := r.at(r.project.dir, "index")
+	if !withStaged {
+		return r.editIndex(index, func(g git) error {
+			_, err := g.run(r.ctx, "read-tree", "--reset", "-i", "--no-sparse-checkout", commit)
+			return err
+		})
+	}
+	if commit == r.project.head() {
+		return index
+	}
+	changes, blobs := r.indexChanges(r.changes(r.project.head(), commit))
+	r.made = append(r.made, blobs...)
+	return r.editIndex(index, func(g git) error { return changeIndex(r.ctx, g, changes) })
+}

@@ -1,0 +1,285 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/tree"
+)
+
+// stepsSearched is how far back the history is searched for the step at which a file lost the user's work.
+const stepsSearched = 200
+
+// An outgoing is the sandbox's work: what apply writes, diff shows and a pull keeps. That is less than the
+// difference from the base, since git makes changes that are nobody's work. Close it.
+type outgoing struct {
+	*turn
+	git      *gitrepo.Sides
+	seen     view      // the project, or the base where there is none to see
+	selected selection // with the paths that were asked for
+	applies  func() (applyLog, error)
+
+	// The work is the difference between these two.
+	start tree.Hash // the base, on the commit from which the work starts
+	root  tree.Hash // the sandbox's files, with what it hides or dropped put back
+
+	dropped []droppedFile
+}
+
+// A droppedFile is one in which the sandbox threw uncommitted work of the user's away.
+type droppedFile struct {
+	path      string
+	mine      tree.Entry // the user's version, without what applies wrote
+	committed tree.Entry
+	conflicts bool // the sandbox has since written the same lines
+}
+
+// outgoing compares the present state with the base, which must be up to date. Seen may be nil.
+func (t *turn) outgoing(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
+	o := &outgoing{turn: t, seen: view{root: t.head.Base}, root: t.present}
+	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present}
+	if seen != nil {
+		o.seen, options.Project, options.Path = *seen, seen.root, t.project.path
+	}
+	o.selected = selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, o.seen.root), paths}
+	o.applies = sync.OnceValues(func() (applyLog, error) {
+		all, err := t.project.readLog(ctx)
+		return all.standing(), err
+	})
+	if seen != nil {
+		checkouts, errCheckouts := t.project.viewer.Checkouts(ctx, t.batch, seen.root)
+		last, errLast := t.project.deliveries().Get(ctx, projectTenant, t.ID())
+		if err := errors.Join(errCheckouts, errLast); err != nil {
+			return nil, err
+		}
+		options.Checkouts = slices.DeleteFunc(checkouts, func(dir string) bool { return o.selected.ignored.Ignored(dir, true) })
+		options.Delivered = cmp.Or(last, &delivery{}).Tip
+	}
+	options.Covers = selection{blind: newBlindSpots(t.rules, slices.Concat(t.scanned.Hidden, o.seen.hidden))}.covers
+	options.Owner = sync.OnceValues(func() (string, error) { return t.origin(ctx) })
+	options.Applied = func() (moves []gitrepo.Move, _ error) {
+		applies, err := o.applies()
+		for _, apply := range applies {
+			moves = append(moves, apply.Moves...)
+		}
+		return moves, err
+	}
+	var err error
+	if o.git, err = gitrepo.Open(ctx, t.batch, options); err != nil {
+		return nil, err
+	}
+	o.start = o.git.Start()
+	if seen != nil {
+		err = o.putBack(ctx)
+	}
+	if err = cmp.Or(o.git.Err(), err); err != nil {
+		o.close()
+		return nil, err
+	}
+	return o, nil
+}
+
+func (o *outgoing) close() { o.git.Close() }
+
+// difference lists the selected work.
+func (o *outgoing) difference(ctx context.Context) (Difference, error) {
+	difference := Difference{objects: o.batch}
+	err := o.selected.changes(ctx, o.batch, o.start, o.root, difference.add)
+	return difference, err
+}
+
+// putBack takes out of the sandbox's changes those that are no work: what a sparse checkout hides or shows,
+// and what it threw away of the user's uncommitted work.
+func (o *outgoing) putBack(ctx context.Context) error {
+	all, files := selection{blind: o.selected.blind, ignored: o.selected.ignored}, o.editState(ctx, o.present, o.head.Base)
+	hidden := map[string]bool{}
+	if o.git.Sparse() {
+		whole := o.git.AtHead(o.start)
+		err := all.changes(ctx, o.batch, whole, o.present, func(d tree.Delta) error {
+			if o.git.Hidden(o.present, d.Path) || !d.Old.Exists() && o.git.Hidden(o.head.Base, d.Path) && o.git.Clean(d.Path) {
+				hidden[d.Path] = files.set(d.Path, files.file(whole, d.Path))
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+
+	changes := Difference{objects: o.batch}
+	if err := all.changes(ctx, o.batch, o.head.Base, o.present, changes.add); err != nil {
+		return err
+	}
+	findRenames := sync.OnceValue(func() error { return changes.findRenames(ctx) })
+	steps := sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return o.History(ctx, stepsSearched) })
+	for i, d := range changes.deltas {
+		if hidden[d.Path] || o.names(files, d.Path) {
+			continue
+		}
+		file, ok := o.uncommitted(files, d.Path)
+		if !ok {
+			continue
+		}
+		now := d.Path
+		if !d.New.IsLeaf() {
+			files.fail(findRenames())
+			now = cmp.Or(changes.RenamedTo(i), now)
+		}
+		history, err := steps()
+		if files.fail(err); !o.wasDropped(files, file, now, history) {
+			continue
+		}
+		restored, clean := o.withUsersWork(files, file, files.file(o.present, now))
+		if !files.file(o.present, now).Exists() {
+			restored, clean = files.file(o.head.Base, d.Path), true
+		}
+		file.conflicts = !clean || !files.set(now, restored)
+		o.dropped = append(o.dropped, file)
+	}
+	var err error
+	o.root, err = files.done()
+	return err
+}
+
+// names reports whether the request names a file, or a folder of it that the sandbox deleted.
+func (o *outgoing) names(files *stateEdit, file string) bool {
+	return slices.ContainsFunc(o.selected.paths, func(path string) bool {
+		return path == file || path != "" && tree.Within(file, path) && !files.entry(o.present, path).Exists()
+	})
+}
+
+// uncommitted reports whether the base has work of the user's in a file that is in no commit and came from no apply.
+func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool) {
+	inBase := files.file(o.head.Base, path)
+	committed, inRepository := o.git.Committed(path)
+	if !inRepository || committed.Same(inBase) {
+		return droppedFile{}, false
+	}
+	applies, err := o.applies()
+	files.fail(err)
+	unapplied := inBase
+	for _, apply := range slices.Backward(applies) {
+		if before, after := files.file(apply.From, path), files.file(apply.To, path); !before.Same(after) {
+			unapplied, _, err = merge.Entries(files.ctx, o.batch, after, before, unapplied, merge.KeepTarget)
+			files.fail(err)
+		}
+	}
+	mine, err := merge.Shared(files.ctx, o.batch, committed, inBase, unapplied)
+	files.fail(err)
+	return droppedFile{path: path, mine: mine, committed: committed}, !mine.Same(committed)
+}
+
+// withUsersWork returns a version of a file with the user's uncommitted work in it.
+func (o *outgoing) withUsersWork(files *stateEdit, file droppedFile, version tree.Entry) (_ tree.Entry, clean bool) {
+	merged, clean, err := merge.Entries(files.ctx, o.batch, file.committed, file.mine, version, merge.KeepTarget)
+	files.fail(err)
+	return merged, clean
+}
+
+// wasDropped tells a stash, reset, checkout, clean or rm from an ordinary edit of the user's lines. It looks at
+// each step since the sandbox last had them, for what git's index and stash show. The file is now at the path now.
+func (o *outgoing) wasDropped(files *stateEdit, file droppedFile, now string, history []checkpoint.Checkpoint) bool {
+	in := func(state tree.Hash) tree.Entry {
+		return cmp.Or(files.file(state, now), files.file(state, file.path))
+	}
+	after := checkpoint.Checkpoint{Root: o.present}
+	for _, before := range append(slices.Clip(history), checkpoint.Checkpoint{Root: o.head.Base}) {
+		was, is := in(before.Root), in(after.Root)
+		merged, clean := o.withUsersWork(files, file, is)
+		if clean && merged.Same(is) || !clean && is.Exists() && after.Reason == checkpoint.Pull {
+			return false // It has them, or a pull settled the conflict with them.
+		}
+		if !was.Same(is) {
+			written, stashed := o.git.Touched(before.Root, after.Root, file.path)
+			merged, had := o.withUsersWork(files, file, was)
+			had = had && merged.Same(was)
+			if !is.Exists() || written && is.Same(file.committed) || had && (written && clean || stashed) {
+				return true
+			}
+		}
+		after = before
+	}
+	return false
+}
+
+// beforePull adjusts the base of a pull. What the sandbox hides stays hidden. What it dropped stays away, so that
+// a stash can be popped, unless the project has changed that file again. A set-up's output yields to the project.
+func (o *outgoing) beforePull(ctx context.Context, base, source tree.Hash) (tree.Hash, error) {
+	files := o.editState(ctx, base, source)
+	for _, file := range o.dropped {
+		inBase := files.file(base, file.path)
+		if file.conflicts || !inBase.Same(files.file(source, file.path)) || o.git.CommittedSince(file.path) {
+			without, _, err := merge.Entries(ctx, o.batch, file.mine, file.committed, inBase, merge.KeepSource)
+			files.fail(err)
+			if files.set(file.path, without); !files.file(o.present, file.path).Exists() && !inBase.Same(files.file(source, file.path)) {
+				files.set(file.path, tree.Entry{})
+			}
+		}
+	}
+	bySetup := o.setupOutput(ctx, files)
+	files.fail(o.selected.changes(ctx, o.batch, base, source, func(d tree.Delta) error {
+		switch ours := files.file(o.present, d.Path); {
+		case o.git.Hidden(o.present, d.Path):
+			files.set(d.Path, files.file(source, d.Path))
+		case !ours.Same(d.Old) && bySetup(d.Path):
+			_, clean, err := merge.Entries(ctx, o.batch, d.Old, d.New, ours, merge.KeepTarget)
+			if files.fail(err); !clean {
+				files.set(d.Path, ours)
+			}
+		}
+		return nil
+	}))
+	return files.done()
+}
+
+// setupOutput returns a test for the files that differ from the base by what a set-up wrote, and nothing else.
+func (o *outgoing) setupOutput(ctx context.Context, files *stateEdit) func(path string) bool {
+	steps := sync.OnceValue(func() (steps [][2]tree.Hash) {
+		labelled, err := o.Store.Labelled(ctx, o.ID(), string(checkpoint.Setup))
+		if files.fail(err); labelled == nil {
+			return nil
+		}
+		all, err := o.Store.List(ctx, o.ID())
+		files.fail(err)
+		for i := 1; i < len(all); i++ {
+			if all[i].Reason == checkpoint.Setup {
+				steps = append(steps, [2]tree.Hash{all[i-1].Root, all[i].Root})
+			}
+		}
+		return steps
+	})
+	return func(path string) bool {
+		expected := files.file(o.start, path)
+		for _, step := range steps() {
+			var err error
+			expected, _, err = merge.Entries(ctx, o.batch, files.file(step[0], path), files.file(step[1], path), expected, merge.KeepSource)
+			files.fail(err)
+		}
+		return len(steps()) > 0 && expected.Same(files.file(o.present, path))
+	}
+}
+
+// notInProject lists the sandbox's changes that the project lacks, apart from what a set-up wrote.
+func (o *outgoing) notInProject(ctx context.Context) ([]tree.Change, error) {
+	all, err := o.difference(ctx)
+	files := o.editState(ctx, o.root, o.root)
+	bySetup := o.setupOutput(ctx, files)
+	changes := slices.DeleteFunc(all.Changed, func(c tree.Change) bool {
+		return files.file(o.root, c.Path).Same(files.file(o.seen.root, c.Path)) || bySetup(c.Path)
+	})
+	return changes, errors.Join(err, files.err)
+}
+
+// viewProject brings the base up to date, and scans the project.
+func (t *turn) viewProject(ctx context.Context, full bool) (view, error) {
+	if err := t.updateBase(ctx); err != nil {
+		return view{}, err
+	}
+	return t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: t.head.Base, full: full})
+}

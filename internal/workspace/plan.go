@@ -1,0 +1,341 @@
+package workspace
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/tree"
+)
+
+const (
+	// ignoredShown is how many ignored paths a note names. Most are the output of builds.
+	ignoredShown = 8
+	// maxMarked is the size of the largest file in which a pull writes markers.
+	maxMarked = 64 << 20
+)
+
+// A Plan is what an apply writes. The prompt, the dry run and the review page all show the one that is carried
+// out. Its differences are valid until the function that got it returns.
+type Plan struct {
+	Difference          // from the project's present files
+	Branches   []Branch // the checked-out one last
+	Steering   []string // the paths that run or steer programs on the host
+
+	// Marks says "untracked" or "ignored" of the paths that are so in the project.
+	Marks map[string]string
+	// Surprises are sentences that whoever approves must see first. Notes say what stays behind.
+	Surprises, Notes []string
+	Digest           string // the same for the same writes, and "" if there are none
+
+	from, to, base tree.Hash // the project before and after, and the new base
+	baseGits       []string
+	landings       []gitrepo.Landing
+	thenPull       bool
+}
+
+// A Branch is what an apply does to one branch of the project.
+type Branch struct {
+	Difference // between the branch's files before and after
+	Name       string
+	Repository string // its folder, or "" for the outermost
+	New        bool
+	CheckedOut bool
+	Replayed   bool             // the commits were made again, on top of the project's newer ones
+	Commits    []gitrepo.Commit // that it gains, newest first
+	Lost       []gitrepo.Commit
+	// InFiles is set if the writes to the working tree make the very same changes, so that one patch shows both.
+	InFiles bool
+}
+
+// Title names the branch within a sentence.
+func (b Branch) Title() string {
+	title := "the branch " + b.Name
+	if b.New {
+		title = "the new branch " + b.Name
+	} else if b.Name == "HEAD" {
+		title = "the detached HEAD"
+	}
+	if b.Repository != "" {
+		title += " of " + b.Repository
+	}
+	return title
+}
+
+func (p *Plan) moves() (moves gitrepo.Moves) {
+	for _, l := range p.landings {
+		moves = append(moves, l.Move)
+	}
+	return moves
+}
+
+// plan decides what an apply without a branch writes.
+func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error) {
+	if err := checkPaths(ctx, o.batch, request.Paths, o.present, o.head.Base); err != nil {
+		return nil, err
+	}
+	work, err := o.difference(ctx)
+	files := o.editState(ctx, o.root, o.root)
+	var changed []string
+	for _, c := range work.Changed {
+		if !files.file(o.root, c.Path).Same(files.file(o.seen.root, c.Path)) {
+			changed = append(changed, c.Path)
+		}
+	}
+	if err = errors.Join(err, files.err); err != nil {
+		return nil, err
+	}
+	withCommits := !request.NoCommits && (len(request.Paths) == 0 || slices.Contains(request.Paths, ""))
+	git, err := o.git.Plan(changed, withCommits)
+	if err != nil {
+		return nil, request.Reader.refusal(err, "written")
+	}
+	merged, notes, err := o.mergeOut(ctx, git, request.Reader)
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{from: o.seen.root, to: merged.Root, landings: git.Landings, thenPull: git.Pull, Notes: append(notes, git.Notes...)}
+	if plan.base, plan.baseGits, err = o.git.NewBase(git, merged.Base); err != nil {
+		return nil, err
+	}
+	if left := o.git.Left(git.Landings); len(left) > 0 {
+		note := "These stay in the sandbox: " + some(left) + "."
+		if !withCommits {
+			note += " To bring the commits over, " + request.Reader.say("apply with no paths, and commits true", "apply") + "."
+		}
+		plan.Notes = append(plan.Notes, note)
+	}
+	return plan, o.describe(ctx, plan, request.Reader)
+}
+
+// mergeOut merges the sandbox's changes into the project's files. The notes name those that it leaves out.
+func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, reader Reader) (merged merge.Result, notes []string, err error) {
+	alone := func(path string) bool {
+		return slices.ContainsFunc(git.Alone, func(dir string) bool { return tree.Within(path, dir) })
+	}
+	closed := newBlindSpots(folder.Rules{}, o.seen.hidden)
+	var ignored, unreachable, kept []string
+	merged, err = merge.Trees(ctx, o.batch, git.Base, o.root, git.Project, merge.Options{
+		Movable: func(d tree.Delta) bool { return o.selected.movable(d) && !closed.cover(d) && !alone(d.Path) },
+		Include: func(d tree.Delta) bool {
+			switch {
+			case !o.selected.reaches(d) || alone(d.Path):
+			case !o.selected.includes(d):
+				ignored = append(ignored, d.Path)
+			case closed.cover(d):
+				unreachable = append(unreachable, d.Path)
+			default:
+				return true
+			}
+			return false
+		},
+	})
+	if err = errors.Join(err, o.selected.ignored.Err()); err != nil {
+		return merged, nil, err
+	}
+	for _, file := range o.dropped {
+		switch {
+		case !o.selected.covers(file.path) || alone(file.path):
+		case file.conflicts:
+			merged.Conflicts = append(merged.Conflicts, file.path)
+		default:
+			kept = append(kept, file.path)
+		}
+	}
+	if slices.Sort(merged.Conflicts); len(merged.Conflicts) > 0 {
+		return merged, nil, conflict(slices.Compact(merged.Conflicts),
+			"both the project and the sandbox changed them, so nothing was written; "+reader.pullMarkers()+", settle them in the sandbox, and apply again")
+	}
+	if len(kept) > 0 {
+		notes = append(notes, fmt.Sprintf("The project keeps its uncommitted work in %s, which the sandbox dropped, as by git stash or rm. To drop one there too, %s.",
+			some(kept), reader.applyByName()))
+	}
+	if len(ignored) > 0 {
+		notes = append(notes, fmt.Sprintf("Left out because git ignores them: %s. To apply one that is needed, %s.", text.Some(ignored, ignoredShown), reader.applyByName()))
+	}
+	if len(unreachable) > 0 {
+		notes = append(notes, fmt.Sprintf("Left out because in the project they cannot be read, or have a %s: %s. Only the user can change that.", folder.CacheTag, some(unreachable)))
+	}
+	if slices.ContainsFunc(o.selected.paths, tree.InGit) {
+		notes = append(notes, "No file in .git is ever applied. Commits come with an apply that names no paths.")
+	}
+	merged.Root, err = dropPrivileges(ctx, o.batch, o.seen.root, merged.Root)
+	return merged, notes, err
+}
+
+// dropPrivileges takes the setuid and setgid bits from all that is to be written.
+func dropPrivileges(ctx context.Context, store tree.Store, from, to tree.Hash) (tree.Hash, error) {
+	const privileges = 0o6000
+	builder := tree.NewBuilder(store, to)
+	err := tree.Diff(ctx, store, from, to, func(d tree.Delta) error {
+		kept := uint32(0)
+		if d.Old.Kind == tree.Dir && d.New.Kind == tree.Dir {
+			kept = d.Old.Mode & privileges
+		}
+		if d.Old.Same(d.New) || d.New.Mode&privileges&^kept == 0 {
+			return nil
+		}
+		d.New.Mode &^= privileges &^ kept
+		return builder.Set(ctx, d.Path, d.New)
+	})
+	if err != nil {
+		return to, err
+	}
+	return builder.Finish(ctx)
+}
+
+// writes lists the step from one state to another, and gives a digest of it, which is "" if it writes nothing.
+func writes(ctx context.Context, objects merge.Objects, from, to tree.Hash) (Difference, string, error) {
+	difference, digest, empty := Difference{objects: objects}, sha256.New(), true
+	err := tree.Diff(ctx, objects, from, to, func(d tree.Delta) error {
+		if tree.InGit(d.Path) {
+			return fs.SkipDir
+		}
+		if d.Old.Same(d.New) {
+			return nil
+		}
+		empty = false
+		for _, e := range []tree.Entry{d.Old, d.New} {
+			if e.Kind == tree.Dir {
+				e.Hash = tree.Empty
+			}
+			fmt.Fprintf(digest, "%q %d %o %s %q\n", d.Path, e.Kind, e.Mode, e.Hash, e.Target)
+		}
+		if d.Operation() == "" {
+			return nil
+		}
+		return difference.add(d)
+	})
+	if err != nil || empty {
+		return difference, "", err
+	}
+	return difference, hex.EncodeToString(digest.Sum(nil)), difference.findRenames(ctx)
+}
+
+// describe fills in what a plan shows, and refuses one that would write conflict markers.
+func (o *outgoing) describe(ctx context.Context, plan *Plan, reader Reader) (err error) {
+	if plan.Difference, plan.Digest, err = writes(ctx, o.batch, plan.from, plan.to); err != nil {
+		return err
+	}
+	marked, err := o.withMarkers(ctx, &plan.Difference)
+	if err != nil {
+		return err
+	}
+	plan.Marks = map[string]string{}
+	for _, d := range plan.deltas {
+		o.mark(plan, d.Path)
+	}
+	all := slices.Clone(plan.deltas)
+	for _, l := range plan.landings {
+		branch, err := o.describeBranch(ctx, plan, l)
+		if err != nil {
+			return err
+		}
+		inBranch, err := o.withMarkers(ctx, &branch.Difference)
+		if err != nil {
+			return err
+		}
+		marked, all = append(marked, inBranch...), append(all, l.Changes...)
+		plan.Branches = append(plan.Branches, branch)
+		plan.Digest = tree.Sum(fmt.Appendf(nil, "%s %q %q %s", plan.Digest, l.Dir, l.Ref, l.Digest)).String()
+	}
+	if slices.Sort(marked); len(marked) > 0 {
+		return conflict(slices.Compact(marked), "they still hold the conflict markers that a pull wrote, so nothing was written; settle them in the sandbox, "+
+			"in its commits too, or to write one as it is, "+reader.applyByName())
+	}
+	plan.Steering, err = o.steering(ctx, plan.to, all)
+	slices.Sort(plan.Steering)
+	plan.Steering = slices.Compact(plan.Steering)
+	return cmp.Or(o.git.Err(), err)
+}
+
+func (o *outgoing) mark(plan *Plan, path string) bool {
+	switch {
+	case o.selected.ignored[1:].Ignored(path, false):
+		plan.Marks[path] = "ignored"
+	case o.git.Untracked(path):
+		plan.Marks[path] = "untracked"
+	}
+	return plan.Marks[path] != ""
+}
+
+func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Landing) (Branch, error) {
+	branch := Branch{
+		Difference: Difference{objects: l.Objects}, Name: l.Branch(), Repository: l.Dir,
+		New: l.Old == "" && !l.CheckedOut, CheckedOut: l.CheckedOut, Replayed: l.Replayed, Commits: l.Commits, Lost: l.Lost,
+	}
+	for _, d := range l.Changes {
+		_ = branch.add(d) // It never fails.
+	}
+	written := make(map[string]tree.Delta, len(plan.deltas))
+	for _, d := range plan.deltas {
+		written[d.Path] = d
+	}
+	branch.InFiles = l.CheckedOut && !slices.ContainsFunc(l.Changes, func(d tree.Delta) bool { return !l.Makes(d, written[d.Path]) })
+	if len(l.Lost) > 0 {
+		plan.Surprises = append(plan.Surprises, fmt.Sprintf("This rewrites the history of %s, which loses %s.", branch.Title(), gitrepo.NameCommits(l.Lost)))
+	}
+	applies, err := o.applies()
+	files := o.editState(ctx, o.root, o.root)
+	private := slices.DeleteFunc(slices.Clone(l.Paths), func(path string) bool {
+		madeByApply := func(e journalEntry) bool {
+			return !files.file(e.From, path).Exists() && files.file(e.To, path).Exists()
+		}
+		return !o.mark(plan, path) || plan.Marks[path] == "untracked" && slices.ContainsFunc(applies, madeByApply)
+	})
+	if len(private) > 0 {
+		plan.Surprises = append(plan.Surprises, fmt.Sprintf("The commits for %s hold files that are untracked or ignored in the project: %s.", branch.Title(), some(private)))
+	}
+	if len(l.NoContent) > 0 {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("The sandbox lacks the LFS content of %s, so only the pointers come; `git lfs fetch` gets it from the remote.", some(l.NoContent)))
+	}
+	return branch, errors.Join(err, files.err, branch.findRenames(ctx))
+}
+
+// The labels of the sides between a pull's conflict markers.
+const (
+	labelProject = "project"
+	labelSandbox = "sandbox"
+)
+
+// withMarkers lists the files that gain a pull's conflict markers, apart from those that the request names.
+func (o *outgoing) withMarkers(ctx context.Context, d *Difference) (marked []string, err error) {
+	count := func(e tree.Entry) int {
+		if e.Kind != tree.File || e.Size > maxMarked || err != nil {
+			return 0
+		}
+		var blob io.ReadCloser
+		if blob, err = d.objects.OpenBlob(ctx, e.Hash); err != nil {
+			return 0
+		}
+		defer blob.Close()
+		var data []byte
+		data, err = io.ReadAll(blob)
+		n := 0
+		for line := range bytes.Lines(data) {
+			if line := string(bytes.TrimRight(line[:min(len(line), 32)], "\r\n")); line == "<<<<<<< "+labelSandbox || line == ">>>>>>> "+labelProject {
+				n++
+			}
+		}
+		return n
+	}
+	for i := range d.deltas {
+		if change := d.shown(i); !slices.Contains(o.selected.paths, change.Path) {
+			if now := count(change.New); now > 0 && now > count(change.Old) {
+				marked = append(marked, change.Path)
+			}
+		}
+	}
+	return marked, err
+}
