@@ -81,9 +81,11 @@ func TestReadOnlyFilesStaySoWhenTheHostReplacesThem(t *testing.T) {
 
 		w.Put("sandbox-mcp.yaml", "policy: {default: allow}\n")
 		assert.Empty(t, c.Exec(writable).Stdout)
+		c.Sh("touch ~/login")
 		require.NoError(t, os.Remove(w.Path("sandbox-mcp.yaml")))
 		w.Run("stop")
 		assert.Empty(t, c.Exec(writable).Stdout)
+		c.Sh("test -e ~/login")
 		assert.NotContains(t, c.Exec("touch other").Text, "sandbox was")
 	})
 }
@@ -164,7 +166,7 @@ func TestCreateSaysWhenItBringsBackOldWork(t *testing.T) {
 	w.Run("exec", "touch work")
 	w.Await("the idle sandbox is removed", func() bool {
 		w.Run("gc")
-		return !strings.Contains(w.Run("ls"), "default")
+		return strings.Contains(w.Run("info", "--json"), "no environment")
 	})
 	assert.Contains(t, w.Try("create", "default").Stderr, "rebuilt from its newest checkpoint")
 }

@@ -92,7 +92,10 @@ func TestLifecycles(t *testing.T) {
 	w.Configure("lifecycle: {idle_timeout: 1s}\n")
 	idle := w.Serve()
 	idle.Try("exec", args{"command": "true"}) // It gives the sandbox the limit, which a pause within the call can reach.
-	w.Await("the server cleans up", func() bool { return len(sandboxNames(idle)) == 0 })
+	w.Await("the server cleans up", func() bool {
+		return strings.Contains(idle.Call("sandbox", args{"action": "info"}).Text, "no environment")
+	})
+	assert.Equal(t, []string{"default"}, sandboxNames(idle), "it has unapplied work")
 	w.Configure("")
 	back := idle.Exec("ls")
 	assert.Equal(t, "kept\n", back.Stdout)

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -36,6 +37,8 @@ const (
 type savedHome struct {
 	Key []byte `json:"key"`           // for AES-CTR; the archive starts with its IV, and the store checks that it is whole
 	Git string `json:"git,omitempty"` // the entry's Home when it was saved
+
+	Behind bool `json:"behind,omitempty"` // a later environment was removed without being saved
 }
 
 func (m *Manager) homes() record.Table[savedHome] {
@@ -108,6 +111,18 @@ func (m *Manager) saveHome(ctx context.Context, e entry, session *wire.Session) 
 	return store.Pin(ctx, e.homePin(), []tree.Hash{root}, batch)
 }
 
+// markHomeBehind has the next environment say that its home folder lacks the latest changes.
+func (m *Manager) markHomeBehind(ctx context.Context, e entry) error {
+	if !e.ownsHome() {
+		return nil
+	}
+	return m.homes().Update(ctx, e.Tenant, e.id(), func(old *savedHome) (*savedHome, error) {
+		saved := cmp.Or(old, &savedHome{Key: randomBytes(homeKeySize)})
+		saved.Behind = true
+		return saved, nil
+	})
+}
+
 func randomBytes(n int) []byte {
 	random := make([]byte, n)
 	rand.Read(random)
@@ -144,6 +159,9 @@ func (m *Manager) restoreHome(ctx context.Context, box *Box, e entry) error {
 			if archive, err = saved.crypt(iv, blob); err != nil {
 				return err
 			}
+		}
+		if saved.Behind {
+			box.notify("The old environment could not start, since a path that it showed is gone from the host. So the home folder may lack its latest changes.")
 		}
 		if saved.Git != e.Home { // The user's settings have changed since.
 			request.Skip = slices.Collect(maps.Keys(gitrepo.Settings{}.HomeFiles()))

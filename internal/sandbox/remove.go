@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
@@ -74,11 +76,10 @@ func (m *Manager) save(ctx context.Context, e entry) error {
 		}
 		e.Setup = now.Setup
 	}
-	if _, err := os.Stat(e.Bind); e.Bind != "" && err != nil {
-		return nil //nolint:nilerr // It cannot start without its folder, and must not be stuck for that.
-	}
-	return m.visit(ctx, e, workspace.Options{}, func(w *workspace.Workspace, session *wire.Session) error {
-		if session == nil {
+	reached := false
+	err := m.visit(ctx, e, workspace.Options{}, func(w *workspace.Workspace, session *wire.Session) error {
+		reached = session != nil
+		if !reached {
 			return nil
 		}
 		// A folder of the host's stays where it is.
@@ -92,6 +93,20 @@ func (m *Manager) save(ctx context.Context, e entry) error {
 		}
 		return m.saveHome(ctx, e, session)
 	})
+	// One that can never start again must not block the sandbox for good. Its workspace is the host's folder.
+	if err != nil && !reached && ctx.Err() == nil && e.lacksBoundPath() {
+		return m.markHomeBehind(ctx, e)
+	}
+	return err
+}
+
+// lacksBoundPath reports whether the host no longer has the bound folder, or a file that was mounted read-only in it.
+func (e entry) lacksBoundPath() bool {
+	missing := func(path string) bool {
+		_, err := os.Stat(filepath.Join(e.Bind, path))
+		return err != nil
+	}
+	return e.Bind != "" && (missing(".") || slices.ContainsFunc(e.Protected, func(p protection) bool { return p.File != "" && missing(p.Path) }))
 }
 
 // retire removes an environment after a checkpoint, so that the next call brings it back.
@@ -243,6 +258,12 @@ func (m *Manager) halt(ctx context.Context, e entry) error {
 		// A guest of another version cannot be saved, and stopping it is the only way on.
 		if err := m.save(ctx, e); err != nil && !errors.Is(err, wire.ErrVersion) {
 			return errs.ClassOf(err).Errorf("stopping the sandbox %q would lose its files, and they could not be saved: %w", e.Name, err)
+		}
+	}
+	// A container with a folder of the host's may not start again: see [entry.lacksBoundPath].
+	if _, onHost := provider.(HostBacked); e.Bind != "" && !onHost {
+		if running, _ := m.census().running(ctx, e); running {
+			_ = m.save(ctx, e) // Stopping itself loses nothing.
 		}
 	}
 	m.disconnect(e.identity)
