@@ -44,6 +44,9 @@ type call struct {
 	// What the call needs of the set-up, unless its tool decides that.
 	setupNeed sandbox.SetupNeed
 
+	action workspace.Action
+	began  time.Time // when the sandbox was ready
+
 	// open sets these.
 	box    *sandbox.Box
 	layout layout
@@ -239,7 +242,8 @@ func (c *call) prepare(ctx context.Context) error {
 		// The set-up may write .env files, and its error may quote them.
 		errSetUp := c.setUp(ctx)
 		err = c.maskEnvFiles(ctx)
-		c.due = time.Now().Add(cmp.Or(c.patience, DefaultWait) - waited)
+		c.began = time.Now()
+		c.due = c.began.Add(cmp.Or(c.patience, DefaultWait) - waited)
 		if !retry || errSetUp != nil || !errors.Is(err, wire.ErrLost) {
 			return cmp.Or(errSetUp, err)
 		}
@@ -296,7 +300,10 @@ func (c *call) cause(subject string) workspace.Cause {
 		whole += ": " + c.masker.Mask(subject)
 	}
 	const maxSummary = 1000 // the workspace shortens it further
-	return workspace.Cause{Author: c.caller.ClientID, Summary: strings.Join(strings.Fields(text.Head(whole, maxSummary)), " "), Call: whole}
+	return workspace.Cause{
+		Author: c.caller.ClientID, Summary: strings.Join(strings.Fields(text.Head(whole, maxSummary)), " "), Call: whole,
+		Action: c.action, Began: c.began,
+	}
 }
 
 // audit records something that has already happened.

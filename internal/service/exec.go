@@ -17,6 +17,7 @@ import (
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
 )
 
 const (
@@ -51,6 +52,10 @@ func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) 
 		command.Timeout, command.Wait, command.Background = timeout, max(time.Until(c.due), time.Nanosecond), request.Background
 		if request.Background && caller.User && c.box.Lifecycle == config.LifecycleSession {
 			c.note("Unless a server, shell or preview has this sandbox open, it stops within seconds and ends the command. Open one first, or set lifecycle.policy to longrunning.")
+		}
+		c.action = workspace.Runs
+		if request.Background {
+			c.action = workspace.Watches
 		}
 		state, err := wire.Exec.Call(ctx, c.box.Session, command)
 		return c.concludeCommand(ctx, verdict.Command, state, err)

@@ -8,6 +8,7 @@ import (
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/workspace"
 )
 
 const (
@@ -33,6 +34,10 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 		}
 		if request.Action == ProcessList {
 			return c.listProcesses(ctx)
+		}
+		c.action = workspace.Watches
+		if request.Action == ProcessInput {
+			c.action = workspace.Runs
 		}
 		state, err := act(ctx, c.box.Session)
 		if err != nil {
