@@ -112,12 +112,16 @@ func always() bool { return true }
 // cutPower follows the kill of the process that ran the operation. It returns the workspace as the cut left it.
 func (c *crasher) cutPower(ctx context.Context) (listing, error) {
 	_ = c.server.command.Process.Kill() // It may be dead already.
-	for _, key := range c.keys {
-		c.ground.kill(ctx, key)
+	killGuests := func() {
+		for _, key := range c.keys {
+			c.ground.kill(ctx, key)
+		}
 	}
+	killGuests()
 	c.server.stop()
 	c.server = nil
-	if err := awaitNoChildren(ctx); err != nil {
+	// A guest that was just starting could not be found yet.
+	if err := awaitNoChildren(ctx, killGuests); err != nil {
 		return nil, err
 	}
 	how := []int{withJournal, withoutJournal}[c.chance.IntN(2)]

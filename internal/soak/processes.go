@@ -18,8 +18,8 @@ import (
 // adoptOrphans keeps every process that a trial starts a descendant, however its parents end.
 func adoptOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
-// awaitNoChildren reaps until this process has no descendant.
-func awaitNoChildren(ctx context.Context) error {
+// awaitNoChildren reaps until this process has no descendant. It calls meanwhile each time that some remain.
+func awaitNoChildren(ctx context.Context, meanwhile func()) error {
 	const within, step = 20 * time.Second, 5 * time.Millisecond
 	for deadline := time.Now().Add(within); time.Now().Before(deadline) && ctx.Err() == nil; {
 		pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil)
@@ -27,6 +27,7 @@ func awaitNoChildren(ctx context.Context) error {
 			return nil
 		}
 		if pid <= 0 {
+			meanwhile()
 			time.Sleep(step)
 		}
 	}

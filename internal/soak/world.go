@@ -134,7 +134,7 @@ func (w *world) clear(ctx context.Context, sandboxes ...string) error {
 	if mounts, err := os.ReadFile("/proc/self/mountinfo"); err != nil || bytes.Contains(mounts, []byte(w.root)) {
 		return errors.Join(fmt.Errorf("a mount is left under %s", w.root), err)
 	}
-	return awaitNoChildren(ctx)
+	return awaitNoChildren(ctx, func() {})
 }
 
 // end removes the world, unless the trial failed.
