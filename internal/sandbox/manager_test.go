@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -167,6 +168,24 @@ func TestSetup(t *testing.T) {
 	assert.Equal(t, "ran\nran", sh(t, box, "cat out/a out/b"))
 	_, err = box.Workspace.Find(t.Context(), "setup")
 	require.NoError(t, err)
+}
+
+func TestCommandsRunOnceAHangingSetUpIsKilled(t *testing.T) {
+	t.Parallel()
+	site := sandboxtest.New(t, "")
+	box, err := site.Manager(sandbox.Options{}).Ensure(t.Context(), site.Config("workspace: {setup: ['sleep 600']}"), first)
+	require.NoError(t, err)
+	var process string
+	for found := false; !found; {
+		err := box.SetUp(t.Context(), sandbox.SetupForCommand, 10*time.Millisecond)
+		require.ErrorContains(t, err, "still running")
+		_, process, found = strings.Cut(err.Error(), "it is the process ")
+	}
+	process, _, _ = strings.Cut(process, ":")
+	_, err = wire.ProcessKill.Call(t.Context(), box.Session, wire.ProcessRequest{Process: process})
+	require.NoError(t, err)
+	require.ErrorContains(t, box.SetUp(t.Context(), sandbox.SetupForCommand, 0), "step 1 of the set-up")
+	require.NoError(t, box.SetUp(t.Context(), sandbox.SetupForCommand, 0))
 }
 
 func TestMakingASandboxOutlastsItsCaller(t *testing.T) {
