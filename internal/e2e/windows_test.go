@@ -41,6 +41,14 @@ func TestAServerThatNamesItsSandboxKeepsOthersOut(t *testing.T) {
 	assert.Equal(t, "shared\n", w.Serve("--sandbox", "default").Sh("cat work"))
 }
 
+func TestARunLeavesAServersSandboxAlone(t *testing.T) {
+	w := harnessWorld(t, "")
+	c := w.Window()
+	c.Sh("true")
+	assert.Contains(t, w.Try("run", "codex", "--", "touch made").Stderr, "sandbox-mcp apply --sandbox default-2")
+	assert.Empty(t, c.Call("diff", nil).Changes())
+}
+
 func TestARestartedServerIsToldOfEarlierWork(t *testing.T) {
 	w := world(t)
 	first, second := w.Window(), w.Window()

@@ -23,6 +23,7 @@ const clientsAtOnce = 50
 
 // crowd connects users, half on each revision, and has each make a sandbox.
 func crowd(d *deployment, r *replica, users int) []*e2e.Client {
+	d.Commit("what each user starts from")
 	clients := make([]*e2e.Client, clientsAtOnce)
 	var secret string
 	for i := range clients {

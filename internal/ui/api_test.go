@@ -88,6 +88,13 @@ func TestLookingKeepsNoSandboxAlive(t *testing.T) {
 	})
 }
 
+func TestThePageOpensOnASandboxWithWork(t *testing.T) {
+	s := newSite(t, "")
+	s.sh("true")
+	s.Run("exec", "--sandbox", "default-2", "touch work")
+	assert.Equal(t, "default-2", call[struct{ First string }](s, http.StatusOK, "sandboxes", nil).First)
+}
+
 func TestTimeline(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy)

@@ -52,7 +52,7 @@ func newSite(t *testing.T, yaml string) *site {
 	w := e2e.New(t)
 	w.Configure(yaml)
 	w.Put("a.txt", "one\ntwo\nthree\n")
-	options := ui.Options{Sandbox: service.DefaultSandbox, Service: service.Options{
+	options := ui.Options{Service: service.Options{
 		Binary: testenv.Binary(t),
 		Flags:  config.Flags{Project: w.Project, WorkDir: w.Project, StateDir: w.State, Config: filepath.Join(w.Root, "config.yaml")},
 	}}
