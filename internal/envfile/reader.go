@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/ignore"
@@ -19,6 +20,8 @@ const (
 	MaxSize = 256 << 10
 	// maxTotal bounds the content of all files together, which travels in one message with their secrets.
 	maxTotal = 2 << 20
+	// settling is the longest step in which a file system counts time.
+	settling = 2 * time.Second
 )
 
 // A File is an ignored .env file that holds a secret, or did.
@@ -26,6 +29,12 @@ type File struct {
 	Path    string
 	Content []byte
 	Secrets []string
+}
+
+// A parsedFile is a file as it was last read.
+type parsedFile struct {
+	File
+	info os.FileInfo // nil if it had changed too recently for its times to vouch for it
 }
 
 // A Reader follows the .env files of one folder. It is safe for parallel use.
@@ -36,7 +45,7 @@ type Reader struct {
 
 	mu     sync.Mutex
 	finder folder.Finder
-	parsed map[string]File
+	parsed map[string]parsedFile
 	// ignored has the answers so far. A yes is for good: a change to .gitignore must not reveal a value.
 	// A no holds while the rules that it came from do.
 	ignored map[string]bool
@@ -71,7 +80,7 @@ func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
 
 	var files []File
 	var repo *ignore.Repo
-	parsed, room := map[string]File{}, maxTotal
+	parsed, room := map[string]parsedFile{}, maxTotal
 	for _, path := range slices.Compact(paths) {
 		file, ok := r.read(path)
 		if !ok {
@@ -93,7 +102,7 @@ func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
 			if room -= len(file.Content); room < 0 {
 				file.Content = nil
 			}
-			files = append(files, file)
+			files = append(files, file.File)
 		}
 	}
 	r.parsed = parsed
@@ -105,26 +114,42 @@ func holdsPackages(name string) bool {
 	return name == "node_modules" || name == "site-packages" || name == ".git"
 }
 
-func (r *Reader) read(path string) (File, bool) {
+func (r *Reader) read(path string) (parsedFile, bool) {
 	if _, name := tree.Split(path); !IsName(name) || !tree.ValidPath(path) {
-		return File{}, false
+		return parsedFile{}, false
+	}
+	info, err := os.Stat(filepath.Join(r.Root, path))
+	if err != nil || !info.Mode().IsRegular() {
+		return parsedFile{}, false
+	}
+	file, known := r.parsed[path]
+	if file.info != nil && unchanged(file.info, info) {
+		return file, true
+	}
+	file.info = nil
+	if time.Since(info.ModTime()) > settling {
+		file.info = info
 	}
 	opened, err := r.Open(path)
 	if err != nil {
-		return File{}, false
+		return parsedFile{}, false
 	}
 	defer opened.Close()
 	content, err := io.ReadAll(io.LimitReader(opened, MaxSize))
-	if before, known := r.parsed[path]; known && bytes.Equal(before.Content, content) {
-		return before, true
+	if !known || !bytes.Equal(file.Content, content) {
+		file.File = File{Path: path, Content: content, Secrets: Secrets(content)}
 	}
-	return File{Path: path, Content: content, Secrets: Secrets(content)}, err == nil
+	return file, err == nil
+}
+
+func unchanged(then, now os.FileInfo) bool {
+	return os.SameFile(then, now) && then.Size() == now.Size() && then.ModTime().Equal(now.ModTime())
 }
 
 func (r *Reader) rulesChanged(global []string) bool {
 	for path, then := range r.rules {
 		now := r.lstat(path)
-		if (now == nil) != (then == nil) || now != nil && !now.IsDir() && (now.Size() != then.Size() || !now.ModTime().Equal(then.ModTime())) {
+		if (now == nil) != (then == nil) || now != nil && !now.IsDir() && !unchanged(then, now) {
 			return true
 		}
 	}

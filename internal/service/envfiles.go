@@ -128,21 +128,24 @@ func (c *call) maskStored(secrets []string) {
 }
 
 // maskEnvFiles has the call mask what the .env files of the project and of the open sandbox hold now.
-// Those among the named paths count even if no scan has seen them.
-func (c *call) maskEnvFiles(ctx context.Context, named ...string) error {
+func (c *call) maskEnvFiles(ctx context.Context) error {
 	if c.loaded.Config.Workspace.ShowEnvSecrets {
 		return nil
 	}
-	query := envfile.Query{Global: c.box.Ignore()}
-	for _, name := range named {
-		if inside, err := c.layout.inWorkspace(name); err == nil {
-			query.Also = append(query.Also, inside)
-		}
-	}
+	var query envfile.Query
 	if c.caller.Tenant == "" && !c.box.InPlace {
 		query.Ignored = c.backend.readProjectEnv(ctx, c.loaded, false)
 		c.masker = c.masker.With(c.backend.secrets.project.all()...)
 	}
+	return c.maskSandboxEnv(ctx, query)
+}
+
+// maskSandboxEnv is the sandbox's part of maskEnvFiles.
+func (c *call) maskSandboxEnv(ctx context.Context, query envfile.Query) error {
+	if c.loaded.Config.Workspace.ShowEnvSecrets {
+		return nil
+	}
+	query.Global = c.box.Ignore()
 	env := c.backend.secrets.of(c.box.Ref)
 	select {
 	case env.turn <- struct{}{}:
@@ -176,13 +179,18 @@ func (c *call) maskEnvFiles(ctx context.Context, named ...string) error {
 	return nil
 }
 
-// maskNamedEnvFiles is maskEnvFiles for a result that shows these paths.
+// maskNamedEnvFiles is for a result that shows these paths, which may be .env files that no scan has seen.
 func (c *call) maskNamedEnvFiles(ctx context.Context, names ...string) error {
-	names = slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !envfile.IsName(path.Base(name)) })
-	if len(names) == 0 {
+	var query envfile.Query
+	for _, name := range slices.Compact(names) {
+		if inside, err := c.layout.inWorkspace(name); err == nil && envfile.IsName(path.Base(inside)) {
+			query.Also = append(query.Also, inside)
+		}
+	}
+	if query.Also == nil {
 		return nil
 	}
-	return c.maskEnvFiles(ctx, names...)
+	return c.maskSandboxEnv(ctx, query)
 }
 
 // repairEnvFile puts the real values back where a command wrote their masks, and reports whether it did.
@@ -220,11 +228,11 @@ func (c *call) noteMasked(state wire.Result) {
 func (c *call) recordCommand(ctx context.Context, subject string) workspace.Outcome {
 	// If the sandbox cannot answer, the checkpoint says so, and all that was known is still masked.
 	if len(c.envSecrets()) > 0 {
-		_ = c.maskEnvFiles(ctx)
+		_ = c.maskSandboxEnv(ctx, envfile.Query{})
 	}
 	outcome := c.checkpoint(ctx, subject)
 	if outcome.Count > 0 || c.overdue {
-		_ = c.maskEnvFiles(ctx)
+		_ = c.maskSandboxEnv(ctx, envfile.Query{})
 	}
 	return outcome
 }

@@ -27,6 +27,8 @@ type secretMemory struct {
 	project    valueHistory // of the project's .env files
 
 	mu        sync.Mutex
+	values    []string // those of masker, which each call needs several times
+	masker    *text.Masker
 	readers   map[*workspace.Project]*envfile.Reader
 	sandboxes map[sandbox.Ref]*sandboxEnv
 }
@@ -40,7 +42,14 @@ func (b *backend) maskerOf(loaded *config.Loaded) *text.Masker {
 	if w := &loaded.Config.Workspace; !w.ShowEnvSecrets && w.Strategy != config.StrategyNone {
 		values = append(values, b.secrets.project.all()...)
 	}
-	return text.NewMasker(values...)
+	slices.Sort(values)
+	m := &b.secrets
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !slices.Equal(values, m.values) {
+		m.values, m.masker = values, text.NewMasker(values...)
+	}
+	return m.masker
 }
 
 // maskFormerSecrets has the guest, which masks output before it cuts it, go on hiding the values that it

@@ -30,6 +30,7 @@ func Between(before, secret, after string) string {
 
 // A Masker hides secret values in text. A nil Masker hides nothing. It is safe for parallel use.
 type Masker struct {
+	values   []string  // as they were given, sorted
 	patterns []pattern // sorted
 	// starts has a bit for each pair of bytes that a pattern starts with, so that one pass looks for all.
 	starts [1 << 10]uint64
@@ -50,19 +51,23 @@ func NewMasker(secrets ...string) *Masker { return (*Masker)(nil).With(secrets..
 // With returns a Masker that hides these values too.
 func (m *Masker) With(secrets ...string) *Masker {
 	var patterns []pattern
+	var values []string
 	for _, secret := range secrets {
-		patterns = appendForms(patterns, secret)
+		if !m.knows(secret) {
+			patterns, values = appendForms(patterns, secret), append(values, secret)
+		}
 	}
 	if len(patterns) == 0 {
 		return m
 	}
 	if m != nil {
-		patterns = append(patterns, m.patterns...)
+		patterns, values = append(patterns, m.patterns...), append(values, m.values...)
 	}
+	slices.Sort(values)
 	slices.SortFunc(patterns, func(a, b pattern) int {
 		return cmp.Or(strings.Compare(a.text, b.text), a.secret.start-b.secret.start, a.secret.end-b.secret.end)
 	})
-	more := &Masker{patterns: slices.Compact(patterns)}
+	more := &Masker{values: values, patterns: slices.Compact(patterns)}
 	for _, p := range more.patterns {
 		first, last := pairAt(p.text, 0), pairAt(p.text, 0)
 		if len(p.text) == 1 {
@@ -73,6 +78,13 @@ func (m *Masker) With(secrets ...string) *Masker {
 		}
 	}
 	return more
+}
+
+func (m *Masker) knows(secret string) (known bool) {
+	if m != nil {
+		_, known = slices.BinarySearch(m.values, secret)
+	}
+	return known
 }
 
 func appendForms(patterns []pattern, secret string) []pattern {
@@ -86,11 +98,11 @@ func appendForms(patterns []pattern, secret string) []pattern {
 	forms := []string{secret, string(quoted[1 : len(quoted)-1]), url.QueryEscape(secret)}
 	for line := range strings.Lines(secret) {
 		// The first and last line of a PEM key are the same in every key.
-		if line = strings.TrimSpace(line); len(line) >= minSecretLine && !strings.HasPrefix(line, "-----") {
+		if line = strings.TrimSpace(line); len(line) >= minSecretLine && line != secret && !strings.HasPrefix(line, "-----") {
 			forms = append(forms, line)
 		}
 	}
-	for _, form := range forms {
+	for _, form := range slices.Compact(forms) {
 		patterns = append(patterns, pattern{form, span{0, len(form)}})
 	}
 	return patterns

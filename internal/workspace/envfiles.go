@@ -2,9 +2,7 @@ package workspace
 
 import (
 	"context"
-	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -19,12 +17,7 @@ import (
 // NewEnvReader returns a reader of the project's .env files, for [Project.LastScan].
 func (p *Project) NewEnvReader() *envfile.Reader {
 	return &envfile.Reader{Root: p.path, Open: func(path string) (io.ReadCloser, error) {
-		// A pipe, as some password managers put there, would block both the open and a read.
-		path = filepath.Join(p.path, path)
-		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-			return nil, errors.Join(fs.ErrNotExist, err)
-		}
-		return os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		return os.OpenFile(filepath.Join(p.path, path), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	}}
 }
 
