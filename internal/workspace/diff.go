@@ -135,6 +135,9 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 			return err
 		}
 	}
+	if err := difference.findSecrets(ctx, selected.ignored); err != nil {
+		return err
+	}
 	return use(difference)
 }
 
