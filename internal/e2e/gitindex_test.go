@@ -58,6 +58,28 @@ func TestTheIndexIsFresh(t *testing.T) {
 	assert.Equal(t, "new\n", c.Sh(stale+"; cat old.txt"), "after a pull")
 }
 
+func TestARepositoryThatWasGoneComesBackByteForByte(t *testing.T) {
+	w := repository(t)
+	w.Put("large", strings.Repeat("more than a refresh reads\n", 700_000))
+	backdate(t, w, "a.txt", "old.txt", "large")
+	w.Commit("More")
+	sh := func(script string) string { return w.Run("exec", "--", script) }
+	// The first command does not name git, as a build that runs it would not.
+	const sum, unnamed = "cksum .git/index", "g=gi; ${g}t diff-index --name-only HEAD"
+	before := sh(sum)
+	w.Run("snapshot", "good")
+	restore := func() {
+		sh("rm -r .git a.txt large")
+		w.Run("restore", "good")
+		w.Run("stop")
+	}
+	restore()
+	assert.Equal(t, before, sh(sum))
+	assert.Empty(t, sh(unnamed), "after the first command")
+	restore()
+	assert.Empty(t, sh(stale), "before a command that names git")
+}
+
 func TestAFreshIndexHidesNoChange(t *testing.T) {
 	w := repository(t)
 	w.Put("one", "1\n")

@@ -153,18 +153,22 @@ func (a *access) readGitFile(path string) gitIndex {
 // An editNotes is what a refresh needs to know of the edit before it.
 type editNotes struct {
 	replaced map[string]gitIndex // by path
+	added    map[string]bool     // the indexes that replaced none
 	recorded map[string]int64    // the modification times of the files that got the current time instead
 }
 
 func (e *Editor) takeNotes() editNotes {
-	notes := editNotes{map[string]gitIndex{}, map[string]int64{}}
+	notes := editNotes{map[string]gitIndex{}, map[string]bool{}, map[string]int64{}}
 	for _, op := range e.ops {
 		switch {
 		case !op.rewrites():
 		case op.Touch:
 			notes.recorded[op.Path] = op.New.MTime
-		case op.Old.Kind == tree.File && path.Base(op.Path) == "index" && tree.InGit(op.Path):
+		case path.Base(op.Path) != "index" || !tree.InGit(op.Path):
+		case op.Old.Kind == tree.File:
 			notes.replaced[op.Path] = e.access.readGitFile(op.Path)
+		default:
+			notes.added[op.Path] = true
 		}
 	}
 	return notes
@@ -172,20 +176,45 @@ func (e *Editor) takeNotes() editNotes {
 
 // RefreshGit brings the index of each repository in a workspace up to date with its files. Call it after an
 // edit and the scan that follows. It changes nothing that is staged, and passes over an index that git is using.
-func (x *Index) RefreshGit(ctx context.Context) error {
+//
+// With keepNew it leaves the indexes that the edit added byte for byte. If there are any, it returns what is left to do.
+func (x *Index) RefreshGit(ctx context.Context, keepNew bool) (late *LateRefresh, _ error) {
 	if err := x.lock(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	defer x.unlock()
 	notes := x.lastEdit
 	x.lastEdit = editNotes{}
+	if keepNew && len(notes.added) > 0 {
+		late = &LateRefresh{notes.recorded}
+	} else {
+		notes.added = nil
+	}
+	return late, x.refreshGit(notes)
+}
+
+// A LateRefresh is what a refresh that was put off needs to know of its edit.
+type LateRefresh struct {
+	Recorded map[string]int64 `json:"recorded"`
+}
+
+// RefreshGitLate makes a refresh that was put off. Files may have changed meanwhile.
+func (x *Index) RefreshGitLate(ctx context.Context, late *LateRefresh) error {
+	if err := x.lock(ctx); err != nil {
+		return err
+	}
+	defer x.unlock()
+	return x.refreshGit(editNotes{recorded: late.Recorded})
+}
+
+func (x *Index) refreshGit(notes editNotes) error {
 	a, err := openAccess(x.path, 0)
 	if err != nil {
 		return err
 	}
 	defer a.close()
 	r := refresh{
-		at: cursor{access: a}, root: x.path, recorded: notes.recorded,
+		at: cursor{access: a}, root: x.path, recorded: notes.recorded, kept: notes.added,
 		earlier: func(path string) gitIndex { return notes.replaced[path] },
 		origin:  func(n *node, i int) stamp { return n.slots[i].stamp },
 	}
@@ -197,6 +226,7 @@ type refresh struct {
 	at       cursor
 	root     string                     // the folder's path, as an absolute .git file spells it
 	recorded map[string]int64           // see [editNotes]
+	kept     map[string]bool            // the indexes to leave alone
 	earlier  func(path string) gitIndex // has no data if there is none
 	origin   func(n *node, i int) stamp // what the earlier index would know an entry by
 	read     int64
@@ -234,7 +264,7 @@ func (r *refresh) gitDir(checkout string, kind tree.Kind) string {
 }
 
 func (r *refresh) repository(checkout string, top *node, file string) error {
-	if !tree.ValidPath(file) || !tree.InGit(file) {
+	if !tree.ValidPath(file) || !tree.InGit(file) || r.kept[file] {
 		return nil
 	}
 	index := r.at.readGitFile(file)

@@ -30,9 +30,8 @@ func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
 	wire.FolderScan.Handle(mux, f.scan)
 	f.handleEnvFiles(mux)
 	wire.FolderEdit.Handle(mux, f.edit)
-	wire.FolderRefreshGit.Handle(mux, func(ctx context.Context, _ wire.None) (wire.None, error) {
-		return wire.None{}, f.index.RefreshGit(ctx)
-	})
+	wire.FolderRefreshGit.Handle(mux, f.refreshGit)
+	w.table.Around = f.aroundCommand
 	wire.FolderTrust.Handle(mux, f.doubt.clear)
 	wire.FolderPending.Handle(mux, func(context.Context, wire.None) (wire.Pending, error) {
 		f.loaded.Do(f.load)
@@ -57,6 +56,9 @@ type folderServer struct {
 	journal atomic.Pointer[wire.Journal]
 	latest  atomic.Pointer[folder.Snapshot]
 	doubt   doubt
+
+	late       atomic.Pointer[folder.LateRefresh]
+	refreshing sync.Mutex
 }
 
 // load picks up what an earlier guest left.
@@ -65,6 +67,7 @@ func (f *folderServer) load() {
 	f.caches = folder.LoadCaches(f.root, f.state)
 	_ = os.RemoveAll(filepath.Join(f.state, spoolFolder)) // What stays only takes room.
 	f.index.Load(filepath.Join(f.state, folder.IndexFile))
+	f.loadLateRefresh()
 	var journal wire.Journal
 	if data, err := os.ReadFile(filepath.Join(f.state, journalFile)); err == nil && json.Unmarshal(data, &journal) == nil {
 		f.journal.Store(&journal)

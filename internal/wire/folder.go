@@ -19,7 +19,7 @@ const (
 	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
 	FolderEdit StreamMethod[EditFolderRequest] = "folder.edit"
 	// FolderRefreshGit is [folder.Index.RefreshGit].
-	FolderRefreshGit Method[None, None] = "folder.refresh-git"
+	FolderRefreshGit Method[RefreshGitRequest, None] = "folder.refresh-git"
 	// FolderPending says whether the workspace may need recovery, without a scan.
 	FolderPending Method[None, Pending] = "folder.pending"
 	// FolderTrust ends a [Doubt].
@@ -35,6 +35,9 @@ const (
 	fetchPaths = 1024
 	partSize   = 256 << 10
 )
+
+// A RefreshGitRequest with KeepNew leaves an index that the edit brought back as it is, until the next command.
+type RefreshGitRequest struct{ KeepNew bool }
 
 // A ScanRequest asks for the workspace's present state.
 type ScanRequest struct {

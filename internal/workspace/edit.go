@@ -134,7 +134,7 @@ func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Check
 		return Outcome{}, err
 	}
 	if !t.inPlace {
-		refreshGit(ctx, t.session)
+		refreshGit(ctx, t.session, wire.RefreshGitRequest{KeepNew: next.Reason == checkpoint.Restore})
 	}
 	return changes.outcome(t.head.ID), nil
 }

@@ -14,8 +14,8 @@ const maxIndexCompared = 64 << 20
 
 // refreshGit has the guest bring git's indexes up to date with the files of its last scan. Call it only once an
 // edit is recorded: undoing one would take a refreshed index for a command's work.
-func refreshGit(ctx context.Context, session *wire.Session) {
-	_, _ = wire.FolderRefreshGit.Call(ctx, session, wire.None{}) // Git mends a stale index by itself.
+func refreshGit(ctx context.Context, session *wire.Session, request wire.RefreshGitRequest) {
+	_, _ = wire.FolderRefreshGit.Call(ctx, session, request) // Git mends a stale index by itself.
 }
 
 // mayBeRefresh reports whether a change could be no more than a refresh of git's index.

@@ -201,7 +201,7 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		// This spares the first call its scan. If it fails, that call says why.
 		if scanned, err := wire.Scan(ctx, session, wire.ScanRequest{Rules: s.rules}); err == nil {
 			scanned.Close()
-			refreshGit(ctx, session)
+			refreshGit(ctx, session, wire.RefreshGitRequest{})
 		}
 		return nil
 	})

@@ -24,6 +24,7 @@ type activityLog struct {
 func (a *activityLog) exec(ctx context.Context, request wire.ExecRequest) (wire.Result, error) {
 	a.begin()
 	defer a.end()
+	defer a.table.Around(ctx, request)()
 	result, err := a.table.exec(ctx, request)
 	if result.Running && !request.Background {
 		a.mu.Lock()
@@ -35,7 +36,11 @@ func (a *activityLog) exec(ctx context.Context, request wire.ExecRequest) (wire.
 
 func (a *activityLog) attach(ctx context.Context, request wire.ExecRequest, stream *wire.Stream) error {
 	a.begin()
-	end := sync.OnceFunc(a.end)
+	after := a.table.Around(ctx, request)
+	end := sync.OnceFunc(func() {
+		after()
+		a.end()
+	})
 	defer end()
 	return a.table.attach(ctx, request, stream, end)
 }

@@ -6,6 +6,7 @@
 package proc
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	mathrand "math/rand/v2"
@@ -46,6 +47,9 @@ type Options struct {
 
 // A Table holds the commands of a sandbox.
 type Table struct {
+	// Around is called before each command, and what it returns before the command's call does. Set it before any call.
+	Around func(context.Context, wire.ExecRequest) (after func())
+
 	options Options
 	environ []string
 	shell   string
@@ -80,6 +84,7 @@ func NewTable(options Options) (*Table, error) {
 		return nil, err
 	}
 	t := &Table{
+		Around:   func(context.Context, wire.ExecRequest) func() { return func() {} },
 		options:  options,
 		environ:  os.Environ(),
 		prefix:   "p" + strings.ToLower(rand.Text()[:3]),

@@ -1,0 +1,66 @@
+package guest
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"unicode"
+
+	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/wire"
+)
+
+// lateRefreshFile holds a refresh of git's indexes that was put off, for the guest that gets the next command.
+const lateRefreshFile = "late-refresh"
+
+func (f *folderServer) refreshGit(ctx context.Context, request wire.RefreshGitRequest) (wire.None, error) {
+	late, err := f.index.RefreshGit(ctx, request.KeepNew)
+	if late != nil {
+		f.late.Store(late)
+		// Without these files the index only stays stale until git mends it.
+		data, _ := json.Marshal(late)
+		_ = os.WriteFile(filepath.Join(f.state, lateRefreshFile), data, 0o600)
+		_ = f.index.Save(ctx, filepath.Join(f.state, folder.IndexFile))
+	}
+	return wire.None{}, err
+}
+
+func (f *folderServer) loadLateRefresh() {
+	var late folder.LateRefresh
+	if data, err := os.ReadFile(filepath.Join(f.state, lateRefreshFile)); err == nil && json.Unmarshal(data, &late) == nil {
+		f.late.Store(&late)
+	}
+}
+
+// aroundCommand makes a refresh that was put off: before a command that names git or may be told to run it, and
+// after any other, which thus finds the files exactly as they were restored.
+func (f *folderServer) aroundCommand(ctx context.Context, request wire.ExecRequest) (after func()) {
+	f.loaded.Do(f.load)
+	// The host's own probes, which set no limit, are not the first command.
+	if f.late.Load() == nil || request.MinFreeDisk == nil {
+		return func() {}
+	}
+	refresh := func() {
+		f.refreshing.Lock()
+		defer f.refreshing.Unlock()
+		if late := f.late.Load(); late != nil {
+			_ = f.index.RefreshGitLate(context.WithoutCancel(ctx), late)
+			if f.late.CompareAndSwap(late, nil) {
+				_ = os.Remove(filepath.Join(f.state, lateRefreshFile))
+			}
+		}
+	}
+	if request.TTY || request.Background || namesGit(request.Command+" "+strings.Join(request.Argv, " ")) {
+		refresh()
+		return func() {}
+	}
+	return refresh
+}
+
+// namesGit reports whether a line has the word git, which .git is not.
+func namesGit(line string) bool {
+	return slices.Contains(strings.FieldsFunc(line, func(r rune) bool { return r != '.' && !unicode.IsLetter(r) }), "git")
+}
