@@ -1,7 +1,6 @@
 package gitrepo
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -112,12 +111,29 @@ func changeIndex(ctx context.Context, g git, changes []IndexChange) error {
 	}
 	update := func(input []byte, args ...string) {
 		if err == nil && len(input) > 0 {
-			_, err = g.feed(ctx, bytes.NewReader(input), append([]string{"update-index", "-z"}, args...)...)
+			err = g.feedWhole(ctx, input, append([]string{"update-index", "-z"}, args...)...)
 		}
 	}
 	update(append(removals, entries...), "--index-info")
 	update(skipped, "--skip-worktree", "--stdin")
 	update(assumed, "--assume-unchanged", "--stdin")
+	return err
+}
+
+// feedWhole gives git its input in a file. A pipe would end where this process was killed, and git would take half a path for a whole one.
+func (g git) feedWhole(ctx context.Context, input []byte, args ...string) error {
+	file, err := os.CreateTemp("", "sandbox-mcp-input-")
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := os.Remove(file.Name()); err != nil {
+		return err
+	}
+	if _, err := file.WriteAt(input, 0); err != nil {
+		return err
+	}
+	_, err = g.feed(ctx, file, args...)
 	return err
 }
 

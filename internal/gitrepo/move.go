@@ -156,10 +156,21 @@ func (m Move) make(ctx context.Context, project string, lock *os.File, setRef bo
 }
 
 // Refresh has each index that the moves changed take note of the files, for the commands that trust it.
+// It waits for the git of a refresh that was interrupted.
 func (moves Moves) Refresh(ctx context.Context, project string) {
+	if len(moves) == 0 {
+		return
+	}
+	lock, err := hold(project)
+	if err != nil {
+		return
+	}
+	defer lock.Close()
 	for _, m := range moves {
 		if len(m.Index) > 0 {
-			_, _ = m.git(project).run(ctx, "update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh") // The next git status does it too.
+			g := m.git(project)
+			g.inherits = lock
+			_, _ = g.run(ctx, "update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh") // The next git status does it too.
 		}
 	}
 }
@@ -180,7 +191,7 @@ func (moves Moves) Settle(ctx context.Context, project string) (stand bool, _ er
 		if refused(err) {
 			return false, nil // The repository is gone.
 		}
-		_ = os.Remove(filepath.Join(from(g.dir, objects), incomingFile))
+		removeUnfinished(from(g.dir, objects))
 		if now[i], err = m.current(ctx, project); err != nil {
 			return false, err
 		}

@@ -152,6 +152,19 @@ func (r *repository) pack(tips []string) []string {
 // apply runs at a time, and git's own clean-up knows the prefix.
 const incomingFile = "tmp_sandbox-mcp"
 
+// removeUnfinished removes what an interrupted [Sides.Publish] left in a folder of objects.
+func removeUnfinished(objects string) {
+	_ = os.Remove(filepath.Join(objects, incomingFile))
+	files, _ := os.ReadDir(filepath.Join(objects, "pack"))
+	for _, file := range files {
+		if pack, isIndex := strings.CutSuffix(filepath.Join(objects, "pack", file.Name()), ".idx"); isIndex && strings.HasPrefix(file.Name(), "pack-") {
+			if _, err := os.Lstat(pack + ".pack"); errors.Is(err, os.ErrNotExist) {
+				_ = os.Remove(pack + ".idx") // So would git gc.
+			}
+		}
+	}
+}
+
 // install writes a file into the project's git folder, whole and durably, unless it is there.
 func (o *objectStore) install(path string, open func() (io.ReadCloser, error)) error {
 	if _, err := os.Lstat(path); err == nil {
@@ -191,7 +204,8 @@ func (s *Sides) Publish(landings []Landing) error {
 			path := filepath.Join(filepath.Dir(r.store.home), lfsPath(hash))
 			s.fail(r.store.install(path, func() (io.ReadCloser, error) { return s.objects.OpenBlob(s.ctx, hash) }))
 		}
-		for _, file := range r.pack(append(slices.Clone(l.staged), l.New)) {
+		// The index goes first. Alone it is known to be garbage, while a pack alone may be one that git is just adding.
+		for _, file := range slices.Backward(r.pack(append(slices.Clone(l.staged), l.New))) {
 			path := filepath.Join(r.store.home, "pack", filepath.Base(file))
 			if s.err == nil {
 				s.fail(r.store.install(path, func() (io.ReadCloser, error) { return os.Open(file) }))

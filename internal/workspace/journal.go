@@ -178,6 +178,7 @@ func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules fold
 	if err := p.takeBack(ctx, store, rules, entry); err != nil {
 		return false, fmt.Errorf("an apply was interrupted, and taking it back failed: %w", err)
 	}
+	entry.Moves.Refresh(ctx, p.path)
 	if err := p.closeJournal(ctx, entry.Number-1); err != nil {
 		return false, err
 	}
@@ -213,6 +214,7 @@ func (p *Project) takeBack(ctx context.Context, store checkpoint.Store, rules fo
 
 // finish moves a write that counts into the log, and drops from there what is too old.
 func (p *Project) finish(ctx context.Context, store checkpoint.Store, entry journalEntry) error {
+	entry.Moves.Refresh(ctx, p.path) // While the journal is open, the next command waits for git to drop its lock.
 	if err := p.log().Put(ctx, projectTenant, p.logID(entry.Number), entry); err != nil {
 		return err
 	}
@@ -323,6 +325,5 @@ func (p *Project) transact(ctx context.Context, tx transaction) error {
 	} else if stands, errSettle := p.settle(ctx, tx.store, tx.rules, entry); !stands {
 		return errors.Join(err, errSettle)
 	}
-	entry.Moves.Refresh(ctx, p.path)
 	return nil
 }
