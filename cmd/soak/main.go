@@ -17,7 +17,7 @@ import (
 	"sandbox-mcp/internal/testenv"
 )
 
-const usage = "usage: soak crash|power|load [flags]; -h after one lists them"
+const usage = "usage: soak crash|commits|power|load [flags]; -h after one lists them"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -45,6 +45,9 @@ func run(ctx context.Context, args []string) (err error) {
 		flags.StringVar(&options.Docker, "docker", "", "the `address` of a Docker engine on this machine to run on; by default sandboxes are native")
 		flags.StringVar(&options.Image, "image", "localhost/busybox:test", "the image for -docker")
 		trial = func() (fmt.Stringer, error) { return soak.Crash(ctx, options, *kills) }
+	case "commits":
+		kills := flags.Int("kills", 300, "how many processes to kill")
+		trial = func() (fmt.Stringer, error) { return soak.Commits(ctx, options, *kills) }
 	case "power":
 		cuts := flags.Int("cuts", 200, "how often to cut the power")
 		trial = func() (fmt.Stringer, error) { return soak.Power(ctx, options, *cuts) }

@@ -26,6 +26,7 @@ type arguments struct {
 	Background bool   `json:"background,omitempty"`
 	Process    string `json:"process,omitempty"`
 	Checkpoint string `json:"checkpoint,omitempty"`
+	Branch     string `json:"branch,omitempty"`
 	OnConflict string `json:"on_conflict,omitempty"`
 	Path       string `json:"path,omitempty"`
 	Content    string `json:"content,omitempty"`

@@ -89,15 +89,18 @@ type pairing struct {
 // each kill the next command must work, each folder must be wholly before or wholly after, returned ids
 // must restore exactly, and the store must verify. The report is valid even with an error.
 func Crash(ctx context.Context, options Options, kills int) (*CrashReport, error) {
-	return crash(ctx, options, kills, "server", "guest")
+	return crash(ctx, options, operations(), kills, "server", "guest")
 }
 
-func crash(ctx context.Context, options Options, kills int, victims ...string) (*CrashReport, error) {
+func crash(ctx context.Context, options Options, operations []operation, kills int, victims ...string) (*CrashReport, error) {
 	report, began := &CrashReport{}, time.Now()
 	var pairings []pairing
-	for _, op := range operations() {
+	for _, op := range operations {
 		window := new(time.Duration)
 		for _, victim := range victims {
+			if op.hostOnly && victim == "guest" {
+				continue
+			}
 			report.Tallies = append(report.Tallies, &Tally{Operation: op.name, Victim: victim})
 			pairings = append(pairings, pairing{op.prepare, victim == "guest", report.Tallies[len(report.Tallies)-1], window})
 		}

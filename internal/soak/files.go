@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -67,7 +68,7 @@ func changes(chance *rand.Rand, area string) string {
 	return strings.Join(steps, "\n")
 }
 
-// A listing maps each path below a folder to its kind, mode and content.
+// A listing maps each path below a folder to its kind, mode and content. Of .git it has the meaning: see [placed].
 type listing map[string]string
 
 func list(folder string) (listing, error) {
@@ -75,6 +76,9 @@ func list(folder string) (listing, error) {
 	return found, filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || path == folder {
 			return err
+		}
+		if path == filepath.Join(folder, ".git") {
+			return cmp.Or(found.addRepository(folder), fs.SkipDir)
 		}
 		info, err := entry.Info()
 		if err != nil {

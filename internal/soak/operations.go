@@ -24,20 +24,21 @@ type attempt struct {
 }
 
 type operation struct {
-	name    string
-	prepare func(*crasher, context.Context) (attempt, error)
+	name     string
+	prepare  func(*crasher, context.Context) (attempt, error)
+	hostOnly bool // no guest takes part
 }
 
 func operations() []operation {
 	return []operation{
-		{"snapshot", (*crasher).snapshot},
-		{"restore", (*crasher).restore},
-		{"pull", (*crasher).pull},
-		{"apply", (*crasher).apply},
-		{"apply --undo", (*crasher).undo},
-		{"fork", (*crasher).forking},
-		{"rm", (*crasher).removal},
-		{"gc", (*crasher).collection},
+		{name: "snapshot", prepare: (*crasher).snapshot},
+		{name: "restore", prepare: (*crasher).restore},
+		{name: "pull", prepare: (*crasher).pull},
+		{name: "apply", prepare: (*crasher).apply},
+		{name: "apply --undo", prepare: (*crasher).undo},
+		{name: "fork", prepare: (*crasher).forking},
+		{name: "rm", prepare: (*crasher).removal},
+		{name: "gc", prepare: (*crasher).collection},
 	}
 }
 
@@ -53,15 +54,21 @@ func (c *crasher) work(ctx context.Context) (attempt, error) {
 	return attempt{guests: []string{c.main}, untouched: map[string]listing{c.workspace: workspace, c.project: project}}, errors.Join(errWorkspace, errProject)
 }
 
+// startOver drops the sandbox's work, and gives it the project's present state.
+func (c *crasher) startOver(ctx context.Context) error {
+	_, err := c.server.call(ctx, "exec", arguments{Command: "true"})
+	if err == nil {
+		_, err = c.server.call(ctx, "restore", arguments{Checkpoint: "base"})
+	}
+	if err == nil {
+		_, err = c.server.call(ctx, "pull", arguments{})
+	}
+	return err
+}
+
 // freshWork is work that starts from the project's present state.
 func (c *crasher) freshWork(ctx context.Context) (attempt, error) {
-	if _, err := c.server.call(ctx, "exec", arguments{Command: "true"}); err != nil {
-		return attempt{}, err
-	}
-	if _, err := c.server.call(ctx, "restore", arguments{Checkpoint: "base"}); err != nil {
-		return attempt{}, err
-	}
-	if _, err := c.server.call(ctx, "pull", arguments{}); err != nil {
+	if err := c.startOver(ctx); err != nil {
 		return attempt{}, err
 	}
 	return c.work(ctx)
@@ -75,7 +82,7 @@ func (a *attempt) changing(folder string, after listing) {
 
 func shell(ctx context.Context, folder, script string) (listing, error) {
 	command := exec.CommandContext(ctx, "/bin/sh", "-c", script)
-	command.Dir = folder
+	command.Dir, command.Env = folder, plainEnv()
 	if output, err := command.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("change %s: %w: %s", folder, err, output)
 	}

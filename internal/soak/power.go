@@ -30,7 +30,7 @@ const (
 // Power is [Crash] with a power cut in place of each kill. The project and the state folder lie on a disk
 // image, and the trial goes on from a copy that is taken while the image is mounted. It needs root and mkfs.ext4.
 func Power(ctx context.Context, options Options, cuts int) (*CrashReport, error) {
-	return crash(ctx, options, cuts, power)
+	return crash(ctx, options, operations(), cuts, power)
 }
 
 // A disk is a mounted image, in a folder of its own.

@@ -26,6 +26,12 @@ func TestCrash(t *testing.T) {
 	require.NoError(t, err)
 }
 
+func TestCommits(t *testing.T) {
+	report, err := Commits(t.Context(), options(t), 6)
+	t.Log(report)
+	require.NoError(t, err)
+}
+
 func TestCrashOnDocker(t *testing.T) {
 	testenv.NeedRoot(t)
 	options := options(t)
@@ -61,6 +67,21 @@ func TestAFolderBetweenTwoStatesIsCaught(t *testing.T) {
 		_, err = shell(t.Context(), folder, script)
 		require.NoError(t, err)
 		require.Error(t, expect(folder, before, after), script)
+	}
+}
+
+func TestARepositoryBetweenTwoStatesIsCaught(t *testing.T) {
+	const commit = "git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m "
+	for _, script := range []string{
+		"git rm -q --cached a", commit + "Second", "git branch side", "touch .git/index.lock", "touch .git/objects/tmp_x", "touch .git/objects/pack/pack-1.pack",
+	} {
+		folder := t.TempDir()
+		before, err := shell(t.Context(), folder, "git init -q; echo 1 > a; git add a; "+commit+"First")
+		require.NoError(t, err)
+		require.NoError(t, expect(folder, before))
+		_, err = shell(t.Context(), folder, script)
+		require.NoError(t, err)
+		require.Error(t, expect(folder, before), script)
 	}
 }
 

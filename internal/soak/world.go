@@ -37,6 +37,8 @@ type Options struct {
 
 	// Docker is the address of an engine for [Crash] to run Image on. With "" the sandboxes are native.
 	Docker, Image string
+
+	repository bool // the project is one of git
 }
 
 // A world is a project and a state folder that nothing else uses.
@@ -71,15 +73,21 @@ func newWorld(ctx context.Context, options Options, chance *rand.Rand) (*world, 
 			return nil, errors.Join(err, os.Remove(root))
 		}
 	}
-	return w, errors.Join(
-		os.Mkdir(filepath.Join(root, "home"), 0o755), os.WriteFile(w.config, []byte(provider+openPolicy), 0o600),
+	err = errors.Join(
+		os.Mkdir(filepath.Join(root, "home"), 0o755), os.Mkdir(filepath.Join(root, "tmp"), 0o755),
+		os.WriteFile(w.config, []byte(provider+openPolicy), 0o600),
 		populate(chance, w.project, agentArea), populate(chance, w.project, userArea),
 	)
+	if err == nil && options.repository {
+		_, err = shell(ctx, w.project, "set -e; git init -q -b "+mainBranch+
+			"; git config user.name Soak; git config user.email soak@example.com; git config gc.auto 0; git add -A; git commit -qm First")
+	}
+	return w, err
 }
 
 func (w *world) command(ctx context.Context, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, w.binary, append([]string{"--state-dir", w.state, "--config", w.config}, args...)...)
-	command.Dir, command.Env = w.project, []string{"HOME=" + filepath.Join(w.root, "home"), "PATH=/usr/bin:/bin"}
+	command.Dir, command.Env = w.project, []string{"HOME=" + filepath.Join(w.root, "home"), "TMPDIR=" + filepath.Join(w.root, "tmp"), "PATH=/usr/bin:/bin"}
 	if folder := os.Getenv("GOCOVERDIR"); folder != "" {
 		command.Env = append(command.Env, "GOCOVERDIR="+folder)
 	}
