@@ -61,7 +61,7 @@ func TestExec(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			result := call(t, s, wire.Exec, c.request)
 			result.Duration = 0
-			assert.Equal(t, wire.Result{Stdout: c.stdout, Stderr: c.stderr, ExitCode: c.code}, result)
+			assert.Equal(t, wire.Result{Stdout: c.stdout, Stderr: c.stderr, ExitCode: c.code, Masked: c.request.Secrets != nil}, result)
 		})
 	}
 	assert.Empty(t, call(t, s, wire.ProcessList, wire.None{}))
