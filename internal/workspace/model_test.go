@@ -42,9 +42,10 @@ func TestModel(t *testing.T) {
 	for seed := *modelSeed; seed < *modelSeed+*modelDays; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := newModel(t, seed, tally)
-			for range operations {
+			for m.operations < operations {
 				m.step()
 			}
+			tally["operations"] += m.operations
 			for _, dir := range m.dirs() {
 				m.require(!strings.Contains(m.sh(dir, "git fsck --no-dangling --no-reflogs >&2 || echo BROKEN"), "BROKEN"), "%s is a whole repository", dir)
 			}
@@ -96,6 +97,8 @@ type model struct {
 	diary  []string
 	clock  int
 
+	operations int
+
 	boxes []*box
 	saved map[*box][]string // checkpoints to restore
 
@@ -132,6 +135,12 @@ func (m *model) dirs() []string {
 
 func (m *model) note(format string, args ...any) {
 	m.diary = append(m.diary, fmt.Sprintf(format, args...))
+}
+
+// did notes an operation, and counts it.
+func (m *model) did(format string, args ...any) {
+	m.operations++
+	m.note(format, args...)
 }
 
 func (m *model) require(ok bool, format string, args ...any) {
@@ -208,7 +217,7 @@ func (m *model) step() {
 		m.takesBack(b)
 	case len(m.boxes) < 3:
 		m.follow(b)
-		m.note("fork %s", b.Name)
+		m.did("fork %s", b.Name)
 		m.boxes = append(m.boxes, b.fork(fmt.Sprint("fork", len(m.boxes))))
 	}
 }
@@ -228,7 +237,7 @@ func (m *model) edit(dir, who string) (removed []string) {
 	case n == 0:
 		path, lines = "src/by-"+word, []string{word + "\n"}
 	case line >= len(lines) && n < 5:
-		m.note("%s deletes %s in %s", who, path, m.nameOf(dir))
+		m.did("%s deletes %s in %s", who, path, m.nameOf(dir))
 		require.NoError(m, os.RemoveAll(filepath.Join(dir, path)))
 		return before.without(m.inFiles(dir))
 	case line >= len(lines):
@@ -240,7 +249,7 @@ func (m *model) edit(dir, who string) (removed []string) {
 	}
 	require.NoError(m, os.WriteFile(filepath.Join(dir, path), []byte(strings.Join(lines, "")), 0o644))
 	removed = before.without(m.inFiles(dir))
-	m.note("%s writes %s in %s:%d of %s, over %v", who, word, path, slot, m.nameOf(dir), removed)
+	m.did("%s writes %s in %s:%d of %s, over %v", who, word, path, slot, m.nameOf(dir), removed)
 	return removed
 }
 
@@ -284,7 +293,7 @@ func (m *model) userRunsGit() {
 	if strings.Contains(script, "branch -qD") || strings.Contains(script, "pop") || strings.Contains(script, "rebase") {
 		maps.Copy(before, m.inGit(m.dir))
 	}
-	m.note("user: %s", script)
+	m.did("user: %s", script)
 	m.sh(m.dir, script)
 	after := m.inFiles(m.dir)
 	m.movedByUser.add(before.without(after))
@@ -313,7 +322,7 @@ func (m *model) agentRunsGit(b *box) {
 		if strings.Contains(script, "--hard HEAD~") || strings.Contains(script, "git merge") || strings.Contains(script, "rebase") {
 			committed = wordsIn(m.sh(b.dir, "git grep -h -e user HEAD"))
 		}
-		m.note("agent in %s: %s", b.Name, script)
+		m.did("agent in %s: %s", b.Name, script)
 		m.sh(b.dir, script)
 		after := m.inFiles(b.dir)
 		// The user's uncommitted work is not the agent's to throw away, but a pop may bring an edit of it.
@@ -329,7 +338,7 @@ func (m *model) agentRunsGit(b *box) {
 func (m *model) restore(b *box, name string) {
 	before := m.inFiles(b.dir)
 	restored := b.restore(name)
-	m.note("restore %s to %s: %s", b.Name, name, restored.Notice)
+	m.did("restore %s to %s: %s", b.Name, name, restored.Notice)
 	m.tally["restore"]++
 	m.saved[b] = append(m.saved[b], restored.Undo)
 	m.removedByAgent.add(slices.DeleteFunc(before.without(m.inFiles(b.dir)), func(word string) bool { return !byAgent(word) }))
@@ -376,7 +385,7 @@ func (m *model) pull(b *box, onConflict merge.Resolution) bool {
 	var err error
 	m.keepsTheAgentsWork(b, before, func() []string {
 		pulled, err = b.Pull(m.Context(), workspace.PullRequest{OnConflict: onConflict}, workspace.Cause{})
-		m.note("pull into %s with %d: %v %v %v %v", b.Name, onConflict, pulled.Changed, pulled.Conflicts, pulled.Notes, err)
+		m.did("pull into %s with %d: %v %v %v %v", b.Name, onConflict, pulled.Changed, pulled.Conflicts, pulled.Notes, err)
 		if onConflict == merge.KeepSource {
 			return pulled.Conflicts
 		}
@@ -419,7 +428,7 @@ func (m *model) apply(b *box, request workspace.ApplyRequest) error {
 	var err error
 	m.keepsTheAgentsWork(b, inSandbox, func() []string {
 		applied, err = b.Apply(m.Context(), request, workspace.Cause{})
-		m.note("apply %s %v %v %q: %v %v %v %v", b.Name, request.Paths, request.NoCommits, request.Branch, applied.Changed, applied.Surprises, applied.Notes, err)
+		m.did("apply %s %v %v %q: %v %v %v %v", b.Name, request.Paths, request.NoCommits, request.Branch, applied.Changed, applied.Surprises, applied.Notes, err)
 		return nil
 	})
 	if m.refused("apply", err) {
@@ -451,15 +460,17 @@ func (m *model) apply(b *box, request workspace.ApplyRequest) error {
 }
 
 func (m *model) undo() bool {
-	before := m.project()
+	before, inFiles := m.project(), m.inFiles(m.dir)
 	undone, err := m.world.project.UndoApply(m.Context(), m.checkpoints, m.rules)
-	m.note("undo: %v %v", undone.Changed, err)
+	m.did("undo: %v %v", undone.Changed, err)
 	if errors.Is(err, errs.NotFound) || m.refused("undo", err) {
 		m.require(m.project() == before, "a refused undo changes nothing")
 		return false
 	}
-	after := m.inFiles(m.dir)
+	after, committed := m.inFiles(m.dir), m.inGit(m.dir)
 	maps.DeleteFunc(m.removedByUser, func(word string, _ bool) bool { return after[word] })
+	// To undo what the user has committed meanwhile is an edit of theirs.
+	m.movedByUser.add(slices.DeleteFunc(inFiles.without(after), func(word string) bool { return !committed[word] }))
 	return true
 }
 
@@ -474,7 +485,7 @@ func (m *model) takesBack(b *box) {
 	m.agentEdits(b)
 	if m.random.IntN(2) == 0 {
 		m.agentStep(b, func() {
-			m.note("agent in %s commits", b.Name)
+			m.did("agent in %s commits", b.Name)
 			m.sh(b.dir, "git add -A; git commit -qm step")
 		})
 	}
@@ -483,7 +494,7 @@ func (m *model) takesBack(b *box) {
 	}
 	step := m.inFiles(m.dir).without(before)
 	if m.random.IntN(2) == 0 {
-		m.note("user adds a file")
+		m.did("user adds a file")
 		m.sh(m.dir, pick(m, "echo x >src/more", "echo x >>other; git add other; git commit -qm other other"))
 	}
 	m.follow(b)
