@@ -110,7 +110,13 @@ func (r *repository) revList(tip string, others []string, options ...string) []s
 	if tip == "" || slices.Contains(others, tip) {
 		return nil
 	}
-	return strings.Fields(r.feed(revisions([]string{tip}, others), slices.Concat([]string{"rev-list", "--stdin"}, options)...))
+	question := fmt.Sprintf("%s %s %q", tip, slices.Compact(slices.Sorted(slices.Values(others))), options)
+	ids, known := r.listed[question]
+	if !known {
+		ids = strings.Fields(r.feed(revisions([]string{tip}, others), slices.Concat([]string{"rev-list", "--stdin"}, options)...))
+		r.listed[question] = ids
+	}
+	return slices.Clone(ids)
 }
 
 // between is revList in the order of a log, within [historyWindow].
@@ -188,6 +194,9 @@ func (r *repository) pick(from, to, onto string, options merge.Options) merge.Re
 // firstMerged looks in the histories of heads for the changes from start to one of the tips, which may have got
 // there by a squash, a rebase or by hand, and may have been changed since. It returns that tip's index, or -1.
 func (r *repository) firstMerged(start string, tips, heads []string) int {
+	if heads = slices.DeleteFunc(slices.Clone(heads), func(head string) bool { return head == start }); len(heads) == 0 {
+		return -1
+	}
 	var paths []string
 	for _, tip := range tips {
 		for _, d := range r.changes(start, tip) {

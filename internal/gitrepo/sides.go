@@ -63,6 +63,7 @@ type repository struct {
 	placed         *position
 	commits        map[string]commit
 	mergeBases     map[[2]string]string
+	listed         map[string][]string // by the question to rev-list
 	blobNames      map[tree.Hash]string
 }
 
@@ -82,7 +83,7 @@ func Open(ctx context.Context, batch Batch, options Options) (*Sides, error) {
 	for _, dir := range append([]string{""}, options.Checkouts...) {
 		r := &repository{
 			Sides: s, dir: dir, gitDir: s.gitDirOf(options.Base, dir),
-			commits: map[string]commit{}, mergeBases: map[[2]string]string{}, blobNames: map[tree.Hash]string{},
+			commits: map[string]commit{}, mergeBases: map[[2]string]string{}, listed: map[string][]string{}, blobNames: map[tree.Hash]string{},
 		}
 		// A linked worktree keeps its branches in the folder of another.
 		if r.base = r.side(options.Base); r.base.refs == nil || s.at(r.base.dir, "commondir").Exists() {
@@ -95,6 +96,9 @@ func Open(ctx context.Context, batch Batch, options Options) (*Sides, error) {
 	}
 	return s, s.err
 }
+
+// Any reports whether there is a repository to compare.
+func (s *Sides) Any() bool { return len(s.repositories) > 0 }
 
 // Close ends the git processes, and removes the quarantine.
 func (s *Sides) Close() {

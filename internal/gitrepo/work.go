@@ -2,6 +2,7 @@ package gitrepo
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -14,6 +15,18 @@ import (
 // that the project lacks on what it has checked out, no stash of its own, and has not gone elsewhere.
 func (s *Sides) Settled() bool {
 	return !slices.ContainsFunc(s.repositories, func(r *repository) bool { return !r.settled() })
+}
+
+// Fingerprint is the same for as long as no side changes a ref, or starts or ends a merge or the like. It
+// starts no git, and tells when [Sides.Settled] is worth asking again.
+func (s *Sides) Fingerprint() tree.Hash {
+	var all []byte
+	for _, r := range s.repositories {
+		for _, side := range []side{r.base, r.project, r.sandbox} {
+			all = fmt.Appendln(all, r.dir, side.refs, s.operation(side.dir))
+		}
+	}
+	return tree.Sum(all)
 }
 
 func (r *repository) settled() bool {

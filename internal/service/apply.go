@@ -152,6 +152,7 @@ func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) 
 		if err := c.open(ctx); err != nil {
 			return PullResult{}, err
 		}
+		c.awaitLateRecordings(ctx)
 		paths, err := c.layout.allInWorkspace(request.Paths)
 		if err != nil {
 			return PullResult{}, err

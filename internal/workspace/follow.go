@@ -23,6 +23,7 @@ type sighting struct {
 	waiting     bool      // the project has changes that were not pulled
 	head        string    // at which they could not be
 	applies     int64     // the last write to the project that the base was checked against
+	work        ownWork   // why not
 	told        tree.Hash // the last view that a notice was about
 	failure     string    // the last that a notice was about
 }
@@ -67,7 +68,7 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer t.end()
-	now := sighting{fingerprint: fingerprint, told: last.told, applies: last.applies}
+	now := sighting{fingerprint: fingerprint, told: last.told, applies: last.applies, work: last.work}
 	if last.base != t.head.Base || !last.waiting {
 		now.told = t.head.Base
 	}
@@ -124,7 +125,7 @@ func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, 
 			return "", err
 		}
 	}
-	free, err := t.free(ctx, seen.root)
+	free, err := t.free(ctx, seen.root, &now.work)
 	if err != nil {
 		return "", err
 	}
@@ -158,28 +159,64 @@ func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, 
 }
 
 // free reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.
-func (t *turn) free(ctx context.Context, project tree.Hash) (bool, error) {
+func (t *turn) free(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
 	if t.head.Held {
 		return false, nil
 	}
 	if stored, err := t.batch.HasTree(ctx, project); err != nil || !stored {
 		project = t.head.Base
 	}
-	settled := func() (bool, error) {
-		o, err := t.outgoing(ctx, &view{root: project}, nil)
-		if err != nil {
-			return false, err
-		}
-		defer o.close()
-		own, err := o.notInProject(ctx)
-		return len(own) == 0 && o.git.Settled(), cmp.Or(o.git.Err(), err)
-	}
 	before := t.present
-	if free, err := settled(); err != nil || !free {
+	if free, err := t.settled(ctx, project, work); err != nil || !free {
 		return false, err
 	}
 	if err := t.scan(ctx, true); err != nil || t.present == before {
 		return err == nil, err
 	}
-	return settled()
+	return t.settled(ctx, project, work)
+}
+
+// An ownWork is one piece of work that keeps a sandbox from following. To find one takes git, and to see that
+// it is still there does not.
+type ownWork struct {
+	refs  tree.Hash     // the fingerprint of all sides' refs
+	path  string        // "" if the work is in git
+	files [3]tree.Entry // at the path, in the base, the project and the sandbox
+}
+
+func (o *outgoing) workAt(ctx context.Context, path string) (ownWork, error) {
+	work, files := ownWork{refs: o.git.Fingerprint(), path: path}, o.editState(ctx, o.present, o.present)
+	for i, state := range []tree.Hash{o.head.Base, o.seen.root, o.present} {
+		work.files[i] = files.file(state, path)
+	}
+	return work, files.err
+}
+
+// settled reports whether the sandbox has no work of its own. If it has, known becomes a piece of it.
+func (t *turn) settled(ctx context.Context, project tree.Hash, known *ownWork) (bool, error) {
+	o, err := t.openSides(ctx, &view{root: project}, nil)
+	if err != nil {
+		return false, err
+	}
+	defer o.close()
+	if same, err := o.workAt(ctx, known.path); err != nil || same == *known {
+		return false, err
+	}
+	var path string
+	if o.git.Settled() {
+		if err := o.findWork(ctx); err != nil {
+			return false, err
+		}
+		own, err := o.notInProject(ctx)
+		if err = cmp.Or(o.git.Err(), err); err != nil || len(own) == 0 {
+			*known = ownWork{}
+			return err == nil, err
+		}
+		path = own[0].Path
+	}
+	if err := o.git.Err(); err != nil {
+		return false, err
+	}
+	*known, err = o.workAt(ctx, path)
+	return false, err
 }

@@ -42,6 +42,19 @@ type droppedFile struct {
 
 // outgoing compares the present state with the base, which must be up to date. Seen may be nil.
 func (t *turn) outgoing(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
+	o, err := t.openSides(ctx, seen, paths)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.findWork(ctx); err != nil {
+		o.close()
+		return nil, err
+	}
+	return o, nil
+}
+
+// openSides is the part of outgoing that starts no git.
+func (t *turn) openSides(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
 	o := &outgoing{turn: t, seen: view{root: t.head.Base}, root: t.present}
 	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present}
 	if seen != nil {
@@ -71,18 +84,14 @@ func (t *turn) outgoing(ctx context.Context, seen *view, paths []string) (*outgo
 		return moves, err
 	}
 	var err error
-	if o.git, err = gitrepo.Open(ctx, t.batch, options); err != nil {
-		return nil, err
-	}
+	o.git, err = gitrepo.Open(ctx, t.batch, options)
+	return o, err
+}
+
+func (o *outgoing) findWork(ctx context.Context) error {
 	o.start = o.git.Start()
-	if seen != nil {
-		err = o.putBack(ctx)
-	}
-	if err = cmp.Or(o.git.Err(), err); err != nil {
-		o.close()
-		return nil, err
-	}
-	return o, nil
+	err := o.putBack(ctx)
+	return cmp.Or(o.git.Err(), err)
 }
 
 func (o *outgoing) close() { o.git.Close() }
@@ -97,6 +106,9 @@ func (o *outgoing) difference(ctx context.Context) (Difference, error) {
 // putBack takes out of the sandbox's changes those that are no work: what a sparse checkout hides or shows,
 // and what it threw away of the user's uncommitted work.
 func (o *outgoing) putBack(ctx context.Context) error {
+	if !o.git.Any() {
+		return nil
+	}
 	all, files := selection{blind: o.selected.blind, ignored: o.selected.ignored}, o.editState(ctx, o.present, o.head.Base)
 	hidden := map[string]bool{}
 	if o.git.Sparse() {
@@ -163,15 +175,15 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 	}
 	applies, err := o.applies()
 	files.fail(err)
-	unapplied := inBase
+	mine, unapplied := inBase, inBase
 	for _, apply := range slices.Backward(applies) {
 		if before, after := files.file(apply.From, path), files.file(apply.To, path); !before.Same(after) {
 			unapplied, _, err = merge.Entries(files.ctx, o.batch, after, before, unapplied, merge.KeepTarget)
 			files.fail(err)
+			mine, err = merge.Shared(files.ctx, o.batch, committed, mine, unapplied)
+			files.fail(err)
 		}
 	}
-	mine, err := merge.Shared(files.ctx, o.batch, committed, inBase, unapplied)
-	files.fail(err)
 	return droppedFile{path: path, mine: mine, committed: committed}, !mine.Same(committed)
 }
 
