@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -13,8 +14,11 @@ import (
 )
 
 const (
-	// stateFixture is a state folder of format version 1, without its environments, which are rebuilt.
-	stateFixture = "testdata/state1"
+	// These are state folders of each format, without their environments, which are rebuilt.
+	state1 = "testdata/state1"
+	state2 = "testdata/state2"
+	// projectArchive lies beside a fixture's state. Git cannot hold a repository's files as they are.
+	projectArchive = "project.tar.gz"
 	// writeFixture makes the test write it, for a new format. One that exists stands for a release, and is kept.
 	writeFixture = "SANDBOX_MCP_WRITE_FIXTURE"
 	// fixtureProject is the same on every machine, since a history belongs to a project's path.
@@ -39,32 +43,9 @@ func fixtureWorld(t *testing.T) *e2e.World {
 	return w
 }
 
-func writeStateFixture(t *testing.T, w *e2e.World) {
-	t.Helper()
-	w.Put("a.txt", "original\n")
-	w.Run("exec", "--", "echo applied > a.txt")
-	w.Run("apply")
-	w.Run("exec", "--", "umask 022; seq 400000 | tr -dc '\\n' > long; mkdir -m 700 empty; ln -s a.txt link; echo true > run.sh; chmod +x run.sh")
-	w.Run("snapshot", "kept")
-	w.Run("fork", "other")
-	w.Run("exec", "--", "rm -r *; echo unapplied > b.txt")
-	w.Run("stop")
-	require.NoDirExists(t, stateFixture)
-	require.NoError(t, os.CopyFS(filepath.Join(stateFixture, "store"), os.DirFS(filepath.Join(w.State, "store"))))
-	fixture, err := filepath.Abs(stateFixture)
-	require.NoError(t, err)
-	for path, content := range w.Fingerprint(fixture) {
-		require.NotContains(t, content, w.Root, path)
-	}
-}
-
 func TestStateOfFormat1(t *testing.T) {
 	w := fixtureWorld(t)
-	if os.Getenv(writeFixture) != "" {
-		writeStateFixture(t, w)
-		return
-	}
-	require.NoError(t, os.CopyFS(w.State, os.DirFS(stateFixture)))
+	require.NoError(t, os.CopyFS(w.State, os.DirFS(state1)))
 	w.Put("a.txt", "applied\n")
 	w.Run("verify")
 	assert.Contains(t, w.Run("ls"), "other")
@@ -84,14 +65,76 @@ func TestStateOfFormat1(t *testing.T) {
 	w.Run("verify")
 }
 
+func runTar(t *testing.T, args ...string) {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), "tar", append([]string{"-C", fixtureProject}, args...)...).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+}
+
+func writeStateFixture(t *testing.T, w *e2e.World, fixture string) {
+	t.Helper()
+	require.NoDirExists(t, fixture)
+	const base = "provider: native\n"
+	w.Configure(base)
+	w.Put("a.txt", "original\n")
+	w.Commit("Start")
+	w.Git("config", "user.name", "Test")
+	w.Git("config", "user.email", "test@example.com")
+	w.Run("exec", "--", "echo applied > a.txt; git commit -qam Applied; echo kept > ~/note")
+	w.Run("fork", "other")
+	w.Run("exec", "--sandbox", "other", "--", "echo forked > c.txt; git add c.txt; git commit -qm Forked")
+	w.Run("apply", "--sandbox", "other", "--branch", "side")
+	w.Run("apply")
+	w.Run("snapshot", "kept")
+	w.Run("exec", "--", "echo unapplied > b.txt")
+	removeIdle(w, base)
+	for _, part := range []string{"store", "projects"} {
+		require.NoError(t, os.CopyFS(filepath.Join(fixture, part), os.DirFS(filepath.Join(w.State, part))))
+	}
+	runTar(t, "-czf", filepath.Join(fixture, projectArchive), ".")
+}
+
+func TestStateOfFormat2(t *testing.T) {
+	w := fixtureWorld(t)
+	fixture, err := filepath.Abs(state2)
+	require.NoError(t, err)
+	if os.Getenv(writeFixture) != "" {
+		writeStateFixture(t, w, fixture)
+		return
+	}
+	require.NoError(t, os.CopyFS(w.State, os.DirFS(fixture)))
+	runTar(t, "--no-same-owner", "-xzf", filepath.Join(fixture, projectArchive))
+	const look = "git log --format=%s; git status -s"
+	project := func() string { return w.Git("log", "--format=%s") + w.Git("status", "-s") }
+	w.Run("verify")
+	assert.Contains(t, w.Run("audit"), "echo applied")
+	assert.Equal(t, "Applied\nStart\n", project())
+	assert.Equal(t, "Applied\nStart\n?? b.txt\nkept\n", w.Run("exec", "--", look+"; cat ~/note"))
+	assert.Equal(t, "Forked\nApplied\nStart\n", w.Run("exec", "--sandbox", "other", "--", look))
+	w.Run("gc", "--grace", "0s")
+
+	w.Run("apply", "--undo")
+	assert.Equal(t, "Start\n", project())
+	assert.Equal(t, "original\n", w.Get("a.txt"))
+	w.Run("apply", "--undo")
+	assert.Empty(t, w.Git("branch", "--list", "side"))
+	w.Run("restore", "kept")
+	w.Run("apply")
+	assert.Equal(t, "Applied\nStart\n", project())
+	w.Run("apply", "--sandbox", "other")
+	assert.Equal(t, "Forked\nApplied\nStart\n", project())
+	w.Git("fsck", "--strict")
+	w.Run("verify")
+}
+
 func TestStateOfANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 	w := world(t)
-	require.NoError(t, os.CopyFS(w.State, os.DirFS(stateFixture)))
-	alterStore(t, w, `UPDATE meta SET format = 2`)
+	require.NoError(t, os.CopyFS(w.State, os.DirFS(state1)))
+	alterStore(t, w, `UPDATE meta SET format = 3`)
 	before := w.Fingerprint(w.State)
 	c := w.Serve()
-	c.Try("exec", args{"command": "true"}).Refused(t, "unavailable", "format version 2", "upgrade")
+	c.Try("exec", args{"command": "true"}).Refused(t, "unavailable", "format version 3", "upgrade")
 	c.Process.Close()
-	assert.Contains(t, w.Try("gc").Stderr, "format version 2")
+	assert.Contains(t, w.Try("gc").Stderr, "format version 3")
 	assert.Equal(t, before, w.Fingerprint(w.State))
 }

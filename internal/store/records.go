@@ -30,7 +30,7 @@ func decodeRecord(key record.Key, body []byte) ([]byte, error) {
 }
 
 func readRecord(ctx context.Context, q sqldb.Querier, key record.Key) (body []byte, found bool, err error) {
-	found, err = q.Query(ctx, `SELECT body FROM records WHERE kind = ? AND tenant = ? AND id = ?`, key.Kind, key.Tenant, key.ID).One(&body)
+	found, err = q.Query(ctx, `SELECT body FROM records_2 WHERE kind = ? AND tenant = ? AND id = ?`, key.Kind, key.Tenant, key.ID).One(&body)
 	return body, found, err
 }
 
@@ -43,7 +43,7 @@ func (r records) Get(ctx context.Context, key record.Key) ([]byte, error) {
 }
 
 func (r records) List(ctx context.Context, prefix record.Key) ([]record.Row, error) {
-	query, args := `SELECT kind, tenant, id, body FROM records WHERE kind = ? AND tenant = ? AND id >= ?`, []any{prefix.Kind, prefix.Tenant, prefix.ID}
+	query, args := `SELECT kind, tenant, id, body FROM records_2 WHERE kind = ? AND tenant = ? AND id >= ?`, []any{prefix.Kind, prefix.Tenant, prefix.ID}
 	if end, ok := prefixEnd(prefix.ID); ok {
 		query, args = query+` AND id < ?`, append(args, end)
 	}
@@ -64,7 +64,7 @@ func prefixEnd(prefix string) (string, bool) {
 }
 
 func (r records) ListAll(ctx context.Context, kind string) ([]record.Row, error) {
-	return collectRecords(r.store.db.Query(ctx, `SELECT kind, tenant, id, body FROM records WHERE kind = ? ORDER BY tenant, id`, kind))
+	return collectRecords(r.store.db.Query(ctx, `SELECT kind, tenant, id, body FROM records_2 WHERE kind = ? ORDER BY tenant, id`, kind))
 }
 
 // collectRecords returns the good rows beside the errors of the damaged ones.
@@ -102,11 +102,11 @@ func (r records) Update(ctx context.Context, key record.Key, change func(old []b
 		case err != nil:
 			return err
 		case value == nil:
-			return tx.Exec(ctx, `DELETE FROM records WHERE kind = ? AND tenant = ? AND id = ?`, key.Kind, key.Tenant, key.ID)
+			return tx.Exec(ctx, `DELETE FROM records_2 WHERE kind = ? AND tenant = ? AND id = ?`, key.Kind, key.Tenant, key.ID)
 		case whole && bytes.Equal(old, value):
 			return nil // A transaction that writes nothing costs no sync.
 		}
-		return tx.Exec(ctx, `INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT (kind, tenant, id) DO UPDATE SET body = excluded.body`,
+		return tx.Exec(ctx, `INSERT INTO records_2 VALUES (?, ?, ?, ?) ON CONFLICT (kind, tenant, id) DO UPDATE SET body = excluded.body`,
 			key.Kind, key.Tenant, key.ID, seal(value, key.Kind, key.Tenant, key.ID))
 	})
 }

@@ -4,14 +4,15 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"fmt"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/store/sqldb"
 )
 
-// formatVersion covers the schema, the rows' encodings and the packs. The table meta keeps its first
-// two columns in every version, so that any program can tell that a store is too new for it.
-const formatVersion = 1
+// formatVersion covers the schema, the rows' encodings, the records' JSON and the packs. The table meta keeps
+// its first two columns in every version, so that any program can tell that a store is too new for it.
+const formatVersion = 2
 
 const schema = `
 CREATE TABLE IF NOT EXISTS meta (
@@ -41,7 +42,7 @@ CREATE INDEX IF NOT EXISTS checkpoints_by_label ON checkpoints (tenant, thread, 
 CREATE TABLE IF NOT EXISTS pins (
 	tenant BYTEA NOT NULL, name BYTEA NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (tenant, name)) CLUSTERED;
 
-CREATE TABLE IF NOT EXISTS records (
+CREATE TABLE IF NOT EXISTS records_2 (
 	kind BYTEA NOT NULL, tenant BYTEA NOT NULL, id BYTEA NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (kind, tenant, id)) CLUSTERED;
 CREATE TABLE IF NOT EXISTS audit (
 	tenant BYTEA NOT NULL, seq BIGINT NOT NULL, total BIGINT NOT NULL, at BIGINT NOT NULL,
@@ -49,7 +50,7 @@ CREATE TABLE IF NOT EXISTS audit (
 	body BYTEA NOT NULL, PRIMARY KEY (tenant, seq)) CLUSTERED;
 `
 
-// identify returns the store's id, and first creates the tables if there are none.
+// identify returns the store's id, and first creates the tables if there are none, or upgrades them.
 func (s *Store) identify(ctx context.Context) (string, error) {
 	exists, err := s.db.HasTable(ctx, "meta")
 	if err == nil && !exists {
@@ -64,26 +65,45 @@ func (s *Store) identify(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return s.readFormat(ctx)
+	id, format, err := s.readFormat(ctx)
+	if err != nil || format == formatVersion {
+		return id, err
+	}
+	if err := s.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error { return upgrade(ctx, tx) }); err != nil {
+		return "", fmt.Errorf("upgrade the store from format %d to %d: %w", format, formatVersion, err)
+	}
+	return id, nil
 }
 
-// readFormat returns the store's id, if this program can use the store.
-func (s *Store) readFormat(ctx context.Context) (id string, err error) {
-	var format int64
+// upgrade takes a store from format 1 to 2, unless another process just has. Every row stays valid as it is.
+//
+// A program of format 1 would misread the new records, and it looks at the version only as it starts. So their
+// table gets another name, and one that is still running can neither apply nor open a sandbox. It can still
+// save those that it has open, whose guests no newer program talks to.
+func upgrade(ctx context.Context, tx sqldb.Tx) error {
+	first, err := tx.Query(ctx, `UPDATE meta SET format = 2 WHERE format = 1 RETURNING format`).One(new(int64))
+	if err != nil || !first {
+		return err
+	}
+	return tx.Exec(ctx, `ALTER TABLE records RENAME TO records_2`)
+}
+
+// readFormat returns the store's id and version, if this program can use the store.
+func (s *Store) readFormat(ctx context.Context) (id string, format int64, err error) {
 	if _, err := s.db.Query(ctx, `SELECT format FROM meta`).One(&format); err != nil {
-		return "", err
+		return "", 0, err
 	}
 	if format > formatVersion {
-		return "", errs.Unavailable.Errorf("the store has format version %d, which is newer than the version %d that this program reads; "+
+		return "", 0, errs.Unavailable.Errorf("the store has format version %d, which is newer than the version %d that this program reads; "+
 			"upgrade sandbox-mcp, or choose another state folder with --state-dir", format, formatVersion)
 	}
 	if _, err := s.db.Query(ctx, `SELECT id FROM meta`).One(&id); err != nil {
-		return "", err
+		return "", 0, err
 	}
-	if raw, err := hex.DecodeString(id); err != nil || len(raw) == 0 || format != formatVersion {
-		return "", errs.Corrupt.Errorf("the store's table meta is damaged; put back a backup of the database")
+	if raw, err := hex.DecodeString(id); err != nil || len(raw) == 0 || format < 1 {
+		return "", 0, errs.Corrupt.Errorf("the store's table meta is damaged; put back a backup of the database")
 	}
-	return id, nil
+	return id, format, nil
 }
 
 func randomHex(bytes int) string {

@@ -167,7 +167,7 @@ func (s *Store) Audit() audit.Log { return auditLog{s} }
 
 // Ping checks that the database and the blobs can be reached.
 func (s *Store) Ping(ctx context.Context) error {
-	if _, err := s.readFormat(ctx); err != nil {
+	if _, _, err := s.readFormat(ctx); err != nil {
 		return err
 	}
 	return s.bucket.Ping(ctx)

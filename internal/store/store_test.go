@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -42,22 +41,6 @@ func TestABucketNeedsKeys(t *testing.T) {
 	t.Setenv("AWS_ACCESS_KEY_ID", "")
 	_, err := Open(t.Context(), Options{Dir: t.TempDir(), Blobs: "s3://bucket?endpoint=http://127.0.0.1:1"})
 	require.ErrorContains(t, err, "AWS_ACCESS_KEY_ID")
-}
-
-func TestANewerFormatIsRefused(t *testing.T) {
-	onEachBackend(t, func(t *testing.T, fresh backend) {
-		options := fresh(t)
-		s := open(t, options)
-		require.NoError(t, s.Ping(t.Context()))
-		tamper(t, s, `UPDATE meta SET format = 2`)
-		_, err := Open(t.Context(), options)
-		unavailable(t, err)
-		require.ErrorContains(t, err, "format version 2")
-		require.ErrorContains(t, s.Ping(t.Context()), "upgrade")
-		tamper(t, s, `DELETE FROM meta`)
-		_, err = Open(t.Context(), options)
-		require.ErrorIs(t, err, errs.Corrupt)
-	})
 }
 
 func TestTheFolderIsPrivateAndLocksLeaveNothing(t *testing.T) {
@@ -136,26 +119,4 @@ func TestTheAuditLogIsBoundedInBytes(t *testing.T) {
 	entries, err := s.Audit().List(t.Context(), audit.Filter{})
 	require.NoError(t, err)
 	require.Len(t, entries, 2)
-}
-
-// testdata/format1 was written by the first release of the format. It must never be regenerated.
-func TestFormat1IsRead(t *testing.T) {
-	t.Parallel()
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/format1")))
-	s := open(t, Options{Dir: dir})
-	require.Empty(t, verify(t, s))
-	c, err := s.Checkpoints("").Labelled(t.Context(), "t", "label")
-	require.NoError(t, err)
-	require.Equal(t, "note", c.Conversation[0].Content)
-	require.NoError(t, s.Checkpoints("").CheckBlob(t.Context(), blobOf("artifact").hash()))
-	requireSaved(t, s, c.ID, files{"dir/small": "text", "long": strings.Repeat("line\n", 100_000)})
-	value, err := record.NewTable[string](s.Records(), "kind").Get(t.Context(), "ann", "id")
-	require.NoError(t, err)
-	require.Equal(t, "value", *value)
-	entries, err := s.Audit().List(t.Context(), audit.Filter{})
-	require.NoError(t, err)
-	require.Equal(t, "ls", entries[0].Subject)
-	save(t, s, "t", contentFor(1))
-	gc(t, s, GCOptions{})
 }

@@ -115,7 +115,7 @@ func (s *Store) verifyRows(ctx context.Context, report *VerifyReport) error {
 		}
 		return ctx.Err()
 	}
-	err := s.db.Query(ctx, `SELECT kind, tenant, id, body FROM records`).Each(func() error {
+	err := s.db.Query(ctx, `SELECT kind, tenant, id, body FROM records_2`).Each(func() error {
 		_, err := decodeRecord(key, body)
 		return check(err == nil, "record", key.Kind+" "+key.ID)
 	}, &key.Kind, &key.Tenant, &key.ID, &body)

@@ -200,7 +200,7 @@ func TestDamagedPinsRecordsAndAuditEntries(t *testing.T) {
 	require.NoError(t, table.Put(ctx, "", "bad", "x"))
 	require.NoError(t, s.Checkpoints("").Pin(ctx, "pin", []tree.Hash{tree.Empty}, nil))
 	require.NoError(t, s.Audit().Append(ctx, audit.Entry{Subject: "x"}))
-	for _, name := range []string{"records", "pins", "audit"} {
+	for _, name := range []string{"records_2", "pins", "audit"} {
 		tamper(t, s, `UPDATE `+name+` SET body = substr(body, 2)`)
 	}
 	require.NoError(t, table.Put(ctx, "", "good", "y"))
