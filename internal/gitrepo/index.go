@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/merge"
@@ -91,22 +92,18 @@ func changeIndex(ctx context.Context, g git, changes []IndexChange) error {
 	if err != nil {
 		return err
 	}
-	var removals, entries, skipped, assumed []byte
+	var removals, entries []byte
+	flagged := map[string][]IndexChange{}
 	for _, c := range changes {
 		now := staged[string(c.Path)]
 		switch _, name, _ := strings.Cut(c.Old, " "); {
 		case now.entry != c.Old:
-			continue
 		case c.New == "":
 			removals = fmt.Appendf(removals, "0 %s\t%s\x00", name, c.Path)
-			continue
-		}
-		entries = fmt.Appendf(entries, "%s\t%s\x00", c.New, c.Path)
-		if now.tag == 'S' || now.tag == 's' {
-			skipped = append(append(skipped, c.Path...), 0)
-		}
-		if now.tag >= 'a' {
-			assumed = append(append(assumed, c.Path...), 0)
+		case now.tag == 'S' || now.tag >= 'a':
+			flagged[string(now.tag)] = append(flagged[string(now.tag)], c)
+		default:
+			entries = fmt.Appendf(entries, "%s\t%s\x00", c.New, c.Path)
 		}
 	}
 	update := func(input []byte, args ...string) {
@@ -115,8 +112,26 @@ func changeIndex(ctx context.Context, g git, changes []IndexChange) error {
 		}
 	}
 	update(append(removals, entries...), "--index-info")
-	update(skipped, "--skip-worktree", "--stdin")
-	update(assumed, "--assume-unchanged", "--stdin")
+	// A new entry has no flags. The same command sets them again, or a kill could show hidden files as deleted.
+	const fitsInArguments = 100
+	for tag, all := range flagged {
+		for some := range slices.Chunk(all, fitsInArguments) {
+			var args []string
+			var paths []byte
+			for _, c := range some {
+				args = append(args, "--cacheinfo", strings.Replace(c.New, " ", ",", 1)+","+string(c.Path))
+				paths = append(append(paths, c.Path...), 0)
+			}
+			flag := "--assume-unchanged"
+			if tag == "S" || tag == "s" {
+				flag = "--skip-worktree"
+			}
+			update(paths, append(args, flag, "--stdin")...)
+			if tag == "s" { // It has both, and git sets one at a time.
+				update(paths, "--assume-unchanged", "--stdin")
+			}
+		}
+	}
 	return err
 }
 
