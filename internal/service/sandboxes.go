@@ -194,7 +194,7 @@ func (c *call) guardWork(ctx context.Context, action *gate.Action) error {
 		loss = describeWork(work)
 	}
 	if c.caller.User {
-		return errs.Conflict.Errorf("the sandbox %q has %s; keep it with apply (commits need apply --branch), or give it up with --force", c.name, loss)
+		return errs.Conflict.Errorf("the sandbox %q has %s; keep it with apply, or give it up with --force", c.name, loss)
 	}
 	thread, _ := c.thread(ctx)
 	head, _ := thread.History(ctx, 1) // without it the approval is still bound to the paths
