@@ -227,6 +227,23 @@ func (s *Sides) Committed(file string) (tree.Entry, bool) {
 	return r.asFile(path, r.inCommit(r.base.head(), path), r.base, r.sandbox), true
 }
 
+// BaseHead returns the commit that the base's outermost repository has checked out, or "".
+func (s *Sides) BaseHead() string {
+	if len(s.repositories) == 0 || s.repositories[0].dir != "" {
+		return ""
+	}
+	return s.repositories[0].base.head()
+}
+
+// CommittedAt is [Sides.Committed] for another commit. It reports false if the file's repository lacks that.
+func (s *Sides) CommittedAt(commit, file string) (tree.Entry, bool) {
+	r, path := s.holding(file)
+	if r == nil || !r.hasStore() || !r.has(commit) {
+		return tree.Entry{}, false
+	}
+	return r.asFile(path, r.inCommit(commit, path), r.base, r.sandbox), true
+}
+
 // CommittedSince reports whether the project's commit has another version of a file than the base's.
 func (s *Sides) CommittedSince(file string) bool {
 	r, path := s.holding(file)

@@ -150,7 +150,7 @@ func (o *outgoing) write(ctx context.Context, plan *Plan, writes, release bool, 
 			return err
 		},
 		entry: journalEntry{
-			Sandbox: o.Name, Scope: o.Scope, Lineage: lineage, Checkpoint: next.ID,
+			Sandbox: o.Name, Scope: o.Scope, Lineage: lineage, Checkpoint: next.ID, Head: o.git.BaseHead(),
 			From: plan.from, To: plan.to, OldBase: o.head.Base, NewBase: plan.base, Moves: plan.moves(), BaseGits: plan.baseGits,
 		},
 	})

@@ -40,6 +40,7 @@ type journalEntry struct {
 	OldBase tree.Hash `json:"old_base,omitzero"`
 	NewBase tree.Hash `json:"new_base,omitzero"`
 
+	Head     string        `json:"head,omitempty"` // the commit that the old base had checked out
 	Moves    gitrepo.Moves `json:"moves,omitempty"`
 	BaseGits []string      `json:"base_gits,omitempty"` // the git folders whose refs differ between the bases
 

@@ -175,15 +175,18 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 	}
 	applies, err := o.applies()
 	files.fail(err)
-	mine, unapplied := inBase, inBase
+	mine, since := inBase, ""
 	for _, apply := range slices.Backward(applies) {
 		if before, after := files.file(apply.From, path), files.file(apply.To, path); !before.Same(after) {
-			unapplied, _, err = merge.Entries(files.ctx, o.batch, after, before, unapplied, merge.KeepTarget)
-			files.fail(err)
-			mine, err = merge.Shared(files.ctx, o.batch, committed, mine, unapplied)
-			files.fail(err)
+			mine, since = files.merge(after, before, mine, merge.KeepTarget), apply.Head
 		}
 	}
+	// What has been committed since the first of those applies is no uncommitted work, whoever wrote it.
+	if then, known := o.git.CommittedAt(since, path); known {
+		mine = files.merge(then, committed, mine, merge.KeepTarget)
+	}
+	mine, err = merge.Shared(files.ctx, o.batch, committed, mine, inBase)
+	files.fail(err)
 	return droppedFile{path: path, mine: mine, committed: committed}, !mine.Same(committed)
 }
 
@@ -200,6 +203,7 @@ func (o *outgoing) wasDropped(files *stateEdit, file droppedFile, now string, hi
 	in := func(state tree.Hash) tree.Entry {
 		return cmp.Or(files.file(state, now), files.file(state, file.path))
 	}
+	var later []tree.Entry
 	after := checkpoint.Checkpoint{Root: o.present}
 	for _, before := range append(slices.Clip(history), checkpoint.Checkpoint{Root: o.head.Base}) {
 		was, is := in(before.Root), in(after.Root)
@@ -207,11 +211,12 @@ func (o *outgoing) wasDropped(files *stateEdit, file droppedFile, now string, hi
 		if clean && merged.Same(is) || !clean && is.Exists() && after.Reason == checkpoint.Pull {
 			return false // It has them, or a pull settled the conflict with them.
 		}
-		if !was.Same(is) {
+		// A version that came back, as by a stash and its pop, was not dropped.
+		if later = append(later, is); !slices.ContainsFunc(later, was.Same) {
 			written, stashed := o.git.Touched(before.Root, after.Root, file.path)
-			merged, had := o.withUsersWork(files, file, was)
-			had = had && merged.Same(was)
-			if !is.Exists() || written && is.Same(file.committed) || had && (written && clean || stashed) {
+			merged, wasClean := o.withUsersWork(files, file, was)
+			lacked := wasClean && !merged.Same(was)
+			if !is.Exists() || written && is.Same(file.committed) || !lacked && (written && clean || stashed) {
 				return true
 			}
 		}
@@ -227,11 +232,11 @@ func (o *outgoing) beforePull(ctx context.Context, base, source tree.Hash) (tree
 	for _, file := range o.dropped {
 		inBase := files.file(base, file.path)
 		if file.conflicts || !inBase.Same(files.file(source, file.path)) || o.git.CommittedSince(file.path) {
-			without, _, err := merge.Entries(ctx, o.batch, file.mine, file.committed, inBase, merge.KeepSource)
-			files.fail(err)
-			if files.set(file.path, without); !files.file(o.present, file.path).Exists() && !inBase.Same(files.file(source, file.path)) {
-				files.set(file.path, tree.Entry{})
+			without := files.merge(file.mine, file.committed, inBase, merge.KeepSource)
+			if !files.file(o.present, file.path).Exists() && !inBase.Same(files.file(source, file.path)) {
+				without = tree.Entry{}
 			}
+			files.set(file.path, without)
 		}
 	}
 	bySetup := o.setupOutput(ctx, files)
@@ -269,9 +274,7 @@ func (o *outgoing) setupOutput(ctx context.Context, files *stateEdit) func(path 
 	return func(path string) bool {
 		expected := files.file(o.start, path)
 		for _, step := range steps() {
-			var err error
-			expected, _, err = merge.Entries(ctx, o.batch, files.file(step[0], path), files.file(step[1], path), expected, merge.KeepSource)
-			files.fail(err)
+			expected = files.merge(files.file(step[0], path), files.file(step[1], path), expected, merge.KeepSource)
 		}
 		return len(steps()) > 0 && expected.Same(files.file(o.present, path))
 	}

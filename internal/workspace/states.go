@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -152,7 +153,7 @@ func differing(ctx context.Context, store tree.Store, pair [2]tree.Hash) (out [2
 // A stateEdit changes single files of a state. It keeps its first error.
 type stateEdit struct {
 	ctx   context.Context
-	store tree.Store
+	store merge.Batch
 	root  tree.Hash
 	like  tree.Hash // has the folders that a new file needs
 	files map[string]tree.Entry
@@ -200,6 +201,13 @@ func (e *stateEdit) set(path string, file tree.Entry) bool {
 	}
 	e.files[path] = file
 	return true
+}
+
+// merge carries the changes from one version of a file to another into a third.
+func (e *stateEdit) merge(from, to, target tree.Entry, onConflict merge.Resolution) tree.Entry {
+	merged, _, err := merge.Entries(e.ctx, e.store, from, to, target, onConflict)
+	e.fail(err)
+	return merged
 }
 
 func (e *stateEdit) done() (tree.Hash, error) {
