@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 
 	"sandbox-mcp/internal/ignore"
@@ -308,19 +309,27 @@ func (s *Sides) Hidden(state tree.Hash, file string) bool {
 	return r.at(gitDir, "info/sparse-checkout").Exists() && r.index(gitDir).hides(path)
 }
 
-// Touched reports what git did between two states of the sandbox: whether it wrote or staged a file, and whether
-// it stashed anything.
-func (s *Sides) Touched(before, after tree.Hash, file string) (written, stashed bool) {
+// A Step says what git did between two states of the sandbox.
+type Step struct {
+	Wrote           bool // it wrote or staged the file in question
+	Stashed, Popped bool
+}
+
+// Step compares the index and the stash of two states.
+func (s *Sides) Step(before, after tree.Hash, file string) (step Step) {
 	r, path := s.holding(file)
 	was, now := r.at(folder(before), r.gitDir), r.at(folder(after), r.gitDir)
 	if !r.alike(was, now, "index") {
 		a, inBefore := r.index(was).entries[path]
 		b, inAfter := r.index(now).entries[path]
 		// An index that cannot be read has no entries, and may have had any.
-		written = !inBefore && !inAfter || !bytes.Equal(a.Stat, b.Stat) || !bytes.Equal(a.Object, b.Object)
+		step.Wrote = !inBefore && !inAfter || !bytes.Equal(a.Stat, b.Stat) || !bytes.Equal(a.Object, b.Object)
 	}
-	newest := r.refs(now)[stash]
-	return written, newest != "" && newest != r.refs(was)[stash]
+	if old, newest := r.refs(was)[stash], r.refs(now)[stash]; old != newest {
+		step.Popped = newest == "" || strings.Contains(r.text(r.at(was, "logs/"+stash)), newest)
+		step.Stashed = !step.Popped
+	}
+	return step
 }
 
 // converts reports whether git may give any of the files another form than their blobs have, other than by LFS.

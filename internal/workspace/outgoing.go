@@ -128,9 +128,21 @@ func (o *outgoing) putBack(ctx context.Context) error {
 	if err := all.changes(ctx, o.batch, o.head.Base, o.present, changes.add); err != nil {
 		return err
 	}
-	findRenames := sync.OnceValue(func() error { return changes.findRenames(ctx) })
+	renamedTo := sync.OnceValue(func() map[string]string {
+		// A file that the user had deleted and git brought back is no end of a rename.
+		renames, err := merge.RenamesAmong(ctx, o.batch, slices.DeleteFunc(slices.Clone(changes.deltas), func(d tree.Delta) bool {
+			committed, _ := o.git.Committed(d.Path)
+			return !d.Old.IsLeaf() && committed.Exists()
+		}))
+		files.fail(err)
+		to := map[string]string{}
+		for _, r := range renames {
+			to[r.From] = r.To
+		}
+		return to
+	})
 	steps := sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return o.History(ctx, stepsSearched) })
-	for i, d := range changes.deltas {
+	for _, d := range changes.deltas {
 		if hidden[d.Path] || o.names(files, d.Path) {
 			continue
 		}
@@ -140,8 +152,7 @@ func (o *outgoing) putBack(ctx context.Context) error {
 		}
 		now := d.Path
 		if !d.New.IsLeaf() {
-			files.fail(findRenames())
-			now = cmp.Or(changes.RenamedTo(i), now)
+			now = cmp.Or(renamedTo()[now], now)
 		}
 		history, err := steps()
 		if files.fail(err); !o.wasDropped(files, file, now, history) {
@@ -213,10 +224,13 @@ func (o *outgoing) wasDropped(files *stateEdit, file droppedFile, now string, hi
 		}
 		// A version that came back, as by a stash and its pop, was not dropped.
 		if later = append(later, is); !slices.ContainsFunc(later, was.Same) {
-			written, stashed := o.git.Touched(before.Root, after.Root, file.path)
+			step := o.git.Step(before.Root, after.Root, file.path)
+			if step.Popped && is.Exists() && !clean {
+				return false // They came back, and were edited.
+			}
 			merged, wasClean := o.withUsersWork(files, file, was)
 			lacked := wasClean && !merged.Same(was)
-			if !is.Exists() || written && is.Same(file.committed) || !lacked && (written && clean || stashed) {
+			if !is.Exists() || step.Wrote && is.Same(file.committed) || !lacked && (step.Wrote && clean || step.Stashed) {
 				return true
 			}
 		}
