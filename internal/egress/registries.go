@@ -124,7 +124,8 @@ func cachedSurvey(ctx context.Context, places config.Places) survey {
 // settingsKey changes when one of the package managers' usual variables or files does.
 func settingsKey(places config.Places) string {
 	hash := sha256.New()
-	fmt.Fprintln(hash, pathOutside(places.Project))
+	const version = 2 // of what a survey leaves out
+	fmt.Fprintln(hash, version, pathOutside(places.Project))
 	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
 		has := func(prefix string) bool { return strings.HasPrefix(strings.ToUpper(variable), prefix) }
 		if slices.ContainsFunc([]string{"NPM_CONFIG_", "PIP_", "GOPROXY=", "GOSUMDB=", "GOENV=", "CARGO_", "MAVEN_"}, has) {

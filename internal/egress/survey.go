@@ -15,12 +15,13 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/envfile"
 )
 
 // surveyTimeout leaves room for a JVM to start on a busy machine.
 const surveyTimeout = 30 * time.Second
 
-// A survey is what the package managers reported. It holds no user name or password.
+// A survey is what the package managers reported. It holds no user name, password or token.
 type survey struct {
 	Key   string            `json:"key"`
 	Time  time.Time         `json:"time"`
@@ -96,7 +97,7 @@ func (s *surveyor) allow(address string) string {
 	}
 	s.Hosts = append(s.Hosts, to.String())
 	u.User, u.RawQuery = nil, ""
-	return u.String()
+	return envfile.WithoutPathTokens(u.String())
 }
 
 // npm's JSON output leaves out a registry whose URL has a password, so this reads its text.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/envfile"
 	"sandbox-mcp/internal/text"
 )
 
@@ -112,12 +113,12 @@ func read(path string) string {
 	return string(content)
 }
 
-// scrub removes the user, the password and the query from every address.
+// scrub removes the user, the password, the query and a token in the path from every address.
 func scrub(text string) string {
 	if !strings.Contains(text, "://") {
 		return text
 	}
-	text = regexp.MustCompile(`://[^\s/]*@`).ReplaceAllString(text, "://")
+	text = envfile.WithoutPathTokens(regexp.MustCompile(`://[^\s/]*@`).ReplaceAllString(text, "://"))
 	return regexp.MustCompile(`(://[^\s?"'<]*)\?[^\s,|"'<]*`).ReplaceAllString(text, "$1")
 }
 

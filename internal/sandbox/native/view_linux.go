@@ -144,6 +144,9 @@ func (v *view) complete(groups []group) error {
 	}
 	v.arrange()
 	v.linkIntoHome()
+	if err := v.coverCredentials(); err != nil {
+		return err
+	}
 	v.conceal()
 	return nil
 }
