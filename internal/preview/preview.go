@@ -226,7 +226,11 @@ func serve(listener net.Listener, target Target) *preview {
 		scheme = "ws"
 		worker.Go(func() { serveHTTP(ctx, listener, tunnel(target)) })
 	default:
-		worker.Go(func() { serveHTTP(ctx, listener, proxy(target)) })
+		handler := underOwnName(target)
+		if target.HostPort != 0 { // Its address is registered somewhere, as that of an OAuth callback is.
+			handler = proxy(target, true)
+		}
+		worker.Go(func() { serveHTTP(ctx, listener, handler) })
 	}
 	return &preview{
 		url: scheme + "://" + listener.Addr().String(), hostPort: listener.Addr().(*net.TCPAddr).Port, ended: make(chan struct{}),

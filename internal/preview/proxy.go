@@ -26,7 +26,7 @@ func Handler(target Target) (http.Handler, error) {
 		return nil, err
 	}
 	if target.Protocol == HTTP {
-		return proxy(target), nil
+		return proxy(target, true), nil
 	}
 	return tunnel(target), nil
 }
@@ -49,7 +49,7 @@ func transport(dial Dial, port int) *http.Transport {
 	}
 }
 
-func proxy(target Target) http.Handler {
+func proxy(target Target, cookies bool) http.Handler {
 	inner := innerHost(target.Port)
 	reverse := &httputil.ReverseProxy{
 		Transport:     transport(target.Dial, target.Port),
@@ -58,12 +58,18 @@ func proxy(target Target) http.Handler {
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", inner, r.In.URL.RawQuery
 			dropOwnCookies(r.Out.Header)
+			if !cookies {
+				r.Out.Header.Del("Cookie")
+			}
 			if !isLoopback(r.In.Host) {
 				speakAsLocalhost(r, inner)
 			}
 		},
 		ModifyResponse: func(response *http.Response) error {
 			response.Header["Set-Cookie"] = slices.DeleteFunc(response.Header["Set-Cookie"], isOwnCookie)
+			if !cookies {
+				response.Header.Del("Set-Cookie")
+			}
 			keepRedirectHere(response.Header, target.Port)
 			return nil
 		},
