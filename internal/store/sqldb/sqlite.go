@@ -37,9 +37,10 @@ type SQLite struct {
 	writer *prepared
 	level  string
 	room   room
+	marks  *os.File
 }
 
-// OpenSQLite returns the database at an absolute path. It is first touched by the first statement.
+// OpenSQLite returns the database at an absolute path. It refuses one that has lost commits.
 func OpenSQLite(path string) (*SQLite, error) {
 	// The file's times are not worth a journal commit. Where this is refused, fsync stays.
 	_, _ = sqlite.Fdatasync(true)
@@ -52,6 +53,9 @@ func OpenSQLite(path string) (*SQLite, error) {
 	readers.SetMaxIdleConns(sqliteReaders)
 	db := &SQLite{path: path, readers: readers, writers: writers, turn: make(chan struct{}, 1)}
 	db.prepared = &prepared{on: readers, classify: db.classify}
+	if err := db.checkMark(); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
 	return db, nil
 }
 
@@ -140,7 +144,20 @@ func (db *SQLite) Write(ctx context.Context, d Durability, do func(Tx) error) er
 			db.level = level
 		}
 		defer db.room.keep(db.path + "-wal")
-		return db.transact(ctx, do)
+		if d != Synced {
+			return db.transact(ctx, do)
+		}
+		var commits int32
+		err := db.transact(ctx, func(tx Tx) (err error) {
+			if err = do(tx); err == nil {
+				commits, err = db.count(context.WithoutCancel(ctx))
+			}
+			return err
+		})
+		if err == nil {
+			db.mark(commits)
+		}
+		return err
 	})
 }
 
@@ -239,6 +256,10 @@ func (db *SQLite) Close() error {
 	db.turn <- struct{}{}
 	defer func() { <-db.turn }()
 	db.room.close()
+	if db.marks != nil {
+		db.marks.Close()
+		db.marks = nil
+	}
 	if db.conn != nil {
 		db.writer.close()
 		db.conn.Close()
