@@ -3,11 +3,13 @@ package gitrepo
 import (
 	"cmp"
 	"context"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/ignore"
 )
 
@@ -39,12 +41,18 @@ func LoadSettings(ctx context.Context, project string) (Settings, error) {
 	if slices.ContainsFunc(all.config, func(s setting) bool { return strings.HasPrefix(s.subsection, "onbranch:") }) {
 		all.files = append(all.files, filepath.Join(all.top, ".git/HEAD"))
 	}
-	read := func(key, usual string) string {
-		path := pathFrom(all.top, cmp.Or(all.get("core", key), filepath.Join(xdgFolder(), usual)))
+	locate := func(key, usual string) string {
+		return pathFrom(all.top, cmp.Or(all.get("core", key), filepath.Join(xdgFolder(), usual)))
+	}
+	excludes := locate("excludesfile", "ignore")
+	if info, err := os.Stat(excludes); err == nil && info.Size() > maxConfig {
+		return Settings{}, errs.LimitExceeded.Errorf("cannot tell which files are ignored: %s is larger than %d MiB; shorten it", excludes, maxConfig>>20)
+	}
+	read := func(path string) string {
 		all.files = append(all.files, path)
 		return readHostFile(path)
 	}
-	settings := Settings{Ignore: ignore.Lines([]byte(read("excludesfile", "ignore"))), attributes: read("attributesfile", "attributes")}
+	settings := Settings{Ignore: ignore.Lines([]byte(read(excludes))), attributes: read(locate("attributesfile", "attributes"))}
 	carried := carry(all.config, all.top)
 	settings.Programs, settings.Notices = carried.programs, carried.notices
 	settings.config = append(slices.DeleteFunc(all.config, func(s setting) bool { return !s.travels() }).scrubbed(), carried.config...)

@@ -1,6 +1,7 @@
 package ignore
 
 import (
+	"cmp"
 	"sync"
 
 	"sandbox-mcp/internal/tree"
@@ -26,6 +27,7 @@ type Repo struct {
 	scopes   map[string]*scope
 	patterns int64 // bytes of ignore files so far
 	err      error
+	tooMuch  error // the first ignore file that was past a limit
 }
 
 // A scope holds the rules for the entries of one folder.
@@ -50,11 +52,12 @@ func (r *Repo) Ignored(path string, isDir bool) bool { return Sides{r}.Ignored(p
 // Tracked reports whether git's index has the file at path.
 func (r *Repo) Tracked(path string) bool { return r.tracked(path, false) }
 
-// Err returns the first failure to read a file. The answers since then went without that file.
+// Err returns the first failure to read a file. The answers since then went without that file. If there
+// was none, it gives errs.LimitExceeded for an ignore file that was too much to use.
 func (r *Repo) Err() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.err
+	return cmp.Or(r.err, r.tooMuch)
 }
 
 // Sides are several states of one folder, such as a project and its workspace.
@@ -108,7 +111,7 @@ func (r *Repo) scope(dir string) *scope {
 		r.inherit(s)
 	}
 	if !s.excluded {
-		s.rules = s.afford(r.load(tree.Join(dir, ".gitignore"), asPatterns, s.repo.fold).patterns)
+		s.rules = r.afford(s, tree.Join(dir, ".gitignore"), s.repo.fold)
 	}
 	r.scopes[dir] = s
 	return s
@@ -130,9 +133,14 @@ func (r *Repo) inherit(s *scope) {
 	}
 }
 
-// afford returns rules, or none if each path in the folder would be tried against too many.
-func (s *scope) afford(rules *Patterns) *Patterns {
-	if rules.Empty() || s.cost+len(rules.rules) > maxRules {
+// afford returns a file's rules, or none if each path in the folder would be tried against too many.
+func (r *Repo) afford(s *scope, path string, fold bool) *Patterns {
+	rules := r.load(path, asPatterns, fold).patterns
+	if rules.Empty() {
+		return nil
+	}
+	if s.cost+len(rules.rules) > maxRules {
+		r.refuse(path)
 		return nil
 	}
 	s.cost += len(rules.rules)

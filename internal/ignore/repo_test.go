@@ -123,8 +123,6 @@ func TestRepositoryLayouts(t *testing.T) {
 		"sparse index":     {"mkdir far; touch far/a.log; git add -f .; git commit -qm a; git sparse-checkout set --sparse-index near", "a.log", "far/a.log"},
 		"any letter case":  {"git config core.ignoreCase true; echo '[X]Y' >>.gitignore; touch Kept.log; git add -f Kept.log", "A.LOG xy", "kept.LOG"},
 		"rules in a link":  {"mkdir d; echo secret >rules; ln -s ../rules d/.gitignore", "d/a.log", "d/secret"},
-		"too many rules":   {"mkdir d; yes x | head -n 20000 >d/.gitignore", "d/a.log", "d/x"},
-		"rules too large":  {"mkdir d; yes x | head -c 1100000 >d/.gitignore", "d/a.log", "d/x"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), "project")
@@ -138,6 +136,17 @@ func TestRepositoryLayouts(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestRulesPastALimitAreNamed(t *testing.T) {
+	for _, rules := range []string{strings.Repeat("x\n", 20_000), strings.Repeat("#", 1<<20+1)} {
+		store := treetest.New(t)
+		root := store.Build(treetest.Files{".gitignore": "*.log", "d/.gitignore": rules}, 0)
+		repo := ignore.NewRepo(ignore.Stored(t.Context(), store, root), ignore.Options{})
+		assert.True(t, repo.Ignored("d/a.log", false))
+		require.ErrorIs(t, repo.Err(), errs.LimitExceeded)
+		assert.ErrorContains(t, repo.Err(), "d/.gitignore")
 	}
 }
 
@@ -166,7 +175,7 @@ func TestReadsOnlyWhatItNeeds(t *testing.T) {
 
 	store.Lose("*.log")
 	repo = open()
-	assert.False(t, repo.Ignored("a.log", false))
+	assert.True(t, repo.Ignored("a.log", false), "without an index the patterns decide")
 	require.ErrorIs(t, ignore.Sides{repo}.Err(), errs.Corrupt)
 	assert.ErrorContains(t, repo.Err(), tree.Sum([]byte("the index")).String(), "the rules came from the cache")
 }

@@ -7,6 +7,7 @@ import (
 	"path"
 	"strings"
 
+	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -49,7 +50,7 @@ func (r *Repo) openRepository(dir string) *repository {
 			common = repo.gitDir
 		}
 		repo.fold = r.load(common+"/config", asConfig, false).ignoreCase
-		repo.exclude = new(scope).afford(r.load(common+"/info/exclude", asPatterns, repo.fold).patterns)
+		repo.exclude = r.afford(new(scope), common+"/info/exclude", repo.fold)
 	}
 	repo.global = compile(r.options.Global, repo.fold)
 	return repo
@@ -91,6 +92,13 @@ func (r *Repo) note(err error) {
 	}
 }
 
+func (r *Repo) refuse(path string) {
+	if r.tooMuch == nil {
+		r.tooMuch = errs.LimitExceeded.Errorf("cannot tell which files are ignored: %q is past the limits for ignore files (%d MiB each, %d MiB in all, %d rules for a folder); "+
+			"shorten it. If it came from the project, shorten it there and start a new sandbox; `sandbox-mcp cp` copies work out of this one", path, maxTextFile>>20, maxPatterns>>20, maxRules)
+	}
+}
+
 // load parses a file. One that is missing, too large or unreadable gives the zero value.
 func (r *Repo) load(path string, as role, fold bool) parsed {
 	e, limit := r.stat(path), int64(maxTextFile)
@@ -99,6 +107,9 @@ func (r *Repo) load(path string, as role, fold bool) parsed {
 		limit = maxIndex
 	case asPatterns:
 		limit = min(limit, maxPatterns-r.patterns)
+	}
+	if e.Kind == tree.File && e.Size > limit && as == asPatterns {
+		r.refuse(path)
 	}
 	if e.Kind != tree.File || e.Size > limit {
 		return parsed{}

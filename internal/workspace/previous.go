@@ -90,6 +90,9 @@ func isStep(ctx context.Context, objects checkpoint.Objects, before tree.Hash, c
 		isLog := strings.HasSuffix(d.Path, ".log") || strings.HasSuffix(d.Path, "nohup.out")
 		return c.Shared && d.New.Size > 0 && d.New.IsLeaf() && (isLog || noisy[d.Path]) && !tree.InGit(d.Path) && !repo.Tracked(d.Path)
 	})
+	if errs.ClassOf(repo.Err()) == errs.LimitExceeded {
+		return step, err // Only the index was asked, and the way back must stay open.
+	}
 	return step, errors.Join(err, repo.Err())
 }
 
