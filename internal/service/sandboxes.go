@@ -208,6 +208,14 @@ func (c *call) guardWork(ctx context.Context, action *gate.Action) error {
 
 func describeWork(work workspace.Work) string {
 	const commits = "commits or stashes"
+	if worktrees := work.Worktrees; len(worktrees) > 0 {
+		described := fmt.Sprintf("uncommitted work in %s outside the workspace (%s), which apply sees only once it is committed", text.Count(len(worktrees), "git worktree"), some(worktrees))
+		work.Worktrees = nil
+		if work.Any() {
+			described = describeWork(work) + ", and " + described
+		}
+		return described
+	}
 	if len(work.Changed) == 0 {
 		return "unapplied " + commits
 	}

@@ -13,10 +13,13 @@ import (
 type Work struct {
 	Changed []tree.Change
 	Git     bool // commits, branches or stashes
+
+	// Worktrees lie outside the workspace, and have uncommitted work. Only a live sandbox can tell.
+	Worktrees []string
 }
 
 // Any reports whether there is any.
-func (w Work) Any() bool { return w.Git || len(w.Changed) > 0 }
+func (w Work) Any() bool { return w.Git || len(w.Changed) > 0 || len(w.Worktrees) > 0 }
 
 // A delivery names the commit that a sandbox's last apply to a branch made. Its JSON form is part of the state format.
 type delivery struct {
@@ -54,6 +57,11 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	if work.Any() && w.project != nil {
 		if left, err := t.notInProject(ctx); err == nil {
 			work = left
+		}
+	}
+	if w.session != nil {
+		if work.Worktrees, err = t.dirtyWorktrees(ctx); err != nil {
+			return work, err
 		}
 	}
 	others, err := w.custom.addChanges(ctx, &Difference{})
