@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -157,7 +158,27 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 		}
 	}
 	slices.Sort(notes)
-	return infos, notes, group.Wait()
+	return infos, append(notes, m.otherSourceNotes(ctx, cfg, filter.Tenant)...), group.Wait()
+}
+
+// otherSourceNotes tells of a tenant's sandboxes that this server cannot open. They cannot follow a changed
+// source, since that looks the same as a second server with another repository on the same store.
+func (m *Manager) otherSourceNotes(ctx context.Context, cfg *config.Loaded, tenant string) []string {
+	if tenant == "" {
+		return nil
+	}
+	entries, _ := m.entries().List(ctx, tenant, "") // A record of another source must not fail this one's list.
+	var names []string
+	for _, e := range entries {
+		if e.Scope != scopeOf(cfg) {
+			names = append(names, e.Name)
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("You also have sandboxes from another workspace.source (%s). Only a server with that source opens them; "+
+		"if this server's was changed, ask its operator to change it back.", strings.Join(names, ", "))}
 }
 
 // mayHaveWork is true also if that cannot be told, since a sandbox that is not listed is as good as lost.
