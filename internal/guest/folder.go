@@ -57,6 +57,9 @@ type folderServer struct {
 	latest  atomic.Pointer[folder.Snapshot]
 	doubt   doubt
 
+	// quietAt is how many commands had started before the last scan, or -1 if any was still running.
+	quietAt atomic.Int64
+
 	late       atomic.Pointer[folder.LateRefresh]
 	refreshing sync.Mutex
 }
@@ -83,6 +86,10 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 	}
 	spool := folder.NewSpool(filepath.Join(f.state, spoolFolder))
 	defer spool.Close()
+	f.quietAt.Store(int64(f.table.Started()))
+	if f.busy() {
+		f.quietAt.Store(-1)
+	}
 	snapshot, err := f.index.Scan(ctx, f.scanOptions(request, spool))
 	if err != nil {
 		return err
@@ -141,13 +148,13 @@ func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest,
 		return drain(stream, err)
 	}
 	defer editor.Close()
-	editor.Careful = request.Careful
 	for err == nil {
 		err = wire.ReceiveItem(stream, editor.Add)
 	}
 	if err != io.EOF { //nolint:errorlint // Only the bare one is a clean end.
 		return drain(stream, err)
 	}
+	editor.Careful = request.Careful || request.CarefulIfBusy && f.quietAt.Load() != int64(f.table.Started())
 	f.caches.Add(request.Caches)
 	if request.Journal.Head != "" {
 		if err := f.keep(request.Journal); err != nil {

@@ -96,6 +96,9 @@ type EditFolderRequest struct {
 	Journal Journal
 	Careful bool     // see [folder.Editor]
 	Caches  []string `cbor:",omitempty"` // those that the edit brings in
+
+	// CarefulIfBusy sets Careful if a command may have written since the last scan began.
+	CarefulIfBusy bool `cbor:",omitempty"`
 }
 
 // A Fetch asks for parts of a scanned state, by path.

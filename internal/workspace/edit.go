@@ -102,18 +102,18 @@ func (t *turn) edit(ctx context.Context, target tree.Hash, request wire.EditFold
 }
 
 // move makes the workspace equal to target, and records that as next. The present state must be saved
-// and target committed. If it fails, the workspace is as it was.
-func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (Outcome, error) {
+// and target committed. If it fails, the workspace is as it was. Without force, a file that was written since
+// the scan is a conflict.
+func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, force bool, cause Cause) (Outcome, error) {
 	if err := t.secure(ctx, target); err != nil {
 		return Outcome{}, err
 	}
 	before, saved := t.present, t.head.Root
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	// A pull must not overwrite what a command wrote since the scan. A restore must win even over a
-	// process that never stops writing.
 	err := t.edit(ctx, target, wire.EditFolderRequest{
-		Journal: wire.Journal{Head: t.head.ID, From: before, To: target}, Careful: next.Reason != checkpoint.Restore,
+		Journal: wire.Journal{Head: t.head.ID, From: before, To: target},
+		Careful: next.Reason != checkpoint.Restore, CarefulIfBusy: !force,
 	})
 	if err == nil {
 		_, err = t.look(ctx, false)

@@ -84,7 +84,7 @@ func (t *turn) pull(ctx context.Context, request PullRequest, reason checkpoint.
 	if err := t.batch.Commit(ctx); err != nil {
 		return Pulled{}, err
 	}
-	pulled.Outcome, err = t.move(ctx, merged.Root, checkpoint.Checkpoint{Reason: reason, Base: merged.Base, Summary: "pull from the project"}, cause)
+	pulled.Outcome, err = t.move(ctx, merged.Root, checkpoint.Checkpoint{Reason: reason, Base: merged.Base, Summary: "pull from the project"}, false, cause)
 	return pulled, err
 }
 

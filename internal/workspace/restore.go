@@ -12,6 +12,8 @@ import (
 	"sandbox-mcp/internal/wire"
 )
 
+var beforeRestore = Cause{Summary: "before a restore", Action: Watches}
+
 // A RestoreRequest names the state to go back to.
 type RestoreRequest struct {
 	Checkpoint string // an id, a label, base or previous
@@ -91,17 +93,41 @@ func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comp
 		}
 	}
 	// Times count here too: they decide what is rebuilt after an undo.
-	if err := t.saveWithTimes(ctx, unsaved, Cause{Summary: "before a restore", Action: Watches}); err != nil {
+	if err := t.saveWithTimes(ctx, unsaved, beforeRestore); err != nil {
 		return Restored{}, err
 	}
 	if err := t.rewind(ctx, request.Checkpoint, target); err != nil {
 		return Restored{}, err
 	}
-	undo := t.head.ID
-	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Undo: undo, Summary: "restore " + request.Checkpoint}
+	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Summary: "restore " + request.Checkpoint}
 	next.Rewound = rewound
-	outcome, err := t.move(ctx, target.root, next, cause)
-	return Restored{Outcome: outcome, Undo: undo, Notice: stuck}, err
+	restored, err := t.moveBack(ctx, target.root, next, cause)
+	restored.Notice = strings.TrimSpace(stuck + " " + restored.Notice)
+	return restored, err
+}
+
+// moveBack saves again and retries if a process has written since the scan. In the end it must win, even
+// over one that never stops writing.
+func (t *turn) moveBack(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (restored Restored, err error) {
+	const carefulTries = 2
+	for try := 0; ; try++ {
+		force := try == carefulTries
+		restored.Undo, next.Undo = t.head.ID, t.head.ID
+		restored.Outcome, err = t.move(ctx, target, next, force, cause)
+		if force && err == nil {
+			restored.Notice = fmt.Sprintf("A process kept writing to files that the restore replaced, so checkpoint %s may lack its last writes. Stop it before a restore.", next.Undo)
+		}
+		if force || errs.ClassOf(err) != errs.Conflict {
+			return restored, err
+		}
+		unsaved, err := t.rescan(ctx)
+		if err == nil {
+			err = t.saveWithTimes(ctx, unsaved, beforeRestore)
+		}
+		if err != nil {
+			return Restored{}, err
+		}
+	}
 }
 
 func (r RestoreRequest) mayUndo(ctx context.Context, change *checkpoint.Checkpoint, cause Cause) error {
