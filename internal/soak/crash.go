@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	// killsPerWorld keeps the store small enough to verify after every kill.
-	killsPerWorld = 50
+	// These keep the store small enough to verify after every kill. Git's objects fill it faster.
+	killsPerWorld      = 50
+	killsPerRepository = 10
 
 	mainSandbox = "default"
 	forkSandbox = "fork"
@@ -106,9 +107,13 @@ func crash(ctx context.Context, options Options, operations []operation, kills i
 		}
 	}
 	chance := rand.New(rand.NewPCG(options.Seed, 0))
+	perWorld := killsPerWorld
+	if options.repository {
+		perWorld = killsPerRepository
+	}
 	for report.Kills < kills {
 		c := &crasher{chance: chance, report: report, promised: map[string]listing{}}
-		err := c.try(ctx, options, pairings, min(report.Kills+killsPerWorld, kills))
+		err := c.try(ctx, options, pairings, min(report.Kills+perWorld, kills))
 		if report.Took = time.Since(began); err != nil {
 			return report, fmt.Errorf("seed %d, after %d kills: %w", options.Seed, report.Kills, err)
 		}
