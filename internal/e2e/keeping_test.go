@@ -163,3 +163,37 @@ func TestAHangingSetUpLocksNothingOut(t *testing.T) {
 	assert.False(t, e2e.Running(sleep))
 	c.Sh("test ! -e hang")
 }
+
+func TestAFileWrittenInTheHomeBeforeTheSetUpHasEndedIsKept(t *testing.T) {
+	w := world(t)
+	const base = e2e.OpenPolicy + "workspace: {setup: ['test -e go || sleep 600']}\n"
+	w.Configure(base)
+	c := w.Serve()
+	c.Call("diff", nil)
+	waiting := w.Command(t.Context(), "exec", "true")
+	require.NoError(t, waiting.Start())
+	w.Await("the set-up to hang", func() bool {
+		return strings.Contains(c.Call("process", args{"action": "list"}).Text, "workspace.setup")
+	})
+	c.Call("restore", args{"checkpoint": "base"})
+	require.Error(t, waiting.Wait())
+
+	c.Call("write", args{"path": "go", "content": ""})
+	c.Call("write", args{"path": "~/notes", "content": "mine"})
+	c.Sh("touch /tmp/old")
+	removeIdle(w, base)
+	assert.Equal(t, "mine", w.Run("exec", "test ! -e /tmp/old && cat ~/notes"))
+}
+
+func TestASavedHomeDoesNotBringBackOldGitHooks(t *testing.T) {
+	w := repository(t)
+	w.Put(w.Home+"/.gitconfig", "[core]\nhooksPath = ~/hooks\n")
+	const hook = "git hook run pre-commit 2>&1"
+	for _, word := range []string{"one", "two", "three"} {
+		require.NoError(t, os.Chmod(w.Put(w.Home+"/hooks/pre-commit", "#!/bin/sh\necho "+word+"\n"), 0o755))
+		assert.Equal(t, word+"\n", w.Run("exec", hook))
+		if word == "two" {
+			w.Configure(e2e.OpenPolicy + "workspace: {instructions: new}\n")
+		}
+	}
+}

@@ -1,9 +1,12 @@
 package e2e_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"sandbox-mcp/internal/e2e"
 )
 
 func TestARestorePastTheLimitLosesNothing(t *testing.T) {
@@ -36,4 +39,47 @@ func TestARestorePastTheLimitLosesNothing(t *testing.T) {
 			assert.Equal(t, "small\nwork\n", c.Sh("test ! -e a.txt && cat src/small work.txt"), "what was moved is not taken for deleted")
 		})
 	}
+}
+
+func TestTheKeyChangesPastTheLimit(t *testing.T) {
+	t.Parallel()
+	const limit = "workspace: {max_size: 1MiB, %s}\n"
+	overgrown := func(t *testing.T, before string) (*e2e.World, *e2e.Client) {
+		t.Helper()
+		w := repository(t)
+		w.Configure(fmt.Sprintf(limit, before))
+		c := w.Serve()
+		c.Sh("echo work > work.txt")
+		c.Sh("echo more >> work.txt; truncate -s 1T big")
+		return w, c
+	}
+	t.Run("the old environment serves until it can be saved", func(t *testing.T) {
+		w, c := overgrown(t, "")
+		w.Configure(fmt.Sprintf(limit, "setup: ['touch /tmp/new']"))
+		assert.Contains(t, c.Exec("test -e big").Text, "still has its old environment")
+		restored := c.Call("restore", args{"checkpoint": "previous"})
+		c.Sh("test -s .sandbox-mcp-tmp-set-aside-*/big")
+		c.Call("restore", args{"checkpoint": restored.Undo})
+		c.Call("sandbox", args{"action": "stop"})
+		assert.Equal(t, "work\nmore\n", c.Sh("test -e /tmp/new && cat work.txt"))
+	})
+	t.Run("a project that moves", func(t *testing.T) {
+		w, c := overgrown(t, "")
+		c.Call("sandbox", args{"action": "stop"})
+		onHost(t, w, "mv project moved")
+		enter(w, "moved")
+		w.Run("exec", "rm big")
+		assert.Equal(t, w.Project+"\nwork\nmore\n", w.Run("exec", "pwd; cat work.txt"))
+	})
+	t.Run("one that shows more serves only a restore", func(t *testing.T) {
+		w, c := overgrown(t, "mounts: ["+t.TempDir()+"]")
+		w.Configure(fmt.Sprintf(limit, ""))
+		for range 2 {
+			c.Try("exec", args{"command": "true"}).Refused(t, "limit_exceeded", "only restore works")
+		}
+		restored := c.Call("restore", args{"checkpoint": "previous"})
+		assert.Contains(t, c.Exec("true").Text, "was rebuilt")
+		c.Call("restore", args{"checkpoint": restored.Undo})
+		assert.Equal(t, "work\nmore\n", c.Sh("cat work.txt"))
+	})
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"sandbox-mcp/internal/folder"
@@ -20,6 +21,8 @@ const (
 	MaxSize = 256 << 10
 	// maxTotal bounds the content of all files together, which travels in one message with their secrets.
 	maxTotal = 2 << 20
+	// maxSearched bounds the entries that are listed without a scan, of which one folder gets a tenth.
+	maxSearched = 200_000
 	// settling is the longest step in which a file system counts time.
 	settling = 2 * time.Second
 )
@@ -58,11 +61,15 @@ type Query struct {
 	Also    []string // paths to look at, which a scan may not have seen
 	Ignored []string // paths that count as ignored, whatever the folder's own rules say
 	Global  []string // the user's global ignore patterns
+	Search  bool     // the scan may be out of date, so look for names in the folder too
 }
 
 // Read returns the files as they are now. It finds their names in the latest scan that it was given,
 // which may be nil this time.
 func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
+	if query.Search {
+		query.Also = slices.Concat(query.Also, search(r.Root))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.rulesChanged(query.Global) {
@@ -107,6 +114,30 @@ func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
 	}
 	r.parsed = parsed
 	return files
+}
+
+// search lists the paths with the name of a .env file. The folder may be past any limit, so it goes level by
+// level, and gives up after maxSearched entries.
+func search(root string) (paths []string) {
+	left := maxSearched
+	for folders := []string{""}; len(folders) > 0 && left > 0; folders = folders[1:] {
+		dir, err := os.OpenFile(filepath.Join(root, folders[0]), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+		if err != nil {
+			continue
+		}
+		entries, _ := dir.ReadDir(maxSearched / 10) // What cannot be listed is passed over, as in a scan.
+		_ = dir.Close()
+		left -= len(entries)
+		for _, e := range entries {
+			switch name := e.Name(); {
+			case e.IsDir() && !holdsPackages(name):
+				folders = append(folders, tree.Join(folders[0], name))
+			case !e.IsDir() && IsName(name):
+				paths = append(paths, tree.Join(folders[0], name))
+			}
+		}
+	}
+	return paths
 }
 
 // holdsPackages reports whether a folder's .env files are other people's examples.

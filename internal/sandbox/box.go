@@ -41,6 +41,8 @@ type Box struct {
 	built    bool         // this connection made the environment, and on_ready is still to run
 	leave    func()       // releases its place among the sandbox's users
 
+	restoreOnly atomic.Pointer[error]
+
 	isSetUp atomic.Bool // the set-up has succeeded since the connection was made
 	setupMu sync.Mutex
 	setup   *setupRun // the latest on this connection
@@ -96,6 +98,14 @@ func (b *Box) Env(ctx context.Context) (Env, error) {
 
 // Config returns the configuration of the latest call.
 func (b *Box) Config() *config.Loaded { return b.cfg.Load() }
+
+// RestoreOnly returns why the box must serve nothing but a restore, and mostly nil.
+func (b *Box) RestoreOnly() error {
+	if cause := b.restoreOnly.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
 
 // Dir returns where commands start, relative to the workspace's root.
 func (b *Box) Dir() string {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/errs"
@@ -62,7 +63,10 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 		notice = "The sandbox's environment was gone, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone, " +
 			"apart from the home folder as it was last saved."
 	default:
-		if notice, err = m.replace(ctx, o.cfg, *old, want); err != nil {
+		notice, err = m.replace(ctx, o.cfg, *old, want)
+		if errs.ClassOf(err) == errs.LimitExceeded {
+			return m.resumeOutdated(ctx, o.cfg, *old, want, err)
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -112,6 +116,30 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 	default:
 		return "", fmt.Errorf("the definition of the sandbox %q changed, but its old environment could not be saved, so it was kept: %w", old.Name, err)
 	}
+}
+
+// resumeOutdated goes on in an environment that is too large to be replaced, since only there can it be made
+// smaller. If it may show more than the wanted one would, it serves nothing but a restore.
+func (m *Manager) resumeOutdated(ctx context.Context, cfg *config.Loaded, old, want entry, cause error) (*Box, error) {
+	kept := want
+	kept.Key, kept.Image, kept.Root, kept.Run = old.Key, old.Image, old.Root, old.Run
+	usable := old.Engine == want.Engine && slices.Equal(old.Mounts, want.Mounts) && m.canProtect(old, want)
+	if !usable {
+		kept = old
+	}
+	box, err := m.resume(ctx, cfg, old, kept)
+	if err != nil {
+		return nil, err
+	}
+	const loss = "That drops whatever a restore has moved aside. To keep all, the user can raise the limit."
+	if usable {
+		box.notify(fmt.Sprintf("The sandbox's definition changed, but it is past a limit and cannot be saved, so it still has its old environment, with the workspace at %s. "+
+			"Delete what is too large, or call restore. It is then rebuilt when it next starts, as after the sandbox action stop. %s", box.Root, loss))
+		return box, nil
+	}
+	box.notify("The sandbox's isolation changed, so until it is rebuilt only restore works. The first call that finds it within its limits rebuilds it. " + loss)
+	box.restoreOnly.Store(&cause)
+	return box, nil
 }
 
 // resume connects to an environment that is ready, unless this process is connected already.
@@ -167,6 +195,7 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 	if box.notify(notice); !inForce(box.Guest.Limits, old.Resources, want.Resources) {
 		box.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with those that it can have.")
 	}
+	box.restoreOnly.Store(nil)
 	box.touch(ctx)
 	return box, nil
 }

@@ -164,7 +164,7 @@ func (m *Manager) restoreHome(ctx context.Context, box *Box, e entry) error {
 			box.notify("The old environment could not start, since a path that it showed is gone from the host. So the home folder may lack its latest changes.")
 		}
 		if saved.Git != e.Home { // The user's settings have changed since.
-			request.Skip = slices.Collect(maps.Keys(gitrepo.Settings{}.HomeFiles()))
+			request.Skip = append(slices.Collect(maps.Keys(gitrepo.Settings{}.HomeFiles())), gitrepo.ProgramsFolder)
 		}
 	}
 	failed, err := unpackHome(ctx, box.Session, request, archive)

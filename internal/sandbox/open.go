@@ -122,7 +122,7 @@ func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err er
 		}
 		m.mu.Lock()
 		box, running := m.boxes[o.id], m.flights[o.id]
-		if running == nil && box != nil && o.need != fresh && box.Config() == o.cfg && box.alive() && box.protected() {
+		if running == nil && box != nil && o.need != fresh && box.Config() == o.cfg && box.alive() && box.protected() && box.RestoreOnly() == nil {
 			m.mu.Unlock()
 			if box.lost(ctx) {
 				box.close()

@@ -28,7 +28,7 @@ const (
 // hasEnded reports whether a run has come to its end, after which the saved home folder is put back.
 func (s setupState) hasEnded() bool { return s == "" || s == setupFailed }
 
-// A SetupNeed says what a call needs of the set-up. Only the last two can fail for it.
+// A SetupNeed says what a call needs of the set-up. Only the last three can fail for it.
 type SetupNeed int
 
 const (
@@ -38,6 +38,9 @@ const (
 	SetupUnneeded
 	// SetupInTheWay ends one that is running, in any process. It stays due.
 	SetupInTheWay
+	// SetupForHome suits a write in the home folder. Until a run has ended it is SetupForCommand, since what is
+	// there by then counts as generated, and is not kept. After that it is SetupWanted.
+	SetupForHome
 	// SetupForCommand waits for it, and runs a failed one again if something has changed. Only the first
 	// failure stops a command, since commands are how it is mended.
 	SetupForCommand
@@ -95,6 +98,16 @@ func (b *Box) SetUp(ctx context.Context, need SetupNeed, wait time.Duration) err
 	}
 	if need == SetupInTheWay {
 		return b.manager.endSetup(ctx, b.entry.identity)
+	}
+	if need == SetupForHome {
+		e, err := b.recorded(ctx)
+		if err != nil {
+			return err
+		}
+		need = SetupWanted
+		if e.ownsHome() && !e.Setup.hasEnded() {
+			need = SetupForCommand
+		}
 	}
 	run, err := b.setupRunFor(ctx, need)
 	if err != nil || run == nil {
@@ -176,7 +189,7 @@ func (b *Box) reportSetup(run *setupRun, need SetupNeed, waited bool) error {
 			progress = "it is the process " + *process
 		}
 		if strict {
-			return errs.Unavailable.Errorf("the set-up is still running, so nothing was run; call again to go on waiting. If it hangs, %s: "+
+			return errs.Unavailable.Errorf("the set-up is still running, so nothing was done; call again to go on waiting. If it hangs, %s: "+
 				"the process tool shows its output, and commands run once it is killed", progress)
 		}
 		b.notify("The set-up is still running, so files may be missing or half written; " + progress + ".")

@@ -153,7 +153,6 @@ func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
 
 func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
-	b.secrets.forget(info.Ref)
 	if b.service.options.Removed != nil {
 		b.service.options.Removed(ctx, info, b.store)
 	}
@@ -161,6 +160,7 @@ func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	if err == nil {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.
 		if ours, _ := b.manager.Thread(ctx, loaded, info.Ref); ours.ID() == info.Thread {
+			b.secrets.forget(info.Ref)
 			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
 		} else if info.Project != "" {
 			err = b.gate.Forget(ctx, gate.Scope{Tenant: info.Tenant, Project: info.Project, Sandbox: info.Name})

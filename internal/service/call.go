@@ -43,6 +43,7 @@ type call struct {
 
 	// What the call needs of the set-up, unless its tool decides that.
 	setupNeed sandbox.SetupNeed
+	written   string // the path that a file tool is about to write
 
 	action workspace.Action
 	began  time.Time // when the sandbox was ready
@@ -53,7 +54,8 @@ type call struct {
 
 	patience time.Duration // the call's wait_seconds; zero is [DefaultWait]
 	due      time.Time     // when that is up; prepare sets it
-	overdue  bool          // its checkpoint was not done by then
+
+	unrecorded bool // its checkpoint failed, or was not done in time
 }
 
 // administer runs work that concerns no single sandbox, and whose result holds nothing of one.
@@ -259,10 +261,17 @@ func (c *call) open(ctx context.Context) error {
 		reach = c.backend.manager.Ensure
 	}
 	box, err := reach(c.reporting(ctx), c.loaded, c.ref())
-	if err == nil {
-		c.use(box)
+	if err != nil {
+		return err
 	}
-	return err
+	if err := box.RestoreOnly(); err != nil && c.tool != "restore" {
+		for _, notice := range box.Notices() {
+			c.note(notice)
+		}
+		return err
+	}
+	c.use(box)
+	return nil
 }
 
 func (c *call) use(box *sandbox.Box) {

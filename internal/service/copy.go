@@ -51,6 +51,7 @@ func (s *Service) CopyIn(ctx context.Context, caller Caller, request CopyRequest
 		if action.Verdict.Decision != policy.Deny {
 			action.Verdict = policy.Allowed(subject, typedByUser)
 		}
+		c.written = request.SandboxPath
 		if err := c.admitCopy(ctx, request, action); err != nil {
 			return CopyResult{}, err
 		}

@@ -231,8 +231,7 @@ func (c *call) recordCommand(ctx context.Context, subject string) workspace.Outc
 		_ = c.maskSandboxEnv(ctx, envfile.Query{})
 	}
 	outcome := c.checkpoint(ctx, subject)
-	if outcome.Count > 0 || c.overdue {
-		_ = c.maskSandboxEnv(ctx, envfile.Query{})
-	}
+	// Even if it lists no change, since the checkpoint of another call may have taken this one's.
+	_ = c.maskSandboxEnv(ctx, envfile.Query{Search: c.unrecorded})
 	return outcome
 }

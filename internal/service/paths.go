@@ -99,6 +99,16 @@ func (l layout) inWorkspace(name string) (string, error) {
 	return "", errs.InvalidArgument.Errorf("the path %q is outside the workspace %s, and only that has checkpoints", name, l.root)
 }
 
+// inHome reports whether a path names something in the home folder, and outside the workspace.
+func (l layout) inHome(home, name string) bool {
+	if wire.InHome(name) {
+		name = home + name[1:]
+	}
+	_, inside := under(home, path.Clean(name))
+	_, err := l.inWorkspace(name)
+	return inside && err != nil
+}
+
 func (l layout) allInWorkspace(names []string) ([]string, error) {
 	var paths []string
 	for _, name := range names {

@@ -143,8 +143,8 @@ func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome
 	r := c.startRecording(c.cause(subject), c.box.Workspace.Record)
 	finished := c.awaitRecording(ctx, r)
 	c.noteLateRecordings()
+	c.unrecorded = !finished || r.err != nil
 	if !finished {
-		c.overdue = true
 		c.note("The checkpoint of this call is still being taken, in the background, so its changes are not listed yet. A later result will list them.")
 		return workspace.Outcome{}
 	}

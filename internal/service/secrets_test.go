@@ -35,3 +35,39 @@ func TestASecretStaysMaskedOnceItHasChanged(t *testing.T) {
 	assert.Contains(t, fmt.Sprint(entries), "grep *** kept")
 	assert.NotContains(t, fmt.Sprint(entries), "made-up")
 }
+
+const (
+	makeEnv = "mkdir app; echo .env > .gitignore; echo API_TOKEN=made-up-$((1000+234))-value > app/.env; "
+	hidden  = "API_TOKEN=***\n"
+)
+
+func TestANewEnvFileIsMaskedPastTheLimit(t *testing.T) {
+	_, svc := start(t, service.Options{}, "workspace: {max_size: 1MiB}\n")
+	assert.Equal(t, hidden, run(t, svc, agent(), makeEnv+"truncate -s 1T big; cat app/.env").Stdout)
+}
+
+func TestANewEnvFileIsMaskedBehindASlowCheckpoint(t *testing.T) {
+	_, svc := start(t, service.Options{}, "")
+	run(t, svc, agent(), "true")
+	defer holdUpCheckpoints(t, svc)()
+	require.NoError(t, failure(svc.Exec(t.Context(), agent(), service.ExecRequest{Command: "touch slow", WaitSeconds: new(1.0)})))
+
+	result, err := svc.Exec(t.Context(), agent(), service.ExecRequest{Command: makeEnv + "cat app/.env", WaitSeconds: new(4.0)})
+	require.NoError(t, err)
+	assert.Empty(t, result.Checkpoint)
+	assert.Equal(t, hidden, result.Stdout)
+}
+
+func TestCleaningUpAnotherProjectForgetsNoSecret(t *testing.T) {
+	w, svc := start(t, service.Options{}, "")
+	run(t, svc, agent(), makeEnv)
+	run(t, svc, agent(), "mv app/.env backup")
+
+	other := []string{"--project", t.TempDir(), "--config", w.Put(w.Root+"/other.yaml", "lifecycle: {idle_timeout: 1ms}\n")}
+	w.Run(append(other, "exec", "true")...)
+	w.Run(append(other, "stop")...)
+	cleaned, err := svc.GC(t.Context(), person(), service.GCRequest{})
+	require.NoError(t, err)
+	require.Equal(t, []string{"default"}, cleaned.Removed)
+	assert.Equal(t, hidden, run(t, svc, agent(), "cat backup").Stdout)
+}

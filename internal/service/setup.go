@@ -12,6 +12,9 @@ func (c *call) setUp(ctx context.Context) error {
 	if c.caller.User {
 		wait = 0 // A person can interrupt a set-up that hangs, and a model cannot.
 	}
+	if c.layout.inHome(c.box.Guest.Home, c.written) {
+		need = sandbox.SetupForHome
+	}
 	switch c.tool {
 	case toolExec, "run":
 		need = sandbox.SetupForCommand

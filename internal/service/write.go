@@ -27,6 +27,7 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 			request.Target = Target{}
 			action.Digest, action.Detail = digest(request), writeDetail(request, write.Content)
 		}
+		c.written = request.Path
 		if err := c.enter(ctx, action); err != nil {
 			return WriteResult{}, err
 		}
@@ -92,6 +93,7 @@ func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) 
 			request.Target = Target{}
 			action.Digest, action.Detail = digest(request), editDetail(request)
 		}
+		c.written = request.Path
 		if err := c.enter(ctx, action); err != nil {
 			return EditResult{}, err
 		}
