@@ -133,6 +133,34 @@ func TestCommitsLandOnABranch(t *testing.T) {
 	assert.Empty(t, w.Git("status", "--short"))
 }
 
+func TestThePromptShowsTheCommitsThatLand(t *testing.T) {
+	w := repository(t)
+	w.Configure("{}\n")
+	w.Put("keys.txt", "the user's\n")
+	var prompt atomic.Value
+	c := w.ServeTo(e2e.ClientOptions{Elicit: func(asked mcp.ElicitationParams) mcp.ElicitationResponse {
+		prompt.Store(asked.Message)
+		return mcp.ElicitationResponse{Action: "accept", Content: args{"approve": true}}
+	}})
+	c.Sh("echo fix >> a.txt; git add -A; " + commit + " -m 'Fix a'; echo loose > loose.txt")
+	before := w.Git("log", "--format=%s") + w.Git("status", "--short")
+	assert.Contains(t, w.Run("apply", "--dry-run"), "Would apply 1 commit on the branch")
+
+	assert.Contains(t, c.Call("apply", nil).Text, "Landed 1 commit on the branch")
+	firstLines := strings.Join(strings.SplitN(prompt.Load().(string), "\n", 3)[:2], "\n")
+	assert.Contains(t, firstLines, "untracked or ignored in the project: keys.txt")
+	for _, want := range []string{"3 files", "commit   Fix a", "keys.txt (+1 -0, untracked in the project)", "+the user's", "+loose"} {
+		assert.Contains(t, prompt.Load(), want)
+	}
+	assert.Equal(t, "Fix a\n?? loose.txt\n", w.Git("log", "-1", "--format=%s")+w.Git("status", "--short"))
+
+	assert.Contains(t, w.Run("apply", "--undo"), "is back where it was")
+	assert.Equal(t, before, w.Git("log", "--format=%s")+w.Git("status", "--short"))
+	w.Git("switch", "-qc", "release")
+	w.Git("commit", "-qm", "Release", "--allow-empty")
+	assert.Contains(t, w.Try("apply").Stderr, "`sandbox-mcp pull`")
+}
+
 func TestFollowingTheProject(t *testing.T) {
 	w := repository(t)
 	c := w.Serve()

@@ -147,7 +147,11 @@ func (a Approval) Prompt() string {
 		why = "Why: " + text.Line(asking[0].Reason)
 	}
 	lines := []string{a.question(), subject, why}
-	if count, width := strings.Count(subject, "\n")+1, utf8.RuneCountInString(subject); count > 1 || width > lineWidth {
+	switch count, width := strings.Count(subject, "\n")+1, utf8.RuneCountInString(subject); {
+	case a.Tool == "apply":
+		// Its subject only sums up the detail, and starts with what matters most.
+		lines[1] = text.Shorten(text.Line(a.Subject), 3*lineWidth)
+	case count > 1 || width > lineWidth:
 		lines = []string{
 			fmt.Sprintf("Long %s (%s, %s), too long to show in three lines. %s",
 				a.noun(), text.Count(count, "line"), text.Count(width, "character"), needs(asking)),
