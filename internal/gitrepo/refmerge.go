@@ -17,6 +17,7 @@ type refMerge struct {
 	draft                    *draft
 	before, project, sandbox refs
 	merged                   refs
+	own                      refs // those that the project lacks, and that can thus be in the way of one of its own
 }
 
 func (p *pull) refMerge(s sides, to *draft) *refMerge {
@@ -40,7 +41,8 @@ func (m *refMerge) byValues() *arrival {
 // arrive sets the refs that are decided, and merges the others. Of one that both sides moved the sandbox keeps
 // its version, and gets the project's under another name.
 func (m *refMerge) arrive(a *arrival) {
-	m.merged = maps.Clone(m.sandbox)
+	m.merged, m.own = maps.Clone(m.sandbox), maps.Clone(m.sandbox)
+	maps.DeleteFunc(m.own, func(name, _ string) bool { return m.project[name] != "" })
 	wanted := refs{}
 	var diverged []string
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(m.before)), slices.Collect(maps.Keys(m.project))) {
@@ -95,23 +97,14 @@ func (m *refMerge) arrive(a *arrival) {
 
 // move sets or, with "", deletes a ref. It refuses a name that is a folder of another's, or the reverse.
 func (m *refMerge) move(name, value string) bool {
-	// The project's own refs cannot be in each other's way.
-	if value != "" && m.merged[name] == "" && m.ownRefs().inTheWay(name) != "" {
+	if value != "" && m.merged[name] == "" && m.own.inTheWay(name) != "" {
 		return false
+	}
+	if value == "" {
+		delete(m.own, name)
 	}
 	m.merged.set(name, value)
 	return true
-}
-
-// ownRefs returns the merged refs that the project lacks.
-func (m *refMerge) ownRefs() refs {
-	own := refs{}
-	for name := range m.sandbox {
-		if m.project[name] == "" && m.merged[name] != "" {
-			own[name] = m.merged[name]
-		}
-	}
-	return own
 }
 
 // belongsToHead reports whether a name in a git folder describes the checkout, and so moves with HEAD.

@@ -85,7 +85,7 @@ func (r *repository) left(landings []Landing) (left []string) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.sandbox.refs)) {
 		id := r.sandbox.refs[name]
-		if !isObjectName(id) || isCopy(name) || slices.Contains(known, id) || slices.Contains(inherited, id) && len(r.brought()[id]) == 0 {
+		if !isObjectName(id) || isCopy(name) || id == r.project.refs[name] || slices.Contains(known, id) || slices.Contains(inherited, id) && len(r.brought()[id]) == 0 {
 			continue
 		}
 		what := strings.NewReplacer(branches, "the branch ", "refs/tags/", "the tag ", stash, "a stash").Replace(name)
