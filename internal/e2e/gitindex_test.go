@@ -98,4 +98,3 @@ func TestAFreshIndexHidesNoChange(t *testing.T) {
 	assert.Equal(t, "old.txt\none\ntwo\n", c.Sh(changed))
 	assert.Equal(t, " M old.txt\n D one\n M two\n M old.txt\n D one\n M two\n", c.Sh("git status -s; git status -s"))
 }
-

@@ -154,7 +154,7 @@ func TestThePromptShowsTheCommitsThatLand(t *testing.T) {
 	}
 	assert.Equal(t, "Fix a\n?? loose.txt\n", w.Git("log", "-1", "--format=%s")+w.Git("status", "--short"))
 
-	assert.Contains(t, w.Run("apply", "--undo"), "is back where it was")
+	assert.Contains(t, w.Run("apply", "--undo"), "is back at")
 	assert.Equal(t, before, w.Git("log", "--format=%s")+w.Git("status", "--short"))
 	w.Git("switch", "-qc", "release")
 	w.Git("commit", "-qm", "Release", "--allow-empty")

@@ -3,7 +3,9 @@ package gitrepo
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/tree"
@@ -12,7 +14,7 @@ import (
 // A BranchRequest says what [Sides.PlanBranch] should put on a branch.
 type BranchRequest struct {
 	Branch  string
-	Message string // for the commit of the uncommitted changes
+	Sandbox string // its name, for the commit of the uncommitted changes
 	Guest   Guest
 	// Changes are those to take, since [Sides.Start]. Force lists the ignored files among them.
 	Changes []tree.Change
@@ -23,6 +25,7 @@ type BranchRequest struct {
 // A BranchPlan says what a branch will hold. Its landing moves nothing if the branch holds that already.
 type BranchPlan struct {
 	Landing
+	Plan *Plan // for [Sides.NewBase]
 	// Missed are the submodules, nested repositories and files with changes that the branch does not carry.
 	Missed []string
 	// Foreign are the uncommitted files that stay off the branch, as they are the project's too.
@@ -40,6 +43,20 @@ func (r *repository) stamp() string {
 
 func (r *repository) stamped(ref string) bool {
 	return r.feed(nil, "log", "--walk-reflogs", "--no-show-signature", "-1", "--format=%H %gs", ref, "--") == r.project.refs[ref]+" "+r.stamp()
+}
+
+const loosePrefix = "Uncommitted changes of the sandbox "
+
+// isLoose reports whether a commit is one that an apply made of uncommitted changes.
+func (r *repository) isLoose(id string) bool {
+	return strings.HasPrefix(r.commit(id).message, loosePrefix)
+}
+
+// isShared reports whether another ref of the project than one branch leads to a commit, as after a push.
+func (r *repository) isShared(id, branch string) bool {
+	others := maps.Clone(r.project.refs)
+	delete(others, branch)
+	return len(r.revList(id, others.objects(), "-n", "1")) == 0
 }
 
 // PlanBranch plans to put the sandbox's commits, and its other changes as one more, on a branch of the project.
@@ -71,9 +88,8 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 		return plan, errs.Conflict.Errorf("%s; choose another name", why)
 	}
 
-	// A commit of uncommitted changes is replaced by the next one.
 	var earlier []rawChange
-	loose := old != "" && r.describe(old)[0].Subject == request.Message
+	loose := r.isLoose(old)
 	if loose {
 		earlier = parseRaw(r.feed(nil, "diff-tree", "-r", "--root", "--no-commit-id", "--raw", "--no-renames", "-z", old, "--"))
 	}
@@ -85,18 +101,23 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	if at := r.position(); at.merged && !r.leadsTo(r.project.head(), at.shared) {
 		tip = r.pastMerged(at.divergence, ours)
 	}
-	// Applying twice should not replace a commit with one that differs in its date alone.
-	now := r.commit(tip)
-	if before := r.commit(old); loose && before.files == now.files && before.message == now.message && slices.Equal(before.parents, now.parents) {
-		tip = old
+	replayed := tip != ours
+	if loose {
+		tip = r.inPlaceOf(old, tip, ref)
 	}
 
-	plan = BranchPlan{Landing: r.landing(ref, tip), Missed: staged.repositories, Foreign: staged.foreign}
-	plan.ours, plan.Replayed = ours, tip != ours && tip != old
-	if now.message == request.Message+"\n" {
+	plan = BranchPlan{Landing: r.landing(ref, tip), Plan: &Plan{}, Missed: staged.repositories, Foreign: staged.foreign}
+	plan.ours, plan.Replayed = ours, replayed
+	if now := r.commit(tip); r.isLoose(tip) {
 		plan.Digest = fmt.Sprint(old, now.parents, now.files) // The commit's own name varies with the date.
 	}
-	plan.Lost = slices.DeleteFunc(plan.Lost, func(c Commit) bool { return loose && c.ID == old || r.leadsTo(r.project.head(), c.ID) })
+	plan.Lost = slices.DeleteFunc(plan.Lost, func(c Commit) bool { return r.leadsTo(r.project.head(), c.ID) })
+	if ref == r.sandbox.checkedOut() && ref != r.base.checkedOut() {
+		// It is the sandbox's own branch, and a later apply should know what that was.
+		baseRefs := maps.Clone(r.base.refs)
+		baseRefs.set(ref, r.sandbox.head())
+		plan.Plan.baseRefs = map[*repository]refs{r: baseRefs}
+	}
 	for _, d := range plan.Changes {
 		if isSubmodule(d.New) {
 			plan.Missed = append(plan.Missed, d.Path)
@@ -112,6 +133,32 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	slices.Sort(plan.Missed)
 	plan.Missed = slices.Compact(plan.Missed)
 	return plan, nil
+}
+
+// inPlaceOf returns the tip for a branch that ends with a commit of uncommitted changes. The next such commit
+// replaces that one, unless the user has pushed it or built on it, and then follows it.
+func (r *repository) inPlaceOf(old, tip, ref string) string {
+	if !r.isLoose(tip) {
+		return tip
+	}
+	now, floor := r.commit(tip), old
+	if !r.isShared(old, ref) {
+		floor = r.commit(old).parent()
+	}
+	bottom := floor
+	for r.isLoose(bottom) && bottom != now.parent() {
+		bottom = r.commit(bottom).parent()
+	}
+	switch {
+	case bottom != now.parent():
+		return tip // The sandbox has made commits since.
+	case now.files == r.commit(old).files:
+		return old
+	case floor == now.parent():
+		return tip
+	default:
+		return r.recommit(now, floor, nil)
+	}
 }
 
 // receiveWork has the sandbox's own git commit the uncommitted changes, since only there may its filters run,
@@ -133,7 +180,7 @@ func (r *repository) receiveWork(request BranchRequest, old string, earlier []ra
 	if err := staged.fill(r.ctx, earlier); err != nil {
 		return "", staged, err
 	}
-	if tip, err = e.pack(r.ctx, request.Message, head); err != nil || tip == head {
+	if tip, err = e.pack(r.ctx, loosePrefix+request.Sandbox, head); err != nil || tip == head {
 		return tip, staged, err
 	}
 	pack, err := request.Guest.Open(r.ctx, e.dir+"/pack")

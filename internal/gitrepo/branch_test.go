@@ -48,7 +48,7 @@ func (w *world) branching(script string) (string, branchApply) {
 	base, _ := w.view("main")
 	box := w.store.Write(base)
 	w.sh(box, script)
-	request := gitrepo.BranchRequest{Branch: "agent/work", Message: "The 'rest'", Guest: guestIn(box), Covers: func(string) bool { return true }}
+	request := gitrepo.BranchRequest{Branch: "agent/work", Sandbox: "it's", Guest: guestIn(box), Covers: func(string) bool { return true }}
 	require.NoError(w, tree.Diff(w.Context(), w.store, base, w.store.Scan(box), func(d tree.Delta) error {
 		if d.Operation() != "" && !tree.InGit(d.Path) && d.Path != "b.log" {
 			request.Changes = append(request.Changes, tree.Change{Path: d.Path, Operation: d.Operation()})
@@ -116,7 +116,7 @@ for hook in reference-transaction post-index-change; do printf '#!/bin/sh\ntouch
 	request.dryRun = false
 	result := w.apply(request)
 	assert.Equal(t, plan.Digest, result.Digest)
-	assert.Equal(t, []string{"The 'rest'", "own"}, subjects(result.Commits))
+	assert.Equal(t, []string{"Uncommitted changes of the sandbox it's", "own"}, subjects(result.Commits))
 	assert.Equal(t, []string{"added a.log", "added it's new", "deleted old", "added own"}, changes(result))
 	assert.Equal(t, workspace, w.store.Describe(w.store.Scan(box)))
 	assert.Equal(t, result.New+"\n M start\n?? notes", w.sh("main", `test ! -e "$HOME/ran"; git fsck; git rev-parse agent/work; git status --short`))

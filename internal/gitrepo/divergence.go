@@ -3,6 +3,7 @@ package gitrepo
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"sandbox-mcp/internal/merge"
 )
@@ -60,11 +61,34 @@ func (r *repository) diverge(ref, was, ours string, theirs ...string) divergence
 	if i := r.firstMerged(start, tips, theirs); i >= 0 {
 		last = i
 	}
+	if i := slices.Index(newest, r.mergedDelivery(d.shared, theirs)); !dropped && i >= 0 && (last < 0 || i < last) {
+		last = i
+	}
 	if d.merged = last >= 0; d.merged {
 		d.shared, d.own = newest[last], d.own[len(d.own)-last:]
 	}
 	d.rewrote = dropped && !d.merged
 	return d
+}
+
+// mergedDelivery returns the commit that the last delivery's uncommitted changes were put on, if one of the heads
+// has all of that delivery since start. A squash of the two need not hold the commit's own lines. It is "" if not.
+func (r *repository) mergedDelivery(start string, heads []string) string {
+	tip := r.options.Delivered
+	if r.dir != "" || !r.has(tip) || slices.Contains(heads, tip) || r.firstMerged(start, []string{tip}, heads) < 0 {
+		return ""
+	}
+	return r.commit(tip).parent()
+}
+
+// theirs returns the project's version of a branch, without the commit that stands for the sandbox's uncommitted
+// changes there. The sandbox's own commits of those changes take its place.
+func (r *repository) theirs(ref string) string {
+	tip := r.project.at(ref)
+	if tip != "" && tip == r.options.Delivered && ref != r.project.checkedOut() && r.isLoose(tip) && !r.isShared(tip, ref) {
+		return r.commit(tip).parent()
+	}
+	return tip
 }
 
 // takesBack reports whether the sandbox went back over nothing but what applies brought, as a restore does.
@@ -76,8 +100,9 @@ func (r *repository) takesBack(d divergence) bool {
 // Its source is the project and its target the sandbox, as in a pull.
 func (r *repository) join(d divergence, onto string, onConflict merge.Resolution) replayed {
 	// Markers cannot go in a commit. It gets the project's lines, and the files show both.
+	options := replayOptions{onConflict: onConflict, keepEmptied: onConflict == merge.Markers}
 	if onConflict == merge.Markers {
-		onConflict = merge.KeepSource
+		options.onConflict = merge.KeepSource
 	}
 	switch {
 	case d.back && onto == d.was:
@@ -87,14 +112,11 @@ func (r *repository) join(d divergence, onto string, onConflict merge.Resolution
 	case !d.merged && (onto == d.was || r.leadsTo(d.ours, onto) && r.leadsTo(onto, d.was)):
 		return replayed{tip: d.ours}
 	case d.rewrote && r.leadsTo(onto, d.was):
-		return r.replay(r.line(onto, d.was), d.ours, onConflict)
-	case onConflict == merge.KeepSource:
-		return r.replay(d.own, onto, merge.KeepTarget)
-	case onConflict == merge.KeepTarget:
-		return r.replay(d.own, onto, merge.KeepSource)
-	default:
-		return r.replay(d.own, onto, merge.Fail)
+		return r.replay(r.line(onto, d.was), d.ours, options)
 	}
+	// In a replay of the sandbox's commits, the sandbox is the source.
+	options.onConflict = map[merge.Resolution]merge.Resolution{merge.KeepSource: merge.KeepTarget, merge.KeepTarget: merge.KeepSource}[options.onConflict]
+	return r.replay(d.own, onto, options)
 }
 
 // A position says where the sandbox's HEAD is.
@@ -141,9 +163,14 @@ func (r *repository) locate() position {
 	}
 
 	p.divergence = r.diverge("", "", head, r.project.head(), r.base.head())
-	unknown := r.revList(head, r.project.refs.objects(), "--first-parent")
-	users := slices.IndexFunc(p.own, func(id string) bool { return slices.Contains(unknown, id) || len(r.brought()[id]) > 0 })
-	switch theirs := r.project.refs[ref]; {
+	unknown := r.revList(head, r.project.objects(), "--first-parent")
+	// What the user has pushed is theirs, since to replay it would rewrite published history.
+	users := slices.IndexFunc(p.own, func(id string) bool {
+		return slices.Contains(unknown, id) || len(r.brought()[id]) > 0 && slices.Contains(r.revList(head, r.project.remotes(), "--first-parent", "-n", strconv.Itoa(len(p.own))), id)
+	})
+	switch theirs := r.theirs(ref); {
+	case users < 0 && len(p.own) > 0 && len(r.brought()[head]) > 0:
+		p.place, p.own, p.shared = usersBranch, nil, head
 	case users < 0:
 		p.place, p.own, p.shared = visiting, nil, head
 	case users > 0:

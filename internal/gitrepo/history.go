@@ -226,12 +226,18 @@ func (r *repository) firstMerged(start string, tips, heads []string) int {
 type replayed struct {
 	tip       string
 	conflicts []string // paths in the project
+	marked    bool     // the conflicts are left for the files to show
 	emptied   []Commit // left out, as a conflict took all their changes
+}
+
+type replayOptions struct {
+	onConflict  merge.Resolution
+	keepEmptied bool // a commit whose changes all conflict keeps its place and its message
 }
 
 // replay makes the commits again on top of another, as git rebase does. A merge keeps its other parents. The
 // same input gives the same commits, so that an approval holds and both sides agree on their names.
-func (r *repository) replay(line []string, onto string, onConflict merge.Resolution) replayed {
+func (r *repository) replay(line []string, onto string, options replayOptions) replayed {
 	result := replayed{tip: onto}
 	for _, id := range line {
 		c := r.commit(id)
@@ -246,14 +252,15 @@ func (r *repository) replay(line []string, onto string, onConflict merge.Resolut
 				continue
 			}
 		}
-		picked := r.pick(c.parent(), id, result.tip, merge.Options{OnConflict: onConflict, Movable: func(tree.Delta) bool { return true }})
+		picked := r.pick(c.parent(), id, result.tip, merge.Options{OnConflict: options.onConflict, Movable: func(tree.Delta) bool { return true }})
 		for _, path := range picked.Conflicts {
 			result.conflicts = append(result.conflicts, tree.Join(r.dir, path))
 		}
+		result.marked = options.keepEmptied && len(result.conflicts) > 0
 		switch {
-		case r.err != nil, onConflict == merge.Fail && len(picked.Conflicts) > 0:
+		case r.err != nil, options.onConflict == merge.Fail && len(picked.Conflicts) > 0:
 			return result
-		case picked.Root != r.commit(result.tip).files, len(merged) > 0, c.files == r.commit(c.parent()).files:
+		case picked.Root != r.commit(result.tip).files, len(merged) > 0, c.files == r.commit(c.parent()).files, options.keepEmptied && len(picked.Conflicts) > 0:
 			c.files = picked.Root
 			result.tip = r.recommit(c, result.tip, merged)
 		case len(picked.Conflicts) > 0:

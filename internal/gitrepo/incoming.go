@@ -107,7 +107,7 @@ func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstac
 
 // arriveAside decides a branch that the sandbox changed and has not checked out.
 func (r *repository) arriveAside(a *arrival, ref string) {
-	was, theirs, ours := r.lastShared(ref), r.project.at(ref), r.sandbox.at(ref)
+	was, theirs, ours := r.lastShared(ref), r.theirs(ref), r.sandbox.at(ref)
 	if ours == was || ours == theirs || len(a.refs) >= maxLandings {
 		return
 	}
@@ -126,13 +126,14 @@ func (r *repository) arriveAside(a *arrival, ref string) {
 func (r *repository) stay(in *Incoming, a *arrival, onConflict merge.Resolution) *Obstacle {
 	ref, head := r.sandbox.checkedOut(), r.sandbox.head()
 	joined := replayed{tip: head}
-	if theirs := r.project.at(ref); ref != detached && theirs != "" {
+	if theirs := r.theirs(ref); ref != detached && theirs != "" {
 		d := r.diverge(ref, r.lastShared(ref), head, theirs)
 		joined = r.join(d, theirs, onConflict)
 		r.noteJoined(in, d, joined)
 	}
 	a.refs[ref], a.stays = joined.tip, true
-	in.notes = append(in.notes, r.sentence("The sandbox stays on %s, so it took none of the files of the project, which is on %s.", r.sandbox.where(), r.project.where()))
+	in.notes = append(in.notes, r.sentence("The sandbox stays on %s, so it took none of the files of the project, which is on %s. "+
+		"git merge brings that branch's commits.", r.sandbox.where(), r.project.where()))
 
 	// To the merge, the project seems to have made only the branch's changes.
 	in.Base, _ = r.carry(in.Base, r.position().from, head)
@@ -165,11 +166,12 @@ func (r *repository) noteJoined(in *Incoming, d divergence, joined replayed) {
 	case d.merged:
 		note("The project has the changes of the sandbox's commits, so the sandbox is on the project's commit again.")
 	}
-	if len(joined.conflicts) > 0 {
-		note("Commits conflicted in %s, and each kept one side of those lines. Check git status, and commit what you settle.", text.Some(joined.conflicts, pathsNamed))
+	if joined.marked {
+		note("Commits conflicted in %s. They now have the project's version of those lines, and no rebase is going on: settle the files, and "+
+			"commit that, or amend.", text.Some(joined.conflicts, pathsNamed))
 	}
 	if len(joined.emptied) > 0 {
-		note("Nothing else was left of %s.", NameCommits(joined.emptied))
+		note("These commits are dropped, since the other side won in all that they changed: %s.", NameCommits(joined.emptied))
 	}
 }
 

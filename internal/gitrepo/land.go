@@ -22,6 +22,7 @@ type Landing struct {
 	Move
 	Commits  []Commit // that it gains, newest first
 	Lost     []Commit // that it loses, which rewrites its history
+	Replaces bool     // it loses a commit of the sandbox's uncommitted changes, which no other ref leads to
 	Replayed bool     // the commits were made again, on top of the project's newer ones
 
 	// Changes go from the branch's files to those that it will have, and Objects holds their content.
@@ -82,25 +83,20 @@ func (s *Sides) Plan(changed []string, commits bool) (*Plan, error) {
 	return plan, s.err
 }
 
-func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle {
+// unfit is the obstacle where no work at all can go from the sandbox to the project.
+func (r *repository) unfit(commits bool) *Obstacle {
 	if r.project.refs == nil {
 		return &Obstacle{Why: "the project's folder no longer holds the git repository that the sandbox came from", Ways: []Way{WayPull}}
 	}
 	if obstacle := r.busy(); obstacle != nil {
 		return obstacle
 	}
-	if !r.hasHistory() {
-		switch moved := !maps.Equal(r.sandbox.refs, r.base.refs); {
-		case moved && commits && r.store != nil:
+	switch at, was := r.position(), r.base.head(); {
+	case !r.hasHistory():
+		if commits && r.store != nil && !maps.Equal(r.sandbox.refs, r.base.refs) {
 			return &Obstacle{Why: fmt.Sprint(r.failure), Ways: []Way{WayNoCommits}}
-		case moved || !errors.Is(r.failure, errNoGit):
-			plan.Notes = append(plan.Notes, r.sentence("Only files are applied, with no regard to branches and commits: %v.", r.failure))
 		}
-		return nil
-	}
-	at := r.position()
-	switch was, now := r.base.head(), r.project.head(); {
-	case slices.Contains(r.fetched, was) && r.mergeBase(was, now) == "" && len(r.brought()[was]) == 0:
+	case slices.Contains(r.fetched, was) && r.mergeBase(was, r.project.head()) == "" && len(r.brought()[was]) == 0:
 		return &Obstacle{Why: "the project's folder now holds an unrelated repository, on " + r.project.where(), Ways: []Way{WayPull}}
 	case at.back && !r.takesBack(at.divergence):
 		return &Obstacle{
@@ -108,7 +104,20 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 			Ways: []Way{WayPull, WayBranch},
 		}
 	}
+	return nil
+}
 
+func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle {
+	if obstacle := r.unfit(commits); obstacle != nil {
+		return obstacle
+	}
+	if !r.hasHistory() {
+		if !errors.Is(r.failure, errNoGit) || !maps.Equal(r.sandbox.refs, r.base.refs) {
+			plan.Notes = append(plan.Notes, r.sentence("Only files are applied, with no regard to branches and commits: %v.", r.failure))
+		}
+		return nil
+	}
+	at := r.position()
 	var landings []Landing
 	if commits {
 		var obstacle *Obstacle
@@ -198,6 +207,9 @@ func (r *repository) elsewhere(changed []string, commits, lands bool) *Obstacle 
 	if len(uncommitted) > 0 {
 		obstacle.Why += ", so the uncommitted changes in " + text.Some(uncommitted, pathsNamed) + " have no place there"
 	}
+	if at.place == following && len(at.own) > 0 && commits && !onNoBranch {
+		obstacle.Git = "commit them in the sandbox, so that they land on its branch"
+	}
 	// A pull leaves the sandbox on a branch that it chose and committed to.
 	if at.place == ownBranch || at.place == usersBranch || at.rewrote {
 		obstacle.Ways = []Way{WayBranch}
@@ -254,7 +266,7 @@ func (r *repository) landings(plan *Plan) (landings []Landing, _ *Obstacle) {
 
 // tipFor returns the commit that a branch of the project should move to, or "".
 func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) {
-	was, theirs, ours := r.lastShared(ref), r.project.at(ref), r.sandbox.at(ref)
+	was, theirs, ours := r.lastShared(ref), r.theirs(ref), r.sandbox.at(ref)
 	if ours == "" || ours == was || ours == theirs {
 		return "", d, nil
 	}
@@ -273,6 +285,8 @@ func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) 
 	switch d = r.diverge(ref, was, ours, theirs); {
 	case d.back && !r.takesBack(d):
 		return "", d, &Obstacle{Why: "the sandbox took the branch " + name + " back to an older commit", Ways: []Way{WayPull, WayBranch}}
+	case len(d.own) == 0 && !d.back:
+		return "", d, nil
 	case d.rewrote && theirs != was:
 		return "", d, &Obstacle{
 			Why:  fmt.Sprintf("the sandbox rewrote the history of the branch %s, which the project has since moved to %s", name, short(theirs)),
@@ -294,7 +308,7 @@ func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) 
 // aside is the divergence of a branch that the project has not checked out, and may have merged.
 func (r *repository) aside(ref string) divergence {
 	was := r.lastShared(ref)
-	theirs := []string{r.project.at(ref), r.project.head()}
+	theirs := []string{r.theirs(ref), r.project.head()}
 	if was == "" {
 		theirs = append(theirs, r.base.head())
 	}
@@ -307,7 +321,7 @@ func (r *repository) pastMerged(d divergence, tip string) string {
 	if !d.merged {
 		return tip
 	}
-	if again := r.replay(r.line(tip, d.shared), r.project.head(), merge.Fail); len(again.conflicts) == 0 {
+	if again := r.replay(r.line(tip, d.shared), r.project.head(), replayOptions{}); len(again.conflicts) == 0 {
 		return again.tip
 	}
 	return tip
@@ -362,6 +376,9 @@ func (r *repository) landing(ref, tip string) Landing {
 		l.Dropped = r.between(old, tip)
 	}
 	l.Commits, l.Lost = r.describe(gained...), r.describe(l.Dropped...)
+	if len(l.Dropped) > 0 && !l.CheckedOut && r.isLoose(old) && !r.isShared(old, ref) {
+		l.Lost, l.Replaces = l.Lost[1:], true
+	}
 
 	since := cmp.Or(old, r.mergeBase(r.project.head(), tip))
 	changes := r.changes(since, tip)

@@ -1,6 +1,7 @@
 package gitrepo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,6 +65,17 @@ func (m Move) current(ctx context.Context, project string) (string, error) {
 	return now, err
 }
 
+// Standing leaves out the moves of branches that the user has deleted since.
+func (moves Moves) Standing(ctx context.Context, project string) Moves {
+	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool {
+		if m.CheckedOut {
+			return false
+		}
+		now, err := m.current(ctx, project)
+		return err == nil && now == ""
+	})
+}
+
 // Check returns an [Obstacle] unless the project is still as the moves expect it.
 func (moves Moves) Check(ctx context.Context, project string) error {
 	for _, m := range moves {
@@ -82,7 +94,7 @@ func (m Move) whyNot(ctx context.Context, project string) (string, error) {
 	g, name := m.git(project), m.Branch()
 	now, err := m.current(ctx, project)
 	if err != nil || now != m.Old {
-		return "the project's branch " + name + " has moved", err
+		return "the project's branch " + name + " has moved from " + cmp.Or(short(m.Old), "nowhere"), err
 	}
 	if !m.CheckedOut {
 		worktrees, err := g.run(ctx, "worktree", "list", "--porcelain")

@@ -132,6 +132,13 @@ func (r refs) objects() []string {
 	return slices.DeleteFunc(slices.Compact(slices.Sorted(maps.Values(r))), func(value string) bool { return !isObjectName(value) })
 }
 
+// remotes returns the commits that the remote-tracking branches name.
+func (r refs) remotes() []string {
+	remotes := maps.Clone(r)
+	maps.DeleteFunc(remotes, func(name, _ string) bool { return !strings.HasPrefix(name, "refs/remotes/") })
+	return remotes.objects()
+}
+
 // branches returns the names of the branches, in order.
 func (r refs) branches() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(r)), func(name string) bool {

@@ -99,7 +99,7 @@ func (r *repository) exportObjects(to string, objects tree.Entry, others ...tree
 }
 
 func (r *repository) packAndReceive(packer git, raw string, tips []string) error {
-	name, err := packer.feed(r.ctx, revisions(tips, r.project.refs.objects()), packObjects(filepath.Join(raw, "out"))...)
+	name, err := packer.feed(r.ctx, revisions(tips, r.project.objects()), packObjects(filepath.Join(raw, "out"))...)
 	if err != nil {
 		return failedChecks(err)
 	}
@@ -141,7 +141,7 @@ func failedChecks(err error) error {
 func (r *repository) pack(tips []string) []string {
 	prefix := filepath.Join(r.store.quarantine, "outgoing", "pack")
 	r.fail(os.MkdirAll(filepath.Dir(prefix), 0o700))
-	name := r.feed(revisions(tips, r.project.refs.objects()), append(packObjects(prefix), "--non-empty")...)
+	name := r.feed(revisions(tips, r.project.objects()), append(packObjects(prefix), "--non-empty")...)
 	if name == "" {
 		return nil
 	}

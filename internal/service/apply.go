@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -125,12 +126,19 @@ func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (
 			return ApplyResult{}, err
 		}
 		c.layout = layoutOf(c.loaded)
-		undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded))
+		named := c.name
+		if named == DefaultSandbox {
+			named = "" // It is what a command without --sandbox means too.
+		}
+		undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
 		result := ApplyResult{Changes: c.allChanges(undone.Changed)}
+		if err == nil && undone.Sandbox != c.name {
+			c.note("That apply was made by the sandbox " + undone.Sandbox + ", which has the work as unapplied again.")
+		}
 		for _, m := range undone.Moves {
-			summary := "the branch " + m.Branch() + " is back where it was"
+			summary := fmt.Sprintf("the branch %s is back at %.10s, from %.10s", m.Branch(), m.New, m.Old)
 			if m.New == "" {
-				summary = "the branch " + m.Branch() + " is gone again"
+				summary = fmt.Sprintf("the branch %s is gone again; it was at %.10s", m.Branch(), m.Old)
 			}
 			result.Branches = append(result.Branches, BranchMoved{Name: m.Branch(), Repository: m.Dir, Summary: summary})
 		}

@@ -41,14 +41,17 @@ func planSubject(plan *workspace.Plan) string {
 		}
 	}
 	parts = append(parts, strings.TrimSuffix(text.Count(len(paths), "file")+": "+some(paths), ": "))
-	return strings.Join(append(slices.Clone(plan.Surprises), strings.Join(parts, ", and ")), " ")
+	if len(plan.Surprises) == 0 {
+		return strings.Join(parts, ", and ")
+	}
+	return strings.Join(plan.Surprises, " ") + " In all: " + strings.Join(parts, ", and ")
 }
 
 func branchSummary(branch workspace.Branch) string {
 	summary := text.Count(len(branch.Commits), "commit") + " on " + branch.Title()
 	switch {
 	case len(branch.Commits) == 0:
-		summary = "a move of " + branch.Title()
+		summary = "a reset of " + branch.Title()
 	case branch.Replayed:
 		summary += ", replayed on the project's newer commits"
 	}

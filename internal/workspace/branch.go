@@ -46,7 +46,7 @@ func (o *outgoing) planBranch(ctx context.Context, request ApplyRequest) (*Plan,
 		return nil, err
 	}
 	branch := gitrepo.BranchRequest{
-		Branch: request.Branch, Guest: o.guestGit(), Message: "Uncommitted changes of the sandbox " + o.Name, Changes: work.Changed, Covers: o.selected.covers,
+		Branch: request.Branch, Guest: o.guestGit(), Sandbox: o.Name, Changes: work.Changed, Covers: o.selected.covers,
 	}
 	for _, d := range work.deltas {
 		if o.selected.isIgnored(d) {
@@ -57,7 +57,10 @@ func (o *outgoing) planBranch(ctx context.Context, request ApplyRequest) (*Plan,
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{from: o.seen.root, to: o.seen.root, base: o.head.Base}
+	plan := &Plan{from: o.seen.root, to: o.seen.root}
+	if plan.base, plan.baseGits, err = o.git.NewBase(planned.Plan, o.head.Base); err != nil {
+		return nil, err
+	}
 	if planned.New != planned.Old {
 		plan.landings = []gitrepo.Landing{planned.Landing}
 	}

@@ -73,7 +73,7 @@ func TestASandboxsOwnBranchIsNoNews(t *testing.T) {
 	b.applyToBranch()
 	assert.Empty(t, b.prepare())
 	gittest.Sh(t, w.dir, "git branch -f agent $(git commit-tree -p agent -m mine agent^{tree})")
-	assert.Contains(t, b.prepare(), "call pull")
+	assert.Contains(t, b.prepare(), "a pull brings")
 }
 
 func TestTheSandboxFollowsOnceItsBranchIsMerged(t *testing.T) {
@@ -88,7 +88,7 @@ func TestTheSandboxFollowsOnceItsBranchIsMerged(t *testing.T) {
 
 	gittest.Sh(t, b.dir, "git reset -q --soft HEAD^2")
 	gittest.Sh(t, w.dir, "git commit -q --allow-empty -m later")
-	assert.Contains(t, b.prepare(), "call pull", "a HEAD that was moved back is not one that was merged")
+	assert.Contains(t, b.prepare(), "a pull brings", "a HEAD that was moved back is not one that was merged")
 }
 
 func TestWhatIsStagedOutlastsAGitStatusOfTheUsers(t *testing.T) {

@@ -96,7 +96,7 @@ func (d *day) step(word, rest string) {
 		pulled, d.failed = b.Pull(d.Context(), workspace.PullRequest{OnConflict: mode}, workspace.Cause{})
 		d.output = strings.Join(pulled.Notes, " ")
 	case "undo":
-		_, d.failed = d.project.UndoApply(d.Context(), d.checkpoints, d.rules)
+		_, d.failed = d.project.UndoApply(d.Context(), d.checkpoints, d.rules, "")
 	case "restore":
 		d.output = b.restore(rest).Notice
 	case "snapshot":
@@ -170,6 +170,54 @@ func TestCommitsLand(t *testing.T) {
 			apply
 			user: state; words a b
 			= fix start fix`,
+		"squashed, on a branch that an apply with branch made": `
+			agent: git switch -qc v; put a 1 one; ci one; put a 5 two; ci two; put b 1 loose
+			apply --branch=v
+			agent: git reset -q --soft HEAD~2; ci tidy
+			work
+			apply
+			~ rewrites the history of the branch v
+			user: git log --format=%s v
+			= tidy start`,
+		"after those that the user has pushed": `
+			agent: put a 1 one
+			apply --branch=pr
+			user: git update-ref refs/remotes/hub/pr pr
+			agent: put a 5 two
+			apply --branch=pr
+			agent: put a 9 three
+			apply --branch=pr
+			~ replaces the last commit
+			user: git rev-list --count hub/pr..pr; git rev-list --count pr..hub/pr; git show pr:a | words
+			= 1 0 one two three`,
+		"on a pushed branch, which a pull does not rebase": `
+			agent: git switch -qc v; put a 1 one; ci one
+			apply
+			user: git update-ref refs/remotes/hub/v v; put b 1 mine; ci mine
+			pull
+			agent: put a 5 two; ci two
+			pull
+			agent: git merge -q --no-edit main
+			apply
+			user: git rev-list --count v..hub/v; git rev-list --count v..main
+			= 0 0`,
+		"and are undone past a branch that is gone": `
+			agent: put a 1 one
+			apply
+			agent: put b 1 two
+			apply --branch=task
+			user: git branch -qD task
+			undo
+			user: state
+			= start`,
+		"with their messages, though all of their lines conflict": `
+			agent: put a 1 agent; ci retitle
+			user: put a 1 user; ci user
+			pull markers
+			agent: put a 1 both; git commit -qa --amend --no-edit
+			apply
+			user: state; words a
+			= retitle user start both`,
 		"not where they conflict": `
 			agent: put a 1 agent; put b 1 agent; ci agent
 			user: put a 1 user; ci user
@@ -441,6 +489,9 @@ func TestTheNextTaskStartsClean(t *testing.T) {
 		"after a squash of uncommitted work, and an edit of it": `agent: put a 1 one; ci one; put a 5 loose
 			apply --branch=task
 			user: git merge -q --squash task >/dev/null; ci squash; git branch -qD task; put a 5 edited; ci edit` + followed,
+		"after a squash of a commit with more of its file": `agent: echo a >k; ci one; echo b >>k
+			apply --branch=task
+			user: git merge -q --squash task >/dev/null; ci squash; echo c >>k; ci edit` + followed,
 		"after a rebase of its own branch": `agent: git switch -qc work; put a 1 one; ci one; put a 5 two; ci two
 			apply
 			user: put b 1 mine; ci mine; git rebase -q main work; git switch -q main; git merge -q work; git branch -qd work` + followed,

@@ -155,7 +155,7 @@ func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, 
 	if err := errors.Join(errFiles, errCommits); err != nil || len(files.Changed) == 0 && !commits {
 		return "", err
 	}
-	return "The project changed since the sandbox last pulled; call pull to bring that in.", nil
+	return "The project changed since the sandbox last pulled; a pull brings that in.", nil
 }
 
 // free reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.

@@ -154,8 +154,12 @@ func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, reader Reade
 		}
 	}
 	if slices.Sort(merged.Conflicts); len(merged.Conflicts) > 0 {
+		way := reader.pullMarkers()
+		if slices.ContainsFunc(merged.Conflicts, func(path string) bool { return o.selected.ignored.Ignored(path, false) }) {
+			way = reader.say(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // Git ignores some.
+		}
 		return merged, nil, conflict(slices.Compact(merged.Conflicts),
-			"both the project and the sandbox changed them, so nothing was written; "+reader.pullMarkers()+", settle them in the sandbox, and apply again")
+			"the project's and the sandbox's changes do not go together, so nothing was written; "+way+", settle them in the sandbox, and apply again")
 	}
 	if len(kept) > 0 {
 		notes = append(notes, fmt.Sprintf("The project keeps its uncommitted work in %s, which the sandbox dropped, as by git stash or rm. To drop one there too, %s.",
@@ -285,6 +289,9 @@ func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Lan
 	branch.InFiles = l.CheckedOut && !slices.ContainsFunc(l.Changes, func(d tree.Delta) bool { return !l.Makes(d, written[d.Path]) })
 	if len(l.Lost) > 0 {
 		plan.Surprises = append(plan.Surprises, fmt.Sprintf("This rewrites the history of %s, which loses %s.", branch.Title(), gitrepo.NameCommits(l.Lost)))
+	}
+	if l.Replaces {
+		plan.Notes = append(plan.Notes, "This replaces the last commit of uncommitted changes on "+branch.Title()+".")
 	}
 	applies, err := o.applies()
 	files := o.editState(ctx, o.root, o.root)

@@ -116,7 +116,8 @@ func (o *outgoing) mergeIn(ctx context.Context, request PullRequest) (merged mer
 			request.Reader.say(`pull again with on_conflict "markers", "project" or "sandbox"`, "pull --on-conflict markers|project|sandbox"))
 	}
 	if len(stayed) > 0 {
-		notes = append(notes, fmt.Sprintf("Not pulled, because git ignores them and both sides changed them: %s. To take one side's version whole, %s.", some(stayed), request.Reader.pullOneSide()))
+		notes = append(notes, fmt.Sprintf("Not pulled, because git ignores them and both sides changed them: %s. To take one side's version whole, %s; markers merges a text file.",
+			some(stayed), request.Reader.pullOneSide()))
 	}
 	if len(merged.Unmarked) > 0 {
 		notes = append(notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", some(merged.Unmarked), request.Reader.pullOneSide()))

@@ -62,7 +62,7 @@ func (r Reader) refusal(err error, nothing string) error {
 	}
 	for _, way := range obstacle.Ways {
 		ways = append(ways, map[gitrepo.Way]string{
-			gitrepo.WayPull:      r.say("call pull", "pull") + ", which carries the work over to where the project is, and apply again",
+			gitrepo.WayPull:      r.say("call pull", "pull") + ", which carries the work and its commits over to where the project is, and apply again",
 			gitrepo.WayMarkers:   r.pullMarkers() + ", settle them in the sandbox, and apply again",
 			gitrepo.WayBranch:    r.say("apply with branch", "apply --branch NAME") + " to put it all on a new branch",
 			gitrepo.WayNoCommits: r.say("apply with commits false", "apply --no-commits") + " to write the files alone",

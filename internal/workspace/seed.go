@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -112,7 +113,7 @@ func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 		return err
 	}
 	seen, err := project.view(ctx, s.batch, viewOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
-	s.root, s.template, s.warnings = seen.root, &Template{seen.donor, seen.hidden}, append(seen.unsteady, seen.warnings...)
+	s.root, s.template, s.warnings = seen.root, &Template{seen.donor, seen.hidden}, slices.Concat(seen.unsteady, seen.warnings)
 	return err
 }
 

@@ -61,7 +61,7 @@ func TestNoOrderOfOperationsLosesAUsersEdit(t *testing.T) {
 			case 9:
 				ids = append(ids, b.restore(ids[random.IntN(len(ids))]).Undo)
 			case 10:
-				if _, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules); errors.Is(err, errs.NotFound) {
+				if _, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, ""); errors.Is(err, errs.NotFound) {
 					err = nil
 				}
 			case 11:
@@ -89,7 +89,7 @@ func TestRandomChangesArriveAndCanBeUndone(t *testing.T) {
 		foldertest.Stir(random, b.dir, 30)
 		b.apply()
 		require.Equal(t, b.list(), w.list(), "seed %d", seed)
-		_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
+		_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
 		require.NoError(t, err, "seed %d", seed)
 		require.Equal(t, before, w.list(), "seed %d", seed)
 
@@ -129,7 +129,7 @@ func TestFollowingTheProject(t *testing.T) {
 	w.put("theirs.o", "3")
 	assert.Empty(t, b.prepare(), "an ignored file is no news")
 	w.put("a", "3")
-	assert.Contains(t, b.prepare(), "call pull")
+	assert.Contains(t, b.prepare(), "a pull brings")
 	assert.Empty(t, b.prepare(), "it is said once")
 	b.write("work", "")
 	b.prepare()
@@ -137,7 +137,7 @@ func TestFollowingTheProject(t *testing.T) {
 
 	b.restore(workspace.NameBase)
 	w.put("a", "4")
-	assert.Contains(t, b.prepare(), "call pull")
+	assert.Contains(t, b.prepare(), "a pull brings")
 	assert.Equal(t, "3", b.get("a"), "a restore holds it")
 	b.apply()
 	b.prepare()
@@ -226,17 +226,17 @@ func TestUndoRefusesFilesThatChangedSince(t *testing.T) {
 	b.apply()
 	w.put("a", "the user's")
 	w.put("dir/theirs", "the user's")
-	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
+	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
 	require.ErrorIs(t, err, errs.Conflict)
 	assert.Equal(t, "2", w.get("dir/new"))
 
 	w.put("a", "2")
 	require.NoError(t, b.Delete(t.Context()))
-	undone, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
+	undone, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
 	require.NoError(t, err)
 	assert.Equal(t, "m:a d:dir/new", show(undone.Changed))
 	assert.Equal(t, "1 the user's", w.get("a")+" "+w.get("dir/theirs"))
-	_, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules)
+	_, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
 	require.ErrorIs(t, err, errs.NotFound)
 }
 

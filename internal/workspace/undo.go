@@ -20,9 +20,10 @@ type Undone struct {
 	Moves   gitrepo.Moves // that put branches back
 }
 
-// UndoApply puts back what the last apply that still stands changed in the project, whichever sandbox made it.
-// That sandbox has the work as unapplied again. It is a conflict if any of those files or branches changed since.
-func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules) (Undone, error) {
+// UndoApply puts back what the last apply that still stands changed in the project, which must be the sandbox's
+// if one is named. The sandbox that made it has the work as unapplied again.
+// It is a conflict if any of those files or branches changed since.
+func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules, sandbox string) (Undone, error) {
 	unlock, err := p.lock(ctx, store, rules)
 	if err != nil {
 		return Undone{}, err
@@ -37,12 +38,20 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	if err != nil {
 		return Undone{}, err
 	}
-	// An apply that wrote nothing only moved a base.
-	applies := slices.DeleteFunc(all.standing(), func(e journalEntry) bool { return e.From == e.To && len(e.Moves) == 0 })
-	if len(applies) == 0 {
-		return Undone{}, errs.NotFound.Errorf("there is no apply left to undo in this project")
+	var last *journalEntry
+	for _, apply := range slices.Backward(all.standing()) {
+		// An apply that wrote nothing only moved a base, or made a branch that is gone.
+		if apply.Moves = apply.Moves.Standing(ctx, p.path); len(apply.Moves) > 0 || apply.wroteFiles(ctx, batch) {
+			last = &apply
+			break
+		}
 	}
-	last := applies[len(applies)-1]
+	switch {
+	case last == nil:
+		return Undone{}, errs.NotFound.Errorf("there is no apply left to undo in this project")
+	case sandbox != "" && sandbox != last.Sandbox:
+		return Undone{}, errs.Conflict.Errorf("the project's last apply was made by the sandbox %s, so nothing was undone; applies are undone in turn, whichever sandbox made them", last.Sandbox)
+	}
 
 	back := last.Moves.Inverse()
 	if err := back.Check(ctx, p.path); err != nil {
@@ -59,7 +68,7 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	if err != nil {
 		return Undone{}, err
 	}
-	if err := unchangedSince(ctx, batch, last, seen.root, target); err != nil {
+	if err := unchangedSince(ctx, batch, *last, seen.root, target); err != nil {
 		return Undone{}, err
 	}
 	files, _, err := writes(ctx, batch, seen.root, target)
@@ -75,6 +84,11 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 			return p.log().Put(ctx, projectTenant, p.logID(entry.Number), entry)
 		},
 	})
+}
+
+func (e journalEntry) wroteFiles(ctx context.Context, src tree.Source) bool {
+	changed, err := anyChange(ctx, src, e.From, e.To, func(d tree.Delta) bool { return tree.InGit(d.Path) })
+	return changed || err != nil
 }
 
 // unchangedSince makes sure that each file that an apply wrote is still as it left it, and can go back.
