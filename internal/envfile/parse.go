@@ -61,22 +61,23 @@ func assignments(content string) (all []assignment) {
 
 // closingQuote returns where the quoted text at the start of s ends, or 0.
 func closingQuote(s string) int {
-	if s == "" || !strings.Contains("\"'`", s[:1]) {
+	if s == "" || !strings.ContainsAny(s[:1], "\"'`") {
 		return 0
 	}
 	for i := 1; i < len(s); i++ {
-		if s[i] == '\\' {
+		switch {
+		case s[i] == '\\':
 			i++
-		} else if s[i] == s[0] && endsValue(s[i+1:]) {
+		case s[i] == s[0] && endsValue(s[i+1:]):
 			return i
-		} else if s[i] == s[0] {
-			break
+		case s[i] == s[0]:
+			return 0
 		}
 	}
 	return 0
 }
 
-func endsValue(rest string) bool { return rest == "" || strings.Contains(" \t\r\n#;,", rest[:1]) }
+func endsValue(rest string) bool { return rest == "" || strings.ContainsAny(rest[:1], " \t\r\n#;,") }
 
 // parse returns the value that a statement spells. One that the parser refuses is taken as it stands.
 func parse(statement string) string {

@@ -30,9 +30,10 @@ func named(name, value string) setting {
 
 type config []setting
 
-func (c config) get(section, key string) string {
+// core returns the last value of a key in the section core.
+func (c config) core(key string) string {
 	for _, s := range slices.Backward(c) {
-		if s.is(section, key) {
+		if s.is("core", key) {
 			return s.value
 		}
 	}

@@ -28,6 +28,9 @@ func (r *repository) lastShared(ref string) string {
 	if was != "" && was == r.sandbox.refs[asideName(ref)] {
 		return r.mergeBase(was, ours)
 	}
+	if was == r.project.at(ref) && r.leadsTo(ours, r.theirs(ref)) && !r.leadsTo(ours, was) {
+		return r.theirs(ref)
+	}
 	return was
 }
 

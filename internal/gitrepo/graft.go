@@ -85,7 +85,7 @@ func worktreeOf(gitDir, checkout string) (common string, ok bool) {
 func listedAsSubmodule(gitDir, checkout string) bool {
 	shared, _ := parseConfig(readHostFile(gitDir + "/config"))
 	own, _ := parseConfig(readHostFile(gitDir + "/config.worktree"))
-	return pointsTo(gitDir, cmp.Or(own.get("core", "worktree"), shared.get("core", "worktree"))) == checkout
+	return pointsTo(gitDir, cmp.Or(own.core("worktree"), shared.core("worktree"))) == checkout
 }
 
 func (w *view) scanned(hostDir string) tree.Entry {

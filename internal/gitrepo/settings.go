@@ -42,7 +42,7 @@ func LoadSettings(ctx context.Context, project string) (Settings, error) {
 		all.files = append(all.files, filepath.Join(all.top, ".git/HEAD"))
 	}
 	locate := func(key, usual string) string {
-		return pathFrom(all.top, cmp.Or(all.get("core", key), filepath.Join(xdgFolder(), usual)))
+		return pathFrom(all.top, cmp.Or(all.core(key), filepath.Join(xdgFolder(), usual)))
 	}
 	excludes := locate("excludesfile", "ignore")
 	if info, err := os.Stat(excludes); err == nil && info.Size() > maxConfig {

@@ -19,7 +19,7 @@ const (
 // isSeparate reports whether gitDir was made for checkout with --separate-git-dir, which records no way back.
 func isSeparate(gitDir, checkout string) bool {
 	settings, _ := parseConfig(readHostFile(gitDir + "/config"))
-	return filepath.Base(gitDir) != ".git" && settings.get("core", "bare") == "false" && settings.get("core", "worktree") == "" && indexes(gitDir, checkout)
+	return filepath.Base(gitDir) != ".git" && settings.core("bare") == "false" && settings.core("worktree") == "" && indexes(gitDir, checkout)
 }
 
 // indexes reports whether most of the files in a repository's index are, by their inodes, those of checkout. Git

@@ -99,7 +99,7 @@ func (c *call) ownSandbox(ctx context.Context, take bool) (string, error) {
 		return "", err
 	}
 	defer done()
-	name := ""
+	var name string
 	for n := 1; ; n++ {
 		name = defaultName(n)
 		if h.unlocks[prefix+name] != nil {

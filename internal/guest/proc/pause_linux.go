@@ -18,6 +18,6 @@ func mayRun(pid int) bool {
 	return slices.ContainsFunc(entries, func(thread os.DirEntry) bool {
 		status, _ := os.ReadFile(folder + thread.Name() + "/status")
 		_, state, _ := strings.Cut(string(status), "\nState:\t")
-		return state != "" && !strings.Contains("TtZX", state[:1]) && strings.Contains(state, "\nTracerPid:\t0\n")
+		return state != "" && !strings.ContainsAny(state[:1], "TtZX") && strings.Contains(state, "\nTracerPid:\t0\n")
 	})
 }

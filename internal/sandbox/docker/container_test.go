@@ -116,7 +116,7 @@ func TestLimitsAndLingerFollowTheSpec(t *testing.T) {
 	limits := providertest.Start(t, p, spec).Info().Limits
 	assert.Positive(t, limits.Memory)
 	assert.Positive(t, limits.CPUs)
-	assert.EqualValues(t, sandbox.DefaultPIDs(runtime.NumCPU()), limits.PIDs)
+	assert.Equal(t, sandbox.DefaultPIDs(runtime.NumCPU()), limits.PIDs)
 
 	spec.Resources = sandbox.Resources{Memory: 256 << 20, CPUs: 0.5, PIDs: 200}
 	assert.Equal(t, wire.Limits(spec.Resources), providertest.Connect(t, p, spec).Info().Limits, "while it runs")
