@@ -72,6 +72,9 @@ func writeApplied(w io.Writer, r service.ApplyResult) {
 		for _, commit := range branch.Commits {
 			writeLine(w, "commit    %s", commit)
 		}
+		for _, change := range branch.Changed {
+			writeLine(w, "  %-9s %s", change.Operation, change.Path)
+		}
 	}
 	switch {
 	case r.ChangedCount > 0 || r.Branch != "":

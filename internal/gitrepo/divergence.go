@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"sync"
 
 	"sandbox-mcp/internal/merge"
 )
@@ -25,7 +26,7 @@ type divergence struct {
 func (r *repository) lastShared(ref string) string {
 	was, ours := r.base.at(ref), r.sandbox.at(ref)
 	// A pull that could not join the two versions has put the project's in the base, and beside the sandbox's.
-	if was != "" && was == r.sandbox.refs[asideName(ref)] {
+	if was != "" && was == r.sandbox.refs[projectsName(ref)] {
 		return r.mergeBase(was, ours)
 	}
 	if was == r.project.at(ref) && r.leadsTo(ours, r.theirs(ref)) && !r.leadsTo(ours, was) {
@@ -94,9 +95,15 @@ func (r *repository) theirs(ref string) string {
 	return tip
 }
 
-// takesBack reports whether the sandbox went back over nothing but what applies brought, as a restore does.
+// takesBack reports whether a restore took the sandbox back, over nothing but what applies brought.
 func (r *repository) takesBack(d divergence) bool {
-	return d.back && !slices.ContainsFunc(r.between(d.was, d.ours), func(id string) bool { return len(r.brought()[id]) == 0 })
+	if !d.back || slices.ContainsFunc(r.between(d.was, d.ours), func(id string) bool { return len(r.brought()[id]) == 0 }) {
+		return false
+	}
+	root, base, err := r.options.Restored()
+	r.fail(err)
+	restored := r.side(root).objects()
+	return slices.Contains(r.side(base).objects(), d.was) && (d.ours == "" || slices.Contains(restored, d.ours))
 }
 
 // join returns the commit that has the work of both sides, where the project's is at onto.
@@ -159,20 +166,31 @@ func (r *repository) locate() position {
 	case ref == r.project.checkedOut() && ref != detached:
 		was := r.lastShared(ref)
 		p.divergence = r.diverge(ref, was, head, r.project.at(ref), r.project.head())
-		if p.to = p.shared; p.rewrote || r.takesBack(p.divergence) || len(p.own) > 0 && !p.merged && !r.leadsTo(p.shared, was) {
+		p.to = p.shared
+		// Where the sandbox replaced or took back commits, that is its work. So is a merge whose first parent is older.
+		if p.rewrote || r.takesBack(p.divergence) || len(p.own) > 0 && !p.merged && !r.leadsTo(p.shared, was) {
 			p.to = cmp.Or(was, p.shared)
 		}
 		return p
 	}
 
+	if ref != detached && len(r.destinations(ref)) == 1 {
+		if d := r.sideBranch(ref); len(d.own) > 0 {
+			p.divergence, p.place, p.to = d, usersBranch, d.shared
+			return p
+		}
+	}
 	p.divergence = r.diverge("", "", head, r.project.head(), r.base.head())
 	unknown := r.revList(head, r.project.objects(), "--first-parent")
 	// What the user has pushed is theirs, since to replay it would rewrite published history.
+	unpushed := sync.OnceValue(func() []string {
+		return r.revList(head, r.project.remotes(), "--first-parent", "-n", strconv.Itoa(len(p.own)))
+	})
 	users := slices.IndexFunc(p.own, func(id string) bool {
-		return slices.Contains(unknown, id) || len(r.brought()[id]) > 0 && slices.Contains(r.revList(head, r.project.remotes(), "--first-parent", "-n", strconv.Itoa(len(p.own))), id)
+		return slices.Contains(unknown, id) || len(r.brought()[id]) > 0 && slices.Contains(unpushed(), id)
 	})
 	switch theirs := r.theirs(ref); {
-	case users < 0 && len(p.own) > 0 && len(r.brought()[head]) > 0:
+	case users < 0 && len(p.own) > 0 && len(r.brought()[head]) > 0: // It is on its own branch, all of which is pushed.
 		p.place, p.own, p.shared = usersBranch, nil, head
 	case users < 0:
 		p.place, p.own, p.shared = visiting, nil, head

@@ -70,7 +70,8 @@ func (r *repository) blobName(file tree.Entry) string {
 		return name
 	}
 	content, err := r.objects.OpenBlob(r.ctx, file.Hash)
-	if r.fail(err); err != nil {
+	r.fail(err)
+	if err != nil {
 		return ""
 	}
 	defer content.Close()
@@ -116,13 +117,15 @@ func (r *repository) asFile(path string, blob tree.Entry, sides ...side) tree.En
 	}
 	if content, ok := r.pointee(blob); ok {
 		size, stored, err := r.blobs.HasBlob(r.ctx, content)
-		if r.fail(err); stored {
+		r.fail(err)
+		if stored {
 			file.Hash, file.Size = content, size
 			return file
 		}
 	}
 	content, err := r.store.OpenBlob(r.ctx, blob.Hash)
-	if r.fail(err); r.err != nil {
+	r.fail(err)
+	if r.err != nil {
 		return tree.Entry{}
 	}
 	defer content.Close()
@@ -312,6 +315,7 @@ func (s *Sides) Hidden(state tree.Hash, file string) bool {
 // A Step says what git did between two states of the sandbox.
 type Step struct {
 	Wrote           bool // it wrote or staged the file in question
+	CheckedOut      bool // it wrote the committed version of that
 	Stashed, Popped bool
 }
 
@@ -324,12 +328,27 @@ func (s *Sides) Step(before, after tree.Hash, file string) (step Step) {
 		b, inAfter := r.index(now).entries[path]
 		// An index that cannot be read has no entries, and may have had any.
 		step.Wrote = !inBefore && !inAfter || !bytes.Equal(a.Stat, b.Stat) || !bytes.Equal(a.Object, b.Object)
+		committed := r.inCommit(r.base.head(), path)
+		logged := strings.TrimPrefix(r.text(r.at(now, "logs/HEAD")), r.text(r.at(was, "logs/HEAD")))
+		step.CheckedOut = step.Wrote && inAfter && (hex.EncodeToString(b.Object) == r.store.name(committed.Hash) || strings.Contains(logged, "\treset: "))
 	}
-	if old, newest := r.refs(was)[stash], r.refs(now)[stash]; old != newest {
+	if old, newest := r.topStash(was), r.topStash(now); old != newest {
 		step.Popped = newest == "" || strings.Contains(r.text(r.at(was, "logs/"+stash)), newest)
 		step.Stashed = !step.Popped
 	}
 	return step
+}
+
+func (r *reader) topStash(gitDir tree.Entry) string {
+	id, known := r.stashes[gitDir.Hash]
+	if !known {
+		if r.stashes == nil {
+			r.stashes = map[tree.Hash]string{}
+		}
+		id = r.refs(gitDir)[stash]
+		r.stashes[gitDir.Hash] = id
+	}
+	return id
 }
 
 // converts reports whether git may give any of the files another form than their blobs have, other than by LFS.

@@ -1,12 +1,14 @@
 package gitrepo
 
 import (
+	"context"
 	"fmt"
 	"io/fs"
 	"slices"
 	"strconv"
 	"strings"
 
+	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/text"
 	"sandbox-mcp/internal/tree"
@@ -21,6 +23,12 @@ const (
 	// that touch their files.
 	squashWindow = 50
 	squashPaths  = 200
+	squashMerges = 300 // of files, by line
+
+	// maxCompared bounds the entries that one operation compares between commits. A few small trees can name any number.
+	maxCompared = 500_000
+	// maxCached is the size of the largest commit that is kept in memory.
+	maxCached = 64 << 10
 )
 
 // A Commit is one that an apply brings or drops. Its subject may hold control characters.
@@ -75,7 +83,9 @@ func (r *repository) commit(id string) commit {
 			c.encoding = value
 		}
 	}
-	r.commits[id] = c
+	if len(data) <= maxCached {
+		r.commits[id] = c
+	}
 	return c
 }
 
@@ -161,6 +171,10 @@ func (r *repository) changes(from, to string) (deltas []tree.Delta) {
 		return nil
 	}
 	r.fail(tree.Diff(r.ctx, r.store, before, after, func(d tree.Delta) error {
+		r.compared++
+		if r.compared > maxCompared {
+			return errs.LimitExceeded.Errorf("the sandbox's commits and the project's differ in more than %d paths; reset the sandbox's branch, or restore", maxCompared)
+		}
 		if tree.InGit(d.Path) {
 			return fs.SkipDir
 		}
@@ -182,6 +196,7 @@ func leaf(e tree.Entry) tree.Entry {
 
 // pick carries the changes between two commits into the files of a third.
 func (r *repository) pick(from, to, onto string, options merge.Options) merge.Result {
+	r.changes(from, to) // for its bound
 	base, source, target := r.commit(from).files, r.commit(to).files, r.commit(onto).files
 	if r.err != nil {
 		return merge.Result{}
@@ -191,35 +206,73 @@ func (r *repository) pick(from, to, onto string, options merge.Options) merge.Re
 	return result
 }
 
-// firstMerged looks in the histories of heads for the changes from start to one of the tips, which may have got
-// there by a squash, a rebase or by hand, and may have been changed since. It returns that tip's index, or -1.
+// firstMerged looks among the project's new commits on heads for the changes from start to one of the tips, which
+// may have got there by a squash, a rebase or by hand, and may have been changed since. It returns that tip's
+// index, or -1. A commit that the base has proves nothing: the sandbox may have picked it or merged it itself.
 func (r *repository) firstMerged(start string, tips, heads []string) int {
-	if heads = slices.DeleteFunc(slices.Clone(heads), func(head string) bool { return head == start }); len(heads) == 0 {
+	old := []string{start, r.base.head()}
+	for _, ref := range r.base.branches() {
+		old = append(old, r.base.refs[ref])
+	}
+	heads = slices.DeleteFunc(slices.Clone(heads), func(head string) bool { return slices.Contains(old, head) })
+	if len(heads) == 0 {
 		return -1
 	}
+	changes := make([][]tree.Delta, len(tips))
 	var paths []string
-	for _, tip := range tips {
-		for _, d := range r.changes(start, tip) {
+	for i, tip := range tips {
+		changes[i] = r.changes(start, tip)
+		for _, d := range changes[i] {
 			paths = append(paths, d.Path)
 		}
 	}
-	if slices.Sort(paths); len(paths) == 0 {
+	paths = slices.Compact(slices.Sorted(slices.Values(paths)))
+	if len(paths) == 0 {
 		return -1
 	}
-	paths = slices.Compact(paths)
 	var places []string
 	for _, head := range heads {
 		options := append([]string{"-n", strconv.Itoa(squashWindow), "--"}, paths[:min(len(paths), squashPaths)]...)
-		if places = append(places, r.revList(head, []string{start}, options...)...); len(paths) > squashPaths {
+		places = append(places, r.revList(head, old, options...)...)
+		if len(paths) > squashPaths && len(r.revList(head, old, "-n", "1")) > 0 {
 			places = append(places, head)
 		}
 	}
-	return slices.IndexFunc(tips, func(tip string) bool {
-		return r.commit(tip).files != r.commit(start).files && slices.ContainsFunc(places, func(place string) bool {
-			result := r.pick(start, tip, place, merge.Options{})
-			return len(result.Conflicts) == 0 && result.Root == r.commit(place).files
-		})
+	merges := squashMerges
+	return slices.IndexFunc(changes, func(changes []tree.Delta) bool {
+		return len(changes) > 0 && slices.ContainsFunc(places, func(place string) bool { return r.hasChanges(place, changes, &merges) })
 	})
+}
+
+// hasChanges reports whether making the changes in a commit's files would leave those as they are. Each merge by
+// line is taken from merges, and with none left only equal files count.
+func (r *repository) hasChanges(id string, changes []tree.Delta, merges *int) bool {
+	var unequal []tree.Delta
+	for _, d := range changes {
+		switch e := r.inCommit(id, d.Path); {
+		case e.Same(d.Old):
+			return false
+		case !e.Same(d.New):
+			unequal = append(unequal, d)
+		}
+	}
+	return !slices.ContainsFunc(unequal, func(d tree.Delta) bool {
+		*merges--
+		if *merges < 0 || r.err != nil {
+			return true
+		}
+		e := r.inCommit(id, d.Path)
+		merged, clean, err := merge.Entries(r.ctx, namesOnly{r.store}, d.Old, d.New, e, merge.KeepTarget)
+		r.fail(err)
+		return !clean || !merged.Same(e)
+	})
+}
+
+// namesOnly is a store that keeps no blob.
+type namesOnly struct{ *objectStore }
+
+func (n namesOnly) PutBytes(_ context.Context, data []byte) (tree.Hash, error) {
+	return padded(n.nameFor("blob", data)), nil
 }
 
 // A replayed line of commits.

@@ -69,7 +69,7 @@ func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstac
 	in.arrivals[r.gitDir] = a
 	for _, ref := range r.sandbox.branches() {
 		if ref != ours || at.place == visiting {
-			r.arriveAside(a, ref)
+			r.arriveOnSideBranch(a, ref)
 		}
 	}
 
@@ -83,7 +83,7 @@ func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstac
 	case r.onNewBranch() && joined.tip != "":
 		a.refs[ours] = joined.tip
 	default:
-		if ours != theirs && theirs != detached && r.sandbox.refs[theirs] != "" && len(r.aside(theirs).own) > 0 {
+		if ours != theirs && theirs != detached && r.sandbox.refs[theirs] != "" && len(r.sideBranch(theirs).own) > 0 {
 			return &Obstacle{
 				Why: fmt.Sprintf("the project is on the branch %s, on which the sandbox has commits too, while it is on %s", branchName(theirs), r.sandbox.where()),
 				Git: "switch to that branch in the sandbox",
@@ -105,13 +105,13 @@ func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstac
 	return nil
 }
 
-// arriveAside decides a branch that the sandbox changed and has not checked out.
-func (r *repository) arriveAside(a *arrival, ref string) {
+// arriveOnSideBranch decides a branch that the sandbox changed and has not checked out.
+func (r *repository) arriveOnSideBranch(a *arrival, ref string) {
 	was, theirs, ours := r.lastShared(ref), r.theirs(ref), r.sandbox.at(ref)
 	if ours == was || ours == theirs || len(a.refs) >= maxLandings {
 		return
 	}
-	switch d := r.aside(ref); {
+	switch d := r.sideBranch(ref); {
 	case len(d.own) == 0 && !d.back && theirs != "" && theirs != was, len(d.own) == 0 && d.merged:
 		a.refs[ref] = theirs
 	case theirs == "" || theirs == was:
@@ -202,7 +202,7 @@ func (s *Sides) Pull(in *Incoming, base, workspace tree.Hash) (Pulled, error) {
 		}
 		d := s.edit(dir)
 		if a := in.arrivals[r.gitDir]; a != nil {
-			m := p.refMerge(sides{r.gitDir, r.base.dir, r.project.dir, r.sandbox.dir}, d)
+			m := p.refMerge(versions{r.gitDir, r.base.dir, r.project.dir, r.sandbox.dir}, d)
 			m.arrive(a)
 			if tip := m.merged.head(); tip != r.sandbox.head() && (tip != r.project.head() || a.stays) {
 				m.replaceIndex(r.indexAt(tip, !a.stays))
@@ -281,7 +281,8 @@ func (r *repository) storeObjects(gitDir *draft) {
 	}
 	for _, file := range r.pack(tips) {
 		content, err := os.Open(file)
-		if r.fail(err); err != nil {
+		r.fail(err)
+		if err != nil {
 			return
 		}
 		e := tree.Entry{Kind: tree.File, Mode: 0o444, MTime: r.project.dir.MTime}

@@ -26,6 +26,9 @@ type stagedFile struct {
 	tag   byte   // as git ls-files -v prints it
 }
 
+// unmerged is the tag of an entry with a conflict.
+const unmerged = 'M'
+
 func listStaged(ctx context.Context, g git) (map[string]stagedFile, error) {
 	out, err := g.run(ctx, "ls-files", "--stage", "-v", "-z")
 	staged := map[string]stagedFile{}
@@ -39,10 +42,10 @@ func listStaged(ctx context.Context, g git) (map[string]stagedFile, error) {
 }
 
 // indexChanges makes changes between commits in the project's index, around what the user has staged. It also
-// returns the blobs that this made.
-func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blobs []string) {
+// returns the blobs that this made, and the paths at which it would lose something that no file has.
+func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blobs, lost []string) {
 	if r.err != nil {
-		return nil, nil
+		return nil, nil, nil
 	}
 	staged, err := listStaged(r.ctx, r.store.git)
 	r.fail(err)
@@ -56,17 +59,36 @@ func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blob
 	for _, d := range changes {
 		change := IndexChange{Path: []byte(d.Path), Old: staged[d.Path].entry, New: spelled(d.New)}
 		if change.Old != spelled(d.Old) && change.Old != change.New && r.err == nil {
-			merged, _, err := merge.Entries(r.ctx, r.store, d.Old, d.New, r.stagedEntry(change.Old), merge.KeepSource)
-			if r.fail(err); merged.Kind == tree.File {
+			ours := r.stagedEntry(change.Old)
+			merged, clean, err := merge.Entries(r.ctx, r.store, d.Old, d.New, ours, merge.KeepSource)
+			r.fail(err)
+			if !clean && !r.inWorkingTree(d.Path, d.Old, ours) {
+				lost = append(lost, d.Path)
+			}
+			if merged.Kind == tree.File {
 				blobs = append(blobs, r.store.name(merged.Hash))
 			}
 			change.New = spelled(merged)
+		}
+		if staged[d.Path].tag == unmerged {
+			lost = append(lost, d.Path)
 		}
 		if change.Old != change.New {
 			all = append(all, change)
 		}
 	}
-	return all, blobs
+	return all, blobs, lost
+}
+
+// inWorkingTree reports whether the project's file has all that is staged of it.
+func (r *repository) inWorkingTree(path string, committed, staged tree.Entry) bool {
+	file := r.file(r.project.state, path)
+	if !staged.Exists() || r.holds(r.project, path, file, staged) {
+		return true
+	}
+	merged, clean, err := merge.Entries(r.ctx, r.batch, r.asFile(path, committed, r.project), r.asFile(path, staged, r.project), file, merge.KeepTarget)
+	r.fail(err)
+	return clean && merged.Same(file)
 }
 
 func (r *repository) stagedEntry(spelled string) tree.Entry {
@@ -75,7 +97,8 @@ func (r *repository) stagedEntry(spelled string) tree.Entry {
 		return tree.Entry{}
 	}
 	headers, err := r.store.headers(r.ctx, []string{name})
-	if r.fail(err); err != nil {
+	r.fail(err)
+	if err != nil {
 		return tree.Entry{}
 	}
 	e, err := r.store.entry(r.ctx, mode, name, headers[0].size)
@@ -184,7 +207,7 @@ func (r *repository) indexAt(commit string, withStaged bool) tree.Entry {
 	if commit == r.project.head() {
 		return index
 	}
-	changes, blobs := r.indexChanges(r.changes(r.project.head(), commit))
+	changes, blobs, _ := r.indexChanges(r.changes(r.project.head(), commit))
 	r.made = append(r.made, blobs...)
 	return r.editIndex(index, func(g git) error { return changeIndex(r.ctx, g, changes) })
 }

@@ -29,6 +29,7 @@ type Landing struct {
 	// Paths are those that any of the commits touches. All paths start at the project's root.
 	Changes []tree.Delta
 	Objects merge.Objects
+	Files   tree.Hash // the tip's, which start at the repository's folder
 	Paths   []string
 	// NoContent lists the LFS files whose content the sandbox lacks.
 	NoContent []string
@@ -38,6 +39,7 @@ type Landing struct {
 	repository *repository
 	ours       string      // the sandbox's own tip
 	large      []tree.Hash // LFS content
+	stagedLost []string    // paths at which the index has work that is in no file, or unmerged entries
 	staged     []string    // blobs that only the index needs
 }
 
@@ -128,26 +130,25 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 	// The base takes the sandbox's version of each branch, as it does of each file.
 	baseRefs, checkedOut := maps.Clone(r.base.refs), Landing{Move: Move{New: r.project.head()}, ours: r.project.head()}
 	for _, l := range landings {
-		if baseRefs[l.Ref] = l.ours; l.CheckedOut {
+		baseRefs[l.Ref] = l.ours
+		if l.CheckedOut {
 			checkedOut = l
 		}
 	}
 	plan.Landings, plan.baseRefs[r] = append(plan.Landings, landings...), baseRefs
 
-	sameBranch := r.sandbox.checkedOut() == r.project.checkedOut() &&
-		(r.project.checkedOut() != detached || at.place == following && r.leadsTo(r.project.head(), at.was))
-	filesOnly := !commits && at.place == ownBranch && r.project.checkedOut() == r.base.checkedOut() && r.leadsTo(r.project.head(), at.to)
-	if sameBranch || filesOnly || r.sandbox.head() == checkedOut.ours || !commits && at.to == r.project.head() {
+	if r.together(checkedOut.ours, commits) {
 		plan.Base = r.start(plan.Base)
 		head := at.to
 		if checkedOut.CheckedOut || r.sandbox.head() == r.project.head() {
 			head = r.sandbox.head()
 		}
-		if head != baseRefs.head() && at.from == r.base.head() || checkedOut.CheckedOut {
+		// The base's HEAD must name the commit that its files are now of.
+		if checkedOut.CheckedOut || head != baseRefs.head() && at.from == r.base.head() {
 			baseRefs["HEAD"] = r.project.refs["HEAD"]
 			baseRefs.set(r.project.checkedOut(), head)
 		}
-		plan.Pull = plan.Pull || commits && sameBranch && r.sandbox.head() != checkedOut.New && r.sandbox.head() != r.base.head()
+		plan.Pull = plan.Pull || commits && r.onSameBranch() && r.sandbox.head() != checkedOut.New && r.sandbox.head() != r.base.head()
 		return nil
 	}
 
@@ -166,6 +167,33 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 		}
 	}
 	return nil
+}
+
+// onSameBranch reports whether both sides are on one branch, or both on none and on one line of commits.
+func (r *repository) onSameBranch() bool {
+	if r.sandbox.checkedOut() != r.project.checkedOut() {
+		return false
+	}
+	at := r.position()
+	return r.project.checkedOut() != detached || at.place == following && r.leadsTo(r.project.head(), at.was)
+}
+
+// together reports whether the sandbox's files belong in the project's working tree, once that is on the commit head.
+func (r *repository) together(head string, commits bool) bool {
+	switch {
+	case r.onSameBranch(), r.sandbox.head() == head:
+		return true
+	case commits:
+		return false
+	default:
+		return r.position().to == r.project.head() || r.branchedFromProject()
+	}
+}
+
+// branchedFromProject reports whether the sandbox made its branch on the one that the project is still on.
+func (r *repository) branchedFromProject() bool {
+	at := r.position()
+	return at.place == ownBranch && r.project.checkedOut() == r.base.checkedOut() && r.leadsTo(r.project.head(), at.to)
 }
 
 // busy is the obstacle of a merge, a rebase or the like that either side has not finished.
@@ -219,7 +247,7 @@ func (r *repository) elsewhere(changed []string, commits, lands bool) *Obstacle 
 		case commits:
 			obstacle.Git = "commit them in the sandbox, so that they land on its branch"
 		}
-		if at.place == ownBranch && r.project.checkedOut() == r.base.checkedOut() && r.leadsTo(r.project.head(), at.to) {
+		if r.branchedFromProject() {
 			obstacle.Ways = append(obstacle.Ways, WayNoCommits)
 		}
 	}
@@ -249,8 +277,15 @@ func (r *repository) landings(plan *Plan) (landings []Landing, _ *Obstacle) {
 		switch {
 		case obstacle == nil:
 			l := r.landing(ref, tip)
-			if l.ours, l.Replayed = d.ours, tip != d.ours; l.Replayed {
+			l.ours, l.Replayed = d.ours, tip != d.ours
+			if l.Replayed {
 				l.Brought = append(l.Brought, d.own[max(0, len(d.own)-historyWindow):]...)
+			}
+			if len(l.stagedLost) > 0 {
+				return nil, &Obstacle{
+					Why: "the project's index has unmerged entries, or staged lines that are in no file, where the commits change " + text.Some(l.stagedLost, pathsNamed),
+					Git: "commit, unstage or settle those in the project", Ways: []Way{WayNoCommits, WayBranch},
+				}
 			}
 			landings = append(landings, l)
 		case ref == r.sandbox.checkedOut():
@@ -271,7 +306,7 @@ func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) 
 		return "", d, nil
 	}
 	if ref != r.project.checkedOut() {
-		if d = r.aside(ref); len(d.own) == 0 && (!d.back || theirs == "") {
+		if d = r.sideBranch(ref); len(d.own) == 0 && (!d.back || theirs == "") {
 			return "", d, nil
 		}
 		if theirs == "" {
@@ -305,14 +340,29 @@ func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) 
 	return joined.tip, d, nil
 }
 
-// aside is the divergence of a branch that the project has not checked out, and may have merged.
-func (r *repository) aside(ref string) divergence {
+// sideBranch is the divergence of a branch that the project has not checked out, and may have merged.
+func (r *repository) sideBranch(ref string) divergence {
 	was := r.lastShared(ref)
-	theirs := []string{r.theirs(ref), r.project.head()}
-	if was == "" {
+	theirs := r.destinations(ref)
+	if was == "" && r.project.refs[ref] == "" {
 		theirs = append(theirs, r.base.head())
 	}
 	return r.diverge(ref, was, r.sandbox.at(ref), theirs...)
+}
+
+// destinations returns the project's commits in which the work on a branch may have ended up. That on a branch of
+// the user's is meant for that branch, whatever another has, as with a backport.
+func (r *repository) destinations(ref string) []string {
+	if r.project.refs[ref] != "" && ref != detached && ref != r.project.checkedOut() && !r.madeByApply(ref) {
+		return []string{r.theirs(ref)}
+	}
+	return []string{r.theirs(ref), r.project.head()}
+}
+
+func (r *repository) madeByApply(ref string) bool {
+	moves, err := r.options.Applied()
+	r.fail(err)
+	return slices.ContainsFunc(moves, func(m Move) bool { return m.Dir == r.dir && m.Ref == ref && m.Old == "" })
 }
 
 // pastMerged returns tip, which is or follows d.ours, without the commits whose changes the project has merged,
@@ -336,8 +386,13 @@ func (r *repository) whyNotSet(ref string) string {
 	if other := r.project.inTheWay(ref); other != "" {
 		return fmt.Sprintf("git cannot have a branch %s beside the project's %s", name, branchName(other))
 	}
-	if r.project.refs[ref] != "" && checkedOutIn(r.feed(nil, "worktree", "list", "--porcelain"), ref) {
-		return "the user has the branch " + name + " checked out"
+	if r.project.refs[ref] == "" {
+		return ""
+	}
+	used, err := inUse(r.ctx, r.store.git, ref)
+	r.fail(err)
+	if used {
+		return "the user has the branch " + name + " checked out, or is rebasing it"
 	}
 	return ""
 }
@@ -350,26 +405,23 @@ func (r *repository) isBranchName(name string) bool {
 	return err == nil
 }
 
-func checkedOutIn(worktrees, ref string) bool {
-	return slices.Contains(strings.Split(worktrees, "\n"), "branch "+ref)
-}
-
 // landing describes the move of a ref of the project to tip.
 func (r *repository) landing(ref, tip string) Landing {
 	old := r.project.at(ref)
 	l := Landing{
 		Move:    Move{Dir: r.dir, GitDir: r.gitDir, Ref: ref, Old: old, New: tip, CheckedOut: ref == r.project.checkedOut(), Reason: stampPrefix + "of commits"},
-		Objects: r.store, Digest: old + " " + tip, repository: r,
+		Objects: r.store, Files: r.commit(tip).files, Digest: old + " " + tip, repository: r,
 	}
 	if !l.CheckedOut && (old == "" || r.stamped(ref)) {
 		l.Reason = r.stamp()
 	}
 	unknown := r.between(tip, r.project.objects()...)
-	gained := unknown
-	if l.CheckedOut || len(unknown) == 0 {
-		gained = r.between(tip, cmp.Or(old, r.project.head()))
+	gained := r.between(tip, cmp.Or(old, r.project.head()))
+	l.Brought = gained
+	if !l.CheckedOut && len(unknown) > 0 {
+		l.Brought = unknown // The others are the user's, from another branch.
 	}
-	if l.Brought = gained; len(unknown) > 0 {
+	if old == "" && len(unknown) > 0 {
 		gained = unknown
 	}
 	if !r.leadsTo(tip, old) {
@@ -383,7 +435,7 @@ func (r *repository) landing(ref, tip string) Landing {
 	since := cmp.Or(old, r.mergeBase(r.project.head(), tip))
 	changes := r.changes(since, tip)
 	if l.CheckedOut {
-		l.Index, l.staged = r.indexChanges(changes)
+		l.Index, l.staged, l.stagedLost = r.indexChanges(changes)
 	}
 	for _, d := range changes {
 		l.Changes = append(l.Changes, tree.Delta{Path: tree.Join(r.dir, d.Path), Old: d.Old, New: d.New})
@@ -410,7 +462,8 @@ func (r *repository) addLarge(l *Landing, d tree.Delta) {
 		return
 	}
 	_, stored, err := r.blobs.HasBlob(r.ctx, content)
-	if r.fail(err); stored {
+	r.fail(err)
+	if stored {
 		l.large = append(l.large, content)
 	} else {
 		l.NoContent = append(l.NoContent, tree.Join(r.dir, d.Path))

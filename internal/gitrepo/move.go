@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -97,8 +100,7 @@ func (m Move) whyNot(ctx context.Context, project string) (string, error) {
 		return "the project's branch " + name + " has moved from " + cmp.Or(short(m.Old), "nowhere"), err
 	}
 	if !m.CheckedOut {
-		worktrees, err := g.run(ctx, "worktree", "list", "--porcelain")
-		if err != nil || checkedOutIn(worktrees, m.Ref) {
+		if used, err := inUse(ctx, g, m.Ref); err != nil || used {
 			return "the project now has the branch " + name + " checked out", err
 		}
 		return "", nil
@@ -119,6 +121,26 @@ func (m Move) whyNot(ctx context.Context, project string) (string, error) {
 	return "", err
 }
 
+// inUse reports whether any worktree has a branch checked out, or is rebasing or bisecting it and so will return to it.
+func inUse(ctx context.Context, g git, ref string) (bool, error) {
+	worktrees, errList := g.run(ctx, "worktree", "list", "--porcelain")
+	common, errCommon := g.run(ctx, "rev-parse", "--git-common-dir")
+	if err := errors.Join(errList, errCommon); err != nil || slices.Contains(strings.Split(worktrees, "\n"), "branch "+ref) {
+		return err == nil, err
+	}
+	common = from(g.dir, common)
+	gitDirs := []string{common}
+	linked, _ := os.ReadDir(filepath.Join(common, "worktrees")) // There may be none.
+	for _, e := range linked {
+		gitDirs = append(gitDirs, filepath.Join(common, "worktrees", e.Name()))
+	}
+	return slices.ContainsFunc(gitDirs, func(gitDir string) bool {
+		return slices.ContainsFunc([]string{"rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"}, func(file string) bool {
+			return branchName(strings.TrimSpace(readHostFile(filepath.Join(gitDir, file)))) == branchName(ref)
+		})
+	}), nil
+}
+
 // hold takes a lock that the project's git inherits. A git that outlives this process thus keeps the next
 // one from judging a move that is still being made.
 func hold(project string) (*os.File, error) {
@@ -126,8 +148,13 @@ func hold(project string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A file system that has no such locks gives only the chance of that race.
-	for errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX), unix.EINTR) { //nolint:revive // The call is the loop.
+	// The wait has an end, since a daemon that a filter started inherits the lock too. A file system that has no
+	// such locks gives only the chance of that race.
+	const longest, pause = 10 * time.Second, 10 * time.Millisecond
+	for start := time.Now(); time.Since(start) < longest; time.Sleep(pause) {
+		if !errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+			break
+		}
 	}
 	return dir, nil
 }
@@ -200,8 +227,11 @@ func (moves Moves) Settle(ctx context.Context, project string) (stand bool, _ er
 	for i, m := range moves {
 		g := m.git(project)
 		objects, err := g.run(ctx, "rev-parse", "--git-path", "objects")
-		if refused(err) {
-			return false, nil // The repository is gone.
+		if _, absent := os.Lstat(filepath.Join(g.dir, ".git")); errors.Is(absent, fs.ErrNotExist) {
+			return false, nil
+		}
+		if err != nil {
+			return false, err
 		}
 		removeUnfinished(from(g.dir, objects))
 		if now[i], err = m.current(ctx, project); err != nil {

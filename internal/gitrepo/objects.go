@@ -17,6 +17,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/tree"
@@ -51,7 +55,8 @@ func openObjects(ctx context.Context, checkout string) (*objectStore, error) {
 	if format == "sha256" {
 		o.nameSize = sha256.Size
 	}
-	if o.quarantine, err = os.MkdirTemp("", "sandbox-mcp-git-"); err != nil {
+	sweepQuarantines()
+	if o.quarantine, err = os.MkdirTemp("", quarantinePrefix); err != nil {
 		return nil, err
 	}
 	o.git = plain.with("GIT_OBJECT_DIRECTORY="+o.quarantine, "GIT_ALTERNATE_OBJECT_DIRECTORIES="+strconv.Quote(o.home))
@@ -62,6 +67,18 @@ func openObjects(ctx context.Context, checkout string) (*objectStore, error) {
 	}
 	return o, nil
 }
+
+const quarantinePrefix = "sandbox-mcp-git-"
+
+// sweepQuarantines removes those that killed processes left. No operation lasts a day.
+var sweepQuarantines = sync.OnceFunc(func() {
+	left, _ := filepath.Glob(filepath.Join(os.TempDir(), quarantinePrefix+"*"))
+	for _, path := range left {
+		if info, err := os.Lstat(path); err == nil && time.Since(info.ModTime()) > 24*time.Hour {
+			_ = os.RemoveAll(path) // Another user's stays.
+		}
+	}
+})
 
 func (o *objectStore) close() {
 	o.sizes.close()
@@ -250,18 +267,39 @@ func isSubmodule(e tree.Entry) bool { return e.Kind == tree.Link && e.Mode != 0 
 
 // entry is what git's mode and object stand for.
 func (o *objectStore) entry(ctx context.Context, mode, name string, size int64) (tree.Entry, error) {
-	switch mode {
-	case modeFolder, "0" + modeFolder:
+	const maxTarget = 4096
+	switch mode = canonical(mode); mode {
+	case modeFolder:
 		return tree.Entry{Kind: tree.Dir, Mode: 0o755, Hash: o.treeHash(name)}, nil
 	case modeSubmodule:
 		return tree.Entry{Kind: tree.Link, Mode: 0o755, Target: submodulePrefix + name}, nil
 	case modeLink:
+		if size > maxTarget {
+			return tree.Entry{}, errs.LimitExceeded.Errorf("git's link %s is longer than any path", name)
+		}
 		target, err := o.read(ctx, "blob", name)
 		return tree.Entry{Kind: tree.Link, Target: string(target)}, err
 	case modeExecutable:
 		return tree.Entry{Kind: tree.File, Mode: 0o755, Hash: padded(name), Size: size}, nil
 	default:
 		return tree.Entry{Kind: tree.File, Mode: 0o644, Hash: padded(name), Size: size}, nil
+	}
+}
+
+// canonical returns the mode that git takes any other for.
+func canonical(mode string) string {
+	bits, _ := strconv.ParseUint(mode, 8, 32)
+	switch kind := bits & unix.S_IFMT; {
+	case kind == unix.S_IFDIR:
+		return modeFolder
+	case kind == unix.S_IFLNK:
+		return modeLink
+	case kind != unix.S_IFREG:
+		return modeSubmodule
+	case bits&0o100 != 0:
+		return modeExecutable
+	default:
+		return modeFile
 	}
 }
 

@@ -30,7 +30,7 @@ func (p *pull) run(base, project, workspace tree.Hash) (_, _ tree.Hash) {
 			return false
 		}
 		ours := p.at(root.done(), d.Path)
-		root.change(d.Path, ours, p.repository(sides{d.Path, d.Old, d.New, ours}))
+		root.change(d.Path, ours, p.repository(versions{d.Path, d.Old, d.New, ours}))
 		if p.isFree(newBase.done(), dir) {
 			newBase.set(d.Path, d.New)
 		}
@@ -60,17 +60,17 @@ func (p *pull) prune(d *draft, project tree.Entry, dir string) {
 	}
 }
 
-// sides are the three versions of one path.
-type sides struct {
+// versions are the three versions of one path.
+type versions struct {
 	path               string
 	base, theirs, ours tree.Entry
 }
 
-func (p *pull) into(s sides, name string) sides {
-	return sides{s.path + "/" + name, p.at(s.base, name), p.at(s.theirs, name), p.at(s.ours, name)}
+func (p *pull) into(s versions, name string) versions {
+	return versions{s.path + "/" + name, p.at(s.base, name), p.at(s.theirs, name), p.at(s.ours, name)}
 }
 
-func (p *pull) note(s sides, format string, args ...any) {
+func (p *pull) note(s versions, format string, args ...any) {
 	where := ""
 	if s.path != ".git" {
 		where = "In " + s.path + ": "
@@ -79,7 +79,7 @@ func (p *pull) note(s sides, format string, args ...any) {
 }
 
 // repository merges a .git, or the git folder of a submodule.
-func (p *pull) repository(s sides) tree.Entry {
+func (p *pull) repository(s versions) tree.Entry {
 	switch {
 	case s.base.Same(s.theirs) && s.base.Hash == s.theirs.Hash:
 		return s.ours
@@ -95,7 +95,7 @@ func (p *pull) repository(s sides) tree.Entry {
 	}
 }
 
-func (p *pull) repositories(s sides) tree.Entry {
+func (p *pull) repositories(s versions) tree.Entry {
 	if s.ours.IsLeaf() {
 		return s.ours
 	}
@@ -114,7 +114,7 @@ func (p *pull) repositories(s sides) tree.Entry {
 	return d.done()
 }
 
-func (p *pull) gitDir(s sides) tree.Entry {
+func (p *pull) gitDir(s versions) tree.Entry {
 	special := []string{"objects", "lfs", "refs", "packed-refs", "reftable", "logs", "modules", "worktrees"}
 	// Settings, hooks and the like merge as any files do.
 	rest, err := merge.Trees(p.ctx, p.batch, s.base.Subtree(), s.theirs.Hash, s.ours.Hash, merge.Options{

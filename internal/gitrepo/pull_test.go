@@ -38,9 +38,10 @@ func (w *world) sides(project, owner string, base tree.Hash, box string) *gitrep
 	require.NoError(w, err)
 	sides, err := gitrepo.Open(w.Context(), batch{w.store}, gitrepo.Options{
 		Path: w.path(project), Base: base, Project: seen, Sandbox: w.store.Scan(box), Checkouts: checkouts,
-		Covers:  func(string) bool { return true },
-		Applied: func() ([]gitrepo.Move, error) { return nil, nil },
-		Owner:   func() (string, error) { return owner, nil },
+		Covers:   func(string) bool { return true },
+		Applied:  func() ([]gitrepo.Move, error) { return nil, nil },
+		Restored: func() (_, _ tree.Hash, _ error) { return tree.Empty, tree.Empty, nil },
+		Owner:    func() (string, error) { return owner, nil },
 	})
 	require.NoError(w, err)
 	return sides

@@ -13,15 +13,15 @@ import (
 // A refMerge carries the refs, HEAD and index of one repository from the project to the sandbox.
 type refMerge struct {
 	*pull
-	sides
+	versions
 	draft                    *draft
 	before, project, sandbox refs
 	merged                   refs
 	own                      refs // those that the project lacks, and that can thus be in the way of one of its own
 }
 
-func (p *pull) refMerge(s sides, to *draft) *refMerge {
-	return &refMerge{pull: p, sides: s, draft: to, before: p.refs(s.base), project: p.refs(s.theirs), sandbox: p.refs(s.ours)}
+func (p *pull) refMerge(s versions, to *draft) *refMerge {
+	return &refMerge{pull: p, versions: s, draft: to, before: p.refs(s.base), project: p.refs(s.theirs), sandbox: p.refs(s.ours)}
 }
 
 // byValues decides the checkout of a repository without a look at its history: it follows the project's,
@@ -33,7 +33,7 @@ func (m *refMerge) byValues() *arrival {
 		return &arrival{head: m.project["HEAD"], refs: refs{theirs: m.project.head()}}
 	}
 	if head := m.project.head(); head != m.before.head() && head != "" {
-		m.note(m.sides, "HEAD did not follow, because the sandbox has moved it and git on the host cannot compare the two. The project's is at %s.", head)
+		m.note(m.versions, "HEAD did not follow, because the sandbox has moved it and git on the host cannot compare the two. The project's is at %s.", head)
 	}
 	return &arrival{head: m.sandbox["HEAD"], stays: true}
 }
@@ -62,15 +62,15 @@ func (m *refMerge) arrive(a *arrival) {
 	})
 	for _, name := range names {
 		if m.move(name, wanted[name]) {
-			delete(m.merged, asideName(name))
+			delete(m.merged, projectsName(name))
 		} else if !isCopy(name) {
 			diverged = append(diverged, name)
 		}
 	}
 	slices.Sort(diverged)
 	for _, name := range slices.Compact(diverged) {
-		if m.move(asideName(name), m.project[name]) {
-			m.note(m.sides, "%s stays as the sandbox has it. The project's is at %s.", name, strings.TrimPrefix(asideName(name), "refs/"))
+		if m.move(projectsName(name), m.project[name]) {
+			m.note(m.versions, "%s stays as the sandbox has it. The project's is at %s.", name, strings.TrimPrefix(projectsName(name), "refs/"))
 		}
 	}
 	if _, isDetached := a.refs[detached]; !isDetached {
@@ -139,7 +139,7 @@ func (m *refMerge) replaceIndex(index tree.Entry) {
 	base, ours := m.at(m.base, "index"), m.at(m.ours, "index")
 	if ours.Hash != base.Hash && m.sandbox.head() == m.before.head() {
 		if staged := m.staged(ours); staged != m.staged(base) && staged != m.staged(index) {
-			m.note(m.sides, "The index followed the project's, so what the sandbox had staged is unstaged; see git status.")
+			m.note(m.versions, "The index followed the project's, so what the sandbox had staged is unstaged; see git status.")
 		}
 	}
 	m.draft.set("index", index)

@@ -122,7 +122,8 @@ func (r refs) head() string { return r.at("HEAD") }
 
 // set deletes a ref for the value "".
 func (r refs) set(name, value string) {
-	if r[name] = value; value == "" {
+	r[name] = value
+	if value == "" {
 		delete(r, name)
 	}
 }
@@ -161,8 +162,8 @@ func isCopy(name string) bool {
 	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)
 }
 
-// asideName is where a sandbox keeps the project's version of a ref that it has its own of.
-func asideName(name string) string {
+// projectsName is where a sandbox keeps the project's version of a ref that it has its own of.
+func projectsName(name string) string {
 	return projectRefs + strings.TrimPrefix(branchName(name), "refs/")
 }
 

@@ -31,6 +31,8 @@ type Options struct {
 	Covers    func(path string) bool // whether scans see a file
 	// Applied lists the moves of the applies that stand, oldest first. It is called only if they matter.
 	Applied func() ([]Move, error)
+	// Restored returns the files and the base that the latest restore or fork gave the sandbox, or empty states.
+	Restored func() (root, base tree.Hash, err error)
 	// Owner names the sandbox, so that a branch that was made for another is not replaced.
 	Owner func() (string, error)
 	// Delivered is the tip of the last branch that an apply put the sandbox's work on, or "".
@@ -56,8 +58,9 @@ type repository struct {
 	store   *objectStore
 	failure error // why git cannot be asked, or cannot read the sandbox's commits
 
-	fetched []string // the tips that the project lacked
-	made    []string // objects that the sandbox needs after a pull
+	compared int      // entries between commits, so far
+	fetched  []string // the tips that the project lacked
+	made     []string // objects that the sandbox needs after a pull
 
 	stillDelivered *bool
 	placed         *position
@@ -89,7 +92,8 @@ func Open(ctx context.Context, batch Batch, options Options) (*Sides, error) {
 		if r.base = r.side(options.Base); r.base.refs == nil || s.at(r.base.dir, "commondir").Exists() {
 			continue
 		}
-		if r.project, r.sandbox = r.side(options.Project), r.side(options.Sandbox); r.sandbox.refs == nil {
+		r.project, r.sandbox = r.side(options.Project), r.side(options.Sandbox)
+		if r.sandbox.refs == nil {
 			r.sandbox.refs = r.base.refs // It deleted .git, and has only files to show.
 		}
 		s.repositories = append(s.repositories, r)
@@ -155,7 +159,8 @@ func (r *repository) hasStore() bool {
 		r.failure = errs.Unavailable.Errorf("git cannot read the project's repository: %w", err)
 		return false
 	}
-	if r.fail(err); err != nil {
+	r.fail(err)
+	if err != nil {
 		return false
 	}
 	// A ref that only mirrors another may well be broken, and is never looked at.

@@ -25,6 +25,7 @@ type reader struct {
 	objects merge.Objects
 	err     error
 
+	stashes     map[tree.Hash]string // the newest of each git folder
 	indexes     map[tree.Hash]index
 	skipApplied bool // a branch that an apply set is nobody's work
 }
@@ -38,7 +39,8 @@ func (r *reader) fail(err error) {
 func folder(hash tree.Hash) tree.Entry { return tree.Entry{Kind: tree.Dir, Mode: 0o755, Hash: hash} }
 
 func (r *reader) list(dir tree.Entry) tree.Tree {
-	if r.fail(r.ctx.Err()); r.err != nil {
+	r.fail(r.ctx.Err())
+	if r.err != nil {
 		return nil
 	}
 	t, err := tree.Load(r.ctx, r.objects, dir.Subtree())
@@ -82,13 +84,15 @@ func (r *reader) export(path string, file tree.Entry) {
 		return
 	}
 	content, err := r.objects.OpenBlob(r.ctx, file.Hash)
-	if r.fail(err); err != nil {
+	r.fail(err)
+	if err != nil {
 		return
 	}
 	defer content.Close()
 	r.fail(os.MkdirAll(filepath.Dir(path), 0o700))
 	to, err := os.Create(path)
-	if r.fail(err); err != nil {
+	r.fail(err)
+	if err != nil {
 		return
 	}
 	_, err = io.Copy(to, content)

@@ -165,7 +165,9 @@ func (d *draft) addTable(old, now refs) {
 			kind = recordObject
 			value, _ = hex.DecodeString(now[name])
 		}
-		records = slices.Concat(appendNumber(append(records, 0), len(name)<<3|kind), []byte(name), []byte{0}, value)
+		// It shares no prefix with the name before, and has the table's own update number.
+		records = appendNumber(append(records, 0), len(name)<<3|kind)
+		records = append(append(append(records, name...), 0), value...)
 	}
 
 	last := stack[len(stack)-1]

@@ -59,7 +59,8 @@ func (r *repository) fetch(tips []string, optional bool) error {
 
 	// What the sandbox wrote is mostly enough. The rest can be every pack that the project has since replaced.
 	base, project, sandbox := r.at(r.base.dir, "objects"), r.at(r.project.dir, "objects"), r.at(r.sandbox.dir, "objects")
-	if r.exportObjects(raw, sandbox, project, base); !optional && r.err == nil {
+	r.exportObjects(raw, sandbox, project, base)
+	if !optional && r.err == nil {
 		if err := r.packAndReceive(packer, raw, tips); !errors.Is(err, errs.Corrupt) {
 			return err
 		}

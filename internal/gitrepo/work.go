@@ -44,7 +44,8 @@ func (r *repository) settled() bool {
 	case at.place == following:
 		return !at.back || r.takesBack(at.divergence) && r.project.head() != at.was
 	default:
-		return at.merged || r.onNewBranch() || r.leadsTo(r.project.head(), head) && !r.leadsTo(r.base.head(), head)
+		mergedSince := r.leadsTo(r.project.head(), head) && !r.leadsTo(r.base.head(), head)
+		return at.merged || mergedSince || r.onNewBranch()
 	}
 }
 
@@ -91,7 +92,7 @@ func (r *repository) left(landings []Landing) (left []string) {
 		what := strings.NewReplacer(branches, "the branch ", "refs/tags/", "the tag ", stash, "a stash").Replace(name)
 		if r.has(id) {
 			isBranch := name == detached || strings.HasPrefix(name, branches)
-			if len(r.between(id, known...)) == 0 || isBranch && len(r.diverge("", "", id, r.project.at(name), r.project.head()).own) == 0 {
+			if len(r.between(id, known...)) == 0 || isBranch && len(r.diverge("", "", id, r.destinations(name)...).own) == 0 {
 				continue
 			}
 			what += " (" + r.describe(id)[0].String() + ")"
@@ -145,7 +146,8 @@ func (r *reader) movedWithin(gitDir tree.Delta, all bool) (gitDirs []string) {
 			if !r.isGitDir(d.New) {
 				return d.New.Kind == tree.Dir
 			}
-			if d.Path = gitDir.Path + "/" + name + "/" + d.Path; all || d.Old.Exists() {
+			d.Path = gitDir.Path + "/" + name + "/" + d.Path
+			if all || d.Old.Exists() {
 				gitDirs = append(gitDirs, r.movedWithin(d, all)...)
 			}
 			return false

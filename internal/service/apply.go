@@ -42,7 +42,7 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 		if request.Branch != "" && len(applied.Branches) > 0 {
 			changed = applied.Branches[0].Changed
 		}
-		return ApplyResult{Changes: c.allChanges(changed), DryRun: request.DryRun, Branch: request.Branch, Branches: branchesMoved(&applied.Plan)}, nil
+		return ApplyResult{Changes: c.allChanges(changed), DryRun: request.DryRun, Branch: request.Branch, Branches: c.branchesMoved(&applied.Plan, request.Branch == "")}, nil
 	})
 }
 
@@ -132,7 +132,9 @@ func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (
 		}
 		undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
 		result := ApplyResult{Changes: c.allChanges(undone.Changed)}
-		if err == nil && undone.Sandbox != c.name {
+		if undone.Patch != "" {
+			c.note("The sandbox " + undone.Sandbox + " that made that apply was removed, so its changes are kept as a patch: " + undone.Patch)
+		} else if err == nil && undone.Sandbox != c.name {
 			c.note("That apply was made by the sandbox " + undone.Sandbox + ", which has the work as unapplied again.")
 		}
 		for _, m := range undone.Moves {

@@ -61,12 +61,16 @@ func branchSummary(branch workspace.Branch) string {
 	return summary
 }
 
-func branchesMoved(plan *workspace.Plan) (moved []BranchMoved) {
+// branchesMoved with files also lists those that a branch changes and the working tree does not show.
+func (c *call) branchesMoved(plan *workspace.Plan, files bool) (moved []BranchMoved) {
 	for _, b := range plan.Branches {
 		moved = append(moved, BranchMoved{
 			Name: b.Name, Repository: b.Repository, Summary: branchSummary(b), Rewritten: len(b.Lost) > 0,
 			Commits: slices.Clone(b.Commits[:min(len(b.Commits), describedCommits)]), CommitCount: len(b.Commits),
 		})
+		if files && !b.InFiles {
+			moved[len(moved)-1].Changes = c.allChanges(b.Changed)
+		}
 	}
 	return moved
 }

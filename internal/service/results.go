@@ -213,6 +213,7 @@ type BranchMoved struct {
 	Commits     []gitrepo.Commit `json:"commits,omitempty"`    // the newest that it gained
 	CommitCount int              `json:"commit_count,omitempty"`
 	Rewritten   bool             `json:"rewritten,omitempty"` // it lost commits
+	Changes                      // of its files, unless the result's own show them
 }
 
 // A PullResult says what a pull changed in the sandbox. Conflicts are those that on_conflict settled.

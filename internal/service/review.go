@@ -67,7 +67,7 @@ func (s *Service) Review(ctx context.Context, caller Caller, request ReviewReque
 			result = ReviewResult{
 				Checkpoint: review.Checkpoint, Count: len(review.Changed), Steering: slices.Clone(review.Steering),
 				CanApply: review.CanApply && c.needOwnProject() == nil,
-				Plan:     review.Digest, Refusal: review.Refusal, Surprises: review.Surprises, Branches: branchesMoved(&review.Plan),
+				Plan:     review.Digest, Refusal: review.Refusal, Surprises: review.Surprises, Branches: c.branchesMoved(&review.Plan, false),
 			}
 			for _, note := range review.Notes {
 				c.note(note)

@@ -61,6 +61,7 @@ func renderApply(_ service.ApplyRequest, r service.ApplyResult) string {
 		for _, commit := range branch.Commits {
 			p.line("  %s", text.Line(commit.String()))
 		}
+		p.changes("changed by those commits", branch.Changes)
 	}
 	switch {
 	case r.ChangedCount == 0:

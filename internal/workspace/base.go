@@ -84,7 +84,7 @@ func (t *turn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tr
 		var left []string
 		var err error
 		switch point, related := own.parting(apply.Lineage); {
-		case own.made(apply) || apply.Number == 0 && apply.Scope+"/"+apply.Sandbox == c.Thread:
+		case own.made(apply):
 			base, left, err = t.withOwn(ctx, base, apply, write.Undo)
 		case related:
 			base, err = t.withShared(ctx, base, c.Root, apply, point, write.Undo)
@@ -104,7 +104,7 @@ func (t *turn) withOwn(ctx context.Context, base tree.Hash, apply journalEntry, 
 	if undo {
 		from, to = to, from
 	}
-	if base, left, err = t.carry(ctx, from, to, base); err == nil {
+	if base, left, err = t.moveBase(ctx, from, to, base); err == nil {
 		base, err = gitrepo.Advance(ctx, t.batch, base, from, to, apply.BaseGits)
 	}
 	if err == nil && undo {
@@ -140,7 +140,8 @@ func (t *turn) withShared(ctx context.Context, base, root tree.Hash, apply journ
 		}
 		// What the applying sandbox had in its base already went with an earlier apply.
 		earlier, err := merge.Shared(ctx, t.batch, from, to, d.Old)
-		if files.fail(err); undo {
+		files.fail(err)
+		if undo {
 			from, to = to, earlier
 		} else {
 			from = earlier
@@ -167,7 +168,7 @@ func (t *turn) withUnnumbered(ctx context.Context, c *checkpoint.Checkpoint, bas
 		// Where a pull in between was pruned, the difference of the bases is not the apply's alone.
 		var between comparison
 		if between, err = t.compare(ctx, before.Root, apply.Root); err == nil && !between.any {
-			base, _, err = t.carry(ctx, before.Base, apply.Base, base)
+			base, _, err = t.moveBase(ctx, before.Base, apply.Base, base)
 		}
 	}
 	return base, err
@@ -185,8 +186,8 @@ func (h Thread) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpoi
 	}
 }
 
-// carry makes in a base the changes between two states, apart from those to lines that it has in another form.
-func (t *turn) carry(ctx context.Context, from, to, base tree.Hash) (_ tree.Hash, left []string, _ error) {
+// moveBase makes in a base the changes between two states, apart from those to lines that it has in another form.
+func (t *turn) moveBase(ctx context.Context, from, to, base tree.Hash) (_ tree.Hash, left []string, _ error) {
 	merged, err := merge.Trees(ctx, t.batch, from, to, base, merge.Options{
 		OnConflict: merge.KeepTarget, Include: func(d tree.Delta) bool { return !tree.InGit(d.Path) },
 	})

@@ -214,7 +214,7 @@ func TestCommitsLand(t *testing.T) {
 			agent: put a 1 agent; ci retitle
 			user: put a 1 user; ci user
 			pull markers
-			agent: put a 1 both; git commit -qa --amend --no-edit
+			agent: git checkout -q a; put a 1 both; git commit -qa --amend --no-edit
 			apply
 			user: state; words a
 			= retitle user start both`,
@@ -278,6 +278,31 @@ func TestCommitsLand(t *testing.T) {
 			agent: git switch -q --ignore-other-worktrees side; put a 1 one; ci one
 			apply
 			! checked out`,
+		"as a backport, and as a rebase of another branch": `
+			user: git branch release; git switch -qc topic; put b 1 topic; ci topic; git switch -q main; put a 1 fix; ci fix
+			agent: git switch -q release; put b 9 prepare; ci prepare; git cherry-pick main >/dev/null; git rebase -q main topic; git switch -q main
+			work
+			user: put a 9 later; ci later
+			apply
+			user: git log --format=%s release; git log --format=%s topic
+			= fix prepare start topic fix start`,
+		"not on a branch that the user is rebasing": `
+			user: git worktree add -q ../side -b side; cd ../side; put b 1 side; ci side; ! git rebase -q -x false HEAD~ >/dev/null 2>&1
+			agent: git switch -q --ignore-other-worktrees side; put a 1 one; ci one
+			apply
+			! rebasing`,
+		"not over what is only staged": `
+			user: put a 1 staged; git add a; put a 1 1
+			agent: put a 1 agent; ci agent
+			apply
+			! staged lines that are in no file`,
+		"and only a restore takes them back": `
+			user: echo notes >notes
+			agent: ci all
+			apply
+			agent: git reset -q --hard HEAD~
+			apply
+			! went back`,
 		"not from no branch": `
 			agent: git switch -q --detach; put a 1 one; ci one
 			apply
@@ -398,6 +423,9 @@ func TestTheUsersUncommittedWorkStays(t *testing.T) {
 			apply
 			user: words a
 			= fix`,
+		"a reset and an edit next to it": morning + "agent: git reset -q --hard; put a 2 fix\napply\n! 1 conflict in a",
+		"moved by an apply":              morning + "agent: mv notes moved\napply\nagent: git stash -qu\napply\nuser: cat moved\n= notes",
+		"or is warned of":                morning + "agent: git clean -qf; echo x >notes\napply\n~ replaces most of what is in untracked files of the project: notes",
 		"committed since": morning + `agent: git stash -qu
 			user: ci all
 			pull

@@ -129,10 +129,20 @@ func (p *Project) migrate(ctx context.Context, store checkpoint.Store, rules fol
 		return err
 	}
 	stands := counts != entry.Undo
+	if recorded == nil && entry.Undo {
+		recorded, err = store.Head(ctx, Thread{Scope: entry.Scope, Name: entry.Sandbox}.ID())
+	}
+	if recorded != nil {
+		entry.Lineage, err = Thread{Store: store}.lineageOf(ctx, recorded)
+	}
+	if err != nil {
+		return err
+	}
 	if entry.Undo {
 		entry.From, entry.To, entry.OldBase, entry.NewBase, entry.Undo = entry.To, entry.From, entry.NewBase, entry.OldBase, false
 	}
-	if entry.At = time.Now(); stands {
+	entry.At = time.Now()
+	if stands {
 		if err := store.Pin(ctx, p.pin(0), entry.trees(), nil); err != nil {
 			return err
 		}
@@ -167,7 +177,8 @@ func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules fold
 	recorded, errRecorded := store.Get(ctx, entry.Checkpoint)
 	logged, errLogged := p.log().Get(ctx, projectTenant, p.logID(entry.Number))
 	err := errors.Join(errRecorded, errLogged)
-	if stands = recorded != nil || logged != nil; err == nil && !stands && len(entry.Moves) > 0 {
+	stands = recorded != nil || logged != nil
+	if err == nil && !stands && len(entry.Moves) > 0 {
 		stands, err = entry.Moves.Settle(ctx, p.path)
 	}
 	switch {

@@ -24,12 +24,14 @@ type outgoing struct {
 	seen     view      // the project, or the base where there is none to see
 	selected selection // with the paths that were asked for
 	applies  func() (applyLog, error)
+	steps    func() ([]checkpoint.Checkpoint, error) // the newest first
 
 	// The work is the difference between these two.
 	start tree.Hash // the base, on the commit from which the work starts
 	root  tree.Hash // the sandbox's files, with what it hides or dropped put back
 
 	dropped []droppedFile
+	renames map[int64]map[string]string // of each apply, by the new path
 }
 
 // A droppedFile is one in which the sandbox threw uncommitted work of the user's away.
@@ -55,7 +57,7 @@ func (t *turn) outgoing(ctx context.Context, seen *view, paths []string) (*outgo
 
 // openSides is the part of outgoing that starts no git.
 func (t *turn) openSides(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
-	o := &outgoing{turn: t, seen: view{root: t.head.Base}, root: t.present}
+	o := &outgoing{turn: t, seen: view{root: t.head.Base}, root: t.present, renames: map[int64]map[string]string{}}
 	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present}
 	if seen != nil {
 		o.seen, options.Project, options.Path = *seen, seen.root, t.project.path
@@ -65,6 +67,7 @@ func (t *turn) openSides(ctx context.Context, seen *view, paths []string) (*outg
 		all, err := t.project.readLog(ctx)
 		return all.standing(), err
 	})
+	o.steps = sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return t.History(ctx, stepsSearched) })
 	if seen != nil {
 		checkouts, errCheckouts := t.project.viewer.Checkouts(ctx, t.batch, seen.root)
 		last, errLast := t.project.deliveries().Get(ctx, projectTenant, t.ID())
@@ -76,6 +79,15 @@ func (t *turn) openSides(ctx context.Context, seen *view, paths []string) (*outg
 	}
 	options.Covers = selection{blind: newBlindSpots(t.rules, slices.Concat(t.scanned.Hidden, o.seen.hidden))}.covers
 	options.Owner = sync.OnceValues(func() (string, error) { return t.origin(ctx) })
+	options.Restored = func() (root, base tree.Hash, _ error) {
+		steps, err := o.steps()
+		if i := slices.IndexFunc(steps, func(c checkpoint.Checkpoint) bool {
+			return c.Reason == checkpoint.Restore || c.Reason == checkpoint.ForkRoot
+		}); i >= 0 {
+			return steps[i].Root, steps[i].Base, nil
+		}
+		return tree.Empty, tree.Empty, err
+	}
 	options.Applied = func() (moves []gitrepo.Move, _ error) {
 		applies, err := o.applies()
 		for _, apply := range applies {
@@ -141,7 +153,6 @@ func (o *outgoing) putBack(ctx context.Context) error {
 		}
 		return to
 	})
-	steps := sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return o.History(ctx, stepsSearched) })
 	for _, d := range changes.deltas {
 		if hidden[d.Path] || o.names(files, d.Path) {
 			continue
@@ -154,8 +165,9 @@ func (o *outgoing) putBack(ctx context.Context) error {
 		if !d.New.IsLeaf() {
 			now = cmp.Or(renamedTo()[now], now)
 		}
-		history, err := steps()
-		if files.fail(err); !o.wasDropped(files, file, now, history) {
+		history, err := o.steps()
+		files.fail(err)
+		if !o.wasDropped(files, file, now, history) {
 			continue
 		}
 		restored, clean := o.withUsersWork(files, file, files.file(o.present, now))
@@ -186,11 +198,19 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 	}
 	applies, err := o.applies()
 	files.fail(err)
-	mine, since := inBase, ""
+	mine, since, name := inBase, "", path
 	for _, apply := range slices.Backward(applies) {
-		if before, after := files.file(apply.From, path), files.file(apply.To, path); !before.Same(after) {
-			mine, since = files.merge(after, before, mine, merge.KeepTarget), apply.Head
+		before, after := files.file(apply.From, name), files.file(apply.To, name)
+		if before.Same(after) {
+			continue
 		}
+		// An untracked file of the user's is still theirs after an apply has moved it.
+		if old := o.renamedFrom(files, apply, name); !before.Exists() && old != "" {
+			if tracked, known := o.git.CommittedAt(apply.Head, old); known && !tracked.Exists() {
+				name, before = old, files.file(apply.From, old)
+			}
+		}
+		mine, since = files.merge(after, before, mine, merge.KeepTarget), apply.Head
 	}
 	// What has been committed since the first of those applies is no uncommitted work, whoever wrote it.
 	if then, known := o.git.CommittedAt(since, path); known {
@@ -199,6 +219,21 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 	mine, err = merge.Shared(files.ctx, o.batch, committed, mine, inBase)
 	files.fail(err)
 	return droppedFile{path: path, mine: mine, committed: committed}, !mine.Same(committed)
+}
+
+// renamedFrom returns the path from which an apply moved a file, or "".
+func (o *outgoing) renamedFrom(files *stateEdit, apply journalEntry, path string) string {
+	from, known := o.renames[apply.Number]
+	if !known {
+		renames, err := merge.Renames(files.ctx, o.batch, apply.From, apply.To, func(d tree.Delta) bool { return !tree.InGit(d.Path) })
+		files.fail(err)
+		from = map[string]string{}
+		for _, r := range renames {
+			from[r.To] = r.From
+		}
+		o.renames[apply.Number] = from
+	}
+	return from[path]
 }
 
 // withUsersWork returns a version of a file with the user's uncommitted work in it.
@@ -223,15 +258,20 @@ func (o *outgoing) wasDropped(files *stateEdit, file droppedFile, now string, hi
 			return false // It has them, or a pull settled the conflict with them.
 		}
 		// A version that came back, as by a stash and its pop, was not dropped.
-		if later = append(later, is); !slices.ContainsFunc(later, was.Same) {
+		later = append(later, is)
+		if !slices.ContainsFunc(later, was.Same) {
 			step := o.git.Step(before.Root, after.Root, file.path)
 			if step.Popped && is.Exists() && !clean {
 				return false // They came back, and were edited.
 			}
 			merged, wasClean := o.withUsersWork(files, file, was)
 			lacked := wasClean && !merged.Same(was)
-			if !is.Exists() || step.Wrote && is.Same(file.committed) || !lacked && (step.Wrote && clean || step.Stashed) {
+			switch {
+			case !is.Exists(), step.Wrote && is.Same(file.committed):
 				return true
+			case lacked: // They went at an earlier step.
+			case step.CheckedOut, step.Stashed, step.Wrote && clean:
+				return true // The same command went on to edit the file.
 			}
 		}
 		after = before
@@ -260,7 +300,8 @@ func (o *outgoing) beforePull(ctx context.Context, base, source tree.Hash) (tree
 			files.set(d.Path, files.file(source, d.Path))
 		case !ours.Same(d.Old) && bySetup(d.Path):
 			_, clean, err := merge.Entries(ctx, o.batch, d.Old, d.New, ours, merge.KeepTarget)
-			if files.fail(err); !clean {
+			files.fail(err)
+			if !clean {
 				files.set(d.Path, ours)
 			}
 		}
@@ -273,7 +314,8 @@ func (o *outgoing) beforePull(ctx context.Context, base, source tree.Hash) (tree
 func (o *outgoing) setupOutput(ctx context.Context, files *stateEdit) func(path string) bool {
 	steps := sync.OnceValue(func() (steps [][2]tree.Hash) {
 		labelled, err := o.Store.Labelled(ctx, o.ID(), string(checkpoint.Setup))
-		if files.fail(err); labelled == nil {
+		files.fail(err)
+		if labelled == nil {
 			return nil
 		}
 		all, err := o.Store.List(ctx, o.ID())

@@ -11,6 +11,7 @@ import (
 	"io"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"sandbox-mcp/internal/folder"
 	"sandbox-mcp/internal/gitrepo"
@@ -153,7 +154,8 @@ func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, reader Reade
 			kept = append(kept, file.path)
 		}
 	}
-	if slices.Sort(merged.Conflicts); len(merged.Conflicts) > 0 {
+	slices.Sort(merged.Conflicts)
+	if len(merged.Conflicts) > 0 {
 		way := reader.pullMarkers()
 		if slices.ContainsFunc(merged.Conflicts, func(path string) bool { return o.selected.ignored.Ignored(path, false) }) {
 			way = reader.say(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // Git ignores some.
@@ -240,6 +242,9 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, reader Reader) (err
 	for _, d := range plan.deltas {
 		o.mark(plan, d.Path)
 	}
+	if err := o.noteReplaced(ctx, plan); err != nil {
+		return err
+	}
 	all := slices.Clone(plan.deltas)
 	for _, l := range plan.landings {
 		branch, err := o.describeBranch(ctx, plan, l)
@@ -254,14 +259,46 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, reader Reader) (err
 		plan.Branches = append(plan.Branches, branch)
 		plan.Digest = tree.Sum(fmt.Appendf(nil, "%s %q %q %s", plan.Digest, l.Dir, l.Ref, l.Digest)).String()
 	}
-	if slices.Sort(marked); len(marked) > 0 {
+	slices.Sort(marked)
+	if len(marked) > 0 {
 		return conflict(slices.Compact(marked), "they still hold the conflict markers that a pull wrote, so nothing was written; settle them in the sandbox, "+
 			"in its commits too, or to write one as it is, "+reader.applyByName())
 	}
-	plan.Steering, err = o.steering(ctx, plan.to, all)
+	steering, err := o.steering(ctx, plan.to, all)
+	plan.Steering = append(plan.Steering, steering...)
 	slices.Sort(plan.Steering)
 	plan.Steering = slices.Compact(plan.Steering)
 	return cmp.Or(o.git.Err(), err)
+}
+
+// noteReplaced warns of the user's untracked files that a plan writes anew, since git has no copy of those.
+func (o *outgoing) noteReplaced(ctx context.Context, plan *Plan) error {
+	var replaced []string
+	for _, d := range plan.deltas {
+		if plan.Marks[d.Path] != "untracked" || d.Operation() != tree.Modified || d.Old.Size == 0 || o.madeByApply(ctx, d.Path) {
+			continue
+		}
+		alike, err := merge.RenamesAmong(ctx, o.batch, []tree.Delta{{Path: "old", Old: d.Old}, {Path: "new", New: d.New}})
+		if err != nil {
+			return err
+		}
+		if len(alike) == 0 && d.New.Size < 2*d.Old.Size {
+			replaced = append(replaced, d.Path)
+		}
+	}
+	if len(replaced) > 0 {
+		plan.Surprises = append(plan.Surprises, "This replaces most of what is in untracked files of the project: "+some(replaced)+".")
+	}
+	return nil
+}
+
+// madeByApply reports whether an apply is known to have added a file.
+func (o *outgoing) madeByApply(ctx context.Context, path string) bool {
+	applies, _ := o.applies() // In doubt, the file is the user's.
+	files := o.editState(ctx, o.root, o.root)
+	return slices.ContainsFunc(applies, func(e journalEntry) bool {
+		return !files.file(e.From, path).Exists() && files.file(e.To, path).Exists()
+	})
 }
 
 func (o *outgoing) mark(plan *Plan, path string) bool {
@@ -281,6 +318,17 @@ func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Lan
 	}
 	for _, d := range l.Changes {
 		_ = branch.add(d) // It never fails.
+		if d.New.Kind != tree.Link {
+			continue
+		}
+		// The working tree may not have the link, so it is followed in the commit.
+		target, inside, err := follow(ctx, l.Objects, l.Files, o.projectPath(), strings.TrimPrefix(d.Path[len(l.Dir):], "/"))
+		if err != nil {
+			return branch, err
+		}
+		if !inside || tree.InGit(target) {
+			plan.Steering = append(plan.Steering, d.Path)
+		}
 	}
 	written := make(map[string]tree.Delta, len(plan.deltas))
 	for _, d := range plan.deltas {
@@ -293,13 +341,8 @@ func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Lan
 	if l.Replaces {
 		plan.Notes = append(plan.Notes, "This replaces the last commit of uncommitted changes on "+branch.Title()+".")
 	}
-	applies, err := o.applies()
-	files := o.editState(ctx, o.root, o.root)
 	private := slices.DeleteFunc(slices.Clone(l.Paths), func(path string) bool {
-		madeByApply := func(e journalEntry) bool {
-			return !files.file(e.From, path).Exists() && files.file(e.To, path).Exists()
-		}
-		return !o.mark(plan, path) || plan.Marks[path] == "untracked" && slices.ContainsFunc(applies, madeByApply)
+		return !o.mark(plan, path) || plan.Marks[path] == "untracked" && o.madeByApply(ctx, path)
 	})
 	if len(private) > 0 {
 		plan.Surprises = append(plan.Surprises, fmt.Sprintf("The commits for %s hold files that are untracked or ignored in the project: %s.", branch.Title(), some(private)))
@@ -307,7 +350,7 @@ func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Lan
 	if len(l.NoContent) > 0 {
 		plan.Notes = append(plan.Notes, fmt.Sprintf("The sandbox lacks the LFS content of %s, so only the pointers come; `git lfs fetch` gets it from the remote.", some(l.NoContent)))
 	}
-	return branch, errors.Join(err, files.err, branch.findRenames(ctx))
+	return branch, branch.findRenames(ctx)
 }
 
 // The labels of the sides between a pull's conflict markers.

@@ -235,6 +235,7 @@ func TestUndoRefusesFilesThatChangedSince(t *testing.T) {
 	undone, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
 	require.NoError(t, err)
 	assert.Equal(t, "m:a d:dir/new", show(undone.Changed))
+	assert.Contains(t, foldertest.Get(t, "/", undone.Patch), "+++ b/dir/new", "no sandbox has the work any more")
 	assert.Equal(t, "1 the user's", w.get("a")+" "+w.get("dir/theirs"))
 	_, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
 	require.ErrorIs(t, err, errs.NotFound)

@@ -55,7 +55,7 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	}
 	// If the project cannot be seen, all of the work is at stake.
 	if work.Any() && w.project != nil {
-		if left, err := t.notInProject(ctx); err == nil {
+		if left, err := t.unappliedBesideProject(ctx); err == nil {
 			work = left
 		}
 	}
@@ -69,7 +69,7 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	return work, err
 }
 
-func (t *turn) notInProject(ctx context.Context) (Work, error) {
+func (t *turn) unappliedBesideProject(ctx context.Context) (Work, error) {
 	unlock, err := t.project.lock(ctx, t.Store, t.rules)
 	if err != nil {
 		return Work{}, err
@@ -90,7 +90,8 @@ func (t *turn) unapplied(ctx context.Context, seen *view) (Work, error) {
 	}
 	defer o.close()
 	work := Work{Git: len(o.git.Left(nil)) > 0}
-	if work.Changed, err = o.notInProject(ctx); !work.Git {
+	work.Changed, err = o.notInProject(ctx)
+	if !work.Git {
 		uncommitted := o.git.Uncommitted(o.start)
 		work.Changed = slices.DeleteFunc(work.Changed, func(c tree.Change) bool {
 			return o.git.Delivered(c.Path) || o.git.HasCommits(c.Path) && !uncommitted(c.Path)

@@ -1,11 +1,15 @@
 package workspace
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"path/filepath"
 	"slices"
 
+	"sandbox-mcp/internal/atomicfile"
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/folder"
@@ -18,6 +22,7 @@ type Undone struct {
 	Sandbox string // that made the apply
 	Changed []tree.Change
 	Moves   gitrepo.Moves // that put branches back
+	Patch   string        // the file that has the undone changes, if their sandbox was removed
 }
 
 // UndoApply puts back what the last apply that still stands changed in the project, which must be the sandbox's
@@ -75,7 +80,15 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	if err != nil {
 		return Undone{}, err
 	}
-	return Undone{last.Sandbox, files.Changed, back}, p.transact(ctx, transaction{
+	undone := Undone{Sandbox: last.Sandbox, Changed: files.Changed, Moves: back}
+	first, err := store.Get(ctx, last.Lineage.First)
+	if err == nil && first == nil && len(files.Changed) > 0 {
+		undone.Patch, err = p.savePatch(ctx, batch, last.Number, target, seen.root)
+	}
+	if err != nil {
+		return Undone{}, err
+	}
+	return undone, p.transact(ctx, transaction{
 		store: store, batch: batch, rules: rules,
 		entry: journalEntry{
 			Lineage: last.Lineage, Undo: true, Undoes: last.Number, From: seen.root, To: target, OldBase: tree.Empty, NewBase: tree.Empty, Moves: back,
@@ -84,6 +97,24 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 			return p.log().Put(ctx, projectTenant, p.logID(entry.Number), entry)
 		},
 	})
+}
+
+// savePatch keeps the changes of an apply that no sandbox has any more, beside the project's saved indexes.
+func (p *Project) savePatch(ctx context.Context, objects checkpoint.Objects, number int64, from, to tree.Hash) (string, error) {
+	changes, _, err := writes(ctx, objects, from, to)
+	if err != nil {
+		return "", err
+	}
+	var patch bytes.Buffer
+	omitted, err := changes.WritePatch(ctx, &patch)
+	if err == nil && len(omitted) > 0 {
+		err = conflict(omitted, "their sandbox was removed and they are too large for a patch, so an undo would delete the only copy; revert by hand")
+	}
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(filepath.Dir(p.cache), "undone", fmt.Sprintf("%.8s-%d.patch", p.id(), number))
+	return path, atomicfile.Replace(path, patch.Bytes(), 0o600)
 }
 
 func (e journalEntry) wroteFiles(ctx context.Context, src tree.Source) bool {
