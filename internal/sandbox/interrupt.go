@@ -43,6 +43,21 @@ func (m *Manager) halting(ctx context.Context, cfg *config.Loaded, ref Ref, use 
 	return info, err
 }
 
+// haltWanted reports whether a process holds the halt lock. To ask is to hold it for a moment, so those who ask take turns.
+func (m *Manager) haltWanted(ctx context.Context, id identity) bool {
+	records := m.options.Store.Records()
+	endTurn, err := records.Lock(ctx, "ask-"+id.haltLock(), record.Exclusive)
+	if err != nil {
+		return false
+	}
+	defer endTurn()
+	unlock, err := records.TryLock(ctx, id.haltLock(), record.Exclusive)
+	if unlock != nil {
+		unlock()
+	}
+	return unlock == nil && err == nil
+}
+
 // untilHalted returns a context that ends with errHalted once any process waits in [Manager.halting] or [Manager.endSetup].
 func (m *Manager) untilHalted(ctx context.Context, id identity) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -54,9 +69,7 @@ func (m *Manager) untilHalted(ctx context.Context, id identity) (_ context.Conte
 				return
 			case <-time.After(haltPoll):
 			}
-			if unlock, err := m.options.Store.Records().TryLock(ctx, id.haltLock(), record.Exclusive); unlock != nil {
-				unlock()
-			} else if err == nil {
+			if m.haltWanted(ctx, id) {
 				cancel(errHalted)
 			}
 		}
