@@ -47,6 +47,8 @@ type Box struct {
 	setupMu sync.Mutex
 	setup   *setupRun // the latest on this connection
 
+	setupSecrets atomic.Pointer[[]string]
+
 	mu      sync.Mutex
 	used    time.Time // as recorded
 	sources []EnvSource

@@ -10,6 +10,7 @@ import (
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/envfile"
 	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/record"
 	"sandbox-mcp/internal/wire"
@@ -298,7 +299,8 @@ func interruption(ctx context.Context, err error) error {
 func (b *Box) undoSetup(ctx context.Context, run *setupRun, since string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
 	defer cancel()
-	if _, err := wire.KillOwned.Call(ctx, b.Session, run.owner); err != nil || since == "" {
+	_, err := wire.KillOwned.Call(ctx, b.Session, run.owner)
+	if err = errors.Join(err, b.noteSetupSecrets(ctx)); err != nil || since == "" {
 		return
 	}
 	guest, err := wire.Info.Call(ctx, b.Session, wire.None{})
@@ -314,6 +316,25 @@ func (b *Box) undoSetup(ctx context.Context, run *setupRun, since string) {
 	case saved != "":
 		b.notify(fmt.Sprintf("What the unfinished set-up wrote in the workspace was taken back; the checkpoint %s has it.", saved))
 	}
+}
+
+// noteSetupSecrets reads the .env files before they are taken back, since the set-up's output may quote them.
+func (b *Box) noteSetupSecrets(ctx context.Context) error {
+	files, err := wire.EnvFiles.Call(ctx, b.Session, envfile.Query{Global: b.Ignore(), Search: true})
+	var secrets []string
+	for _, file := range files {
+		secrets = append(secrets, file.Secrets...)
+	}
+	b.setupSecrets.Store(&secrets)
+	return err
+}
+
+// SetupSecrets returns the secrets that the .env files held when a set-up last failed or was ended.
+func (b *Box) SetupSecrets() []string {
+	if secrets := b.setupSecrets.Load(); secrets != nil {
+		return *secrets
+	}
+	return nil
 }
 
 // cancelSetup ends this process's run of the set-up, if there is one.

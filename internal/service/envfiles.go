@@ -171,12 +171,17 @@ func (c *call) maskSandboxEnv(ctx context.Context, query envfile.Query) error {
 			env.files[file.Path] = envVersions{versions.good, file.Content}
 		}
 	}
-	values = env.values.with(values)
+	c.maskEnvValues(values)
+	return nil
+}
+
+// maskEnvValues remembers secrets of the sandbox's .env files, and has the call mask them with the earlier ones.
+func (c *call) maskEnvValues(values []string) {
+	values = c.backend.secrets.of(c.box.Ref).values.with(values)
 	// What a person is told of changes is not for the agent to garble.
 	if !c.caller.User || slices.Contains([]string{toolExec, "process", "read", "search"}, c.tool) {
 		c.masker = c.masker.With(values...)
 	}
-	return nil
 }
 
 // maskNamedEnvFiles is for a result that shows these paths, which may be .env files that no scan has seen.

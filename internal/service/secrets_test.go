@@ -46,6 +46,13 @@ func TestANewEnvFileIsMaskedPastTheLimit(t *testing.T) {
 	assert.Equal(t, hidden, run(t, svc, agent(), makeEnv+"truncate -s 1T big; cat app/.env").Stdout)
 }
 
+func TestTheEnvFileOfAFailedSetUpIsMasked(t *testing.T) {
+	const setup = "workspace: {setup: ['" + makeEnv + "cat app/.env; exit 1']}\n"
+	_, svc := start(t, service.Options{}, setup)
+	require.ErrorContains(t, failure(svc.Exec(t.Context(), agent(), service.ExecRequest{Command: "true"})), strings.TrimSpace(hidden))
+	require.ErrorContains(t, failure(svc.Create(t.Context(), agent(), service.CreateRequest{Name: "other"})), strings.TrimSpace(hidden))
+}
+
 func TestANewEnvFileIsMaskedBehindASlowCheckpoint(t *testing.T) {
 	_, svc := start(t, service.Options{}, "")
 	run(t, svc, agent(), "true")

@@ -24,6 +24,9 @@ func (c *call) setUp(ctx context.Context) error {
 		need = sandbox.SetupUnneeded
 	}
 	err := c.box.SetUp(c.reporting(ctx), need, wait)
+	if secrets := c.box.SetupSecrets(); len(secrets) > 0 && !c.loaded.Config.Workspace.ShowEnvSecrets {
+		c.maskEnvValues(secrets)
+	}
 	for _, notice := range c.box.Notices() {
 		c.note(notice)
 	}
