@@ -153,6 +153,7 @@ func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
 
 func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
+	b.late.forget(info)
 	if b.service.options.Removed != nil {
 		b.service.options.Removed(ctx, info, b.store)
 	}

@@ -64,19 +64,31 @@ func (l *lateRecordings) add(r *recording) {
 	l.list = append(l.list, r)
 }
 
-// running returns those of a box, or with nil of all boxes, that are not done.
+// running returns those of a box's sandbox, or with nil of all, that are not done.
 func (l *lateRecordings) running(box *sandbox.Box) []*recording {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(l.list), func(r *recording) bool { return r.isDone() || box != nil && r.box != box })
+	return slices.DeleteFunc(slices.Clone(l.list), func(r *recording) bool { return r.isDone() || box != nil && !r.isOf(box.Info) })
 }
 
-// takeDone returns, once, those of a box that are done.
+// isOf reports whether it is of that sandbox, on whichever connection.
+func (r *recording) isOf(info sandbox.Info) bool {
+	return r.box.Tenant == info.Tenant && r.box.Thread == info.Thread
+}
+
+// forget drops those of a sandbox that was removed, so that the next of its name is not told of them.
+func (l *lateRecordings) forget(info sandbox.Info) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.list = slices.DeleteFunc(l.list, func(r *recording) bool { return r.isOf(info) })
+}
+
+// takeDone returns, once, those of a box's sandbox that are done.
 func (l *lateRecordings) takeDone(box *sandbox.Box) (done []*recording) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.list = slices.DeleteFunc(l.list, func(r *recording) bool {
-		taken := r.box == box && r.isDone()
+		taken := r.isOf(box.Info) && r.isDone()
 		if taken {
 			done = append(done, r)
 		}
@@ -168,6 +180,7 @@ func (c *call) noteRecording(r *recording, after string) {
 func (c *call) noteLateRecordings() {
 	for _, r := range c.backend.late.takeDone(c.box) {
 		if errors.Is(r.err, wire.ErrLost) {
+			c.note(fmt.Sprintf("The sandbox was stopped before the checkpoint of %q was done. What it still has of those changes goes into a later one.", r.summary))
 			continue
 		}
 		c.noteRecording(r, fmt.Sprintf("%q", r.summary))
@@ -217,6 +230,7 @@ func (c *call) awaitLateRecordings(ctx context.Context) time.Duration {
 // each retry would start afresh, and time out as well.
 func (c *call) keepRecording() {
 	if c.box != nil && !c.caller.User && c.readsState() && len(c.backend.late.running(c.box)) == 0 {
-		c.backend.late.add(c.startRecording(workspace.Cause{Summary: "changes since the last call"}, c.box.Workspace.Record))
+		cause := workspace.Cause{Summary: "changes since the last call", Action: workspace.Watches}
+		c.backend.late.add(c.startRecording(cause, c.box.Workspace.Record))
 	}
 }

@@ -45,6 +45,19 @@ func TestASlowCheckpointGoesOnInTheBackground(t *testing.T) {
 	assert.Equal(t, "work\n", run(t, svc, agent(), "cat made").Stdout)
 }
 
+func TestALateCheckpointIsReportedOnANewConnection(t *testing.T) {
+	_, svc := start(t, service.Options{}, "")
+	run(t, svc, agent(), "true")
+	link, _, err := svc.Open(t.Context(), agent(), service.Target{})
+	require.NoError(t, err)
+	release := holdUpCheckpoints(t, svc)
+	require.NoError(t, failure(svc.Exec(t.Context(), agent(), service.ExecRequest{Command: "touch made", WaitSeconds: new(1.0)})))
+
+	require.NoError(t, link.Box.Session.Close())
+	release()
+	assert.Contains(t, strings.Join(run(t, svc, agent(), "test -e made").Notices, " "), `checkpoint of "exec: touch made"`)
+}
+
 func TestACancelledSnapshotOutlivesItsCallAndItsServer(t *testing.T) {
 	w, svc := start(t, service.Options{}, "")
 	run(t, svc, agent(), "true")
