@@ -40,7 +40,7 @@ func startBrowser(t *testing.T) *browser {
 	chromium := exec.Command(testenv.NeedProgram(t, "chromium"),
 		"--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
 		"--disable-background-networking", "--disable-component-update", "--disable-extensions", "--hide-scrollbars",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--user-data-dir="+filepath.Join(home, "profile"))
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost", "--no-proxy-server", "--user-data-dir="+filepath.Join(home, "profile"))
 	if os.Geteuid() == 0 {
 		chromium.Args = append(chromium.Args, "--no-sandbox") // it does not start as root otherwise
 	}
