@@ -57,6 +57,35 @@ func TestTheHomeFolderLastsUntilTheSandboxIsDestroyed(t *testing.T) {
 	})
 }
 
+func TestHomeFilesThatAPowerCutEmptiedComeBack(t *testing.T) {
+	w := world(t)
+	w.Configure(e2e.OpenPolicy)
+	w.Run("exec", "cd; mkdir .agent; cd .agent; for f in emptied zeroed newer deleted; do echo saved > $f; done")
+	removeIdle(w, e2e.OpenPolicy)
+	cut := func() {
+		w.Run("exec", "cd ~/.agent; : > emptied; head -c 6 /dev/zero > zeroed; echo newer > newer; rm -f deleted")
+		w.Run("stop")
+		epochs, err := filepath.Glob(w.State + "/native/*/*/epoch")
+		require.NoError(t, err)
+		require.Len(t, epochs, 1)
+		w.Put(epochs[0], "another-boot 1\n")
+	}
+	const look, want = "cd ~/.agent; grep -a '' *", "emptied:saved\nnewer:newer\nzeroed:saved\n"
+
+	cut()
+	next := w.Try("exec", look)
+	assert.Equal(t, want, next.Stdout)
+	assert.Contains(t, next.Stderr, ".agent/emptied")
+
+	cut()
+	w.Configure(e2e.OpenPolicy + "workspace: {setup: ['true']}\n")
+	assert.Equal(t, want, w.Run("exec", look), "a save that comes first keeps the good copy")
+
+	w.Run("exec", ": > ~/.agent/emptied")
+	w.Run("stop")
+	assert.Empty(t, w.Run("exec", "cat ~/.agent/emptied"), "without a restart nothing is in doubt")
+}
+
 func TestCleanUpReadsACheckpointBack(t *testing.T) {
 	w := world(t)
 	w.Configure(e2e.OpenPolicy + "lifecycle: {idle_timeout: 1h}\n")

@@ -71,6 +71,15 @@ func TestTheKeyChangesPastTheLimit(t *testing.T) {
 		w.Run("exec", "rm big")
 		assert.Equal(t, w.Project+"\nwork\nmore\n", w.Run("exec", "pwd; cat work.txt"))
 	})
+	t.Run("a change of strategy leaves restore open", func(t *testing.T) {
+		w, c := overgrown(t, "")
+		w.Configure(e2e.OpenPolicy + fmt.Sprintf(limit, "strategy: none"))
+		c.Try("exec", args{"command": "true"}).Refused(t, "limit_exceeded", "only restore works")
+		w.Put("a.txt", "the user's\n")
+		c.Call("restore", args{"checkpoint": "base"})
+		assert.Contains(t, c.Exec("true").Text, "The strategy changed")
+		assert.Equal(t, "the user's\n", w.Get("a.txt"))
+	})
 	t.Run("one that shows more serves only a restore", func(t *testing.T) {
 		w, c := overgrown(t, "mounts: ["+t.TempDir()+"]")
 		w.Configure(fmt.Sprintf(limit, ""))

@@ -24,6 +24,8 @@ import (
 const (
 	// homeMark is a file in the state folder. What changed in the home folder before it was written is generated.
 	homeMark = "home-mark"
+	// homeDoubt is a file in the state folder from a possible power cut until the home folder has been mended.
+	homeDoubt = "home-in-doubt"
 	// maybeGenerated is a PAX record on the entries of a home folder that had no mark. They replace nothing.
 	maybeGenerated = "SANDBOX.maybe-generated"
 
@@ -42,6 +44,10 @@ func homeCaches() []string {
 
 func handleHome(mux *wire.Mux, root, state string) {
 	mark := filepath.Join(state, homeMark)
+	// The new epoch is recorded once the workspace is checked, which may come before the home folder is.
+	if same, err := folder.EpochOf(root).Recorded(state); !same && !errors.Is(err, fs.ErrNotExist) {
+		_ = os.WriteFile(filepath.Join(state, homeDoubt), nil, 0o600) // On a full disk commands must still run.
+	}
 	wire.HomePack.Handle(mux, func(_ context.Context, _ wire.None, stream *wire.Stream) error {
 		out := bufio.NewWriterSize(stream, homeBuffer)
 		if err := findHome(os.Getenv("HOME"), root, state).pack(out, changeTime(mark)); err != nil {
@@ -51,18 +57,31 @@ func handleHome(mux *wire.Mux, root, state string) {
 	})
 	wire.HomeUnpack.Handle(mux, func(_ context.Context, request wire.HomeUnpackRequest, stream *wire.Stream) error {
 		in := bufio.NewReader(stream)
-		var result wire.HomeUnpacked
-		err := os.WriteFile(mark, nil, 0o600)
-		if _, none := in.Peek(1); err == nil && none == nil {
-			result.Failed, err = findHome(os.Getenv("HOME"), root, state).unpack(in, request.Skip)
+		var (
+			result wire.HomeUnpacked
+			err    error
+		)
+		if !request.Mend {
+			err = os.WriteFile(mark, nil, 0o600)
+		}
+		home := findHome(os.Getenv("HOME"), root, state)
+		switch _, none := in.Peek(1); {
+		case err != nil || none != nil:
+		case request.Mend:
+			result.Mended, err = home.mend(in, request.Skip)
+		default:
+			result.Failed, err = home.unpack(in, request.Skip)
 		}
 		// The host asks for the result only once it has sent all.
 		if _, errRest := io.Copy(io.Discard, in); err != nil || errRest != nil {
 			return errors.Join(err, errRest)
 		}
+		_ = os.Remove(filepath.Join(state, homeDoubt)) // If it stays, the home folder is checked again.
 		return stream.Send(result)
 	})
 }
+
+func homeInDoubt(state string) bool { return changeTime(filepath.Join(state, homeDoubt)) != 0 }
 
 // changeTime is 0 for a path that does not exist.
 func changeTime(path string) int64 {
@@ -257,6 +276,65 @@ func (h home) unpack(from io.Reader, skip []string) (failed []string, _ error) {
 		_ = os.Chmod(filepath.Join(h.path, header.Name), fs.FileMode(header.Mode).Perm()) // It stays private to its owner.
 	}
 	return failed, nil
+}
+
+// mend puts back the files that have lost their content, and names some. One that is absent was more likely
+// deleted than lost, so it stays away. As in unpack, no link is followed.
+func (h home) mend(from io.Reader, skip []string) (mended []string, _ error) {
+	in, ready := tar.NewReader(from), map[string]bool{".": h.path != ""}
+	for {
+		header, err := in.Next()
+		if errors.Is(err, io.EOF) {
+			return mended, nil
+		}
+		if err != nil {
+			return mended, err
+		}
+		name, full := header.Name, filepath.Join(h.path, header.Name)
+		if !tree.ValidPath(name) || !ready[path.Dir(name)] || slices.Contains(skip, name) || slices.Contains(h.foreign, full) {
+			continue
+		}
+		found, err := os.Lstat(full)
+		ready[name] = err == nil && found.IsDir()
+		if err != nil || !lostContent(full, found, header) {
+			continue
+		}
+		// In one step, since a file that went missing midway would not be mended again.
+		temporary := full + ".sandbox-mcp-tmp"
+		header.PAXRecords = nil
+		if _, err = h.put(temporary, header, in); err == nil {
+			err = os.Rename(temporary, full)
+		}
+		if err != nil {
+			_ = os.Remove(temporary) // The first error is the one to report.
+		}
+		switch {
+		case err == nil:
+			mended = append(mended, name)[:min(len(mended)+1, maxFailed)]
+		case !passable(err):
+			return mended, err
+		}
+	}
+}
+
+// lostContent reports whether a file looks as a power cut leaves one: cut short with its time unchanged, empty, or all zeros.
+func lostContent(full string, found fs.FileInfo, saved *tar.Header) bool {
+	if !found.Mode().IsRegular() || saved.Typeflag != tar.TypeReg || saved.Size == 0 {
+		return false
+	}
+	if found.Size() < saved.Size && found.ModTime().Equal(saved.ModTime) {
+		return true
+	}
+	file, err := os.OpenFile(full, os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	for in := bufio.NewReader(file); ; {
+		if b, err := in.ReadByte(); err != nil || b != 0 {
+			return errors.Is(err, io.EOF)
+		}
+	}
 }
 
 // put makes one entry, and reports whether it did. An existing folder stays as it is.

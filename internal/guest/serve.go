@@ -236,7 +236,7 @@ func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 	info := wire.GuestInfo{
 		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.inForce(g.limits),
 		Notes: g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
-		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH,
+		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH, HomeInDoubt: homeInDoubt(g.options.State),
 	}
 	if g.blind.Load() {
 		info.Notes = append(slices.Clip(info.Notes), blindNote)

@@ -41,7 +41,11 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 	switch {
 	case old == nil:
 	case old.Strategy != want.Strategy:
-		if err := m.changeStrategy(ctx, o.cfg, *old, want); err != nil {
+		err = m.changeStrategy(ctx, o.cfg, *old, want)
+		// A restore must not write to the project once the configuration says that the sandbox is a copy.
+		if errs.ClassOf(err) == errs.LimitExceeded && old.Phase == ready && old.Strategy != config.StrategyNone {
+			return m.resumeOutdated(ctx, o.cfg, *old, want, err)
+		} else if err != nil {
 			return nil, err
 		}
 		notice = "The strategy changed, so the sandbox starts again from the project. Its history and home folder are kept."
@@ -123,7 +127,7 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 func (m *Manager) resumeOutdated(ctx context.Context, cfg *config.Loaded, old, want entry, cause error) (*Box, error) {
 	kept := want
 	kept.Key, kept.Image, kept.Root, kept.Run = old.Key, old.Image, old.Root, old.Run
-	usable := old.Engine == want.Engine && slices.Equal(old.Mounts, want.Mounts) && m.canProtect(old, want)
+	usable := old.Engine == want.Engine && old.Strategy == want.Strategy && slices.Equal(old.Mounts, want.Mounts) && m.canProtect(old, want)
 	if !usable {
 		kept = old
 	}
@@ -165,7 +169,10 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 		return nil, err
 	}
 	if !connected {
-		err = m.furnish(ctx, box, &want)
+		err = m.mendHome(ctx, box.Session, box.Guest, want, box.notify)
+		if err == nil {
+			err = m.furnish(ctx, box, &want)
+		}
 		if err == nil {
 			err = box.Workspace.Adopt(ctx)
 		}

@@ -64,8 +64,15 @@ func (m *Manager) saveHome(ctx context.Context, e entry, session *wire.Session) 
 	if !e.ownsHome() || !e.Setup.hasEnded() {
 		return nil
 	}
+	guest, err := wire.Info.Call(ctx, session, wire.None{})
+	if err == nil {
+		err = m.mendHome(ctx, session, guest, e, func(...string) {}) // No call waits for a result.
+	}
+	if err != nil {
+		return err
+	}
 	var saved savedHome
-	err := m.homes().Update(ctx, e.Tenant, e.id(), func(old *savedHome) (*savedHome, error) {
+	err = m.homes().Update(ctx, e.Tenant, e.id(), func(old *savedHome) (*savedHome, error) {
 		saved = savedHome{Key: randomBytes(homeKeySize), Git: e.Home}
 		if old != nil {
 			saved.Key = old.Key
@@ -139,39 +146,75 @@ func (m *Manager) restoreHome(ctx context.Context, box *Box, e entry) error {
 	if err != nil {
 		return err
 	}
-	var (
-		request wire.HomeUnpackRequest
-		archive io.Reader = bytes.NewReader(nil)
-	)
-	if saved != nil {
-		blob, err := openHome(ctx, m.options.Store.Checkpoints(e.Tenant), e.homePin())
-		switch {
-		case errors.Is(err, errs.Corrupt):
-			box.notify(fmt.Sprintf("The saved home folder is damaged, so the sandbox has a new one: %v.", err))
-		case err != nil:
-			return err
-		case blob != nil:
-			defer blob.Close()
-			iv := make([]byte, aes.BlockSize)
-			if _, err := io.ReadFull(blob, iv); err != nil {
-				return err
-			}
-			if archive, err = saved.crypt(iv, blob); err != nil {
-				return err
-			}
-		}
-		if saved.Behind {
-			box.notify("The old environment could not start, since a path that it showed is gone from the host. So the home folder may lack its latest changes.")
-		}
-		if saved.Git != e.Home { // The user's settings have changed since.
-			request.Skip = append(slices.Collect(maps.Keys(gitrepo.Settings{}.HomeFiles())), gitrepo.ProgramsFolder)
-		}
+	archive, err := m.readHome(ctx, e, saved)
+	if errors.Is(err, errs.Corrupt) {
+		box.notify(fmt.Sprintf("The saved home folder is damaged, so the sandbox has a new one: %v.", err))
+	} else if err != nil {
+		return err
 	}
-	failed, err := unpackHome(ctx, box.Session, request, archive)
-	if len(failed) > 0 {
+	defer archive.Close()
+	if saved != nil && saved.Behind {
+		box.notify("The old environment could not start, since a path that it showed is gone from the host. So the home folder may lack its latest changes.")
+	}
+	result, err := unpackHome(ctx, box.Session, wire.HomeUnpackRequest{Skip: saved.outdated(e)}, archive)
+	if failed := result.Failed; len(failed) > 0 {
 		box.notify(fmt.Sprintf("Parts of the home folder could not be put back, since the new environment has something else there: %s.", text.Visible(text.Some(failed, len(failed)))))
 	}
 	return err
+}
+
+// mendHome follows a restart of the sandbox's machine. It puts the saved copy in place of each file that lost its
+// content. The rest stays, since it is newer than the copy.
+func (m *Manager) mendHome(ctx context.Context, session *wire.Session, guest wire.GuestInfo, e entry, notify func(...string)) error {
+	if !guest.HomeInDoubt || !e.ownsHome() || !e.Setup.hasEnded() {
+		return nil
+	}
+	saved, err := m.homes().Get(ctx, e.Tenant, e.id())
+	if err != nil {
+		return err
+	}
+	archive, err := m.readHome(ctx, e, saved)
+	if err != nil && !errors.Is(err, errs.Corrupt) {
+		return err
+	}
+	defer archive.Close()
+	result, err := unpackHome(ctx, session, wire.HomeUnpackRequest{Skip: saved.outdated(e), Mend: true}, archive)
+	if mended := result.Mended; len(mended) > 0 {
+		notify(fmt.Sprintf("The sandbox's machine went down, and files in the home folder lost their content. They are back as last saved: %s.", text.Visible(text.Some(mended, len(mended)))))
+	}
+	return err
+}
+
+// outdated lists what must not come back, since the user's settings have changed. The receiver may be nil.
+func (h *savedHome) outdated(e entry) []string {
+	if h == nil || h.Git == e.Home {
+		return nil
+	}
+	return append(slices.Collect(maps.Keys(gitrepo.Settings{}.HomeFiles())), gitrepo.ProgramsFolder)
+}
+
+// readHome returns the decrypted archive. That is empty if there is none, and with an error.
+func (m *Manager) readHome(ctx context.Context, e entry, saved *savedHome) (io.ReadCloser, error) {
+	empty := io.NopCloser(bytes.NewReader(nil))
+	if saved == nil {
+		return empty, nil
+	}
+	blob, err := openHome(ctx, m.options.Store.Checkpoints(e.Tenant), e.homePin())
+	if err != nil || blob == nil {
+		return empty, err
+	}
+	var archive io.Reader
+	iv := make([]byte, aes.BlockSize)
+	if _, err = io.ReadFull(blob, iv); err == nil {
+		archive, err = saved.crypt(iv, blob)
+	}
+	if err != nil {
+		return empty, errors.Join(err, blob.Close())
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{archive, blob}, nil
 }
 
 // openHome returns a pinned archive that is whole, or nil if there is none.
@@ -190,13 +233,12 @@ func openHome(ctx context.Context, store checkpoint.Store, pin string) (io.ReadC
 	return store.OpenBlob(ctx, archive.Hash)
 }
 
-func unpackHome(ctx context.Context, session *wire.Session, request wire.HomeUnpackRequest, archive io.Reader) (failed []string, _ error) {
+func unpackHome(ctx context.Context, session *wire.Session, request wire.HomeUnpackRequest, archive io.Reader) (result wire.HomeUnpacked, _ error) {
 	stream, err := wire.HomeUnpack.Open(ctx, session, request)
 	if err != nil {
-		return nil, err
+		return result, err
 	}
 	defer stream.Close()
-	var result wire.HomeUnpacked
 	if _, err = io.Copy(stream, archive); err == nil {
 		err = stream.CloseWrite()
 	}
@@ -204,9 +246,9 @@ func unpackHome(ctx context.Context, session *wire.Session, request wire.HomeUnp
 		err = stream.Recv(&result)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("put the home folder back: %w", err)
+		return result, fmt.Errorf("put the home folder back: %w", err)
 	}
-	return result.Failed, stream.Wait()
+	return result, stream.Wait()
 }
 
 func (m *Manager) deleteHome(ctx context.Context, id identity) error {

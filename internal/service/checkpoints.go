@@ -92,6 +92,9 @@ func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, erro
 	if err := c.open(ctx); err != nil {
 		return gate.Action{}, err
 	}
+	if !c.box.InPlace { // It is past a limit, and so still has its former strategy.
+		return unjudged(name), nil
+	}
 	action := gate.Action{
 		Subject: "restore the project to " + name,
 		Verdict: policy.Verdict{}.MustAsk("restore "+name, "rewrites your own files, since the workspace is the project itself"),

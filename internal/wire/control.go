@@ -37,6 +37,7 @@ type GuestInfo struct {
 	Root        string
 	Shell       string
 	Home        string
+	HomeInDoubt bool   // a power cut may have damaged it; see [HomeUnpackRequest]
 	Path        string // the PATH of its own environment
 	UID, GID    int
 	OS, Arch    string

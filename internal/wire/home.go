@@ -11,8 +11,11 @@ const (
 	HomeUnpack StreamMethod[HomeUnpackRequest] = "home.unpack"
 )
 
-// A HomeUnpackRequest names the paths to leave as they are, relative to the home folder.
-type HomeUnpackRequest struct{ Skip []string }
+// A HomeUnpackRequest says what to put back. Once it is carried out, the home folder is not in doubt.
+type HomeUnpackRequest struct {
+	Skip []string // paths to leave as they are, relative to the home folder
+	Mend bool     // replace only the files that have lost their content
+}
 
-// HomeUnpacked names some of the paths that could not be put back.
-type HomeUnpacked struct{ Failed []string }
+// HomeUnpacked names some of the paths that could not be put back, and some of those that were mended.
+type HomeUnpacked struct{ Failed, Mended []string }
