@@ -221,6 +221,15 @@ func (r *repository) withoutAborted(state tree.Hash) tree.Hash {
 	return d.done().Hash
 }
 
+// startCommit returns the commit against which the user's work is uncommitted: the base's, unless a restore has
+// taken the sandbox to before the commits that were applied.
+func (r *repository) startCommit() string {
+	if at := r.position(); r.takesBack(at.divergence) {
+		return at.ours
+	}
+	return r.base.head()
+}
+
 // Committed returns a file as the commit that the base has checked out holds it. That is the base's very entry
 // unless the user had uncommitted changes to it. It reports false outside of any repository.
 func (s *Sides) Committed(file string) (tree.Entry, bool) {
@@ -228,7 +237,7 @@ func (s *Sides) Committed(file string) (tree.Entry, bool) {
 	if r == nil || !r.hasStore() || r.base.head() != "" && !r.has(r.base.head()) {
 		return tree.Entry{}, false
 	}
-	return r.asFile(path, r.inCommit(r.base.head(), path), r.base, r.sandbox), true
+	return r.asFile(path, r.inCommit(r.startCommit(), path), r.base, r.sandbox), true
 }
 
 // BaseHead returns the commit that the base's outermost repository has checked out, or "".
@@ -251,7 +260,7 @@ func (s *Sides) CommittedAt(commit, file string) (tree.Entry, bool) {
 // CommittedSince reports whether the project's commit has another version of a file than the base's.
 func (s *Sides) CommittedSince(file string) bool {
 	r, path := s.holding(file)
-	return r != nil && r.hasHistory() && !r.inCommit(r.base.head(), path).Same(r.inCommit(r.project.head(), path))
+	return r != nil && r.hasHistory() && !r.inCommit(r.startCommit(), path).Same(r.inCommit(r.project.head(), path))
 }
 
 // HasCommits reports whether the sandbox has commits of its own checked out in the repository of a file.
@@ -328,7 +337,7 @@ func (s *Sides) Step(before, after tree.Hash, file string) (step Step) {
 		b, inAfter := r.index(now).entries[path]
 		// An index that cannot be read has no entries, and may have had any.
 		step.Wrote = !inBefore && !inAfter || !bytes.Equal(a.Stat, b.Stat) || !bytes.Equal(a.Object, b.Object)
-		committed := r.inCommit(r.base.head(), path)
+		committed := r.inCommit(r.startCommit(), path)
 		logged := strings.TrimPrefix(r.text(r.at(now, "logs/HEAD")), r.text(r.at(was, "logs/HEAD")))
 		step.CheckedOut = step.Wrote && inAfter && (hex.EncodeToString(b.Object) == r.store.name(committed.Hash) || strings.Contains(logged, "\treset: "))
 	}

@@ -156,9 +156,17 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 		return obstacle
 	}
 	plan.Alone = append(plan.Alone, r.dir)
-	plan.Base, _ = r.carry(plan.Base, r.base.head(), baseRefs.head())
+	before := plan.Base
+	plan.Base, _ = r.carry(before, r.base.head(), baseRefs.head())
 	var conflicts []string
-	plan.Project, conflicts = r.carry(plan.Project, r.project.head(), checkedOut.New)
+	if checkedOut.CheckedOut && r.base.checkedOut() == checkedOut.Ref {
+		// The commits may hold uncommitted lines that the user has since changed, which only the base can tell.
+		merged, err := merge.Trees(r.ctx, r.batch, before, plan.Base, plan.Project, merge.Options{})
+		r.fail(err)
+		plan.Project, conflicts = merged.Root, merged.Conflicts
+	} else {
+		plan.Project, conflicts = r.carry(plan.Project, r.project.head(), checkedOut.New)
+	}
 	if checkedOut.CheckedOut && (len(conflicts) > 0 || r.converts(r.changes(checkedOut.Old, checkedOut.New))) {
 		return &Obstacle{
 			Why: fmt.Sprintf("the commits for the branch %s, which the project has checked out, need their files, and the sandbox is on %s",
@@ -327,7 +335,7 @@ func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) 
 			Why:  fmt.Sprintf("the sandbox rewrote the history of the branch %s, which the project has since moved to %s", name, short(theirs)),
 			Ways: []Way{WayPull, WayBranch},
 		}
-	case d.rewrote && r.mergeBase(was, ours) == "" && r.commit(was).parent() != "":
+	case d.rewrote && r.mergeBase(was, ours) == "" && r.firstAuthor(was) != r.firstAuthor(ours):
 		return "", d, &Obstacle{Why: "the sandbox's branch " + name + " has no commit in common with the project's", Ways: []Way{WayNoCommits, WayBranch}}
 	}
 	joined := r.join(d, theirs, merge.Fail)
@@ -338,6 +346,11 @@ func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) 
 		}
 	}
 	return joined.tip, d, nil
+}
+
+// firstAuthor returns who wrote a history's first commit, and when. An amend keeps that.
+func (r *repository) firstAuthor(tip string) string {
+	return r.commit(strings.Join(r.revList(tip, nil, "--first-parent", "--max-parents=0"), "")).author
 }
 
 // sideBranch is the divergence of a branch that the project has not checked out, and may have merged.

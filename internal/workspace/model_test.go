@@ -105,13 +105,14 @@ type model struct {
 	removedByAgent words // an apply may take these from the project
 	removedByUser  words // an apply may not bring these back
 	movedByUser    words // these left the project's files in any way but an undo, so a pull may take them
+	applied        words // these came from an apply, whoever wrote them
 	writtenAgain   words // by an agent's merge, pop or the like
 }
 
 func newModel(t *testing.T, seed uint64, tally map[string]int) *model {
 	m := &model{
 		world: newWorld(t, nil), random: rand.New(rand.NewPCG(seed, 7)), tally: tally, saved: map[*box][]string{},
-		removedByAgent: words{}, removedByUser: words{}, movedByUser: words{}, writtenAgain: words{},
+		removedByAgent: words{}, removedByUser: words{}, movedByUser: words{}, writtenAgain: words{}, applied: words{},
 	}
 	for file := range modelFiles {
 		var text strings.Builder
@@ -327,7 +328,7 @@ func (m *model) agentRunsGit(b *box) {
 		after := m.inFiles(b.dir)
 		// The user's uncommitted work is not the agent's to throw away, but a pop may bring an edit of it.
 		m.removedByAgent.add(slices.DeleteFunc(before.without(after), func(word string) bool {
-			return !byAgent(word) && !committed[word] && !strings.Contains(script, "pop")
+			return !byAgent(word) && !m.applied[word] && !committed[word] && !strings.Contains(script, "pop")
 		}))
 		if regexp.MustCompile(`pop|merge|rebase|HEAD~`).MatchString(script) {
 			m.writtenAgain.add(after.without(before))
@@ -341,7 +342,7 @@ func (m *model) restore(b *box, name string) {
 	m.did("restore %s to %s: %s", b.Name, name, restored.Notice)
 	m.tally["restore"]++
 	m.saved[b] = append(m.saved[b], restored.Undo)
-	m.removedByAgent.add(slices.DeleteFunc(before.without(m.inFiles(b.dir)), func(word string) bool { return !byAgent(word) }))
+	m.removedByAgent.add(slices.DeleteFunc(before.without(m.inFiles(b.dir)), func(word string) bool { return !byAgent(word) && !m.applied[word] }))
 }
 
 // keepsTheAgentsWork runs something that may pull, which can take from a sandbox only what the user took away.
@@ -353,7 +354,9 @@ func (m *model) keepsTheAgentsWork(b *box, before words, pull func() (overruled 
 	}
 	lost := slices.DeleteFunc(before.without(m.inFiles(b.dir), m.movedByUser, m.removedByAgent), func(word string) bool { return !byAgent(word) })
 	if len(lost) > 0 {
-		lost = wordsIn(strings.Join(lost, " ")).without(m.inGit(b.dir), m.inGit(m.dir), m.inFiles(m.dir))
+		for _, dir := range m.dirs() { // It may be another fork's, and have been undone.
+			lost = wordsIn(strings.Join(lost, " ")).without(m.inGit(dir), m.inFiles(dir))
+		}
 		m.require(len(lost) == 0, "a pull into %s keeps %v", b.Name, lost)
 	}
 }
@@ -440,6 +443,7 @@ func (m *model) apply(b *box, request workspace.ApplyRequest) error {
 	back := slices.DeleteFunc(after.without(before, m.writtenAgain), func(word string) bool { return !m.removedByUser[word] })
 	m.require(len(back) == 0, "an apply does not bring back %v, which the user removed", back)
 	m.movedByUser.add(before.without(after))
+	m.applied.add(after.without(before))
 
 	left := slices.DeleteFunc(inSandbox.without(after, m.movedByUser, m.removedByAgent), func(word string) bool { return !byAgent(word) })
 	if len(left) > 0 && len(request.Paths) == 0 && !request.NoCommits && request.Branch == "" {

@@ -198,7 +198,7 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 	}
 	applies, err := o.applies()
 	files.fail(err)
-	mine, since, name := inBase, "", path
+	mine, name := inBase, path
 	for _, apply := range slices.Backward(applies) {
 		before, after := files.file(apply.From, name), files.file(apply.To, name)
 		if before.Same(after) {
@@ -210,11 +210,11 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 				name, before = old, files.file(apply.From, old)
 			}
 		}
-		mine, since = files.merge(after, before, mine, merge.KeepTarget), apply.Head
-	}
-	// What has been committed since the first of those applies is no uncommitted work, whoever wrote it.
-	if then, known := o.git.CommittedAt(since, path); known {
-		mine = files.merge(then, committed, mine, merge.KeepTarget)
+		// What has been committed since is no part of what the apply left uncommitted.
+		if then, known := o.git.CommittedAt(apply.Head, path); known {
+			before, after = files.merge(then, committed, before, merge.KeepSource), files.merge(then, committed, after, merge.KeepTarget)
+		}
+		mine = files.merge(after, before, mine, merge.KeepTarget)
 	}
 	mine, err = merge.Shared(files.ctx, o.batch, committed, mine, inBase)
 	files.fail(err)
