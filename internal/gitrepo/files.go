@@ -325,6 +325,7 @@ func (s *Sides) Hidden(state tree.Hash, file string) bool {
 type Step struct {
 	Wrote           bool // it wrote or staged the file in question
 	CheckedOut      bool // it wrote the committed version of that
+	Clean           bool // the file is just what git wrote
 	Stashed, Popped bool
 }
 
@@ -339,7 +340,11 @@ func (s *Sides) Step(before, after tree.Hash, file string) (step Step) {
 		step.Wrote = !inBefore && !inAfter || !bytes.Equal(a.Stat, b.Stat) || !bytes.Equal(a.Object, b.Object)
 		committed := r.inCommit(r.startCommit(), path)
 		logged := strings.TrimPrefix(r.text(r.at(now, "logs/HEAD")), r.text(r.at(was, "logs/HEAD")))
-		step.CheckedOut = step.Wrote && inAfter && (hex.EncodeToString(b.Object) == r.store.name(committed.Hash) || strings.Contains(logged, "\treset: "))
+		// To stage or commit an edit gives the entry a new object, and a checkout one that git had.
+		known := bytes.Equal(a.Object, b.Object) || hex.EncodeToString(b.Object) == r.store.name(committed.Hash)
+		step.CheckedOut = step.Wrote && inAfter && (known || strings.Contains(logged, "\treset: "))
+		e := r.file(after, path)
+		step.Clean = inAfter && e.Kind == tree.File && r.blobName(e) == hex.EncodeToString(b.Object) && (known || !strings.Contains(logged, "\tcommit"))
 	}
 	if old, newest := r.topStash(was), r.topStash(now); old != newest {
 		step.Popped = newest == "" || strings.Contains(r.text(r.at(was, "logs/"+stash)), newest)

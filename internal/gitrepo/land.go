@@ -230,7 +230,9 @@ func (r *repository) busy() *Obstacle {
 func (r *repository) elsewhere(changed []string, commits, lands bool) *Obstacle {
 	at := r.position()
 	isUncommitted := r.Uncommitted(r.Start())
-	uncommitted := slices.DeleteFunc(slices.Clone(changed), func(path string) bool { return !tree.Within(path, r.dir) || !isUncommitted(path) })
+	uncommitted := slices.DeleteFunc(slices.Clone(changed), func(path string) bool {
+		return !tree.Within(path, r.dir) || at.to != r.sandbox.head() && !isUncommitted(path)
+	})
 	onNoBranch := r.sandbox.checkedOut() == detached && len(at.own) > 0
 	wandered := at.place == visiting && r.sandbox.head() != r.base.head() && !at.merged && !lands && len(r.brought()[r.sandbox.head()]) == 0
 	if len(uncommitted) == 0 && !onNoBranch && !wandered && (commits || len(at.own) == 0) {

@@ -6,6 +6,7 @@ import (
 
 	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/merge"
 	"sandbox-mcp/internal/tree"
 )
 
@@ -51,8 +52,8 @@ func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause
 	if err != nil || request.DryRun || !applied.thenPull {
 		return applied, err
 	}
-	pulled, err := t.pull(ctx, PullRequest{Reader: request.Reader}, checkpoint.AutoPull, Cause{})
-	if applied.Notes = append(applied.Notes, pulled.Notes...); err != nil {
+	// The project has all of the sandbox's work now, so its version is the right one.
+	if _, err := t.pull(ctx, PullRequest{OnConflict: merge.KeepSource}, checkpoint.AutoPull, Cause{}); err != nil {
 		applied.Notes = append(applied.Notes, fmt.Sprintf("The sandbox is not on the project's new commit yet, since it could not pull: %v.", err))
 	}
 	return applied, nil

@@ -107,12 +107,15 @@ type model struct {
 	movedByUser    words // these left the project's files in any way but an undo, so a pull may take them
 	applied        words // these came from an apply, whoever wrote them
 	writtenAgain   words // by an agent's merge, pop or the like
+
+	writer        map[string]*box   // of each word of an agent's
+	emptiedByUser map[string]string // the files from which the user took a word, with nothing in its place
 }
 
 func newModel(t *testing.T, seed uint64, tally map[string]int) *model {
 	m := &model{
 		world: newWorld(t, nil), random: rand.New(rand.NewPCG(seed, 7)), tally: tally, saved: map[*box][]string{},
-		removedByAgent: words{}, removedByUser: words{}, movedByUser: words{}, writtenAgain: words{}, applied: words{},
+		removedByAgent: words{}, removedByUser: words{}, movedByUser: words{}, writtenAgain: words{}, applied: words{}, writer: map[string]*box{}, emptiedByUser: map[string]string{},
 	}
 	for file := range modelFiles {
 		var text strings.Builder
@@ -223,11 +226,11 @@ func (m *model) step() {
 	}
 }
 
-// edit writes, empties, adds or deletes something, and returns the words that went.
-func (m *model) edit(dir, who string) (removed []string) {
+// edit writes, empties, adds or deletes something, and returns the file and the words that went.
+func (m *model) edit(dir, who string) (path string, removed []string) {
 	m.clock++
 	before, word := m.inFiles(dir), fmt.Sprint(who, m.clock)
-	path := pick(m, append(slices.Sorted(maps.Keys(m.files(dir))), "src/0", "src/1")...)
+	path = pick(m, append(slices.Sorted(maps.Keys(m.files(dir))), "src/0", "src/1")...)
 	lines := strings.SplitAfter(m.files(dir)[path], "\n")
 	// Each side mostly keeps to its own slots.
 	slot := 2*m.random.IntN(modelSlots/2) + len(who)%2
@@ -240,7 +243,7 @@ func (m *model) edit(dir, who string) (removed []string) {
 	case line >= len(lines) && n < 5:
 		m.did("%s deletes %s in %s", who, path, m.nameOf(dir))
 		require.NoError(m, os.RemoveAll(filepath.Join(dir, path)))
-		return before.without(m.inFiles(dir))
+		return path, before.without(m.inFiles(dir))
 	case line >= len(lines):
 		lines = []string{word + "\n"}
 	case n == 1:
@@ -251,7 +254,7 @@ func (m *model) edit(dir, who string) (removed []string) {
 	require.NoError(m, os.WriteFile(filepath.Join(dir, path), []byte(strings.Join(lines, "")), 0o644))
 	removed = before.without(m.inFiles(dir))
 	m.did("%s writes %s in %s:%d of %s, over %v", who, word, path, slot, m.nameOf(dir), removed)
-	return removed
+	return path, removed
 }
 
 func (m *model) nameOf(dir string) string {
@@ -262,7 +265,13 @@ func (m *model) nameOf(dir string) string {
 }
 
 func (m *model) userEdits() {
-	removed := m.edit(m.dir, "user")
+	before := m.inFiles(m.dir)
+	path, removed := m.edit(m.dir, "user")
+	if len(m.inFiles(m.dir).without(before)) == 0 {
+		for _, word := range removed {
+			m.emptiedByUser[word] = path
+		}
+	}
 	m.removedByUser.add(removed)
 	m.movedByUser.add(removed)
 }
@@ -310,7 +319,12 @@ func (m *model) agentStep(b *box, change func()) {
 }
 
 func (m *model) agentEdits(b *box) {
-	m.agentStep(b, func() { m.removedByAgent.add(m.edit(b.dir, "agent")) })
+	m.agentStep(b, func() {
+		path, removed := m.edit(b.dir, "agent")
+		m.writer[fmt.Sprint("agent", m.clock)] = b
+		m.removedByAgent.add(removed)
+		maps.DeleteFunc(m.emptiedByUser, func(_, in string) bool { return in == path })
+	})
 }
 
 func (m *model) agentRunsGit(b *box) {
@@ -330,9 +344,9 @@ func (m *model) agentRunsGit(b *box) {
 		m.removedByAgent.add(slices.DeleteFunc(before.without(after), func(word string) bool {
 			return !byAgent(word) && !m.applied[word] && !committed[word] && !strings.Contains(script, "pop")
 		}))
-		if regexp.MustCompile(`pop|merge|rebase|HEAD~`).MatchString(script) {
-			m.writtenAgain.add(after.without(before))
-		}
+		// To drop the user's uncommitted removal of a line is not to write that line.
+		drops := !regexp.MustCompile(`pop|merge|rebase|HEAD~`).MatchString(script)
+		m.writtenAgain.add(slices.DeleteFunc(after.without(before), func(word string) bool { return drops && m.emptiedByUser[word] != "" }))
 	})
 }
 
@@ -447,7 +461,8 @@ func (m *model) apply(b *box, request workspace.ApplyRequest) error {
 
 	left := slices.DeleteFunc(inSandbox.without(after, m.movedByUser, m.removedByAgent), func(word string) bool { return !byAgent(word) })
 	if len(left) > 0 && len(request.Paths) == 0 && !request.NoCommits && request.Branch == "" {
-		left = wordsIn(strings.Join(left, " ")).without(m.inGit(m.dir))
+		// What another sandbox wrote, and this one only pulled, is not its work.
+		left = slices.DeleteFunc(wordsIn(strings.Join(left, " ")).without(m.inGit(m.dir)), func(word string) bool { return m.applied[word] && m.writer[word] != b })
 		m.require(len(left) == 0, "an apply brings %v to the project", left)
 	}
 	for _, branch := range applied.Branches {

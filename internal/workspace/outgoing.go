@@ -167,7 +167,7 @@ func (o *outgoing) putBack(ctx context.Context) error {
 		}
 		history, err := o.steps()
 		files.fail(err)
-		if !o.wasDropped(files, file, now, history) {
+		if file, ok = o.dropOf(files, file, now, history); !ok {
 			continue
 		}
 		restored, clean := o.withUsersWork(files, file, files.file(o.present, now))
@@ -243,40 +243,50 @@ func (o *outgoing) withUsersWork(files *stateEdit, file droppedFile, version tre
 	return merged, clean
 }
 
-// wasDropped tells a stash, reset, checkout, clean or rm from an ordinary edit of the user's lines. It looks at
-// each step since the sandbox last had them, for what git's index and stash show. The file is now at the path now.
-func (o *outgoing) wasDropped(files *stateEdit, file droppedFile, now string, history []checkpoint.Checkpoint) bool {
-	in := func(state tree.Hash) tree.Entry {
-		return cmp.Or(files.file(state, now), files.file(state, file.path))
+// dropOf tells a stash, reset, checkout, clean or rm from an ordinary edit of the user's lines. It looks at each
+// step since the sandbox last had them, for what git's index and stash show. The file is now at the path now.
+// If they were dropped, it returns the file as of the commit that git took it back to.
+func (o *outgoing) dropOf(files *stateEdit, file droppedFile, now string, history []checkpoint.Checkpoint) (_ droppedFile, dropped bool) {
+	in := func(c checkpoint.Checkpoint) tree.Entry {
+		return cmp.Or(files.file(c.Root, now), files.file(c.Root, file.path))
 	}
-	var later []tree.Entry
-	after := checkpoint.Checkpoint{Root: o.present}
-	for _, before := range append(slices.Clip(history), checkpoint.Checkpoint{Root: o.head.Base}) {
-		was, is := in(before.Root), in(after.Root)
+	states := slices.Concat([]checkpoint.Checkpoint{{Root: o.present}}, history, []checkpoint.Checkpoint{{Root: o.head.Base}})
+	for i := 0; i+1 < len(states); i++ {
+		after, before := states[i], states[i+1]
+		is, was := in(after), in(before)
 		merged, clean := o.withUsersWork(files, file, is)
-		if clean && merged.Same(is) || !clean && is.Exists() && after.Reason == checkpoint.Pull {
-			return false // It has them, or a pull settled the conflict with them.
+		switch {
+		case clean && merged.Same(is):
+			return file, false // It has them.
+		case !clean && is.Exists() && after.Reason == checkpoint.Pull:
+			return file, false // A pull settled the conflict with them.
+		case was.Same(is):
+			continue
 		}
-		// A version that came back, as by a stash and its pop, was not dropped.
-		later = append(later, is)
-		if !slices.ContainsFunc(later, was.Same) {
-			step := o.git.Step(before.Root, after.Root, file.path)
-			if step.Popped && is.Exists() && !clean {
-				return false // They came back, and were edited.
-			}
-			merged, wasClean := o.withUsersWork(files, file, was)
-			lacked := wasClean && !merged.Same(was)
-			switch {
-			case !is.Exists(), step.Wrote && is.Same(file.committed):
-				return true
-			case lacked: // They went at an earlier step.
-			case step.CheckedOut, step.Stashed, step.Wrote && clean:
-				return true // The same command went on to edit the file.
-			}
+		// A version that came back, as by a restore or a stash and its pop, is explained by the step that first made it.
+		if earlier := slices.IndexFunc(states[i+1:len(states)-1], func(c checkpoint.Checkpoint) bool { return in(c).Same(is) }); earlier >= 0 && (!clean || after.Reason == checkpoint.Restore) {
+			i += earlier
+			continue
 		}
-		after = before
+		step := o.git.Step(before.Root, after.Root, file.path)
+		if after.Reason == checkpoint.Pull || after.Reason == checkpoint.AutoPull {
+			step = gitrepo.Step{} // It brings the project's index and stash.
+		}
+		merged, wasClean := o.withUsersWork(files, file, was)
+		switch lacked := wasClean && !merged.Same(was); {
+		case step.Popped && is.Exists() && !clean:
+			return file, false // They came back, and were edited.
+		case !is.Exists(), step.Wrote && is.Same(file.committed):
+			return file, true
+		case lacked: // They went at an earlier step.
+		case step.Clean && (step.CheckedOut || step.Stashed):
+			file.mine, file.committed = files.merge(file.committed, file.mine, is, merge.KeepSource), is
+			return file, true
+		case step.CheckedOut, step.Stashed, step.Wrote && clean:
+			return file, true // The same command went on to edit the file.
+		}
 	}
-	return false
+	return file, false
 }
 
 // beforePull adjusts the base of a pull. What the sandbox hides stays hidden. What it dropped stays away, so that
