@@ -78,6 +78,7 @@ func TestWhichFolderGetsTheSandboxes(t *testing.T) {
 				w.Run("rm")
 			}
 			enter(w, c.keeper)
+			w.Run("pull") // A history that was begun again needs it.
 			w.Run("apply")
 			assert.Equal(t, "kept\n", w.Get("work"))
 		})

@@ -219,10 +219,12 @@ func reopenApply(t *testing.T, w *e2e.World, change func(args)) {
 	require.NoError(t, err)
 	defer opened.Close()
 	id := tree.Sum([]byte(w.Project)).String()[:32]
-	require.NoError(t, record.NewTable[args](opened.Records(), "apply").Update(t.Context(), "", id, func(entry *args) (*args, error) {
-		require.NotNil(t, entry)
-		delete(*entry, "done")
-		change(*entry)
-		return entry, nil
-	}))
+	log, last := record.NewTable[args](opened.Records(), "applied"), id+"/000000000001"
+	entry, err := log.Get(t.Context(), "", last)
+	require.NoError(t, err)
+	require.NotNil(t, entry)
+	require.NoError(t, log.Delete(t.Context(), "", last))
+	change(*entry)
+	require.NoError(t, record.NewTable[args](opened.Records(), "apply").Put(t.Context(), "", id, *entry))
+@@	}))
 }

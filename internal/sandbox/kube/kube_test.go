@@ -44,7 +44,7 @@ func TestLifeOfAPod(t *testing.T) {
 	assert.Equal(t, s.namespace, s.kubectl("", "get", "pod", spec.ID, "-o", "jsonpath={.spec.runtimeClassName}"))
 	assert.Equal(t, spec.Root+"\n", box.Sh("pwd -P"))
 	assert.Equal(t, "sandbox sandbox 755\n", box.Sh("stat -c '%U %G %a' ."), "git trusts only a folder of the user's own")
-	assert.Equal(t, wire.Limits{Memory: defaultMemory, CPUs: defaultCPUs, PIDs: sandbox.DefaultPIDs(0)}, box.Info().Limits)
+	assert.Equal(t, wire.Limits{Memory: defaultMemory, CPUs: defaultCPUs, PIDs: spec.Resources.PIDs}, box.Info().Limits)
 	box.Sh(`touch file /tmp/file ~/file; test ! -e /var/run/secrets; sleep 300 >/dev/null 2>&1 &`)
 	assert.NotContains(t, box.Sh("env"), "KUBERNETES")
 	for _, command := range []string{"chmod 777 " + guestPath, "rm -f " + guestPath, "mv " + guestFolder + " " + ownFolder + "/moved", "cat /proc/1/environ"} {
