@@ -47,7 +47,7 @@ func TestWhichFolderGetsTheSandboxes(t *testing.T) {
 		far      = "1/2/3/4/far"
 	)
 	for name, c := range map[string]struct {
-		noGit            bool
+		noGit, unrelated bool
 		line             string
 		stranger, keeper string // visited in this order
 	}{
@@ -66,7 +66,7 @@ func TestWhichFolderGetsTheSandboxes(t *testing.T) {
 		"unlisted, renamed":             {noGit: true, line: unlisted + "mv project new", keeper: "new"},
 		"unlisted, renamed and copied":  {line: unlisted + "mv project new; cp -a new copy", stranger: "copy", keeper: "new"},
 		"unlisted, another in place":    {line: unlisted + "mv project new; " + other, stranger: "project", keeper: "new"},
-		"unlisted, history begun again": {line: unlisted + "cd project; rm -rf .git; git init -q; git add .; " + commit + " -m again", keeper: "project"},
+		"unlisted, history begun again": {unrelated: true, line: unlisted + "cd project; rm -rf .git; git init -q; git add .; " + commit + " -m again", keeper: "project"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := withWork(t, !c.noGit)
@@ -78,7 +78,10 @@ func TestWhichFolderGetsTheSandboxes(t *testing.T) {
 				w.Run("rm")
 			}
 			enter(w, c.keeper)
-			w.Run("pull") // A history that was begun again needs it.
+			if c.unrelated {
+				assert.Contains(t, w.Try("apply").Stderr, "unrelated repository")
+				w.Run("pull")
+			}
 			w.Run("apply")
 			assert.Equal(t, "kept\n", w.Get("work"))
 		})

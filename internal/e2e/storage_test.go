@@ -212,7 +212,7 @@ func TestAKilledRemovalLeavesNoFalseSandbox(t *testing.T) {
 	c.Call("sandbox", args{"action": "fork", "name": "other"})
 }
 
-// reopenApply makes the journal say that the last apply never ended.
+// reopenApply makes the journal say that the project's one apply never ended.
 func reopenApply(t *testing.T, w *e2e.World, change func(args)) {
 	t.Helper()
 	opened, err := store.Open(t.Context(), store.Options{Dir: w.State})
@@ -226,5 +226,4 @@ func reopenApply(t *testing.T, w *e2e.World, change func(args)) {
 	require.NoError(t, log.Delete(t.Context(), "", last))
 	change(*entry)
 	require.NoError(t, record.NewTable[args](opened.Records(), "apply").Put(t.Context(), "", id, *entry))
-@@	}))
 }
