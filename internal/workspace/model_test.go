@@ -185,6 +185,10 @@ func (m *model) inFiles(dir string) words {
 	return wordsIn(strings.Join(slices.Collect(maps.Values(m.files(dir))), "\n"))
 }
 
+func (m *model) inHead(dir string) words {
+	return wordsIn(m.sh(dir, "git grep -h -e user -e agent HEAD"))
+}
+
 // inGit returns the words at the tips of the branches, and in the stashes.
 func (m *model) inGit(dir string) words {
 	return wordsIn(m.sh(dir, `git grep -h -e user -e agent $(git rev-parse --branches HEAD) $(git stash list --format='%H %P')`))
@@ -335,10 +339,9 @@ func (m *model) agentRunsGit(b *box) {
 	m.agentStep(b, func() {
 		before, committed := m.inFiles(b.dir), words{}
 		if strings.Contains(script, "--hard HEAD~") || strings.Contains(script, "git merge") || strings.Contains(script, "rebase") {
-			committed = wordsIn(m.sh(b.dir, "git grep -h -e user HEAD"))
+			committed = m.inHead(b.dir)
 		}
-		m.did("agent in %s: %s", b.Name, script)
-		m.sh(b.dir, script)
+		m.agentRuns(b, script)
 		after := m.inFiles(b.dir)
 		// The user's uncommitted work is not the agent's to throw away, but a pop may bring an edit of it.
 		m.removedByAgent.add(slices.DeleteFunc(before.without(after), func(word string) bool {
@@ -348,6 +351,20 @@ func (m *model) agentRunsGit(b *box) {
 		drops := !regexp.MustCompile(`pop|merge|rebase|HEAD~`).MatchString(script)
 		m.writtenAgain.add(slices.DeleteFunc(after.without(before), func(word string) bool { return drops && m.emptiedByUser[word] != "" }))
 	})
+}
+
+// agentRuns runs git in a sandbox. To commit a line is to write it, and to commit its removal is to remove it.
+func (m *model) agentRuns(b *box, script string) {
+	m.did("agent in %s: %s", b.Name, script)
+	if !strings.Contains(script, "git commit") {
+		m.sh(b.dir, script)
+		return
+	}
+	before := m.inHead(b.dir)
+	m.sh(b.dir, script)
+	after := m.inHead(b.dir)
+	m.removedByAgent.add(before.without(after))
+	m.writtenAgain.add(after.without(before))
 }
 
 func (m *model) restore(b *box, name string) {
@@ -415,7 +432,7 @@ func (m *model) pull(b *box, onConflict merge.Resolution) bool {
 	if onConflict == merge.KeepTarget {
 		for _, path := range pulled.Conflicts {
 			m.removedByAgent.add(wordsIn(project[path]).without(m.inFiles(b.dir)))
-			m.writtenAgain.add(wordsIn(files[path]).without())
+			m.writtenAgain.add(wordsIn(files[path] + m.sh(b.dir, "git show HEAD:"+path)).without())
 		}
 	}
 	return true
@@ -503,10 +520,7 @@ func (m *model) takesBack(b *box) {
 	start, before := m.saved[b][len(m.saved[b])-1], m.inFiles(m.dir)
 	m.agentEdits(b)
 	if m.random.IntN(2) == 0 {
-		m.agentStep(b, func() {
-			m.did("agent in %s commits", b.Name)
-			m.sh(b.dir, "git add -A; git commit -qm step")
-		})
+		m.agentStep(b, func() { m.agentRuns(b, "git add -A; git commit -qm step") })
 	}
 	if m.apply(b, workspace.ApplyRequest{}) != nil {
 		return

@@ -212,7 +212,7 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 		}
 		// What has been committed since is no part of what the apply left uncommitted.
 		if then, known := o.git.CommittedAt(apply.Head, path); known {
-			before, after = files.merge(then, committed, before, merge.KeepSource), files.merge(then, committed, after, merge.KeepTarget)
+			before, after = files.merge(then, committed, before, merge.KeepTarget), files.merge(then, committed, after, merge.KeepTarget)
 		}
 		mine = files.merge(after, before, mine, merge.KeepTarget)
 	}
