@@ -426,6 +426,15 @@ func TestTheUsersUncommittedWorkStays(t *testing.T) {
 		"a reset and an edit next to it": morning + "agent: git reset -q --hard; put a 2 fix\napply\n! 1 conflict in a",
 		"moved by an apply":              morning + "agent: mv notes moved\napply\nagent: git stash -qu\napply\nuser: cat moved\n= notes",
 		"or is warned of":                morning + "agent: git clean -qf; echo x >notes\napply\n~ replaces most of what is in untracked files of the project: notes",
+		"a reset to a commit that has the file": `
+			agent: echo first >new; ci add; git rm -q new; ci remove
+			user: echo mine >new
+			pull
+			agent: git reset -q --hard HEAD~
+			pull
+			apply
+			user: cat new
+			= mine`,
 		"committed since": morning + `agent: git stash -qu
 			user: ci all
 			pull

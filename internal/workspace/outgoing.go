@@ -167,7 +167,8 @@ func (o *outgoing) putBack(ctx context.Context) error {
 		}
 		history, err := o.steps()
 		files.fail(err)
-		if file, ok = o.dropOf(files, file, now, history); !ok {
+		states := slices.Concat([]checkpoint.Checkpoint{{Root: o.present}}, history, []checkpoint.Checkpoint{{Root: o.head.Base}})
+		if file, ok = o.dropOf(files, file, now, states); !ok {
 			continue
 		}
 		restored, clean := o.withUsersWork(files, file, files.file(o.present, now))
@@ -243,28 +244,37 @@ func (o *outgoing) withUsersWork(files *stateEdit, file droppedFile, version tre
 	return merged, clean
 }
 
-// dropOf tells a stash, reset, checkout, clean or rm from an ordinary edit of the user's lines. It looks at each
-// step since the sandbox last had them, for what git's index and stash show. The file is now at the path now.
-// If they were dropped, it returns the file as of the commit that git took it back to.
-func (o *outgoing) dropOf(files *stateEdit, file droppedFile, now string, history []checkpoint.Checkpoint) (_ droppedFile, dropped bool) {
+// dropOf tells a stash, reset, checkout, clean or rm from an ordinary edit of the user's lines. It goes back through
+// the states to the last that had them, and looks at what git's index and stash show for each step. The file is now
+// at the path now. If they were dropped, it returns the file as of the commit that git took it back to.
+func (o *outgoing) dropOf(files *stateEdit, file droppedFile, now string, states []checkpoint.Checkpoint) (_ droppedFile, dropped bool) {
 	in := func(c checkpoint.Checkpoint) tree.Entry {
 		return cmp.Or(files.file(c.Root, now), files.file(c.Root, file.path))
 	}
-	states := slices.Concat([]checkpoint.Checkpoint{{Root: o.present}}, history, []checkpoint.Checkpoint{{Root: o.head.Base}})
+	has := func(version tree.Entry) bool {
+		merged, clean := o.withUsersWork(files, file, version)
+		return clean && merged.Same(version)
+	}
 	for i := 0; i+1 < len(states); i++ {
 		after, before := states[i], states[i+1]
 		is, was := in(after), in(before)
-		merged, clean := o.withUsersWork(files, file, is)
+		_, clean := o.withUsersWork(files, file, is)
 		switch {
-		case clean && merged.Same(is):
-			return file, false // It has them.
+		case has(is):
+			return file, false
 		case !clean && is.Exists() && after.Reason == checkpoint.Pull:
-			return file, false // A pull settled the conflict with them.
+			// The pull settled the conflict with them, unless there was none with the commit that git went back to.
+			if file, dropped = o.dropOf(files, file, now, states[i+1:]); dropped {
+				_, clean = o.withUsersWork(files, file, is)
+			}
+			return file, dropped && clean
 		case was.Same(is):
 			continue
 		}
 		// A version that came back, as by a restore or a stash and its pop, is explained by the step that first made it.
-		if earlier := slices.IndexFunc(states[i+1:len(states)-1], func(c checkpoint.Checkpoint) bool { return in(c).Same(is) }); earlier >= 0 && (!clean || after.Reason == checkpoint.Restore) {
+		// One that git brought back from before the user's lines arrived explains nothing.
+		earlier := slices.IndexFunc(states[i+1:len(states)-1], func(c checkpoint.Checkpoint) bool { return in(c).Same(is) })
+		if earlier >= 0 && (after.Reason == checkpoint.Restore || !clean && has(files.file(states[i+1+earlier].Base, file.path))) {
 			i += earlier
 			continue
 		}
