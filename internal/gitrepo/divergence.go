@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/tree"
 )
 
 // A divergence says how the sandbox's version of a branch stands to the base's and the project's.
@@ -154,6 +155,12 @@ func (r *repository) position() position {
 	return *r.placed
 }
 
+func (r *repository) hasBaseFiles(changes []tree.Delta) bool {
+	return !slices.ContainsFunc(changes, func(d tree.Delta) bool {
+		return !r.file(r.sandbox.state, d.Path).Same(r.file(r.base.state, d.Path))
+	})
+}
+
 func (r *repository) locate() position {
 	ref, head := r.sandbox.checkedOut(), r.sandbox.head()
 	p := position{divergence: divergence{was: head, ours: head, shared: head}, from: r.base.head(), to: r.base.head()}
@@ -161,7 +168,10 @@ func (r *repository) locate() position {
 	case ref == r.base.checkedOut() && head == r.base.head() || !r.hasHistory():
 		return p
 	case ref == r.base.checkedOut():
-		p.from = r.lastShared(ref)
+		// A pull may have brought the files of commits that it could not join with the sandbox's.
+		if was := r.lastShared(ref); was != p.from && r.hasBaseFiles(r.changes(was, p.from)) {
+			p.from = was
+		}
 		fallthrough
 	case ref == r.project.checkedOut() && ref != detached:
 		was := r.lastShared(ref)

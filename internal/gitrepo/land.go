@@ -153,17 +153,21 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 	}
 
 	if obstacle := r.elsewhere(changed, commits, len(landings) > 0); obstacle != nil {
+		if checkedOut.CheckedOut { // No pull takes the sandbox there.
+			obstacle.Why += "; the sandbox also has commits for the project's branch"
+			obstacle.Git, obstacle.Ways = "switch to that branch in the sandbox", []Way{WayBranch}
+		}
 		return obstacle
 	}
 	plan.Alone = append(plan.Alone, r.dir)
 	before := plan.Base
-	plan.Base, _ = r.carry(before, r.base.head(), baseRefs.head())
 	var conflicts []string
+	plan.Base, conflicts = r.carry(before, r.base.head(), baseRefs.head())
 	if checkedOut.CheckedOut && r.base.checkedOut() == checkedOut.Ref {
 		// The commits may hold uncommitted lines that the user has since changed, which only the base can tell.
 		merged, err := merge.Trees(r.ctx, r.batch, before, plan.Base, plan.Project, merge.Options{})
 		r.fail(err)
-		plan.Project, conflicts = merged.Root, merged.Conflicts
+		plan.Project, conflicts = merged.Root, append(conflicts, merged.Conflicts...)
 	} else {
 		plan.Project, conflicts = r.carry(plan.Project, r.project.head(), checkedOut.New)
 	}

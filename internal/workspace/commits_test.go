@@ -350,6 +350,22 @@ func TestCommitsLand(t *testing.T) {
 
 func TestUncommittedWorkLandsOnlyWhereItWasMade(t *testing.T) {
 	runDays(t, map[string]string{
+		"commits of a branch that the sandbox left overwrite no uncommitted lines": `
+			agent: put a 1 old; ci old; git switch -qc topic HEAD~; put a 1 new
+			apply a
+			apply
+			! switch to that branch
+			user: words a
+			= new`,
+		"a switch back to a branch that a pull could not join": `
+			agent: put a 1 one; ci one; git switch -qc topic HEAD~; put b 1 two; ci two
+			user: put a 1 mine; put a 9 kept; ci mine
+			pull
+			agent: git switch -q main
+			pull sandbox
+			apply
+			user: words a
+			= one kept`,
 		"an older commit": `
 			user: put a 1 last; ci last
 			agent: git checkout -q HEAD~; put a 9 fix

@@ -432,7 +432,9 @@ func (m *model) pull(b *box, onConflict merge.Resolution) bool {
 	if onConflict == merge.KeepTarget {
 		for _, path := range pulled.Conflicts {
 			m.removedByAgent.add(wordsIn(project[path]).without(m.inFiles(b.dir)))
-			m.writtenAgain.add(wordsIn(files[path] + m.sh(b.dir, "git show HEAD:"+path)).without())
+			committed := m.sh(b.dir, "git show HEAD:"+path)
+			m.removedByAgent.add(wordsIn(m.sh(m.dir, "git show HEAD:"+path)).without(wordsIn(committed)))
+			m.writtenAgain.add(wordsIn(files[path] + committed).without())
 		}
 	}
 	return true
