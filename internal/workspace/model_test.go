@@ -530,7 +530,7 @@ func (m *model) takesBack(b *box) {
 	step := m.inFiles(m.dir).without(before)
 	if m.random.IntN(2) == 0 {
 		m.did("user adds a file")
-		m.sh(m.dir, pick(m, "echo x >src/more", "echo x >>other; git add other; git commit -qm other other"))
+		m.sh(m.dir, fmt.Sprintf(pick(m, "echo %d >src/more%[1]d", "echo %d >>other; git add other; git commit -qm other other"), m.clock))
 	}
 	m.follow(b)
 	m.restore(b, start)

@@ -168,10 +168,14 @@ func (o *outgoing) putBack(ctx context.Context) error {
 		history, err := o.steps()
 		files.fail(err)
 		states := slices.Concat([]checkpoint.Checkpoint{{Root: o.present}}, history, []checkpoint.Checkpoint{{Root: o.head.Base}})
-		if file, ok = o.dropOf(files, file, now, states); !ok {
+		asDropped, ok := o.dropOf(files, file, now, states)
+		if !ok {
 			continue
 		}
 		restored, clean := o.withUsersWork(files, file, files.file(o.present, now))
+		if other, otherClean := o.withUsersWork(files, asDropped, files.file(o.present, now)); otherClean || !clean {
+			file, restored, clean = asDropped, other, otherClean
+		}
 		if !files.file(o.present, now).Exists() {
 			restored, clean = files.file(o.head.Base, d.Path), true
 		}
@@ -213,7 +217,11 @@ func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool
 		}
 		// What has been committed since is no part of what the apply left uncommitted.
 		if then, known := o.git.CommittedAt(apply.Head, path); known {
-			before, after = files.merge(then, committed, before, merge.KeepTarget), files.merge(then, committed, after, merge.KeepTarget)
+			after = files.merge(then, committed, after, merge.KeepTarget)
+			// The commits count only in the lines that the apply changed.
+			before, err = merge.Shared(files.ctx, o.batch, after,
+				files.merge(then, committed, before, merge.KeepSource), files.merge(then, committed, before, merge.KeepTarget))
+			files.fail(err)
 		}
 		mine = files.merge(after, before, mine, merge.KeepTarget)
 	}
