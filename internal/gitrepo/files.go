@@ -183,7 +183,7 @@ func (r *repository) start(state tree.Hash) tree.Hash {
 // sandbox still has that work.
 func (r *repository) withDelivered(state tree.Hash, p position) tree.Hash {
 	tip := r.options.Delivered
-	if r.dir != "" || tip == "" || r.project.head() == r.base.head() || !r.hasHistory() || !r.has(tip) {
+	if r.dir != "" || tip == "" || r.project.head() == r.base.head() || !r.hasHistory() || !r.has(tip) || !r.isLoose(tip) {
 		return state
 	}
 	parent := r.commit(tip).parent()

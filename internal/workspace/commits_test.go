@@ -357,6 +357,13 @@ func TestUncommittedWorkLandsOnlyWhereItWasMade(t *testing.T) {
 			! switch to that branch
 			user: words a
 			= new`,
+		"a branch that got only the user's commit is no work of the sandbox's": `
+			user: put a 1 mine; ci mine
+			apply --branch=side
+			agent: git checkout -q HEAD~; put a 1 one
+			user: put b 1 more; ci more
+			pull
+			! 1 conflict in a`,
 		"a switch back to a branch that a pull could not join": `
 			agent: put a 1 one; ci one; git switch -qc topic HEAD~; put b 1 two; ci two
 			user: put a 1 mine; put a 9 kept; ci mine
