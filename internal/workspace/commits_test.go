@@ -458,6 +458,13 @@ func TestTheUsersUncommittedWorkStays(t *testing.T) {
 			apply
 			user: cat new
 			= mine`,
+		"before a fork": morning + `agent: git checkout -q a
+			agent: put a 9 fix; git commit -qm fix a
+			fork other
+			in other
+			apply
+			user: words a
+			= morning fix`,
 		"committed since": morning + `agent: git stash -qu
 			user: ci all
 			pull

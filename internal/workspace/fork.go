@@ -75,6 +75,27 @@ func (h Thread) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found 
 	return found, err
 }
 
+// ancestry is the history, newest first, which for a fork goes on in the sandbox that it came from, if that is still there.
+func (h Thread) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
+	steps, err := h.History(ctx, limit)
+	for err == nil && len(steps) > 0 && len(steps) < limit {
+		forks := steps[len(steps)-1].Forks
+		if len(forks) == 0 {
+			break
+		}
+		var source *checkpoint.Checkpoint
+		if source, err = h.Store.Get(ctx, forks[len(forks)-1].Source); source == nil {
+			break
+		}
+		var earlier []checkpoint.Checkpoint
+		earlier, err = h.Store.List(ctx, source.Thread)
+		earlier = earlier[:max(0, slices.IndexFunc(earlier, func(c checkpoint.Checkpoint) bool { return c.ID == source.ID }))]
+		slices.Reverse(earlier)
+		steps = slices.Concat(steps, []checkpoint.Checkpoint{*source}, earlier)
+	}
+	return steps[:min(len(steps), limit)], err
+}
+
 // made reports whether an apply is the sandbox's own, or was made before it was forked from that one.
 func (l lineage) made(apply journalEntry) bool {
 	return apply.Lineage.First == l.First || slices.ContainsFunc(l.Forks, func(f checkpoint.ForkPoint) bool {

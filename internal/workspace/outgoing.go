@@ -67,7 +67,7 @@ func (t *turn) openSides(ctx context.Context, seen *view, paths []string) (*outg
 		all, err := t.project.readLog(ctx)
 		return all.standing(), err
 	})
-	o.steps = sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return t.History(ctx, stepsSearched) })
+	o.steps = sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return t.ancestry(ctx, stepsSearched) })
 	if seen != nil {
 		checkouts, errCheckouts := t.project.viewer.Checkouts(ctx, t.batch, seen.root)
 		last, errLast := t.project.deliveries().Get(ctx, projectTenant, t.ID())
