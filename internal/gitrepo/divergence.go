@@ -178,7 +178,8 @@ func (r *repository) locate() position {
 		p.divergence = r.diverge(ref, was, head, r.project.at(ref), r.project.head())
 		p.to = p.shared
 		// Where the sandbox replaced or took back commits, that is its work. So is a merge whose first parent is older.
-		if p.rewrote || r.takesBack(p.divergence) || len(p.own) > 0 && !p.merged && !r.leadsTo(p.shared, was) {
+		tookBack := len(p.own) == 0 && !p.merged && r.takesBack(r.diverge(ref, was, head, r.project.at(ref)))
+		if p.rewrote || tookBack || len(p.own) > 0 && !p.merged && !r.leadsTo(p.shared, was) {
 			p.to = cmp.Or(was, p.shared)
 		}
 		return p
