@@ -57,7 +57,7 @@ func (s *scanner) read(options ScanOptions) error {
 	if s.recent.Load() {
 		time.Sleep(tick)
 	}
-	if s.recent.Load() || !s.surveyed.done && (total > bufferSize || files > jobFiles) {
+	if s.recent.Load() || !s.surveyed.done && (total > bufferSize || files > jobFiles || options.Full && files > 0) {
 		s.surveyed = s.survey(options)
 	}
 	if len(s.jobs) == 1 {

@@ -92,10 +92,11 @@ func (x *Index) scan(ctx context.Context, options ScanOptions, reread []string) 
 		x.rootInode, x.timeless = st.Ino, !watch.KeepsTimes(x.path)
 		x.tracking.stop()
 	}
-	// A survey of all the user's processes is slow, so a quick look at their folder starts without one.
+	// A survey of all the user's processes is slow, so a look at their folder starts without one. While every
+	// stamp holds, it needs none.
 	var surveyed survey
 	reread = slices.Concat(reread, x.held.Paths)
-	if options.Full || x.own || options.Processes == nil {
+	if options.Full && x.timeless || x.own || options.Processes == nil {
 		surveyed = x.survey(options)
 	}
 	marked, complete := x.tracking.begin(x, options.Watch)

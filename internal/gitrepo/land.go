@@ -333,7 +333,11 @@ func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) 
 	name := branchName(ref)
 	switch d = r.diverge(ref, was, ours, theirs); {
 	case d.back && !r.takesBack(d):
-		return "", d, &Obstacle{Why: "the sandbox took the branch " + name + " back to an older commit", Ways: []Way{WayPull, WayBranch}}
+		obstacle := &Obstacle{Why: "the sandbox took the branch " + name + " back to an older commit", Ways: []Way{WayPull, WayBranch}}
+		if ref != r.project.checkedOut() && theirs == was { // A pull leaves that branch as it is.
+			obstacle.Git, obstacle.Ways = "bring it forward in the sandbox, with git merge "+short(theirs), []Way{WayBranch}
+		}
+		return "", d, obstacle
 	case len(d.own) == 0 && !d.back:
 		return "", d, nil
 	case d.rewrote && theirs != was:

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -232,10 +233,12 @@ func (g *guest) handleControl() {
 }
 
 func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
+	_, errLFS := exec.LookPath("git-lfs")
 	running, lastEnd := g.table.Activity()
 	info := wire.GuestInfo{
 		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.inForce(g.limits),
-		Notes: g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
+		GitLFS: errLFS == nil,
+		Notes:  g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
 		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH, HomeInDoubt: homeInDoubt(g.options.State),
 	}
 	if g.blind.Load() {

@@ -54,11 +54,8 @@ func lostGitHome(ctx context.Context, box *Box, git gitrepo.Settings) bool {
 }
 
 func writeGitHome(ctx context.Context, box *Box, git gitrepo.Settings, again bool) error {
-	if git.UsesLFS() {
-		found, err := wire.Exec.Call(ctx, box.Session, wire.ExecRequest{Command: "command -v git-lfs"})
-		if err != nil || found.ExitCode != 0 {
-			git = git.WithoutLFS()
-		}
+	if git.UsesLFS() && !box.Guest.GitLFS {
+		git = git.WithoutLFS()
 	}
 	if again {
 		if _, err := wire.Remove.Call(ctx, box.Session, wire.RemoveRequest{Path: box.inHome(gitrepo.ProgramsFolder), All: true}); err != nil {

@@ -39,6 +39,7 @@ type GuestInfo struct {
 	Home        string
 	HomeInDoubt bool   // a power cut may have damaged it; see [HomeUnpackRequest]
 	Path        string // the PATH of its own environment
+	GitLFS      bool   // git-lfs is on that PATH
 	UID, GID    int
 	OS, Arch    string
 	Limits      Limits

@@ -49,7 +49,7 @@ func (v *view) coverCredentials() error {
 			continue
 		}
 		content := read(path)
-		clean := withoutCredentials(content)
+		clean := cleaned.of(path, content)
 		if clean == content {
 			continue
 		}
@@ -66,6 +66,22 @@ func (v *view) coverCredentials() error {
 	}
 	v.add(covers...)
 	return nil
+}
+
+// cleaned has the last version of each settings file, so that only a process's first sandbox waits for the search.
+var cleaned cleanedFiles
+
+type cleanedFiles struct{ byPath sync.Map }
+
+func (c *cleanedFiles) of(path, content string) string {
+	type file struct{ content, clean string }
+	stored, _ := c.byPath.Load(path)
+	last, _ := stored.(file)
+	if last.content != content {
+		last = file{content, withoutCredentials(content)}
+		c.byPath.Store(path, last)
+	}
+	return last.clean
 }
 
 // credentialForms match a credential, with what stays of it in the first group.
