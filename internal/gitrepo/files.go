@@ -175,8 +175,21 @@ func (s *Sides) Start() tree.Hash {
 
 func (r *repository) start(state tree.Hash) tree.Hash {
 	p := r.position()
-	state, _ = r.carry(state, p.from, p.to)
-	return r.withoutAborted(r.withDelivered(state, p))
+	carried, conflicts := r.carry(state, p.from, p.to)
+	// Uncommitted lines that the sandbox still has as the base does are not its work, whatever the commits have there.
+	d := r.edit(folder(carried))
+	for _, file := range conflicts {
+		path := strings.TrimPrefix(file, r.dir+"/")
+		from, to := r.asFile(path, r.inCommit(p.from, path), r.base, r.project), r.asFile(path, r.inCommit(p.to, path), r.sandbox, r.project)
+		kept, _, err := merge.Entries(r.ctx, r.batch, from, to, r.file(state, path), merge.KeepTarget)
+		r.fail(err)
+		start, err := merge.Shared(r.ctx, r.batch, kept, r.file(carried, path), r.file(r.sandbox.state, path))
+		r.fail(err)
+		if start.Exists() && r.file(carried, path).Exists() {
+			d.set(file, start)
+		}
+	}
+	return r.withoutAborted(r.withDelivered(d.done().Hash, p))
 }
 
 // withDelivered adds the uncommitted work that went on a branch which the project has merged, as far as the
