@@ -85,7 +85,12 @@ func (t *turn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tr
 		var err error
 		switch point, related := own.parting(apply.Lineage); {
 		case own.made(apply):
-			base, left, err = t.withOwn(ctx, base, apply, write.Undo)
+			if !write.Undo {
+				apply.OldBase, err = t.withoutUsersDeletions(ctx, apply, c.Root)
+			}
+			if err == nil {
+				base, left, err = t.withOwn(ctx, base, apply, write.Undo)
+			}
 		case related:
 			base, err = t.withShared(ctx, base, c.Root, apply, point, write.Undo)
 		}
@@ -96,6 +101,22 @@ func (t *turn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tr
 	}
 	slices.Sort(stuck)
 	return base, slices.Compact(stuck), nil
+}
+
+// withoutUsersDeletions returns an apply's old base without the files of root that it had no need to delete, since
+// the user had. To go back to before such an apply does not bring them back.
+func (t *turn) withoutUsersDeletions(ctx context.Context, apply journalEntry, root tree.Hash) (tree.Hash, error) {
+	files := t.editState(ctx, apply.OldBase, root)
+	files.fail(tree.Diff(ctx, t.batch, apply.OldBase, apply.NewBase, func(d tree.Delta) error {
+		if tree.InGit(d.Path) {
+			return fs.SkipDir
+		}
+		if d.Old.IsLeaf() && !d.New.Exists() && !files.file(apply.From, d.Path).Exists() && files.file(root, d.Path).Exists() {
+			files.set(d.Path, tree.Entry{})
+		}
+		return nil
+	}))
+	return files.done()
 }
 
 // withOwn moves a base as an apply moved its own, or for an undo moves it back.

@@ -501,6 +501,16 @@ func TestTheBase(t *testing.T) {
 			apply
 			user: state
 			= one start`,
+		"a file that both sides deleted stays away": `
+			agent: echo new >new
+			apply
+			snapshot with
+			agent: rm new; put a 1 one
+			user: rm new
+			apply
+			restore with
+			apply
+			= m:a`,
 		"a restore rewinds over a pull, and not over the apply after it": `
 			snapshot before
 			user: put a 9 mine; echo mine >mine
