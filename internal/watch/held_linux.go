@@ -2,10 +2,8 @@ package watch
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -57,11 +55,9 @@ func HeldFiles(root string, pids []int) Held {
 			held.Inodes = append(held.Inodes, inode)
 		}
 	}
-	var maps []byte
 	for _, pid := range pids {
 		process := "/proc/" + strconv.Itoa(pid)
-		maps = readMaps(process, maps[:0])
-		eachMapping(maps, add)
+		eachMapping(process, add)
 		if !keepsTimes {
 			eachOpenForWriting(process, add)
 		}
@@ -69,25 +65,8 @@ func HeldFiles(root string, pids []int) Held {
 	return held
 }
 
-// readMaps appends a process's list of mappings, in a third of the system calls that [os.ReadFile] makes.
-func readMaps(process string, maps []byte) []byte {
-	fd, err := unix.Open(process+"/maps", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return maps // It has ended, or is another user's.
-	}
-	defer unix.Close(fd)
-	for {
-		maps = slices.Grow(maps, os.Getpagesize())
-		n, err := unix.Read(fd, maps[len(maps):cap(maps)])
-		if n > 0 {
-			maps = maps[:len(maps)+n]
-		} else if !errors.Is(err, unix.EINTR) {
-			return maps
-		}
-	}
-}
-
-func eachMapping(maps []byte, visit func(name string, device, inode uint64)) {
+func eachMapping(process string, visit func(name string, device, inode uint64)) {
+	maps, _ := os.ReadFile(process + "/maps") // It has ended, or is another user's.
 	for line := range bytes.Lines(maps) {
 		// A line has the addresses, the permissions, the offset, the device, the inode and the name.
 		_, rest, _ := bytes.Cut(line, []byte(" "))
