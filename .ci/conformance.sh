@@ -1,6 +1,6 @@
 #!/bin/bash
 # The MCP conformance suite from npm, with the Node that it needs from conda-forge. It starts nothing.
-#   conformance.sh up     install; prints an export of TEST_CONFORMANCE, the program that internal/team's test runs
+#   conformance.sh up     install; prints an export of TEST_CONFORMANCE, the program that internal/tools/team's test runs
 #   conformance.sh down   does nothing
 set -euo pipefail
 VERSION=0.1.16

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -10,57 +11,75 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// layers lists the packages of internal/ from the top down, as docs/architecture.md does. A subpackage
-// that is not listed belongs to its parent.
+// layers lists the folders of internal/ from the top down, as the design page does.
 var layers = []string{
-	"cli",
-	"team bridge ui install doctor",
-	"tools",
-	"service",
-	"gate egress harness store preview strategy/builtin sandbox/native sandbox/local sandbox/docker sandbox/kube",
-	"sandbox/onhost sandbox/guestbin",
-	"sandbox",
-	"workspace guest",
-	"wire gitrepo strategy",
-	"envfile",
-	"folder",
-	"checkpoint merge config audit ignore mcpclient",
-	"tree policy watch record text atomicfile bearer origin hostcmd fileid",
-	"errs",
+	"cli", "review", "bridge", "tools", "service", "sandbox", "workspace", "store", "guest", "files", "config", "policy", "watch", "support",
 }
 
 const internal = "sandbox-mcp/internal/"
 
-// place returns the listed package that path belongs to, and its layer, which is -1 if there is none.
-func place(path string) (owner string, layer int) {
-	for owner = strings.TrimPrefix(path, internal); ; owner = owner[:strings.LastIndex(owner, "/")] {
-		layer = slices.IndexFunc(layers, func(names string) bool { return slices.Contains(strings.Fields(names), owner) })
-		if layer >= 0 || !strings.Contains(owner, "/") {
-			return owner, layer
+// dependencies lists the packages that pkg is built from, itself included, each with its imports.
+// Paths below internal/ lose that prefix, and the standard library's packages have no entry.
+func dependencies(t *testing.T, pkg string) map[string][]string {
+	t.Helper()
+	out, err := exec.Command("go", "list", "-deps", "-f", `{{if not .Standard}}{{.ImportPath}} {{join .Imports " "}}{{end}}`, pkg).Output()
+	require.NoError(t, err)
+	graph := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(string(out), internal, "")) {
+		paths := strings.Fields(line)
+		graph[paths[0]] = paths[1:]
+	}
+	require.NotEmpty(t, graph)
+	return graph
+}
+
+// within reports whether pkg is one of folders, or lies below one.
+func within(pkg string, folders ...string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(pkg+"/", folder+"/") })
+}
+
+// layerOf returns -1 for a package outside internal/.
+func layerOf(pkg string) int {
+	return slices.IndexFunc(layers, func(folder string) bool { return within(pkg, folder) })
+}
+
+func TestEachFolderIsALayer(t *testing.T) {
+	entries, err := os.ReadDir(repository + "/internal")
+	require.NoError(t, err)
+	var folders []string
+	for _, entry := range entries {
+		folders = append(folders, entry.Name())
+	}
+	assert.ElementsMatch(t, layers, folders)
+}
+
+func TestImportsPointDown(t *testing.T) {
+	for pkg, imports := range dependencies(t, ".") {
+		if layerOf(pkg) < 0 {
+			continue
+		}
+		for _, imported := range imports {
+			assert.False(t, imported == "testing" || within(imported, "sandbox-mcp/test"), "%s imports test code: %s", pkg, imported)
+			if layerOf(imported) < 0 {
+				continue
+			}
+			assert.GreaterOrEqual(t, layerOf(imported), layerOf(pkg), "%s imports %s", pkg, imported)
+			if within(imported, "guest") && !within(imported, "guest/wire") {
+				// A provider on this machine becomes the guest.
+				assert.True(t, within(pkg, "guest", "sandbox/provider"), "%s imports %s, and not only its protocol", pkg, imported)
+			}
 		}
 	}
 }
 
-func TestImportsPointDown(t *testing.T) {
-	out, err := exec.Command("go", "list", "-deps", "-f", `{{.ImportPath}} {{join .Imports " "}}`, ".").Output()
-	require.NoError(t, err)
-	checked := 0
-	for line := range strings.Lines(string(out)) {
-		paths := strings.Fields(line)
-		if !strings.HasPrefix(paths[0], internal) {
-			continue
-		}
-		owner, layer := place(paths[0])
-		require.GreaterOrEqual(t, layer, 0, "%s is in no layer", paths[0])
-		for _, path := range paths[1:] {
-			if other, below := place(path); strings.HasPrefix(path, internal) && other != owner {
-				checked++
-				assert.Greater(t, below, layer, "%s imports %s", paths[0], path)
-				// A provider on this machine becomes the guest. All else knows only the protocol.
-				assert.True(t, other != "guest" || strings.HasPrefix(owner, "sandbox/"), "%s imports the guest", paths[0])
-			}
-			assert.NotEqual(t, "testing", path, "%s is in the product", paths[0])
-		}
+// The guest runs beside code that is not trusted, so it holds nothing that knows the policy, the store or a secret of the host.
+func TestGuestDependsOnLittle(t *testing.T) {
+	allowed := []string{
+		"guest", "files", "watch", "support/atomicfile", "support/errs", "support/text",
+		"golang.org/x/sys", "golang.org/x/sync", "golang.org/x/text", "github.com/hashicorp/yamux", "github.com/fxamacker/cbor", "github.com/x448/float16",
+		"github.com/creack/pty", "github.com/bmatcuk/doublestar", "github.com/joho/godotenv",
 	}
-	assert.Positive(t, checked)
+	for pkg := range dependencies(t, internal+"guest") {
+		assert.True(t, within(pkg, allowed...), "the guest depends on %s", pkg)
+	}
 }

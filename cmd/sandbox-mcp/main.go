@@ -6,8 +6,8 @@ import (
 
 	"sandbox-mcp/internal/cli"
 	"sandbox-mcp/internal/guest"
-	"sandbox-mcp/internal/sandbox/local"
-	"sandbox-mcp/internal/sandbox/native"
+	"sandbox-mcp/internal/sandbox/provider/local"
+	"sandbox-mcp/internal/sandbox/provider/native"
 )
 
 func main() { os.Exit(run(os.Args[1:])) }

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestExample(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/e2e"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 func world(t *testing.T, example string) *e2e.World {

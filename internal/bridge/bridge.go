@@ -24,10 +24,10 @@ import (
 
 	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/store"
-	"sandbox-mcp/internal/wire"
 )
 
 // The variables that lead a sandbox's commands to the bridge. See also [RouteVariable].

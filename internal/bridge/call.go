@@ -14,13 +14,13 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/tools/reply"
 )
 

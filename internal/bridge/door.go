@@ -15,12 +15,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"sandbox-mcp/internal/bearer"
 	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/bridge/upstream"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/origin"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth/bearer"
+	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

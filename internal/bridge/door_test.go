@@ -16,9 +16,9 @@ import (
 
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/bridge/ngrok/ngroktest"
-	"sandbox-mcp/internal/e2e"
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/e2e"
 )
 
 const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}`

@@ -15,11 +15,11 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/e2e"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/test/e2e"
 )
 
 const (

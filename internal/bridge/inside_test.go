@@ -12,9 +12,9 @@ import (
 
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/e2e"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 const showToken = `printf %s "$SANDBOX_MCP_BRIDGE_TOKEN"`

@@ -14,7 +14,7 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/tools/reply"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/bridge"
-	"sandbox-mcp/internal/e2e"
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/test/e2e"
 )
 
 const harnessPolicy = `workspace: {scripts: {test: go test ./...}}

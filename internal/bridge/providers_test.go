@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"sandbox-mcp/internal/e2e"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 // The image has only busybox, whose wget ignores NO_PROXY. The route's server is on the host's loopback.

@@ -13,10 +13,10 @@ import (
 	"sandbox-mcp/internal/bridge/ngrok"
 	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/egress"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/origin"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/egress"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // RemoteOptions set up a [Remote].

@@ -7,10 +7,10 @@ import (
 
 	"sandbox-mcp/internal/bridge/route"
 	"sandbox-mcp/internal/bridge/token"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // routeURL carries its own token, since the only credential that a model's client sends is its made-up key.

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/store/audit"
 )
 
 // routed returns a host whose route "model" leads to /v1 of a handler, and the route's URL.

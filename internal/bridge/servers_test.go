@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/e2e"
+	"sandbox-mcp/test/e2e"
 )
 
 // serverArgument makes the test binary an MCP server.

@@ -18,10 +18,10 @@ import (
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/bridge/upstream"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/tools/reply"
-	"sandbox-mcp/internal/wire"
 )
 
 const (

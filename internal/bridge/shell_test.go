@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/bridge"
-	"sandbox-mcp/internal/e2e"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 // shell runs the script with nothing on its PATH but a shell, one way to reach the host, and the tools

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/bridge"
-	"sandbox-mcp/internal/e2e"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/test/e2e"
 )
 
 func TestHostTools(t *testing.T) {

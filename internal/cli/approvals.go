@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/gate"
 )
 
 func (a *app) approvalsCommand() *cobra.Command {

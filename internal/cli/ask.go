@@ -8,8 +8,8 @@ import (
 	"os"
 	"strings"
 
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/gate"
 )
 
 // errNobody says that a question got no answer: there is no terminal, or its input has ended.

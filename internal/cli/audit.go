@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/store/audit"
 )
 
 func (a *app) auditCommand() *cobra.Command {

@@ -16,7 +16,7 @@ import (
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/bridge/ngrok"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 func (a *app) bridgeCommand() *cobra.Command {

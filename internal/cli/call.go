@@ -9,9 +9,9 @@ import (
 
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/team"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/tools/team"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/team/token"
+	"sandbox-mcp/internal/tools/team/token"
 )
 
 const program = "sandbox-mcp"

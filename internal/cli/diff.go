@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 // The words of --color.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbox-mcp/internal/cli/doctor"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/doctor"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/sandbox/native"
+	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/service"
 )
 

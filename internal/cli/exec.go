@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 func (a *app) execCommand() *cobra.Command {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbox-mcp/internal/cli/install"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/install"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // An installed is the result of install.

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/term"
 
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 // show prints a result: as JSON with --json, and otherwise as render writes it.

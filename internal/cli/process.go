@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // commandColumn is how much of a command a table shows.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/harness"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/service/harness"
+	"sandbox-mcp/internal/support/text"
 )
 
 const defaultApprovalWait, maxApprovalWait = 5 * time.Minute, time.Hour

@@ -13,7 +13,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/testenv"
 )
 
 // Those in testdata/host need no sandbox, so they run on any system.

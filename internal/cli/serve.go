@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/team"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools"
+	"sandbox-mcp/internal/tools/team"
 )
 
 // A door serves clients until ctx ends or they leave, neither of which is an error.

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/store"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 const defaultGrace = 24 * time.Hour

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/team"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/tools/team"
 )
 
 func webFlags(o *team.Options) *pflag.FlagSet {

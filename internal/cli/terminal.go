@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/wire"
 )
 
 // The size of a terminal that does not know its own.

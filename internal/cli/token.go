@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/team/token"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/tools/team/token"
 )
 
 func (a *app) tokenCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func (a *app) trustCommand() *cobra.Command {

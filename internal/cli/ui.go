@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/ui"
+	"sandbox-mcp/internal/review"
 )
 
 func (a *app) uiCommand() *cobra.Command {
@@ -18,11 +18,11 @@ wait, until Ctrl-C. It listens on this machine's loopback. Whoever has its addre
 		Example: "  sandbox-mcp ui\n  sandbox-mcp ui --port 7777 --json",
 		Args:    needs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			options := ui.Options{Service: a.serviceOptions(), Port: int(port), Tenant: a.caller().Tenant}
+			options := review.Options{Service: a.serviceOptions(), Port: int(port), Tenant: a.caller().Tenant}
 			if a.sandboxNamed {
 				options.Sandbox = a.sandbox
 			}
-			return ui.Serve(cmd.Context(), options, func(url string) error {
+			return review.Serve(cmd.Context(), options, func(url string) error {
 				defer a.note("Open this address in a browser. Press Ctrl-C to close the page.")
 				return a.show(struct {
 					URL string `json:"url"`

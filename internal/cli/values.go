@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 // A durationValue is a flag that takes a length of time as the configuration does, such as 7d.

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // refuseToGuess fails if no sandbox was named and several agents have work, any of which may be meant.

@@ -14,7 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/text/encoding/unicode"
 
-	"sandbox-mcp/internal/atomicfile"
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/support/atomicfile"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // AddGrants records grants for the project under `projects` in the user's own file, and returns that

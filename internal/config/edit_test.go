@@ -12,9 +12,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/testenv/property"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv/property"
 )
 
 func (f *fixture) userText() string {

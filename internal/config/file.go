@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // readRegular reads a file of at most limit bytes. A stranger's repository can make any name a link

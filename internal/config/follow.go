@@ -4,7 +4,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"sandbox-mcp/internal/fileid"
+	"sandbox-mcp/internal/support/fileid"
 )
 
 // A sighting is what a [Reloader] last saw of the project's folder and of the list of projects.

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"sandbox-mcp/internal/atomicfile"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/fileid"
+	"sandbox-mcp/internal/support/atomicfile"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/fileid"
 )
 
 // knownLine is a line of the list of projects, and part of the state format. JSON cannot hold every path.

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // untrustedPolicyKey is the name under which an untrusted file's policy block is shown.

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A fixture is a home folder with a project in it.

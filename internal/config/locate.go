@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const productName = "sandbox-mcp"

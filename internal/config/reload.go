@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/fileid"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/fileid"
 )
 
 // A Reloader follows the configuration's files, and the project's folder when that moves. It is safe for parallel use and owns no goroutine.

@@ -16,7 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

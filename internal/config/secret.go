@@ -6,8 +6,8 @@ import (
 	"os"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // maxSecretBytes is what one variable of a process's environment can hold on Linux.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 // maxAligned is the widest setting that still lines up its origin with the others.

@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/atomicfile"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/fileid"
+	"sandbox-mcp/internal/support/atomicfile"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/fileid"
 )
 
 const neverTrusted = "it is not trusted"

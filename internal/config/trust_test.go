@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func (f *fixture) trust() *Review {

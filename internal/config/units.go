@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A Size is a number of bytes.

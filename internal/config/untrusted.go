@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // replacingKeys are those where an untrusted file's value takes the place of the user's.

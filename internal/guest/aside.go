@@ -3,8 +3,8 @@ package guest
 import (
 	"context"
 
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 func handleSetAside(mux *wire.Mux, root string) {

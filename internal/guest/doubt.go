@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"sync"
 
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 const wholeFile = "whole"

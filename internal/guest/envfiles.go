@@ -5,10 +5,10 @@ import (
 	"context"
 	"io"
 
-	"sandbox-mcp/internal/envfile"
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/guest/files"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // handleEnvFiles serves [wire.EnvFiles]. It never waits for a scan, which may take minutes.

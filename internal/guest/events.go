@@ -12,12 +12,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/watch"
-	"sandbox-mcp/internal/wire"
 )
 
 const (

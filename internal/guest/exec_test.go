@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/guesttest"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func call[Req, Res any](tb testing.TB, s *wire.Session, method wire.Method[Req, Res], request Req) Res {

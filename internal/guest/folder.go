@@ -15,10 +15,10 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const journalFile = "journal"

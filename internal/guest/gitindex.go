@@ -9,8 +9,8 @@ import (
 	"strings"
 	"unicode"
 
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // lateRefreshFile holds a refresh of git's indexes that was put off, for the guest that gets the next command.

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/guest/guesttest"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // Each of these is tied to the command in a different way, or in one way only.

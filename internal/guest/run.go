@@ -10,7 +10,7 @@ import (
 
 	"sandbox-mcp/internal/guest/cgroup"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 const (

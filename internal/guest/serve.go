@@ -22,7 +22,7 @@ import (
 	"sandbox-mcp/internal/guest/ports"
 	"sandbox-mcp/internal/guest/proc"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 const (

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/guest/guesttest"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // The test binary doubles as the guest's program.

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/guest/guesttest"
-	"sandbox-mcp/internal/testenv"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/test/testenv"
 )
 
 func BenchmarkBareShell(b *testing.B) {

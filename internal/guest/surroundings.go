@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // oomScore is above that of the machine's other programs, and below that of commands.

@@ -8,7 +8,7 @@ import (
 
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/guest/guesttest"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 func TestTheGuestHoldsAPIDLimitThatTheKernelDoesNot(t *testing.T) {

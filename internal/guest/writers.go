@@ -3,9 +3,9 @@ package guest
 import (
 	"os"
 
-	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/watch"
-	"sandbox-mcp/internal/wire"
 )
 
 // spoolFolder holds, in the state folder, what was read while the writers were paused.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A hostRule is a compiled entry of hosts. Exactly one of name and addresses is set.

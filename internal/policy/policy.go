@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A Policy is compiled rules. It never changes, and is safe for parallel use.

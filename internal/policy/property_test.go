@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/testenv/property"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv/property"
 )
 
 func TestWrappingNeverLoosens(t *testing.T) {

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // IDVariable holds the key inside a sandbox.

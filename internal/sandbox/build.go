@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gitrepo"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // undoWithin bounds the removal of an environment that could not be finished.

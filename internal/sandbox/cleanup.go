@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
 )
 
 const (

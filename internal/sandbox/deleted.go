@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"os"
 
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // A hostFolder is the guest's state folder on this machine, as it was at the connection.

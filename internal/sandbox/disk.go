@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Measured is a [Provider] that can tell what an environment takes on disk.

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/strategy"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/internal/workspace/strategy"
 )
 
 // The labels that the manager puts on an environment. A user's labels cannot start with LabelPrefix.

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Files is a sandbox's workspace as an [fs.FS], which can also be written. Links resolve inside the

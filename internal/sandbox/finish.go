@@ -8,11 +8,11 @@ import (
 	"slices"
 	"sync"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
 

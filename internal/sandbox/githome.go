@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"path"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // furnish puts git's settings, hooks and filters in the sandbox's home folder, when they differ from those put

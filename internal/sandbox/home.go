@@ -13,14 +13,14 @@ import (
 	"maps"
 	"slices"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 const (

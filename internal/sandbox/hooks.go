@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/hostcmd"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/hostcmd"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/record"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/store/record"
 )
 
 func TestAskingAboutAHaltIsNotOne(t *testing.T) {

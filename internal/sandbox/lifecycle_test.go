@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/sandboxtest"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func cleanUp(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) string {

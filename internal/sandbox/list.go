@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/record"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/sandboxtest"
+	"sandbox-mcp/internal/support/errs"
 )
 
 type countingLists struct {

@@ -13,12 +13,12 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/strategy"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/internal/workspace/strategy"
 )
 
 // A Store holds what the processes share.

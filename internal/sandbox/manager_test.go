@@ -18,13 +18,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder/foldertest"
+	"sandbox-mcp/internal/files/folder/foldertest"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/sandboxtest"
-	"sandbox-mcp/internal/testenv/gittest"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv/gittest"
 )
 
 var first = sandbox.Ref{Name: "default"}

@@ -11,11 +11,11 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/fileid"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/fileid"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // A folder is compared with a sandbox by this many files of its top, and of each folder there.

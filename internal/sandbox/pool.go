@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // DefaultPool is the name of the one pool that there is if the configuration names none.

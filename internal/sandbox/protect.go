@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/fileid"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/fileid"
 )
 
 // A protection is a path of the host that commands must not change, or must not read. It is a mount,

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // ErrStopped is the error of [Spec.NoStart].

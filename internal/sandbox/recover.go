@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -4,9 +4,9 @@ import (
 	"math"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // The least that leaves room for a small command beside the guest. In a container each connected

@@ -4,8 +4,8 @@ import (
 	"path"
 	"slices"
 
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // MovedRoot is where the workspace of a project is if [Spec.RealRoot] moves it.

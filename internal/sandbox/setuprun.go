@@ -8,12 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/envfile"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/envfile"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -5,9 +5,9 @@ import (
 	"errors"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/strategy"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/internal/workspace/strategy"
 )
 
 func isCustom(name string) bool {

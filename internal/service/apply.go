@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
-	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Approvals lists what waits for a person in the caller's project, oldest first. In / or the home

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/egress"
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/egress"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
 )
 

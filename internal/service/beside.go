@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // noteWriteBeside explains a command that was refused a write beside the workspace. It goes by the

@@ -11,14 +11,14 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/audit"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

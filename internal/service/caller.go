@@ -3,8 +3,8 @@ package service
 import (
 	"errors"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // DefaultSandbox is the sandbox of a caller that names none.

@@ -10,13 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/envfile"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/record"
 )
 
 // clients tells every process which MCP clients are connected. Each holds a lock, which ends with its

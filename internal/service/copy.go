@@ -12,12 +12,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

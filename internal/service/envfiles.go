@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/envfile"
+	"sandbox-mcp/internal/files/envfile"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
-	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -11,12 +11,12 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/harness"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/service/harness"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

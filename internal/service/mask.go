@@ -10,9 +10,9 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/envfile"
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

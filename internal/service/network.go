@@ -12,13 +12,13 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/egress"
-	"sandbox-mcp/internal/gate"
-	"sandbox-mcp/internal/origin"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/egress"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/text"
 )
 
 const proxyService = "proxy"

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/store"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // operate runs work that reaches every tenant, and so is only for the person at the server itself.

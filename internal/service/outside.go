@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Outside returns the link of a sandbox that runs elsewhere, and the name of the history that a sandbox

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // defaultName returns the nth of default, default-2, default-3 and so on.

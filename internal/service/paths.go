@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

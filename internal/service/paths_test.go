@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/testenv/property"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/test/testenv/property"
 )
 
 func TestLayout(t *testing.T) {

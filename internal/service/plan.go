@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestAGrantedConnectionEndsWhenAnotherProjectCleansUp(t *testing.T) {

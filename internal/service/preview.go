@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"net"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/preview"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/service/preview"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Preview makes a port of the sandbox reachable, until it is closed, the sandbox stops or the service is closed.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
 

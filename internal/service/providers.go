@@ -4,13 +4,13 @@ import (
 	"cmp"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/sandbox/docker"
-	"sandbox-mcp/internal/sandbox/kube"
-	"sandbox-mcp/internal/sandbox/kube/cluster"
-	"sandbox-mcp/internal/sandbox/local"
-	"sandbox-mcp/internal/sandbox/native"
+	"sandbox-mcp/internal/sandbox/provider/docker"
+	"sandbox-mcp/internal/sandbox/provider/kube"
+	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
+	"sandbox-mcp/internal/sandbox/provider/local"
+	"sandbox-mcp/internal/sandbox/provider/native"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // NewProvider returns the provider of an engine, which the caller must close. It needs no store. An

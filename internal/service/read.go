@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
-	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/content"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -4,7 +4,7 @@ import (
 	"io"
 	"time"
 
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // An ExecRequest runs a shell line.

@@ -3,8 +3,8 @@ package service
 import (
 	"time"
 
-	"sandbox-mcp/internal/gitrepo"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // MaxChanges is how many changes a result lists.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

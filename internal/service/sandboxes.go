@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -20,15 +20,15 @@ import (
 	"sync/atomic"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/egress"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/preview"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/egress"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // Options set up a [Service].

@@ -13,13 +13,13 @@ import (
 	"go.uber.org/goleak"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/e2e"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/preview"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/e2e"
 )
 
 // The end-to-end suite covers what the command line and a local client can reach. These tests are for

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // dropIfDeleted closes a backend whose state folder was deleted, so that the call opens a new one. p.mu is held.

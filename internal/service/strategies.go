@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"sandbox-mcp/internal/strategy"
-	"sandbox-mcp/internal/strategy/builtin"
+	"sandbox-mcp/internal/workspace/strategy"
+	"sandbox-mcp/internal/workspace/strategy/builtin"
 )
 
 // Strategies names those that can be used, and the one that is.

@@ -6,9 +6,9 @@ import (
 	"io"
 	"sync"
 
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/text"
 )
 
 // shellLine starts the shell that runs every command, to read commands from its input.

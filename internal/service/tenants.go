@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"sandbox-mcp/internal/preview"
+	"sandbox-mcp/internal/service/preview"
 )
 
 // Dialer returns the way to the ports of the caller's sandbox, for a preview that [Service.Preview] has

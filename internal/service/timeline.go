@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"sandbox-mcp/internal/audit"
-	"sandbox-mcp/internal/checkpoint"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 

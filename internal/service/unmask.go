@@ -7,10 +7,10 @@ import (
 	"io"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
-	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/content"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // unmaskWrite returns a file's new content with the secrets that it holds now in place of their masks.

@@ -6,9 +6,9 @@ import (
 	"io"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // restartPoll is how often a watch looks whether its stopped sandbox has been started again.

@@ -7,12 +7,12 @@ import (
 	"strconv"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
-	"sandbox-mcp/internal/ignore"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // Write replaces a file's content, all at once.

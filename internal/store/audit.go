@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"time"
 
-	"sandbox-mcp/internal/audit"
+	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/store/sqldb"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 // maxAuditBytes bounds a tenant's log when its entries are long.

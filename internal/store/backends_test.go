@@ -6,12 +6,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/audit"
-	"sandbox-mcp/internal/audit/audittest"
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/checkpoint/checkpointtest"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/record/recordtest"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/audit/audittest"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/checkpoint/checkpointtest"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/store/record/recordtest"
 	"sandbox-mcp/internal/store/storetest"
 )
 

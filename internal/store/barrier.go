@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Two things keep a sweep from removing what a batch relies on. A lock makes the sweep wait for open

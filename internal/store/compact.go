@@ -5,9 +5,9 @@ import (
 	"io"
 	"slices"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

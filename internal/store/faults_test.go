@@ -11,11 +11,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/audit"
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/sqldb"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A hook runs before each storage step, and can fail it.

@@ -10,11 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/audit"
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // The folders in testdata were written by the first release of each format. They must never be regenerated.

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/pack"
-	"sandbox-mcp/internal/tree"
 )
 
 type files map[string]string

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
 )
 

@@ -6,10 +6,10 @@ import (
 	"errors"
 	"io"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/sqldb"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A view is one tenant's part of the store. It implements checkpoint.Store.

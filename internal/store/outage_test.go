@@ -7,11 +7,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/audit"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/storetest"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func unavailable(t *testing.T, err error) {

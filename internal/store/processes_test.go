@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
 )
 
 // asChild runs the present test again in a new process, in which inChild gives its options and argument.

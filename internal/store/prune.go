@@ -5,10 +5,10 @@ import (
 	"errors"
 	"slices"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/sqldb"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func (v view) Prune(ctx context.Context, thread string, lease checkpoint.Lease, rule checkpoint.PruneRule) ([]string, error) {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const verifyRemedy = "run `sandbox-mcp verify`"

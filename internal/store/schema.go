@@ -6,8 +6,8 @@ import (
 	"encoding/hex"
 	"fmt"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // formatVersion covers the schema, the rows' encodings, the records' JSON and the packs. The table meta keeps

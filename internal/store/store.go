@@ -17,13 +17,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sandbox-mcp/internal/audit"
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/lock"
 	"sandbox-mcp/internal/store/pack"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

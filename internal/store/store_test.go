@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"sandbox-mcp/internal/audit"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/sqldb"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A packUse is a pack and how much of it is still needed.

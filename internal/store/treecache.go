@@ -5,7 +5,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
 )
 
 // maxCachedEntries bounds the cache of trees to about 13 MB.

@@ -16,11 +16,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/pack"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const maxParallelChecks = 8

@@ -3,8 +3,8 @@ package store
 import (
 	"context"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
 )
 
 // A walker visits each object that its roots reach, once over all its walks. It keeps its own stack,

@@ -8,8 +8,8 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/gate"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // maxQuoted is how many characters of a bad name or value an error repeats.

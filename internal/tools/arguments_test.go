@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func named(name string) tool {

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 const maxSummaryText = 160

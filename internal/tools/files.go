@@ -5,9 +5,9 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/support/text"
 )
 
 func encodingParam() param {

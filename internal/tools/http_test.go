@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/e2e"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/tools"
+	"sandbox-mcp/test/e2e"
 )
 
 type tenantKey struct{}

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

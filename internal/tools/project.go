@@ -2,7 +2,7 @@ package tools
 
 import (
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 func diffTool() tool {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/tools/reply"
-	"sandbox-mcp/internal/wire"
 )
 
 func TestAFullCommandResultNeedsNoCut(t *testing.T) {

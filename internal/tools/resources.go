@@ -13,8 +13,8 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

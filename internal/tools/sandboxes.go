@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

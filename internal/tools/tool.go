@@ -10,8 +10,8 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools/reply"
 )
 

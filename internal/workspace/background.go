@@ -10,9 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
 )
 
 // A file does not say who wrote it. What is known is when it was written, and what was running then.

@@ -7,10 +7,10 @@ import (
 	"io/fs"
 	"slices"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // The base is what the sandbox and the project last had in common. A pull sets it, and each apply or undo in the

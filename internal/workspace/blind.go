@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"slices"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
 )
 
 // blindSpots are the paths that scans leave out. That a state lacks one does not mean that it was deleted.

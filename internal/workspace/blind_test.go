@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/folder/foldertest"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/folder/foldertest"
 	"sandbox-mcp/internal/workspace"
 )
 

@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/testenv/gittest"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv/gittest"
 )
 
 func newRepository(t *testing.T, files map[string]string) *world {

@@ -9,12 +9,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/testenv"
-	"sandbox-mcp/internal/testenv/gittest"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
+	"sandbox-mcp/test/testenv/gittest"
 )
 
 // A day is a script of what a user and an agent do, one step on a line:

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // maxPaired is how many changes a comparison looks through for renames.

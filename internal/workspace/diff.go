@@ -8,10 +8,10 @@ import (
 	"path"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A DiffRequest names two states: ids, labels, base, previous, project or now.

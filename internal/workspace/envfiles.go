@@ -7,11 +7,11 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"sandbox-mcp/internal/envfile"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/envfile"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
 )
 
 // NewEnvReader returns a reader of the project's .env files, for [Project.LastScan].

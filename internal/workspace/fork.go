@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
+	"sandbox-mcp/internal/store/checkpoint"
 )
 
 // Fork starts the empty thread named to from an id, a label, base or previous.

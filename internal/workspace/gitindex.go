@@ -4,9 +4,9 @@ import (
 	"context"
 	"io"
 
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // maxIndexCompared bounds a git index that is read to see what changed in it.

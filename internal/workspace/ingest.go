@@ -5,11 +5,11 @@ import (
 	"io"
 	"slices"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // A scan is a folder's state as a scanner saw it: a [folder.Snapshot], or one in a guest.

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // Each write to a project has a number. The journal holds the one that is going on, or else the last one's

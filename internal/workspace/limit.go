@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // makeRoom raises the turn's limits by the size of a state.

@@ -17,10 +17,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/testenv/gittest"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv/gittest"
 )
 
 var (

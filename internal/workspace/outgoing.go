@@ -7,10 +7,10 @@ import (
 	"slices"
 	"sync"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // stepsSearched is how far back the history is searched for the step at which a file lost the user's work.

@@ -13,11 +13,11 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 const (

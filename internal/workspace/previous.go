@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // resolvePrevious finds the state before the latest step in the history. Noisy is paths that background

@@ -10,13 +10,13 @@ import (
 	"slices"
 	"sync"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/watch"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // A Project is the user's folder. Workspaces share one. It is safe for parallel use.

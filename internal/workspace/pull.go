@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"slices"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // A PullRequest says what to bring in from the project.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
 )
 
 // maxEnvFile bounds the files of variables that a pull merges by line.

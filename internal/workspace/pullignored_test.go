@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/merge"
+	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/workspace"
 )
 

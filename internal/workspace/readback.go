@@ -3,8 +3,8 @@ package workspace
 import (
 	"context"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
 )
 
 // SaveLast takes the checkpoint that is to be the only copy of the workspace. It reads all of it back, and

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"strings"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // labelInDoubt is the label of a checkpoint of the files as a power cut left them. Pruning spares it.

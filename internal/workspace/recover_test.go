@@ -10,10 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/folder/foldertest"
+	"sandbox-mcp/internal/files/folder/foldertest"
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/guest/guesttest"
+	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/workspace"
 )
 

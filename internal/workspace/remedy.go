@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // A ConflictError lists the paths that both sides changed. It comes with [errs.Conflict].

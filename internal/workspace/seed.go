@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/text"
 )
 
 // A Progress is told of a slow step, from any goroutine. A total of 0 is unknown.

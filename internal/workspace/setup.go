@@ -3,8 +3,8 @@ package workspace
 import (
 	"context"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
 )
 
 // TakeBackSetup records what a failed set-up wrote since the checkpoint since, and returns the new head. With

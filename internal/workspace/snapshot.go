@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"unicode/utf8"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // The roles of the messages in a checkpoint's conversation.

@@ -7,8 +7,8 @@ import (
 	"maps"
 	"slices"
 
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
 )
 
 // revert returns the state present with an edit from before to after taken back, however far it got.

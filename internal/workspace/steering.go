@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // steeringNames are the files and folders, at any depth and in any letter case, that editors, agents,

@@ -5,10 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/strategy"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace/strategy"
 )
 
 // A Custom is a custom strategy's view. If it has a folder, that is the workspace. If not, the workspace

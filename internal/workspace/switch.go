@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // A change of strategy divides a history. The last checkpoint of each part has this label, and a message

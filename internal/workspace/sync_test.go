@@ -13,11 +13,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder/foldertest"
-	"sandbox-mcp/internal/merge"
-	"sandbox-mcp/internal/testenv/gittest"
+	"sandbox-mcp/internal/files/folder/foldertest"
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv/gittest"
 )
 
 // The user and the agents write to alternate slots of the same files, so every merge is clean, and a lost

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
 )
 
 // testCaches are the files and folders that running tests or linters leaves behind, and that nobody means as a change.

@@ -5,9 +5,9 @@ import (
 	"io"
 	"strings"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // The names that stand for a state without being an id or a label.

@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"sandbox-mcp/internal/record"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/record"
 )
 
 // Work is what a sandbox has that the project lacks, apart from ignored files.

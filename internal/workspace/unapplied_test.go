@@ -6,8 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/testenv/gittest"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv/gittest"
 )
 
 func (b *box) hasWork() bool {

@@ -9,12 +9,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	"sandbox-mcp/internal/atomicfile"
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/gitrepo"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/atomicfile"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // Undone is the result of an undo.

@@ -3,8 +3,8 @@ package workspace
 import (
 	"context"
 
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // An outline is a scan whose files are not fetched.

@@ -14,11 +14,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sandbox-mcp/internal/checkpoint"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
 )
 
 // MaxListed is how many changes an [Outcome] lists.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
 )
 
 // listDirtyWorktrees prints the worktrees outside the workspace in which git finds changes, or fails.

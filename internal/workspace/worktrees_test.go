@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/testenv/gittest"
+	"sandbox-mcp/test/testenv/gittest"
 )
 
 func TestAWorktreeElsewhereCountsOnceItHasChanges(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/testenv/property"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/test/testenv/property"
 )
 
 func sample() config.HostTool {

@@ -12,9 +12,9 @@ import (
 	"syscall"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/hostcmd"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/hostcmd"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/bridge/ngrok"
 	"sandbox-mcp/internal/bridge/ngrok/ngroktest"
-	"sandbox-mcp/internal/e2e"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 // tunnelWorld has no network but loopback, so a binary that ignored its setting could not reach the real service.

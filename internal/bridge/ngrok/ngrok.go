@@ -20,8 +20,8 @@ import (
 
 	sdk "golang.ngrok.com/ngrok/v2"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 
 	"sandbox-mcp/internal/bridge/ngrok"
 	"sandbox-mcp/internal/bridge/ngrok/ngroktest"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 const patience, poll = time.Minute, 5 * time.Millisecond

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 func (r *Request) mask(response *http.Response, masker *text.Masker) error {

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/bearer"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/service/auth/bearer"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

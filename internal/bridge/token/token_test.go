@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/bridge/token"
-	"sandbox-mcp/internal/record"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/store/record"
 )
 
 type fixture struct {

@@ -9,8 +9,8 @@ import (
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/mcpclient"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/mcpclient"
+	"sandbox-mcp/internal/support/text"
 )
 
 const maxStderr = 2000

@@ -9,7 +9,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"sandbox-mcp/internal/bridge/hosttool"
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Schema returns the JSON Schema of a tool's arguments.

@@ -18,8 +18,8 @@ import (
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/mcpclient"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mcpclient"
 )
 
 // A Set is safe for parallel use. It must be closed, once no call is in progress.

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/text"
 )
 
 // unlimited is below the huge number by which version 1 spells no limit.

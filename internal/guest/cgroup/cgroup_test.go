@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 func TestBothVersions(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"sync"
 	"syscall"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const maxLinks = 40

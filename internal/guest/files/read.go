@@ -9,10 +9,10 @@ import (
 	"slices"
 	"syscall"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
-	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/content"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const listBatch = 1000

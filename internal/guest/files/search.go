@@ -13,13 +13,13 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/ignore"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
-	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/content"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

@@ -16,12 +16,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/folder"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/tree"
-	"sandbox-mcp/internal/wire"
-	"sandbox-mcp/internal/wire/content"
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/content"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/guest"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // A Guest lasts until its test ends, at most.

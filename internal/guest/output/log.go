@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // A Stream is one of a process's two outputs.

@@ -13,9 +13,9 @@ import (
 	"syscall"
 	"time"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // closePatience is how long a host may take to close a preview.

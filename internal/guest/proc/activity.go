@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // An activityLog runs a table's commands, and remembers when they ran with no call waiting for them.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

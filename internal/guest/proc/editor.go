@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // editorSettings outrank git's files and yield to `git -c`. GIT_EDITOR and GIT_SEQUENCE_EDITOR would outrank

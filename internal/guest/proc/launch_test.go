@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestEveryShellRunsALongCommand(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/guest/cgroup"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/output"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"sandbox-mcp/internal/guest/cgroup"
 	"sandbox-mcp/internal/guest/output"
-	"sandbox-mcp/internal/text"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (

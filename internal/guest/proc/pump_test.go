@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/text"
+	"sandbox-mcp/internal/support/text"
 )
 
 // On a busy machine a command's grace can run out before its pump has read anything.

@@ -10,9 +10,9 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

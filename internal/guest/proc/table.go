@@ -18,10 +18,10 @@ import (
 	"syscall"
 	"time"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/guest/cgroup"
 	"sandbox-mcp/internal/guest/output"
-	"sandbox-mcp/internal/wire"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

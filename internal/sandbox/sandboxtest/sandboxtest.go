@@ -13,12 +13,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/sandbox/local"
-	"sandbox-mcp/internal/sandbox/native"
+	"sandbox-mcp/internal/sandbox/provider/local"
+	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/store"
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 // A Site is a project and a state folder, with a clock that can be moved on.

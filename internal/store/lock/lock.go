@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/record"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

@@ -16,8 +16,8 @@ import (
 
 	"github.com/minio/minlz"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/tree"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // FrameSize is the content of every frame but an object's last.

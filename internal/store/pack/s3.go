@@ -15,7 +15,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 const (

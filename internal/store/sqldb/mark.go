@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"os"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // SQLite takes damage in its log for the log's end, and drops the later commits with no error. So the

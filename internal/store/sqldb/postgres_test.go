@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/errs"
 	"sandbox-mcp/internal/store/storetest"
+	"sandbox-mcp/internal/support/errs"
 )
 
 func TestADatabaseThatFallsSilentEndsATransaction(t *testing.T) {

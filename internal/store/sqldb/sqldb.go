@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/errs"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // ErrInDoubt marks a commit that may have taken effect although it failed.

@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/testenv"
+	"sandbox-mcp/test/testenv"
 )
 
 // Shared returns the URLs of a new schema, which goes with the test, and of the bucket. The schema's

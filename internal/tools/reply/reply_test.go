@@ -9,9 +9,9 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/stretchr/testify/assert"
 
-	"sandbox-mcp/internal/errs"
-	"sandbox-mcp/internal/gate"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools/reply"
 )
 

@@ -1,0 +1,210 @@
+// Package install registers the server with an MCP client, by editing that client's settings.
+//
+// Everything is planned before anything is written. The rest of a file stays byte for byte, one that
+// does not parse is refused, and each is replaced whole or not at all. Installing again changes nothing.
+// A secret is passed on by its name, never its value. What an install changes beside the server's own
+// entry is noted in the state folder, so that a removal puts back exactly that.
+package install
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/cli/install/splice"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+)
+
+// ServerName is what clients call the server.
+const ServerName = "sandbox"
+
+// The scopes.
+const (
+	ScopeUser    = "user"
+	ScopeProject = "project"
+)
+
+// A Request says what to install or remove.
+type Request struct {
+	Client    string // one of [Clients]
+	Scope     string
+	Remove    bool
+	Exclusive bool // also switch off the client's own shell and file tools
+	Force     bool // even if the entry of that name is another program's
+
+	Binary     string // the absolute path of this program
+	Places     config.Places
+	PinProject bool          // the server is for this project wherever it is started
+	Sandbox    string        // the server's default sandbox, or ""
+	Config     config.Config // only for the names of its secrets
+	Environ    []string      // the user's environment
+}
+
+// A Plan is the changes that a request needs.
+type Plan struct {
+	Client string   `json:"client"`
+	Scope  string   `json:"scope"`
+	Files  []*File  `json:"files"`
+	Notes  []string `json:"notes,omitempty"` // a sentence each, for the user
+
+	request Request
+}
+
+// Prepare reads the client's files and works out their new text. It writes nothing.
+func Prepare(request Request) (*Plan, error) {
+	p := &Plan{Client: request.Client, Scope: request.Scope, request: request}
+	c, err := describe(request)
+	if err != nil {
+		return nil, err
+	}
+	if request.Remove {
+		err = p.unregister(c)
+	} else {
+		err = p.register(c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, file := range p.Files {
+		if err := file.settle(); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// Apply writes the files. One that has changed since [Prepare] is [errs.Conflict].
+func (p *Plan) Apply() error {
+	for _, file := range p.Files {
+		if err := file.commit(p.request); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *Plan) register(c client) error {
+	err := p.edit(c.file, func(f *File) error {
+		if err := p.claim(f, c.entryPath()); err != nil {
+			return err
+		}
+		f.receipt.noteMissing(f.doc, c.servers)
+		if err := f.doc.Set(c.entryPath(), c.entry); err != nil {
+			return err
+		}
+		return errors.Join(p.stopAsking(f.doc, c), addForwarded(f.doc, c))
+	})
+	if err != nil {
+		return err
+	}
+	p.note(c.note)
+	if !p.request.Exclusive {
+		return nil
+	}
+	p.note(c.exclusive.note)
+	if c.exclusive.file == "" {
+		return nil
+	}
+	return p.edit(c.exclusive.file, func(f *File) error { return f.receipt.impose(f.doc, c.exclusive) })
+}
+
+// stopAsking leaves the asking to the server's policy, and says so.
+func (p *Plan) stopAsking(doc *splice.Document, c client) error {
+	if c.unasked == nil || doc.Has(c.entryPath().Key(c.unasked.Key)) {
+		return nil
+	}
+	p.note("The client will not ask before it calls this server, whose own policy does the asking; " + c.unasked.Key + " in the entry sets that.")
+	return doc.Set(c.entryPath().Key(c.unasked.Key), c.unasked.Value)
+}
+
+// addForwarded keeps the names that the user, or an install in another project, has listed.
+func addForwarded(doc *splice.Document, c client) error {
+	for _, name := range c.forwarded {
+		if err := doc.AddItem(c.entryPath().Key(forwardedKey), name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unregister gives the client its own tools back first, so that it is never left with none.
+func (p *Plan) unregister(c client) error {
+	if c.exclusive.file != "" && hasReceipt(p.request.Places, c.exclusive.file) {
+		if err := p.edit(c.exclusive.file, func(f *File) error { return f.receipt.lift(f.doc, c.exclusive) }); err != nil {
+			return err
+		}
+	}
+	err := p.edit(c.file, func(f *File) error {
+		if err := p.claim(f, c.entryPath()); err != nil {
+			return err
+		}
+		return f.doc.Remove(c.entryPath())
+	})
+	for _, f := range p.Files {
+		err = errors.Join(err, f.tidy())
+	}
+	return err
+}
+
+// claim makes sure that the entry, if there is one, is this program's. With Force any other goes.
+func (p *Plan) claim(f *File, entry splice.Path) error {
+	words := slices.Concat(f.doc.Words(entry.Key("command")), f.doc.Words(entry.Key("args")))
+	ours := slices.ContainsFunc(words, func(word string) bool {
+		return word == "serve" || word == p.request.Binary || strings.HasPrefix(filepath.Base(word), "sandbox-mcp")
+	})
+	switch {
+	case ours || !f.doc.Has(entry) || f.doc.IsEmpty(entry):
+		return nil
+	case p.request.Force:
+		return f.doc.Remove(entry)
+	}
+	return errs.Conflict.Errorf("%s is another program's server; rename it there, or give it up with --force", entry)
+}
+
+// edit changes a file, which is read the first time that it is named.
+func (p *Plan) edit(path string, change func(*File) error) error {
+	i := slices.IndexFunc(p.Files, func(f *File) bool { return f.Path == path })
+	if i < 0 {
+		f, err := openFile(path, p.request)
+		if err != nil {
+			return err
+		}
+		i, p.Files = len(p.Files), append(p.Files, f)
+	}
+	if err := change(p.Files[i]); err != nil {
+		return fmt.Errorf("%s was left as it is: %w", path, err)
+	}
+	return nil
+}
+
+func (p *Plan) note(sentence string) {
+	if sentence != "" {
+		p.Notes = append(p.Notes, sentence)
+	}
+}
+
+func describe(r Request) (client, error) {
+	if r.Scope != ScopeUser && r.Scope != ScopeProject {
+		return client{}, errs.InvalidArgument.Errorf("there is no scope %q; use %s or %s", r.Scope, ScopeUser, ScopeProject)
+	}
+	if r.Scope == ScopeUser && r.Places.Home == "" {
+		return client{}, errs.InvalidArgument.Errorf("there is no home folder; set HOME, or use --scope %s", ScopeProject)
+	}
+	if r.Scope == ScopeProject {
+		if err := r.Places.CheckProject(); err != nil {
+			return client{}, err
+		}
+	}
+	if build, ok := clients()[r.Client]; ok {
+		return build(newSetting(r)), nil
+	}
+	remedy := "use one of " + strings.Join(Clients(), ", ")
+	if near := text.Nearest(r.Client, Clients()); near != "" {
+		remedy = "did you mean " + near + "?"
+	}
+	return client{}, errs.InvalidArgument.Errorf("there is no client %q; %s", r.Client, remedy)
+}

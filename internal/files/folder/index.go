@@ -1,0 +1,221 @@
+// Package folder connects a real folder with its [tree] form: it scans, fills and edits one.
+//
+// Every file is reached through a handle on its parent, and no link is followed, so a folder that a
+// stranger controls cannot lead a caller out of it. A scan reads only the files whose size, times or
+// inode changed, those that changed within the file system's last clock tick, and those that a process
+// could write to through a mapping.
+package folder
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/watch"
+)
+
+// TempPrefix starts the names of the product's staging files. Scans pass over them.
+const TempPrefix = ".sandbox-mcp-tmp-"
+
+// IndexFile is the name under which a guest keeps its index, in its state folder.
+const IndexFile = "index"
+
+// CacheTag is the file that marks its folder as a cache, unless that is a virtual environment.
+const CacheTag = "CACHEDIR.TAG"
+
+// Rules say what a scan leaves out, and when it gives up. A zero limit is none.
+type Rules struct {
+	Exclude  []string // gitignore patterns
+	Caches   []string // likewise; a copy takes these along
+	MaxFiles int64
+	MaxSize  int64
+}
+
+// Equal reports whether two sets of rules are the same.
+func (r Rules) Equal(other Rules) bool {
+	return slices.Equal(r.Exclude, other.Exclude) && slices.Equal(r.Caches, other.Caches) &&
+		r.MaxFiles == other.MaxFiles && r.MaxSize == other.MaxSize
+}
+
+// An Index remembers the last scan of a folder. It is safe for parallel use; calls take turns.
+type Index struct {
+	path string
+	own  bool
+	turn chan struct{}
+	now  func() int64
+
+	rules           Rules
+	exclude, caches *ignore.Patterns
+	root            *node
+	rootInode       uint64
+	timeless        bool       // see [watch.KeepsTimes]
+	held            watch.Held // at the last survey
+	relist          bool       // remembered names are not to be trusted
+	unsaved         bool
+	tracking        tracking
+	lastEdit        editNotes
+}
+
+// NewIndex returns an empty index of a folder that belongs to the user. Scans change nothing in it, and
+// leave out what they cannot read.
+func NewIndex(path string) *Index {
+	return &Index{path: path, turn: make(chan struct{}, 1), now: fileClock}
+}
+
+// NewOwnIndex returns an empty index of a workspace. To read what has no permissions, it grants them
+// for a moment.
+func NewOwnIndex(path string) *Index {
+	x := NewIndex(path)
+	x.own = true
+	return x
+}
+
+func (x *Index) lock(ctx context.Context) error {
+	select {
+	case x.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (x *Index) unlock() { <-x.turn }
+
+// A node is one scanned folder. Once sealed it never changes, so snapshots share nodes.
+type node struct {
+	entries tree.Tree
+	slots   []slot // one for each entry
+	hidden  []Hidden
+	hash    tree.Hash
+	listed  stamp // the folder's, when its names were read
+	watch   int   // the generation of the tracker that watches it
+	sealed  bool
+	hides   bool  // something at or beneath it is hidden
+	before  *node // what it replaces, until it is sealed
+}
+
+type slot struct {
+	stamp
+	dir *node
+}
+
+// A stamp is what identifies a file's content beyond its entry. The zero stamp vouches for nothing.
+type stamp struct {
+	ctime int64
+	inode uint64
+}
+
+// sub returns the subfolder with a name, or nil.
+func (n *node) sub(name string) *node {
+	if n != nil {
+		if i, ok := slices.BinarySearchFunc(n.entries, name, func(e tree.Entry, name string) int { return strings.Compare(e.Name, name) }); ok {
+			return n.slots[i].dir
+		}
+	}
+	return nil
+}
+
+// A Why says why a path that exists is not in a scan.
+type Why uint8
+
+// The reasons. Excluded paths are not listed: the rules tell them.
+const (
+	Cached     Why = iota + 1 // by a pattern of [Rules.Caches]
+	Tagged                    // a folder with a [CacheTag]
+	Unreadable                // by this user
+)
+
+// A Hidden is a path that exists but is not in a scan.
+type Hidden struct {
+	Path string
+	Why  Why
+}
+
+// A Snapshot is the result of a scan.
+type Snapshot struct {
+	Root  tree.Hash
+	Since int64    // on the file system's clock: whatever has an older change time is as the scan saw it
+	Held  []uint64 // except the files with these inodes, which were mapped
+
+	Changing []string // see [Steady]
+
+	spool        *Spool
+	index        *Index
+	root, before *node
+}
+
+// Trees visits the listings of the folders at paths, in order. One that does not exist is empty.
+func (s *Snapshot) Trees(_ context.Context, paths []string, visit func(tree.Tree) error) error {
+	for _, path := range paths {
+		if err := visit(s.tree(path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Snapshot) tree(path string) tree.Tree {
+	at := s.root
+	if path != "" {
+		for name := range strings.SplitSeq(path, "/") {
+			at = at.sub(name)
+		}
+	}
+	if at == nil {
+		return nil
+	}
+	return at.entries
+}
+
+// Changed returns, by path, the encoded listings that differ from the scan before. It returns none if
+// they would take more than most bytes.
+func (s *Snapshot) Changed(most int) map[string][]byte {
+	const leastEntry = 40
+	changed := map[string][]byte{}
+	var visit func(path string, n, before *node) bool
+	visit = func(path string, n, before *node) bool {
+		if n == nil || before != nil && n.hash == before.hash {
+			return true
+		}
+		if len(n.entries)*leastEntry > most {
+			return false
+		}
+		changed[path] = n.entries.Encode()
+		most -= len(path) + len(changed[path])
+		for i := range n.slots {
+			if sub := n.slots[i].dir; sub != nil {
+				if was := before.sub(n.entries[i].Name); was != sub && !visit(tree.Join(path, n.entries[i].Name), sub, was) {
+					return false
+				}
+			}
+		}
+		return most >= 0
+	}
+	if !visit("", s.root, s.before) {
+		return nil
+	}
+	return changed
+}
+
+// Hidden returns the paths that the scan left out.
+func (s *Snapshot) Hidden() []Hidden {
+	var found []Hidden
+	var visit func(path string, n *node)
+	visit = func(path string, n *node) {
+		if n == nil || !n.hides {
+			return
+		}
+		for _, h := range n.hidden {
+			found = append(found, Hidden{tree.Join(path, h.Path), h.Why})
+		}
+		for i := range n.slots {
+			if sub := n.slots[i].dir; sub != nil {
+				visit(tree.Join(path, n.entries[i].Name), sub)
+			}
+		}
+	}
+	visit("", s.root)
+	return found
+}

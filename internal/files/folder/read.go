@@ -1,0 +1,258 @@
+package folder
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"io/fs"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/files/tree"
+)
+
+const (
+	// A job holds at most this much, so that one large folder keeps every worker busy.
+	jobFiles = 128
+	jobBytes = 8 << 20
+
+	// tick is the longest step of the kernel's clock for files.
+	tick = 10 * time.Millisecond
+)
+
+// A job is some files of one folder whose content is to be read.
+type job struct {
+	path    string
+	node    *node
+	indexes []int
+	bytes   int64
+}
+
+func (s *scanner) queue(path string, n *node, stale []int) {
+	if len(stale) == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	start, bytes := 0, int64(0)
+	for end, i := range stale {
+		if bytes += n.entries[i].Size; end-start+1 == jobFiles || bytes >= jobBytes || end == len(stale)-1 {
+			s.jobs = append(s.jobs, job{path, n, stale[start : end+1], bytes})
+			start, bytes = end+1, 0
+		}
+	}
+}
+
+// read hashes the files that the scanner noted.
+func (s *scanner) read(options ScanOptions) error {
+	var total, files int64
+	for _, j := range s.jobs {
+		total, files = total+j.bytes, files+int64(len(j.indexes))
+	}
+	// Much content is worth the wait, and the survey, for stamps that spare the next scan from reading it.
+	if s.recent.Load() {
+		time.Sleep(tick)
+	}
+	if s.recent.Load() || !s.surveyed.done && (total > bufferSize || files > jobFiles || options.Full && files > 0) {
+		s.surveyed = s.survey(options)
+	}
+	if len(s.jobs) == 1 {
+		return s.run(s.ctx, s.jobs[0], options.Blobs)
+	}
+	var done atomic.Int64
+	group, ctx := errgroup.WithContext(s.ctx)
+	group.SetLimit(workers())
+	for _, j := range s.jobs {
+		group.Go(func() error {
+			err := s.run(ctx, j, options.Blobs)
+			if options.Progress != nil && err == nil {
+				options.Progress(done.Add(j.bytes), total)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func (s *scanner) run(ctx context.Context, j job, blobs BlobSink) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	at := cursor{access: s.access}
+	defer at.release()
+	for _, i := range j.indexes {
+		e := &j.node.entries[i]
+		path := tree.Join(j.path, e.Name)
+		fd, st, err := at.openFile(path)
+		if err != nil {
+			if errors.Is(err, fs.ErrPermission) {
+				s.mu.Lock()
+				j.node.hidden = append(j.node.hidden, Hidden{e.Name, Unreadable})
+				s.mu.Unlock()
+			} else if !gone(err) {
+				return pathError("open", path, err)
+			}
+			*e = tree.Entry{}
+			continue
+		}
+		*e, j.node.slots[i].stamp = entryOf(e.Name, &st), s.surveyed.stamp(&st)
+		e.Hash, e.Size, err = digest(ctx, newSource(fd, &st), e.Size, blobs)
+		unix.Close(fd)
+		if err != nil {
+			return pathError("read", path, err)
+		}
+	}
+	return nil
+}
+
+func (c *cursor) openFile(path string) (int, unix.Stat_t, error) {
+	dir, name, err := c.parent(path)
+	if err != nil {
+		return -1, unix.Stat_t{}, err
+	}
+	return c.file(dir, name)
+}
+
+// digest hashes at most size bytes, so that it ends though the file grows, and returns how many.
+func digest(ctx context.Context, r io.Reader, size int64, blobs BlobSink) (hash tree.Hash, n int64, err error) {
+	if size > bufferSize && blobs != nil {
+		return blobs.PutBlob(ctx, io.LimitReader(r, size))
+	}
+	buf := borrow()
+	defer buffers.Put(buf)
+	sum := sha256.New()
+	for {
+		got, err := io.ReadFull(r, buf[:min(size-n, bufferSize)])
+		ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+		if err != nil && !ended {
+			return hash, 0, err
+		}
+		if n += int64(got); blobs != nil {
+			hash, err = blobs.PutBytes(ctx, buf[:got])
+			return hash, n, err
+		}
+		sum.Write(buf[:got])
+		if ended || n == size || ctx.Err() != nil {
+			sum.Sum(hash[:0])
+			return hash, n, ctx.Err()
+		}
+	}
+}
+
+// A Visitor is given an entry, with the content if it is a file. The content may end before e.Size.
+type Visitor func(path string, e tree.Entry, content io.Reader) error
+
+// Files visits the files at paths in order: as the scan saw them if they are in its spool, and else as
+// they are now. One that has gone has the zero entry.
+func (s *Snapshot) Files(ctx context.Context, paths []string, visit Visitor) error {
+	return s.index.reach(ctx, func(at *cursor) error {
+		for _, path := range paths {
+			dir, name := tree.Split(path)
+			spooled, err := s.spool.visit(path, s.tree(dir).Find(name), visit)
+			if !spooled {
+				err = at.visitFile(path, visit)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Export visits all that is at and beneath paths now, whatever the rules say, a folder before its
+// content. It passes over what it cannot read.
+func (x *Index) Export(ctx context.Context, paths []string, visit Visitor) error {
+	return x.reach(ctx, func(at *cursor) error {
+		for _, path := range paths {
+			if err := at.export(ctx, path, visit); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (x *Index) reach(ctx context.Context, use func(*cursor) error) error {
+	if err := x.lock(ctx); err != nil {
+		return err
+	}
+	defer x.unlock()
+	a, _, err := x.open(toRead)
+	if err != nil {
+		return err
+	}
+	defer a.close()
+	at := cursor{access: a}
+	defer at.release()
+	return use(&at)
+}
+
+func (c *cursor) visitFile(path string, visit Visitor) error {
+	if !tree.ValidPath(path) {
+		return pathError("open", path, fs.ErrInvalid)
+	}
+	fd, st, err := c.openFile(path)
+	if gone(err) || errors.Is(err, fs.ErrPermission) {
+		return visit(path, tree.Entry{}, nil)
+	}
+	if err != nil {
+		return pathError("open", path, err)
+	}
+	defer unix.Close(fd)
+	_, name := tree.Split(path)
+	return visit(path, entryOf(name, &st), newSource(fd, &st))
+}
+
+func (c *cursor) export(ctx context.Context, path string, visit Visitor) error {
+	if err := ctx.Err(); err != nil || !tree.ValidPath(path) {
+		return err
+	}
+	e, names, err := c.describe(path)
+	switch {
+	case gone(err) || errors.Is(err, fs.ErrPermission) || err == nil && !e.Exists():
+		return nil
+	case err != nil:
+		return pathError("copy", path, err)
+	case e.Kind == tree.File:
+		return c.visitFile(path, func(path string, e tree.Entry, content io.Reader) error {
+			if !e.Exists() {
+				return nil
+			}
+			return visit(path, e, content)
+		})
+	}
+	err = visit(path, e, nil)
+	for i := 0; i < len(names) && err == nil; i++ {
+		err = c.export(ctx, tree.Join(path, names[i]), visit)
+	}
+	return err
+}
+
+// describe returns the entry at path, without a hash, and the names in it if it is a folder.
+func (c *cursor) describe(path string) (e tree.Entry, names []string, err error) {
+	dir, name, err := c.parent(path)
+	if err != nil {
+		return e, nil, err
+	}
+	st, err := statAt(dir, name)
+	if err != nil {
+		return e, nil, err
+	}
+	switch e = entryOf(name, &st); e.Kind {
+	case tree.Link:
+		e.Target, err = readLink(dir, name)
+	case tree.Dir:
+		var fd int
+		if fd, err = c.subdir(dir, name, e.Mode); err == nil {
+			names, err = readNames(fd, 0)
+			unix.Close(fd)
+		}
+	default:
+	}
+	return e, names, err
+}

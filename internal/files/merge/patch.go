@@ -1,0 +1,254 @@
+package merge
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"sandbox-mcp/internal/files/tree"
+)
+
+const (
+	contextLines = 3
+	// maxBinaryPatch bounds the new content that a binary patch carries.
+	maxBinaryPatch = 16 << 20
+)
+
+// WritePatch writes the changes to files and links among deltas as a patch that git apply takes. The
+// patch is valid UTF-8: other text goes as a binary patch. Git knows no mode but "executable", so other
+// changes of mode do not show. Each of the renames stands for two of the deltas.
+//
+// A binary file over 16 MiB is only said to differ, which git refuses to apply, and its path is returned.
+func WritePatch(ctx context.Context, w io.Writer, objects Objects, deltas []tree.Delta, renames ...Rename) (omitted []string, err error) {
+	p := patch{ctx: ctx, objects: objects, out: bufio.NewWriter(w)}
+	renamed := make(map[string]Rename, 2*len(renames))
+	for _, r := range renames {
+		renamed[r.From], renamed[r.To] = r, r
+	}
+	// Git refuses to write beneath a link that the patch renames, though not beneath one that it deletes.
+	for _, d := range deltas {
+		if r, ok := renamed[d.Path]; ok && d.Old.Kind == tree.Link && d.New.Kind == tree.Dir {
+			delete(renamed, r.From)
+			delete(renamed, r.To)
+		}
+	}
+	for _, d := range deltas {
+		r, isRenamed := renamed[d.Path]
+		if d.Operation() == "" || isRenamed && d.Path == r.From {
+			continue
+		}
+		from, to := leafOnly(d.Old), leafOnly(d.New)
+		switch {
+		case isRenamed:
+			err = p.rename(r)
+		case from.Exists() && to.Exists() && from.Kind != to.Kind:
+			err = errors.Join(p.file(d.Path, from, tree.Entry{}), p.file(d.Path, tree.Entry{}, to))
+		default:
+			err = p.file(d.Path, from, to)
+		}
+		// The writer keeps its first error, and an empty write asks for it.
+		_, errWrite := p.out.Write(nil)
+		if err = errors.Join(err, errWrite, ctx.Err()); err != nil {
+			return nil, err
+		}
+	}
+	return p.omitted, p.out.Flush()
+}
+
+// A Stat sums up the change to one file or link.
+type Stat struct {
+	Added, Deleted int  // lines
+	Binary         bool // or too large to compare by line
+}
+
+// Count compares the two sides of a delta by line.
+func Count(ctx context.Context, objects Objects, d tree.Delta) (Stat, error) {
+	from, to := leafOnly(d.Old), leafOnly(d.New)
+	if sameContent(from, to) {
+		return Stat{}, nil
+	}
+	contents, err := readTexts(ctx, objects, from, to)
+	if contents == nil {
+		return Stat{Binary: true}, err
+	}
+	var stat Stat
+	texts := cut(contents...)
+	for _, h := range newDiffer().diff(texts[0].ids, texts[1].ids) {
+		stat.Added, stat.Deleted = stat.Added+h.new.len(), stat.Deleted+h.old.len()
+	}
+	return stat, nil
+}
+
+func leafOnly(e tree.Entry) tree.Entry {
+	if !e.IsLeaf() {
+		return tree.Entry{}
+	}
+	return e
+}
+
+func sameContent(a, b tree.Entry) bool {
+	a.Mode = b.Mode
+	return a.Same(b)
+}
+
+// open streams what git takes for an entry's content: a link's is its target.
+func open(ctx context.Context, objects Objects, e tree.Entry) (io.ReadCloser, error) {
+	if e.Kind == tree.File {
+		return objects.OpenBlob(ctx, e.Hash)
+	}
+	return io.NopCloser(strings.NewReader(e.Target)), nil
+}
+
+type patch struct {
+	ctx     context.Context
+	objects Objects
+	out     *bufio.Writer
+	omitted []string
+}
+
+func (p *patch) file(path string, from, to tree.Entry) error {
+	oldMode, newMode := gitMode(from), gitMode(to)
+	if sameContent(from, to) && oldMode == newMode {
+		return nil
+	}
+	oldName, newName := quote("a/"+path), quote("b/"+path)
+	fmt.Fprintf(p.out, "diff --git %s %s\n", oldName, newName)
+	switch {
+	case !from.Exists():
+		oldName = "/dev/null"
+		fmt.Fprintf(p.out, "new file mode %s\n", newMode)
+	case !to.Exists():
+		newName = "/dev/null"
+		fmt.Fprintf(p.out, "deleted file mode %s\n", oldMode)
+	case oldMode != newMode:
+		fmt.Fprintf(p.out, "old mode %s\nnew mode %s\n", oldMode, newMode)
+	}
+	return p.content(path, oldName, newName, from, to)
+}
+
+func (p *patch) rename(r Rename) error {
+	oldName, newName := quote("a/"+r.From), quote("b/"+r.To)
+	fmt.Fprintf(p.out, "diff --git %s %s\n", oldName, newName)
+	if gitMode(r.Old) != gitMode(r.New) {
+		fmt.Fprintf(p.out, "old mode %s\nnew mode %s\n", gitMode(r.Old), gitMode(r.New))
+	}
+	fmt.Fprintf(p.out, "similarity index %d%%\nrename from %s\nrename to %s\n", r.Similarity, quote(r.From), quote(r.To))
+	return p.content(r.To, oldName, newName, r.Old, r.New)
+}
+
+// content writes what follows a file's header.
+func (p *patch) content(path, oldName, newName string, from, to tree.Entry) error {
+	if sameContent(from, to) {
+		return nil
+	}
+	contents, err := readTexts(p.ctx, p.objects, from, to)
+	if err != nil {
+		return err
+	}
+	readable := contents != nil && isPrintable(contents[0]) && isPrintable(contents[1])
+	if !readable && to.Size > maxBinaryPatch {
+		p.omitted = append(p.omitted, path)
+		fmt.Fprintf(p.out, "Binary files %s and %s differ\n", oldName, newName)
+		return nil
+	}
+	if err := p.index(from, to, readable); err != nil {
+		return err
+	}
+	if !readable {
+		return p.binary(to)
+	}
+	if len(contents[0])+len(contents[1]) > 0 {
+		fmt.Fprintf(p.out, "--- %s\n+++ %s\n", endName(oldName), endName(newName))
+		p.hunks(cut(contents...))
+	}
+	return nil
+}
+
+func isPrintable(data []byte) bool { return utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 }
+
+func gitMode(e tree.Entry) string {
+	switch {
+	case e.Kind == tree.Link:
+		return "120000"
+	case !e.Exists():
+		return ""
+	case e.Mode&0o100 != 0:
+		return "100755"
+	default:
+		return "100644"
+	}
+}
+
+// endName adds the tab that tells patch programs where a name with spaces ends.
+func endName(name string) string {
+	if strings.Contains(name, " ") {
+		return name + "\t"
+	}
+	return name
+}
+
+// quote writes a name in C style if it has anything that a header line cannot show as it is.
+func quote(name string) string {
+	if !strings.ContainsFunc(name, func(r rune) bool { return r == '"' || r == '\\' || r == utf8.RuneError || !unicode.IsPrint(r) }) {
+		return name
+	}
+	quoted := []byte{'"'}
+	for _, c := range []byte(name) {
+		if i := strings.IndexByte("\"\\\t\n\r", c); i >= 0 {
+			quoted = append(quoted, '\\', `"\tnr`[i])
+		} else if c < ' ' || c > '~' {
+			quoted = fmt.Appendf(quoted, `\%03o`, c)
+		} else {
+			quoted = append(quoted, c)
+		}
+	}
+	return string(append(quoted, '"'))
+}
+
+func (p *patch) hunks(texts []text) {
+	from, to := texts[0], texts[1]
+	for hunks := newDiffer().diff(from.ids, to.ids); len(hunks) > 0; {
+		n := 1
+		for n < len(hunks) && hunks[n].old.from-hunks[n-1].old.to <= 2*contextLines {
+			n++
+		}
+		first, last := hunks[0], hunks[n-1]
+		lead, trail := min(contextLines, first.old.from), min(contextLines, len(from.ids)-last.old.to)
+		fmt.Fprintf(p.out, "@@ -%s +%s @@\n",
+			lineRange(span{first.old.from - lead, last.old.to + trail}), lineRange(span{first.new.from - lead, last.new.to + trail}))
+		done := first.old.from - lead
+		for _, h := range hunks[:n] {
+			p.lines(' ', from, span{done, h.old.from})
+			p.lines('-', from, h.old)
+			p.lines('+', to, h.new)
+			done = h.old.to
+		}
+		p.lines(' ', from, span{done, done + trail})
+		hunks = hunks[n:]
+	}
+}
+
+func lineRange(s span) string {
+	switch s.len() {
+	case 0:
+		return fmt.Sprintf("%d,0", s.from)
+	case 1:
+		return fmt.Sprint(s.to)
+	default:
+		return fmt.Sprintf("%d,%d", s.from+1, s.len())
+	}
+}
+
+func (p *patch) lines(sign byte, t text, s span) {
+	for line := range bytes.Lines(t.bytes(s)) {
+		if fmt.Fprintf(p.out, "%c%s", sign, line); line[len(line)-1] != '\n' {
+			fmt.Fprint(p.out, "\n\\ No newline at end of file\n")
+		}
+	}
+}

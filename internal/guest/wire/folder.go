@@ -1,0 +1,308 @@
+package wire
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+)
+
+// Methods about the workspace as a whole.
+const (
+	// FolderScan is the method behind [Scan]. A [ScanResult] comes first; each [Fetch] after it is
+	// answered with one item for each path.
+	FolderScan StreamMethod[ScanRequest] = "folder.scan"
+	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
+	FolderEdit StreamMethod[EditFolderRequest] = "folder.edit"
+	// FolderRefreshGit is [folder.Index.RefreshGit].
+	FolderRefreshGit Method[RefreshGitRequest, None] = "folder.refresh-git"
+	// FolderPending says whether the workspace may need recovery, without a scan.
+	FolderPending Method[None, Pending] = "folder.pending"
+	// FolderTrust ends a [Doubt].
+	FolderTrust Method[None, None] = "folder.trust"
+)
+
+const (
+	// MaxHidden is how many hidden paths a scan reports.
+	MaxHidden = 20_000
+	// MaxListings is how many bytes of trees come with a scan's result.
+	MaxListings = 64 << 10
+
+	fetchPaths = 1024
+	partSize   = 256 << 10
+)
+
+// A RefreshGitRequest with KeepNew leaves an index that the edit brought back as it is, until the next command.
+type RefreshGitRequest struct{ KeepNew bool }
+
+// A ScanRequest asks for the workspace's present state.
+type ScanRequest struct {
+	Rules folder.Rules
+	Full  bool // trust no file events, and list the hidden paths
+
+	// Outline says that no file will be fetched, so the state need not be that of one moment.
+	Outline bool `cbor:",omitempty"`
+	// Changing is files that changed between an earlier scan and their fetch. See [folder.Steady].
+	Changing []string `cbor:",omitempty"`
+	// DeletedCaches asks for those that were deleted since a scan last asked.
+	DeletedCaches bool `cbor:",omitempty"`
+
+	// After is the head's id, if the state that is found will not be checkpointed. See [Doubt].
+	After string `cbor:",omitempty"`
+}
+
+// A ScanResult is the state that a scan found.
+type ScanResult struct {
+	Root    tree.Hash
+	Since   int64           // see [folder.Snapshot]
+	Held    []uint64        `cbor:",omitempty"` // likewise
+	Hidden  []folder.Hidden `cbor:",omitempty"`
+	Journal *Journal        `cbor:",omitempty"`
+	Doubt   *Doubt          `cbor:",omitempty"`
+
+	DeletedCaches []string `cbor:",omitempty"`
+
+	// Listings are some of the encoded trees, by path: those that the host is likely to fetch, each with
+	// a round trip for its depth.
+	Listings map[string][]byte `cbor:",omitempty"`
+}
+
+// A Journal describes an edit. The guest keeps the last one, from just before its first change. While
+// Head is still the head of the history, that edit was never recorded. An edit with the zero Journal
+// removes it, once it is complete.
+type Journal struct {
+	Head     string
+	From, To tree.Hash
+}
+
+// A Doubt says that the workspace may have lost writes, since its machine or its disk went down.
+type Doubt struct {
+	// WholeAfter is the [ScanRequest.After] of the last scan that had one, if that found this very state.
+	WholeAfter string
+}
+
+// Pending is what an earlier guest or host may have left unfinished.
+type Pending struct {
+	Journal Journal // of the last edit, or the zero one
+	InDoubt bool
+}
+
+// An EditFolderRequest starts an edit.
+type EditFolderRequest struct {
+	Journal Journal
+	Careful bool     // see [folder.Editor]
+	Caches  []string `cbor:",omitempty"` // those that the edit brings in
+
+	// CarefulIfBusy sets Careful if a command may have written since the last scan began.
+	CarefulIfBusy bool `cbor:",omitempty"`
+}
+
+// A Fetch asks for parts of a scanned state, by path.
+type Fetch struct {
+	Trees, Files []string `cbor:",omitempty"`
+}
+
+// A part is a piece of an item: an op with its content, a file, or an encoded tree.
+type part struct {
+	Op   *folder.Op `cbor:",omitempty"` // in an item's first part
+	Data []byte     `cbor:",omitempty"`
+	Hole bool       `cbor:",omitempty"` // stands for a full part of zeros
+	More bool       `cbor:",omitempty"`
+}
+
+// zeros is never written to.
+var zeros [partSize]byte
+
+// An ItemWriter sends items on a stream.
+type ItemWriter struct {
+	Stream *Stream
+	buffer []byte
+}
+
+// Send sends op with all of content, which may be nil. If content fails, the item has no end.
+func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
+	next := part{Op: &op}
+	if content == nil {
+		return w.Stream.Send(next)
+	}
+	if w.buffer == nil {
+		w.buffer = make([]byte, partSize)
+	}
+	for filled := 0; ; {
+		n, err := content.Read(w.buffer[filled:])
+		if err != nil && err != io.EOF {
+			return err
+		}
+		if filled += n; filled < partSize && err == nil {
+			continue
+		}
+		next.Data, next.More = w.buffer[:filled], err == nil
+		if bytes.Equal(next.Data, zeros[:]) {
+			next.Data, next.Hole = nil, true
+		}
+		if err := w.Stream.Send(next); err != nil || !next.More {
+			return err
+		}
+		next, filled = part{}, 0
+	}
+}
+
+// ReceiveItem gives the next item to use, and passes over what use leaves of its content. After the
+// last item it gives io.EOF.
+func ReceiveItem(s *Stream, use func(op folder.Op, content io.Reader) error) error {
+	r := itemReader{stream: s}
+	if err := r.next(); err != nil {
+		return err
+	}
+	if r.Op == nil {
+		return violation("an item with no start")
+	}
+	if err := use(*r.Op, &r); err != nil {
+		return err
+	}
+	if !r.More {
+		return nil
+	}
+	_, err := io.Copy(io.Discard, io.LimitReader(&r, partSize))
+	if err == nil && r.More {
+		err = violation("an item is longer than it said")
+	}
+	return err
+}
+
+type itemReader struct {
+	stream *Stream
+	part
+}
+
+func (r *itemReader) next() error {
+	r.part = part{}
+	err := r.stream.Recv(&r.part)
+	if r.Hole {
+		r.Data = zeros[:]
+	}
+	return err
+}
+
+func (r *itemReader) Read(p []byte) (int, error) {
+	if len(r.Data) == 0 && r.More {
+		if err := r.next(); err != nil {
+			return 0, cutShort(err)
+		}
+		if len(r.Data) == 0 && r.More {
+			return 0, violation("an empty part")
+		}
+	}
+	if len(r.Data) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, r.Data)
+	r.Data = r.Data[n:]
+	return n, nil
+}
+
+func cutShort(err error) error {
+	if err == io.EOF { //nolint:errorlint // Only the bare one is a clean end.
+		return violation("the items ended early")
+	}
+	return err
+}
+
+// Scanned is a state of the workspace, whose trees the guest keeps until Close.
+type Scanned struct {
+	ScanResult
+	stream *Stream
+}
+
+// Scan scans the workspace. The result lasts as long as ctx, and the caller must close it.
+func Scan(ctx context.Context, s *Session, request ScanRequest) (*Scanned, error) {
+	stream, err := FolderScan.Open(ctx, s, request)
+	if err != nil {
+		return nil, err
+	}
+	scanned := &Scanned{stream: stream}
+	if err := stream.Recv(&scanned.ScanResult); err != nil {
+		return nil, errors.Join(cutShort(err), stream.Close())
+	}
+	return scanned, nil
+}
+
+// Close releases the state. It can be repeated.
+func (s *Scanned) Close() { _ = s.stream.Close() }
+
+// Trees is [folder.Snapshot.Trees].
+func (s *Scanned) Trees(_ context.Context, paths []string, visit func(tree.Tree) error) error {
+	decode := func(data []byte) error {
+		t, err := tree.Decode(data)
+		if err != nil {
+			return violation("%.200s", err.Error())
+		}
+		return visit(t)
+	}
+	for ; len(paths) > 0 && s.Listings[paths[0]] != nil; paths = paths[1:] {
+		if err := decode(s.Listings[paths[0]]); err != nil {
+			return err
+		}
+	}
+	return s.fetch(paths, func(some []string) Fetch { return Fetch{Trees: some} }, func(_ string, _ tree.Entry, content io.Reader) error {
+		data, err := io.ReadAll(io.LimitReader(content, tree.MaxEncoded+1))
+		if err != nil {
+			return err
+		}
+		return decode(data)
+	})
+}
+
+// Files is [folder.Snapshot.Files].
+func (s *Scanned) Files(_ context.Context, paths []string, visit folder.Visitor) error {
+	return s.fetch(paths, func(some []string) Fetch { return Fetch{Files: some} }, func(path string, e tree.Entry, content io.Reader) error {
+		if e.Exists() && (e.Kind != tree.File || e.Size < 0 || e.Mode > 0o7777) {
+			return violation("a file that is none")
+		}
+		return visit(path, e, io.LimitReader(content, e.Size))
+	})
+}
+
+func (s *Scanned) fetch(paths []string, request func([]string) Fetch, visit folder.Visitor) error {
+	for some := range slices.Chunk(paths, fetchPaths) {
+		if err := s.stream.Send(request(some)); err != nil {
+			return err
+		}
+		for _, path := range some {
+			if err := ReceiveItem(s.stream, func(op folder.Op, content io.Reader) error { return visit(path, op.New, content) }); err != nil {
+				return cutShort(err)
+			}
+		}
+	}
+	return nil
+}
+
+// A FolderEditor is a [folder.Editor] in the guest.
+type FolderEditor struct{ items ItemWriter }
+
+// EditFolder starts an edit of the workspace, which lasts as long as ctx. The caller must close it.
+func EditFolder(ctx context.Context, s *Session, request EditFolderRequest) (*FolderEditor, error) {
+	stream, err := FolderEdit.Open(ctx, s, request)
+	if err != nil {
+		return nil, err
+	}
+	return &FolderEditor{ItemWriter{Stream: stream}}, nil
+}
+
+// Add queues an op. A failure in the guest may show only at Commit.
+func (e *FolderEditor) Add(op folder.Op, content io.Reader) error { return e.items.Send(op, content) }
+
+// Commit makes the changes.
+func (e *FolderEditor) Commit() error {
+	if err := e.items.Stream.CloseWrite(); err != nil {
+		return err
+	}
+	return e.items.Stream.Wait()
+}
+
+// Close gives up an edit that was not committed.
+func (e *FolderEditor) Close() { _ = e.items.Stream.Close() }

@@ -1,0 +1,128 @@
+package review_test
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/review"
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
+)
+
+const policy = `policy:
+  default: allow
+  commands: {ask: ["git push *", "touch *"], deny: ["sudo *"]}
+`
+
+// TestMain hides the user's own configuration from the pages, which are served from this process.
+func TestMain(m *testing.M) {
+	empty, err := os.MkdirTemp("", "ui-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(empty)
+	if err := os.Setenv("XDG_CONFIG_HOME", empty); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// A site is a world with its review page.
+type site struct {
+	*e2e.World
+	t    *testing.T
+	url  *url.URL
+	stop func()
+}
+
+func newSite(t *testing.T, yaml string) *site {
+	t.Helper()
+	w := e2e.New(t)
+	w.Configure(yaml)
+	w.Put("a.txt", "one\ntwo\nthree\n")
+	options := review.Options{Service: service.Options{
+		Binary: testenv.Binary(t),
+		Flags:  config.Flags{Project: w.Project, WorkDir: w.Project, StateDir: w.State, Config: filepath.Join(w.Root, "config.yaml")},
+	}}
+	ctx, cancel := context.WithCancel(context.Background())
+	address, done := make(chan string, 1), make(chan struct{})
+	go func() {
+		defer close(done)
+		defer close(address)
+		assert.NoError(t, review.Serve(ctx, options, func(url string) error {
+			address <- url
+			return nil
+		}))
+	}()
+	s := &site{World: w, t: t, stop: func() {
+		cancel()
+		<-done
+	}}
+	t.Cleanup(s.stop)
+	var err error
+	s.url, err = url.Parse(<-address)
+	require.NoError(t, err)
+	return s
+}
+
+func (s *site) token() string { return s.url.Query().Get("token") }
+
+func (s *site) sh(line string) { s.Run("exec", "--", line) }
+
+type reply struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// request sends headers that are given as name, value, name, value.
+func (s *site) request(method, path, body string, headers ...string) reply {
+	s.t.Helper()
+	request, err := http.NewRequestWithContext(s.t.Context(), method, "http://"+s.url.Host+path, strings.NewReader(body))
+	require.NoError(s.t, err)
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Set(headers[i], headers[i+1])
+	}
+	request.Host = request.Header.Get("Host")
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(s.t, err)
+	defer response.Body.Close()
+	content, err := io.ReadAll(response.Body)
+	require.NoError(s.t, err)
+	return reply{response.StatusCode, response.Header, string(content)}
+}
+
+// call makes an operation on the default sandbox, unless the arguments name another.
+func call[R any](s *site, status int, operation string, arguments params) (result R) {
+	s.t.Helper()
+	whole := params{"sandbox": service.DefaultSandbox}
+	for name, value := range arguments {
+		whole[name] = value
+	}
+	body, err := json.Marshal(whole)
+	require.NoError(s.t, err)
+	got := s.request(http.MethodPost, "/api/"+operation, string(body), "Authorization", "Bearer "+s.token())
+	require.Equal(s.t, status, got.status, got.body)
+	require.NoError(s.t, json.Unmarshal([]byte(got.body), &result))
+	return result
+}
+
+func (s *site) review(checkpoint string) service.ReviewResult {
+	return call[service.ReviewResult](s, http.StatusOK, "review", params{"checkpoint": checkpoint})
+}
+
+func (s *site) timeline(arguments params) service.TimelineResult {
+	return call[service.TimelineResult](s, http.StatusOK, "timeline", arguments)
+}

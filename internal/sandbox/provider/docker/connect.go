@@ -1,0 +1,229 @@
+package docker
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/pkg/stdcopy"
+
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+)
+
+const (
+	connectAttempts = 3 // a guest may be leaving just as it is found running
+	exitKilled      = 128 + 9
+	maxLog          = 8 << 10
+)
+
+// Connect implements [sandbox.Provider].
+func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+	engine, err := p.engine(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var failedStart error // Later starts may only stumble over what the first one left.
+	for attempt := 1; ; attempt++ {
+		c, err := p.inspect(ctx, spec.ID)
+		if err != nil {
+			return nil, err
+		}
+		if spec.NoStart && !c.State.Running {
+			return nil, sandbox.ErrStopped
+		}
+		if err := p.adjust(ctx, c, spec.Resources, engine); err != nil {
+			return nil, err
+		}
+		stream, err := p.enter(ctx, c, spec, engine)
+		if err == nil {
+			return stream, nil
+		}
+		if !c.State.Running {
+			failedStart = cmp.Or(failedStart, err)
+		}
+		if attempt == connectAttempts || pause(ctx) != nil {
+			return nil, cmp.Or(p.causeOfDeath(ctx, c.ID), failedStart, p.crowded(ctx, c.ID), err)
+		}
+	}
+}
+
+func (p *Provider) inspect(ctx context.Context, id string) (container.InspectResponse, error) {
+	c, err := p.api.ContainerInspect(ctx, containerName(id))
+	switch {
+	case err != nil && !cerrdefs.IsNotFound(err):
+		return c, p.failed("describe the container", err)
+	case err != nil || c.ContainerJSONBase == nil || c.State == nil || c.Config == nil || c.HostConfig == nil,
+		c.State.Dead, c.State.Status == container.StateRemoving:
+		return c, errs.NotFound.Errorf("the Docker engine at %s has no container %s", p.endpoint.host, containerName(id))
+	}
+	return c, nil
+}
+
+func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, engine *system.Info) (*stream, error) {
+	var err error
+	if c.State.Paused {
+		err = p.failed("resume the container", p.api.ContainerUnpause(ctx, c.ID))
+	} else if !c.State.Running {
+		err = p.start(ctx, c, spec, engine)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, err := p.relay(ctx, c)
+	if err != nil || c.State.Running || slices.Contains(c.Config.Cmd, lingerFlag) == spec.Linger {
+		return s, err
+	}
+	// Only now, or a guest that no longer lingers could leave before a slow engine has started the relay.
+	if err := p.setLinger(ctx, c, spec.Linger); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, engine *system.Info) error {
+	guest, err := p.guest(engine)
+	if err != nil {
+		return err
+	}
+	if err := p.install(ctx, c, spec, guest); err != nil {
+		return err
+	}
+	return p.failed("start the container", p.api.ContainerStart(ctx, c.ID, container.StartOptions{}))
+}
+
+// setLinger tells the guest itself, since a container's arguments cannot change.
+func (p *Provider) setLinger(ctx context.Context, c container.InspectResponse, linger bool) error {
+	stream, err := p.relay(ctx, c)
+	if err != nil {
+		return err
+	}
+	session, err := wire.Connect(ctx, stream)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	_, err = wire.SetLinger.Call(ctx, session, linger)
+	return err
+}
+
+// relay has the engine start a process in the container that joins its standard streams to the guest.
+func (p *Provider) relay(ctx context.Context, c container.InspectResponse) (*stream, error) {
+	process, err := p.api.ContainerExecCreate(ctx, c.ID, container.ExecOptions{
+		Cmd: []string{guestPath, "guest", "relay", "--socket", socketName}, Env: []string{wire.SecretVariable + "="},
+		AttachStdin: true, AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return nil, p.failed("enter the container", err)
+	}
+	attached, err := p.attach(ctx, process.ID)
+	if err != nil {
+		return nil, p.failed("enter the container", err)
+	}
+	s := newStream(attached, func(ctx context.Context) error { return p.causeOfLoss(ctx, c.ID, process.ID) })
+	secret, _ := lookUpEnv(c.Config.Env, wire.SecretVariable)
+	_, _ = io.WriteString(s, secret) // A dead stream shows in the first read, with its cause.
+	if err := s.awaitGuest(ctx); err != nil {
+		_ = s.Close()
+		return nil, errs.Unavailable.Errorf("the container's guest did not answer: %w", err)
+	}
+	return s, nil
+}
+
+// attach returns when ctx ends, which the client's call does not do once it has dialled.
+func (p *Provider) attach(ctx context.Context, process string) (types.HijackedResponse, error) {
+	type result struct {
+		attached types.HijackedResponse
+		err      error
+	}
+	results := make(chan result)
+	go func() {
+		attached, err := p.api.ContainerExecAttach(ctx, process, container.ExecAttachOptions{})
+		select {
+		case results <- result{attached, err}:
+		case <-ctx.Done():
+			if err == nil {
+				attached.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-results:
+		return r.attached, r.err
+	case <-ctx.Done():
+		return types.HijackedResponse{}, ctx.Err()
+	}
+}
+
+// causeOfLoss says why a relay ended, if the engine knows.
+func (p *Provider) causeOfLoss(ctx context.Context, id, process string) error {
+	if err := p.reach(ctx); err != nil {
+		return err
+	}
+	// The engine ends the stream a moment before it records the container's end.
+	brief, cancel := context.WithTimeout(ctx, settleWithin)
+	defer cancel()
+	stopped, failed := p.api.ContainerWait(brief, id, container.WaitConditionNotRunning)
+	select {
+	case <-stopped:
+	case <-failed: // It may be gone already.
+	}
+	relay, err := p.api.ContainerExecInspect(ctx, process)
+	if cause := p.causeOfDeath(ctx, id); cause != nil {
+		return cause
+	}
+	if err == nil && relay.ExitCode == exitKilled {
+		return errs.Unavailable.Errorf("its relay was killed, by a command or because the container ran out of memory")
+	}
+	return nil
+}
+
+// causeOfDeath says why a container has stopped, or nil if it has not.
+func (p *Provider) causeOfDeath(ctx context.Context, id string) error {
+	c, err := p.api.ContainerInspect(ctx, id)
+	switch {
+	case cerrdefs.IsNotFound(err):
+		return errs.Unavailable.Errorf("the container was removed")
+	case err != nil || c.ContainerJSONBase == nil || c.State == nil || c.HostConfig == nil || c.State.Running:
+		return nil //nolint:nilerr // No cause is known.
+	case c.State.OOMKilled && c.State.ExitCode != 0:
+		return errs.Unavailable.Errorf("the container ran out of memory (its limit is %s) and stopped; use less, or raise resources.memory", text.Size(c.HostConfig.Memory))
+	case c.State.Status == container.StateCreated || c.State.Error != "":
+		return nil
+	case c.State.ExitCode == 0 || c.State.ExitCode == exitKilled:
+		return errs.Unavailable.Errorf("the container was stopped")
+	}
+	return errs.Unavailable.Errorf("the container's guest exited with status %d: %q", c.State.ExitCode, p.lastWords(ctx, c))
+}
+
+func (p *Provider) lastWords(ctx context.Context, c container.InspectResponse) string {
+	if words := p.logged(ctx, c.ID, container.LogsOptions{ShowStderr: true, Since: c.State.StartedAt}); words != "" {
+		return words
+	}
+	// A busy engine notes the start after a guest that fails at once has spoken.
+	return p.logged(ctx, c.ID, container.LogsOptions{ShowStderr: true, Tail: "1"})
+}
+
+func (p *Provider) logged(ctx context.Context, id string, options container.LogsOptions) string {
+	log, err := p.api.ContainerLogs(ctx, id, options)
+	if err != nil {
+		return ""
+	}
+	defer log.Close()
+	var words bytes.Buffer
+	if _, err := stdcopy.StdCopy(&words, &words, io.LimitReader(log, maxLog)); err != nil && !errors.Is(err, io.EOF) {
+		return ""
+	}
+	return text.Head(strings.TrimSpace(words.String()), maxComplaint)
+}

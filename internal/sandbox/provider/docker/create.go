@@ -1,0 +1,193 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	stateFolder = "/.sandbox-mcp-state"
+	vaultName   = "vault" // in stateFolder; nobody can list it, and the state in it is named by the secret
+	socketName  = "@sandbox-mcp"
+	lingerFlag  = "--linger"
+	hostname    = "sandbox"
+
+	sharedMemory = 1 << 30 // browsers fail with an engine's 64 MiB; what is used counts as memory
+)
+
+// A plan is everything that a new container is made from.
+type plan struct {
+	spec    sandbox.Spec
+	image   imageInfo
+	account account
+	limits  container.Resources
+	mounts  []mount.Mount
+	secret  string
+	usual   string // the path that spec.Root had, if the workspace was moved from there
+	pids    int64  // a bound for the guest to hold, if the engine cannot
+}
+
+// Create implements [sandbox.Provider].
+func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
+	if err := p.Check(ctx); err != nil {
+		return err
+	}
+	if _, err := p.api.ContainerInspect(ctx, containerName(spec.ID)); err == nil {
+		return errs.Conflict.Errorf("the container %s exists; destroy it first", containerName(spec.ID))
+	} else if !cerrdefs.IsNotFound(err) {
+		return p.failed("look for the container", err)
+	}
+	plan, err := p.plan(ctx, spec)
+	if err != nil {
+		return err
+	}
+	// Removing a container by hand leaves its volumes.
+	if err := p.removeVolumes(ctx, spec.ID); err != nil {
+		return err
+	}
+	// An engine goes on with a request that was abandoned, and would make the container after its removal.
+	whole, cancel := detach(ctx)
+	defer cancel()
+	made, err := p.api.ContainerCreate(whole, plan.config(), plan.hostConfig(p.options.Runtime), nil, nil, containerName(spec.ID))
+	if err != nil && nameTaken(err) {
+		return errs.Conflict.Errorf("the container %s exists; destroy it first", containerName(spec.ID))
+	} else if err == nil {
+		err = errors.Join(checkWarnings(made.Warnings), p.checkRuntime(ctx, made.ID), p.furnish(ctx, made.ID, plan))
+	}
+	if err != nil {
+		undo, cancel := detach(ctx)
+		defer cancel()
+		return errors.Join(p.failed("make a container of "+spec.Image, err), p.Destroy(undo, spec.ID))
+	}
+	return nil
+}
+
+func (p *Provider) plan(ctx context.Context, spec sandbox.Spec) (_ *plan, err error) {
+	if spec.Root = path.Clean(spec.Root); !path.IsAbs(spec.Root) || spec.Root == "/" || strings.HasPrefix(spec.Root, guestFolder) {
+		return nil, errs.InvalidArgument.Errorf("the workspace cannot be at %q in a container; set workspace.root to a path such as %s", spec.Root, sandbox.DefaultRoot)
+	}
+	if !p.endpoint.local() && (spec.Bind != "" || len(spec.Mounts) > 0) {
+		return nil, errs.InvalidArgument.Errorf("the Docker engine at %s cannot see this machine's folders; "+
+			"use the strategy copy_on_write and no workspace.mounts, or a local engine", p.endpoint.host)
+	}
+	engine := p.info.Load()
+	guest, err := p.guest(engine)
+	if err != nil {
+		return nil, err
+	}
+	plan := &plan{spec: spec, secret: rand.Text()}
+	if plan.limits, err = limitsFor(spec.Resources, engine); err != nil {
+		return nil, err
+	}
+	if plan.image, err = p.image(ctx, spec); err != nil {
+		return nil, err
+	}
+	if plan.limits.PidsLimit == nil {
+		plan.pids = sandbox.DefaultPIDs(engine.NCPU)
+	}
+	if plan.account, err = p.account(ctx, spec, plan.image, engine); err != nil {
+		return nil, err
+	}
+	if root := spec.RealRoot(cmp.Or(plan.account.home, plan.account.ownHome)); root != spec.Root {
+		plan.spec.Root, plan.usual = root, spec.Root
+	}
+	if plan.mounts, err = plan.userMounts(); err != nil {
+		return nil, err
+	}
+	plan.mounts = append(plan.mounts, guestMount(p.guestVolume(guest, engine), true), plan.volume(stateVolume(spec.ID), stateFolder))
+	return plan, nil
+}
+
+func (plan *plan) config() *container.Config {
+	spec := plan.spec
+	encoded, _ := json.Marshal(spec.Labels) // Text cannot fail.
+	labels := map[string]string{labelID: spec.ID, labelSpec: string(encoded)}
+	// These are for `docker ps --filter`. Other names could steer programs that watch the engine.
+	for _, name := range []string{sandbox.LabelPrefix + "name", sandbox.LabelPrefix + "project"} {
+		labels[name] = spec.Labels[name]
+	}
+	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, vaultName), "--socket", socketName, "--guarded", "--close-parents"}
+	if plan.pids > 0 {
+		args = append(args, fmt.Sprint("--pids=", plan.pids))
+	}
+	if spec.Linger {
+		args = append(args, lingerFlag)
+	}
+	env := []string{wire.SecretVariable + "=" + plan.secret}
+	if plan.account.home != "" {
+		env = append(env, "HOME="+plan.account.home)
+	}
+	return &container.Config{
+		Image: spec.Image, Entrypoint: []string{guestPath}, Cmd: args, Env: env, User: plan.account.name, WorkingDir: "/",
+		Hostname: hostname, Labels: labels, StopSignal: "SIGKILL", StopTimeout: new(0),
+		// A health check would be a process that the engine starts, with the secret.
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+	}
+}
+
+func (plan *plan) hostConfig(runtime string) *container.HostConfig {
+	return &container.HostConfig{
+		NetworkMode: "none", IpcMode: container.IPCModePrivate, CapDrop: []string{"ALL"}, SecurityOpt: []string{"no-new-privileges"},
+		ExtraHosts: []string{hostname + ":127.0.0.1"}, Init: new(false), ShmSize: sharedMemory,
+		Runtime: runtime, Resources: plan.limits, Mounts: plan.mounts,
+	}
+}
+
+// checkRuntime catches an engine that takes a runtime and does not use it, as Podman does.
+func (p *Provider) checkRuntime(ctx context.Context, id string) error {
+	if p.options.Runtime == "" || p.options.Runtime == p.info.Load().DefaultRuntime {
+		return nil
+	}
+	c, err := p.api.ContainerInspect(ctx, id)
+	if err == nil && (c.ContainerJSONBase == nil || c.HostConfig == nil || c.HostConfig.Runtime != p.options.Runtime) {
+		return fmt.Errorf("it does not confirm the runtime %q; make that the engine's default", p.options.Runtime)
+	}
+	return err
+}
+
+// furnish makes what the guest could not, as it has no more rights than a command.
+func (p *Provider) furnish(ctx context.Context, id string, plan *plan) error {
+	user, root := plan.account, plan.spec.Root
+	// Without capabilities even root cannot change what belongs to another.
+	keeper := 1
+	if user.uid == keeper {
+		keeper++
+	}
+	err := p.put(ctx, id, stateFolder, folderItem("", 0o111, keeper, keeper), folderItem(vaultName, 0o111, keeper, keeper),
+		folderItem(path.Join(vaultName, plan.secret), 0o700, user.uid, user.gid))
+	if err != nil {
+		return err
+	}
+	var items []item
+	if plan.links() {
+		items = append(items, linkItem(sandbox.DefaultRoot, root))
+	}
+	if user.home != "" && !tree.Within(user.home, root) {
+		items = append(items, folderItem(user.home, 0o755, user.uid, user.gid))
+	}
+	if plan.usual != "" {
+		items = append(items, linkItem(plan.usual, root))
+	}
+	if user.uid != 0 && plan.spec.Bind == "" {
+		items = append(items, folderItem(root, 0o755, user.uid, user.gid))
+	}
+	if len(items) == 0 {
+		return nil
+	}
+	return p.put(ctx, id, "/", items...)
+}

@@ -1,0 +1,279 @@
+// Package docker runs each sandbox in a container, on any engine that speaks Docker's API.
+//
+// A container has no network, no capability and no way to gain one, and limits on memory, CPU and PIDs.
+// It needs nothing of its image, and nothing of this machine unless the spec names a path. The guest's
+// executable is in a read-only volume, and its state and socket are behind a secret that commands lack.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/system"
+	"github.com/docker/docker/client"
+
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider/guestbin"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	namePrefix = "sandbox-mcp-"
+
+	labelID    = sandbox.LabelPrefix + "id"     // on a sandbox's container and volumes
+	labelSpec  = sandbox.LabelPrefix + "labels" // the spec's labels as JSON, apart from those of the image
+	labelGuest = sandbox.LabelPrefix + "guest"  // on the volumes that hold guests
+	labelAide  = sandbox.LabelPrefix + "aide"   // on containers that never start: the sandbox that each is for
+
+	answerWithin = 10 * time.Second // for an engine to show that it is there
+	undoWithin   = time.Minute
+	pollEvery    = 50 * time.Millisecond
+)
+
+// Options configures a [Provider].
+type Options struct {
+	// Address is a URL such as DOCKER_HOST holds, or a context's name. If it is empty, the engine is
+	// the one that the docker command would use.
+	Address string
+	Runtime string              // an OCI runtime that the engine knows, or "" for its default
+	Binary  string              // the program that is the guest, or has it beside it; "" is this one
+	Getenv  func(string) string // nil is os.Getenv
+}
+
+// A Provider is a [sandbox.Provider] on one engine.
+type Provider struct {
+	options  Options
+	endpoint endpoint
+	api      *client.Client
+	info     atomic.Pointer[system.Info]
+}
+
+// New works out where the engine is. It does not contact it.
+func New(options Options) (sandbox.Provider, error) {
+	if options.Getenv == nil {
+		options.Getenv = os.Getenv
+	}
+	where, err := locate(options.Address, options.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	api, err := where.client()
+	if err != nil { // The address may hold a password.
+		return nil, errs.Unavailable.Errorf("cannot use the Docker engine from %s: %w", where.origin, err)
+	}
+	return &Provider{options: options, endpoint: where, api: api}, nil
+}
+
+// Address implements [sandbox.Located]. A context stands for its certificates too.
+func (p *Provider) Address() string { return cmp.Or(p.endpoint.context, p.endpoint.host) }
+
+// Close implements [sandbox.Provider].
+func (p *Provider) Close() error { return p.api.Close() }
+
+// Check implements [sandbox.Provider].
+func (p *Provider) Check(ctx context.Context) error {
+	info, err := p.engine(ctx)
+	if err != nil {
+		return err
+	}
+	if info.OSType != "linux" {
+		return errs.Unavailable.Errorf("the Docker engine at %s runs %s containers; switch it to Linux containers", p.endpoint.host, info.OSType)
+	}
+	if _, known := info.Runtimes[p.options.Runtime]; !known && p.options.Runtime != "" {
+		return errs.Unavailable.Errorf("the Docker engine at %s has no runtime %q; install it, or set runtime to one of: %s",
+			p.endpoint.host, p.options.Runtime, strings.Join(slices.Sorted(maps.Keys(info.Runtimes)), ", "))
+	}
+	_, err = p.guest(info)
+	return err
+}
+
+// reach bounds the wait for an engine that is gone or frozen, which no later request can do: those may
+// rightly take long.
+func (p *Provider) reach(ctx context.Context) error {
+	brief, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	_, err := p.api.Ping(brief)
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(ctx.Err(), context.Canceled):
+		return ctx.Err()
+	case brief.Err() != nil:
+		err = errors.New("it does not answer")
+	}
+	return p.unreachable(err)
+}
+
+func (p *Provider) unreachable(cause error) error {
+	remedy := "start it, or name another in DOCKER_HOST or the pool's address"
+	if request, ok := errors.AsType[*url.Error](cause); ok {
+		cause = request.Err
+	}
+	if errors.Is(cause, os.ErrPermission) {
+		remedy = "join the group that owns its socket, or use a rootless engine"
+	} else if strings.HasPrefix(cause.Error(), "Cannot connect") { // The client keeps the reason to itself.
+		cause = errors.New("nothing is listening there")
+	}
+	return errs.Unavailable.Errorf("cannot reach the Docker engine at %s (from %s): %w; %s", p.endpoint.host, p.endpoint.origin, cause, remedy)
+}
+
+// engine describes the engine, once it has answered.
+func (p *Provider) engine(ctx context.Context) (*system.Info, error) {
+	if err := p.reach(ctx); err != nil {
+		return nil, err
+	}
+	if info := p.info.Load(); info != nil {
+		return info, nil
+	}
+	info, err := p.api.Info(ctx)
+	if err != nil {
+		return nil, p.failed("describe itself", err)
+	}
+	p.info.Store(&info)
+	return &info, nil
+}
+
+// failed gives the error for a request that did not succeed, or nil.
+func (p *Provider) failed(action string, err error) error {
+	switch {
+	case err == nil, errors.Is(err, context.Canceled):
+		return err
+	case client.IsErrConnectionFailed(err):
+		return p.unreachable(err)
+	}
+	return errs.Unavailable.Errorf("the Docker engine at %s could not %s: %w", p.endpoint.host, action, plain{err})
+}
+
+// plain is an engine's error without the client's preamble.
+type plain struct{ error }
+
+func (e plain) Error() string {
+	return strings.TrimPrefix(e.error.Error(), "Error response from daemon: ")
+}
+func (e plain) Unwrap() error { return e.error }
+
+func (p *Provider) guest(info *system.Info) (guestbin.Binary, error) {
+	if p.options.Binary != "" {
+		return guestbin.For(p.options.Binary, info.Architecture)
+	}
+	return guestbin.Find(info.Architecture)
+}
+
+func containerName(id string) string { return namePrefix + id }
+func workVolume(id string) string    { return namePrefix + id + "-workspace" }
+func stateVolume(id string) string   { return namePrefix + id + "-state" }
+
+// Stop implements [sandbox.Provider].
+func (p *Provider) Stop(ctx context.Context, id string) error {
+	if err := p.reach(ctx); err != nil {
+		return err
+	}
+	// The guest discards SIGTERM, since commands can send that too.
+	err := p.api.ContainerStop(ctx, containerName(id), container.StopOptions{Timeout: new(0)})
+	if cerrdefs.IsNotFound(err) {
+		return nil
+	}
+	return p.failed("stop the container", err)
+}
+
+// Destroy implements [sandbox.Provider].
+func (p *Provider) Destroy(ctx context.Context, id string) error {
+	if err := p.reach(ctx); err != nil {
+		return err
+	}
+	if err := p.removeContainer(ctx, containerName(id)); err != nil {
+		return err
+	}
+	// A process that was killed leaves its aides.
+	aides, err := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelAide + "=" + id)})
+	if err != nil {
+		return p.failed("list its containers", err)
+	}
+	for _, aide := range aides {
+		if err := p.removeContainer(ctx, aide.ID); err != nil {
+			return err
+		}
+	}
+	return p.removeVolumes(ctx, id)
+}
+
+// removeContainer also takes the unnamed volumes that the image asked for.
+func (p *Provider) removeContainer(ctx context.Context, name string) error {
+	deadline := time.Now().Add(undoWithin)
+	for {
+		err := p.api.ContainerRemove(ctx, name, container.RemoveOptions{Force: true, RemoveVolumes: true})
+		if err == nil || cerrdefs.IsNotFound(err) {
+			return nil
+		}
+		// A conflict is somebody else's removal, under way.
+		if !cerrdefs.IsConflict(err) || time.Now().After(deadline) || pause(ctx) != nil {
+			return p.failed("remove the container", err)
+		}
+	}
+}
+
+func (p *Provider) removeVolumes(ctx context.Context, id string) error {
+	for _, name := range []string{workVolume(id), stateVolume(id)} {
+		if err := p.api.VolumeRemove(ctx, name, false); err != nil && !cerrdefs.IsNotFound(err) {
+			return p.failed("remove the volume "+name, err)
+		}
+	}
+	return nil
+}
+
+// List implements [sandbox.Provider].
+func (p *Provider) List(ctx context.Context) ([]sandbox.Environment, error) {
+	if err := p.reach(ctx); err != nil {
+		return nil, err
+	}
+	all, err := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelID)})
+	if err != nil {
+		return nil, p.failed("list its containers", err)
+	}
+	var found []sandbox.Environment
+	for _, c := range all {
+		e := sandbox.Environment{ID: c.Labels[labelID], Running: c.State == container.StateRunning || c.State == container.StatePaused}
+		// An image that was committed from a sandbox hands its labels on to strangers.
+		if slices.Contains(c.Names, "/"+containerName(e.ID)) && json.Unmarshal([]byte(c.Labels[labelSpec]), &e.Labels) == nil {
+			found = append(found, e)
+		}
+	}
+	return found, nil
+}
+
+func labelled(label string, more ...filters.KeyValuePair) filters.Args {
+	return filters.NewArgs(append(more, filters.Arg("label", label))...)
+}
+
+func pause(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the Docker engine: %w", ctx.Err())
+	case <-time.After(pollEvery):
+		return nil
+	}
+}
+
+// detach gives a context for a step that must not be abandoned half way.
+func detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
+}
+
+func report(spec sandbox.Spec, step string, done, total int64) {
+	if spec.Progress != nil {
+		spec.Progress(step, done, total)
+	}
+}

@@ -1,0 +1,120 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	cerrdefs "github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/system"
+
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	spareHome   = "/home/sandbox" // for a user to whom the image gives no home of their own
+	maxAccounts = 1 << 20
+)
+
+// An account is whom the guest and commands run as.
+type account struct {
+	name     string // as the engine takes it
+	uid, gid int
+	home     string // if not empty, it must be made
+	ownHome  string // the one that the image gives the user
+}
+
+// account chooses the image's user, except in a folder of this machine, where files must stay the owner's.
+func (p *Provider) account(ctx context.Context, spec sandbox.Spec, image imageInfo, engine *system.Info) (account, error) {
+	name := image.user
+	if spec.Bind != "" {
+		name = strconv.Itoa(os.Getuid()) + ":" + strconv.Itoa(os.Getgid())
+		if slices.Contains(engine.SecurityOptions, "name=rootless") {
+			name = "0:0" // That is the owner, outside.
+		}
+	}
+	user, group, _ := strings.Cut(name, ":")
+	if slices.Contains([]string{"", "0", "root"}, user) && slices.Contains([]string{"", "0", "root"}, group) {
+		home, _ := lookUpEnv(image.env, "HOME")
+		return account{name: name, ownHome: cmp.Or(home, "/root")}, nil
+	}
+	aide, remove, err := p.createAide(ctx, spec.ID, "", image.name)
+	if err != nil {
+		return account{}, p.failed("make a container to read the image's users from", err)
+	}
+	defer remove()
+	return p.lookUp(ctx, aide, name, image)
+}
+
+func (p *Provider) lookUp(ctx context.Context, aide, name string, image imageInfo) (a account, err error) {
+	const idField, groupField, homeField = 2, 3, 5
+	user, group, _ := strings.Cut(name, ":")
+	entry, err := p.entry(ctx, aide, "/etc/passwd", user)
+	if err != nil {
+		return a, err
+	}
+	gid := entry[groupField]
+	if group != "" {
+		groupEntry, err := p.entry(ctx, aide, "/etc/group", group)
+		if err != nil {
+			return a, err
+		}
+		gid = groupEntry[idField]
+	}
+	a.name = name
+	if a.uid, err = strconv.Atoi(entry[idField]); err == nil && gid != "" {
+		a.gid, err = strconv.Atoi(gid)
+	}
+	if err != nil {
+		return a, errs.InvalidArgument.Errorf("the image %s runs as %q, whom its /etc/passwd or /etc/group lacks; mend its USER", image.name, name)
+	}
+	home := entry[homeField]
+	if set, ok := lookUpEnv(image.env, "HOME"); ok {
+		home = set
+	}
+	if p.owns(ctx, aide, home, a.uid) {
+		a.ownHome = home
+	} else {
+		a.home = spareHome
+	}
+	return a, nil
+}
+
+// entry returns the fields of the line for a name or number. Without one, only the number is there: the key itself.
+func (p *Provider) entry(ctx context.Context, aide, file, key string) (fields [7]string, err error) {
+	_, content, err := p.get(ctx, aide, file, maxAccounts)
+	if err != nil && !cerrdefs.IsNotFound(err) {
+		return fields, p.failed("read the image's "+file, err)
+	}
+	for line := range strings.Lines(string(content)) {
+		if found := strings.Split(strings.TrimSpace(line), ":"); len(found) > 2 && (found[0] == key || found[2] == key) {
+			copy(fields[:], found)
+			return fields, nil
+		}
+	}
+	if fields[2] = key; key == "root" || key == "" {
+		fields[2] = "0"
+	}
+	return fields, nil
+}
+
+func (p *Provider) owns(ctx context.Context, aide, folder string, uid int) bool {
+	if folder == "" || folder == "/" {
+		return false
+	}
+	header, _, err := p.get(ctx, aide, folder, 0)
+	return err == nil && header.Uid == uid
+}
+
+func lookUpEnv(env []string, name string) (string, bool) {
+	for _, entry := range slices.Backward(env) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value, true
+		}
+	}
+	return "", false
+}

@@ -1,0 +1,145 @@
+// Package guestbin finds the executable that a provider copies into a container to be its guest.
+// What it returns is a static Linux program of the architecture asked for, so it runs in any image.
+package guestbin
+
+import (
+	"crypto/sha256"
+	"debug/elf"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	// Prefix and an architecture make the name of a guest that lies beside the program.
+	Prefix = "sandbox-mcp-guest-linux-"
+
+	idLength = 16
+	// running names this program's file even after an upgrade has replaced it.
+	running = "/proc/self/exe"
+)
+
+// A Binary is a guest's executable on this machine.
+type Binary struct {
+	Path string
+	Size int64
+	ID   string // hex digits that differ between builds
+}
+
+// Open opens the executable for reading.
+func (b Binary) Open() (*os.File, error) { return os.Open(b.Path) }
+
+// Arch gives Go's name for an architecture that may be spelled as uname prints it.
+func Arch(name string) string {
+	switch name {
+	case "x86_64":
+		return "amd64"
+	case "aarch64":
+		return "arm64"
+	}
+	return name
+}
+
+// Find returns this program if it can be the guest on arch, or else the guest beside it. If there
+// is neither, the error is errs.Unavailable and says how to get one.
+func Find(arch string) (Binary, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return Binary{}, errs.Unavailable.Errorf("cannot find this program's own file, to copy it into the sandbox: %w", err)
+	}
+	if runtime.GOOS == "linux" {
+		if b, err := inspect(running, Arch(arch)); err == nil {
+			return b, nil
+		}
+	}
+	return Beside(self, arch)
+}
+
+// For is [Find] for another program than this one.
+func For(program, arch string) (Binary, error) {
+	if b, err := inspect(program, Arch(arch)); err == nil {
+		return b, nil
+	}
+	return Beside(program, arch)
+}
+
+// Beside returns the guest for arch that is in the folder of program, or of the file that it links to.
+func Beside(program, arch string) (Binary, error) {
+	arch = Arch(arch)
+	path := filepath.Join(filepath.Dir(program), Prefix+arch)
+	b, err := inspect(path, arch)
+	if target, unresolved := filepath.EvalSymlinks(program); errors.Is(err, fs.ErrNotExist) && unresolved == nil {
+		path = filepath.Join(filepath.Dir(target), Prefix+arch)
+		b, err = inspect(path, arch)
+	}
+	if err == nil {
+		return b, nil
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errors.New("there is none")
+	}
+	return Binary{}, errs.Unavailable.Errorf("the sandbox needs a static linux/%[1]s build of this program, and %[2]w; "+
+		"in the source folder, run: CGO_ENABLED=0 GOOS=linux GOARCH=%[1]s go build -o %[3]s ./cmd/sandbox-mcp", arch, err, path)
+}
+
+func inspect(path, arch string) (Binary, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Binary{}, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return Binary{}, err
+	}
+	program, err := elf.NewFile(file)
+	if err != nil {
+		return Binary{}, fmt.Errorf("%s is not a Linux program", path)
+	}
+	if program.Machine != machine(arch) {
+		return Binary{}, fmt.Errorf("%s is for another architecture", path)
+	}
+	for _, segment := range program.Progs {
+		if segment.Type == elf.PT_INTERP {
+			return Binary{}, fmt.Errorf("%s is linked dynamically", path)
+		}
+	}
+	id, err := identify(program, file)
+	return Binary{Path: path, Size: info.Size(), ID: id}, err
+}
+
+// identify digests the build's id, which covers the content, to spare reading a large file. A build
+// that has none is read whole.
+func identify(program *elf.File, whole io.Reader) (string, error) {
+	if note := program.Section(".note.go.buildid"); note != nil && note.Size > 2*idLength {
+		whole = note.Open()
+	}
+	digest := sha256.New()
+	if _, err := io.Copy(digest, whole); err != nil {
+		return "", err
+	}
+	return hex.EncodeToString(digest.Sum(nil))[:idLength], nil
+}
+
+func machine(arch string) elf.Machine {
+	switch arch {
+	case "amd64":
+		return elf.EM_X86_64
+	case "arm64":
+		return elf.EM_AARCH64
+	case "riscv64":
+		return elf.EM_RISCV
+	case "ppc64le":
+		return elf.EM_PPC64
+	case "s390x":
+		return elf.EM_S390
+	}
+	return elf.EM_NONE
+}

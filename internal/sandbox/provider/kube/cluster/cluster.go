@@ -1,0 +1,206 @@
+// Package cluster is a small client of the Kubernetes API: JSON requests, and exec over a WebSocket.
+//
+// Of client-go it uses only the transport, for TLS and credentials. The typed clients, rest and
+// clientcmd do work when the program starts, which every guest would pay for.
+//
+// Every request has a time limit. A failure is errs.Unavailable, and wraps a [*Refusal] if the API
+// server itself answered.
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/transport"
+
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	dialWithin    = 5 * time.Second
+	requestWithin = 20 * time.Second
+	idleFor       = 30 * time.Second
+	maxAnswer     = 64 << 20
+	maxComplaint  = 4 << 10
+	maxAttempts   = 4 // of a request that the server asks to have again later
+)
+
+// A Client talks to one API server. It is safe for concurrent use.
+type Client struct {
+	server      string
+	config      *transport.Config
+	tls         *tls.Config
+	connections *http.Transport
+	requests    http.RoundTripper
+}
+
+// New reads the configuration. It contacts nothing.
+func New(options Options) (*Client, error) {
+	client, err := newClient(options)
+	if err != nil {
+		return nil, errs.Unavailable.Errorf("cannot use Kubernetes: %w", err)
+	}
+	return client, nil
+}
+
+func newClient(options Options) (*Client, error) {
+	s, u, err := options.choose()
+	if err != nil {
+		return nil, err
+	}
+	if address, err := url.Parse(s.URL); err != nil || address.Scheme != "https" && address.Scheme != "http" || address.User != nil {
+		return nil, errors.New("the context's cluster has no server of the form https://HOST:PORT; correct the kubeconfig")
+	}
+	c := &Client{server: strings.TrimSuffix(s.URL, "/")}
+	if c.config, err = transportFor(s, u); err != nil {
+		return nil, err
+	}
+	if c.tls, err = transport.TLSConfigFor(c.config); err != nil {
+		return nil, err
+	}
+	c.connections = &http.Transport{
+		Proxy: c.config.Proxy, DialContext: (&net.Dialer{Timeout: dialWithin}).DialContext,
+		TLSClientConfig: c.tls.Clone(), TLSHandshakeTimeout: dialWithin, IdleConnTimeout: idleFor,
+		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: 2 * dialWithin, PingTimeout: dialWithin},
+	}
+	c.requests, err = transport.HTTPWrappersForConfig(c.config, c.connections)
+	return c, err
+}
+
+// Server returns the API server's URL.
+func (c *Client) Server() string { return c.server }
+
+// Close releases idle connections. It leaves streams open.
+func (c *Client) Close() { c.connections.CloseIdleConnections() }
+
+// A Refusal is the API server's own account of a failure.
+type Refusal struct {
+	Kind    string `json:"kind"`
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+func (r *Refusal) Error() string { return r.Message }
+
+// Refused reports whether the API server answered with this HTTP status. The answer of a proxy in
+// front of it does not count: its 404 does not mean that a pod is gone.
+func Refused(err error, code int) bool {
+	refusal, ok := errors.AsType[*Refusal](err)
+	return ok && refusal.Code == code
+}
+
+// Cause returns the API server's own words for err, without the remedy, or else err.
+func Cause(err error) error {
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		return refusal
+	}
+	return err
+}
+
+// Get reads the object at path, which may have a query.
+func (c *Client) Get(ctx context.Context, path string, into any) error {
+	return c.do(ctx, http.MethodGet, path, nil, into)
+}
+
+// Post creates an object, and reads the answer unless into is nil.
+func (c *Client) Post(ctx context.Context, path string, object, into any) error {
+	return c.do(ctx, http.MethodPost, path, object, into)
+}
+
+// Delete removes the object at path at once, if it still has this UID. Its being gone is no failure.
+func (c *Client) Delete(ctx context.Context, path, uid string) error {
+	var options struct {
+		Grace         int `json:"gracePeriodSeconds"`
+		Preconditions struct {
+			UID string `json:"uid"`
+		} `json:"preconditions"`
+	}
+	options.Preconditions.UID = uid
+	if err := c.do(ctx, http.MethodDelete, path, options, nil); !Refused(err, http.StatusNotFound) && !Refused(err, http.StatusConflict) {
+		return err
+	}
+	return nil
+}
+
+func (c *Client) do(ctx context.Context, method, path string, object, into any) error {
+	bounded, cancel := context.WithTimeout(ctx, requestWithin)
+	defer cancel()
+	response, err := c.send(bounded, method, path, object)
+	if err != nil {
+		return c.unreachable(ctx, err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return c.refused(response)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	if err == nil && into != nil {
+		err = json.Unmarshal(body, into)
+	}
+	if err != nil {
+		return c.unreachable(ctx, err)
+	}
+	return nil
+}
+
+// send follows no redirect, which would take the credentials elsewhere.
+func (c *Client) send(ctx context.Context, method, path string, object any) (*http.Response, error) {
+	var body []byte
+	if object != nil {
+		var err error
+		if body, err = json.Marshal(object); err != nil {
+			return nil, err
+		}
+	}
+	for attempt := 1; ; attempt++ {
+		request, err := http.NewRequestWithContext(ctx, method, c.server+path, bytes.NewReader(body))
+		if err != nil {
+			return nil, err
+		}
+		request.Header = http.Header{"Accept": {"application/json"}, "Content-Type": {"application/json"}}
+		response, err := c.requests.RoundTrip(request)
+		if err != nil || response.StatusCode != http.StatusTooManyRequests || attempt == maxAttempts {
+			return response, err
+		}
+		_ = response.Body.Close()
+		seconds, _ := strconv.Atoi(cmp.Or(response.Header.Get("Retry-After"), "1"))
+		select {
+		case <-time.After(time.Duration(seconds) * time.Second):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("it is overloaded: %w", ctx.Err())
+		}
+	}
+}
+
+func (c *Client) unreachable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return errs.Unavailable.Errorf("cannot reach the Kubernetes cluster at %s: %w; check that it is up, as with `kubectl version`", c.server, err)
+}
+
+func (c *Client) refused(response *http.Response) error {
+	refusal := &Refusal{}
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxComplaint)) // What came is enough to report.
+	switch {
+	case json.Unmarshal(body, refusal) != nil || refusal.Kind != "Status":
+		return errs.Unavailable.Errorf("the Kubernetes cluster at %s answered %s; check its address and its health", c.server, response.Status)
+	case refusal.Code == http.StatusUnauthorized:
+		return errs.Unavailable.Errorf("the Kubernetes cluster at %s does not accept the credentials: %w; log in again", c.server, refusal)
+	case refusal.Code == http.StatusForbidden && strings.Contains(refusal.Message, " cannot "):
+		return errs.Unavailable.Errorf("a Kubernetes permission is missing: %w; grant the RBAC role in deploy/sandboxes/role.yaml", refusal)
+	}
+	return errs.Unavailable.Errorf("the Kubernetes cluster refused: %w", refusal)
+}

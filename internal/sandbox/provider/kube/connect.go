@@ -1,0 +1,87 @@
+package kube
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"io"
+	"time"
+
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	// connectFor covers the time by which a pod's status trails its container.
+	connectFor   = 5 * time.Second
+	answerWithin = 30 * time.Second
+	endWithin    = 3 * time.Second
+)
+
+// Connect implements [sandbox.Provider]. A pod that was deleted or evicted is errs.NotFound.
+func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+	var last error
+	for start := time.Now(); ; {
+		found, err := p.get(ctx, spec.ID)
+		switch {
+		case err != nil:
+			return nil, err
+		case found.ending() != "":
+			return nil, errs.NotFound.Errorf("the pod %s/%s is gone: %s", p.options.Namespace, spec.ID, found.ending())
+		case found.unfinished():
+			return nil, errs.NotFound.Errorf("the pod %s/%s was never finished", p.options.Namespace, spec.ID)
+		case found.superseded(spec):
+			return nil, errs.NotFound.Errorf("the pod %s/%s has the files of an earlier time", p.options.Namespace, spec.ID)
+		case last != nil && time.Since(start) > connectFor:
+			return nil, errs.Unavailable.Errorf("cannot connect to the pod %s/%s: %w", p.options.Namespace, spec.ID, last)
+		case found.status(worker).State.Running == nil:
+			if _, err := p.await(ctx, spec.ID, worker, spec.Image); err != nil {
+				return nil, err
+			}
+		}
+		stream, err := p.relay(ctx, found)
+		if err == nil || forbidden(err) {
+			return stream, err
+		}
+		if last = err; pause(ctx, 2*pollEvery) != nil {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// relay returns once the guest has begun its greeting, since exec reports most failures only in the stream.
+func (p *Provider) relay(ctx context.Context, to *pod) (io.ReadWriteCloser, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	stream, err := p.client.Exec(ctx, p.podPath(to.Metadata.Name), worker, guestPath, "guest", "relay", "--socket", guestSocket)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
+	_, _ = io.WriteString(stream, to.Metadata.Annotations[annotationSecret]) // A dead stream shows in the read, with its cause.
+	output := bufio.NewReader(stream)
+	if _, err := output.Peek(1); !stop() || err != nil {
+		_ = stream.Close()
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return struct {
+		io.Reader
+		io.WriteCloser
+	}{output, stream}, nil
+}
+
+// endProcesses ends the commands and every host's connection now. The kubelet does so too, but only
+// seconds after the pod has gone, so a failure here loses nothing else.
+func (p *Provider) endProcesses(ctx context.Context, in *pod) {
+	ctx, cancel := context.WithTimeout(ctx, endWithin)
+	defer cancel()
+	stream, err := p.relay(ctx, in)
+	if err != nil {
+		return
+	}
+	if session, err := wire.Connect(ctx, stream); err == nil {
+		_, _ = wire.Shutdown.Call(ctx, session, wire.None{})
+		_ = session.Close()
+	}
+}

@@ -1,0 +1,198 @@
+package kube
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider/guestbin"
+	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	deliverWithin = 5 * time.Minute
+	undoWithin    = 10 * time.Second
+)
+
+// receiveGuest names the machine, takes a size and then the guest from its input, and releases the
+// installer. Its arguments are the guest's mode and the home folder.
+const receiveGuest = `set -e
+echo "$(uname -m 2>/dev/null)"
+read -r size
+cat > ` + guestPath + `
+chmod "$1" ` + guestPath + `
+` + guestPath + ` guest pod prepare ` + filesFolder + ` "$2" "$size"
+: > ` + installedPath + `
+echo installed
+kill -USR1 1`
+
+// Create implements [sandbox.Provider]. It returns when the pod runs.
+func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
+	if err := checkSpec(spec); err != nil {
+		return err
+	}
+	guests, err := p.guests()
+	if err != nil {
+		return err
+	}
+	if err := p.closeNetwork(ctx, spec, guests); err != nil {
+		return err
+	}
+	report(spec, "starting a pod of "+spec.Image)
+	_, err = p.launch(ctx, p.manifestOf(spec, guests.architectures()), spec, guests)
+	return err
+}
+
+func report(spec sandbox.Spec, step string) {
+	if spec.Progress != nil {
+		spec.Progress(step, 0, 0)
+	}
+}
+
+// guestSet holds the guests that there are, by architecture.
+type guestSet map[string]guestbin.Binary
+
+func (g guestSet) architectures() []string { return slices.Sorted(maps.Keys(g)) }
+
+func (p *Provider) guest(arch string) (guestbin.Binary, error) {
+	if p.options.Binary != "" {
+		return guestbin.For(p.options.Binary, arch)
+	}
+	return guestbin.Find(arch)
+}
+
+func (p *Provider) guests() (guestSet, error) {
+	found := guestSet{}
+	var first error
+	for _, arch := range []string{runtime.GOARCH, "amd64", "arm64"} {
+		if guest, err := p.guest(arch); err == nil {
+			found[arch] = guest
+		} else {
+			first = cmp.Or(first, err)
+		}
+	}
+	if len(found) == 0 {
+		return nil, first
+	}
+	return found, nil
+}
+
+// launch makes a pod and gives it its guest. If that fails, it deletes the pod.
+func (p *Provider) launch(ctx context.Context, m manifest, spec sandbox.Spec, guests guestSet) (_ *pod, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			p.discard(ctx, m)
+		}
+	}()
+	// A request that was given up could still make the pod after discard has looked for it.
+	if err := p.submit(context.WithoutCancel(ctx), m, ""); err != nil {
+		return nil, err
+	}
+	if _, err := p.await(ctx, m.Metadata.Name, installer, spec.Image); err != nil {
+		return nil, err
+	}
+	if err := p.deliver(ctx, m.Metadata.Name, spec, guests); err != nil {
+		return nil, errs.Unavailable.Errorf("cannot put the guest into a pod of %q, which needs sh, cat and chmod: %w", spec.Image, cmp.Or(ctx.Err(), err))
+	}
+	return p.await(ctx, m.Metadata.Name, worker, spec.Image)
+}
+
+func (p *Provider) submit(ctx context.Context, m manifest, query string) error {
+	err := p.client.Post(ctx, p.collection("pods")+query, m, nil)
+	switch {
+	case cluster.Refused(err, http.StatusConflict):
+		return errs.Conflict.Errorf("the pod %s/%s exists", p.options.Namespace, m.Metadata.Name)
+	case cluster.Refused(err, http.StatusNotFound):
+		return fmt.Errorf("%w; create the namespace, or set kubernetes.namespace", err)
+	case cluster.Refused(err, http.StatusUnprocessableEntity):
+		return errs.InvalidArgument.Errorf("%w; check image, resources and workspace.root", err)
+	case cluster.Refused(err, http.StatusForbidden) && strings.Contains(err.Error(), "exceeded quota"):
+		return errs.LimitExceeded.Errorf("%w; remove a sandbox, lower resources, or raise the quota", err)
+	}
+	return err
+}
+
+// discard deletes the pod of a manifest, but no other of that name. If the cluster is out of reach, the
+// next Create finds the pod unfinished, and the manager replaces it.
+func (p *Provider) discard(ctx context.Context, m manifest) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
+	defer cancel()
+	found, _ := p.get(ctx, m.Metadata.Name)
+	if found != nil && found.Metadata.Annotations[annotationSecret] == m.Metadata.Annotations[annotationSecret] {
+		_ = p.client.Delete(ctx, p.podPath(m.Metadata.Name), found.Metadata.UID)
+	}
+}
+
+func (p *Provider) deliver(ctx context.Context, name string, spec sandbox.Spec, guests guestSet) error {
+	ctx, cancel := context.WithTimeout(ctx, deliverWithin)
+	defer cancel()
+	// A program that cannot be read is closed to debuggers from its first instruction. Other kernels,
+	// such as gVisor's, may run only what they can read.
+	mode := "111"
+	if p.options.RuntimeClass != "" {
+		mode = "555"
+	}
+	stream, err := p.client.Exec(ctx, p.podPath(name), installer, "sh", "-c", receiveGuest, "sh", mode, homeFor(spec.Root))
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	output := bufio.NewReader(stream)
+	machine, err := output.ReadSlice('\n')
+	if err != nil {
+		return err
+	}
+	guest, ok := guests[guestbin.Arch(strings.TrimSpace(string(machine)))]
+	if !ok { // The image has no uname.
+		guest = guests[guests.architectures()[0]]
+	}
+	// The script may fail and stop reading, so its output is read meanwhile.
+	sent := make(chan error, 1)
+	go func() { sent <- sendGuest(stream, guest) }()
+	said, err := io.ReadAll(io.LimitReader(output, int64(output.Size())))
+	_ = stream.Close()
+	// The installer's end kills the script, so its exit code means nothing.
+	if errSend := <-sent; string(said) != "installed\n" {
+		return errors.Join(cmp.Or(err, io.ErrUnexpectedEOF), errSend)
+	}
+	return nil
+}
+
+// sendGuest leaves out the symbols and debugging tables, which follow all that the kernel loads.
+func sendGuest(stream *cluster.Stream, guest guestbin.Binary) error {
+	defer stream.CloseWrite() //nolint:errcheck // The script reports what did not arrive.
+	file, err := guest.Open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	program, err := elf.NewFile(file)
+	if err != nil {
+		return err
+	}
+	var size int64
+	for _, segment := range program.Progs {
+		size = max(size, int64(segment.Off+segment.Filesz))
+	}
+	if _, err := fmt.Fprintln(stream, size); err != nil {
+		return nil // The script has ended, and its own error says why.
+	}
+	_, _ = io.CopyN(stream, file, size) // As above; it also checks the size.
+	return nil
+}

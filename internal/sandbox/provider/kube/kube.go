@@ -1,0 +1,167 @@
+// Package kube runs each sandbox in a Kubernetes pod that is named by its key.
+//
+// A pod meets the restricted Pod Security profile and has no credentials. The guest goes in through
+// exec, to a volume that commands can only read, and each connection is one more exec. The files last
+// as long as the pod. Unless an open network is allowed, no pod is made before a probe has shown that
+// the cluster enforces the NetworkPolicy that closes it.
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	pageSize     = "250"
+	pollEvery    = 100 * time.Millisecond
+	deleteWithin = 30 * time.Second
+)
+
+// Options configure a [Provider].
+type Options struct {
+	config.Kubernetes
+	Cluster  cluster.Options
+	StateDir string // keeps what the network probe found
+	Image    string // for the trial pods of Check; with none, Check tries no pod
+	Binary   string // the guest, or a program with guests beside it; empty is this program
+}
+
+// A Provider is a [sandbox.Provider] for one namespace of one cluster.
+type Provider struct {
+	options Options
+	client  *cluster.Client
+	probing chan struct{} // held while the network is probed
+}
+
+var _ interface {
+	sandbox.Provider
+	sandbox.Volatile
+} = (*Provider)(nil)
+
+// New reads the cluster's configuration, and contacts nothing.
+func New(options Options) (*Provider, error) {
+	if options.Namespace == "" {
+		return nil, errs.InvalidArgument.Errorf("kubernetes.namespace is empty; name the namespace for the pods")
+	}
+	client, err := cluster.New(options.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	return &Provider{options: options, client: client, probing: make(chan struct{}, 1)}, nil
+}
+
+// Close implements [sandbox.Provider].
+func (p *Provider) Close() error {
+	p.client.Close()
+	return nil
+}
+
+func (p *Provider) collection(resource string) string {
+	return "/api/v1/namespaces/" + url.PathEscape(p.options.Namespace) + "/" + resource
+}
+
+func (p *Provider) podPath(name string) string {
+	return p.collection("pods") + "/" + url.PathEscape(name)
+}
+
+// get returns nil if there is no such pod, or if it is not one of ours.
+func (p *Provider) get(ctx context.Context, name string) (*pod, error) {
+	var found pod
+	err := p.client.Get(ctx, p.podPath(name), &found)
+	switch {
+	case err != nil && !cluster.Refused(err, http.StatusNotFound):
+		return nil, err
+	case found.Metadata.Labels[labelManager] != product:
+		return nil, nil
+	}
+	return &found, nil
+}
+
+func list[T any](ctx context.Context, client *cluster.Client, path string, query url.Values) ([]T, error) {
+	var all []T
+	query.Set("limit", pageSize)
+	for {
+		var part page[T]
+		if err := client.Get(ctx, path+"?"+query.Encode(), &part); err != nil {
+			return nil, err
+		}
+		if all = append(all, part.Items...); part.Metadata.Continue == "" {
+			return all, nil
+		}
+		query.Set("continue", part.Metadata.Continue)
+	}
+}
+
+func (p *Provider) pods(ctx context.Context, role string) ([]pod, error) {
+	return list[pod](ctx, p.client, p.collection("pods"), url.Values{"labelSelector": {labelManager + "=" + product + "," + labelRole + "=" + role}})
+}
+
+// List implements [sandbox.Provider].
+func (p *Provider) List(ctx context.Context) ([]sandbox.Environment, error) {
+	pods, err := p.pods(ctx, roleSandbox)
+	var all []sandbox.Environment
+	for _, pod := range slices.DeleteFunc(pods, func(pod pod) bool { return !pod.Metadata.Deleted.IsZero() }) {
+		all = append(all, sandbox.Environment{ID: pod.Metadata.Name, Running: pod.guestRuns(), Labels: pod.givenLabels()})
+	}
+	return all, err
+}
+
+// givenLabels gives none for a damaged annotation, so that the pod can still be listed and removed.
+func (p *pod) givenLabels() (labels map[string]string) {
+	_ = json.Unmarshal([]byte(p.Metadata.Annotations[annotationLabels]), &labels)
+	return labels
+}
+
+// superseded reports whether the sandbox was built again since this pod was made. That happens when the
+// kubeconfig's current context leads to another cluster for a while.
+func (p *pod) superseded(spec sandbox.Spec) bool {
+	its, wanted := p.givenLabels()[sandbox.LabelBuild], spec.Labels[sandbox.LabelBuild]
+	return its != "" && wanted != "" && its != wanted
+}
+
+// LosesFilesOnStop implements [sandbox.Volatile].
+func (*Provider) LosesFilesOnStop() {}
+
+// Stop deletes the pod, since only that gives its share of the cluster back.
+func (p *Provider) Stop(ctx context.Context, id string) error { return p.Destroy(ctx, id) }
+
+// Destroy implements [sandbox.Provider].
+func (p *Provider) Destroy(ctx context.Context, id string) error {
+	found, err := p.get(ctx, id)
+	if err != nil || found == nil {
+		return err
+	}
+	if found.ending() == "" && found.status(worker).State.Running != nil {
+		p.endProcesses(ctx, found)
+	}
+	if err := p.client.Delete(ctx, p.podPath(id), found.Metadata.UID); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(deleteWithin); time.Now().Before(deadline); {
+		if left, err := p.get(ctx, id); err != nil || left == nil || left.Metadata.UID != found.Metadata.UID {
+			return err
+		}
+		if err := pause(ctx, pollEvery); err != nil {
+			return err
+		}
+	}
+	return errs.Unavailable.Errorf("the pod %s/%s was deleted but is still there; look for a finalizer on it", p.options.Namespace, id)
+}
+
+func pause(ctx context.Context, length time.Duration) error {
+	select {
+	case <-time.After(length):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

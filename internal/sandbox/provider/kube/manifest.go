@@ -1,0 +1,171 @@
+package kube
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/errs"
+)
+
+// Labels and annotations of pods.
+const (
+	labelManager = "app.kubernetes.io/managed-by"
+	labelRole    = "sandbox-mcp/role"
+	labelNetwork = "sandbox-mcp/network"
+
+	product       = "sandbox-mcp"
+	roleSandbox   = "sandbox"
+	roleProbe     = "probe"
+	networkClosed = "closed"
+
+	// annotationLabels holds the manager's labels, which are too long and too free to be a pod's.
+	annotationLabels = "sandbox-mcp/labels"
+	// annotationSecret holds what hosts start a connection with. The pod itself has only its digest.
+	annotationSecret = "sandbox-mcp/secret"
+)
+
+// What is where in a pod.
+const (
+	installer = "install" // the init container, which alone can write the guest
+	worker    = "sandbox"
+
+	ownFolder     = "/.sandbox-mcp"
+	guestFolder   = ownFolder + "/bin"
+	guestPath     = guestFolder + "/sandbox-mcp"
+	stateFolder   = ownFolder + "/state"
+	filesFolder   = ownFolder + "/files" // in the installer
+	installedPath = guestFolder + "/installed"
+	usualHome     = "/home/sandbox"
+	workspacePath = "/workspace"
+
+	guestSocket = "@sandbox-mcp"
+	beaconPort  = 61900 // above those that Linux hands out
+	userID      = 1000
+)
+
+// A sandbox mostly waits, so it asks the scheduler for far less than it may use.
+const (
+	defaultMemory   = 2 << 30
+	defaultCPUs     = 2
+	requestedMemory = 128 << 20
+	requestedMillis = 50
+
+	// probePeriod is shorter than a guest's shortest life, so that the kubelet sees each.
+	probePeriod = 2
+)
+
+// awaitGuest is the installer's command. It has nothing to do when a node's restart runs it again.
+const awaitGuest = `trap 'exit 0' USR1; test -e ` + installedPath + ` || { read -r line; test -e ` + installedPath + `; }`
+
+func checkSpec(spec sandbox.Spec) error {
+	switch {
+	case spec.Bind != "":
+		return errs.InvalidArgument.Errorf("a pod cannot work in a folder of this machine; use the strategy copy_on_write, or the provider native or docker")
+	case len(spec.Mounts) > 0:
+		return errs.InvalidArgument.Errorf("a pod cannot see %s of this machine; remove workspace.mounts, and put the files in the image", spec.Mounts[0])
+	case spec.Image == "":
+		return errs.InvalidArgument.Errorf("a pod needs an image; set image in the configuration, such as debian:bookworm")
+	case !path.IsAbs(spec.Root) || path.Clean(spec.Root) != spec.Root || spec.Root == "/" || spec.Root == "/etc" ||
+		tree.Within(spec.Root, ownFolder) || tree.Within(spec.Root, "/proc") || tree.Within(spec.Root, "/sys"):
+		return errs.InvalidArgument.Errorf("a pod cannot have its workspace at %q; set workspace.root to a folder such as /workspace", spec.Root)
+	}
+	return nil
+}
+
+func homeFor(root string) string {
+	if tree.Within(usualHome, root) {
+		return ownFolder + "/home"
+	}
+	return usualHome
+}
+
+func sandboxLabels() map[string]string {
+	return map[string]string{labelManager: product, labelRole: roleSandbox, labelNetwork: networkClosed}
+}
+
+// manifestOf describes a pod that meets the restricted Pod Security profile.
+func (p *Provider) manifestOf(spec sandbox.Spec, architectures []string) manifest {
+	labels, _ := json.Marshal(spec.Labels) // It holds nothing that could fail.
+	secret := digest(rand.Text())
+	m := manifest{Metadata: metadata{
+		Name: spec.ID, Labels: sandboxLabels(),
+		Annotations: map[string]string{annotationLabels: string(labels), annotationSecret: secret},
+	}}
+	install := containerOf(spec, installer, "sh", "-c", awaitGuest)
+	install.Stdin, install.Mounts = true, []mount{{Volume: "guest", Path: guestFolder}, {Volume: "files", Path: filesFolder}}
+
+	work := containerOf(spec, worker, p.keepCommand(spec, secret)...)
+	work.Env, work.Mounts = []variable{{"HOME", homeFor(spec.Root)}}, mountsFor(spec.Root)
+	if root := spec.RealRoot(homeFor(spec.Root)); root != spec.Root {
+		work.Mounts = append(work.Mounts, mount{Volume: "files", Path: root, SubPath: "workspace"})
+	}
+	work.Readiness = &tcpProbe{Period: probePeriod, Timeout: probePeriod, Failures: 1}
+	work.Readiness.Socket.Port = beaconPort
+
+	m.Spec = podSpec{
+		InitContainers: []container{install}, Containers: []container{work}, Volumes: []volume{{Name: "guest"}, {Name: "files"}},
+		Security:     podSecurity{NonRoot: true, User: userID, Group: userID},
+		RuntimeClass: p.options.RuntimeClass, Hostname: worker,
+		RestartPolicy: "Always", // The files outlast a guest that the kernel killed.
+		DNSPolicy:     "None",   // A look-up fails at once, where one that the policy drops would hang.
+	}
+	m.Spec.Security.Seccomp.Type = "RuntimeDefault"
+	m.Spec.DNS.Nameservers = []string{"127.0.0.1"}
+	m.Spec.Affinity.Node.Required.Terms = []selector{{Requirements: []requirement{
+		{"kubernetes.io/os", "In", []string{"linux"}}, {"kubernetes.io/arch", "In", architectures},
+	}}}
+	return m
+}
+
+func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+
+func (p *Provider) keepCommand(spec sandbox.Spec, secret string) []string {
+	command := []string{
+		guestPath, "guest", "pod", "keep", "--root", spec.RealRoot(homeFor(spec.Root)), "--state", stateFolder, "--digest", digest(secret),
+		"--socket", guestSocket, "--beacon", ":" + strconv.Itoa(beaconPort), "--linger=" + strconv.FormatBool(spec.Linger),
+		// Kubernetes has this limit only for a whole node.
+		fmt.Sprint("--pids=", cmp.Or(spec.Resources.PIDs, sandbox.DefaultPIDs(int(spec.Resources.CPUs)))),
+	}
+	if p.options.AllowOpenNetwork {
+		command = append(command, "--note", "kubernetes.allow_open_network is set, so commands may be able to reach the network without the proxy")
+	}
+	return command
+}
+
+func containerOf(spec sandbox.Spec, name string, command ...string) container {
+	c := container{Name: name, Image: spec.Image, PullPolicy: "IfNotPresent", WorkingDir: "/", LastWords: "FallbackToLogsOnError"}
+	for _, word := range command {
+		c.Command = append(c.Command, strings.ReplaceAll(word, "$", "$$")) // The kubelet expands $(NAME).
+	}
+	memory, millis := cmp.Or(spec.Resources.Memory, defaultMemory), max(int64(cmp.Or(spec.Resources.CPUs, defaultCPUs)*1000), 1)
+	c.Resources.Limits = quantities{CPU: fmt.Sprintf("%dm", millis), Memory: fmt.Sprint(memory)}
+	c.Resources.Requests = quantities{CPU: fmt.Sprintf("%dm", min(millis, requestedMillis)), Memory: fmt.Sprint(min(memory, requestedMemory))}
+	c.Security.Capabilities.Drop = []string{"ALL"}
+	return c
+}
+
+// mountsFor shows the workspace twice, since only root could put a link in /.
+func mountsFor(root string) []mount {
+	mounts := []mount{
+		{Volume: "guest", Path: guestFolder, ReadOnly: true},
+		{Volume: "files", Path: stateFolder, SubPath: "state"},
+		{Volume: "files", Path: "/etc/passwd", SubPath: "passwd", ReadOnly: true},
+		{Volume: "files", Path: "/etc/group", SubPath: "group", ReadOnly: true},
+		{Volume: "files", Path: homeFor(root), SubPath: "home"},
+	}
+	if root != "/tmp" {
+		mounts = append(mounts, mount{Volume: "files", Path: "/tmp", SubPath: "tmp"})
+	}
+	if !tree.Within(root, workspacePath) {
+		mounts = append(mounts, mount{Volume: "files", Path: workspacePath, SubPath: "workspace"})
+	}
+	return append(mounts, mount{Volume: "files", Path: root, SubPath: "workspace"})
+}

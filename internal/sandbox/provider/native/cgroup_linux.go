@@ -1,0 +1,165 @@
+package native
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider/onhost"
+)
+
+const (
+	cgroupRoot = "/sys/fs/cgroup"
+	groupsFile = "cgroups"
+
+	cpuPeriod   = 100_000 // microseconds
+	minCPUQuota = 1000
+)
+
+// A group is a cgroup of one sandbox. Controller is "" in version 2, where one group has them all.
+type group struct{ Path, Controller string }
+
+// A demand is one limit, as the files to write in each version. Only the first file must exist.
+type demand struct {
+	controller, text string
+	v1, v2           [][2]string
+}
+
+func demands(r sandbox.Resources) (all []demand) {
+	if r.Memory > 0 {
+		size := strconv.FormatInt(r.Memory, 10)
+		all = append(all, demand{
+			"memory", fmt.Sprintf("memory %g MiB", float64(r.Memory)/(1<<20)),
+			[][2]string{{"memory.limit_in_bytes", size}, {"memory.memsw.limit_in_bytes", size}},
+			[][2]string{{"memory.max", size}, {"memory.swap.max", "0"}},
+		})
+	}
+	if r.CPUs > 0 {
+		quota := max(int64(r.CPUs*cpuPeriod), minCPUQuota)
+		all = append(all, demand{
+			"cpu", fmt.Sprintf("cpus %g", r.CPUs),
+			[][2]string{{"cpu.cfs_quota_us", strconv.FormatInt(quota, 10)}},
+			[][2]string{{"cpu.max", fmt.Sprint(quota, cpuPeriod)}},
+		})
+	}
+	if r.PIDs > 0 {
+		files := [][2]string{{"pids.max", strconv.FormatInt(r.PIDs, 10)}}
+		all = append(all, demand{"pids", fmt.Sprint("pids ", r.PIDs), files, files})
+	}
+	return all
+}
+
+// limit puts a process under as many of the limits as this user can have, and notes the others.
+func limit(folder onhost.Folder, pid int, resources sandbox.Resources) (groups []group, notes []string) {
+	if kernelBoundsPIDs() {
+		resources.PIDs = 0
+	}
+	if resources == (sandbox.Resources{}) {
+		return nil, nil
+	}
+	return hierarchy{root: cgroupRoot, membership: read("/proc/self/cgroup")}.limit(folder, pid, resources)
+}
+
+// A hierarchy is the system's cgroups, and this process's place in them.
+type hierarchy struct{ root, membership string }
+
+func (h hierarchy) limit(folder onhost.Folder, pid int, resources sandbox.Resources) (groups []group, notes []string) {
+	sum := sha256.Sum256([]byte(folder))
+	name := fmt.Sprintf("sandbox-mcp-%x", sum[:8])
+	for _, d := range demands(resources) {
+		g, err := h.parent(d.controller)
+		if err == nil {
+			g.Path = filepath.Join(g.Path, name)
+			err = g.impose(folder, d, pid)
+		}
+		if err != nil && d.controller == "pids" {
+			continue // The guest holds that limit.
+		} else if err != nil {
+			notes = append(notes, fmt.Sprintf("the limit %s is not in force (%v); start sandbox-mcp with "+
+				"`systemd-run --user --scope` on a system that delegates this controller, or use the provider docker", d.text, err))
+			continue
+		}
+		if !slices.Contains(groups, g) {
+			groups = append(groups, g)
+		}
+	}
+	return groups, notes
+}
+
+// parent returns the group in which to make one for a controller.
+func (h hierarchy) parent(controller string) (group, error) {
+	unified := ""
+	for line := range strings.Lines(h.membership) {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		switch {
+		case len(fields) < 3:
+		case fields[1] == "":
+			unified = filepath.Join(h.root, filepath.Clean(fields[2]))
+		case slices.Contains(strings.Split(fields[1], ","), controller):
+			path := filepath.Join(h.root, controller, fields[2])
+			if !exists(path) { // A container has its own group at the top.
+				path = filepath.Join(h.root, controller)
+			}
+			return group{Path: realPath(path), Controller: controller}, nil
+		}
+	}
+	// A group of version 2 that holds processes can have no limited children, so ours becomes a sibling.
+	for path := unified; within(path, h.root); path = filepath.Dir(path) {
+		if enabled := strings.Fields(read(path + "/cgroup.subtree_control")); len(enabled) > 0 && unix.Access(path, unix.W_OK) == nil {
+			if slices.Contains(enabled, controller) || writeControl(path, "cgroup.subtree_control", "+"+controller) == nil {
+				return group{Path: path}, nil
+			}
+			break
+		}
+	}
+	return group{}, fmt.Errorf("no cgroup of this user's has the %s controller", controller)
+}
+
+func (g group) impose(folder onhost.Folder, d demand, pid int) error {
+	// The record comes first, so that no crash leaves a group that nothing knows of.
+	if err := os.WriteFile(folder.Path(groupsFile), []byte(read(folder.Path(groupsFile))+g.Path+"\n"), 0o600); err != nil {
+		return err
+	}
+	if err := os.Mkdir(g.Path, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	files := d.v1
+	if g.Controller == "" {
+		files = d.v2
+	}
+	for i, file := range files {
+		if err := writeControl(g.Path, file[0], file[1]); err != nil && (i == 0 || !errors.Is(err, fs.ErrNotExist)) {
+			return err
+		}
+	}
+	return writeControl(g.Path, "cgroup.procs", strconv.Itoa(pid))
+}
+
+func writeControl(dir, name, value string) error {
+	file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
+}
+
+// removeGroups keeps the record of a group that is still busy, for the next call.
+func removeGroups(folder onhost.Folder) {
+	busy := false
+	for line := range strings.Lines(read(folder.Path(groupsFile))) {
+		busy = errors.Is(unix.Rmdir(strings.TrimSuffix(line, "\n")), unix.EBUSY) || busy
+	}
+	if !busy {
+		_ = os.Remove(folder.Path(groupsFile))
+	}
+}

@@ -1,0 +1,129 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider/onhost"
+	"sandbox-mcp/internal/support/errs"
+)
+
+// A Provider is a [sandbox.Provider] and [sandbox.HostBacked].
+type Provider struct {
+	*onhost.Environments
+	driver  *driver
+	checked atomic.Bool
+	shown   func() []string
+}
+
+// New returns a provider. It touches nothing until it is used.
+func New(options Options) *Provider {
+	d := &driver{Options: options, host: onhost.ParseVariables(options.Environ)}
+	return &Provider{Environments: onhost.New(filepath.Join(options.StateDir, "native"), d), driver: d, shown: sync.OnceValue(d.shownFolders)}
+}
+
+// Connect implements [sandbox.Provider].
+func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+	stream, err := p.Environments.Connect(ctx, spec)
+	if err != nil && ctx.Err() == nil && !spec.NoStart && !errors.Is(err, errs.NotFound) && !errors.Is(err, errs.InvalidArgument) {
+		if blocked := p.driver.probe(ctx); blocked != nil {
+			return nil, blocked
+		}
+	}
+	return stream, err
+}
+
+// Close implements [sandbox.Provider].
+func (p *Provider) Close() error {
+	return errors.Join(p.Environments.Close(), p.driver.stranger.close())
+}
+
+type driver struct {
+	Options
+	host     onhost.Variables
+	stranger stranger
+}
+
+// settings are what the first process of a sandbox is told.
+type settings struct {
+	Mounts  []mount
+	Environ []string
+	Root    string
+	State   string
+	Linger  bool
+	PIDs    int64
+	Notes   []string
+
+	// StateFD is a handle on State, which the process opens itself.
+	StateFD int
+}
+
+func (d *driver) Prepare(folder onhost.Folder, spec sandbox.Spec) error {
+	v, err := d.newView(folder, spec)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.Mkdir(folder.Path("home"), 0o700), os.Mkdir(folder.Path("tmp"), 0o700)); err != nil {
+		return err
+	}
+	return errors.Join(os.Chmod(folder.Path("tmp"), 0o777|os.ModeSticky), v.writeSettings())
+}
+
+func (d *driver) Command() (*exec.Cmd, error) {
+	cmd, err := onhost.Command(d.Binary, InitCommand, []string{onhost.QuickStart})
+	if err == nil {
+		cmd.SysProcAttr = namespaces()
+	}
+	return cmd, err
+}
+
+func (d *driver) Settings(folder onhost.Folder, spec sandbox.Spec, pid int) (any, []*os.File, error) {
+	v, err := d.newView(folder, spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	// A view of its own, since writing plans mounts. A home that commands have spoilt must not stop the start.
+	if settings, err := d.newView(folder, spec); err == nil {
+		_ = settings.writeSettings()
+	}
+	trees := v.addSystem(func(path string) (*os.File, error) { return d.stranger.mount(d.Binary, path) })
+	groups, notes := limit(folder, pid, spec.Resources)
+	err = v.complete(groups)
+	return settings{
+		Mounts: v.mounts, Environ: v.variables.Environ(), Root: v.root, State: folder.State(),
+		Linger: spec.Linger, PIDs: pidLimit(spec.Resources.PIDs), Notes: append(v.notes, notes...),
+	}, trees, err
+}
+
+// End relies on the kernel, which ends a PID namespace with its first process.
+func (*driver) End(ctx context.Context, guest *onhost.Process) error {
+	return guest.End(ctx, syscall.SIGKILL)
+}
+
+func (*driver) Release(folder onhost.Folder) { removeGroups(folder) }
+
+// namespaces keeps the user's ids. The ambient capabilities carry an ordinary user's rights in the new
+// namespaces across exec; overlays keep those on files to copy entries up.
+func namespaces() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Setsid: true,
+		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID |
+			unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
+		AmbientCaps: []uintptr{
+			unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP,
+			unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN, unix.CAP_FSETID,
+		},
+	}
+}

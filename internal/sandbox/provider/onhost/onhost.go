@@ -1,0 +1,238 @@
+// Package onhost is what the providers that run on this machine share: a folder for each environment,
+// and a detached guest that listens on a socket in it.
+//
+// The folder is the whole record, so any process can list, reach and stop any environment. A folder
+// appears and disappears in one step. A guest is known by a lock that it holds, never by a stored
+// process id, so no other process is ever signalled.
+package onhost
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	files "sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+)
+
+const (
+	newPrefix   = ".new-"
+	trashPrefix = ".trash-"
+)
+
+// A Driver is the part in which the providers differ.
+type Driver interface {
+	// Prepare adds to the folder of a new environment, which is not yet at its final path.
+	Prepare(folder Folder, spec sandbox.Spec) error
+
+	// Command returns a process that can become the guest of any environment, through [Inherit] and [Ready].
+	Command() (*exec.Cmd, error)
+
+	// Settings returns what such a process needs to serve this environment. The caller closes the files.
+	Settings(folder Folder, spec sandbox.Spec, pid int) (settings any, files []*os.File, err error)
+
+	// End ends the guest, and all that it started.
+	End(ctx context.Context, guest *Process) error
+
+	// Release frees what Settings took, once the guest has ended. It may be called again.
+	Release(folder Folder)
+}
+
+// A Folder holds one environment.
+type Folder string
+
+// Path returns the path of an entry.
+func (f Folder) Path(names ...string) string {
+	return filepath.Join(string(f), filepath.Join(names...))
+}
+
+// Workspace returns the folder of the project's copy.
+func (f Folder) Workspace() string { return f.Path("workspace") }
+
+// State returns the guest's private folder.
+func (f Folder) State() string { return f.Path("state") }
+
+// Environments implements all of [sandbox.Provider] but Check, and [sandbox.HostBacked].
+type Environments struct {
+	dir      string
+	driver   Driver
+	children children
+}
+
+// New returns the environments in dir, which is made on first use.
+func New(dir string, driver Driver) *Environments {
+	if absolute, err := filepath.Abs(dir); err == nil {
+		dir = absolute
+	}
+	return &Environments{dir: dir, driver: driver}
+}
+
+// Folder returns the folder of an environment, whether or not it exists.
+func (e *Environments) Folder(id string) (Folder, error) {
+	if id == "" || id[0] == '.' || strings.ContainsAny(id, "/\x00") {
+		return "", errs.InvalidArgument.Errorf("%q is not a sandbox's key", id)
+	}
+	return Folder(filepath.Join(e.dir, id)), nil
+}
+
+// Folders implements [sandbox.HostBacked]. It never returns the folder of [sandbox.Spec.Bind].
+func (e *Environments) Folders(id string) (workspace, state string) {
+	folder, err := e.Folder(id)
+	if err != nil {
+		return "", ""
+	}
+	return folder.Workspace(), folder.State()
+}
+
+// Create implements [sandbox.Provider].
+func (e *Environments) Create(ctx context.Context, spec sandbox.Spec) error {
+	folder, err := e.Folder(spec.ID)
+	if err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(e.dir, 0o700); err != nil {
+		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
+	}
+	defer e.holdOffSweeps()()
+	draft := Folder(filepath.Join(e.dir, newPrefix+rand.Text()))
+	if err = e.fill(draft, spec); err == nil {
+		err = os.Rename(string(draft), string(folder))
+	}
+	if err == nil {
+		return nil
+	}
+	_ = RemoveTree(string(draft)) // A later sweep takes what stays.
+	if errors.Is(err, fs.ErrExist) {
+		return errs.Conflict.Errorf("sandbox %s exists already", spec.ID)
+	}
+	return fmt.Errorf("create sandbox %s: %w", spec.ID, err)
+}
+
+func (e *Environments) fill(folder Folder, spec sandbox.Spec) error {
+	if err := os.Mkdir(string(folder), 0o700); err != nil {
+		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
+	}
+	if err := errors.Join(
+		os.Mkdir(folder.Workspace(), 0o755),
+		os.Mkdir(folder.State(), 0o700),
+		files.EpochOf(cmp.Or(spec.Bind, folder.Workspace())).Start(folder.State()),
+		writeLabels(folder, spec),
+	); err != nil {
+		return err
+	}
+	return e.driver.Prepare(folder, spec)
+}
+
+// writeLabels writes them unless they are there. They are not synced, so a power cut can take them.
+func writeLabels(folder Folder, spec sandbox.Spec) error {
+	if kept, _ := os.ReadFile(folder.Path("labels")); !text.Blank(kept) {
+		return nil
+	}
+	labels := url.Values{}
+	for name, value := range spec.Labels {
+		labels.Set(name, value)
+	}
+	return os.WriteFile(folder.Path("labels"), []byte(labels.Encode()), 0o600)
+}
+
+// List implements [sandbox.Provider].
+func (e *Environments) List(context.Context) ([]sandbox.Environment, error) {
+	e.sweep()
+	entries, err := os.ReadDir(e.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list sandboxes: %w", err)
+	}
+	var found []sandbox.Environment
+	for _, entry := range entries {
+		folder, err := e.Folder(entry.Name())
+		if err != nil || !entry.IsDir() {
+			continue
+		}
+		encoded, err := os.ReadFile(folder.Path("labels"))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("list sandboxes: %w", err)
+		}
+		values, _ := url.ParseQuery(string(encoded)) // One damaged label must not hide the environment.
+		labels := make(map[string]string, len(values))
+		for name := range values {
+			labels[name] = values.Get(name)
+		}
+		_, running := lockHolder(folder)
+		found = append(found, sandbox.Environment{ID: entry.Name(), Labels: labels, Running: running})
+	}
+	return found, nil
+}
+
+// Stop implements [sandbox.Provider].
+func (e *Environments) Stop(ctx context.Context, id string) error {
+	folder, err := e.Folder(id)
+	if err != nil {
+		return err
+	}
+	if err := e.stop(ctx, folder); err != nil {
+		return fmt.Errorf("stop sandbox %s: %w", id, err)
+	}
+	return nil
+}
+
+func (e *Environments) stop(ctx context.Context, folder Folder) error {
+	guest, err := findGuest(folder)
+	if err != nil {
+		return err
+	}
+	if guest != nil {
+		defer guest.release()
+		if err := e.driver.End(ctx, guest); err != nil {
+			return err
+		}
+	}
+	e.driver.Release(folder)
+	return nil
+}
+
+// Destroy implements [sandbox.Provider].
+func (e *Environments) Destroy(ctx context.Context, id string) error {
+	if err := e.Stop(ctx, id); err != nil {
+		return err
+	}
+	defer e.sweep()
+	defer e.holdOffSweeps()()
+	trash := filepath.Join(e.dir, trashPrefix+rand.Text())
+	err := os.Rename(filepath.Join(e.dir, id), trash)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		// A full disk can refuse the new name, and removing a sandbox is how a user makes room.
+		trash = filepath.Join(e.dir, id)
+	}
+	// A folder that a power cut brought back would be taken for a sandbox whose record was lost.
+	if dir, err := os.Open(e.dir); err == nil {
+		_ = dir.Sync() // The removal must go on regardless.
+		_ = dir.Close()
+	}
+	if err := RemoveTree(trash); err != nil {
+		return fmt.Errorf("remove sandbox %s: %w", id, err)
+	}
+	return nil
+}
+
+// Close implements [sandbox.Provider].
+func (e *Environments) Close() error {
+	e.children.close()
+	return nil
+}

@@ -1,0 +1,188 @@
+package egress
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 30 * time.Second
+	idleTimeout    = time.Minute
+	// maxIdlePerHost matches the parallel downloads of a package manager.
+	maxIdlePerHost = 16
+)
+
+// Serve is an HTTP proxy on the listener until ctx ends, when it returns nil, or the listener fails.
+// Before it returns it closes the listener and every connection.
+func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
+	l := bound(ctx, listener)
+	h := &handler{Proxy: p, life: l.ctx, transport: newTransport()}
+	defer h.transport.CloseIdleConnections()
+	server := &http.Server{
+		Handler:           h,
+		BaseContext:       func(net.Listener) context.Context { return l.ctx },
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          silent(),
+	}
+	return l.finish(ctx, server.Serve(l))
+}
+
+// Forward carries each connection of the listener to an address of the host, if the policy allows it
+// at that moment. The addresses to forward are those of policy.LoopbackPorts. It ends as Serve does.
+func (p *Proxy) Forward(ctx context.Context, listener net.Listener, to netip.AddrPort) error {
+	l := bound(ctx, listener)
+	for {
+		near, err := l.Accept()
+		if err != nil {
+			return l.finish(ctx, err)
+		}
+		go func() { // finish waits for it, through near
+			defer near.Close()
+			// A raw connection has no way to be told why it failed. Judge has reported a refusal.
+			if way, far, err := p.open(l.ctx, target{host: to.Addr().Unmap().String(), port: int(to.Port())}); err == nil {
+				allowed, stop := p.whileAllowed(l.ctx, way)
+				defer stop()
+				join(allowed, near, far)
+			}
+		}()
+	}
+}
+
+func (p *Proxy) open(ctx context.Context, to target) (route, net.Conn, error) {
+	way, err := p.admit(ctx, "https", to)
+	if err != nil {
+		return way, nil, err
+	}
+	far, err := way.tunnel(ctx)
+	return way, far, err
+}
+
+type handler struct {
+	*Proxy
+	life      context.Context // ends with Serve
+	transport *http.Transport
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method != http.MethodConnect && r.URL.Scheme != "http" && r.URL.Scheme != "https" {
+		http.Error(w, "sandbox-mcp: this is a proxy; it takes CONNECT, and requests for a whole http or https URL", http.StatusBadRequest)
+		return
+	}
+	to, err := targetOf(r.URL)
+	switch {
+	case err != nil:
+		http.Error(w, "sandbox-mcp: "+err.Error(), http.StatusBadRequest)
+	case r.Method == http.MethodConnect:
+		h.connect(w, to)
+	default:
+		h.relay(w, r, to)
+	}
+}
+
+// connect does not use the request's context, which ends if the client half closes after its request.
+func (h *handler) connect(w http.ResponseWriter, to target) {
+	way, far, err := h.open(h.life, to)
+	if err != nil {
+		w.Header().Set("Connection", "close") // what the client sent ahead is not a request
+		fail(w, to, err)
+		return
+	}
+	defer far.Close()
+	near, buffer, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		fail(w, to, err)
+		return
+	}
+	defer near.Close()
+	if _, err := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
+		allowed, stop := h.whileAllowed(h.life, way)
+		defer stop()
+		join(allowed, withBuffered(near, buffer.Reader), far)
+	}
+}
+
+// routeKey carries a request's route to the transport's dialler.
+type routeKey struct{}
+
+func (h *handler) relay(w http.ResponseWriter, r *http.Request, to target) {
+	way, err := h.admit(r.Context(), r.URL.Scheme, to)
+	if err != nil {
+		fail(w, to, err)
+		return
+	}
+	w.Header()["Content-Type"] = nil // or the server would guess one that the origin did not send
+	relay := &httputil.ReverseProxy{
+		Rewrite:       func(pr *httputil.ProxyRequest) { rewrite(pr, to) },
+		Transport:     h.transport,
+		FlushInterval: -1,
+		ErrorLog:      silent(),
+		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, to, err) },
+		ModifyResponse: func(*http.Response) error {
+			// Or the answer's first byte would close the request's body under the transport, which then drops the rest.
+			_ = http.NewResponseController(w).EnableFullDuplex()
+			return nil
+		},
+	}
+	allowed, stop := h.whileAllowed(r.Context(), way)
+	defer stop()
+	relay.ServeHTTP(w, r.WithContext(context.WithValue(allowed, routeKey{}, way)))
+}
+
+// rewrite puts back what a reverse proxy drops and a forward proxy must not, and names the host as it was judged.
+func rewrite(pr *httputil.ProxyRequest, to target) {
+	pr.Out.URL.RawQuery = pr.In.URL.RawQuery
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values, ok := pr.In.Header[name]; ok {
+			pr.Out.Header[name] = values
+		}
+	}
+	pr.Out.URL.Host, pr.Out.Host = to.String(), to.String()
+	if pr.In.URL.Port() == "" {
+		pr.Out.Host = pr.Out.Host[:strings.LastIndexByte(pr.Out.Host, ':')]
+	}
+}
+
+func newTransport() *http.Transport {
+	return &http.Transport{
+		Proxy: func(r *http.Request) (*url.URL, error) { return r.Context().Value(routeKey{}).(route).via, nil },
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			way := ctx.Value(routeKey{}).(route)
+			if way.via != nil { // then address is the upstream proxy's
+				return (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+			}
+			return way.tunnel(ctx)
+		},
+		DisableCompression:     true,
+		MaxIdleConns:           maxConnections,
+		MaxIdleConnsPerHost:    maxIdlePerHost,
+		IdleConnTimeout:        idleTimeout,
+		TLSHandshakeTimeout:    dialTimeout,
+		ExpectContinueTimeout:  time.Second,
+		MaxResponseHeaderBytes: 1 << 20,
+	}
+}
+
+func fail(w http.ResponseWriter, to target, err error) {
+	status, what := http.StatusBadGateway, "could not connect"
+	if class := errs.ClassOf(err); class == errs.Denied || class == errs.ApprovalRequired {
+		status, what = http.StatusForbidden, "refused the connection"
+	}
+	http.Error(w, fmt.Sprintf("sandbox-mcp %s to %s: %v", what, to, err), status)
+}
+
+// silent keeps a sandbox from filling the server's log with broken connections.
+func silent() *log.Logger { return log.New(io.Discard, "", 0) }

@@ -1,0 +1,246 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	// Lifetime is how long an approval waits for a person, and then how long it waits for its call.
+	Lifetime = time.Hour
+
+	// MaxPending is how many calls of one sandbox may wait, and also how many of its connections. The
+	// oldest gives way. They are counted apart so that a port scan cannot push out a command.
+	MaxPending = 64
+
+	recordKind = "approval"
+	idLength   = 10 // 50 bits: unique among a tenant's few, and short enough to type
+)
+
+// An Approval is a request that waits for a person. Its texts are masked, but not made visible.
+type Approval struct {
+	ID string `json:"id"`
+	Scope
+	Client    string        `json:"client,omitempty"`
+	Tool      string        `json:"tool"`
+	Subject   string        `json:"subject"`
+	Detail    string        `json:"detail,omitempty"`
+	Parts     []policy.Part `json:"parts,omitempty"` // those that ask come first
+	Always    policy.Grants `json:"always,omitzero"` // what `approve --always` records; zero if nothing can be
+	CreatedAt time.Time     `json:"created_at"`
+	ExpiresAt time.Time     `json:"expires_at"`
+}
+
+type status string
+
+const (
+	pending  status = "pending"
+	approved status = "approved"
+	refused  status = "denied"
+)
+
+// A stored approval is keyed by its call, so that one atomic update finds, makes or uses it.
+type stored struct {
+	Approval
+	Key     string  `json:"key"`
+	Status  status  `json:"status"`
+	Lasting bool    `json:"lasting,omitempty"` // a connection's
+	Offers  []offer `json:"offers,omitempty"`
+}
+
+func (s *stored) live(now time.Time) bool {
+	return s != nil && (now.Before(s.ExpiresAt) || (s.Lasting && s.Status == approved))
+}
+
+func (s *stored) waits(now time.Time) bool { return s.live(now) && s.Status == pending }
+
+func (s Scope) prefix() string { return Digest(s.Project, s.Sandbox)[:32] + "/" }
+
+// claim returns the action's approval, which it makes if there is none and removes if it is answered.
+func (g *Gate) claim(ctx context.Context, a Action, lasting bool) (*stored, error) {
+	now, err := g.store.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	key := a.prefix() + Digest(a.Tool, a.Subject, a.Digest, a.Verdict.Command)
+	if lasting { // a granted host is reached often, and needs no write
+		if old, err := g.approvals.Get(ctx, a.Tenant, key); err != nil || old.live(now) {
+			return old, err
+		}
+	}
+	fresh := &stored{Approval: newApproval(a, now), Key: key, Status: pending, Lasting: lasting}
+	var found *stored
+	err = g.approvals.Update(ctx, a.Tenant, key, func(old *stored) (*stored, error) {
+		if found = old; !old.live(now) {
+			found = fresh
+		}
+		if found.Status != pending && !lasting {
+			return nil, nil
+		}
+		return found, nil
+	})
+	if err == nil && found == fresh {
+		err = g.trim(ctx, fresh, now)
+	}
+	return found, err
+}
+
+func newApproval(a Action, now time.Time) Approval {
+	always := a.Verdict.Always
+	if entries := strings.Join(always.Entries(), "\n"); len(entries) > maxStored || a.Masker.Mask(entries) != entries ||
+		a.Masker.Mask(a.Subject) != a.Subject {
+		always = policy.Grants{} // a secret must not end up in a configuration file
+	}
+	return Approval{
+		ID: strings.ToLower(rand.Text()[:idLength]), Scope: a.Scope, Client: a.Client, Tool: a.Tool,
+		Subject: cut(a.Masker.Mask(a.Subject), policy.MaxCommand), Detail: cut(a.Masker.Mask(a.Detail), maxStored),
+		Parts: shownParts(a), Always: always, CreatedAt: now, ExpiresAt: now.Add(Lifetime),
+	}
+}
+
+// trim removes the sandbox's expired approvals, and the oldest that wait beside the newest.
+func (g *Gate) trim(ctx context.Context, newest *stored, now time.Time) error {
+	all, err := g.approvals.List(ctx, newest.Tenant, newest.prefix())
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(all, byAge)
+	room := MaxPending - 1
+	for _, s := range slices.Backward(all) {
+		competes := s.waits(now) && s.Lasting == newest.Lasting && s.ID != newest.ID
+		if competes {
+			room--
+		}
+		if s.live(now) && (!competes || room >= 0) {
+			continue
+		}
+		err := g.approvals.Update(ctx, s.Tenant, s.Key, func(old *stored) (*stored, error) {
+			if old != nil && old.ID == s.ID && old.Status == s.Status {
+				return nil, nil
+			}
+			return old, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func byAge(a, b stored) int { return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), cmp.Compare(a.ID, b.ID)) }
+
+// Pending returns what waits for the tenant, oldest first. An empty project means all of them.
+func (g *Gate) Pending(ctx context.Context, tenant, project string) ([]Approval, error) {
+	all, _, err := g.waiting(ctx, tenant)
+	list := []Approval{}
+	for _, s := range all {
+		if project == "" || s.Project == project {
+			list = append(list, s.Approval)
+		}
+	}
+	return list, err
+}
+
+func (g *Gate) waiting(ctx context.Context, tenant string) ([]stored, time.Time, error) {
+	now, err := g.store.Now(ctx)
+	if err != nil {
+		return nil, now, err
+	}
+	all, err := g.approvals.List(ctx, tenant, "")
+	all = slices.DeleteFunc(all, func(s stored) bool { return !s.waits(now) })
+	slices.SortFunc(all, byAge)
+	return all, now, err
+}
+
+// Get returns an approval that waits. Any other id is [errs.NotFound].
+func (g *Gate) Get(ctx context.Context, tenant, id string) (Approval, error) {
+	s, _, err := g.find(ctx, tenant, id)
+	return s.Approval, err
+}
+
+// TenantOf returns whose approval has this id, or "" if it finds none. It is for the operator alone.
+func (g *Gate) TenantOf(ctx context.Context, id string) string {
+	all, _ := g.approvals.ListAll(ctx) // The use of the approval meets the same failure.
+	if i := slices.IndexFunc(all, func(s stored) bool { return s.ID == id }); i >= 0 {
+		return all[i].Tenant
+	}
+	return ""
+}
+
+func (g *Gate) find(ctx context.Context, tenant, id string) (stored, time.Time, error) {
+	all, now, err := g.waiting(ctx, tenant)
+	if i := slices.IndexFunc(all, func(s stored) bool { return s.ID == id }); i >= 0 {
+		return all[i], now, nil
+	}
+	return stored{}, now, cmp.Or(err, notWaiting(id))
+}
+
+func notWaiting(id string) error {
+	return errs.NotFound.Errorf("no approval %q is waiting: it may have expired or been answered; "+
+		"`sandbox-mcp approvals` lists those that wait", id)
+}
+
+// Approve lets the call that waits under id run once, or opens a connection's host and port. by names
+// the door that the person used. Call it only for a person, never for a tool.
+func (g *Gate) Approve(ctx context.Context, tenant, id, by string) (Approval, error) {
+	return g.settle(ctx, tenant, id, by, approved)
+}
+
+// Deny refuses an approval. The next same call is denied, and the one after asks anew; a connection
+// stays denied for [Lifetime].
+func (g *Gate) Deny(ctx context.Context, tenant, id, by string) (Approval, error) {
+	return g.settle(ctx, tenant, id, by, refused)
+}
+
+func (g *Gate) settle(ctx context.Context, tenant, id, by string, to status) (Approval, error) {
+	s, now, err := g.find(ctx, tenant, id)
+	if err != nil {
+		return Approval{}, err
+	}
+	err = g.approvals.Update(ctx, tenant, s.Key, func(old *stored) (*stored, error) {
+		if !old.waits(now) || old.ID != id {
+			return nil, notWaiting(id)
+		}
+		return old.answered(to, now), nil
+	})
+	if err != nil {
+		return Approval{}, err
+	}
+	return s.Approval, g.auditAnswer(ctx, s.Approval, by, to)
+}
+
+func (s *stored) answered(to status, now time.Time) *stored {
+	s.Status, s.Offers, s.ExpiresAt = to, nil, now.Add(Lifetime)
+	return s
+}
+
+func (g *Gate) auditAnswer(ctx context.Context, a Approval, by string, to status) error {
+	return g.append(ctx, audit.Entry{
+		Tenant: a.Tenant, Project: a.Project, Sandbox: a.Sandbox, Kind: audit.Approval, Client: by,
+		Tool: a.Tool, Subject: a.Subject, Decision: string(to), Approval: a.ID,
+	})
+}
+
+// Forget drops all of a sandbox's approvals and connection grants. Call it when the sandbox is
+// removed, so that a later one of the same name inherits nothing.
+func (g *Gate) Forget(ctx context.Context, scope Scope) error {
+	// Raw rows, so that a damaged record goes too.
+	rows, err := g.store.List(ctx, recordKey(scope))
+	for _, row := range rows {
+		err = cmp.Or(err, g.approvals.Delete(ctx, row.Tenant, row.ID))
+	}
+	return err
+}
+
+func recordKey(scope Scope) record.Key {
+	return record.Key{Kind: recordKind, Tenant: scope.Tenant, ID: scope.prefix()}
+}

@@ -1,0 +1,130 @@
+// Package gate is the one point that every action passes, whichever door it came by. It records the
+// policy's verdict, and turns an ask into an approval that only a person can give.
+//
+// An approval is bound to one call in one sandbox, expires, and is used at most once, however many
+// processes share the store. Its id grants nothing. An action that cannot be audited does not run, and
+// secrets are masked before anything is stored.
+package gate
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+)
+
+// A Scope names a sandbox.
+type Scope struct {
+	Tenant  string `json:"tenant,omitempty"`
+	Project string `json:"project,omitempty"`
+	Sandbox string `json:"sandbox"`
+}
+
+// An Action is something that is about to be done.
+type Action struct {
+	Scope
+	Client string // who asks: an MCP client, the command line, the bridge
+	Tool   string // such as exec, write or apply
+	// Subject is what a person must see to decide: the expanded command, a path, a host tool with
+	// its arguments, a one-line summary of an apply.
+	Subject string
+	// Digest is [Digest] of the exact arguments and of what they stand for. It is read only when the
+	// verdict asks, and an approval covers no other.
+	Digest  string
+	Verdict policy.Verdict
+	Detail  string       // more for the person, shown after the subject: the folder, the files
+	Masker  *text.Masker // the sandbox's secrets, or nil
+}
+
+// Digest returns a hash that differs for any two different lists.
+func Digest(parts ...string) string {
+	h := sha256.New()
+	for _, part := range parts {
+		h.Write(binary.BigEndian.AppendUint64(nil, uint64(len(part))))
+		h.Write([]byte(part))
+	}
+	return hex.EncodeToString(h.Sum(nil))
+}
+
+// An ApprovalError is the [errs.ApprovalRequired] failure of an action that waits for a person.
+type ApprovalError struct {
+	Approval
+}
+
+func (e *ApprovalError) Error() string { return e.explain() }
+func (e *ApprovalError) Unwrap() error { return errs.ApprovalRequired }
+
+// A Gate holds no state of its own, and is safe for parallel use.
+type Gate struct {
+	store     record.Store
+	approvals record.Table[stored]
+	log       audit.Log
+}
+
+// New returns the gate over a store and a log.
+func New(store record.Store, log audit.Log) *Gate {
+	return &Gate{store: store, approvals: record.NewTable[stored](store, recordKind), log: log}
+}
+
+// Check audits an action and returns nil if it may run now, which uses up its approval if it needed
+// one. Otherwise it returns [errs.Denied] or an [*ApprovalError]. A repeated call waits under the same
+// id. An allowed action costs one audit entry and no other use of the store.
+func (g *Gate) Check(ctx context.Context, a Action) error {
+	return g.pass(ctx, a, audit.Decision)
+}
+
+// Connect is [Gate.Check] for a connection, whose Subject is [policy.HostPort]. It needs no Tool or
+// Digest. The approval is not used up: it covers that host and port until [Gate.Forget].
+func (g *Gate) Connect(ctx context.Context, a Action) error {
+	a.Tool, a.Digest = ToolConnect, ""
+	return g.pass(ctx, a, audit.Connection)
+}
+
+// ToolConnect is the tool name in the approvals and audit entries of connections.
+const ToolConnect = "connect"
+
+func (g *Gate) pass(ctx context.Context, a Action, kind audit.Kind) error {
+	entry := audit.Entry{
+		Tenant: a.Tenant, Project: a.Project, Sandbox: a.Sandbox, Kind: kind, Client: a.Client, Tool: a.Tool,
+		Subject: a.Masker.Mask(a.Subject), Decision: string(a.Verdict.Decision), Rule: a.Masker.Mask(rules(a.Verdict)),
+	}
+	var refusal error
+	switch a.Verdict.Decision {
+	case policy.Allow:
+	case policy.Deny:
+		parts := shownParts(a)
+		entry.Detail, refusal = listParts(parts, policy.Deny), denial(parts)
+	case policy.Ask:
+		approval, err := g.claim(ctx, a, kind == audit.Connection)
+		if err != nil {
+			return fmt.Errorf("look up the approval for %s: %w", a.Tool, err)
+		}
+		entry.Approval, entry.Detail = approval.ID, listParts(approval.Parts, policy.Ask)
+		switch approval.Status {
+		case approved:
+			entry.Decision = string(approved)
+		case refused:
+			entry.Decision, refusal = string(policy.Deny), approval.refusal()
+		default:
+			refusal = &ApprovalError{approval.Approval}
+		}
+	default:
+		return errs.Internal.Errorf("%s reached the gate without a verdict", a.Tool)
+	}
+	return errors.Join(refusal, g.append(ctx, entry))
+}
+
+func (g *Gate) append(ctx context.Context, entry audit.Entry) error {
+	if err := g.log.Append(ctx, entry); err != nil {
+		return fmt.Errorf("write the audit log, without which nothing runs: %w", err)
+	}
+	return nil
+}

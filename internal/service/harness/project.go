@@ -1,0 +1,242 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"reflect"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+)
+
+const (
+	markerName = ".sandbox-mcp-projected"
+	// failureTail is how much of a failed command's output is shown.
+	failureTail = 2000
+	// maxRead bounds a file that is read back from the sandbox.
+	maxRead = 1 << 20
+)
+
+// A file is projected to an absolute path.
+type file struct {
+	Path, Content string
+	Existing      existing
+}
+
+// existing says what becomes of a file that the image, the set-up or the harness has put there.
+type existing int
+
+const (
+	replace existing = iota
+	extend
+	keep
+)
+
+// A projection is the content of the marker: what has been put in the home folder, so that it can be taken out again.
+type projection struct {
+	Definition   string   `json:"definition"` // "" until all is there
+	Paths        []string `json:"paths,omitempty"`
+	Instructions string   `json:"instructions,omitempty"`
+	Plugins      []string `json:"plugins,omitempty"`
+}
+
+// project replaces an earlier projection. The next run finishes what a failed one began.
+func project(ctx context.Context, r *run) error {
+	files, err := r.plannedFiles()
+	if err != nil {
+		return err
+	}
+	marker, definition := path.Join(r.folder, markerName), r.definition(files)
+	content, err := r.read(ctx, marker)
+	if err != nil {
+		return err
+	}
+	var old projection
+	_ = json.Unmarshal([]byte(content), &old) // Then nothing is known of an earlier one.
+	if old.Definition == definition {
+		return nil
+	}
+	if err := r.withdraw(ctx, old); err != nil {
+		return err
+	}
+	err = r.projectRepositories(ctx)
+	for i := 0; i < len(files) && err == nil; i++ {
+		err = r.projectFile(ctx, files[i])
+	}
+	if err == nil {
+		err = r.installPlugins(ctx)
+	}
+	if err == nil {
+		r.projected.Definition = definition
+	} else if content == "" && reflect.ValueOf(r.projected).IsZero() {
+		return err
+	}
+	return cmp.Or(err, r.write(ctx, marker, encode(r.projected)+"\n"))
+}
+
+// withdraw takes out the files of an earlier projection, and the plugins that are no longer wanted.
+func (r *run) withdraw(ctx context.Context, old projection) error {
+	for _, name := range old.Paths {
+		if !path.IsAbs(name) || r.inWorkspace(name) || tree.Within(r.Root, path.Clean(name)) {
+			continue
+		}
+		if _, err := wire.Remove.Call(ctx, r.Session, wire.RemoveRequest{Path: wire.Path{Name: name}, All: true}); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	if old.Instructions != "" {
+		name := path.Join(r.folder, r.instructionsFile)
+		content, err := r.read(ctx, name)
+		if before, after, found := strings.Cut(content, old.Instructions); found {
+			err = r.write(ctx, name, strings.TrimSuffix(before, "\n")+after)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, plugin := range old.Plugins {
+		switch {
+		case slices.Contains(r.plugins(), plugin):
+			r.projected.Plugins = append(r.projected.Plugins, plugin)
+		case r.removePlugin == nil || isMarketplace(plugin): // It offers plugins, and loads none.
+		default:
+			if err := r.pluginCommand(ctx, r.removePlugin, plugin); err != nil {
+				r.note(fmt.Sprintf("The plugin %s is no longer configured, but could not be removed: %v", plugin, err))
+			}
+		}
+	}
+	return nil
+}
+
+func (r *run) plannedFiles() (files []file, _ error) {
+	workspace := &r.Config.Config.Workspace
+	if instructions := strings.TrimSpace(workspace.Instructions); instructions != "" {
+		files = append(files, file{path.Join(r.folder, r.instructionsFile), instructions + "\n", extend})
+	}
+	for i, skill := range workspace.Skills {
+		if skill.File == "" {
+			continue
+		}
+		f, err := r.skillFile(skill)
+		if err != nil {
+			return nil, fmt.Errorf("workspace.skills[%d]: %w", i, err)
+		}
+		files = append(files, f)
+	}
+	if r.files != nil {
+		files = append(files, r.files(r)...)
+	}
+	return files, nil
+}
+
+// definition is a digest of all that is projected.
+func (r *run) definition(files []file) string {
+	parts := []string{encode(files), encode(r.plugins()), r.Environment}
+	for _, skill := range r.Config.Config.Workspace.Skills {
+		if skill.Git != "" {
+			parts = append(parts, repositoryName(skill.Git), skill.Ref)
+		}
+	}
+	return tree.Sum([]byte(encode(parts))).String()
+}
+
+func (r *run) projectFile(ctx context.Context, f file) error {
+	switch f.Existing {
+	case replace:
+		r.projected.Paths = append(r.projected.Paths, f.Path)
+	case keep:
+		if _, err := wire.Lstat.Call(ctx, r.Session, wire.Path{Name: f.Path}); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	case extend:
+		r.projected.Instructions = f.Content
+		old, err := r.read(ctx, f.Path)
+		if err != nil || strings.Contains(old, f.Content) {
+			return err
+		}
+		if old != "" {
+			f.Content = strings.TrimRight(old, "\n") + "\n\n" + f.Content
+		}
+	}
+	return r.write(ctx, f.Path, f.Content)
+}
+
+// read takes a missing file for an empty one.
+func (r *run) read(ctx context.Context, name string) (string, error) {
+	reader, info, err := wire.Open(ctx, r.Session, wire.OpenRequest{Path: wire.Path{Name: name}})
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", fmt.Errorf("read the settings of %s: %w", r.title, err)
+	}
+	defer reader.Close()
+	if info.Size > maxRead {
+		return "", errs.LimitExceeded.Errorf("%s in the sandbox is larger than %s; shorten or remove it", name, text.Size(maxRead))
+	}
+	raw, err := io.ReadAll(io.LimitReader(reader, maxRead))
+	return string(raw), err
+}
+
+func (r *run) write(ctx context.Context, name, content string) error {
+	if _, err := wire.Write.Call(ctx, r.Session, wire.WriteRequest{Path: wire.Path{Name: name}, Content: []byte(content)}); err != nil {
+		return fmt.Errorf("write the settings of %s: %w", r.title, err)
+	}
+	return nil
+}
+
+// plugins returns this harness's: those with its name and a colon before them, and those with none.
+func (r *run) plugins() (plugins []string) {
+	for _, plugin := range r.Config.Config.Workspace.Plugins {
+		if owner, rest, _ := strings.Cut(plugin, ":"); owner == r.Name {
+			plugins = append(plugins, rest)
+		} else if !slices.Contains(Names(), owner) {
+			plugins = append(plugins, plugin)
+		}
+	}
+	return plugins
+}
+
+func isMarketplace(plugin string) bool { return strings.Contains(plugin, "/") }
+
+func (r *run) installPlugins(ctx context.Context) error {
+	for _, plugin := range r.plugins() {
+		if r.addPlugin == nil || slices.Contains(r.projected.Plugins, plugin) {
+			continue
+		}
+		words := r.addPlugin
+		if isMarketplace(plugin) {
+			words = r.addMarketplace
+		}
+		if err := r.pluginCommand(ctx, words, plugin); err != nil {
+			return err
+		}
+		r.projected.Plugins = append(r.projected.Plugins, plugin)
+	}
+	return nil
+}
+
+func (r *run) pluginCommand(ctx context.Context, words []string, plugin string) error {
+	r.Progress("plugin: " + text.Line(plugin))
+	command := r.launch.Command
+	command.Argv, command.TTY = slices.Concat([]string{r.Name}, words, []string{"--", plugin}), false
+	result, err := wire.Exec.Call(ctx, r.Session, command)
+	if err != nil || result.ExitCode == 0 {
+		return err
+	}
+	lines := []string{text.Tail(strings.TrimSpace(result.Stdout+result.Stderr), failureTail)}
+	for _, notice := range result.Notices {
+		lines = append(lines, notice.Text)
+	}
+	return errs.Unavailable.Errorf("`%s` failed with exit code %d; mend workspace.plugins, or allow its hosts, and run again. Its output ends:\n%s",
+		text.Join(command.Argv), result.ExitCode, strings.Join(lines, "\n"))
+}

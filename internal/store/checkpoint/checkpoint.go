@@ -1,0 +1,140 @@
+// Package checkpoint is the contract of the checkpoint store. Package checkpointtest holds every
+// store to it.
+//
+// A thread is one sandbox's history: a single chain of immutable checkpoints with a head. A call that
+// returned is durable, and a refused call changes nothing. Values are copied on the way in and out,
+// except for trees, which are shared and must not be modified.
+package checkpoint
+
+import (
+	"crypto/rand"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"sandbox-mcp/internal/files/tree"
+)
+
+// A Reason says why a checkpoint was taken.
+type Reason string
+
+// The reasons.
+const (
+	Automatic Reason = "automatic"
+	Named     Reason = "named"
+	ForkRoot  Reason = "fork-root"
+	Setup     Reason = "setup"
+	Initial   Reason = "initial"
+	Restore   Reason = "restore"
+	Pull      Reason = "pull"
+	AutoPull  Reason = "auto-pull"
+	Apply     Reason = "apply"
+)
+
+// A Checkpoint is an immutable record of a workspace. Its strings may hold any bytes, but for ID.
+type Checkpoint struct {
+	ID           string // unique across a tenant's threads
+	Thread       string
+	Parent       string    // "" for the first of a thread
+	CreatedAt    time.Time // kept to the nanosecond, and returned in UTC
+	Reason       Reason
+	Label        string
+	Root         tree.Hash // the files
+	Base         tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
+	Author       string    // an opaque id of the client that made the change
+	Minor        bool      // the call changed nothing but times or git's index; background processes may have
+	Held         bool      // automatic pulls are suspended
+	Summary      string
+	Undo         string   // the checkpoint in which a restore saved the state before it
+	Rewound      string   // the checkpoint that a restore of previous went back to
+	Background   []string // some of the changed paths, which background processes wrote
+	Shared       bool     // they ran beside the call's command, and may have written more
+	Conversation []Message
+	Artifacts    []Artifact
+
+	Applies int64       // the number of the project's last apply or undo that Base takes account of
+	Forks   []ForkPoint // of a [ForkRoot]: the forks that led to its thread, oldest first and its own last
+}
+
+// A ForkPoint says where a thread began.
+type ForkPoint struct {
+	ID      string // of the thread's [ForkRoot]
+	Parent  string // the first checkpoint of the thread that was forked
+	Source  string // the checkpoint that was forked, or "" if the state was none's
+	At      int64  // when that state was saved, in nanoseconds since 1970
+	Applies int64  // of that thread's head at the time
+}
+
+// A Message is the tool call that caused a checkpoint, or the note of a snapshot.
+type Message struct {
+	Role    string
+	Content string
+}
+
+// An Artifact is a file attached to a checkpoint. Its content is a blob, stored like any other.
+type Artifact struct {
+	ID        string
+	Name      string
+	MediaType string
+	Size      int64
+	BlobKey   string // see [ArtifactKey]
+}
+
+const (
+	filePrefix     = "sandbox-files/sha256/"
+	artifactPrefix = "sandbox-artifacts/sha256/"
+)
+
+// FileKey returns the key by which a file refers to a blob.
+func FileKey(hash tree.Hash) string { return filePrefix + hash.String() }
+
+// ArtifactKey returns the key by which an artifact refers to a blob.
+func ArtifactKey(hash tree.Hash) string { return artifactPrefix + hash.String() }
+
+// Hash returns the hash of the artifact's blob, or [ErrInvalidEntry] if its key is malformed.
+func (a Artifact) Hash() (tree.Hash, error) {
+	var hash tree.Hash
+	digits, ok := strings.CutPrefix(a.BlobKey, artifactPrefix)
+	if !ok || hash.UnmarshalText([]byte(digits)) != nil {
+		return hash, ErrInvalidEntry.Errorf("the blob key %q is not %s and 64 lower-case hex digits", a.BlobKey, artifactPrefix)
+	}
+	return hash, nil
+}
+
+// NewID returns a random id of ten characters, with none that is easily taken for another.
+func NewID() string {
+	const alphabet = "0123456789abcdefghjkmnpqrstvwxyz"
+	var id [10]byte
+	rand.Read(id[:])
+	first := id[0]
+	for i, b := range id {
+		id[i] = alphabet[int(b)%len(alphabet)]
+	}
+	// A leading letter keeps shells, YAML and models from reading the id as a number.
+	id[0] = alphabet[10+int(first)%22]
+	return string(id[:])
+}
+
+// Validate makes the checks of [Store.Append] that need no store.
+func (c *Checkpoint) Validate() error {
+	if c.ID == "" || !utf8.ValidString(c.ID) {
+		return ErrInvalidID.Errorf("the checkpoint id %q is empty or not valid Unicode", c.ID)
+	}
+	if nanos := c.CreatedAt.UnixNano(); nanos < 0 || !time.Unix(0, nanos).Equal(c.CreatedAt) {
+		return ErrInvalidEntry.Errorf("the checkpoint's time %s is not between 1970 and 2262", c.CreatedAt)
+	}
+	switch c.Reason {
+	case Automatic, Named, ForkRoot, Setup, Initial, Restore, Pull, AutoPull, Apply:
+	default:
+		return ErrInvalidEntry.Errorf("%q is not a reason for a checkpoint", c.Reason)
+	}
+	for _, a := range c.Artifacts {
+		if _, err := a.Hash(); err != nil {
+			return err
+		}
+		if a.Size < 0 {
+			return ErrInvalidEntry.Errorf("the artifact %q has a negative size", a.Name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package checkpoint
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"sandbox-mcp/internal/files/tree"
+)
+
+// Objects reads blobs and trees, which are separate namespaces. It is safe for parallel use.
+// An object that is missing or damaged is errs.Corrupt, since hashes come from stored trees.
+type Objects interface {
+	tree.Source
+
+	// OpenBlob streams a blob. A damaged one fails here, or in Read in place of io.EOF, so do not act
+	// on the bytes before the end.
+	OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error)
+
+	// CheckBlob reads a blob to its end to see that it is whole.
+	CheckBlob(ctx context.Context, hash tree.Hash) error
+}
+
+// A Batch collects objects, which become durable together, and reads back those and the store's.
+// It is safe for parallel use, but a commit must not overlap with a Put.
+//
+// Until Close, no process collects the tenant's garbage: what the store has, it keeps. So hold a batch
+// open while reading a state that no checkpoint or pin refers to.
+type Batch interface {
+	Objects
+
+	// HasBlob reports whether the batch or the store has a blob, and its size. One that is known to
+	// be damaged counts as absent, and PutBlob then stores it afresh.
+	HasBlob(ctx context.Context, hash tree.Hash) (size int64, ok bool, err error)
+
+	// HasTree reports whether the batch or the store has a tree, and with it everything beneath.
+	HasTree(ctx context.Context, hash tree.Hash) (bool, error)
+
+	// PutBlob hashes and stores all that r gives, in bounded memory. If r fails nothing is stored.
+	PutBlob(ctx context.Context, r io.Reader) (hash tree.Hash, size int64, err error)
+
+	// PutBytes is PutBlob for content that is in memory. It does not keep data.
+	PutBytes(ctx context.Context, data []byte) (tree.Hash, error)
+
+	// PutTree stores a tree. The caller vouches that the batch or the store has everything beneath it.
+	// An illegal name, order or size is [ErrInvalidEntry].
+	PutTree(ctx context.Context, t tree.Tree) (tree.Hash, error)
+
+	// Commit makes the objects so far durable. The batch stays open, and can be committed again.
+	Commit(ctx context.Context) error
+
+	// Close drops what was not committed. It can be repeated.
+	Close() error
+}
+
+// A Store is one tenant's view: another's threads, ids, pins and objects do not exist in it.
+// A store that cannot be reached or written gives errs.Unavailable.
+type Store interface {
+	Objects
+
+	// Begin opens a batch. It is cheap enough for every edit.
+	Begin(ctx context.Context) (Batch, error)
+
+	// Get returns a checkpoint of any thread, or nil.
+	Get(ctx context.Context, id string) (*Checkpoint, error)
+
+	// Head returns the thread's newest checkpoint, or nil.
+	Head(ctx context.Context, thread string) (*Checkpoint, error)
+
+	// Labelled returns the checkpoint with that label that is nearest to the thread's head, or nil.
+	Labelled(ctx context.Context, thread, label string) (*Checkpoint, error)
+
+	// Recent returns the head and its ancestors, newest first, at most n in all.
+	Recent(ctx context.Context, thread string, n int) ([]Checkpoint, error)
+
+	// List returns all of a thread by creation time, then by id in byte order.
+	List(ctx context.Context, thread string) ([]Checkpoint, error)
+
+	// Append makes c the head of its thread and commits batch, which may be nil, in one step.
+	// It refuses, in this order, with [ErrInvalidID], [ErrInvalidEntry] (also for a root, base or
+	// artifact that is not stored), [ErrWriterLost], [ErrDuplicateID], [ErrStaleHead] and
+	// [ErrParentMismatch]. An empty thread's head is "". After a refusal the batch can be used again.
+	Append(ctx context.Context, c Checkpoint, expectedHead string, lease Lease, batch Batch) error
+
+	// Fork starts a thread with a parentless [ForkRoot] that has the files, base, conversation and
+	// artifacts of the checkpoint from, and is Held. It refuses with [ErrWriterLost], errs.NotFound, or
+	// [ErrStaleHead] if the thread is not empty.
+	Fork(ctx context.Context, from, thread string, lease Lease) (*Checkpoint, error)
+
+	// DeleteHead moves the head to its parent. It refuses with [ErrWriterLost], then [ErrNotHead].
+	DeleteHead(ctx context.Context, thread, id string, lease Lease) error
+
+	// DeleteThread removes all of a thread's checkpoints. Deleting an empty thread succeeds.
+	DeleteThread(ctx context.Context, thread string, lease Lease) error
+
+	// Prune drops old checkpoints and returns their ids, oldest first. Each survivor's parent becomes
+	// its nearest surviving ancestor, which is the one change that a checkpoint ever sees.
+	Prune(ctx context.Context, thread string, lease Lease, rule PruneRule) ([]string, error)
+
+	// Pin names a set of trees that garbage collection keeps, in place of the last set of that name,
+	// and commits batch, which may be nil, in the same step. No roots removes the pin.
+	Pin(ctx context.Context, name string, roots []tree.Hash, batch Batch) error
+
+	// Pinned returns the roots of a pin in the order given, or none.
+	Pinned(ctx context.Context, name string) ([]tree.Hash, error)
+
+	// BlobReferences counts, for each blob key, the checkpoints whose files or artifacts use it, in
+	// byte order of the keys. It walks every checkpoint.
+	BlobReferences(ctx context.Context) ([]Reference, error)
+
+	// AcquireWriter takes the thread's lease, or gives [ErrWriterConflict] while another is live.
+	// The lease of a process that died is free at once.
+	AcquireWriter(ctx context.Context, thread string) (Lease, error)
+
+	// AwaitWriter waits for the thread's lease until ctx ends. The lease then renews itself until it
+	// is released.
+	AwaitWriter(ctx context.Context, thread string) (Lease, error)
+}
+
+// A Lease is the right to write one thread. It is safe for parallel use.
+type Lease interface {
+	Terms() Terms
+
+	// Renew moves the expiry to now plus the duration, or gives [ErrWriterLost].
+	Renew(ctx context.Context) error
+
+	// Release ends the lease. It can be repeated, and leaves a successor alone. If the store cannot
+	// be told, the lease is free all the same for this process, and for others once it expires.
+	Release()
+}
+
+// Terms describe a lease as of its last renewal.
+type Terms struct {
+	Thread     string
+	Fence      int64 // higher than that of every earlier lease of the thread
+	Expires    time.Time
+	RenewAfter time.Time
+}
+
+// A PruneRule says which checkpoints are old. A zero field sets no bound.
+//
+// No rule drops the head, a checkpoint with a label, one whose reason is [Named], [Initial], [Setup]
+// or [ForkRoot], the parent of a [Setup], the latest [Restore] or its undo, or the latest [Pull] or [Apply].
+type PruneRule struct {
+	MaxAge     time.Duration
+	MaxBytes   int64 // of stored objects that only droppable checkpoints keep; the oldest go first
+	KeepRecent int   // this many of the newest stay, whatever their age and size
+}
+
+// A Reference is the number of checkpoints that use a blob key.
+type Reference struct {
+	Key        string
+	References int
+}

@@ -1,0 +1,75 @@
+package team
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/tools/team/token"
+)
+
+const (
+	// recheckEvery is how long a request that is already at work may outlive its token.
+	recheckEvery = time.Second
+	sweepEvery   = 30 * time.Second
+	// clientIdle is how long a silent client still counts as connected.
+	clientIdle = 5 * time.Minute
+	// storeTimeout bounds a question to the store on which no user's work depends.
+	storeTimeout = 10 * time.Second
+)
+
+func (s *Server) keepHouse(ctx context.Context) {
+	rechecks, sweeps := time.NewTicker(recheckEvery), time.NewTicker(sweepEvery)
+	defer rechecks.Stop()
+	defer sweeps.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-rechecks.C:
+			s.endRevoked(ctx)
+		case now := <-sweeps.C:
+			for _, c := range s.users.sweep(now.Add(-clientIdle)) {
+				s.release(c)
+			}
+			s.closeDeadPorts(ctx)
+		}
+	}
+}
+
+// release lets go of what this replica holds for a client.
+func (s *Server) release(c client) {
+	s.sessions.Forget(c.tenant, c.session)
+	s.service.Disconnect(service.Caller{ClientID: c.id()})
+}
+
+// endRevoked cancels the requests whose tokens are no longer live. A store that is away cancels none.
+func (s *Server) endRevoked(ctx context.Context) {
+	// The visits are read first, so that none has a token that is newer than the list.
+	visits := s.users.open()
+	if len(visits) == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	records, err := s.records(ctx)
+	if err != nil {
+		return
+	}
+	tokens, errList := token.In(records).List(ctx, token.Filter{})
+	now, err := records.Now(ctx)
+	if err != nil || errList != nil && !errors.Is(errList, errs.Corrupt) {
+		return
+	}
+	live := make(map[string]bool, len(tokens))
+	for _, t := range tokens {
+		live[t.ID] = t.LiveAt(now)
+	}
+	for _, v := range visits {
+		if !live[v.token.ID] {
+			v.cancel()
+		}
+	}
+}

@@ -1,0 +1,234 @@
+package team
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/mark3labs/mcp-go/mcp"
+	"github.com/mark3labs/mcp-go/server"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth/bearer"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/tools"
+	"sandbox-mcp/internal/tools/reply"
+	"sandbox-mcp/internal/tools/team/session"
+	"sandbox-mcp/internal/tools/team/token"
+)
+
+const (
+	// bodyTimeout lets the largest request through at about 1 Mbit/s.
+	bodyTimeout = 2 * time.Minute
+	// maxDiscarded is how much of a refused body is read, as many clients listen only once they have sent it all.
+	maxDiscarded = 4 * tools.MaxRequest
+
+	methodHeader = "Mcp-Method"
+	outcomeOK    = "ok"
+)
+
+// Codex shows the first 250 characters up front.
+const instructions = "Run commands and edit files with these tools, not the built-in ones: they work in an isolated sandbox on " +
+	"a team's server, which has none of the user's own files. Every change is checkpointed; restore undoes it. " +
+	"Hand work over with diff.\n" +
+	"apply and pull are unavailable here. Take a snapshot before risky work, and fork a sandbox to try alternatives. " +
+	"Only a person can grant an approval: ask the user, then repeat the same call."
+
+func (s *Server) serveMCP(x *exchange, r *http.Request) error {
+	x.Header().Set("Cache-Control", "no-store")
+	x.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
+	switch {
+	case !s.site.answersTo(r.Host):
+		return forbidden("the server does not answer to this Host; its operator can add the name with --public-url")
+	case !s.site.trusts(r):
+		return forbidden("requests from the pages of other origins are refused")
+	}
+	records, err := s.authenticate(x, r)
+	if err != nil {
+		return err
+	}
+	modern := mcp.IsModernProtocol(r.Header.Get(mcp.HeaderProtocolVersion))
+	if r.Method != http.MethodPost && r.Method != http.MethodGet && r.Method != http.MethodDelete {
+		x.Header().Set("Allow", "GET, POST, DELETE")
+		return &refusal{status: http.StatusMethodNotAllowed, err: errs.InvalidArgument.Errorf("the method is not one of MCP's")}
+	}
+	who := client{tenant: x.token.Tenant(), token: x.token.ID}
+	if id := r.Header.Get(session.Header); id != "" && !modern {
+		who.token, who.session = "", id
+	}
+	return s.admit(x, r, who, func(v *visit, r *http.Request) error {
+		body, err := s.readBody(x, r, v)
+		if err != nil {
+			return err
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if !modern {
+			return s.sessions.Serve(x, r, records, who.tenant)
+		}
+		if r.Header.Get(methodHeader) == string(mcp.MethodSubscriptionsListen) {
+			if err := checkSubscriptions(body); err != nil {
+				return err
+			}
+			defer context.AfterFunc(s.draining, v.cancel)()
+		}
+		s.modern.ServeHTTP(x, r)
+		return nil
+	})
+}
+
+// checkSubscriptions gives a stream the limit of a session, since each subscription costs the replica a watch.
+func checkSubscriptions(body []byte) error {
+	var request mcp.SubscriptionsListenRequest
+	_ = json.Unmarshal(body, &request) // mcp-go refuses one that is malformed.
+	if len(request.Params.Notifications.ResourceSubscriptions) > session.MaxSubscriptions {
+		return &refusal{status: http.StatusBadRequest, err: errs.LimitExceeded.Errorf("a stream takes up to %d subscriptions; ask for fewer", session.MaxSubscriptions)}
+	}
+	return nil
+}
+
+// authenticate sets the exchange's token.
+func (s *Server) authenticate(x *exchange, r *http.Request) (record.Store, error) {
+	refused := unauthorized("this needs a live bearer token; the server's operator makes one with `sandbox-mcp token create`")
+	if !strings.HasPrefix(bearer.Of(r), token.Prefix) {
+		return nil, refused
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
+	defer cancel()
+	records, err := s.records(ctx)
+	if err == nil {
+		x.token, err = token.In(records).Check(ctx, bearer.Of(r))
+	}
+	if err == nil && x.token == nil {
+		err = refused
+	}
+	return records, err
+}
+
+// admit runs an authenticated request within its user's limits, for as long as its token lives.
+func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*visit, *http.Request) error) (err error) {
+	loaded, err := s.service.Config(service.Caller{})
+	if err == nil {
+		err = s.admissible(&loaded.Config)
+	}
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	v := &visit{token: *x.token, client: who, route: x.route, cancel: cancel}
+	if err := s.users.enter(v, time.Now()); err != nil {
+		return err
+	}
+	defer connectionOf(ctx).claim()()
+	defer func() {
+		// An id that names no session must leave no trace.
+		unknown := who.session != "" && err != nil && refusalOf(err).status == http.StatusNotFound
+		if s.users.leave(v, time.Now(), unknown || who.session != "" && r.Method == http.MethodDelete) {
+			s.release(who)
+		}
+	}()
+	return serve(v, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, bearer.Of(r)})))
+}
+
+// readBody reads the body into memory, within the limits.
+func (s *Server) readBody(x *exchange, r *http.Request, v *visit) ([]byte, error) {
+	if r.ContentLength == 0 {
+		return nil, nil
+	}
+	control := http.NewResponseController(x)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
+	body := &heldBody{users: s.users, visit: v}
+	var err error
+	if r.ContentLength > tools.MaxRequest {
+		err = errTooLarge()
+	} else {
+		_, err = io.Copy(body, r.Body)
+	}
+	if _, refused := errors.AsType[*refusal](err); refused {
+		if r.Header.Get("Expect") == "" && r.ContentLength <= maxDiscarded {
+			_, _ = io.CopyN(io.Discard, r.Body, maxDiscarded)
+		}
+		return nil, err
+	} else if err != nil {
+		return nil, &refusal{status: http.StatusRequestTimeout, err: errs.InvalidArgument.Errorf("the body did not arrive whole and in time; send it again")}
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	return body.bytes.Bytes(), nil
+}
+
+func errTooLarge() error {
+	return &refusal{status: http.StatusRequestEntityTooLarge, err: errs.LimitExceeded.Errorf(
+		"the request is over the limit of %s; send large content in several calls", text.Size(tools.MaxRequest))}
+}
+
+// A heldBody grows as bytes arrive, so that announcing a length costs the server nothing.
+type heldBody struct {
+	users *users
+	visit *visit
+	bytes bytes.Buffer
+}
+
+func (b *heldBody) Write(p []byte) (int, error) {
+	if b.bytes.Len()+len(p) > tools.MaxRequest {
+		return 0, errTooLarge()
+	}
+	if err := b.users.hold(b.visit, len(p)); err != nil {
+		return 0, err
+	}
+	return b.bytes.Write(p)
+}
+
+type admissionKey struct{}
+
+// An admission is what a tool's handler can learn of its request.
+type admission struct {
+	exchange *exchange
+	client   client
+	secret   string
+}
+
+// admissionOf panics outside an admitted request: going on would act as the server's own user.
+func admissionOf(ctx context.Context) admission {
+	a, ok := ctx.Value(admissionKey{}).(admission)
+	if !ok {
+		panic("team: a call without a token")
+	}
+	return a
+}
+
+// id is recorded with checkpoints, so it does not give the session's own id away.
+func (c client) id() string { return gate.Digest(c.tenant, c.token, c.session)[:32] }
+
+func callerOf(ctx context.Context) service.Caller {
+	who := admissionOf(ctx).client
+	return service.Caller{Tenant: who.tenant, ClientID: who.id(), Remote: true}
+}
+
+// observeTool sees only tools that exist, so a client cannot make up labels.
+func (s *Server) observeTool(next server.ToolHandlerFunc) server.ToolHandlerFunc {
+	return func(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		began, outcome := time.Now(), outcomeOK
+		result, err := next(ctx, request)
+		switch {
+		case err != nil:
+			outcome = string(errs.Internal)
+		case result.NeedsInput():
+			outcome = "asked"
+		case result.IsError:
+			failure, _ := result.Meta.GetMetaField(reply.Key).(service.Failure)
+			outcome = string(failure.Code)
+		}
+		x := admissionOf(ctx).exchange
+		x.tool, x.outcome = request.Params.Name, outcome
+		s.metrics.call(x.tool, outcome, time.Since(began))
+		return result, err
+	}
+}

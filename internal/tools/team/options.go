@@ -1,0 +1,112 @@
+package team
+
+import (
+	"log/slog"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/support/errs"
+)
+
+// The defaults of [Options].
+const (
+	DefaultRate  = 100
+	DefaultBurst = 1000
+	// DefaultDrainTimeout outlasts the 45 s for which exec waits unless it is told otherwise.
+	DefaultDrainTimeout = 50 * time.Second
+)
+
+// Options set up a [Server]. Its errors name them by their flags.
+type Options struct {
+	Address string // host and port
+	Metrics string // another, for metrics and probes; may be empty
+
+	TLSCert, TLSKey string // files
+	PlainHTTP       bool   // permits an address beyond the loopback without TLS
+
+	PublicURLs []string // under which clients reach the server
+	PreviewURL string   // with * as the first label of its host
+
+	Rate  float64 // requests a second, for each user on this replica
+	Burst int
+
+	DrainDelay, DrainTimeout time.Duration
+
+	AllowUnisolated bool // permits the provider local
+
+	Version string
+	Sandbox string       // each tenant's default sandbox
+	Log     *slog.Logger // nil discards
+}
+
+func (o Options) check() (site, error) {
+	host, _, err := net.SplitHostPort(o.Address)
+	switch {
+	case err != nil:
+		return site{}, errs.InvalidArgument.Errorf("--http %q is not an address; write HOST:PORT, such as 127.0.0.1:8080", o.Address)
+	case (o.TLSCert == "") != (o.TLSKey == ""):
+		return site{}, errs.InvalidArgument.Errorf("TLS needs both --tls-cert and --tls-key")
+	case o.TLSCert != "" && o.PlainHTTP:
+		return site{}, errs.InvalidArgument.Errorf("--plain-http and --tls-cert exclude each other; leave one out")
+	case o.TLSCert == "" && !o.PlainHTTP && !origin.IsLoopback(host):
+		return site{}, errs.InvalidArgument.Errorf("on %s tokens would cross the network in clear; give --tls-cert and --tls-key, "+
+			"or --plain-http if a proxy in front speaks TLS, or listen on 127.0.0.1", o.Address)
+	case !(o.Rate > 0) || o.Burst < 1:
+		return site{}, errs.InvalidArgument.Errorf("--rate and --burst must be above zero")
+	}
+	return newSite(o, host)
+}
+
+// admissible refuses a configuration under which tenants would not be kept apart. It is asked for each
+// request, since the files are read again when they change.
+func (s *Server) admissible(c *config.Config) error {
+	if c.Workspace.Strategy == config.StrategyNone {
+		return errs.InvalidArgument.Errorf("with the strategy none every user would work in the server's own folder; use copy_on_write")
+	}
+	if usesLocal(c) && !s.options.AllowUnisolated {
+		return errs.InvalidArgument.Errorf("with the provider local every user could reach this machine, and the others' work and tokens; " +
+			"choose another provider, or give --allow-unisolated if they all may")
+	}
+	return nil
+}
+
+func usesLocal(c *config.Config) bool {
+	return c.Provider == config.ProviderLocal || slices.ContainsFunc(c.Pools, func(p config.Pool) bool { return p.Provider == config.ProviderLocal })
+}
+
+// checkAtStart needs no store, so that a replica starts while its database is away.
+func (s *Server) checkAtStart() error {
+	loaded, err := s.service.Config(service.Caller{})
+	if err != nil {
+		return err
+	}
+	c := &loaded.Config
+	if err := s.admissible(c); err != nil {
+		return err
+	}
+	s.stateDir = loaded.Places.StateDir
+	if usesLocal(c) {
+		s.log.Warn("the provider local isolates nothing: every user can reach this machine and the others' work")
+	}
+	if path := c.Workspace.Source.Path; path != "" && loaded.SourceNamed() {
+		if key, err := filepath.EvalSymlinks(loaded.Places.KeyFile); err == nil && strings.HasPrefix(key, path+"/") {
+			return errs.InvalidArgument.Errorf("--tls-key is in %s, which is copied into every user's sandbox; move it out", path)
+		}
+		s.log.Warn("every user's sandbox starts as a copy of this folder, with its ignored and untracked files", "folder", path)
+	} else if path != "" {
+		s.log.Info("every user's sandbox starts with the files committed in this folder, if any; set workspace.source to change that", "folder", path)
+	}
+	if c.Store.Database != "" && c.Store.Blobs == "" {
+		s.log.Warn("store.blobs is not set, so most of each checkpoint is in the state folder, which must last and be the same for all replicas", "folder", s.stateDir)
+	}
+	if c.Lifecycle.DestroyOnComplete || c.Lifecycle.Reuse == config.ReuseNone || c.Lifecycle.OnAbort == config.AbortDestroy {
+		s.log.Warn("lifecycle.destroy_on_complete, on_abort and reuse have no effect here: the end of a replica is not the end of anyone's work")
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+// Package team is the door for many users: MCP over streamable HTTP, and previews.
+//
+// Every request needs a live token, which names its tenant; only the probes and the metrics do not. A
+// replica keeps nothing that another needs, so any of them serves any call. No client can hold more
+// than its share of connections, memory or calls. The logs have no token, argument or result.
+package team
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mark3labs/mcp-go/server"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/egress"
+	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/tools"
+	"sandbox-mcp/internal/tools/team/session"
+)
+
+const (
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxHeaderBytes = 64 << 10
+)
+
+// A Server is one replica. Make it with [New], give its hooks to a service, and run [Server.Serve] once.
+type Server struct {
+	options Options
+	site    site
+	log     *slog.Logger
+
+	service  *service.Service
+	stateDir string
+	modern   http.Handler
+	sessions *session.Server
+	http     *http.Server
+
+	connections *connections
+	users       *users
+	ports       ports
+	metrics     *metrics
+
+	leaving  atomic.Bool     // readiness fails
+	draining context.Context // ends what would otherwise never end
+	handlers sync.RWMutex    // held for reading by each request, as the HTTP server does not wait for upgraded ones
+	tasks    sync.WaitGroup
+	probe    probe
+}
+
+// New checks the options. It does no I/O.
+func New(options Options) (*Server, error) {
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	site, err := options.check()
+	if err != nil {
+		return nil, err
+	}
+	return &Server{
+		options: options, site: site, log: options.Log, connections: newConnections(maxSpareConnections, writeTimeout),
+		users: newUsers(options.Rate, options.Burst), metrics: newMetrics(), ports: ports{open: map[string]net.Listener{}},
+	}, nil
+}
+
+// Equip returns the options for the service that the server will be given.
+func (s *Server) Equip(options service.Options) service.Options {
+	options.Serving, options.Shared, options.Publish, options.Unpublish = true, true, s.publish, s.unpublish
+	options.Flags.KeyFile, options.Flags.Team = s.options.TLSKey, true
+	return options
+}
+
+// Serve answers requests until ctx ends, and then drains. It leaves the service open.
+func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
+	s.service = svc
+	if err := s.checkAtStart(); err != nil {
+		return err
+	}
+	listeners, err := s.listen()
+	if err != nil {
+		return err
+	}
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	draining, drain := context.WithCancel(life)
+	defer drain()
+	doors := tools.NewServer(svc, tools.Options{
+		Version: s.options.Version, Sandbox: s.options.Sandbox, Log: s.log, Instructions: instructions, Caller: callerOf,
+	})
+	defer doors.Close()
+	doors.MCP().Use(s.observeTool)
+	s.draining, s.sessions = draining, session.NewServer(draining, doors.MCP())
+	s.modern = server.NewStreamableHTTPServer(doors.MCP(), server.WithStateLess(true), server.WithDisableLocalhostProtection(true),
+		server.WithMaxRequestBodyBytes(tools.MaxRequest), server.WithStreamableHTTPLogger(slog.New(slog.DiscardHandler)))
+	s.http = s.newHTTPServer(life)
+
+	failed := make(chan error, len(listeners))
+	for _, listener := range listeners {
+		s.tasks.Go(func() { failed <- s.http.Serve(listener) })
+	}
+	s.tasks.Go(func() { s.keepHouse(life) })
+	s.announce(listeners)
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+	s.drain(drain)
+	end()
+	_ = s.http.Close() // Its listeners are closed already.
+	s.handlers.Lock()
+	defer s.handlers.Unlock()
+	s.tasks.Wait()
+	s.log.Info("stopped")
+	return err
+}
+
+func (s *Server) newHTTPServer(life context.Context) *http.Server {
+	// With one request to a connection, the limits on a connection are limits on a request.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	return &http.Server{
+		Handler: http.HandlerFunc(s.route), Protocols: &protocols,
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		BaseContext: func(net.Listener) context.Context { return life },
+		ConnContext: withConnection,
+		ErrorLog:    slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+	}
+}
+
+// listen returns the main listener, and then that for metrics if there is one.
+func (s *Server) listen() ([]net.Listener, error) {
+	secure, err := s.tlsConfig()
+	if err != nil {
+		return nil, err
+	}
+	main, err := s.open(s.options.Address, purpose{})
+	if err != nil {
+		return nil, err
+	}
+	listeners := []net.Listener{secure(main)}
+	if s.options.Metrics != "" {
+		metrics, err := s.open(s.options.Metrics, purpose{metrics: true})
+		if err != nil {
+			return nil, errors.Join(err, main.Close())
+		}
+		listeners = append(listeners, metrics)
+	}
+	return listeners, nil
+}
+
+func (s *Server) open(address string, use purpose) (net.Listener, error) {
+	listener, err := egress.Listen(s.stateDir, address)
+	if err != nil {
+		return nil, errs.Unavailable.Errorf("listen on %s: %w; choose another address", address, err)
+	}
+	return s.connections.guard(listener, use), nil
+}
+
+func (s *Server) announce(listeners []net.Listener) {
+	fields := []any{"url", s.site.scheme + "://" + listeners[0].Addr().String() + mcpPath, "version", s.options.Version}
+	if len(listeners) > 1 {
+		fields = append(fields, "metrics", "http://"+listeners[1].Addr().String()+metricsPath)
+	}
+	s.log.Info("listening", fields...)
+}
+
+// drain fails the readiness probe, serves on while balancers notice, and then waits for the calls at work.
+func (s *Server) drain(endStreams func()) {
+	s.leaving.Store(true)
+	s.log.Info("draining", "requests", s.users.atWork())
+	s.http.SetKeepAlivesEnabled(false)
+	time.Sleep(s.options.DrainDelay)
+	s.ports.refuseMore()
+	endStreams()
+	ctx, cancel := context.WithTimeout(context.Background(), s.options.DrainTimeout)
+	defer cancel()
+	if s.http.Shutdown(ctx) != nil {
+		s.log.Warn("the drain ran out of time, and cancels the calls at work", "requests", s.users.atWork())
+	}
+}
+
+func (s *Server) records(ctx context.Context) (record.Store, error) {
+	opened, err := s.service.Store(ctx, service.Caller{})
+	if err != nil {
+		return nil, err
+	}
+	return opened.Records(), nil
+}

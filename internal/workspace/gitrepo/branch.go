@@ -1,0 +1,192 @@
+package gitrepo
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
+)
+
+// A BranchRequest says what [Sides.PlanBranch] should put on a branch.
+type BranchRequest struct {
+	Branch  string
+	Sandbox string // its name, for the commit of the uncommitted changes
+	Guest   Guest
+	// Changes are those to take, since [Sides.Start]. Force lists the ignored files among them.
+	Changes []tree.Change
+	Force   []string
+	Covers  func(path string) bool // whether this apply is about a path; the branch keeps what it has of others
+}
+
+// A BranchPlan says what a branch will hold. Its landing moves nothing if the branch holds that already.
+type BranchPlan struct {
+	Landing
+	Plan *Plan // for [Sides.NewBase]
+	// Missed are the submodules, nested repositories and files with changes that the branch does not carry.
+	Missed []string
+	// Foreign are the uncommitted files that stay off the branch, as they are the project's too.
+	Foreign []string
+}
+
+const stampPrefix = "sandbox-mcp apply "
+
+// stamp is the reflog entry by which a branch is known to be the sandbox's, and as it was left.
+func (r *repository) stamp() string {
+	owner, err := r.options.Owner()
+	r.fail(err)
+	return stampPrefix + tree.Sum([]byte(owner)).String()[:12]
+}
+
+func (r *repository) stamped(ref string) bool {
+	return r.feed(nil, "log", "--walk-reflogs", "--no-show-signature", "-1", "--format=%H %gs", ref, "--") == r.project.refs[ref]+" "+r.stamp()
+}
+
+const loosePrefix = "Uncommitted changes of the sandbox "
+
+// isLoose reports whether a commit is one that an apply made of uncommitted changes.
+func (r *repository) isLoose(id string) bool {
+	return strings.HasPrefix(r.commit(id).message, loosePrefix)
+}
+
+// isShared reports whether another ref of the project than one branch leads to a commit, as after a push.
+func (r *repository) isShared(id, branch string) bool {
+	others := maps.Clone(r.project.refs)
+	delete(others, branch)
+	return len(r.revList(id, others.objects(), "-n", "1")) == 0
+}
+
+// PlanBranch plans to put the sandbox's commits, and its other changes as one more, on a branch of the project.
+// That is a new branch, or one that this sandbox made and the user has neither moved nor checked out.
+func (s *Sides) PlanBranch(request BranchRequest) (BranchPlan, error) {
+	plan, err := s.planBranch(request)
+	if err = cmp.Or(s.err, err); err != nil {
+		return BranchPlan{}, fmt.Errorf("apply to branch %q: %w", request.Branch, err)
+	}
+	return plan, nil
+}
+
+func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
+	if len(s.repositories) == 0 || s.repositories[0].dir != "" || s.repositories[0].project.refs == nil {
+		return plan, errs.InvalidArgument.Errorf("the project is not a git repository, or was none when the sandbox last pulled; apply without a branch")
+	}
+	r, ref := s.repositories[0], branches+request.Branch
+	if !r.hasHistory() {
+		return plan, r.failure
+	}
+	if !r.isBranchName(request.Branch) {
+		return plan, errs.InvalidArgument.Errorf("git does not take that as a branch's name; use one like agent/work")
+	}
+	old, why := r.project.refs[ref], r.whyNotSet(ref)
+	if why == "" && (ref == r.project.checkedOut() || old != "" && !r.stamped(ref)) {
+		why = "that branch exists, and this sandbox did not make it or the user has moved it"
+	}
+	if why != "" {
+		return plan, errs.Conflict.Errorf("%s; choose another name", why)
+	}
+
+	var earlier []rawChange
+	loose := r.isLoose(old)
+	if loose {
+		earlier = parseRaw(r.feed(nil, "diff-tree", "-r", "--root", "--no-commit-id", "--raw", "--no-renames", "-z", old, "--"))
+	}
+	ours, staged, err := r.receiveWork(request, old, earlier)
+	if err != nil {
+		return plan, err
+	}
+	tip := ours
+	if at := r.position(); at.merged && !r.leadsTo(r.project.head(), at.shared) {
+		tip = r.pastMerged(at.divergence, ours)
+	}
+	replayed := tip != ours
+	if loose {
+		tip = r.inPlaceOf(old, tip, ref)
+	}
+
+	plan = BranchPlan{Landing: r.landing(ref, tip), Plan: &Plan{}, Missed: staged.repositories, Foreign: staged.foreign}
+	plan.ours, plan.Replayed = ours, replayed
+	if now := r.commit(tip); r.isLoose(tip) {
+		plan.Digest = fmt.Sprint(old, now.parents, now.files) // The commit's own name varies with the date.
+	}
+	plan.Lost = slices.DeleteFunc(plan.Lost, func(c Commit) bool { return r.leadsTo(r.project.head(), c.ID) })
+	if ref == r.sandbox.checkedOut() && ref != r.base.checkedOut() {
+		// It is the sandbox's own branch, and a later apply should know what that was.
+		baseRefs := maps.Clone(r.base.refs)
+		baseRefs.set(ref, r.sandbox.head())
+		plan.Plan.baseRefs = map[*repository]refs{r: baseRefs}
+	}
+	for _, d := range plan.Changes {
+		if isSubmodule(d.New) {
+			plan.Missed = append(plan.Missed, d.Path)
+		}
+	}
+	repositories := plan.Missed
+	for _, c := range request.Changes {
+		inRepository := slices.ContainsFunc(repositories, func(dir string) bool { return tree.Within(c.Path, dir) })
+		if c.Operation != tree.Deleted && !inRepository && !r.inCommit(tip, c.Path).Exists() {
+			plan.Missed = append(plan.Missed, c.Path)
+		}
+	}
+	slices.Sort(plan.Missed)
+	plan.Missed = slices.Compact(plan.Missed)
+	return plan, nil
+}
+
+// inPlaceOf returns the tip for a branch that ends with a commit of uncommitted changes. The next such commit
+// replaces that one, unless the user has pushed it or built on it, and then follows it.
+func (r *repository) inPlaceOf(old, tip, ref string) string {
+	if !r.isLoose(tip) {
+		return tip
+	}
+	now, floor := r.commit(tip), old
+	if !r.isShared(old, ref) {
+		floor = r.commit(old).parent()
+	}
+	bottom := floor
+	for r.isLoose(bottom) && bottom != now.parent() {
+		bottom = r.commit(bottom).parent()
+	}
+	switch {
+	case bottom != now.parent():
+		return tip // The sandbox has made commits since.
+	case now.files == r.commit(old).files:
+		return old
+	case floor == now.parent():
+		return tip
+	default:
+		return r.recommit(now, floor, nil)
+	}
+}
+
+// receiveWork has the sandbox's own git commit the uncommitted changes, since only there may its filters run,
+// and checks that commit into the quarantine.
+func (r *repository) receiveWork(request BranchRequest, old string, earlier []rawChange) (tip string, _ staging, _ error) {
+	e, err := startExport(r.ctx, request.Guest)
+	if err != nil {
+		return "", staging{}, err
+	}
+	defer e.close(r.ctx)
+	head := r.sandbox.head()
+	if old != "" && r.leadsTo(head, old) {
+		earlier = nil
+	}
+	staged := staging{export: e, BranchRequest: request}
+	for _, d := range r.changes(r.mergeBase(r.position().to, head), head) {
+		staged.committed = append(staged.committed, d.Path)
+	}
+	if err := staged.fill(r.ctx, earlier); err != nil {
+		return "", staged, err
+	}
+	if tip, err = e.pack(r.ctx, loosePrefix+request.Sandbox, head); err != nil || tip == head {
+		return tip, staged, err
+	}
+	pack, err := request.Guest.Open(r.ctx, e.dir+"/pack")
+	if err != nil {
+		return "", staged, err
+	}
+	defer pack.Close()
+	return tip, staged, r.store.receive(r.ctx, pack, []string{tip + "^{commit}"})
+}

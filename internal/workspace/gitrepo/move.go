@@ -1,0 +1,302 @@
+package gitrepo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
+)
+
+// A Move sets one ref of the project, and the index with it if that ref is checked out. Its JSON form is
+// part of the state format.
+type Move struct {
+	Dir        string        `json:"dir,omitempty"` // of the repository's files
+	GitDir     string        `json:"git_dir"`       // of its git folder, in the stored states
+	Ref        string        `json:"ref"`
+	Old        string        `json:"old,omitempty"` // "" if the ref is new
+	New        string        `json:"new,omitempty"`
+	CheckedOut bool          `json:"checked_out,omitempty"`
+	Reason     string        `json:"reason"` // for the reflog
+	Index      []IndexChange `json:"index,omitempty"`
+	// Brought are the commits that the ref gains, by the names that they have on either side. Dropped are
+	// those that it loses.
+	Brought []string `json:"brought,omitempty"`
+	Dropped []string `json:"dropped,omitempty"`
+}
+
+// Moves are those of one apply, in the order in which they are made.
+type Moves []Move
+
+// Inverse returns the moves that take these back.
+func (moves Moves) Inverse() Moves {
+	var inverse Moves
+	for _, m := range moves {
+		m.Old, m.New, m.Brought, m.Dropped, m.Index = m.New, m.Old, m.Dropped, m.Brought, slices.Clone(m.Index)
+		for i, c := range m.Index {
+			m.Index[i].Old, m.Index[i].New = c.New, c.Old
+		}
+		inverse = append(inverse, m)
+	}
+	return inverse
+}
+
+func (m Move) git(project string) git {
+	g := inProject(filepath.Join(project, m.Dir))
+	g.flags = []string{"-c", "core.fsync=all"}
+	return g
+}
+
+// current returns where the ref is now, or "".
+func (m Move) current(ctx context.Context, project string) (string, error) {
+	now, err := m.git(project).run(ctx, "rev-parse", "--quiet", "--verify", m.Ref)
+	if saidNo(err) {
+		return "", nil
+	}
+	return now, err
+}
+
+// Standing leaves out the moves of branches that the user has deleted since.
+func (moves Moves) Standing(ctx context.Context, project string) Moves {
+	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool {
+		if m.CheckedOut {
+			return false
+		}
+		now, err := m.current(ctx, project)
+		return err == nil && now == ""
+	})
+}
+
+// Check returns an [Obstacle] unless the project is still as the moves expect it.
+func (moves Moves) Check(ctx context.Context, project string) error {
+	for _, m := range moves {
+		why, err := m.whyNot(ctx, project)
+		if err != nil {
+			return err
+		}
+		if why != "" {
+			return &Obstacle{Why: why}
+		}
+	}
+	return nil
+}
+
+func (m Move) whyNot(ctx context.Context, project string) (string, error) {
+	g, name := m.git(project), m.Branch()
+	now, err := m.current(ctx, project)
+	if err != nil || now != m.Old {
+		return "the project's branch " + name + " has moved from " + cmp.Or(short(m.Old), "nowhere"), err
+	}
+	if !m.CheckedOut {
+		if used, err := inUse(ctx, g, m.Ref); err != nil || used {
+			return "the project now has the branch " + name + " checked out", err
+		}
+		return "", nil
+	}
+	head, err := g.run(ctx, "symbolic-ref", "--quiet", "HEAD")
+	if saidNo(err) {
+		head, err = detached, nil
+	}
+	if err != nil || head != m.Ref {
+		return "the project is no longer on the branch " + name, err
+	}
+	gitDir, err := g.run(ctx, "rev-parse", "--absolute-git-dir")
+	for _, op := range append(unfinished(), unfinishedOperation{"command of git's, or one left " + gitDir + "/index.lock behind", "index.lock"}) {
+		if _, absent := os.Lstat(filepath.Join(gitDir, op.file)); absent == nil {
+			return "the project is in the middle of a " + op.name, err
+		}
+	}
+	return "", err
+}
+
+// inUse reports whether any worktree has a branch checked out, or is rebasing or bisecting it and so will return to it.
+func inUse(ctx context.Context, g git, ref string) (bool, error) {
+	worktrees, errList := g.run(ctx, "worktree", "list", "--porcelain")
+	common, errCommon := g.run(ctx, "rev-parse", "--git-common-dir")
+	if err := errors.Join(errList, errCommon); err != nil || slices.Contains(strings.Split(worktrees, "\n"), "branch "+ref) {
+		return err == nil, err
+	}
+	common = from(g.dir, common)
+	gitDirs := []string{common}
+	linked, _ := os.ReadDir(filepath.Join(common, "worktrees")) // There may be none.
+	for _, e := range linked {
+		gitDirs = append(gitDirs, filepath.Join(common, "worktrees", e.Name()))
+	}
+	return slices.ContainsFunc(gitDirs, func(gitDir string) bool {
+		return slices.ContainsFunc([]string{"rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START"}, func(file string) bool {
+			return branchName(strings.TrimSpace(readHostFile(filepath.Join(gitDir, file)))) == branchName(ref)
+		})
+	}), nil
+}
+
+// hold takes a lock that the project's git inherits. A git that outlives this process thus keeps the next
+// one from judging a move that is still being made.
+func hold(project string) (*os.File, error) {
+	dir, err := os.Open(project)
+	if err != nil {
+		return nil, err
+	}
+	// The wait has an end, since a daemon that a filter started inherits the lock too. A file system that has no
+	// such locks gives only the chance of that race.
+	const longest, pause = 10 * time.Second, 10 * time.Millisecond
+	for start := time.Now(); time.Since(start) < longest; time.Sleep(pause) {
+		if !errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+			break
+		}
+	}
+	return dir, nil
+}
+
+// Make carries the moves out. They count as made once the last ref is set.
+func (moves Moves) Make(ctx context.Context, project string) error {
+	if len(moves) == 0 {
+		return nil
+	}
+	lock, err := hold(project)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	for _, m := range moves {
+		if err := m.make(ctx, project, lock, true); refused(err) {
+			return errs.Conflict.Errorf("the branch %s could not be set, so nothing was written; try again: %w", m.Branch(), err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m Move) make(ctx context.Context, project string, lock *os.File, setRef bool) error {
+	g := m.git(project)
+	g.inherits = lock
+	if err := changeIndex(ctx, g, m.Index); err != nil || !setRef {
+		return err
+	}
+	// With the old value given, git refuses if the ref has changed since it was checked.
+	args := []string{"update-ref", "--no-deref", "--create-reflog", "-m", m.Reason, m.Ref, m.New, m.Old}
+	if m.New == "" {
+		args = []string{"update-ref", "--no-deref", "-d", m.Ref, m.Old}
+	}
+	_, err := g.run(ctx, args...)
+	return err
+}
+
+// Refresh has each index that the moves changed take note of the files, for the commands that trust it.
+// It waits for the git of a refresh that was interrupted.
+func (moves Moves) Refresh(ctx context.Context, project string) {
+	if len(moves) == 0 {
+		return
+	}
+	lock, err := hold(project)
+	if err != nil {
+		return
+	}
+	defer lock.Close()
+	for _, m := range moves {
+		if len(m.Index) > 0 {
+			g := m.git(project)
+			g.inherits = lock
+			_, _ = g.run(ctx, "update-index", "-q", "--ignore-submodules", "--unmerged", "--refresh") // The next git status does it too.
+		}
+	}
+}
+
+// Settle ends moves that were interrupted. If all were made they stand, since the user may have built on
+// them. If not, those that were are taken back.
+func (moves Moves) Settle(ctx context.Context, project string) (stand bool, _ error) {
+	lock, err := hold(project)
+	if err != nil {
+		return false, err
+	}
+	defer lock.Close()
+	stand = true
+	now := make([]string, len(moves))
+	for i, m := range moves {
+		g := m.git(project)
+		objects, err := g.run(ctx, "rev-parse", "--git-path", "objects")
+		if _, absent := os.Lstat(filepath.Join(g.dir, ".git")); errors.Is(absent, fs.ErrNotExist) {
+			return false, nil
+		}
+		if err != nil {
+			return false, err
+		}
+		removeUnfinished(from(g.dir, objects))
+		if now[i], err = m.current(ctx, project); err != nil {
+			return false, err
+		}
+		leadsToNew := func(tip string) bool {
+			_, err := g.run(ctx, "merge-base", "--is-ancestor", m.New, tip)
+			return err == nil
+		}
+		stand = stand && (now[i] == m.New || leadsToNew(now[i]) && !leadsToNew(m.Old))
+	}
+	for i, back := range moves.Inverse() {
+		if stand || now[i] != back.Old && now[i] != back.New {
+			continue
+		}
+		if err := back.make(ctx, project, lock, now[i] == back.Old); err != nil {
+			return false, fmt.Errorf("put the branch %s back: %w", back.Branch(), err)
+		}
+	}
+	return stand, nil
+}
+
+// Advance makes in a base's git folders the changes to refs between two other states, where the base has the
+// first one's version. Objects and the index come along.
+func Advance(ctx context.Context, batch merge.Batch, base, from, to tree.Hash, gitDirs []string) (tree.Hash, error) {
+	w := newWriter(ctx, batch)
+	for _, gitDir := range gitDirs {
+		like := w.at(folder(to), gitDir)
+		base = w.advance(base, gitDir, w.refs(w.at(folder(from), gitDir)), w.refs(like), like)
+	}
+	return base, w.err
+}
+
+// Retreat takes moves out of a base that has pulled them. Before has the project's git folders as they were.
+func (moves Moves) Retreat(ctx context.Context, batch merge.Batch, base, before tree.Hash) (tree.Hash, error) {
+	w := newWriter(ctx, batch)
+	for _, m := range moves {
+		base = w.advance(base, m.GitDir, refs{m.Ref: m.New}, refs{m.Ref: m.Old}, w.at(folder(before), m.GitDir))
+	}
+	return base, w.err
+}
+
+func (w *writer) advance(base tree.Hash, gitDir string, from, to refs, like tree.Entry) tree.Hash {
+	dir := w.at(folder(base), gitDir)
+	if !w.isGitDir(dir) {
+		return base
+	}
+	old := w.refs(dir)
+	now := maps.Clone(old)
+	for _, name := range slices.Concat(slices.Collect(maps.Keys(from)), slices.Collect(maps.Keys(to))) {
+		// HEAD goes only with its commit.
+		if old[name] == from[name] && (name != "HEAD" || old.head() == from.head()) {
+			now.set(name, to[name])
+		}
+	}
+	if maps.Equal(old, now) {
+		return base
+	}
+	d := w.edit(dir)
+	d.set("objects", w.withObjects(w.at(dir, "objects"), w.at(like, "objects")))
+	d.writeRefs(old, now)
+	if now.head() != old.head() {
+		d.set("index", w.at(like, "index"))
+	}
+	root := w.edit(folder(base))
+	root.set(gitDir, d.done())
+	return root.done().Hash
+}

@@ -1,0 +1,141 @@
+package gitrepo
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+)
+
+// A pull merges git folders as far as their files tell how.
+type pull struct {
+	*writer
+	arrivals map[string]*arrival // the git folders whose refs are decided by their history, and set afterwards
+	notes    []string
+}
+
+// run returns the new workspace and base. Objects and refs arrive.
+func (p *pull) run(base, project, workspace tree.Hash) (_, _ tree.Hash) {
+	root, newBase := p.edit(folder(workspace)), p.edit(folder(base))
+	p.diff(folder(base), folder(project), func(d tree.Delta) bool {
+		dir, name := tree.Split(d.Path)
+		if name != ".git" {
+			return d.Old.Kind == tree.Dir || d.New.Kind == tree.Dir
+		}
+		// The other merge leaves out a new folder that has nothing but .git.
+		alone := d.New.Exists() && p.at(folder(project), dir).Count == d.New.Count+1 && !p.at(folder(base), dir).Exists()
+		if p.at(root.done(), dir).Kind != tree.Dir && (!alone || !p.isFree(root.done(), dir)) {
+			return false
+		}
+		ours := p.at(root.done(), d.Path)
+		root.change(d.Path, ours, p.repository(versions{d.Path, d.Old, d.New, ours}))
+		if p.isFree(newBase.done(), dir) {
+			newBase.set(d.Path, d.New)
+		}
+		if !d.New.Exists() {
+			p.prune(root, folder(project), dir)
+			p.prune(newBase, folder(project), dir)
+		}
+		return false
+	})
+	return root.done().Hash, newBase.done().Hash
+}
+
+// isFree reports whether dir can be a folder without taking the place of a file or link.
+func (p *pull) isFree(root tree.Entry, dir string) bool {
+	for ; dir != ""; dir, _ = tree.Split(dir) {
+		if p.at(root, dir).IsLeaf() {
+			return false
+		}
+	}
+	return true
+}
+
+// prune removes the folders that the project deleted, and that stayed only for a .git in them.
+func (p *pull) prune(d *draft, project tree.Entry, dir string) {
+	for ; dir != "" && !p.at(project, dir).Exists() && p.at(d.done(), dir).Hash == tree.Empty; dir, _ = tree.Split(dir) {
+		d.set(dir, tree.Entry{})
+	}
+}
+
+// versions are the three versions of one path.
+type versions struct {
+	path               string
+	base, theirs, ours tree.Entry
+}
+
+func (p *pull) into(s versions, name string) versions {
+	return versions{s.path + "/" + name, p.at(s.base, name), p.at(s.theirs, name), p.at(s.ours, name)}
+}
+
+func (p *pull) note(s versions, format string, args ...any) {
+	where := ""
+	if s.path != ".git" {
+		where = "In " + s.path + ": "
+	}
+	p.notes = append(p.notes, where+fmt.Sprintf(format, args...))
+}
+
+// repository merges a .git, or the git folder of a submodule.
+func (p *pull) repository(s versions) tree.Entry {
+	switch {
+	case s.base.Same(s.theirs) && s.base.Hash == s.theirs.Hash:
+		return s.ours
+	case !s.ours.Exists(), s.ours.Same(s.base) && s.ours.Hash == s.base.Hash:
+		return s.theirs
+	case s.ours.Kind == tree.Dir && s.theirs.Kind == tree.Dir:
+		return p.gitDir(s)
+	case len(p.movedWithin(tree.Delta{Path: s.path, Old: s.base, New: s.ours}, false)) > 0:
+		p.note(s, "The project no longer has this repository. The sandbox keeps its copy, which has work of its own.")
+		return s.ours
+	default:
+		return s.theirs
+	}
+}
+
+func (p *pull) repositories(s versions) tree.Entry {
+	if s.ours.IsLeaf() {
+		return s.ours
+	}
+	d := p.edit(s.ours)
+	for base, theirs := range tree.Pairs(p.list(s.base), p.list(s.theirs)) {
+		if base == theirs {
+			continue
+		}
+		name := max(base.Name, theirs.Name)
+		if inner := p.into(s, name); p.isGitDir(base) || p.isGitDir(theirs) {
+			d.change(name, inner.ours, p.repository(inner))
+		} else {
+			d.change(name, inner.ours, p.repositories(inner))
+		}
+	}
+	return d.done()
+}
+
+func (p *pull) gitDir(s versions) tree.Entry {
+	special := []string{"objects", "lfs", "refs", "packed-refs", "reftable", "logs", "modules", "worktrees"}
+	// Settings, hooks and the like merge as any files do.
+	rest, err := merge.Trees(p.ctx, p.batch, s.base.Subtree(), s.theirs.Hash, s.ours.Hash, merge.Options{
+		OnConflict: merge.KeepTarget,
+		Include: func(d tree.Delta) bool {
+			return strings.Contains(d.Path, "/") || !belongsToHead(d.Path) && !slices.Contains(special, d.Path)
+		},
+	})
+	p.fail(err)
+	d := p.edit(p.withContent(s.ours, rest.Root))
+	for _, name := range []string{"objects", "lfs"} {
+		inner := p.into(s, name)
+		d.change(name, inner.ours, p.withObjects(inner.ours, inner.theirs))
+	}
+	for _, name := range []string{"modules", "worktrees"} {
+		inner := p.into(s, name)
+		d.change(name, inner.ours, p.repositories(inner))
+	}
+	if p.arrivals[s.path] == nil {
+		m := p.refMerge(s, d)
+		m.arrive(m.byValues())
+	}
+	return d.done()
+}

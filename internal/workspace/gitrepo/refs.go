@@ -1,0 +1,216 @@
+package gitrepo
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	maxLooseRefs = 100_000
+	maxRefSize   = 4096
+	maxSymbolic  = 5
+	symbolic     = "ref: "
+	branches     = "refs/heads/"
+	stash        = "refs/stash"
+	// detached takes the place of a branch's name where HEAD is on none.
+	detached = "HEAD"
+	// projectRefs holds the project's version of a ref that the sandbox has its own of.
+	projectRefs = "refs/project/"
+)
+
+// refs maps HEAD and each ref's name to an object's name, or to [symbolic] and another ref's.
+type refs map[string]string
+
+func (r *reader) refs(gitDir tree.Entry) refs {
+	if r.at(gitDir, tableList).Exists() {
+		return r.tableRefs(gitDir)
+	}
+	all := refs{}
+	for line := range strings.Lines(r.text(r.at(gitDir, "packed-refs"))) {
+		if object, name, _ := strings.Cut(strings.TrimSpace(line), " "); isObjectName(object) && isRefName(name) {
+			all[name] = object
+		}
+	}
+	loose := r.at(gitDir, "refs")
+	if loose.Count > maxLooseRefs {
+		r.fail(errs.LimitExceeded.Errorf("a repository has more than %d loose refs; run `git pack-refs --all`", maxLooseRefs))
+	}
+	note := func(name string, file tree.Entry) {
+		if file.Kind == tree.File && file.Size <= maxRefSize && !strings.HasSuffix(name, ".lock") {
+			all[name] = strings.TrimSpace(r.text(file))
+		}
+	}
+	r.diff(tree.Entry{}, loose, func(d tree.Delta) bool {
+		note("refs/"+d.Path, d.New)
+		return true
+	})
+	note("HEAD", r.at(gitDir, "HEAD"))
+	return all
+}
+
+// writeRefs changes the refs of a git folder from old to now. Loose files take precedence over packed ones.
+func (d *draft) writeRefs(old, now refs) {
+	w, gitDir := d.w, d.done()
+	if w.at(gitDir, tableList).Exists() {
+		d.addTable(old, now)
+		return
+	}
+	deleted := false
+	for name := range old {
+		if now[name] == "" {
+			deleted = true
+			d.set(name, tree.Entry{})
+			d.set("logs/"+name, tree.Entry{})
+		}
+	}
+	if packed := w.at(gitDir, "packed-refs"); deleted && packed.Kind == tree.File {
+		d.set("packed-refs", w.rewritten(packed, stillPacked(w.text(packed), now)))
+	}
+	for name, value := range now {
+		if value != old[name] && value != "" {
+			d.set(name, w.rewritten(tree.Entry{MTime: gitDir.MTime}, value+"\n"))
+		}
+	}
+}
+
+func stillPacked(packed string, now refs) string {
+	var out strings.Builder
+	keep := true
+	for line := range strings.Lines(packed) {
+		// A line that starts with a caret belongs to the one before.
+		if _, name, _ := strings.Cut(strings.TrimSpace(line), " "); line[0] != '^' {
+			keep = line[0] == '#' || now[name] != ""
+		}
+		if keep {
+			out.WriteString(line)
+		}
+	}
+	return out.String()
+}
+
+func isRefName(name string) bool { return strings.HasPrefix(name, "refs/") && tree.ValidPath(name) }
+
+// checkedOut returns the ref that HEAD stands for, or [detached].
+func (r refs) checkedOut() string {
+	if name, ok := strings.CutPrefix(r["HEAD"], symbolic); ok && isRefName(name) {
+		return name
+	}
+	return detached
+}
+
+// at returns the object that a ref leads to, or "".
+func (r refs) at(name string) string {
+	value := r[name]
+	for range maxSymbolic {
+		if name, ok := strings.CutPrefix(value, symbolic); ok {
+			value = r[name]
+		}
+	}
+	if !isObjectName(value) {
+		return ""
+	}
+	return value
+}
+
+// head returns HEAD's commit, or "" before the first.
+func (r refs) head() string { return r.at("HEAD") }
+
+// set deletes a ref for the value "".
+func (r refs) set(name, value string) {
+	r[name] = value
+	if value == "" {
+		delete(r, name)
+	}
+}
+
+// objects returns the objects that the refs name, in order.
+func (r refs) objects() []string {
+	return slices.DeleteFunc(slices.Compact(slices.Sorted(maps.Values(r))), func(value string) bool { return !isObjectName(value) })
+}
+
+// remotes returns the commits that the remote-tracking branches name.
+func (r refs) remotes() []string {
+	remotes := maps.Clone(r)
+	maps.DeleteFunc(remotes, func(name, _ string) bool { return !strings.HasPrefix(name, "refs/remotes/") })
+	return remotes.objects()
+}
+
+// branches returns the names of the branches, in order.
+func (r refs) branches() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(r)), func(name string) bool {
+		return !strings.HasPrefix(name, branches) || !isObjectName(r[name])
+	})
+}
+
+// inTheWay returns a ref that keeps a new name from being used, since one would be a folder of the other.
+func (r refs) inTheWay(name string) (found string) {
+	for other := range r {
+		if other != name && (tree.Within(other, name) || tree.Within(name, other)) {
+			found = min(cmp.Or(found, other), other)
+		}
+	}
+	return found
+}
+
+// isCopy reports whether a ref only mirrors what is kept elsewhere.
+func isCopy(name string) bool {
+	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)
+}
+
+// projectsName is where a sandbox keeps the project's version of a ref that it has its own of.
+func projectsName(name string) string {
+	return projectRefs + strings.TrimPrefix(branchName(name), "refs/")
+}
+
+// An unfinishedOperation is one of git's, and what git keeps while it waits in the middle of it.
+type unfinishedOperation struct{ name, file string }
+
+func unfinished() []unfinishedOperation {
+	return []unfinishedOperation{
+		{"rebase", "rebase-merge"}, {"rebase", "rebase-apply"}, {"merge", "MERGE_HEAD"}, {"cherry-pick", "CHERRY_PICK_HEAD"},
+		{"revert", "REVERT_HEAD"}, {"cherry-pick", "sequencer"}, {"bisect", "BISECT_LOG"},
+	}
+}
+
+// operation names what git is in the middle of in a git folder, or is "".
+func (r *reader) operation(gitDir tree.Entry) string {
+	for _, op := range unfinished() {
+		if r.at(gitDir, op.file).Exists() {
+			return op.name
+		}
+	}
+	return ""
+}
+
+// ownOperation is operation, unless the sandbox has it just as it came from the project.
+func (r *reader) ownOperation(base, sandbox tree.Entry) string {
+	if slices.ContainsFunc(unfinished(), func(op unfinishedOperation) bool { return !r.sameFiles(r.at(base, op.file), r.at(sandbox, op.file)) }) {
+		return r.operation(sandbox)
+	}
+	return ""
+}
+
+// sameFiles reports whether two entries are equal but for times, at any depth.
+func (r *reader) sameFiles(a, b tree.Entry) bool {
+	same := a.Same(b)
+	r.diff(a, b, func(d tree.Delta) bool {
+		same = same && d.Old.Same(d.New)
+		return same
+	})
+	return same
+}
+
+// alike reports whether two folders have the same content at each of the paths.
+func (r *reader) alike(a, b tree.Entry, paths ...string) bool {
+	for _, path := range paths {
+		if x, y := r.at(a, path), r.at(b, path); x.Kind != y.Kind || x.Hash != y.Hash || x.Target != y.Target {
+			return false
+		}
+	}
+	return true
+}

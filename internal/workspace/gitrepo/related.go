@@ -1,0 +1,37 @@
+package gitrepo
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+)
+
+// maxAsked bounds the commits that [SharesCommits] asks about, from the refs and again from the reflog.
+const maxAsked = 1000
+
+// SharesCommits reports whether the project's repository has any commit that a stored state has been on or
+// has a ref to, as an older backup of it or a new clone would. Known is false if that says nothing: the state
+// has no commits, or the project no repository that can be read.
+func SharesCommits(ctx context.Context, objects merge.Objects, state tree.Hash, project string) (shares, known bool) {
+	r := &reader{ctx: ctx, objects: objects}
+	gitDir := r.at(folder(state), ".git")
+	refs := r.refs(gitDir)
+	commits := slices.Sorted(maps.Values(refs))
+	commits = append(commits[:min(len(commits), maxAsked)], refs.head())
+	log := strings.Split(r.text(r.at(gitDir, "logs/HEAD")), "\n")
+	for _, line := range log[max(0, len(log)-maxAsked):] {
+		if fields := strings.Fields(line); len(fields) > 1 {
+			commits = append(commits, fields[1])
+		}
+	}
+	commits = slices.DeleteFunc(commits, func(name string) bool { return !isObjectName(name) })
+	if r.err != nil || len(commits) == 0 {
+		return false, false
+	}
+	found, err := inProject(project).feed(ctx, strings.NewReader(strings.Join(commits, "\n")+"\n"), "cat-file", "--batch-check=%(objecttype)")
+	return slices.Contains(strings.Split(found, "\n"), "commit"), err == nil
+}

@@ -1,0 +1,108 @@
+package gitrepo
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	homeIgnore     = ".config/git/ignore"
+	homeAttributes = ".config/git/attributes"
+)
+
+// Settings are the parts of the user's git set-up that a sandbox gets.
+type Settings struct {
+	Ignore   []string           // the global ignore patterns
+	Programs map[string]Program // by their paths in the home folder
+	Notices  []string           // of the filters and hooks that stay behind
+
+	config     config
+	fallback   config // yields to config, and to what `git lfs install` adds there
+	attributes string
+	sources    []source
+}
+
+// LoadSettings returns the settings that git would use in project, at the cost of one git process. It
+// needs no repository.
+func LoadSettings(ctx context.Context, project string) (Settings, error) {
+	started := time.Now()
+	all, err := listConfig(ctx, project)
+	if err != nil {
+		return Settings{}, err
+	}
+	if slices.ContainsFunc(all.config, func(s setting) bool { return strings.HasPrefix(s.subsection, "onbranch:") }) {
+		all.files = append(all.files, filepath.Join(all.top, ".git/HEAD"))
+	}
+	locate := func(key, usual string) string {
+		return pathFrom(all.top, cmp.Or(all.core(key), filepath.Join(xdgFolder(), usual)))
+	}
+	excludes := locate("excludesfile", "ignore")
+	if info, err := os.Stat(excludes); err == nil && info.Size() > maxConfig {
+		return Settings{}, errs.LimitExceeded.Errorf("cannot tell which files are ignored: %s is larger than %d MiB; shorten it", excludes, maxConfig>>20)
+	}
+	read := func(path string) string {
+		all.files = append(all.files, path)
+		return readHostFile(path)
+	}
+	settings := Settings{Ignore: ignore.Lines([]byte(read(excludes))), attributes: read(locate("attributesfile", "attributes"))}
+	carried := carry(all.config, all.top)
+	settings.Programs, settings.Notices = carried.programs, carried.notices
+	settings.config = append(slices.DeleteFunc(all.config, func(s setting) bool { return !s.travels() }).scrubbed(), carried.config...)
+	settings.sources = sourcesOf(append(all.files, carried.files...), started)
+	return settings, nil
+}
+
+// from returns path as it is meant in dir.
+func from(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	// Join would clean away a ".." that follows a link.
+	return dir + "/" + path
+}
+
+// travels reports whether a setting is one that shapes commits and needs nothing from the host.
+func (s setting) travels() bool {
+	if s.subsection != "" {
+		return s.isLFS()
+	}
+	switch s.section + "." + s.key {
+	case "user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
+		"core.autocrlf", "core.eol", "core.safecrlf", "core.whitespace", "core.quotepath", "core.commentchar",
+		"init.defaultbranch", "pull.rebase", "pull.ff", "push.default", "push.autosetupremote", "fetch.prune",
+		"merge.conflictstyle", "merge.ff", "merge.renormalize", "rebase.autosquash", "rebase.autostash",
+		"rerere.enabled", "diff.algorithm", "diff.renames", "i18n.commitencoding", "lfs.fetchinclude", "lfs.fetchexclude":
+		return true
+	default:
+		return s.section == "alias"
+	}
+}
+
+// HomeFiles returns the files to put in a sandbox's home folder, by their relative paths.
+func (s Settings) HomeFiles() map[string][]byte {
+	fixed := config{
+		named("core.excludesfile", "~/"+homeIgnore),
+		named("core.attributesfile", "~/"+homeAttributes),
+		named("commit.gpgsign", "false"),
+		named("tag.gpgsign", "false"),
+		// A container's user may not be the owner of its files.
+		named("safe.directory", "*"),
+	}
+	files := map[string][]byte{
+		".gitconfig":   slices.Concat(s.config, fixed).encode(),
+		homeIgnore:     []byte(strings.Join(slices.Concat(s.Ignore, []string{""}), "\n")),
+		homeAttributes: []byte(s.attributes),
+	}
+	if s.fallback != nil {
+		files[".config/git/config"] = s.fallback.encode()
+	}
+	return files
+}

@@ -1,0 +1,255 @@
+package gitrepo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
+)
+
+// A Batch is the part of a checkpoint batch that [Sides] needs.
+type Batch interface {
+	merge.Batch
+	HasBlob(ctx context.Context, hash tree.Hash) (size int64, ok bool, err error)
+	PutBlob(ctx context.Context, r io.Reader) (hash tree.Hash, size int64, err error)
+}
+
+// Options say what [Open] compares.
+type Options struct {
+	Path                   string // of the project on the host, or "" if there is none
+	Base, Project, Sandbox tree.Hash
+
+	Checkouts []string               // the folders below the top that have a .git in the project
+	Covers    func(path string) bool // whether scans see a file
+	// Applied lists the moves of the applies that stand, oldest first. It is called only if they matter.
+	Applied func() ([]Move, error)
+	// Restored returns the files and the base that the latest restore or fork gave the sandbox, or empty states.
+	Restored func() (root, base tree.Hash, err error)
+	// Owner names the sandbox, so that a branch that was made for another is not replaced.
+	Owner func() (string, error)
+	// Delivered is the tip of the last branch that an apply put the sandbox's work on, or "".
+	Delivered string
+}
+
+// Sides are the repositories of the base, the project and the sandbox, and tell what work is whose. They start
+// git only when a question needs it, and then only in the project. Close them.
+type Sides struct {
+	*writer
+	options      Options
+	blobs        Batch
+	repositories []*repository       // an outer one before those in its folder
+	broughtTo    map[string][]string // for each commit, the refs on which an apply put it
+}
+
+// A repository is one that the base has, as the three sides have it.
+type repository struct {
+	*Sides
+	dir, gitDir            string // of its files and of its git folder, in the states
+	base, project, sandbox side
+
+	store   *objectStore
+	failure error // why git cannot be asked, or cannot read the sandbox's commits
+
+	compared int      // entries between commits, so far
+	fetched  []string // the tips that the project lacked
+	made     []string // objects that the sandbox needs after a pull
+
+	stillDelivered *bool
+	placed         *position
+	commits        map[string]commit
+	mergeBases     map[[2]string]string
+	listed         map[string][]string // by the question to rev-list
+	blobNames      map[tree.Hash]string
+}
+
+// A side is one state's version of a repository.
+type side struct {
+	state tree.Hash
+	dir   tree.Entry // the git folder
+	refs
+}
+
+// Open reads the three states.
+func Open(ctx context.Context, batch Batch, options Options) (*Sides, error) {
+	s := &Sides{writer: newWriter(ctx, batch), options: options, blobs: batch}
+	if options.Path == "" {
+		return s, nil
+	}
+	for _, dir := range append([]string{""}, options.Checkouts...) {
+		r := &repository{
+			Sides: s, dir: dir, gitDir: s.gitDirOf(options.Base, dir),
+			commits: map[string]commit{}, mergeBases: map[[2]string]string{}, listed: map[string][]string{}, blobNames: map[tree.Hash]string{},
+		}
+		// A linked worktree keeps its branches in the folder of another.
+		if r.base = r.side(options.Base); r.base.refs == nil || s.at(r.base.dir, "commondir").Exists() {
+			continue
+		}
+		r.project, r.sandbox = r.side(options.Project), r.side(options.Sandbox)
+		if r.sandbox.refs == nil {
+			r.sandbox.refs = r.base.refs // It deleted .git, and has only files to show.
+		}
+		s.repositories = append(s.repositories, r)
+	}
+	return s, s.err
+}
+
+// Any reports whether there is a repository to compare.
+func (s *Sides) Any() bool { return len(s.repositories) > 0 }
+
+// Close ends the git processes, and removes the quarantine.
+func (s *Sides) Close() {
+	for _, r := range s.repositories {
+		if r.store != nil {
+			r.store.close()
+		}
+	}
+}
+
+// Err returns the first failure. No answer of a method that returns no error counts until it has been seen.
+func (s *Sides) Err() error { return s.err }
+
+// gitDirOf returns where a state keeps a checkout's git folder, which may be outside of it.
+func (s *Sides) gitDirOf(state tree.Hash, checkout string) string {
+	own := tree.Join(checkout, ".git")
+	pointer := s.at(folder(state), own)
+	if pointer.Kind != tree.File || pointer.Size > maxConfig {
+		return own
+	}
+	target := strings.TrimRight(strings.TrimPrefix(s.text(pointer), "gitdir: "), "\r\n")
+	if path.IsAbs(target) {
+		return strings.TrimPrefix(target, s.options.Path+"/")
+	}
+	return path.Join(checkout, target)
+}
+
+// side has no refs if the state lacks the repository.
+func (r *repository) side(state tree.Hash) side {
+	dir := r.at(folder(state), r.gitDir)
+	if !tree.InGit(r.gitDir) || !r.isGitDir(dir) {
+		return side{state: state}
+	}
+	return side{state, dir, r.refs(dir)}
+}
+
+// holding returns the innermost repository that a path lies in, or nil, and the path within it.
+func (s *Sides) holding(file string) (*repository, string) {
+	for _, r := range slices.Backward(s.repositories) {
+		if file != r.dir && tree.Within(file, r.dir) {
+			return r, strings.TrimPrefix(file[len(r.dir):], "/")
+		}
+	}
+	return nil, ""
+}
+
+// hasStore reports whether the host's git can be asked about the repository.
+func (r *repository) hasStore() bool {
+	if r.store != nil || r.failure != nil || r.project.refs == nil || r.err != nil {
+		return r.store != nil && r.err == nil
+	}
+	var err error
+	if r.store, err = openObjects(r.ctx, filepath.Join(r.options.Path, r.dir)); refused(err) || errors.Is(err, errNoGit) {
+		r.failure = errs.Unavailable.Errorf("git cannot read the project's repository: %w", err)
+		return false
+	}
+	r.fail(err)
+	if err != nil {
+		return false
+	}
+	// A ref that only mirrors another may well be broken, and is never looked at.
+	needed, known := refs{}, r.project.objects()
+	for prefix, side := range map[string]side{"base ": r.base, "sandbox ": r.sandbox} {
+		for name, value := range side.refs {
+			if _, has := slices.BinarySearch(known, value); !has && !isCopy(name) {
+				needed[prefix+name] = value
+			}
+		}
+	}
+	if err := r.fetch(needed.objects(), false); errors.Is(err, errs.Corrupt) || errors.Is(err, errs.LimitExceeded) {
+		r.failure = err
+	} else {
+		r.fail(err)
+	}
+	return r.err == nil
+}
+
+// hasHistory reports whether git can be asked about the sandbox's commits too.
+func (r *repository) hasHistory() bool { return r.hasStore() && r.failure == nil }
+
+// feed runs git in the project, with the quarantine.
+func (r *repository) feed(input io.Reader, args ...string) string {
+	if r.err != nil {
+		return ""
+	}
+	out, err := r.store.git.feed(r.ctx, input, args...)
+	r.fail(err)
+	return out
+}
+
+func (s *Sides) brought() map[string][]string {
+	if s.broughtTo != nil {
+		return s.broughtTo
+	}
+	s.broughtTo = map[string][]string{}
+	moves, err := s.options.Applied()
+	s.fail(err)
+	for _, m := range moves {
+		for _, id := range m.Dropped {
+			s.broughtTo[id] = slices.DeleteFunc(s.broughtTo[id], func(ref string) bool { return ref == m.Ref })
+		}
+		for _, id := range m.Brought {
+			s.broughtTo[id] = append(s.broughtTo[id], m.Ref)
+		}
+	}
+	return s.broughtTo
+}
+
+// where says what a side has checked out.
+func (s side) where() string {
+	switch head := s.head(); {
+	case s.checkedOut() == detached:
+		return "the commit " + short(head) + ", with no branch"
+	case head == "":
+		return "the branch " + branchName(s.checkedOut()) + ", with no commit"
+	default:
+		return "the branch " + branchName(s.checkedOut()) + " at " + short(head)
+	}
+}
+
+func branchName(ref string) string { return strings.TrimPrefix(ref, branches) }
+
+// sentence starts with the repository that it is about, unless that is the outermost.
+func (r *repository) sentence(format string, args ...any) string {
+	if r.dir == "" {
+		return fmt.Sprintf(format, args...)
+	}
+	return "(in " + r.dir + ") " + fmt.Sprintf(format, args...)
+}
+
+// An Obstacle is why an apply or a pull cannot be done as things stand.
+type Obstacle struct {
+	Why   string   // names both sides
+	Paths []string // where they conflict, if that is why
+	Git   string   // a way out with git, or ""
+	Ways  []Way    // those with our own operations
+}
+
+func (o *Obstacle) Error() string { return o.Why }
+
+// A Way is an operation that gets past an [Obstacle].
+type Way int
+
+// The ways.
+const (
+	WayPull Way = iota
+	WayMarkers
+	WayBranch
+	WayNoCommits
+)

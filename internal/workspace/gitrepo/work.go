@@ -1,0 +1,180 @@
+package gitrepo
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/files/tree"
+)
+
+// Settled reports whether the sandbox has done nothing with git that a pull would disturb: it has no commits
+// that the project lacks on what it has checked out, no stash of its own, and has not gone elsewhere.
+func (s *Sides) Settled() bool {
+	return !slices.ContainsFunc(s.repositories, func(r *repository) bool { return !r.settled() })
+}
+
+// Fingerprint is the same for as long as no side changes a ref, or starts or ends a merge or the like. It
+// starts no git, and tells when [Sides.Settled] is worth asking again.
+func (s *Sides) Fingerprint() tree.Hash {
+	var all []byte
+	for _, r := range s.repositories {
+		for _, side := range []side{r.base, r.project, r.sandbox} {
+			all = fmt.Appendln(all, r.dir, side.refs, s.operation(side.dir))
+		}
+	}
+	return tree.Sum(all)
+}
+
+func (r *repository) settled() bool {
+	switch ours := r.sandbox.refs[stash]; {
+	case r.ownOperation(r.base.dir, r.sandbox.dir) != "", ours != "" && ours != r.base.refs[stash] && ours != r.project.refs[stash]:
+		return false
+	case r.sandbox.checkedOut() == r.base.checkedOut() && r.sandbox.head() == r.base.head():
+		return true
+	case !r.hasHistory():
+		return false
+	}
+	switch at, head := r.position(), r.sandbox.head(); {
+	case len(at.own) > 0:
+		return false
+	case at.place == following:
+		return !at.back || r.takesBack(at.divergence) && r.project.head() != at.was
+	default:
+		mergedSince := r.leadsTo(r.project.head(), head) && !r.leadsTo(r.base.head(), head)
+		return at.merged || mergedSince || r.onNewBranch()
+	}
+}
+
+// onNewBranch reports whether the sandbox has started a branch for its work, and committed nothing there yet.
+func (r *repository) onNewBranch() bool {
+	ref := r.sandbox.checkedOut()
+	if ref == detached || ref == r.base.checkedOut() || ref == r.project.checkedOut() || !r.leadsTo(r.base.head(), r.sandbox.head()) {
+		return false
+	}
+	return r.project.refs[ref] == "" && r.base.refs[ref] == "" || r.sandbox.head() == r.base.head() && r.project.refs[ref] != "" && r.stamped(ref)
+}
+
+// Left describes the branches, tags and stashes that only the sandbox has, apart from those of the landings.
+func (s *Sides) Left(landings []Landing) (left []string) {
+	judged := map[string]bool{}
+	for _, r := range s.repositories {
+		if maps.Equal(r.sandbox.refs, r.base.refs) && maps.Equal(r.project.refs, r.base.refs) {
+			judged[r.gitDir] = true
+		} else if judged[r.gitDir] = r.hasHistory(); judged[r.gitDir] {
+			left = append(left, r.left(landings)...)
+		}
+	}
+	unknown := s.movedRefs(s.options.Project, s.options.Sandbox, true)
+	for _, gitDir := range s.movedRefs(s.options.Base, s.options.Sandbox, false) {
+		if !judged[gitDir] && (s.options.Path == "" || slices.Contains(unknown, gitDir)) {
+			left = append(left, "commits in "+gitDir)
+		}
+	}
+	return left
+}
+
+func (r *repository) left(landings []Landing) (left []string) {
+	known, inherited := r.project.objects(), r.base.objects()
+	for _, l := range landings {
+		if l.repository == r {
+			known = append(known, l.New, l.ours)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.sandbox.refs)) {
+		id := r.sandbox.refs[name]
+		if !isObjectName(id) || isCopy(name) || id == r.project.refs[name] || slices.Contains(known, id) || slices.Contains(inherited, id) && len(r.brought()[id]) == 0 {
+			continue
+		}
+		what := strings.NewReplacer(branches, "the branch ", "refs/tags/", "the tag ", stash, "a stash").Replace(name)
+		if r.has(id) {
+			isBranch := name == detached || strings.HasPrefix(name, branches)
+			if len(r.between(id, known...)) == 0 || isBranch && len(r.diverge("", "", id, r.destinations(name)...).own) == 0 {
+				continue
+			}
+			what += " (" + r.describe(id)[0].String() + ")"
+		}
+		left = append(left, r.sentence("%s", what))
+	}
+	return left
+}
+
+// Delivered reports whether a file of the sandbox's is as an apply put it on a branch that the project still has.
+func (s *Sides) Delivered(file string) bool {
+	r, path := s.holding(file)
+	tip := s.options.Delivered
+	if r == nil || r.dir != "" || tip == "" || !r.hasHistory() || !r.has(tip) {
+		return false
+	}
+	if r.stillDelivered == nil {
+		r.stillDelivered = new(len(r.between(tip, r.project.objects()...)) == 0)
+	}
+	return *r.stillDelivered && r.holds(r.sandbox, path, r.file(r.sandbox.state, path), r.inCommit(tip, path))
+}
+
+// HasNews reports whether the project has another HEAD, or new commits on a branch, tag or stash, in the later
+// of two states. A branch that an apply set does not count.
+func HasNews(ctx context.Context, objects merge.Objects, before, after tree.Hash) (bool, error) {
+	r := &reader{ctx: ctx, objects: objects, skipApplied: true}
+	return len(r.movedRefs(before, after, false)) > 0, r.err
+}
+
+// movedRefs lists the git folders that have, in the second state, another HEAD, or a branch, tag or stash at
+// a commit that none of the first one's refs names. It asks no git, and so knows nothing of history. A repository
+// in a folder that the first state lacks counts only with all, since its files speak for it.
+func (r *reader) movedRefs(from, to tree.Hash, all bool) (gitDirs []string) {
+	r.diff(folder(from), folder(to), func(d tree.Delta) bool {
+		if d.New.Name == ".git" {
+			gitDirs = append(gitDirs, r.movedWithin(d, all)...)
+			return false
+		}
+		return d.New.Kind == tree.Dir && (all || d.Old.Kind == tree.Dir)
+	})
+	return gitDirs
+}
+
+// movedWithin is movedRefs for one git folder, and those of its submodules and worktrees.
+func (r *reader) movedWithin(gitDir tree.Delta, all bool) (gitDirs []string) {
+	if r.hasOtherRefs(gitDir.Old, gitDir.New) {
+		gitDirs = append(gitDirs, gitDir.Path)
+	}
+	for _, name := range []string{"modules", "worktrees"} {
+		r.diff(r.at(gitDir.Old, name), r.at(gitDir.New, name), func(d tree.Delta) bool {
+			if !r.isGitDir(d.New) {
+				return d.New.Kind == tree.Dir
+			}
+			d.Path = gitDir.Path + "/" + name + "/" + d.Path
+			if all || d.Old.Exists() {
+				gitDirs = append(gitDirs, r.movedWithin(d, all)...)
+			}
+			return false
+		})
+	}
+	return gitDirs
+}
+
+func (r *reader) hasOtherRefs(base, ours tree.Entry) bool {
+	if ours.Kind != tree.Dir || r.alike(base, ours, "HEAD", "refs", "packed-refs", tableList) {
+		return false
+	}
+	before, after := r.refs(base), r.refs(ours)
+	if before.head() != after.head() || base.Exists() && before["HEAD"] != after["HEAD"] {
+		return true
+	}
+	known := before.objects()
+	for name, value := range after {
+		if _, has := slices.BinarySearch(known, value); !has && isObjectName(value) && !isCopy(name) && (!r.skipApplied || !r.wasApplied(ours, name)) {
+			return true
+		}
+	}
+	return false
+}
+
+// wasApplied reports whether an apply was the last to move a branch.
+func (r *reader) wasApplied(gitDir tree.Entry, name string) bool {
+	log := r.text(r.at(gitDir, "logs/"+name))
+	return strings.HasPrefix(log[strings.LastIndexByte(log, '\t')+1:], stampPrefix)
+}
