@@ -3,9 +3,10 @@ package service
 import (
 	"context"
 	"errors"
+	"slices"
 
+	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/workspace/strategy"
-	"sandbox-mcp/internal/workspace/strategy/builtin"
 )
 
 // Strategies names those that can be used, and the one that is.
@@ -18,8 +19,10 @@ type Strategies struct {
 func (s *Service) Strategies(ctx context.Context, caller Caller) (Strategies, error) {
 	return operate(ctx, s, caller, func(c *call) (Strategies, error) {
 		var registry strategy.Registry
-		err := errors.Join(builtin.Register(&registry, c.backend.manager, c.loaded), registry.RegisterAll(ctx, c.loaded))
-		result := Strategies{registry.List(), c.loaded.Config.Workspace.Strategy}
+		err := registry.RegisterAll(ctx, c.loaded)
+		names := append(registry.List(), config.StrategyCopyOnWrite, config.StrategyNone)
+		slices.Sort(names)
+		result := Strategies{names, c.loaded.Config.Workspace.Strategy}
 		return result, errors.Join(err, registry.Clear())
 	})
 }
