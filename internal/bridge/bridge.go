@@ -84,20 +84,20 @@ type inside struct {
 }
 
 func attachInside(ctx context.Context, link service.Link, version string, log *slog.Logger) error {
-	box := link.Box
-	listener, err := wire.Listen(ctx, box.Session, serviceName, 0)
+	conn := link.Box
+	listener, err := wire.Listen(ctx, conn.Session, serviceName, 0)
 	if err != nil {
 		return fmt.Errorf("open the sandbox's bridge: %w", err)
 	}
 	link.Own(listener)
 	// A new sandbox may have the key of one that was removed.
-	scope := token.Scope{Tenant: box.Tenant, Sandbox: box.Thread, Door: box.Key + "@" + strconv.FormatInt(box.CreatedAt.UnixMicro(), 10)}
+	scope := token.Scope{Tenant: conn.Tenant, Sandbox: conn.Thread, Door: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
 	in := &inside{door: &door{
 		link: link, tokens: token.NewKeeper(link.Store.RelaxedRecords(), scope),
 		base: "http://" + listener.Addr().String(), version: version, log: log,
 	}}
 	link.Go(func() { _ = in.serve(listener) }) // it fails only when the session ends, which each call reports
-	box.AddEnv(in.environment)
+	conn.AddEnv(in.environment)
 	return nil
 }
 
@@ -125,19 +125,19 @@ func (in *inside) environment(ctx context.Context) (sandbox.Env, error) {
 
 // offerScript puts the shell's client on the PATH. MCP works without it, so a failure is only logged.
 func (in *inside) offerScript(ctx context.Context, c *config.Config) []string {
-	box := in.link.Box
-	folder := cmp.Or(box.Guest.Home, "/tmp") + "/.sandbox-mcp/bin"
-	if box.Unisolated { // its home is the user's own
-		folder = box.Config().Places.StateDir + "/bin"
+	conn := in.link.Box
+	folder := cmp.Or(conn.Guest.Home, "/tmp") + "/.sandbox-mcp/bin"
+	if conn.Unisolated { // its home is the user's own
+		folder = conn.Config().Places.StateDir + "/bin"
 	}
 	if !in.scripted {
-		if err := installScript(ctx, box.Session, folder); err != nil {
-			in.log.Warn("the command "+scriptName+" could not be put in the sandbox", "sandbox", box.Name, "error", err)
+		if err := installScript(ctx, conn.Session, folder); err != nil {
+			in.log.Warn("the command "+scriptName+" could not be put in the sandbox", "sandbox", conn.Name, "error", err)
 			return nil
 		}
 		in.scripted = true
 	}
-	return []string{"PATH=" + cmp.Or(c.Workspace.Env["PATH"], box.Guest.Path, "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
+	return []string{"PATH=" + cmp.Or(c.Workspace.Env["PATH"], conn.Guest.Path, "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
 }
 
 func (d *door) issue(ctx context.Context) (token.Grant, error) {

@@ -18,14 +18,14 @@ import (
 const undoWithin = 2 * time.Minute
 
 // build makes an environment and fills it; see [Box.SetUp] for the rest. If that fails, nothing new is left. The lock is held.
-func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
-	thread := m.thread(e.identity)
-	history, err := thread.History(ctx, 1)
+func (m *Manager) build(ctx context.Context, o order, e entry) (*Conn, error) {
+	thread := m.history(e.identity)
+	history, err := thread.Recent(ctx, 1)
 	if err != nil {
 		return nil, err
 	}
 	now := m.options.Now()
-	e.Phase, e.CreatedAt, e.UsedAt, e.Home, e.Doomed, e.Build = making, now, now, "", false, rand.Text()
+	e.Phase, e.CreatedAt, e.UsedAt, e.Home, e.DeleteWhenUnused, e.Build = making, now, now, "", false, rand.Text()
 	e.Setup = ""
 	if len(o.cfg.Config.Workspace.Setup) > 0 {
 		e.Setup = setupPending
@@ -38,8 +38,8 @@ func (m *Manager) build(ctx context.Context, o order, e entry) (*Box, error) {
 	err = b.run(running)
 	cause := context.Cause(running)
 	if stop(); err == nil {
-		b.box.built = b.entry.Setup == ""
-		return b.box, nil
+		b.conn.built = b.entry.Setup == ""
+		return b.conn, nil
 	}
 	if cause != nil {
 		err = cause
@@ -61,7 +61,7 @@ type builder struct {
 	entry   entry
 	new     bool // the sandbox had no history
 	created bool // this made the environment
-	box     *Box
+	conn    *Conn
 }
 
 func (b *builder) run(ctx context.Context) error {
@@ -102,11 +102,11 @@ func (b *builder) run(ctx context.Context) error {
 	if err := b.fill(ctx, provider); err != nil {
 		return err
 	}
-	if err := errors.Join(b.furnish(ctx, b.box, &b.entry), b.attach(ctx, b.box)); err != nil {
+	if err := errors.Join(b.furnish(ctx, b.conn, &b.entry), b.attach(ctx, b.conn)); err != nil {
 		return err
 	}
 	if b.entry.Setup == "" {
-		if err := b.restoreHome(ctx, b.box, b.entry); err != nil {
+		if err := b.restoreHome(ctx, b.conn, b.entry); err != nil {
 			return err
 		}
 	}
@@ -118,7 +118,7 @@ func (b *builder) finish(ctx context.Context) error {
 	if err := b.put(ctx, b.entry); err != nil {
 		return err
 	}
-	return b.admit(ctx, b.box)
+	return b.admit(ctx, b.conn)
 }
 
 // adopt takes over an environment that had no record.
@@ -130,13 +130,13 @@ func (b *builder) adopt(ctx context.Context) (err error) {
 			b.entry = kept
 		}
 	}
-	if b.box, err = b.connect(ctx, b.order.cfg, b.entry); err != nil {
+	if b.conn, err = b.connect(ctx, b.order.cfg, b.entry); err != nil {
 		return err
 	}
-	if err := b.box.Workspace.Adopt(ctx); err != nil {
+	if err := b.conn.Workspace.Adopt(ctx); err != nil {
 		return err
 	}
-	if err := b.attach(ctx, b.box); err != nil {
+	if err := b.attach(ctx, b.conn); err != nil {
 		return err
 	}
 	return b.finish(ctx)
@@ -145,14 +145,14 @@ func (b *builder) adopt(ctx context.Context) (err error) {
 func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
 	cfg := b.order.cfg
 	if b.entry.Bind != "" {
-		if b.box, err = b.connect(ctx, cfg, b.entry); err != nil {
+		if b.conn, err = b.connect(ctx, cfg, b.entry); err != nil {
 			return err
 		}
-		return b.box.Workspace.Adopt(ctx)
+		return b.conn.Workspace.Adopt(ctx)
 	}
 	var clone, notice string
 	defer func() { _ = os.RemoveAll(clone) }() // Clean-up takes what is left.
-	seed, err := b.thread(b.entry.identity).Seed(ctx, workspace.SeedOptions{
+	seed, err := b.history(b.entry.identity).Seed(ctx, workspace.SeedOptions{
 		Template: b.order.template, Rules: b.entry.rules(), Progress: progressOf(ctx),
 		Source: func(ctx context.Context) (_ *workspace.Project, err error) {
 			switch {
@@ -180,14 +180,14 @@ func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
 			return err
 		}
 	}
-	if b.box, err = b.connect(ctx, cfg, b.entry); err != nil {
+	if b.conn, err = b.connect(ctx, cfg, b.entry); err != nil {
 		return err
 	}
-	b.box.notify(notice)
-	if b.box.notify(seed.Notices()...); onHost {
+	b.conn.notify(notice)
+	if b.conn.notify(seed.Notices()...); onHost {
 		return nil
 	}
-	return seed.Send(ctx, b.box.Session)
+	return seed.Send(ctx, b.conn.Session)
 }
 
 func clonesFolder(cfg *config.Loaded) string { return filepath.Join(cfg.Places.StateDir, "clones") }
@@ -218,11 +218,11 @@ func cloneInto(ctx context.Context, cfg *config.Loaded, clone func(dir string) e
 }
 
 func (b *builder) undo(ctx context.Context) error {
-	if b.box != nil {
-		b.box.close()
+	if b.conn != nil {
+		b.conn.close()
 	}
 	if b.created {
-		if err := b.destroy(ctx, b.entry); err != nil {
+		if err := b.deleteEnvironment(ctx, b.entry); err != nil {
 			return err
 		}
 	}

@@ -70,7 +70,7 @@ func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options Clean
 		err := c.tend(ctx, e)
 		if prune && e.Scope == scopeOf(cfg) {
 			rule := checkpoint.PruneRule{MaxAge: cfg.Config.Store.KeepFor, MaxBytes: int64(cfg.Config.Store.MaxSize), KeepRecent: keepRecent}
-			dropped, errPrune := m.thread(e.identity).Prune(ctx, rule)
+			dropped, errPrune := m.history(e.identity).Prune(ctx, rule)
 			c.Pruned, err = c.Pruned+len(dropped), errors.Join(err, errPrune)
 		}
 		if ctx.Err() != nil {
@@ -123,7 +123,7 @@ func (c *cleaner) tend(ctx context.Context, seen entry) error {
 	if connected && seen.Phase == ready {
 		_, _ = c.heartbeat(ctx, &seen) // One that matters is repeated below.
 	}
-	if idle, old := seen.due(c.options.Now()); !idle && !old && seen.Phase != making && !seen.Doomed {
+	if idle, old := seen.due(c.options.Now()); !idle && !old && seen.Phase != making && !seen.DeleteWhenUnused {
 		return nil
 	}
 	unlock, err := c.options.Store.Records().TryLock(ctx, seen.lockName(), record.Exclusive)
@@ -137,7 +137,7 @@ func (c *cleaner) tend(ctx context.Context, seen entry) error {
 		return err
 	case e.Phase == making:
 		return c.retireOne(ctx, *e)
-	case e.Doomed && !c.dryRun:
+	case e.DeleteWhenUnused && !c.dryRun:
 		if gone, err := c.removeIfUnused(ctx, c.cfg, *e); gone || err != nil {
 			if err == nil {
 				c.Removed = append(c.Removed, e.info())
@@ -173,7 +173,7 @@ func (c *cleaner) expire(ctx context.Context, e entry) error {
 
 func (c *cleaner) retireOne(ctx context.Context, e entry) error {
 	if !c.dryRun {
-		if err := c.retire(ctx, e); err != nil {
+		if err := c.evict(ctx, e); err != nil {
 			return err
 		}
 		c.announceRemoval(ctx, c.cfg, e)

@@ -25,7 +25,7 @@ func hostFolderOf(provider Provider, key string) (f hostFolder) {
 
 // endIfDeleted ends a guest whose folder was deleted under it, and reports whether it did. No provider can
 // reach such a guest any more, and its workspace looks as if the agent had emptied it.
-func (b *Box) endIfDeleted(ctx context.Context) bool {
+func (b *Conn) endIfDeleted(ctx context.Context) bool {
 	if b.folder.info == nil {
 		return false
 	}
@@ -41,7 +41,7 @@ func (b *Box) endIfDeleted(ctx context.Context) bool {
 // Abandon stands in for [Manager.Finish] once the store is deleted. It ends the sandboxes whose folders
 // went too, and leaves the others to be found by their labels.
 func (m *Manager) Abandon(ctx context.Context) {
-	for _, box := range m.open() {
-		box.endIfDeleted(ctx)
+	for _, conn := range m.open() {
+		conn.endIfDeleted(ctx)
 	}
 }

@@ -29,7 +29,7 @@ func (m *Manager) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int
 	if measured, ok := provider.(Measured); ok {
 		return measured.DiskUse(ctx, e.Key)
 	}
-	thread := m.thread(id)
+	thread := m.history(id)
 	head, err := thread.Store.Head(ctx, thread.ID())
 	var top tree.Tree
 	if head != nil && e.Bind == "" {

@@ -22,7 +22,7 @@ func notFound(name string) error {
 }
 
 // ensure resumes the recorded environment if it is still right, and else makes one. The lock is held.
-func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err error) {
+func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Conn, err error) {
 	if old != nil && old.Phase != ready {
 		if old, err = m.dropRemnant(ctx, o.cfg, *old); err != nil {
 			return nil, err
@@ -52,11 +52,11 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 	case old.Phase == dormant:
 		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. " + lostFiles
 	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine && m.canProtect(*old, want):
-		box, err := m.resume(ctx, o.cfg, *old, want)
+		conn, err := m.resume(ctx, o.cfg, *old, want)
 		if !errors.Is(err, errVanished) {
-			return box, err
+			return conn, err
 		}
-		if err := m.destroy(ctx, *old); err != nil {
+		if err := m.deleteEnvironment(ctx, *old); err != nil {
 			return nil, err
 		}
 		if old, err = m.dropRemnant(ctx, o.cfg, *old); err != nil {
@@ -74,12 +74,12 @@ func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Box, err 
 			return nil, err
 		}
 	}
-	box, err := m.build(ctx, o, want)
+	conn, err := m.build(ctx, o, want)
 	if err != nil {
 		return nil, err
 	}
-	box.notify(notice)
-	return box, nil
+	conn.notify(notice)
+	return conn, nil
 }
 
 // wanted returns the entry that an order should lead to. Old may be nil.
@@ -107,7 +107,7 @@ func (m *Manager) wanted(ctx context.Context, o order, old *entry) (want entry, 
 // replace saves and removes an environment that no longer fits the configuration.
 func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want entry) (notice string, err error) {
 	old.Exclude, old.Caches, old.MaxFiles, old.MaxSize = want.Exclude, want.Caches, want.MaxFiles, want.MaxSize
-	err = m.retire(ctx, old)
+	err = m.evict(ctx, old)
 	switch {
 	case err == nil && (old.Phase == making || old.Run != want.Run):
 		return "", nil
@@ -124,61 +124,61 @@ func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want ent
 
 // resumeOutdated goes on in an environment that is too large to be replaced, since only there can it be made
 // smaller. If it may show more than the wanted one would, it serves nothing but a restore.
-func (m *Manager) resumeOutdated(ctx context.Context, cfg *config.Loaded, old, want entry, cause error) (*Box, error) {
+func (m *Manager) resumeOutdated(ctx context.Context, cfg *config.Loaded, old, want entry, cause error) (*Conn, error) {
 	kept := want
 	kept.Key, kept.Image, kept.Root, kept.Run = old.Key, old.Image, old.Root, old.Run
 	usable := old.Engine == want.Engine && old.Strategy == want.Strategy && slices.Equal(old.Mounts, want.Mounts) && m.canProtect(old, want)
 	if !usable {
 		kept = old
 	}
-	box, err := m.resume(ctx, cfg, old, kept)
+	conn, err := m.resume(ctx, cfg, old, kept)
 	if err != nil {
 		return nil, err
 	}
 	const loss = "That drops whatever a restore has moved aside. To keep all, the user can raise the limit."
 	if usable {
-		box.notify(fmt.Sprintf("The sandbox's definition changed, but it is past a limit and cannot be saved, so it still has its old environment, with the workspace at %s. "+
-			"Delete what is too large, or call restore. It is then rebuilt when it next starts, as after the sandbox action stop. %s", box.Root, loss))
-		return box, nil
+		conn.notify(fmt.Sprintf("The sandbox's definition changed, but it is past a limit and cannot be saved, so it still has its old environment, with the workspace at %s. "+
+			"Delete what is too large, or call restore. It is then rebuilt when it next starts, as after the sandbox action stop. %s", conn.Root, loss))
+		return conn, nil
 	}
-	box.notify("The sandbox's isolation changed, so until it is rebuilt only restore works. The first call that finds it within its limits rebuilds it. " + loss)
-	box.restoreOnly.Store(&cause)
-	return box, nil
+	conn.notify("The sandbox's isolation changed, so until it is rebuilt only restore works. The first call that finds it within its limits rebuilds it. " + loss)
+	conn.restoreOnly.Store(&cause)
+	return conn, nil
 }
 
 // resume connects to an environment that is ready, unless this process is connected already.
-func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entry) (_ *Box, err error) {
+func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entry) (_ *Conn, err error) {
 	notice, err := m.protectAgain(ctx, old, want)
 	if err != nil {
 		return nil, err
 	}
 	// If all its users died before removing it, the doom must not fall on a newcomer's work.
-	if want.Doomed {
+	if want.DeleteWhenUnused {
 		if unlock, _ := m.options.Store.Records().TryLock(ctx, want.usersLock(), record.Exclusive); unlock != nil {
 			unlock()
-			want.Doomed = false
+			want.DeleteWhenUnused = false
 		}
 	}
 	m.mu.Lock()
-	box := m.boxes[want.identity]
+	conn := m.boxes[want.identity]
 	m.mu.Unlock()
-	connected := box != nil && box.alive() && box.Key == want.Key
+	connected := conn != nil && conn.alive() && conn.Key == want.Key
 	if connected {
-		box.configure(cfg)
-	} else if box, err = m.connect(ctx, cfg, want); err != nil {
+		conn.configure(cfg)
+	} else if conn, err = m.connect(ctx, cfg, want); err != nil {
 		return nil, err
 	}
 	if !connected {
-		err = m.mendHome(ctx, box.Session, box.Guest, want, box.notify)
+		err = m.mendHome(ctx, conn.Session, conn.Guest, want, conn.notify)
 		if err == nil {
-			err = m.furnish(ctx, box, &want)
+			err = m.furnish(ctx, conn, &want)
 		}
 		if err == nil {
-			err = box.Workspace.Adopt(ctx)
+			err = conn.Workspace.Adopt(ctx)
 		}
 	}
-	if err == nil && (old.lingers() != want.lingers() || box.Guest.Linger != want.lingers()) {
-		_, err = wire.SetLinger.Call(ctx, box.Session, want.lingers())
+	if err == nil && (old.lingers() != want.lingers() || conn.Guest.Linger != want.lingers()) {
+		_, err = wire.SetLinger.Call(ctx, conn.Session, want.lingers())
 	}
 	if err == nil && !reflect.DeepEqual(old, want) {
 		// The set-up records its progress without the lock.
@@ -188,23 +188,23 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 		})
 	}
 	if err == nil && !connected {
-		err = m.attach(ctx, box)
+		err = m.attach(ctx, conn)
 	}
 	if err == nil {
-		err = m.admit(ctx, box)
+		err = m.admit(ctx, conn)
 	}
 	if err != nil {
 		if !connected {
-			box.close()
+			conn.close()
 		}
 		return nil, err
 	}
-	if box.notify(notice); !inForce(box.Guest.Limits, old.Resources, want.Resources) {
-		box.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with those that it can have.")
+	if conn.notify(notice); !inForce(conn.Guest.Limits, old.Resources, want.Resources) {
+		conn.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with those that it can have.")
 	}
-	box.restoreOnly.Store(nil)
-	box.touch(ctx)
-	return box, nil
+	conn.restoreOnly.Store(nil)
+	conn.touch(ctx)
+	return conn, nil
 }
 
 // errVanished is wrapped by the error for an environment that its provider no longer has.
@@ -240,7 +240,7 @@ func (m *Manager) dial(ctx context.Context, engine Engine, spec Spec) (*wire.Ses
 }
 
 // connect returns a box that nothing else knows of yet.
-func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Box, error) {
+func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Conn, error) {
 	git, err := m.gitSettings(ctx, cfg, e.Tenant)
 	if err != nil {
 		return nil, err
@@ -254,31 +254,31 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Bo
 		return nil, err
 	}
 	provider, _ := m.provider(e.Engine) // It has just been dialled.
-	box := &Box{Info: e.info(), Session: session, Guest: guest, manager: m, provider: provider, entry: e, folder: hostFolderOf(provider, e.Key), used: e.UsedAt}
-	box.git.Store(&git)
-	if box.Status = Running; box.Unisolated {
-		box.Root = guest.Root
+	conn := &Conn{Info: e.info(), Session: session, Guest: guest, manager: m, provider: provider, entry: e, folder: hostFolderOf(provider, e.Key), used: e.UsedAt}
+	conn.git.Store(&git)
+	if conn.Status = Running; conn.Unisolated {
+		conn.Root = guest.Root
 	}
-	options := workspace.Options{Thread: m.thread(e.identity), Session: session, InPlace: e.Bind != "", Custom: custom, Ignore: git.Ignore}
+	options := workspace.Options{Thread: m.history(e.identity), Session: session, InPlace: e.Bind != "", Custom: custom, Ignore: git.Ignore}
 	// A server's folder is not its tenants' own, and through it they would see each other's work.
 	if e.Tenant == "" && e.Bind == "" {
 		options.Project = m.Project(cfg)
 	}
-	box.Workspace = workspace.New(options, workspace.Settings{})
-	box.configure(cfg)
-	return box, nil
+	conn.Workspace = workspace.New(options, workspace.Settings{})
+	conn.configure(cfg)
+	return conn, nil
 }
 
-func (m *Manager) attach(ctx context.Context, box *Box) (err error) {
-	if box.leave, err = m.options.Store.Records().Lock(ctx, box.entry.usersLock(), record.Shared); err != nil || m.options.Attach == nil {
+func (m *Manager) attach(ctx context.Context, conn *Conn) (err error) {
+	if conn.leave, err = m.options.Store.Records().Lock(ctx, conn.entry.usersLock(), record.Shared); err != nil || m.options.Attach == nil {
 		return err
 	}
-	return m.options.Attach(ctx, box)
+	return m.options.Attach(ctx, conn)
 }
 
 // admit makes a box the one that calls get.
-func (m *Manager) admit(ctx context.Context, box *Box) error {
-	if err := m.watchForHooks(ctx, box); err != nil {
+func (m *Manager) admit(ctx context.Context, conn *Conn) error {
+	if err := m.watchForHooks(ctx, conn); err != nil {
 		return err
 	}
 	m.mu.Lock()
@@ -286,16 +286,16 @@ func (m *Manager) admit(ctx context.Context, box *Box) error {
 	if err := m.life.Err(); err != nil {
 		return err
 	}
-	if m.boxes[box.entry.identity] != box {
-		if m.boxes[box.entry.identity] = box; m.options.Run != "" {
-			m.used[box.entry.identity] = box
+	if m.boxes[conn.entry.identity] != conn {
+		if m.boxes[conn.entry.identity] = conn; m.options.Run != "" {
+			m.used[conn.entry.identity] = conn
 		}
 		m.tasks.Go(func() {
 			select {
-			case <-box.Session.Done():
+			case <-conn.Session.Done():
 			case <-m.life.Done():
 			}
-			box.close()
+			conn.close()
 		})
 	}
 	return nil

@@ -95,12 +95,12 @@ type entry struct {
 	MaxSize   int64            `json:"max_size"`
 	Home      string           `json:"home,omitempty"` // a digest of the files that were put in the home folder
 
-	Lifecycle   string        `json:"lifecycle"`
-	IdleTimeout time.Duration `json:"idle_timeout"`
-	MaxLifetime time.Duration `json:"max_lifetime"`
-	CreatedAt   time.Time     `json:"created_at"`
-	UsedAt      time.Time     `json:"used_at"`
-	Doomed      bool          `json:"doomed,omitempty"` // its last user removes it
+	Lifecycle        string        `json:"lifecycle"`
+	IdleTimeout      time.Duration `json:"idle_timeout"`
+	MaxLifetime      time.Duration `json:"max_lifetime"`
+	CreatedAt        time.Time     `json:"created_at"`
+	UsedAt           time.Time     `json:"used_at"`
+	DeleteWhenUnused bool          `json:"doomed,omitempty"` // its last user removes it
 }
 
 func (m *Manager) entries() record.Table[entry] {
@@ -135,8 +135,8 @@ func (m *Manager) lock(ctx context.Context, id identity) (unlock func(), err err
 	return m.options.Store.Records().Lock(ctx, id.lockName(), record.Exclusive)
 }
 
-func (m *Manager) thread(id identity) workspace.Thread {
-	return workspace.Thread{Store: m.options.Store.Checkpoints(id.Tenant), Scope: id.Scope, Name: id.Name}
+func (m *Manager) history(id identity) workspace.History {
+	return workspace.History{Store: m.options.Store.Checkpoints(id.Tenant), Scope: id.Scope, Name: id.Name}
 }
 
 func (e entry) rules() folder.Rules {

@@ -22,7 +22,7 @@ type Files struct {
 }
 
 // Files returns the workspace, for as long as ctx lasts.
-func (b *Box) Files(ctx context.Context) Files { return Files{ctx, b.Session} }
+func (b *Conn) Files(ctx context.Context) Files { return Files{ctx, b.Session} }
 
 // at runs an operation on a name that is valid for [fs.FS].
 func at(op, name string, run func(wire.Path) error) error {

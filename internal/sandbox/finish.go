@@ -32,8 +32,8 @@ func (m *Manager) Finish(ctx context.Context, ending Ending) error {
 	boxes := slices.Collect(maps.Values(all))
 	failures := make([]error, len(boxes))
 	var group sync.WaitGroup
-	for i, box := range boxes {
-		group.Go(func() { failures[i] = m.finish(ctx, box, ending) })
+	for i, conn := range boxes {
+		group.Go(func() { failures[i] = m.finish(ctx, conn, ending) })
 	}
 	group.Wait()
 	return errors.Join(failures...)
@@ -44,41 +44,41 @@ func (e Ending) destroys(cfg *config.Loaded) bool {
 	return life.DestroyOnComplete || e.Aborted && life.OnAbort == config.AbortDestroy
 }
 
-func (m *Manager) finish(ctx context.Context, box *Box, ending Ending) error {
-	cfg, isRun, alive := box.Config(), m.options.Run != "", box.alive()
-	box.cancelSetup()
+func (m *Manager) finish(ctx context.Context, conn *Conn, ending Ending) error {
+	cfg, isRun, alive := conn.Config(), m.options.Run != "", conn.alive()
+	conn.cancelSetup()
 	var err error
 	if alive && isRun && ending.Aborted {
-		_, err = wire.KillOwned.Call(ctx, box.Session, m.options.Run)
+		_, err = wire.KillOwned.Call(ctx, conn.Session, m.options.Run)
 	}
-	box.flushHooks()
+	conn.flushHooks()
 	if alive && (isRun || m.options.Shared) {
-		err = errors.Join(err, lastCheckpoint(ctx, box, cfg.Config.Lifecycle.Snapshot))
+		err = errors.Join(err, lastCheckpoint(ctx, conn, cfg.Config.Lifecycle.Snapshot))
 	}
 	if isRun && ending.Err != nil {
-		m.runHook(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: box.Name, Key: box.Key, Error: maskSecrets(cfg, ending.Err.Error())})
+		m.runHook(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: conn.Name, Key: conn.Key, Error: maskSecrets(cfg, ending.Err.Error())})
 	}
 	if errors.Is(err, wire.ErrLost) {
 		err = nil // It was stopped or removed meanwhile.
 	}
 	if alive {
-		box.touch(ctx)
+		conn.touch(ctx)
 	}
-	box.close()
+	conn.close()
 	doomed := isRun && ending.destroys(cfg)
 	if doomed && m.options.Current != nil {
 		now, err := m.options.Current()
 		doomed = err != nil || ending.destroys(now)
 	}
-	return errors.Join(err, m.depart(ctx, cfg, box.entry, doomed))
+	return errors.Join(err, m.depart(ctx, cfg, conn.entry, doomed))
 }
 
-func lastCheckpoint(ctx context.Context, box *Box, when string) (err error) {
+func lastCheckpoint(ctx context.Context, conn *Conn, when string) (err error) {
 	switch cause := (workspace.Cause{Summary: "the end of a run"}); when {
 	case config.SnapshotEachChange:
-		_, err = box.Workspace.Record(ctx, cause)
+		_, err = conn.Workspace.Record(ctx, cause)
 	case config.SnapshotAfterRun:
-		_, err = box.Workspace.Save(ctx, checkpoint.Automatic, cause)
+		_, err = conn.Workspace.Save(ctx, checkpoint.Automatic, cause)
 	}
 	if errors.Is(err, errs.LimitExceeded) && when == config.SnapshotEachChange || errors.Is(err, errs.NotFound) {
 		return nil // Each result has said so.
@@ -88,7 +88,7 @@ func lastCheckpoint(ctx context.Context, box *Box, when string) (err error) {
 
 // depart removes a sandbox that is to go if no other process uses it, and else leaves that to the last one.
 func (m *Manager) depart(ctx context.Context, cfg *config.Loaded, left entry, doomed bool) error {
-	if e, err := m.get(ctx, left.identity); err != nil || e == nil || !doomed && !e.Doomed {
+	if e, err := m.get(ctx, left.identity); err != nil || e == nil || !doomed && !e.DeleteWhenUnused {
 		return err
 	}
 	unlock, err := m.lock(ctx, left.identity)
@@ -103,7 +103,7 @@ func (m *Manager) depart(ctx context.Context, cfg *config.Loaded, left entry, do
 	if gone, err := m.removeIfUnused(ctx, cfg, *e); err != nil || gone {
 		return err
 	}
-	return m.amend(ctx, *e, func(e *entry) { e.Doomed = true })
+	return m.amend(ctx, *e, func(e *entry) { e.DeleteWhenUnused = true })
 }
 
 func (m *Manager) removeIfUnused(ctx context.Context, cfg *config.Loaded, e entry) (bool, error) {
@@ -117,15 +117,15 @@ func (m *Manager) removeIfUnused(ctx context.Context, cfg *config.Loaded, e entr
 
 // Completed is called when a command has ended and its result is in hand. It removes a oneshot sandbox,
 // unless another command is still running in it, and reports whether it did.
-func (m *Manager) Completed(ctx context.Context, box *Box) (removed bool, err error) {
+func (m *Manager) Completed(ctx context.Context, conn *Conn) (removed bool, err error) {
 	// The configuration may have changed since the connection was made.
-	if cmp.Or(box.entry.Choices.Lifecycle, box.Config().Config.Lifecycle.Policy) != config.LifecycleOneshot {
+	if cmp.Or(conn.entry.Choices.Lifecycle, conn.Config().Config.Lifecycle.Policy) != config.LifecycleOneshot {
 		return false, nil
 	}
-	if guest, err := wire.Info.Call(ctx, box.Session, wire.None{}); err == nil && guest.Commands > 0 {
+	if guest, err := wire.Info.Call(ctx, conn.Session, wire.None{}); err == nil && guest.Commands > 0 {
 		return false, nil
 	}
-	_, err = m.Remove(ctx, box.Config(), box.Ref)
+	_, err = m.Destroy(ctx, conn.Config(), conn.Ref)
 	if errors.Is(err, errs.NotFound) {
 		err = nil
 	}

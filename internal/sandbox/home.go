@@ -138,7 +138,7 @@ func randomBytes(n int) []byte {
 
 // restoreHome puts the saved home folder into a new environment. It comes after all that is generated there,
 // which the guest then knows to leave out of the next copy.
-func (m *Manager) restoreHome(ctx context.Context, box *Box, e entry) error {
+func (m *Manager) restoreHome(ctx context.Context, conn *Conn, e entry) error {
 	if !e.ownsHome() {
 		return nil
 	}
@@ -148,17 +148,17 @@ func (m *Manager) restoreHome(ctx context.Context, box *Box, e entry) error {
 	}
 	archive, err := m.readHome(ctx, e, saved)
 	if errors.Is(err, errs.Corrupt) {
-		box.notify(fmt.Sprintf("The saved home folder is damaged, so the sandbox has a new one: %v.", err))
+		conn.notify(fmt.Sprintf("The saved home folder is damaged, so the sandbox has a new one: %v.", err))
 	} else if err != nil {
 		return err
 	}
 	defer archive.Close()
 	if saved != nil && saved.Behind {
-		box.notify("The old environment could not start, since a path that it showed is gone from the host. So the home folder may lack its latest changes.")
+		conn.notify("The old environment could not start, since a path that it showed is gone from the host. So the home folder may lack its latest changes.")
 	}
-	result, err := unpackHome(ctx, box.Session, wire.HomeUnpackRequest{Skip: saved.outdated(e)}, archive)
+	result, err := unpackHome(ctx, conn.Session, wire.HomeUnpackRequest{Skip: saved.outdated(e)}, archive)
 	if failed := result.Failed; len(failed) > 0 {
-		box.notify(fmt.Sprintf("Parts of the home folder could not be put back, since the new environment has something else there: %s.", text.Visible(text.Some(failed, len(failed)))))
+		conn.notify(fmt.Sprintf("Parts of the home folder could not be put back, since the new environment has something else there: %s.", text.Visible(text.Some(failed, len(failed)))))
 	}
 	return err
 }
@@ -262,7 +262,7 @@ func (m *Manager) deleteHome(ctx context.Context, id identity) error {
 }
 
 // SaveHome saves the home folder now, so that it also outlives an environment that is lost without warning.
-func (b *Box) SaveHome(ctx context.Context) error {
+func (b *Conn) SaveHome(ctx context.Context) error {
 	unlock, err := b.manager.lock(ctx, b.entry.identity)
 	if err != nil {
 		return err

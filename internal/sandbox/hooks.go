@@ -75,17 +75,17 @@ type fileHooks struct {
 }
 
 // watchForHooks subscribes once the configuration has such hooks. It returns when watching has begun.
-func (m *Manager) watchForHooks(ctx context.Context, box *Box) error {
-	c := &box.Config().Config
-	box.mu.Lock()
-	watching := box.hooks != nil
-	box.mu.Unlock()
+func (m *Manager) watchForHooks(ctx context.Context, conn *Conn) error {
+	c := &conn.Config().Config
+	conn.mu.Lock()
+	watching := conn.hooks != nil
+	conn.mu.Unlock()
 	if h := c.Hooks; watching || !c.Workspace.FileEvents || len(h.OnFile)+len(h.OnFileCreate)+len(h.OnFileChange)+len(h.OnFileDelete) == 0 {
 		return nil
 	}
 	life, cancel := context.WithCancel(m.life)
 	defer context.AfterFunc(ctx, cancel)()
-	stream, err := wire.Watch.Open(life, box.Session, wire.WatchRequest{Hooks: true, Ignore: box.Ignore(), Exclude: c.Workspace.Exclude})
+	stream, err := wire.Watch.Open(life, conn.Session, wire.WatchRequest{Hooks: true, Ignore: conn.Ignore(), Exclude: c.Workspace.Exclude})
 	if err == nil {
 		err = stream.Recv(&wire.Events{})
 	}
@@ -94,9 +94,9 @@ func (m *Manager) watchForHooks(ctx context.Context, box *Box) error {
 		return err
 	}
 	hooks := &fileHooks{stream, cancel, make(chan struct{})}
-	box.mu.Lock()
-	box.hooks = hooks
-	box.mu.Unlock()
+	conn.mu.Lock()
+	conn.hooks = hooks
+	conn.mu.Unlock()
 	m.tasks.Go(func() {
 		defer close(hooks.done)
 		defer cancel()
@@ -105,31 +105,31 @@ func (m *Manager) watchForHooks(ctx context.Context, box *Box) error {
 			if stream.Recv(&batch) != nil {
 				return
 			}
-			m.deliver(life, box, batch)
+			m.deliver(life, conn, batch)
 		}
 	})
 	return nil
 }
 
-func (m *Manager) deliver(ctx context.Context, box *Box, batch wire.Events) {
+func (m *Manager) deliver(ctx context.Context, conn *Conn, batch wire.Events) {
 	if batch.Missed {
-		m.options.Log.Warn("the hooks are too slow, so file events were dropped", "sandbox", box.Name)
+		m.options.Log.Warn("the hooks are too slow, so file events were dropped", "sandbox", conn.Name)
 	}
 	for _, e := range batch.Events {
-		cfg := box.Config()
+		cfg := conn.Config()
 		hooks := cfg.Config.Hooks
 		specific, known := map[string][]string{"create": hooks.OnFileCreate, "change": hooks.OnFileChange, "delete": hooks.OnFileDelete}[e.Type]
 		if !known || !tree.ValidPath(e.Path) || !cfg.Config.Workspace.FileEvents || ctx.Err() != nil {
 			continue
 		}
 		for _, command := range [][]string{hooks.OnFile, specific} {
-			m.runHook(ctx, cfg, command, event{Type: e.Type, Path: e.Path, Sandbox: box.Name, Time: e.Time})
+			m.runHook(ctx, cfg, command, event{Type: e.Type, Path: e.Path, Sandbox: conn.Name, Time: e.Time})
 		}
 	}
 }
 
 // flushHooks delivers the last file events, and stops watching.
-func (b *Box) flushHooks() {
+func (b *Conn) flushHooks() {
 	b.mu.Lock()
 	hooks := b.hooks
 	b.mu.Unlock()

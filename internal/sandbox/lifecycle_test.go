@@ -29,9 +29,9 @@ func cleanUp(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) string {
 	return listed(t, m, cfg, sandbox.Filter{})
 }
 
-func background(t *testing.T, box *sandbox.Box, owner string) {
+func background(t *testing.T, conn *sandbox.Conn, owner string) {
 	t.Helper()
-	_, err := wire.Exec.Call(t.Context(), box.Session, wire.ExecRequest{Argv: []string{"sleep", "600"}, Background: true, Owner: owner})
+	_, err := wire.Exec.Call(t.Context(), conn.Session, wire.ExecRequest{Argv: []string{"sleep", "600"}, Background: true, Owner: owner})
 	require.NoError(t, err)
 }
 
@@ -40,10 +40,10 @@ func TestLifecycles(t *testing.T) {
 	site := sandboxtest.New(t, "")
 	m, cfg := site.Manager(sandbox.Options{}), site.Config("lifecycle: {idle_timeout: 1h, max_lifetime: 10h}")
 	for name, lifecycle := range map[string]string{"session": "session", "busy": "session", "called": "session", "long": "longrunning", "kept": "persistent"} {
-		box, err := m.Create(t.Context(), cfg, sandbox.Ref{Name: name}, sandbox.Choices{Lifecycle: lifecycle})
+		conn, err := m.Create(t.Context(), cfg, sandbox.Ref{Name: name}, sandbox.Choices{Lifecycle: lifecycle})
 		require.NoError(t, err)
-		if sh(t, box, "echo unsaved > work"); name == "busy" {
-			background(t, box, "")
+		if sh(t, conn, "echo unsaved > work"); name == "busy" {
+			background(t, conn, "")
 		}
 	}
 	site.Advance(50 * time.Minute)
@@ -64,9 +64,9 @@ func TestLifecycles(t *testing.T) {
 	_, err = m.Inspect(t.Context(), cfg, sandbox.Ref{Name: "unknown"})
 	require.ErrorIs(t, err, errs.NotFound)
 	for _, name := range []string{"session", "long"} {
-		box, err := m.Open(t.Context(), cfg, sandbox.Ref{Name: name})
+		conn, err := m.Open(t.Context(), cfg, sandbox.Ref{Name: name})
 		require.NoError(t, err)
-		assert.Equal(t, "unsaved", sh(t, box, "cat work"))
+		assert.Equal(t, "unsaved", sh(t, conn, "cat work"))
 	}
 }
 
@@ -89,11 +89,11 @@ func TestLookingNeverUndoesAStop(t *testing.T) {
 	m, cfg := site.Manager(sandbox.Options{}), site.Config("lifecycle: {policy: longrunning, idle_timeout: 1h, max_lifetime: 10h}")
 	looker := site.Manager(sandbox.Options{Providers: func(sandbox.Engine) (sandbox.Provider, error) { return stopsOnceListed{site.Native}, nil }})
 
-	box := ensure(t, m, cfg)
+	conn := ensure(t, m, cfg)
 	assert.Equal(t, "default:stopped", listed(t, looker, cfg, sandbox.Filter{}))
 	assert.Equal(t, "default:stopped", listed(t, m, cfg, sandbox.Filter{}))
 
-	<-box.Session.Done()
+	<-conn.Session.Done()
 	ensure(t, m, cfg)
 	site.Advance(2 * time.Hour)
 	cleaned, err := looker.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: true})
@@ -119,9 +119,9 @@ func TestRecoveryFromLabels(t *testing.T) {
 	site := sandboxtest.New(t, "")
 	cfg, ref := site.Config(""), sandbox.Ref{Tenant: "owner", Name: "lost"}
 	choices := sandbox.Choices{Lifecycle: "longrunning", IdleTimeout: time.Hour, Labels: map[string]string{"team": "a"}}
-	box, err := site.Manager(sandbox.Options{}).Create(t.Context(), cfg, ref, choices)
+	conn, err := site.Manager(sandbox.Options{}).Create(t.Context(), cfg, ref, choices)
 	require.NoError(t, err)
-	sh(t, box, "echo kept | tee work > /tmp/outside")
+	sh(t, conn, "echo kept | tee work > /tmp/outside")
 
 	for name, lookFirst := range map[string]bool{"by listing": true, "by name": false} {
 		m := site.Manager(sandbox.Options{Store: site.Store(t.TempDir())})
@@ -133,13 +133,13 @@ func TestRecoveryFromLabels(t *testing.T) {
 		require.NoError(t, err, name)
 		assert.Equal(t, "kept\nkept", sh(t, found, "cat work /tmp/outside"))
 		assert.Equal(t, "longrunning", found.Lifecycle)
-		assert.True(t, found.CreatedAt.Equal(box.CreatedAt))
+		assert.True(t, found.CreatedAt.Equal(conn.CreatedAt))
 	}
 	adopted, err := site.Manager(sandbox.Options{Store: site.Store(t.TempDir())}).Ensure(t.Context(), cfg, ref)
 	require.NoError(t, err)
 	assert.Equal(t, "kept", sh(t, adopted, "cat work"))
 	assert.Equal(t, "longrunning", adopted.Lifecycle)
-	assert.True(t, adopted.CreatedAt.Equal(box.CreatedAt))
+	assert.True(t, adopted.CreatedAt.Equal(conn.CreatedAt))
 }
 
 func TestTheEndOfARun(t *testing.T) {
@@ -160,21 +160,21 @@ func TestTheEndOfARun(t *testing.T) {
 		site := sandboxtest.New(t, "")
 		cfg := site.Config("lifecycle: {policy: persistent, " + c.lifecycle + "}")
 		m, other := site.Manager(sandbox.Options{Run: "run"}), site.Manager(sandbox.Options{})
-		box := ensure(t, m, cfg)
-		sh(t, box, "touch work")
-		background(t, box, "run")
+		conn := ensure(t, m, cfg)
+		sh(t, conn, "touch work")
+		background(t, conn, "run")
 		ensure(t, other, cfg)
 		require.NoError(t, m.Finish(t.Context(), c.ending))
 		assert.Equal(t, 1, environments(t, site), "a destroy waits for the last user")
 		require.NoError(t, other.Finish(t.Context(), sandbox.Ending{}))
 
-		thread, err := other.Thread(t.Context(), cfg, first)
+		thread, err := other.History(t.Context(), cfg, first)
 		if c.checkpoints == 0 {
 			require.ErrorIs(t, err, errs.NotFound, c.lifecycle)
 			assert.Zero(t, environments(t, site))
 			continue
 		}
-		history, errHistory := thread.History(t.Context(), 9)
+		history, errHistory := thread.Recent(t.Context(), 9)
 		info, errInfo := other.Inspect(t.Context(), cfg, first)
 		require.NoError(t, errors.Join(err, errHistory, errInfo))
 		assert.Equal(t, []int{c.checkpoints, c.processes}, []int{len(history), info.Processes}, c.lifecycle)
@@ -185,9 +185,9 @@ func TestOneshot(t *testing.T) {
 	t.Parallel()
 	site := sandboxtest.New(t, "")
 	m, cfg := site.Manager(sandbox.Options{}), site.Config("lifecycle: {policy: oneshot}")
-	box := ensure(t, m, cfg)
-	sh(t, box, "touch work")
-	removed, err := m.Completed(t.Context(), box)
+	conn := ensure(t, m, cfg)
+	sh(t, conn, "touch work")
+	removed, err := m.Completed(t.Context(), conn)
 	require.NoError(t, err)
 	assert.True(t, removed)
 	assert.Empty(t, sh(t, ensure(t, m, cfg), "ls"))
@@ -233,8 +233,8 @@ func TestAHookThatHangsIsEndedAndLogged(t *testing.T) {
 	var logged strings.Builder
 	site := sandboxtest.New(t, "")
 	m := site.Manager(sandbox.Options{Run: "run", Log: slog.New(slog.NewTextHandler(&logged, nil))})
-	box := ensure(t, m, site.Config(`hooks: {on_ready: [sleep, "6000"], on_file_create: [sleep, "6000"], timeout: 50ms}`))
-	assert.Equal(t, "works", sh(t, box, "touch one two; echo works"))
+	conn := ensure(t, m, site.Config(`hooks: {on_ready: [sleep, "6000"], on_file_create: [sleep, "6000"], timeout: 50ms}`))
+	assert.Equal(t, "works", sh(t, conn, "touch one two; echo works"))
 	require.NoError(t, errors.Join(m.Finish(t.Context(), sandbox.Ending{}), m.Close()))
 	assert.Equal(t, 2, strings.Count(logged.String(), `"a hook failed" hook=sleep event=create`), "one holds up no later event")
 	assert.Contains(t, logged.String(), `"a hook failed" hook=sleep event=ready`)

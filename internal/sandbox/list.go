@@ -247,12 +247,12 @@ func (m *Manager) heartbeat(ctx context.Context, e *entry) (guest wire.GuestInfo
 	ctx, cancel := context.WithTimeout(ctx, askWithin)
 	defer cancel()
 	m.mu.Lock()
-	box := m.boxes[e.identity]
+	conn := m.boxes[e.identity]
 	m.mu.Unlock()
-	if box != nil && box.Key == e.Key {
-		guest, err = wire.Info.Call(ctx, box.Session, wire.None{})
+	if conn != nil && conn.Key == e.Key {
+		guest, err = wire.Info.Call(ctx, conn.Session, wire.None{})
 	}
-	if box == nil || box.Key != e.Key || errors.Is(err, wire.ErrLost) {
+	if conn == nil || conn.Key != e.Key || errors.Is(err, wire.ErrLost) {
 		var session *wire.Session
 		spec := e.spec(ctx)
 		spec.NoStart = true

@@ -33,13 +33,13 @@ func TestALookoutSparesTheEngineOfWhatIsGone(t *testing.T) {
 		require.NoError(t, err)
 		return running
 	}
-	box, err := m.Ensure(t.Context(), cfg, ref)
+	conn, err := m.Ensure(t.Context(), cfg, ref)
 	require.NoError(t, err)
 	_, err = m.Stop(t.Context(), cfg, ref)
 	require.NoError(t, err)
 	assert.False(t, running())
 
-	require.NoError(t, site.Native.Destroy(t.Context(), box.Key))
+	require.NoError(t, site.Native.Destroy(t.Context(), conn.Key))
 	assert.False(t, running())
 	before := engine.lists.Load()
 	assert.False(t, running())
@@ -48,7 +48,7 @@ func TestALookoutSparesTheEngineOfWhatIsGone(t *testing.T) {
 	_, err = m.Open(t.Context(), cfg, ref)
 	require.NoError(t, err)
 	assert.True(t, running())
-	_, err = m.Remove(t.Context(), cfg, ref)
+	_, err = m.Destroy(t.Context(), cfg, ref)
 	require.NoError(t, err)
 	_, err = lookout.Running(t.Context(), cfg)
 	require.ErrorIs(t, err, errs.NotFound)

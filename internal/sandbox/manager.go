@@ -46,7 +46,7 @@ type Options struct {
 
 	// Attach, if not nil, is called for each new connection to a guest, before any command, and before
 	// the set-up. What it starts should end with Box.Session.
-	Attach func(ctx context.Context, box *Box) error
+	Attach func(ctx context.Context, conn *Conn) error
 
 	// Removed, if not nil, is called when a sandbox's environment is gone for good: by Remove, by its
 	// lifecycle or by clean-up.
@@ -66,8 +66,8 @@ type Manager struct {
 	strategies strategy.Registry
 
 	mu        sync.Mutex
-	boxes     map[identity]*Box
-	used      map[identity]*Box // in a run, the latest connection to each sandbox, also after its end
+	boxes     map[identity]*Conn
+	used      map[identity]*Conn // in a run, the latest connection to each sandbox, also after its end
 	flights   map[identity]*flight
 	aliases   map[identity]identity
 	providers map[Engine]Provider
@@ -85,7 +85,7 @@ func NewManager(options Options) *Manager {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 	m := &Manager{
-		options: options, boxes: map[identity]*Box{}, used: map[identity]*Box{}, flights: map[identity]*flight{}, aliases: map[identity]identity{},
+		options: options, boxes: map[identity]*Conn{}, used: map[identity]*Conn{}, flights: map[identity]*flight{}, aliases: map[identity]identity{},
 		providers: map[Engine]Provider{}, projects: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{},
 	}
 	m.life, m.stop = context.WithCancel(context.Background())
@@ -104,8 +104,8 @@ func (m *Manager) Close() error {
 	m.mu.Lock()
 	m.stop()
 	m.mu.Unlock()
-	for _, box := range m.open() {
-		box.close()
+	for _, conn := range m.open() {
+		conn.close()
 	}
 	m.tasks.Wait()
 	m.mu.Lock()
@@ -121,12 +121,12 @@ func (m *Manager) Close() error {
 	return err
 }
 
-func (m *Manager) open() []*Box {
+func (m *Manager) open() []*Conn {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	boxes := make([]*Box, 0, len(m.boxes))
-	for _, box := range m.boxes {
-		boxes = append(boxes, box)
+	boxes := make([]*Conn, 0, len(m.boxes))
+	for _, conn := range m.boxes {
+		boxes = append(boxes, conn)
 	}
 	return boxes
 }

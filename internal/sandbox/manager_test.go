@@ -29,20 +29,20 @@ import (
 
 var first = sandbox.Ref{Name: "default"}
 
-func ensure(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) *sandbox.Box {
+func ensure(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) *sandbox.Conn {
 	t.Helper()
-	box, err := m.Ensure(t.Context(), cfg, first)
+	conn, err := m.Ensure(t.Context(), cfg, first)
 	require.NoError(t, err)
-	require.NoError(t, box.SetUp(t.Context(), sandbox.SetupRequired, 0))
-	return box
+	require.NoError(t, conn.SetUp(t.Context(), sandbox.SetupRequired, 0))
+	return conn
 }
 
 // sh runs a command, and takes no checkpoint.
-func sh(t *testing.T, box *sandbox.Box, command string) string {
+func sh(t *testing.T, conn *sandbox.Conn, command string) string {
 	t.Helper()
-	env, err := box.Env(t.Context())
+	env, err := conn.Env(t.Context())
 	require.NoError(t, err)
-	result, err := wire.Exec.Call(t.Context(), box.Session, wire.ExecRequest{Command: command, Env: env.Vars})
+	result, err := wire.Exec.Call(t.Context(), conn.Session, wire.ExecRequest{Command: command, Env: env.Vars})
 	require.NoError(t, err)
 	require.Zero(t, result.ExitCode, result.Stderr)
 	return strings.TrimSpace(result.Stdout)
@@ -106,9 +106,9 @@ func TestWorkFollowsItsName(t *testing.T) {
 	m, cfg := site.Manager(sandbox.Options{}), site.Config("")
 	_, err := m.Open(t.Context(), cfg, first)
 	require.ErrorIs(t, err, errs.NotFound)
-	box := ensure(t, m, cfg)
-	assert.Same(t, box, ensure(t, m, site.Config("workspace: {env: {A: b}}")))
-	assert.Equal(t, "b "+box.Key, sh(t, box, "echo $A $SANDBOX_MCP_ID; echo 1 > work; touch /tmp/outside"))
+	conn := ensure(t, m, cfg)
+	assert.Same(t, conn, ensure(t, m, site.Config("workspace: {env: {A: b}}")))
+	assert.Equal(t, "b "+conn.Key, sh(t, conn, "echo $A $SANDBOX_MCP_ID; echo 1 > work; touch /tmp/outside"))
 
 	_, err = m.Stop(t.Context(), cfg, first)
 	require.NoError(t, err)
@@ -121,12 +121,12 @@ func TestWorkFollowsItsName(t *testing.T) {
 	sh(t, moved, "echo 3 >> work")
 
 	cfg = site.Config("workspace: {setup: ['touch ~/set-up']}")
-	box = ensure(t, m, cfg)
-	require.NoError(t, site.Native.Destroy(t.Context(), box.Key))
-	<-box.Session.Done()
-	box = ensure(t, m, cfg)
-	assert.Equal(t, "1\n2\n3", sh(t, box, "test -e ~/set-up && cat work"))
-	notices, err := box.Prepare(t.Context())
+	conn = ensure(t, m, cfg)
+	require.NoError(t, site.Native.Destroy(t.Context(), conn.Key))
+	<-conn.Session.Done()
+	conn = ensure(t, m, cfg)
+	assert.Equal(t, "1\n2\n3", sh(t, conn, "test -e ~/set-up && cat work"))
+	notices, err := conn.Prepare(t.Context())
 	require.NoError(t, err)
 	assert.Contains(t, notices[0], "rebuilt")
 
@@ -135,7 +135,7 @@ func TestWorkFollowsItsName(t *testing.T) {
 	work, err := m.Unapplied(t.Context(), cfg, first)
 	require.NoError(t, err)
 	assert.Len(t, work.Changed, 1)
-	_, err = m.Remove(t.Context(), cfg, first)
+	_, err = m.Destroy(t.Context(), cfg, first)
 	require.NoError(t, err)
 	assert.Empty(t, sh(t, ensure(t, m, cfg), "ls"))
 }
@@ -146,46 +146,46 @@ func TestSetup(t *testing.T) {
 	m := site.Manager(sandbox.Options{})
 	cfg := site.Config(`workspace: {setup: ["mkdir out; cd out; export W=ran; set -e", {parallel: ["echo $W > a", "echo $W > b"]}, "exit 0",
 	  {parallel: ["true", "test -e mended || { printf no-such-thing >&2; exit 9; }"]}]}`)
-	box, err := m.Ensure(t.Context(), cfg, first)
+	conn, err := m.Ensure(t.Context(), cfg, first)
 	require.NoError(t, err)
-	err = box.SetUp(t.Context(), sandbox.SetupForCommand, 0)
+	err = conn.SetUp(t.Context(), sandbox.SetupForCommand, 0)
 	require.ErrorContains(t, err, "step 4 of the set-up, `test -e mended")
 	require.ErrorContains(t, err, "exit code 9")
 	assert.True(t, strings.HasSuffix(err.Error(), "\nno-such-thing"), err)
-	assert.Empty(t, sh(t, box, "ls"), "what it wrote is taken back")
+	assert.Empty(t, sh(t, conn, "ls"), "what it wrote is taken back")
 
 	foldertest.Put(t, site.Project, "mended", "")
-	_, err = box.Prepare(t.Context())
+	_, err = conn.Prepare(t.Context())
 	require.NoError(t, err)
 	var steps atomic.Int32
-	err = box.SetUp(sandbox.WithProgress(t.Context(), func(step string, _, _ int64) {
+	err = conn.SetUp(sandbox.WithProgress(t.Context(), func(step string, _, _ int64) {
 		if strings.HasPrefix(step, "set-up") {
 			steps.Add(1)
 		}
 	}), sandbox.SetupForCommand, 0)
 	require.NoError(t, err)
 	assert.Equal(t, int32(4), steps.Load())
-	assert.Equal(t, "ran\nran", sh(t, box, "cat out/a out/b"))
-	_, err = box.Workspace.Find(t.Context(), "setup")
+	assert.Equal(t, "ran\nran", sh(t, conn, "cat out/a out/b"))
+	_, err = conn.Workspace.Find(t.Context(), "setup")
 	require.NoError(t, err)
 }
 
 func TestCommandsRunOnceAHangingSetUpIsKilled(t *testing.T) {
 	t.Parallel()
 	site := sandboxtest.New(t, "")
-	box, err := site.Manager(sandbox.Options{}).Ensure(t.Context(), site.Config("workspace: {setup: ['sleep 600']}"), first)
+	conn, err := site.Manager(sandbox.Options{}).Ensure(t.Context(), site.Config("workspace: {setup: ['sleep 600']}"), first)
 	require.NoError(t, err)
 	var process string
 	for found := false; !found; {
-		err := box.SetUp(t.Context(), sandbox.SetupForCommand, 10*time.Millisecond)
+		err := conn.SetUp(t.Context(), sandbox.SetupForCommand, 10*time.Millisecond)
 		require.ErrorContains(t, err, "still running")
 		_, process, found = strings.Cut(err.Error(), "it is the process ")
 	}
 	process, _, _ = strings.Cut(process, ":")
-	_, err = wire.ProcessKill.Call(t.Context(), box.Session, wire.ProcessRequest{Process: process})
+	_, err = wire.ProcessKill.Call(t.Context(), conn.Session, wire.ProcessRequest{Process: process})
 	require.NoError(t, err)
-	require.ErrorContains(t, box.SetUp(t.Context(), sandbox.SetupForCommand, 0), "step 1 of the set-up")
-	require.NoError(t, box.SetUp(t.Context(), sandbox.SetupForCommand, 0))
+	require.ErrorContains(t, conn.SetUp(t.Context(), sandbox.SetupForCommand, 0), "step 1 of the set-up")
+	require.NoError(t, conn.SetUp(t.Context(), sandbox.SetupForCommand, 0))
 }
 
 func TestMakingASandboxOutlastsItsCaller(t *testing.T) {
@@ -193,7 +193,7 @@ func TestMakingASandboxOutlastsItsCaller(t *testing.T) {
 	site := sandboxtest.New(t, "")
 	ctx, cancel := context.WithCancel(t.Context())
 	var attached atomic.Int32
-	m := site.Manager(sandbox.Options{Attach: func(context.Context, *sandbox.Box) error {
+	m := site.Manager(sandbox.Options{Attach: func(context.Context, *sandbox.Conn) error {
 		attached.Add(1)
 		cancel()
 		return nil
@@ -210,9 +210,9 @@ func TestGitAndEmptySources(t *testing.T) {
 	site, origin := sandboxtest.New(t, ""), t.TempDir()
 	gittest.Sh(t, origin, "git init -qb main; echo 1 > a; git add a; git commit -qm one; git branch old; echo 2 > a; git commit -qam two")
 	m := site.Manager(sandbox.Options{})
-	box := ensure(t, m, site.Config("workspace: {source: {git: 'file://"+origin+"', ref: old, depth: 1}}"))
-	assert.Equal(t, "/workspace\n1", sh(t, box, "pwd -P; cat a; git status --short"))
-	_, err := box.Workspace.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{})
+	conn := ensure(t, m, site.Config("workspace: {source: {git: 'file://"+origin+"', ref: old, depth: 1}}"))
+	assert.Equal(t, "/workspace\n1", sh(t, conn, "pwd -P; cat a; git status --short"))
+	_, err := conn.Workspace.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{})
 	require.ErrorIs(t, err, errs.Unavailable)
 	clones, err := os.ReadDir(filepath.Join(site.State, "clones"))
 	require.NoError(t, err)
@@ -266,10 +266,10 @@ func TestFork(t *testing.T) {
 	t.Parallel()
 	site := sandboxtest.New(t, "")
 	m, cfg := site.Manager(sandbox.Options{}), site.Config("")
-	box := ensure(t, m, cfg)
-	sh(t, box, "echo now > work")
+	conn := ensure(t, m, cfg)
+	sh(t, conn, "echo now > work")
 	for from, want := range map[string]string{"": "work", "base": ""} {
-		fork, err := m.Fork(t.Context(), cfg, box, from, "of-"+from, sandbox.Choices{})
+		fork, err := m.Fork(t.Context(), cfg, conn, from, "of-"+from, sandbox.Choices{})
 		require.NoError(t, err)
 		assert.Equal(t, want, sh(t, fork, "ls"))
 	}
@@ -277,7 +277,7 @@ func TestFork(t *testing.T) {
 		from, name string
 		class      error
 	}{{"", "default", errs.Conflict}, {"absent", "new", errs.NotFound}, {"", "../up", errs.InvalidArgument}} {
-		_, err := m.Fork(t.Context(), cfg, box, c.from, c.name, sandbox.Choices{})
+		_, err := m.Fork(t.Context(), cfg, conn, c.from, c.name, sandbox.Choices{})
 		require.ErrorIs(t, err, c.class)
 	}
 	assert.Equal(t, "default:running of-:running of-base:running", listed(t, m, cfg, sandbox.Filter{}))
@@ -286,13 +286,13 @@ func TestFork(t *testing.T) {
 func TestFiles(t *testing.T) {
 	t.Parallel()
 	site := sandboxtest.New(t, "")
-	box := ensure(t, site.Manager(sandbox.Options{}), site.Config(""))
-	files := box.Files(t.Context())
+	conn := ensure(t, site.Manager(sandbox.Options{}), site.Config(""))
+	files := conn.Files(t.Context())
 	require.NoError(t, errors.Join(
 		files.WriteFile("a/old", strings.NewReader("text"), 0o600), files.WriteFile("gone/x", strings.NewReader(""), 0o600),
 		files.MkdirAll("empty/deep", 0o755), files.Rename("a/old", "a/new"), files.RemoveAll("gone"),
 	))
-	sh(t, box, "ln -s a/new link")
+	sh(t, conn, "ln -s a/new link")
 	require.NoError(t, fstest.TestFS(files, "a/new", "empty/deep", "link"))
 	_, err := fs.ReadFile(files, "gone/x")
 	require.ErrorIs(t, err, fs.ErrNotExist)

@@ -162,7 +162,7 @@ func (m *Manager) hasSameFiles(ctx context.Context, entries []entry, path string
 // bases returns the project as its sandboxes last saw it, leaving out those that cannot be read.
 func (m *Manager) bases(ctx context.Context, entries []entry) (bases []tree.Hash) {
 	for _, e := range entries {
-		if head, _ := m.thread(e.identity).History(ctx, 1); len(head) > 0 && !slices.Contains(bases, head[0].Base) {
+		if head, _ := m.history(e.identity).Recent(ctx, 1); len(head) > 0 && !slices.Contains(bases, head[0].Base) {
 			bases = append(bases, head[0].Base)
 		}
 	}

@@ -33,17 +33,17 @@ type order struct {
 
 // Open connects to a sandbox, starting or rebuilding it as needed. An unknown one is errs.NotFound.
 // While its connection lives this costs next to nothing, so call it for each operation.
-func (m *Manager) Open(ctx context.Context, cfg *config.Loaded, ref Ref) (*Box, error) {
+func (m *Manager) Open(ctx context.Context, cfg *config.Loaded, ref Ref) (*Conn, error) {
 	return m.request(ctx, ref, order{cfg: cfg, need: existing})
 }
 
 // Ensure is Open, except that it creates a sandbox that is unknown.
-func (m *Manager) Ensure(ctx context.Context, cfg *config.Loaded, ref Ref) (*Box, error) {
+func (m *Manager) Ensure(ctx context.Context, cfg *config.Loaded, ref Ref) (*Conn, error) {
 	return m.request(ctx, ref, order{cfg: cfg, need: either})
 }
 
 // Create makes a sandbox from the source. With no name it makes one up. One that exists is errs.Conflict.
-func (m *Manager) Create(ctx context.Context, cfg *config.Loaded, ref Ref, choices Choices) (*Box, error) {
+func (m *Manager) Create(ctx context.Context, cfg *config.Loaded, ref Ref, choices Choices) (*Conn, error) {
 	if err := choices.check(); err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func madeUpName() string { return "box-" + strings.ToLower(rand.Text()[:6]) }
 
 // Fork makes the sandbox name from a checkpoint of another, or with "" from its present state. The
 // choices that are zero are the other's.
-func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Box, checkpoint, name string, choices Choices) (*Box, error) {
+func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Conn, checkpoint, name string, choices Choices) (*Conn, error) {
 	if name == "" {
 		name = madeUpName()
 	}
@@ -111,25 +111,25 @@ func (c Choices) over(under Choices) Choices {
 // takes longer than a client waits is there for the next call.
 type flight struct {
 	done chan struct{}
-	box  *Box
+	conn *Conn
 	err  error
 }
 
-func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err error) {
+func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Conn, err error) {
 	for {
 		if o.id, err = m.identify(o.cfg, ref); err != nil {
 			return nil, err
 		}
 		m.mu.Lock()
-		box, running := m.boxes[o.id], m.flights[o.id]
-		if running == nil && box != nil && o.need != fresh && box.Config() == o.cfg && box.alive() && box.protected() && box.RestoreOnly() == nil {
+		conn, running := m.boxes[o.id], m.flights[o.id]
+		if running == nil && conn != nil && o.need != fresh && conn.Config() == o.cfg && conn.alive() && conn.protected() && conn.RestoreOnly() == nil {
 			m.mu.Unlock()
-			if box.lost(ctx) {
-				box.close()
+			if conn.lost(ctx) {
+				conn.close()
 				continue
 			}
-			box.touch(ctx)
-			return box, nil
+			conn.touch(ctx)
+			return conn, nil
 		}
 		if m.life.Err() != nil {
 			m.mu.Unlock()
@@ -147,7 +147,7 @@ func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Box, err er
 		}
 		// Those who waited for a build that was ended must not start it again.
 		if mine || errors.Is(running.err, errHalted) {
-			return running.box, running.err
+			return running.conn, running.err
 		}
 	}
 }
@@ -161,9 +161,9 @@ func (m *Manager) launch(ctx context.Context, o order) *flight {
 		defer cancel()
 		defer context.AfterFunc(m.life, cancel)()
 		// The lock is free again for the hook, which may use the sandbox through the command line.
-		if f.box, f.err = m.carryOut(ctx, o); f.err == nil && f.box.built {
-			f.box.built = false
-			m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnReady, event{Type: "ready", Sandbox: f.box.Name, Key: f.box.Key})
+		if f.conn, f.err = m.carryOut(ctx, o); f.err == nil && f.conn.built {
+			f.conn.built = false
+			m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnReady, event{Type: "ready", Sandbox: f.conn.Name, Key: f.conn.Key})
 		}
 		m.mu.Lock()
 		delete(m.flights, o.id)
@@ -173,7 +173,7 @@ func (m *Manager) launch(ctx context.Context, o order) *flight {
 	return f
 }
 
-func (m *Manager) carryOut(ctx context.Context, o order) (*Box, error) {
+func (m *Manager) carryOut(ctx context.Context, o order) (*Conn, error) {
 	if err := o.cfg.CheckProject(); err != nil {
 		return nil, err
 	}
@@ -195,11 +195,11 @@ func (m *Manager) carryOut(ctx context.Context, o order) (*Box, error) {
 		m.aliases[o.id] = alias
 		m.mu.Unlock()
 		o.id, o.need = alias, either
-		box, err := m.carryOut(ctx, o)
+		conn, err := m.carryOut(ctx, o)
 		if err == nil {
-			box.notify("Another run has that sandbox and lifecycle.reuse is none, so this run works in " + alias.Name + ".")
+			conn.notify("Another run has that sandbox and lifecycle.reuse is none, so this run works in " + alias.Name + ".")
 		}
-		return box, err
+		return conn, err
 	}
 	return m.ensure(ctx, o, old)
 }

@@ -120,7 +120,7 @@ func (m *Manager) canProtect(old, want entry) bool {
 }
 
 // protected reports whether the box's protections still hold.
-func (b *Box) protected() bool {
+func (b *Conn) protected() bool {
 	e := b.entry
 	e.Hidden = *b.hidden.Load()
 	return slices.Equal(e.Protected, protections(b.Config(), e.Bind)) && slices.Equal(e.Covered, coveredPaths(e, b.provider))

@@ -26,10 +26,10 @@ func (m *Manager) recoverProject(ctx context.Context, project *workspace.Project
 // while forking or removing it, and a rebuild would pass the project's files off as its own. It is then
 // removed, and the result is nil. The lock is held.
 func (m *Manager) dropRemnant(ctx context.Context, cfg *config.Loaded, e entry) (*entry, error) {
-	if history, err := m.thread(e.identity).History(ctx, 1); err != nil || len(history) > 0 {
+	if history, err := m.history(e.identity).Recent(ctx, 1); err != nil || len(history) > 0 {
 		return &e, err
 	}
-	if err := m.destroy(ctx, e); err != nil {
+	if err := m.deleteEnvironment(ctx, e); err != nil {
 		return nil, err
 	}
 	if m.options.Removed != nil {

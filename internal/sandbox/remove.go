@@ -43,7 +43,7 @@ func (m *Manager) locked(ctx context.Context, cfg *config.Loaded, ref Ref, use f
 // visit calls use with a sandbox's workspace, on a connection of its own that serves nothing. If there is
 // no environment the session is nil.
 func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options, use func(*workspace.Workspace, *wire.Session) error) error {
-	options.Thread, options.InPlace = m.thread(e.identity), e.Bind != ""
+	options.Thread, options.InPlace = m.history(e.identity), e.Bind != ""
 	if e.Tenant != "" || e.Project == "" || options.InPlace {
 		options.Project = nil
 	} else if options.Project == nil {
@@ -109,12 +109,12 @@ func (e entry) lacksBoundPath() bool {
 	return e.Bind != "" && (missing(".") || slices.ContainsFunc(e.Protected, func(p protection) bool { return p.File != "" && missing(p.Path) }))
 }
 
-// retire removes an environment after a checkpoint, so that the next call brings it back.
-func (m *Manager) retire(ctx context.Context, e entry) error {
+// evict removes an environment after a checkpoint, so that the next call brings it back.
+func (m *Manager) evict(ctx context.Context, e entry) error {
 	if err := m.save(ctx, e); err != nil {
 		return err
 	}
-	if err := m.destroy(ctx, e); err != nil {
+	if err := m.deleteEnvironment(ctx, e); err != nil {
 		return err
 	}
 	return m.amend(ctx, e, func(e *entry) { e.Phase = dormant })
@@ -122,15 +122,15 @@ func (m *Manager) retire(ctx context.Context, e entry) error {
 
 func (m *Manager) disconnect(id identity) {
 	m.mu.Lock()
-	box := m.boxes[id]
+	conn := m.boxes[id]
 	m.mu.Unlock()
-	if box != nil {
-		box.flushHooks()
-		box.close()
+	if conn != nil {
+		conn.flushHooks()
+		conn.close()
 	}
 }
 
-func (m *Manager) destroy(ctx context.Context, e entry) error {
+func (m *Manager) deleteEnvironment(ctx context.Context, e entry) error {
 	m.disconnect(e.identity)
 	if e.Phase == dormant {
 		return nil
@@ -153,14 +153,14 @@ func (m *Manager) forget(ctx context.Context, cfg *config.Loaded, e entry) error
 	if err := m.deleteHome(ctx, e.identity); err != nil {
 		return err
 	}
-	if err := m.thread(e.identity).Delete(ctx); err != nil {
+	if err := m.history(e.identity).Delete(ctx); err != nil {
 		return err
 	}
 	return m.entries().Delete(ctx, e.Tenant, e.id())
 }
 
-// Remove destroys a sandbox with its history and home folder, whatever work is in it: see [Manager.Unapplied].
-func (m *Manager) Remove(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
+// Destroy destroys a sandbox with its history and home folder, whatever work is in it: see [Manager.Unapplied].
+func (m *Manager) Destroy(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
 	var notes []string
 	info, err := m.halting(ctx, cfg, ref, func(e entry) error {
 		// An engine that is gone for good must not hold the name for ever.
@@ -176,7 +176,7 @@ func (m *Manager) Remove(ctx context.Context, cfg *config.Loaded, ref Ref) (Info
 }
 
 func (m *Manager) remove(ctx context.Context, cfg *config.Loaded, e entry) error {
-	if err := m.destroy(ctx, e); err != nil {
+	if err := m.deleteEnvironment(ctx, e); err != nil {
 		return err
 	}
 	// Only the history shows that an apply whose process died was complete.
@@ -270,15 +270,15 @@ func (m *Manager) halt(ctx context.Context, e entry) error {
 	return provider.Stop(ctx, e.Key)
 }
 
-// Thread returns a sandbox's history without starting it.
-func (m *Manager) Thread(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Thread, error) {
+// History returns a sandbox's history without starting it.
+func (m *Manager) History(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.History, error) {
 	id, err := m.identify(cfg, ref)
 	if err != nil {
-		return workspace.Thread{}, err
+		return workspace.History{}, err
 	}
 	e, err := m.get(ctx, id)
 	if err == nil && e == nil {
 		err = notFound(ref.Name)
 	}
-	return m.thread(id), err
+	return m.history(id), err
 }

@@ -18,19 +18,19 @@ import (
 const setupTail = 4000
 
 // runSetup runs the steps in one shell, which prints a mark before each.
-func runSetup(ctx context.Context, box *Box, run *setupRun) error {
+func runSetup(ctx context.Context, conn *Conn, run *setupRun) error {
 	steps := run.cfg.Config.Workspace.Setup
-	env, err := box.Env(ctx)
+	env, err := conn.Env(ctx)
 	if err != nil {
 		return err
 	}
 	env.Vars = slices.DeleteFunc(env.Vars, wire.NamesEditor)
-	minFree := new(int64(box.Config().Config.Resources.MinFreeDisk))
+	minFree := new(int64(conn.Config().Config.Resources.MinFreeDisk))
 	log := &setupLog{mark: rand.Text(), steps: steps, report: progressOf(ctx)}
 	// A step that exits with 0 ends its shell, and the next gets a new one.
 	for first := 0; first < len(steps); first = log.step + 1 {
 		log.step = first
-		command, err := wire.Start(ctx, box.Session, wire.ExecRequest{Command: setupScript(log.mark, steps, first), Env: env.Vars, Secrets: env.Secrets, Owner: run.owner, MinFreeDisk: minFree})
+		command, err := wire.Start(ctx, conn.Session, wire.ExecRequest{Command: setupScript(log.mark, steps, first), Env: env.Vars, Secrets: env.Secrets, Owner: run.owner, MinFreeDisk: minFree})
 		if err != nil {
 			return err
 		}

@@ -93,7 +93,7 @@ func (id identity) setupLock() string { return "setup/" + id.id() + "/" + id.Ten
 
 // SetUp sees to workspace.setup as far as a call needs. A command waits for it for at most wait, unless that is 0.
 // What there is to tell is in [Box.Notices] afterwards. Once it has succeeded this costs nothing.
-func (b *Box) SetUp(ctx context.Context, need SetupNeed, wait time.Duration) error {
+func (b *Conn) SetUp(ctx context.Context, need SetupNeed, wait time.Duration) error {
 	if b.entry.Setup == "" || b.isSetUp.Load() {
 		return nil
 	}
@@ -134,7 +134,7 @@ func (b *Box) SetUp(ctx context.Context, need SetupNeed, wait time.Duration) err
 }
 
 // setupRunFor returns the run that a call goes by, which it starts if need be. With nil there is none to wait for.
-func (b *Box) setupRunFor(ctx context.Context, need SetupNeed) (*setupRun, error) {
+func (b *Conn) setupRunFor(ctx context.Context, need SetupNeed) (*setupRun, error) {
 	b.setupMu.Lock()
 	defer b.setupMu.Unlock()
 	last := b.setup
@@ -164,7 +164,7 @@ func (b *Box) setupRunFor(ctx context.Context, need SetupNeed) (*setupRun, error
 }
 
 // recorded returns the entry of the box's environment as it is now.
-func (b *Box) recorded(ctx context.Context) (*entry, error) {
+func (b *Conn) recorded(ctx context.Context) (*entry, error) {
 	e, err := b.manager.get(ctx, b.entry.identity)
 	if err == nil && (e == nil || e.Build != b.entry.Build) {
 		err = errHalted
@@ -173,15 +173,15 @@ func (b *Box) recorded(ctx context.Context) (*entry, error) {
 }
 
 // mayHelp reports whether anything that a failed run depended on has changed.
-func (b *Box) mayHelp(ctx context.Context, last *setupRun) bool {
+func (b *Conn) mayHelp(ctx context.Context, last *setupRun) bool {
 	if last.blocked || last.head == "" || last.cfg != b.Config() {
 		return true
 	}
-	newest, err := b.Workspace.History(ctx, 1)
+	newest, err := b.Workspace.Recent(ctx, 1)
 	return err != nil || len(newest) == 0 || newest[0].ID != last.head
 }
 
-func (b *Box) reportSetup(run *setupRun, need SetupNeed, waited bool) error {
+func (b *Conn) reportSetup(run *setupRun, need SetupNeed, waited bool) error {
 	strict := need == SetupForCommand || need == SetupRequired
 	switch {
 	case run.running():
@@ -207,7 +207,7 @@ func (b *Box) reportSetup(run *setupRun, need SetupNeed, waited bool) error {
 	return nil
 }
 
-func (b *Box) startSetup(ctx context.Context) (*setupRun, error) {
+func (b *Conn) startSetup(ctx context.Context) (*setupRun, error) {
 	m := b.manager
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -234,7 +234,7 @@ func (b *Box) startSetup(ctx context.Context) (*setupRun, error) {
 }
 
 // attemptSetup runs the steps, unless another process turns out to have done so, and records how they ended.
-func (b *Box) attemptSetup(ctx context.Context, run *setupRun) (ran bool, _ error) {
+func (b *Conn) attemptSetup(ctx context.Context, run *setupRun) (ran bool, _ error) {
 	m := b.manager
 	running, stop := m.untilHalted(ctx, b.entry.identity)
 	defer stop()
@@ -296,7 +296,7 @@ func interruption(ctx context.Context, err error) error {
 
 // undoSetup ends what an unfinished run started, and takes back what it wrote in the workspace. Half an
 // installation would pass for the agent's work, and keep the sandbox from following a mended project.
-func (b *Box) undoSetup(ctx context.Context, run *setupRun, since string) {
+func (b *Conn) undoSetup(ctx context.Context, run *setupRun, since string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
 	defer cancel()
 	_, err := wire.KillOwned.Call(ctx, b.Session, run.owner)
@@ -319,7 +319,7 @@ func (b *Box) undoSetup(ctx context.Context, run *setupRun, since string) {
 }
 
 // noteSetupSecrets reads the .env files before they are taken back, since the set-up's output may quote them.
-func (b *Box) noteSetupSecrets(ctx context.Context) error {
+func (b *Conn) noteSetupSecrets(ctx context.Context) error {
 	files, err := wire.EnvFiles.Call(ctx, b.Session, envfile.Query{Global: b.Ignore(), Search: true})
 	var secrets []string
 	for _, file := range files {
@@ -330,7 +330,7 @@ func (b *Box) noteSetupSecrets(ctx context.Context) error {
 }
 
 // SetupSecrets returns the secrets that the .env files held when a set-up last failed or was ended.
-func (b *Box) SetupSecrets() []string {
+func (b *Conn) SetupSecrets() []string {
 	if secrets := b.setupSecrets.Load(); secrets != nil {
 		return *secrets
 	}
@@ -338,7 +338,7 @@ func (b *Box) SetupSecrets() []string {
 }
 
 // cancelSetup ends this process's run of the set-up, if there is one.
-func (b *Box) cancelSetup() {
+func (b *Conn) cancelSetup() {
 	b.setupMu.Lock()
 	run := b.setup
 	b.setupMu.Unlock()

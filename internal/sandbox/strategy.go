@@ -80,14 +80,14 @@ func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, w
 		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or remove the sandbox", old.Name, old.Strategy)
 	}
 	old.Exclude, old.Caches, old.MaxFiles, old.MaxSize = want.Exclude, want.Caches, want.MaxFiles, want.MaxSize
-	if err := m.retire(ctx, old); err != nil {
+	if err := m.evict(ctx, old); err != nil {
 		return err
 	}
 	// This also drops the approvals, which were given for another kind of workspace.
 	m.announceRemoval(ctx, cfg, old)
 	// Only the history shows that an apply whose process died was complete.
 	m.Recover(ctx, cfg)
-	if err := m.thread(old.identity).EndStrategy(ctx, old.Strategy, old.Strategy == config.StrategyNone); err != nil {
+	if err := m.history(old.identity).EndStrategy(ctx, old.Strategy, old.Strategy == config.StrategyNone); err != nil {
 		return err
 	}
 	if err := m.dropView(ctx, cfg, old); err != nil {

@@ -29,7 +29,7 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 		if err != nil {
 			return ApplyResult{}, err
 		}
-		applied, err := c.box.Workspace.Apply(ctx, workspace.ApplyRequest{
+		applied, err := c.conn.Workspace.Apply(ctx, workspace.ApplyRequest{
 			Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
 			NoCommits: request.Commits != nil && !*request.Commits, Reader: c.reader(),
 			Approve: func(ctx context.Context, plan *workspace.Plan) error { return c.approveApply(ctx, request, plan) },
@@ -167,7 +167,7 @@ func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) 
 		if err != nil {
 			return PullResult{}, err
 		}
-		pulled, err := c.box.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Reader: c.reader()},
+		pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Reader: c.reader()},
 			c.cause(cmp.Or(some(request.Paths), "from the project")))
 		for _, note := range pulled.Notes {
 			c.note(note)

@@ -127,9 +127,9 @@ func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
 	return scope
 }
 
-func (b *backend) link(box *sandbox.Box) Link {
+func (b *backend) link(conn *sandbox.Conn) Link {
 	return Link{
-		Box: box, Scope: scopeOf(box.Config(), box.Ref), Gate: b.gate, Store: b.store,
+		Box: conn, Scope: scopeOf(conn.Config(), conn.Ref), Gate: b.gate, Store: b.store,
 		Config: b.config.Current, Policy: b.policy, Maskers: b.hostMaskers, Go: b.tasks.Go,
 	}
 }
@@ -142,9 +142,9 @@ func (b *backend) policy(ctx context.Context) (*policy.Policy, error) {
 	return b.service.registries.Policy(ctx, loaded)
 }
 
-func (b *backend) attach(ctx context.Context, box *sandbox.Box) error {
-	b.maskFormerSecrets(box)
-	link := b.link(box)
+func (b *backend) attach(ctx context.Context, conn *sandbox.Conn) error {
+	b.maskFormerSecrets(conn)
+	link := b.link(conn)
 	if err := b.startNetwork(ctx, &link); err != nil || b.service.options.Attach == nil {
 		return err
 	}
@@ -160,7 +160,7 @@ func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	loaded, err := b.config.Current()
 	if err == nil {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.
-		if ours, _ := b.manager.Thread(ctx, loaded, info.Ref); ours.ID() == info.Thread {
+		if ours, _ := b.manager.History(ctx, loaded, info.Ref); ours.ID() == info.Thread {
 			b.secrets.forget(info.Ref)
 			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
 		} else if info.Project != "" {

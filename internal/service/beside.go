@@ -13,7 +13,7 @@ import (
 // command's words, since the sandbox does not see which system calls failed. It also warns of a worktree
 // in /tmp or the home, where writes cannot be refused.
 func (c *call) noteWriteBeside(line string, state wire.Result) {
-	if c.box.Unisolated {
+	if c.conn.Unisolated {
 		return
 	}
 	_, worktree, _ := strings.Cut(line, " worktree add ")

@@ -49,7 +49,7 @@ type call struct {
 	began  time.Time // when the sandbox was ready
 
 	// open sets these.
-	box    *sandbox.Box
+	conn   *sandbox.Conn
 	layout layout
 
 	patience time.Duration // the call's wait_seconds; zero is [DefaultWait]
@@ -199,8 +199,8 @@ func digest(request any, more ...string) string {
 // pass puts an action through the gate.
 func (c *call) pass(ctx context.Context, action gate.Action) error {
 	// Nobody should be asked about a call that cannot run.
-	if action.Verdict.Decision == policy.Ask && c.box == nil {
-		if _, err := c.thread(ctx); err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {
+	if action.Verdict.Decision == policy.Ask && c.conn == nil {
+		if _, err := c.history(ctx); err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {
 			return err
 		}
 	}
@@ -228,9 +228,9 @@ func (c *call) prepare(ctx context.Context) error {
 			err     error
 		)
 		// Following the project would have to wait for a checkpoint that is being taken.
-		if len(c.backend.late.running(c.box)) == 0 {
+		if len(c.backend.late.running(c.conn)) == 0 {
 			c.noteLateRecordings()
-			notices, err = c.box.Prepare(c.reporting(ctx))
+			notices, err = c.conn.Prepare(c.reporting(ctx))
 		}
 		if retry && errors.Is(err, wire.ErrLost) {
 			continue // nothing has run yet
@@ -260,23 +260,23 @@ func (c *call) open(ctx context.Context) error {
 	if c.mayCreate() {
 		reach = c.backend.manager.Ensure
 	}
-	box, err := reach(c.reporting(ctx), c.loaded, c.ref())
+	conn, err := reach(c.reporting(ctx), c.loaded, c.ref())
 	if err != nil {
 		return err
 	}
-	if err := box.RestoreOnly(); err != nil && c.tool != "restore" {
-		for _, notice := range box.Notices() {
+	if err := conn.RestoreOnly(); err != nil && c.tool != "restore" {
+		for _, notice := range conn.Notices() {
 			c.note(notice)
 		}
 		return err
 	}
-	c.use(box)
+	c.use(conn)
 	return nil
 }
 
-func (c *call) use(box *sandbox.Box) {
-	c.box, c.layout = box, layoutIn(c.loaded, box)
-	if box.Unisolated {
+func (c *call) use(conn *sandbox.Conn) {
+	c.conn, c.layout = conn, layoutIn(c.loaded, conn)
+	if conn.Unisolated {
 		c.note("No isolation: the provider local runs commands on the host, with the user's files and network.")
 	}
 }
@@ -290,9 +290,9 @@ func (c *call) reporting(ctx context.Context) context.Context {
 	return sandbox.WithProgress(ctx, func(step string, done, total int64) { report(Progress{masker.Mask(step), done, total}) })
 }
 
-// thread returns the sandbox's history, even with errs.NotFound, and starts nothing.
-func (c *call) thread(ctx context.Context) (workspace.Thread, error) {
-	return c.backend.manager.Thread(ctx, c.loaded, c.ref())
+// history returns the sandbox's history, even with errs.NotFound, and starts nothing.
+func (c *call) history(ctx context.Context) (workspace.History, error) {
+	return c.backend.manager.History(ctx, c.loaded, c.ref())
 }
 
 // afterwards returns the context in which to record what a call did.

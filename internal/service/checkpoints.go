@@ -45,7 +45,7 @@ func (s *Service) Snapshot(ctx context.Context, caller Caller, request SnapshotR
 		}
 		var saved checkpoint.Checkpoint
 		r := c.startRecording(c.cause(cmp.Or(request.Note, request.Label)), func(ctx context.Context, cause workspace.Cause) (outcome workspace.Outcome, err error) {
-			saved, outcome, err = c.box.Workspace.Snapshot(ctx, snapshot, cause)
+			saved, outcome, err = c.conn.Workspace.Snapshot(ctx, snapshot, cause)
 			return outcome, err
 		})
 		if !c.awaitRecording(ctx, r) {
@@ -75,7 +75,7 @@ func (s *Service) Restore(ctx context.Context, caller Caller, request RestoreReq
 		if !caller.User {
 			restore.Connected = c.backend.clients.connected
 		}
-		restored, err := c.box.Workspace.Restore(ctx, restore, c.cause(request.Checkpoint))
+		restored, err := c.conn.Workspace.Restore(ctx, restore, c.cause(request.Checkpoint))
 		c.note(restored.Notice)
 		return RestoreResult{
 			Checkpoint: cmp.Or(restored.Checkpoint, restored.Head), Undo: restored.Undo,
@@ -92,14 +92,14 @@ func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, erro
 	if err := c.open(ctx); err != nil {
 		return gate.Action{}, err
 	}
-	if !c.box.InPlace { // It is past a limit, and so still has its former strategy.
+	if !c.conn.InPlace { // It is past a limit, and so still has its former strategy.
 		return unjudged(name), nil
 	}
 	action := gate.Action{
 		Subject: "restore the project to " + name,
 		Verdict: policy.Verdict{}.MustAsk("restore "+name, "rewrites your own files, since the workspace is the project itself"),
 	}
-	if err := c.box.Workspace.CheckRestore(ctx, name); err != nil {
+	if err := c.conn.Workspace.CheckRestore(ctx, name); err != nil {
 		return action, err
 	}
 	target, err := c.restoreTarget(ctx, name)
@@ -107,7 +107,7 @@ func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, erro
 		return action, err
 	}
 	action.Digest = gate.Digest(target)
-	err = c.box.Workspace.Diff(ctx, workspace.DiffRequest{From: workspace.NameNow, To: name}, func(d *workspace.Difference) (err error) {
+	err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: workspace.NameNow, To: name}, func(d *workspace.Difference) (err error) {
 		action.Detail, err = c.describeDifference(ctx, d)
 		return err
 	})
@@ -125,13 +125,13 @@ func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, erro
 // restoreTarget returns what a name stands for now, so that an approval does not follow it when it moves.
 func (c *call) restoreTarget(ctx context.Context, name string) (string, error) {
 	if name == CheckpointPrevious || name == CheckpointBase {
-		head, err := c.box.Workspace.History(ctx, 1)
+		head, err := c.conn.Workspace.Recent(ctx, 1)
 		if err != nil || len(head) == 0 {
 			return "", err
 		}
 		return head[0].ID, nil
 	}
-	found, err := c.box.Workspace.Find(ctx, name)
+	found, err := c.conn.Workspace.Find(ctx, name)
 	if err != nil {
 		return "", err
 	}
@@ -148,7 +148,7 @@ func (s *Service) History(ctx context.Context, caller Caller, request HistoryReq
 			return HistoryResult{}, err
 		}
 		limit := min(cmp.Or(request.Limit, DefaultHistory), maxHistory)
-		thread, err := c.thread(ctx)
+		thread, err := c.history(ctx)
 		if errors.Is(err, errs.NotFound) && c.mayCreate() {
 			err = nil
 			if !caller.User {
@@ -158,7 +158,7 @@ func (s *Service) History(ctx context.Context, caller Caller, request HistoryReq
 		if err != nil {
 			return HistoryResult{}, err
 		}
-		recent, err := thread.History(ctx, limit+1)
+		recent, err := thread.Recent(ctx, limit+1)
 		result := HistoryResult{Sandbox: c.name, Checkpoints: []Checkpoint{}, Truncated: len(recent) > limit}
 		for _, saved := range recent[:min(len(recent), limit)] {
 			result.Checkpoints = append(result.Checkpoints, describeCheckpoint(saved))
@@ -170,11 +170,11 @@ func (s *Service) History(ctx context.Context, caller Caller, request HistoryReq
 // Snapshots lists the default sandbox's recent checkpoints that have a note or artifacts. It makes no sandbox.
 func (s *Service) Snapshots(ctx context.Context, caller Caller) (HistoryResult, error) {
 	return perform(ctx, s, caller, "history", Target{}, func(c *call) (HistoryResult, error) {
-		thread, err := c.thread(ctx)
+		thread, err := c.history(ctx)
 		if err != nil {
 			return HistoryResult{}, err
 		}
-		recent, err := thread.History(ctx, recentSnapshots)
+		recent, err := thread.Recent(ctx, recentSnapshots)
 		result := HistoryResult{Sandbox: c.name}
 		for _, saved := range recent {
 			if described := describeCheckpoint(saved); described.Note != "" || described.Artifacts != nil {
@@ -206,7 +206,7 @@ func (s *Service) Attachment(ctx context.Context, caller Caller, request Attachm
 		if err := c.pass(ctx, unjudged(cmp.Or(request.Artifact, "the note")+" of "+request.Checkpoint)); err != nil {
 			return Attachment{}, err
 		}
-		thread, err := c.thread(ctx)
+		thread, err := c.history(ctx)
 		if err != nil {
 			return Attachment{}, err
 		}
@@ -230,7 +230,7 @@ func (s *Service) Attachment(ctx context.Context, caller Caller, request Attachm
 	})
 }
 
-func readArtifact(ctx context.Context, thread workspace.Thread, artifact checkpoint.Artifact) (Attachment, error) {
+func readArtifact(ctx context.Context, thread workspace.History, artifact checkpoint.Artifact) (Attachment, error) {
 	if artifact.Size > maxAttachment {
 		return Attachment{}, errs.LimitExceeded.Errorf("the artifact %q is larger than %s; read its path at that checkpoint in pages instead",
 			artifact.Name, text.Size(maxAttachment))

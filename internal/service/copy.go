@@ -60,7 +60,7 @@ func (s *Service) CopyIn(ctx context.Context, caller Caller, request CopyRequest
 			return CopyResult{}, hostError(err)
 		}
 		to := c.layout.file(request.SandboxPath)
-		if there, err := wire.Stat.Call(ctx, c.box.Session, to); err == nil && there.Mode.IsDir() || strings.HasSuffix(to.Name, "/") {
+		if there, err := wire.Stat.Call(ctx, c.conn.Session, to); err == nil && there.Mode.IsDir() || strings.HasSuffix(to.Name, "/") {
 			to.Name += "/" + ownName(request.HostPath)
 		}
 		copying := copier{call: c}
@@ -108,7 +108,7 @@ func (c *copier) send(ctx context.Context, from string, info fs.FileInfo, to wir
 			return hostError(err)
 		}
 		c.count(from, 0)
-		_, err = wire.Symlink.Call(ctx, c.box.Session, wire.SymlinkRequest{Path: to, Target: target})
+		_, err = wire.Symlink.Call(ctx, c.conn.Session, wire.SymlinkRequest{Path: to, Target: target})
 		return err
 	case 0:
 		file, err := os.Open(from)
@@ -117,7 +117,7 @@ func (c *copier) send(ctx context.Context, from string, info fs.FileInfo, to wir
 		}
 		defer file.Close()
 		c.count(from, info.Size())
-		_, err = wire.Create(ctx, c.box.Session, wire.CreateRequest{Path: to, Mode: new(info.Mode().Perm()), ModTime: info.ModTime()}, file)
+		_, err = wire.Create(ctx, c.conn.Session, wire.CreateRequest{Path: to, Mode: new(info.Mode().Perm()), ModTime: info.ModTime()}, file)
 		return err
 	}
 	c.skip(from)
@@ -133,7 +133,7 @@ func (c *copier) sendFolder(ctx context.Context, from string, info fs.FileInfo, 
 	if err != nil {
 		return hostError(err)
 	}
-	if _, err := wire.Mkdir.Call(ctx, c.box.Session, wire.MkdirRequest{Path: to, Mode: info.Mode().Perm() | ownerAll}); err != nil {
+	if _, err := wire.Mkdir.Call(ctx, c.conn.Session, wire.MkdirRequest{Path: to, Mode: info.Mode().Perm() | ownerAll}); err != nil {
 		return err
 	}
 	for _, entry := range entries {
@@ -157,7 +157,7 @@ func (s *Service) CopyOut(ctx context.Context, caller Caller, request CopyReques
 			return CopyResult{}, err
 		}
 		from := c.layout.file(request.SandboxPath)
-		info, err := wire.Stat.Call(ctx, c.box.Session, from)
+		info, err := wire.Stat.Call(ctx, c.conn.Session, from)
 		if err != nil {
 			return CopyResult{}, err
 		}
@@ -208,7 +208,7 @@ func replace(folder *os.Root, name string, write func(temporary string) error) e
 }
 
 func (c *copier) fetchFile(ctx context.Context, from wire.Path, into *os.Root, name string) error {
-	content, info, err := wire.Open(ctx, c.box.Session, wire.OpenRequest{Path: from})
+	content, info, err := wire.Open(ctx, c.conn.Session, wire.OpenRequest{Path: from})
 	if err != nil {
 		return err
 	}
@@ -227,7 +227,7 @@ func (c *copier) fetchFile(ctx context.Context, from wire.Path, into *os.Root, n
 }
 
 func (c *copier) fetchFolder(ctx context.Context, from wire.Path, info wire.FileInfo, into *os.Root, name string, depth int) error {
-	entries, err := wire.ReadDir(ctx, c.box.Session, from)
+	entries, err := wire.ReadDir(ctx, c.conn.Session, from)
 	if err != nil {
 		return err
 	}

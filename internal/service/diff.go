@@ -39,7 +39,7 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 		if request.Whole {
 			page.size, listed = math.MaxInt, math.MaxInt
 		}
-		err = c.box.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths}, func(d *workspace.Difference) error {
+		err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths}, func(d *workspace.Difference) error {
 			result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
 			c.maskStored(d.Secrets)
 			if caller.User && !caller.Remote {

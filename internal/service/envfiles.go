@@ -68,8 +68,8 @@ func (c *call) envSecrets() []string {
 		return nil
 	}
 	m, ref := &c.backend.secrets, c.ref()
-	if c.box != nil {
-		ref = c.box.Ref
+	if c.conn != nil {
+		ref = c.conn.Ref
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -133,7 +133,7 @@ func (c *call) maskEnvFiles(ctx context.Context) error {
 		return nil
 	}
 	var query envfile.Query
-	if c.caller.Tenant == "" && !c.box.InPlace {
+	if c.caller.Tenant == "" && !c.conn.InPlace {
 		query.Ignored = c.backend.readProjectEnv(ctx, c.loaded, false)
 		c.masker = c.masker.With(c.backend.secrets.project.all()...)
 	}
@@ -145,15 +145,15 @@ func (c *call) maskSandboxEnv(ctx context.Context, query envfile.Query) error {
 	if c.loaded.Config.Workspace.ShowEnvSecrets {
 		return nil
 	}
-	query.Global = c.box.Ignore()
-	env := c.backend.secrets.of(c.box.Ref)
+	query.Global = c.conn.Ignore()
+	env := c.backend.secrets.of(c.conn.Ref)
 	select {
 	case env.turn <- struct{}{}:
 		defer func() { <-env.turn }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	files, err := wire.EnvFiles.Call(ctx, c.box.Session, query)
+	files, err := wire.EnvFiles.Call(ctx, c.conn.Session, query)
 	if err != nil {
 		return err
 	}
@@ -177,7 +177,7 @@ func (c *call) maskSandboxEnv(ctx context.Context, query envfile.Query) error {
 
 // maskEnvValues remembers secrets of the sandbox's .env files, and has the call mask them with the earlier ones.
 func (c *call) maskEnvValues(values []string) {
-	values = c.backend.secrets.of(c.box.Ref).values.with(values)
+	values = c.backend.secrets.of(c.conn.Ref).values.with(values)
 	// What a person is told of changes is not for the agent to garble.
 	if !c.caller.User || slices.Contains([]string{toolExec, "process", "read", "search"}, c.tool) {
 		c.masker = c.masker.With(values...)
@@ -203,7 +203,7 @@ func (c *call) repairEnvFile(ctx context.Context, good, now envfile.File) bool {
 	written, name := content.Text(now.Content), c.layout.shown(now.Path)
 	repaired, restored, whole := text.NewMasker(good.Secrets...).Unmask(content.Text(good.Content), written)
 	if restored > 0 {
-		_, err := wire.Edit.Call(ctx, c.box.Session, wire.EditRequest{Path: wire.Path{Name: "./" + now.Path}, Old: written, New: repaired})
+		_, err := wire.Edit.Call(ctx, c.conn.Session, wire.EditRequest{Path: wire.Path{Name: "./" + now.Path}, Old: written, New: repaired})
 		if err != nil {
 			restored, whole = 0, false
 		} else {

@@ -50,14 +50,14 @@ func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) 
 		}
 		command.Command, command.Stdin = verdict.Command, []byte(request.Stdin)
 		command.Timeout, command.Wait, command.Background = timeout, max(time.Until(c.due), time.Nanosecond), request.Background
-		if request.Background && caller.User && c.box.Lifecycle == config.LifecycleSession {
+		if request.Background && caller.User && c.conn.Lifecycle == config.LifecycleSession {
 			c.note("Unless a server, shell or preview has this sandbox open, it stops within seconds and ends the command. Open one first, or set lifecycle.policy to longrunning.")
 		}
 		c.action = workspace.Runs
 		if request.Background {
 			c.action = workspace.Watches
 		}
-		state, err := wire.Exec.Call(ctx, c.box.Session, command)
+		state, err := wire.Exec.Call(ctx, c.conn.Session, command)
 		return c.concludeCommand(ctx, verdict.Command, state, err)
 	})
 }
@@ -120,7 +120,7 @@ func (c *call) admitCommand(ctx context.Context, verdict policy.Verdict, request
 	if err := c.enter(ctx, action); err != nil {
 		return wire.ExecRequest{}, err
 	}
-	env, err := c.box.Env(ctx)
+	env, err := c.conn.Env(ctx)
 	c.masker = c.masker.With(env.Secrets...)
 	// A person's terminal shows their own files as they are, and must echo each key at once.
 	if !c.caller.User || !request.TTY {
@@ -214,7 +214,7 @@ func remark(s string) string {
 func (c *call) commandEnded(ctx context.Context) {
 	ctx, cancel := afterwards(ctx)
 	defer cancel()
-	switch removed, err := c.backend.manager.Completed(ctx, c.box); {
+	switch removed, err := c.backend.manager.Completed(ctx, c.conn); {
 	case err != nil:
 		c.note(fmt.Sprintf("This oneshot sandbox could not be removed: %v.", err))
 	case removed:

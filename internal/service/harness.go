@@ -67,12 +67,12 @@ func (s *Service) RunHarness(ctx context.Context, caller Caller, request Harness
 		}
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), harnessWrapUp)
 		defer cancel()
-		if _, errKill := wire.KillOwned.Call(ctx, c.box.Session, command.Owner); err == nil {
+		if _, errKill := wire.KillOwned.Call(ctx, c.conn.Session, command.Owner); err == nil {
 			err = errKill
 		}
 		// These come first, since concluding removes a oneshot sandbox.
 		head, unapplied := c.checkpoint(ctx, line).Head, c.unappliedChanges(ctx)
-		if err := c.box.SaveHome(ctx); err != nil && !errors.Is(err, wire.ErrLost) {
+		if err := c.conn.SaveHome(ctx); err != nil && !errors.Is(err, wire.ErrLost) {
 			c.note(fmt.Sprintf("The home folder, with this conversation, is only in the sandbox's present environment: %v.", err))
 		}
 		result.ExecResult, err = c.concludeCommand(ctx, line, state, err)
@@ -95,18 +95,18 @@ func (c *call) launchHarness(ctx context.Context, line string, request HarnessRe
 	if err != nil {
 		return command, err
 	}
-	if c.box.Unisolated {
+	if c.conn.Unisolated {
 		return command, errs.InvalidArgument.Errorf("the provider %s shares your home folder, where a run would change your own settings of %s; use another provider",
 			config.ProviderLocal, request.Harness.Name)
 	}
-	unlock, err := c.backend.store.Records().Lock(ctx, "harness/"+c.box.Key, record.Exclusive)
+	unlock, err := c.backend.store.Records().Lock(ctx, "harness/"+c.conn.Key, record.Exclusive)
 	if err != nil {
 		return command, err
 	}
 	defer unlock()
 	command.Owner = cmp.Or(command.Owner, rand.Text())
 	launch, err := request.Harness.Prepare(ctx, harness.Request{
-		Session: c.box.Session, Root: c.box.Root, Config: c.loaded, Environment: c.box.CreatedAt.UTC().String(),
+		Session: c.conn.Session, Root: c.conn.Root, Config: c.loaded, Environment: c.conn.CreatedAt.UTC().String(),
 		Command: command, Args: request.Argv, ApprovalWait: request.ApprovalWait,
 		Progress: func(step string) {
 			if c.caller.Progress != nil {
@@ -137,15 +137,15 @@ func (c *call) superviseHarness(ctx context.Context, line string, command wire.E
 			}
 			// The checkpoint at the end reports a failure that lasts.
 			recording, cancel := afterwards(ctx)
-			_, _ = c.box.Workspace.Record(recording, c.cause(line))
+			_, _ = c.conn.Workspace.Record(recording, c.cause(line))
 			cancel()
 		}
 	})
-	return attach(running, c.box.Session, command, streams)
+	return attach(running, c.conn.Session, command, streams)
 }
 
 func (c *call) unappliedChanges(ctx context.Context) (changes Changes) {
-	err := c.box.Workspace.Diff(ctx, workspace.DiffRequest{}, func(d *workspace.Difference) error {
+	err := c.conn.Workspace.Diff(ctx, workspace.DiffRequest{}, func(d *workspace.Difference) error {
 		changes = c.layout.changes(d.Changed, len(d.Changed), MaxChanges)
 		return nil
 	})

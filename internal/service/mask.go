@@ -54,10 +54,10 @@ func (b *backend) maskerOf(loaded *config.Loaded) *text.Masker {
 
 // maskFormerSecrets has the guest, which masks output before it cuts it, go on hiding the values that it
 // was given earlier. It learns no other: not the token of the source, nor what only other sandboxes had.
-func (b *backend) maskFormerSecrets(box *sandbox.Box) {
+func (b *backend) maskFormerSecrets(conn *sandbox.Conn) {
 	var given valueHistory
-	box.AddEnv(func(context.Context) (sandbox.Env, error) {
-		c := &box.Config().Config
+	conn.AddEnv(func(context.Context) (sandbox.Env, error) {
+		c := &conn.Config().Config
 		b.secrets.configured.with(c.ValuesToMask()) // they may have changed since the call began
 		return sandbox.Env{Secrets: given.with(config.ValuesOf(slices.Collect(maps.Values(c.Workspace.Secrets))))}, nil
 	})

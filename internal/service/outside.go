@@ -18,7 +18,7 @@ func (s *Service) Outside(ctx context.Context, caller Caller) (link Link, thread
 		if err := sandbox.CheckName(c.name); err != nil {
 			return Link{}, err
 		}
-		history, err := c.thread(ctx)
+		history, err := c.history(ctx)
 		if err != nil && !errors.Is(err, errs.NotFound) {
 			return Link{}, err
 		}

@@ -36,9 +36,9 @@ func layoutOf(loaded *config.Loaded) layout {
 	return layout{start: loaded.Places.Start}
 }
 
-func layoutIn(loaded *config.Loaded, box *sandbox.Box) layout {
+func layoutIn(loaded *config.Loaded, conn *sandbox.Conn) layout {
 	l := layoutOf(loaded)
-	if l.root = box.Root; box.Unisolated || box.Root == sandbox.MovedRoot(loaded.Config.Workspace.Source.Path) {
+	if l.root = conn.Root; conn.Unisolated || conn.Root == sandbox.MovedRoot(loaded.Config.Workspace.Source.Path) {
 		l.standIn = cmp.Or(loaded.Config.Workspace.Source.Path, workspaceLink)
 	}
 	return l

@@ -77,8 +77,8 @@ func TestMaskingReachesEveryTextAndNoID(t *testing.T) {
 	}, result)
 
 	shared := map[string]string{"k7": "v7"}
-	box := &Sandbox{Labels: shared}
-	maskAll(text.NewMasker("7"), reflect.ValueOf(&box).Elem())
-	assert.Equal(t, map[string]string{"k***": "v***"}, box.Labels)
+	conn := &Sandbox{Labels: shared}
+	maskAll(text.NewMasker("7"), reflect.ValueOf(&conn).Elem())
+	assert.Equal(t, map[string]string{"k***": "v***"}, conn.Labels)
 	assert.Equal(t, map[string]string{"k7": "v7"}, shared)
 }

@@ -33,17 +33,17 @@ func (s *Service) Preview(ctx context.Context, caller Caller, request PreviewReq
 		if err := c.enter(ctx, unjudged(subject)); err != nil {
 			return result, err
 		}
-		if c.box.Unisolated && target.HostPort == target.Port {
+		if c.conn.Unisolated && target.HostPort == target.Port {
 			return result, errs.InvalidArgument.Errorf("with the provider local, the server needs port %d of this machine itself; ask for another host port, or for none", target.Port)
 		}
 		c.noteSilentPort(ctx, target.Port)
-		target.Sandbox, target.Dial = c.box.Key, c.dialer()
+		target.Sandbox, target.Dial = c.conn.Key, c.dialer()
 		if s.options.Publish != nil {
 			caller.Sandbox = c.name
 			result.URL, err = s.options.Publish(ctx, caller, target)
 			return result, err
 		}
-		hold, err := wire.HoldPreview(ctx, c.box.Session, target.Port)
+		hold, err := wire.HoldPreview(ctx, c.conn.Session, target.Port)
 		if err != nil {
 			return result, err
 		}
@@ -71,7 +71,7 @@ func (c *call) closePreview(ctx context.Context, port int) error {
 		if err := c.open(ctx); err != nil {
 			return err
 		}
-		if found, err = wire.PreviewClose.Call(ctx, c.box.Session, port); err != nil {
+		if found, err = wire.PreviewClose.Call(ctx, c.conn.Session, port); err != nil {
 			return err
 		}
 	}
@@ -84,7 +84,7 @@ func (c *call) closePreview(ctx context.Context, port int) error {
 // noteSilentPort tells of a server that has no process. Dialling to find out would use up the one
 // connection that some servers take.
 func (c *call) noteSilentPort(ctx context.Context, port int) {
-	if guest, err := wire.Info.Call(ctx, c.box.Session, wire.None{}); err == nil && guest.Processes == 0 {
+	if guest, err := wire.Info.Call(ctx, c.conn.Session, wire.None{}); err == nil && guest.Processes == 0 {
 		c.note(fmt.Sprintf("Nothing runs in the sandbox yet; start a server on port %d with exec and background.", port))
 	}
 }
@@ -97,10 +97,10 @@ func (c *call) dialer() preview.Dial {
 		if err != nil {
 			return nil, err
 		}
-		box, err := b.manager.Open(ctx, loaded, ref)
+		conn, err := b.manager.Open(ctx, loaded, ref)
 		if err != nil {
 			return nil, err
 		}
-		return wire.Dial(ctx, box.Session, port)
+		return wire.Dial(ctx, conn.Session, port)
 	}
 }

@@ -39,7 +39,7 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 		if request.Action == ProcessInput {
 			c.action = workspace.Runs
 		}
-		state, err := act(ctx, c.box.Session)
+		state, err := act(ctx, c.conn.Session)
 		if err != nil {
 			return ExecResult{}, err
 		}
@@ -96,7 +96,7 @@ func calling[Request any](method wire.Method[Request, wire.Result], request Requ
 }
 
 func (c *call) listProcesses(ctx context.Context) (ExecResult, error) {
-	listed, err := wire.ProcessList.Call(ctx, c.box.Session, wire.None{})
+	listed, err := wire.ProcessList.Call(ctx, c.conn.Session, wire.None{})
 	processes := make([]Process, len(listed))
 	for i, p := range listed {
 		processes[i] = Process{

@@ -36,7 +36,7 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 			if request.Checkpoint != "" {
 				return c.readAt(ctx, request.Checkpoint, page)
 			}
-			return wire.Read.Call(ctx, c.box.Session, page)
+			return wire.Read.Call(ctx, c.conn.Session, page)
 		}
 		read, err := readPage(page)
 		if err == nil {
@@ -94,7 +94,7 @@ func (c *call) readAt(ctx context.Context, checkpoint string, page wire.ReadRequ
 	if err != nil {
 		return read, err
 	}
-	err = c.box.Workspace.ReadAt(ctx, checkpoint, c.layout.root, inside, func(found workspace.Stored) (err error) {
+	err = c.conn.Workspace.ReadAt(ctx, checkpoint, c.layout.root, inside, func(found workspace.Stored) (err error) {
 		if found.Content != nil {
 			c.maskStored(found.Secrets)
 			read, err = content.Read(found.Content, storedInfo(found.Entry), page)
@@ -176,8 +176,8 @@ func (s *Service) Search(ctx context.Context, caller Caller, request SearchReque
 		if err := c.enter(ctx, unjudged(subject)); err != nil {
 			return SearchResult{}, err
 		}
-		found, err := wire.Search.Call(ctx, c.box.Session, wire.SearchRequest{
-			Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase, Ignore: c.box.Ignore(),
+		found, err := wire.Search.Call(ctx, c.conn.Session, wire.SearchRequest{
+			Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase, Ignore: c.conn.Ignore(),
 		})
 		if request.Pattern == "" {
 			return SearchResult{Paths: append([]string{}, found.Paths...), Truncated: found.Truncated}, err

@@ -21,7 +21,7 @@ const checkpointGrace = 2 * time.Second
 
 // A recording is a checkpoint that is being taken. It does not end with the call that began it.
 type recording struct {
-	box     *sandbox.Box
+	conn    *sandbox.Conn
 	summary string
 	done    chan struct{}
 
@@ -65,15 +65,15 @@ func (l *lateRecordings) add(r *recording) {
 }
 
 // running returns those of a box's sandbox, or with nil of all, that are not done.
-func (l *lateRecordings) running(box *sandbox.Box) []*recording {
+func (l *lateRecordings) running(conn *sandbox.Conn) []*recording {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(l.list), func(r *recording) bool { return r.isDone() || box != nil && !r.isOf(box.Info) })
+	return slices.DeleteFunc(slices.Clone(l.list), func(r *recording) bool { return r.isDone() || conn != nil && !r.isOf(conn.Info) })
 }
 
 // isOf reports whether it is of that sandbox, on whichever connection.
 func (r *recording) isOf(info sandbox.Info) bool {
-	return r.box.Tenant == info.Tenant && r.box.Thread == info.Thread
+	return r.conn.Tenant == info.Tenant && r.conn.Thread == info.Thread
 }
 
 // forget drops those of a sandbox that was removed, so that the next of its name is not told of them.
@@ -84,11 +84,11 @@ func (l *lateRecordings) forget(info sandbox.Info) {
 }
 
 // takeDone returns, once, those of a box's sandbox that are done.
-func (l *lateRecordings) takeDone(box *sandbox.Box) (done []*recording) {
+func (l *lateRecordings) takeDone(conn *sandbox.Conn) (done []*recording) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.list = slices.DeleteFunc(l.list, func(r *recording) bool {
-		taken := r.isOf(box.Info) && r.isDone()
+		taken := r.isOf(conn.Info) && r.isDone()
 		if taken {
 			done = append(done, r)
 		}
@@ -100,15 +100,15 @@ func (l *lateRecordings) takeDone(box *sandbox.Box) (done []*recording) {
 // finishRecordings keeps a process that ends from throwing away the checkpoints that it has begun.
 func (b *backend) finishRecordings(ctx context.Context) {
 	for _, r := range b.late.running(nil) {
-		b.service.options.Log.Warn("waiting for a checkpoint to be finished", "sandbox", r.box.Name)
+		b.service.options.Log.Warn("waiting for a checkpoint to be finished", "sandbox", r.conn.Name)
 		r.wait(ctx)
 	}
 }
 
 // startRecording runs work until it is done, the sandbox's connection ends, or the service is closed.
 func (c *call) startRecording(cause workspace.Cause, work func(context.Context, workspace.Cause) (workspace.Outcome, error)) *recording {
-	r := &recording{box: c.box, summary: text.Shorten(cause.Summary, maxQuoted), done: make(chan struct{})}
-	life, earlier := c.backend.life, c.backend.late.running(c.box)
+	r := &recording{conn: c.conn, summary: text.Shorten(cause.Summary, maxQuoted), done: make(chan struct{})}
+	life, earlier := c.backend.life, c.backend.late.running(c.conn)
 	c.backend.tasks.Go(func() {
 		defer close(r.done)
 		// In order, so that each change goes to the call that made it.
@@ -145,14 +145,14 @@ func (c *call) record(ctx context.Context, subject string) (_ Changes, checkpoin
 func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome {
 	if !c.caller.User {
 		due := c.due
-		if len(c.backend.late.running(c.box)) > 0 {
+		if len(c.backend.late.running(c.conn)) > 0 {
 			due = time.Now() // It has to queue behind a slow one.
 		}
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, due)
 		defer cancel()
 	}
-	r := c.startRecording(c.cause(subject), c.box.Workspace.Record)
+	r := c.startRecording(c.cause(subject), c.conn.Workspace.Record)
 	finished := c.awaitRecording(ctx, r)
 	c.noteLateRecordings()
 	c.unrecorded = !finished || r.err != nil
@@ -178,7 +178,7 @@ func (c *call) noteRecording(r *recording, after string) {
 
 // noteLateRecordings tells how the checkpoints of earlier calls ended.
 func (c *call) noteLateRecordings() {
-	for _, r := range c.backend.late.takeDone(c.box) {
+	for _, r := range c.backend.late.takeDone(c.conn) {
 		if errors.Is(r.err, wire.ErrLost) {
 			c.note(fmt.Sprintf("The sandbox was stopped before the checkpoint of %q was done. What it still has of those changes goes into a later one.", r.summary))
 			continue
@@ -208,7 +208,7 @@ func (c *call) readsState() bool {
 // awaitLateRecordings lets the checkpoints of earlier calls finish before this one changes files. It
 // returns how long it waited. A call that has a time to keep gives them half of that, and then goes ahead.
 func (c *call) awaitLateRecordings(ctx context.Context) time.Duration {
-	running := c.backend.late.running(c.box)
+	running := c.backend.late.running(c.conn)
 	writes := slices.Contains([]string{toolExec, "write", "edit", toolCopy}, c.tool)
 	if len(running) == 0 || !writes && !c.readsState() {
 		return 0
@@ -229,8 +229,8 @@ func (c *call) awaitLateRecordings(ctx context.Context) time.Duration {
 // keepRecording follows a call that was cancelled while it may have been storing large files. Without it,
 // each retry would start afresh, and time out as well.
 func (c *call) keepRecording() {
-	if c.box != nil && !c.caller.User && c.readsState() && len(c.backend.late.running(c.box)) == 0 {
+	if c.conn != nil && !c.caller.User && c.readsState() && len(c.backend.late.running(c.conn)) == 0 {
 		cause := workspace.Cause{Summary: "changes since the last call", Action: workspace.Watches}
-		c.backend.late.add(c.startRecording(cause, c.box.Workspace.Record))
+		c.backend.late.add(c.startRecording(cause, c.conn.Workspace.Record))
 	}
 }

@@ -17,7 +17,7 @@ func holdUpCheckpoints(t *testing.T, svc *service.Service) (release func()) {
 	t.Helper()
 	link, _, err := svc.Open(t.Context(), agent(), service.Target{})
 	require.NoError(t, err)
-	thread := link.Box.Workspace.Thread
+	thread := link.Box.Workspace.History
 	lease, err := thread.Store.AwaitWriter(t.Context(), thread.ID())
 	require.NoError(t, err)
 	t.Cleanup(lease.Release)

@@ -137,7 +137,7 @@ func (s *Service) Capture(ctx context.Context, caller Caller, target Target) (Sn
 		if err := c.enter(ctx, unjudged("look for changes")); err != nil {
 			return SnapshotResult{}, err
 		}
-		outcome, err := c.box.Workspace.Capture(ctx)
+		outcome, err := c.conn.Workspace.Capture(ctx)
 		return SnapshotResult{Checkpoint: outcome.Checkpoint, Sandbox: c.name}, err
 	})
 }

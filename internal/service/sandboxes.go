@@ -67,13 +67,13 @@ func (s *Service) Create(ctx context.Context, caller Caller, request CreateReque
 		if err := c.holdSandbox(ctx, request.Name); err != nil {
 			return Sandbox{}, err
 		}
-		box, err := c.backend.manager.Create(c.reporting(ctx), c.loaded, sandbox.Ref{Tenant: caller.Tenant, Name: request.Name}, sandbox.Choices{
+		conn, err := c.backend.manager.Create(c.reporting(ctx), c.loaded, sandbox.Ref{Tenant: caller.Tenant, Name: request.Name}, sandbox.Choices{
 			Pool: request.Pool, Image: request.Image, Lifecycle: request.Lifecycle, IdleTimeout: request.IdleTimeout, Labels: request.Labels,
 		})
 		if err != nil {
 			return Sandbox{}, err
 		}
-		return c.made(ctx, box)
+		return c.made(ctx, conn)
 	})
 }
 
@@ -87,22 +87,22 @@ func (s *Service) Fork(ctx context.Context, caller Caller, request ForkRequest) 
 			return Sandbox{}, err
 		}
 		choices := sandbox.Choices{Pool: request.Pool, Lifecycle: request.Lifecycle}
-		box, err := c.backend.manager.Fork(c.reporting(ctx), c.loaded, c.box, request.Checkpoint, request.Name, choices)
+		conn, err := c.backend.manager.Fork(c.reporting(ctx), c.loaded, c.conn, request.Checkpoint, request.Name, choices)
 		if err != nil {
 			return Sandbox{}, err
 		}
-		return c.made(ctx, box)
+		return c.made(ctx, conn)
 	})
 }
 
 // made sets a new sandbox up.
-func (c *call) made(ctx context.Context, box *sandbox.Box) (Sandbox, error) {
-	c.use(box)
+func (c *call) made(ctx context.Context, conn *sandbox.Conn) (Sandbox, error) {
+	c.use(conn)
 	c.setupNeed = sandbox.SetupRequired
 	if err := c.setUp(ctx); err != nil {
-		return Sandbox{}, fmt.Errorf("the sandbox %q was made, but %w", box.Name, err)
+		return Sandbox{}, fmt.Errorf("the sandbox %q was made, but %w", conn.Name, err)
 	}
-	return describeSandbox(box.Info), nil
+	return describeSandbox(conn.Info), nil
 }
 
 // Info describes a sandbox, and starts none that exists.
@@ -173,7 +173,7 @@ func (s *Service) Destroy(ctx context.Context, caller Caller, request DestroyReq
 		if err := c.pass(ctx, action); err != nil {
 			return Sandbox{}, err
 		}
-		info, err := c.backend.manager.Remove(ctx, c.loaded, c.ref())
+		info, err := c.backend.manager.Destroy(ctx, c.loaded, c.ref())
 		info.Status = StatusDestroyed
 		return describeSandbox(info), err
 	})
@@ -196,8 +196,8 @@ func (c *call) guardWork(ctx context.Context, action *gate.Action) error {
 	if c.caller.User {
 		return errs.Conflict.Errorf("the sandbox %q has %s; keep it with apply, or give it up with --force", c.name, loss)
 	}
-	thread, _ := c.thread(ctx)
-	head, _ := thread.History(ctx, 1) // without it the approval is still bound to the paths
+	thread, _ := c.history(ctx)
+	head, _ := thread.Recent(ctx, 1) // without it the approval is still bound to the paths
 	parts := []string{fmt.Sprint(work)}
 	for _, newest := range head {
 		parts = append(parts, newest.Root.String())
@@ -251,7 +251,7 @@ func (s *Service) Open(ctx context.Context, caller Caller, target Target) (link 
 		if err := c.enter(ctx, unjudged("open")); err != nil {
 			return Notes{}, err
 		}
-		link = c.backend.link(c.box)
+		link = c.backend.link(c.conn)
 		return Notes{}, nil
 	})
 	return link, notes, err

@@ -59,7 +59,7 @@ type Options struct {
 
 // A Link is a connection to a sandbox, with what a door inside it needs to pass the gate.
 type Link struct {
-	Box   *sandbox.Box
+	Box   *sandbox.Conn
 	Scope gate.Scope
 	Gate  *gate.Gate
 	Store *store.Store

@@ -12,7 +12,7 @@ func (c *call) setUp(ctx context.Context) error {
 	if c.caller.User {
 		wait = 0 // A person can interrupt a set-up that hangs, and a model cannot.
 	}
-	if c.layout.inHome(c.box.Guest.Home, c.written) {
+	if c.layout.inHome(c.conn.Guest.Home, c.written) {
 		need = sandbox.SetupForHome
 	}
 	switch c.tool {
@@ -23,11 +23,11 @@ func (c *call) setUp(ctx context.Context) error {
 	case "diff", toolApply, "pull", "history", "process":
 		need = sandbox.SetupUnneeded
 	}
-	err := c.box.SetUp(c.reporting(ctx), need, wait)
-	if secrets := c.box.SetupSecrets(); len(secrets) > 0 && !c.loaded.Config.Workspace.ShowEnvSecrets {
+	err := c.conn.SetUp(c.reporting(ctx), need, wait)
+	if secrets := c.conn.SetupSecrets(); len(secrets) > 0 && !c.loaded.Config.Workspace.ShowEnvSecrets {
 		c.maskEnvValues(secrets)
 	}
-	for _, notice := range c.box.Notices() {
+	for _, notice := range c.conn.Notices() {
 		c.note(notice)
 	}
 	return err

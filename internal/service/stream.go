@@ -41,7 +41,7 @@ func (s *Service) Stream(ctx context.Context, caller Caller, request StreamReque
 		default:
 			command.Command = verdict.Command
 		}
-		state, err := attach(ctx, c.box.Session, command, request)
+		state, err := attach(ctx, c.conn.Session, command, request)
 		if request.Stdout != nil || request.Stderr != nil {
 			c.noteWriteBeside(verdict.Command, state)
 			state.Stdout, state.Stderr, state.Truncated = "", "", false

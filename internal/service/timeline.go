@@ -52,12 +52,12 @@ func (s *Service) Timeline(ctx context.Context, caller Caller, request TimelineR
 		if err := c.needUser("see the timeline"); err != nil {
 			return result, err
 		}
-		thread, err := c.thread(ctx)
+		thread, err := c.history(ctx)
 		if err != nil {
 			return result, err
 		}
 		limit := min(cmp.Or(max(request.Limit, 0), defaultMoments), maxMoments)
-		head, errHead := thread.History(ctx, 1)
+		head, errHead := thread.Recent(ctx, 1)
 		last, err := c.backend.store.Audit().List(ctx, audit.Filter{Tenant: caller.Tenant, Limit: 1})
 		if err = cmp.Or(errHead, err); err != nil || len(head) == 0 {
 			return result, err
@@ -76,8 +76,8 @@ func (s *Service) Timeline(ctx context.Context, caller Caller, request TimelineR
 }
 
 // moments returns at least the newest n, newest first.
-func (c *call) moments(ctx context.Context, thread workspace.Thread, n int) ([]Moment, error) {
-	history, err := thread.History(ctx, n)
+func (c *call) moments(ctx context.Context, thread workspace.History, n int) ([]Moment, error) {
+	history, err := thread.Recent(ctx, n)
 	if err != nil || len(history) == 0 {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ func (c *call) unmaskWrite(ctx context.Context, write wire.WriteRequest, raw boo
 func (c *call) edit(ctx context.Context, request wire.EditRequest) (wire.EditResult, error) {
 	// A caller who spells out a whole secret knows what the file holds.
 	if !strings.Contains(request.Old+request.New, text.Masked) && (!c.masker.Touches(request.Old) || c.masker.Mask(request.Old) != request.Old) {
-		return wire.Edit.Call(ctx, c.box.Session, request)
+		return wire.Edit.Call(ctx, c.conn.Session, request)
 	}
 	data, err := c.contentToReplace(ctx, request.Path)
 	if err != nil {
@@ -44,7 +44,7 @@ func (c *call) edit(ctx context.Context, request wire.EditRequest) (wire.EditRes
 	present := content.Text(data)
 	shown := c.masker.Mask(present)
 	if shown == present {
-		return wire.Edit.Call(ctx, c.box.Session, request)
+		return wire.Edit.Call(ctx, c.conn.Session, request)
 	}
 	request.Old = c.masker.Mask(request.Old)
 	edited, result, err := content.Edit([]byte(shown), request)
@@ -56,7 +56,7 @@ func (c *call) edit(ctx context.Context, request wire.EditRequest) (wire.EditRes
 		return result, err
 	}
 	// With the whole text as the old one, a file that has changed meanwhile is left alone.
-	written, err := wire.Edit.Call(ctx, c.box.Session, wire.EditRequest{Path: request.Path, Old: present, New: unmasked})
+	written, err := wire.Edit.Call(ctx, c.conn.Session, wire.EditRequest{Path: request.Path, Old: present, New: unmasked})
 	result.Path = written.Path
 	return result, err
 }
@@ -66,7 +66,7 @@ func (c *call) contentToReplace(ctx context.Context, path wire.Path) ([]byte, er
 	if err := c.maskNamedEnvFiles(ctx, path.Name); err != nil || c.masker == nil {
 		return nil, err
 	}
-	file, _, err := wire.Open(ctx, c.box.Session, wire.OpenRequest{Path: path})
+	file, _, err := wire.Open(ctx, c.conn.Session, wire.OpenRequest{Path: path})
 	if errors.Is(err, errs.NotFound) || errors.Is(err, errs.Denied) {
 		return nil, nil
 	} else if err != nil {

@@ -39,7 +39,7 @@ func (s *Service) Watch(ctx context.Context, caller Caller, target Target, each 
 }
 
 func (c *call) watch(ctx context.Context, each func([]Event) error) error {
-	stream, err := wire.Watch.Open(ctx, c.box.Session, wire.WatchRequest{Ignore: c.box.Ignore(), Exclude: c.loaded.Config.Workspace.Exclude})
+	stream, err := wire.Watch.Open(ctx, c.conn.Session, wire.WatchRequest{Ignore: c.conn.Ignore(), Exclude: c.loaded.Config.Workspace.Exclude})
 	if err != nil {
 		return err
 	}

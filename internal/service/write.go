@@ -35,8 +35,8 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 		if write.Content, err = c.unmaskWrite(ctx, write, request.Encoding == EncodingBase64); err != nil {
 			return WriteResult{}, err
 		}
-		written, err := wire.Write.Call(ctx, c.box.Session, write)
-		if errs.ClassOf(err) == errs.Denied && !c.box.Unisolated && c.layout.isBeside(request.Path) {
+		written, err := wire.Write.Call(ctx, c.conn.Session, write)
+		if errs.ClassOf(err) == errs.Denied && !c.conn.Unisolated && c.layout.isBeside(request.Path) {
 			c.note(besideHint(c.layout.root))
 		}
 		if err != nil {

@@ -59,7 +59,7 @@ func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause
 	return applied, nil
 }
 
-func (t *turn) apply(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
+func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
 	unlock, err := t.project.lock(ctx, t.Store, t.rules)
 	if err != nil {
 		return Applied{}, err

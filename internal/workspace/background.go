@@ -43,7 +43,7 @@ var redirection = sync.OnceValue(func() *regexp.Regexp {
 
 // noteBackground records in c, a checkpoint of the present state, what background processes wrote since the head.
 // In doubt a change is the call's own, since previous then takes back too little, and not too much.
-func (t *turn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, cause Cause) error {
+func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, cause Cause) error {
 	// Where checkpoints are not automatic, one holds the changes of any number of calls.
 	if c.Minor || c.Reason != checkpoint.Automatic && c.Reason != checkpoint.Named || t.session == nil || t.settings.Load().Manual {
 		return nil

@@ -18,7 +18,7 @@ import (
 // with the number of the last write that went into it.
 
 // updateBase brings the head's base up to the project's last write. The next checkpoint records that.
-func (t *turn) updateBase(ctx context.Context) error {
+func (t *txn) updateBase(ctx context.Context) error {
 	if t.project == nil || t.head.ID == "" {
 		return nil
 	}
@@ -34,9 +34,9 @@ func (t *turn) updateBase(ctx context.Context) error {
 }
 
 // resolve is [Thread.resolve], with the base that the turn has.
-func (t *turn) resolve(ctx context.Context, name string) (state, error) {
+func (t *txn) resolve(ctx context.Context, name string) (state, error) {
 	if name != NameBase || t.head.ID == "" {
-		return t.Thread.resolve(ctx, name)
+		return t.History.resolve(ctx, name)
 	}
 	err := t.updateBase(ctx)
 	return state{root: t.head.Base, base: t.head.Base, baseOf: new(t.head)}, err
@@ -44,7 +44,7 @@ func (t *turn) resolve(ctx context.Context, name string) (state, error) {
 
 // keepApplies gives a state that is restored or forked its base. That rewinds over pulls, and never over an
 // apply or its undo: going back is one more edit, which the next apply brings to the project.
-func (t *turn) keepApplies(ctx context.Context, s state) (_ state, notice string, err error) {
+func (t *txn) keepApplies(ctx context.Context, s state) (_ state, notice string, err error) {
 	if err := t.updateBase(ctx); err != nil || s.root == s.base && s.id == "" {
 		return s, "", err
 	}
@@ -60,7 +60,7 @@ func (t *turn) keepApplies(ctx context.Context, s state) (_ state, notice string
 
 // withWrites adds to a checkpoint's base the writes in the log since, up to a number. It lists the paths at which
 // the base cannot take an apply, because it lacks the lines that were changed.
-func (t *turn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash, last int64) (_ tree.Hash, stuck []string, _ error) {
+func (t *txn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash, last int64) (_ tree.Hash, stuck []string, _ error) {
 	if last <= c.Applies {
 		return base, nil, nil
 	}
@@ -105,7 +105,7 @@ func (t *turn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tr
 
 // withoutUsersDeletions returns an apply's old base without the files of root that it had no need to delete, since
 // the user had. To go back to before such an apply does not bring them back.
-func (t *turn) withoutUsersDeletions(ctx context.Context, apply journalEntry, root tree.Hash) (tree.Hash, error) {
+func (t *txn) withoutUsersDeletions(ctx context.Context, apply journalEntry, root tree.Hash) (tree.Hash, error) {
 	files := t.editState(ctx, apply.OldBase, root)
 	files.fail(tree.Diff(ctx, t.batch, apply.OldBase, apply.NewBase, func(d tree.Delta) error {
 		if tree.InGit(d.Path) {
@@ -120,7 +120,7 @@ func (t *turn) withoutUsersDeletions(ctx context.Context, apply journalEntry, ro
 }
 
 // withOwn moves a base as an apply moved its own, or for an undo moves it back.
-func (t *turn) withOwn(ctx context.Context, base tree.Hash, apply journalEntry, undo bool) (_ tree.Hash, left []string, err error) {
+func (t *txn) withOwn(ctx context.Context, base tree.Hash, apply journalEntry, undo bool) (_ tree.Hash, left []string, err error) {
 	from, to := apply.OldBase, apply.NewBase
 	if undo {
 		from, to = to, from
@@ -137,7 +137,7 @@ func (t *turn) withOwn(ctx context.Context, base tree.Hash, apply journalEntry, 
 
 // withShared moves a base by the work that its sandbox, with the files root, shares with the one that made an
 // apply: what was unapplied where the two parted, and both still have.
-func (t *turn) withShared(ctx context.Context, base, root tree.Hash, apply journalEntry, point checkpoint.ForkPoint, undo bool) (tree.Hash, error) {
+func (t *txn) withShared(ctx context.Context, base, root tree.Hash, apply journalEntry, point checkpoint.ForkPoint, undo bool) (tree.Hash, error) {
 	parted, err := t.Store.Get(ctx, point.ID)
 	if err == nil && parted == nil {
 		parted, err = t.Store.Get(ctx, point.Source)
@@ -176,7 +176,7 @@ func (t *turn) withShared(ctx context.Context, base, root tree.Hash, apply journ
 
 // withUnnumbered adds to a base the later applies that only the history tells of: those of a custom
 // strategy, and those of format 1.
-func (t *turn) withUnnumbered(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash) (tree.Hash, error) {
+func (t *txn) withUnnumbered(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash) (tree.Hash, error) {
 	if c.Applies > 0 {
 		return base, nil
 	}
@@ -196,7 +196,7 @@ func (t *turn) withUnnumbered(ctx context.Context, c *checkpoint.Checkpoint, bas
 }
 
 // since returns a checkpoint and those after it in its thread.
-func (h Thread) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpoint.Checkpoint, error) {
+func (h History) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpoint.Checkpoint, error) {
 	for n := 16; ; n *= 16 {
 		recent, err := h.Store.Recent(ctx, c.Thread, n)
 		i := slices.IndexFunc(recent, func(other checkpoint.Checkpoint) bool { return other.ID == c.ID })
@@ -208,7 +208,7 @@ func (h Thread) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpoi
 }
 
 // moveBase makes in a base the changes between two states, apart from those to lines that it has in another form.
-func (t *turn) moveBase(ctx context.Context, from, to, base tree.Hash) (_ tree.Hash, left []string, _ error) {
+func (t *txn) moveBase(ctx context.Context, from, to, base tree.Hash) (_ tree.Hash, left []string, _ error) {
 	merged, err := merge.Trees(ctx, t.batch, from, to, base, merge.Options{
 		OnConflict: merge.KeepTarget, Include: func(d tree.Delta) bool { return !tree.InGit(d.Path) },
 	})

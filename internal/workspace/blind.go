@@ -35,7 +35,7 @@ func (b blindSpots) cover(d tree.Delta) bool {
 }
 
 // noteUnseen finds the paths of a state that the last scan left out.
-func (t *turn) noteUnseen(ctx context.Context, state tree.Hash) error {
+func (t *txn) noteUnseen(ctx context.Context, state tree.Hash) error {
 	if len(t.rules.Exclude)+len(t.rules.Caches)+len(t.scanned.Hidden) == 0 {
 		return nil
 	}
@@ -54,7 +54,7 @@ func (t *turn) noteUnseen(ctx context.Context, state tree.Hash) error {
 
 // withoutUnseen takes from a base the unseen paths that its state lacks. A fork or a restore of that state
 // may no longer leave them out, and an apply would then delete them in the project.
-func (t *turn) withoutUnseen(ctx context.Context, base, state tree.Hash) (tree.Hash, error) {
+func (t *txn) withoutUnseen(ctx context.Context, base, state tree.Hash) (tree.Hash, error) {
 	if len(t.unseen) == 0 {
 		return base, nil
 	}
@@ -74,7 +74,7 @@ func (t *turn) withoutUnseen(ctx context.Context, base, state tree.Hash) (tree.H
 }
 
 // withTagged gives a base back the folders that left it when they got a tag, so that it can be restored whole.
-func (t *turn) withTagged(ctx context.Context, base tree.Hash) (tree.Hash, error) {
+func (t *txn) withTagged(ctx context.Context, base tree.Hash) (tree.Hash, error) {
 	tagged := slices.DeleteFunc(slices.Clone(t.scanned.Hidden), func(h folder.Hidden) bool { return h.Why != folder.Tagged })
 	if len(tagged) == 0 {
 		return base, nil

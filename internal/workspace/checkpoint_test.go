@@ -177,7 +177,7 @@ func TestSnapshot(t *testing.T) {
 	}
 	assert.Equal(t, newer.ID, b.write().Head, "a refusal adds nothing")
 
-	foreign := workspace.Thread{Store: b.Store, Scope: "another project", Name: "default"}
+	foreign := workspace.History{Store: b.Store, Scope: "another project", Name: "default"}
 	_, err = foreign.Find(t.Context(), newer.ID)
 	require.ErrorIs(t, err, errs.NotFound)
 }

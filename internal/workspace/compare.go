@@ -32,12 +32,12 @@ func (c comparison) outcome(checkpoint string) Outcome {
 	return Outcome{Checkpoint: checkpoint, Head: checkpoint, Changed: c.listed, Count: c.count}
 }
 
-func (t *turn) compare(ctx context.Context, from, to tree.Hash) (comparison, error) {
+func (t *txn) compare(ctx context.Context, from, to tree.Hash) (comparison, error) {
 	return t.compareUnder(ctx, from, to, to)
 }
 
 // compareUnder takes the ignore rules, which order the list, from the state rules.
-func (t *turn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comparison, error) {
+func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comparison, error) {
 	var (
 		c       comparison
 		changes []tree.Change

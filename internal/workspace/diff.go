@@ -142,7 +142,7 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 }
 
 // state returns the files that a name stands for, and the paths that it cannot speak for.
-func (t *turn) state(ctx context.Context, name string) (_ tree.Hash, _ []folder.Hidden, err error) {
+func (t *txn) state(ctx context.Context, name string) (_ tree.Hash, _ []folder.Hidden, err error) {
 	if name == NamePrevious {
 		if name, err = t.previous(ctx); err != nil {
 			return tree.Hash{}, nil, err

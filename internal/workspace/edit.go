@@ -79,7 +79,7 @@ func buildTimes(s selection) func(tree.Delta) bool {
 	}
 }
 
-func (t *turn) rewrite(ctx context.Context, target tree.Hash) rewrite {
+func (t *txn) rewrite(ctx context.Context, target tree.Hash) rewrite {
 	blind := newBlindSpots(t.rules, t.scanned.Hidden)
 	return rewrite{
 		objects: t.batch, from: t.present, to: target,
@@ -89,7 +89,7 @@ func (t *turn) rewrite(ctx context.Context, target tree.Hash) rewrite {
 }
 
 // edit makes the workspace equal to target.
-func (t *turn) edit(ctx context.Context, target tree.Hash, request wire.EditFolderRequest) error {
+func (t *txn) edit(ctx context.Context, target tree.Hash, request wire.EditFolderRequest) error {
 	to, err := wire.EditFolder(ctx, t.session, request)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (t *turn) edit(ctx context.Context, target tree.Hash, request wire.EditFold
 // move makes the workspace equal to target, and records that as next. The present state must be saved
 // and target committed. If it fails, the workspace is as it was. Without force, a file that was written since
 // the scan is a conflict.
-func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, force bool, cause Cause) (Outcome, error) {
+func (t *txn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, force bool, cause Cause) (Outcome, error) {
 	if err := t.secure(ctx, target); err != nil {
 		return Outcome{}, err
 	}
@@ -141,7 +141,7 @@ func (t *turn) move(ctx context.Context, target tree.Hash, next checkpoint.Check
 
 // secure reads back what the store holds of the files that are about to be replaced, and stores afresh
 // any that is damaged: the workspace has the last good copy.
-func (t *turn) secure(ctx context.Context, target tree.Hash) error {
+func (t *txn) secure(ctx context.Context, target tree.Hash) error {
 	var damaged []string
 	err := t.rewrite(ctx, target).ops(ctx, func(op folder.Op) error {
 		if op.Old.Kind != tree.File || op.New.Kind == tree.File && op.New.Hash == op.Old.Hash {

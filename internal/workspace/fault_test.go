@@ -233,7 +233,7 @@ func TestALyingGuest(t *testing.T) {
 		cancel()
 		serving.Wait()
 
-		history, errHistory := b.History(t.Context(), 1)
+		history, errHistory := b.Recent(t.Context(), 1)
 		require.NoError(t, errHistory)
 		if name != "a wrong hash and size" {
 			require.Error(t, err, name)

@@ -62,8 +62,8 @@ type box struct {
 	session *wire.Session
 }
 
-func (w *world) thread(name string) workspace.Thread {
-	return workspace.Thread{Store: w.checkpoints, Scope: "project", Name: name}
+func (w *world) thread(name string) workspace.History {
+	return workspace.History{Store: w.checkpoints, Scope: "project", Name: name}
 }
 
 func (w *world) box(name string, template *workspace.Template) *box {
@@ -87,7 +87,7 @@ func (w *world) box(name string, template *workspace.Template) *box {
 }
 
 // reopen forgets what a process would keep in memory.
-func (b *box) reopen(thread workspace.Thread) {
+func (b *box) reopen(thread workspace.History) {
 	b.Workspace = workspace.New(workspace.Options{Thread: thread, Session: b.session, Project: b.t.project}, workspace.Settings{Rules: b.t.rules})
 }
 

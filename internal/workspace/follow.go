@@ -114,7 +114,7 @@ func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint,
 }
 
 // catchUp pulls if it may, and else says that the project changed, if that is news.
-func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, error) {
+func (t *txn) catchUp(ctx context.Context, now *sighting, moved bool) (string, error) {
 	seen := view{root: now.told}
 	if moved {
 		var err error
@@ -159,7 +159,7 @@ func (t *turn) catchUp(ctx context.Context, now *sighting, moved bool) (string, 
 }
 
 // free reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.
-func (t *turn) free(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
+func (t *txn) free(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
 	if t.head.Held {
 		return false, nil
 	}
@@ -193,7 +193,7 @@ func (o *outgoing) workAt(ctx context.Context, path string) (ownWork, error) {
 }
 
 // settled reports whether the sandbox has no work of its own. If it has, known becomes a piece of it.
-func (t *turn) settled(ctx context.Context, project tree.Hash, known *ownWork) (bool, error) {
+func (t *txn) settled(ctx context.Context, project tree.Hash, known *ownWork) (bool, error) {
 	o, err := t.openSides(ctx, &view{root: project}, nil)
 	if err != nil {
 		return false, err

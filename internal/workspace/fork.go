@@ -36,7 +36,7 @@ func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) er
 		return err
 	}
 	root := checkpoint.Checkpoint{
-		ID: checkpoint.NewID(), Thread: Thread{Scope: w.Scope, Name: to}.ID(), CreatedAt: now, Reason: checkpoint.ForkRoot,
+		ID: checkpoint.NewID(), Thread: History{Scope: w.Scope, Name: to}.ID(), CreatedAt: now, Reason: checkpoint.ForkRoot,
 		Root: found.root, Base: found.base, Applies: t.head.Applies, Held: true, Summary: "fork of " + from + " of " + w.Name,
 	}
 	if found.id != "" {
@@ -62,7 +62,7 @@ type lineage struct {
 }
 
 // lineageOf returns that of the sandbox which took a checkpoint. One starts anew when its strategy changes.
-func (h Thread) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found lineage, _ error) {
+func (h History) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found lineage, _ error) {
 	all, err := h.Store.List(ctx, c.Thread)
 	for _, earlier := range all {
 		if earlier.Parent == "" || earlier.Reason == checkpoint.Initial {
@@ -76,8 +76,8 @@ func (h Thread) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found 
 }
 
 // ancestry is the history, newest first, which for a fork goes on in the sandbox that it came from, if that is still there.
-func (h Thread) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
-	steps, err := h.History(ctx, limit)
+func (h History) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
+	steps, err := h.Recent(ctx, limit)
 	for err == nil && len(steps) > 0 && len(steps) < limit {
 		forks := steps[len(steps)-1].Forks
 		if len(forks) == 0 {

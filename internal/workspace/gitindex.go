@@ -24,7 +24,7 @@ func mayBeRefresh(d tree.Delta) bool {
 }
 
 // isRefresh reports whether such a change is one. An index that cannot be read has changed.
-func (t *turn) isRefresh(ctx context.Context, d tree.Delta) bool {
+func (t *txn) isRefresh(ctx context.Context, d tree.Delta) bool {
 	read := func(e tree.Entry) []byte {
 		blob, err := t.batch.OpenBlob(ctx, e.Hash)
 		if err != nil {

@@ -130,10 +130,10 @@ func (p *Project) migrate(ctx context.Context, store checkpoint.Store, rules fol
 	}
 	stands := counts != entry.Undo
 	if recorded == nil && entry.Undo {
-		recorded, err = store.Head(ctx, Thread{Scope: entry.Scope, Name: entry.Sandbox}.ID())
+		recorded, err = store.Head(ctx, History{Scope: entry.Scope, Name: entry.Sandbox}.ID())
 	}
 	if recorded != nil {
-		entry.Lineage, err = Thread{Store: store}.lineageOf(ctx, recorded)
+		entry.Lineage, err = History{Store: store}.lineageOf(ctx, recorded)
 	}
 	if err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 )
 
 // makeRoom raises the turn's limits by the size of a state.
-func (t *turn) makeRoom(ctx context.Context, root tree.Hash) error {
+func (t *txn) makeRoom(ctx context.Context, root tree.Hash) error {
 	top, err := tree.Load(ctx, t.batch, root)
 	size, count := top.Totals()
 	if t.rules.MaxSize > 0 {
@@ -24,7 +24,7 @@ func (t *turn) makeRoom(ctx context.Context, root tree.Hash) error {
 }
 
 // admit lets the turn reach a state that is past the limits, as after they were lowered.
-func (t *turn) admit(ctx context.Context, root tree.Hash) error {
+func (t *txn) admit(ctx context.Context, root tree.Hash) error {
 	top, err := tree.Load(ctx, t.batch, root)
 	if limits := (intake{rules: t.rules}); err == nil && limits.within(top.Totals()) != nil {
 		return t.makeRoom(ctx, root)
@@ -34,7 +34,7 @@ func (t *turn) admit(ctx context.Context, root tree.Hash) error {
 
 // rescanPastLimit is rescan for a workspace that is past a limit. Only what was added since the head counts
 // against the limits here. If that is too much as well, its largest parts are moved aside, and the notice says so.
-func (t *turn) rescanPastLimit(ctx context.Context) (_ comparison, notice string, _ error) {
+func (t *txn) rescanPastLimit(ctx context.Context) (_ comparison, notice string, _ error) {
 	if err := t.makeRoom(ctx, t.head.Root); err != nil {
 		return comparison{}, "", err
 	}
@@ -52,7 +52,7 @@ func (t *turn) rescanPastLimit(ctx context.Context) (_ comparison, notice string
 
 // moveAside moves what is too large out of the scans' sight. A path that the head has must not count as deleted
 // for that, so the move is journalled as an edit that was never recorded: the next scan puts the head's version there.
-func (t *turn) moveAside(ctx context.Context) (notice string, _ error) {
+func (t *txn) moveAside(ctx context.Context) (notice string, _ error) {
 	journal := func(without tree.Hash) error {
 		return t.edit(ctx, t.present, wire.EditFolderRequest{Journal: wire.Journal{Head: t.head.ID, From: t.head.Root, To: without}})
 	}
@@ -82,7 +82,7 @@ func (t *turn) moveAside(ctx context.Context) (notice string, _ error) {
 }
 
 // without stores a state less some paths.
-func (t *turn) without(ctx context.Context, root tree.Hash, paths []string) (tree.Hash, error) {
+func (t *txn) without(ctx context.Context, root tree.Hash, paths []string) (tree.Hash, error) {
 	builder := tree.NewBuilder(t.batch, root)
 	for _, path := range paths {
 		if !tree.ValidPath(path) {

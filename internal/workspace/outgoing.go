@@ -19,7 +19,7 @@ const stepsSearched = 200
 // An outgoing is the sandbox's work: what apply writes, diff shows and a pull keeps. That is less than the
 // difference from the base, since git makes changes that are nobody's work. Close it.
 type outgoing struct {
-	*turn
+	*txn
 	git      *gitrepo.Sides
 	seen     view      // the project, or the base where there is none to see
 	selected selection // with the paths that were asked for
@@ -43,7 +43,7 @@ type droppedFile struct {
 }
 
 // outgoing compares the present state with the base, which must be up to date. Seen may be nil.
-func (t *turn) outgoing(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
+func (t *txn) outgoing(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
 	o, err := t.openSides(ctx, seen, paths)
 	if err != nil {
 		return nil, err
@@ -56,8 +56,8 @@ func (t *turn) outgoing(ctx context.Context, seen *view, paths []string) (*outgo
 }
 
 // openSides is the part of outgoing that starts no git.
-func (t *turn) openSides(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
-	o := &outgoing{turn: t, seen: view{root: t.head.Base}, root: t.present, renames: map[int64]map[string]string{}}
+func (t *txn) openSides(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
+	o := &outgoing{txn: t, seen: view{root: t.head.Base}, root: t.present, renames: map[int64]map[string]string{}}
 	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present}
 	if seen != nil {
 		o.seen, options.Project, options.Path = *seen, seen.root, t.project.path
@@ -376,7 +376,7 @@ func (o *outgoing) notInProject(ctx context.Context) ([]tree.Change, error) {
 }
 
 // viewProject brings the base up to date, and scans the project.
-func (t *turn) viewProject(ctx context.Context, full bool) (view, error) {
+func (t *txn) viewProject(ctx context.Context, full bool) (view, error) {
 	if err := t.updateBase(ctx); err != nil {
 		return view{}, err
 	}

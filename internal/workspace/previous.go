@@ -14,9 +14,9 @@ import (
 
 // resolvePrevious finds the state before the latest step in the history. Noisy is paths that background
 // processes have written since its head.
-func (h Thread) resolvePrevious(ctx context.Context, noisy ...string) (state, error) {
+func (h History) resolvePrevious(ctx context.Context, noisy ...string) (state, error) {
 	for n := 64; ; n *= 16 {
-		recent, err := h.History(ctx, n)
+		recent, err := h.Recent(ctx, n)
 		if err != nil {
 			return state{}, err
 		}
@@ -39,7 +39,7 @@ var errNoStep = errs.NotFound.Errorf("there is no %q state: the history holds no
 
 // latestStep looks through the newest checkpoints for a step that has not been taken back. It returns nil if
 // they do not reach far enough.
-func (h Thread) latestStep(ctx context.Context, recent []checkpoint.Checkpoint, alsoNoisy []string) (*checkpoint.Checkpoint, error) {
+func (h History) latestStep(ctx context.Context, recent []checkpoint.Checkpoint, alsoNoisy []string) (*checkpoint.Checkpoint, error) {
 	noisy := pathSet(alsoNoisy)
 	for _, c := range recent {
 		for _, path := range c.Background {
@@ -97,7 +97,7 @@ func isStep(ctx context.Context, objects checkpoint.Objects, before tree.Hash, c
 }
 
 // resolveScanned is resolve after a scan, so that previous takes account of the changes that are in no checkpoint.
-func (t *turn) resolveScanned(ctx context.Context, name string, unsaved comparison) (state, error) {
+func (t *txn) resolveScanned(ctx context.Context, name string, unsaved comparison) (state, error) {
 	if name != NamePrevious {
 		return t.resolve(ctx, name)
 	}
@@ -116,7 +116,7 @@ func (t *turn) resolveScanned(ctx context.Context, name string, unsaved comparis
 }
 
 // previous returns the id of the checkpoint that a restore of previous would go to.
-func (t *turn) previous(ctx context.Context) (string, error) {
+func (t *txn) previous(ctx context.Context) (string, error) {
 	unsaved, err := t.rescan(ctx)
 	if errs.ClassOf(err) == errs.LimitExceeded {
 		return t.head.ID, nil

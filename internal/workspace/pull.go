@@ -52,7 +52,7 @@ func (w *Workspace) needProject(operation string) error {
 	return nil
 }
 
-func (t *turn) pull(ctx context.Context, request PullRequest, reason checkpoint.Reason, cause Cause) (Pulled, error) {
+func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.Reason, cause Cause) (Pulled, error) {
 	unlock, err := t.project.lock(ctx, t.Store, t.rules)
 	if err != nil {
 		return Pulled{}, err

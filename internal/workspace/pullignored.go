@@ -23,7 +23,7 @@ var sideSuffixes = []string{"-wal", "-shm", "-journal", ".wal"}
 // An ignoredPull decides about the ignored things that the project changed. Each is a top-most ignored folder,
 // or a file with its side files. Half of one install and half of another is neither, so each moves whole or stays.
 type ignoredPull struct {
-	*turn
+	*txn
 	selected              selection
 	base, project, target tree.Hash
 	onConflict            merge.Resolution
@@ -37,7 +37,7 @@ type ignoredPull struct {
 
 // mergePull is [merge.Trees] from the project into the sandbox, with the rules for what git ignores. It sets
 // the options that select paths. It also returns what stays because both sides changed it.
-func (t *turn) mergePull(ctx context.Context, base, project, target tree.Hash, selected selection, options merge.Options) (merged merge.Result, stayed []string, err error) {
+func (t *txn) mergePull(ctx context.Context, base, project, target tree.Hash, selected selection, options merge.Options) (merged merge.Result, stayed []string, err error) {
 	// A file's side files come along, even if only the file was asked for.
 	var paths []string
 	for _, path := range selected.paths {
@@ -45,7 +45,7 @@ func (t *turn) mergePull(ctx context.Context, base, project, target tree.Hash, s
 	}
 	selected.paths = paths
 	p := ignoredPull{
-		turn: t, selected: selected, base: base, project: project, target: target, onConflict: options.OnConflict,
+		txn: t, selected: selected, base: base, project: project, target: target, onConflict: options.OnConflict,
 		newBase: tree.NewBuilder(t.batch, base), seen: map[string]bool{}, stay: map[string]bool{}, merge: map[string]bool{},
 	}
 	err = tree.Diff(ctx, t.batch, base, project, func(d tree.Delta) error {

@@ -30,7 +30,7 @@ func (w *Workspace) SaveLast(ctx context.Context, cause Cause) error {
 	return t.checkFiles(ctx, t.head.Root)
 }
 
-func (t *turn) checkFiles(ctx context.Context, root tree.Hash) error {
+func (t *txn) checkFiles(ctx context.Context, root tree.Hash) error {
 	return tree.Walk(ctx, t.Store, root, func(_ string, e tree.Entry) error {
 		if e.Kind != tree.File {
 			return nil

@@ -69,7 +69,7 @@ func wentBack(c checkpoint.Checkpoint) bool { return c.Reason == checkpoint.Auto
 
 // resolveDoubt follows a scan of a workspace that may have lost writes. Unless the files are whole, it
 // saves them in a checkpoint of their own, and takes the workspace back to the last one. It ends like look.
-func (t *turn) resolveDoubt(ctx context.Context) (bool, error) {
+func (t *txn) resolveDoubt(ctx context.Context) (bool, error) {
 	if !t.sawHidden {
 		if pending, err := t.look(ctx, true); err != nil || t.scanned.Doubt == nil {
 			return pending, err
@@ -92,7 +92,7 @@ func (t *turn) resolveDoubt(ctx context.Context) (bool, error) {
 }
 
 // goBack can be interrupted at any step, and then be run again.
-func (t *turn) goBack(ctx context.Context) error {
+func (t *txn) goBack(ctx context.Context) error {
 	if t.head.Reason == checkpoint.Automatic && t.head.Label == labelInDoubt {
 		good, err := t.Find(ctx, t.head.Parent)
 		if err != nil {
@@ -118,7 +118,7 @@ func (t *turn) goBack(ctx context.Context) error {
 
 // setAside saves the present state, and leaves a head like the one before. Both checkpoints are minor,
 // so that previous passes over them.
-func (t *turn) setAside(ctx context.Context) error {
+func (t *txn) setAside(ctx context.Context) error {
 	good := t.head
 	if wentBack(good) {
 		saved, err := t.Store.Get(ctx, good.Undo)
@@ -135,7 +135,7 @@ func (t *turn) setAside(ctx context.Context) error {
 }
 
 // appendReturn follows a checkpoint in doubt with the state of the good one before it.
-func (t *turn) appendReturn(ctx context.Context, good checkpoint.Checkpoint) error {
+func (t *txn) appendReturn(ctx context.Context, good checkpoint.Checkpoint) error {
 	t.head.Applies = good.Applies
 	back := t.next(checkpoint.Automatic, comparison{})
 	back.Root, back.Base, back.Undo = good.Root, good.Base, t.head.ID

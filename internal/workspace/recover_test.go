@@ -20,7 +20,7 @@ import (
 // restart gives the box a new guest with that state folder, and a new host.
 func (b *box) restart(state string) {
 	b.session = guesttest.New(b.t, guest.Options{Root: b.dir, State: state, Linger: true}).Connect(b.t)
-	b.reopen(b.Thread)
+	b.reopen(b.History)
 }
 
 // reboot is restart after the machine went down.
@@ -30,7 +30,7 @@ func (b *box) reboot(state string) {
 }
 
 func (b *box) checkpoints() []checkpoint.Checkpoint {
-	history, err := b.History(b.t.Context(), 100)
+	history, err := b.Recent(b.t.Context(), 100)
 	require.NoError(b.t, err)
 	return history
 }
@@ -62,7 +62,7 @@ func TestAPowerCutTakesTheWorkspaceBackAndKeepsWhatWasFound(t *testing.T) {
 			doubted, err := b.Find(t.Context(), "in-doubt")
 			require.NoError(t, err)
 			if name != "an apply" {
-				b.reopen(b.Thread)
+				b.reopen(b.History)
 				assert.Contains(t, b.prepare(), doubted.ID)
 				assert.Empty(t, b.prepare())
 				b.restore(workspace.NamePrevious)
@@ -129,7 +129,7 @@ func TestTheUsersOwnFolderIsNeverTakenBack(t *testing.T) {
 	b := newWorld(t, map[string]string{"a": "content"}).box("main", nil)
 	require.NoError(t, os.Remove(filepath.Join(b.dir, "a")))
 	b.reboot(t.TempDir())
-	b.Workspace = workspace.New(workspace.Options{Thread: b.Thread, Session: b.session, InPlace: true}, workspace.Settings{})
+	b.Workspace = workspace.New(workspace.Options{Thread: b.History, Session: b.session, InPlace: true}, workspace.Settings{})
 	assert.Empty(t, b.prepare())
 	_, err := os.Stat(filepath.Join(b.dir, "a"))
 	require.ErrorIs(t, err, fs.ErrNotExist)

@@ -59,7 +59,7 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 }
 
 // restore follows a full scan, which found the changes in unsaved.
-func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comparison, cause Cause) (Restored, error) {
+func (t *txn) restore(ctx context.Context, request RestoreRequest, unsaved comparison, cause Cause) (Restored, error) {
 	target, err := t.resolveScanned(ctx, request.Checkpoint, unsaved)
 	var rewound string
 	if request.Checkpoint == NamePrevious {
@@ -108,7 +108,7 @@ func (t *turn) restore(ctx context.Context, request RestoreRequest, unsaved comp
 
 // moveBack saves again and retries if a process has written since the scan. In the end it must win, even
 // over one that never stops writing.
-func (t *turn) moveBack(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (restored Restored, err error) {
+func (t *txn) moveBack(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (restored Restored, err error) {
 	const carefulTries = 2
 	for try := 0; ; try++ {
 		force := try == carefulTries
@@ -143,7 +143,7 @@ func (r RestoreRequest) mayUndo(ctx context.Context, change *checkpoint.Checkpoi
 }
 
 // untag turns back into ordinary folders those that became caches since target, which holds them.
-func (t *turn) untag(ctx context.Context, target tree.Hash) (found bool, _ error) {
+func (t *txn) untag(ctx context.Context, target tree.Hash) (found bool, _ error) {
 	for _, h := range t.scanned.Hidden {
 		if h.Why != folder.Tagged {
 			continue

@@ -40,7 +40,7 @@ func (w *Workspace) Review(ctx context.Context, name string, reader Reader, use 
 		return err
 	}
 	defer batch.Close() // What it drops is garbage.
-	t := &turn{Workspace: w, rules: w.settings.Load().Rules, batch: batch}
+	t := &txn{Workspace: w, rules: w.settings.Load().Rules, batch: batch}
 	if name == "" {
 		return t.reviewUnapplied(ctx, reader, use)
 	}
@@ -54,8 +54,8 @@ func (w *Workspace) Review(ctx context.Context, name string, reader Reader, use 
 	return use(review)
 }
 
-func (t *turn) reviewUnapplied(ctx context.Context, reader Reader, use func(*Review) error) error {
-	head, err := t.Thread.head(ctx)
+func (t *txn) reviewUnapplied(ctx context.Context, reader Reader, use func(*Review) error) error {
+	head, err := t.History.head(ctx)
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (t *turn) reviewUnapplied(ctx context.Context, reader Reader, use func(*Rev
 }
 
 // reviewStep compares the first checkpoint of a history with its base, as it has no parent.
-func (t *turn) reviewStep(ctx context.Context, name string) (*Review, error) {
+func (t *txn) reviewStep(ctx context.Context, name string) (*Review, error) {
 	found, err := t.Find(ctx, name)
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func (t *turn) reviewStep(ctx context.Context, name string) (*Review, error) {
 }
 
 // difference compares two states, under the ignore rules of the newer one and of another.
-func (t *turn) difference(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Difference, error) {
+func (t *txn) difference(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Difference, error) {
 	difference := Difference{objects: t.batch}
 	selected := selection{blind: newBlindSpots(t.rules, hidden), ignored: t.ignored(ctx, to, other)}
 	err := selected.changes(ctx, t.batch, from, to, difference.add)
@@ -120,7 +120,7 @@ func (t *turn) difference(ctx context.Context, from, to, other tree.Hash, hidden
 
 // checkReviewed refuses unless a plan is the one that was reviewed, if one was. It saves the present state
 // first, so that the next review shows it.
-func (t *turn) checkReviewed(ctx context.Context, digest string, plan *Plan) error {
+func (t *txn) checkReviewed(ctx context.Context, digest string, plan *Plan) error {
 	if digest == "" || digest == cmp.Or(plan.Digest, noPlan) {
 		return nil
 	}

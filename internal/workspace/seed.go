@@ -57,7 +57,7 @@ func (w *Workspace) Template(ctx context.Context, path string) (string, *Templat
 
 // A Seed is what a new workspace is filled with. Close it.
 type Seed struct {
-	thread   Thread
+	thread   History
 	batch    checkpoint.Batch
 	root     tree.Hash
 	rules    folder.Rules
@@ -80,7 +80,7 @@ type SeedOptions struct {
 
 // Seed returns the thread's head, or else the source. Caches come along only from a folder in that very
 // state: beside other sources, build tools would take them for fresh.
-func (h Thread) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
+func (h History) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
 	batch, err := h.Store.Begin(ctx)
 	if err != nil {
 		return nil, err

@@ -160,7 +160,7 @@ type stateEdit struct {
 	err   error
 }
 
-func (t *turn) editState(ctx context.Context, root, like tree.Hash) *stateEdit {
+func (t *txn) editState(ctx context.Context, root, like tree.Hash) *stateEdit {
 	return &stateEdit{ctx: ctx, store: t.batch, root: root, like: like, files: map[string]tree.Entry{}}
 }
 

@@ -21,7 +21,7 @@ var steeringNames = [...]string{
 }
 
 // steering returns the changed paths that would run or steer programs on the host, in the project's new state.
-func (t *turn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
+func (t *txn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
 	if len(deltas) == 0 {
 		return nil, nil
 	}
@@ -54,7 +54,7 @@ func (t *turn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delt
 
 // steeringPaths returns, in lower case, what the configuration and git name, and where links among
 // those and the well-known names lead.
-func (t *turn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
+func (t *txn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
 	hooks, err := t.gitPaths(ctx, state, deltas)
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (t *turn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree
 }
 
 // gitPaths asks the host's git what steers it, in the project's repository and in each nested one that has a change.
-func (t *turn) gitPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
+func (t *txn) gitPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
 	repositories, seen := []string{""}, map[string]bool{"": true}
 	for _, d := range deltas {
 		for dir, _ := tree.Split(d.Path); !seen[dir]; dir, _ = tree.Split(dir) {

@@ -46,7 +46,7 @@ func (c *Custom) addToPlan(ctx context.Context, plan *Plan) (bool, error) {
 }
 
 // rewind has the strategy go back too, if it knows the state: the base, and what a snapshot saved.
-func (t *turn) rewind(ctx context.Context, name string, target state) (err error) {
+func (t *txn) rewind(ctx context.Context, name string, target state) (err error) {
 	switch {
 	case t.custom == nil:
 		return nil

@@ -34,7 +34,7 @@ func continues(head *checkpoint.Checkpoint) bool {
 
 // EndStrategy keeps the history, and has the next workspace start from the source. wasProject says that the
 // last one was the user's folder itself. It can be repeated.
-func (h Thread) EndStrategy(ctx context.Context, name string, wasProject bool) error {
+func (h History) EndStrategy(ctx context.Context, name string, wasProject bool) error {
 	t, err := New(Options{Thread: h}, Settings{}).lease(ctx)
 	if err != nil {
 		return err
@@ -52,7 +52,7 @@ func (h Thread) EndStrategy(ctx context.Context, name string, wasProject bool) e
 }
 
 // earlierKind returns the kind of workspace that a state was taken of, if the strategy has changed since.
-func (h Thread) earlierKind(ctx context.Context, s state) (string, error) {
+func (h History) earlierKind(ctx context.Context, s state) (string, error) {
 	if s.id == "" {
 		return "", nil
 	}
@@ -74,7 +74,7 @@ func (h Thread) earlierKind(ctx context.Context, s state) (string, error) {
 
 // forCopy returns a state as a private copy should take it. What was done in the project itself is no
 // work to apply: that would bring back what the user has since undone.
-func (h Thread) forCopy(ctx context.Context, s state) (state, error) {
+func (h History) forCopy(ctx context.Context, s state) (state, error) {
 	kind, err := h.earlierKind(ctx, s)
 	if kind == kindProject {
 		s.base, s.id = s.root, ""

@@ -69,7 +69,7 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	return work, err
 }
 
-func (t *turn) unappliedBesideProject(ctx context.Context) (Work, error) {
+func (t *txn) unappliedBesideProject(ctx context.Context) (Work, error) {
 	unlock, err := t.project.lock(ctx, t.Store, t.rules)
 	if err != nil {
 		return Work{}, err
@@ -83,7 +83,7 @@ func (t *turn) unappliedBesideProject(ctx context.Context) (Work, error) {
 }
 
 // unapplied leaves out the files whose content is safe in a commit or on a branch of the project. Seen may be nil.
-func (t *turn) unapplied(ctx context.Context, seen *view) (Work, error) {
+func (t *txn) unapplied(ctx context.Context, seen *view) (Work, error) {
 	o, err := t.outgoing(ctx, seen, nil)
 	if err != nil {
 		return Work{}, err

@@ -26,7 +26,7 @@ const MaxListed = 50
 
 // Options say what a workspace consists of.
 type Options struct {
-	Thread  Thread
+	Thread  History
 	Session *wire.Session
 	Project *Project // nil if there is no folder of the user's to apply to
 	InPlace bool     // the workspace is a folder of the host's, whose .git a restore leaves alone
@@ -43,7 +43,7 @@ type Settings struct {
 
 // A Workspace is safe for parallel use, also beside others on the same thread in other processes.
 type Workspace struct {
-	Thread
+	History
 	session  *wire.Session
 	project  *Project
 	inPlace  bool
@@ -67,7 +67,7 @@ type headAndState struct {
 // New returns the workspace behind a session. Its thread must have a head: see [Seed] and [Workspace.Adopt].
 func New(options Options, settings Settings) *Workspace {
 	w := &Workspace{
-		Thread: options.Thread, session: options.Session, project: options.Project, inPlace: options.InPlace, custom: options.Custom,
+		History: options.Thread, session: options.Session, project: options.Project, inPlace: options.InPlace, custom: options.Custom,
 	}
 	w.ignore.Store(&ignore.Options{Global: options.Ignore, Cache: &ignore.Cache{}})
 	w.Configure(settings)

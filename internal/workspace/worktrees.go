@@ -17,7 +17,7 @@ done`
 
 // dirtyWorktrees lists git's worktrees that have uncommitted work in the sandbox's home or /tmp, which no
 // checkpoint holds. It runs a command only if the repository has a linked worktree.
-func (t *turn) dirtyWorktrees(ctx context.Context) ([]string, error) {
+func (t *txn) dirtyWorktrees(ctx context.Context) ([]string, error) {
 	linked, err := tree.Lookup(ctx, t.batch, t.present, ".git/worktrees")
 	if err != nil || linked.Kind != tree.Dir {
 		return nil, err

@@ -22,9 +22,9 @@ import (
 // IDVariable holds the key inside a sandbox.
 const IDVariable = "SANDBOX_MCP_ID"
 
-// A Box is this process's connection to a running sandbox. It is safe for parallel use, and needs no
+// A Conn is this process's connection to a running sandbox. It is safe for parallel use, and needs no
 // closing. Once its session has ended, open the sandbox again.
-type Box struct {
+type Conn struct {
 	Info      // Root is where the workspace really is
 	Session   *wire.Session
 	Workspace *workspace.Workspace
@@ -66,14 +66,14 @@ type Env struct {
 type EnvSource func(ctx context.Context) (Env, error)
 
 // AddEnv adds variables to those of every later command, on top of the configured ones.
-func (b *Box) AddEnv(source EnvSource) {
+func (b *Conn) AddEnv(source EnvSource) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sources = append(b.sources, source)
 }
 
 // Env reads the secrets now.
-func (b *Box) Env(ctx context.Context) (Env, error) {
+func (b *Conn) Env(ctx context.Context) (Env, error) {
 	w := &b.Config().Config.Workspace
 	secrets, err := config.ResolveAll(w.Secrets)
 	if err != nil {
@@ -99,10 +99,10 @@ func (b *Box) Env(ctx context.Context) (Env, error) {
 }
 
 // Config returns the configuration of the latest call.
-func (b *Box) Config() *config.Loaded { return b.cfg.Load() }
+func (b *Conn) Config() *config.Loaded { return b.cfg.Load() }
 
 // RestoreOnly returns why the box must serve nothing but a restore, and mostly nil.
-func (b *Box) RestoreOnly() error {
+func (b *Conn) RestoreOnly() error {
 	if cause := b.restoreOnly.Load(); cause != nil {
 		return *cause
 	}
@@ -110,7 +110,7 @@ func (b *Box) RestoreOnly() error {
 }
 
 // Dir returns where commands start, relative to the workspace's root.
-func (b *Box) Dir() string {
+func (b *Conn) Dir() string {
 	if cfg := b.Config(); cfg.Config.Workspace.Source.Path == cfg.Places.Project {
 		return cfg.Places.Start
 	}
@@ -119,7 +119,7 @@ func (b *Box) Dir() string {
 
 // Prepare runs before each call that reads or changes files. It returns lines for the call's result:
 // what happened to the sandbox, and what happened in the project.
-func (b *Box) Prepare(ctx context.Context) ([]string, error) {
+func (b *Conn) Prepare(ctx context.Context) ([]string, error) {
 	if err := b.refreshGit(ctx); err != nil {
 		return nil, err
 	}
@@ -132,10 +132,10 @@ func (b *Box) Prepare(ctx context.Context) ([]string, error) {
 }
 
 // Ignore returns the user's global ignore patterns.
-func (b *Box) Ignore() []string { return b.git.Load().Ignore }
+func (b *Conn) Ignore() []string { return b.git.Load().Ignore }
 
 // refreshGit follows a change to the user's git settings.
-func (b *Box) refreshGit(ctx context.Context) error {
+func (b *Conn) refreshGit(ctx context.Context) error {
 	if !b.git.Load().Stale() {
 		return nil
 	}
@@ -160,7 +160,7 @@ func (b *Box) refreshGit(ctx context.Context) error {
 }
 
 // Notices returns, once, what happened to the sandbox.
-func (b *Box) Notices() []string {
+func (b *Conn) Notices() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	notices := b.notices
@@ -168,13 +168,13 @@ func (b *Box) Notices() []string {
 	return notices
 }
 
-func (b *Box) notify(notices ...string) {
+func (b *Conn) notify(notices ...string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.notices = append(b.notices, slices.DeleteFunc(notices, func(n string) bool { return n == "" })...)
 }
 
-func (b *Box) configure(cfg *config.Loaded) {
+func (b *Conn) configure(cfg *config.Loaded) {
 	b.hidden.Store(new(cfg.PrivatePaths()))
 	b.cfg.Store(cfg)
 	b.Workspace.Configure(workspace.Settings{
@@ -217,7 +217,7 @@ func hostPaths(cfg *config.Loaded) []string {
 	return paths
 }
 
-func (b *Box) alive() bool {
+func (b *Conn) alive() bool {
 	select {
 	case <-b.Session.Done():
 		return false
@@ -228,14 +228,14 @@ func (b *Box) alive() bool {
 
 // lost asks a guest that was left alone for a moment whether it is still there. An engine reports the end
 // of a connection late, and a call that another process's stop preceded must not fail for it.
-func (b *Box) lost(ctx context.Context) bool {
+func (b *Conn) lost(ctx context.Context) bool {
 	const moment = 20 * time.Millisecond
 	now := time.Now()
 	return b.endIfDeleted(ctx) || now.Sub(time.Unix(0, b.asked.Swap(now.UnixNano()))) >= moment && b.Session.Lost(ctx)
 }
 
 // touch records that the sandbox is in use. That costs a sync, so it is done only now and then.
-func (b *Box) touch(ctx context.Context) {
+func (b *Conn) touch(ctx context.Context) {
 	now := b.manager.options.Now()
 	b.mu.Lock()
 	due := now.Sub(b.used) > min(b.entry.IdleTimeout/10, time.Minute) && b.entry.IdleTimeout > 0 || now.Sub(b.used) > time.Minute
@@ -252,7 +252,7 @@ func (b *Box) touch(ctx context.Context) {
 }
 
 // close leaves the sandbox. It can be repeated.
-func (b *Box) close() {
+func (b *Conn) close() {
 	_ = b.Session.Close() // The guest notices either way.
 	if b.leave != nil {
 		b.leave()

@@ -18,22 +18,22 @@ const (
 	NameNow      = "now"
 )
 
-// A Thread is a sandbox's history. It can be read while the sandbox is stopped or removed.
-type Thread struct {
+// A History is a sandbox's history. It can be read while the sandbox is stopped or removed.
+type History struct {
 	Store checkpoint.Store
 	Scope string // stands for the project; its threads may use each other's checkpoints
 	Name  string
 }
 
 // ID returns the thread's name in the store.
-func (h Thread) ID() string { return h.Scope + "/" + h.Name }
+func (h History) ID() string { return h.Scope + "/" + h.Name }
 
-// History returns at most limit checkpoints, newest first.
-func (h Thread) History(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
+// Recent returns at most limit checkpoints, newest first.
+func (h History) Recent(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
 	return h.Store.Recent(ctx, h.ID(), limit)
 }
 
-func (h Thread) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
+func (h History) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	head, err := h.Store.Head(ctx, h.ID())
 	if err == nil && head == nil {
 		err = errs.NotFound.Errorf("the sandbox %q has no history: it was removed; call again, or create it", h.Name)
@@ -42,7 +42,7 @@ func (h Thread) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
 }
 
 // origin returns the id of the first checkpoint, which tells a sandbox from an earlier one of its name.
-func (h Thread) origin(ctx context.Context) (string, error) {
+func (h History) origin(ctx context.Context) (string, error) {
 	all, err := h.Store.List(ctx, h.ID())
 	if err != nil || len(all) == 0 {
 		return "", err
@@ -51,7 +51,7 @@ func (h Thread) origin(ctx context.Context) (string, error) {
 }
 
 // Find returns the checkpoint with an id or a label.
-func (h Thread) Find(ctx context.Context, name string) (*checkpoint.Checkpoint, error) {
+func (h History) Find(ctx context.Context, name string) (*checkpoint.Checkpoint, error) {
 	found, err := h.Store.Get(ctx, name)
 	if err == nil && name != "" && (found == nil || !strings.HasPrefix(found.Thread, h.Scope+"/")) {
 		found, err = h.Store.Labelled(ctx, h.ID(), name)
@@ -72,7 +72,7 @@ type state struct {
 }
 
 // resolve finds an id, a label, base or previous.
-func (h Thread) resolve(ctx context.Context, name string) (state, error) {
+func (h History) resolve(ctx context.Context, name string) (state, error) {
 	switch name {
 	case NameBase:
 		head, err := h.head(ctx)
@@ -94,7 +94,7 @@ func (h Thread) resolve(ctx context.Context, name string) (state, error) {
 }
 
 // Prune drops old automatic checkpoints, unless the thread is being written.
-func (h Thread) Prune(ctx context.Context, rule checkpoint.PruneRule) ([]string, error) {
+func (h History) Prune(ctx context.Context, rule checkpoint.PruneRule) ([]string, error) {
 	lease, err := h.Store.AcquireWriter(ctx, h.ID())
 	if errs.ClassOf(err) == errs.Conflict {
 		return nil, nil
@@ -107,7 +107,7 @@ func (h Thread) Prune(ctx context.Context, rule checkpoint.PruneRule) ([]string,
 }
 
 // Delete removes the whole history.
-func (h Thread) Delete(ctx context.Context) error {
+func (h History) Delete(ctx context.Context) error {
 	lease, err := h.Store.AwaitWriter(ctx, h.ID())
 	if err != nil {
 		return err
@@ -117,7 +117,7 @@ func (h Thread) Delete(ctx context.Context) error {
 }
 
 // OpenArtifact streams an artifact of a checkpoint.
-func (h Thread) OpenArtifact(ctx context.Context, artifact checkpoint.Artifact) (io.ReadCloser, error) {
+func (h History) OpenArtifact(ctx context.Context, artifact checkpoint.Artifact) (io.ReadCloser, error) {
 	hash, err := artifact.Hash()
 	if err != nil {
 		return nil, err

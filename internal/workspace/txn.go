@@ -26,8 +26,8 @@ const (
 	maxChanging = 2000
 )
 
-// A turn is one operation's hold on the thread: its lease, and a batch for what it stores.
-type turn struct {
+// A txn is one operation's hold on the thread: its lease, and a batch for what it stores.
+type txn struct {
 	*Workspace
 	rules  folder.Rules
 	writer checkpoint.Lease
@@ -42,12 +42,12 @@ type turn struct {
 }
 
 // lease waits for the thread. An empty thread has a head with no id and no files.
-func (w *Workspace) lease(ctx context.Context) (*turn, error) {
+func (w *Workspace) lease(ctx context.Context) (*txn, error) {
 	writer, err := w.Store.AwaitWriter(ctx, w.ID())
 	if err != nil {
 		return nil, err
 	}
-	t := &turn{Workspace: w, rules: w.settings.Load().Rules, writer: writer, head: checkpoint.Checkpoint{Root: tree.Empty, Base: tree.Empty}}
+	t := &txn{Workspace: w, rules: w.settings.Load().Rules, writer: writer, head: checkpoint.Checkpoint{Root: tree.Empty, Base: tree.Empty}}
 	if t.batch, err = w.Store.Begin(ctx); err != nil {
 		writer.Release()
 		return nil, err
@@ -64,7 +64,7 @@ func (w *Workspace) lease(ctx context.Context) (*turn, error) {
 	return t, nil
 }
 
-func (w *Workspace) begin(ctx context.Context) (*turn, error) {
+func (w *Workspace) begin(ctx context.Context) (*txn, error) {
 	t, err := w.lease(ctx)
 	if err == nil && t.head.ID == "" {
 		t.end()
@@ -73,7 +73,7 @@ func (w *Workspace) begin(ctx context.Context) (*turn, error) {
 	return t, err
 }
 
-func (w *Workspace) beginScanned(ctx context.Context) (*turn, error) {
+func (w *Workspace) beginScanned(ctx context.Context) (*txn, error) {
 	t, err := w.begin(ctx)
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (w *Workspace) beginScanned(ctx context.Context) (*turn, error) {
 	return t, nil
 }
 
-func (t *turn) end() {
+func (t *txn) end() {
 	_ = t.batch.Close() // What it drops is garbage.
 	t.writer.Release()
 }
@@ -96,7 +96,7 @@ func interrupted(scanned *wire.Scanned, head *checkpoint.Checkpoint) bool {
 }
 
 // scan brings present up to date, after recovering from a power cut, or undoing an edit that was never recorded.
-func (t *turn) scan(ctx context.Context, full bool) error {
+func (t *txn) scan(ctx context.Context, full bool) error {
 	pending, err := t.look(ctx, full)
 	if err == nil && t.scanned.Doubt != nil {
 		pending, err = t.resolveDoubt(ctx)
@@ -125,7 +125,7 @@ func (t *turn) scan(ctx context.Context, full bool) error {
 }
 
 // rescan scans everything, and compares that with the head.
-func (t *turn) rescan(ctx context.Context) (comparison, error) {
+func (t *txn) rescan(ctx context.Context) (comparison, error) {
 	if err := t.scan(ctx, true); err != nil {
 		return comparison{}, err
 	}
@@ -133,7 +133,7 @@ func (t *turn) rescan(ctx context.Context) (comparison, error) {
 }
 
 // look scans, and reports whether the workspace needs recovery.
-func (t *turn) look(ctx context.Context, full bool) (bool, error) {
+func (t *txn) look(ctx context.Context, full bool) (bool, error) {
 	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full})
 	if err != nil {
 		return false, withWayOut(err, t.head.ID)
@@ -151,7 +151,7 @@ func withWayOut(err error, head string) error {
 		"workspace's root), and diff and apply work again; or restore %s, the last checkpoint from before", err, head)
 }
 
-func (t *turn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
+func (t *txn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
 	before, hidden := t.present, t.scanned.Hidden
 	for try := 1; ; try++ {
 		t.present, t.changing, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules)
@@ -176,7 +176,7 @@ func (t *turn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err 
 }
 
 // save records the present state if it differs from the head in more than times.
-func (t *turn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
+func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
 	changes, err := t.compare(ctx, t.head.Root, t.present)
 	if err == nil && changes.folderGone && !t.sawHidden {
 		t.present = t.head.Root // It may have become a cache, which the step from the head would show.
@@ -200,7 +200,7 @@ func (t *turn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) 
 }
 
 // outcome describes the head, which holds the present state.
-func (t *turn) outcome(changes comparison) Outcome {
+func (t *txn) outcome(changes comparison) Outcome {
 	outcome := changes.outcome(t.head.ID)
 	if len(t.changing) > 0 {
 		outcome.Notices = []string{fmt.Sprintf("These files kept changing while they were saved, so the checkpoint may hold them torn: %s.", some(t.changing))}
@@ -209,7 +209,7 @@ func (t *turn) outcome(changes comparison) Outcome {
 }
 
 // saveWithTimes records the present state if it differs from the head in more than git's own times. Either way it is stored.
-func (t *turn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
+func (t *txn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
 	if t.present == t.head.Root {
 		return nil
 	}
@@ -223,12 +223,12 @@ func (t *turn) saveWithTimes(ctx context.Context, changes comparison, cause Caus
 var unrecorded = Cause{Summary: "changes since the last call", Action: Watches}
 
 // next returns a checkpoint of the present state that is otherwise like the head.
-func (t *turn) next(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
+func (t *txn) next(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
 	return checkpoint.Checkpoint{Reason: reason, Root: t.present, Base: t.head.Base, Held: t.head.Held, Minor: !changes.major}
 }
 
 // append completes c and makes it the head.
-func (t *turn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) error {
+func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) error {
 	if c.ID == "" {
 		c.ID = checkpoint.NewID()
 	}
@@ -258,7 +258,7 @@ func (t *turn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause)
 }
 
 // ignored returns the ignore rules of some states together.
-func (t *turn) ignored(ctx context.Context, roots ...tree.Hash) ignore.Sides {
+func (t *txn) ignored(ctx context.Context, roots ...tree.Hash) ignore.Sides {
 	sides := make(ignore.Sides, len(roots))
 	for i, root := range roots {
 		sides[i] = ignore.NewRepo(ignore.Stored(ctx, t.batch, root), *t.ignore.Load())
