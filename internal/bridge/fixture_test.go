@@ -138,5 +138,5 @@ func toolNames(t *testing.T, c *e2e.Client) (names []string) {
 
 func eventually(t *testing.T, condition func() bool) {
 	t.Helper()
-	require.Eventually(t, condition, e2e.Patience, poll)
+	require.Eventually(t, condition, e2e.Timeout, poll)
 }

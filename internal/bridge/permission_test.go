@@ -59,7 +59,7 @@ func TestThePermissionToolWaitsForAPerson(t *testing.T) {
 		var answering sync.WaitGroup
 		answering.Go(func() {
 			var waiting []gate.Approval
-			if !assert.Eventually(t, func() bool { waiting, _ = h.svc.Approvals(t.Context(), person()); return len(waiting) > 0 }, e2e.Patience, poll) {
+			if !assert.Eventually(t, func() bool { waiting, _ = h.svc.Approvals(t.Context(), person()); return len(waiting) > 0 }, e2e.Timeout, poll) {
 				return
 			}
 			if behavior == "allow" {

@@ -53,7 +53,7 @@ func startBrowser(t *testing.T) *browser {
 	chromium.ExtraFiles, chromium.Env = []*os.File{theirIn, theirOut}, append(os.Environ(), "HOME="+home)
 	chromium.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	// With a pipe, Wait lasts until each of its processes has ended, and so none writes to home as that is removed.
-	chromium.Stderr, chromium.WaitDelay = io.Discard, e2e.Patience
+	chromium.Stderr, chromium.WaitDelay = io.Discard, e2e.Timeout
 	require.NoError(t, chromium.Start())
 	t.Cleanup(func() {
 		_ = syscall.Kill(-chromium.Process.Pid, syscall.SIGKILL)
@@ -85,7 +85,7 @@ func (b *browser) send(method string, arguments params, result any) {
 	require.NoError(b.t, err)
 	_, err = b.commands.Write(append(encoded, 0))
 	require.NoError(b.t, err)
-	require.NoError(b.t, b.answers.SetReadDeadline(time.Now().Add(e2e.Patience)))
+	require.NoError(b.t, b.answers.SetReadDeadline(time.Now().Add(e2e.Timeout)))
 	for {
 		line, err := b.reader.ReadBytes(0)
 		require.NoError(b.t, err, method)

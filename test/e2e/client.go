@@ -119,7 +119,7 @@ func (p *Process) Signal(signal os.Signal) {
 
 // Wait waits for the server to end, and kills it if it takes too long.
 func (p *Process) Wait() {
-	timer := time.AfterFunc(Patience, func() { _ = p.Cmd.Process.Kill() })
+	timer := time.AfterFunc(Timeout, func() { _ = p.Cmd.Process.Kill() })
 	defer timer.Stop()
 	p.wait()
 }
@@ -161,7 +161,7 @@ func Connect(t testing.TB, over transport.Interface, options ClientOptions) *Cli
 	if options.Roots != nil {
 		settings = append(settings, client.WithRootsHandler(roots(options.Roots)))
 	}
-	c := &Client{MCP: client.NewClient(over, append(settings, client.WithDiscoverTimeout(Patience))...), t: t}
+	c := &Client{MCP: client.NewClient(over, append(settings, client.WithDiscoverTimeout(Timeout))...), t: t}
 	c.MCP.OnNotification(func(notification mcp.JSONRPCNotification) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -185,7 +185,7 @@ func Request(tool string, args Args) mcp.CallToolRequest {
 // Try calls a tool, which may fail.
 func (c *Client) Try(tool string, args Args) Result {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(c.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(c.t.Context(), Timeout)
 	defer cancel()
 	raw, err := c.MCP.CallTool(ctx, Request(tool, args))
 	require.NoError(c.t, err)

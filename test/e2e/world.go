@@ -24,8 +24,8 @@ import (
 	"sandbox-mcp/test/testenv"
 )
 
-// Patience bounds every wait. It is long because it is only reached when a test fails.
-const Patience = 2 * time.Minute
+// Timeout bounds every wait. It is long because it is only reached when a test fails.
+const Timeout = 2 * time.Minute
 
 // OpenPolicy is a configuration that allows everything that a policy can.
 const OpenPolicy = "policy: {default: allow, capabilities: {apply: allow}}\n"
@@ -157,7 +157,7 @@ func (w *World) Fingerprint(folder string) map[string]string {
 // Command prepares a run of the binary, which is killed when ctx ends.
 func (w *World) Command(ctx context.Context, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, w.Binary, slices.Concat(w.Flags, args)...)
-	command.Dir, command.Env, command.WaitDelay = w.Dir, w.Env, Patience
+	command.Dir, command.Env, command.WaitDelay = w.Dir, w.Env, Timeout
 	return command
 }
 
@@ -170,7 +170,7 @@ type Exit struct {
 // Try runs the command line, which may fail.
 func (w *World) Try(args ...string) Exit {
 	w.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	command := w.Command(ctx, args...)
@@ -193,7 +193,7 @@ func (w *World) Run(args ...string) string {
 func (w *World) Await(what string, condition func() bool) {
 	w.t.Helper()
 	const step = 20 * time.Millisecond
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(step) {
-		require.True(w.t, time.Now().Before(deadline), "not within %s: %s", Patience, what)
+	for deadline := time.Now().Add(Timeout); !condition(); time.Sleep(step) {
+		require.True(w.t, time.Now().Before(deadline), "not within %s: %s", Timeout, what)
 	}
 }

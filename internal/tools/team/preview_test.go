@@ -85,7 +85,7 @@ func TestAnyReplicaServesAPreviewToItsOwnerAlone(t *testing.T) {
 func TestAPrivateServerGivesEachPreviewAPort(t *testing.T) {
 	t.Parallel()
 	d := embedded(t)
-	ann, r := d.token("ann"), d.replica(Options{DrainTimeout: e2e.Patience})
+	ann, r := d.token("ann"), d.replica(Options{DrainTimeout: e2e.Timeout})
 	c := r.as(ann)
 	serveEcho(t, d, c)
 	address := c.Call("preview", e2e.Args{"port": 8000}).URL

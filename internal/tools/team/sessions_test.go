@@ -103,7 +103,7 @@ func TestAQuestionIsOneSessionsAndEndsWithADrain(t *testing.T) {
 	t.Parallel()
 	d := embedded(t)
 	d.configure(asksForTouch)
-	r := d.replica(Options{DrainTimeout: e2e.Patience})
+	r := d.replica(Options{DrainTimeout: e2e.Timeout})
 	ann, bob := r.initialize(d.token("ann")), r.initialize(d.token("bob"))
 	call := r.open(http.MethodPost, r.url, execMessage("touch made"), ann...)
 	defer call.Body.Close()

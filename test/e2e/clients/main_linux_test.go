@@ -53,11 +53,11 @@ func newWorld(t *testing.T) world {
 // client runs one of the installed programs on the host, with nothing to read, and returns its output.
 func (w world) client(env []string, name string, args ...string) string {
 	w.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), e2e.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), e2e.Timeout)
 	defer cancel()
 	var stderr strings.Builder
 	command := exec.CommandContext(ctx, filepath.Join(w.programs, name), args...)
-	command.Dir, command.Env, command.Stderr, command.WaitDelay = w.Dir, slices.Concat(w.Env, env), &stderr, e2e.Patience
+	command.Dir, command.Env, command.Stderr, command.WaitDelay = w.Dir, slices.Concat(w.Env, env), &stderr, e2e.Timeout
 	output, err := command.Output()
 	require.NoError(w.t, err, "%s\n%s", output, &stderr)
 	return string(output)

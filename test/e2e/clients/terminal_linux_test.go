@@ -26,7 +26,7 @@ type terminal struct {
 }
 
 func (w world) onTerminal(args ...string) terminal {
-	ctx, cancel := context.WithTimeout(context.Background(), e2e.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), e2e.Timeout)
 	w.Env = append(w.Env, "TERM=xterm-256color")
 	command := w.Command(ctx, args...)
 	log, err := os.Create(filepath.Join(w.Root, "screen"))
