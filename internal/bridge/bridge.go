@@ -22,11 +22,11 @@ import (
 	"sync"
 	"time"
 
-	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/store"
 )
 
@@ -40,7 +40,7 @@ const (
 const (
 	serviceName = "bridge"
 	// reissueAfter leaves every new command a token with a day to live.
-	reissueAfter = token.Lifetime - 24*time.Hour
+	reissueAfter = auth.GrantLifetime - 24*time.Hour
 	// sweepOdds is how many grants are issued, on average, for each sweep of the expired ones.
 	sweepOdds = 64
 )
@@ -63,7 +63,7 @@ func Install(options service.Options, version string) service.Options {
 	}
 	options.Removed = func(ctx context.Context, info sandbox.Info, opened *store.Store) {
 		// Not relaxed: a revocation must survive a power cut.
-		if err := token.NewKeeper(opened.Records(), token.Scope{Tenant: info.Tenant, Sandbox: info.Thread}).RevokeAll(ctx); err != nil {
+		if err := auth.NewBridgeTokens(opened.Records(), auth.Scope{Tenant: info.Tenant, Sandbox: info.Thread}).RevokeAll(ctx); err != nil {
 			log.Warn("the bridge's tokens for a removed sandbox were not deleted", "sandbox", info.Name, "error", err)
 		}
 		if removed != nil {
@@ -78,7 +78,7 @@ type inside struct {
 	*door
 
 	mu       sync.Mutex
-	grant    token.Grant
+	grant    auth.Grant
 	issuedAt time.Time
 	scripted bool // the shell's client has been put in the sandbox
 }
@@ -91,9 +91,9 @@ func attachInside(ctx context.Context, link service.Link, version string, log *s
 	}
 	link.Own(listener)
 	// A new sandbox may have the key of one that was removed.
-	scope := token.Scope{Tenant: conn.Tenant, Sandbox: conn.Thread, Door: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
+	scope := auth.Scope{Tenant: conn.Tenant, Sandbox: conn.Thread, Door: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
 	in := &inside{door: &door{
-		link: link, tokens: token.NewKeeper(link.Store.RelaxedRecords(), scope),
+		link: link, tokens: auth.NewBridgeTokens(link.Store.RelaxedRecords(), scope),
 		base: "http://" + listener.Addr().String(), version: version, log: log,
 	}}
 	link.Go(func() { _ = in.serve(listener) }) // it fails only when the session ends, which each call reports
@@ -140,7 +140,7 @@ func (in *inside) offerScript(ctx context.Context, c *config.Config) []string {
 	return []string{"PATH=" + cmp.Or(c.Workspace.Env["PATH"], conn.Guest.Path, "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
 }
 
-func (d *door) issue(ctx context.Context) (token.Grant, error) {
+func (d *door) issue(ctx context.Context) (auth.Grant, error) {
 	if rand.N(sweepOdds) == 0 {
 		if err := d.tokens.Sweep(ctx); err != nil {
 			d.log.Warn("the bridge's expired tokens were not deleted", "error", err)

@@ -15,11 +15,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/bridge/upstream"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth/bearer"
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -45,7 +43,7 @@ const (
 // A door is the bridge for one sandbox.
 type door struct {
 	link      service.Link
-	tokens    *token.Keeper
+	tokens    *auth.BridgeTokens
 	base      string // the URL that callers know, without a slash at its end
 	version   string
 	log       *slog.Logger
@@ -104,7 +102,7 @@ func (d *door) build() {
 // ServeHTTP does without a mux, which would answer a path that holds ".." with a redirect.
 func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	d.built.Do(d.build)
-	if !origin.Answers(r.Host, origin.Name(d.address.Host)) || !origin.Among(r, d.address.Scheme+"://"+d.address.Host) {
+	if !auth.KnownHost(r.Host, auth.HostName(d.address.Host)) || !auth.FromOrigin(r, d.address.Scheme+"://"+d.address.Host) {
 		refuse(w, http.StatusForbidden, errs.Denied.Errorf("the request's Host or Origin is not the bridge's own; web pages cannot call it"))
 		return
 	}
@@ -121,7 +119,7 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		d.serveToken(w, r)
 		return
 	}
-	if !admitted(w, d.tokens.Check(r.Context(), token.Access, bearer.Of(r))) {
+	if !admitted(w, d.tokens.Check(r.Context(), auth.Access, auth.Bearer(r))) {
 		return
 	}
 	switch strings.TrimSuffix(path, "/") {
@@ -158,7 +156,7 @@ func (d *door) withBody(w http.ResponseWriter, r *http.Request, serve func(http.
 // revocation, or clients would throw good tokens away.
 func admitted(w http.ResponseWriter, err error) bool {
 	switch {
-	case errors.Is(err, token.ErrInvalid):
+	case errors.Is(err, auth.ErrInvalidToken):
 		w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
 		refuse(w, http.StatusUnauthorized, err)
 	case err != nil:
@@ -177,7 +175,7 @@ func (d *door) serveToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 	refresh := r.PostFormValue("refresh_token")
 	if refresh == "" {
-		refresh = bearer.Of(r)
+		refresh = auth.Bearer(r)
 	}
 	access, err := d.tokens.Refresh(r.Context(), refresh)
 	if admitted(w, err) {
@@ -185,7 +183,7 @@ func (d *door) serveToken(w http.ResponseWriter, r *http.Request) {
 			Token     string `json:"access_token"`
 			Type      string `json:"token_type"`
 			ExpiresIn int    `json:"expires_in"`
-		}{access, "Bearer", int(token.RefreshedLifetime.Seconds())})
+		}{access, "Bearer", int(auth.RefreshedLifetime.Seconds())})
 	}
 }
 

@@ -11,10 +11,9 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/bridge/ngrok"
-	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -70,7 +69,7 @@ func Open(ctx context.Context, svc *service.Service, caller service.Caller, opti
 	}
 	r := &Remote{done: make(chan struct{}), door: &door{
 		link: link, version: options.Version, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), elicit: options.Elicit, keepAlive: options.KeepAlive,
-		tokens: token.NewKeeper(link.Store.Records(), token.Scope{Tenant: caller.Tenant, Sandbox: thread, Door: rand.Text()}),
+		tokens: auth.NewBridgeTokens(link.Store.Records(), auth.Scope{Tenant: caller.Tenant, Sandbox: thread, Door: rand.Text()}),
 	}}
 	if err := r.listen(ctx, loaded, options); err != nil {
 		return nil, err
@@ -117,7 +116,7 @@ func (r *Remote) listen(ctx context.Context, loaded *config.Loaded, options Remo
 	}
 	if r.door.base = "http://" + r.listener.Addr().String(); settings.PublicURL != "" {
 		r.door.base, r.Access.Listen = strings.TrimSuffix(strings.TrimRight(settings.PublicURL, "/"), mcpPath), r.listener.Addr().String()
-	} else if !origin.IsLoopback(origin.Name(r.listener.Addr().String())) {
+	} else if !auth.IsLoopback(auth.HostName(r.listener.Addr().String())) {
 		r.door.log.Warn("the bridge's tokens will cross the network in clear; put a proxy with TLS in front, and set bridge.public_url", "address", r.listener.Addr())
 	}
 	return nil

@@ -6,22 +6,22 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/bridge/route"
-	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
 
 // routeURL carries its own token, since the only credential that a model's client sends is its made-up key.
-func (d *door) routeURL(grant token.Grant, name string) string {
+func (d *door) routeURL(grant auth.Grant, name string) string {
 	return d.base + routePath + grant.Route + "/" + name
 }
 
 // serveRoute takes the escaped path after [routePath].
 func (d *door) serveRoute(w http.ResponseWriter, r *http.Request, path string) {
 	key, path, _ := strings.Cut(path, "/")
-	if !admitted(w, d.tokens.Check(r.Context(), token.Route, key)) {
+	if !admitted(w, d.tokens.Check(r.Context(), auth.Route, key)) {
 		return
 	}
 	name, _, _ := strings.Cut(path, "/")

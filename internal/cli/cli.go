@@ -17,7 +17,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/tools/team/token"
+	"sandbox-mcp/internal/service/auth"
 )
 
 const program = "sandbox-mcp"
@@ -30,7 +30,7 @@ type app struct {
 	// sandboxNamed is set if --sandbox was given.
 	sandboxNamed bool
 	// identity is the tenant for whom the operator acts, if any.
-	identity token.Identity
+	identity auth.Identity
 
 	stdin          *os.File
 	stdout, stderr *os.File

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/text"
-	"sandbox-mcp/internal/tools/team/token"
 )
 
 func (a *app) tokenCommand() *cobra.Command {
@@ -43,13 +43,13 @@ func (a *app) checkIdentity(cmd *cobra.Command) error {
 	return nil
 }
 
-func (a *app) withTokens(ctx context.Context, work func(token.Table) error) error {
+func (a *app) withTokens(ctx context.Context, work func(auth.TeamTokens) error) error {
 	return a.withService(ctx, func(svc *service.Service) error {
 		opened, err := svc.Store(ctx, service.Caller{})
 		if err != nil {
 			return err
 		}
-		return work(token.In(opened.Records()))
+		return work(auth.NewTeamTokens(opened.Records()))
 	})
 }
 
@@ -62,14 +62,14 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 		Example: "  sandbox-mcp token create --user ann\n  sandbox-mcp token create --user ci --org acme --expires 30d",
 		Args:    needs(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withTokens(cmd.Context(), func(tokens token.Table) error {
+			return a.withTokens(cmd.Context(), func(tokens auth.TeamTokens) error {
 				secret, info, err := tokens.Create(cmd.Context(), a.identity, lifetime)
 				if err != nil {
 					return err
 				}
 				result := struct {
 					Token string `json:"token"`
-					token.Info
+					auth.TeamToken
 				}{secret, info}
 				return a.show(result, func(w io.Writer) { writeLine(w, "%s", secret) })
 			})
@@ -80,11 +80,11 @@ func (a *app) tokenCreateCommand() *cobra.Command {
 }
 
 type tokenList struct {
-	Tokens []token.Info `json:"tokens"`
+	Tokens []auth.TeamToken `json:"tokens"`
 }
 
-func (a *app) tokenFilter(cmd *cobra.Command, id string) token.Filter {
-	filter := token.Filter{ID: id, User: a.identity.User}
+func (a *app) tokenFilter(cmd *cobra.Command, id string) auth.TeamFilter {
+	filter := auth.TeamFilter{ID: id, User: a.identity.User}
 	if cmd.Flags().Changed("org") {
 		filter.Org = &a.identity.Org
 	}
@@ -92,7 +92,7 @@ func (a *app) tokenFilter(cmd *cobra.Command, id string) token.Filter {
 }
 
 func (a *app) listTokens(cmd *cobra.Command, _ []string) error {
-	return a.withTokens(cmd.Context(), func(tokens token.Table) error {
+	return a.withTokens(cmd.Context(), func(tokens auth.TeamTokens) error {
 		found, err := tokens.List(cmd.Context(), a.tokenFilter(cmd, ""))
 		if err != nil {
 			return err
@@ -110,7 +110,7 @@ every organisation. Their previews and open requests end too. The user's sandbox
 		Example: "  sandbox-mcp token revoke --user ann\n  sandbox-mcp token revoke k2m7qxd4wp3a",
 		Args:    needs(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withTokens(cmd.Context(), func(tokens token.Table) error {
+			return a.withTokens(cmd.Context(), func(tokens auth.TeamTokens) error {
 				revoked, err := tokens.Revoke(cmd.Context(), a.tokenFilter(cmd, optional(args)))
 				if err != nil {
 					return err
@@ -124,7 +124,7 @@ every organisation. Their previews and open requests end too. The user's sandbox
 	}
 }
 
-func writeTokens(w io.Writer, tokens []token.Info) {
+func writeTokens(w io.Writer, tokens []auth.TeamToken) {
 	rows := [][]string{{"ID", "USER", "ORG", "CREATED", "EXPIRES"}}
 	for _, t := range tokens {
 		rows = append(rows, []string{t.ID, t.User, t.Org, stamp(t.CreatedAt), stamp(t.ExpiresAt)})

@@ -5,8 +5,7 @@ import (
 	"net/http"
 	"strings"
 
-	"sandbox-mcp/internal/service/auth/bearer"
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 )
 
 // A guard lets through only the requests of the page itself, or of a program that was given its address.
@@ -29,9 +28,9 @@ func (g guard) protect(next http.Handler) http.Handler {
 		switch {
 		case !g.isOwnHost(r.Host):
 			http.Error(w, "The review page answers only to 127.0.0.1 and localhost, on its own port.", http.StatusForbidden)
-		case !origin.Among(r, "http://"+r.Host):
+		case !auth.FromOrigin(r, "http://"+r.Host):
 			http.Error(w, "The review page refuses requests from other pages.", http.StatusForbidden)
-		case !bearer.Sum(g.token).Matches(tokenOf(r)):
+		case !auth.Sum(g.token).Matches(tokenOf(r)):
 			header.Set("WWW-Authenticate", "Bearer")
 			http.Error(w, "Open the whole address that `sandbox-mcp ui` printed. Each run has a new token.", http.StatusUnauthorized)
 		default:
@@ -50,7 +49,7 @@ func (g guard) isOwnHost(host string) bool {
 // tokenOf takes the token from the address only to show the page. An operation needs a header, which no
 // link or form can send.
 func tokenOf(r *http.Request) string {
-	if token := bearer.Of(r); token != "" {
+	if token := auth.Bearer(r); token != "" {
 		return token
 	}
 	if r.URL.Path == "/" {

@@ -15,7 +15,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/text"
@@ -82,7 +82,7 @@ func (n *network) judge(ctx context.Context, request egress.Request) error {
 		why = fmt.Sprintf("it needs approval. %s, then try again.", waiting.Advice())
 	} else if parts := request.Verdict.Deciding(); request.Verdict.Decision == policy.Deny && len(parts) > 0 {
 		why = parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
-		if origin.IsLoopback(request.Host) {
+		if auth.IsLoopback(request.Host) {
 			why += " That is the host's loopback; for the sandbox's own, bypass the proxy, as with `http_proxy= COMMAND`."
 		}
 	}

@@ -16,8 +16,8 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -123,7 +123,7 @@ func (r *Request) rewrite(p *httputil.ProxyRequest) {
 	}
 	for name, values := range header {
 		madeUp := (len(r.headers) > 0 || r.target.User != nil) && slices.Contains([]string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}, name)
-		if madeUp || strings.Contains(strings.Join(values, " "), token.Prefix) {
+		if madeUp || strings.Contains(strings.Join(values, " "), auth.BridgePrefix) {
 			delete(header, name)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 )
 
 // ownName is the same for all ports of a sandbox, so that a front end and its API share their cookies.
@@ -22,7 +22,7 @@ func ownName(sandbox string) string {
 func underOwnName(target Target) http.Handler {
 	name, withCookies, withoutCookies := ownName(target.Sandbox), proxy(target, true), proxy(target, false)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		host, destination := origin.Name(r.Host), r.Header.Get("Sec-Fetch-Dest")
+		host, destination := auth.HostName(r.Host), r.Header.Get("Sec-Fetch-Dest")
 		// Not every browser sends Sec-Fetch-Dest with a WebSocket.
 		browser := destination != "" || r.Header.Get("Origin") != "" && strings.HasPrefix(r.UserAgent(), "Mozilla/")
 		// Safari leaves names below localhost to the system, which may not know them.

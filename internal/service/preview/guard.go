@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"strings"
 
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 )
 
 // refusal says why a request may come from another site's page, or returns "". Other loopback
@@ -36,6 +36,6 @@ func isLoopbackURL(address string) bool {
 
 // isLoopback also takes the names below localhost, which browsers keep on this machine.
 func isLoopback(host string) bool {
-	name := origin.Name(host)
-	return origin.IsLoopback(name) || strings.HasSuffix(name, ".localhost")
+	name := auth.HostName(host)
+	return auth.IsLoopback(name) || strings.HasSuffix(name, ".localhost")
 }

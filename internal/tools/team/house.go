@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/tools/team/token"
 )
 
 const (
@@ -58,7 +58,7 @@ func (s *Server) endRevoked(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	tokens, errList := token.In(records).List(ctx, token.Filter{})
+	tokens, errList := auth.NewTeamTokens(records).List(ctx, auth.TeamFilter{})
 	now, err := records.Now(ctx)
 	if err != nil || errList != nil && !errors.Is(errList, errs.Corrupt) {
 		return

@@ -14,7 +14,7 @@ import (
 	"github.com/mark3labs/mcp-go/server"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth/bearer"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
@@ -22,7 +22,6 @@ import (
 	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/internal/tools/reply"
 	"sandbox-mcp/internal/tools/team/session"
-	"sandbox-mcp/internal/tools/team/token"
 )
 
 const (
@@ -97,14 +96,14 @@ func checkSubscriptions(body []byte) error {
 // authenticate sets the exchange's token.
 func (s *Server) authenticate(x *exchange, r *http.Request) (record.Store, error) {
 	refused := unauthorized("this needs a live bearer token; the server's operator makes one with `sandbox-mcp token create`")
-	if !strings.HasPrefix(bearer.Of(r), token.Prefix) {
+	if !strings.HasPrefix(auth.Bearer(r), auth.TeamPrefix) {
 		return nil, refused
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
 	defer cancel()
 	records, err := s.records(ctx)
 	if err == nil {
-		x.token, err = token.In(records).Check(ctx, bearer.Of(r))
+		x.token, err = auth.NewTeamTokens(records).Check(ctx, auth.Bearer(r))
 	}
 	if err == nil && x.token == nil {
 		err = refused
@@ -135,7 +134,7 @@ func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*vis
 			s.release(who)
 		}
 	}()
-	return serve(v, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, bearer.Of(r)})))
+	return serve(v, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, auth.Bearer(r)})))
 }
 
 // readBody reads the body into memory, within the limits.

@@ -10,7 +10,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -54,7 +54,7 @@ func (o Options) check() (site, error) {
 		return site{}, errs.InvalidArgument.Errorf("TLS needs both --tls-cert and --tls-key")
 	case o.TLSCert != "" && o.PlainHTTP:
 		return site{}, errs.InvalidArgument.Errorf("--plain-http and --tls-cert exclude each other; leave one out")
-	case o.TLSCert == "" && !o.PlainHTTP && !origin.IsLoopback(host):
+	case o.TLSCert == "" && !o.PlainHTTP && !auth.IsLoopback(host):
 		return site{}, errs.InvalidArgument.Errorf("on %s tokens would cross the network in clear; give --tls-cert and --tls-key, "+
 			"or --plain-http if a proxy in front speaks TLS, or listen on 127.0.0.1", o.Address)
 	case !(o.Rate > 0) || o.Burst < 1:

@@ -10,10 +10,9 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
-	"sandbox-mcp/internal/tools/team/token"
 )
 
 const (
@@ -124,7 +123,7 @@ func dropKeyFromAddressBar(x *exchange, r *http.Request, query string) {
 // fromAnotherPage is needed beside SameSite, to which all previews are one site. Following a link is fine.
 func fromAnotherPage(r *http.Request) bool {
 	if r.Header.Get("Origin") != "" {
-		return !origin.Among(r, "http://"+r.Host, "https://"+r.Host)
+		return !auth.FromOrigin(r, "http://"+r.Host, "https://"+r.Host)
 	}
 	site := r.Header.Get("Sec-Fetch-Site")
 	return (site == "same-site" || site == "cross-site") && !isNavigation(r)
@@ -134,7 +133,7 @@ func fromAnotherPage(r *http.Request) bool {
 func withoutCredentials(r *http.Request, query string) *http.Request {
 	r = r.Clone(r.Context())
 	r.URL.RawQuery = query
-	for name, mark := range map[string]string{"Authorization": token.Prefix, "Referer": keyName} {
+	for name, mark := range map[string]string{"Authorization": auth.TeamPrefix, "Referer": keyName} {
 		if slices.ContainsFunc(r.Header.Values(name), func(value string) bool { return strings.Contains(value, mark) }) {
 			r.Header.Del(name)
 		}

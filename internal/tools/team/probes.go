@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 // serveOperator answers the probes and the metrics, and reports whether the request was for one. The
 // metrics count everyone's work, so they stay off an address that others reach.
 func (s *Server) serveOperator(w http.ResponseWriter, r *http.Request, use purpose) bool {
-	local := s.options.Metrics == "" && s.site.private() && origin.IsLoopback(origin.Name(r.Host)) && s.site.trusts(r)
+	local := s.options.Metrics == "" && s.site.private() && auth.IsLoopback(auth.HostName(r.Host)) && s.site.trusts(r)
 	switch path := r.URL.Path; {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		return false

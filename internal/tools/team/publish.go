@@ -11,12 +11,12 @@ import (
 
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/tools/team/token"
 )
 
 const (
@@ -145,7 +145,7 @@ func ClosingPreviews(options service.Options) service.Options {
 }
 
 // find returns a preview and the token that made it, or nils unless both are live.
-func (s *Server) find(ctx context.Context, id string) (*publication, *token.Info, error) {
+func (s *Server) find(ctx context.Context, id string) (*publication, *auth.TeamToken, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	records, err := s.records(ctx)
@@ -160,7 +160,7 @@ func (s *Server) find(ctx context.Context, id string) (*publication, *token.Info
 	if err != nil || now.After(p.ExpiresAt) {
 		return nil, nil, err
 	}
-	maker, err := token.In(records).Get(ctx, p.Token)
+	maker, err := auth.NewTeamTokens(records).Get(ctx, p.Token)
 	if maker == nil {
 		return nil, nil, err
 	}

@@ -14,9 +14,9 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools/team/session"
-	"sandbox-mcp/internal/tools/team/token"
 )
 
 const (
@@ -40,7 +40,7 @@ type exchange struct {
 	http.ResponseWriter
 	route  route
 	status int
-	token  *token.Info
+	token  *auth.TeamToken
 	err    error
 
 	// A tool's call sets these.

@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"strings"
 
-	"sandbox-mcp/internal/service/auth/origin"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -23,7 +23,7 @@ func newSite(o Options, bound string) (site, error) {
 		s.scheme = "https"
 	}
 	for _, address := range o.PublicURLs {
-		public := origin.Parse(strings.TrimSuffix(address, mcpPath))
+		public := auth.ParseOrigin(strings.TrimSuffix(address, mcpPath))
 		if public == nil || strings.Contains(public.Host, "*") {
 			return s, errs.InvalidArgument.Errorf("--public-url %q is not a server's address; write it as https://mcp.example.com", address)
 		}
@@ -33,7 +33,7 @@ func newSite(o Options, bound string) (site, error) {
 		return s, nil
 	}
 	scheme, domain, _ := strings.Cut(o.PreviewURL, "://*.")
-	if s.previews = origin.Parse(scheme + "://" + domain); s.previews == nil || strings.Contains(domain, "*") || origin.IsAddress(s.previews.Hostname()) {
+	if s.previews = auth.ParseOrigin(scheme + "://" + domain); s.previews == nil || strings.Contains(domain, "*") || auth.IsAddress(s.previews.Hostname()) {
 		return s, errs.InvalidArgument.Errorf("--preview-url %q is not a wildcard address; write it as https://*.preview.example.net", o.PreviewURL)
 	}
 	for _, name := range s.names[1:] {
@@ -45,14 +45,14 @@ func newSite(o Options, bound string) (site, error) {
 }
 
 // private reports whether only this machine is meant to reach the server.
-func (s site) private() bool { return origin.IsLoopback(s.names[0]) && len(s.public) == 0 }
+func (s site) private() bool { return auth.IsLoopback(s.names[0]) && len(s.public) == 0 }
 
-func (s site) answersTo(host string) bool { return origin.Answers(host, s.names...) }
+func (s site) answersTo(host string) bool { return auth.KnownHost(host, s.names...) }
 
 // trusts reports whether a request comes from no page, or from one of the server's own origin. Other
 // ports of the loopback do not count, since previews are there.
 func (s site) trusts(r *http.Request) bool {
-	return origin.Among(r, append([]string{s.scheme + "://" + r.Host}, s.public...)...)
+	return auth.FromOrigin(r, append([]string{s.scheme + "://" + r.Host}, s.public...)...)
 }
 
 // previewOf returns the label of a host beneath the previews' domain.
@@ -60,5 +60,5 @@ func (s site) previewOf(host string) (label string, ok bool) {
 	if s.previews == nil {
 		return "", false
 	}
-	return strings.CutSuffix(origin.Name(host), "."+s.previews.Hostname())
+	return strings.CutSuffix(auth.HostName(host), "."+s.previews.Hostname())
 }

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
-	"sandbox-mcp/internal/tools/team/token"
 )
 
 const (
@@ -50,7 +50,7 @@ type presence struct {
 
 // A visit is an admitted request.
 type visit struct {
-	token  token.Info
+	token  auth.TeamToken
 	client client
 	route  route
 	cancel context.CancelFunc

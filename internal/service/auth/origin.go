@@ -1,6 +1,4 @@
-// Package origin judges the Host and Origin of an HTTP request, which is how a door keeps out the pages
-// of other sites. It goes by names alone and asks no resolver, since DNS may point any name here.
-package origin
+package auth
 
 import (
 	"net/http"
@@ -10,8 +8,12 @@ import (
 	"strings"
 )
 
-// Parse returns nil for a URL that is more or less than a scheme and a host. It drops a default port.
-func Parse(address string) *url.URL {
+// These checks keep out the pages of other sites. They go by names alone and ask no resolver, since DNS
+// may point any name at this machine.
+
+// ParseOrigin parses a URL that consists of exactly a scheme and a host, and returns nil for any other.
+// It drops a default port.
+func ParseOrigin(address string) *url.URL {
 	u, err := url.Parse(strings.ToLower(strings.TrimSuffix(address, "/")))
 	if err != nil || u.Hostname() == "" || *u != (url.URL{Scheme: u.Scheme, Host: u.Host}) {
 		return nil
@@ -27,12 +29,12 @@ func Parse(address string) *url.URL {
 	return u
 }
 
-// Among reports whether a request comes from no page, or from a page of one of these origins.
-func Among(r *http.Request, origins ...string) bool {
+// FromOrigin reports whether a request comes from no page, or from a page of one of these origins.
+func FromOrigin(r *http.Request, origins ...string) bool {
 	for _, header := range r.Header.Values("Origin") {
-		given := Parse(header)
+		given := ParseOrigin(header)
 		same := func(address string) bool {
-			own := Parse(address)
+			own := ParseOrigin(address)
 			return own != nil && *own == *given
 		}
 		if given == nil || !slices.ContainsFunc(origins, same) {
@@ -42,12 +44,12 @@ func Among(r *http.Request, origins ...string) bool {
 	return true
 }
 
-// Name returns a host without its port, in lower case.
-func Name(host string) string { return strings.ToLower((&url.URL{Host: host}).Hostname()) }
+// HostName returns a host without its port, in lower case.
+func HostName(host string) string { return strings.ToLower((&url.URL{Host: host}).Hostname()) }
 
-// Answers reports whether a host is localhost, one of these names, or an IP address, which cannot be rebound.
-func Answers(host string, names ...string) bool {
-	name := Name(host)
+// KnownHost reports whether a host is localhost, one of these names, or an IP address, which cannot be rebound.
+func KnownHost(host string, names ...string) bool {
+	name := HostName(host)
 	return name == "localhost" || IsAddress(name) || name != "" && slices.Contains(names, name)
 }
 

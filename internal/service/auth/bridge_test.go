@@ -1,4 +1,4 @@
-package token_test
+package auth
 
 import (
 	"strings"
@@ -8,15 +8,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/bridge/token"
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/record"
 )
 
 type fixture struct {
-	*token.Keeper
+	*BridgeTokens
 	records record.Store
-	grant   token.Grant
+	grant   Grant
 	pass    func(time.Duration)
 }
 
@@ -27,7 +26,7 @@ func open(t testing.TB) fixture {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, opened.Close()) })
 	f := fixture{records: opened.RelaxedRecords(), pass: func(d time.Duration) { passed.Add(int64(d)) }}
-	f.Keeper = token.NewKeeper(f.records, token.Scope{Sandbox: "a", Door: "1"})
+	f.BridgeTokens = NewBridgeTokens(f.records, Scope{Sandbox: "a", Door: "1"})
 	f.grant, err = f.Issue(t.Context())
 	require.NoError(t, err)
 	return f
@@ -41,15 +40,15 @@ func (f fixture) rows(t *testing.T) []record.Row {
 
 func TestATokenHasOneScopeAndPurpose(t *testing.T) {
 	f, ctx := open(t), t.Context()
-	require.NoError(t, token.NewKeeper(f.records, token.Scope{Sandbox: "a", Door: "1"}).Check(ctx, token.Access, f.grant.Access))
-	for _, scope := range []token.Scope{{Sandbox: "b", Door: "1"}, {Sandbox: "a", Door: "2"}, {Tenant: "t", Sandbox: "a", Door: "1"}} {
-		require.ErrorIs(t, token.NewKeeper(f.records, scope).Check(ctx, token.Access, f.grant.Access), token.ErrInvalid)
+	require.NoError(t, NewBridgeTokens(f.records, Scope{Sandbox: "a", Door: "1"}).Check(ctx, Access, f.grant.Access))
+	for _, scope := range []Scope{{Sandbox: "b", Door: "1"}, {Sandbox: "a", Door: "2"}, {Tenant: "t", Sandbox: "a", Door: "1"}} {
+		require.ErrorIs(t, NewBridgeTokens(f.records, scope).Check(ctx, Access, f.grant.Access), ErrInvalidToken)
 	}
-	for _, wrong := range []string{"", token.Prefix, token.Prefix + strings.Repeat("\x00", 40), f.grant.Access + "A", f.grant.Access[:30], f.grant.Refresh, f.grant.Route} {
-		require.ErrorIs(t, f.Check(ctx, token.Access, wrong), token.ErrInvalid)
+	for _, wrong := range []string{"", BridgePrefix, BridgePrefix + strings.Repeat("\x00", 40), f.grant.Access + "A", f.grant.Access[:30], f.grant.Refresh, f.grant.Route} {
+		require.ErrorIs(t, f.Check(ctx, Access, wrong), ErrInvalidToken)
 	}
 	_, err := f.Refresh(ctx, f.grant.Access)
-	require.ErrorIs(t, err, token.ErrInvalid)
+	require.ErrorIs(t, err, ErrInvalidToken)
 	for _, secret := range []string{f.grant.Access, f.grant.Refresh, f.grant.Route} {
 		require.NotContains(t, string(f.rows(t)[0].Value), secret[len(secret)-20:])
 	}
@@ -59,13 +58,13 @@ func TestUseKeepsATokenAlive(t *testing.T) {
 	f, ctx := open(t), t.Context()
 	for range 10 {
 		f.pass(25 * time.Hour)
-		require.NoError(t, f.Check(ctx, token.Route, f.grant.Route))
+		require.NoError(t, f.Check(ctx, Route, f.grant.Route))
 	}
-	require.NoError(t, f.Check(ctx, token.Access, f.grant.Access))
+	require.NoError(t, f.Check(ctx, Access, f.grant.Access))
 	require.NoError(t, f.Sweep(ctx))
 	require.Len(t, f.rows(t), 1)
-	f.pass(token.Lifetime)
-	require.ErrorIs(t, f.Check(ctx, token.Access, f.grant.Access), token.ErrInvalid)
+	f.pass(GrantLifetime)
+	require.ErrorIs(t, f.Check(ctx, Access, f.grant.Access), ErrInvalidToken)
 	require.NoError(t, f.Sweep(ctx))
 	require.Empty(t, f.rows(t))
 }
@@ -78,29 +77,29 @@ func TestRefresh(t *testing.T) {
 		require.NoError(t, err)
 		fresh = append(fresh, access)
 	}
-	require.ErrorIs(t, f.Check(ctx, token.Access, fresh[0]), token.ErrInvalid)
-	require.NoError(t, f.Check(ctx, token.Access, fresh[1]))
-	require.NoError(t, f.Check(ctx, token.Access, f.grant.Access))
+	require.ErrorIs(t, f.Check(ctx, Access, fresh[0]), ErrInvalidToken)
+	require.NoError(t, f.Check(ctx, Access, fresh[1]))
+	require.NoError(t, f.Check(ctx, Access, f.grant.Access))
 
-	f.pass(token.RefreshedLifetime)
-	require.ErrorIs(t, f.Check(ctx, token.Access, fresh[1]), token.ErrInvalid)
-	f.pass(token.Lifetime)
+	f.pass(RefreshedLifetime)
+	require.ErrorIs(t, f.Check(ctx, Access, fresh[1]), ErrInvalidToken)
+	f.pass(GrantLifetime)
 	access, err := f.Refresh(ctx, f.grant.Refresh)
 	require.NoError(t, err)
-	require.NoError(t, f.Check(ctx, token.Access, access))
-	f.pass(token.RefreshLifetime)
+	require.NoError(t, f.Check(ctx, Access, access))
+	f.pass(RefreshLifetime)
 	_, err = f.Refresh(ctx, f.grant.Refresh)
-	require.ErrorIs(t, err, token.ErrInvalid)
+	require.ErrorIs(t, err, ErrInvalidToken)
 }
 
 func TestRevoke(t *testing.T) {
 	f, ctx := open(t), t.Context()
-	for _, scope := range []token.Scope{{Sandbox: "a", Door: "2"}, {Sandbox: "b", Door: "1"}} {
-		_, err := token.NewKeeper(f.records, scope).Issue(ctx)
+	for _, scope := range []Scope{{Sandbox: "a", Door: "2"}, {Sandbox: "b", Door: "1"}} {
+		_, err := NewBridgeTokens(f.records, scope).Issue(ctx)
 		require.NoError(t, err)
 	}
 	require.NoError(t, f.Revoke(ctx))
-	require.ErrorIs(t, f.Check(ctx, token.Access, f.grant.Access), token.ErrInvalid)
+	require.ErrorIs(t, f.Check(ctx, Access, f.grant.Access), ErrInvalidToken)
 	require.Len(t, f.rows(t), 2)
 	require.NoError(t, f.RevokeAll(ctx))
 	require.Len(t, f.rows(t), 1)
@@ -117,6 +116,6 @@ func BenchmarkIssue(b *testing.B) {
 func BenchmarkCheck(b *testing.B) {
 	f := open(b)
 	for b.Loop() {
-		require.NoError(b, f.Check(b.Context(), token.Access, f.grant.Access))
+		require.NoError(b, f.Check(b.Context(), Access, f.grant.Access))
 	}
 }

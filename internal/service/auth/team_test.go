@@ -1,4 +1,4 @@
-package token
+package auth
 
 import (
 	"strings"
@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"sandbox-mcp/internal/service/auth/bearer"
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/testenv/property"
@@ -35,8 +34,8 @@ func TestATokensLife(t *testing.T) {
 	opened, err := store.Open(ctx, store.Options{Dir: t.TempDir()})
 	require.NoError(t, err)
 	defer opened.Close()
-	tokens := In(opened.Records())
-	create := func(owner Identity, lifetime time.Duration) (string, Info) {
+	tokens := NewTeamTokens(opened.Records())
+	create := func(owner Identity, lifetime time.Duration) (string, TeamToken) {
 		secret, info, err := tokens.Create(ctx, owner, lifetime)
 		require.NoError(t, err)
 		return secret, info
@@ -51,23 +50,24 @@ func TestATokensLife(t *testing.T) {
 	elsewhere, _ := create(Identity{"ann", "other"}, 0)
 	expired, old := create(Identity{User: "bob"}, -time.Second)
 	require.Equal(t, []bool{true, true, false}, []bool{passes(plain), passes(inAcme), passes(expired)})
-	require.False(t, passes(bearer.New(Prefix, info.ID)))
+	guessed, _ := newToken(TeamPrefix, info.ID)
+	require.False(t, passes(guessed))
 	found, err := tokens.Get(ctx, old.ID)
 	require.NoError(t, err)
 	require.Nil(t, found)
 
-	rows, err := opened.Records().ListAll(ctx, kind)
+	rows, err := opened.Records().ListAll(ctx, teamKind)
 	require.NoError(t, err)
 	for _, row := range rows {
-		require.NotContains(t, string(row.Value), strings.TrimPrefix(plain, Prefix+info.ID))
+		require.NotContains(t, string(row.Value), strings.TrimPrefix(plain, TeamPrefix+info.ID))
 	}
 
-	_, err = tokens.Revoke(ctx, Filter{ID: info.ID[:4]})
+	_, err = tokens.Revoke(ctx, TeamFilter{ID: info.ID[:4]})
 	require.ErrorIs(t, err, errs.NotFound)
-	_, err = tokens.Revoke(ctx, Filter{User: "ann", Org: new("")})
+	_, err = tokens.Revoke(ctx, TeamFilter{User: "ann", Org: new("")})
 	require.NoError(t, err)
 	require.Equal(t, []bool{false, true}, []bool{passes(plain), passes(inAcme)})
-	revoked, err := tokens.Revoke(ctx, Filter{User: "ann"})
+	revoked, err := tokens.Revoke(ctx, TeamFilter{User: "ann"})
 	require.NoError(t, err)
 	require.Len(t, revoked, 2)
 	require.False(t, passes(elsewhere))
