@@ -15,7 +15,8 @@ const (
 	// MaxDepth is how deeply substitutions, compound commands, wrappers and shells may nest.
 	MaxDepth = 64
 
-	// maxWork bounds the bytes that seeing through wrappers and shells may read over again.
+	// maxWork limits how many bytes an analysis reads in all. Each wrapper and shell makes it read the rest of the
+	// command again.
 	maxWork = 24 * MaxCommand
 )
 
@@ -36,17 +37,17 @@ type analysis struct {
 type part struct {
 	kind    Kind
 	text    string
-	forms   []form // of a command: as written, then as seen through each construct
-	unknown string // why it cannot be known what runs, if so
+	forms   []form // of a command: as written, and then without each wrapper
+	unknown string // if it cannot be known what runs, the reason
 
-	shell     *part // the command whose text this part is in
-	opens     *form // the form that is a shell with fixed text, if allow may see through it
+	shell     *part // the `sh -c` or `eval` whose text holds this part
+	shellForm *form // the form that runs fixed shell text, if allow rules may be tried on that text
 	inherited int   // how many of the forms' assignments come from outside the command
-	fed       bool  // it is given input, which may be what it runs, as with `python3 -`
-	denyOnly  bool  // it comes from a text that does not parse
+	hasInput  bool  // it is given input, which may be what it runs, as with `python3 -`
+	denyOnly  bool  // it comes from text that does not parse, so only deny rules apply
 }
 
-// A sequence is a list of statements with its pipelines and && chains laid flat.
+// A sequence is a list of statements, in which pipelines and && chains are flattened.
 type sequence struct {
 	source   source
 	items    []item
@@ -96,9 +97,10 @@ func errTooDeep() error {
 	return errs.LimitExceeded.Errorf("the command is nested more than the limit of %d deep; split it, or put it in a file and run that", MaxDepth)
 }
 
-// nested runs f one level deeper, unless a limit was passed.
+// nested runs f one level deeper, unless a limit has been exceeded.
 func (a *analysis) nested(f func()) {
-	if a.depth++; a.depth > MaxDepth && a.err == nil {
+	a.depth++
+	if a.depth > MaxDepth && a.err == nil {
 		a.err = errTooDeep()
 	}
 	if a.err == nil {
@@ -107,15 +109,17 @@ func (a *analysis) nested(f func()) {
 	a.depth--
 }
 
+// spend counts bytes against maxWork, and reports whether the analysis may go on.
 func (a *analysis) spend(bytes int) bool {
-	if a.work += bytes; a.work > maxWork && a.err == nil {
+	a.work += bytes
+	if a.work > maxWork && a.err == nil {
 		a.err = errs.LimitExceeded.Errorf("the command has too many nested wrappers and shells for its size; split it, or put it in a file and run that")
 	}
 	return a.err == nil
 }
 
 func (a *analysis) add(p *part, sc scope) *part {
-	p.shell, p.denyOnly, p.fed = sc.shell, sc.denyOnly, sc.input != nil || sc.readsFile
+	p.shell, p.denyOnly, p.hasInput = sc.shell, sc.denyOnly, sc.input != nil || sc.readsFile
 	a.parts = append(a.parts, p)
 	return p
 }
@@ -137,11 +141,12 @@ func (a *analysis) line(text string, sc scope) {
 		a.add(&part{kind: KindCommand, text: text, unknown: "it does not parse (" + err.Error() + ")"}, sc)
 		sc.denyOnly = true
 		a.list(stmts, sc)
-		a.physicalLines(text, sc)
+		a.eachLine(text, sc)
 	}
 }
 
-func (a *analysis) physicalLines(text string, sc scope) {
+// eachLine analyses each line of a text that does not parse as a whole, so that deny rules still see them.
+func (a *analysis) eachLine(text string, sc scope) {
 	seen := map[string]bool{text: true}
 	for line := range strings.SplitSeq(text, "\n") {
 		if seen[line] || a.err != nil {
@@ -275,7 +280,7 @@ func (a *analysis) compound(cmd syntax.Command, sc scope) {
 		a.list(cmd.Cond, sc)
 		a.list(cmd.Do, sc)
 	case *syntax.ForClause:
-		if loop, ok := cmd.Loop.(*syntax.WordIter); ok && steersPrograms(loop.Name.Value) {
+		if loop, ok := cmd.Loop.(*syntax.WordIter); ok && affectsPrograms(loop.Name.Value) {
 			name := loop.Name.Value + "="
 			a.command([]word{{text: name + computedMark, raw: name + "…", source: name + "…", computed: true}}, nil, sc)
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// maxShownValue is the longest value of env that the text of each part repeats.
+// maxShownValue is the longest value of an extra variable that is shown in the text of each part.
 const maxShownValue = 200
 
 // Command judges a shell line that will run with the extra variables env. Run the verdict's Command,
@@ -33,15 +33,15 @@ func (p *Policy) CommandWithInput(line string, env map[string]string, stdin stri
 	rulings := make([]ruling, len(run.parts))
 	var findings []finding
 	for _, l := range p.layers {
-		own, found := l.judge(run, l.vouchFor(run, typed, trusted))
+		own, found := l.judge(run, l.wholeLineRule(run, typed, trusted))
 		if run != typed {
 			found = append(found, l.typedFindings(typed, own)...)
 		}
 		for i, r := range own {
-			rulings[i] = rulings[i].stricter(l.sign(r))
+			rulings[i] = rulings[i].stricter(l.withOrigin(r))
 		}
 		for _, f := range found {
-			findings = append(findings, finding{l.sign(f.ruling), f.text})
+			findings = append(findings, finding{l.withOrigin(f.ruling), f.text})
 		}
 	}
 	return p.verdict(run, rulings, findings), nil
@@ -51,7 +51,8 @@ func envWords(env map[string]string) []word {
 	var words []word
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		w := word{text: name + "=" + env[name], source: quote(name) + "=" + quote(env[name])}
-		if w.raw = w.text; len(env[name]) > maxShownValue {
+		w.raw = w.text
+		if len(env[name]) > maxShownValue {
 			w.raw = name + "=…"
 		}
 		words = append(words, w)
@@ -59,8 +60,9 @@ func envWords(env map[string]string) []word {
 	return words
 }
 
-// vouchFor returns the allow rule that the whole line equals, as it runs or as it was typed.
-func (l *layer) vouchFor(run, typed *analysis, trusted bool) ruling {
+// wholeLineRule returns the allow rule without * that equals the whole line, either as it runs or, if all its
+// scripts are trusted, as it was typed.
+func (l *layer) wholeLineRule(run, typed *analysis, trusted bool) ruling {
 	for _, exact := range l.exact {
 		if (exact.equalsLine(run, l) || (trusted && run != typed && exact.equalsLine(typed, l))) && l.allHarmless(run.env) {
 			return exact.ruling
@@ -85,7 +87,8 @@ func (l *layer) typedFindings(typed *analysis, known []ruling) []finding {
 	return slices.DeleteFunc(found, func(f finding) bool { return rules[string(f.decision)+f.rule] })
 }
 
-// verdict lists the rulings once each, and lets the grants settle those that ask.
+// verdict lists each distinct ruling once, applies the grants to those that ask, and works out what an answer of
+// "always" would grant.
 func (p *Policy) verdict(a *analysis, rulings []ruling, findings []finding) Verdict {
 	canGrantLine := p.canGrantLine(a)
 	lineGranted := canGrantLine && slices.ContainsFunc(p.granted, func(t template) bool { return t.equalsLine(a, p.layers[0]) })
@@ -97,41 +100,45 @@ func (p *Policy) verdict(a *analysis, rulings []ruling, findings []finding) Verd
 		if seen[part] {
 			return
 		}
-		seen[part], parts = true, append(parts, part)
+		seen[part] = true
+		parts = append(parts, part)
 		if part.Decision == Ask {
-			narrow, needsLine = append(narrow, grant), needsLine || grant == ""
+			narrow = append(narrow, grant)
+			needsLine = needsLine || grant == ""
 		}
 	}
 	for i, r := range rulings {
 		part, grant := a.parts[i], ""
 		if r.decision == Ask {
-			grant, r = part.grant(), r.settle(lineGranted || p.grantsPart(part))
+			grant, r = part.grant(), r.withGrant(lineGranted || p.grantsPart(part))
 		}
 		if r.decision != "" {
 			add(r.part(part.kind, part.text), grant)
 		}
 	}
 	for _, f := range findings {
-		add(f.settle(lineGranted).part(KindCommand, f.text), "")
+		add(f.withGrant(lineGranted).part(KindCommand, f.text), "")
 	}
 	v := verdictOf(parts...)
-	switch v.Command = string(a.source); {
+	v.Command = string(a.source)
+	switch {
 	case !needsLine:
-		return v.settledBy(Grants{Commands: union(narrow)})
+		return v.withAlways(Grants{Commands: union(narrow)})
 	case canGrantLine && strings.TrimSpace(v.Command) != "":
-		return v.settledBy(Grants{Commands: []string{strings.TrimSpace(v.Command)}})
+		return v.withAlways(Grants{Commands: []string{strings.TrimSpace(v.Command)}})
 	}
 	return v
 }
 
-// canGrantLine reports whether the line's text says all that matters, so that a grant can stand for it.
+// canGrantLine reports whether the line's text alone determines what it does. A line with input, or with variables
+// that are not harmless, cannot be granted by its text.
 func (p *Policy) canGrantLine(a *analysis) bool {
 	return !a.hasInput && all(p.layers, func(l *layer) bool { return l.allHarmless(a.env) })
 }
 
 // grant returns the command as a line of its own, or "" if its meaning depends on what is around it.
 func (p *part) grant() string {
-	if len(p.forms) == 0 || p.unknown != "" || p.fed {
+	if len(p.forms) == 0 || p.unknown != "" || p.hasInput {
 		return ""
 	}
 	words := slices.Concat(p.forms[0].assigns, p.forms[0].words)

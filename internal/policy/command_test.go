@@ -83,7 +83,7 @@ func TestWholeLine(t *testing.T) {
 	})
 }
 
-func TestExactLineIsVouchedFor(t *testing.T) {
+func TestExactLineIsAllowedWhole(t *testing.T) {
 	spec := commands("", `make a && make b, make c > log, eval "$(direnv hook)", cat f | sh, ls && sudo ls, ls; git push, cd a && pwd`, "git push *", "sudo *")
 	check(t, spec, want{
 		Allow: {"make a && make b", "make  'a'&&make b # both", "make c >log", `eval "$(direnv hook)"`, "cat f | sh", "bash -c 'make a && make b'", "cd a && pwd"},

@@ -9,9 +9,10 @@ import (
 // expansions finds the commands anywhere below a node.
 func (a *analysis) expansions(root syntax.Node, sc scope) { a.search(root, sc, isArithmetic(root)) }
 
-// search is expansions that knows whether single quotes are weak here. In arithmetic, and in a
-// default value within double quotes, bash expands what they hold though the parser calls it text.
-func (a *analysis) search(root syntax.Node, sc scope, weak bool) {
+// search finds the commands below a node. If expandsQuotes is set, it also looks inside single quotes: in
+// arithmetic, and in a default value within double quotes, bash expands what they hold although the parser treats
+// it as plain text.
+func (a *analysis) search(root syntax.Node, sc scope, expandsQuotes bool) {
 	if root == nil {
 		return
 	}
@@ -32,18 +33,18 @@ func (a *analysis) search(root syntax.Node, sc scope, weak bool) {
 		case *syntax.ExtGlob:
 			a.unparsed(n.Pattern.Value, sc)
 		case *syntax.SglQuoted:
-			if weak {
+			if expandsQuotes {
 				a.unparsed(n.Value, sc)
 			}
 		default:
-			return a.err == nil && (n == root || !a.enter(n, sc, weak))
+			return a.err == nil && (n == root || !a.enter(n, sc, expandsQuotes))
 		}
 		return false
 	})
 }
 
 // enter searches below a node that nests or changes what quotes mean, and reports whether n is one.
-func (a *analysis) enter(n syntax.Node, sc scope, weak bool) bool {
+func (a *analysis) enter(n syntax.Node, sc scope, expandsQuotes bool) bool {
 	switch n := n.(type) {
 	case *syntax.DblQuoted:
 		a.search(n, sc, true)
@@ -53,7 +54,7 @@ func (a *analysis) enter(n syntax.Node, sc scope, weak bool) bool {
 	case *syntax.ParamExp:
 		isDefault := n.Exp != nil && strings.ContainsAny(n.Exp.Op.String(), "-+=?")
 		if n.Exp != nil || n.Repl != nil || n.Index != nil || n.Slice != nil {
-			a.nested(func() { a.search(n, sc, (weak && isDefault) || n.Index != nil || n.Slice != nil) })
+			a.nested(func() { a.search(n, sc, (expandsQuotes && isDefault) || n.Index != nil || n.Slice != nil) })
 		}
 	case *syntax.Assign:
 		a.search(n, sc, n.Index != nil)
@@ -85,8 +86,8 @@ func (a *analysis) unparsed(text string, sc scope) {
 	}
 }
 
-// negatedSubshell returns the inside of `!(…)`, which the parser takes for a glob and bash, unless
-// told otherwise, for commands.
+// negatedSubshell returns the inside of `!(…)`. The parser reads that as a glob, but bash runs it as commands
+// unless extglob is on.
 func negatedSubshell(cmd syntax.Command) (string, bool) {
 	if call, ok := cmd.(*syntax.CallExpr); ok && len(call.Args) > 0 {
 		if g, ok := call.Args[0].Parts[0].(*syntax.ExtGlob); ok && g.Op == syntax.GlobExcept {

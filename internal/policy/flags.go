@@ -28,8 +28,9 @@ func freeFlagOrder(words []word) bool {
 
 func isShortFlags(s string) bool { return strings.HasPrefix(s, "-") && onlyOf(s[1:], alphanumeric) }
 
-// respell gives the flags that force or recurse one spelling. It returns nil if they have it already.
-func respell(words []word) (respelled []word) {
+// normalizeFlags rewrites the flags that force or recurse to one spelling, such as --force to -f. It returns nil if
+// nothing changes.
+func normalizeFlags(words []word) (normalized []word) {
 	var names []string
 	switch {
 	case len(words) < 2:
@@ -48,13 +49,13 @@ func respell(words []word) (respelled []word) {
 			}
 		}
 		if flag != words[i].text {
-			if respelled == nil {
-				respelled = slices.Clone(words)
+			if normalized == nil {
+				normalized = slices.Clone(words)
 			}
-			respelled[i] = fixedWord(flag)
+			normalized[i] = fixedWord(flag)
 		}
 	}
-	return respelled
+	return normalized
 }
 
 // splitFlags separates the letters of short flags from the other words. It drops a "--".
@@ -81,8 +82,8 @@ func compileFlags(words []word) *flagPattern {
 	if !freeFlagOrder(words) || slices.ContainsFunc(words, func(w word) bool { return w.is("--") }) {
 		return nil
 	}
-	if respelled := respell(words); respelled != nil {
-		words = respelled
+	if normalized := normalizeFlags(words); normalized != nil {
+		words = normalized
 	}
 	letters, rest := splitFlags(words)
 	var long []string
@@ -122,17 +123,18 @@ func (p *flagPattern) without(words []word) (rest []word, extra string, ok bool)
 	return rest, extra, true
 }
 
-// matches tries the words as they are too, since a pattern such as `git push -u *--force*` is not respelled.
+// matches tries the words both as given and normalized, because a flag inside a wildcard, as in `git push -u
+// *--force*`, is not normalized.
 func (p *flagPattern) matches(words []word) bool {
-	return p != nil && (p.matchesAsSpelled(words) || p.matchesAsSpelled(respell(words)))
+	return p != nil && (p.matchesAsGiven(words) || p.matchesAsGiven(normalizeFlags(words)))
 }
 
-func (p *flagPattern) matchesAsSpelled(words []word) bool {
+func (p *flagPattern) matchesAsGiven(words []word) bool {
 	rest, extra, ok := p.without(words)
 	if !ok {
 		return false
 	}
-	if last := len(rest) - 1; rest[last].added && extra == "" && p.rest.matches(texts(rest[:last])) {
+	if last := len(rest) - 1; rest[last].fromXargs && extra == "" && p.rest.matches(texts(rest[:last])) {
 		return true
 	}
 	if extra == "" {
@@ -145,14 +147,15 @@ func (p *flagPattern) matchesAsSpelled(words []word) bool {
 }
 
 func (p *flagPattern) mightMatch(words []word) bool {
-	return p != nil && slices.ContainsFunc([][]word{words, respell(words)}, func(words []word) bool {
+	return p != nil && slices.ContainsFunc([][]word{words, normalizeFlags(words)}, func(words []word) bool {
 		rest, _, ok := p.without(words)
 		return ok && p.rest.mightMatch(rest)
 	})
 }
 
-// regroupFlags returns the command with its short flags spelled as each group of the same letters in a
-// pattern with an operator.
+// regroupFlags serves patterns with an operator, which are matched as text. For each group of short flags in the
+// pattern that has the same letters as the command's flags, it returns the command rewritten with that group, so
+// that `rm -f -r x` also reads as `rm -rf x`.
 func regroupFlags(words []word, g glob) []string {
 	if !freeFlagOrder(words) {
 		return nil

@@ -10,7 +10,8 @@ type form struct {
 	assigns []word
 	words   []word
 	text    string // of the words
-	// harmless says that allow may see this form, provided that the assignments are harmless too.
+	// harmless says that only harmless wrappers were taken off. Allow rules are tried on such a form, provided
+	// that its assignments are harmless too.
 	harmless bool
 }
 
@@ -18,9 +19,9 @@ func (f form) with(words []word, harmless bool) form {
 	return form{assigns: f.assigns, words: words, harmless: f.harmless && harmless}
 }
 
-// withoutAdded returns the text that the form has if xargs adds no word.
-func (f form) withoutAdded() (string, bool) {
-	if n := len(f.words); n > 1 && f.words[n-1].added {
+// withoutXargsWords returns the text that the form has if xargs adds no word.
+func (f form) withoutXargsWords() (string, bool) {
+	if n := len(f.words); n > 1 && f.words[n-1].fromXargs {
 		return strings.TrimSuffix(f.text, " "+computedMark), true
 	}
 	return "", false
@@ -35,7 +36,7 @@ func (a *analysis) command(assigns, words []word, sc scope) *part {
 		p.text = strings.TrimSuffix(raws(assigns)+" "+p.text, " ")
 	}
 	a.spend(len(p.text))
-	unwrapper{a, p, sc}.see(form{assigns: assigns, words: words, harmless: true})
+	unwrapper{a, p, sc}.addForms(form{assigns: assigns, words: words, harmless: true})
 	return p
 }
 
@@ -46,18 +47,19 @@ type unwrapper struct {
 	scope scope
 }
 
-// record adds a form, unless a limit was passed.
+// record adds one form, unless a limit has been exceeded.
 func (u unwrapper) record(f form) bool {
 	const formCost = 16
-	if f.text = texts(f.words); !u.spend(len(f.text) + len(f.assigns) + formCost) {
+	f.text = texts(f.words)
+	if !u.spend(len(f.text) + len(f.assigns) + formCost) {
 		return false
 	}
 	u.part.forms = append(u.part.forms, f)
 	return true
 }
 
-// see records a form, and all that can be seen through it.
-func (u unwrapper) see(f form) {
+// addForms records a form, and then the forms of the commands that it runs.
+func (u unwrapper) addForms(f form) {
 	if !u.record(f) || len(f.words) == 0 {
 		return
 	}
@@ -68,7 +70,7 @@ func (u unwrapper) see(f form) {
 		u.part.unknown = "the command's name is computed at run time"
 	case slash > 0 && slash < len(name.text):
 		folder := name.text[:slash]
-		u.see(f.with(slices.Concat([]word{fixedWord(name.text[slash:])}, f.words[1:]), folder == "/bin/" || folder == "/usr/bin/"))
+		u.addForms(f.with(slices.Concat([]word{fixedWord(name.text[slash:])}, f.words[1:]), folder == "/bin/" || folder == "/usr/bin/"))
 	default:
 		u.unwrap(name.text, f)
 	}
@@ -77,6 +79,6 @@ func (u unwrapper) see(f form) {
 // inner records the command that a wrapper runs, if it has one.
 func (u unwrapper) inner(f form) {
 	if len(f.words) > 0 {
-		u.nested(func() { u.see(f) })
+		u.nested(func() { u.addForms(f) })
 	}
 }

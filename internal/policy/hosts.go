@@ -27,9 +27,9 @@ func (p *Policy) Host(host string, port int) Verdict {
 	return p.connection(host, port, addr)
 }
 
-// Address judges a connection to host, which resolved to addr. It is never looser than [Policy.Host].
-// A private address is denied unless a rule names it: by the address, a range, or "localhost" for
-// loopback. A wildcard names nothing, and nor does another name that resolves to it.
+// Address judges a connection to host, which resolved to addr. It is never looser than [Policy.Host]. A private
+// address is denied unless a rule names it by its address, by a range or, for loopback, as "localhost". Neither a
+// wildcard nor another name that resolves to the address counts.
 func (p *Policy) Address(host string, port int, addr netip.Addr) Verdict {
 	return p.connection(canonicalHost(host), port, addr.Unmap().WithZone(""))
 }
@@ -39,7 +39,7 @@ func (p *Policy) connection(host string, port int, addr netip.Addr) Verdict {
 	granted := slices.ContainsFunc(p.grants.Hosts, func(g string) bool { return strings.EqualFold(g, subject) })
 	return p.decide(KindNetwork, subject, granted, func(l *layer) ruling {
 		return l.connection(host, port, addr)
-	}).settledBy(Grants{Hosts: []string{subject}})
+	}).withAlways(Grants{Hosts: []string{subject}})
 }
 
 func (l *layer) connection(host string, port int, addr netip.Addr) ruling {
@@ -68,13 +68,14 @@ func (l *layer) connection(host string, port int, addr netip.Addr) ruling {
 	if byName.decision == "" {
 		byName = l.network()
 	}
-	// An untrusted layer only tightens, so it need not repeat the naming that the user's layer demands.
+	// An untrusted layer can only tighten, so only the user's own layer has to name a private address.
 	if byAddress.decision == "" && Private(addr) && !l.untrusted {
 		byAddress = ruling{Deny, "private address", addr.String() + " is a loopback, private or link-local address, and no hosts rule names it"}
 	}
 	return byName.stricter(byAddress)
 }
 
+// names reports whether the rule names the address explicitly.
 func (r hostRule) names(addr netip.Addr) bool {
 	if r.name == "localhost" {
 		return addr == loopback4() || addr == netip.IPv6Loopback()

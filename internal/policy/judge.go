@@ -26,7 +26,8 @@ func compileCommands(lists Lists) commandRules {
 			c.restrictions = append(c.restrictions, p)
 			continue
 		}
-		if c.allowances = append(c.allowances, p); !strings.Contains(text, "*") {
+		c.allowances = append(c.allowances, p)
+		if !strings.Contains(text, "*") {
 			c.exact = append(c.exact, exactRule{newTemplate(text), p.ruling})
 		}
 	}
@@ -62,7 +63,8 @@ func (l *layer) allowance(p *part) ruling {
 	return ruling{}
 }
 
-// unknown returns the ruling on a command of which it cannot be known what it runs, if it is one.
+// unknown returns the ruling on a command whose program or arguments are not known until it runs. For any other
+// command it returns the zero ruling.
 func (l *layer) unknown(p *part) ruling {
 	why := p.unknown
 	for i := 0; i < len(l.restrictions) && why == ""; i++ {
@@ -79,27 +81,27 @@ func (l *layer) unknown(p *part) ruling {
 	return ruling{l.Default, "default", why + ", and the default is " + string(l.Default)}
 }
 
-// A judgement is one layer's view of one line.
+// A judgement applies one layer's rules to one line.
 type judgement struct {
 	*layer
 	*analysis
-	vouched  []ruling // for each part, the allow rule that vouches for it, if any
-	findings []finding
+	coveredBy []ruling // for each part, the allow rule for a whole line or script that holds it, if any
+	findings  []finding
 }
 
-// judge returns a ruling for each part, which is zero for one that has no say of its own. If vouch is
-// set, an allow rule vouches for the whole line.
-func (l *layer) judge(a *analysis, vouch ruling) ([]ruling, []finding) {
-	j := judgement{layer: l, analysis: a, vouched: slices.Repeat([]ruling{vouch}, len(a.parts))}
+// judge returns a ruling for each part. The ruling is zero if the shell command around the part decides for it.
+// covering is the allow rule that equals the whole line, if there is one.
+func (l *layer) judge(a *analysis, covering ruling) ([]ruling, []finding) {
+	j := judgement{layer: l, analysis: a, coveredBy: slices.Repeat([]ruling{covering}, len(a.parts))}
 	j.findings = l.lineFindings(a)
 	for _, seq := range a.lists {
 		j.matchTemplates(seq)
 	}
 	rulings := make([]ruling, len(a.parts))
-	var open map[*part]bool // the shells that allow sees through
-	substance, harmlessEnv := len(j.findings) > 0, l.allHarmless(a.env)
+	var open map[*part]bool // the shells on whose text allow rules are tried
+	decided, harmlessEnv := len(j.findings) > 0, l.allHarmless(a.env)
 	for i, p := range a.parts {
-		r, opens := j.part(p, j.vouched[i], p.shell == nil || open[p.shell])
+		r, opens := j.part(p, j.coveredBy[i], p.shell == nil || open[p.shell])
 		if opens {
 			if open == nil {
 				open = map[*part]bool{}
@@ -108,20 +110,20 @@ func (l *layer) judge(a *analysis, vouch ruling) ([]ruling, []finding) {
 		}
 		if !p.denyOnly || r.decision == Deny {
 			rulings[i] = r
-			substance = substance || (r.decision != "" && r != neutralRuling() && (p.kind == KindCommand || harmlessEnv))
+			decided = decided || (r.decision != "" && r != neutralRuling() && (p.kind == KindCommand || harmlessEnv))
 		}
 	}
-	if !substance {
-		j.judgeIdleLine(rulings, vouch)
+	if !decided {
+		j.judgeNeutralLine(rulings, covering)
 	}
 	return rulings, j.findings
 }
 
-// judgeIdleLine gives the default to a line that has only neutral parts, or none.
-func (j *judgement) judgeIdleLine(rulings []ruling, vouch ruling) {
+// judgeNeutralLine gives the default to a line that has only neutral parts, or none.
+func (j *judgement) judgeNeutralLine(rulings []ruling, covering ruling) {
 	r := ruling{j.Default, "default", "no rule matches any part of the line, and the default is " + string(j.Default)}
-	if vouch.decision != "" {
-		r = vouch
+	if covering.decision != "" {
+		r = covering
 	}
 	if !slices.Contains(rulings, neutralRuling()) {
 		j.findings = append(j.findings, finding{r, strings.TrimSpace(string(j.source))})
@@ -135,31 +137,32 @@ func (j *judgement) judgeIdleLine(rulings []ruling, vouch ruling) {
 
 func neutralRuling() ruling { return ruling{Allow, "neutral", "only steers the shell"} }
 
-// part judges one part. Unless allow can see it, only what tightens counts: the command around it is
-// matched as written.
-func (j *judgement) part(p *part, vouch ruling, visible bool) (r ruling, opens bool) {
-	orVouched := func(r ruling) ruling {
-		if vouch.decision != "" && r.rule == "default" {
-			return vouch
+// part judges one part. If the part is not visible to allow rules, only deny and ask rules count, and the shell
+// command around it is matched as written. opens reports that the part is a shell whose text is visible.
+func (j *judgement) part(p *part, covering ruling, visible bool) (r ruling, opens bool) {
+	orCovered := func(r ruling) ruling {
+		if covering.decision != "" && r.rule == "default" {
+			return covering
 		}
 		return r
 	}
 	switch p.kind {
 	case KindFileWrite:
-		return orVouched(j.fileWrite()), false
+		return orCovered(j.fileWrite()), false
 	case KindNetwork:
-		return orVouched(j.network()), false
+		return orCovered(j.network()), false
 	}
-	if r = j.restriction(p).stricter(orVouched(j.unknown(p))); !visible || r.decision.rank() > Allow.rank() || p.unknown != "" {
+	r = j.restriction(p).stricter(orCovered(j.unknown(p)))
+	if !visible || r.decision.rank() > Allow.rank() || p.unknown != "" {
 		return r, false
 	}
 	if allowed := j.allowance(p); allowed.decision != "" {
 		return allowed, false
 	}
 	switch {
-	case vouch.decision != "":
-		return vouch, false
-	case p.opens != nil && j.allHarmless(p.opens.assigns):
+	case covering.decision != "":
+		return covering, false
+	case p.shellForm != nil && j.allHarmless(p.shellForm.assigns):
 		return r, true
 	case j.neutral(p):
 		return neutralRuling(), false
@@ -172,37 +175,39 @@ func (j *judgement) matchTemplates(seq *sequence) {
 	if len(seq.items) == 0 {
 		return
 	}
-	mayVouch := !seq.denyOnly && j.allHarmless(seq.items[0].prefix)
+	mayCover := !seq.denyOnly && j.allHarmless(seq.items[0].prefix)
 	for _, exact := range j.exact {
-		if mayVouch && seq.isLine && exact.equals(seq.items, j.layer) {
-			j.vouch(seq.items[0].from, seq.items[len(seq.items)-1].to, exact.ruling)
+		if mayCover && seq.isLine && exact.equals(seq.items, j.layer) {
+			j.cover(seq.items[0].from, seq.items[len(seq.items)-1].to, exact.ruling)
 		}
 	}
 	for _, s := range j.scripts {
 		for i := range seq.items {
 			switch like := s.at(seq.items, i, j.layer); {
-			case like == unlike:
+			case like == different:
 			case s.ruling.decision == Deny || (s.ruling.decision == Ask && !seq.denyOnly):
 				j.findings = append(j.findings, finding{s.ruling, s.text})
-			case s.ruling.decision == Allow && like >= decorated && mayVouch && s.standsAlone(seq.items, i):
-				j.vouchRun(s, seq.items[i:])
+			case s.ruling.decision == Allow && like >= decorated && mayCover && s.standsAlone(seq.items, i):
+				j.coverScript(s, seq.items[i:])
 			}
 		}
 	}
 }
 
-func (j *judgement) vouchRun(s scriptRule, items []item) {
+// coverScript lets the rule that allows a script allow the parts of items that make up that script.
+func (j *judgement) coverScript(s scriptRule, items []item) {
 	for k, want := range s.items {
 		it := items[k]
 		if compare(want, it, j.layer) == identical {
-			j.vouch(it.from, it.to, s.ruling)
+			j.cover(it.from, it.to, s.ruling)
 			continue
 		}
-		// What decorates it may hold parts that are not the script's.
+		// The added assignments and redirections may hold parts that are not the script's, and those are not
+		// covered.
 		own := s.parts[want.from:want.to]
 		for i := it.from; i < it.to; i++ {
 			if p := j.parts[i]; p == it.command || slices.ContainsFunc(own, p.sameAs) {
-				j.vouch(i, i+1, s.ruling)
+				j.cover(i, i+1, s.ruling)
 			}
 		}
 	}
@@ -215,9 +220,9 @@ func (p *part) sameAs(other *part) bool {
 	return len(p.forms) == 0 || len(other.forms) == 0 || sameWords(p.forms[0].words, other.forms[0].words)
 }
 
-func (j *judgement) vouch(from, to int, r ruling) {
+func (j *judgement) cover(from, to int, r ruling) {
 	for i := from; i < to; i++ {
-		j.vouched[i] = r
+		j.coveredBy[i] = r
 	}
 }
 

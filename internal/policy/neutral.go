@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// HarmlessEnv reports whether allow sees through setting a variable for a command.
+// HarmlessEnv reports whether a command that sets this variable still matches the allow rule for the bare command.
 func (r Rules) HarmlessEnv(name string) bool {
 	switch name {
 	case "CI", "NODE_ENV", "DEBUG", "TERM", "TZ", "LANG", "NO_COLOR", "GOOS", "GOARCH", "CGO_ENABLED", "RUST_LOG":
@@ -26,18 +26,18 @@ func assignedName(w word) string {
 // neutralAssign reports whether a word, NAME or NAME=value, sets a variable that programs leave alone.
 func (l *layer) neutralAssign(w word) bool {
 	name := assignedName(w)
-	return onlyOf(name, alphanumeric+"_") && (l.HarmlessEnv(name) || (name == strings.ToLower(name) && !steersPrograms(name)))
+	return onlyOf(name, alphanumeric+"_") && (l.HarmlessEnv(name) || (name == strings.ToLower(name) && !affectsPrograms(name)))
 }
 
-// steersPrograms reports whether a variable is known to change what later commands run or reach. Such
-// a name is an assignment even as the variable of `for` or `read`, where any other name is free.
-func steersPrograms(name string) bool {
+// affectsPrograms reports whether a variable is known to change what later commands run or connect to. Setting such
+// a variable through `for` or `read` is judged as an assignment. Other names need no rule there.
+func affectsPrograms(name string) bool {
 	lower := strings.ToLower(name)
 	return name == "PATH" || name == "BASH_ENV" || strings.HasPrefix(name, "LD_") ||
 		strings.HasSuffix(lower, "_proxy") || strings.HasPrefix(lower, "npm_config_")
 }
 
-// neutral reports whether a command only steers the shell.
+// neutral reports whether a command only changes the shell's own state, as `cd` does, and so needs no rule.
 func (l *layer) neutral(p *part) bool {
 	return slices.ContainsFunc(p.forms, func(f form) bool {
 		own := f.assigns[p.inherited:]
@@ -56,9 +56,9 @@ func (l *layer) neutralWords(words []word) bool {
 	case "cd", "pushd", "popd", "pwd", "true", "false", ":", "test", "[", "[[", "((", "exit", "wait", "break", "continue", "return", "shift":
 		return true
 	case "read":
-		return all(args, func(w word) bool { return !steersPrograms(w.text) || l.HarmlessEnv(w.text) })
+		return all(args, func(w word) bool { return !affectsPrograms(w.text) || l.HarmlessEnv(w.text) })
 	case "command":
-		return looksUp(words)
+		return isLookup(words)
 	case "set":
 		return onlySetOptions(args)
 	case "export", "declare", "local", "readonly", "typeset":

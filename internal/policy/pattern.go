@@ -15,9 +15,9 @@ type pattern struct {
 	assigns []glob
 	words   glob
 	flags   *flagPattern
-	// spelled says that it spells out an expansion or a compound command, which deny and ask compare
-	// with the line as it is written.
-	spelled bool
+	// hasSyntax says that the pattern holds an expansion or a compound command. Deny and ask rules then also
+	// compare it with the line as it is written.
+	hasSyntax bool
 }
 
 // A shape says what a pattern is tried on.
@@ -35,7 +35,8 @@ func compilePattern(r ruling, text string) pattern {
 	items := a.items()
 	switch {
 	case err != nil || len(items) == 0 || hasComment(text, items):
-		if p.whole = newGlob(collapse(text)); strings.ContainsAny(text, "|&;<>`") || strings.Contains(text, "$(") {
+		p.whole = newGlob(collapse(text))
+		if strings.ContainsAny(text, "|&;<>`") || strings.Contains(text, "$(") {
 			p.shape = textShape
 		}
 		p.words = p.whole
@@ -45,10 +46,10 @@ func compilePattern(r ruling, text string) pattern {
 			p.assigns = append(p.assigns, newGlob(assign.raw))
 		}
 		p.whole, p.words, p.flags = newGlob(items[0].command.text), newGlob(raws(f.words)), compileFlags(f.words)
-		p.spelled = strings.ContainsAny(string(p.whole), "$`({?[")
+		p.hasSyntax = strings.ContainsAny(string(p.whole), "$`({?[")
 	default:
 		p.shape, p.whole = operatorShape, newGlob(operatorText(a.source, items))
-		p.spelled = slices.ContainsFunc(items, func(it item) bool { return it.command == nil }) || strings.ContainsAny(text, "$`({?[")
+		p.hasSyntax = slices.ContainsFunc(items, func(it item) bool { return it.command == nil }) || strings.ContainsAny(text, "$`({?[")
 	}
 	return p
 }
@@ -94,8 +95,8 @@ func (it item) written(s source) string {
 	return collapse(s.of(it.stmt.Cmd))
 }
 
-// matchesWritten tries the pattern on a form with all its assignments, as one text. Only a pattern
-// that names one, or starts with *, can mean that: `go*` is not about `gopath=x rm`.
+// matchesWritten tries the pattern on a form's assignments and words as one text. It does so only if the pattern
+// has an assignment or starts with *, since `go*` must not match `gopath=x rm`.
 func (p *pattern) matchesWritten(f form) bool {
 	if len(f.assigns) == 0 || (len(p.assigns) == 0 && !strings.HasPrefix(string(p.whole), "*")) {
 		return false
@@ -103,8 +104,8 @@ func (p *pattern) matchesWritten(f form) bool {
 	return p.whole.matches(strings.TrimSuffix(texts(f.assigns)+" "+f.text, " "))
 }
 
-// namesPresent reports whether the form has each assignment that the pattern names.
-func (p *pattern) namesPresent(f form) bool {
+// hasAssignments reports whether the form has each assignment that the pattern names.
+func (p *pattern) hasAssignments(f form) bool {
 	return all(p.assigns, func(g glob) bool {
 		return slices.ContainsFunc(f.assigns, func(w word) bool { return wildcard(string(g), w.text) })
 	})
@@ -118,7 +119,7 @@ func (p *pattern) allows(f form, l *layer) bool {
 	accounted := func(w word) bool {
 		return l.harmlessAssign(w) || slices.ContainsFunc(p.assigns, func(g glob) bool { return wildcard(string(g), w.text) })
 	}
-	return (p.words.matches(f.text) && p.namesPresent(f) && all(f.assigns, accounted)) || p.matchesWritten(f)
+	return (p.words.matches(f.text) && p.hasAssignments(f) && all(f.assigns, accounted)) || p.matchesWritten(f)
 }
 
 // restricts tries a deny or ask pattern on a form.
@@ -126,21 +127,20 @@ func (p *pattern) restricts(f form) bool {
 	if p.shape != simpleShape {
 		return false
 	}
-	if p.matchesWritten(f) || (p.spelled && p.whole.matches(raws(slices.Concat(f.assigns, f.words)))) {
+	if p.matchesWritten(f) || (p.hasSyntax && p.whole.matches(raws(slices.Concat(f.assigns, f.words)))) {
 		return true
 	}
-	if !p.namesPresent(f) {
+	if !p.hasAssignments(f) {
 		return false
 	}
-	if bare, ok := f.withoutAdded(); p.words.matches(f.text) || (ok && p.words.matches(bare)) {
+	if bare, ok := f.withoutXargsWords(); p.words.matches(f.text) || (ok && p.words.matches(bare)) {
 		return true
 	}
 	anyCommand := p.words == "" && strings.HasSuffix(string(p.whole), "*") // as in LD_PRELOAD=*
-	return anyCommand || (p.spelled && p.words.matches(raws(f.words))) || p.flags.matches(f.words)
+	return anyCommand || (p.hasSyntax && p.words.matches(raws(f.words))) || p.flags.matches(f.words)
 }
 
-// mightRestrict reports whether a deny or ask pattern would match a form, if its computed words came
-// out so.
+// mightRestrict reports whether a deny or ask pattern could match a form, for some value of its computed words.
 func (p *pattern) mightRestrict(f form) bool {
 	if p.shape != simpleShape {
 		return false
@@ -150,16 +150,16 @@ func (p *pattern) mightRestrict(f form) bool {
 			return wildcard(string(g), w.text) || (w.computed && strings.HasPrefix(string(g), assignedName(w)+"="))
 		})
 	})
-	if !possible || (len(p.assigns) > 0 && (p.words == "" || p.words.matches(f.text)) && !p.namesPresent(f)) {
+	if !possible || (len(p.assigns) > 0 && (p.words == "" || p.words.matches(f.text)) && !p.hasAssignments(f)) {
 		return possible
 	}
 	return slices.ContainsFunc(f.words, isComputed) && (p.words.mightMatch(f.words) || p.flags.mightMatch(f.words))
 }
 
-// matchesRun tries a pattern with an operator on items. If anchored it must match all of them, and
-// otherwise any stretch.
+// matchesRun tries a pattern with an operator on items. If anchored is set, the pattern must match all of them.
+// Otherwise any consecutive items will do.
 func (p *pattern) matchesRun(a *analysis, seq *sequence, items []item, anchored bool) bool {
-	if len(items) == 1 && len(items[0].redirects) == 0 && items[0].next != "&" && !p.spelled {
+	if len(items) == 1 && len(items[0].redirects) == 0 && items[0].next != "&" && !p.hasSyntax {
 		return false // there is no operator to match
 	}
 	g := p.whole
@@ -173,7 +173,8 @@ func (p *pattern) matchesRun(a *analysis, seq *sequence, items []item, anchored 
 		if (!anchored || i == len(items)-1) && (g.accepts(at) || (it.next == "&" && g.accepts(after))) {
 			return true
 		}
-		if at = g.feed(after, " "); anchored && len(at) == 0 {
+		at = g.feed(after, " ")
+		if anchored && len(at) == 0 {
 			break
 		}
 	}
@@ -188,7 +189,7 @@ func (p *pattern) feedItem(from states, a *analysis, seq *sequence, it item) sta
 	if len(from) == 0 {
 		return nil
 	}
-	if p.spelled || it.command == nil && it.from == it.to {
+	if p.hasSyntax || it.command == nil && it.from == it.to {
 		to = g.feed(from, it.written(seq.source))
 	}
 	for _, inner := range a.parts[it.from:it.to] {
@@ -207,7 +208,8 @@ func (p *pattern) feedItem(from states, a *analysis, seq *sequence, it item) sta
 		}
 	}
 	for _, r := range it.redirects {
-		if to = to.or(g.feed(to, r.text)); p.spelled {
+		to = to.or(g.feed(to, r.text))
+		if p.hasSyntax {
 			to = to.or(g.feed(to, strings.TrimSuffix(r.text, r.target.text)+r.target.raw))
 		}
 	}

@@ -1,13 +1,19 @@
 // Package policy decides whether an action is allowed, needs approval or is denied. It does no I/O.
 //
-// A shell line is parsed, every part of it is judged, and the strictest part decides. Deny and ask
-// rules see through every construct that the package recognises; allow rules see only through what is
-// harmless. A line that does not parse is never judged by the part that did.
+// A shell line is parsed and split into parts: its simple commands, and the redirections that write a file or open
+// a connection. Every part is judged, and the strictest decision is the verdict.
+//
+// A command has several forms: as it is written, and with each wrapper taken off, so `sudo timeout 5 rm x` is also
+// `timeout 5 rm x` and `rm x`. Deny and ask rules are tried on every form. Allow rules are tried only on the forms
+// that are reached through harmless wrappers and variables. A line that does not parse is never allowed because its
+// beginning does.
+//
+// To follow [Policy.Command], read command.go, then analysis.go, which finds the parts without looking at any rule,
+// and then judge.go, which applies the rules to them.
 package policy
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -26,7 +32,7 @@ type Policy struct {
 	root, start string
 }
 
-// A layer is one policy block, which is judged by itself.
+// A layer is one policy block. Each layer judges an action by itself, and the strictest answer wins.
 type layer struct {
 	Rules
 	commandRules
@@ -66,7 +72,7 @@ func newLayer(rules Rules, untrusted bool) (*layer, error) {
 			return nil, errs.InvalidArgument.Errorf("the policy's %s is %q; use allow, ask or deny", key, d)
 		}
 	}
-	rules.Default = rules.Default.or(Ask)
+	rules.Default = cmp.Or(rules.Default, Ask)
 	hosts, err := compileHosts(rules.Hosts)
 	return &layer{Rules: rules, commandRules: compileCommands(rules.Commands), untrusted: untrusted, hosts: hosts}, err
 }
@@ -75,10 +81,10 @@ func newLayer(rules Rules, untrusted bool) (*layer, error) {
 func (p *Policy) FileWrite(name string) Verdict {
 	file := p.fromRoot(p.start, name)
 	granted := slices.ContainsFunc(p.grants.FileWrites, func(g string) bool { return p.fromRoot("", g) == file })
-	return p.decide(KindFileWrite, name, granted, (*layer).fileWrite).settledBy(Grants{FileWrites: []string{file}})
+	return p.decide(KindFileWrite, name, granted, (*layer).fileWrite).withAlways(Grants{FileWrites: []string{file}})
 }
 
-// fromRoot spells a path that begins in a folder of the workspace as one that begins at its root.
+// fromRoot turns a path that is relative to a folder of the workspace into one that is relative to its root.
 func (p *Policy) fromRoot(folder, name string) string {
 	for strings.HasPrefix(name, "../") && folder != "" && folder != "." {
 		folder, name = path.Dir(folder), name[len("../"):]
@@ -94,12 +100,12 @@ func (p *Policy) fromRoot(folder, name string) string {
 	return strings.Join(elements, "/")
 }
 
-// Apply judges writing a sandbox's changes to the project. Add [Verdict.MustAsk] for files that
-// steer programs on the host.
+// Apply judges writing a sandbox's changes to the project. The caller adds [Verdict.MustAsk] for files that make
+// programs on the host run something.
 func (p *Policy) Apply() Verdict {
 	return p.decide(KindApply, "apply", p.grants.Apply, func(l *layer) ruling {
 		return capability("apply", l.Capabilities.Apply, l.atLeastAsk("apply"))
-	}).settledBy(Grants{Apply: true})
+	}).withAlways(Grants{Apply: true})
 }
 
 // HostTool judges a sandbox's call of a tool on the host.
@@ -111,96 +117,14 @@ func (p *Policy) HostTool(name string) Verdict {
 			}
 		}
 		return l.atLeastAsk("a host tool")
-	}).settledBy(Grants{HostTools: []string{name}})
+	}).withAlways(Grants{HostTools: []string{name}})
 }
 
 // decide gives an action with one part the strictest ruling of the layers.
 func (p *Policy) decide(kind Kind, subject string, granted bool, judge func(*layer) ruling) Verdict {
 	var r ruling
 	for _, l := range p.layers {
-		r = r.stricter(l.sign(judge(l)))
+		r = r.stricter(l.withOrigin(judge(l)))
 	}
-	return verdictOf(r.settle(granted).part(kind, subject))
-}
-
-func (v Verdict) settledBy(g Grants) Verdict {
-	if v.Decision == Ask {
-		v.Always = g
-	}
-	return v
-}
-
-// all yields the patterns, strictest first.
-func (l Lists) all(yield func(Decision, string) bool) {
-	for i, patterns := range [][]string{l.Deny, l.Ask, l.Allow} {
-		for _, pattern := range patterns {
-			if !yield([]Decision{Deny, Ask, Allow}[i], pattern) {
-				return
-			}
-		}
-	}
-}
-
-// A ruling is a decision with its cause. The zero value is looser than any other.
-type ruling struct {
-	decision     Decision
-	rule, reason string
-}
-
-func matched(d Decision, pattern string) ruling {
-	return ruling{d, pattern, fmt.Sprintf(`matches the %s rule "%s"`, d, pattern)}
-}
-
-func capability(name string, set Decision, fallback ruling) ruling {
-	if set == "" {
-		return fallback
-	}
-	return ruling{set, name, "the " + name + " capability is " + string(set)}
-}
-
-func (r ruling) stricter(other ruling) ruling {
-	if other.decision.rank() > r.decision.rank() {
-		return other
-	}
-	return r
-}
-
-func (r ruling) settle(granted bool) ruling {
-	if granted && r.decision == Ask {
-		return ruling{Allow, "grant", "a person approved it for good"}
-	}
-	return r
-}
-
-func (r ruling) part(kind Kind, text string) Part {
-	return Part{Kind: kind, Text: text, Decision: r.decision, Rule: r.rule, Reason: r.reason}
-}
-
-// sign says whose rule it was, where the user might not know it.
-func (l *layer) sign(r ruling) ruling {
-	if l.untrusted && r.decision != "" {
-		r.reason += " (in the project's own policy)"
-	}
-	return r
-}
-
-func (l *layer) fallback() ruling {
-	return ruling{l.Default, "default", "no rule matches, and the default is " + string(l.Default)}
-}
-
-func (l *layer) atLeastAsk(what string) ruling {
-	if l.Default == Deny {
-		return l.fallback()
-	}
-	return ruling{Ask, "default", what + " asks unless the policy allows it"}
-}
-
-func (l *layer) fileWrite() ruling {
-	unset := ruling{l.Default, "default", "file_write is not set, and the default is " + string(l.Default)}
-	return capability("file_write", l.Capabilities.FileWrite, unset)
-}
-
-func (l *layer) network() ruling {
-	unset := ruling{l.Default, "default", "network is not set, and the default is " + string(l.Default)}
-	return capability("network", l.Capabilities.Network, unset)
+	return verdictOf(r.withGrant(granted).part(kind, subject))
 }

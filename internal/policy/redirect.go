@@ -40,13 +40,13 @@ func (s source) redirect(r *syntax.Redirect) redirect {
 	switch opens := writes || r.Op == syntax.RdrIn; {
 	case opens && (strings.HasPrefix(target.text, "/dev/tcp/") || strings.HasPrefix(target.text, "/dev/udp/")):
 		out.kind = KindNetwork
-	case writes && !target.pipe && !isNoFile(target.text):
+	case writes && !target.pipe && !isStreamDevice(target.text):
 		out.kind = KindFileWrite
 	}
 	return out
 }
 
-func isNoFile(path string) bool {
+func isStreamDevice(path string) bool {
 	switch path {
 	case "/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2":
 		return true

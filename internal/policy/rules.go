@@ -30,13 +30,6 @@ func (d Decision) rank() int {
 	return 0
 }
 
-func (d Decision) or(fallback Decision) Decision {
-	if d == "" {
-		return fallback
-	}
-	return d
-}
-
 // Lists holds patterns by the decision that they give.
 type Lists struct {
 	Allow []string `json:"allow,omitempty"`
@@ -133,15 +126,15 @@ type Spec struct {
 	Scripts map[string]string // trusted scripts by name
 	Grants  Grants
 
-	// Root is the workspace's path, and Start the folder in it where relative paths begin. With them a
-	// grant names one file, however a call spells it.
+	// Root is the workspace's path, and Start is the folder in it where relative paths begin. They let a grant
+	// match a file however a call writes its path.
 	Root, Start string
 
 	// Untrusted is the policy block of a project file that is not trusted, or nil. It is judged
 	// beside Rules, and the stricter answer wins.
 	Untrusted *Rules
-	// UntrustedScripts are that file's scripts. They run, but allowing a name vouches for nothing.
-	// One replaces a trusted script of the same name.
+	// UntrustedScripts are that file's scripts. They can be run, but an allow rule for a script's name does not
+	// allow its commands. One replaces a trusted script of the same name.
 	UntrustedScripts map[string]string
 }
 
@@ -154,3 +147,14 @@ type Warning struct {
 }
 
 func (w Warning) String() string { return w.Message }
+
+// all yields the patterns, strictest first.
+func (l Lists) all(yield func(Decision, string) bool) {
+	for i, patterns := range [][]string{l.Deny, l.Ask, l.Allow} {
+		for _, pattern := range patterns {
+			if !yield([]Decision{Deny, Ask, Allow}[i], pattern) {
+				return
+			}
+		}
+	}
+}

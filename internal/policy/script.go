@@ -38,8 +38,8 @@ func (s *script) isCommand() bool {
 	return isCall && s.source.of(s.items[0].stmt.Cmd) == s.text
 }
 
-// A use is a command that is only a script's name.
-type use struct {
+// A scriptUse is a command that is only a script's name.
+type scriptUse struct {
 	script     *script
 	call       *syntax.CallExpr
 	backquotes int // how many pairs are around it
@@ -48,7 +48,7 @@ type use struct {
 // expand replaces each use of a script by its text. It reports whether all of them are trusted.
 func (p *Policy) expand(a *analysis) (line string, trusted bool, err error) {
 	uses, hasHeredoc := p.uses(a)
-	line, trusted = string(a.source), all(uses, func(u use) bool { return u.script.trusted })
+	line, trusted = string(a.source), all(uses, func(u scriptUse) bool { return u.script.trusted })
 	if len(uses) == 0 {
 		return line, true, nil
 	}
@@ -70,16 +70,17 @@ func (p *Policy) expand(a *analysis) (line string, trusted bool, err error) {
 			out.WriteByte(' ')
 		}
 		out.WriteString(u.text(line[from:u.call.Args[0].Pos().Offset()], hasHeredoc))
-		if copied = to; out.Len() > MaxCommand {
+		copied = to
+		if out.Len() > MaxCommand {
 			return "", false, errTooLong()
 		}
 	}
 	return out.String() + line[copied:], trusted, nil
 }
 
-// text returns what stands for the use, with prefix as its assignments. Anything but one command runs
-// in a subshell, so that it binds as one and its cd or exit stays its own.
-func (u use) text(prefix string, hasHeredoc bool) string {
+// text returns the replacement for the script's name, with prefix as its assignments. A script of more than one
+// command runs in a subshell, so that operators apply to all of it and its cd or exit has no effect outside.
+func (u scriptUse) text(prefix string, hasHeredoc bool) string {
 	s := u.script
 	var before, text, after string
 	oneLine := !strings.ContainsAny(s.text, "\n#") && !strings.Contains(s.text, "<<")
@@ -87,7 +88,8 @@ func (u use) text(prefix string, hasHeredoc bool) string {
 	case s.isCommand():
 		before, text = prefix, s.text
 	case prefix != "" || s.items == nil || strings.HasSuffix(s.text, `\`) || (hasHeredoc && !oneLine):
-		// Quoted, it can neither break the line around it nor start the body of that line's heredoc.
+		// In quotes, the script can neither break the line around it nor be read as the body of that line's
+		// heredoc.
 		before, text, after = "( "+prefix+"eval ", quote(s.text), " )"
 	case oneLine:
 		before, text, after = "( ", s.text, " )"
@@ -101,7 +103,7 @@ func (u use) text(prefix string, hasHeredoc bool) string {
 }
 
 // uses finds the commands to expand, in order, and whether the line has a heredoc.
-func (p *Policy) uses(a *analysis) (uses []use, hasHeredoc bool) {
+func (p *Policy) uses(a *analysis) (uses []scriptUse, hasHeredoc bool) {
 	named := func(part *part) bool {
 		return len(part.forms) > 0 && len(part.forms[0].words) == 1 && p.scripts[part.forms[0].text] != nil
 	}
@@ -128,7 +130,7 @@ func (p *Policy) uses(a *analysis) (uses []use, hasHeredoc bool) {
 			case *syntax.CallExpr:
 				if len(n.Args) == 1 {
 					if s := p.scripts[a.source.word(n.Args[0], unquoted).text]; s != nil {
-						uses = append(uses, use{s, n, backquotes})
+						uses = append(uses, scriptUse{s, n, backquotes})
 					}
 				}
 			}
@@ -136,7 +138,7 @@ func (p *Policy) uses(a *analysis) (uses []use, hasHeredoc bool) {
 		})
 	}
 	visit(&syntax.File{Stmts: stmts}, 0)
-	slices.SortFunc(uses, func(x, y use) int { return cmp.Compare(x.call.Pos().Offset(), y.call.Pos().Offset()) })
+	slices.SortFunc(uses, func(x, y scriptUse) int { return cmp.Compare(x.call.Pos().Offset(), y.call.Pos().Offset()) })
 	return uses, hasHeredoc
 }
 
@@ -146,7 +148,7 @@ type scriptRule struct {
 	ruling ruling
 }
 
-// linkScripts makes each rule that names one form of a script hold for the other.
+// linkScripts makes a rule for a script's name apply to its text too, and the other way round.
 func (l *layer) linkScripts(scripts []*script) {
 	var derived []pattern
 	for _, s := range scripts {

@@ -18,7 +18,8 @@ func parseShellFlags(args []word) shellFlags {
 	var s shellFlags
 	for len(args) > 0 && strings.IndexAny(args[0].text, "-+") == 0 {
 		arg, values := args[0].text, 0
-		switch args = args[1:]; {
+		args = args[1:]
+		switch {
 		case arg == "-" || arg == "--":
 			s.operands = args
 			return s
@@ -50,7 +51,7 @@ func (u unwrapper) shell(f form) {
 	case s.command:
 	case s.stdin || len(s.operands) == 0:
 		u.runInput(f, u.scope.input)
-	case s.operands[0].added: // xargs may add -c as well as a file
+	case s.operands[0].fromXargs: // xargs may add -c as well as a file
 		u.part.unknown = runsComputed
 	default:
 		u.runInput(f, openInput(s.operands[0], u.scope.input))
@@ -67,14 +68,14 @@ func (u unwrapper) eval(f form) {
 
 // joined returns words as the one text that eval makes of them.
 func joined(words []word) word {
-	if last := len(words) - 1; last >= 0 && words[last].added {
+	if last := len(words) - 1; last >= 0 && words[last].fromXargs {
 		text := joined(words[:last])
-		text.computed, text.filled = true, text.filled || !text.computed
+		text.computed, text.hasPlaceholder = true, text.hasPlaceholder || !text.computed
 		return text
 	}
-	unseen := slices.ContainsFunc(words, func(w word) bool { return w.computed && !w.filled })
+	unseen := slices.ContainsFunc(words, func(w word) bool { return w.computed && !w.hasPlaceholder })
 	computed := slices.ContainsFunc(words, isComputed)
-	return word{text: texts(words), raw: raws(words), computed: computed, filled: computed && !unseen}
+	return word{text: texts(words), raw: raws(words), computed: computed, hasPlaceholder: computed && !unseen}
 }
 
 func (u unwrapper) runInput(f form, in *input) {
@@ -93,13 +94,14 @@ func (u unwrapper) runInput(f form, in *input) {
 // runText analyses the text that a form hands to a shell.
 func (u unwrapper) runText(f form, text word) {
 	if text.computed {
-		if u.part.unknown = runsComputed; !text.filled {
+		u.part.unknown = runsComputed
+		if !text.hasPlaceholder {
 			return
 		}
-		text.text, f.harmless = text.raw, false // the text around a placeholder is known, and may be denied
+		text.text, f.harmless = text.raw, false // the text around a placeholder is known, so deny rules apply to it
 	}
 	if f.harmless {
-		u.part.opens = &f
+		u.part.shellForm = &f
 	}
 	sc := u.scope
 	sc.shell, sc.prefix = u.part, f.assigns

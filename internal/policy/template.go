@@ -22,18 +22,18 @@ func newTemplate(text string) template {
 	return template{a, a.items()}
 }
 
-// A likeness says how far a command is the template's.
-type likeness int
+// A similarity says how closely a command matches one of a template.
+type similarity int
 
 const (
-	unlike    likeness = iota
-	wrapped            // under something that only deny and ask see through
-	decorated          // with a harmless wrapper or assignment, or a further redirection
+	different similarity = iota
+	wrapped              // inside a wrapper that only deny and ask rules look through
+	decorated            // with a harmless wrapper or assignment, or a further redirection
 	identical
 )
 
-// compare returns how like the template's item it is, not counting the assignments that it inherits.
-func compare(want, it item, l *layer) likeness {
+// compare returns how closely an item matches the template's item want. Inherited assignments are ignored.
+func compare(want, it item, l *layer) similarity {
 	hasRedirects := all(want.redirects, func(r redirect) bool {
 		return slices.ContainsFunc(it.redirects, func(other redirect) bool { return other.key == r.key })
 	})
@@ -41,15 +41,15 @@ func compare(want, it item, l *layer) likeness {
 		slices.EqualFunc(want.redirects, it.redirects, func(a, b redirect) bool { return a.key == b.key })
 	switch {
 	case !hasRedirects || (want.command == nil) != (it.command == nil):
-		return unlike
+		return different
 	case want.command == nil && !sameCompound(want.stmt.Cmd, it.stmt.Cmd):
-		return unlike
+		return different
 	case want.command == nil && same:
 		return identical
 	case want.command == nil:
 		return wrapped
 	}
-	best, wanted := unlike, want.command.forms[0]
+	best, wanted := different, want.command.forms[0]
 	for i, f := range it.command.forms {
 		own := f.assigns[it.command.inherited:]
 		has := func(list []word) func(word) bool {
@@ -87,17 +87,17 @@ func sameCompound(a, b syntax.Command) bool {
 	return text != "" && text == printed(b)
 }
 
-// at compares the template with the run of items that starts at i, and returns the least likeness.
-func (t template) at(items []item, i int, l *layer) likeness {
+// at compares the template with the items that start at i, and returns the lowest similarity among them.
+func (t template) at(items []item, i int, l *layer) similarity {
 	if len(t.items) == 0 || i+len(t.items) > len(items) {
-		return unlike
+		return different
 	}
 	least := identical
 	for k, want := range t.items {
 		if k < len(t.items)-1 && want.next != items[i+k].next {
-			return unlike
+			return different
 		}
-		if least = min(least, compare(want, items[i+k], l)); least == unlike {
+		if least = min(least, compare(want, items[i+k], l)); least == different {
 			break
 		}
 	}

@@ -31,7 +31,7 @@ type Verdict struct {
 	Parts    []Part   `json:"parts"`
 	// Command is the line to show and run, with scripts expanded. Only [Policy.Command] sets it.
 	Command string `json:"command,omitempty"`
-	// Always is the narrowest grant that would settle an ask. It is zero if there is none.
+	// Always is the narrowest grant that would turn this ask into an allow. It is zero if there is none.
 	Always Grants `json:"-"`
 }
 
@@ -46,8 +46,8 @@ func (v Verdict) Deciding() []Part {
 	return parts
 }
 
-// MustAsk returns the verdict with one more part, which asks whatever the policy allows and which no
-// grant settles. Use it on a zero Verdict for an action that the policy does not judge.
+// MustAsk returns the verdict with one more part, which asks whatever the policy allows and whatever was granted.
+// Use it on a zero Verdict for an action that the policy does not judge.
 func (v Verdict) MustAsk(subject, reason string) Verdict {
 	part := Part{Kind: KindBuiltIn, Text: subject, Decision: Ask, Rule: "built-in", Reason: reason}
 	v.Parts = append(v.Parts[:len(v.Parts):len(v.Parts)], part)
@@ -64,6 +64,14 @@ func verdictOf(parts ...Part) Verdict {
 	v := Verdict{Parts: parts}
 	for _, p := range parts {
 		v.Decision = Stricter(v.Decision, p.Decision)
+	}
+	return v
+}
+
+// withAlways records, if the verdict asks, what to grant when the person answers "always".
+func (v Verdict) withAlways(g Grants) Verdict {
+	if v.Decision == Ask {
+		v.Always = g
 	}
 	return v
 }

@@ -10,17 +10,17 @@ import (
 func (p *Policy) Warnings() []Warning {
 	var warnings []Warning
 	for _, l := range p.layers {
-		check := func(section string, lists Lists, fault func(Decision, string) string) {
+		check := func(section string, lists Lists, problem func(Decision, string) string) {
 			for decision, pattern := range lists.all {
-				if why := fault(decision, pattern); why != "" {
+				if why := problem(decision, pattern); why != "" {
 					key := section + "." + string(decision)
 					warnings = append(warnings, Warning{key, pattern, fmt.Sprintf("the rule %q in %s %s", pattern, key, why), l.untrusted})
 				}
 			}
 		}
-		check("commands", l.Commands, func(d Decision, text string) string { return l.commandFault(d, text, p.scripts[text] != nil) })
-		check("hosts", l.Hosts, l.hostFault)
-		check("host_tools", l.HostTools, l.hostToolFault)
+		check("commands", l.Commands, func(d Decision, text string) string { return l.commandWarning(d, text, p.scripts[text] != nil) })
+		check("hosts", l.Hosts, l.hostWarning)
+		check("host_tools", l.HostTools, l.hostToolWarning)
 	}
 	return warnings
 }
@@ -29,10 +29,11 @@ func shadowed(by Decision, pattern string) string {
 	return fmt.Sprintf("can never decide: the %s rule %q matches all that it does", by, pattern)
 }
 
-// anything turns a pattern into a text that only an equally wide pattern matches.
-func anything(pattern string) string { return strings.ReplaceAll(pattern, "*", computedMark) }
+// widestText turns a pattern into a text that another pattern matches only if it matches everything that this one
+// does.
+func widestText(pattern string) string { return strings.ReplaceAll(pattern, "*", computedMark) }
 
-func (l *layer) commandFault(decision Decision, text string, isScript bool) string {
+func (l *layer) commandWarning(decision Decision, text string, isScript bool) string {
 	p := compilePattern(ruling{}, text)
 	switch {
 	case strings.TrimSpace(text) == "":
@@ -40,22 +41,22 @@ func (l *layer) commandFault(decision Decision, text string, isScript bool) stri
 	case decision == Allow && p.shape != simpleShape && strings.Contains(text, "*"):
 		return "can never decide: an allow rule with * matches one command, without operators or redirections; allow each command by itself"
 	}
-	if r := l.overruling(p, text); r.decision.rank() > decision.rank() {
+	if r := l.shadowingRule(p, text); r.decision.rank() > decision.rank() {
 		return shadowed(r.decision, r.rule)
 	}
-	if why := foreignWildcard(text); why != "" {
+	if why := wrongNotation(text); why != "" {
 		return why
 	}
-	// An ask that misses is harmless unless something allows what it missed.
+	// An ask rule that misses a command matters only if something else then allows that command.
 	bare := decision == Deny || (decision == Ask && (l.Default == Allow || len(l.Commands.Allow) > 0))
-	if bare && !isScript && wantsArguments(text) && l.overruling(compilePattern(ruling{}, text+" *"), text+" *").decision.rank() < decision.rank() {
+	if bare && !isScript && usuallyHasArguments(text) && l.shadowingRule(compilePattern(ruling{}, text+" *"), text+" *").decision.rank() < decision.rank() {
 		return fmt.Sprintf("matches only the bare command; to match it with arguments too, write %q", text+" *")
 	}
 	return ""
 }
 
-// wantsArguments reports whether a rule is a program, one with its subcommand, or ends in an option.
-func wantsArguments(text string) bool {
+// usuallyHasArguments reports whether a rule is a program, one with its subcommand, or ends in an option.
+func usuallyHasArguments(text string) bool {
 	words := strings.Fields(text)
 	last := words[len(words)-1]
 	return onlyOf(text, alphanumeric+"_-./ ") &&
@@ -66,12 +67,12 @@ func hasSubcommands(program string) bool {
 	return slices.Contains(strings.Fields("git gh npm pnpm yarn pip uv cargo go docker kubectl helm terraform aws gcloud apt apt-get brew"), program)
 }
 
-// foreignWildcard says which other notation for "any arguments" a rule seems to use, or returns "".
-func foreignWildcard(text string) string {
+// wrongNotation says which other notation for "any arguments" a rule seems to use, or returns "".
+func wrongNotation(text string) string {
 	for _, end := range []string{":*", " .*", " ...", " <args>"} {
 		start, ok := strings.CutSuffix(text, end)
 		// `npm run test:*` and `rm -rf .*` mean what they say.
-		if ok && strings.TrimSpace(start) != "" && wantsArguments(start) && (end != " .*" || !strings.HasPrefix(start, "rm")) {
+		if ok && strings.TrimSpace(start) != "" && usuallyHasArguments(start) && (end != " .*" || !strings.HasPrefix(start, "rm")) {
 			return fmt.Sprintf("matches the %q as it stands; for any arguments, write %q", strings.Trim(end, " *"), start+" *")
 		}
 	}
@@ -87,12 +88,12 @@ func foreignWildcard(text string) string {
 	return ""
 }
 
-// overruling returns the strictest deny or ask rule that matches whatever a pattern does.
-func (l *layer) overruling(p pattern, text string) ruling {
+// shadowingRule returns the strictest deny or ask rule that matches everything that a pattern matches.
+func (l *layer) shadowingRule(p pattern, text string) ruling {
 	var r ruling
 	for _, other := range l.restrictions {
 		bare, open := strings.CutSuffix(string(p.whole), " *")
-		if other.whole.matches(anything(string(p.whole))) && (!open || other.whole.matches(anything(bare))) {
+		if other.whole.matches(widestText(string(p.whole))) && (!open || other.whole.matches(widestText(bare))) {
 			r = r.stricter(other.ruling)
 		}
 	}
@@ -107,7 +108,7 @@ func (l *layer) overruling(p pattern, text string) ruling {
 	return r
 }
 
-func (l *layer) hostFault(decision Decision, pattern string) string {
+func (l *layer) hostWarning(decision Decision, pattern string) string {
 	r, _ := compileHost(decision, pattern) // New has checked it
 	switch {
 	case strings.HasPrefix(r.name, "."):
@@ -118,7 +119,7 @@ func (l *layer) hostFault(decision Decision, pattern string) string {
 		return "is taken as a name, so it opens no private address and stops no name that leads there; write an address, or a range such as 10.0.0.0/8"
 	}
 	for _, other := range l.hosts {
-		byName := other.name != "" && r.name != "" && wildcard(other.name, anything(r.name))
+		byName := other.name != "" && r.name != "" && wildcard(other.name, widestText(r.name))
 		byRange := other.addresses.Contains(r.addresses.Addr()) && other.addresses.Bits() <= r.addresses.Bits()
 		if other.decision.rank() > decision.rank() && (other.port == 0 || other.port == r.port) && (byName || byRange) {
 			return shadowed(other.decision, other.source)
@@ -127,9 +128,9 @@ func (l *layer) hostFault(decision Decision, pattern string) string {
 	return ""
 }
 
-func (l *layer) hostToolFault(decision Decision, pattern string) string {
+func (l *layer) hostToolWarning(decision Decision, pattern string) string {
 	for by, other := range l.HostTools.all {
-		if by.rank() > decision.rank() && wildcard(other, anything(pattern)) {
+		if by.rank() > decision.rank() && wildcard(other, widestText(pattern)) {
 			return shadowed(by, other)
 		}
 	}

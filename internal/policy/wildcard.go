@@ -38,8 +38,8 @@ func (g glob) matches(s string) bool {
 	return wildcard(string(g), s) || (open && wildcard(bare, s))
 }
 
-// states are the offsets in a glob, in order, that the text so far can have reached. They let one pass
-// try a text that has alternatives.
+// states are the offsets in a glob, in order, that the text read so far can have reached. They let one pass match a
+// text that has several readings.
 type states []int
 
 func (g glob) start() states { return g.enter(nil, 0) }
@@ -93,7 +93,8 @@ func (g glob) mightMatch(words []word) bool {
 		if i > 0 && w.computed && slices.ContainsFunc(at, func(k int) bool { return g.wantsWord(k, w) }) {
 			return true
 		}
-		if at = g.feed(g.feed(at, w.text), " "); len(at) == 0 {
+		at = g.feed(g.feed(at, w.text), " ")
+		if len(at) == 0 {
 			break
 		}
 	}

@@ -7,7 +7,8 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// Two bytes that no parsed line holds, and so no pattern can spell, mark what is not plain text.
+// These two bytes mark what is not plain text. No line that parses holds them, so no pattern can match them
+// literally.
 const (
 	computedMark = "\x00" // stands for text that is known only at run time
 	operatorMark = "\r"   // precedes an operator, to tell it from the same characters in quotes
@@ -19,11 +20,11 @@ type word struct {
 	raw    string // the same with expansions as written
 	source string // with its quotes
 
-	computed bool
-	splits   bool // it may become any number of words
-	filled   bool // fixed text into which xargs or find puts a name
-	added    bool // it stands for the words that xargs appends, perhaps none
-	pipe     bool // a process substitution
+	computed       bool
+	splits         bool // it may become any number of words
+	hasPlaceholder bool // fixed text into which xargs or find puts a name
+	fromXargs      bool // it stands for the words that xargs appends, perhaps none
+	pipe           bool // a process substitution
 }
 
 func fixedWord(s string) word { return word{text: s, raw: s, source: quote(s)} }
@@ -76,7 +77,7 @@ const (
 	unquoted     quoting = iota
 	assigned             // unquoted, but neither split nor globbed
 	doubleQuoted         // a backslash escapes only $ ` " and itself
-	heredoc              // likewise, but for "
+	heredoc              // the same, except that it does not escape "
 )
 
 // A wordBuilder unquotes a word and finds the stretch of it that is computed.
@@ -101,7 +102,8 @@ func (s source) word(w *syntax.Word, q quoting) word {
 	b := wordBuilder{source: s}
 	b.parts(w.Parts, q)
 	out := word{raw: string(b.raw), source: s.of(w), computed: b.to > 0, splits: b.splits}
-	if out.text = out.raw; out.computed {
+	out.text = out.raw
+	if out.computed {
 		out.text = out.raw[:b.from] + computedMark + out.raw[b.to:]
 	}
 	_, out.pipe = w.Parts[0].(*syntax.ProcSubst)
@@ -186,12 +188,14 @@ func (b *wordBuilder) compute(start int, splits bool) {
 func (b *wordBuilder) literal(s string, q quoting) {
 	for i := 0; i < len(s); i++ {
 		if s[i] == '\\' && i+1 < len(s) && escapes(s[i+1], q) {
-			if i++; s[i] != '\n' {
+			i++
+			if s[i] != '\n' {
 				b.raw = append(b.raw, s[i])
 			}
 			continue
 		}
-		if b.raw = append(b.raw, s[i]); q == unquoted {
+		b.raw = append(b.raw, s[i])
+		if q == unquoted {
 			b.special(s[i], i > 0 && s[i-1] == '.')
 		}
 	}

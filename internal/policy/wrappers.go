@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// The options of the wrappers. For those that allow sees through, only harmless ones are listed.
+// The options of the wrappers. A harmless wrapper lists only its harmless options, since any unknown option makes
+// it not harmless.
 const (
 	timeoutOptions grammar = " k= s= v f p kill-after= signal= verbose foreground preserve-status "
 	timeOptions    grammar = " p v q f= portability verbose quiet format= "
@@ -62,7 +63,7 @@ func (u unwrapper) unwrap(name string, f form) {
 	case "exec":
 		u.wrapper(f, execOptions, 0, true)
 	case "command":
-		if !looksUp(f.words) {
+		if !isLookup(f.words) {
 			u.wrapper(f, commandOptions, 0, true)
 		}
 	case "builtin", "busybox":
@@ -105,21 +106,21 @@ func (u unwrapper) unwrap(name string, f form) {
 		}
 	case "sh", "bash", "dash":
 		u.shell(f)
-	case "zsh", "ksh", "mksh", "ash": // read as bash, which is near enough only to refuse
+	case "zsh", "ksh", "mksh", "ash": // parsed as bash, which is close enough for deny and ask rules, but not for allow rules
 		u.shell(f.with(f.words, false))
 	default:
 		u.tool(name, f)
 	}
 }
 
-// looksUp reports whether the words are `command -v`, which runs nothing.
-func looksUp(words []word) bool {
+// isLookup reports whether the words are `command -v`, which runs nothing.
+func isLookup(words []word) bool {
 	p := commandOptions.parse(words[1:])
 	return p.known && p.has("v", "V")
 }
 
-// options reads a program's options. Each further place where its operands may begin is paid for in
-// advance, since all that follows it is read again.
+// options reads a program's options. The words are read again for each further place where the operands may begin,
+// so that work is counted here in advance.
 func (u unwrapper) options(g grammar, args []word) parsed {
 	const wordCost = 16
 	p, size := g.parse(args), 0
@@ -132,7 +133,7 @@ func (u unwrapper) options(g grammar, args []word) parsed {
 	return p
 }
 
-// wrapper sees through a program that takes options, a number of operands, and then a command.
+// wrapper unwraps a program that takes options, a number of operands, and then a command.
 func (u unwrapper) wrapper(f form, g grammar, operands int, harmless bool) {
 	args := f.words[1:]
 	p := u.options(g, args)
@@ -157,7 +158,7 @@ func (u unwrapper) env(f form) {
 	u.assigning(f, p, p.known && len(p.options) == 0)
 }
 
-// assigning sees through a program that takes NAME=value words before its command.
+// assigning unwraps a program that takes NAME=value words before its command.
 func (u unwrapper) assigning(f form, p parsed, harmless bool) {
 	for _, start := range p.starts {
 		args := f.words[1+start:]
@@ -192,8 +193,8 @@ func (u unwrapper) xargs(f form) {
 		}
 		// A later -L or -n cancels -I, and the words are appended after all.
 		last, _ := p.find("I", "i", "replace", "L", "l", "max-lines", "n", "max-args")
-		if appends := !replaces || (last.name != replace.name && !last.value.is("1")); appends && !words[len(words)-1].added {
-			words = append(slices.Clip(words), word{text: computedMark, raw: "…", computed: true, splits: true, added: true})
+		if appends := !replaces || (last.name != replace.name && !last.value.is("1")); appends && !words[len(words)-1].fromXargs {
+			words = append(slices.Clip(words), word{text: computedMark, raw: "…", computed: true, splits: true, fromXargs: true})
 		}
 		u.inner(f.with(words, p.known))
 	}
@@ -205,7 +206,7 @@ func fill(words []word, placeholder string) []word {
 	for i, w := range words {
 		if first := strings.Index(w.text, placeholder); first >= 0 && !w.computed {
 			words[i].text = w.text[:first] + computedMark + w.text[strings.LastIndex(w.text, placeholder)+len(placeholder):]
-			words[i].computed, words[i].filled = true, true
+			words[i].computed, words[i].hasPlaceholder = true, true
 		}
 	}
 	return words
@@ -247,7 +248,7 @@ func (u unwrapper) watch(f form) {
 	p := u.options(watchOptions, f.words[1:])
 	for _, start := range p.starts {
 		words := f.words[1+start:]
-		if text := joined(words); p.has("x", "exec") || (text.computed && !text.filled) {
+		if text := joined(words); p.has("x", "exec") || (text.computed && !text.hasPlaceholder) {
 			u.inner(f.with(words, false))
 		} else {
 			u.runText(f.with(f.words, false), text)
@@ -255,7 +256,7 @@ func (u unwrapper) watch(f form) {
 	}
 }
 
-// textOption sees through an option whose value is shell text.
+// textOption unwraps an option whose value is shell text.
 func (u unwrapper) textOption(f form, p parsed, names ...string) {
 	if o, ok := p.find(names...); ok {
 		u.runText(f.with(f.words, false), o.value)
@@ -273,7 +274,8 @@ func (u unwrapper) laterTextOption(f form, short, long string) {
 	}
 }
 
-// trap takes expansions in its text for words. They are ids and paths, as in `trap "kill $pid" EXIT`.
+// trap treats expansions in its text as ordinary words, since they are usually ids and paths, as in `trap "kill
+// $pid" EXIT`.
 func (u unwrapper) trap(f form) {
 	args := f.words[1:]
 	if len(args) > 0 && args[0].is("--") {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// tool sees through the programs that have subcommands, and those that run a package. Allow sees through none.
+// tool unwraps the programs that have subcommands, and those that run a package. None of them is harmless.
 func (u unwrapper) tool(name string, f form) {
 	f.harmless = false
 	switch name {
@@ -41,7 +41,7 @@ func (u unwrapper) tool(name string, f form) {
 	}
 }
 
-// subcommand sees through the options before a subcommand, and through the subcommands that run a program.
+// subcommand takes off the options before a subcommand, and unwraps the subcommands that run a program.
 func (u unwrapper) subcommand(f form, g grammar, runners ...string) {
 	before := u.options(g, f.words[1:])
 	for i, at := range before.starts {
@@ -59,7 +59,8 @@ func (u unwrapper) subcommand(f form, g grammar, runners ...string) {
 	}
 }
 
-// runner sees through `npx` and its like. Their -c either takes shell text, or makes their words that.
+// runner unwraps `npx` and similar programs. Their -c either takes shell text as its value, or makes the remaining
+// words shell text.
 func (u unwrapper) runner(f form, g grammar, shellMode bool) {
 	p := u.options(g, f.words[1:])
 	if g.has("c=") {
@@ -71,7 +72,8 @@ func (u unwrapper) runner(f form, g grammar, shellMode bool) {
 			u.runText(f, joined(words))
 			continue
 		}
-		if u.inner(f.with(words, false)); len(words) > 0 && !words[0].computed {
+		u.inner(f.with(words, false))
+		if len(words) > 0 && !words[0].computed {
 			if name, _, versioned := strings.Cut(words[0].text, "@"); versioned && name != "" {
 				u.inner(f.with(slices.Concat([]word{fixedWord(name)}, words[1:]), false))
 			}
@@ -97,7 +99,7 @@ func (u unwrapper) git(f form) {
 	}
 }
 
-// gitSubcommand sees through the subcommands that run a command.
+// gitSubcommand unwraps the subcommands that run a command.
 func (u unwrapper) gitSubcommand(f form) {
 	switch words := f.words; {
 	case len(words) < 2:
