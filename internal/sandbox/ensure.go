@@ -259,7 +259,7 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Co
 	if conn.Status = Running; conn.Unisolated {
 		conn.Root = guest.Root
 	}
-	options := workspace.Options{Thread: m.history(e.identity), Session: session, InPlace: e.Bind != "", Custom: custom, Ignore: git.Ignore}
+	options := workspace.Options{History: m.history(e.identity), Session: session, InPlace: e.Bind != "", Custom: custom, Ignore: git.Ignore}
 	// A server's folder is not its tenants' own, and through it they would see each other's work.
 	if e.Tenant == "" && e.Bind == "" {
 		options.Project = m.Project(cfg)

@@ -110,7 +110,8 @@ func (m *Manager) Close() error {
 	m.tasks.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	err := m.strategies.Clear()
+	m.strategies.Close()
+	var err error
 	for _, provider := range m.providers {
 		err = errors.Join(err, provider.Close())
 	}

@@ -43,7 +43,7 @@ func (m *Manager) locked(ctx context.Context, cfg *config.Loaded, ref Ref, use f
 // visit calls use with a sandbox's workspace, on a connection of its own that serves nothing. If there is
 // no environment the session is nil.
 func (m *Manager) visit(ctx context.Context, e entry, options workspace.Options, use func(*workspace.Workspace, *wire.Session) error) error {
-	options.Thread, options.InPlace = m.history(e.identity), e.Bind != ""
+	options.History, options.InPlace = m.history(e.identity), e.Bind != ""
 	if e.Tenant != "" || e.Project == "" || options.InPlace {
 		options.Project = nil
 	} else if options.Project == nil {
@@ -87,7 +87,7 @@ func (m *Manager) save(ctx context.Context, e entry) error {
 			if err := w.Adopt(ctx); err != nil {
 				return err
 			}
-			if err := w.SaveLast(ctx, workspace.Cause{Summary: "before the sandbox stopped"}); err != nil {
+			if err := w.SaveVerified(ctx, workspace.Cause{Summary: "before the sandbox stopped"}); err != nil {
 				return err
 			}
 		}

@@ -47,7 +47,7 @@ func (m *Manager) Stored(ctx context.Context, cfg *config.Loaded, ref Ref) (*wor
 	if err != nil {
 		return nil, err
 	}
-	options := workspace.Options{Thread: m.history(id), InPlace: e.Bind != "", Ignore: git.Ignore}
+	options := workspace.Options{History: m.history(id), InPlace: e.Bind != "", Ignore: git.Ignore}
 	if ref.Tenant == "" && !options.InPlace {
 		options.Project = m.Project(cfg)
 	}

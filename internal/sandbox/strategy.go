@@ -14,19 +14,12 @@ func isCustom(name string) bool {
 	return name != config.StrategyCopyOnWrite && name != config.StrategyNone
 }
 
-func (m *Manager) program(ctx context.Context, cfg *config.Loaded, name string) (strategy.Strategy, error) {
-	if err := m.strategies.RegisterProgram(ctx, cfg, name); err != nil {
-		return nil, err
-	}
-	return m.strategies.Get(name)
-}
-
 // createView asks a custom strategy for a view, unless the sandbox has one. A view outlives environments.
 func (m *Manager) createView(ctx context.Context, cfg *config.Loaded, e *entry) error {
 	if !isCustom(e.Strategy) || e.View != nil {
 		return nil
 	}
-	program, err := m.program(ctx, cfg, e.Strategy)
+	program, err := m.strategies.Open(ctx, cfg, e.Strategy)
 	if err != nil {
 		return err
 	}
@@ -34,7 +27,7 @@ func (m *Manager) createView(ctx context.Context, cfg *config.Loaded, e *entry) 
 	if err != nil {
 		return err
 	}
-	e.View, e.Bind = &view, view.Folder()
+	e.View, e.Bind = &view, view.Folder
 	return m.put(ctx, *e)
 }
 
@@ -42,7 +35,7 @@ func (m *Manager) createView(ctx context.Context, cfg *config.Loaded, e *entry) 
 func (m *Manager) custom(ctx context.Context, cfg *config.Loaded, e entry) (custom *workspace.Custom, err error) {
 	if e.View != nil {
 		custom = &workspace.Custom{Ref: *e.View, Project: e.Project}
-		custom.Strategy, err = m.program(ctx, cfg, e.Strategy)
+		custom.Strategy, err = m.strategies.Open(ctx, cfg, e.Strategy)
 	}
 	return custom, err
 }

@@ -31,7 +31,7 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 		}
 		applied, err := c.conn.Workspace.Apply(ctx, workspace.ApplyRequest{
 			Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
-			NoCommits: request.Commits != nil && !*request.Commits, Reader: c.reader(),
+			NoCommits: request.Commits != nil && !*request.Commits, Audience: c.reader(),
 			Approve: func(ctx context.Context, plan *workspace.Plan) error { return c.approveApply(ctx, request, plan) },
 		}, c.cause(cmp.Or(request.Branch, some(request.Paths), "to the project")))
 		if err != nil {
@@ -47,14 +47,14 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 }
 
 // reader says how the workspace's messages name a way out.
-func (c *call) reader() workspace.Reader {
+func (c *call) reader() workspace.Audience {
 	switch {
 	case !c.caller.User:
-		return workspace.Reader{}
+		return workspace.Audience{}
 	case c.name == DefaultSandbox:
-		return workspace.Reader{Command: "sandbox-mcp"}
+		return workspace.Audience{Command: "sandbox-mcp"}
 	default:
-		return workspace.Reader{Command: "sandbox-mcp --sandbox " + c.name}
+		return workspace.Audience{Command: "sandbox-mcp --sandbox " + c.name}
 	}
 }
 
@@ -167,7 +167,7 @@ func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) 
 		if err != nil {
 			return PullResult{}, err
 		}
-		pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Reader: c.reader()},
+		pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Audience: c.reader()},
 			c.cause(cmp.Or(some(request.Paths), "from the project")))
 		for _, note := range pulled.Notes {
 			c.note(note)

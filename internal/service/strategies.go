@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"sandbox-mcp/internal/config"
@@ -18,11 +17,9 @@ type Strategies struct {
 // Strategies starts each custom strategy to check it. The error tells of every one that is refused.
 func (s *Service) Strategies(ctx context.Context, caller Caller) (Strategies, error) {
 	return operate(ctx, s, caller, func(c *call) (Strategies, error) {
-		var registry strategy.Registry
-		err := registry.RegisterAll(ctx, c.loaded)
-		names := append(registry.List(), config.StrategyCopyOnWrite, config.StrategyNone)
+		names, err := strategy.Check(ctx, c.loaded)
+		names = append(names, config.StrategyCopyOnWrite, config.StrategyNone)
 		slices.Sort(names)
-		result := Strategies{names, c.loaded.Config.Workspace.Strategy}
-		return result, errors.Join(err, registry.Clear())
+		return Strategies{names, c.loaded.Config.Workspace.Strategy}, err
 	})
 }

@@ -17,7 +17,7 @@ import (
 // the owner of an open batch may be waiting to begin another.
 const gateTime = 200 * time.Millisecond
 
-func (v view) holdOffSweeps(ctx context.Context) (unlock func(), err error) {
+func (v tenantStore) holdOffSweeps(ctx context.Context) (unlock func(), err error) {
 	tag := v.tag()
 	leave, err := v.locks.Lock(ctx, "gate/"+tag, record.Shared)
 	if err != nil {
@@ -62,7 +62,7 @@ func (s *Store) enter(ctx context.Context, tx sqldb.Tx, tag string, shared bool)
 }
 
 // enterUnswept is enter for a transaction that relies on there having been no sweep since a count.
-func (v view) enterUnswept(ctx context.Context, tx sqldb.Tx, sweeps int64, shared bool) error {
+func (v tenantStore) enterUnswept(ctx context.Context, tx sqldb.Tx, sweeps int64, shared bool) error {
 	tag := v.tag()
 	if err := v.enter(ctx, tx, tag, shared); err != nil {
 		return err

@@ -25,7 +25,7 @@ const (
 
 // A batch implements checkpoint.Batch.
 type batch struct {
-	view   view
+	store  tenantStore
 	unlock func()
 	sweeps int64 // how often the tenant had been swept when the batch began
 	closed atomic.Bool
@@ -38,7 +38,7 @@ type batch struct {
 	unclaimed    int64 // bytes committed that no checkpoint accounts for yet
 }
 
-func (v view) Begin(ctx context.Context) (checkpoint.Batch, error) {
+func (v tenantStore) Begin(ctx context.Context) (checkpoint.Batch, error) {
 	unlock, err := v.holdOffSweeps(ctx)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func (v view) Begin(ctx context.Context) (checkpoint.Batch, error) {
 		return nil, err
 	}
 	return &batch{
-		view: v, unlock: unlock, sweeps: sweeps, packer: packer{view: v}, stored: presence{view: v},
+		store: v, unlock: unlock, sweeps: sweeps, packer: packer{store: v}, stored: presence{store: v},
 		fresh: map[tree.Hash]tree.Tree{},
 	}, nil
 }
@@ -104,7 +104,7 @@ func (b *batch) put(ctx context.Context, id objectID, content []byte) error {
 		return err
 	}
 	return b.packer.put(ctx, func(w *pack.Writer) (objectID, int64, bool, error) {
-		return id, int64(len(content)), true, b.view.codec.Encode(w, content)
+		return id, int64(len(content)), true, b.store.codec.Encode(w, content)
 	})
 }
 
@@ -114,8 +114,8 @@ func (b *batch) PutBytes(ctx context.Context, data []byte) (tree.Hash, error) {
 }
 
 func (b *batch) PutBlob(ctx context.Context, r io.Reader) (hash tree.Hash, size int64, err error) {
-	buffer := b.view.codec.Borrow()
-	defer b.view.codec.Return(buffer)
+	buffer := b.store.codec.Borrow()
+	defer b.store.codec.Return(buffer)
 	part, err := readFrame(r, buffer)
 	if err != nil {
 		return hash, 0, err
@@ -140,7 +140,7 @@ func (b *batch) stream(ctx context.Context, w io.Writer, r io.Reader, buffer *pa
 	for part := buffer[:pack.FrameSize]; ; {
 		sum.Write(part)
 		size += int64(len(part))
-		if err := errors.Join(b.usable(ctx), b.view.codec.Encode(w, part)); err != nil {
+		if err := errors.Join(b.usable(ctx), b.store.codec.Encode(w, part)); err != nil {
 			return hash, 0, err
 		}
 		if len(part) < pack.FrameSize {
@@ -197,7 +197,7 @@ func (b *batch) openPending(ctx context.Context, id objectID) io.ReadCloser {
 	if !ok {
 		return nil
 	}
-	content := b.view.codec.NewReader(at.pack.Open(ctx, at.start, at.length), id.hash(), at.size)
+	content := b.store.codec.NewReader(at.pack.Open(ctx, at.start, at.length), id.hash(), at.size)
 	return &blobReader{ReadCloser: content, ctx: ctx, explain: func(err error) error { return damage(id, err) }}
 }
 
@@ -210,7 +210,7 @@ func (b *batch) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
 	}
 	r := b.openPending(ctx, treeID(hash))
 	if r == nil {
-		return b.view.Tree(ctx, hash)
+		return b.store.Tree(ctx, hash)
 	}
 	defer r.Close()
 	var encoded bytes.Buffer
@@ -224,7 +224,7 @@ func (b *batch) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, er
 	if r := b.openPending(ctx, blobID(hash)); r != nil {
 		return r, nil
 	}
-	return b.view.OpenBlob(ctx, hash)
+	return b.store.OpenBlob(ctx, hash)
 }
 
 func (b *batch) CheckBlob(ctx context.Context, hash tree.Hash) error {
@@ -246,8 +246,8 @@ func (b *batch) commit(ctx context.Context, finish func(tx sqldb.Tx, added *int6
 		return err
 	}
 	added := b.unclaimed + s.bytes
-	err = b.view.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
-		if err := b.view.enterUnswept(ctx, tx, b.sweeps, true); err != nil {
+	err = b.store.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
+		if err := b.store.enterUnswept(ctx, tx, b.sweeps, true); err != nil {
 			return err
 		}
 		if err := b.record(ctx, tx, s); err != nil {
@@ -268,7 +268,7 @@ func (b *batch) record(ctx context.Context, tx sqldb.Tx, s shipment) error {
 	if len(s.order) == 0 {
 		return nil
 	}
-	v := b.view
+	v := b.store
 	now, err := v.now(ctx, tx)
 	if err != nil {
 		return err
@@ -293,7 +293,7 @@ func (b *batch) publishTrees() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for hash, t := range b.fresh {
-		b.view.trees.add(b.view.tenant, hash, t)
+		b.store.trees.add(b.store.tenant, hash, t)
 	}
 	clear(b.fresh)
 	b.freshEntries = 0
@@ -310,7 +310,7 @@ func (b *batch) Close() error {
 }
 
 // commitWith commits a batch, if there is one, and calls finish in the same transaction.
-func (v view) commitWith(ctx context.Context, given checkpoint.Batch, finish func(tx sqldb.Tx, added *int64) error) error {
+func (v tenantStore) commitWith(ctx context.Context, given checkpoint.Batch, finish func(tx sqldb.Tx, added *int64) error) error {
 	if given == nil {
 		return v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
 			if err := v.enter(ctx, tx, v.tag(), true); err != nil {
@@ -320,7 +320,7 @@ func (v view) commitWith(ctx context.Context, given checkpoint.Batch, finish fun
 		})
 	}
 	b, ok := given.(*batch)
-	if !ok || b.view != v {
+	if !ok || b.store != v {
 		return errs.Internal.Errorf("the batch was not begun in this store")
 	}
 	return b.commit(ctx, finish)

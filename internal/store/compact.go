@@ -19,7 +19,7 @@ const (
 
 // compact removes the packs that hold nothing, and then rewrites those that are worth it. No commit
 // ever points an object at an old pack, so writers need not wait for this.
-func (c *collection) compact(ctx context.Context, v view, packs []*packUse) error {
+func (c *collection) compact(ctx context.Context, v tenantStore, packs []*packUse) error {
 	packs = slices.DeleteFunc(packs, func(p *packUse) bool { return p.created > c.cutoff })
 	var inline, bytes int64
 	for _, p := range packs {
@@ -50,7 +50,7 @@ func (c *collection) compact(ctx context.Context, v view, packs []*packUse) erro
 }
 
 // replace moves what the index still has in some packs to new ones, and removes the old.
-func (c *collection) replace(ctx context.Context, v view, old []*packUse) error {
+func (c *collection) replace(ctx context.Context, v tenantStore, old []*packUse) error {
 	if len(old) > 0 && !c.dryRun {
 		if err := v.repack(ctx, old); err != nil {
 			return err
@@ -66,7 +66,7 @@ func (c *collection) replace(ctx context.Context, v view, old []*packUse) error 
 	return nil
 }
 
-func (v view) repack(ctx context.Context, old []*packUse) error {
+func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 	sweeps, err := countSweeps(ctx, v.db, v.tag())
 	if err != nil {
 		return err
@@ -82,7 +82,7 @@ func (v view) repack(ctx context.Context, old []*packUse) error {
 	if err != nil {
 		return err
 	}
-	packer := &packer{view: v}
+	packer := &packer{store: v}
 	defer packer.discard(ctx)
 	bucket := v.freshBucket()
 	for _, id := range residents {
@@ -108,7 +108,7 @@ func (v view) repack(ctx context.Context, old []*packUse) error {
 }
 
 // dropPacks makes sure that packs are empty, since their files are about to go.
-func (v view) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) error {
+func (v tenantStore) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) error {
 	left, err := v.residents(ctx, tx, packs)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (v view) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) error {
 }
 
 // residents returns the objects of some packs, whose ids are in order, as they lie in them.
-func (v view) residents(ctx context.Context, q sqldb.Querier, packs []int64) (ids []objectID, err error) {
+func (v tenantStore) residents(ctx context.Context, q sqldb.Querier, packs []int64) (ids []objectID, err error) {
 	var (
 		id objectID
 		in int64
@@ -136,7 +136,7 @@ func (v view) residents(ctx context.Context, q sqldb.Querier, packs []int64) (id
 }
 
 // copyFrames copies an object as it is stored, and decodes it on the way to be sure of it.
-func (v view) copyFrames(ctx context.Context, bucket pack.Bucket, to *packer, id objectID) error {
+func (v tenantStore) copyFrames(ctx context.Context, bucket pack.Bucket, to *packer, id objectID) error {
 	frames, at, err := v.openFrames(ctx, bucket, id)
 	if err != nil {
 		return err

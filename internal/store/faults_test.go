@@ -172,7 +172,7 @@ func TestOrderOfSyncs(t *testing.T) {
 		begin(t, s).Close()
 		require.NoError(t, s.Audit().Append(t.Context(), audit.Entry{}))
 	}))
-	deleteThread(t, s, "old")
+	deleteHistory(t, s, "old")
 	require.Equal(t, []string{
 		"DELETE FROM objects", "synced commit", "sync pack", "INSERT INTO objects", "DELETE FROM packs", "synced commit", "remove pack",
 	}, steps(func() { gc(t, s, GCOptions{}) }))
@@ -224,10 +224,10 @@ func TestEachStepOfGCFails(t *testing.T) {
 	s := open(t, embedded(t))
 	for n, reached := 0, true; reached; n++ {
 		kept := files{"kept": large(n)}
-		deleteThread(t, s, "t")
+		deleteHistory(t, s, "t")
 		save(t, s, "old", files{"kept": kept["kept"], "dropped": "text"})
 		c := save(t, s, "t", kept)
-		deleteThread(t, s, "old")
+		deleteHistory(t, s, "old")
 		reached = failStep(s, n, func() {
 			if _, err := s.GC(t.Context(), GCOptions{}); err != nil {
 				require.ErrorIs(t, err, errInjected)

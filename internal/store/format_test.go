@@ -80,7 +80,7 @@ func TestFormat2IsRead(t *testing.T) {
 	t.Parallel()
 	const folder = "testdata/format2"
 	want := checkpoint.Checkpoint{
-		ID: "fixture", Thread: "t", CreatedAt: time.Unix(1e9, 0).UTC(), Reason: checkpoint.ForkRoot, Label: "label",
+		ID: "fixture", History: "t", CreatedAt: time.Unix(1e9, 0).UTC(), Reason: checkpoint.ForkRoot, Label: "label",
 		Conversation: []checkpoint.Message{{Role: "user", Content: "note"}},
 		Rewound:      "rewound", Background: []string{"long"}, Shared: true, Applies: 3,
 		Forks: []checkpoint.ForkPoint{{ID: "fixture", Parent: "parent", Source: "source", At: 1, Applies: 2}},
@@ -98,7 +98,7 @@ func writeFixture(t *testing.T, folder string, c checkpoint.Checkpoint) {
 	require.NoDirExists(t, folder)
 	s := open(t, Options{Dir: folder})
 	v, b := s.Checkpoints(""), begin(t, s)
-	lease, err := v.AwaitWriter(t.Context(), c.Thread)
+	lease, err := v.AwaitWriter(t.Context(), c.History)
 	require.NoError(t, err)
 	c.Root, err = put(t, b, tree.Empty, fixtureFiles())
 	require.NoError(t, err)

@@ -134,7 +134,7 @@ func (s *Store) collect(ctx context.Context, options GCOptions, thorough bool) (
 	// One tenant's damage does not let the others' garbage pile up.
 	var damaged error
 	for _, tenant := range tenants {
-		if err := c.collectTenant(ctx, s.view(tenant)); errors.Is(err, errs.Corrupt) {
+		if err := c.collectTenant(ctx, s.forTenant(tenant)); errors.Is(err, errs.Corrupt) {
 			damaged = errors.Join(damaged, err)
 		} else if err != nil {
 			return c.report, err

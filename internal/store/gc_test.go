@@ -49,7 +49,7 @@ func TestGCKeepsWhatIsReachable(t *testing.T) {
 		ctx, v := t.Context(), s.Checkpoints("")
 		save(t, s, "old", files{"file": large(1), "base": "b", "artifact": "a", "pinned": "p", "garbage": large(2)})
 		b := begin(t, s)
-		c := checkpoint.Checkpoint{ID: "c", Thread: "t", CreatedAt: time.Now(), Reason: checkpoint.Named}
+		c := checkpoint.Checkpoint{ID: "c", History: "t", CreatedAt: time.Now(), Reason: checkpoint.Named}
 		c.Root, _ = put(t, b, tree.Empty, files{"d/file": large(1)})
 		c.Base, _ = put(t, b, tree.Empty, files{"base": "b"})
 		c.Artifacts = []checkpoint.Artifact{{BlobKey: checkpoint.ArtifactKey(blobOf("a").hash())}}
@@ -59,8 +59,8 @@ func TestGCKeepsWhatIsReachable(t *testing.T) {
 		require.NoError(t, v.Append(ctx, c, "", l, b))
 		require.NoError(t, v.Pin(ctx, "pin", []tree.Hash{pinned, {}}, nil))
 		b.Close()
-		deleteThread(t, s, "old")
-		writePack(t, s, s.view("gone").tag()+"-crashed.pack", []byte("half a pack"))
+		deleteHistory(t, s, "old")
+		writePack(t, s, s.forTenant("gone").tag()+"-crashed.pack", []byte("half a pack"))
 		writePack(t, s, "notes.txt", []byte("not ours"))
 
 		before := packs(t, s)
@@ -89,7 +89,7 @@ func TestGraceKeepsAllBeneathAYoungTree(t *testing.T) {
 	save(t, s, "t", files{"old": "old", "older": "older"})
 	clock.advance(2 * time.Hour)
 	save(t, s, "t", files{"old": "old", "young": "young"})
-	deleteThread(t, s, "t")
+	deleteHistory(t, s, "t")
 	require.Equal(t, 2, gc(t, s, GCOptions{Grace: time.Hour}).Objects)
 	require.NoError(t, s.Checkpoints("").CheckBlob(t.Context(), blobOf("old").hash()))
 	clock.advance(2 * time.Hour)
@@ -104,7 +104,7 @@ func TestGCWaitsForABatch(t *testing.T) {
 		s, collector := open(t, options), open(t, options)
 		root := save(t, s, "old", files{"a": "1"}).Root
 		b := begin(t, s)
-		deleteThread(t, s, "old")
+		deleteHistory(t, s, "old")
 		_, err := b.PutBytes(t.Context(), []byte(noise(1, 2<<20)))
 		require.NoError(t, err)
 
@@ -127,7 +127,7 @@ func TestABatchThatLostItsLockCannotCommitAfterASweep(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, fresh backend) {
 		s := open(t, fresh(t))
 		save(t, s, "old", files{"a": "1"})
-		deleteThread(t, s, "old")
+		deleteHistory(t, s, "old")
 		b := begin(t, s)
 		_, err := put(t, b, tree.Empty, files{"relies on it": "1"})
 		require.NoError(t, err)
@@ -143,7 +143,7 @@ func TestAReaderFollowsAnObjectThatMoves(t *testing.T) {
 	s, collector := open(t, options), open(t, options)
 	save(t, s, "old", files{"a": large(1), "b": "garbage"})
 	c := save(t, s, "t", files{"a": large(1)})
-	deleteThread(t, s, "old")
+	deleteHistory(t, s, "old")
 	moved := 0
 	defer intercept(s, func(step string) error {
 		if step == "read pack" {
@@ -164,7 +164,7 @@ func TestGCShrinksTheDatabase(t *testing.T) {
 		last = save(t, s, "t", files{"a": noise(i, size)})
 	}
 	require.Empty(t, packs(t, s))
-	used, err := s.ThreadUse(t.Context(), "", "t")
+	used, err := s.HistoryUse(t.Context(), "", "t")
 	require.NoError(t, err)
 	require.InEpsilon(t, maxInlineTotal, used, 0.2)
 
@@ -172,7 +172,7 @@ func TestGCShrinksTheDatabase(t *testing.T) {
 	require.Len(t, packs(t, s), 1, "inline packs move out")
 	require.InEpsilon(t, used, diskUse(t, s), 0.1)
 	requireSaved(t, s, last.ID, files{"a": noise(maxInlineTotal/size+1, size)})
-	deleteThread(t, s, "t")
+	deleteHistory(t, s, "t")
 	gc(t, s, GCOptions{})
 	require.Less(t, diskUse(t, s), int64(256<<10))
 }
@@ -189,7 +189,7 @@ func TestTidy(t *testing.T) {
 		save(t, s, "old", files{"a": large(1), "b": "a little garbage"})
 		save(t, s, "old", files{"a": large(2)})
 		c := save(t, s, "t", files{"a": large(1)})
-		deleteThread(t, s, "old")
+		deleteHistory(t, s, "old")
 		require.Zero(t, tidy(tidyInterval/2), "too soon")
 		b := begin(t, s)
 		require.Zero(t, tidy(tidyInterval), "busy")

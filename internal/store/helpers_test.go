@@ -48,9 +48,9 @@ func put(tb testing.TB, b checkpoint.Batch, root tree.Hash, content files) (tree
 }
 
 // trySave appends a checkpoint whose files are content on top of the state root.
-func trySave(tb testing.TB, s *Store, thread string, root tree.Hash, content files) (c checkpoint.Checkpoint, err error) {
+func trySave(tb testing.TB, s *Store, history string, root tree.Hash, content files) (c checkpoint.Checkpoint, err error) {
 	ctx, v := tb.Context(), s.Checkpoints("")
-	l, err := v.AwaitWriter(ctx, thread)
+	l, err := v.AwaitWriter(ctx, history)
 	if err != nil {
 		return c, err
 	}
@@ -60,8 +60,8 @@ func trySave(tb testing.TB, s *Store, thread string, root tree.Hash, content fil
 		return c, err
 	}
 	defer b.Close()
-	c = checkpoint.Checkpoint{ID: checkpoint.NewID(), Thread: thread, CreatedAt: time.Now(), Reason: checkpoint.Automatic}
-	if head, err := v.Head(ctx, thread); err != nil {
+	c = checkpoint.Checkpoint{ID: checkpoint.NewID(), History: history, CreatedAt: time.Now(), Reason: checkpoint.Automatic}
+	if head, err := v.Head(ctx, history); err != nil {
 		return c, err
 	} else if head != nil {
 		c.Parent = head.ID
@@ -72,9 +72,9 @@ func trySave(tb testing.TB, s *Store, thread string, root tree.Hash, content fil
 	return c, v.Append(ctx, c, c.Parent, l, b)
 }
 
-func save(tb testing.TB, s *Store, thread string, content files) checkpoint.Checkpoint {
+func save(tb testing.TB, s *Store, history string, content files) checkpoint.Checkpoint {
 	tb.Helper()
-	c, err := trySave(tb, s, thread, tree.Empty, content)
+	c, err := trySave(tb, s, history, tree.Empty, content)
 	require.NoError(tb, err)
 	return c
 }
@@ -124,18 +124,18 @@ func gc(tb testing.TB, s *Store, options GCOptions) GCReport {
 	return report
 }
 
-func tryDeleteThread(tb testing.TB, s *Store, thread string) error {
-	l, err := s.Checkpoints("").AwaitWriter(tb.Context(), thread)
+func tryDeleteThread(tb testing.TB, s *Store, history string) error {
+	l, err := s.Checkpoints("").AwaitWriter(tb.Context(), history)
 	if err != nil {
 		return err
 	}
 	defer l.Release()
-	return s.Checkpoints("").DeleteThread(tb.Context(), thread, l)
+	return s.Checkpoints("").DeleteHistory(tb.Context(), history, l)
 }
 
-func deleteThread(tb testing.TB, s *Store, thread string) {
+func deleteHistory(tb testing.TB, s *Store, history string) {
 	tb.Helper()
-	require.NoError(tb, tryDeleteThread(tb, s, thread))
+	require.NoError(tb, tryDeleteThread(tb, s, history))
 }
 
 func packs(tb testing.TB, s *Store) map[string]int64 {

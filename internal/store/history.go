@@ -13,7 +13,7 @@ import (
 )
 
 // each decodes a result of ids and bodies.
-func (v view) each(result sqldb.Result, visit func(*checkpoint.Checkpoint)) error {
+func (v tenantStore) each(result sqldb.Result, visit func(*checkpoint.Checkpoint)) error {
 	var (
 		id   string
 		body []byte
@@ -27,30 +27,30 @@ func (v view) each(result sqldb.Result, visit func(*checkpoint.Checkpoint)) erro
 	}, &id, &body)
 }
 
-func (v view) one(result sqldb.Result) (found *checkpoint.Checkpoint, err error) {
+func (v tenantStore) one(result sqldb.Result) (found *checkpoint.Checkpoint, err error) {
 	err = v.each(result, func(c *checkpoint.Checkpoint) { found = c })
 	return found, err
 }
 
-func (v view) all(result sqldb.Result) (list []checkpoint.Checkpoint, err error) {
+func (v tenantStore) all(result sqldb.Result) (list []checkpoint.Checkpoint, err error) {
 	if err := v.each(result, func(c *checkpoint.Checkpoint) { list = append(list, *c) }); err != nil {
 		return nil, err
 	}
 	return list, nil
 }
 
-func (v view) get(ctx context.Context, q sqldb.Querier, id string) (*checkpoint.Checkpoint, error) {
+func (v tenantStore) get(ctx context.Context, q sqldb.Querier, id string) (*checkpoint.Checkpoint, error) {
 	return v.one(q.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND id = ?`, v.tenant, id))
 }
 
-func (v view) Get(ctx context.Context, id string) (*checkpoint.Checkpoint, error) {
+func (v tenantStore) Get(ctx context.Context, id string) (*checkpoint.Checkpoint, error) {
 	return v.get(ctx, v.db, id)
 }
 
-func (v view) Head(ctx context.Context, thread string) (*checkpoint.Checkpoint, error) {
-	// The outer join makes a lost head an error, and not an empty thread.
+func (v tenantStore) Head(ctx context.Context, history string) (*checkpoint.Checkpoint, error) {
+	// The outer join makes a lost head an error, and not an empty history.
 	return v.one(v.db.Query(ctx, `SELECT t.head, c.body FROM threads t LEFT JOIN checkpoints c ON c.tenant = t.tenant AND c.id = t.head
-		WHERE t.tenant = ? AND t.thread = ? AND length(t.head) > 0`, v.tenant, thread))
+		WHERE t.tenant = ? AND t.thread = ? AND length(t.head) > 0`, v.tenant, history))
 }
 
 // labelKey is what the index holds of a label, which may be longer than an index allows.
@@ -62,29 +62,29 @@ func labelKey(label string) any {
 	return sum[:]
 }
 
-func (v view) Labelled(ctx context.Context, thread, label string) (*checkpoint.Checkpoint, error) {
+func (v tenantStore) Labelled(ctx context.Context, history, label string) (*checkpoint.Checkpoint, error) {
 	return v.one(v.db.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND thread = ? AND label = ? ORDER BY seq DESC LIMIT 1`,
-		v.tenant, thread, labelKey(label)))
+		v.tenant, history, labelKey(label)))
 }
 
-func (v view) Recent(ctx context.Context, thread string, n int) ([]checkpoint.Checkpoint, error) {
+func (v tenantStore) Recent(ctx context.Context, history string, n int) ([]checkpoint.Checkpoint, error) {
 	return v.all(v.db.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT ?`,
-		v.tenant, thread, max(n, 0)))
+		v.tenant, history, max(n, 0)))
 }
 
-func (v view) chain(ctx context.Context, thread string) sqldb.Result {
-	return v.db.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq`, v.tenant, thread)
+func (v tenantStore) chain(ctx context.Context, history string) sqldb.Result {
+	return v.db.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq`, v.tenant, history)
 }
 
-func (v view) List(ctx context.Context, thread string) ([]checkpoint.Checkpoint, error) {
-	list, err := v.all(v.chain(ctx, thread))
+func (v tenantStore) List(ctx context.Context, history string) ([]checkpoint.Checkpoint, error) {
+	list, err := v.all(v.chain(ctx, history))
 	slices.SortFunc(list, func(a, b checkpoint.Checkpoint) int {
 		return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), strings.Compare(a.ID, b.ID))
 	})
 	return list, err
 }
 
-func (v view) Append(ctx context.Context, c checkpoint.Checkpoint, expectedHead string, lease checkpoint.Lease, batch checkpoint.Batch) error {
+func (v tenantStore) Append(ctx context.Context, c checkpoint.Checkpoint, expectedHead string, lease checkpoint.Lease, batch checkpoint.Batch) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (v view) Append(ctx context.Context, c checkpoint.Checkpoint, expectedHead 
 		if err := v.requireStored(ctx, tx, rootsOf(&c)); err != nil {
 			return err
 		}
-		head, _, err := v.asWriter(ctx, tx, c.Thread, lease)
+		head, _, err := v.asWriter(ctx, tx, c.History, lease)
 		if err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (v view) Append(ctx context.Context, c checkpoint.Checkpoint, expectedHead 
 		case known:
 			return checkpoint.ErrDuplicateID.Errorf("there is already a checkpoint %q", c.ID)
 		case head != expectedHead:
-			return checkpoint.ErrStaleHead.Errorf("the head of %q is %q, not %q; try again", c.Thread, head, expectedHead)
+			return checkpoint.ErrStaleHead.Errorf("the head of %q is %q, not %q; try again", c.History, head, expectedHead)
 		case c.Parent != expectedHead:
 			return checkpoint.ErrParentMismatch.Errorf("the parent %q is not the head %q", c.Parent, expectedHead)
 		}
@@ -113,7 +113,7 @@ func (v view) Append(ctx context.Context, c checkpoint.Checkpoint, expectedHead 
 	})
 }
 
-func (v view) requireStored(ctx context.Context, tx sqldb.Tx, ids []objectID) error {
+func (v tenantStore) requireStored(ctx context.Context, tx sqldb.Tx, ids []objectID) error {
 	for _, id := range ids {
 		_, found, err := v.lookup(ctx, tx, id)
 		if err != nil {
@@ -126,28 +126,28 @@ func (v view) requireStored(ctx context.Context, tx sqldb.Tx, ids []objectID) er
 	return nil
 }
 
-func (v view) insertHead(ctx context.Context, tx sqldb.Tx, c *checkpoint.Checkpoint, added int64) error {
+func (v tenantStore) insertHead(ctx context.Context, tx sqldb.Tx, c *checkpoint.Checkpoint, added int64) error {
 	var last int64
-	_, err := tx.Query(ctx, `SELECT seq FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`, v.tenant, c.Thread).One(&last)
+	_, err := tx.Query(ctx, `SELECT seq FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`, v.tenant, c.History).One(&last)
 	if err != nil {
 		return err
 	}
 	err = tx.Exec(ctx, `INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?, ?, ?)`,
-		v.tenant, c.ID, c.Thread, last+1, labelKey(c.Label), added, v.encodeCheckpoint(c))
+		v.tenant, c.ID, c.History, last+1, labelKey(c.Label), added, v.encodeCheckpoint(c))
 	if err != nil {
 		return err
 	}
-	return v.moveHead(ctx, tx, c.Thread, c.ID)
+	return v.moveHead(ctx, tx, c.History, c.ID)
 }
 
-func (v view) moveHead(ctx context.Context, tx sqldb.Tx, thread, id string) error {
-	return tx.Exec(ctx, `UPDATE threads SET head = ? WHERE tenant = ? AND thread = ?`, id, v.tenant, thread)
+func (v tenantStore) moveHead(ctx context.Context, tx sqldb.Tx, history, id string) error {
+	return tx.Exec(ctx, `UPDATE threads SET head = ? WHERE tenant = ? AND thread = ?`, id, v.tenant, history)
 }
 
-func (v view) Fork(ctx context.Context, from, thread string, lease checkpoint.Lease) (*checkpoint.Checkpoint, error) {
+func (v tenantStore) Fork(ctx context.Context, from, history string, lease checkpoint.Lease) (*checkpoint.Checkpoint, error) {
 	var root *checkpoint.Checkpoint
 	err := v.commitWith(ctx, nil, func(tx sqldb.Tx, _ *int64) error {
-		head, now, err := v.asWriter(ctx, tx, thread, lease)
+		head, now, err := v.asWriter(ctx, tx, history, lease)
 		if err != nil {
 			return err
 		}
@@ -158,11 +158,11 @@ func (v view) Fork(ctx context.Context, from, thread string, lease checkpoint.Le
 		case source == nil:
 			return errs.NotFound.Errorf("there is no checkpoint %q; call history to list them", from)
 		case head != "":
-			return checkpoint.ErrStaleHead.Errorf("%q already has checkpoints; fork to a new name", thread)
+			return checkpoint.ErrStaleHead.Errorf("%q already has checkpoints; fork to a new name", history)
 		}
 		root = &checkpoint.Checkpoint{
-			ID: checkpoint.NewID(), Thread: thread, CreatedAt: now, Reason: checkpoint.ForkRoot, Summary: "forked from " + from,
-			Held: true, Root: source.Root, Base: source.Base, Applies: source.Applies, Conversation: source.Conversation, Artifacts: source.Artifacts,
+			ID: checkpoint.NewID(), History: history, CreatedAt: now, Reason: checkpoint.ForkRoot, Summary: "forked from " + from,
+			AutoPullPaused: true, Root: source.Root, Base: source.Base, Applies: source.Applies, Conversation: source.Conversation, Artifacts: source.Artifacts,
 		}
 		return v.insertHead(ctx, tx, root, 0)
 	})
@@ -173,9 +173,9 @@ func (v view) Fork(ctx context.Context, from, thread string, lease checkpoint.Le
 }
 
 // edit runs change in a durable transaction, if the lease is live.
-func (v view) edit(ctx context.Context, thread string, lease checkpoint.Lease, change func(tx sqldb.Tx, head string) error) error {
+func (v tenantStore) edit(ctx context.Context, history string, lease checkpoint.Lease, change func(tx sqldb.Tx, head string) error) error {
 	return v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
-		head, _, err := v.asWriter(ctx, tx, thread, lease)
+		head, _, err := v.asWriter(ctx, tx, history, lease)
 		if err != nil {
 			return err
 		}
@@ -183,35 +183,35 @@ func (v view) edit(ctx context.Context, thread string, lease checkpoint.Lease, c
 	})
 }
 
-func (v view) DeleteHead(ctx context.Context, thread, id string, lease checkpoint.Lease) error {
-	return v.edit(ctx, thread, lease, func(tx sqldb.Tx, head string) error {
+func (v tenantStore) DeleteHead(ctx context.Context, history, id string, lease checkpoint.Lease) error {
+	return v.edit(ctx, history, lease, func(tx sqldb.Tx, head string) error {
 		if head == "" || head != id {
-			return checkpoint.ErrNotHead.Errorf("%q is not the newest checkpoint of %q", id, thread)
+			return checkpoint.ErrNotHead.Errorf("%q is not the newest checkpoint of %q", id, history)
 		}
 		if err := deleteRows(ctx, tx, "checkpoints", v.tenant, []string{id}, plainKey); err != nil {
 			return err
 		}
 		// The order tells the parent even when the head's own record is damaged.
 		var parent string
-		_, err := tx.Query(ctx, `SELECT id FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`, v.tenant, thread).One(&parent)
+		_, err := tx.Query(ctx, `SELECT id FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT 1`, v.tenant, history).One(&parent)
 		if err != nil {
 			return err
 		}
-		return v.moveHead(ctx, tx, thread, parent)
+		return v.moveHead(ctx, tx, history, parent)
 	})
 }
 
-// DeleteThread leaves the thread's row, whose fence must never go back.
-func (v view) DeleteThread(ctx context.Context, thread string, lease checkpoint.Lease) error {
-	return v.edit(ctx, thread, lease, func(tx sqldb.Tx, _ string) error {
-		if err := tx.Exec(ctx, `DELETE FROM checkpoints WHERE tenant = ? AND thread = ?`, v.tenant, thread); err != nil {
+// DeleteHistory leaves the history's row, whose fence must never go back.
+func (v tenantStore) DeleteHistory(ctx context.Context, history string, lease checkpoint.Lease) error {
+	return v.edit(ctx, history, lease, func(tx sqldb.Tx, _ string) error {
+		if err := tx.Exec(ctx, `DELETE FROM checkpoints WHERE tenant = ? AND thread = ?`, v.tenant, history); err != nil {
 			return err
 		}
-		return v.moveHead(ctx, tx, thread, "")
+		return v.moveHead(ctx, tx, history, "")
 	})
 }
 
-func (v view) Pin(ctx context.Context, name string, roots []tree.Hash, batch checkpoint.Batch) error {
+func (v tenantStore) Pin(ctx context.Context, name string, roots []tree.Hash, batch checkpoint.Batch) error {
 	return v.commitWith(ctx, batch, func(tx sqldb.Tx, _ *int64) error {
 		if len(roots) == 0 {
 			return tx.Exec(ctx, `DELETE FROM pins WHERE tenant = ? AND name = ?`, v.tenant, name)
@@ -229,7 +229,7 @@ func pinnedObjects(roots []tree.Hash) []objectID {
 	return slices.DeleteFunc(treeObjects(roots...), func(id objectID) bool { return id.hash() == tree.Hash{} })
 }
 
-func (v view) Pinned(ctx context.Context, name string) ([]tree.Hash, error) {
+func (v tenantStore) Pinned(ctx context.Context, name string) ([]tree.Hash, error) {
 	var body []byte
 	if found, err := v.db.Query(ctx, `SELECT body FROM pins WHERE tenant = ? AND name = ?`, v.tenant, name).One(&body); !found || err != nil {
 		return nil, err
@@ -237,7 +237,7 @@ func (v view) Pinned(ctx context.Context, name string) ([]tree.Hash, error) {
 	return v.decodePin(name, body)
 }
 
-func (v view) BlobReferences(ctx context.Context) ([]checkpoint.Reference, error) {
+func (v tenantStore) BlobReferences(ctx context.Context) ([]checkpoint.Reference, error) {
 	unlock, err := v.holdOffSweeps(ctx)
 	if err != nil {
 		return nil, err

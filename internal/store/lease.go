@@ -12,10 +12,10 @@ import (
 	"sandbox-mcp/internal/store/sqldb"
 )
 
-// A lease is live while its token is in the thread's row, the row has not expired, and a process
+// A lease is live while its token is in the history's row, the row has not expired, and a process
 // holds the lock that is named for the token. So releasing one writes nothing, and neither does dying.
 type lease struct {
-	view   view
+	store  tenantStore
 	token  string
 	unlock func()
 	ended  context.Context
@@ -26,13 +26,13 @@ type lease struct {
 	terms   checkpoint.Terms
 }
 
-type threadRow struct {
+type historyRow struct {
 	head, token    string
 	fence, expires int64
 }
 
-func (v view) readThread(ctx context.Context, q sqldb.Querier, thread string) (row threadRow, now time.Time, err error) {
-	_, err = q.Query(ctx, `SELECT head, token, fence, expires FROM threads WHERE tenant = ? AND thread = ?`, v.tenant, thread).
+func (v tenantStore) readHistory(ctx context.Context, q sqldb.Querier, history string) (row historyRow, now time.Time, err error) {
+	_, err = q.Query(ctx, `SELECT head, token, fence, expires FROM threads WHERE tenant = ? AND thread = ?`, v.tenant, history).
 		One(&row.head, &row.token, &row.fence, &row.expires)
 	if err == nil {
 		now, err = v.now(ctx, q)
@@ -40,56 +40,56 @@ func (v view) readThread(ctx context.Context, q sqldb.Querier, thread string) (r
 	return row, now, err
 }
 
-func (v view) lockThread(ctx context.Context, tx sqldb.Tx, thread string) (threadRow, time.Time, error) {
-	if err := v.exclude(ctx, tx, "thread", v.tenant, thread); err != nil {
-		return threadRow{}, time.Time{}, err
+func (v tenantStore) lockHistory(ctx context.Context, tx sqldb.Tx, history string) (historyRow, time.Time, error) {
+	if err := v.exclude(ctx, tx, "thread", v.tenant, history); err != nil {
+		return historyRow{}, time.Time{}, err
 	}
-	return v.readThread(ctx, tx, thread)
+	return v.readHistory(ctx, tx, history)
 }
 
 func tokenLock(token string) string { return "lease/" + token }
 
-func (v view) writersLine(thread string) string { return "writers/" + v.tag() + "/" + thread }
+func (v tenantStore) writersLine(history string) string { return "writers/" + v.tag() + "/" + history }
 
 // vacant fails unless the row's lease is over.
-func (v view) vacant(thread string, row threadRow, now time.Time) error {
+func (v tenantStore) vacant(history string, row historyRow, now time.Time) error {
 	if row.expires <= now.UnixNano() {
 		return nil
 	}
 	held, err := v.locks.Held(tokenLock(row.token))
 	if err == nil && held {
-		return checkpoint.ErrWriterConflict.Errorf("another operation is writing to %q; try again when it has ended", thread)
+		return checkpoint.ErrWriterConflict.Errorf("another operation is writing to %q; try again when it has ended", history)
 	}
 	return err
 }
 
-func (v view) AcquireWriter(ctx context.Context, thread string) (checkpoint.Lease, error) {
-	l, err := v.acquire(ctx, thread)
+func (v tenantStore) AcquireWriter(ctx context.Context, history string) (checkpoint.Lease, error) {
+	l, err := v.acquire(ctx, history)
 	if err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
-func (v view) acquire(ctx context.Context, thread string) (*lease, error) {
-	l := &lease{view: v, token: randomHex(12)}
+func (v tenantStore) acquire(ctx context.Context, history string) (*lease, error) {
+	l := &lease{store: v, token: randomHex(12)}
 	var err error
 	// Nobody else knows the token yet, so its lock is free.
 	if l.unlock, err = v.locks.Try(tokenLock(l.token), record.Exclusive); err != nil {
 		return nil, err
 	}
 	err = v.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
-		row, now, err := v.lockThread(ctx, tx, thread)
+		row, now, err := v.lockHistory(ctx, tx, history)
 		if err != nil {
 			return err
 		}
-		if err := v.vacant(thread, row, now); err != nil {
+		if err := v.vacant(history, row, now); err != nil {
 			return err
 		}
-		l.terms = v.termsFrom(now, thread, row.fence+1)
+		l.terms = v.termsFrom(now, history, row.fence+1)
 		return tx.Exec(ctx, `INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, thread)
 			DO UPDATE SET fence = excluded.fence, token = excluded.token, expires = excluded.expires`,
-			v.tenant, thread, "", l.terms.Fence, l.token, l.terms.Expires.UnixNano())
+			v.tenant, history, "", l.terms.Fence, l.token, l.terms.Expires.UnixNano())
 	})
 	if err != nil {
 		l.unlock()
@@ -99,22 +99,22 @@ func (v view) acquire(ctx context.Context, thread string) (*lease, error) {
 	return l, nil
 }
 
-func (v view) termsFrom(now time.Time, thread string, fence int64) checkpoint.Terms {
-	return checkpoint.Terms{Thread: thread, Fence: fence, Expires: now.Add(v.options.LeaseDuration), RenewAfter: now.Add(v.options.RenewAfter)}
+func (v tenantStore) termsFrom(now time.Time, history string, fence int64) checkpoint.Terms {
+	return checkpoint.Terms{History: history, Fence: fence, Expires: now.Add(v.options.LeaseDuration), RenewAfter: now.Add(v.options.RenewAfter)}
 }
 
-func (v view) AwaitWriter(ctx context.Context, thread string) (checkpoint.Lease, error) {
+func (v tenantStore) AwaitWriter(ctx context.Context, history string) (checkpoint.Lease, error) {
 	var (
 		l       *lease
 		refused bool
 	)
-	err := v.locks.Await(ctx, v.writersLine(thread), func() (ok bool, err error) {
+	err := v.locks.Await(ctx, v.writersLine(history), func() (ok bool, err error) {
 		if refused {
 			// Looking is cheaper than asking, and keeps out of the holder's way.
-			err = v.peek(ctx, thread)
+			err = v.peek(ctx, history)
 		}
 		if err == nil {
-			l, err = v.acquire(ctx, thread)
+			l, err = v.acquire(ctx, history)
 		}
 		if refused = errors.Is(err, checkpoint.ErrWriterConflict); refused {
 			return false, nil
@@ -122,7 +122,7 @@ func (v view) AwaitWriter(ctx context.Context, thread string) (checkpoint.Lease,
 		return err == nil, err
 	})
 	if err != nil && ctx.Err() != nil {
-		return nil, fmt.Errorf("%w: %w", checkpoint.ErrWriterConflict.Errorf("gave up waiting for another operation on %q", thread), ctx.Err())
+		return nil, fmt.Errorf("%w: %w", checkpoint.ErrWriterConflict.Errorf("gave up waiting for another operation on %q", history), ctx.Err())
 	} else if err != nil {
 		return nil, err
 	}
@@ -135,17 +135,17 @@ func (v view) AwaitWriter(ctx context.Context, thread string) (checkpoint.Lease,
 	return l, nil
 }
 
-func (v view) peek(ctx context.Context, thread string) error {
-	row, now, err := v.readThread(ctx, v.db, thread)
+func (v tenantStore) peek(ctx context.Context, history string) error {
+	row, now, err := v.readHistory(ctx, v.db, history)
 	if err != nil {
 		return err
 	}
-	return v.vacant(thread, row, now)
+	return v.vacant(history, row, now)
 }
 
 func (l *lease) keepAlive() {
 	defer l.renewer.Done()
-	options := l.view.options
+	options := l.store.options
 	for pause := options.RenewAfter; ; {
 		select {
 		case <-l.ended.Done():
@@ -170,14 +170,14 @@ func (l *lease) Terms() checkpoint.Terms {
 }
 
 func (l *lease) Renew(ctx context.Context) error {
-	v, terms := l.view, l.Terms()
+	v, terms := l.store, l.Terms()
 	err := v.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
-		_, now, err := v.asWriter(ctx, tx, terms.Thread, l)
+		_, now, err := v.asWriter(ctx, tx, terms.History, l)
 		if err != nil {
 			return err
 		}
-		terms = v.termsFrom(now, terms.Thread, terms.Fence)
-		return tx.Exec(ctx, `UPDATE threads SET expires = ? WHERE tenant = ? AND thread = ?`, terms.Expires.UnixNano(), v.tenant, terms.Thread)
+		terms = v.termsFrom(now, terms.History, terms.Fence)
+		return tx.Exec(ctx, `UPDATE threads SET expires = ? WHERE tenant = ? AND thread = ?`, terms.Expires.UnixNano(), v.tenant, terms.History)
 	})
 	if err == nil {
 		l.mu.Lock()
@@ -191,17 +191,17 @@ func (l *lease) Release() {
 	l.end()
 	l.renewer.Wait()
 	l.unlock()
-	l.view.locks.Wake(l.view.writersLine(l.Terms().Thread))
+	l.store.locks.Wake(l.store.writersLine(l.Terms().History))
 }
 
-// asWriter locks a thread and returns its head, if the lease is live and is that thread's.
-func (v view) asWriter(ctx context.Context, tx sqldb.Tx, thread string, given checkpoint.Lease) (head string, now time.Time, err error) {
-	row, now, err := v.lockThread(ctx, tx, thread)
+// asWriter locks a history and returns its head, if the lease is live and is that history's.
+func (v tenantStore) asWriter(ctx context.Context, tx sqldb.Tx, history string, given checkpoint.Lease) (head string, now time.Time, err error) {
+	row, now, err := v.lockHistory(ctx, tx, history)
 	if err != nil {
 		return "", now, err
 	}
 	if l, ok := given.(*lease); !ok || l.ended.Err() != nil || l.token != row.token || row.expires <= now.UnixNano() {
-		return "", now, checkpoint.ErrWriterLost.Errorf("the right to write to %q has ended; try again", thread)
+		return "", now, checkpoint.ErrWriterLost.Errorf("the right to write to %q has ended; try again", history)
 	}
 	return row.head, now, nil
 }

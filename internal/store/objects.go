@@ -12,16 +12,16 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// A view is one tenant's part of the store. It implements checkpoint.Store.
-type view struct {
+// A tenantStore is one tenant's part of the store. It implements checkpoint.Store.
+type tenantStore struct {
 	*Store
 	tenant string
 }
 
-func (s *Store) view(tenant string) view { return view{s, tenant} }
+func (s *Store) forTenant(tenant string) tenantStore { return tenantStore{s, tenant} }
 
 // tag stands for the tenant in the names of packs and locks.
-func (v view) tag() string { return tree.Sum([]byte(v.tenant)).String()[:tagLength] }
+func (v tenantStore) tag() string { return tree.Sum([]byte(v.tenant)).String()[:tagLength] }
 
 const tagLength = 16
 
@@ -70,7 +70,7 @@ func damage(id objectID, err error) error {
 }
 
 // openFrames returns an object as it is stored.
-func (v view) openFrames(ctx context.Context, bucket pack.Bucket, id objectID) (io.ReadCloser, span, error) {
+func (v tenantStore) openFrames(ctx context.Context, bucket pack.Bucket, id objectID) (io.ReadCloser, span, error) {
 	// Compaction may move the object between the query and the read, so a missing pack counts only
 	// if the index still names it.
 	for missing := ""; ; {
@@ -103,7 +103,7 @@ func (v view) openFrames(ctx context.Context, bucket pack.Bucket, id objectID) (
 }
 
 // copyObject writes an object's content to w.
-func (v view) copyObject(ctx context.Context, bucket pack.Bucket, id objectID, w io.Writer) error {
+func (v tenantStore) copyObject(ctx context.Context, bucket pack.Bucket, id objectID, w io.Writer) error {
 	frames, at, err := v.openFrames(ctx, bucket, id)
 	if err != nil {
 		return err
@@ -115,7 +115,7 @@ func (v view) copyObject(ctx context.Context, bucket pack.Bucket, id objectID, w
 }
 
 // readTree reads past the cache of trees, and writes nothing.
-func (v view) readTree(ctx context.Context, bucket pack.Bucket, hash tree.Hash) (tree.Tree, error) {
+func (v tenantStore) readTree(ctx context.Context, bucket pack.Bucket, hash tree.Hash) (tree.Tree, error) {
 	var encoded bytes.Buffer
 	if err := v.copyObject(ctx, bucket, treeID(hash), &encoded); err != nil {
 		return nil, err
@@ -125,7 +125,7 @@ func (v view) readTree(ctx context.Context, bucket pack.Bucket, hash tree.Hash) 
 
 // noted explains a failure to read an object. If that is damage, it records it, so that the same
 // content is stored afresh when it is next offered.
-func (v view) noted(ctx context.Context, id objectID, err error) error {
+func (v tenantStore) noted(ctx context.Context, id objectID, err error) error {
 	if errors.Is(err, errs.Corrupt) && !errors.Is(err, errNotIndexed) {
 		// The reader's error matters more, and the next read tries this again.
 		_ = v.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error { return v.markDamaged(ctx, tx, id) })
@@ -134,11 +134,11 @@ func (v view) noted(ctx context.Context, id objectID, err error) error {
 	return damage(id, err)
 }
 
-func (v view) markDamaged(ctx context.Context, tx sqldb.Tx, id objectID) error {
+func (v tenantStore) markDamaged(ctx context.Context, tx sqldb.Tx, id objectID) error {
 	return tx.Exec(ctx, `INSERT INTO damaged VALUES (?, ?) ON CONFLICT DO NOTHING`, v.tenant, id[:])
 }
 
-func (v view) knownDamage(ctx context.Context, q sqldb.Querier) (map[objectID]bool, error) {
+func (v tenantStore) knownDamage(ctx context.Context, q sqldb.Querier) (map[objectID]bool, error) {
 	var id objectID
 	damaged := map[objectID]bool{}
 	return damaged, q.Query(ctx, `SELECT id FROM damaged WHERE tenant = ?`, v.tenant).
@@ -146,12 +146,12 @@ func (v view) knownDamage(ctx context.Context, q sqldb.Querier) (map[objectID]bo
 }
 
 // lookup returns what the index says of an object, but for where it is.
-func (v view) lookup(ctx context.Context, q sqldb.Querier, id objectID) (at span, found bool, err error) {
+func (v tenantStore) lookup(ctx context.Context, q sqldb.Querier, id objectID) (at span, found bool, err error) {
 	found, err = q.Query(ctx, `SELECT size, length FROM objects WHERE tenant = ? AND id = ?`, v.tenant, id[:]).One(&at.size, &at.length)
 	return at, found, err
 }
 
-func (v view) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
+func (v tenantStore) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
 	if t, ok := v.trees.get(v.tenant, hash); ok || hash == tree.Empty {
 		return t, nil
 	}
@@ -163,7 +163,7 @@ func (v view) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
 	return t, nil
 }
 
-func (v view) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error) {
+func (v tenantStore) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error) {
 	id := blobID(hash)
 	explain := func(err error) error { return v.noted(ctx, id, err) }
 	frames, at, err := v.openFrames(ctx, v.cached, id)
@@ -173,7 +173,7 @@ func (v view) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, erro
 	return &blobReader{ReadCloser: v.codec.NewReader(frames, hash, at.size), ctx: ctx, explain: explain}, nil
 }
 
-func (v view) CheckBlob(ctx context.Context, hash tree.Hash) error {
+func (v tenantStore) CheckBlob(ctx context.Context, hash tree.Hash) error {
 	return drain(v.OpenBlob(ctx, hash))
 }
 

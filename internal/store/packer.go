@@ -23,7 +23,7 @@ const (
 // A packer writes objects into new packs. Each writing goroutine has a pack to itself for the time of
 // one object, so that a long stream holds nobody up and can be taken back.
 type packer struct {
-	view view
+	store tenantStore
 
 	mu      sync.Mutex
 	objects map[objectID]placed
@@ -70,7 +70,7 @@ func (p *packer) take() *pack.Writer {
 		p.idle = p.idle[:last]
 		return w
 	}
-	w := pack.NewWriter(p.view.bucket, p.view.tag()+"-"+randomHex(16)+packSuffix)
+	w := pack.NewWriter(p.store.bucket, p.store.tag()+"-"+randomHex(16)+packSuffix)
 	p.packs = append(p.packs, w)
 	return w
 }
@@ -149,7 +149,7 @@ func (p *packer) discard(ctx context.Context) {
 }
 
 // insertPacks returns the id that each pack was given.
-func (v view) insertPacks(ctx context.Context, tx sqldb.Tx, s shipment, created int64) (map[*pack.Writer]int64, error) {
+func (v tenantStore) insertPacks(ctx context.Context, tx sqldb.Tx, s shipment, created int64) (map[*pack.Writer]int64, error) {
 	ids := make(map[*pack.Writer]int64, len(s.packs))
 	for i, w := range s.packs {
 		var name, data any = w.Name(), nil
@@ -170,7 +170,7 @@ func (v view) insertPacks(ctx context.Context, tx sqldb.Tx, s shipment, created 
 }
 
 // index records a shipment. The newest copy of an object wins, which is what heals a damaged one.
-func (v view) index(ctx context.Context, tx sqldb.Tx, s shipment, created int64) error {
+func (v tenantStore) index(ctx context.Context, tx sqldb.Tx, s shipment, created int64) error {
 	packIDs, err := v.insertPacks(ctx, tx, s, created)
 	if err != nil {
 		return err

@@ -21,7 +21,7 @@ const (
 // While a batch is open nothing leaves the index, so a yes stays true. A no can go stale, which costs
 // a second copy of the object and nothing else.
 type presence struct {
-	view view
+	store tenantStore
 
 	mu       sync.Mutex
 	queries  int
@@ -41,8 +41,8 @@ type listedObject struct {
 func (p *presence) damage(ctx context.Context) (map[objectID]bool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if found := p.view.damageFound.Load(); p.damaged == nil || found != p.damageFound {
-		damaged, err := p.view.knownDamage(ctx, p.view.db)
+	if found := p.store.damageFound.Load(); p.damaged == nil || found != p.damageFound {
+		damaged, err := p.store.knownDamage(ctx, p.store.db)
 		if err != nil {
 			return nil, err
 		}
@@ -60,7 +60,7 @@ func (p *presence) has(ctx context.Context, id objectID) (size int64, ok bool, e
 		return 0, false, err
 	}
 	if !covered {
-		at, ok, err := p.view.lookup(ctx, p.view.db, id)
+		at, ok, err := p.store.lookup(ctx, p.store.db, id)
 		return at.size, ok, err
 	}
 	i, ok := slices.BinarySearchFunc(listed, id, func(o listedObject, id objectID) int { return o.id.compare(id) })
@@ -86,7 +86,7 @@ func (p *presence) listing(ctx context.Context, id objectID) (listed []listedObj
 	}
 	var o listedObject
 	before := len(p.listed)
-	err = p.view.db.Query(ctx, `SELECT id, size FROM objects WHERE tenant = ? AND id > ? ORDER BY id LIMIT ?`, p.view.tenant, last[:], pageRows).
+	err = p.store.db.Query(ctx, `SELECT id, size FROM objects WHERE tenant = ? AND id > ? ORDER BY id LIMIT ?`, p.store.tenant, last[:], pageRows).
 		Each(func() error { p.listed = append(p.listed, o); return nil }, &o.id, &o.size)
 	p.complete = err == nil && len(p.listed)-before < pageRows
 	return nil, false, err

@@ -85,7 +85,7 @@ func TestKilledAtEachStep(t *testing.T) {
 			kept := files{"kept": large(1000 + n)}
 			save(t, s, "old", files{"kept": kept["kept"], "garbage": "text"})
 			c := save(t, s, "t", kept)
-			deleteThread(t, s, "old")
+			deleteHistory(t, s, "old")
 
 			out, err := asChild(t, options, n).Output()
 			if killed = err != nil; killed {
@@ -97,7 +97,7 @@ func TestKilledAtEachStep(t *testing.T) {
 			require.Empty(t, verify(t, s))
 			requireSaved(t, s, c.ID, kept)
 			// This needs the dead process's lease, and the collection needs its locks.
-			deleteThread(t, s, "t")
+			deleteHistory(t, s, "t")
 			gc(t, s, GCOptions{})
 			require.Empty(t, packs(t, s))
 		}
@@ -108,12 +108,12 @@ func TestKilledAtEachStep(t *testing.T) {
 func TestGCRacesWritersInOtherProcesses(t *testing.T) {
 	const writers, rounds = 2, 15
 	if options, n, ok := inChild(); ok {
-		s, thread := open(t, options), strconv.Itoa(n)
+		s, history := open(t, options), strconv.Itoa(n)
 		for round := range rounds {
-			deleteThread(t, s, thread)
+			deleteHistory(t, s, history)
 			fmt.Println("garbage")
 			content := files{"shared": large(round % 3), "dir/own": fmt.Sprint(n, round%2)}
-			c, err := trySave(t, s, thread, tree.Empty, content)
+			c, err := trySave(t, s, history, tree.Empty, content)
 			require.NoError(t, err)
 			requireSaved(t, s, c.ID, content)
 		}

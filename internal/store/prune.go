@@ -11,9 +11,9 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-func (v view) Prune(ctx context.Context, thread string, lease checkpoint.Lease, rule checkpoint.PruneRule) ([]string, error) {
+func (v tenantStore) Prune(ctx context.Context, history string, lease checkpoint.Lease, rule checkpoint.PruneRule) ([]string, error) {
 	var chain []*checkpoint.Checkpoint
-	err := v.each(v.chain(ctx, thread), func(c *checkpoint.Checkpoint) {
+	err := v.each(v.chain(ctx, history), func(c *checkpoint.Checkpoint) {
 		c.Conversation = nil
 		chain = append(chain, c)
 	})
@@ -25,9 +25,9 @@ func (v view) Prune(ctx context.Context, thread string, lease checkpoint.Lease, 
 		return nil, err
 	}
 	var dropped []string
-	err = v.edit(ctx, thread, lease, func(tx sqldb.Tx, head string) error {
+	err = v.edit(ctx, history, lease, func(tx sqldb.Tx, head string) error {
 		if len(chain) > 0 && head != chain[len(chain)-1].ID {
-			return checkpoint.ErrStaleHead.Errorf("%q changed while it was being pruned; try again", thread)
+			return checkpoint.ErrStaleHead.Errorf("%q changed while it was being pruned; try again", history)
 		}
 		parent := ""
 		for _, c := range chain {
@@ -50,7 +50,7 @@ func (v view) Prune(ctx context.Context, thread string, lease checkpoint.Lease, 
 	return dropped, nil
 }
 
-func (v view) reparent(ctx context.Context, tx sqldb.Tx, id, parent string) error {
+func (v tenantStore) reparent(ctx context.Context, tx sqldb.Tx, id, parent string) error {
 	c, err := v.get(ctx, tx, id)
 	if err != nil || c == nil {
 		return err
@@ -81,7 +81,7 @@ func protected(chain []*checkpoint.Checkpoint, keepRecent int) map[string]bool {
 }
 
 // planPrune returns the ids to drop.
-func (v view) planPrune(ctx context.Context, chain []*checkpoint.Checkpoint, rule checkpoint.PruneRule) (map[string]bool, error) {
+func (v tenantStore) planPrune(ctx context.Context, chain []*checkpoint.Checkpoint, rule checkpoint.PruneRule) (map[string]bool, error) {
 	now, err := v.now(ctx, v.db)
 	if err != nil {
 		return nil, err
@@ -107,7 +107,7 @@ func (v view) planPrune(ctx context.Context, chain []*checkpoint.Checkpoint, rul
 
 // overBudget returns the oldest candidates, so many that the rest keep at most budget bytes beyond
 // what kept does.
-func (v view) overBudget(ctx context.Context, kept, candidates []*checkpoint.Checkpoint, budget int64) ([]*checkpoint.Checkpoint, error) {
+func (v tenantStore) overBudget(ctx context.Context, kept, candidates []*checkpoint.Checkpoint, budget int64) ([]*checkpoint.Checkpoint, error) {
 	if budget <= 0 || len(candidates) == 0 {
 		return nil, nil
 	}

@@ -25,7 +25,7 @@ func (s *Store) tenants(ctx context.Context) ([]string, error) {
 		UNION SELECT tenant FROM checkpoints ORDER BY 1`))
 }
 
-func (v view) takeCensus(ctx context.Context) (c census, err error) {
+func (v tenantStore) takeCensus(ctx context.Context) (c census, err error) {
 	err = v.db.Snapshot(ctx, func(q sqldb.Querier) error {
 		newest, err := v.countCheckpoints(ctx, q, &c)
 		if err != nil {
@@ -39,21 +39,21 @@ func (v view) takeCensus(ctx context.Context) (c census, err error) {
 	return c, err
 }
 
-func (v view) damageTo(kind, subject, problem string, checkpoints ...string) Damage {
+func (v tenantStore) damageTo(kind, subject, problem string, checkpoints ...string) Damage {
 	return Damage{Tenant: v.tenant, Kind: kind, Subject: subject, Problem: problem, Checkpoints: checkpoints}
 }
 
-// countCheckpoints follows each thread from its start, and returns the id that each ends with.
-func (v view) countCheckpoints(ctx context.Context, q sqldb.Querier, into *census) (newest map[string]string, err error) {
+// countCheckpoints follows each history from its start, and returns the id that each ends with.
+func (v tenantStore) countCheckpoints(ctx context.Context, q sqldb.Querier, into *census) (newest map[string]string, err error) {
 	var (
-		id, thread  string
+		id, history string
 		label, body []byte
 	)
 	newest = map[string]string{}
 	report := func(id, problem string) { into.damage = append(into.damage, v.damageTo("checkpoint", id, problem, id)) }
 	return newest, q.Query(ctx, `SELECT id, thread, label, body FROM checkpoints WHERE tenant = ? ORDER BY thread, seq`, v.tenant).Each(func() error {
-		previous := newest[thread]
-		newest[thread] = id
+		previous := newest[history]
+		newest[history] = id
 		into.checkpoints++
 		c, _ := v.decodeCheckpoint(id, body)
 		if c == nil {
@@ -62,36 +62,36 @@ func (v view) countCheckpoints(ctx context.Context, q sqldb.Querier, into *censu
 		}
 		into.holders = append(into.holders, holder{id, rootsOf(c)})
 		switch wantLabel, _ := labelKey(c.Label).([]byte); {
-		case c.Thread != thread || string(wantLabel) != string(label):
-			report(id, "it is filed under the wrong thread or label")
+		case c.History != history || string(wantLabel) != string(label):
+			report(id, "it is filed under the wrong history or label")
 		case c.Parent != previous && c.Parent != "":
 			report(c.Parent, fmt.Sprintf("its record is missing, though it is the parent of %s", id))
 		case c.Parent != previous:
-			report(id, "it is out of order in its thread")
+			report(id, "it is out of order in its history")
 		}
 		return nil
-	}, &id, &thread, &label, &body)
+	}, &id, &history, &label, &body)
 }
 
-func (v view) checkHeads(ctx context.Context, q sqldb.Querier, into *census, newest map[string]string) error {
-	var thread, head string
+func (v tenantStore) checkHeads(ctx context.Context, q sqldb.Querier, into *census, newest map[string]string) error {
+	var history, head string
 	err := q.Query(ctx, `SELECT thread, head FROM threads WHERE tenant = ?`, v.tenant).Each(func() error {
 		if head == "" {
 			return nil
 		}
-		if head != newest[thread] {
-			into.damage = append(into.damage, v.damageTo("thread", thread, fmt.Sprintf("the record of its head %s is missing", head), head))
+		if head != newest[history] {
+			into.damage = append(into.damage, v.damageTo("thread", history, fmt.Sprintf("the record of its head %s is missing", head), head))
 		}
-		delete(newest, thread)
+		delete(newest, history)
 		return nil
-	}, &thread, &head)
-	for thread, id := range newest {
-		into.damage = append(into.damage, v.damageTo("thread", thread, "it has checkpoints but no head", id))
+	}, &history, &head)
+	for history, id := range newest {
+		into.damage = append(into.damage, v.damageTo("thread", history, "it has checkpoints but no head", id))
 	}
 	return err
 }
 
-func (v view) countPins(ctx context.Context, q sqldb.Querier, into *census) error {
+func (v tenantStore) countPins(ctx context.Context, q sqldb.Querier, into *census) error {
 	var (
 		name string
 		body []byte

@@ -62,25 +62,25 @@ func (r rowCodec) decode(body []byte, into any, key ...string) bool {
 
 // checkpointRow is the stored form of a checkpoint. Its numbers are part of the format.
 type checkpointRow struct {
-	Thread       string            `cbor:"1,keyasint"`
-	Parent       string            `cbor:"2,keyasint,omitempty"`
-	CreatedAt    int64             `cbor:"3,keyasint"`
-	Reason       checkpoint.Reason `cbor:"4,keyasint"`
-	Label        string            `cbor:"5,keyasint,omitempty"`
-	Root         [32]byte          `cbor:"6,keyasint"`
-	Base         [32]byte          `cbor:"7,keyasint"`
-	Author       string            `cbor:"8,keyasint,omitempty"`
-	Minor        bool              `cbor:"9,keyasint,omitempty"`
-	Summary      string            `cbor:"10,keyasint,omitempty"`
-	Undo         string            `cbor:"11,keyasint,omitempty"`
-	Conversation []messageRow      `cbor:"12,keyasint,omitempty"`
-	Artifacts    []artifactRow     `cbor:"13,keyasint,omitempty"`
-	Held         bool              `cbor:"14,keyasint,omitempty"`
-	Rewound      string            `cbor:"15,keyasint,omitempty"`
-	Background   []string          `cbor:"16,keyasint,omitempty"`
-	Shared       bool              `cbor:"17,keyasint,omitempty"`
-	Applies      int64             `cbor:"20,keyasint,omitempty"`
-	Forks        []forkRow         `cbor:"21,keyasint,omitempty"`
+	History        string            `cbor:"1,keyasint"`
+	Parent         string            `cbor:"2,keyasint,omitempty"`
+	CreatedAt      int64             `cbor:"3,keyasint"`
+	Reason         checkpoint.Reason `cbor:"4,keyasint"`
+	Label          string            `cbor:"5,keyasint,omitempty"`
+	Root           [32]byte          `cbor:"6,keyasint"`
+	Base           [32]byte          `cbor:"7,keyasint"`
+	Author         string            `cbor:"8,keyasint,omitempty"`
+	Minor          bool              `cbor:"9,keyasint,omitempty"`
+	Summary        string            `cbor:"10,keyasint,omitempty"`
+	Undo           string            `cbor:"11,keyasint,omitempty"`
+	Conversation   []messageRow      `cbor:"12,keyasint,omitempty"`
+	Artifacts      []artifactRow     `cbor:"13,keyasint,omitempty"`
+	AutoPullPaused bool              `cbor:"14,keyasint,omitempty"`
+	Rewound        string            `cbor:"15,keyasint,omitempty"`
+	Background     []string          `cbor:"16,keyasint,omitempty"`
+	Shared         bool              `cbor:"17,keyasint,omitempty"`
+	Applies        int64             `cbor:"20,keyasint,omitempty"`
+	Forks          []forkRow         `cbor:"21,keyasint,omitempty"`
 }
 
 type forkRow struct {
@@ -104,10 +104,10 @@ type artifactRow struct {
 	BlobKey   string `cbor:"5,keyasint"`
 }
 
-func (v view) encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
+func (v tenantStore) encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	row := checkpointRow{
-		Thread: c.Thread, Parent: c.Parent, CreatedAt: c.CreatedAt.UnixNano(), Reason: c.Reason, Label: c.Label,
-		Root: c.Root, Base: c.Base, Author: c.Author, Minor: c.Minor, Held: c.Held, Summary: c.Summary, Undo: c.Undo,
+		History: c.History, Parent: c.Parent, CreatedAt: c.CreatedAt.UnixNano(), Reason: c.Reason, Label: c.Label,
+		Root: c.Root, Base: c.Base, Author: c.Author, Minor: c.Minor, AutoPullPaused: c.AutoPullPaused, Summary: c.Summary, Undo: c.Undo,
 		Rewound: c.Rewound, Background: c.Background, Shared: c.Shared,
 		Applies: c.Applies,
 	}
@@ -123,14 +123,14 @@ func (v view) encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
 	return v.rows.encode(&row, v.tenant, c.ID)
 }
 
-func (v view) decodeCheckpoint(id string, body []byte) (*checkpoint.Checkpoint, error) {
+func (v tenantStore) decodeCheckpoint(id string, body []byte) (*checkpoint.Checkpoint, error) {
 	var row checkpointRow
 	if !v.rows.decode(body, &row, v.tenant, id) {
 		return nil, errs.Corrupt.Errorf("the record of checkpoint %q is damaged or missing; %s", id, verifyRemedy)
 	}
 	c := &checkpoint.Checkpoint{
-		ID: id, Thread: row.Thread, Parent: row.Parent, CreatedAt: time.Unix(0, row.CreatedAt).UTC(), Reason: row.Reason, Label: row.Label,
-		Root: row.Root, Base: row.Base, Author: row.Author, Minor: row.Minor, Held: row.Held, Summary: row.Summary, Undo: row.Undo,
+		ID: id, History: row.History, Parent: row.Parent, CreatedAt: time.Unix(0, row.CreatedAt).UTC(), Reason: row.Reason, Label: row.Label,
+		Root: row.Root, Base: row.Base, Author: row.Author, Minor: row.Minor, AutoPullPaused: row.AutoPullPaused, Summary: row.Summary, Undo: row.Undo,
 		Rewound: row.Rewound, Background: row.Background, Shared: row.Shared,
 		Applies: row.Applies,
 	}
@@ -146,7 +146,7 @@ func (v view) decodeCheckpoint(id string, body []byte) (*checkpoint.Checkpoint, 
 	return c, nil
 }
 
-func (v view) encodePin(name string, roots []tree.Hash) []byte {
+func (v tenantStore) encodePin(name string, roots []tree.Hash) []byte {
 	var value []byte
 	for _, root := range roots {
 		value = append(value, root[:]...)
@@ -154,7 +154,7 @@ func (v view) encodePin(name string, roots []tree.Hash) []byte {
 	return seal(value, v.tenant, name)
 }
 
-func (v view) decodePin(name string, body []byte) (roots []tree.Hash, err error) {
+func (v tenantStore) decodePin(name string, body []byte) (roots []tree.Hash, err error) {
 	const size = len(tree.Hash{})
 	value, ok := unseal(body, v.tenant, name)
 	if !ok || len(value)%size != 0 {

@@ -14,6 +14,8 @@ import (
 // its first two columns in every version, so that any program can tell that a store is too new for it.
 const formatVersion = 2
 
+// The schema calls a history a "thread". That name is part of the format: it is also in the name of a lock, and in
+// the kinds of damage that Verify reports.
 const schema = `
 CREATE TABLE IF NOT EXISTS meta (
 	one INTEGER PRIMARY KEY, format BIGINT NOT NULL, id BYTEA NOT NULL, tidied BIGINT NOT NULL);

@@ -157,7 +157,7 @@ func (s *Store) connectPostgres(ctx context.Context) (id string, err error) {
 }
 
 // Checkpoints returns a tenant's view of the checkpoints. It costs nothing.
-func (s *Store) Checkpoints(tenant string) checkpoint.Store { return s.view(tenant) }
+func (s *Store) Checkpoints(tenant string) checkpoint.Store { return s.forTenant(tenant) }
 
 // Records returns the shared records, locks and clock.
 func (s *Store) Records() record.Store { return records{s, sqldb.Synced} }
@@ -202,11 +202,11 @@ func (s *Store) DiskUse(ctx context.Context) (int64, error) {
 	return packs + database, err
 }
 
-// ThreadUse returns the stored bytes that a thread's checkpoints added. Content that another thread
+// HistoryUse returns the stored bytes that a history's checkpoints added. Content that another history
 // stored first counts there.
-func (s *Store) ThreadUse(ctx context.Context, tenant, thread string) (size int64, err error) {
+func (s *Store) HistoryUse(ctx context.Context, tenant, history string) (size int64, err error) {
 	_, err = s.db.Query(ctx, `SELECT CAST(COALESCE(SUM(added), 0) AS BIGINT) FROM checkpoints WHERE tenant = ? AND thread = ?`,
-		tenant, thread).One(&size)
+		tenant, history).One(&size)
 	return size, err
 }
 

@@ -25,7 +25,7 @@ type sweepPlan struct {
 
 // collectTenant does the long parts, marking and compacting, while writers go on. They wait only
 // while it marks what they added meanwhile and deletes the rows.
-func (c *collection) collectTenant(ctx context.Context, v view) error {
+func (c *collection) collectTenant(ctx context.Context, v tenantStore) error {
 	bucket := v.freshBucket()
 	marks := newWalker(func(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
 		t, err := v.readTree(ctx, bucket, hash)
@@ -47,7 +47,7 @@ func (c *collection) collectTenant(ctx context.Context, v view) error {
 	return c.compact(ctx, v, plan.packs)
 }
 
-func (c *collection) sweep(ctx context.Context, v view, marks *walker) (plan sweepPlan, err error) {
+func (c *collection) sweep(ctx context.Context, v tenantStore, marks *walker) (plan sweepPlan, err error) {
 	unlock, err := v.holdOffBatches(ctx, v.tag(), c.thorough)
 	if unlock == nil {
 		return plan, err
@@ -71,7 +71,7 @@ func (c *collection) sweep(ctx context.Context, v view, marks *walker) (plan swe
 
 // plan extends the marks to all that is needed now, and returns the rest. It is exact only while no
 // commit can finish; otherwise it may take new objects for dead.
-func (c *collection) plan(ctx context.Context, v view, marks *walker) (plan sweepPlan, err error) {
+func (c *collection) plan(ctx context.Context, v tenantStore, marks *walker) (plan sweepPlan, err error) {
 	if err := c.mark(ctx, v, marks); err != nil {
 		return plan, err
 	}
@@ -93,7 +93,7 @@ func (c *collection) plan(ctx context.Context, v view, marks *walker) (plan swee
 	return plan, err
 }
 
-func (v view) listPacks(ctx context.Context, q sqldb.Querier) (packs []*packUse, err error) {
+func (v tenantStore) listPacks(ctx context.Context, q sqldb.Querier) (packs []*packUse, err error) {
 	var (
 		row  packUse
 		name []byte
@@ -107,7 +107,7 @@ func (v view) listPacks(ctx context.Context, q sqldb.Querier) (packs []*packUse,
 }
 
 // tally counts each marked object towards its pack, and returns the unmarked ones.
-func (v view) tally(ctx context.Context, q sqldb.Querier, marks *walker, packs []*packUse) (dead []objectID, err error) {
+func (v tenantStore) tally(ctx context.Context, q sqldb.Querier, marks *walker, packs []*packUse) (dead []objectID, err error) {
 	byID := make(map[int64]*packUse, len(packs))
 	for _, p := range packs {
 		byID[p.id] = p
@@ -135,7 +135,7 @@ func (v view) tally(ctx context.Context, q sqldb.Querier, marks *walker, packs [
 
 // mark reaches all that checkpoints and pins need, and all that is within the grace. A young tree
 // keeps the old objects beneath it, because having a tree means having those.
-func (c *collection) mark(ctx context.Context, v view, marks *walker) error {
+func (c *collection) mark(ctx context.Context, v tenantStore, marks *walker) error {
 	holders, err := v.takeCensus(ctx)
 	if err != nil {
 		return err

@@ -36,7 +36,7 @@ type VerifyReport struct {
 // A Damage is one thing that is missing or not as it was stored.
 type Damage struct {
 	Tenant      string   `json:"tenant,omitempty"`
-	Kind        string   `json:"kind"`    // blob, tree, checkpoint, thread, pin, record, audit or database
+	Kind        string   `json:"kind"`    // blob, tree, checkpoint, thread (a history), pin, record, audit or database
 	Subject     string   `json:"subject"` // its hash, id or name
 	Problem     string   `json:"problem"`
 	Path        string   `json:"path,omitempty"`        // one place where a checkpoint has it
@@ -96,7 +96,7 @@ func (s *Store) verifyContent(ctx context.Context, report *VerifyReport) error {
 		return err
 	}
 	for _, tenant := range tenants {
-		if err := s.view(tenant).verifyTenant(ctx, report); err != nil {
+		if err := s.forTenant(tenant).verifyTenant(ctx, report); err != nil {
 			return err
 		}
 	}
@@ -130,7 +130,7 @@ func (s *Store) verifyRows(ctx context.Context, report *VerifyReport) error {
 
 // An inspection finds a tenant's damaged objects.
 type inspection struct {
-	view    view
+	store   tenantStore
 	indexed map[objectID]bool
 
 	mu       sync.Mutex
@@ -138,7 +138,7 @@ type inspection struct {
 	beneath  map[objectID]map[objectID]string // for a tree, the damaged objects that it reaches, with a path to each
 }
 
-func (v view) verifyTenant(ctx context.Context, report *VerifyReport) error {
+func (v tenantStore) verifyTenant(ctx context.Context, report *VerifyReport) error {
 	// The census comes first: objects are only added meanwhile, so all that it needs will be listed.
 	c, err := v.takeCensus(ctx)
 	if err != nil {
@@ -150,7 +150,7 @@ func (v view) verifyTenant(ctx context.Context, report *VerifyReport) error {
 	if err != nil {
 		return err
 	}
-	in := &inspection{view: v, indexed: map[objectID]bool{}, problems: map[objectID]string{}, beneath: map[objectID]map[objectID]string{}}
+	in := &inspection{store: v, indexed: map[objectID]bool{}, problems: map[objectID]string{}, beneath: map[objectID]map[objectID]string{}}
 	if err := in.readAll(ctx, report); err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ func (v view) verifyTenant(ctx context.Context, report *VerifyReport) error {
 
 // readAll reads every indexed object, in the order in which they lie in their packs.
 func (in *inspection) readAll(ctx context.Context, report *VerifyReport) error {
-	v := in.view
+	v := in.store
 	var (
 		ids    []objectID
 		id     objectID
@@ -219,7 +219,7 @@ func (in *inspection) reach(ctx context.Context, id objectID) (map[objectID]stri
 	if known || !id.isTree() {
 		return found, nil
 	}
-	t, err := in.view.readTree(ctx, in.view.cached, id.hash())
+	t, err := in.store.readTree(ctx, in.store.cached, id.hash())
 	if err != nil {
 		return map[objectID]string{id: ""}, in.note(id, err)
 	}
@@ -267,7 +267,7 @@ func (in *inspection) blame(ctx context.Context, holders []holder) ([]Damage, er
 	var all []Damage
 	for _, id := range slices.SortedFunc(maps.Keys(in.problems), objectID.compare) {
 		use, isNeeded := needed[id]
-		d := in.view.damageTo(id.kind(), id.hash().String(), in.problems[id], use.Checkpoints...)
+		d := in.store.damageTo(id.kind(), id.hash().String(), in.problems[id], use.Checkpoints...)
 		d.Path, d.Harmless = use.Path, !isNeeded
 		all = append(all, d)
 	}
@@ -280,7 +280,7 @@ func (in *inspection) remember(ctx context.Context, before map[objectID]bool) {
 	if len(before) == 0 && len(in.problems) == 0 {
 		return
 	}
-	v := in.view
+	v := in.store
 	_ = v.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
 		if err := deleteRows(ctx, tx, "damaged", v.tenant, slices.Collect(maps.Keys(before)), objectKey); err != nil {
 			return err

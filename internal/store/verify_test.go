@@ -103,8 +103,8 @@ func TestDamagedObjectsAreFoundRefusedAndHealed(t *testing.T) {
 
 				save(t, reader, "t", content)
 				requireSaved(t, reader, first.ID, content)
-				deleteThread(t, reader, "t")
-				deleteThread(t, reader, "u")
+				deleteHistory(t, reader, "t")
+				deleteHistory(t, reader, "u")
 				gc(t, reader, GCOptions{})
 				reader.Close()
 			}
@@ -151,12 +151,12 @@ func TestVerifyReports(t *testing.T) {
 
 	rewrite(t, s, id, flip)
 	require.Empty(t, verify(t, s))
-	marks, err := s.view("").knownDamage(t.Context(), s.db)
+	marks, err := s.forTenant("").knownDamage(t.Context(), s.db)
 	require.NoError(t, err)
 	require.Empty(t, marks, "a pack that was put back counts again")
 
 	rewrite(t, s, id, flip)
-	deleteThread(t, s, "t")
+	deleteHistory(t, s, "t")
 	require.True(t, verify(t, s)[0].Harmless)
 	gc(t, s, GCOptions{})
 	require.Empty(t, verify(t, s))
@@ -187,7 +187,7 @@ func TestDamagedRows(t *testing.T) {
 			}
 			_, err := s.GC(t.Context(), GCOptions{})
 			require.ErrorIs(t, err, errs.Corrupt)
-			deleteThread(t, s, "t")
+			deleteHistory(t, s, "t")
 			require.Empty(t, verify(t, s))
 		}
 	})

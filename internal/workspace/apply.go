@@ -16,7 +16,7 @@ type ApplyRequest struct {
 	NoCommits bool     // the files alone
 	DryRun    bool
 	Branch    string // if set, the working tree is left alone
-	Reader    Reader
+	Audience  Audience
 
 	// Reviewed, if set, is the [Review.Digest] that the plan must still have.
 	Reviewed string
@@ -98,7 +98,7 @@ func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (App
 		err = request.Approve(ctx, plan)
 	}
 	if err == nil {
-		err = request.Reader.refusal(plan.moves().Check(ctx, t.project.path), "written")
+		err = request.Audience.refusal(plan.moves().Check(ctx, t.project.path), "written")
 	}
 	if err == nil && strategyCommits {
 		err = t.custom.Commit(ctx, t.custom.Ref)
@@ -121,7 +121,7 @@ func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (App
 // the sandbox may follow the project again.
 func (o *outgoing) write(ctx context.Context, plan *Plan, writes, release bool, cause Cause) (string, error) {
 	base, err := o.compare(ctx, o.head.Base, plan.base)
-	if err != nil || !writes && !base.any && (!o.head.Held || !release) {
+	if err != nil || !writes && !base.any && (!o.head.AutoPullPaused || !release) {
 		return "", err
 	}
 	if _, err := o.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
@@ -132,7 +132,7 @@ func (o *outgoing) write(ctx context.Context, plan *Plan, writes, release bool, 
 		return "", err
 	}
 	next := checkpoint.Checkpoint{
-		ID: checkpoint.NewID(), Reason: checkpoint.Apply, Root: o.present, Base: plan.base, Held: o.head.Held && !release, Minor: true, Summary: "apply to the project",
+		ID: checkpoint.NewID(), Reason: checkpoint.Apply, Root: o.present, Base: plan.base, AutoPullPaused: o.head.AutoPullPaused && !release, Minor: true, Summary: "apply to the project",
 	}
 	ignored := o.ignored(ctx, o.present, plan.from)
 	return next.ID, o.project.transact(ctx, transaction{

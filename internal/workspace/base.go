@@ -195,10 +195,10 @@ func (t *txn) withUnnumbered(ctx context.Context, c *checkpoint.Checkpoint, base
 	return base, err
 }
 
-// since returns a checkpoint and those after it in its thread.
+// since returns a checkpoint and those after it in its history.
 func (h History) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpoint.Checkpoint, error) {
 	for n := 16; ; n *= 16 {
-		recent, err := h.Store.Recent(ctx, c.Thread, n)
+		recent, err := h.Store.Recent(ctx, c.History, n)
 		i := slices.IndexFunc(recent, func(other checkpoint.Checkpoint) bool { return other.ID == c.ID })
 		if err != nil || i >= 0 || len(recent) < n {
 			slices.Reverse(recent[:i+1])

@@ -74,5 +74,5 @@ func (o *outgoing) planBranch(ctx context.Context, request ApplyRequest) (*Plan,
 	if left := o.git.Left([]gitrepo.Landing{planned.Landing}); len(left) > 0 {
 		plan.Notes = append(plan.Notes, "The branch carries only what is checked out. These stay in the sandbox: "+some(left)+".")
 	}
-	return plan, o.describe(ctx, plan, request.Reader)
+	return plan, o.describe(ctx, plan, request.Audience)
 }

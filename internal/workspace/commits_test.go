@@ -652,7 +652,7 @@ func TestARefusalIsWordedForItsReader(t *testing.T) {
 	b.write("a", "1\n")
 	gittest.Sh(t, w.dir, "git switch -qc release; git commit -q --allow-empty -m release")
 	for command, want := range map[string]string{"": "Call pull, which", "sandbox-mcp": "run `sandbox-mcp apply --branch NAME`"} {
-		_, err := b.Apply(t.Context(), workspace.ApplyRequest{Reader: workspace.Reader{Command: command}}, workspace.Cause{})
+		_, err := b.Apply(t.Context(), workspace.ApplyRequest{Audience: workspace.Audience{Command: command}}, workspace.Cause{})
 		assert.Contains(t, fmt.Sprint(err), want)
 	}
 }

@@ -69,13 +69,13 @@ func TestAnEditThatIsNotRecordedIsUndone(t *testing.T) {
 			w.put("theirs/file", "2")
 			inside, outside := b.list(), w.list()
 
-			thread := w.thread("default")
-			thread.Store = failing{w.checkpoints, reason, crash}
-			b.reopen(thread)
+			history := w.history("default")
+			history.Store = failing{w.checkpoints, reason, crash}
+			b.reopen(history)
 			var done sync.WaitGroup
 			done.Go(func() { assert.ErrorIs(t, operation(b), errs.Unavailable) })
 			done.Wait()
-			if b.reopen(w.thread("default")); crash {
+			if b.reopen(w.history("default")); crash {
 				require.NotEqual(t, []map[string]string{inside, outside}, []map[string]string{b.list(), w.list()}, "it got as far as the edit")
 				b.prepare()
 			}
@@ -110,11 +110,11 @@ func (m meddlingBatch) Commit(ctx context.Context) error {
 func TestAPullNeverOverwritesWhatACommandJustWrote(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, map[string]string{"a": "1", "b": "1"})
-	b, thread := w.box("default", nil), w.thread("default")
+	b, history := w.box("default", nil), w.history("default")
 	w.put("a", "2")
 	w.put("b", "2")
-	thread.Store = meddling{w.checkpoints, func() { foldertest.Put(t, b.dir, "b", "a command's") }}
-	b.reopen(thread)
+	history.Store = meddling{w.checkpoints, func() { foldertest.Put(t, b.dir, "b", "a command's") }}
+	b.reopen(history)
 	_, err := b.Pull(t.Context(), workspace.PullRequest{}, workspace.Cause{})
 	require.ErrorIs(t, err, errs.Conflict)
 	assert.Equal(t, "1 a command's", b.get("a")+" "+b.get("b"))
@@ -227,7 +227,7 @@ func TestALyingGuest(t *testing.T) {
 		serving.Go(func() { _ = mux.Serve(ctx, guest) })
 		b.session, err = wire.Connect(ctx, host)
 		require.NoError(t, err)
-		b.reopen(w.thread("default"))
+		b.reopen(w.history("default"))
 		_, err = b.Record(ctx, workspace.Cause{})
 		require.NoError(t, ctx.Err(), name)
 		cancel()

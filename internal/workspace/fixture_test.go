@@ -62,13 +62,13 @@ type box struct {
 	session *wire.Session
 }
 
-func (w *world) thread(name string) workspace.History {
+func (w *world) history(name string) workspace.History {
 	return workspace.History{Store: w.checkpoints, Scope: "project", Name: name}
 }
 
 func (w *world) box(name string, template *workspace.Template) *box {
 	w.Helper()
-	seed, err := w.thread(name).Seed(w.Context(), workspace.SeedOptions{
+	seed, err := w.history(name).Seed(w.Context(), workspace.SeedOptions{
 		Template: template, Rules: w.rules, Progress: func(string, int64, int64) {},
 		Source: func(context.Context) (*workspace.Project, error) { return w.project, nil },
 	})
@@ -82,13 +82,13 @@ func (w *world) box(name string, template *workspace.Template) *box {
 	if w.remote {
 		require.NoError(w, seed.Send(w.Context(), b.session))
 	}
-	b.reopen(w.thread(name))
+	b.reopen(w.history(name))
 	return b
 }
 
 // reopen forgets what a process would keep in memory.
-func (b *box) reopen(thread workspace.History) {
-	b.Workspace = workspace.New(workspace.Options{Thread: thread, Session: b.session, Project: b.t.project}, workspace.Settings{Rules: b.t.rules})
+func (b *box) reopen(history workspace.History) {
+	b.Workspace = workspace.New(workspace.Options{History: history, Session: b.session, Project: b.t.project}, workspace.Settings{Rules: b.t.rules})
 }
 
 func (b *box) fork(name string) *box {

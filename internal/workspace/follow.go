@@ -16,8 +16,8 @@ import (
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
-// A sighting is what was last concluded about the project, so that most calls need not look again.
-type sighting struct {
+// A projectStatus is what was last concluded about the project, so that most calls need not look again.
+type projectStatus struct {
 	fingerprint tree.Hash
 	base        tree.Hash
 	waiting     bool      // the project has changes that were not pulled
@@ -35,13 +35,13 @@ func (w *Workspace) followProject(ctx context.Context) (notice string, err error
 	}
 	notice, err = w.keepUp(ctx)
 	if err == nil || errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
-		w.sighted.failure = ""
+		w.projectStatus.failure = ""
 		return notice, err
 	}
-	if w.sighted.failure == err.Error() {
+	if w.projectStatus.failure == err.Error() {
 		return "", nil
 	}
-	w.sighted.failure = err.Error()
+	w.projectStatus.failure = err.Error()
 	return fmt.Sprintf("The sandbox does not follow the project for now: %v.", err), nil
 }
 
@@ -59,8 +59,8 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	last := w.sighted
-	if last.fingerprint == fingerprint && last.base == head.Base && (!last.waiting || head.Held || last.head == head.ID) {
+	last := w.projectStatus
+	if last.fingerprint == fingerprint && last.base == head.Base && (!last.waiting || head.AutoPullPaused || last.head == head.ID) {
 		return "", nil
 	}
 	t, err := w.begin(ctx)
@@ -68,14 +68,14 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer t.end()
-	now := sighting{fingerprint: fingerprint, told: last.told, applies: last.applies, work: last.work}
+	now := projectStatus{fingerprint: fingerprint, told: last.told, applies: last.applies, work: last.work}
 	if last.base != t.head.Base || !last.waiting {
 		now.told = t.head.Base
 	}
 	notice, err := t.catchUp(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
 	if err == nil {
 		now.base, now.head = t.head.Base, t.head.ID
-		w.sighted = now
+		w.projectStatus = now
 	}
 	return notice, err
 }
@@ -84,7 +84,7 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	head, errHead := w.head(ctx)
 	last, errLast := w.project.lastNumber(ctx)
-	if err := errors.Join(errHead, errLast); err != nil || last <= max(head.Applies, w.sighted.applies) {
+	if err := errors.Join(errHead, errLast); err != nil || last <= max(head.Applies, w.projectStatus.applies) {
 		return head, err
 	}
 	t, err := w.begin(ctx)
@@ -109,12 +109,12 @@ func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint,
 			return nil, err
 		}
 	}
-	w.sighted.applies = t.head.Applies
+	w.projectStatus.applies = t.head.Applies
 	return &t.head, nil
 }
 
 // catchUp pulls if it may, and else says that the project changed, if that is news.
-func (t *txn) catchUp(ctx context.Context, now *sighting, moved bool) (string, error) {
+func (t *txn) catchUp(ctx context.Context, now *projectStatus, moved bool) (string, error) {
 	seen := view{root: now.told}
 	if moved {
 		var err error
@@ -160,7 +160,7 @@ func (t *txn) catchUp(ctx context.Context, now *sighting, moved bool) (string, e
 
 // free reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.
 func (t *txn) free(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
-	if t.head.Held {
+	if t.head.AutoPullPaused {
 		return false, nil
 	}
 	if stored, err := t.batch.HasTree(ctx, project); err != nil || !stored {

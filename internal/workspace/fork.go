@@ -8,7 +8,7 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 )
 
-// Fork starts the empty thread named to from an id, a label, base or previous.
+// Fork starts the empty history named to from an id, a label, base or previous.
 func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) error {
 	t, err := w.begin(ctx)
 	if err != nil {
@@ -36,8 +36,8 @@ func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) er
 		return err
 	}
 	root := checkpoint.Checkpoint{
-		ID: checkpoint.NewID(), Thread: History{Scope: w.Scope, Name: to}.ID(), CreatedAt: now, Reason: checkpoint.ForkRoot,
-		Root: found.root, Base: found.base, Applies: t.head.Applies, Held: true, Summary: "fork of " + from + " of " + w.Name,
+		ID: checkpoint.NewID(), History: History{Scope: w.Scope, Name: to}.ID(), CreatedAt: now, Reason: checkpoint.ForkRoot,
+		Root: found.root, Base: found.base, Applies: t.head.Applies, AutoPullPaused: true, Summary: "fork of " + from + " of " + w.Name,
 	}
 	if found.id != "" {
 		root.Summary, root.Conversation, root.Artifacts = "forked from "+found.id, found.baseOf.Conversation, found.baseOf.Artifacts
@@ -46,7 +46,7 @@ func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) er
 		ID: root.ID, Parent: parent.First, Source: found.id, At: found.baseOf.CreatedAt.UnixNano(), Applies: root.Applies,
 	})
 	t.writer.Release()
-	lease, err := w.Store.AwaitWriter(ctx, root.Thread)
+	lease, err := w.Store.AwaitWriter(ctx, root.History)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ type lineage struct {
 
 // lineageOf returns that of the sandbox which took a checkpoint. One starts anew when its strategy changes.
 func (h History) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found lineage, _ error) {
-	all, err := h.Store.List(ctx, c.Thread)
+	all, err := h.Store.List(ctx, c.History)
 	for _, earlier := range all {
 		if earlier.Parent == "" || earlier.Reason == checkpoint.Initial {
 			found = lineage{earlier.ID, earlier.Forks}
@@ -88,7 +88,7 @@ func (h History) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoi
 			break
 		}
 		var earlier []checkpoint.Checkpoint
-		earlier, err = h.Store.List(ctx, source.Thread)
+		earlier, err = h.Store.List(ctx, source.History)
 		earlier = earlier[:max(0, slices.IndexFunc(earlier, func(c checkpoint.Checkpoint) bool { return c.ID == source.ID }))]
 		slices.Reverse(earlier)
 		steps = slices.Concat(steps, []checkpoint.Checkpoint{*source}, earlier)

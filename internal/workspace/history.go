@@ -21,11 +21,11 @@ const (
 // A History is a sandbox's history. It can be read while the sandbox is stopped or removed.
 type History struct {
 	Store checkpoint.Store
-	Scope string // stands for the project; its threads may use each other's checkpoints
+	Scope string // stands for the project; its histories may use each other's checkpoints
 	Name  string
 }
 
-// ID returns the thread's name in the store.
+// ID returns the history's name in the store.
 func (h History) ID() string { return h.Scope + "/" + h.Name }
 
 // Recent returns at most limit checkpoints, newest first.
@@ -53,7 +53,7 @@ func (h History) origin(ctx context.Context) (string, error) {
 // Find returns the checkpoint with an id or a label.
 func (h History) Find(ctx context.Context, name string) (*checkpoint.Checkpoint, error) {
 	found, err := h.Store.Get(ctx, name)
-	if err == nil && name != "" && (found == nil || !strings.HasPrefix(found.Thread, h.Scope+"/")) {
+	if err == nil && name != "" && (found == nil || !strings.HasPrefix(found.History, h.Scope+"/")) {
 		found, err = h.Store.Labelled(ctx, h.ID(), name)
 	}
 	if err == nil && found == nil {
@@ -93,7 +93,7 @@ func (h History) resolve(ctx context.Context, name string) (state, error) {
 	}
 }
 
-// Prune drops old automatic checkpoints, unless the thread is being written.
+// Prune drops old automatic checkpoints, unless the history is being written.
 func (h History) Prune(ctx context.Context, rule checkpoint.PruneRule) ([]string, error) {
 	lease, err := h.Store.AcquireWriter(ctx, h.ID())
 	if errs.ClassOf(err) == errs.Conflict {
@@ -113,7 +113,7 @@ func (h History) Delete(ctx context.Context) error {
 		return err
 	}
 	defer lease.Release()
-	return h.Store.DeleteThread(ctx, h.ID(), lease)
+	return h.Store.DeleteHistory(ctx, h.ID(), lease)
 }
 
 // OpenArtifact streams an artifact of a checkpoint.

@@ -98,7 +98,7 @@ func (p *Project) lastNumber(ctx context.Context) (int64, error) {
 }
 
 // lock keeps other writers out of the project, and settles a write that was interrupted. Take it after
-// the thread's lease.
+// the history's lease.
 func (p *Project) lock(ctx context.Context, store checkpoint.Store, rules folder.Rules) (unlock func(), err error) {
 	if unlock, err = p.records.Lock(ctx, "project/"+p.id(), record.Exclusive); err != nil {
 		return nil, err

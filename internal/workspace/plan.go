@@ -100,9 +100,9 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 	withCommits := !request.NoCommits && (len(request.Paths) == 0 || slices.Contains(request.Paths, ""))
 	git, err := o.git.Plan(changed, withCommits)
 	if err != nil {
-		return nil, request.Reader.refusal(err, "written")
+		return nil, request.Audience.refusal(err, "written")
 	}
-	merged, notes, err := o.mergeOut(ctx, git, request.Reader)
+	merged, notes, err := o.mergeOut(ctx, git, request.Audience)
 	if err != nil {
 		return nil, err
 	}
@@ -113,15 +113,15 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 	if left := o.git.Left(git.Landings); len(left) > 0 {
 		note := "These stay in the sandbox: " + some(left) + "."
 		if !withCommits {
-			note += " To bring the commits over, " + request.Reader.say("apply with no paths, and commits true", "apply") + "."
+			note += " To bring the commits over, " + request.Audience.say("apply with no paths, and commits true", "apply") + "."
 		}
 		plan.Notes = append(plan.Notes, note)
 	}
-	return plan, o.describe(ctx, plan, request.Reader)
+	return plan, o.describe(ctx, plan, request.Audience)
 }
 
 // mergeOut merges the sandbox's changes into the project's files. The notes name those that it leaves out.
-func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, reader Reader) (merged merge.Result, notes []string, err error) {
+func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, audience Audience) (merged merge.Result, notes []string, err error) {
 	alone := func(path string) bool {
 		return slices.ContainsFunc(git.Alone, func(dir string) bool { return tree.Within(path, dir) })
 	}
@@ -156,19 +156,19 @@ func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, reader Reade
 	}
 	slices.Sort(merged.Conflicts)
 	if len(merged.Conflicts) > 0 {
-		way := reader.pullMarkers()
+		way := audience.pullMarkers()
 		if slices.ContainsFunc(merged.Conflicts, func(path string) bool { return o.selected.ignored.Ignored(path, false) }) {
-			way = reader.say(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // Git ignores some.
+			way = audience.say(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // Git ignores some.
 		}
 		return merged, nil, conflict(slices.Compact(merged.Conflicts),
 			"the project's and the sandbox's changes do not go together, so nothing was written; "+way+", settle them in the sandbox, and apply again")
 	}
 	if len(kept) > 0 {
 		notes = append(notes, fmt.Sprintf("The project keeps its uncommitted work in %s, which the sandbox dropped, as by git stash or rm. To drop one there too, %s.",
-			some(kept), reader.applyByName()))
+			some(kept), audience.applyByName()))
 	}
 	if len(ignored) > 0 {
-		notes = append(notes, fmt.Sprintf("Left out because git ignores them: %s. To apply one that is needed, %s.", text.Some(ignored, ignoredShown), reader.applyByName()))
+		notes = append(notes, fmt.Sprintf("Left out because git ignores them: %s. To apply one that is needed, %s.", text.Some(ignored, ignoredShown), audience.applyByName()))
 	}
 	if len(unreachable) > 0 {
 		notes = append(notes, fmt.Sprintf("Left out because in the project they cannot be read, or have a %s: %s. Only the user can change that.", folder.CacheTag, some(unreachable)))
@@ -230,7 +230,7 @@ func writes(ctx context.Context, objects merge.Objects, from, to tree.Hash) (Dif
 }
 
 // describe fills in what a plan shows, and refuses one that would write conflict markers.
-func (o *outgoing) describe(ctx context.Context, plan *Plan, reader Reader) (err error) {
+func (o *outgoing) describe(ctx context.Context, plan *Plan, audience Audience) (err error) {
 	if plan.Difference, plan.Digest, err = writes(ctx, o.batch, plan.from, plan.to); err != nil {
 		return err
 	}
@@ -262,7 +262,7 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, reader Reader) (err
 	slices.Sort(marked)
 	if len(marked) > 0 {
 		return conflict(slices.Compact(marked), "they still hold the conflict markers that a pull wrote, so nothing was written; settle them in the sandbox, "+
-			"in its commits too, or to write one as it is, "+reader.applyByName())
+			"in its commits too, or to write one as it is, "+audience.applyByName())
 	}
 	steering, err := o.steering(ctx, plan.to, all)
 	plan.Steering = append(plan.Steering, steering...)

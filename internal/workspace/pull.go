@@ -17,7 +17,7 @@ import (
 type PullRequest struct {
 	Paths      []string         // none means all, with the project's commits
 	OnConflict merge.Resolution // the project is the source, and the sandbox the target
-	Reader     Reader
+	Audience   Audience
 }
 
 // Pulled is the result of a pull.
@@ -74,7 +74,7 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 	pulled := Pulled{Outcome: Outcome{Head: t.head.ID}, Conflicts: merged.Conflicts, Notes: append(notes, seen.unsteady...)}
 	files, errFiles := t.compare(ctx, t.present, merged.Root)
 	base, errBase := t.compare(ctx, t.head.Base, merged.Base)
-	if err := errors.Join(errFiles, errBase); err != nil || !files.any && !base.any && !t.head.Held && len(merged.Conflicts) == 0 {
+	if err := errors.Join(errFiles, errBase); err != nil || !files.any && !base.any && !t.head.AutoPullPaused && len(merged.Conflicts) == 0 {
 		return pulled, err
 	}
 	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
@@ -96,7 +96,7 @@ func (o *outgoing) mergeIn(ctx context.Context, request PullRequest) (merged mer
 	git := &gitrepo.Incoming{Base: o.head.Base, Source: o.seen.root}
 	if len(request.Paths) == 0 {
 		if git, err = o.git.Incoming(request.OnConflict); err != nil {
-			return merged, nil, request.Reader.refusal(err, "pulled")
+			return merged, nil, request.Audience.refusal(err, "pulled")
 		}
 	}
 	base, err := o.beforePull(ctx, git.Base, git.Source)
@@ -113,14 +113,14 @@ func (o *outgoing) mergeIn(ctx context.Context, request PullRequest) (merged mer
 	merged.Conflicts = slices.Compact(slices.Sorted(slices.Values(append(merged.Conflicts, git.Conflicts...))))
 	if request.OnConflict == merge.Fail && len(merged.Conflicts) > 0 {
 		return merged, nil, conflict(merged.Conflicts, "both the project and the sandbox changed them, so nothing was pulled; "+
-			request.Reader.say(`pull again with on_conflict "markers", "project" or "sandbox"`, "pull --on-conflict markers|project|sandbox"))
+			request.Audience.say(`pull again with on_conflict "markers", "project" or "sandbox"`, "pull --on-conflict markers|project|sandbox"))
 	}
 	if len(stayed) > 0 {
 		notes = append(notes, fmt.Sprintf("Not pulled, because git ignores them and both sides changed them: %s. To take one side's version whole, %s; markers merges a text file.",
-			some(stayed), request.Reader.pullOneSide()))
+			some(stayed), request.Audience.pullOneSide()))
 	}
 	if len(merged.Unmarked) > 0 {
-		notes = append(notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", some(merged.Unmarked), request.Reader.pullOneSide()))
+		notes = append(notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", some(merged.Unmarked), request.Audience.pullOneSide()))
 	}
 	if len(request.Paths) > 0 {
 		merged.Base, err = o.unselectedAsBefore(ctx, selected, base, merged.Base)

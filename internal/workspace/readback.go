@@ -7,9 +7,9 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 )
 
-// SaveLast takes the checkpoint that is to be the only copy of the workspace. It reads all of it back, and
+// SaveVerified takes the checkpoint that is to be the only copy of the workspace. It reads all of it back, and
 // stores afresh any file that is damaged. After an error, the workspace must be kept.
-func (w *Workspace) SaveLast(ctx context.Context, cause Cause) error {
+func (w *Workspace) SaveVerified(ctx context.Context, cause Cause) error {
 	t, err := w.beginScanned(ctx)
 	if err != nil {
 		return err

@@ -129,7 +129,7 @@ func TestTheUsersOwnFolderIsNeverTakenBack(t *testing.T) {
 	b := newWorld(t, map[string]string{"a": "content"}).box("main", nil)
 	require.NoError(t, os.Remove(filepath.Join(b.dir, "a")))
 	b.reboot(t.TempDir())
-	b.Workspace = workspace.New(workspace.Options{Thread: b.History, Session: b.session, InPlace: true}, workspace.Settings{})
+	b.Workspace = workspace.New(workspace.Options{History: b.History, Session: b.session, InPlace: true}, workspace.Settings{})
 	assert.Empty(t, b.prepare())
 	_, err := os.Stat(filepath.Join(b.dir, "a"))
 	require.ErrorIs(t, err, fs.ErrNotExist)

@@ -27,31 +27,31 @@ func conflict(paths []string, remedy string) error {
 	return errs.Conflict.Errorf("%w", &ConflictError{paths, remedy})
 }
 
-// A Reader is who reads a message. A model is told of tool arguments, and a person of commands.
-type Reader struct {
+// A Audience is who reads a message. A model is told of tool arguments, and a person of commands.
+type Audience struct {
 	Command string // how a person's command starts, as in "sandbox-mcp --sandbox try"; "" for a model
 }
 
 // say spells an operation once for a model, and once for a person.
-func (r Reader) say(call, command string) string {
+func (r Audience) say(call, command string) string {
 	if r.Command == "" {
 		return call
 	}
 	return "run `" + r.Command + " " + command + "`"
 }
 
-func (r Reader) pullMarkers() string {
+func (r Audience) pullMarkers() string {
 	return r.say(`call pull with on_conflict "markers"`, "pull --on-conflict markers")
 }
 
-func (r Reader) pullOneSide() string {
+func (r Audience) pullOneSide() string {
 	return r.say(`pull those paths with on_conflict "project" or "sandbox"`, "pull --on-conflict project|sandbox PATH")
 }
 
-func (r Reader) applyByName() string { return r.say("name it in paths", "apply PATH") }
+func (r Audience) applyByName() string { return r.say("name it in paths", "apply PATH") }
 
 // refusal words what git found in the way. Any other error stays as it is.
-func (r Reader) refusal(err error, nothing string) error {
+func (r Audience) refusal(err error, nothing string) error {
 	obstacle, ok := errors.AsType[*gitrepo.Obstacle](err)
 	if !ok {
 		return err

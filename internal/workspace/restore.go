@@ -99,7 +99,7 @@ func (t *txn) restore(ctx context.Context, request RestoreRequest, unsaved compa
 	if err := t.rewind(ctx, request.Checkpoint, target); err != nil {
 		return Restored{}, err
 	}
-	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, Held: true, Summary: "restore " + request.Checkpoint}
+	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, AutoPullPaused: true, Summary: "restore " + request.Checkpoint}
 	next.Rewound = rewound
 	restored, err := t.moveBack(ctx, target.root, next, cause)
 	restored.Notice = strings.TrimSpace(stuck + " " + restored.Notice)

@@ -40,9 +40,9 @@ func TestWhatIsWrittenDuringARestoreIsSavedOrNamed(t *testing.T) {
 			}
 		}
 		write()
-		thread := w.thread("default")
-		thread.Store = writingMeanwhile{w.checkpoints, write}
-		b.reopen(thread)
+		history := w.history("default")
+		history.Store = writingMeanwhile{w.checkpoints, write}
+		b.reopen(history)
 		restored := b.restore(good)
 		assert.Equal(t, []string{"good", "start"}, []string{b.get("a"), b.get("b")})
 		if writes > 1 {

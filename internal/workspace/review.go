@@ -34,7 +34,7 @@ func (d *Difference) WriteHunks(ctx context.Context, w io.Writer, i int) error {
 
 // Review calls use with what a checkpoint changed, or for "" with what an apply of the newest one would write.
 // It reads only the store and the project, so it needs no session and holds up no call.
-func (w *Workspace) Review(ctx context.Context, name string, reader Reader, use func(*Review) error) error {
+func (w *Workspace) Review(ctx context.Context, name string, audience Audience, use func(*Review) error) error {
 	batch, err := w.Store.Begin(ctx)
 	if err != nil {
 		return err
@@ -42,7 +42,7 @@ func (w *Workspace) Review(ctx context.Context, name string, reader Reader, use 
 	defer batch.Close() // What it drops is garbage.
 	t := &txn{Workspace: w, rules: w.settings.Load().Rules, batch: batch}
 	if name == "" {
-		return t.reviewUnapplied(ctx, reader, use)
+		return t.reviewUnapplied(ctx, audience, use)
 	}
 	review, err := t.reviewStep(ctx, name)
 	if err == nil {
@@ -54,7 +54,7 @@ func (w *Workspace) Review(ctx context.Context, name string, reader Reader, use 
 	return use(review)
 }
 
-func (t *txn) reviewUnapplied(ctx context.Context, reader Reader, use func(*Review) error) error {
+func (t *txn) reviewUnapplied(ctx context.Context, audience Audience, use func(*Review) error) error {
 	head, err := t.History.head(ctx)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func (t *txn) reviewUnapplied(ctx context.Context, reader Reader, use func(*Revi
 	}
 	defer o.close()
 	if review.CanApply {
-		plan, err := o.plan(ctx, ApplyRequest{Reader: reader})
+		plan, err := o.plan(ctx, ApplyRequest{Audience: audience})
 		if err == nil {
 			review.Plan, review.Digest = *plan, cmp.Or(plan.Digest, noPlan)
 			return use(review)

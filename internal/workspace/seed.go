@@ -57,7 +57,7 @@ func (w *Workspace) Template(ctx context.Context, path string) (string, *Templat
 
 // A Seed is what a new workspace is filled with. Close it.
 type Seed struct {
-	thread   History
+	history  History
 	batch    checkpoint.Batch
 	root     tree.Hash
 	rules    folder.Rules
@@ -70,22 +70,22 @@ type Seed struct {
 
 // SeedOptions say where a new workspace's files come from.
 type SeedOptions struct {
-	Template *Template // of the thread's head; may be nil
+	Template *Template // of the history's head; may be nil
 	Rules    folder.Rules
 	Progress Progress // may be nil
 
-	// Source is called if the thread has no head, or its strategy has ended. A nil project is an empty one.
+	// Source is called if the history has no head, or its strategy has ended. A nil project is an empty one.
 	Source func(ctx context.Context) (*Project, error)
 }
 
-// Seed returns the thread's head, or else the source. Caches come along only from a folder in that very
+// Seed returns the history's head, or else the source. Caches come along only from a folder in that very
 // state: beside other sources, build tools would take them for fresh.
 func (h History) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
 	batch, err := h.Store.Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s := &Seed{thread: h, batch: batch, root: tree.Empty, rules: options.Rules, template: options.Template, progress: options.Progress}
+	s := &Seed{history: h, batch: batch, root: tree.Empty, rules: options.Rules, template: options.Template, progress: options.Progress}
 	if err := s.load(ctx, options); err != nil {
 		s.Close()
 		return nil, err
@@ -94,7 +94,7 @@ func (h History) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
 }
 
 func (s *Seed) load(ctx context.Context, options SeedOptions) error {
-	head, err := s.thread.Store.Head(ctx, s.thread.ID())
+	head, err := s.history.Store.Head(ctx, s.history.ID())
 	switch {
 	case err != nil:
 		return err
@@ -109,7 +109,7 @@ func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 	if err != nil || project == nil {
 		return err
 	}
-	if err := project.Recover(ctx, s.thread.Store, options.Rules); err != nil {
+	if err := project.Recover(ctx, s.history.Store, options.Rules); err != nil {
 		return err
 	}
 	seen, err := project.view(ctx, s.batch, viewOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
@@ -117,7 +117,7 @@ func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 	return err
 }
 
-// First reports whether the seed starts the thread's history.
+// First reports whether the seed starts the history's history.
 func (s *Seed) First() bool { return s.first }
 
 // Close releases the seed.
@@ -229,7 +229,7 @@ func (s *Seed) beside(ctx context.Context, fill func(context.Context) error) err
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return fill(ctx) })
 	group.Go(func() error {
-		lease, err := s.thread.Store.AwaitWriter(ctx, s.thread.ID())
+		lease, err := s.history.Store.AwaitWriter(ctx, s.history.ID())
 		if err != nil {
 			return err
 		}
@@ -238,8 +238,8 @@ func (s *Seed) beside(ctx context.Context, fill func(context.Context) error) err
 		if !now.After(s.parent.CreatedAt) { // Clocks differ between replicas.
 			now = s.parent.CreatedAt.Add(time.Microsecond)
 		}
-		return s.thread.Store.Append(ctx, checkpoint.Checkpoint{
-			ID: checkpoint.NewID(), Thread: s.thread.ID(), Parent: s.parent.ID, CreatedAt: now, Reason: checkpoint.Initial,
+		return s.history.Store.Append(ctx, checkpoint.Checkpoint{
+			ID: checkpoint.NewID(), History: s.history.ID(), Parent: s.parent.ID, CreatedAt: now, Reason: checkpoint.Initial,
 			Root: s.root, Base: s.root, Summary: "the files that the sandbox started with",
 		}, s.parent.ID, lease, s.batch)
 	})

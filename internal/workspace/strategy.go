@@ -20,7 +20,7 @@ type Custom struct {
 }
 
 // OwnsFolder reports whether there is a view, and its folder is the workspace.
-func (c *Custom) OwnsFolder() bool { return c != nil && c.Ref.Folder() != "" }
+func (c *Custom) OwnsFolder() bool { return c != nil && c.Ref.Folder != "" }
 
 // addChanges adds those that the workspace's files do not show.
 func (c *Custom) addChanges(ctx context.Context, to *Difference) ([]tree.Change, error) {

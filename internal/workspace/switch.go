@@ -35,7 +35,7 @@ func continues(head *checkpoint.Checkpoint) bool {
 // EndStrategy keeps the history, and has the next workspace start from the source. wasProject says that the
 // last one was the user's folder itself. It can be repeated.
 func (h History) EndStrategy(ctx context.Context, name string, wasProject bool) error {
-	t, err := New(Options{Thread: h}, Settings{}).lease(ctx)
+	t, err := New(Options{History: h}, Settings{}).lease(ctx)
 	if err != nil {
 		return err
 	}
@@ -60,11 +60,11 @@ func (h History) earlierKind(ctx context.Context, s state) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	latest, err := h.Store.Labelled(ctx, found.Thread, labelSwitch)
+	latest, err := h.Store.Labelled(ctx, found.History, labelSwitch)
 	if err != nil || latest == nil || latest.CreatedAt.Before(found.CreatedAt) {
 		return "", err
 	}
-	all, err := h.Store.List(ctx, found.Thread)
+	all, err := h.Store.List(ctx, found.History)
 	i := slices.IndexFunc(all, func(c checkpoint.Checkpoint) bool { return !c.CreatedAt.Before(found.CreatedAt) && endedKind(&c) != "" })
 	if i < 0 {
 		return "", err

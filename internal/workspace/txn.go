@@ -26,7 +26,7 @@ const (
 	maxChanging = 2000
 )
 
-// A txn is one operation's hold on the thread: its lease, and a batch for what it stores.
+// A txn is one operation's hold on the history: its lease, and a batch for what it stores.
 type txn struct {
 	*Workspace
 	rules  folder.Rules
@@ -41,7 +41,7 @@ type txn struct {
 	changing  []string // files of present that may be torn, since they never held still
 }
 
-// lease waits for the thread. An empty thread has a head with no id and no files.
+// lease waits for the history. An empty history has a head with no id and no files.
 func (w *Workspace) lease(ctx context.Context) (*txn, error) {
 	writer, err := w.Store.AwaitWriter(ctx, w.ID())
 	if err != nil {
@@ -224,7 +224,7 @@ var unrecorded = Cause{Summary: "changes since the last call", Action: Watches}
 
 // next returns a checkpoint of the present state that is otherwise like the head.
 func (t *txn) next(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
-	return checkpoint.Checkpoint{Reason: reason, Root: t.present, Base: t.head.Base, Held: t.head.Held, Minor: !changes.major}
+	return checkpoint.Checkpoint{Reason: reason, Root: t.present, Base: t.head.Base, AutoPullPaused: t.head.AutoPullPaused, Minor: !changes.major}
 }
 
 // append completes c and makes it the head.
@@ -235,7 +235,7 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 	if err := t.noteBackground(ctx, &c, cause); err != nil {
 		return err
 	}
-	c.Thread, c.Parent, c.Author, c.Applies = t.ID(), t.head.ID, cause.Author, t.head.Applies
+	c.History, c.Parent, c.Author, c.Applies = t.ID(), t.head.ID, cause.Author, t.head.Applies
 	// The order of times stays that of the chain, though clocks differ between replicas.
 	if c.CreatedAt = time.Now(); !c.CreatedAt.After(t.head.CreatedAt) {
 		c.CreatedAt = t.head.CreatedAt.Add(time.Microsecond)

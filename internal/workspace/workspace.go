@@ -26,7 +26,7 @@ const MaxListed = 50
 
 // Options say what a workspace consists of.
 type Options struct {
-	Thread  History
+	History History
 	Session *wire.Session
 	Project *Project // nil if there is no folder of the user's to apply to
 	InPlace bool     // the workspace is a folder of the host's, whose .git a restore leaves alone
@@ -41,7 +41,7 @@ type Settings struct {
 	Steering []string // more paths that run or steer programs on the host
 }
 
-// A Workspace is safe for parallel use, also beside others on the same thread in other processes.
+// A Workspace is safe for parallel use, also beside others on the same history in other processes.
 type Workspace struct {
 	History
 	session  *wire.Session
@@ -54,9 +54,9 @@ type Workspace struct {
 	// level is the last scanned state that differed from the head in times alone.
 	level atomic.Pointer[headAndState]
 
-	follow    sync.Mutex // for the fields below
-	recovered bool
-	sighted   sighting
+	follow        sync.Mutex // for the fields below
+	recovered     bool
+	projectStatus projectStatus
 }
 
 type headAndState struct {
@@ -64,10 +64,10 @@ type headAndState struct {
 	state tree.Hash
 }
 
-// New returns the workspace behind a session. Its thread must have a head: see [Seed] and [Workspace.Adopt].
+// New returns the workspace behind a session. Its history must have a head: see [Seed] and [Workspace.Adopt].
 func New(options Options, settings Settings) *Workspace {
 	w := &Workspace{
-		History: options.Thread, session: options.Session, project: options.Project, inPlace: options.InPlace, custom: options.Custom,
+		History: options.History, session: options.Session, project: options.Project, inPlace: options.InPlace, custom: options.Custom,
 	}
 	w.ignore.Store(&ignore.Options{Global: options.Ignore, Cache: &ignore.Cache{}})
 	w.Configure(settings)

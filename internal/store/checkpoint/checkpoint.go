@@ -1,7 +1,7 @@
 // Package checkpoint is the contract of the checkpoint store. Package checkpointtest holds every
 // store to it.
 //
-// A thread is one sandbox's history: a single chain of immutable checkpoints with a head. A call that
+// Each sandbox has a history: a single chain of immutable checkpoints with a head. A call that
 // returned is durable, and a refused call changes nothing. Values are copied on the way in and out,
 // except for trees, which are shared and must not be modified.
 package checkpoint
@@ -33,36 +33,36 @@ const (
 
 // A Checkpoint is an immutable record of a workspace. Its strings may hold any bytes, but for ID.
 type Checkpoint struct {
-	ID           string // unique across a tenant's threads
-	Thread       string
-	Parent       string    // "" for the first of a thread
-	CreatedAt    time.Time // kept to the nanosecond, and returned in UTC
-	Reason       Reason
-	Label        string
-	Root         tree.Hash // the files
-	Base         tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
-	Author       string    // an opaque id of the client that made the change
-	Minor        bool      // the call changed nothing but times or git's index; background processes may have
-	Held         bool      // automatic pulls are suspended
-	Summary      string
-	Undo         string   // the checkpoint in which a restore saved the state before it
-	Rewound      string   // the checkpoint that a restore of previous went back to
-	Background   []string // some of the changed paths, which background processes wrote
-	Shared       bool     // they ran beside the call's command, and may have written more
-	Conversation []Message
-	Artifacts    []Artifact
+	ID             string // unique across a tenant's histories
+	History        string
+	Parent         string    // "" for the first of a history
+	CreatedAt      time.Time // kept to the nanosecond, and returned in UTC
+	Reason         Reason
+	Label          string
+	Root           tree.Hash // the files
+	Base           tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
+	Author         string    // an opaque id of the client that made the change
+	Minor          bool      // the call changed nothing but times or git's index; background processes may have
+	AutoPullPaused bool      // automatic pulls are suspended
+	Summary        string
+	Undo           string   // the checkpoint in which a restore saved the state before it
+	Rewound        string   // the checkpoint that a restore of previous went back to
+	Background     []string // some of the changed paths, which background processes wrote
+	Shared         bool     // they ran beside the call's command, and may have written more
+	Conversation   []Message
+	Artifacts      []Artifact
 
 	Applies int64       // the number of the project's last apply or undo that Base takes account of
-	Forks   []ForkPoint // of a [ForkRoot]: the forks that led to its thread, oldest first and its own last
+	Forks   []ForkPoint // of a [ForkRoot]: the forks that led to its history, oldest first and its own last
 }
 
-// A ForkPoint says where a thread began.
+// A ForkPoint says where a history began.
 type ForkPoint struct {
-	ID      string // of the thread's [ForkRoot]
-	Parent  string // the first checkpoint of the thread that was forked
+	ID      string // of the history's [ForkRoot]
+	Parent  string // the first checkpoint of the history that was forked
 	Source  string // the checkpoint that was forked, or "" if the state was none's
 	At      int64  // when that state was saved, in nanoseconds since 1970
-	Applies int64  // of that thread's head at the time
+	Applies int64  // of that history's head at the time
 }
 
 // A Message is the tool call that caused a checkpoint, or the note of a snapshot.

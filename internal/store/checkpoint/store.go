@@ -53,7 +53,7 @@ type Batch interface {
 	Close() error
 }
 
-// A Store is one tenant's view: another's threads, ids, pins and objects do not exist in it.
+// A Store is one tenant's view: another's histories, ids, pins and objects do not exist in it.
 // A store that cannot be reached or written gives errs.Unavailable.
 type Store interface {
 	Objects
@@ -61,41 +61,41 @@ type Store interface {
 	// Begin opens a batch. It is cheap enough for every edit.
 	Begin(ctx context.Context) (Batch, error)
 
-	// Get returns a checkpoint of any thread, or nil.
+	// Get returns a checkpoint of any history, or nil.
 	Get(ctx context.Context, id string) (*Checkpoint, error)
 
-	// Head returns the thread's newest checkpoint, or nil.
-	Head(ctx context.Context, thread string) (*Checkpoint, error)
+	// Head returns the history's newest checkpoint, or nil.
+	Head(ctx context.Context, history string) (*Checkpoint, error)
 
-	// Labelled returns the checkpoint with that label that is nearest to the thread's head, or nil.
-	Labelled(ctx context.Context, thread, label string) (*Checkpoint, error)
+	// Labelled returns the checkpoint with that label that is nearest to the history's head, or nil.
+	Labelled(ctx context.Context, history, label string) (*Checkpoint, error)
 
 	// Recent returns the head and its ancestors, newest first, at most n in all.
-	Recent(ctx context.Context, thread string, n int) ([]Checkpoint, error)
+	Recent(ctx context.Context, history string, n int) ([]Checkpoint, error)
 
-	// List returns all of a thread by creation time, then by id in byte order.
-	List(ctx context.Context, thread string) ([]Checkpoint, error)
+	// List returns all of a history by creation time, then by id in byte order.
+	List(ctx context.Context, history string) ([]Checkpoint, error)
 
-	// Append makes c the head of its thread and commits batch, which may be nil, in one step.
+	// Append makes c the head of its history and commits batch, which may be nil, in one step.
 	// It refuses, in this order, with [ErrInvalidID], [ErrInvalidEntry] (also for a root, base or
 	// artifact that is not stored), [ErrWriterLost], [ErrDuplicateID], [ErrStaleHead] and
-	// [ErrParentMismatch]. An empty thread's head is "". After a refusal the batch can be used again.
+	// [ErrParentMismatch]. An empty history's head is "". After a refusal the batch can be used again.
 	Append(ctx context.Context, c Checkpoint, expectedHead string, lease Lease, batch Batch) error
 
-	// Fork starts a thread with a parentless [ForkRoot] that has the files, base, conversation and
-	// artifacts of the checkpoint from, and is Held. It refuses with [ErrWriterLost], errs.NotFound, or
-	// [ErrStaleHead] if the thread is not empty.
-	Fork(ctx context.Context, from, thread string, lease Lease) (*Checkpoint, error)
+	// Fork starts a history with a parentless [ForkRoot] that has the files, base, conversation and
+	// artifacts of the checkpoint from, and is AutoPullPaused. It refuses with [ErrWriterLost], errs.NotFound, or
+	// [ErrStaleHead] if the history is not empty.
+	Fork(ctx context.Context, from, history string, lease Lease) (*Checkpoint, error)
 
 	// DeleteHead moves the head to its parent. It refuses with [ErrWriterLost], then [ErrNotHead].
-	DeleteHead(ctx context.Context, thread, id string, lease Lease) error
+	DeleteHead(ctx context.Context, history, id string, lease Lease) error
 
-	// DeleteThread removes all of a thread's checkpoints. Deleting an empty thread succeeds.
-	DeleteThread(ctx context.Context, thread string, lease Lease) error
+	// DeleteHistory removes all of a history's checkpoints. Deleting an empty history succeeds.
+	DeleteHistory(ctx context.Context, history string, lease Lease) error
 
 	// Prune drops old checkpoints and returns their ids, oldest first. Each survivor's parent becomes
 	// its nearest surviving ancestor, which is the one change that a checkpoint ever sees.
-	Prune(ctx context.Context, thread string, lease Lease, rule PruneRule) ([]string, error)
+	Prune(ctx context.Context, history string, lease Lease, rule PruneRule) ([]string, error)
 
 	// Pin names a set of trees that garbage collection keeps, in place of the last set of that name,
 	// and commits batch, which may be nil, in the same step. No roots removes the pin.
@@ -108,16 +108,16 @@ type Store interface {
 	// byte order of the keys. It walks every checkpoint.
 	BlobReferences(ctx context.Context) ([]Reference, error)
 
-	// AcquireWriter takes the thread's lease, or gives [ErrWriterConflict] while another is live.
+	// AcquireWriter takes the history's lease, or gives [ErrWriterConflict] while another is live.
 	// The lease of a process that died is free at once.
-	AcquireWriter(ctx context.Context, thread string) (Lease, error)
+	AcquireWriter(ctx context.Context, history string) (Lease, error)
 
-	// AwaitWriter waits for the thread's lease until ctx ends. The lease then renews itself until it
+	// AwaitWriter waits for the history's lease until ctx ends. The lease then renews itself until it
 	// is released.
-	AwaitWriter(ctx context.Context, thread string) (Lease, error)
+	AwaitWriter(ctx context.Context, history string) (Lease, error)
 }
 
-// A Lease is the right to write one thread. It is safe for parallel use.
+// A Lease is the right to write one history. It is safe for parallel use.
 type Lease interface {
 	Terms() Terms
 
@@ -131,8 +131,8 @@ type Lease interface {
 
 // Terms describe a lease as of its last renewal.
 type Terms struct {
-	Thread     string
-	Fence      int64 // higher than that of every earlier lease of the thread
+	History    string
+	Fence      int64 // higher than that of every earlier lease of the history
 	Expires    time.Time
 	RenewAfter time.Time
 }

@@ -23,37 +23,29 @@ import (
 )
 
 const (
-	startWithin = 30 * time.Second
-	callWithin  = 10 * time.Minute
-	maxMessage  = 2000 // bytes of a program's error that are passed on
+	startTimeout = 30 * time.Second
+	callTimeout  = 10 * time.Minute
+	maxMessage   = 2000 // bytes of a program's error that are passed on
 )
 
-// Operations returns the names of the nine tools that a program must publish.
-func Operations() []string {
-	return []string{"create", "read", "write", "diff", "commit", "rollback", "checkpoint", "restore_checkpoint", "cleanup"}
+// requiredTools are the tools that a program must publish. Read and write are for the program's other clients: an
+// agent's reads and writes happen inside the sandbox.
+var requiredTools = []string{"create", "read", "write", "diff", "commit", "rollback", "checkpoint", "restore_checkpoint", "cleanup"}
+
+// toolArguments are the arguments of the tools that take a view.
+type toolArguments struct {
+	Ref  Ref    `json:"ref"`
+	Name string `json:"name,omitempty"`
 }
 
-// Arguments are those of every tool but create. A tool gets the ones that it needs.
-type Arguments struct {
-	Ref     Ref    `json:"ref"`
-	Path    string `json:"path,omitempty"`
-	Content []byte `json:"content,omitempty"`
-	Name    string `json:"name,omitempty"`
-}
-
-// Content is the result of read.
-type Content struct {
-	Content []byte `json:"content"`
-}
-
-// A Failure is the result of a tool that failed. Any other text counts as its message.
-type Failure struct {
+// A toolFailure is the result of a tool that failed. Any other text counts as its message.
+type toolFailure struct {
 	Code    errs.Class `json:"code"`
 	Message string     `json:"message"`
 }
 
-// A Program is a strategy that speaks MCP on its standard input and output. It is started again if it dies.
-type Program struct {
+// A program is a strategy that speaks MCP on its standard input and output. It is started again if it dies.
+type program struct {
 	name    string
 	command []string
 	dir     string
@@ -63,7 +55,7 @@ type Program struct {
 	conn *mcpclient.Conn
 }
 
-func (p *Program) connect(ctx context.Context) (*mcpclient.Conn, error) {
+func (p *program) connect(ctx context.Context) (*mcpclient.Conn, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.conn != nil {
@@ -75,7 +67,7 @@ func (p *Program) connect(ctx context.Context) (*mcpclient.Conn, error) {
 	if err := p.check(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, startWithin)
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	var cmd *exec.Cmd
 	conn, err := mcpclient.Spawn(ctx, "1", func(life context.Context) (*exec.Cmd, error) {
@@ -101,9 +93,9 @@ func (p *Program) connect(ctx context.Context) (*mcpclient.Conn, error) {
 func checkTools(ctx context.Context, conn *mcpclient.Conn) error {
 	tools, err := conn.List(ctx)
 	if err != nil {
-		return fmt.Errorf("it lists no tools (%w); it must publish %s", err, strings.Join(Operations(), ", "))
+		return fmt.Errorf("it lists no tools (%w); it must publish %s", err, strings.Join(requiredTools, ", "))
 	}
-	missing := slices.DeleteFunc(Operations(), func(name string) bool {
+	missing := slices.DeleteFunc(slices.Clone(requiredTools), func(name string) bool {
 		return slices.ContainsFunc(tools, func(tool mcp.Tool) bool { return tool.Name == name })
 	})
 	if len(missing) > 0 {
@@ -112,23 +104,22 @@ func checkTools(ctx context.Context, conn *mcpclient.Conn) error {
 	return nil
 }
 
-// Close ends the program. A later call starts it again.
-func (p *Program) Close() error {
+// close ends the program. A later call starts it again.
+func (p *program) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.conn != nil {
 		p.conn.Close()
 	}
-	return nil
 }
 
 // call runs a tool. Unless result is nil, it decodes the tool's text into it.
-func (p *Program) call(ctx context.Context, tool string, arguments, result any) error {
+func (p *program) call(ctx context.Context, tool string, arguments, result any) error {
 	conn, err := p.connect(ctx)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callWithin)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	reply, err := conn.Call(ctx, tool, arguments)
 	if mcpclient.Broken(err) && ctx.Err() == nil {
@@ -145,9 +136,9 @@ func (p *Program) call(ctx context.Context, tool string, arguments, result any) 
 		}
 	}
 	if reply.IsError {
-		var failure Failure
+		var failure toolFailure
 		if json.Unmarshal([]byte(said), &failure) != nil || !slices.Contains([]errs.Class{errs.InvalidArgument, errs.NotFound, errs.Conflict}, failure.Code) {
-			failure = Failure{errs.Unavailable, said}
+			failure = toolFailure{errs.Unavailable, said}
 		}
 		return failure.Code.Errorf("%s in the strategy %q failed: %s", tool, p.name, text.Head(failure.Message, maxMessage))
 	}
@@ -157,17 +148,16 @@ func (p *Program) call(ctx context.Context, tool string, arguments, result any) 
 	return nil
 }
 
-func (p *Program) malformed(tool, why string) error {
+func (p *program) malformed(tool, why string) error {
 	return errs.Unavailable.Errorf("the strategy %q gave a bad result for %s: %s", p.name, tool, why)
 }
 
-// Create implements [Strategy].
-func (p *Program) Create(ctx context.Context, request CreateRequest) (Ref, error) {
-	ref := NewRef(request.SandboxID, request.PlanID, "", nil)
-	if err := p.call(ctx, "create", request, &ref.fields); err != nil {
+func (p *program) Create(ctx context.Context, request CreateRequest) (Ref, error) {
+	ref := Ref{SandboxID: request.SandboxID, PlanID: request.PlanID}
+	if err := p.call(ctx, "create", request, &ref); err != nil {
 		return Ref{}, err
 	}
-	if folder := ref.Folder(); folder != "" {
+	if folder := ref.Folder; folder != "" {
 		if info, err := os.Stat(folder); err != nil || !info.IsDir() || !filepath.IsAbs(folder) {
 			return Ref{}, p.malformed("create", fmt.Sprintf("%q is not the absolute path of a folder", folder))
 		}
@@ -175,59 +165,35 @@ func (p *Program) Create(ctx context.Context, request CreateRequest) (Ref, error
 	return ref, nil
 }
 
-// Read implements [Strategy].
-func (p *Program) Read(ctx context.Context, ref Ref, path string) ([]byte, error) {
-	var result Content
-	err := p.call(ctx, "read", Arguments{Ref: ref, Path: path}, &result)
-	return result.Content, err
-}
-
-// Write implements [Strategy].
-func (p *Program) Write(ctx context.Context, ref Ref, path string, content []byte) (change tree.Change, err error) {
-	if err = p.call(ctx, "write", Arguments{Ref: ref, Path: path, Content: content}, &change); err == nil {
-		err = p.checkChanges("write", change)
+func (p *program) Diff(ctx context.Context, ref Ref) (Diff, error) {
+	var diff Diff
+	if err := p.call(ctx, "diff", toolArguments{Ref: ref}, &diff); err != nil {
+		return Diff{}, err
 	}
-	return change, err
-}
-
-// Diff implements [Strategy].
-func (p *Program) Diff(ctx context.Context, ref Ref) (diff Diff, err error) {
-	if err = p.call(ctx, "diff", Arguments{Ref: ref}, &diff); err == nil {
-		err = p.checkChanges("diff", diff.Entries...)
-	}
-	return diff, err
-}
-
-func (p *Program) checkChanges(tool string, changes ...tree.Change) error {
-	for _, c := range changes {
+	for _, c := range diff.Entries {
 		if c.Path == "" || c.Operation != tree.Added && c.Operation != tree.Modified && c.Operation != tree.Deleted {
-			return p.malformed(tool, "an entry needs a path, and added, modified or deleted as its operation")
+			return Diff{}, p.malformed("diff", "an entry needs a path, and added, modified or deleted as its operation")
 		}
 	}
-	return nil
+	return diff, nil
 }
 
-// Commit implements [Strategy].
-func (p *Program) Commit(ctx context.Context, ref Ref) error {
-	return p.call(ctx, "commit", Arguments{Ref: ref}, nil)
+func (p *program) Commit(ctx context.Context, ref Ref) error {
+	return p.call(ctx, "commit", toolArguments{Ref: ref}, nil)
 }
 
-// Rollback implements [Strategy].
-func (p *Program) Rollback(ctx context.Context, ref Ref) error {
-	return p.call(ctx, "rollback", Arguments{Ref: ref}, nil)
+func (p *program) Rollback(ctx context.Context, ref Ref) error {
+	return p.call(ctx, "rollback", toolArguments{Ref: ref}, nil)
 }
 
-// Checkpoint implements [Strategy].
-func (p *Program) Checkpoint(ctx context.Context, ref Ref, name string) error {
-	return p.call(ctx, "checkpoint", Arguments{Ref: ref, Name: name}, nil)
+func (p *program) Checkpoint(ctx context.Context, ref Ref, name string) error {
+	return p.call(ctx, "checkpoint", toolArguments{Ref: ref, Name: name}, nil)
 }
 
-// RestoreCheckpoint implements [Strategy].
-func (p *Program) RestoreCheckpoint(ctx context.Context, ref Ref, name string) error {
-	return p.call(ctx, "restore_checkpoint", Arguments{Ref: ref, Name: name}, nil)
+func (p *program) RestoreCheckpoint(ctx context.Context, ref Ref, name string) error {
+	return p.call(ctx, "restore_checkpoint", toolArguments{Ref: ref, Name: name}, nil)
 }
 
-// Cleanup implements [Strategy].
-func (p *Program) Cleanup(ctx context.Context, ref Ref) error {
-	return p.call(ctx, "cleanup", Arguments{Ref: ref}, nil)
+func (p *program) Cleanup(ctx context.Context, ref Ref) error {
+	return p.call(ctx, "cleanup", toolArguments{Ref: ref}, nil)
 }

@@ -3,7 +3,6 @@ package strategy
 import (
 	"context"
 	"errors"
-	"io"
 	"maps"
 	"os/exec"
 	"path/filepath"
@@ -15,60 +14,75 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// A Registry holds strategies by name. The zero value is empty. It is safe for parallel use.
+// A Registry keeps the running programs by the name of their strategy. The zero value is ready, and it is safe for
+// parallel use.
 type Registry struct {
 	mu     sync.Mutex
-	byName map[string]Strategy
+	byName map[string]*program
 }
 
-// Register adds a strategy, in place of one of that name.
-func (r *Registry) Register(name string, s Strategy) error {
+// Open returns a custom strategy of the configuration. It starts the program, unless one is running with the same command.
+func (r *Registry) Open(ctx context.Context, cfg *config.Loaded, name string) (Strategy, error) {
+	configured := cfg.Config.Strategies.Custom[name].Command
 	if strings.TrimSpace(name) == "" {
-		return errs.InvalidArgument.Errorf("a strategy needs a name")
+		return nil, errs.InvalidArgument.Errorf("a strategy needs a name")
+	}
+	if len(configured) == 0 || configured[0] == "" {
+		return nil, errs.InvalidArgument.Errorf("the strategy %q has no command; set strategies.custom.%[1]s.command", name)
+	}
+	path, err := allowedProgram(cfg, name, configured[0])
+	if err != nil {
+		return nil, err
+	}
+	command := append([]string{path}, configured[1:]...)
+	r.mu.Lock()
+	known := r.byName[name]
+	r.mu.Unlock()
+	if known != nil && slices.Equal(known.command, command) {
+		return known, nil
+	}
+
+	started := &program{name: name, command: command, dir: cfg.Places.Project, check: func() error { return cfg.CheckCommand(configured) }}
+	if _, err := started.connect(ctx); err != nil {
+		return nil, err
 	}
 	r.mu.Lock()
-	old := r.byName[name]
 	if r.byName == nil {
-		r.byName = map[string]Strategy{}
+		r.byName = map[string]*program{}
 	}
-	r.byName[name] = s
+	replaced := r.byName[name]
+	r.byName[name] = started
 	r.mu.Unlock()
-	return release(old)
+	if replaced != nil {
+		replaced.close()
+	}
+	return started, nil
 }
 
-func release(s Strategy) error {
-	if closer, ok := s.(io.Closer); ok {
-		return closer.Close()
+// Close ends every program.
+func (r *Registry) Close() {
+	r.mu.Lock()
+	all := r.byName
+	r.byName = nil
+	r.mu.Unlock()
+	for _, p := range all {
+		p.close()
 	}
-	return nil
 }
 
-// RegisterProgram starts a custom strategy of the configuration, and adds it if it has every operation.
-// One that is registered with the same command is kept.
-func (r *Registry) RegisterProgram(ctx context.Context, cfg *config.Loaded, name string) error {
-	command := slices.Clone(cfg.Config.Strategies.Custom[name].Command)
-	if len(command) == 0 || command[0] == "" {
-		return errs.InvalidArgument.Errorf("the strategy %q has no command; set strategies.custom.%[1]s.command", name)
-	}
-	var err error
-	if command[0], err = allowedProgram(cfg, name, command[0]); err != nil {
-		return err
-	}
-	if known, _ := r.Get(name); known != nil {
-		if program, ok := known.(*Program); ok && slices.Equal(program.command, command) {
-			return nil
+// Check starts each custom strategy of the configuration once, and returns the names of those that work, in order.
+// The error tells of all the others.
+func Check(ctx context.Context, cfg *config.Loaded) (working []string, err error) {
+	var registry Registry
+	defer registry.Close()
+	for _, name := range slices.Sorted(maps.Keys(cfg.Config.Strategies.Custom)) {
+		if _, errOpen := registry.Open(ctx, cfg, name); errOpen != nil {
+			err = errors.Join(err, errOpen)
+		} else {
+			working = append(working, name)
 		}
 	}
-	program := &Program{name: name, command: command, dir: cfg.Places.Project, check: func() error {
-		return cfg.CheckCommand(cfg.Config.Strategies.Custom[name].Command)
-	}}
-	if _, err := program.connect(ctx); err != nil {
-		return err
-	}
-	if err := r.Register(name, program); err != nil {
-		return errors.Join(err, program.Close())
-	}
-	return nil
+	return working, err
 }
 
 // allowedProgram returns where a program really is, if that is in one of the allowed folders.
@@ -91,47 +105,4 @@ func allowedProgram(cfg *config.Loaded, name, program string) (string, error) {
 		}
 	}
 	return "", errs.Denied.Errorf("the program of the strategy %q, %s, is outside strategies.allowed_prefixes; move it, or add its folder there", name, path)
-}
-
-// RegisterAll registers every custom strategy of the configuration. One that is refused does not stop the others.
-func (r *Registry) RegisterAll(ctx context.Context, cfg *config.Loaded) (err error) {
-	for _, name := range slices.Sorted(maps.Keys(cfg.Config.Strategies.Custom)) {
-		err = errors.Join(err, r.RegisterProgram(ctx, cfg, name))
-	}
-	return err
-}
-
-// Get returns a strategy, or errs.NotFound.
-func (r *Registry) Get(name string) (Strategy, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if s := r.byName[name]; s != nil {
-		return s, nil
-	}
-	return nil, errs.NotFound.Errorf("there is no strategy %q; add it under strategies.custom", name)
-}
-
-// Has reports whether a name is registered.
-func (r *Registry) Has(name string) bool {
-	_, err := r.Get(name)
-	return err == nil
-}
-
-// List returns the names in order.
-func (r *Registry) List() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Sorted(maps.Keys(r.byName))
-}
-
-// Clear removes every strategy, and ends the programs.
-func (r *Registry) Clear() (err error) {
-	r.mu.Lock()
-	all := r.byName
-	r.byName = nil
-	r.mu.Unlock()
-	for _, s := range all {
-		err = errors.Join(err, release(s))
-	}
-	return err
 }

@@ -1,11 +1,13 @@
-// Package strategy is the contract for isolating changes to a resource, and runs the programs that
-// implement it. Package strategytest holds every strategy to it.
+// Package strategy runs custom strategies. A custom strategy is a program of the user's that keeps a sandbox's
+// changes apart from some resource, such as a repository or a database, until they are committed. It speaks MCP on
+// its standard input and output, and calls one sandbox's private version of the resource a view.
+//
+// A program is started only from a folder that the configuration allows, and only used if it has every tool of the
+// protocol.
 package strategy
 
 import (
 	"context"
-	"encoding/json"
-	"maps"
 
 	"sandbox-mcp/internal/files/tree"
 )
@@ -15,12 +17,6 @@ import (
 type Strategy interface {
 	// Create starts a new, unchanged view of the resource.
 	Create(ctx context.Context, request CreateRequest) (Ref, error)
-
-	// Read returns what is at path in the view, or errs.NotFound.
-	Read(ctx context.Context, ref Ref, path string) ([]byte, error)
-
-	// Write changes the view, and says whether that added or modified path.
-	Write(ctx context.Context, ref Ref, path string, content []byte) (tree.Change, error)
 
 	// Diff lists how the view differs from what was created or last committed.
 	Diff(ctx context.Context, ref Ref) (Diff, error)
@@ -44,7 +40,7 @@ type Strategy interface {
 // A CreateRequest asks for a view.
 type CreateRequest struct {
 	SandboxID string `json:"sandbox_id"` // what the view is to be called, unless the strategy has ids of its own
-	PlanID    string `json:"plan_id"`    // the thread
+	PlanID    string `json:"plan_id"`    // the id of the sandbox's history
 	Resource  string `json:"resource"`   // the project's folder, or "" if there is none
 }
 
@@ -54,38 +50,10 @@ type Diff struct {
 	Entries   []tree.Change `json:"entries"`
 }
 
-// A Ref names a view. It is immutable. Its JSON form is part of the state format and of the protocol.
-type Ref struct{ fields refFields }
-
-type refFields struct {
+// A Ref names a view. Its JSON form is part of the state format and of the protocol.
+type Ref struct {
 	SandboxID string            `json:"sandbox_id"`
 	PlanID    string            `json:"plan_id"`
-	Folder    string            `json:"folder,omitempty"`
-	Metadata  map[string]string `json:"metadata,omitempty"`
-}
-
-// NewRef returns a reference. A folder, if there is one, holds the view and serves as the workspace.
-func NewRef(sandboxID, planID, folder string, metadata map[string]string) Ref {
-	return Ref{refFields{sandboxID, planID, folder, maps.Clone(metadata)}}
-}
-
-// SandboxID returns the view's id.
-func (r Ref) SandboxID() string { return r.fields.SandboxID }
-
-// PlanID returns the thread that the view belongs to.
-func (r Ref) PlanID() string { return r.fields.PlanID }
-
-// Folder returns the folder of this machine that holds the view, or "".
-func (r Ref) Folder() string { return r.fields.Folder }
-
-// Metadata returns a copy of what the strategy noted.
-func (r Ref) Metadata() map[string]string { return maps.Clone(r.fields.Metadata) }
-
-// MarshalJSON implements [json.Marshaler].
-func (r Ref) MarshalJSON() ([]byte, error) { return json.Marshal(r.fields) }
-
-// UnmarshalJSON implements [json.Unmarshaler].
-func (r *Ref) UnmarshalJSON(data []byte) error {
-	r.fields = refFields{}
-	return json.Unmarshal(data, &r.fields)
+	Folder    string            `json:"folder,omitempty"`   // if set, the folder of this machine that serves as the workspace
+	Metadata  map[string]string `json:"metadata,omitempty"` // whatever the strategy wants to remember
 }

@@ -1,14 +1,11 @@
-package strategy_test
+package strategy
 
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
-	"sync"
 	"testing"
 
 	"github.com/mark3labs/mcp-go/mcp"
@@ -18,8 +15,6 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/workspace/strategy"
-	"sandbox-mcp/internal/workspace/strategy/strategytest"
 )
 
 // TestMain turns the test binary into a strategy that publishes the tools it is given, and answers badly.
@@ -33,7 +28,7 @@ func TestMain(m *testing.M) {
 			if name == "commit" {
 				os.Exit(1)
 			}
-			return mcp.NewToolResultText(`{"folder": "relative"}`), nil
+			return mcp.NewToolResultText(`{"folder": "relative", "entries": [{}]}`), nil
 		})
 	}
 	_ = server.ServeStdio(s)
@@ -49,20 +44,6 @@ func configured(t *testing.T, prefix string, commands map[string][]string) *conf
 	return cfg
 }
 
-func TestTheWorktreeExample(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "worktree")
-	out, err := exec.Command("go", "build", "-o", program, "../../../examples/worktree").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	strategytest.Run(t, func(t *testing.T, _ string) strategy.Strategy {
-		var registry strategy.Registry
-		t.Cleanup(func() { require.NoError(t, registry.Clear()) })
-		require.NoError(t, registry.RegisterAll(t.Context(), configured(t, filepath.Dir(program), map[string][]string{"worktree": {program, t.TempDir()}})))
-		s, err := registry.Get("worktree")
-		require.NoError(t, err)
-		return s
-	})
-}
-
 func TestRegistryRefusals(t *testing.T) {
 	self, err := os.Executable()
 	require.NoError(t, err)
@@ -70,9 +51,9 @@ func TestRegistryRefusals(t *testing.T) {
 	link := filepath.Join(allowed, "link-out")
 	require.NoError(t, os.Symlink("/bin/sh", link))
 	defer os.Remove(link)
-	whole := slices.Concat([]string{self, "publish"}, strategy.Operations())
-	var registry strategy.Registry
-	defer registry.Clear() //nolint:errcheck // It is checked below.
+	whole := slices.Concat([]string{self, "publish"}, requiredTools)
+	var registry Registry
+	defer registry.Close()
 
 	for _, c := range []struct {
 		name, prefix string
@@ -89,41 +70,29 @@ func TestRegistryRefusals(t *testing.T) {
 		{"partial", allowed, whole[:len(whole)-2], errs.InvalidArgument, "protocol mismatch: it lacks restore_checkpoint, cleanup"},
 		{"silent", "/", []string{"true"}, errs.InvalidArgument, "does not speak MCP"},
 	} {
-		err := registry.RegisterAll(t.Context(), configured(t, c.prefix, map[string][]string{c.name: c.command}))
+		working, err := Check(t.Context(), configured(t, c.prefix, map[string][]string{c.name: c.command}))
 		require.ErrorIs(t, err, c.class, c.name)
 		require.ErrorContains(t, err, c.words)
+		assert.Empty(t, working)
 	}
-	assert.Empty(t, registry.List())
 
-	var group sync.WaitGroup
-	for i := range 3 {
-		cfg := configured(t, allowed, map[string][]string{fmt.Sprint("s", i): whole})
-		group.Go(func() { assert.NoError(t, registry.RegisterAll(t.Context(), cfg)) })
-	}
-	group.Wait()
-	assert.Equal(t, []string{"s0", "s1", "s2"}, registry.List())
-
-	faulty, err := registry.Get("s0")
+	cfg := configured(t, allowed, map[string][]string{"faulty": whole})
+	faulty, err := registry.Open(t.Context(), cfg, "faulty")
 	require.NoError(t, err)
-	_, err = faulty.Write(t.Context(), strategy.Ref{}, "a", nil)
+	again, err := registry.Open(t.Context(), cfg, "faulty")
+	require.NoError(t, err)
+	assert.Same(t, faulty, again)
+	_, err = faulty.Diff(t.Context(), Ref{})
 	require.ErrorContains(t, err, "needs a path")
-	_, err = faulty.Create(t.Context(), strategy.CreateRequest{})
+	_, err = faulty.Create(t.Context(), CreateRequest{})
 	require.ErrorContains(t, err, "absolute path")
-	require.ErrorIs(t, faulty.Commit(t.Context(), strategy.Ref{}), errs.Unavailable)
-	require.NoError(t, faulty.Rollback(t.Context(), strategy.Ref{}), "it is started again")
-
-	require.NoError(t, registry.Clear())
-	assert.False(t, registry.Has("s0"))
+	require.ErrorIs(t, faulty.Commit(t.Context(), Ref{}), errs.Unavailable)
+	require.NoError(t, faulty.Rollback(t.Context(), Ref{}), "it is started again")
 }
 
-func TestARefSurvivesStorage(t *testing.T) {
-	metadata := map[string]string{"a": "1"}
-	ref := strategy.NewRef("id", "plan", "/folder", metadata)
-	metadata["a"] = "changed"
+func TestARefKeepsItsStoredForm(t *testing.T) {
+	ref := Ref{"id", "plan", "/folder", map[string]string{"a": "1"}}
 	encoded, err := json.Marshal(ref)
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"sandbox_id":"id","plan_id":"plan","folder":"/folder","metadata":{"a":"1"}}`, string(encoded))
-	var decoded strategy.Ref
-	require.NoError(t, json.Unmarshal(encoded, &decoded))
-	assert.Equal(t, ref, decoded)
 }

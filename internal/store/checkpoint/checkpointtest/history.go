@@ -18,7 +18,7 @@ func historyCases() map[string]func(*fixture) {
 		"append refuses in order":     appendRefusesInOrder,
 		"append refuses bad entries":  appendRefusesBadEntries,
 		"delete head":                 deleteHead,
-		"delete thread":               deleteThread,
+		"delete history":              deleteHistory,
 		"references":                  references,
 		"fork":                        fork,
 		"pins":                        pins,
@@ -51,7 +51,7 @@ func valuesAreKeptAndCopied(f *fixture) {
 	first := f.add(odd, "a", files{"a": "1"})
 	given := f.add(odd, "é\x00😀", files{"a": "2"}, func(c *checkpoint.Checkpoint) {
 		c.CreatedAt = c.CreatedAt.Add(time.Nanosecond).In(time.FixedZone("east", 3600))
-		c.Reason, c.Base, c.Minor, c.Held, c.Undo = checkpoint.Restore, first.Root, true, true, "a"
+		c.Reason, c.Base, c.Minor, c.AutoPullPaused, c.Undo = checkpoint.Restore, first.Root, true, true, "a"
 		c.Rewound, c.Background, c.Shared = "a", []string{odd}, true
 		c.Label, c.Author, c.Summary = strings.Repeat(odd, 2000), odd, odd
 		c.Conversation = []checkpoint.Message{{Role: "tool", Content: odd}, {}}
@@ -94,7 +94,7 @@ func appendRefusesInOrder(f *fixture) {
 	f.add("u", "taken", nil)
 	b := f.begin()
 	root := f.put(b, files{"b": "2"})
-	c := checkpoint.Checkpoint{Thread: "t", Parent: "wrong", Reason: checkpoint.Named, Root: tree.Sum(nil)}
+	c := checkpoint.Checkpoint{History: "t", Parent: "wrong", Reason: checkpoint.Named, Root: tree.Sum(nil)}
 	expected, lease := "stale", f.lease("u")
 	for _, step := range []struct {
 		want checkpoint.Code
@@ -160,13 +160,13 @@ func deleteHead(f *fixture) {
 	f.add("t", "b", nil)
 }
 
-func deleteThread(f *fixture) {
+func deleteHistory(f *fixture) {
 	f.add("t", "a", files{"a": "1"})
 	f.add("t", "b", nil)
 	f.add("u", "c", nil)
-	f.refused(checkpoint.ErrWriterLost, func() error { return f.store.DeleteThread(f.ctx, "t", f.lease("u")) })
+	f.refused(checkpoint.ErrWriterLost, func() error { return f.store.DeleteHistory(f.ctx, "t", f.lease("u")) })
 	for range 2 {
-		f.NoError(f.store.DeleteThread(f.ctx, "t", f.lease("t")))
+		f.NoError(f.store.DeleteHistory(f.ctx, "t", f.lease("t")))
 	}
 	f.Empty(f.head("t"))
 	f.Empty(f.ids("t"))
@@ -207,13 +207,13 @@ func fork(f *fixture) {
 	f.refused(errs.NotFound, try("unknown", "u"))
 	root := must(f.store.Fork(f.ctx, "b", "u", f.lease("u")))(f)
 	f.Equal(&checkpoint.Checkpoint{
-		ID: root.ID, Thread: "u", CreatedAt: f.now(), Reason: checkpoint.ForkRoot, Summary: root.Summary,
-		Held: true, Root: source.Root, Base: source.Base, Conversation: source.Conversation, Artifacts: source.Artifacts,
+		ID: root.ID, History: "u", CreatedAt: f.now(), Reason: checkpoint.ForkRoot, Summary: root.Summary,
+		AutoPullPaused: true, Root: source.Root, Base: source.Base, Conversation: source.Conversation, Artifacts: source.Artifacts,
 	}, root)
 	f.Equal(root, must(f.store.Head(f.ctx, "u"))(f))
 	f.Contains(must(f.store.BlobReferences(f.ctx))(f), checkpoint.Reference{Key: checkpoint.FileKey(tree.Sum([]byte("2"))), References: 2})
 	f.refused(checkpoint.ErrStaleHead, try("a", "u"))
-	f.NoError(f.store.DeleteThread(f.ctx, "t", f.lease("t")))
+	f.NoError(f.store.DeleteHistory(f.ctx, "t", f.lease("t")))
 	f.Equal(files{"a": "2"}, f.read(f.other(), root.Root))
 }
 

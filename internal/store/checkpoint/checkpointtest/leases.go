@@ -16,12 +16,12 @@ import (
 func leaseCases() map[string]func(*fixture) {
 	return map[string]func(*fixture){
 		"lease terms":                    leaseTerms,
-		"one writer for each thread":     oneWriter,
+		"one writer for each history":    oneWriter,
 		"an expired lease is lost":       expiredLease,
 		"a dead process's lease is free": deadProcess,
 		"an awaited lease renews itself": awaitedLease,
 		"one of many takers wins":        racingTakers,
-		"writers race on one thread":     racingWriters,
+		"writers race on one history":    racingWriters,
 	}
 }
 
@@ -29,24 +29,24 @@ func leaseTerms(f *fixture) {
 	check := func(l checkpoint.Lease, duration, renewAfter time.Duration) {
 		fence := l.Terms().Fence
 		for range 3 {
-			f.Equal(checkpoint.Terms{Thread: l.Terms().Thread, Fence: fence, Expires: f.now().Add(duration), RenewAfter: f.now().Add(renewAfter)}, l.Terms())
+			f.Equal(checkpoint.Terms{History: l.Terms().History, Fence: fence, Expires: f.now().Add(duration), RenewAfter: f.now().Add(renewAfter)}, l.Terms())
 			f.advance(duration - 1)
 			f.NoError(l.Renew(f.ctx))
 		}
 	}
-	f.Equal("t", f.lease("t").Terms().Thread)
+	f.Equal("t", f.lease("t").Terms().History)
 	check(f.lease("t"), 120*time.Second, 45*time.Second)
 	brisk := f.open(Settings{Now: f.now, LeaseDuration: 10 * time.Second, RenewAfter: time.Second}).Tenant("ann")
 	check(must(brisk.AcquireWriter(f.ctx, "u"))(f), 10*time.Second, time.Second)
 }
 
-// lost asserts that a lease of the thread t, whose head is a, is good for nothing.
+// lost asserts that a lease of the history t, whose head is a, is good for nothing.
 func (f *fixture) lost(l checkpoint.Lease) {
 	for _, call := range []func() error{
 		func() error { return l.Renew(f.ctx) },
 		func() error { return f.store.Append(f.ctx, f.next("t", "b"), "a", l, nil) },
 		func() error { return f.store.DeleteHead(f.ctx, "t", "a", l) },
-		func() error { return f.store.DeleteThread(f.ctx, "t", l) },
+		func() error { return f.store.DeleteHistory(f.ctx, "t", l) },
 		func() error { return second(f.store.Prune(f.ctx, "t", l, checkpoint.PruneRule{})) },
 	} {
 		f.refused(checkpoint.ErrWriterLost, call)
@@ -139,7 +139,7 @@ func racingWriters(f *fixture) {
 		if err != nil {
 			return err
 		}
-		c := checkpoint.Checkpoint{ID: id, Thread: "t", Parent: head.ID, CreatedAt: f.now(), Reason: checkpoint.Automatic, Root: tree.Empty}
+		c := checkpoint.Checkpoint{ID: id, History: "t", Parent: head.ID, CreatedAt: f.now(), Reason: checkpoint.Automatic, Root: tree.Empty}
 		return s.Append(f.ctx, c, head.ID, l, nil)
 	}
 	var group errgroup.Group
@@ -156,10 +156,10 @@ func racingWriters(f *fixture) {
 	f.Len(f.chain("t"), writers*rounds+1)
 }
 
-// chain returns a thread's ids, newest first, after checking that each is the parent of the one before.
-func (f *fixture) chain(thread string) []string {
-	list := must(f.store.Recent(f.ctx, thread, 1000))(f)
-	want := f.head(thread)
+// chain returns a history's ids, newest first, after checking that each is the parent of the one before.
+func (f *fixture) chain(history string) []string {
+	list := must(f.store.Recent(f.ctx, history, 1000))(f)
+	want := f.head(history)
 	for _, c := range list {
 		f.Equal(want, c.ID)
 		want = c.Parent

@@ -76,11 +76,11 @@ func must[T any](value T, err error) func(*fixture) T {
 
 func second[T any](_ T, err error) error { return err }
 
-func (f *fixture) lease(thread string) checkpoint.Lease {
-	if l := f.leases[thread]; l == nil || !l.Terms().Expires.After(f.now()) {
-		f.leases[thread] = must(f.store.AcquireWriter(f.ctx, thread))(f)
+func (f *fixture) lease(history string) checkpoint.Lease {
+	if l := f.leases[history]; l == nil || !l.Terms().Expires.After(f.now()) {
+		f.leases[history] = must(f.store.AcquireWriter(f.ctx, history))(f)
 	}
-	return f.leases[thread]
+	return f.leases[history]
 }
 
 func (f *fixture) begin() checkpoint.Batch {
@@ -117,29 +117,29 @@ func (f *fixture) read(from checkpoint.Objects, root tree.Hash) files {
 	return content
 }
 
-func (f *fixture) head(thread string) string {
-	if c := must(f.store.Head(f.ctx, thread))(f); c != nil {
+func (f *fixture) head(history string) string {
+	if c := must(f.store.Head(f.ctx, history))(f); c != nil {
 		return c.ID
 	}
 	return ""
 }
 
-// next returns an empty checkpoint that can be appended to a thread.
-func (f *fixture) next(thread, id string) checkpoint.Checkpoint {
-	return checkpoint.Checkpoint{ID: id, Thread: thread, Parent: f.head(thread), CreatedAt: f.now(), Reason: checkpoint.Automatic, Root: tree.Empty}
+// next returns an empty checkpoint that can be appended to a history.
+func (f *fixture) next(history, id string) checkpoint.Checkpoint {
+	return checkpoint.Checkpoint{ID: id, History: history, Parent: f.head(history), CreatedAt: f.now(), Reason: checkpoint.Automatic, Root: tree.Empty}
 }
 
 type change func(*checkpoint.Checkpoint)
 
-func (f *fixture) add(thread, id string, content files, changes ...change) checkpoint.Checkpoint {
+func (f *fixture) add(history, id string, content files, changes ...change) checkpoint.Checkpoint {
 	b := f.begin()
 	defer b.Close()
-	c := f.next(thread, id)
+	c := f.next(history, id)
 	c.Root = f.put(b, content)
 	for _, change := range changes {
 		change(&c)
 	}
-	f.NoError(f.store.Append(f.ctx, c, c.Parent, f.lease(thread), b))
+	f.NoError(f.store.Append(f.ctx, c, c.Parent, f.lease(history), b))
 	return c
 }
 
@@ -150,7 +150,7 @@ func ids(list []checkpoint.Checkpoint) (out []string) {
 	return out
 }
 
-func (f *fixture) ids(thread string) []string { return ids(must(f.store.List(f.ctx, thread))(f)) }
+func (f *fixture) ids(history string) []string { return ids(must(f.store.List(f.ctx, history))(f)) }
 
 type state struct {
 	heads      [2]string
@@ -159,14 +159,14 @@ type state struct {
 }
 
 func (f *fixture) state() (s state) {
-	for i, thread := range []string{"t", "u"} {
-		s.heads[i], s.lists[i] = f.head(thread), must(f.store.List(f.ctx, thread))(f)
+	for i, history := range []string{"t", "u"} {
+		s.heads[i], s.lists[i] = f.head(history), must(f.store.List(f.ctx, history))(f)
 	}
 	s.references = must(f.store.BlobReferences(f.ctx))(f)
 	return s
 }
 
-// refused asserts that a call fails, and changes nothing in the threads t and u.
+// refused asserts that a call fails, and changes nothing in the histories t and u.
 func (f *fixture) refused(want error, call func() error) {
 	f.t.Helper()
 	before := f.state()

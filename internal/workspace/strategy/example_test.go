@@ -1,7 +1,7 @@
-// Package strategytest is the conformance suite for strategies over a folder of files.
-package strategytest
+package strategy
 
 import (
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -11,25 +11,30 @@ import (
 	"sandbox-mcp/internal/files/folder/foldertest"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/workspace/strategy"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
-// Run holds a strategy to the contract. New is given a git repository as the resource. A strategy whose
-// folder is the resource itself isolates nothing, and must refuse to commit.
-func Run(t *testing.T, newStrategy func(t *testing.T, project string) strategy.Strategy) {
+// The example is held to the whole protocol, also the tools that sandbox-mcp itself never calls.
+func TestTheWorktreeExample(t *testing.T) {
+	binary := filepath.Join(t.TempDir(), "worktree")
+	out, err := exec.Command("go", "build", "-o", binary, "../../../examples/worktree").CombinedOutput()
+	require.NoError(t, err, "%s", out)
 	gittest.Isolate(t)
-	for name, check := range map[string]func(*view){
-		"reference": (*view).reference, "write and diff": (*view).writeAndDiff, "commit": (*view).commit,
-		"rollback": (*view).rollback, "checkpoints": (*view).checkpoints, "cleanup": (*view).cleanup,
+	for name, check := range map[string]func(*example){
+		"reference": (*example).reference, "write and diff": (*example).writeAndDiff, "commit": (*example).commit,
+		"rollback": (*example).rollback, "checkpoints": (*example).checkpoints, "cleanup": (*example).cleanup,
 	} {
 		t.Run(name, func(t *testing.T) {
 			project, err := filepath.EvalSymlinks(t.TempDir())
 			require.NoError(t, err)
-			v := &view{T: t, project: project}
+			v := &example{T: t, project: project}
 			gittest.Sh(t, project, "echo old > a; git init -q; git add a; git commit -qm start")
-			v.s = newStrategy(t, project)
-			v.ref, err = v.s.Create(t.Context(), strategy.CreateRequest{SandboxID: "0123abcd", PlanID: "plan", Resource: project})
+			var registry Registry
+			defer registry.Close()
+			opened, err := registry.Open(t.Context(), configured(t, filepath.Dir(binary), map[string][]string{"worktree": {binary, t.TempDir()}}), "worktree")
+			require.NoError(t, err)
+			v.s = opened.(*program)
+			v.ref, err = v.s.Create(t.Context(), CreateRequest{SandboxID: "0123abcd", PlanID: "plan", Resource: project})
 			require.NoError(t, err)
 			check(v)
 			require.NoError(t, v.s.Cleanup(t.Context(), v.ref))
@@ -37,69 +42,65 @@ func Run(t *testing.T, newStrategy func(t *testing.T, project string) strategy.S
 	}
 }
 
-type view struct {
+type example struct {
 	*testing.T
-	s       strategy.Strategy
-	ref     strategy.Ref
+	s       *program
+	ref     Ref
 	project string
 }
 
-func (v *view) isolates() bool { return v.ref.Folder() != v.project }
+type fileArguments struct {
+	Ref     Ref    `json:"ref"`
+	Path    string `json:"path"`
+	Content []byte `json:"content,omitempty"`
+}
 
-func (v *view) write(path, content string) tree.Change {
-	change, err := v.s.Write(v.Context(), v.ref, path, []byte(content))
-	require.NoError(v, err)
+func (v *example) write(path, content string) tree.Change {
+	var change tree.Change
+	require.NoError(v, v.s.call(v.Context(), "write", fileArguments{v.ref, path, []byte(content)}, &change))
 	return change
 }
 
-func (v *view) read(path string) string {
-	content, err := v.s.Read(v.Context(), v.ref, path)
-	require.NoError(v, err)
-	return string(content)
+func (v *example) read(path string) string {
+	var result fileArguments
+	require.NoError(v, v.s.call(v.Context(), "read", fileArguments{v.ref, path, nil}, &result))
+	return string(result.Content)
 }
 
-func (v *view) changes() []tree.Change {
+func (v *example) changes() []tree.Change {
 	diff, err := v.s.Diff(v.Context(), v.ref)
 	require.NoError(v, err)
-	assert.Equal(v, v.ref.SandboxID(), diff.SandboxID)
+	assert.Equal(v, v.ref.SandboxID, diff.SandboxID)
 	return diff.Entries
 }
 
-func (v *view) missing(path string) {
-	_, err := v.s.Read(v.Context(), v.ref, path)
+func (v *example) missing(path string) {
+	err := v.s.call(v.Context(), "read", fileArguments{v.ref, path, nil}, nil)
 	require.ErrorIs(v, err, errs.NotFound)
 }
 
-func (v *view) reference() {
-	assert.NotEmpty(v, v.ref.SandboxID())
-	assert.Equal(v, "plan", v.ref.PlanID())
-	before := len(v.ref.Metadata())
-	clear(v.ref.Metadata())
-	assert.Len(v, v.ref.Metadata(), before)
+func (v *example) reference() {
+	assert.NotEmpty(v, v.ref.SandboxID)
+	assert.Equal(v, "plan", v.ref.PlanID)
 	assert.Empty(v, v.changes())
 }
 
-func (v *view) writeAndDiff() {
+func (v *example) writeAndDiff() {
 	want := []tree.Change{{Path: "a", Operation: tree.Modified}, {Path: "dir/b", Operation: tree.Added}}
 	assert.Equal(v, want, []tree.Change{v.write("a", "new"), v.write("dir/b", "\x00\xff")})
 	assert.Equal(v, want, v.changes())
 	assert.Equal(v, "\x00\xff", v.read("dir/b"))
-	assert.Equal(v, v.isolates(), foldertest.Get(v, v.project, "a") == "old\n")
+	assert.Equal(v, "old\n", foldertest.Get(v, v.project, "a"))
 	for _, path := range []string{"", "../outside"} {
-		_, err := v.s.Write(v.Context(), v.ref, path, nil)
+		err := v.s.call(v.Context(), "write", fileArguments{v.ref, path, nil}, nil)
 		require.ErrorIs(v, err, errs.InvalidArgument)
 	}
 }
 
-func (v *view) commit() {
+func (v *example) commit() {
 	v.write("a", "new\n")
 	foldertest.Put(v, v.project, "mine", "the user's")
-	err := v.s.Commit(v.Context(), v.ref)
-	if !v.isolates() {
-		require.ErrorIs(v, err, errs.InvalidArgument)
-		return
-	}
-	require.NoError(v, err)
+	require.NoError(v, v.s.Commit(v.Context(), v.ref))
 	assert.Equal(v, "new\nthe user's", foldertest.Get(v, v.project, "a")+foldertest.Get(v, v.project, "mine"))
 	assert.Empty(v, v.changes())
 
@@ -111,7 +112,7 @@ func (v *view) commit() {
 	assert.NoFileExists(v, filepath.Join(v.project, "b"))
 }
 
-func (v *view) rollback() {
+func (v *example) rollback() {
 	v.write("a", "new")
 	v.write("b", "new")
 	require.NoError(v, v.s.Rollback(v.Context(), v.ref))
@@ -120,7 +121,7 @@ func (v *view) rollback() {
 	assert.Empty(v, v.changes())
 }
 
-func (v *view) checkpoints() {
+func (v *example) checkpoints() {
 	v.write("a", "saved")
 	require.NoError(v, v.s.Checkpoint(v.Context(), v.ref, "one"))
 	v.write("a", "later")
@@ -132,7 +133,7 @@ func (v *view) checkpoints() {
 	v.missing("b")
 }
 
-func (v *view) cleanup() {
+func (v *example) cleanup() {
 	v.write("b", "new")
 	require.NoError(v, v.s.Cleanup(v.Context(), v.ref))
 	v.missing("a")
