@@ -47,7 +47,7 @@ type door struct {
 	base      string // the URL that callers know, without a slash at its end
 	version   string
 	log       *slog.Logger
-	elicit    bool          // the caller puts questions to a person
+	approver  *approver     // nil unless the client may answer approvals
 	keepAlive time.Duration // zero is [defaultKeepAlive]
 
 	// The first request makes these.
@@ -58,6 +58,12 @@ type door struct {
 	transport *http.Transport
 	slots     chan struct{}
 	memory    *semaphore.Weighted
+}
+
+// An approver is a client that puts approvals to a person, with the service that takes their replies.
+type approver struct {
+	service *service.Service
+	caller  service.Caller
 }
 
 // serve answers until the listener fails. It then ends every call and server, and waits for them.

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -14,7 +12,7 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/tools/elicit"
 	"sandbox-mcp/internal/tools/reply"
 )
 
@@ -73,67 +71,18 @@ func (d *door) dispatch(ctx context.Context, request mcp.CallToolRequest) (*mcp.
 	if name == PermissionTool {
 		return d.permit(ctx, request.Params.RawArguments), nil
 	}
-	run := func() (*mcp.CallToolResult, error) { return d.call(ctx, string(name), request.Params.RawArguments) }
-	result, err := run()
-	if waiting, asks := errors.AsType[*gate.ApprovalError](err); asks && d.elicit && showsForms(ctx) {
-		result, err = d.ask(ctx, request, waiting, run)
+	var result *mcp.CallToolResult
+	var err error
+	call := func() (*mcp.CallToolResult, error) { return d.call(ctx, string(name), request.Params.RawArguments) }
+	if d.approver != nil {
+		result, err = elicit.Run(ctx, d.approver.service, d.approver.caller, request, call)
+	} else {
+		result, err = call()
 	}
 	if err != nil {
 		return reply.Failure(err), nil
 	}
 	return result, nil
-}
-
-const (
-	approvalInput = "approval"
-	// approvalForm has a required field with no default, since Codex accepts any other form unasked.
-	approvalForm = `{"type":"object","properties":{"approve":{"type":"boolean","description":"Allow this once"}},"required":["approve"]}`
-)
-
-// ask puts an approval to the person behind the caller. The request comes again with the reply.
-func (d *door) ask(ctx context.Context, request mcp.CallToolRequest, waiting *gate.ApprovalError, run func() (*mcp.CallToolResult, error)) (*mcp.CallToolResult, error) {
-	if _, replied := server.InputResponse(request.Params.InputResponses, approvalInput); !replied {
-		state, err := d.link.Gate.Offer(ctx, waiting.Approval)
-		if err != nil {
-			return nil, err
-		}
-		question := mcp.ElicitationParams{Message: waiting.Prompt(), RequestedSchema: json.RawMessage(approvalForm)}
-		return server.NewInputRequestBuilder(state).Elicit(approvalInput, question).ToolResult(), nil
-	}
-	said := replyOf(server.ElicitationResponse(request.Params.InputResponses, approvalInput))
-	switch approved, err := d.link.Gate.Answer(ctx, waiting.Approval, request.Params.RequestState, said); {
-	case err != nil:
-		return nil, err
-	case !approved:
-		return nil, waiting
-	}
-	return run()
-}
-
-func replyOf(result *mcp.ElicitationResult) gate.Reply {
-	if result == nil || result.Action != mcp.ElicitationResponseActionAccept {
-		return gate.Dismissed
-	}
-	var form struct {
-		Approve *bool `json:"approve"`
-	}
-	if encoded, err := json.Marshal(result.Content); err != nil || json.Unmarshal(encoded, &form) != nil || form.Approve == nil {
-		return gate.Dismissed
-	}
-	if *form.Approve {
-		return gate.Yes
-	}
-	return gate.No
-}
-
-func showsForms(ctx context.Context) bool {
-	var can mcp.ClientCapabilities
-	if info := server.RequestProtocolInfoFromContext(ctx); info != nil && info.Modern {
-		can = *info.ClientCapabilities
-	} else if session, ok := server.ClientSessionFromContext(ctx).(server.SessionWithClientInfo); ok {
-		can = session.GetClientCapabilities()
-	}
-	return can.Elicitation != nil && (can.Elicitation.Form != nil || can.Elicitation.URL == nil)
 }
 
 // sessions names the sessions of the older revisions. It accepts any name, since another process may

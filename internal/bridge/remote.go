@@ -68,9 +68,12 @@ func Open(ctx context.Context, svc *service.Service, caller service.Caller, opti
 		return nil, err
 	}
 	r := &Remote{done: make(chan struct{}), door: &door{
-		link: link, version: options.Version, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), elicit: options.Elicit, keepAlive: options.KeepAlive,
+		link: link, version: options.Version, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), keepAlive: options.KeepAlive,
 		tokens: auth.NewBridgeTokens(link.Store.Records(), auth.Scope{Tenant: caller.Tenant, Sandbox: thread, Door: rand.Text()}),
 	}}
+	if options.Elicit {
+		r.door.approver = &approver{svc, caller}
+	}
 	if err := r.listen(ctx, loaded, options); err != nil {
 		return nil, err
 	}

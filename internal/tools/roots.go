@@ -8,6 +8,8 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
+
+	"sandbox-mcp/internal/tools/elicit"
 )
 
 const rootsInput = "roots"
@@ -25,7 +27,7 @@ func (r *root) get() string {
 // findProject serves IDEs that start the server in / or the home folder. It returns the request for the
 // client's roots, or nil if the call should go on.
 func (s *Server) findProject(ctx context.Context, request mcp.CallToolRequest) *mcp.CallToolResult {
-	if s.options.Caller != nil || clientOf(ctx).capabilities.Roots == nil || s.service.HasProject(s.root.get()) {
+	if s.options.Caller != nil || elicit.ClientOf(ctx).Capabilities.Roots == nil || s.service.HasProject(s.root.get()) {
 		return nil
 	}
 	if _, replied := server.InputResponse(request.Params.InputResponses, rootsInput); !replied {

@@ -16,6 +16,7 @@ import (
 
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/tools/elicit"
 )
 
 // MaxRequest is the most bytes in one request.
@@ -97,35 +98,9 @@ func (s *Server) caller(ctx context.Context) service.Caller {
 	}
 	if caller.Client == "" {
 		caller.Client = "mcp"
-		if name := clientOf(ctx).name; name != "" {
+		if name := elicit.ClientOf(ctx).Name; name != "" {
 			caller.Client += ":" + text.Shorten(name, maxClientName)
 		}
 	}
 	return caller
-}
-
-// A client is what the other end has said about itself.
-type client struct {
-	name         string
-	capabilities mcp.ClientCapabilities
-}
-
-func clientOf(ctx context.Context) client {
-	if info := server.RequestProtocolInfoFromContext(ctx); info != nil && info.Modern {
-		c := client{capabilities: *info.ClientCapabilities}
-		if info.ClientInfo != nil {
-			c.name = info.ClientInfo.Name
-		}
-		return c
-	}
-	if session, ok := server.ClientSessionFromContext(ctx).(server.SessionWithClientInfo); ok {
-		return client{session.GetClientInfo().Name, session.GetClientCapabilities()}
-	}
-	return client{}
-}
-
-// showsForms reports whether the client can elicit with a form. An empty capability means that it can.
-func (c client) showsForms() bool {
-	e := c.capabilities.Elicitation
-	return e != nil && (e.Form != nil || e.URL == nil)
 }

@@ -12,6 +12,7 @@ import (
 
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/tools/elicit"
 	"sandbox-mcp/internal/tools/reply"
 )
 
@@ -123,5 +124,5 @@ func (s *Server) call(ctx context.Context, t tool, request mcp.CallToolRequest) 
 		defer progress.stop()
 		caller.Progress = progress.report
 	}
-	return s.withApproval(ctx, request, caller, invoke)
+	return elicit.Run(ctx, s.service, caller, request, func() (*mcp.CallToolResult, error) { return invoke(ctx, s.service, caller) })
 }
