@@ -72,6 +72,13 @@ func TestImportsPointDown(t *testing.T) {
 	}
 }
 
+// A provider depends on the contract alone, so that one can be written without reading the manager.
+func TestProvidersKnowNoManager(t *testing.T) {
+	for pkg := range dependencies(t, internal+"sandbox/provider/...") {
+		assert.False(t, pkg == "sandbox" || within(pkg, "workspace", "store"), "a provider depends on %s", pkg)
+	}
+}
+
 // The guest runs beside code that is not trusted, so it holds nothing that knows the policy, the store or a secret of the host.
 func TestGuestDependsOnLittle(t *testing.T) {
 	allowed := []string{

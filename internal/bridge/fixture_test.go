@@ -17,6 +17,7 @@ import (
 
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/test/e2e"
@@ -59,7 +60,7 @@ func newHost(t *testing.T, yaml string) *host {
 	h.web = &http.Client{Transport: &http.Transport{}, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	h.configure(yaml)
 	h.svc = service.New(service.Options{Flags: config.Flags{Project: h.project, WorkDir: h.project, Config: h.file, StateDir: t.TempDir()}})
-	t.Cleanup(func() { require.NoError(t, h.svc.Close(context.Background(), service.Outcome{})) })
+	t.Cleanup(func() { require.NoError(t, h.svc.Close(context.Background(), sandbox.Ending{})) })
 	return h
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/tools/team"
@@ -81,7 +82,7 @@ func (a *app) caller() service.Caller {
 func (a *app) withService(ctx context.Context, work func(*service.Service) error) error {
 	svc := service.New(a.serviceOptions())
 	err := work(svc)
-	return errors.Join(err, closeService(ctx, svc, service.Outcome{}))
+	return errors.Join(err, closeService(ctx, svc, sandbox.Ending{}))
 }
 
 // withRun lends work a service for a run, whose outcome the lifecycle acts on. A signal aborts it.
@@ -90,7 +91,7 @@ func (a *app) withRun(ctx context.Context, work func(*service.Service) error) er
 	options.Run = true
 	svc := service.New(options)
 	err := work(svc)
-	var outcome service.Outcome
+	var outcome sandbox.Ending
 	if _, exited := errors.AsType[exitStatus](err); interruptedBy(ctx) != 0 {
 		outcome.Aborted = true
 	} else if !exited && !a.readerLeft(err) {
@@ -109,7 +110,7 @@ func (a *app) serviceOptionsWith(log *slog.Logger) service.Options {
 	return bridge.Install(team.ClosingPreviews(service.Options{Flags: a.flags, Log: log}), buildVersion().Version)
 }
 
-func closeService(ctx context.Context, svc *service.Service, outcome service.Outcome) error {
+func closeService(ctx context.Context, svc *service.Service, outcome sandbox.Ending) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()
 	return svc.Close(ctx, outcome)

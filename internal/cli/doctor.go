@@ -9,7 +9,7 @@ import (
 
 	"sandbox-mcp/internal/cli/doctor"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/service"
 )
@@ -89,27 +89,25 @@ func providersToExamine(loaded *config.Loaded) (all []doctor.Provider) {
 }
 
 func examined(loaded *config.Loaded, pool config.Pool) doctor.Provider {
-	with := func(use func(sandbox.Provider) error) error {
-		c := &loaded.Config
-		engine := sandbox.Engine{Provider: pool.Provider, Address: pool.Address, Runtime: c.Runtime, Kubernetes: c.Kubernetes}
-		provider, err := service.NewProvider(loaded, engine, "")
+	with := func(use func(provider.Provider) error) error {
+		p, err := service.OpenProvider(loaded, pool)
 		if err != nil {
 			return err
 		}
-		defer provider.Close()
-		return use(provider)
+		defer p.Close()
+		return use(p)
 	}
 	p := doctor.Provider{Name: pool.Provider, Check: func(ctx context.Context) error {
-		return with(func(provider sandbox.Provider) error { return provider.Check(ctx) })
+		return with(func(p provider.Provider) error { return p.Check(ctx, provider.Spec{Image: loaded.Config.Image}) })
 	}}
 	if pool.Provider != config.ProviderNative {
 		return p
 	}
 	r := loaded.Config.Resources
 	p.Inspect = func(ctx context.Context) (found native.Inspection, err error) {
-		err = with(func(provider sandbox.Provider) (err error) {
-			found, err = provider.(*native.Provider).Inspect(ctx, loaded.Config.Workspace.Source.Path,
-				sandbox.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs})
+		err = with(func(p provider.Provider) (err error) {
+			found, err = p.(*native.Provider).Inspect(ctx, loaded.Config.Workspace.Source.Path,
+				provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs})
 			return err
 		})
 		return found, err

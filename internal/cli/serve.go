@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools"
@@ -61,7 +62,7 @@ func (a *app) serve(ctx context.Context, open door) error {
 	if a.readerLeft(err) {
 		err = nil
 	}
-	return errors.Join(err, closeService(ctx, svc, service.Outcome{Err: err}))
+	return errors.Join(err, closeService(ctx, svc, sandbox.Ending{Err: err}))
 }
 
 func (a *app) stdioDoor(ctx context.Context, svc *service.Service, log *slog.Logger) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools/team"
@@ -50,5 +51,5 @@ func (a *app) serveTeam(ctx context.Context, web team.Options, tunnel bool) erro
 	}
 	svc := service.New(server.Equip(a.serviceOptionsWith(web.Log)))
 	open := a.besideTunnel(tunnel, func(ctx context.Context, svc *service.Service, _ *slog.Logger) error { return server.Serve(ctx, svc) })
-	return errors.Join(open(ctx, svc, web.Log), closeService(ctx, svc, service.Outcome{}))
+	return errors.Join(open(ctx, svc, web.Log), closeService(ctx, svc, sandbox.Ending{}))
 }

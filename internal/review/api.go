@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -106,7 +107,7 @@ func act[R any](a *api, action func(context.Context, *service.Service, request) 
 		ctx = context.WithoutCancel(ctx)
 		svc := service.New(a.options.Service)
 		result, err = action(ctx, svc, r)
-		return result, errors.Join(err, svc.Close(ctx, service.Outcome{}))
+		return result, errors.Join(err, svc.Close(ctx, sandbox.Ending{}))
 	}
 }
 

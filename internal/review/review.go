@@ -17,6 +17,7 @@ import (
 	"net/http"
 	"time"
 
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/support/errs"
@@ -36,7 +37,7 @@ type Options struct {
 // which holds the token.
 func Serve(ctx context.Context, options Options, ready func(url string) error) (err error) {
 	viewer := service.New(options.Service)
-	defer func() { err = errors.Join(err, viewer.Close(context.WithoutCancel(ctx), service.Outcome{})) }()
+	defer func() { err = errors.Join(err, viewer.Close(context.WithoutCancel(ctx), sandbox.Ending{})) }()
 	loaded, err := viewer.Config(service.Caller{})
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 	"sandbox-mcp/internal/workspace/gitrepo"
@@ -65,7 +66,7 @@ type builder struct {
 }
 
 func (b *builder) run(ctx context.Context) error {
-	provider, err := b.provider(b.entry.Engine)
+	p, err := b.provider(b.entry.Engine)
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func (b *builder) run(ctx context.Context) error {
 		return err
 	}
 	b.entry.Protected = protections(b.order.cfg, b.entry.Bind)
-	err = provider.Create(ctx, b.entry.spec(ctx))
+	err = p.Create(ctx, b.entry.spec(ctx))
 	if errors.Is(err, errs.Conflict) {
 		// An environment with no record holds the only copy of its work, unless there is a history.
 		if b.new && b.order.fork == nil {
@@ -91,15 +92,15 @@ func (b *builder) run(ctx context.Context) error {
 				return err
 			}
 		}
-		if err = provider.Destroy(ctx, b.entry.Key); err == nil {
-			err = provider.Create(ctx, b.entry.spec(ctx))
+		if err = p.Destroy(ctx, b.entry.Key); err == nil {
+			err = p.Create(ctx, b.entry.spec(ctx))
 		}
 	}
 	if err != nil {
 		return err
 	}
 	b.created = true
-	if err := b.fill(ctx, provider); err != nil {
+	if err := b.fill(ctx, p); err != nil {
 		return err
 	}
 	if err := errors.Join(b.furnish(ctx, b.conn, &b.entry), b.attach(ctx, b.conn)); err != nil {
@@ -142,7 +143,7 @@ func (b *builder) adopt(ctx context.Context) (err error) {
 	return b.finish(ctx)
 }
 
-func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
+func (b *builder) fill(ctx context.Context, p provider.Provider) (err error) {
 	cfg := b.order.cfg
 	if b.entry.Bind != "" {
 		if b.conn, err = b.connect(ctx, cfg, b.entry); err != nil {
@@ -173,9 +174,9 @@ func (b *builder) fill(ctx context.Context, provider Provider) (err error) {
 		return err
 	}
 	defer seed.Close()
-	host, onHost := provider.(HostBacked)
+	onHost := b.properties(b.entry).OnHost
 	if onHost {
-		folder, state := host.Folders(b.entry.Key)
+		folder, state := p.Folders(b.entry.Key)
 		if err := seed.FillFolder(ctx, folder, state); err != nil {
 			return err
 		}
@@ -230,8 +231,6 @@ func (b *builder) undo(ctx context.Context) error {
 		b.entry.Phase = dormant
 		return b.put(ctx, b.entry)
 	}
-	if b.options.Removed != nil {
-		b.options.Removed(ctx, b.entry.info())
-	}
+	b.options.Observer.Removed(ctx, b.entry.info())
 	return b.forget(ctx, b.order.cfg, b.entry)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/record"
 )
@@ -151,7 +152,7 @@ func (c *cleaner) tend(ctx context.Context, seen entry) error {
 func (c *cleaner) expire(ctx context.Context, e entry) error {
 	running, err := c.census.running(ctx, e)
 	if err == nil && running {
-		if _, err = c.heartbeat(ctx, &e); errors.Is(err, ErrStopped) {
+		if _, err = c.heartbeat(ctx, &e); errors.Is(err, provider.ErrStopped) {
 			running, err = false, nil
 		}
 	}

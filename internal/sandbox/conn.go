@@ -15,6 +15,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/workspace"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
@@ -31,7 +32,7 @@ type Conn struct {
 	Guest     wire.GuestInfo // as of the connection
 
 	manager  *Manager
-	provider Provider
+	provider provider.Provider
 	entry    entry
 	folder   hostFolder
 	hidden   atomic.Pointer[[]string] // the private paths of cfg
@@ -51,7 +52,7 @@ type Conn struct {
 
 	mu      sync.Mutex
 	used    time.Time // as recorded
-	sources []EnvSource
+	sources []func(context.Context) (Env, error)
 	notices []string
 	hooks   *fileHooks
 }
@@ -62,11 +63,8 @@ type Env struct {
 	Secrets []string // values to mask
 }
 
-// An EnvSource gives more variables. It is asked for each command, so it must be quick.
-type EnvSource func(ctx context.Context) (Env, error)
-
 // AddEnv adds variables to those of every later command, on top of the configured ones.
-func (b *Conn) AddEnv(source EnvSource) {
+func (b *Conn) AddEnv(source func(context.Context) (Env, error)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sources = append(b.sources, source)

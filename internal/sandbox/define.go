@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -19,8 +20,6 @@ const (
 	// DefaultImage is what auto runs in Docker: Debian with git, curl, make and a C compiler.
 	// Its git must be 2.45 or later, to open a reftable repository.
 	DefaultImage = "buildpack-deps:trixie"
-	// DefaultRoot is the workspace's path for a git or empty source.
-	DefaultRoot = "/workspace"
 
 	maxName   = 63
 	keyDigits = 32
@@ -141,7 +140,7 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 			return e, err
 		}
 	}
-	if err := checkResources(pool.Provider, c.Resources); err != nil {
+	if err := checkResources(m.options.Providers.Get(pool.Provider), c.Resources); err != nil {
 		return e, err
 	}
 	e.Pool, e.Engine, e.Image = pool.Name, m.engineOf(cfg, pool), ""
@@ -169,7 +168,7 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 		e.ProjectID = cfg.SourceID
 	}
 	rules := Rules(cfg)
-	e.Root, e.Mounts, e.Resources = cmp.Or(c.Workspace.Root, e.Project, DefaultRoot), c.Workspace.Mounts, c.Resources
+	e.Root, e.Mounts, e.Resources = cmp.Or(c.Workspace.Root, e.Project, provider.DefaultRoot), c.Workspace.Mounts, c.Resources
 	e.Exclude, e.Caches, e.MaxFiles, e.MaxSize = rules.Exclude, rules.Caches, rules.MaxFiles, rules.MaxSize
 	e.Lifecycle, e.MaxLifetime = cmp.Or(e.Choices.Lifecycle, c.Lifecycle.Policy), c.Lifecycle.MaxLifetime
 	e.IdleTimeout = cmp.Or(e.Choices.IdleTimeout, c.Lifecycle.IdleTimeout)
@@ -185,9 +184,9 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entr
 func (m *Manager) choose(ctx context.Context, cfg *config.Loaded, pool config.Pool) (string, error) {
 	var reasons []string
 	for _, pool.Provider = range []string{config.ProviderNative, config.ProviderDocker} {
-		provider, err := m.provider(m.engineOf(cfg, pool))
+		p, err := m.provider(m.engineOf(cfg, pool))
 		if err == nil {
-			err = provider.Check(ctx)
+			err = p.Check(ctx, provider.Spec{Image: cfg.Config.Image})
 		}
 		if err == nil {
 			return pool.Provider, nil

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox/provider"
 )
 
 // A hostFolder is the guest's state folder on this machine, as it was at the connection.
@@ -15,11 +16,9 @@ type hostFolder struct {
 	info fs.FileInfo // nil for a provider that has none
 }
 
-func hostFolderOf(provider Provider, key string) (f hostFolder) {
-	if host, ok := provider.(HostBacked); ok {
-		_, f.path = host.Folders(key)
-		f.info, _ = os.Stat(f.path)
-	}
+func hostFolderOf(p provider.Provider, key string) (f hostFolder) {
+	_, f.path = p.Folders(key)
+	f.info, _ = os.Stat(f.path)
 	return f
 }
 

@@ -2,17 +2,12 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
 )
-
-// Measured is a [Provider] that can tell what an environment takes on disk.
-type Measured interface {
-	// DiskUse returns the bytes of all the environment's own files, and 0 for one that is gone.
-	DiskUse(ctx context.Context, id string) (int64, error)
-}
 
 // DiskUse returns the bytes that a sandbox's environment takes, and starts nothing. Where the provider
 // cannot tell, that is the size of the files in the newest checkpoint.
@@ -25,9 +20,11 @@ func (m *Manager) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int
 	if err != nil || e == nil || e.Phase == dormant {
 		return 0, err
 	}
-	provider, _ := m.provider(e.Engine) // The listing tells of an engine that cannot be used.
-	if measured, ok := provider.(Measured); ok {
-		return measured.DiskUse(ctx, e.Key)
+	p, _ := m.provider(e.Engine) // The listing tells of an engine that cannot be used.
+	if p != nil {
+		if size, err := p.DiskUse(ctx, e.Key); !errors.Is(err, errors.ErrUnsupported) {
+			return size, err
+		}
 	}
 	thread := m.history(id)
 	head, err := thread.Store.Head(ctx, thread.ID())

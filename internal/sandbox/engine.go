@@ -6,35 +6,23 @@ import (
 	"slices"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 )
 
-// Located is a [Provider] that, given no address, takes one from the surroundings of this process.
-type Located interface {
-	// Address returns what reaches the same engine from any other process.
-	Address() string
-}
-
 // engineOf returns a pool's engine, as this process finds it.
-func (m *Manager) engineOf(cfg *config.Loaded, pool config.Pool) Engine {
-	engine := Engine{Provider: pool.Provider}
-	switch pool.Provider {
-	case config.ProviderDocker:
-		engine.Address, engine.Runtime = pool.Address, cfg.Config.Runtime
-	case config.ProviderKubernetes:
-		engine.Address, engine.Kubernetes = pool.Address, cfg.Config.Kubernetes
-	default:
+func (m *Manager) engineOf(cfg *config.Loaded, pool config.Pool) provider.Engine {
+	kind := m.options.Providers.Get(pool.Provider)
+	engine := kind.EngineAt(&cfg.Config, pool.Address)
+	if kind.Engine == nil || engine.Address != "" {
 		return engine
 	}
-	if engine.Address != "" {
-		return engine
-	}
-	provider, _ := m.provider(engine) // Its first use reports the failure.
-	if located, ok := provider.(Located); ok {
-		engine.Address = located.Address()
+	p, _ := m.provider(engine) // Its first use reports the failure.
+	if p != nil {
+		engine.Address = p.Address()
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if m.providers[engine] == nil {
-			m.providers[engine] = provider // Its errors say where the address came from.
+			m.providers[engine] = p // Its errors say where the address came from.
 		}
 	}
 	return engine
@@ -43,7 +31,7 @@ func (m *Manager) engineOf(cfg *config.Loaded, pool config.Pool) Engine {
 // settle returns the engine for a sandbox whose pool leads this process to found. An environment stays
 // on the engine that was found for it: a second one elsewhere would leave the first to come back later,
 // with old files. If that engine has another address now, the entry follows. The lock is held.
-func (m *Manager) settle(ctx context.Context, e *entry, found Engine) (Engine, error) {
+func (m *Manager) settle(ctx context.Context, e *entry, found provider.Engine) (provider.Engine, error) {
 	there := found
 	there.Address = e.Engine.Address
 	if e.Phase != ready || !e.Located || e.Engine == found || e.Engine != there {
@@ -54,7 +42,7 @@ func (m *Manager) settle(ctx context.Context, e *entry, found Engine) (Engine, e
 		return e.Engine, nil
 	}
 	environments, _ := c.list(ctx, found)
-	if !slices.ContainsFunc(environments, func(env Environment) bool {
+	if !slices.ContainsFunc(environments, func(env provider.Environment) bool {
 		var made entry
 		return env.ID == e.Key && json.Unmarshal([]byte(env.Labels[labelEntry]), &made) == nil && made.CreatedAt.Equal(e.CreatedAt)
 	}) {

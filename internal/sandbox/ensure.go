@@ -9,6 +9,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
@@ -211,14 +212,14 @@ func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entr
 var errVanished = errors.New("the environment is gone")
 
 // dial reaches a guest.
-func (m *Manager) dial(ctx context.Context, engine Engine, spec Spec) (*wire.Session, wire.GuestInfo, error) {
-	provider, err := m.provider(engine)
+func (m *Manager) dial(ctx context.Context, engine provider.Engine, spec provider.Spec) (*wire.Session, wire.GuestInfo, error) {
+	p, err := m.provider(engine)
 	if err != nil {
 		return nil, wire.GuestInfo{}, err
 	}
 	// A guest may be just leaving, or be left over from another version.
 	for retries := 2; ; retries-- {
-		stream, err := provider.Connect(ctx, spec)
+		stream, err := p.Connect(ctx, spec)
 		if errors.Is(err, errs.NotFound) {
 			return nil, wire.GuestInfo{}, errs.Unavailable.Errorf("%w: %s", errVanished, err.Error())
 		}
@@ -253,8 +254,8 @@ func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Co
 	if err != nil {
 		return nil, err
 	}
-	provider, _ := m.provider(e.Engine) // It has just been dialled.
-	conn := &Conn{Info: e.info(), Session: session, Guest: guest, manager: m, provider: provider, entry: e, folder: hostFolderOf(provider, e.Key), used: e.UsedAt}
+	p, _ := m.provider(e.Engine) // It has just been dialled.
+	conn := &Conn{Info: e.info(), Session: session, Guest: guest, manager: m, provider: p, entry: e, folder: hostFolderOf(p, e.Key), used: e.UsedAt}
 	conn.git.Store(&git)
 	if conn.Status = Running; conn.Unisolated {
 		conn.Root = guest.Root

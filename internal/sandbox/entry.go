@@ -9,21 +9,18 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 	"sandbox-mcp/internal/workspace/strategy"
 )
 
-// The labels that the manager puts on an environment. A user's labels cannot start with LabelPrefix.
+// The labels that the manager puts on an environment.
 const (
-	LabelPrefix = "sandbox-mcp."
-	labelName   = LabelPrefix + "name"
-	labelScope  = LabelPrefix + "project"
-	labelEntry  = LabelPrefix + "entry"
-
-	// LabelBuild differs each time that a sandbox's environment is made. A spec without it means any.
-	LabelBuild = LabelPrefix + "build"
+	labelName  = provider.LabelPrefix + "name"
+	labelScope = provider.LabelPrefix + "project"
+	labelEntry = provider.LabelPrefix + "entry"
 )
 
 // An identity is what a history belongs to.
@@ -34,14 +31,6 @@ type identity struct {
 }
 
 func (id identity) id() string { return id.Scope + "/" + id.Name }
-
-// An Engine is a place that runs sandboxes.
-type Engine struct {
-	Provider   string            `json:"provider"` // never auto
-	Address    string            `json:"address,omitempty"`
-	Runtime    string            `json:"runtime,omitempty"`
-	Kubernetes config.Kubernetes `json:"kubernetes,omitzero"`
-}
 
 // Choices are what a sandbox was created with, in place of the configuration. A zero field follows that.
 type Choices struct {
@@ -65,16 +54,16 @@ const (
 // its configuration. Its JSON form is part of the state format.
 type entry struct {
 	identity
-	Key     string     `json:"key"`
-	Phase   phase      `json:"phase"`
-	Engine  Engine     `json:"engine"`
-	Auto    bool       `json:"auto,omitempty"`    // the engine was chosen by auto
-	Located bool       `json:"located,omitempty"` // its address was found, and not configured
-	Pool    string     `json:"pool"`
-	Choices Choices    `json:"choices,omitzero"`
-	Run     string     `json:"run,omitempty"`   // under reuse: none
-	Build   string     `json:"build,omitempty"` // see LabelBuild
-	Setup   setupState `json:"setup,omitempty"`
+	Key     string          `json:"key"`
+	Phase   phase           `json:"phase"`
+	Engine  provider.Engine `json:"engine"`
+	Auto    bool            `json:"auto,omitempty"`    // the engine was chosen by auto
+	Located bool            `json:"located,omitempty"` // its address was found, and not configured
+	Pool    string          `json:"pool"`
+	Choices Choices         `json:"choices,omitzero"`
+	Run     string          `json:"run,omitempty"`   // under reuse: none
+	Build   string          `json:"build,omitempty"` // see LabelBuild
+	Setup   setupState      `json:"setup,omitempty"`
 
 	Strategy string        `json:"strategy"`
 	View     *strategy.Ref `json:"view,omitempty"` // of a custom strategy
@@ -147,18 +136,18 @@ func (e entry) lingers() bool {
 	return e.Lifecycle == config.LifecycleLongRunning || e.Lifecycle == config.LifecyclePersistent
 }
 
-func (e entry) spec(ctx context.Context) Spec {
+func (e entry) spec(ctx context.Context) provider.Spec {
 	labels := map[string]string{}
 	maps.Copy(labels, e.Choices.Labels)
 	e.Setup = ""                  // Labels cannot follow it.
 	encoded, _ := json.Marshal(e) // It holds nothing that could fail.
 	labels[labelName], labels[labelScope], labels[labelEntry] = e.Name, e.Scope, string(encoded)
 	if e.Build != "" {
-		labels[LabelBuild] = e.Build
+		labels[provider.LabelBuild] = e.Build
 	}
-	spec := Spec{
+	spec := provider.Spec{
 		ID: e.Key, Labels: labels, Image: e.Image, Root: e.Root, Project: e.Project, Bind: e.Bind, Mounts: e.Mounts, Hidden: e.Hidden,
-		Resources: Resources{Memory: int64(e.Resources.Memory), CPUs: e.Resources.CPUs, PIDs: e.Resources.PIDs},
+		Resources: provider.Resources{Memory: int64(e.Resources.Memory), CPUs: e.Resources.CPUs, PIDs: e.Resources.PIDs},
 		Linger:    e.lingers(), Progress: progressOf(ctx),
 	}
 	for _, p := range e.Protected {
@@ -169,8 +158,8 @@ func (e entry) spec(ctx context.Context) Spec {
 
 func (c Choices) check() error {
 	for name := range c.Labels {
-		if name == "" || strings.HasPrefix(name, LabelPrefix) {
-			return errs.InvalidArgument.Errorf("the label %q is empty or starts with %q, which is reserved; choose another name", name, LabelPrefix)
+		if name == "" || strings.HasPrefix(name, provider.LabelPrefix) {
+			return errs.InvalidArgument.Errorf("the label %q is empty or starts with %q, which is reserved; choose another name", name, provider.LabelPrefix)
 		}
 	}
 	switch c.Lifecycle {
@@ -210,7 +199,7 @@ type Info struct {
 	// List and Inspect set these.
 	Status    string
 	Processes int
-	Limits    Resources // those in force
+	Limits    provider.Resources // those in force
 	Notes     []string
 }
 

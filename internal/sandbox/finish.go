@@ -18,13 +18,14 @@ import (
 
 // An Ending is how a run ended. The zero value is a normal finish.
 type Ending struct {
-	Err     error
-	Aborted bool
+	Err     error // the run failed
+	Aborted bool  // the user interrupted it
 }
 
 // Finish ends this process's use of its sandboxes, as their lifecycle says. In a process that is no run
-// it only delivers the last file events.
-func (m *Manager) Finish(ctx context.Context, ending Ending) error {
+// it only delivers the last file events. Current is the configuration as it stands, or nil if that cannot be
+// read: the end of a run destroys nothing that it would keep.
+func (m *Manager) Finish(ctx context.Context, ending Ending, current *config.Loaded) error {
 	m.mu.Lock()
 	all := maps.Clone(m.used)
 	maps.Copy(all, m.boxes)
@@ -33,7 +34,7 @@ func (m *Manager) Finish(ctx context.Context, ending Ending) error {
 	failures := make([]error, len(boxes))
 	var group sync.WaitGroup
 	for i, conn := range boxes {
-		group.Go(func() { failures[i] = m.finish(ctx, conn, ending) })
+		group.Go(func() { failures[i] = m.finish(ctx, conn, ending, current) })
 	}
 	group.Wait()
 	return errors.Join(failures...)
@@ -44,7 +45,7 @@ func (e Ending) destroys(cfg *config.Loaded) bool {
 	return life.DestroyOnComplete || e.Aborted && life.OnAbort == config.AbortDestroy
 }
 
-func (m *Manager) finish(ctx context.Context, conn *Conn, ending Ending) error {
+func (m *Manager) finish(ctx context.Context, conn *Conn, ending Ending, current *config.Loaded) error {
 	cfg, isRun, alive := conn.Config(), m.options.Run != "", conn.alive()
 	conn.cancelSetup()
 	var err error
@@ -65,11 +66,7 @@ func (m *Manager) finish(ctx context.Context, conn *Conn, ending Ending) error {
 		conn.touch(ctx)
 	}
 	conn.close()
-	doomed := isRun && ending.destroys(cfg)
-	if doomed && m.options.Current != nil {
-		now, err := m.options.Current()
-		doomed = err != nil || ending.destroys(now)
-	}
+	doomed := isRun && ending.destroys(cfg) && (current == nil || ending.destroys(current))
 	return errors.Join(err, m.depart(ctx, cfg, conn.entry, doomed))
 }
 

@@ -17,6 +17,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/sandboxtest"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -71,9 +72,9 @@ func TestLifecycles(t *testing.T) {
 }
 
 // stopsOnceListed lets another process's stop come between a look at the list and a question to the guest.
-type stopsOnceListed struct{ sandbox.Provider }
+type stopsOnceListed struct{ provider.Provider }
 
-func (p stopsOnceListed) List(ctx context.Context) ([]sandbox.Environment, error) {
+func (p stopsOnceListed) List(ctx context.Context) ([]provider.Environment, error) {
 	found, err := p.Provider.List(ctx)
 	for _, e := range found {
 		err = errors.Join(err, p.Stop(ctx, e.ID))
@@ -87,7 +88,7 @@ func TestLookingNeverUndoesAStop(t *testing.T) {
 	t.Parallel()
 	site := sandboxtest.New(t, "")
 	m, cfg := site.Manager(sandbox.Options{}), site.Config("lifecycle: {policy: longrunning, idle_timeout: 1h, max_lifetime: 10h}")
-	looker := site.Manager(sandbox.Options{Providers: func(sandbox.Engine) (sandbox.Provider, error) { return stopsOnceListed{site.Native}, nil }})
+	looker := site.Manager(sandbox.Options{Providers: site.NativeAs(stopsOnceListed{site.Native})})
 
 	conn := ensure(t, m, cfg)
 	assert.Equal(t, "default:stopped", listed(t, looker, cfg, sandbox.Filter{}))
@@ -164,9 +165,9 @@ func TestTheEndOfARun(t *testing.T) {
 		sh(t, conn, "touch work")
 		background(t, conn, "run")
 		ensure(t, other, cfg)
-		require.NoError(t, m.Finish(t.Context(), c.ending))
+		require.NoError(t, m.Finish(t.Context(), c.ending, nil))
 		assert.Equal(t, 1, environments(t, site), "a destroy waits for the last user")
-		require.NoError(t, other.Finish(t.Context(), sandbox.Ending{}))
+		require.NoError(t, other.Finish(t.Context(), sandbox.Ending{}, nil))
 
 		thread, err := other.History(t.Context(), cfg, first)
 		if c.checkpoints == 0 {
@@ -218,7 +219,7 @@ func TestHooks(t *testing.T) {
 	  hooks: {on_ready: %[1]s, on_file: %[1]s, on_error: %[1]s, on_destroy: %[1]s, on_file_create: ["false"]}}`, "[sh, -c, 'cat >> "+log+"']"))
 	m := site.Manager(sandbox.Options{Run: "run"})
 	sh(t, ensure(t, m, cfg), "touch new")
-	require.NoError(t, m.Finish(t.Context(), sandbox.Ending{Err: errors.New("it printed hunter2")}))
+	require.NoError(t, m.Finish(t.Context(), sandbox.Ending{Err: errors.New("it printed hunter2")}, nil))
 	logged, err := os.ReadFile(log)
 	require.NoError(t, err)
 	lines := strings.Split(strings.TrimSpace(string(logged)), "\n")
@@ -235,7 +236,7 @@ func TestAHookThatHangsIsEndedAndLogged(t *testing.T) {
 	m := site.Manager(sandbox.Options{Run: "run", Log: slog.New(slog.NewTextHandler(&logged, nil))})
 	conn := ensure(t, m, site.Config(`hooks: {on_ready: [sleep, "6000"], on_file_create: [sleep, "6000"], timeout: 50ms}`))
 	assert.Equal(t, "works", sh(t, conn, "touch one two; echo works"))
-	require.NoError(t, errors.Join(m.Finish(t.Context(), sandbox.Ending{}), m.Close()))
+	require.NoError(t, errors.Join(m.Finish(t.Context(), sandbox.Ending{}, nil), m.Close()))
 	assert.Equal(t, 2, strings.Count(logged.String(), `"a hook failed" hook=sleep event=create`), "one holds up no later event")
 	assert.Contains(t, logged.String(), `"a hook failed" hook=sleep event=ready`)
 }

@@ -13,6 +13,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/record"
 )
 
@@ -41,21 +42,21 @@ func (f Filter) matches(e entry) bool {
 // A census asks each engine once for its environments.
 type census struct {
 	manager *Manager
-	found   map[Engine][]Environment
-	failed  map[Engine]error
+	found   map[provider.Engine][]provider.Environment
+	failed  map[provider.Engine]error
 }
 
 func (m *Manager) census() *census {
-	return &census{m, map[Engine][]Environment{}, map[Engine]error{}}
+	return &census{m, map[provider.Engine][]provider.Environment{}, map[provider.Engine]error{}}
 }
 
-func (c *census) list(ctx context.Context, engine Engine) ([]Environment, error) {
+func (c *census) list(ctx context.Context, engine provider.Engine) ([]provider.Environment, error) {
 	if _, asked := c.failed[engine]; !asked {
 		ctx, cancel := context.WithTimeout(ctx, askWithin)
 		defer cancel()
-		provider, err := c.manager.provider(engine)
+		p, err := c.manager.provider(engine)
 		if err == nil {
-			c.found[engine], err = provider.List(ctx)
+			c.found[engine], err = p.List(ctx)
 		}
 		c.failed[engine] = err
 	}
@@ -64,7 +65,7 @@ func (c *census) list(ctx context.Context, engine Engine) ([]Environment, error)
 
 func (c *census) running(ctx context.Context, e entry) (bool, error) {
 	environments, err := c.list(ctx, e.Engine)
-	return slices.ContainsFunc(environments, func(env Environment) bool { return env.ID == e.Key && env.Running }), err
+	return slices.ContainsFunc(environments, func(env provider.Environment) bool { return env.ID == e.Key && env.Running }), err
 }
 
 // labelled returns the project's sandboxes as the labels in its pools describe them.
@@ -226,7 +227,7 @@ func (m *Manager) describe(ctx context.Context, e entry, info *Info) {
 		return
 	}
 	guest, err := m.heartbeat(ctx, &e)
-	if errors.Is(err, ErrStopped) {
+	if errors.Is(err, provider.ErrStopped) {
 		info.Status = Stopped
 		return
 	}
@@ -235,7 +236,7 @@ func (m *Manager) describe(ctx context.Context, e entry, info *Info) {
 		return
 	}
 	info.Processes, info.UsedAt, info.Notes = guest.Processes, e.UsedAt, guest.Notes
-	info.Limits = Resources{Memory: guest.Limits.Memory, CPUs: guest.Limits.CPUs, PIDs: guest.Limits.PIDs}
+	info.Limits = provider.Resources{Memory: guest.Limits.Memory, CPUs: guest.Limits.CPUs, PIDs: guest.Limits.PIDs}
 	if info.Unisolated {
 		info.Root = guest.Root
 	}

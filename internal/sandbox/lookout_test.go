@@ -9,16 +9,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/sandboxtest"
 	"sandbox-mcp/internal/support/errs"
 )
 
 type countingLists struct {
-	sandbox.Provider
+	provider.Provider
 	lists atomic.Int32
 }
 
-func (p *countingLists) List(ctx context.Context) ([]sandbox.Environment, error) {
+func (p *countingLists) List(ctx context.Context) ([]provider.Environment, error) {
 	p.lists.Add(1)
 	return p.Provider.List(ctx)
 }
@@ -27,7 +28,7 @@ func TestALookoutSparesTheEngineOfWhatIsGone(t *testing.T) {
 	t.Parallel()
 	site, ref := sandboxtest.New(t, ""), sandbox.Ref{Name: "watched"}
 	m, cfg, engine := site.Manager(sandbox.Options{}), site.Config("provider: native"), &countingLists{Provider: site.Native}
-	lookout := site.Manager(sandbox.Options{Providers: func(sandbox.Engine) (sandbox.Provider, error) { return engine, nil }}).Lookout(ref)
+	lookout := site.Manager(sandbox.Options{Providers: site.NativeAs(engine)}).Lookout(ref)
 	running := func() bool {
 		running, err := lookout.Running(t.Context(), cfg)
 		require.NoError(t, err)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/workspace"
@@ -27,19 +28,23 @@ type Store interface {
 	Checkpoints(tenant string) checkpoint.Store
 }
 
+// An Observer keeps things about a sandbox that must go with its environment, such as approvals and tokens.
+type Observer interface {
+	// Removed says that a sandbox's environment is gone for good: it was destroyed, or evicted by clean-up or by
+	// a change of strategy. The sandbox's lock is held, so no new sandbox can have the name yet.
+	Removed(ctx context.Context, info Info)
+}
+
 // Options set up a Manager.
 type Options struct {
 	Store Store // [Manager.Key] needs none
 
-	// Providers makes the provider of an engine. It is called once for each, when first needed.
-	Providers func(Engine) (Provider, error)
+	Providers provider.Kinds
+	Host      provider.Host
 
 	// Run is a random id for a process that is a run: a server, or a command that executes something.
 	// Give it as the Owner of commands, so that an abort ends them.
 	Run string
-
-	// Current, if not nil, returns the configuration as it stands. The end of a run destroys nothing that it would keep.
-	Current func() (*config.Loaded, error)
 
 	// Shared is for a team's server. It is no run, but takes a last checkpoint as it leaves.
 	Shared bool
@@ -48,9 +53,7 @@ type Options struct {
 	// the set-up. What it starts should end with Box.Session.
 	Attach func(ctx context.Context, conn *Conn) error
 
-	// Removed, if not nil, is called when a sandbox's environment is gone for good: by Remove, by its
-	// lifecycle or by clean-up.
-	Removed func(ctx context.Context, info Info)
+	Observer Observer // [Manager.Key] needs none
 
 	Now func() time.Time // nil is the real clock
 	Log *slog.Logger     // nil discards
@@ -70,7 +73,7 @@ type Manager struct {
 	used      map[identity]*Conn // in a run, the latest connection to each sandbox, also after its end
 	flights   map[identity]*flight
 	aliases   map[identity]identity
-	providers map[Engine]Provider
+	providers map[provider.Engine]provider.Provider
 	projects  map[string]*workspace.Project
 	git       map[string]gitrepo.Settings
 	pruned    time.Time
@@ -86,7 +89,7 @@ func NewManager(options Options) *Manager {
 	}
 	m := &Manager{
 		options: options, boxes: map[identity]*Conn{}, used: map[identity]*Conn{}, flights: map[identity]*flight{}, aliases: map[identity]identity{},
-		providers: map[Engine]Provider{}, projects: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{},
+		providers: map[provider.Engine]provider.Provider{}, projects: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{},
 	}
 	m.life, m.stop = context.WithCancel(context.Background())
 	return m
@@ -112,8 +115,8 @@ func (m *Manager) Close() error {
 	defer m.mu.Unlock()
 	m.strategies.Close()
 	var err error
-	for _, provider := range m.providers {
-		err = errors.Join(err, provider.Close())
+	for _, p := range m.providers {
+		err = errors.Join(err, p.Close())
 	}
 	for _, project := range m.projects {
 		project.Close()
@@ -132,17 +135,21 @@ func (m *Manager) open() []*Conn {
 	return boxes
 }
 
-func (m *Manager) provider(engine Engine) (Provider, error) {
+func (m *Manager) provider(engine provider.Engine) (provider.Provider, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if provider := m.providers[engine]; provider != nil {
-		return provider, nil
+	if p := m.providers[engine]; p != nil {
+		return p, nil
 	}
-	provider, err := m.options.Providers(engine)
+	p, err := m.options.Providers.Get(engine.Provider).Open(engine, m.options.Host)
 	if err == nil {
-		m.providers[engine] = provider
+		m.providers[engine] = p
 	}
-	return provider, err
+	return p, err
+}
+
+func (m *Manager) properties(e entry) provider.Properties {
+	return m.options.Providers.Get(e.Engine.Provider).Properties
 }
 
 // Project returns the user's folder, or nil if the source is not one.

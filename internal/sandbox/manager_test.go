@@ -33,7 +33,7 @@ func ensure(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) *sandbox.Conn 
 	t.Helper()
 	conn, err := m.Ensure(t.Context(), cfg, first)
 	require.NoError(t, err)
-	require.NoError(t, conn.SetUp(t.Context(), sandbox.SetupRequired, 0))
+	require.NoError(t, conn.SetUp(t.Context(), sandbox.SetupRequired, 0, sandbox.Env{}))
 	return conn
 }
 
@@ -148,7 +148,7 @@ func TestSetup(t *testing.T) {
 	  {parallel: ["true", "test -e mended || { printf no-such-thing >&2; exit 9; }"]}]}`)
 	conn, err := m.Ensure(t.Context(), cfg, first)
 	require.NoError(t, err)
-	err = conn.SetUp(t.Context(), sandbox.SetupForCommand, 0)
+	err = conn.SetUp(t.Context(), sandbox.SetupForCommand, 0, sandbox.Env{})
 	require.ErrorContains(t, err, "step 4 of the set-up, `test -e mended")
 	require.ErrorContains(t, err, "exit code 9")
 	assert.True(t, strings.HasSuffix(err.Error(), "\nno-such-thing"), err)
@@ -162,7 +162,7 @@ func TestSetup(t *testing.T) {
 		if strings.HasPrefix(step, "set-up") {
 			steps.Add(1)
 		}
-	}), sandbox.SetupForCommand, 0)
+	}), sandbox.SetupForCommand, 0, sandbox.Env{})
 	require.NoError(t, err)
 	assert.Equal(t, int32(4), steps.Load())
 	assert.Equal(t, "ran\nran", sh(t, conn, "cat out/a out/b"))
@@ -177,15 +177,15 @@ func TestCommandsRunOnceAHangingSetUpIsKilled(t *testing.T) {
 	require.NoError(t, err)
 	var process string
 	for found := false; !found; {
-		err := conn.SetUp(t.Context(), sandbox.SetupForCommand, 10*time.Millisecond)
+		err := conn.SetUp(t.Context(), sandbox.SetupForCommand, 10*time.Millisecond, sandbox.Env{})
 		require.ErrorContains(t, err, "still running")
 		_, process, found = strings.Cut(err.Error(), "it is the process ")
 	}
 	process, _, _ = strings.Cut(process, ":")
 	_, err = wire.ProcessKill.Call(t.Context(), conn.Session, wire.ProcessRequest{Process: process})
 	require.NoError(t, err)
-	require.ErrorContains(t, conn.SetUp(t.Context(), sandbox.SetupForCommand, 0), "step 1 of the set-up")
-	require.NoError(t, conn.SetUp(t.Context(), sandbox.SetupForCommand, 0))
+	require.ErrorContains(t, conn.SetUp(t.Context(), sandbox.SetupForCommand, 0, sandbox.Env{}), "step 1 of the set-up")
+	require.NoError(t, conn.SetUp(t.Context(), sandbox.SetupForCommand, 0, sandbox.Env{}))
 }
 
 func TestMakingASandboxOutlastsItsCaller(t *testing.T) {

@@ -72,14 +72,11 @@ func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Conn, chec
 	}
 	o := order{cfg: cfg, need: fresh, choices: choices.over(from.entry.Choices)}
 	if checkpoint == "" || checkpoint == workspace.NameNow {
-		provider, err := m.provider(from.entry.Engine)
+		p, err := m.provider(from.entry.Engine)
 		if err != nil {
 			return nil, err
 		}
-		var path string
-		if host, ok := provider.(HostBacked); ok {
-			path, _ = host.Folders(from.Key)
-		}
+		path, _ := p.Folders(from.Key)
 		if checkpoint, o.template, err = from.Workspace.Template(ctx, path); err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/fileid"
 )
 
@@ -21,11 +22,10 @@ type protection struct {
 }
 
 // coveredPaths returns the hidden paths that the sandbox would see without a cover.
-func coveredPaths(e entry, provider Provider) (covered []protection) {
+func coveredPaths(e entry, p provider.Provider) (covered []protection) {
 	if e.Engine.Provider == config.ProviderLocal {
 		return nil
 	}
-	host, showsHost := provider.(HostShowing)
 	mounts, hidden := realPaths(e.Mounts), realPaths(e.Hidden)
 	for _, path := range hidden {
 		holds := func(folder string) bool { return folder != "" && folder != path && tree.Within(path, folder) }
@@ -39,8 +39,8 @@ func coveredPaths(e entry, provider Provider) (covered []protection) {
 			shown = info.IsDir()
 		case holds(e.Project):
 			shown = false
-		case showsHost && !info.IsDir(): // The folders are this program's own, and stay as they are.
-			shown = shown || host.Shows(path)
+		case p != nil && !info.IsDir(): // The folders are this program's own, and stay as they are.
+			shown = shown || p.Shows(path)
 		}
 		if shown {
 			covered = append(covered, protection{Path: path, File: fileid.Of(path).String()})
@@ -107,15 +107,14 @@ func samePaths(a, b []protection) bool {
 
 // protect brings an entry's protections up to date.
 func (m *Manager) protect(cfg *config.Loaded, e *entry) {
-	provider, _ := m.provider(e.Engine) // Its first use reports the failure.
+	p, _ := m.provider(e.Engine) // Its first use reports the failure.
 	e.Hidden = cfg.PrivatePaths()
-	e.Protected, e.Covered = protections(cfg, e.Bind), coveredPaths(*e, provider)
+	e.Protected, e.Covered = protections(cfg, e.Bind), coveredPaths(*e, p)
 }
 
 // canProtect reports whether the old environment can get the wanted protections, with a restart at most.
 func (m *Manager) canProtect(old, want entry) bool {
-	provider, _ := m.provider(want.Engine)
-	_, coversAtStart := provider.(HostShowing)
+	coversAtStart := m.properties(want).HidesAtStart
 	return samePaths(old.Protected, want.Protected) && (coversAtStart || samePaths(old.Covered, want.Covered))
 }
 

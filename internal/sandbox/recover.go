@@ -32,8 +32,6 @@ func (m *Manager) dropRemnant(ctx context.Context, cfg *config.Loaded, e entry) 
 	if err := m.deleteEnvironment(ctx, e); err != nil {
 		return nil, err
 	}
-	if m.options.Removed != nil {
-		m.options.Removed(ctx, e.info())
-	}
+	m.options.Observer.Removed(ctx, e.info())
 	return nil, m.forget(ctx, cfg, e)
 }

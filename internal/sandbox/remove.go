@@ -135,11 +135,11 @@ func (m *Manager) deleteEnvironment(ctx context.Context, e entry) error {
 	if e.Phase == dormant {
 		return nil
 	}
-	provider, err := m.provider(e.Engine)
+	p, err := m.provider(e.Engine)
 	if err != nil {
 		return err
 	}
-	return provider.Destroy(ctx, e.Key)
+	return p.Destroy(ctx, e.Key)
 }
 
 // forget deletes what there is of a sandbox that has no environment.
@@ -191,9 +191,7 @@ func (m *Manager) remove(ctx context.Context, cfg *config.Loaded, e entry) error
 }
 
 func (m *Manager) announceRemoval(ctx context.Context, cfg *config.Loaded, e entry) {
-	if m.options.Removed != nil {
-		m.options.Removed(ctx, e.info())
-	}
+	m.options.Observer.Removed(ctx, e.info())
 	// Clean-up reaches other projects too, and these are not their hooks.
 	if e.Scope == scopeOf(cfg) && e.Phase != dormant {
 		m.runHook(ctx, cfg, cfg.Config.Hooks.OnDestroy, event{Type: "destroy", Sandbox: e.Name, Key: e.Key})
@@ -247,27 +245,27 @@ func (m *Manager) halt(ctx context.Context, e entry) error {
 	if e.Phase == dormant {
 		return nil
 	}
-	provider, err := m.provider(e.Engine)
+	p, err := m.provider(e.Engine)
 	if err != nil {
 		return err
 	}
 	if e.Setup != "" {
 		_ = m.endSetup(ctx, e.identity) // Stopping ends it too, only without taking back what it wrote.
 	}
-	if _, volatile := provider.(Volatile); volatile {
+	if m.properties(e).StopLosesFiles {
 		// A guest of another version cannot be saved, and stopping it is the only way on.
 		if err := m.save(ctx, e); err != nil && !errors.Is(err, wire.ErrVersion) {
 			return errs.ClassOf(err).Errorf("stopping the sandbox %q would lose its files, and they could not be saved: %w", e.Name, err)
 		}
 	}
 	// A container with a folder of the host's may not start again: see [entry.lacksBoundPath].
-	if _, onHost := provider.(HostBacked); e.Bind != "" && !onHost {
+	if e.Bind != "" && !m.properties(e).OnHost {
 		if running, _ := m.census().running(ctx, e); running {
 			_ = m.save(ctx, e) // Stopping itself loses nothing.
 		}
 	}
 	m.disconnect(e.identity)
-	return provider.Stop(ctx, e.Key)
+	return p.Stop(ctx, e.Key)
 }
 
 // History returns a sandbox's history without starting it.

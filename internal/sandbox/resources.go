@@ -5,35 +5,20 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
 
-// The least that leaves room for a small command beside the guest. In a container each connected
-// process adds a relay, and a server and the command line may be connected at once.
-const (
-	minNativePIDs    = 32
-	minContainerPIDs = 64
-	minMemory        = 32 * config.MiB
-)
-
-// DefaultPIDs is the bound on a sandbox's processes and threads, unless one is set. A build starts a
-// compiler for each processor, and each of those may start a thread for each processor.
-func DefaultPIDs(cpus int) int64 { return int64(max(4096, min(2*cpus*cpus, 32768))) }
-
-func checkResources(provider string, r config.Resources) error {
-	minPIDs := int64(minContainerPIDs)
-	if provider == config.ProviderNative {
-		minPIDs = minNativePIDs
-	}
+func checkResources(kind provider.Kind, r config.Resources) error {
+	least := kind.Properties.MinResources
 	switch {
-	case provider == config.ProviderLocal:
-	case r.PIDs > 0 && r.PIDs < minPIDs:
+	case r.PIDs > 0 && r.PIDs < least.PIDs:
 		return errs.InvalidArgument.Errorf("resources.pids is %d, and also counts the threads of the sandbox's own guest; "+
-			"with the %s provider set it to at least %d, or remove it", r.PIDs, provider, minPIDs)
-	case r.Memory > 0 && r.Memory < minMemory:
+			"with the %s provider set it to at least %d, or remove it", r.PIDs, kind.Name, least.PIDs)
+	case r.Memory > 0 && int64(r.Memory) < least.Memory:
 		return errs.InvalidArgument.Errorf("resources.memory is %s, and also counts the sandbox's own guest; set it to at least %s, or remove it",
-			text.Size(int64(r.Memory)), text.Size(int64(minMemory)))
+			text.Size(int64(r.Memory)), text.Size(least.Memory))
 	}
 	return nil
 }

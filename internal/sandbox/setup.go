@@ -24,7 +24,8 @@ func runSetup(ctx context.Context, conn *Conn, run *setupRun) error {
 	if err != nil {
 		return err
 	}
-	env.Vars = slices.DeleteFunc(env.Vars, wire.NamesEditor)
+	env.Vars = slices.DeleteFunc(append(env.Vars, run.extra.Vars...), wire.NamesEditor)
+	env.Secrets = append(env.Secrets, run.extra.Secrets...)
 	minFree := new(int64(conn.Config().Config.Resources.MinFreeDisk))
 	log := &setupLog{mark: rand.Text(), steps: steps, report: progressOf(ctx)}
 	// A step that exits with 0 ends its shell, and the next gets a new one.

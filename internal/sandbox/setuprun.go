@@ -63,6 +63,7 @@ const (
 // other calls need.
 type setupRun struct {
 	cfg     *config.Loaded
+	extra   Env
 	owner   string // of its processes
 	started time.Time
 	cancel  context.CancelCauseFunc
@@ -91,10 +92,13 @@ func (r *setupRun) running() bool {
 // setupLock is held while the set-up runs.
 func (id identity) setupLock() string { return "setup/" + id.id() + "/" + id.Tenant }
 
+// SetupDue reports whether [Conn.SetUp] may have something to do.
+func (b *Conn) SetupDue() bool { return b.entry.Setup != "" && !b.isSetUp.Load() }
+
 // SetUp sees to workspace.setup as far as a call needs. A command waits for it for at most wait, unless that is 0.
 // What there is to tell is in [Box.Notices] afterwards. Once it has succeeded this costs nothing.
-func (b *Conn) SetUp(ctx context.Context, need SetupNeed, wait time.Duration) error {
-	if b.entry.Setup == "" || b.isSetUp.Load() {
+func (b *Conn) SetUp(ctx context.Context, need SetupNeed, wait time.Duration, extra Env) error {
+	if !b.SetupDue() {
 		return nil
 	}
 	if need == SetupInTheWay {
@@ -110,7 +114,7 @@ func (b *Conn) SetUp(ctx context.Context, need SetupNeed, wait time.Duration) er
 			need = SetupForCommand
 		}
 	}
-	run, err := b.setupRunFor(ctx, need)
+	run, err := b.setupRunFor(ctx, need, extra)
 	if err != nil || run == nil {
 		return err
 	}
@@ -134,7 +138,7 @@ func (b *Conn) SetUp(ctx context.Context, need SetupNeed, wait time.Duration) er
 }
 
 // setupRunFor returns the run that a call goes by, which it starts if need be. With nil there is none to wait for.
-func (b *Conn) setupRunFor(ctx context.Context, need SetupNeed) (*setupRun, error) {
+func (b *Conn) setupRunFor(ctx context.Context, need SetupNeed, extra Env) (*setupRun, error) {
 	b.setupMu.Lock()
 	defer b.setupMu.Unlock()
 	last := b.setup
@@ -151,7 +155,7 @@ func (b *Conn) setupRunFor(ctx context.Context, need SetupNeed) (*setupRun, erro
 		b.isSetUp.Store(true)
 		return nil, nil
 	case need == SetupRequired, need == SetupWanted && e.Setup == setupPending, need == SetupForCommand && (!failed || b.mayHelp(ctx, last)):
-		b.setup, err = b.startSetup(ctx)
+		b.setup, err = b.startSetup(ctx, extra)
 		return b.setup, err
 	case failed:
 		return last, nil
@@ -207,7 +211,7 @@ func (b *Conn) reportSetup(run *setupRun, need SetupNeed, waited bool) error {
 	return nil
 }
 
-func (b *Conn) startSetup(ctx context.Context) (*setupRun, error) {
+func (b *Conn) startSetup(ctx context.Context, extra Env) (*setupRun, error) {
 	m := b.manager
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -215,7 +219,7 @@ func (b *Conn) startSetup(ctx context.Context) (*setupRun, error) {
 		return nil, errShuttingDown
 	}
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	run := &setupRun{cfg: b.Config(), owner: rand.Text(), started: time.Now(), cancel: cancel, done: make(chan struct{})}
+	run := &setupRun{cfg: b.Config(), extra: extra, owner: rand.Text(), started: time.Now(), cancel: cancel, done: make(chan struct{})}
 	m.tasks.Go(func() {
 		defer close(run.done)
 		defer cancel(nil)

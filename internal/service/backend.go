@@ -71,7 +71,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	}
 	b.replaces.Store(replaces)
 	b.manager = sandbox.NewManager(sandbox.Options{
-		Store: opened, Providers: b.provider, Current: p.config.Current, Run: s.run, Shared: s.options.Shared, Attach: b.attach, Removed: b.removed, Log: s.options.Log,
+		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Attach: b.attach, Observer: b, Log: s.options.Log,
 	})
 	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
 	b.life, b.stop = context.WithCancel(context.Background())
@@ -83,15 +83,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	return b, nil
 }
 
-func (b *backend) provider(engine sandbox.Engine) (sandbox.Provider, error) {
-	loaded, err := b.config.Current()
-	if err != nil {
-		return nil, err
-	}
-	return NewProvider(loaded, engine, b.service.options.Binary)
-}
-
-func (b *backend) close(ctx context.Context, outcome Outcome) error {
+func (b *backend) close(ctx context.Context, outcome sandbox.Ending) error {
 	b.holds.release() // A client that restarts its server does not wait for the last checkpoint.
 	b.previews.Close()
 	b.stopTimer()
@@ -101,7 +93,11 @@ func (b *backend) close(ctx context.Context, outcome Outcome) error {
 		b.manager.Abandon(ctx)
 	} else {
 		b.finishRecordings(ctx)
-		err = b.manager.Finish(ctx, sandbox.Ending(outcome))
+		current, errConfig := b.config.Current()
+		if errConfig != nil {
+			current = nil
+		}
+		err = b.manager.Finish(ctx, outcome, current)
 	}
 	// Someone who uses only the command line has no server, and so no timer.
 	if b.service.options.Run && !b.service.options.Serving && !outcome.Aborted && b.store.TidyDue(ctx) {
@@ -151,7 +147,8 @@ func (b *backend) attach(ctx context.Context, conn *sandbox.Conn) error {
 	return b.service.options.Attach(ctx, link)
 }
 
-func (b *backend) removed(ctx context.Context, info sandbox.Info) {
+// Removed implements [sandbox.Observer].
+func (b *backend) Removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
 	b.late.forget(info)
 	if b.service.options.Removed != nil {

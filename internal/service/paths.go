@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -38,7 +39,7 @@ func layoutOf(loaded *config.Loaded) layout {
 
 func layoutIn(loaded *config.Loaded, conn *sandbox.Conn) layout {
 	l := layoutOf(loaded)
-	if l.root = conn.Root; conn.Unisolated || conn.Root == sandbox.MovedRoot(loaded.Config.Workspace.Source.Path) {
+	if l.root = conn.Root; conn.Unisolated || conn.Root == provider.MovedRoot(loaded.Config.Workspace.Source.Path) {
 		l.standIn = cmp.Or(loaded.Config.Workspace.Source.Path, workspaceLink)
 	}
 	return l

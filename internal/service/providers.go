@@ -1,34 +1,29 @@
 package service
 
 import (
-	"cmp"
-
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/docker"
 	"sandbox-mcp/internal/sandbox/provider/kube"
-	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
-	"sandbox-mcp/internal/support/errs"
 )
 
-// NewProvider returns the provider of an engine, which the caller must close. It needs no store. An
-// empty binary is this program.
-func NewProvider(loaded *config.Loaded, engine sandbox.Engine, binary string) (sandbox.Provider, error) {
-	stateDir := loaded.Places.StateDir
-	switch engine.Provider {
-	case config.ProviderNative:
-		return native.New(native.Options{StateDir: stateDir, Binary: binary}), nil
-	case config.ProviderDocker:
-		return docker.New(docker.Options{Address: engine.Address, Runtime: engine.Runtime, Binary: binary})
-	case config.ProviderKubernetes:
-		return kube.New(kube.Options{
-			Kubernetes: engine.Kubernetes, StateDir: stateDir, Image: loaded.Config.Image, Binary: binary,
-			Cluster: cluster.FromEnvironment(loaded.Places.Home, cmp.Or(engine.Address, engine.Kubernetes.Context)),
-		})
-	case config.ProviderLocal:
-		return local.New(local.Options{StateDir: stateDir, Binary: binary}), nil
-	}
-	return nil, errs.Unavailable.Errorf("this build has no provider %q", engine.Provider)
+// Providers are the providers of this build. Auto tries its candidates in this order.
+var Providers = provider.Kinds{
+	native.Kind,
+	docker.Kind,
+	kube.Kind,
+	local.Kind,
+}
+
+// OpenProvider returns the provider of a pool, which the caller must close. It needs no store.
+func OpenProvider(loaded *config.Loaded, pool config.Pool) (provider.Provider, error) {
+	kind := Providers.Get(pool.Provider)
+	return kind.Open(kind.EngineAt(&loaded.Config, pool.Address), hostOf(loaded, ""))
+}
+
+// hostOf describes this machine to the providers. An empty binary is this program.
+func hostOf(loaded *config.Loaded, binary string) provider.Host {
+	return provider.Host{StateDir: loaded.Places.StateDir, Home: loaded.Places.Home, Binary: binary}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 )
 
@@ -74,6 +75,6 @@ func TestACancelledSnapshotOutlivesItsCallAndItsServer(t *testing.T) {
 		}
 	}
 	go release()
-	require.NoError(t, svc.Close(t.Context(), service.Outcome{}))
+	require.NoError(t, svc.Close(t.Context(), sandbox.Ending{}))
 	assert.Contains(t, w.Run("history"), "wanted")
 }

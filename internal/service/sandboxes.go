@@ -236,9 +236,7 @@ func (s *Service) Key(ctx context.Context, caller Caller, target Target) (string
 	if err != nil {
 		return "", err
 	}
-	manager := sandbox.NewManager(sandbox.Options{Run: s.run, Providers: func(engine sandbox.Engine) (sandbox.Provider, error) {
-		return NewProvider(loaded, engine, s.options.Binary)
-	}})
+	manager := sandbox.NewManager(sandbox.Options{Run: s.run, Providers: Providers, Host: hostOf(loaded, s.options.Binary)})
 	key, err := manager.Key(ctx, loaded, sandbox.Ref{Tenant: caller.Tenant, Name: cmp.Or(target.Sandbox, caller.Sandbox, DefaultSandbox)}, sandbox.Choices{})
 	return key, errors.Join(err, manager.Close())
 }

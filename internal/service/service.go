@@ -76,12 +76,6 @@ type Link struct {
 	Own func(*wire.Listener)
 }
 
-// An Outcome is how a run ended. The zero value is a normal finish.
-type Outcome struct {
-	Err     error // the run failed
-	Aborted bool  // the user interrupted it
-}
-
 // A Service is safe for parallel use.
 type Service struct {
 	options    Options
@@ -118,7 +112,7 @@ func New(options Options) *Service {
 }
 
 // Close finishes the run, and releases everything. It can be repeated.
-func (s *Service) Close(ctx context.Context, outcome Outcome) error {
+func (s *Service) Close(ctx context.Context, outcome sandbox.Ending) error {
 	s.mu.Lock()
 	s.closed = true
 	projects := slices.Collect(maps.Values(s.projects))

@@ -37,7 +37,7 @@ func start(tb testing.TB, options service.Options, configuration string) (*e2e.W
 	w.Configure(configuration)
 	options.Flags, options.Binary = config.Flags{Project: w.Project, StateDir: w.State, Config: w.Root + "/config.yaml"}, w.Binary
 	svc := service.New(options)
-	tb.Cleanup(func() { require.NoError(tb, svc.Close(context.Background(), service.Outcome{})) })
+	tb.Cleanup(func() { require.NoError(tb, svc.Close(context.Background(), sandbox.Ending{})) })
 	return w, svc
 }
 
@@ -191,7 +191,7 @@ func TestAfterCloseEveryCallIsUnavailable(t *testing.T) {
 	w.Configure("store: {database: 'postgres://127.0.0.1:1/never-dialled'}\n")
 	assert.Contains(t, run(t, svc, agent(), "true").Notices[0], "restarted")
 	w.Configure(e2e.OpenPolicy)
-	require.NoError(t, svc.Close(t.Context(), service.Outcome{}))
+	require.NoError(t, svc.Close(t.Context(), sandbox.Ending{}))
 	require.ErrorIs(t, failure(svc.Store(t.Context(), agent())), errs.Unavailable)
 }
 

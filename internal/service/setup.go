@@ -23,7 +23,7 @@ func (c *call) setUp(ctx context.Context) error {
 	case "diff", toolApply, "pull", "history", "process":
 		need = sandbox.SetupUnneeded
 	}
-	err := c.conn.SetUp(c.reporting(ctx), need, wait)
+	err := c.conn.SetUp(c.reporting(ctx), need, wait, sandbox.Env{})
 	if secrets := c.conn.SetupSecrets(); len(secrets) > 0 && !c.loaded.Config.Workspace.ShowEnvSecrets {
 		c.maskEnvValues(secrets)
 	}

@@ -5,13 +5,14 @@ import (
 	"errors"
 	"fmt"
 
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/support/errs"
 )
 
 // dropIfDeleted closes a backend whose state folder was deleted, so that the call opens a new one. p.mu is held.
 func (p *project) dropIfDeleted(ctx context.Context) (dropped bool) {
 	if p.backend != nil && p.backend.store.Deleted() {
-		_ = p.backend.close(ctx, Outcome{}) // Nothing of it can be kept.
+		_ = p.backend.close(ctx, sandbox.Ending{}) // Nothing of it can be kept.
 		p.backend = nil
 		return true
 	}

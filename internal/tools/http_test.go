@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/test/e2e"
@@ -41,7 +42,7 @@ func serveHTTP(t *testing.T) (*e2e.World, func(tenant string, options e2e.Client
 		for _, tenant := range tenants {
 			_, _ = svc.Destroy(context.Background(), service.Caller{Tenant: tenant, User: true}, service.DestroyRequest{Force: true})
 		}
-		require.NoError(t, svc.Close(context.Background(), service.Outcome{}))
+		require.NoError(t, svc.Close(context.Background(), sandbox.Ending{}))
 	})
 	return w, func(tenant string, options e2e.ClientOptions) *e2e.Client {
 		tenants = append(tenants, tenant)

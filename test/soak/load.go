@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/tools"
 )
@@ -66,7 +67,7 @@ func Load(ctx context.Context, options Options, shape Shape) (*LoadReport, error
 	if err == nil {
 		err = l.drive(ctx, names)
 	}
-	if err = errors.Join(err, l.service.Close(context.WithoutCancel(ctx), service.Outcome{})); err == nil {
+	if err = errors.Join(err, l.service.Close(context.WithoutCancel(ctx), sandbox.Ending{})); err == nil {
 		err = errors.Join(l.clear(ctx, names...), l.report.growth(l.Duration >= warmAfter))
 	}
 	return &l.report, l.end(err)

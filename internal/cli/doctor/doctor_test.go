@@ -13,11 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/native"
 )
 
-func provider(name string, candidate bool, failure error) Provider {
+func fakeProvider(name string, candidate bool, failure error) Provider {
 	return Provider{Name: name, Candidate: candidate, Check: func(context.Context) error { return failure }}
 }
 
@@ -41,10 +41,10 @@ func TestChoosesTheFirstCandidateThatWorks(t *testing.T) {
 		providers    []Provider
 		chosen, says string
 	}{
-		{[]Provider{provider("native", true, nil), provider("docker", true, down)}, "native", `note +docker +it is down`},
-		{[]Provider{provider("native", true, down), provider("docker", true, nil)}, "docker", "those of the image"},
-		{[]Provider{provider("native", false, nil), provider("docker", true, down), provider("local", false, nil)}, "", `failed +docker +it is down`},
-		{[]Provider{provider("native", false, nil), provider("local", true, nil)}, "local", `warning +local .*no isolation`},
+		{[]Provider{fakeProvider("native", true, nil), fakeProvider("docker", true, down)}, "native", `note +docker +it is down`},
+		{[]Provider{fakeProvider("native", true, down), fakeProvider("docker", true, nil)}, "docker", "those of the image"},
+		{[]Provider{fakeProvider("native", false, nil), fakeProvider("docker", true, down), fakeProvider("local", false, nil)}, "", `failed +docker +it is down`},
+		{[]Provider{fakeProvider("native", false, nil), fakeProvider("local", true, nil)}, "local", `warning +local .*no isolation`},
 	} {
 		report, printed := examine(t, input(t, c.providers...))
 		assert.Equal(t, c.chosen, report.Provider)
@@ -54,11 +54,11 @@ func TestChoosesTheFirstCandidateThatWorks(t *testing.T) {
 }
 
 func TestShowsWhatASandboxGets(t *testing.T) {
-	p := provider("native", true, nil)
+	p := fakeProvider("native", true, nil)
 	p.Inspect = func(context.Context) (native.Inspection, error) {
 		return native.Inspection{
 			Toolchains: []string{"/home/me/.nvm\x1b[2J"}, Caches: []string{"/home/me/go/pkg"}, Notes: []string{"no overlayfs"},
-			Limits: sandbox.Resources{Memory: 1 << 30, CPUs: 0.5, PIDs: 64},
+			Limits: provider.Resources{Memory: 1 << 30, CPUs: 0.5, PIDs: 64},
 		}, nil
 	}
 	report, printed := examine(t, input(t, p))
@@ -72,7 +72,7 @@ func TestShowsWhatASandboxGets(t *testing.T) {
 }
 
 func TestRemedies(t *testing.T) {
-	in := input(t, provider("native", true, errors.New("blocked")))
+	in := input(t, fakeProvider("native", true, errors.New("blocked")))
 	in.System = fstest.MapFS{
 		"proc/sys/kernel/apparmor_restrict_unprivileged_userns": {Data: []byte("1\n")},
 		"proc/sys/fs/inotify/max_user_watches":                  {Data: []byte("8192\n")},
@@ -95,7 +95,7 @@ func TestRemedies(t *testing.T) {
 }
 
 func TestBadConfigurationAndStateFolder(t *testing.T) {
-	in := input(t, provider("native", true, nil))
+	in := input(t, fakeProvider("native", true, nil))
 	in.Config, in.ConfigError, in.Places.StateDir = nil, errors.New("line 3: unknown key"), os.Args[0]
 	report, printed := examine(t, in)
 	assert.False(t, report.OK)

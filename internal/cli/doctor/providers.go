@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/service"
 )
 
@@ -71,10 +71,10 @@ sudo apparmor_parser -r /etc/apparmor.d/sandbox-mcp`
 }
 
 func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
-	var asked sandbox.Resources
+	var asked provider.Resources
 	if in.Config != nil {
 		r := in.Config.Config.Resources
-		asked = sandbox.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
+		asked = provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
 	}
 	switch {
 	case p.Name == config.ProviderLocal:
@@ -101,7 +101,7 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 	return findings
 }
 
-func describeLimits(r sandbox.Resources) string { return cmp.Or(service.Limits(r).String(), "none") }
+func describeLimits(r provider.Resources) string { return cmp.Or(service.Limits(r).String(), "none") }
 
 func orNone(items []string, separator string) string {
 	if len(items) == 0 {

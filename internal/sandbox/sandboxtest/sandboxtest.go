@@ -14,6 +14,8 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/sandbox/provider/docker"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/store"
@@ -40,13 +42,13 @@ func New(tb testing.TB, project string) *Site {
 	}
 	s.Native = s.native()
 	tb.Cleanup(func() {
-		for _, provider := range []sandbox.Provider{s.Native, s.local()} {
-			environments, err := provider.List(context.Background())
+		for _, p := range []provider.Provider{s.Native, s.local()} {
+			environments, err := p.List(context.Background())
 			assert.NoError(tb, err)
 			for _, e := range environments {
-				assert.NoError(tb, provider.Destroy(context.Background(), e.ID))
+				assert.NoError(tb, p.Destroy(context.Background(), e.ID))
 			}
-			assert.NoError(tb, provider.Close())
+			assert.NoError(tb, p.Close())
 		}
 	})
 	return s
@@ -87,22 +89,37 @@ func (s *Site) Manager(options sandbox.Options) *sandbox.Manager {
 	}
 	options.Now = func() time.Time { return time.Now().Add(time.Duration(s.ahead.Load())) }
 	if options.Providers == nil {
-		options.Providers = s.provider
+		options.Providers = s.Providers()
+	}
+	if options.Observer == nil {
+		options.Observer = noObserver{}
 	}
 	m := sandbox.NewManager(options)
 	s.tb.Cleanup(func() { assert.NoError(s.tb, m.Close()) })
 	return m
 }
 
-func (s *Site) provider(engine sandbox.Engine) (sandbox.Provider, error) {
-	switch engine.Provider {
-	case config.ProviderNative:
-		return s.native(), nil
-	case config.ProviderLocal:
-		return s.local(), nil
+// Providers returns the native and local providers, and a docker whose engine is down.
+func (s *Site) Providers() provider.Kinds {
+	kinds := provider.Kinds{native.Kind, docker.Kind, local.Kind}
+	kinds[0].Open = func(provider.Engine, provider.Host) (provider.Provider, error) { return s.native(), nil }
+	kinds[1].Open = func(provider.Engine, provider.Host) (provider.Provider, error) {
+		return nil, errs.Unavailable.Errorf("the engine is down")
 	}
-	return nil, errs.Unavailable.Errorf("the engine is down")
+	kinds[2].Open = func(provider.Engine, provider.Host) (provider.Provider, error) { return s.local(), nil }
+	return kinds
 }
+
+// NativeAs returns the site's providers, with p in place of the native one.
+func (s *Site) NativeAs(p provider.Provider) provider.Kinds {
+	kinds := s.Providers()
+	kinds[0].Open = func(provider.Engine, provider.Host) (provider.Provider, error) { return p, nil }
+	return kinds
+}
+
+type noObserver struct{}
+
+func (noObserver) Removed(context.Context, sandbox.Info) {}
 
 // Store opens the store in a folder.
 func (s *Site) Store(dir string) *store.Store {

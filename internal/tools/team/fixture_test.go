@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/store/storetest"
 	"sandbox-mcp/test/e2e"
@@ -118,7 +119,7 @@ func (d *deployment) replica(o Options) *replica {
 	go func() {
 		defer close(r.done)
 		err := s.Serve(ctx, svc)
-		r.done <- cmp.Or(err, svc.Close(context.Background(), service.Outcome{}))
+		r.done <- cmp.Or(err, svc.Close(context.Background(), sandbox.Ending{}))
 	}()
 	d.t.Cleanup(func() { drain(); <-r.done })
 	return d.awaitListening(r)

@@ -16,7 +16,7 @@ import (
 	"github.com/docker/docker/pkg/stdcopy"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -27,8 +27,8 @@ const (
 	maxLog          = 8 << 10
 )
 
-// Connect implements [sandbox.Provider].
-func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+// Connect implements [provider.Provider].
+func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWriteCloser, error) {
 	engine, err := p.engine(ctx)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWrite
 			return nil, err
 		}
 		if spec.NoStart && !c.State.Running {
-			return nil, sandbox.ErrStopped
+			return nil, provider.ErrStopped
 		}
 		if err := p.adjust(ctx, c, spec.Resources, engine); err != nil {
 			return nil, err
@@ -70,7 +70,7 @@ func (p *Provider) inspect(ctx context.Context, id string) (container.InspectRes
 	return c, nil
 }
 
-func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, engine *system.Info) (*stream, error) {
+func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec provider.Spec, engine *system.Info) (*stream, error) {
 	var err error
 	if c.State.Paused {
 		err = p.failed("resume the container", p.api.ContainerUnpause(ctx, c.ID))
@@ -92,7 +92,7 @@ func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec 
 	return s, nil
 }
 
-func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, engine *system.Info) error {
+func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec provider.Spec, engine *system.Info) error {
 	guest, err := p.guest(engine)
 	if err != nil {
 		return err

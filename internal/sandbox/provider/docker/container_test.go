@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/internal/support/errs"
@@ -116,13 +116,13 @@ func TestLimitsAndLingerFollowTheSpec(t *testing.T) {
 	limits := providertest.Start(t, p, spec).Info().Limits
 	assert.Positive(t, limits.Memory)
 	assert.Positive(t, limits.CPUs)
-	assert.Equal(t, sandbox.DefaultPIDs(runtime.NumCPU()), limits.PIDs)
+	assert.Equal(t, provider.DefaultPIDs(runtime.NumCPU()), limits.PIDs)
 
-	spec.Resources = sandbox.Resources{Memory: 256 << 20, CPUs: 0.5, PIDs: 200}
+	spec.Resources = provider.Resources{Memory: 256 << 20, CPUs: 0.5, PIDs: 200}
 	assert.Equal(t, wire.Limits(spec.Resources), providertest.Connect(t, p, spec).Info().Limits, "while it runs")
 
 	require.NoError(t, p.Stop(t.Context(), spec.ID))
-	spec.Resources, spec.Linger = sandbox.Resources{}, false
+	spec.Resources, spec.Linger = provider.Resources{}, false
 	info := providertest.Connect(t, p, spec).Info()
 	assert.Equal(t, limits, info.Limits)
 	assert.False(t, info.Linger)
@@ -175,21 +175,21 @@ func TestARefusedCreateLeavesNothing(t *testing.T) {
 	t.Parallel()
 	linked := t.TempDir()
 	require.NoError(t, os.Symlink("elsewhere", filepath.Join(linked, ".git")))
-	for words, change := range map[string]func(*sandbox.Spec){
-		"not the name of an image": func(s *sandbox.Spec) { s.Image = "Not An Image" },
-		"workspace.root":           func(s *sandbox.Spec) { s.Root = "/" },
-		"workspace.mounts":         func(s *sandbox.Spec) { s.Mounts = []string{linked + "/absent"} },
-		"is a link":                func(s *sandbox.Spec) { s.Bind, s.ReadOnly = linked, []string{".git/config"} },
-		"not in the workspace":     func(s *sandbox.Spec) { s.Bind, s.ReadOnly = linked, []string{"../other"} },
-		"memory":                   func(s *sandbox.Spec) { s.Resources.Memory = 1024 },
-		"not a directory":          func(s *sandbox.Spec) { s.Root = "/bin/busybox/below" },
+	for words, change := range map[string]func(*provider.Spec){
+		"not the name of an image": func(s *provider.Spec) { s.Image = "Not An Image" },
+		"workspace.root":           func(s *provider.Spec) { s.Root = "/" },
+		"workspace.mounts":         func(s *provider.Spec) { s.Mounts = []string{linked + "/absent"} },
+		"is a link":                func(s *provider.Spec) { s.Bind, s.ReadOnly = linked, []string{".git/config"} },
+		"not in the workspace":     func(s *provider.Spec) { s.Bind, s.ReadOnly = linked, []string{"../other"} },
+		"memory":                   func(s *provider.Spec) { s.Resources.Memory = 1024 },
+		"not a directory":          func(s *provider.Spec) { s.Root = "/bin/busybox/below" },
 	} {
 		p, spec := open(t, Options{}), newSpec()
 		change(&spec)
 		require.ErrorContains(t, p.Create(t.Context(), spec), words)
 		assertNothingLeft(t, p, spec.ID)
 	}
-	require.ErrorContains(t, open(t, Options{Runtime: "absent"}).Check(t.Context()), "runc")
+	require.ErrorContains(t, open(t, Options{Runtime: "absent"}).Check(t.Context(), provider.Spec{}), "runc")
 }
 
 func TestMountsAndAFolderInPlace(t *testing.T) {
@@ -244,7 +244,7 @@ func TestAStartBringsTheGuestUpToDate(t *testing.T) {
 func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
 	t.Parallel()
 	p := open(t, Options{})
-	require.NoError(t, p.Check(t.Context()))
+	require.NoError(t, p.Check(t.Context(), provider.Spec{}))
 	name := p.guestVolume(guestbin.Binary{ID: providertest.NewID()}, p.info.Load())
 	aide, remove, err := p.createAide(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)

@@ -16,7 +16,7 @@ import (
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -32,7 +32,7 @@ const (
 
 // A plan is everything that a new container is made from.
 type plan struct {
-	spec    sandbox.Spec
+	spec    provider.Spec
 	image   imageInfo
 	account account
 	limits  container.Resources
@@ -42,9 +42,9 @@ type plan struct {
 	pids    int64  // a bound for the guest to hold, if the engine cannot
 }
 
-// Create implements [sandbox.Provider].
-func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
-	if err := p.Check(ctx); err != nil {
+// Create implements [provider.Provider].
+func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
+	if err := p.Check(ctx, spec); err != nil {
 		return err
 	}
 	if _, err := p.api.ContainerInspect(ctx, containerName(spec.ID)); err == nil {
@@ -77,9 +77,9 @@ func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
 	return nil
 }
 
-func (p *Provider) plan(ctx context.Context, spec sandbox.Spec) (_ *plan, err error) {
+func (p *Provider) plan(ctx context.Context, spec provider.Spec) (_ *plan, err error) {
 	if spec.Root = path.Clean(spec.Root); !path.IsAbs(spec.Root) || spec.Root == "/" || strings.HasPrefix(spec.Root, guestFolder) {
-		return nil, errs.InvalidArgument.Errorf("the workspace cannot be at %q in a container; set workspace.root to a path such as %s", spec.Root, sandbox.DefaultRoot)
+		return nil, errs.InvalidArgument.Errorf("the workspace cannot be at %q in a container; set workspace.root to a path such as %s", spec.Root, provider.DefaultRoot)
 	}
 	if !p.endpoint.local() && (spec.Bind != "" || len(spec.Mounts) > 0) {
 		return nil, errs.InvalidArgument.Errorf("the Docker engine at %s cannot see this machine's folders; "+
@@ -98,7 +98,7 @@ func (p *Provider) plan(ctx context.Context, spec sandbox.Spec) (_ *plan, err er
 		return nil, err
 	}
 	if plan.limits.PidsLimit == nil {
-		plan.pids = sandbox.DefaultPIDs(engine.NCPU)
+		plan.pids = provider.DefaultPIDs(engine.NCPU)
 	}
 	if plan.account, err = p.account(ctx, spec, plan.image, engine); err != nil {
 		return nil, err
@@ -118,7 +118,7 @@ func (plan *plan) config() *container.Config {
 	encoded, _ := json.Marshal(spec.Labels) // Text cannot fail.
 	labels := map[string]string{labelID: spec.ID, labelSpec: string(encoded)}
 	// These are for `docker ps --filter`. Other names could steer programs that watch the engine.
-	for _, name := range []string{sandbox.LabelPrefix + "name", sandbox.LabelPrefix + "project"} {
+	for _, name := range []string{provider.LabelPrefix + "name", provider.LabelPrefix + "project"} {
 		labels[name] = spec.Labels[name]
 	}
 	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, vaultName), "--socket", socketName, "--guarded", "--close-parents"}
@@ -175,7 +175,7 @@ func (p *Provider) furnish(ctx context.Context, id string, plan *plan) error {
 	}
 	var items []item
 	if plan.links() {
-		items = append(items, linkItem(sandbox.DefaultRoot, root))
+		items = append(items, linkItem(provider.DefaultRoot, root))
 	}
 	if user.home != "" && !tree.Within(user.home, root) {
 		items = append(items, folderItem(user.home, 0o755, user.uid, user.gid))

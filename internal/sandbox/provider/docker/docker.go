@@ -25,7 +25,8 @@ import (
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/client"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -33,15 +34,28 @@ import (
 const (
 	namePrefix = "sandbox-mcp-"
 
-	labelID    = sandbox.LabelPrefix + "id"     // on a sandbox's container and volumes
-	labelSpec  = sandbox.LabelPrefix + "labels" // the spec's labels as JSON, apart from those of the image
-	labelGuest = sandbox.LabelPrefix + "guest"  // on the volumes that hold guests
-	labelAide  = sandbox.LabelPrefix + "aide"   // on containers that never start: the sandbox that each is for
+	labelID    = provider.LabelPrefix + "id"     // on a sandbox's container and volumes
+	labelSpec  = provider.LabelPrefix + "labels" // the spec's labels as JSON, apart from those of the image
+	labelGuest = provider.LabelPrefix + "guest"  // on the volumes that hold guests
+	labelAide  = provider.LabelPrefix + "aide"   // on containers that never start: the sandbox that each is for
 
 	answerWithin = 10 * time.Second // for an engine to show that it is there
 	undoWithin   = time.Minute
 	pollEvery    = 50 * time.Millisecond
 )
+
+// Kind is the docker provider. Each connected process adds a relay to the container, and a server and the
+// command line may be connected at once, so it needs more PIDs than the guest alone.
+var Kind = provider.Kind{
+	Name:       config.ProviderDocker,
+	Properties: provider.Properties{Auto: true, RunsImage: true, MinResources: provider.Resources{Memory: provider.MinMemory, PIDs: 64}},
+	Engine: func(c *config.Config, address string) provider.Engine {
+		return provider.Engine{Address: address, Runtime: c.Runtime}
+	},
+	Open: func(engine provider.Engine, host provider.Host) (provider.Provider, error) {
+		return New(Options{Address: engine.Address, Runtime: engine.Runtime, Binary: host.Binary})
+	},
+}
 
 // Options configures a [Provider].
 type Options struct {
@@ -53,8 +67,9 @@ type Options struct {
 	Getenv  func(string) string // nil is os.Getenv
 }
 
-// A Provider is a [sandbox.Provider] on one engine.
+// A Provider is a [provider.Provider] on one engine.
 type Provider struct {
+	provider.Defaults
 	options  Options
 	endpoint endpoint
 	api      *client.Client
@@ -62,7 +77,7 @@ type Provider struct {
 }
 
 // New works out where the engine is. It does not contact it.
-func New(options Options) (sandbox.Provider, error) {
+func New(options Options) (provider.Provider, error) {
 	if options.Getenv == nil {
 		options.Getenv = os.Getenv
 	}
@@ -77,14 +92,14 @@ func New(options Options) (sandbox.Provider, error) {
 	return &Provider{options: options, endpoint: where, api: api}, nil
 }
 
-// Address implements [sandbox.Located]. A context stands for its certificates too.
+// Address implements [provider.Provider]. A context stands for its certificates too.
 func (p *Provider) Address() string { return cmp.Or(p.endpoint.context, p.endpoint.host) }
 
-// Close implements [sandbox.Provider].
+// Close implements [provider.Provider].
 func (p *Provider) Close() error { return p.api.Close() }
 
-// Check implements [sandbox.Provider].
-func (p *Provider) Check(ctx context.Context) error {
+// Check implements [provider.Provider].
+func (p *Provider) Check(ctx context.Context, _ provider.Spec) error {
 	info, err := p.engine(ctx)
 	if err != nil {
 		return err
@@ -176,7 +191,7 @@ func containerName(id string) string { return namePrefix + id }
 func workVolume(id string) string    { return namePrefix + id + "-workspace" }
 func stateVolume(id string) string   { return namePrefix + id + "-state" }
 
-// Stop implements [sandbox.Provider].
+// Stop implements [provider.Provider].
 func (p *Provider) Stop(ctx context.Context, id string) error {
 	if err := p.reach(ctx); err != nil {
 		return err
@@ -189,7 +204,7 @@ func (p *Provider) Stop(ctx context.Context, id string) error {
 	return p.failed("stop the container", err)
 }
 
-// Destroy implements [sandbox.Provider].
+// Destroy implements [provider.Provider].
 func (p *Provider) Destroy(ctx context.Context, id string) error {
 	if err := p.reach(ctx); err != nil {
 		return err
@@ -234,8 +249,8 @@ func (p *Provider) removeVolumes(ctx context.Context, id string) error {
 	return nil
 }
 
-// List implements [sandbox.Provider].
-func (p *Provider) List(ctx context.Context) ([]sandbox.Environment, error) {
+// List implements [provider.Provider].
+func (p *Provider) List(ctx context.Context) ([]provider.Environment, error) {
 	if err := p.reach(ctx); err != nil {
 		return nil, err
 	}
@@ -243,9 +258,9 @@ func (p *Provider) List(ctx context.Context) ([]sandbox.Environment, error) {
 	if err != nil {
 		return nil, p.failed("list its containers", err)
 	}
-	var found []sandbox.Environment
+	var found []provider.Environment
 	for _, c := range all {
-		e := sandbox.Environment{ID: c.Labels[labelID], Running: c.State == container.StateRunning || c.State == container.StatePaused}
+		e := provider.Environment{ID: c.Labels[labelID], Running: c.State == container.StateRunning || c.State == container.StatePaused}
 		// An image that was committed from a sandbox hands its labels on to strangers.
 		if slices.Contains(c.Names, "/"+containerName(e.ID)) && json.Unmarshal([]byte(c.Labels[labelSpec]), &e.Labels) == nil {
 			found = append(found, e)
@@ -272,7 +287,7 @@ func detach(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
 }
 
-func report(spec sandbox.Spec, step string, done, total int64) {
+func report(spec provider.Spec, step string, done, total int64) {
 	if spec.Progress != nil {
 		spec.Progress(step, done, total)
 	}

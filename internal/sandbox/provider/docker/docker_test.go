@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/test/testenv"
 )
@@ -43,10 +43,10 @@ func open(tb testing.TB, options Options) *Provider {
 	if options.Binary == "" {
 		options.Binary = testenv.Binary(tb)
 	}
-	provider, err := New(options)
+	p, err := New(options)
 	require.NoError(tb, err)
-	tb.Cleanup(func() { _ = provider.Close() })
-	return provider.(*Provider)
+	tb.Cleanup(func() { _ = p.Close() })
+	return p.(*Provider)
 }
 
 func withConfig(t *testing.T, config string) func(string) string {
@@ -61,8 +61,8 @@ func onPath(t *testing.T, name, script string) {
 	t.Setenv("PATH", folder+":"+os.Getenv("PATH"))
 }
 
-func newSpec() sandbox.Spec {
-	return sandbox.Spec{ID: providertest.NewID(), Image: busybox, Root: "/home/someone/project", Linger: true}
+func newSpec() provider.Spec {
+	return provider.Spec{ID: providertest.NewID(), Image: busybox, Root: "/home/someone/project", Linger: true}
 }
 
 func assertNothingLeft(t *testing.T, p *Provider, id string) {
@@ -115,7 +115,7 @@ func importImage(t *testing.T, p *Provider, lines []string, items ...item) strin
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	providertest.Run(t, providertest.Subject{
-		New:   func(t *testing.T) sandbox.Provider { return open(t, Options{}) },
-		Image: busybox, Isolates: true, NoNetwork: true, KeepsFiles: true, Binds: true, Limits: true,
+		New:   func(t *testing.T) provider.Provider { return open(t, Options{}) },
+		Image: busybox, Properties: Kind.Properties, NoNetwork: true, Binds: true, Limits: true,
 	})
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/testenv"
@@ -76,7 +76,7 @@ func TestAnEngineThatIsDown(t *testing.T) {
 	p := open(t, Options{Address: "unix://" + socket})
 	_, errConnect := p.Connect(t.Context(), spec)
 	_, errList := p.List(t.Context())
-	for _, err := range []error{p.Check(t.Context()), p.Create(t.Context(), spec), errConnect, errList, p.Stop(t.Context(), spec.ID), p.Destroy(t.Context(), spec.ID)} {
+	for _, err := range []error{p.Check(t.Context(), provider.Spec{}), p.Create(t.Context(), spec), errConnect, errList, p.Stop(t.Context(), spec.ID), p.Destroy(t.Context(), spec.ID)} {
 		require.ErrorIs(t, err, errs.Unavailable)
 		require.ErrorContains(t, err, socket)
 	}
@@ -86,7 +86,7 @@ func TestAnEngineThatIsDown(t *testing.T) {
 	defer frozen.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	require.ErrorContains(t, p.Check(ctx), "does not answer")
+	require.ErrorContains(t, p.Check(ctx, provider.Spec{}), "does not answer")
 }
 
 // serveTLS puts the engine behind a port that wants a client's certificate, and writes the client's files.
@@ -121,13 +121,13 @@ func TestTLS(t *testing.T) {
 	host, writeFiles := serveTLS(t)
 	folder, spec := t.TempDir(), newSpec()
 	options := Options{Address: host, Getenv: environment("DOCKER_TLS_VERIFY=1", "DOCKER_CONFIG="+folder)}
-	require.ErrorContains(t, open(t, options).Check(t.Context()), "certificate", "an unknown server is refused")
+	require.ErrorContains(t, open(t, options).Check(t.Context(), provider.Spec{}), "certificate", "an unknown server is refused")
 	writeFiles(folder)
 	p := open(t, options)
 	assert.Equal(t, "far\n", providertest.Start(t, p, spec).Sh("echo far"))
 
 	writeFiles(addContext(t, folder, "remote", host))
-	require.NoError(t, open(t, Options{Address: "remote", Getenv: environment("DOCKER_CONFIG=" + folder)}).Check(t.Context()))
+	require.NoError(t, open(t, Options{Address: "remote", Getenv: environment("DOCKER_CONFIG=" + folder)}).Check(t.Context(), provider.Spec{}))
 
 	spec = newSpec()
 	spec.Bind = folder
@@ -141,16 +141,16 @@ func TestSSH(t *testing.T) {
 	onPath(t, "ssh", `case "$*" in *" -l me -p 2222 -- far.test "*) ;; *) echo 'Permission denied (publickey).' >&2; exit 255 ;; esac
 		while [ "$1" != far.test ]; do shift; done; shift; DOCKER_CONFIG=`+t.TempDir()+` exec sh -c "exec $*"`)
 	assert.Equal(t, "far\n", providertest.Start(t, open(t, Options{Address: "ssh://me@far.test:2222" + socket}), newSpec()).Sh("echo far"))
-	require.ErrorContains(t, open(t, Options{Address: "ssh://other@far.test"}).Check(t.Context()), "publickey")
+	require.ErrorContains(t, open(t, Options{Address: "ssh://other@far.test"}).Check(t.Context(), provider.Spec{}), "publickey")
 }
 
 func TestALimitThatCannotBeEnforced(t *testing.T) {
-	limits, err := limitsFor(sandbox.Resources{}, &system.Info{})
+	limits, err := limitsFor(provider.Resources{}, &system.Info{})
 	require.NoError(t, err)
 	assert.Zero(t, limits)
-	_, err = limitsFor(sandbox.Resources{Memory: 1, CPUs: 1, PIDs: 1}, &system.Info{})
+	_, err = limitsFor(provider.Resources{Memory: 1, CPUs: 1, PIDs: 1}, &system.Info{})
 	require.ErrorContains(t, err, "resources.memory or resources.cpus or resources.pids")
-	limits, err = limitsFor(sandbox.Resources{CPUs: 64}, &system.Info{CPUCfsQuota: true, NCPU: 2})
+	limits, err = limitsFor(provider.Resources{CPUs: 64}, &system.Info{CPUCfsQuota: true, NCPU: 2})
 	require.NoError(t, err)
 	assert.EqualValues(t, 2*cpuPeriod, limits.CPUQuota)
 }

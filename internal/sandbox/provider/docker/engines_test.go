@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/test/testenv"
 )
@@ -22,8 +22,8 @@ func second(tb testing.TB) Options {
 func TestPodmanConformance(t *testing.T) {
 	t.Parallel()
 	providertest.Run(t, providertest.Subject{
-		New:   func(t *testing.T) sandbox.Provider { return open(t, podman(t)) },
-		Image: busybox, Isolates: true, NoNetwork: true, KeepsFiles: true, Binds: true, Limits: true,
+		New:   func(t *testing.T) provider.Provider { return open(t, podman(t)) },
+		Image: busybox, Properties: Kind.Properties, NoNetwork: true, Binds: true, Limits: true,
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/volume"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 )
 
@@ -87,7 +87,7 @@ func (p *Provider) installed(ctx context.Context, id string, guest guestbin.Bina
 
 // install makes this build the guest that a container starts, also where an older build made the container.
 // The aide's name is a lock among all who use the engine. It only saves work: two copies at once are safe.
-func (p *Provider) install(ctx context.Context, c container.InspectResponse, spec sandbox.Spec, guest guestbin.Binary) error {
+func (p *Provider) install(ctx context.Context, c container.InspectResponse, spec provider.Spec, guest guestbin.Binary) error {
 	var volume string
 	for _, m := range c.Mounts {
 		if m.Destination == guestFolder {

@@ -10,7 +10,7 @@ import (
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/system"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -24,7 +24,7 @@ const (
 
 // limitsFor fills in the defaults: half of the engine's memory with no swap, and all of its processors.
 // A default is left out where the engine cannot enforce it; a limit that was asked for is not.
-func limitsFor(asked sandbox.Resources, engine *system.Info) (limits container.Resources, err error) {
+func limitsFor(asked provider.Resources, engine *system.Info) (limits container.Resources, err error) {
 	var lacking []string
 	if engine.MemoryLimit {
 		limits.Memory = cmp.Or(asked.Memory, max(engine.MemTotal/2/memoryStep, 1)*memoryStep)
@@ -39,7 +39,7 @@ func limitsFor(asked sandbox.Resources, engine *system.Info) (limits container.R
 		lacking = append(lacking, "resources.cpus")
 	}
 	if engine.PidsLimit {
-		limits.PidsLimit = new(cmp.Or(asked.PIDs, sandbox.DefaultPIDs(engine.NCPU)))
+		limits.PidsLimit = new(cmp.Or(asked.PIDs, provider.DefaultPIDs(engine.NCPU)))
 	} else if asked.PIDs > 0 {
 		lacking = append(lacking, "resources.pids")
 	}
@@ -60,7 +60,7 @@ func checkWarnings(warnings []string) error {
 }
 
 // adjust brings a container's limits, running or not, to those asked for.
-func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, asked sandbox.Resources, engine *system.Info) error {
+func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, asked provider.Resources, engine *system.Info) error {
 	want, err := limitsFor(asked, engine)
 	if err != nil {
 		return err

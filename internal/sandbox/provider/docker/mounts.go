@@ -11,7 +11,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"sandbox-mcp/internal/files/tree"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -30,14 +30,14 @@ func bind(source, target string, readOnly bool) mount.Mount {
 
 // links reports whether /workspace can be a link to the workspace.
 func (plan *plan) links() bool {
-	return !tree.Within(plan.spec.Root, sandbox.DefaultRoot) && !plan.mountsTwice()
+	return !tree.Within(plan.spec.Root, provider.DefaultRoot) && !plan.mountsTwice()
 }
 
 // mountsTwice reports whether the image has a volume where the link would be.
 func (plan *plan) mountsTwice() bool {
 	for name := range plan.image.volumes {
-		if tree.Within(path.Clean(name), sandbox.DefaultRoot) {
-			return !tree.Within(plan.spec.Root, sandbox.DefaultRoot)
+		if tree.Within(path.Clean(name), provider.DefaultRoot) {
+			return !tree.Within(plan.spec.Root, provider.DefaultRoot)
 		}
 	}
 	return false
@@ -72,7 +72,7 @@ func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
 	}
 	roots := []string{spec.Root}
 	if plan.mountsTwice() {
-		roots = append(roots, sandbox.DefaultRoot)
+		roots = append(roots, provider.DefaultRoot)
 	}
 	for _, root := range roots {
 		for _, m := range workspace {
@@ -116,7 +116,7 @@ func covers(source, target string, hidden []string) (mounts []mount.Mount) {
 }
 
 // boundWorkspace gives mounts whose targets are relative to the workspace. Read-only ones come last.
-func boundWorkspace(spec sandbox.Spec) ([]mount.Mount, error) {
+func boundWorkspace(spec provider.Spec) ([]mount.Mount, error) {
 	root, err := os.OpenRoot(spec.Bind)
 	if err != nil {
 		return nil, errs.InvalidArgument.Errorf("cannot use %s as the workspace: %w", spec.Bind, err)

@@ -13,7 +13,7 @@ import (
 	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/client"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -26,7 +26,7 @@ type imageInfo struct {
 }
 
 // image describes the spec's image, after pulling it if the engine lacks it.
-func (p *Provider) image(ctx context.Context, spec sandbox.Spec) (imageInfo, error) {
+func (p *Provider) image(ctx context.Context, spec provider.Spec) (imageInfo, error) {
 	parsed, err := reference.ParseAnyReference(spec.Image)
 	if err != nil {
 		return imageInfo{}, errs.InvalidArgument.Errorf("%q is not the name of an image: %w; set image to one such as debian:bookworm", spec.Image, err)
@@ -48,7 +48,7 @@ func (p *Provider) image(ctx context.Context, spec sandbox.Spec) (imageInfo, err
 	return info, nil
 }
 
-func (p *Provider) pull(ctx context.Context, spec sandbox.Spec, domain string) error {
+func (p *Provider) pull(ctx context.Context, spec provider.Spec, domain string) error {
 	step := "pulling " + spec.Image
 	report(spec, step, 0, 0)
 	// A public image needs no login, so a broken one matters only if the pull fails.

@@ -11,7 +11,7 @@ import (
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/system"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -29,7 +29,7 @@ type account struct {
 }
 
 // account chooses the image's user, except in a folder of this machine, where files must stay the owner's.
-func (p *Provider) account(ctx context.Context, spec sandbox.Spec, image imageInfo, engine *system.Info) (account, error) {
+func (p *Provider) account(ctx context.Context, spec provider.Spec, image imageInfo, engine *system.Info) (account, error) {
 	name := image.user
 	if spec.Bind != "" {
 		name = strconv.Itoa(os.Getuid()) + ":" + strconv.Itoa(os.Getgid())

@@ -5,20 +5,21 @@ import (
 	"path"
 	"strings"
 
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
-// Check implements [sandbox.Provider]. It asks for the permissions, has the cluster judge a pod without
-// making it, and probes the network.
-func (p *Provider) Check(ctx context.Context) error {
+// Check implements [provider.Provider]. It asks for the permissions, has the cluster judge a pod without
+// making it, and probes the network. With no image in the spec it tries no pod.
+func (p *Provider) Check(ctx context.Context, spec provider.Spec) error {
 	guests, err := p.guests()
 	if err != nil {
 		return err
 	}
-	if err := p.checkAccess(ctx); err != nil || p.options.Image == "" {
+	if err := p.checkAccess(ctx); err != nil || spec.Image == "" {
 		return err
 	}
-	trial := probeSpec(p.options.Image)
+	trial := probeSpec(spec.Image)
 	if err := p.submit(ctx, p.manifestOf(trial, guests.architectures()), "?dryRun=All"); err != nil || p.options.AllowOpenNetwork {
 		return err
 	}

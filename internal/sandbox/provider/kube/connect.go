@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -19,8 +19,8 @@ const (
 	endWithin    = 3 * time.Second
 )
 
-// Connect implements [sandbox.Provider]. A pod that was deleted or evicted is errs.NotFound.
-func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+// Connect implements [provider.Provider]. A pod that was deleted or evicted is errs.NotFound.
+func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWriteCloser, error) {
 	var last error
 	for start := time.Now(); ; {
 		found, err := p.get(ctx, spec.ID)

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
@@ -38,8 +38,8 @@ chmod "$1" ` + guestPath + `
 echo installed
 kill -USR1 1`
 
-// Create implements [sandbox.Provider]. It returns when the pod runs.
-func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
+// Create implements [provider.Provider]. It returns when the pod runs.
+func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	if err := checkSpec(spec); err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (p *Provider) Create(ctx context.Context, spec sandbox.Spec) error {
 	return err
 }
 
-func report(spec sandbox.Spec, step string) {
+func report(spec provider.Spec, step string) {
 	if spec.Progress != nil {
 		spec.Progress(step, 0, 0)
 	}
@@ -90,7 +90,7 @@ func (p *Provider) guests() (guestSet, error) {
 }
 
 // launch makes a pod and gives it its guest. If that fails, it deletes the pod.
-func (p *Provider) launch(ctx context.Context, m manifest, spec sandbox.Spec, guests guestSet) (_ *pod, err error) {
+func (p *Provider) launch(ctx context.Context, m manifest, spec provider.Spec, guests guestSet) (_ *pod, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -138,7 +138,7 @@ func (p *Provider) discard(ctx context.Context, m manifest) {
 	}
 }
 
-func (p *Provider) deliver(ctx context.Context, name string, spec sandbox.Spec, guests guestSet) error {
+func (p *Provider) deliver(ctx context.Context, name string, spec provider.Spec, guests guestSet) error {
 	ctx, cancel := context.WithTimeout(ctx, deliverWithin)
 	defer cancel()
 	// A program that cannot be read is closed to debuggers from its first instruction. Other kernels,

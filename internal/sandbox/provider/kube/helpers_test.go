@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/sandbox/provider/kube/kubetest"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
@@ -40,7 +40,7 @@ func newSite(tb testing.TB) *site {
 	n := kubetest.New(tb)
 	return &site{tb: tb, namespace: n.Name, kubectl: n.Kubectl, options: Options{
 		Kubernetes: config.Kubernetes{Namespace: n.Name, AllowOpenNetwork: true},
-		Cluster:    cluster.Options{Files: []string{n.Account, n.Admin}}, StateDir: tb.TempDir(), Image: testImage, Binary: testenv.Binary(tb),
+		Cluster:    cluster.Options{Files: []string{n.Account, n.Admin}}, StateDir: tb.TempDir(), Binary: testenv.Binary(tb),
 	}}
 }
 
@@ -66,8 +66,8 @@ func (s *site) assertNoPods() {
 	assert.Empty(s.tb, pods.Items)
 }
 
-func newSpec() sandbox.Spec {
-	return sandbox.Spec{ID: providertest.NewID(), Image: testImage, Root: "/workspace", Linger: true}
+func newSpec() provider.Spec {
+	return provider.Spec{ID: providertest.NewID(), Image: testImage, Root: "/workspace", Linger: true}
 }
 
 func parse[T any](t *testing.T, text string) (value T) {

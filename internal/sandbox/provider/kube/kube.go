@@ -7,6 +7,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -15,7 +16,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -26,26 +27,41 @@ const (
 	deleteWithin = 30 * time.Second
 )
 
+// Kind is the kubernetes provider. Each connected process adds a relay to the pod, and a server and the
+// command line may be connected at once, so it needs more PIDs than the guest alone.
+var Kind = provider.Kind{
+	Name:       config.ProviderKubernetes,
+	Properties: provider.Properties{RunsImage: true, StopLosesFiles: true, MinResources: provider.Resources{Memory: provider.MinMemory, PIDs: 64}},
+	Engine: func(c *config.Config, address string) provider.Engine {
+		return provider.Engine{Address: address, Kubernetes: c.Kubernetes}
+	},
+	Open: func(engine provider.Engine, host provider.Host) (provider.Provider, error) {
+		p, err := New(Options{
+			Kubernetes: engine.Kubernetes, StateDir: host.StateDir, Binary: host.Binary,
+			Cluster: cluster.FromEnvironment(host.Home, cmp.Or(engine.Address, engine.Kubernetes.Context)),
+		})
+		if err != nil {
+			return nil, err
+		}
+		return p, nil
+	},
+}
+
 // Options configure a [Provider].
 type Options struct {
 	config.Kubernetes
 	Cluster  cluster.Options
 	StateDir string // keeps what the network probe found
-	Image    string // for the trial pods of Check; with none, Check tries no pod
 	Binary   string // the guest, or a program with guests beside it; empty is this program
 }
 
-// A Provider is a [sandbox.Provider] for one namespace of one cluster.
+// A Provider is a [provider.Provider] for one namespace of one cluster.
 type Provider struct {
+	provider.Defaults
 	options Options
 	client  *cluster.Client
 	probing chan struct{} // held while the network is probed
 }
-
-var _ interface {
-	sandbox.Provider
-	sandbox.Volatile
-} = (*Provider)(nil)
 
 // New reads the cluster's configuration, and contacts nothing.
 func New(options Options) (*Provider, error) {
@@ -59,7 +75,7 @@ func New(options Options) (*Provider, error) {
 	return &Provider{options: options, client: client, probing: make(chan struct{}, 1)}, nil
 }
 
-// Close implements [sandbox.Provider].
+// Close implements [provider.Provider].
 func (p *Provider) Close() error {
 	p.client.Close()
 	return nil
@@ -105,12 +121,12 @@ func (p *Provider) pods(ctx context.Context, role string) ([]pod, error) {
 	return list[pod](ctx, p.client, p.collection("pods"), url.Values{"labelSelector": {labelManager + "=" + product + "," + labelRole + "=" + role}})
 }
 
-// List implements [sandbox.Provider].
-func (p *Provider) List(ctx context.Context) ([]sandbox.Environment, error) {
+// List implements [provider.Provider].
+func (p *Provider) List(ctx context.Context) ([]provider.Environment, error) {
 	pods, err := p.pods(ctx, roleSandbox)
-	var all []sandbox.Environment
+	var all []provider.Environment
 	for _, pod := range slices.DeleteFunc(pods, func(pod pod) bool { return !pod.Metadata.Deleted.IsZero() }) {
-		all = append(all, sandbox.Environment{ID: pod.Metadata.Name, Running: pod.guestRuns(), Labels: pod.givenLabels()})
+		all = append(all, provider.Environment{ID: pod.Metadata.Name, Running: pod.guestRuns(), Labels: pod.givenLabels()})
 	}
 	return all, err
 }
@@ -123,18 +139,15 @@ func (p *pod) givenLabels() (labels map[string]string) {
 
 // superseded reports whether the sandbox was built again since this pod was made. That happens when the
 // kubeconfig's current context leads to another cluster for a while.
-func (p *pod) superseded(spec sandbox.Spec) bool {
-	its, wanted := p.givenLabels()[sandbox.LabelBuild], spec.Labels[sandbox.LabelBuild]
+func (p *pod) superseded(spec provider.Spec) bool {
+	its, wanted := p.givenLabels()[provider.LabelBuild], spec.Labels[provider.LabelBuild]
 	return its != "" && wanted != "" && its != wanted
 }
-
-// LosesFilesOnStop implements [sandbox.Volatile].
-func (*Provider) LosesFilesOnStop() {}
 
 // Stop deletes the pod, since only that gives its share of the cluster back.
 func (p *Provider) Stop(ctx context.Context, id string) error { return p.Destroy(ctx, id) }
 
-// Destroy implements [sandbox.Provider].
+// Destroy implements [provider.Provider].
 func (p *Provider) Destroy(ctx context.Context, id string) error {
 	found, err := p.get(ctx, id)
 	if err != nil || found == nil {

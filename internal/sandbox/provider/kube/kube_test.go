@@ -12,7 +12,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -21,8 +21,8 @@ func TestConformanceUnderTheDeployedRole(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	providertest.Run(t, providertest.Subject{
-		New:   func(*testing.T) sandbox.Provider { return s.provider() },
-		Image: testImage, Isolates: true, Limits: true, MountsTwice: true,
+		New:   func(*testing.T) provider.Provider { return s.provider() },
+		Image: testImage, Properties: Kind.Properties, Limits: true, MountsTwice: true,
 	})
 }
 
@@ -33,11 +33,11 @@ func TestLifeOfAPod(t *testing.T) {
 	t.Cleanup(func() { s.kubectl("", "delete", "runtimeclass", s.namespace) })
 	p := s.provider(func(o *Options) { o.RuntimeClass = s.namespace })
 	spec.Root, spec.Linger, spec.Resources.PIDs = "/tmp/a $(HOME) $$/project", false, 100
-	spec.Labels = map[string]string{sandbox.LabelBuild: "first"}
+	spec.Labels = map[string]string{provider.LabelBuild: "first"}
 	box := providertest.Start(t, p, spec)
 
 	rebuilt := spec
-	rebuilt.Labels = map[string]string{sandbox.LabelBuild: "second"}
+	rebuilt.Labels = map[string]string{provider.LabelBuild: "second"}
 	_, err := p.Connect(t.Context(), rebuilt)
 	require.ErrorIs(t, err, errs.NotFound, "a pod from before the sandbox was built in another cluster")
 
@@ -83,20 +83,20 @@ func TestFailuresNameTheCauseAndLeaveNothing(t *testing.T) {
 		s.kubectl("", "delete", "runtimeclass", s.namespace)
 	})
 	type failure struct {
-		change func(*Options, *sandbox.Spec)
+		change func(*Options, *provider.Spec)
 		class  errs.Class
 		says   string
 	}
 	failures := map[string]failure{
-		"image":     {func(_ *Options, s *sandbox.Spec) { s.Image = "localhost/absent:test" }, errs.Unavailable, `cannot pull the image "localhost/absent:test"`},
-		"name":      {func(_ *Options, s *sandbox.Spec) { s.Image = "localhost/Not An Image" }, errs.Unavailable, "cannot pull the image"},
-		"shell":     {func(_ *Options, s *sandbox.Spec) { s.Image = "localhost/pause:test" }, errs.Unavailable, "it needs sh"},
-		"class":     {func(o *Options, _ *sandbox.Spec) { o.RuntimeClass = "absent" }, errs.Unavailable, `RuntimeClass "absent" not found`},
-		"handler":   {func(o *Options, _ *sandbox.Spec) { o.RuntimeClass = s.namespace }, errs.Unavailable, `no runtime for "absent"`},
-		"role":      {func(o *Options, _ *sandbox.Spec) { o.Namespace = "default" }, errs.Unavailable, `cannot create resource "pods"`},
-		"namespace": {func(o *Options, _ *sandbox.Spec) { asAdmin(o); o.Namespace = "absent" }, errs.Unavailable, "create the namespace"},
-		"invalid":   {func(_ *Options, s *sandbox.Spec) { s.Resources.Memory = -1 }, errs.InvalidArgument, "memory"},
-		"guest":     {func(o *Options, _ *sandbox.Spec) { o.Binary = filepath.Join(o.StateDir, "absent") }, errs.Unavailable, "static linux"},
+		"image":     {func(_ *Options, s *provider.Spec) { s.Image = "localhost/absent:test" }, errs.Unavailable, `cannot pull the image "localhost/absent:test"`},
+		"name":      {func(_ *Options, s *provider.Spec) { s.Image = "localhost/Not An Image" }, errs.Unavailable, "cannot pull the image"},
+		"shell":     {func(_ *Options, s *provider.Spec) { s.Image = "localhost/pause:test" }, errs.Unavailable, "it needs sh"},
+		"class":     {func(o *Options, _ *provider.Spec) { o.RuntimeClass = "absent" }, errs.Unavailable, `RuntimeClass "absent" not found`},
+		"handler":   {func(o *Options, _ *provider.Spec) { o.RuntimeClass = s.namespace }, errs.Unavailable, `no runtime for "absent"`},
+		"role":      {func(o *Options, _ *provider.Spec) { o.Namespace = "default" }, errs.Unavailable, `cannot create resource "pods"`},
+		"namespace": {func(o *Options, _ *provider.Spec) { asAdmin(o); o.Namespace = "absent" }, errs.Unavailable, "create the namespace"},
+		"invalid":   {func(_ *Options, s *provider.Spec) { s.Resources.Memory = -1 }, errs.InvalidArgument, "memory"},
+		"guest":     {func(o *Options, _ *provider.Spec) { o.Binary = filepath.Join(o.StateDir, "absent") }, errs.Unavailable, "static linux"},
 	}
 	results := map[string]chan error{}
 	for name, f := range failures {
@@ -111,7 +111,7 @@ func TestFailuresNameTheCauseAndLeaveNothing(t *testing.T) {
 		assert.ErrorContains(t, err, f.says, name) //nolint:testifylint // Every Create must be waited for.
 	}
 	s.assertNoPods()
-	require.ErrorContains(t, s.provider(func(o *Options) { o.Namespace = "default" }).Check(t.Context()), "create pods, get pods")
+	require.ErrorContains(t, s.provider(func(o *Options) { o.Namespace = "default" }).Check(t.Context(), newSpec()), "create pods, get pods")
 }
 
 func TestNoRoom(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/files/tree"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -65,7 +65,7 @@ const (
 // awaitGuest is the installer's command. It has nothing to do when a node's restart runs it again.
 const awaitGuest = `trap 'exit 0' USR1; test -e ` + installedPath + ` || { read -r line; test -e ` + installedPath + `; }`
 
-func checkSpec(spec sandbox.Spec) error {
+func checkSpec(spec provider.Spec) error {
 	switch {
 	case spec.Bind != "":
 		return errs.InvalidArgument.Errorf("a pod cannot work in a folder of this machine; use the strategy copy_on_write, or the provider native or docker")
@@ -92,7 +92,7 @@ func sandboxLabels() map[string]string {
 }
 
 // manifestOf describes a pod that meets the restricted Pod Security profile.
-func (p *Provider) manifestOf(spec sandbox.Spec, architectures []string) manifest {
+func (p *Provider) manifestOf(spec provider.Spec, architectures []string) manifest {
 	labels, _ := json.Marshal(spec.Labels) // It holds nothing that could fail.
 	secret := digest(rand.Text())
 	m := manifest{Metadata: metadata{
@@ -127,12 +127,12 @@ func (p *Provider) manifestOf(spec sandbox.Spec, architectures []string) manifes
 
 func digest(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
 
-func (p *Provider) keepCommand(spec sandbox.Spec, secret string) []string {
+func (p *Provider) keepCommand(spec provider.Spec, secret string) []string {
 	command := []string{
 		guestPath, "guest", "pod", "keep", "--root", spec.RealRoot(homeFor(spec.Root)), "--state", stateFolder, "--digest", digest(secret),
 		"--socket", guestSocket, "--beacon", ":" + strconv.Itoa(beaconPort), "--linger=" + strconv.FormatBool(spec.Linger),
 		// Kubernetes has this limit only for a whole node.
-		fmt.Sprint("--pids=", cmp.Or(spec.Resources.PIDs, sandbox.DefaultPIDs(int(spec.Resources.CPUs)))),
+		fmt.Sprint("--pids=", cmp.Or(spec.Resources.PIDs, provider.DefaultPIDs(int(spec.Resources.CPUs)))),
 	}
 	if p.options.AllowOpenNetwork {
 		command = append(command, "--note", "kubernetes.allow_open_network is set, so commands may be able to reach the network without the proxy")
@@ -140,7 +140,7 @@ func (p *Provider) keepCommand(spec sandbox.Spec, secret string) []string {
 	return command
 }
 
-func containerOf(spec sandbox.Spec, name string, command ...string) container {
+func containerOf(spec provider.Spec, name string, command ...string) container {
 	c := container{Name: name, Image: spec.Image, PullPolicy: "IfNotPresent", WorkingDir: "/", LastWords: "FallbackToLogsOnError"}
 	for _, word := range command {
 		c.Command = append(c.Command, strings.ReplaceAll(word, "$", "$$")) // The kubelet expands $(NAME).

@@ -9,14 +9,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/internal/support/errs"
 )
 
 // enforced returns a spec whose every step stands in for a network plugin: it cuts off the closed probe,
 // one way or both.
-func (s *site) enforced(chains ...string) sandbox.Spec {
+func (s *site) enforced(chains ...string) provider.Spec {
 	p, spec := s.provider(), newSpec()
 	spec.Progress = func(string, int64, int64) {
 		pods, err := p.pods(s.tb.Context(), roleProbe)
@@ -36,7 +36,7 @@ func TestAClusterThatDoesNotEnforceIsRefused(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
 	s.kubectl("", "delete", "networkpolicy", "sandbox-mcp")
-	err := s.provider(closedNetwork, asAdmin).Check(t.Context())
+	err := s.provider(closedNetwork, asAdmin).Check(t.Context(), newSpec())
 	require.ErrorContains(t, err, "does not enforce NetworkPolicy")
 	assert.Empty(t, s.kubectl("", "get", "pods,networkpolicies", "-o", "name"), "Check leaves nothing")
 
@@ -57,7 +57,7 @@ func TestAClusterThatDoesNotEnforceIsRefused(t *testing.T) {
 
 	s.kubectl("{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: web}, spec: {podSelector: {}, egress: [{ports: [{port: 443}]}]}}", "create", "-f", "-")
 	require.ErrorContains(t, s.provider(closedNetwork).Create(t.Context(), spec), s.namespace+"/web allows traffic")
-	require.ErrorContains(t, s.provider(closedNetwork).Check(t.Context()), s.namespace+"/web allows traffic")
+	require.ErrorContains(t, s.provider(closedNetwork).Check(t.Context(), newSpec()), s.namespace+"/web allows traffic")
 }
 
 func TestAClusterThatEnforcesIsAccepted(t *testing.T) {
@@ -68,7 +68,7 @@ func TestAClusterThatEnforcesIsAccepted(t *testing.T) {
 	assert.Empty(t, box.Info().Notes)
 	assert.NotZero(t, box.Try("cat "+guestPath).ExitCode)
 	assert.Equal(t, "pod/"+spec.ID+"\n", s.kubectl("", "get", "pods", "-o", "name"), "the probes are gone")
-	require.NoError(t, p.Check(t.Context()))
+	require.NoError(t, p.Check(t.Context(), newSpec()))
 }
 
 func TestClosingOneWayIsNotEnough(t *testing.T) {

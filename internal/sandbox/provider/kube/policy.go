@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"slices"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -72,7 +72,7 @@ func (p *Provider) openedBy(policy string) error {
 }
 
 // closeNetwork makes sure that a new sandbox will have no network, or that the user accepts one.
-func (p *Provider) closeNetwork(ctx context.Context, spec sandbox.Spec, guests guestSet) error {
+func (p *Provider) closeNetwork(ctx context.Context, spec provider.Spec, guests guestSet) error {
 	closed, opening, err := p.survey(ctx)
 	if err == nil && opening != "" && !p.options.AllowOpenNetwork {
 		return p.openedBy(opening)

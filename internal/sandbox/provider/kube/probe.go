@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -50,7 +50,7 @@ func (p *Provider) verdictPath() string {
 }
 
 // requireEnforcement probes the network unless this or another process has done so lately.
-func (p *Provider) requireEnforcement(ctx context.Context, spec sandbox.Spec, guests guestSet) error {
+func (p *Provider) requireEnforcement(ctx context.Context, spec provider.Spec, guests guestSet) error {
 	select {
 	case p.probing <- struct{}{}:
 		defer func() { <-p.probing }()
@@ -79,7 +79,7 @@ func (p *Provider) requireEnforcement(ctx context.Context, spec sandbox.Spec, gu
 }
 
 // probe tries both ways between a pod that is closed as sandboxes are and one that is not.
-func (p *Provider) probe(ctx context.Context, wanted sandbox.Spec, guests guestSet) (verdict, error) {
+func (p *Provider) probe(ctx context.Context, wanted provider.Spec, guests guestSet) (verdict, error) {
 	report(wanted, "starting two pods to probe the network")
 	p.sweepProbes(ctx)
 	var inside, outside *pod
@@ -115,10 +115,10 @@ func (p *Provider) probe(ctx context.Context, wanted sandbox.Spec, guests guestS
 	}
 }
 
-func probeSpec(image string) sandbox.Spec {
-	return sandbox.Spec{
+func probeSpec(image string) provider.Spec {
+	return provider.Spec{
 		ID: "sandbox-mcp-probe-" + strings.ToLower(rand.Text()[:10]), Image: image, Root: workspacePath, Linger: true,
-		Resources: sandbox.Resources{Memory: requestedMemory, CPUs: 1},
+		Resources: provider.Resources{Memory: requestedMemory, CPUs: 1},
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/tree"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/testenv"
@@ -57,7 +57,7 @@ func TestAClusterThatIsDownHasLostNoPod(t *testing.T) {
 		ctx, spec := t.Context(), newSpec()
 		_, errConnect := p.Connect(ctx, spec)
 		_, errList := p.List(ctx)
-		for _, err := range []error{errConnect, errList, p.Check(ctx), p.Create(ctx, spec), p.Destroy(ctx, spec.ID)} {
+		for _, err := range []error{errConnect, errList, p.Check(ctx, newSpec()), p.Create(ctx, spec), p.Destroy(ctx, spec.ID)} {
 			require.ErrorContains(t, err, says)
 			require.ErrorContains(t, err, server.URL)
 			require.NotErrorIs(t, err, errs.NotFound)
@@ -77,11 +77,11 @@ func TestListReadsEveryPage(t *testing.T) {
 	})
 	all, err := p.List(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, []sandbox.Environment{{ID: "a"}, {ID: "b"}}, all)
+	assert.Equal(t, []provider.Environment{{ID: "a"}, {ID: "b"}}, all)
 }
 
 func TestSpecsThatNoPodFits(t *testing.T) {
-	for _, spec := range []sandbox.Spec{
+	for _, spec := range []provider.Spec{
 		{Root: "/w"}, {Image: "i", Root: "/w", Mounts: []string{"/data"}},
 		{Image: "i", Root: "/"}, {Image: "i", Root: "w"}, {Image: "i", Root: guestFolder}, {Image: "i", Root: "/w/.."},
 	} {

@@ -14,7 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 )
 
@@ -24,6 +25,15 @@ const InitCommand = "local-init"
 // stopGrace is how long the guest has to end its commands.
 const stopGrace = 5 * time.Second
 
+// Kind is the local provider. Auto never chooses it.
+var Kind = provider.Kind{
+	Name:       config.ProviderLocal,
+	Properties: provider.Properties{Unisolated: true, OnHost: true},
+	Open: func(_ provider.Engine, host provider.Host) (provider.Provider, error) {
+		return New(Options{StateDir: host.StateDir, Binary: host.Binary}), nil
+	},
+}
+
 // Options configure a [Provider].
 type Options struct {
 	StateDir string   // environments live in its subfolder "local"
@@ -31,7 +41,7 @@ type Options struct {
 	Environ  []string // the user's environment, of which little is passed on; by default this process's
 }
 
-// A Provider is a [sandbox.Provider] and [sandbox.HostBacked].
+// A Provider is a [provider.Provider].
 type Provider struct{ *onhost.Environments }
 
 // New returns a provider. It touches nothing until it is used.
@@ -39,8 +49,8 @@ func New(options Options) *Provider {
 	return &Provider{onhost.New(filepath.Join(options.StateDir, "local"), driver{options})}
 }
 
-// Check implements [sandbox.Provider]. This provider needs nothing.
-func (*Provider) Check(context.Context) error { return nil }
+// Check implements [provider.Provider]. This provider needs nothing.
+func (*Provider) Check(context.Context, provider.Spec) error { return nil }
 
 type driver struct{ Options }
 
@@ -51,7 +61,7 @@ type settings struct {
 	Notes       []string
 }
 
-func (driver) Prepare(onhost.Folder, sandbox.Spec) error { return nil }
+func (driver) Prepare(onhost.Folder, provider.Spec) error { return nil }
 
 func (d driver) Command() (*exec.Cmd, error) {
 	host := onhost.ParseVariables(d.Environ)
@@ -66,15 +76,15 @@ func (d driver) Command() (*exec.Cmd, error) {
 	return cmd, err
 }
 
-func (driver) Settings(folder onhost.Folder, spec sandbox.Spec, _ int) (any, []*os.File, error) {
+func (driver) Settings(folder onhost.Folder, spec provider.Spec, _ int) (any, []*os.File, error) {
 	root, err := filepath.EvalSymlinks(cmp.Or(spec.Bind, folder.Workspace()))
 	return settings{Root: root, State: folder.State(), Linger: spec.Linger, Notes: notes(spec)}, nil, err
 }
 
 // notes names each thing that the spec asks for and this provider cannot give.
-func notes(spec sandbox.Spec) []string {
+func notes(spec provider.Spec) []string {
 	notes := []string{"no isolation: commands have your rights, files and network"}
-	if spec.Resources != (sandbox.Resources{}) {
+	if spec.Resources != (provider.Resources{}) {
 		notes = append(notes, "resource limits are not in force")
 	}
 	if len(spec.ReadOnly)+len(spec.Mounts) > 0 {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 )
 
@@ -34,7 +34,7 @@ type demand struct {
 	v1, v2           [][2]string
 }
 
-func demands(r sandbox.Resources) (all []demand) {
+func demands(r provider.Resources) (all []demand) {
 	if r.Memory > 0 {
 		size := strconv.FormatInt(r.Memory, 10)
 		all = append(all, demand{
@@ -59,11 +59,11 @@ func demands(r sandbox.Resources) (all []demand) {
 }
 
 // limit puts a process under as many of the limits as this user can have, and notes the others.
-func limit(folder onhost.Folder, pid int, resources sandbox.Resources) (groups []group, notes []string) {
+func limit(folder onhost.Folder, pid int, resources provider.Resources) (groups []group, notes []string) {
 	if kernelBoundsPIDs() {
 		resources.PIDs = 0
 	}
-	if resources == (sandbox.Resources{}) {
+	if resources == (provider.Resources{}) {
 		return nil, nil
 	}
 	return hierarchy{root: cgroupRoot, membership: read("/proc/self/cgroup")}.limit(folder, pid, resources)
@@ -72,7 +72,7 @@ func limit(folder onhost.Folder, pid int, resources sandbox.Resources) (groups [
 // A hierarchy is the system's cgroups, and this process's place in them.
 type hierarchy struct{ root, membership string }
 
-func (h hierarchy) limit(folder onhost.Folder, pid int, resources sandbox.Resources) (groups []group, notes []string) {
+func (h hierarchy) limit(folder onhost.Folder, pid int, resources provider.Resources) (groups []group, notes []string) {
 	sum := sha256.Sum256([]byte(folder))
 	name := fmt.Sprintf("sandbox-mcp-%x", sum[:8])
 	for _, d := range demands(resources) {

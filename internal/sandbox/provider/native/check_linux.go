@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -19,8 +19,8 @@ import (
 // probeArgument makes [Init] wait for the end of its input, try the steps that a system may forbid, and exit.
 const probeArgument = "probe"
 
-// Check implements [sandbox.Provider]. It remembers a success, but not a failure, which the user may mend.
-func (p *Provider) Check(ctx context.Context) error {
+// Check implements [provider.Provider]. It remembers a success, but not a failure, which the user may mend.
+func (p *Provider) Check(ctx context.Context, _ provider.Spec) error {
 	if p.checked.Load() {
 		return nil
 	}
@@ -89,7 +89,7 @@ func remedy(system fs.FS, cause string) string {
 }
 
 // Inspect starts a trial sandbox with an empty workspace, and tells what it got. The project may be "".
-func (p *Provider) Inspect(ctx context.Context, project string, resources sandbox.Resources) (found Inspection, err error) {
+func (p *Provider) Inspect(ctx context.Context, project string, resources provider.Resources) (found Inspection, err error) {
 	// The trial lies where real sandboxes do, since overlays depend on that file system.
 	if err := os.MkdirAll(p.driver.StateDir, 0o700); err != nil {
 		return found, err
@@ -99,7 +99,7 @@ func (p *Provider) Inspect(ctx context.Context, project string, resources sandbo
 		return found, err
 	}
 	trial := onhost.New(dir, p.driver)
-	spec := sandbox.Spec{ID: "trial", Root: workspaceLink, Project: project, Resources: resources}
+	spec := provider.Spec{ID: "trial", Root: workspaceLink, Project: project, Resources: resources}
 	defer func() {
 		err = errors.Join(err, trial.Destroy(context.WithoutCancel(ctx), spec.ID), trial.Close(), os.Remove(dir))
 	}()
@@ -124,7 +124,7 @@ func (p *Provider) Inspect(ctx context.Context, project string, resources sandbo
 		return found, err
 	}
 	found = v.inspect()
-	found.Limits, found.Notes = sandbox.Resources(info.Limits), info.Notes
+	found.Limits, found.Notes = provider.Resources(info.Limits), info.Notes
 	return found, nil
 }
 

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/testenv"
@@ -37,9 +37,9 @@ func TestInsideRights(t *testing.T) {
 func TestInsideGuestIsOutOfReach(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
-	provider := m.provider()
+	p := m.provider()
 	box := m.start()
-	_, state := provider.Folders(m.spec.ID)
+	_, state := p.Folders(m.spec.ID)
 	m.put(state+"/private", "CANARY")
 	assert.Empty(t, box.Sh(`for path in /proc/1/{exe,root,cwd} /proc/1/fd/*; do readlink $path; done
 		for path in /proc/1/{mem,environ}; do (: < $path) 2>/dev/null && echo $path; done; true`))
@@ -121,10 +121,10 @@ func TestBlockedNamespaces(t *testing.T) {
 	}
 	require.True(t, strings.HasSuffix(read("/proc/self/uid_map"), " 1\n"), "not in a user namespace of the test's own")
 	require.NoError(t, os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0))
-	provider := m.provider()
-	require.NoError(t, provider.Create(t.Context(), m.spec))
-	_, err := provider.Connect(t.Context(), m.spec)
-	for _, err := range []error{err, provider.Check(t.Context())} {
+	p := m.provider()
+	require.NoError(t, p.Create(t.Context(), m.spec))
+	_, err := p.Connect(t.Context(), m.spec)
+	for _, err := range []error{err, p.Check(t.Context(), provider.Spec{})} {
 		require.ErrorIs(t, err, errs.Unavailable)
 		require.ErrorContains(t, err, "sysctl -w user.max_user_namespaces=")
 	}
@@ -149,7 +149,7 @@ func TestInspect(t *testing.T) {
 	m.put(".nvm/node", "")
 	m.put(".cache/uv/file", "")
 	m.put(".npmrc", "registry=https://mirror.example/")
-	found, err := m.provider().Inspect(t.Context(), m.project, sandbox.Resources{PIDs: 200})
+	found, err := m.provider().Inspect(t.Context(), m.project, provider.Resources{PIDs: 200})
 	require.NoError(t, err)
 	assert.Equal(t, []string{m.home + "/.nvm"}, found.Toolchains)
 	assert.Equal(t, []string{m.home + "/.cache/uv"}, found.Caches)
@@ -167,7 +167,7 @@ func TestCgroupVersion2(t *testing.T) {
 	m.put(root+"/user/app/cgroup.subtree_control", "memory pids")
 	m.put(root+"/user/app/terminal/cgroup.subtree_control", "")
 	h := hierarchy{root: root, membership: "0::/user/app/terminal\n"}
-	resources := sandbox.Resources{Memory: 1 << 30, CPUs: 0.5, PIDs: 64}
+	resources := provider.Resources{Memory: 1 << 30, CPUs: 0.5, PIDs: 64}
 
 	groups, notes := h.limit(folder, 42, resources)
 	assert.Empty(t, groups)

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/test/testenv"
@@ -28,7 +28,7 @@ type machine struct {
 	tb                 testing.TB
 	top, home, project string
 	options            Options
-	spec               sandbox.Spec
+	spec               provider.Spec
 }
 
 func newMachine(tb testing.TB) *machine {
@@ -38,7 +38,7 @@ func newMachine(tb testing.TB) *machine {
 	m := &machine{tb: tb, top: top, home: top + "/home", project: top + "/home/src/project"}
 	require.NoError(tb, os.MkdirAll(m.project, 0o755))
 	m.options = Options{StateDir: m.home + "/.local/state/sandbox-mcp", Environ: []string{"HOME=" + m.home, "PATH=/usr/bin:/bin"}}
-	m.spec = sandbox.Spec{ID: providertest.NewID(), Root: m.project, Project: m.project}
+	m.spec = provider.Spec{ID: providertest.NewID(), Root: m.project, Project: m.project}
 	return m
 }
 
@@ -61,17 +61,17 @@ func (m *machine) link(text, path string) {
 func (m *machine) setenv(pairs ...string) { m.options.Environ = append(m.options.Environ, pairs...) }
 
 func (m *machine) provider() *Provider {
-	provider := New(m.options)
-	m.tb.Cleanup(func() { assert.NoError(m.tb, provider.Close()) })
-	return provider
+	p := New(m.options)
+	m.tb.Cleanup(func() { assert.NoError(m.tb, p.Close()) })
+	return p
 }
 
 func (m *machine) start() providertest.Box { return providertest.Start(m.tb, m.provider(), m.spec) }
 
 func (m *machine) restart() providertest.Box {
-	provider := m.provider()
-	require.NoError(m.tb, provider.Stop(m.tb.Context(), m.spec.ID))
-	return providertest.Connect(m.tb, provider, m.spec)
+	p := m.provider()
+	require.NoError(m.tb, p.Stop(m.tb.Context(), m.spec.ID))
+	return providertest.Connect(m.tb, p, m.spec)
 }
 
 // assertNoCanary reads every file that a command can find in the machine's folders.
@@ -85,8 +85,8 @@ func TestConformance(t *testing.T) {
 	m := newMachine(t)
 	m.options.StateDir = filepath.Join(m.top, strings.Repeat("longer than a socket's path, ", 5))
 	providertest.Run(t, providertest.Subject{
-		New:      func(*testing.T) sandbox.Provider { return New(m.options) },
-		Isolates: true, NoNetwork: true, KeepsFiles: true, Binds: true,
+		New:        func(*testing.T) provider.Provider { return New(m.options) },
+		Properties: Kind.Properties, NoNetwork: true, Binds: true,
 		Limits: os.Geteuid() == 0,
 	})
 }

@@ -7,10 +7,22 @@
 // gain one. Where any of that cannot be had, nothing runs.
 package native
 
-import "sandbox-mcp/internal/sandbox"
+import (
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
+)
 
 // InitCommand is the subcommand that must lead to [Init].
 const InitCommand = "native-init"
+
+// Kind is the native provider.
+var Kind = provider.Kind{
+	Name:       config.ProviderNative,
+	Properties: provider.Properties{Auto: true, OnHost: true, HidesAtStart: true, MinResources: provider.Resources{Memory: provider.MinMemory, PIDs: 32}},
+	Open: func(_ provider.Engine, host provider.Host) (provider.Provider, error) {
+		return New(Options{StateDir: host.StateDir, Binary: host.Binary}), nil
+	},
+}
 
 // Options configure a [Provider].
 type Options struct {
@@ -21,14 +33,9 @@ type Options struct {
 
 // An Inspection tells what a sandbox would get on this machine.
 type Inspection struct {
-	Toolchains []string          // shown read-only, beside the system's folders
-	Caches     []string          // shown through overlays
-	Settings   []string          // generated, with no secret
-	Limits     sandbox.Resources // in force
-	Notes      []string          // what is missing
+	Toolchains []string           // shown read-only, beside the system's folders
+	Caches     []string           // shown through overlays
+	Settings   []string           // generated, with no secret
+	Limits     provider.Resources // in force
+	Notes      []string           // what is missing
 }
-
-var _ interface {
-	sandbox.Provider
-	sandbox.HostBacked
-} = (*Provider)(nil)

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 )
 
 // pidLimit returns a sandbox's bound on processes and threads. The default leaves half of the user's own
@@ -21,7 +21,7 @@ func pidLimit(asked int64) int64 {
 	if asked > 0 {
 		return int64(min(uint64(asked), own.Cur))
 	}
-	return int64(min(uint64(sandbox.DefaultPIDs(runtime.NumCPU())), own.Cur/2))
+	return int64(min(uint64(provider.DefaultPIDs(runtime.NumCPU())), own.Cur/2))
 }
 
 // kernelBoundsPIDs reports whether RLIMIT_NPROC bounds a sandbox, with no cgroup. Root is exempt from it, and

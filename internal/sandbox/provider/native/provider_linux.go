@@ -13,12 +13,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 	"sandbox-mcp/internal/support/errs"
 )
 
-// A Provider is a [sandbox.Provider] and [sandbox.HostBacked].
+// A Provider is a [provider.Provider].
 type Provider struct {
 	*onhost.Environments
 	driver  *driver
@@ -32,8 +32,8 @@ func New(options Options) *Provider {
 	return &Provider{Environments: onhost.New(filepath.Join(options.StateDir, "native"), d), driver: d, shown: sync.OnceValue(d.shownFolders)}
 }
 
-// Connect implements [sandbox.Provider].
-func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+// Connect implements [provider.Provider].
+func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWriteCloser, error) {
 	stream, err := p.Environments.Connect(ctx, spec)
 	if err != nil && ctx.Err() == nil && !spec.NoStart && !errors.Is(err, errs.NotFound) && !errors.Is(err, errs.InvalidArgument) {
 		if blocked := p.driver.probe(ctx); blocked != nil {
@@ -43,7 +43,7 @@ func (p *Provider) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWrite
 	return stream, err
 }
 
-// Close implements [sandbox.Provider].
+// Close implements [provider.Provider].
 func (p *Provider) Close() error {
 	return errors.Join(p.Environments.Close(), p.driver.stranger.close())
 }
@@ -68,7 +68,7 @@ type settings struct {
 	StateFD int
 }
 
-func (d *driver) Prepare(folder onhost.Folder, spec sandbox.Spec) error {
+func (d *driver) Prepare(folder onhost.Folder, spec provider.Spec) error {
 	v, err := d.newView(folder, spec)
 	if err != nil {
 		return err
@@ -87,7 +87,7 @@ func (d *driver) Command() (*exec.Cmd, error) {
 	return cmd, err
 }
 
-func (d *driver) Settings(folder onhost.Folder, spec sandbox.Spec, pid int) (any, []*os.File, error) {
+func (d *driver) Settings(folder onhost.Folder, spec provider.Spec, pid int) (any, []*os.File, error) {
 	v, err := d.newView(folder, spec)
 	if err != nil {
 		return nil, nil, err

@@ -7,12 +7,12 @@ import (
 	"io"
 	"runtime"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
-// A Provider is a [sandbox.Provider] and [sandbox.HostBacked]. On this system it has no environments.
-type Provider struct{}
+// A Provider is a [provider.Provider]. On this system it has no environments.
+type Provider struct{ provider.Defaults }
 
 // New returns a provider that is unavailable.
 func New(Options) *Provider { return &Provider{} }
@@ -22,34 +22,31 @@ func unavailable() error {
 		"start Docker Desktop, Colima or Podman, and use the provider docker", runtime.GOOS)
 }
 
-// Check implements [sandbox.Provider].
-func (*Provider) Check(context.Context) error { return unavailable() }
+// Check implements [provider.Provider].
+func (*Provider) Check(context.Context, provider.Spec) error { return unavailable() }
 
-// Create implements [sandbox.Provider].
-func (*Provider) Create(context.Context, sandbox.Spec) error { return unavailable() }
+// Create implements [provider.Provider].
+func (*Provider) Create(context.Context, provider.Spec) error { return unavailable() }
 
-// Connect implements [sandbox.Provider].
-func (*Provider) Connect(context.Context, sandbox.Spec) (io.ReadWriteCloser, error) {
+// Connect implements [provider.Provider].
+func (*Provider) Connect(context.Context, provider.Spec) (io.ReadWriteCloser, error) {
 	return nil, unavailable()
 }
 
-// Stop implements [sandbox.Provider].
+// Stop implements [provider.Provider].
 func (*Provider) Stop(context.Context, string) error { return nil }
 
-// Destroy implements [sandbox.Provider].
+// Destroy implements [provider.Provider].
 func (*Provider) Destroy(context.Context, string) error { return nil }
 
-// List implements [sandbox.Provider].
-func (*Provider) List(context.Context) ([]sandbox.Environment, error) { return nil, nil }
+// List implements [provider.Provider].
+func (*Provider) List(context.Context) ([]provider.Environment, error) { return nil, nil }
 
-// Close implements [sandbox.Provider].
+// Close implements [provider.Provider].
 func (*Provider) Close() error { return nil }
 
-// Folders implements [sandbox.HostBacked].
-func (*Provider) Folders(string) (workspace, state string) { return "", "" }
-
 // Inspect fails on this system.
-func (*Provider) Inspect(context.Context, string, sandbox.Resources) (Inspection, error) {
+func (*Provider) Inspect(context.Context, string, provider.Resources) (Inspection, error) {
 	return Inspection{}, unavailable()
 }
 

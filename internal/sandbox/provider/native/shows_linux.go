@@ -3,17 +3,15 @@ package native
 import (
 	"slices"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 )
 
-var _ sandbox.HostShowing = (*Provider)(nil)
-
-// Shows implements [sandbox.HostShowing].
+// Shows implements [provider.Provider].
 func (p *Provider) Shows(path string) bool { return withinAny(path, p.shown()...) }
 
 // shownFolders lists the system's folders, and the user's toolchains and caches.
 func (d *driver) shownFolders() []string {
-	v, err := d.newView("", sandbox.Spec{Root: workspaceLink})
+	v, err := d.newView("", provider.Spec{Root: workspaceLink})
 	if err != nil {
 		return []string{"/"}
 	}

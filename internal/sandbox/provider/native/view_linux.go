@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -60,7 +60,7 @@ func (m mount) showsHost() bool {
 // A view plans what a sandbox sees. It is made on the host, and carried out by a [builder].
 type view struct {
 	folder    onhost.Folder
-	spec      sandbox.Spec
+	spec      provider.Spec
 	host      onhost.Variables
 	variables onhost.Variables
 
@@ -74,7 +74,7 @@ type view struct {
 	notes  []string
 }
 
-func (d *driver) newView(folder onhost.Folder, spec sandbox.Spec) (*view, error) {
+func (d *driver) newView(folder onhost.Folder, spec provider.Spec) (*view, error) {
 	v := &view{folder: folder, spec: spec, host: d.host, variables: d.host.Harmless(), project: realPath(spec.Project), bind: realPath(spec.Bind)}
 	for _, path := range append([]string{d.StateDir}, spec.Hidden...) {
 		if path != "" {

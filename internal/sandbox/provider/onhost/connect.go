@@ -12,14 +12,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
 const socketFile = "guest.sock"
 
-// Connect implements [sandbox.Provider].
-func (e *Environments) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadWriteCloser, error) {
+// Connect implements [provider.Provider].
+func (e *Environments) Connect(ctx context.Context, spec provider.Spec) (io.ReadWriteCloser, error) {
 	folder, err := e.Folder(spec.ID)
 	if err != nil {
 		return nil, err
@@ -36,7 +36,7 @@ func (e *Environments) Connect(ctx context.Context, spec sandbox.Spec) (io.ReadW
 	return stream, nil
 }
 
-func (e *Environments) connect(ctx context.Context, folder Folder, spec sandbox.Spec) (net.Conn, error) {
+func (e *Environments) connect(ctx context.Context, folder Folder, spec provider.Spec) (net.Conn, error) {
 	unlock, err := lockFolder(ctx, folder)
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (e *Environments) connect(ctx context.Context, folder Folder, spec sandbox.
 		}
 	}
 	if spec.NoStart {
-		return nil, sandbox.ErrStopped
+		return nil, provider.ErrStopped
 	}
 	if err := e.stop(ctx, folder); err != nil {
 		return nil, err

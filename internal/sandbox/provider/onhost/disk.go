@@ -7,7 +7,7 @@ import (
 	"syscall"
 )
 
-// DiskUse implements [sandbox.Measured]. It passes over what it cannot read.
+// DiskUse implements [provider.Provider]. It passes over what it cannot read.
 func (e *Environments) DiskUse(ctx context.Context, id string) (size int64, err error) {
 	const blockSize = 512
 	folder, err := e.Folder(id)

@@ -15,7 +15,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -98,7 +98,7 @@ func (c *child) kill() {
 	_ = c.line.Close()
 }
 
-func (e *Environments) start(ctx context.Context, folder Folder, spec sandbox.Spec) (err error) {
+func (e *Environments) start(ctx context.Context, folder Folder, spec provider.Spec) (err error) {
 	c := e.children.takeSpare()
 	if c == nil {
 		if c, err = spawn(e.driver); err != nil {
@@ -114,7 +114,7 @@ func (e *Environments) start(ctx context.Context, folder Folder, spec sandbox.Sp
 }
 
 // assign tells a child which environment it serves, and waits until it is ready.
-func (e *Environments) assign(ctx context.Context, c *child, folder Folder, spec sandbox.Spec) error {
+func (e *Environments) assign(ctx context.Context, c *child, folder Folder, spec provider.Spec) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = c.line.Close() })

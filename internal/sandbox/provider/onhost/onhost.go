@@ -20,7 +20,7 @@ import (
 	"strings"
 
 	files "sandbox-mcp/internal/files/folder"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -33,13 +33,13 @@ const (
 // A Driver is the part in which the providers differ.
 type Driver interface {
 	// Prepare adds to the folder of a new environment, which is not yet at its final path.
-	Prepare(folder Folder, spec sandbox.Spec) error
+	Prepare(folder Folder, spec provider.Spec) error
 
 	// Command returns a process that can become the guest of any environment, through [Inherit] and [Ready].
 	Command() (*exec.Cmd, error)
 
 	// Settings returns what such a process needs to serve this environment. The caller closes the files.
-	Settings(folder Folder, spec sandbox.Spec, pid int) (settings any, files []*os.File, err error)
+	Settings(folder Folder, spec provider.Spec, pid int) (settings any, files []*os.File, err error)
 
 	// End ends the guest, and all that it started.
 	End(ctx context.Context, guest *Process) error
@@ -62,8 +62,9 @@ func (f Folder) Workspace() string { return f.Path("workspace") }
 // State returns the guest's private folder.
 func (f Folder) State() string { return f.Path("state") }
 
-// Environments implements all of [sandbox.Provider] but Check, and [sandbox.HostBacked].
+// Environments implements all of [provider.Provider] but Check.
 type Environments struct {
+	provider.Defaults
 	dir      string
 	driver   Driver
 	children children
@@ -85,7 +86,7 @@ func (e *Environments) Folder(id string) (Folder, error) {
 	return Folder(filepath.Join(e.dir, id)), nil
 }
 
-// Folders implements [sandbox.HostBacked]. It never returns the folder of [sandbox.Spec.Bind].
+// Folders implements [provider.Provider]. It never returns the folder of [provider.Spec.Bind].
 func (e *Environments) Folders(id string) (workspace, state string) {
 	folder, err := e.Folder(id)
 	if err != nil {
@@ -94,8 +95,8 @@ func (e *Environments) Folders(id string) (workspace, state string) {
 	return folder.Workspace(), folder.State()
 }
 
-// Create implements [sandbox.Provider].
-func (e *Environments) Create(ctx context.Context, spec sandbox.Spec) error {
+// Create implements [provider.Provider].
+func (e *Environments) Create(ctx context.Context, spec provider.Spec) error {
 	folder, err := e.Folder(spec.ID)
 	if err != nil {
 		return err
@@ -121,7 +122,7 @@ func (e *Environments) Create(ctx context.Context, spec sandbox.Spec) error {
 	return fmt.Errorf("create sandbox %s: %w", spec.ID, err)
 }
 
-func (e *Environments) fill(folder Folder, spec sandbox.Spec) error {
+func (e *Environments) fill(folder Folder, spec provider.Spec) error {
 	if err := os.Mkdir(string(folder), 0o700); err != nil {
 		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
 	}
@@ -137,7 +138,7 @@ func (e *Environments) fill(folder Folder, spec sandbox.Spec) error {
 }
 
 // writeLabels writes them unless they are there. They are not synced, so a power cut can take them.
-func writeLabels(folder Folder, spec sandbox.Spec) error {
+func writeLabels(folder Folder, spec provider.Spec) error {
 	if kept, _ := os.ReadFile(folder.Path("labels")); !text.Blank(kept) {
 		return nil
 	}
@@ -148,14 +149,14 @@ func writeLabels(folder Folder, spec sandbox.Spec) error {
 	return os.WriteFile(folder.Path("labels"), []byte(labels.Encode()), 0o600)
 }
 
-// List implements [sandbox.Provider].
-func (e *Environments) List(context.Context) ([]sandbox.Environment, error) {
+// List implements [provider.Provider].
+func (e *Environments) List(context.Context) ([]provider.Environment, error) {
 	e.sweep()
 	entries, err := os.ReadDir(e.dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("list sandboxes: %w", err)
 	}
-	var found []sandbox.Environment
+	var found []provider.Environment
 	for _, entry := range entries {
 		folder, err := e.Folder(entry.Name())
 		if err != nil || !entry.IsDir() {
@@ -173,12 +174,12 @@ func (e *Environments) List(context.Context) ([]sandbox.Environment, error) {
 			labels[name] = values.Get(name)
 		}
 		_, running := lockHolder(folder)
-		found = append(found, sandbox.Environment{ID: entry.Name(), Labels: labels, Running: running})
+		found = append(found, provider.Environment{ID: entry.Name(), Labels: labels, Running: running})
 	}
 	return found, nil
 }
 
-// Stop implements [sandbox.Provider].
+// Stop implements [provider.Provider].
 func (e *Environments) Stop(ctx context.Context, id string) error {
 	folder, err := e.Folder(id)
 	if err != nil {
@@ -205,7 +206,7 @@ func (e *Environments) stop(ctx context.Context, folder Folder) error {
 	return nil
 }
 
-// Destroy implements [sandbox.Provider].
+// Destroy implements [provider.Provider].
 func (e *Environments) Destroy(ctx context.Context, id string) error {
 	if err := e.Stop(ctx, id); err != nil {
 		return err
@@ -231,7 +232,7 @@ func (e *Environments) Destroy(ctx context.Context, id string) error {
 	return nil
 }
 
-// Close implements [sandbox.Provider].
+// Close implements [provider.Provider].
 func (e *Environments) Close() error {
 	e.children.close()
 	return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/test/testenv"
 )
 
@@ -69,7 +69,7 @@ func (d talker) Command() (*exec.Cmd, error) {
 	return exec.Command("/bin/sh", "-c", "cat <&3 >/dev/null; "+d.script), nil
 }
 
-func (talker) Settings(Folder, sandbox.Spec, int) (any, []*os.File, error) { return 0, nil, nil }
+func (talker) Settings(Folder, provider.Spec, int) (any, []*os.File, error) { return 0, nil, nil }
 
 func TestStrayOutputOfAStartingGuest(t *testing.T) {
 	start := func(script string) error {
@@ -77,7 +77,7 @@ func TestStrayOutputOfAStartingGuest(t *testing.T) {
 		c, err := spawn(e.driver)
 		require.NoError(t, err)
 		defer c.kill()
-		return e.assign(t.Context(), c, Folder(t.TempDir()), sandbox.Spec{})
+		return e.assign(t.Context(), c, Folder(t.TempDir()), provider.Spec{})
 	}
 	const ready = `printf '\0' >&3; exec sleep 200`
 	require.NoError(t, start("echo 'warning: something' >&2; "+ready))

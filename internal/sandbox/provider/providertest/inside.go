@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -62,7 +62,7 @@ func bind(t *testing.T, f fixture) {
 	require.NoError(t, os.WriteFile(fixed, []byte("mine"), 0o644))
 	box := Start(t, f.provider, spec)
 	box.Sh("cp folder/fixed folder/copy")
-	if f.Isolates {
+	if !f.Unisolated {
 		for _, command := range []string{"echo x > folder/fixed", "rm -f folder/fixed", "mv folder/fixed folder/moved", "chmod 777 folder/fixed"} {
 			assert.NotZero(t, box.Try(command).ExitCode, command)
 		}
@@ -75,14 +75,10 @@ func bind(t *testing.T, f fixture) {
 	}
 }
 
-func hostBacked(t *testing.T, f fixture) {
-	backed, ok := f.provider.(sandbox.HostBacked)
-	if !ok {
-		return
-	}
+func onHost(t *testing.T, f fixture) {
 	spec := f.spec()
 	Create(t, f.provider, spec)
-	workspace, state := backed.Folders(spec.ID)
+	workspace, state := f.provider.Folders(spec.ID)
 	assert.DirExists(t, state)
 	require.NoError(t, os.WriteFile(filepath.Join(workspace, "from-host"), []byte("filled"), 0o644))
 	assert.Equal(t, "filled", Connect(t, f.provider, spec).Sh("cat from-host; touch from-inside"))
@@ -125,7 +121,7 @@ func isolation(t *testing.T, f fixture) {
 
 func limits(t *testing.T, f fixture) {
 	spec := f.spec()
-	spec.Resources = sandbox.Resources{Memory: 128 << 20, CPUs: 1.5}
+	spec.Resources = provider.Resources{Memory: 128 << 20, CPUs: 1.5}
 	box := Start(t, f.provider, spec)
 	inForce := box.Info().Limits
 	assert.Equal(t, spec.Resources.Memory, inForce.Memory)

@@ -10,13 +10,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
 func life(t *testing.T, f fixture) {
 	ctx, spec := t.Context(), f.spec()
-	require.NoError(t, f.provider.Check(ctx))
+	require.NoError(t, f.provider.Check(ctx, provider.Spec{Image: f.Image}))
 	box := Start(t, f.provider, spec)
 	assert.Empty(t, box.Sh("ls -A"), "a new workspace is empty")
 	box.Sh("echo kept > file; sleep 300 >/dev/null 2>&1 &")
@@ -29,11 +29,11 @@ func life(t *testing.T, f fixture) {
 	box.awaitLoss()
 	assert.False(t, find(t, f.provider, spec.ID).Running)
 	require.NoError(t, f.provider.Stop(ctx, spec.ID))
-	if f.KeepsFiles {
+	if !f.StopLosesFiles {
 		looking := spec
 		looking.NoStart = true
 		_, err := f.provider.Connect(ctx, looking)
-		require.ErrorIs(t, err, sandbox.ErrStopped)
+		require.ErrorIs(t, err, provider.ErrStopped)
 		assert.False(t, find(t, f.provider, spec.ID).Running)
 
 		box = Connect(t, f.provider, spec)
@@ -87,7 +87,7 @@ func recovery(t *testing.T, f fixture) {
 	_ = box.Close()
 	require.NoError(t, first.Close())
 
-	assert.Equal(t, sandbox.Environment{ID: spec.ID, Labels: spec.Labels, Running: true}, find(t, f.provider, spec.ID))
+	assert.Equal(t, provider.Environment{ID: spec.ID, Labels: spec.Labels, Running: true}, find(t, f.provider, spec.ID))
 	info := Connect(t, f.provider, spec).Info()
 	assert.Equal(t, instance, info.Instance, "Close leaves the environments alone")
 	assert.Positive(t, info.Processes)
@@ -96,7 +96,7 @@ func recovery(t *testing.T, f fixture) {
 func concurrentConnects(t *testing.T, f fixture) {
 	spec := f.spec()
 	Create(t, f.provider, spec)
-	providers := []sandbox.Provider{f.provider, f.open(t)}
+	providers := []provider.Provider{f.provider, f.open(t)}
 	instances := make([]string, 6)
 	var group errgroup.Group
 	for i := range instances {
@@ -120,14 +120,14 @@ func concurrentConnects(t *testing.T, f fixture) {
 func endsWithoutConnections(t *testing.T, f fixture) {
 	lingering, brief := f.spec(), f.spec()
 	brief.Linger = false
-	for _, spec := range []sandbox.Spec{lingering, brief} {
+	for _, spec := range []provider.Spec{lingering, brief} {
 		box := Start(t, f.provider, spec)
 		box.Sh("echo kept > file; sleep 300 >/dev/null 2>&1 &")
 		_ = box.Close()
 	}
 	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.False(c, find(c, f.provider, brief.ID).Running) }, patience, 5*tick)
 	assert.True(t, find(t, f.provider, lingering.ID).Running)
-	if f.KeepsFiles {
+	if !f.StopLosesFiles {
 		box := Connect(t, f.provider, brief)
 		assert.Zero(t, box.Info().Processes)
 		assert.Equal(t, "kept\n", box.Sh("cat file"))

@@ -1,4 +1,4 @@
-// Package providertest is the conformance suite of [sandbox.Provider]. It drives a real guest, and its
+// Package providertest is the conformance suite of [provider.Provider]. It drives a real guest, and its
 // commands need only what busybox has.
 package providertest
 
@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 )
 
 const (
@@ -25,15 +25,16 @@ const (
 type Subject struct {
 	// New returns a provider. All that it returns must reach the same environments, as the providers
 	// of several processes do. The suite closes them.
-	New func(t *testing.T) sandbox.Provider
+	New func(t *testing.T) provider.Provider
 
-	Image string // for [sandbox.Spec.Image]
+	// Properties are those of its [provider.Kind]. The suite holds it to them.
+	provider.Properties
 
-	Isolates   bool // the workspace is at Spec.Root, and the host's files and processes are out of reach
-	NoNetwork  bool // the loopback is the only interface
-	KeepsFiles bool // the files outlast Stop
-	Binds      bool // it honours Spec.Bind; with Isolates, also ReadOnly
-	Limits     bool // it enforces Spec.Resources here
+	Image string // for [provider.Spec.Image]
+
+	NoNetwork bool // the loopback is the only interface
+	Binds     bool // it honours Spec.Bind; if it isolates, also ReadOnly
+	Limits    bool // it enforces Spec.Resources here
 
 	// MountsTwice says that /workspace is a second mount of the workspace, where no link can be made.
 	MountsTwice bool
@@ -58,8 +59,8 @@ func Run(t *testing.T, subject Subject) {
 		{"Streams", true, streams},
 		{"Pause", true, pause},
 		{"Bind", true, bind},
-		{"HostBacked", true, hostBacked},
-		{"Isolation", subject.Isolates, isolation},
+		{"OnHost", subject.OnHost, onHost},
+		{"Isolation", !subject.Unisolated, isolation},
 		{"Limits", subject.Limits, limits},
 	} {
 		if !c.needed {
@@ -74,19 +75,19 @@ func Run(t *testing.T, subject Subject) {
 	}
 }
 
-func (s Subject) open(t *testing.T) sandbox.Provider {
-	provider := s.New(t)
-	t.Cleanup(func() { assert.NoError(t, provider.Close()) })
-	return provider
+func (s Subject) open(t *testing.T) provider.Provider {
+	p := s.New(t)
+	t.Cleanup(func() { assert.NoError(t, p.Close()) })
+	return p
 }
 
 type fixture struct {
 	Subject
-	provider sandbox.Provider
+	provider provider.Provider
 }
 
-func (f fixture) spec() sandbox.Spec {
-	return sandbox.Spec{ID: NewID(), Image: f.Image, Root: "/home/some one/project", Linger: true}
+func (f fixture) spec() provider.Spec {
+	return provider.Spec{ID: NewID(), Image: f.Image, Root: "/home/some one/project", Linger: true}
 }
 
 // NewID returns a fresh key.
@@ -97,10 +98,10 @@ func NewID() string {
 }
 
 // Create makes an environment that is destroyed when the test ends.
-func Create(tb testing.TB, provider sandbox.Provider, spec sandbox.Spec) {
+func Create(tb testing.TB, p provider.Provider, spec provider.Spec) {
 	tb.Helper()
-	require.NoError(tb, provider.Create(tb.Context(), spec))
-	tb.Cleanup(func() { assert.NoError(tb, provider.Destroy(context.Background(), spec.ID)) })
+	require.NoError(tb, p.Create(tb.Context(), spec))
+	tb.Cleanup(func() { assert.NoError(tb, p.Destroy(context.Background(), spec.ID)) })
 }
 
 // A Box is a connection to a guest. Its methods fail the test if the guest does not answer.
@@ -110,19 +111,19 @@ type Box struct {
 }
 
 // Connect opens a connection that is closed when the test ends.
-func Connect(tb testing.TB, provider sandbox.Provider, spec sandbox.Spec) Box {
+func Connect(tb testing.TB, p provider.Provider, spec provider.Spec) Box {
 	tb.Helper()
-	session, err := connect(tb.Context(), provider, spec)
+	session, err := connect(tb.Context(), p, spec)
 	require.NoError(tb, err)
 	tb.Cleanup(func() { _ = session.Close() })
 	return Box{Session: session, tb: tb}
 }
 
 // connect ends its context on return, so every case also shows that a stream outlives that.
-func connect(ctx context.Context, provider sandbox.Provider, spec sandbox.Spec) (*wire.Session, error) {
+func connect(ctx context.Context, p provider.Provider, spec provider.Spec) (*wire.Session, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	stream, err := provider.Connect(ctx, spec)
+	stream, err := p.Connect(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
@@ -130,10 +131,10 @@ func connect(ctx context.Context, provider sandbox.Provider, spec sandbox.Spec) 
 }
 
 // Start is [Create] and then [Connect].
-func Start(tb testing.TB, provider sandbox.Provider, spec sandbox.Spec) Box {
+func Start(tb testing.TB, p provider.Provider, spec provider.Spec) Box {
 	tb.Helper()
-	Create(tb, provider, spec)
-	return Connect(tb, provider, spec)
+	Create(tb, p, spec)
+	return Connect(tb, p, spec)
 }
 
 // Try runs a command, which may fail.
@@ -170,13 +171,13 @@ func (b Box) awaitLoss() {
 }
 
 // find returns an environment with an empty ID if there is none.
-func find(t require.TestingT, provider sandbox.Provider, id string) sandbox.Environment {
-	all, err := provider.List(context.Background())
+func find(t require.TestingT, p provider.Provider, id string) provider.Environment {
+	all, err := p.List(context.Background())
 	require.NoError(t, err)
 	for _, environment := range all {
 		if environment.ID == id {
 			return environment
 		}
 	}
-	return sandbox.Environment{}
+	return provider.Environment{}
 }

@@ -1,4 +1,4 @@
-package sandbox
+package provider
 
 import (
 	"path"
@@ -7,6 +7,9 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 )
+
+// DefaultRoot is the workspace's path for a git or empty source.
+const DefaultRoot = "/workspace"
 
 // MovedRoot is where the workspace of a project is if [Spec.RealRoot] moves it.
 func MovedRoot(project string) string { return path.Join("/projects", path.Base(project)) }

@@ -1,10 +1,24 @@
-package sandbox
+// Package provider is the contract between the sandbox manager and the places where sandboxes run.
+//
+// A provider knows nothing of histories, records or the manager. It makes environments, and opens byte
+// streams to the guests in them. To add one, write a package below this one that exports a [Kind], add that
+// to service.Providers, and run providertest.Run on it. The manager never asks for a provider's name: what
+// differs between providers is in [Properties].
+package provider
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"sandbox-mcp/internal/support/errs"
+)
+
+const (
+	// LabelPrefix starts the name of each label that this product sets. A user's labels cannot start with it.
+	LabelPrefix = "sandbox-mcp."
+	// LabelBuild differs each time that a sandbox's environment is made. A spec without it means any.
+	LabelBuild = LabelPrefix + "build"
 )
 
 // ErrStopped is the error of [Spec.NoStart].
@@ -18,7 +32,8 @@ var ErrStopped = errs.Unavailable.Errorf("the sandbox is stopped")
 // cannot be reached or used gives errs.Unavailable with the cause and a remedy.
 type Provider interface {
 	// Check reports why the provider cannot run sandboxes here, or nil. It leaves nothing behind.
-	Check(ctx context.Context) error
+	// It reads only the spec's Image, which may be empty.
+	Check(ctx context.Context, spec Spec) error
 
 	// Create makes an environment with an empty workspace. It need not start it. If it fails, nothing
 	// is left. An id that exists is errs.Conflict.
@@ -40,28 +55,43 @@ type Provider interface {
 
 	// Close releases the provider's own connections, and leaves the environments alone. It can be repeated.
 	Close() error
-}
 
-// HostBacked is a [Provider] whose workspaces are folders on this machine. The manager fills a new
-// one directly, by reflink where it can, between Create and the first Connect.
-type HostBacked interface {
-	// Folders returns the workspace's folder, and the guest's private state folder.
+	// Most providers get the remaining methods by embedding [Defaults].
+
+	// Address returns what reaches the same engine from any other process. It is for a provider that, given
+	// no address, takes one from the surroundings of this process. Any other returns "".
+	Address() string
+
+	// Folders returns the workspace's folder and the guest's private state folder on this machine. Both are ""
+	// without [Properties.OnHost].
 	Folders(id string) (workspace, state string)
-}
 
-// HostShowing is a [Provider] that shows folders of this machine unasked. It covers [Spec.Hidden] anew at
-// each start; any other provider does so only when it makes the environment.
-type HostShowing interface {
-	// Shows reports whether a path without links lies in such a folder. It is quick after its first call.
+	// Shows reports whether commands see a path of this machine although no spec names it. The path has no
+	// links in it. Shows is quick after its first call.
 	Shows(path string) bool
+
+	// DiskUse returns the bytes of all the environment's own files, and 0 for one that is gone. A provider
+	// that cannot tell gives errors.ErrUnsupported.
+	DiskUse(ctx context.Context, id string) (int64, error)
 }
 
-// Volatile is a [Provider] whose Stop loses the files. The manager stops none without a checkpoint.
-type Volatile interface {
-	LosesFilesOnStop()
-}
+// Defaults has the methods of a [Provider] whose environments have nothing to do with this machine.
+type Defaults struct{}
 
-// A Spec describes an environment. Connect gets the one that Create got, except that Linger,
+// Address implements [Provider].
+func (Defaults) Address() string { return "" }
+
+// Folders implements [Provider].
+func (Defaults) Folders(string) (workspace, state string) { return "", "" }
+
+// Shows implements [Provider].
+func (Defaults) Shows(string) bool { return false }
+
+// DiskUse implements [Provider].
+func (Defaults) DiskUse(context.Context, string) (int64, error) { return 0, errors.ErrUnsupported }
+
+// A Spec describes an environment. It comes with each call, so that a provider remembers nothing of the
+// configuration that could go stale. Connect gets the one that Create got, except that Linger,
 // Mounts, Hidden, Resources and Progress may differ; they take effect at a start where the provider allows.
 type Spec struct {
 	ID      string            // the sandbox's key
@@ -97,6 +127,10 @@ type Resources struct {
 	CPUs   float64
 	PIDs   int64
 }
+
+// DefaultPIDs is the bound on a sandbox's processes and threads, unless one is set. A build starts a
+// compiler for each processor, and each of those may start a thread for each processor.
+func DefaultPIDs(cpus int) int64 { return int64(max(4096, min(2*cpus*cpus, 32768))) }
 
 // An Environment is what a provider knows of one sandbox.
 type Environment struct {
