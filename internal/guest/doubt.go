@@ -14,21 +14,22 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 )
 
-const wholeFile = "whole"
+const intactFile = "whole"
 
-// A doubt knows whether the workspace may have lost writes. Nothing in a workspace is synced, so it may
-// have whenever the [folder.Epoch] changed. It lasts until a host has compared the files with their history.
+// A doubt records that the workspace may have lost writes. Nothing in a workspace is synced, so that can happen
+// whenever its [folder.Epoch] changes, as after a power cut. The doubt lasts until a host has compared the files with
+// their history.
 type doubt struct {
 	root, state string
 
-	mu    sync.Mutex
-	open  bool
-	whole wholeState
+	mu     sync.Mutex
+	set    bool
+	intact intactState
 }
 
-// A wholeState is the last state that a scan found and that no checkpoint holds. A workspace that is
-// found in it again has lost nothing.
-type wholeState struct {
+// An intactState is the last state that a scan found and that was not checkpointed. A workspace that is still in this
+// state has lost nothing.
+type intactState struct {
 	After string // the head at that time
 	Root  tree.Hash
 }
@@ -40,32 +41,33 @@ func (d *doubt) load() {
 		_ = epoch.Record(d.state) // On a full disk commands must still run. The next guest tries again.
 		return
 	}
-	if d.open = !same; d.open {
-		data, _ := os.ReadFile(filepath.Join(d.state, wholeFile))
-		_ = json.Unmarshal(data, &d.whole) // One that is lost vouches for nothing.
+	d.set = !same
+	if d.set {
+		data, _ := os.ReadFile(filepath.Join(d.state, intactFile))
+		_ = json.Unmarshal(data, &d.intact) // If it is lost, no state counts as intact.
 	}
 }
 
-func (d *doubt) isOpen() bool {
+func (d *doubt) isSet() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.open
+	return d.set
 }
 
-// scanned takes note of a scan, and returns what its result says of the doubt.
+// scanned records the state that a scan found, and returns the doubt for the scan's result.
 func (d *doubt) scanned(request wire.ScanRequest, root tree.Hash) *wire.Doubt {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {
-	case d.open && d.whole.Root == root:
-		return &wire.Doubt{WholeAfter: d.whole.After}
-	case d.open:
+	case d.set && d.intact.Root == root:
+		return &wire.Doubt{WholeAfter: d.intact.After}
+	case d.set:
 		return &wire.Doubt{}
 	}
-	if now := (wholeState{request.After, root}); now.After != "" && now != d.whole {
-		d.whole = now
-		data, _ := json.Marshal(now)                                     // It holds nothing that could fail.
-		_ = os.WriteFile(filepath.Join(d.state, wholeFile), data, 0o600) // Without it the state goes into a checkpoint.
+	if now := (intactState{request.After, root}); now.After != "" && now != d.intact {
+		d.intact = now
+		data, _ := json.Marshal(now)                                      // It holds nothing that could fail.
+		_ = os.WriteFile(filepath.Join(d.state, intactFile), data, 0o600) // Without it the state goes into a checkpoint.
 	}
 	return nil
 }
@@ -73,7 +75,7 @@ func (d *doubt) scanned(request wire.ScanRequest, root tree.Hash) *wire.Doubt {
 func (d *doubt) clear(context.Context, wire.None) (wire.None, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.open = false
+	d.set = false
 	_ = folder.EpochOf(d.root).Record(d.state) // Without it the next guest has the files compared again.
 	return wire.None{}, nil
 }

@@ -25,7 +25,7 @@ const (
 	maxQueuedMessages = 128 // for one subscriber
 )
 
-// events shares one watcher of the workspace, which exists only while someone subscribes.
+// events serves [wire.Watch]. All subscribers share one watcher, which exists only while there is a subscriber.
 type events struct {
 	root string
 
@@ -151,6 +151,7 @@ func (e *events) flush() {
 	e.resume()
 }
 
+// publish gives a batch to every subscriber, except that only the oldest of those that run hooks gets it.
 func (e *events) publish(batch watch.Batch) {
 	now, list := time.Now(), make([]wire.Event, len(batch.Events))
 	for i, event := range batch.Events {

@@ -56,15 +56,25 @@ func TestExec(t *testing.T) {
 		"dash":         {wire.ExecRequest{Command: "-x 2>/dev/null"}, "", "", 127},
 		"terminal":     {wire.ExecRequest{Command: "test -t 0 && stty size >&2", TTY: true, Size: wire.Size{Rows: 9, Cols: 77}}, "9 77\r\n", "", 0},
 		"long command": {wire.ExecRequest{Command: "wc -c <<'EOF' | tr -d ' '\n" + body + "EOF\necho $#; cat", Stdin: []byte("in")}, "950000\n0\nin", "", 0},
-		"split secret": {wire.ExecRequest{Command: "printf s3c; sleep 0.05; printf 'r3t s3'", Secrets: []string{"s3cr3t"}}, "*** s3", "", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result := call(t, s, wire.Exec, c.request)
 			result.Duration = 0
-			assert.Equal(t, wire.Result{Stdout: c.stdout, Stderr: c.stderr, ExitCode: c.code, Masked: c.request.Secrets != nil}, result)
+			assert.Equal(t, wire.Result{Stdout: c.stdout, Stderr: c.stderr, ExitCode: c.code}, result)
 		})
 	}
 	assert.Empty(t, call(t, s, wire.ProcessList, wire.None{}))
+}
+
+func TestASecretInTwoWritesIsMasked(t *testing.T) {
+	s := guesttest.Start(t, t.TempDir())
+	// The first line and the start of the secret are one write, so the guest has read both once it shows the line.
+	process := background(t, s, wire.ExecRequest{Command: `printf 'first\ns3c' > start; cat start; read go; printf 'r3t s3'`, Secrets: []string{"s3cr3t"}})
+	assert.Equal(t, "first\n", awaitLine(t, s, process, "first").Stdout)
+	call(t, s, wire.ProcessInput, wire.InputRequest{Process: process, Data: []byte("\n")})
+	result := call(t, s, wire.ProcessWait, wire.WaitRequest{Process: process})
+	assert.Equal(t, "first\n*** s3", result.Stdout)
+	assert.True(t, result.Masked)
 }
 
 func TestExecRefusals(t *testing.T) {

@@ -98,12 +98,12 @@ func TestStreamedFiles(t *testing.T) {
 	_, _, err = wire.Open(t.Context(), s, wire.OpenRequest{Path: named("d")})
 	require.ErrorIs(t, err, errs.InvalidArgument)
 
-	file, info, err := wire.Open(t.Context(), s, wire.OpenRequest{Path: named("d/big"), Offset: 5})
+	file, info, err := wire.Open(t.Context(), s, wire.OpenRequest{Path: named("d/big")})
 	require.NoError(t, err)
 	defer file.Close()
 	got, err := io.ReadAll(file)
 	require.NoError(t, err)
-	assert.True(t, bytes.Equal(data[5:], got) && info.ModTime.Equal(when))
+	assert.True(t, bytes.Equal(data, got) && info.ModTime.Equal(when))
 	eventually(t, func() bool {
 		left, _ := os.ReadDir(root + "/d")
 		return len(left) == 1
@@ -114,9 +114,8 @@ func TestFolderOperations(t *testing.T) {
 	s := guesttest.Start(t, t.TempDir())
 	call(t, s, wire.Mkdir, wire.MkdirRequest{Path: named("a/b"), Mode: 0o700})
 	call(t, s, wire.Mkdir, wire.MkdirRequest{Path: named("a/b")})
-	call(t, s, wire.Symlink, wire.SymlinkRequest{Path: named("a/old"), Target: "nowhere"})
-	call(t, s, wire.Symlink, wire.SymlinkRequest{Path: named("a/old"), Target: "b"})
-	call(t, s, wire.Rename, wire.RenameRequest{From: named("a/old"), To: named("a/link")})
+	call(t, s, wire.Symlink, wire.SymlinkRequest{Path: named("a/link"), Target: "nowhere"})
+	call(t, s, wire.Symlink, wire.SymlinkRequest{Path: named("a/link"), Target: "b"})
 	assert.Equal(t, fs.ModeDir|0o700, call(t, s, wire.Stat, named("a/link")).Mode)
 	assert.Equal(t, "b", call(t, s, wire.Lstat, named("a/link")).Target)
 	entries, err := wire.ReadDir(t.Context(), s, named("a"))
@@ -124,7 +123,6 @@ func TestFolderOperations(t *testing.T) {
 	require.Len(t, entries, 2)
 	assert.Equal(t, []string{"b", "link"}, []string{entries[0].Name, entries[1].Name})
 
-	require.ErrorIs(t, failure(t, s, wire.Rename, wire.RenameRequest{From: named("absent"), To: named("x")}), fs.ErrNotExist)
 	require.Error(t, failure(t, s, wire.Symlink, wire.SymlinkRequest{Path: named("a"), Target: "x"}))
 	require.ErrorIs(t, failure(t, s, wire.Remove, wire.RemoveRequest{Path: named("a")}), errs.Conflict)
 	call(t, s, wire.Remove, wire.RemoveRequest{Path: named("a/link")})

@@ -15,40 +15,29 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/files"
+	"sandbox-mcp/internal/guest/proc"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/watch"
 )
 
-const journalFile = "journal"
+// Entries of the state folder.
+const (
+	journalFile = "journal"
+	spoolFolder = "spool" // what a scan read while the commands were paused
+)
 
-// handleFolder adds the methods that scan and change the workspace as a whole. The guest calls the
-// function that it returns at exit, after every handler has returned and every command has ended.
-func handleFolder(mux *wire.Mux, w workspace) (closeFolder func() error) {
-	f := &folderServer{workspace: w, index: folder.NewOwnIndex(w.root), doubt: doubt{root: w.root, state: w.state}}
-	wire.FolderScan.Handle(mux, f.scan)
-	f.handleEnvFiles(mux)
-	wire.FolderEdit.Handle(mux, f.edit)
-	wire.FolderRefreshGit.Handle(mux, f.refreshGit)
-	w.table.Around = f.aroundCommand
-	wire.FolderTrust.Handle(mux, f.doubt.clear)
-	wire.FolderPending.Handle(mux, func(context.Context, wire.None) (wire.Pending, error) {
-		f.loaded.Do(f.load)
-		// An edit whose host has died may not have kept its journal yet.
-		f.editing.Lock()
-		defer f.editing.Unlock()
-		return wire.Pending{Journal: *cmp.Or(f.journal.Load(), &wire.Journal{}), InDoubt: f.doubt.isOpen()}, nil
-	})
-	return func() error {
-		f.index.Close()
-		_ = f.index.Save(context.Background(), filepath.Join(w.state, folder.IndexFile)) // Only a cache.
-		return nil
-	}
-}
-
+// A folderServer serves the methods that scan and change the workspace as a whole.
 type folderServer struct {
-	workspace
+	root, state string
+	table       *proc.Table
+	busy        func() bool // see [guest.busy]
+
 	index   *folder.Index
 	caches  *folder.Caches
 	loaded  sync.Once
@@ -64,23 +53,61 @@ type folderServer struct {
 	refreshing sync.Mutex
 }
 
-// load picks up what an earlier guest left.
+func newFolderServer(root, state string, table *proc.Table, busy func() bool) *folderServer {
+	f := &folderServer{root: root, state: state, table: table, busy: busy, index: folder.NewOwnIndex(root), doubt: doubt{root: root, state: state}}
+	table.Around = f.aroundCommand
+	return f
+}
+
+func (f *folderServer) handle(mux *wire.Mux) {
+	wire.FolderScan.Handle(mux, f.scan)
+	wire.FolderEdit.Handle(mux, f.edit)
+	wire.FolderRefreshGit.Handle(mux, f.refreshGit)
+	wire.FolderTrust.Handle(mux, f.doubt.clear)
+	wire.FolderPending.Handle(mux, func(context.Context, wire.None) (wire.Pending, error) {
+		f.loaded.Do(f.load)
+		// Wait for a running edit: its host may have died before it wrote its journal.
+		f.editing.Lock()
+		defer f.editing.Unlock()
+		return wire.Pending{Journal: *cmp.Or(f.journal.Load(), &wire.Journal{}), InDoubt: f.doubt.isSet()}, nil
+	})
+	wire.FolderSetAside.Handle(mux, func(ctx context.Context, request wire.SetAsideRequest) (wire.SetAsideResult, error) {
+		aside, moved, err := folder.SetAside(ctx, f.root, request.Rules, request.LeaveGit)
+		return wire.SetAsideResult{Folder: aside, Paths: moved[:min(len(moved), wire.MaxHidden)], Count: len(moved)}, err
+	})
+	// This uses the last scan and does not wait for one that is running, which may take minutes.
+	reader := &envfile.Reader{Root: f.root, Open: func(path string) (io.ReadCloser, error) { return files.Open(f.root, path) }}
+	wire.EnvFiles.Handle(mux, func(_ context.Context, query envfile.Query) ([]envfile.File, error) {
+		f.loaded.Do(f.load)
+		threads.Disk.Enter()
+		defer threads.Disk.Leave()
+		return reader.Read(cmp.Or(f.index.Last(), f.latest.Load()), query), nil
+	})
+}
+
+// close saves the index for the next guest. Every handler must have returned, and every command ended.
+func (f *folderServer) close() {
+	f.index.Close()
+	_ = f.index.Save(context.Background(), filepath.Join(f.state, folder.IndexFile)) // It is only a cache.
+}
+
+// load reads the state that an earlier guest left.
 func (f *folderServer) load() {
 	f.doubt.load()
 	f.caches = folder.LoadCaches(f.root, f.state)
-	_ = os.RemoveAll(filepath.Join(f.state, spoolFolder)) // What stays only takes room.
+	_ = os.RemoveAll(filepath.Join(f.state, spoolFolder)) // What is left only takes room.
 	f.index.Load(filepath.Join(f.state, folder.IndexFile))
 	f.loadLateRefresh()
 	var journal wire.Journal
 	if data, err := os.ReadFile(filepath.Join(f.state, journalFile)); err == nil && json.Unmarshal(data, &journal) == nil {
 		f.journal.Store(&journal)
 	}
-	_ = f.index.Sweep(context.Background()) // What stays is passed over by scans.
+	_ = f.index.Sweep(context.Background()) // Scans skip what is left.
 }
 
 func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, stream *wire.Stream) error {
 	f.loaded.Do(f.load)
-	// What is left of the workspace would look like the agent's work.
+	// If someone has deleted the sandbox's folder, a scan would record the missing files as the agent's deletions.
 	if state, err := os.Stat(f.state); errors.Is(err, fs.ErrNotExist) || err == nil && state.Sys().(*syscall.Stat_t).Nlink == 0 {
 		return errs.NotFound.Errorf("the sandbox's folder was deleted from the state folder; call again, which rebuilds it from its newest checkpoint")
 	}
@@ -128,7 +155,34 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 	}
 }
 
-// reportable bounds a list of hidden paths. The host can tell those that a pattern hides by itself.
+// scanOptions tells a scan about the processes that may be writing. If the scan pauses them, it also resumes them
+// without waiting for the host, so a host that hangs cannot leave them stopped.
+func (f *folderServer) scanOptions(request wire.ScanRequest, spool *folder.Spool) folder.ScanOptions {
+	started := f.table.Started()
+	busy := f.busy()
+	quiet := func() bool { return !busy && f.table.Started() == started }
+	options := folder.ScanOptions{
+		Rules: request.Rules, Watch: true,
+		Full: request.Full || busy, // File events may be incomplete while something is writing.
+		Processes: func() []int {
+			switch {
+			case quiet():
+				return nil
+			case os.Getpid() == 1:
+				return watch.AllProcesses()
+			default:
+				return f.table.PIDs()
+			}
+		},
+	}
+	if !request.Outline {
+		options.Steady = &folder.Steady{Quiet: quiet, Pause: f.table.Pause, Spool: spool, Changing: request.Changing}
+	}
+	return options
+}
+
+// reportable shortens a list of hidden paths that is too long. It drops those that a pattern hides, which the host can
+// work out itself.
 func reportable(hidden []folder.Hidden) ([]folder.Hidden, error) {
 	if len(hidden) > wire.MaxHidden {
 		hidden = slices.DeleteFunc(hidden, func(h folder.Hidden) bool { return h.Why == folder.Cached })
@@ -151,13 +205,13 @@ func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest,
 	for err == nil {
 		err = wire.ReceiveItem(stream, editor.Add)
 	}
-	if err != io.EOF { //nolint:errorlint // Only the bare one is a clean end.
+	if err != io.EOF { //nolint:errorlint // Only an unwrapped EOF is a clean end.
 		return drain(stream, err)
 	}
 	editor.Careful = request.Careful || request.CarefulIfBusy && f.quietAt.Load() != int64(f.table.Started())
 	f.caches.Add(request.Caches)
 	if request.Journal.Head != "" {
-		if err := f.keep(request.Journal); err != nil {
+		if err := f.writeJournal(request.Journal); err != nil {
 			return err
 		}
 		return editor.Commit()
@@ -172,15 +226,16 @@ func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest,
 	return nil
 }
 
-// drain reads what the host still sends, so that it comes to ask for the result and learns the cause.
+// drain discards what the host still sends. The host reads the result, and so the error, only after it has sent
+// everything.
 func drain(stream *wire.Stream, cause error) error {
 	for stream.Recv(&struct{}{}) == nil { //nolint:revive // The call is the work.
 	}
 	return cause
 }
 
-// keep stores the journal. It is not synced: neither are the files that it describes.
-func (f *folderServer) keep(journal wire.Journal) error {
+// writeJournal does not sync the journal, because the files that it describes are not synced either.
+func (f *folderServer) writeJournal(journal wire.Journal) error {
 	data, err := json.Marshal(journal)
 	if err == nil {
 		err = os.WriteFile(filepath.Join(f.state, journalFile), data, 0o600)

@@ -13,7 +13,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 )
 
-// lateRefreshFile holds a refresh of git's indexes that was put off, for the guest that gets the next command.
+// lateRefreshFile holds a postponed refresh of git's indexes, in case another guest runs the next command.
 const lateRefreshFile = "late-refresh"
 
 func (f *folderServer) refreshGit(ctx context.Context, request wire.RefreshGitRequest) (wire.None, error) {
@@ -35,11 +35,12 @@ func (f *folderServer) loadLateRefresh() {
 	}
 }
 
-// aroundCommand makes a refresh that was put off: before a command that names git or may be told to run it, and
-// after any other, which thus finds the files exactly as they were restored.
+// aroundCommand makes a postponed refresh. It does so before a command that mentions git, or that may run it later
+// because it has a terminal or is in the background. Any other command runs first, and so sees the files exactly as
+// they were restored.
 func (f *folderServer) aroundCommand(ctx context.Context, request wire.ExecRequest) (after func()) {
 	f.loaded.Do(f.load)
-	// The host's own probes, which set no limit, are not the first command.
+	// A command without MinFreeDisk is one of the host's own, not the agent's.
 	if f.late.Load() == nil || request.MinFreeDisk == nil {
 		return func() {}
 	}
@@ -60,7 +61,7 @@ func (f *folderServer) aroundCommand(ctx context.Context, request wire.ExecReque
 	return refresh
 }
 
-// namesGit reports whether a line has the word git, which .git is not.
+// namesGit reports whether a command line has the word git. The name .git does not count.
 func namesGit(line string) bool {
 	return slices.Contains(strings.FieldsFunc(line, func(r rune) bool { return r != '.' && !unicode.IsLetter(r) }), "git")
 }

@@ -22,16 +22,18 @@ import (
 )
 
 const (
-	// homeMark is a file in the state folder. What changed in the home folder before it was written is generated.
-	homeMark = "home-mark"
-	// homeDoubt is a file in the state folder from a possible power cut until the home folder has been mended.
-	homeDoubt = "home-in-doubt"
-	// maybeGenerated is a PAX record on the entries of a home folder that had no mark. They replace nothing.
+	// homeMarkFile is written in the state folder once the sandbox is set up. What changed in the home folder before
+	// then is generated for each environment, and so is not saved.
+	homeMarkFile = "home-mark"
+	// homeDoubtFile exists in the state folder from a possible power cut until the home folder has been repaired.
+	homeDoubtFile = "home-in-doubt"
+	// maybeGenerated is a PAX record on the entries of a home folder that had no mark. Such an entry is unpacked only
+	// where no file exists.
 	maybeGenerated = "SANDBOX.maybe-generated"
 
 	homeBuffer = 256 << 10
-	// maxFailed is how many paths the result of an unpacking names.
-	maxFailed = 20
+	// maxReported is how many paths the result of an unpacking names.
+	maxReported = 20
 )
 
 // homeCaches are the usual caches that have no CACHEDIR.TAG.
@@ -43,10 +45,11 @@ func homeCaches() []string {
 }
 
 func handleHome(mux *wire.Mux, root, state string) {
-	mark := filepath.Join(state, homeMark)
-	// The new epoch is recorded once the workspace is checked, which may come before the home folder is.
+	mark := filepath.Join(state, homeMarkFile)
+	// The home folder needs its own record of the doubt, because checking the workspace records the new epoch, and that
+	// may come first.
 	if same, err := folder.EpochOf(root).Recorded(state); !same && !errors.Is(err, fs.ErrNotExist) {
-		_ = os.WriteFile(filepath.Join(state, homeDoubt), nil, 0o600) // On a full disk commands must still run.
+		_ = os.WriteFile(filepath.Join(state, homeDoubtFile), nil, 0o600) // On a full disk commands must still run.
 	}
 	wire.HomePack.Handle(mux, func(_ context.Context, _ wire.None, stream *wire.Stream) error {
 		out := bufio.NewWriterSize(stream, homeBuffer)
@@ -76,12 +79,12 @@ func handleHome(mux *wire.Mux, root, state string) {
 		if _, errRest := io.Copy(io.Discard, in); err != nil || errRest != nil {
 			return errors.Join(err, errRest)
 		}
-		_ = os.Remove(filepath.Join(state, homeDoubt)) // If it stays, the home folder is checked again.
+		_ = os.Remove(filepath.Join(state, homeDoubtFile)) // If it stays, the home folder is checked again.
 		return stream.Send(result)
 	})
 }
 
-func homeInDoubt(state string) bool { return changeTime(filepath.Join(state, homeDoubt)) != 0 }
+func homeInDoubt(state string) bool { return changeTime(filepath.Join(state, homeDoubtFile)) != 0 }
 
 // changeTime is 0 for a path that does not exist.
 func changeTime(path string) int64 {
@@ -94,8 +97,8 @@ func changeTime(path string) int64 {
 
 // A home is the sandbox's home folder. Its path is "" if the sandbox has none of its own.
 type home struct {
-	path    string
-	foreign []string // absolute paths that are no part of it, though they may lie in it
+	path     string
+	excluded []string // absolute paths that are no part of it, though they may lie in it
 }
 
 func findHome(dir, root, state string) home {
@@ -107,7 +110,7 @@ func findHome(dir, root, state string) home {
 	return home{dir, append(mountPoints(), workspace, state)}
 }
 
-// mountPoints lists them by name, since a bind mount has the device number of its source.
+// mountPoints reads the mount table. Comparing device numbers would miss a bind mount, which has that of its source.
 func mountPoints() (paths []string) {
 	const field = 4
 	table, _ := os.ReadFile("/proc/self/mountinfo") // Only Linux has it, and only there are sandboxes given mounts.
@@ -136,17 +139,17 @@ type packer struct {
 	home
 	out     *tar.Writer
 	since   int64
-	waiting []*tar.Header // of the folders above that are not written yet
+	waiting []*tar.Header // the enclosing folders, which are written only once something in them is
 }
 
-// passable reports whether an error is about a path that has gone, or that commands cannot read either.
-func passable(err error) bool {
+// skippable reports whether an error is about a path that has gone, or that commands cannot read either.
+func skippable(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
 }
 
 func (p *packer) folder(dir string) error {
 	entries, err := os.ReadDir(filepath.Join(p.path, dir))
-	if err != nil && !passable(err) {
+	if err != nil && !skippable(err) {
 		return err
 	}
 	names := make([]string, len(entries))
@@ -157,7 +160,7 @@ func (p *packer) folder(dir string) error {
 		return nil
 	}
 	for _, name := range names {
-		if err := p.entry(path.Join(dir, name)); err != nil && !passable(err) {
+		if err := p.entry(path.Join(dir, name)); err != nil && !skippable(err) {
 			return err
 		}
 	}
@@ -166,7 +169,7 @@ func (p *packer) folder(dir string) error {
 
 func (p *packer) entry(name string) error {
 	full := filepath.Join(p.path, name)
-	if slices.Contains(p.foreign, full) || slices.Contains(homeCaches(), name) {
+	if slices.Contains(p.excluded, full) || slices.Contains(homeCaches(), name) {
 		return nil
 	}
 	info, err := os.Lstat(full)
@@ -181,7 +184,7 @@ func (p *packer) entry(name string) error {
 	switch {
 	case info.IsDir():
 		header.Typeflag, p.waiting = tar.TypeDir, append(p.waiting, header)
-		// A folder also changes for a cache that is made in it, so one with content counts by that alone.
+		// Making a cache in a folder changes the folder's time too, so its own time counts only if it is empty.
 		if err = p.folder(name); err == nil && changed && isEmpty(full) {
 			err = p.write(nil)
 		}
@@ -204,7 +207,7 @@ func isEmpty(dir string) bool {
 	return err == nil && len(entries) == 0
 }
 
-// write writes the folders that wait, and then header unless it is nil.
+// write writes the waiting folders, and then header unless it is nil.
 func (p *packer) write(header *tar.Header) error {
 	for _, h := range append(p.waiting, header) {
 		if h == nil {
@@ -238,8 +241,8 @@ func (p *packer) file(full string, header *tar.Header) error {
 	return err
 }
 
-// unpack puts an archive's entries in place, and names those that it could not. It writes only into folders that it
-// has made or found to be real ones, so no link leads it to the workspace.
+// unpack puts an archive's entries in place, and names those for which that failed. It writes only into folders that it
+// has made or has checked not to be links, so a link cannot lead it into the workspace.
 func (h home) unpack(from io.Reader, skip []string) (failed []string, _ error) {
 	if h.path == "" {
 		return []string{"."}, nil
@@ -263,7 +266,7 @@ func (h home) unpack(from io.Reader, skip []string) (failed []string, _ error) {
 		case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
 			return failed, err
 		case err != nil:
-			failed = append(failed, name)[:min(len(failed)+1, maxFailed)]
+			failed = append(failed, name)[:min(len(failed)+1, maxReported)]
 		case header.Typeflag == tar.TypeDir:
 			ready[name] = true
 			if made {
@@ -271,15 +274,15 @@ func (h home) unpack(from io.Reader, skip []string) (failed []string, _ error) {
 			}
 		}
 	}
-	// A folder's mode may forbid its content.
+	// Modes come last, because a read-only folder could not be filled.
 	for _, header := range slices.Backward(folders) {
 		_ = os.Chmod(filepath.Join(h.path, header.Name), fs.FileMode(header.Mode).Perm()) // It stays private to its owner.
 	}
 	return failed, nil
 }
 
-// mend puts back the files that have lost their content, and names some. One that is absent was more likely
-// deleted than lost, so it stays away. As in unpack, no link is followed.
+// mend restores the files that have lost their content, and names some of them. It does not restore a missing file,
+// which was more likely deleted than lost. Like unpack, it follows no link.
 func (h home) mend(from io.Reader, skip []string) (mended []string, _ error) {
 	in, ready := tar.NewReader(from), map[string]bool{".": h.path != ""}
 	for {
@@ -291,7 +294,7 @@ func (h home) mend(from io.Reader, skip []string) (mended []string, _ error) {
 			return mended, err
 		}
 		name, full := header.Name, filepath.Join(h.path, header.Name)
-		if !tree.ValidPath(name) || !ready[path.Dir(name)] || slices.Contains(skip, name) || slices.Contains(h.foreign, full) {
+		if !tree.ValidPath(name) || !ready[path.Dir(name)] || slices.Contains(skip, name) || slices.Contains(h.excluded, full) {
 			continue
 		}
 		found, err := os.Lstat(full)
@@ -299,7 +302,7 @@ func (h home) mend(from io.Reader, skip []string) (mended []string, _ error) {
 		if err != nil || !lostContent(full, found, header) {
 			continue
 		}
-		// In one step, since a file that went missing midway would not be mended again.
+		// Replace the file with a rename: if a crash left it missing, it would not be restored again.
 		temporary := full + ".sandbox-mcp-tmp"
 		header.PAXRecords = nil
 		if _, err = h.put(temporary, header, in); err == nil {
@@ -310,8 +313,8 @@ func (h home) mend(from io.Reader, skip []string) (mended []string, _ error) {
 		}
 		switch {
 		case err == nil:
-			mended = append(mended, name)[:min(len(mended)+1, maxFailed)]
-		case !passable(err):
+			mended = append(mended, name)[:min(len(mended)+1, maxReported)]
+		case !skippable(err):
 			return mended, err
 		}
 	}
@@ -342,7 +345,7 @@ func (h home) put(full string, header *tar.Header, content io.Reader) (bool, err
 	old, err := os.Lstat(full)
 	exists, isDir := err == nil, header.Typeflag == tar.TypeDir
 	switch {
-	case slices.Contains(h.foreign, full) || exists && old.IsDir() != isDir:
+	case slices.Contains(h.excluded, full) || exists && old.IsDir() != isDir:
 		return false, fs.ErrExist
 	case exists && (isDir || header.PAXRecords[maybeGenerated] != ""):
 		return false, nil

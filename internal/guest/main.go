@@ -5,28 +5,26 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 
 	"sandbox-mcp/internal/guest/threads"
 )
 
-const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR (--fd N | --socket PATH|@NAME) [--linger] [--guarded] [--close-parents] [--pids N]
+const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR --socket PATH|@NAME [--linger] [--guarded] [--close-parents] [--pids N]
        sandbox-mcp guest relay --socket PATH|@NAME
        sandbox-mcp guest pod prepare VOLUME HOME SIZE
        sandbox-mcp guest pod keep --root DIR --state DIR --socket @NAME --beacon ADDRESS --digest HEX [--linger] [--pids N] [--note TEXT]...
        sandbox-mcp guest pod dial ADDRESS`
 
 const (
-	relayPatience = 10 * time.Second // for a guest that is just starting
-	relayPause    = 5 * time.Millisecond
-	relayThreads  = 4
+	relayDialTimeout   = 10 * time.Second // for a guest that is just starting
+	relayRetryInterval = 5 * time.Millisecond
+	relayThreads       = 4
 )
 
 var errUsage = errors.New(usage)
@@ -70,49 +68,32 @@ func serveCommand(args []string) error {
 	flags.BoolVar(&options.Guarded, "guarded", false, "")
 	flags.BoolVar(&options.CloseParents, "close-parents", false, "")
 	flags.Int64Var(&options.PIDs, "pids", 0, "")
-	fd, socket := flags.Int("fd", -1, ""), flags.String("socket", "", "")
-	if flags.Parse(args) != nil || flags.NArg() > 0 || !filepath.IsAbs(options.Root) || options.State == "" || (*fd < 0) == (*socket == "") {
+	socket := flags.String("socket", "", "")
+	if flags.Parse(args) != nil || flags.NArg() > 0 || !filepath.IsAbs(options.Root) || options.State == "" || *socket == "" {
 		return errUsage
 	}
-	err := takeSecret(&options)
+	err := readSecretVariable(&options)
 	if err != nil {
 		return err
 	}
-	if *socket != "" {
-		options.Listener, err = listen(*socket)
-	} else {
-		inherited := os.NewFile(uintptr(*fd), "listener")
-		options.Listener, err = net.FileListener(inherited)
-		_ = inherited.Close()
-	}
-	if err != nil {
+	if options.Listener, err = net.Listen("unix", *socket); err != nil {
 		return err
 	}
 	return Run(options)
 }
 
-// listen takes over the socket of a guest that was killed, but not that of a live one.
-func listen(socket string) (net.Listener, error) {
-	if info, err := os.Lstat(socket); err == nil && info.Mode()&fs.ModeSocket != 0 && !strings.HasPrefix(socket, "@") {
-		if conn, err := net.Dial("unix", socket); err == nil {
-			_ = conn.Close()
-		} else if errors.Is(err, syscall.ECONNREFUSED) {
-			_ = os.Remove(socket)
-		}
-	}
-	return net.Listen("unix", socket)
-}
-
+// relayCommand joins its standard input and output to the guest's socket. An engine runs it in a container for each
+// host that connects.
 func relayCommand(args []string) error {
 	flags := newFlags()
 	socket := flags.String("socket", "", "")
 	if flags.Parse(args) != nil || flags.NArg() > 0 || *socket == "" {
 		return errUsage
 	}
-	if err := hide(); err != nil {
+	if err := hideProcess(); err != nil {
 		return err
 	}
-	conn, err := dialPatiently(*socket)
+	conn, err := dialGuest(*socket)
 	if err != nil {
 		return err
 	}
@@ -131,13 +112,14 @@ func relayCommand(args []string) error {
 	return nil
 }
 
-func dialPatiently(socket string) (*net.UnixConn, error) {
-	deadline := time.Now().Add(relayPatience)
+// dialGuest retries, because the guest may not be listening yet.
+func dialGuest(socket string) (*net.UnixConn, error) {
+	deadline := time.Now().Add(relayDialTimeout)
 	for {
 		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: socket})
 		if err == nil || time.Now().After(deadline) {
 			return conn, err
 		}
-		time.Sleep(relayPause)
+		time.Sleep(relayRetryInterval)
 	}
 }

@@ -3,7 +3,6 @@ package guest_test
 import (
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -132,30 +131,4 @@ func TestWithoutNamespacesASignalEndsEveryCommand(t *testing.T) {
 	require.NoError(t, b.Process.Signal(syscall.SIGTERM))
 	require.NoError(t, b.Wait())
 	assert.False(t, alive(pid))
-}
-
-func TestInheritedListenerAndStaleSocket(t *testing.T) {
-	first := launch(t, nil, "--linger")
-	require.NoError(t, first.relay(t).Close())
-	again := func(flags ...string) *exec.Cmd {
-		return exec.CommandContext(t.Context(), first.self, append([]string{"guest", "serve", "--root", first.root, "--state", t.TempDir()}, flags...)...)
-	}
-	require.Error(t, again("--socket", first.socket).Run(), "the socket of a live guest")
-	_, _ = first.Process.Kill(), first.Wait()
-	run := func(guest *exec.Cmd, b sandbox) {
-		require.NoError(t, guest.Start())
-		_, _ = wire.Shutdown.Call(t.Context(), b.relay(t), wire.None{})
-		require.NoError(t, guest.Wait())
-	}
-	run(again("--socket", first.socket), first)
-
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: first.socket})
-	require.NoError(t, err)
-	defer listener.Close()
-	file, err := listener.File()
-	require.NoError(t, err)
-	defer file.Close()
-	inheriting := again("--fd", "3")
-	inheriting.ExtraFiles = []*os.File{file}
-	run(inheriting, first)
 }

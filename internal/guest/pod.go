@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// dialPatience is long for a packet between two pods, and covers one that is sent again.
-const dialPatience = 2 * time.Second
+// probeDialTimeout is long for a packet between two pods, and allows for one retransmission.
+const probeDialTimeout = 2 * time.Second
 
 // podCommand runs the parts that only a Kubernetes pod needs.
 func podCommand(args []string) error {
@@ -32,8 +32,8 @@ func podCommand(args []string) error {
 	return errUsage
 }
 
-// preparePod makes what the sandbox's container mounts. A volume's own top belongs to root, and git
-// refuses to work in another user's folder.
+// preparePod makes the folders and files that the sandbox's container mounts. The workspace cannot be the volume
+// itself, which belongs to root, because git refuses to work in another user's folder.
 func preparePod(volume, home, size string) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -98,8 +98,9 @@ func keepCommand(args []string) error {
 	return keep(listener, *beacon, options)
 }
 
-// keep runs one guest after another, each when a host calls. The kubelet would restart a container
-// that ended only after a growing pause. The socket stays bound, so that no command can take its name.
+// keep runs one guest after another, and starts the next when a host connects. If the container ended with its guest,
+// the kubelet would restart it only after a growing delay. The socket stays bound throughout, so that no command can
+// take its name.
 func keep(listener *net.UnixListener, beacon string, options Options) error {
 	socket, err := listener.File()
 	if err != nil {
@@ -113,7 +114,7 @@ func keep(listener *net.UnixListener, beacon string, options Options) error {
 		if err := runWithBeacon(beacon, options); err != nil {
 			return err
 		}
-		if err := awaitCaller(socket); err != nil {
+		if err := awaitConnection(socket); err != nil {
 			return err
 		}
 	}
@@ -137,15 +138,15 @@ func runWithBeacon(address string, options Options) error {
 			case errors.Is(err, net.ErrClosed):
 				return
 			default:
-				time.Sleep(acceptPause)
+				time.Sleep(acceptRetryInterval)
 			}
 		}
 	})
 	return Run(options)
 }
 
-// awaitCaller returns when a connection is waiting, and leaves it for the next guest to accept.
-func awaitCaller(socket *os.File) error {
+// awaitConnection returns when a connection is waiting, and leaves it for the next guest to accept.
+func awaitConnection(socket *os.File) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return err
@@ -163,7 +164,7 @@ func awaitCaller(socket *os.File) error {
 
 // reach says whether a TCP address is "open" or "closed" to this pod.
 func reach(address string) string {
-	conn, err := net.DialTimeout("tcp", address, dialPatience)
+	conn, err := net.DialTimeout("tcp", address, probeDialTimeout)
 	if err != nil {
 		return "closed"
 	}

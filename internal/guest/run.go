@@ -2,10 +2,14 @@ package guest
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"sandbox-mcp/internal/guest/cgroup"
@@ -20,12 +24,12 @@ const (
 
 // Run makes this process the guest, and returns when the guest has ended, with every command.
 //
-// It hides the process from commands, adopts their orphans, and keeps its descriptors from them. As PID 1
-// it ignores every signal that it can, since commands may send those: stop it with [wire.Shutdown] or SIGKILL.
-// Dropping capabilities is the provider's work.
+// It hides the process from commands, adopts their orphans, and keeps its descriptors from them. As PID 1 it ignores
+// every signal that it can, because commands could send them: stop it with [wire.Shutdown] or SIGKILL. Dropping
+// capabilities is the provider's job.
 func Run(options Options) error {
-	yieldMemory() // Once the process is hidden, it cannot open its own score.
-	adopts, err := seclude()
+	raiseOOMScore() // Once the process is hidden, it cannot open its own score.
+	adopts, err := isolateProcess()
 	if err != nil {
 		return err
 	}
@@ -40,13 +44,13 @@ func Run(options Options) error {
 		ctx, stop = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 		defer stop()
 	}
-	limits := openLimits(options)
-	fitRuntime(options.inForce(limits))
+	limits := openCgroups()
+	fitRuntime(options.limitsInForce(limits))
 	return serve(ctx, options, limits, adopts)
 }
 
-// inForce adds the guest's own bound on processes to the limits of the cgroups.
-func (o Options) inForce(group *cgroup.Group) wire.Limits {
+// limitsInForce combines the guest's own PID limit with the limits of the cgroups.
+func (o Options) limitsInForce(group *cgroup.Group) wire.Limits {
 	limits := group.Limits()
 	if o.PIDs > 0 && (limits.PIDs == 0 || o.PIDs < limits.PIDs) {
 		limits.PIDs = o.PIDs
@@ -54,7 +58,7 @@ func (o Options) inForce(group *cgroup.Group) wire.Limits {
 	return limits
 }
 
-// discardSignals catches rather than ignores them, since commands would inherit the ignoring.
+// discardSignals catches signals and drops them. It cannot ignore them, because commands would inherit that.
 func discardSignals() {
 	const lastStandard = 31
 	unread := make(chan os.Signal, 1)
@@ -65,6 +69,7 @@ func discardSignals() {
 	}
 }
 
+// fitRuntime sizes the Go runtime to the sandbox's limits.
 func fitRuntime(limits wire.Limits) {
 	procs := min(runtime.GOMAXPROCS(0), maxProcs)
 	if limits.PIDs > 0 && limits.PIDs < tightPIDs {
@@ -74,4 +79,36 @@ func fitRuntime(limits wire.Limits) {
 		debug.SetMemoryLimit(limits.Memory / 2)
 	}
 	threads.Fit(procs)
+}
+
+// oomScore is above that of the machine's other programs, and below that of commands.
+const oomScore = 500
+
+// raiseOOMScore makes the sandbox the first thing that the kernel kills when the machine runs out of memory. A command
+// gets a still higher score just after it starts; a process that it starts before then inherits this one.
+func raiseOOMScore() {
+	const path = "/proc/self/oom_score_adj"
+	current, _ := os.ReadFile(path)
+	if score, err := strconv.Atoi(strings.TrimSpace(string(current))); err == nil && score < oomScore {
+		_ = os.WriteFile(path, []byte(strconv.Itoa(oomScore)), 0) // Commands get theirs all the same.
+	}
+}
+
+// closeParents removes the write permission from the folders above the workspace. Work there, such as a worktree at
+// ../side, would be in no checkpoint, so it should fail at once. This guards only against mistakes. It works for root
+// too, because root has no capabilities in a sandbox.
+func closeParents(root, home string) {
+	const writeBits = 0o222
+	if resolved, err := filepath.EvalSymlinks(home); err == nil {
+		home = resolved
+	}
+	for dir := filepath.Dir(root); dir != home; dir = filepath.Dir(dir) {
+		info, err := os.Stat(dir)
+		if err == nil && info.Mode()&writeBits != 0 && info.Mode()&fs.ModeSticky == 0 && !wire.IsToolFolder(dir, home) {
+			_ = os.Chmod(dir, info.Mode()&^writeBits) // If this fails, commands cannot write there either.
+		}
+		if filepath.Dir(dir) == "/" {
+			return
+		}
+	}
 }

@@ -17,18 +17,20 @@ import (
 )
 
 const (
-	secretPatience = 30 * time.Second
+	secretTimeout = 30 * time.Second
 
-	blindNote = "This runtime does not say who connects to the guest, so only a secret keeps commands from it, and gVisor lets them read that."
+	unknownPeerNote = "This runtime does not say who connects to the guest, so only a secret keeps commands from it, and gVisor lets them read that."
 )
 
-// errUnknownPeer is the refusal that a secret makes up for.
+// errUnknownPeer is no reason to refuse a connection that gives the secret.
 var errUnknownPeer = errors.New("refused: this runtime does not say which process is connecting")
 
-// takeSecret keeps [wire.SecretVariable] from commands, and moves the state to the folder that it names.
-// That goes by a descriptor, so that no error message gives the name away.
-func takeSecret(options *Options) error {
-	if options.Secret = os.Getenv(wire.SecretVariable); options.Secret == "" {
+// readSecretVariable moves [wire.SecretVariable] from the environment, which commands inherit, into the options. The
+// state is then in the folder that has the secret as its name. The guest refers to that folder by a descriptor, so that
+// no error message reveals the name.
+func readSecretVariable(options *Options) error {
+	options.Secret = os.Getenv(wire.SecretVariable)
+	if options.Secret == "" {
 		return nil
 	}
 	fd, err := unix.Open(filepath.Join(options.State, options.Secret), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -45,7 +47,7 @@ func awaitSecret(conn net.Conn, secret string, hashed bool) error {
 		return nil
 	}
 	given := make([]byte, len(secret))
-	_ = conn.SetReadDeadline(time.Now().Add(secretPatience))
+	_ = conn.SetReadDeadline(time.Now().Add(secretTimeout))
 	_, err := io.ReadFull(conn, given)
 	if hashed {
 		given = fmt.Appendf(nil, "%x", sha256.Sum256(given))

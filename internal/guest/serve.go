@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -26,45 +25,30 @@ import (
 )
 
 const (
-	defaultGrace = 3 * time.Second
-
-	// firstGraces is how much longer the first connection may take, since an engine has to start its relay.
-	firstGraces = 20
-
-	shutdownPause = 20 * time.Millisecond // for the answer to leave
-	acceptPause   = 50 * time.Millisecond
-	shrinkAfter   = 2 * time.Second // without a call, memory goes back to the system
+	shutdownDelay       = 20 * time.Millisecond // lets the answer to Shutdown be sent
+	acceptRetryInterval = 50 * time.Millisecond
+	freeMemoryAfter     = 2 * time.Second // without a call, memory goes back to the system
 )
 
 // A guest is the state that all connections share.
 type guest struct {
-	options  Options
-	instance string
-	limits   *cgroup.Group
-	table    *proc.Table
-	mux      wire.Mux
-	stop     func()
-	shrink   *time.Timer
-	blind    atomic.Bool // the runtime does not name a socket's peer
-
-	mu       sync.Mutex
-	peers    map[net.Conn]int // the process at the other end, if it is a relay
-	linger   bool
-	leaving  *time.Timer
-	leaveAt  time.Time
-	lastCall time.Time
+	options     Options
+	instance    string
+	limits      *cgroup.Group
+	table       *proc.Table
+	connections *connections
+	mux         wire.Mux
+	hasGitLFS   func() bool
+	unknownPeer atomic.Bool // the runtime does not say which process is at the other end of a socket
 }
 
 // Serve is a guest that shares its process, as in a test. It returns when ctx ends or the guest does,
 // after ending every command.
 func Serve(ctx context.Context, options Options) error {
-	return serve(ctx, options, openLimits(options), false)
+	return serve(ctx, options, openCgroups(), false)
 }
 
-func openLimits(options Options) *cgroup.Group {
-	if options.Cgroups != nil {
-		return cgroup.New(options.Cgroups)
-	}
+func openCgroups() *cgroup.Group {
 	membership, _ := os.ReadFile("/proc/self/cgroup")
 	return cgroup.New(cgroup.Find("/sys/fs/cgroup", string(membership)))
 }
@@ -81,79 +65,75 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	options.Grace = cmp.Or(options.Grace, defaultGrace)
-	g := &guest{
-		options: options, instance: rand.Text(), limits: limits, table: table, stop: stop,
-		peers: map[net.Conn]int{}, linger: options.Linger, lastCall: time.Now(),
-		shrink: time.AfterFunc(shrinkAfter, debug.FreeOSMemory),
+	g := &guest{options: options, instance: rand.Text(), limits: limits, table: table, connections: newConnections(options.Linger, stop)}
+	defer g.connections.close()
+	g.hasGitLFS = sync.OnceValue(func() bool {
+		_, err := exec.LookPath("git-lfs")
+		return err == nil
+	})
+	freeMemory := time.AfterFunc(freeMemoryAfter, debug.FreeOSMemory)
+	defer freeMemory.Stop()
+	g.mux.OnCall = func(method string) {
+		if method != string(wire.Info) {
+			g.connections.noteCall()
+			freeMemory.Reset(freeMemoryAfter)
+		}
 	}
-	defer g.shrink.Stop()
-	g.leaveAt = time.Now().Add(firstGraces * options.Grace)
-	g.leaving = time.AfterFunc(time.Until(g.leaveAt), g.leaveIfAlone)
-	defer g.leaving.Stop()
 
 	router := ports.NewRouter()
 	router.Handle(&g.mux)
 	table.Handle(&g.mux)
 	files.Handle(&g.mux, options.Root)
 	g.handleControl()
-	handleSetAside(&g.mux, options.Root)
 	handleHome(&g.mux, options.Root, options.State)
-	closeFolder := handleFolder(&g.mux, workspace{root: options.Root, state: options.State, table: table, busy: g.busy})
+	workspace := newFolderServer(options.Root, options.State, table, g.busy)
+	workspace.handle(&g.mux)
 
-	var connections sync.WaitGroup
+	var serving sync.WaitGroup
 	context.AfterFunc(ctx, func() { _ = options.Listener.Close() })
-	g.accept(ctx, &connections)
+	g.accept(ctx, &serving)
+	time.AfterFunc(shutdownDelay, stop)
 	table.Stop()
 	<-ctx.Done()
-	connections.Wait()
+	serving.Wait()
 	table.Close()
 	router.Close()
-	return closeFolder()
+	workspace.close()
+	return nil
 }
 
-func (g *guest) accept(ctx context.Context, connections *sync.WaitGroup) {
+// accept serves each connection in a goroutine, until the listener is closed.
+func (g *guest) accept(ctx context.Context, serving *sync.WaitGroup) {
 	for {
 		conn, err := g.options.Listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
-			time.AfterFunc(shutdownPause, g.stop)
 			return
 		} else if err != nil { // Out of descriptors, for now.
-			time.Sleep(acceptPause)
+			time.Sleep(acceptRetryInterval)
 			continue
 		}
-		connections.Go(func() {
+		serving.Go(func() {
 			opened := time.Now()
 			if err := g.admit(ctx, conn); err != nil {
 				_, _ = fmt.Fprintln(conn, err)
 				_ = conn.Close()
 				return
 			}
-			_ = g.mux.Serve(ctx, inLane(conn)) // The host reports a failed handshake.
-			g.release(conn, opened)
+			_ = g.mux.Serve(ctx, limited(conn)) // The host reports a failed handshake.
+			g.connections.remove(conn, opened)
 		})
 	}
 }
 
-// inLane passes over a connection that has no descriptor, as in a test.
-func inLane(conn net.Conn) io.ReadWriteCloser {
+// limited makes a connection's system calls wait for a slot of [threads.Quick]. One without a descriptor makes none.
+func limited(conn net.Conn) io.ReadWriteCloser {
 	if socket, ok := conn.(threads.Pollable); ok {
 		return threads.Polled(socket)
 	}
 	return conn
 }
 
-// release starts the grace anew, unless the connection only asked for info: polling must keep nothing alive.
-func (g *guest) release(conn net.Conn, opened time.Time) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.peers, conn)
-	if end := time.Now().Add(g.options.Grace); g.lastCall.After(opened) || end.Before(g.leaveAt) {
-		g.leaveAt = end
-	}
-	g.leaving.Reset(time.Until(g.leaveAt))
-}
-
+// admit checks that a connection comes from a host, and registers it.
 func (g *guest) admit(ctx context.Context, conn net.Conn) (err error) {
 	peer := 0
 	if g.options.Guarded {
@@ -161,59 +141,27 @@ func (g *guest) admit(ctx context.Context, conn net.Conn) (err error) {
 		if err != nil && (g.options.Secret == "" || !errors.Is(err, errUnknownPeer)) {
 			return err
 		} else if err != nil {
-			g.blind.Store(true)
+			g.unknownPeer.Store(true)
 		}
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 	if err := awaitSecret(conn, g.options.Secret, g.options.Hashed); err != nil {
 		return err
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if ctx.Err() != nil {
-		return errors.New("the sandbox is stopping")
-	}
-	g.peers[conn] = peer
-	return nil
+	return g.connections.add(ctx, conn, peer)
 }
 
-func (g *guest) leaveIfAlone() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if len(g.peers) == 0 && !g.linger {
-		g.stop()
-	}
-}
-
-// busy also counts what an engine started in a sandbox of our own, such as a person's shell.
+// busy reports whether any process but the guest and its relays is alive in the sandbox. That includes one that an
+// engine started, such as a person's shell. It is cheap.
 func (g *guest) busy() bool {
-	if g.table.Busy() {
-		return true
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	relays := map[int]bool{}
-	for _, pid := range g.peers {
-		relays[pid] = true
-	}
-	return hasStrangers(relays)
+	return g.table.Busy() || hasOtherProcesses(g.connections.relays())
 }
 
 func (g *guest) handleControl() {
-	g.mux.OnCall = func(method string) {
-		if method != string(wire.Info) {
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			g.lastCall = time.Now()
-			g.shrink.Reset(shrinkAfter)
-		}
-	}
 	wire.Info.Handle(&g.mux, g.info)
 	wire.Watch.Handle(&g.mux, (&events{root: g.options.Root}).watch)
 	wire.SetLinger.Handle(&g.mux, func(_ context.Context, linger bool) (wire.None, error) {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.linger = linger
+		g.connections.setLinger(linger)
 		return wire.None{}, nil
 	})
 	wire.Shutdown.Handle(&g.mux, func(context.Context, wire.None) (wire.None, error) {
@@ -233,22 +181,20 @@ func (g *guest) handleControl() {
 }
 
 func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
-	_, errLFS := exec.LookPath("git-lfs")
 	running, lastEnd := g.table.Activity()
 	info := wire.GuestInfo{
-		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.inForce(g.limits),
-		GitLFS: errLFS == nil,
+		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.limitsInForce(g.limits),
+		GitLFS: g.hasGitLFS(),
 		Notes:  g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
 		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH, HomeInDoubt: homeInDoubt(g.options.State),
 	}
-	if g.blind.Load() {
-		info.Notes = append(slices.Clip(info.Notes), blindNote)
+	if g.unknownPeer.Load() {
+		info.Notes = append(slices.Clip(info.Notes), unknownPeerNote)
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	info.Connections, info.Linger = len(g.peers), g.linger
+	var lastCall time.Time
+	info.Connections, info.Linger, lastCall = g.connections.state()
 	if running == 0 {
-		info.Idle = min(time.Since(g.lastCall), time.Since(lastEnd))
+		info.Idle = min(time.Since(lastCall), time.Since(lastEnd))
 	}
 	return info, nil
 }

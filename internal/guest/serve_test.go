@@ -29,48 +29,21 @@ func TestMain(m *testing.M) {
 
 func TestInfoAndLinger(t *testing.T) {
 	t.Setenv("GUEST_TEST", "value")
-	const grace = 100 * time.Millisecond
-	g := guesttest.New(t, guest.Options{Grace: grace, Linger: true, Notes: []string{"a note"}})
+	g := guesttest.New(t, guest.Options{Linger: true, Notes: []string{"a note"}})
 	s := g.Connect(t)
 	assert.Equal(t, map[string]string{"GUEST_TEST": "value"}, call(t, s, wire.Getenv, []string{"GUEST_TEST", "GUEST_ABSENT"}))
-	assert.Positive(t, call(t, s, wire.Info, wire.None{}).Idle)
+	start := time.Now()
+	call(t, s, wire.Info, wire.None{})
+	assert.LessOrEqual(t, time.Since(start), call(t, s, wire.Info, wire.None{}).Idle, "asking for info is not a call")
 	background(t, s, wire.ExecRequest{Command: "exec sleep 600"})
 	require.NoError(t, s.Close())
-	select {
-	case <-g.Done:
-		t.Fatal("a guest that lingers has left")
-	case <-time.After(3 * grace):
-	}
 
 	s = g.Connect(t)
 	eventually(t, func() bool { return call(t, s, wire.Info, wire.None{}).Connections == 1 })
 	info := call(t, s, wire.Info, wire.None{})
-	assert.Equal(t, []any{1, 1, time.Duration(0), []string{"a note"}}, []any{info.Processes, info.Commands, info.Idle, info.Notes})
+	assert.Equal(t, []any{1, 1, time.Duration(0), []string{"a note"}, true}, []any{info.Processes, info.Commands, info.Idle, info.Notes, info.Linger})
 	call(t, s, wire.SetLinger, false)
-	require.NoError(t, s.Close())
-	<-g.Done
-}
-
-func TestAskingForInfoKeepsNoGuestAlive(t *testing.T) {
-	const grace = 300 * time.Millisecond
-	g := guesttest.New(t, guest.Options{Grace: grace, Linger: true})
-	s := g.Connect(t)
-	call(t, s, wire.SetLinger, false)
-	require.NoError(t, s.Close())
-	for range 200 {
-		select {
-		case <-g.Done:
-			return
-		case <-time.After(grace / 10):
-		}
-		if conn, err := net.Dial("unix", g.Socket); err == nil {
-			if s, err := wire.Connect(t.Context(), conn); err == nil {
-				_, _ = wire.Info.Call(t.Context(), s, wire.None{}) // It may be leaving.
-				_ = s.Close()
-			}
-		}
-	}
-	t.Fatal("the guest stayed for as long as it was polled")
+	assert.False(t, call(t, s, wire.Info, wire.None{}).Linger)
 }
 
 // answerAs reads each connection to its end, and only then answers and closes.
@@ -204,7 +177,7 @@ func TestEvents(t *testing.T) {
 }
 
 func TestUsage(t *testing.T) {
-	for _, args := range [][]string{nil, {"serve"}, {"serve", "--root", "relative", "--state", "s", "--fd", "3"}, {"relay"}, {"relay", "--what"}} {
+	for _, args := range [][]string{nil, {"serve"}, {"serve", "--root", "relative", "--state", "s", "--socket", "@s"}, {"relay"}, {"relay", "--what"}} {
 		assert.Equal(t, 2, guest.Main(args), args)
 	}
 }

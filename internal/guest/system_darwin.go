@@ -7,10 +7,10 @@ import (
 
 // Without namespaces there is no isolation to uphold.
 
-func hide() error { return nil }
+func hideProcess() error { return nil }
 
-func seclude() (adopts bool, err error) { return false, nil }
+func isolateProcess() (adopts bool, err error) { return false, nil }
 
 func outsidePeer(net.Conn) (int, error) { return 0, errors.New("refused: a guarded guest needs Linux") }
 
-func hasStrangers(map[int]bool) bool { return false }
+func hasOtherProcesses(map[int]bool) bool { return false }

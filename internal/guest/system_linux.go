@@ -14,16 +14,17 @@ import (
 	"sandbox-mcp/internal/guest/proc"
 )
 
-// hide keeps other processes of the same user from this one's memory and descriptors.
-func hide() error {
+// hideProcess stops other processes of the same user from reading this one's memory and descriptors.
+func hideProcess() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return fmt.Errorf("hide the guest from commands: %w", err)
+		return fmt.Errorf("hideProcess the guest from commands: %w", err)
 	}
 	return nil
 }
 
-// seclude prepares the process for commands, and reports whether their orphans become its children.
-func seclude() (adopts bool, err error) {
+// isolateProcess hides the process and keeps its open descriptors from commands. It reports whether the orphans of
+// commands become its children.
+func isolateProcess() (adopts bool, err error) {
 	open, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		return false, fmt.Errorf("the guest needs /proc: %w", err)
@@ -33,10 +34,10 @@ func seclude() (adopts bool, err error) {
 			unix.CloseOnExec(fd)
 		}
 	}
-	return os.Getpid() == 1 || unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil, hide()
+	return os.Getpid() == 1 || unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil, hideProcess()
 }
 
-// outsidePeer returns the process at the other end of a Unix socket, unless a command could be behind it.
+// outsidePeer returns the process at the other end of a Unix socket, and refuses one that a command could have started.
 // Only a process that was put into the PID namespace from outside has no parent in it.
 func outsidePeer(conn net.Conn) (int, error) {
 	socket, ok := conn.(*net.UnixConn)
@@ -63,7 +64,7 @@ func outsidePeer(conn net.Conn) (int, error) {
 	return pid, nil
 }
 
-// hasStrangers reports whether this process's own PID namespace holds any other but the known ones.
-func hasStrangers(known map[int]bool) bool {
+// hasOtherProcesses reports whether the guest has a PID namespace of its own with a process in it that is not known.
+func hasOtherProcesses(known map[int]bool) bool {
 	return os.Getpid() == 1 && slices.ContainsFunc(proc.PIDs(), func(pid int) bool { return pid != 1 && !known[pid] })
 }

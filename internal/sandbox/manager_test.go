@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/fstest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -281,20 +279,4 @@ func TestFork(t *testing.T) {
 		require.ErrorIs(t, err, c.class)
 	}
 	assert.Equal(t, "default:running of-:running of-base:running", listed(t, m, cfg, sandbox.Filter{}))
-}
-
-func TestFiles(t *testing.T) {
-	t.Parallel()
-	site := sandboxtest.New(t, "")
-	conn := ensure(t, site.Manager(sandbox.Options{}), site.Config(""))
-	files := conn.Files(t.Context())
-	require.NoError(t, errors.Join(
-		files.WriteFile("a/old", strings.NewReader("text"), 0o600), files.WriteFile("gone/x", strings.NewReader(""), 0o600),
-		files.MkdirAll("empty/deep", 0o755), files.Rename("a/old", "a/new"), files.RemoveAll("gone"),
-	))
-	sh(t, conn, "ln -s a/new link")
-	require.NoError(t, fstest.TestFS(files, "a/new", "empty/deep", "link"))
-	_, err := fs.ReadFile(files, "gone/x")
-	require.ErrorIs(t, err, fs.ErrNotExist)
-	require.ErrorIs(t, files.RemoveAll("../up"), fs.ErrInvalid)
 }

@@ -17,7 +17,7 @@ import (
 	"sandbox-mcp/internal/support/text"
 )
 
-// unlimited is below the huge number by which version 1 spells no limit.
+// unlimited is a little below the huge number that version 1 uses for no limit.
 const unlimited = 1 << 62
 
 // A Group is the cgroups of a sandbox.

@@ -22,17 +22,18 @@ import (
 
 const maxLinks = 40
 
-// Files serves the files of a sandbox.
-type Files struct {
+// A server serves the files of a sandbox.
+type server struct {
 	root string
 
-	// changing keeps a write from landing between the two halves of an edit. Its holder keeps its turn.
+	// changing keeps a write from coming between an edit's read and its write. Its holder must not release its slot of
+	// [threads.Disk], which the goroutines that wait for the lock could then fill.
 	changing sync.Mutex
 }
 
 // Handle serves the methods about files. Relative paths start at root.
 func Handle(mux *wire.Mux, root string) {
-	f := &Files{root: root}
+	f := &server{root: root}
 	handle(mux, wire.Read, f.read, func(r wire.ReadRequest) wire.Path { return r.Path })
 	handle(mux, wire.Write, f.write, func(r wire.WriteRequest) wire.Path { return r.Path })
 	handle(mux, wire.Edit, f.edit, func(r wire.EditRequest) wire.Path { return r.Path })
@@ -41,14 +42,13 @@ func Handle(mux *wire.Mux, root string) {
 	handle(mux, wire.Lstat, f.lstat, func(p wire.Path) wire.Path { return p })
 	handle(mux, wire.Mkdir, f.mkdir, func(r wire.MkdirRequest) wire.Path { return r.Path })
 	handle(mux, wire.Remove, f.remove, func(r wire.RemoveRequest) wire.Path { return r.Path })
-	handle(mux, wire.Rename, f.rename, func(r wire.RenameRequest) wire.Path { return r.From })
 	handle(mux, wire.Symlink, f.symlink, func(r wire.SymlinkRequest) wire.Path { return r.Path })
 	handleStream(mux, wire.FileList, f.list, func(p wire.Path) wire.Path { return p })
 	handleStream(mux, wire.FileOpen, f.send, func(r wire.OpenRequest) wire.Path { return r.Path })
 	handleStream(mux, wire.FileCreate, f.receive, func(r wire.CreateRequest) wire.Path { return r.Path })
 }
 
-// handle serves a method in the disk lane. Its errors are about one path.
+// handle serves a method while it holds a slot of [threads.Disk]. Errors name the path that subject returns.
 func handle[Req, Res any](mux *wire.Mux, method wire.Method[Req, Res], run func(context.Context, Req) (Res, error), subject func(Req) wire.Path) {
 	method.Handle(mux, func(ctx context.Context, request Req) (Res, error) {
 		threads.Disk.Enter()
@@ -66,21 +66,21 @@ func handleStream[Req any](mux *wire.Mux, method wire.StreamMethod[Req], run fun
 	})
 }
 
-// A host is the other end of a call. It may be slow, so nobody waits for it in the disk lane.
+// A host is the other end of a call. It may be slow, so the handler releases its slot while it waits for it.
 type host struct{ stream *wire.Stream }
 
 func (h host) Send(message any) (err error) {
-	threads.Disk.Aside(func() { err = h.stream.Send(message) })
+	threads.Disk.Without(func() { err = h.stream.Send(message) })
 	return err
 }
 
 func (h host) Read(p []byte) (n int, err error) {
-	threads.Disk.Aside(func() { n, err = h.stream.Read(p) })
+	threads.Disk.Without(func() { n, err = h.stream.Read(p) })
 	return n, err
 }
 
 func (h host) Write(p []byte) (n int, err error) {
-	threads.Disk.Aside(func() { n, err = h.stream.Write(p) })
+	threads.Disk.Without(func() { n, err = h.stream.Write(p) })
 	return n, err
 }
 
@@ -113,7 +113,7 @@ func explain(path wire.Path, err error) error {
 }
 
 // absolute joins without cleaning, since ".." after a link does not undo it.
-func (f *Files) absolute(path wire.Path) string {
+func (f *server) absolute(path wire.Path) string {
 	if wire.InHome(path.Name) && os.Getenv("HOME") != "" {
 		return os.Getenv("HOME") + path.Name[1:]
 	}
@@ -126,16 +126,17 @@ func (f *Files) absolute(path wire.Path) string {
 	return f.root + "/" + path.Dir + "/" + path.Name
 }
 
-// resolve returns an absolute path without links; its end need not exist. It follows links by their
-// text, as the kernel would follow those under /proc to wherever the guest's descriptors lead.
-func (f *Files) resolve(path wire.Path, followLast bool) (string, error) {
+// resolve returns an absolute path without links, whose last parts need not exist. It reads each link's text itself,
+// because the kernel would follow a link under /proc to wherever a descriptor of the guest leads.
+func (f *server) resolve(path wire.Path, followLast bool) (string, error) {
 	if path.Name == "" || strings.ContainsRune(path.Name, 0) {
 		return "", errs.InvalidArgument.Errorf("path is empty, or holds a NUL character")
 	}
 	resolved, rest := "/", split(f.absolute(path))
 	for links := 0; len(rest) > 0; {
 		next := filepath.Join(resolved, rest[0])
-		if rest = rest[1:]; isGuests(next) {
+		rest = rest[1:]
+		if inGuestProc(next) {
 			return "", errs.InvalidArgument.Errorf("%s is not a file but a part of the sandbox's own program; use a command", path.Name)
 		}
 		target, err := os.Readlink(next)
@@ -143,7 +144,8 @@ func (f *Files) resolve(path wire.Path, followLast bool) (string, error) {
 			resolved = next
 			continue
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return "", syscall.ELOOP
 		}
 		if filepath.IsAbs(target) {
@@ -158,8 +160,8 @@ func split(path string) []string {
 	return strings.FieldsFunc(path, func(r rune) bool { return r == '/' })
 }
 
-// isGuests reports whether a path without links lies in the /proc folder of one of this process's threads.
-func isGuests(path string) bool {
+// inGuestProc reports whether a path without links lies in the /proc folder of one of this process's threads.
+func inGuestProc(path string) bool {
 	rest, ok := strings.CutPrefix(path, "/proc/")
 	parts := split(rest)
 	if !ok || len(parts) < 2 || slices.Contains([]string{"mounts", "mountinfo", "cgroup", "net"}, parts[1]) {
@@ -170,7 +172,7 @@ func isGuests(path string) bool {
 }
 
 // open opens a regular file or a folder for reading.
-func (f *Files) open(path wire.Path) (*os.File, fs.FileInfo, error) {
+func (f *server) open(path wire.Path) (*os.File, fs.FileInfo, error) {
 	resolved, err := f.resolve(path, true)
 	if err != nil {
 		return nil, nil, err

@@ -17,7 +17,7 @@ import (
 
 const listBatch = 1000
 
-// A cancellable file stops being read when its context ends. However long it is, it holds up no other call.
+// A cancellable file stops being read when its context ends, and lets other calls go first between reads.
 type cancellable struct {
 	io.ReadSeeker
 	ctx context.Context
@@ -31,7 +31,7 @@ func (c cancellable) Read(p []byte) (int, error) {
 	return c.ReadSeeker.Read(p)
 }
 
-func (f *Files) read(ctx context.Context, request wire.ReadRequest) (wire.ReadResult, error) {
+func (f *server) read(ctx context.Context, request wire.ReadRequest) (wire.ReadResult, error) {
 	file, info, err := f.open(request.Path)
 	if err != nil {
 		return wire.ReadResult{}, err
@@ -74,7 +74,7 @@ func sortedNames(folder *os.File) ([]string, error) {
 	return names, nil
 }
 
-func (f *Files) list(ctx context.Context, path wire.Path, stream host) error {
+func (f *server) list(ctx context.Context, path wire.Path, stream host) error {
 	folder, _, err := f.open(path)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func (f *Files) list(ctx context.Context, path wire.Path, stream host) error {
 	return ctx.Err()
 }
 
-func (f *Files) send(_ context.Context, request wire.OpenRequest, stream host) error {
+func (f *server) send(_ context.Context, request wire.OpenRequest, stream host) error {
 	file, info, err := f.open(request.Path)
 	if err != nil {
 		return err
@@ -108,9 +108,6 @@ func (f *Files) send(_ context.Context, request wire.OpenRequest, stream host) e
 	defer file.Close()
 	if info.IsDir() {
 		return syscall.EISDIR
-	}
-	if _, err := file.Seek(request.Offset, io.SeekStart); err != nil {
-		return err
 	}
 	described := describe(info)
 	described.Name = filepath.Base(request.Path.Name)
@@ -121,15 +118,15 @@ func (f *Files) send(_ context.Context, request wire.OpenRequest, stream host) e
 	return err
 }
 
-func (f *Files) stat(_ context.Context, path wire.Path) (wire.FileInfo, error) {
+func (f *server) stat(_ context.Context, path wire.Path) (wire.FileInfo, error) {
 	return f.describe(path, true)
 }
 
-func (f *Files) lstat(_ context.Context, path wire.Path) (wire.FileInfo, error) {
+func (f *server) lstat(_ context.Context, path wire.Path) (wire.FileInfo, error) {
 	return f.describe(path, false)
 }
 
-func (f *Files) describe(path wire.Path, follow bool) (wire.FileInfo, error) {
+func (f *server) describe(path wire.Path, follow bool) (wire.FileInfo, error) {
 	resolved, err := f.resolve(path, follow)
 	if err != nil {
 		return wire.FileInfo{}, err
@@ -141,6 +138,6 @@ func (f *Files) describe(path wire.Path, follow bool) (wire.FileInfo, error) {
 
 // Open opens a file of the workspace at root for reading, as the read tool would.
 func Open(root, name string) (io.ReadCloser, error) {
-	file, _, err := (&Files{root: root}).open(wire.Path{Name: "./" + name})
+	file, _, err := (&server{root: root}).open(wire.Path{Name: "./" + name})
 	return file, err
 }

@@ -39,7 +39,7 @@ type search struct {
 	result           wire.SearchResult
 }
 
-func (f *Files) search(ctx context.Context, request wire.SearchRequest) (wire.SearchResult, error) {
+func (f *server) search(ctx context.Context, request wire.SearchRequest) (wire.SearchResult, error) {
 	s, err := f.newSearch(request)
 	if err != nil {
 		return wire.SearchResult{}, err
@@ -70,7 +70,7 @@ func (f *Files) search(ctx context.Context, request wire.SearchRequest) (wire.Se
 	return s.result, cmp.Or(err, ctx.Err())
 }
 
-func (f *Files) newSearch(request wire.SearchRequest) (*search, error) {
+func (f *server) newSearch(request wire.SearchRequest) (*search, error) {
 	request.Path.Name = cmp.Or(request.Path.Name, ".")
 	request.Glob = strings.TrimPrefix(request.Glob, "./")
 	if !doublestar.ValidatePattern(request.Glob) {
@@ -113,7 +113,8 @@ func (s *search) visit(ctx context.Context, path string, entry fs.DirEntry) erro
 			s.result.Paths = append(s.result.Paths, shown)
 		}
 	case entry.Type().IsRegular():
-		if s.pending = append(s.pending, path); len(s.pending) == searchBatch {
+		s.pending = append(s.pending, path)
+		if len(s.pending) == searchBatch {
 			s.grepPending(ctx)
 		}
 	}
@@ -121,7 +122,7 @@ func (s *search) visit(ctx context.Context, path string, entry fs.DirEntry) erro
 }
 
 func (s *search) skips(path string, entry fs.DirEntry) bool {
-	if tree.InGit(entry.Name()) || strings.HasPrefix(entry.Name(), folder.TempPrefix) || isGuests(path) {
+	if tree.InGit(entry.Name()) || strings.HasPrefix(entry.Name(), folder.TempPrefix) || inGuestProc(path) {
 		return true
 	}
 	if slices.Contains([]string{"/proc", "/sys", "/dev"}, path) {
@@ -134,7 +135,7 @@ func (s *search) skips(path string, entry fs.DirEntry) bool {
 	return s.rules != nil && s.rules.Ignored(relative(s.root, path), entry.IsDir())
 }
 
-// globMatches takes a glob that starts at the searched folder, or where results do.
+// globMatches accepts a glob that is relative to the searched folder, or to the folder that results are relative to.
 func (s *search) globMatches(path string) bool {
 	glob := s.request.Glob
 	if glob == "" {
@@ -179,7 +180,7 @@ func (s *search) grepPending(ctx context.Context) {
 			}
 		})
 	}
-	threads.Disk.Aside(workers.Wait)
+	threads.Disk.Without(workers.Wait)
 	s.pending = s.pending[:0]
 	for _, match := range slices.Concat(found...) {
 		if !s.spend(len(match.Path) + len(match.Text)) {

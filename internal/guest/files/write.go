@@ -31,7 +31,7 @@ const (
 
 func stagingName() string { return folder.TempPrefix + rand.Text() }
 
-func (f *Files) write(_ context.Context, request wire.WriteRequest) (wire.WriteResult, error) {
+func (f *server) write(_ context.Context, request wire.WriteRequest) (wire.WriteResult, error) {
 	return f.replace(wire.CreateRequest{Path: request.Path, Mode: request.Mode}, &f.changing, writeAll(request.Content))
 }
 
@@ -42,7 +42,7 @@ func writeAll(data []byte) func(*os.File) error {
 	}
 }
 
-func (f *Files) receive(_ context.Context, request wire.CreateRequest, stream host) error {
+func (f *server) receive(_ context.Context, request wire.CreateRequest, stream host) error {
 	result, err := f.replace(request, &f.changing, func(file *os.File) error {
 		if err := stream.Send(wire.None{}); err != nil {
 			return err
@@ -55,7 +55,7 @@ func (f *Files) receive(_ context.Context, request wire.CreateRequest, stream ho
 	return stream.Send(result)
 }
 
-func (f *Files) edit(_ context.Context, request wire.EditRequest) (wire.EditResult, error) {
+func (f *server) edit(_ context.Context, request wire.EditRequest) (wire.EditResult, error) {
 	f.changing.Lock()
 	defer f.changing.Unlock()
 	file, info, err := f.open(request.Path)
@@ -81,8 +81,8 @@ func (f *Files) edit(_ context.Context, request wire.EditRequest) (wire.EditResu
 	return result, err
 }
 
-// replace has fill write a new file, and moves that into place while holding turn.
-func (f *Files) replace(request wire.CreateRequest, turn sync.Locker, fill func(*os.File) error) (wire.WriteResult, error) {
+// replace has fill write a new file, and moves that into place while it holds lock.
+func (f *server) replace(request wire.CreateRequest, lock sync.Locker, fill func(*os.File) error) (wire.WriteResult, error) {
 	path, err := f.resolve(request.Path, true)
 	if err != nil {
 		return wire.WriteResult{}, err
@@ -102,7 +102,7 @@ func (f *Files) replace(request wire.CreateRequest, turn sync.Locker, fill func(
 	}
 	made, err := makeParents(filepath.Dir(path))
 	if err == nil {
-		err = stage(path, request, turn, fill)
+		err = stage(path, request, lock, fill)
 	}
 	for i := len(made) - 1; i >= 0 && err != nil; i-- {
 		_ = unix.Rmdir(made[i])
@@ -127,7 +127,7 @@ func makeParents(path string) ([]string, error) {
 	return append(made, path), nil
 }
 
-func stage(path string, request wire.CreateRequest, turn sync.Locker, fill func(*os.File) error) (err error) {
+func stage(path string, request wire.CreateRequest, lock sync.Locker, fill func(*os.File) error) (err error) {
 	folder, err := OpenFolder(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -160,13 +160,13 @@ func stage(path string, request wire.CreateRequest, turn sync.Locker, fill func(
 	if err != nil {
 		return err
 	}
-	turn.Lock()
-	defer turn.Unlock()
+	lock.Lock()
+	defer lock.Unlock()
 	return unix.Renameat(folder, name, folder, filepath.Base(path))
 }
 
-// closeBeforeExec closes a file and waits out any fork that holds a copy of it: running a program
-// fails while it is open for writing.
+// closeBeforeExec closes a file, and waits for any fork that holds a copy of its descriptor. A program cannot be run
+// while it is open for writing.
 func closeBeforeExec(file *os.File) error {
 	err := file.Close()
 	syscall.ForkLock.RLock()
@@ -174,7 +174,7 @@ func closeBeforeExec(file *os.File) error {
 	return err
 }
 
-func (f *Files) mkdir(_ context.Context, request wire.MkdirRequest) (wire.None, error) {
+func (f *server) mkdir(_ context.Context, request wire.MkdirRequest) (wire.None, error) {
 	path, err := f.resolve(request.Path, true)
 	if err != nil {
 		return wire.None{}, err
@@ -185,7 +185,7 @@ func (f *Files) mkdir(_ context.Context, request wire.MkdirRequest) (wire.None, 
 	return wire.None{}, os.MkdirAll(path, cmp.Or(request.Mode.Perm(), 0o755))
 }
 
-func (f *Files) remove(_ context.Context, request wire.RemoveRequest) (wire.None, error) {
+func (f *server) remove(_ context.Context, request wire.RemoveRequest) (wire.None, error) {
 	path, err := f.resolve(request.Path, false)
 	if err != nil {
 		return wire.None{}, err
@@ -199,21 +199,7 @@ func (f *Files) remove(_ context.Context, request wire.RemoveRequest) (wire.None
 	return wire.None{}, os.Remove(path)
 }
 
-func (f *Files) rename(_ context.Context, request wire.RenameRequest) (wire.None, error) {
-	from, fromErr := f.resolve(request.From, false)
-	to, toErr := f.resolve(request.To, false)
-	if err := cmp.Or(fromErr, toErr); err != nil {
-		return wire.None{}, err
-	}
-	if _, err := os.Lstat(from); err != nil {
-		return wire.None{}, err
-	}
-	f.changing.Lock()
-	defer f.changing.Unlock()
-	return wire.None{}, explain(request.To, os.Rename(from, to))
-}
-
-func (f *Files) symlink(_ context.Context, request wire.SymlinkRequest) (wire.None, error) {
+func (f *server) symlink(_ context.Context, request wire.SymlinkRequest) (wire.None, error) {
 	path, err := f.resolve(request.Path, false)
 	if err != nil {
 		return wire.None{}, err

@@ -42,8 +42,8 @@ type Store struct {
 // NewStore returns a store that keeps long output in dir.
 func NewStore(dir string) *Store { return &Store{dir: dir} }
 
-// Crowded reports whether one more log could not grow to its full size.
-func (s *Store) Crowded() bool { return s.blocks.Load() > maxStoreBlocks-maxLogBlocks }
+// NearlyFull reports whether one more log could not grow to its full size.
+func (s *Store) NearlyFull() bool { return s.blocks.Load() > maxStoreBlocks-maxLogBlocks }
 
 // NewLog returns an empty log.
 func (s *Store) NewLog() *Log { return &Log{store: s} }
@@ -53,7 +53,7 @@ type Log struct {
 	store *Store
 
 	mu      sync.Mutex
-	streams [2]record
+	streams [2]streamLog
 	file    *os.File
 	slots   int // blocks that the file has room for
 	closed  bool
@@ -70,7 +70,8 @@ func (p position) after(data []byte) position {
 	return position{p.offset + int64(len(data)), p.line + bytes.Count(data, []byte{'\n'})}
 }
 
-type record struct {
+// A streamLog is what is kept of one stream: its start and end in memory, and blocks in the file between them.
+type streamLog struct {
 	head      []byte // empty until the tail first overflows
 	blocks    []block
 	cut       int // how many blocks come before the dropped middle
@@ -83,7 +84,7 @@ type block struct {
 	slot  int
 }
 
-func (r *record) size() int64 { return r.tailStart.offset + int64(len(r.tail)) }
+func (r *streamLog) size() int64 { return r.tailStart.offset + int64(len(r.tail)) }
 
 // Append adds to a stream.
 func (l *Log) Append(stream Stream, data []byte) {
@@ -114,7 +115,7 @@ func (l *Log) InMemory() (size int) {
 }
 
 // shift moves the older half of a full tail out.
-func (l *Log) shift(r *record) {
+func (l *Log) shift(r *streamLog) {
 	data := r.tail[:blockSize]
 	if r.head == nil {
 		r.head = slices.Clone(data)
@@ -125,7 +126,8 @@ func (l *Log) shift(r *record) {
 	r.tail = append(r.tail[:0], r.tail[blockSize:]...)
 }
 
-func (l *Log) spill(r *record, data []byte) (slot int, ok bool) {
+// spill writes a block to the file. When the file may not grow, it reuses a block from the middle of the longer stream.
+func (l *Log) spill(r *streamLog, data []byte) (slot int, ok bool) {
 	threads.Disk.Enter()
 	defer threads.Disk.Leave()
 	if l.closed || (l.file == nil && !l.createFile()) {
@@ -173,7 +175,7 @@ func (l *Log) readSlot(slot int, buffer []byte) bool {
 }
 
 // dropMiddle widens the gap by a block, from the side that is longer.
-func (r *record) dropMiddle() (slot int) {
+func (r *streamLog) dropMiddle() (slot int) {
 	if r.cut == 0 {
 		r.cut = len(r.blocks) / 2
 	} else if r.cut > len(r.blocks)-r.cut {

@@ -108,7 +108,7 @@ func TestAFloodKeepsBothEndsAndTrueLineNumbers(t *testing.T) {
 func TestWithoutRoomTheEndsStay(t *testing.T) {
 	full := NewStore(t.TempDir())
 	full.blocks.Store(maxStoreBlocks - 3)
-	require.True(t, full.Crowded())
+	require.True(t, full.NearlyFull())
 	for _, store := range []*Store{full, NewStore(filepath.Join(t.TempDir(), "absent"))} {
 		before := store.blocks.Load()
 		log := filled(t, store, 900)

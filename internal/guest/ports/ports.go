@@ -22,13 +22,13 @@ const (
 	maxWaiting = 1024 // connections that one host has not yet taken
 	maxPort    = 65535
 
-	// deliveryPatience is how long a program may take to read what the host sent before it closed.
-	deliveryPatience = 30 * time.Second
-	acceptPause      = 50 * time.Millisecond
-	connectTurn      = 10 * time.Millisecond
+	// deliveryTimeout is how long a program may take to read what the host sent before it closed.
+	deliveryTimeout     = 30 * time.Second
+	acceptRetryInterval = 50 * time.Millisecond
+	connectSlotTimeout  = 10 * time.Millisecond
 )
 
-// A Router holds the sandbox's services.
+// A Router holds the ports on which the guest listens for a host's services, such as the proxy.
 type Router struct {
 	workers  sync.WaitGroup
 	previews previews
@@ -39,15 +39,15 @@ type Router struct {
 	count    uint64
 }
 
-// A service keeps its port while no host serves it, so that no command can take that.
+// A service keeps its port even while no host serves it, so that no command can take the port.
 type service struct {
 	listener *net.TCPListener
 	hosts    []*host // oldest connection first
 }
 
 type host struct {
-	age      uint64
-	incoming chan uint64
+	connection uint64
+	incoming   chan uint64
 }
 
 type waiter struct {
@@ -99,12 +99,12 @@ func dial(ctx context.Context, port int, stream *wire.Stream) error {
 	return join(ctx, conn, stream)
 }
 
-// connect keeps its turn for a moment only: a server with a full backlog lets a caller wait, with no thread.
+// connect releases its slot after a moment. A server with a full backlog can keep it waiting, and that needs no thread.
 func connect(ctx context.Context, address netip.AddrPort) (*net.TCPConn, error) {
 	threads.Quick.Enter()
 	leave := sync.OnceFunc(threads.Quick.Leave)
 	defer leave()
-	defer time.AfterFunc(connectTurn, leave).Stop()
+	defer time.AfterFunc(connectSlotTimeout, leave).Stop()
 	return new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 }
 
@@ -112,7 +112,7 @@ func connect(ctx context.Context, address netip.AddrPort) (*net.TCPConn, error) 
 func join(ctx context.Context, conn *net.TCPConn, stream *wire.Stream) error {
 	stop := context.AfterFunc(ctx, func() {
 		_ = conn.SetReadDeadline(time.Now())
-		_ = conn.SetWriteDeadline(time.Now().Add(deliveryPatience))
+		_ = conn.SetWriteDeadline(time.Now().Add(deliveryTimeout))
 	})
 	defer stop()
 	delivered := make(chan struct{})
@@ -133,7 +133,7 @@ func join(ctx context.Context, conn *net.TCPConn, stream *wire.Stream) error {
 }
 
 func (r *Router) listen(ctx context.Context, request wire.ListenRequest, stream *wire.Stream) error {
-	h := &host{age: wire.ConnectionOf(ctx), incoming: make(chan uint64, maxWaiting)}
+	h := &host{connection: wire.ConnectionOf(ctx), incoming: make(chan uint64, maxWaiting)}
 	s, err := r.register(request, h)
 	if err != nil {
 		return err
@@ -173,7 +173,7 @@ func (r *Router) register(request wire.ListenRequest, h *host) (*service, error)
 	if request.Port != 0 && request.Port != s.port() {
 		return nil, errs.Conflict.Errorf("%s is on port %d in the sandbox, not %d; stop the sandbox to move it", request.Service, s.port(), request.Port)
 	}
-	younger := slices.IndexFunc(s.hosts, func(other *host) bool { return other.age > h.age })
+	younger := slices.IndexFunc(s.hosts, func(other *host) bool { return other.connection > h.connection })
 	if younger < 0 {
 		younger = len(s.hosts)
 	}
@@ -204,7 +204,7 @@ func (r *Router) accept(s *service) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil { // Out of descriptors, for now.
-			time.Sleep(acceptPause)
+			time.Sleep(acceptRetryInterval)
 			continue
 		}
 		r.mu.Lock()

@@ -9,8 +9,8 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// closePatience is how long a host may take to close a preview.
-const closePatience = 5 * time.Second
+// closeTimeout is how long a host may take to close a preview.
+const closeTimeout = 5 * time.Second
 
 // previews knows which ports hosts show, so that one process can close the preview of another.
 type previews struct {
@@ -55,7 +55,7 @@ func (s *previews) close(ctx context.Context, port int) (found bool, err error) 
 		}
 	}
 	s.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, closePatience)
+	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
 	for _, p := range closing {
 		select {

@@ -32,17 +32,19 @@ type disk struct {
 	inodes bool
 
 	free, reserve int64
-	changed       bool // since the look before
+	changed       bool // since the previous check
 
-	// A command is stopped when the room falls below floor. That is the reserve, or three quarters of what
-	// was free at the mark if that is less, so that commands still run on a disk that is nearly full.
-	floor  int64
-	mark   int64
-	marked time.Time
-	before map[int]*job // at the mark; nil while there is plenty of room
+	// A command is stopped when the free room falls below floor. That is the reserve or, if less, three quarters of
+	// what was free at the baseline, so that commands still run on a disk that is nearly full. The baseline is the
+	// measurement with which later ones are compared.
+	floor      int64
+	baseline   int64
+	baselineAt time.Time
+	before     map[int]*job // the jobs at the baseline; nil while there is plenty of room
 }
 
-// findDisks measures nothing yet. All that jobs use from now on counts as used after the mark.
+// findDisks lists the file systems that commands can write to, without measuring them. Their baselines have no jobs, so
+// all that a job has used counts against it.
 func findDisks(root, home string) (disks []*disk) {
 	threads.Quick.Enter()
 	defer threads.Quick.Leave()
@@ -79,9 +81,9 @@ func (d *disk) measure(minFree int64) {
 	d.free, d.reserve, d.changed = free, reserve, free != d.free
 }
 
-func (d *disk) setMark(jobs map[int]*job) {
-	d.mark, d.floor, d.before = d.free, min(d.reserve, d.free-d.free/4), jobs
-	d.marked = time.Now()
+func (d *disk) setBaseline(jobs map[int]*job) {
+	d.baseline, d.floor, d.before = d.free, min(d.reserve, d.free-d.free/4), jobs
+	d.baselineAt = time.Now()
 }
 
 func (d *disk) shortage() string {
@@ -100,28 +102,29 @@ func (w *watchdog) checkDisk(d *disk) {
 	d.measure(w.minFree.Load())
 	switch {
 	case d.free >= 2*d.reserve:
-		// The mark of the first look costs nothing, and serves a writer that is quicker than the second.
-		if d.setMark(d.before); !first {
+		// The first check keeps its empty list of jobs, in case a writer fills the disk before the second.
+		d.setBaseline(d.before)
+		if !first {
 			d.before = nil
 		}
 	case first:
-		d.setMark(d.before)
-	case d.before == nil || d.free > d.mark+d.mark/4 || d.reserve != reserve:
-		d.setMark(w.jobs())
+		d.setBaseline(d.before)
+	case d.before == nil || d.free > d.baseline+d.baseline/4 || d.reserve != reserve:
+		d.setBaseline(w.jobs())
 	case d.free < d.floor:
 		jobs := w.jobs()
-		for _, j := range d.culprits(jobs) {
+		for _, j := range d.responsibleJobs(jobs) {
 			w.stop(j, d.shortage())
 		}
 		d.measure(w.minFree.Load())
-		d.setMark(jobs)
+		d.setBaseline(jobs)
 	}
 }
 
-// culprits returns the jobs that took the room which has gone since the mark. Another program of the
-// machine may have taken it, and then there are none.
-func (d *disk) culprits(jobs map[int]*job) (writers []*job) {
-	gone := d.mark - d.free
+// responsibleJobs returns the jobs that used up the room that has gone since the baseline. There are none if another
+// program of the machine used it.
+func (d *disk) responsibleJobs(jobs map[int]*job) (writers []*job) {
+	gone := d.baseline - d.free
 	var written int64
 	var most time.Duration
 	var busiest *job
@@ -130,10 +133,10 @@ func (d *disk) culprits(jobs map[int]*job) (writers []*job) {
 		if wrote := j.written - before.written; wrote > gone/16 {
 			writers, written = append(writers, j), written+wrote
 		}
-		// A server in the background must not pay for what a checkpoint or another program took.
+		// Do not blame an idle background server for what a checkpoint or another program wrote.
 		cpu := j.cpu - before.cpu
 		awaited := j.command != nil && j.command.awaited && !isClosed(j.command.done)
-		suspect := awaited && j.faults-before.faults > idleFaults || cpu > max(time.Since(d.marked)/idleShare, quietPause)
+		suspect := awaited && j.faults-before.faults > idleFaults || cpu > max(time.Since(d.baselineAt)/idleShare, quietInterval)
 		if suspect && cpu >= most {
 			busiest, most = j, cpu
 		}

@@ -9,21 +9,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A tag marks the processes of one command. It is their soft RLIMIT_LOCKS, which Linux ignores but hands
-// down through fork, exec and setsid. Its high bits are random for each owner, and the rest count.
+// A tag marks the processes of one command. It is stored as their soft RLIMIT_LOCKS, which Linux does not enforce but
+// passes on through fork, exec and setsid. The high bits are random for each owner, and the low bits count the
+// commands.
 type tag uint64
 
 const (
 	serialBits     = 30
 	serialMask tag = 1<<serialBits - 1
 
-	killPatience = 5 * time.Second
+	killTimeout = 5 * time.Second
 )
 
-// A task is a process of the system.
+// A task is one process of the operating system. A command may have many.
 type task struct {
 	pid, parent, session int
-	born                 int64 // tells it from a later one with its id
+	born                 int64 // the start time, which tells it from a later process with the same id
 	tag                  tag
 	zombie               bool
 }
@@ -37,7 +38,7 @@ type family struct {
 	tags     []tag
 	owners   []tag
 	adopted  bool   // every child of this process
-	known    []task // members from before, whose only tie may have been a parent that has died
+	known    []task // earlier members, which may have lost the parent that made them members
 }
 
 func familyOf(processes ...*process) family {
@@ -46,7 +47,7 @@ func familyOf(processes ...*process) family {
 		switch {
 		case !isClosed(p.exited):
 			f.leaders = append(f.leaders, p.pid)
-		case !p.tagged && !p.over():
+		case !p.tagged && !p.finished():
 			f.sessions = append(f.sessions, p.pid)
 		}
 		f.tags = append(f.tags, p.tag)
@@ -62,7 +63,7 @@ func (f family) members(tasks []task) []task {
 		sessions[session] = true
 	}
 	for _, session := range f.sessions {
-		// A process of that id would be a stranger's.
+		// The leader has ended, so a live process with its id is unrelated.
 		sessions[session] = !slices.ContainsFunc(tasks, func(t task) bool { return t.pid == session && !t.zombie })
 	}
 	known := map[task]bool{}
@@ -96,7 +97,7 @@ func countAlive(tasks []task) int {
 
 // end kills the family, and looks again until none is left, since members may fork meanwhile.
 func (f family) end() {
-	deadline := time.Now().Add(killPatience)
+	deadline := time.Now().Add(killTimeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		members := f.members(listTasks())
 		// A whole group at once, so that no shell sees its child die and goes on to the next command.

@@ -47,7 +47,7 @@ func (t *Table) prepare(request wire.ExecRequest) (program, error) {
 	if request.TTY {
 		p.env = mergeEnv(t.environ, own)
 	} else {
-		p.env = unattended(t.environ, own)
+		p.env = envWithoutEditor(t.environ, own)
 	}
 	if request.TTY && lookupEnv(p.env, "TERM") == "" {
 		p.env = mergeEnv(p.env, []string{"TERM=xterm-256color"})
@@ -62,8 +62,8 @@ func (t *Table) prepare(request wire.ExecRequest) (program, error) {
 	return p, nil
 }
 
-// withArgv leaves starting the program to the shell. Until its first exec a child holds the guest's
-// descriptors, which a link or a #! line could reach through /proc.
+// withArgv has the shell start the program. Until its first exec, a child holds the guest's descriptors, and a program
+// that is a link or has a #! line could reach them through /proc.
 func (p program) withArgv(shell string, argv []string) (program, error) {
 	path := lookPath(argv[0], p.dir, lookupEnv(p.env, "PATH"))
 	if path == "" {
@@ -80,7 +80,7 @@ func (p program) withArgv(shell string, argv []string) (program, error) {
 	return p, nil
 }
 
-// openDir follows links by their text, so that none under /proc leads to a folder of the guest's own.
+// openDir resolves links itself, so that one under /proc cannot lead to a folder that only the guest has open.
 func openDir(dir string) (int, error) {
 	resolved, err := filepath.EvalSymlinks(dir)
 	fd := -1

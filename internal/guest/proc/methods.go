@@ -6,6 +6,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -17,16 +18,15 @@ import (
 )
 
 const (
-	inputPatience = 10 * time.Second      // for a process to take its input
-	answerPause   = 50 * time.Millisecond // of silence, after which an answer counts as complete
+	inputTimeout  = 10 * time.Second      // for a process to take its input
+	answerSilence = 50 * time.Millisecond // of silence, after which an answer counts as complete
 )
 
 // Handle serves the methods about processes.
 func (t *Table) Handle(mux *wire.Mux) {
-	activity := &activityLog{table: t}
-	wire.Exec.Handle(mux, activity.exec)
-	wire.Attach.Handle(mux, activity.attach)
-	wire.ProcessActivity.Handle(mux, activity.report)
+	wire.Exec.Handle(mux, t.exec)
+	wire.Attach.Handle(mux, t.attach)
+	wire.ProcessActivity.Handle(mux, t.activity.report)
 	wire.ProcessList.Handle(mux, t.list)
 	wire.ProcessOutput.Handle(mux, t.output)
 	wire.ProcessWait.Handle(mux, t.wait)
@@ -42,6 +42,9 @@ func (t *Table) Handle(mux *wire.Mux) {
 }
 
 func (t *Table) exec(ctx context.Context, request wire.ExecRequest) (wire.Result, error) {
+	t.activity.begin()
+	defer t.activity.end()
+	defer t.Around(ctx, request)()
 	p, err := t.start(request, request.Background || request.TTY, nil)
 	if err != nil {
 		return wire.Result{}, err
@@ -51,7 +54,7 @@ func (t *Table) exec(ctx context.Context, request wire.ExecRequest) (wire.Result
 	}
 	// A caller whose timeout is no longer than its wait expects to see the timeout.
 	if request.Timeout > 0 && request.Timeout <= request.Wait {
-		request.Wait = request.Timeout + killPatience
+		request.Wait = request.Timeout + killTimeout
 	}
 	select {
 	case <-p.done:
@@ -60,22 +63,33 @@ func (t *Table) exec(ctx context.Context, request wire.ExecRequest) (wire.Result
 		p.end(&p.killed)
 		return wire.Result{}, ctx.Err()
 	}
-	return t.conclude(p, request.Excerpt), nil
+	result := t.finalResult(p, request.Excerpt)
+	if result.Running {
+		t.activity.addOverdue(p.id)
+	}
+	return result, nil
 }
 
-// conclude gives the result of the call that started p, and forgets p if there is no more to ask of it.
-func (t *Table) conclude(p *process, excerpt int) wire.Result {
-	over := p.over()
+// finalResult returns the result of the call that started p, and forgets p if that result says all there is to know.
+func (t *Table) finalResult(p *process, excerpt int) wire.Result {
+	finished := p.finished()
 	result := t.result(p, excerpt)
-	if over && !result.Truncated && !result.TimedOut && !result.Killed {
+	if finished && !result.Truncated && !result.TimedOut && !result.Killed {
 		t.forget(p)
 		result.Process = ""
 	}
 	return result
 }
 
-// attach calls ended before it sends the result, on which the host acts at once.
-func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wire.Stream, ended func()) error {
+// attach runs a command with its input and output on the stream.
+func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wire.Stream) error {
+	t.activity.begin()
+	after := t.Around(ctx, request)
+	endCall := sync.OnceFunc(func() {
+		after()
+		t.activity.end()
+	})
+	defer endCall()
 	announced := make(chan struct{})
 	p, err := t.start(request, true, func(from output.Stream, data []byte) {
 		<-announced
@@ -93,8 +107,8 @@ func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wi
 	stream.Go(func() { feed(ctx, p.input, stream) })
 	select {
 	case <-p.done:
-		result := t.conclude(p, request.Excerpt)
-		ended()
+		result := t.finalResult(p, request.Excerpt)
+		endCall() // The host acts on the result at once.
 		return stream.Send(wire.AttachEvent{Result: &result})
 	case <-ctx.Done():
 		p.end(&p.killed)
@@ -154,7 +168,8 @@ func (t *Table) output(ctx context.Context, request wire.OutputRequest) (wire.Re
 	stdout, stderr := p.log.Pages(ctx, query)
 	result.Stdout, result.StdoutLines = stdout.Text, stdout.Numbers
 	result.Stderr, result.StderrLines = stderr.Text, stderr.Numbers
-	if result.NextOffset = min(stdout.Next, stderr.Next); result.NextOffset == 0 {
+	result.NextOffset = min(stdout.Next, stderr.Next)
+	if result.NextOffset == 0 {
 		result.NextOffset = max(stdout.Next, stderr.Next)
 	}
 	result.Truncated = result.NextOffset > 0 || stdout.Cut || stderr.Cut
@@ -218,7 +233,7 @@ func (t *Table) input(ctx context.Context, request wire.InputRequest) (wire.Resu
 		return wire.Result{}, errs.Conflict.Errorf("process %s: %w; start a command with background or tty to keep it open", p.id, errInputClosed)
 	}
 	if len(request.Data) > 0 {
-		if p.over() { // A terminal would still take it, until it is closed a moment later.
+		if p.finished() { // A terminal would still take it, until it is closed a moment later.
 			return wire.Result{}, errs.Conflict.Errorf("process %s: %w; it has ended", p.id, errInputClosed)
 		}
 		p.mu.Lock()
@@ -226,7 +241,7 @@ func (t *Table) input(ctx context.Context, request wire.InputRequest) (wire.Resu
 		p.mu.Unlock()
 	}
 	answered := p.log.Changed()
-	writing, cancel := context.WithTimeout(ctx, inputPatience)
+	writing, cancel := context.WithTimeout(ctx, inputTimeout)
 	defer cancel()
 	n, err := p.input.write(writing, request.Data, request.Close)
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -247,7 +262,7 @@ func (p *process) awaitAnswer(ctx context.Context, changed <-chan struct{}) {
 	for {
 		select {
 		case <-changed:
-			changed, silence = p.log.Changed(), time.After(answerPause)
+			changed, silence = p.log.Changed(), time.After(answerSilence)
 			continue
 		case <-silence:
 		case <-p.done:
@@ -263,7 +278,7 @@ func (t *Table) kill(ctx context.Context, request wire.ProcessRequest) (wire.Res
 		return wire.Result{}, err
 	}
 	p.end(&p.killed)
-	return t.wait(ctx, wire.WaitRequest{Process: p.id, Wait: killPatience, Excerpt: request.Excerpt})
+	return t.wait(ctx, wire.WaitRequest{Process: p.id, Wait: killTimeout, Excerpt: request.Excerpt})
 }
 
 func (t *Table) killOwned(_ context.Context, owner string) (wire.None, error) {
@@ -294,7 +309,7 @@ func (t *Table) signal(_ context.Context, request wire.SignalRequest) (wire.None
 	if number == 0 {
 		return wire.None{}, errs.InvalidArgument.Errorf("%q is not a signal; name one as in SIGINT", request.Signal)
 	}
-	t.spawning.Lock() // An id that has not been reaped cannot be another's.
+	t.spawning.Lock() // A process id cannot be reused before it is reaped.
 	defer t.spawning.Unlock()
 	if !isClosed(p.exited) {
 		_ = syscall.Kill(-p.pid, number)

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// pausePatience is how long a pause waits for processes that are deep in a system call.
-const pausePatience = 5 * time.Second
+// pauseTimeout is how long a pause waits for processes that are deep in a system call.
+const pauseTimeout = 5 * time.Second
 
 // Started returns how many commands were ever started.
 func (t *Table) Started() int {
@@ -28,14 +28,14 @@ func (t *Table) PIDs() []int {
 // Pause stops the processes that commands started, and holds back new commands, until resume is called.
 // It leaves alone those that are stopped already or under a debugger.
 //
-// A parent stops before its children and goes on after them. So a shell never finds that its job has
-// stopped, and a parent that waits in vfork is not left waiting.
+// A parent is stopped before its children and resumed after them. So a shell never sees that its job has stopped, and a
+// parent that waits in vfork is not left waiting.
 func (t *Table) Pause() (resume func()) {
 	t.pausing.Lock()
 	var (
 		stopped  []int
 		handled  = map[task]bool{}
-		deadline = time.Now().Add(pausePatience)
+		deadline = time.Now().Add(pauseTimeout)
 	)
 	// Until it has stopped, any of them may fork.
 	for time.Now().Before(deadline) {
@@ -44,10 +44,10 @@ func (t *Table) Pause() (resume func()) {
 			break
 		}
 		for len(left) > 0 {
-			var elders []task
-			elders, left = eldest(left)
+			var roots []task
+			roots, left = splitRoots(left)
 			first := len(stopped)
-			for _, m := range elders {
+			for _, m := range roots {
 				handled[m.identity()] = true
 				if mayRun(m.pid) && syscall.Kill(m.pid, syscall.SIGSTOP) == nil {
 					stopped = append(stopped, m.pid)
@@ -64,8 +64,8 @@ func (t *Table) Pause() (resume func()) {
 	}
 }
 
-// eldest splits off the tasks whose parent is not among them.
-func eldest(tasks []task) (elders, rest []task) {
+// splitRoots splits off the tasks whose parent is not among them.
+func splitRoots(tasks []task) (roots, rest []task) {
 	among := make(map[int]bool, len(tasks))
 	for _, t := range tasks {
 		among[t.pid] = true
@@ -74,13 +74,13 @@ func eldest(tasks []task) (elders, rest []task) {
 		if among[t.parent] {
 			rest = append(rest, t)
 		} else {
-			elders = append(elders, t)
+			roots = append(roots, t)
 		}
 	}
-	if len(elders) == 0 { // Ids were reused while they were listed.
+	if len(roots) == 0 { // Ids were reused while they were listed.
 		return rest, nil
 	}
-	return elders, rest
+	return roots, rest
 }
 
 // awaitStop polls, since only a parent is told when a process stops.

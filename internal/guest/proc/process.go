@@ -21,7 +21,7 @@ const (
 	minExcerpt  = 256
 )
 
-// A process is a command: its first process and all that this started.
+// A process is a command: its first process and all of that one's descendants.
 type process struct {
 	id, owner string
 	title     string
@@ -46,15 +46,15 @@ type process struct {
 
 	ending sync.Mutex // held while its processes are being killed
 
-	mu        sync.Mutex
-	timedOut  bool
-	killed    bool
-	notices   []wire.Notice
-	remarks   []string // why the watchdog stopped it
-	lastInput output.Mark
+	mu          sync.Mutex
+	timedOut    bool
+	killed      bool
+	notices     []wire.Notice
+	stopReasons []string // why the watchdog stopped it
+	lastInput   output.Mark
 }
 
-// A sink also gets a command's output, until the command is done.
+// A sink gets a copy of a command's output, until the command is done.
 type sink func(output.Stream, []byte)
 
 func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*process, error) {
@@ -69,7 +69,7 @@ func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*pro
 		err = explainStart("the command's input and output", err)
 	} else {
 		p = t.newProcess(request, files, also)
-		err = t.launch(p, request.Owner, func(mark tag) (int, bool, error) { return program.fork(files.child, request.TTY, mark) })
+		err = t.launch(p, request.Owner, program, files.child)
 	}
 	closeAll(files.theirs...)
 	if err != nil {
@@ -97,8 +97,8 @@ func (t *Table) newProcess(request wire.ExecRequest, files stdio, also sink) *pr
 		done:    make(chan struct{}),
 	}
 	if files.input != nil {
-		p.input = &input{file: files.input, tty: request.TTY, turn: make(chan struct{}, 1)}
-		p.input.turn <- struct{}{} // The request's own input goes first.
+		p.input = &input{file: files.input, tty: request.TTY, lock: make(chan struct{}, 1)}
+		p.input.lock <- struct{}{} // The request's own input goes first.
 	}
 	for i, file := range files.outputs {
 		pump := &pump{file: file, masker: masker, drained: make(chan struct{}), ended: make(chan struct{})}
@@ -123,7 +123,7 @@ func (t *Table) supervise(p *process, request wire.ExecRequest, keepInput bool) 
 	}
 	if p.input != nil {
 		defer p.input.file.Close()
-		workers.Go(func() { _, _ = p.input.writeInTurn(context.Background(), request.Stdin, !keepInput) })
+		workers.Go(func() { _, _ = p.input.writeLocked(context.Background(), request.Stdin, !keepInput) })
 	}
 	p.oomKills = oomKills()
 	select {
@@ -173,7 +173,7 @@ func (t *Table) finish(p *process) {
 			<-pump.drained
 		}
 	}
-	p.limits = append(t.options.Limits.HitSince(p.hits), t.watchdog.takeUntold()...)
+	p.limits = append(t.options.Limits.HitSince(p.hits), t.watchdog.takeUnreported()...)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastEnd = p.ended
@@ -190,8 +190,8 @@ func (p *process) end(reason *bool) {
 	familyOf(p).end()
 }
 
-// over reports whether the command is done and nothing holds its output any more.
-func (p *process) over() bool {
+// finished reports whether the command is done and no process has its output open any more.
+func (p *process) finished() bool {
 	return isClosed(p.done) && !slices.ContainsFunc(p.pumps, func(pump *pump) bool { return !isClosed(pump.ended) })
 }
 
@@ -214,7 +214,7 @@ func (t *Table) state(p *process) wire.Result {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	result.TimedOut, result.Killed, result.Notices = p.timedOut, p.killed, slices.Clone(p.notices)
-	result.Limits = slices.Concat(p.remarks, result.Limits)
+	result.Limits = slices.Concat(p.stopReasons, result.Limits)
 	return result
 }
 

@@ -46,7 +46,7 @@ func (p *pump) run() {
 		p.copy(buffer[:])
 		p.flush()
 	} else {
-		defer close(p.drained) // Last, or an output that has ended would pass for one that a child holds.
+		defer close(p.drained) // After ended, or it would seem that a child still has the output open.
 	}
 	close(p.ended)
 }
@@ -54,7 +54,7 @@ func (p *pump) run() {
 // drain asks the pump to deliver what is waiting, and not to wait for the output's end.
 func (p *pump) drain() { _ = p.file.SetReadDeadline(time.Now()) }
 
-// copy reports whether it stopped for drain, and not at the end.
+// copy delivers output until it ends or drain is called. It reports whether the output is still open.
 func (p *pump) copy(buffer []byte) (open bool) {
 	for from := threads.Polled(p.file); ; {
 		n, err := from.Read(buffer)
@@ -65,7 +65,7 @@ func (p *pump) copy(buffer []byte) (open bool) {
 	}
 }
 
-// copyReady reports whether more may come.
+// copyReady delivers what can be read without waiting. It reports whether the output is still open.
 func (p *pump) copyReady(buffer []byte) (open bool) {
 	for total := 0; total < maxPipe; {
 		var n int

@@ -21,7 +21,7 @@ func TestALatePumpSeesTheEndBeforeItIsDrained(t *testing.T) {
 	require.NoError(t, errors.Join(err, w.Close()))
 
 	p := &pump{file: r, masker: text.NewMasker("secret"), drained: make(chan struct{}), ended: make(chan struct{})}
-	// What may start a secret is delivered last. From then on, no read gets a turn.
+	// What may start a secret is delivered last. From then on, no read gets a slot.
 	p.deliver = func([]byte) {
 		for range cap(threads.Quick) {
 			threads.Quick.Enter()

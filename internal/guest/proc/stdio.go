@@ -97,11 +97,11 @@ func closeAll(files ...*os.File) {
 	}
 }
 
-// An input is a command's standard input. Writers take turns.
+// An input is a command's standard input. It has one writer at a time.
 type input struct {
 	file    *os.File
 	tty     bool
-	turn    chan struct{} // holds a value while someone writes
+	lock    chan struct{} // holds a value while someone writes
 	midLine bool
 }
 
@@ -109,15 +109,15 @@ var errInputClosed = errors.New("standard input is closed")
 
 func (in *input) write(ctx context.Context, data []byte, thenClose bool) (int, error) {
 	select {
-	case in.turn <- struct{}{}:
-		return in.writeInTurn(ctx, data, thenClose)
+	case in.lock <- struct{}{}:
+		return in.writeLocked(ctx, data, thenClose)
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
 }
 
-func (in *input) writeInTurn(ctx context.Context, data []byte, thenClose bool) (int, error) {
-	defer func() { <-in.turn }()
+func (in *input) writeLocked(ctx context.Context, data []byte, thenClose bool) (int, error) {
+	defer func() { <-in.lock }()
 	if len(data) > 0 {
 		in.midLine = data[len(data)-1] != '\n' && data[len(data)-1] != '\r'
 	}

@@ -1,6 +1,8 @@
 package proc
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+)
 
 // withTag has no tag to give here, so a process that leaves both its session and its parent escapes.
 func withTag(_ tag, fork func()) (tagged bool) {
@@ -29,3 +31,22 @@ func listTasks() []task {
 	}
 	return tasks
 }
+
+// mayRun reports whether a process is neither stopped, ended nor traced.
+func mayRun(pid int) bool {
+	const (
+		stopped = 4     // SSTOP, after which comes SZOMB
+		traced  = 0x800 // P_TRACED
+	)
+	info, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
+	return err == nil && info.Proc.P_stat < stopped && info.Proc.P_flag&traced == 0
+}
+
+// Only the provider local runs a guest on macOS, and it has no limits to measure.
+
+func readUsage(int) usage                { return usage{} }
+func systemTasks() (count, newest int64) { return 0, 0 }
+func oomKills() int64                    { return 0 }
+
+// PIDs lists the processes of this PID namespace, and there is none here.
+func PIDs() []int { return nil }

@@ -39,7 +39,7 @@ type Options struct {
 	Root   string
 	State  string // a folder for long output
 	Limits *cgroup.Group
-	PIDs   int64 // a bound on processes and threads that no cgroup need hold; zero is none
+	PIDs   int64 // a bound on processes and threads that the table enforces if no cgroup does; zero is none
 
 	// Adopts says that every child of this process is the table's, orphans included.
 	Adopts bool
@@ -47,7 +47,8 @@ type Options struct {
 
 // A Table holds the commands of a sandbox.
 type Table struct {
-	// Around is called before each command, and what it returns before the command's call does. Set it before any call.
+	// Around is called before each command, and the function that it returns is called before the command's call
+	// returns. Set it before the first call.
 	Around func(context.Context, wire.ExecRequest) (after func())
 
 	options Options
@@ -61,6 +62,7 @@ type Table struct {
 	workers sync.WaitGroup
 
 	watchdog watchdog
+	activity activityLog
 
 	// pausing is held while the processes are paused, and shared by those who start one.
 	pausing sync.RWMutex
@@ -97,6 +99,7 @@ func NewTable(options Options) (*Table, error) {
 	}
 	t.shell = findShell(t.environ)
 	t.watchdog.table, t.watchdog.started = t, make(chan struct{}, 1)
+	t.activity.table = t
 	t.workers.Go(t.watchdog.run)
 	signal.Notify(t.exits, syscall.SIGCHLD)
 	t.workers.Go(func() {
@@ -140,7 +143,7 @@ func (t *Table) reapOne(which int) bool {
 }
 
 // launch forks a command's first process, and records it.
-func (t *Table) launch(p *process, owner string, fork func(tag) (pid int, tagged bool, err error)) error {
+func (t *Table) launch(p *process, owner string, program program, files [3]*os.File) error {
 	t.pausing.RLock()
 	defer t.pausing.RUnlock()
 	t.spawning.Lock()
@@ -158,7 +161,7 @@ func (t *Table) launch(p *process, owner string, fork func(tag) (pid int, tagged
 	p.id, p.owner = fmt.Sprintf("%s%d", t.prefix, t.count), owner
 	p.tag = t.owners[owner] | tag(t.count)&serialMask
 	var err error
-	if p.pid, p.tagged, err = fork(p.tag); err != nil {
+	if p.pid, p.tagged, err = program.fork(files, p.tty, p.tag); err != nil {
 		return err
 	}
 	t.children[p.pid] = p
@@ -193,7 +196,7 @@ func (t *Table) forget(p *process) {
 
 // trim forgets the oldest ended commands while there are too many, or their output takes too much room.
 func (t *Table) trim() {
-	ended := slices.DeleteFunc(t.all(), func(p *process) bool { return !p.over() })
+	ended := slices.DeleteFunc(t.all(), func(p *process) bool { return !p.finished() })
 	slices.SortStableFunc(ended, func(a, b *process) int { return a.ended.Compare(b.ended) })
 	held := 0
 	for _, p := range ended {
@@ -201,7 +204,7 @@ func (t *Table) trim() {
 	}
 	for i, p := range ended {
 		size := p.log.InMemory()
-		if len(ended)-i > maxEnded || (t.logs.Crowded() && p.log.OnDisk()) || (held > maxEndedMemory && size > longOutput) {
+		if len(ended)-i > maxEnded || (t.logs.NearlyFull() && p.log.OnDisk()) || (held > maxEndedMemory && size > longOutput) {
 			held -= size
 			t.forget(p)
 		}
@@ -274,7 +277,7 @@ func (t *Table) Close() {
 func (t *Table) postNotice(notice wire.Notice) {
 	for _, p := range t.all() {
 		p.mu.Lock()
-		if !p.over() && len(p.notices) < maxNotices && !slices.Contains(p.notices, notice) {
+		if !p.finished() && len(p.notices) < maxNotices && !slices.Contains(p.notices, notice) {
 			p.notices = append(p.notices, notice)
 		}
 		p.mu.Unlock()

@@ -13,8 +13,9 @@ type Pollable interface {
 	io.Closer
 }
 
-// Polled returns conn with each read and write in the [Quick] lane. Waiting takes no turn, and deadlines hold.
-// Close it outside the lane, since closing waits for a call that may be waiting for a turn.
+// Polled returns a conn whose reads and writes each take a slot of [Quick]. It holds none while it waits for the
+// descriptor, and it honours deadlines. Do not hold a slot while closing it: closing waits for a call that may be
+// waiting for a slot.
 func Polled(conn Pollable) io.ReadWriteCloser { return polled{conn} }
 
 type polled struct{ Pollable }

@@ -1,8 +1,8 @@
 // Package threads keeps the guest to the threads that it made at its start.
 //
-// The Go runtime wants a thread for each goroutine that is in a system call, even one that never waits
-// but has lost its CPU. It crashes if it cannot have one, as when commands hold every PID. So work of
-// which there can be any amount at once makes its system calls in a [Lane].
+// The Go runtime needs a thread for each goroutine that is in a system call, even one that does not block but has been
+// preempted. It crashes if it cannot make one, as when commands have used up the PID limit. So work that may run any
+// number of times at once makes its system calls while it holds a slot of a [Limiter].
 package threads
 
 import (
@@ -12,57 +12,57 @@ import (
 
 const (
 	minDisk, maxDisk = 2, 4
-	quickWidth       = 2
+	quickSlots       = 2
 
-	// single counts what runs one at a time outside a lane: the network poller, a fork, the reaper, and
+	// otherThreads counts the jobs that run one at a time without a slot: the network poller, a fork, the reaper, and
 	// the watcher or a listener.
-	single = 4
+	otherThreads = 4
 )
 
-// The lanes belong to the process, as its threads do.
+// The limiters belong to the process, as its threads do.
 var (
 	// Disk is for calls that may wait for a disk.
-	Disk = make(Lane, maxDisk)
+	Disk = make(Limiter, maxDisk)
 	// Quick is for calls on pipes, sockets and /proc.
-	Quick = make(Lane, quickWidth)
+	Quick = make(Limiter, quickSlots)
 )
 
-// A Lane lets a few goroutines in at a time, in the order in which they came. One that is inside must
-// not enter again, nor wait for the host or a command: see [Lane.Aside].
-type Lane chan struct{}
+// A Limiter is a semaphore that gives out its slots in the order of the requests. A goroutine that holds a slot must
+// not ask for another, nor wait for the host or a command: see [Limiter.Without].
+type Limiter chan struct{}
 
-// Enter waits for a turn.
-func (l Lane) Enter() { l <- struct{}{} }
+// Enter waits for a slot.
+func (l Limiter) Enter() { l <- struct{}{} }
 
-// Leave ends a turn.
-func (l Lane) Leave() { <-l }
+// Leave releases the slot.
+func (l Limiter) Leave() { <-l }
 
-// Do runs work in a turn.
-func (l Lane) Do(work func()) {
+// Do runs work while it holds a slot.
+func (l Limiter) Do(work func()) {
 	l.Enter()
 	defer l.Leave()
 	work()
 }
 
-// Aside gives up the caller's turn while wait runs.
-func (l Lane) Aside(wait func()) {
+// Without releases the caller's slot while wait runs.
+func (l Limiter) Without(wait func()) {
 	l.Leave()
 	defer l.Enter()
 	wait()
 }
 
 // Yield lets those who wait go first. Long work calls it between its steps.
-func (l Lane) Yield() { l.Aside(func() {}) }
+func (l Limiter) Yield() { l.Without(func() {}) }
 
-// Fit limits the runtime to procs CPUs, and makes all the threads that a guest then needs. No lane may be in use.
+// Fit limits the runtime to procs CPUs, and makes all the threads that a guest then needs. No limiter may be in use.
 func Fit(procs int) {
 	runtime.GOMAXPROCS(procs)
-	Disk = make(Lane, min(max(procs, minDisk), maxDisk))
+	Disk = make(Limiter, min(max(procs, minDisk), maxDisk))
 	scanners := procs
-	Reserve(procs + scanners + cap(Disk) + cap(Quick) + single)
+	Reserve(procs + scanners + cap(Disk) + cap(Quick) + otherThreads)
 }
 
-// Reserve has the runtime make threads now. It keeps idle ones for good.
+// Reserve has the runtime make threads now. It never ends an idle thread.
 func Reserve(count int) {
 	var locked, finished sync.WaitGroup
 	locked.Add(count)

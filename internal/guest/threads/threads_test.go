@@ -24,7 +24,7 @@ func pipe(t *testing.T) (r, w *os.File) {
 func TestWaitingForAPipeTakesNoTurn(t *testing.T) {
 	sent := bytes.Repeat([]byte("0123456789"), 100_000)
 	var copies sync.WaitGroup
-	for range 4 * quickWidth {
+	for range 4 * quickSlots {
 		r, w := pipe(t)
 		copies.Go(func() {
 			n, err := Polled(w).Write(sent)
@@ -53,15 +53,15 @@ func TestPolledKeepsDeadlinesAndErrors(t *testing.T) {
 }
 
 func TestAsideFreesTheTurn(t *testing.T) {
-	lane := make(Lane, 1)
-	lane.Do(func() {
+	limiter := make(Limiter, 1)
+	limiter.Do(func() {
 		var err error
-		lane.Aside(func() {
-			lane.Do(lane.Yield)
+		limiter.Without(func() {
+			limiter.Do(limiter.Yield)
 			err = io.EOF
 		})
 		require.ErrorIs(t, err, io.EOF)
-		assert.Len(t, lane, 1)
+		assert.Len(t, limiter, 1)
 	})
-	assert.Empty(t, lane)
+	assert.Empty(t, limiter)
 }

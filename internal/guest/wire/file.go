@@ -28,8 +28,6 @@ const (
 	Mkdir Method[MkdirRequest, None] = "file.mkdir"
 	// Remove removes a file, link or folder.
 	Remove Method[RemoveRequest, None] = "file.remove"
-	// Rename moves a file, link or folder.
-	Rename Method[RenameRequest, None] = "file.rename"
 	// Symlink makes a link, in place of a file or link that is there.
 	Symlink Method[SymlinkRequest, None] = "file.symlink"
 
@@ -161,20 +159,14 @@ type RemoveRequest struct {
 	All  bool
 }
 
-// A RenameRequest moves From to To.
-type RenameRequest struct{ From, To Path }
-
 // A SymlinkRequest makes Path a link to Target.
 type SymlinkRequest struct {
 	Path   Path
 	Target string
 }
 
-// An OpenRequest reads a regular file from a byte offset.
-type OpenRequest struct {
-	Path   Path
-	Offset int64
-}
+// An OpenRequest reads a regular file.
+type OpenRequest struct{ Path Path }
 
 // A CreateRequest is a [WriteRequest] whose content is streamed.
 type CreateRequest struct {
@@ -211,12 +203,7 @@ func ReadDir(ctx context.Context, s *Session, path Path) ([]FileInfo, error) {
 }
 
 func validName(name string) bool {
-	for i := range len(name) {
-		if name[i] == '/' || name[i] == 0 {
-			return false
-		}
-	}
-	return name != "" && name != "." && name != ".."
+	return name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
 }
 
 // Open streams a regular file, for as long as ctx lasts. The caller must close the reader.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
 )
@@ -29,7 +30,7 @@ const (
 const (
 	// MaxHidden is how many hidden paths a scan reports.
 	MaxHidden = 20_000
-	// MaxListings is how many bytes of trees come with a scan's result.
+	// MaxListings is how many bytes of trees may come with a scan's result.
 	MaxListings = 64 << 10
 
 	fetchPaths = 1024
@@ -66,14 +67,14 @@ type ScanResult struct {
 
 	DeletedCaches []string `cbor:",omitempty"`
 
-	// Listings are some of the encoded trees, by path: those that the host is likely to fetch, each with
-	// a round trip for its depth.
+	// Listings are the encoded trees that the host is likely to need, by path. Fetching them would cost a round trip
+	// for each level of folders.
 	Listings map[string][]byte `cbor:",omitempty"`
 }
 
-// A Journal describes an edit. The guest keeps the last one, from just before its first change. While
-// Head is still the head of the history, that edit was never recorded. An edit with the zero Journal
-// removes it, once it is complete.
+// A Journal describes an edit. The guest stores it just before the edit's first change, and keeps only the last one. If
+// Head is still the head of the history, the edit was never recorded there. An edit with the zero Journal removes the
+// stored one when it completes.
 type Journal struct {
 	Head     string
 	From, To tree.Hash
@@ -81,7 +82,8 @@ type Journal struct {
 
 // A Doubt says that the workspace may have lost writes, since its machine or its disk went down.
 type Doubt struct {
-	// WholeAfter is the [ScanRequest.After] of the last scan that had one, if that found this very state.
+	// WholeAfter is set if the workspace is exactly as the last scan with a [ScanRequest.After] found it, and so has
+	// lost nothing. It is that scan's After.
 	WholeAfter string
 }
 
@@ -137,7 +139,8 @@ func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
 		if err != nil && err != io.EOF {
 			return err
 		}
-		if filled += n; filled < partSize && err == nil {
+		filled += n
+		if filled < partSize && err == nil {
 			continue
 		}
 		next.Data, next.More = w.buffer[:filled], err == nil
@@ -205,8 +208,9 @@ func (r *itemReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// cutShort turns a clean end of the stream into an error, for a place where more must come.
 func cutShort(err error) error {
-	if err == io.EOF { //nolint:errorlint // Only the bare one is a clean end.
+	if err == io.EOF { //nolint:errorlint // Only an unwrapped EOF is a clean end.
 		return violation("the items ended early")
 	}
 	return err
@@ -306,3 +310,23 @@ func (e *FolderEditor) Commit() error {
 
 // Close gives up an edit that was not committed.
 func (e *FolderEditor) Close() { _ = e.items.Stream.Close() }
+
+// FolderSetAside is [folder.SetAside] for the workspace.
+const FolderSetAside Method[SetAsideRequest, SetAsideResult] = "folder.set-aside"
+
+// A SetAsideRequest gives the limits to get within.
+type SetAsideRequest struct {
+	Rules    folder.Rules
+	LeaveGit bool
+}
+
+// A SetAsideResult says what was moved, and where to.
+type SetAsideResult struct {
+	Folder string
+	Paths  []string // at most MaxHidden
+	Count  int      // of all paths
+}
+
+// EnvFiles gives the workspace's ignored .env files as they are now. It does not scan: it knows those that
+// the last scan saw, and those that the request names or has it search for.
+const EnvFiles Method[envfile.Query, []envfile.File] = "folder.env-files"

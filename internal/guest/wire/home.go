@@ -1,5 +1,11 @@
 package wire
 
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
 // Methods that carry the home folder from one environment to the next, as a tar archive.
 const (
 	// HomePack streams what has been written in the home folder since [HomeUnpack], apart from caches,
@@ -19,3 +25,13 @@ type HomeUnpackRequest struct {
 
 // HomeUnpacked names some of the paths that could not be put back, and some of those that were mended.
 type HomeUnpacked struct{ Failed, Mended []string }
+
+// IsToolFolder reports whether programs in a sandbox expect to make files right in a folder, which must
+// therefore stay writable even if the workspace lies below it.
+func IsToolFolder(dir, home string) bool {
+	if dir == "/tmp" || dir == "/var/tmp" || dir == home {
+		return true
+	}
+	name, inHome := strings.CutPrefix(dir, home+"/")
+	return inHome && (slices.Contains([]string{"go", ".local/share", ".local/state"}, name) || name[0] == '.' && path.Dir(name) == ".")
+}

@@ -79,8 +79,8 @@ func lies() map[string]lie {
 	}
 }
 
-// patience is short only where the test expects it to run out.
-func patience(t *testing.T, runsOut bool) context.Context {
+// withTimeout is short only where the test expects it to run out.
+func withTimeout(t *testing.T, runsOut bool) context.Context {
 	timeout := time.Minute
 	if runsOut {
 		timeout = 50 * time.Millisecond
@@ -93,7 +93,7 @@ func patience(t *testing.T, runsOut bool) context.Context {
 func TestALyingGuest(t *testing.T) {
 	for name, lie := range lies() {
 		t.Run(name, func(t *testing.T) {
-			_, err := echo.Call(patience(t, errors.Is(lie.want, context.DeadlineExceeded)), scripted(t, lie.script), "hello")
+			_, err := echo.Call(withTimeout(t, errors.Is(lie.want, context.DeadlineExceeded)), scripted(t, lie.script), "hello")
 			require.ErrorIs(t, err, lie.want)
 		})
 	}
@@ -125,7 +125,7 @@ func TestHandshakeFailures(t *testing.T) {
 	} {
 		host, guest := net.Pipe()
 		go func() { _, _ = io.WriteString(guest, said) }()
-		_, err := Connect(patience(t, said == ""), host)
+		_, err := Connect(withTimeout(t, said == ""), host)
 		require.ErrorIs(t, err, errs.Unavailable)
 		require.ErrorContains(t, err, want)
 	}

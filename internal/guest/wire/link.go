@@ -81,8 +81,8 @@ func (l *link) flush() {
 	}
 }
 
-// send runs until Close. After a failed write the reading side reports the end, so that the peer's
-// last words still arrive.
+// send runs until Close. A failed write does not close the link: the reading side reports the end, after it has
+// received what the peer sent last.
 func (l *link) send() {
 	var batch []byte
 	for {

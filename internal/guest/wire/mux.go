@@ -98,8 +98,8 @@ func (c *connection) admit(ctx context.Context, raw *yamux.Stream) (run func()) 
 		cancel()
 		_ = stream.write(appendFrame(frames, frameEnd, encodeEnd(err)))
 		stream.helpers.Wait()
-		// The host may be blocked in sending. It also closes first, as yamux resets a stream that stays
-		// half closed, with whatever is still unread.
+		// Discard what the host still sends, since it may be blocked in sending. This also lets the host close first:
+		// yamux resets a stream that stays half closed, and what is unread is then lost.
 		_, _ = io.Copy(io.Discard, raw)
 		_ = raw.Close()
 		c.mu.Lock()

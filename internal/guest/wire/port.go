@@ -29,16 +29,7 @@ const (
 // when the preview must end, because of [PreviewClose] or because the sandbox has stopped. Close it
 // once the preview has ended.
 func HoldPreview(ctx context.Context, s *Session, port int) (*Stream, error) {
-	stream, err := PreviewHold.Open(context.WithoutCancel(ctx), s, port)
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
-	if err := stream.Recv(new(None)); err != nil {
-		_ = stream.Close()
-		return nil, err
-	}
-	return stream, nil
+	return openLasting(ctx, s, PreviewHold, port, &None{})
 }
 
 // MaxAccepted is how many connections of one [Listener] may be open at once. More wait their turn.
@@ -110,7 +101,7 @@ func (l *Listener) Port() int { return l.port }
 // Addr is the address inside the sandbox.
 func (l *Listener) Addr() net.Addr { return loopback(l.port) }
 
-// Accept gives the next connection, which has a CloseWrite method. It fails for good once the
+// Accept gives the next connection, which has a CloseWrite method. It always fails once the
 // listener or its session is closed.
 func (l *Listener) Accept() (net.Conn, error) {
 	l.accepting.Lock()

@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Limits of commands.
 const (
@@ -167,4 +170,28 @@ type AttachEvent struct {
 	Process        string  `cbor:",omitempty"`
 	Stdout, Stderr []byte  `cbor:",omitempty"`
 	Result         *Result `cbor:",omitempty"`
+}
+
+// ProcessActivity helps to tell a call's changes from those of background processes.
+const ProcessActivity Method[None, Activity] = "process.activity"
+
+// MaxActiveCommands bounds [Activity.Commands].
+const MaxActiveCommands = 32
+
+// Activity says what may have written the files that changed. Its times are nanoseconds on the
+// guest's clock, or zero for never.
+type Activity struct {
+	Now int64
+	// Background is the latest time at which a process may have run that no call was waiting for.
+	Background int64 `cbor:",omitempty"`
+	// Foreground is Now while a call is waiting for its command. Otherwise it is the last time that a command ended by
+	// itself after its call had stopped waiting.
+	Foreground int64    `cbor:",omitempty"`
+	Commands   []string `cbor:",omitempty"` // the start of each that is running
+}
+
+// NamesEditor reports whether a NAME=value chooses an editor. A command without a terminal inherits no such variable.
+func NamesEditor(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return name == "EDITOR" || name == "VISUAL" || name == "GIT_EDITOR" || name == "GIT_SEQUENCE_EDITOR"
 }

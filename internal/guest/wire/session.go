@@ -69,7 +69,8 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser) (*Session, error) {
 // Done is closed when the connection has ended, for any reason.
 func (s *Session) Done() <-chan struct{} { return s.mux.CloseChan() }
 
-// Lost makes a round trip, which the guest does not count as a call. It is false if ctx ends first.
+// Lost reports whether the connection is dead, by a round trip that the guest does not count as a call. It is false if
+// ctx ends first.
 func (s *Session) Lost(ctx context.Context) bool {
 	answer := make(chan error, 1)
 	go func() {
@@ -101,7 +102,7 @@ func (s *Session) openStream(limit int) (*yamux.Stream, error) {
 	return raw, nil
 }
 
-// lost also serves the guest's end, which has no such link.
+// lost returns the error for a connection that has ended. On the guest's end, g is nil.
 func (g *guardedLink) lost() error {
 	if g != nil && g.cause.Load() != nil {
 		return errs.Unavailable.Errorf("%w: %w", ErrLost, *g.cause.Load())

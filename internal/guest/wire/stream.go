@@ -74,7 +74,8 @@ func (s *Stream) write(frames []byte) error {
 	if err == nil {
 		return nil
 	}
-	if err = s.explain(err); n > 0 {
+	err = s.explain(err)
+	if n > 0 {
 		s.sendErr = err // Nothing can follow half a frame.
 	}
 	return err
@@ -165,7 +166,8 @@ func (s *Stream) advance() error {
 		return violation("more was sent than expected")
 	}
 	n, err := io.ReadFull(s.raw, s.header[s.headerRead:])
-	if s.headerRead += n; err != nil {
+	s.headerRead += n
+	if err != nil {
 		return s.explain(err)
 	}
 	// A cancelled caller takes no more frames: the guest may never pause, or this one may answer the cancel.

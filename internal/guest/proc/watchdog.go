@@ -15,24 +15,24 @@ import (
 )
 
 const (
-	// The watchdog looks again before the fastest writer could have used up a disk's room.
-	fastestWrite = 4 << 30 // bytes a second
-	minPause     = time.Millisecond
-	quietPause   = 20 * time.Millisecond // after no change, however little room there is
-	maxPause     = 100 * time.Millisecond
+	// The watchdog checks again before the fastest writer could have used up a disk's free space.
+	fastestWrite  = 4 << 30 // bytes a second
+	minInterval   = time.Millisecond
+	quietInterval = 20 * time.Millisecond // after no change, however little room there is
+	maxInterval   = 100 * time.Millisecond
 
-	maxUntold = 8
+	maxUnreported = 8
 )
 
-// A watchdog stops a command before it fills a disk, and bounds the processes where the kernel does not.
-// It looks only while a process is alive.
+// A watchdog stops a command before it fills a disk, and enforces the PID limit where the kernel does not. It checks
+// only while a process is alive.
 type watchdog struct {
 	table   *Table
-	started chan struct{} // a command has
+	started chan struct{} // signalled when a command starts
 	minFree atomic.Int64  // resources.min_free_disk, or zero
 
-	mu     sync.Mutex
-	untold []string // why processes were stopped whose command had already returned
+	mu         sync.Mutex
+	unreported []string // why processes were stopped whose command had already returned
 }
 
 // A job is the live processes of one command, and what they and their reaped children have used.
@@ -75,29 +75,29 @@ func (w *watchdog) run() {
 // watch returns when no process is left.
 func (w *watchdog) watch() {
 	disks := findDisks(w.table.options.Root, lookupEnv(w.table.environ, "HOME"))
-	counted, pause := time.Now(), minPause
+	counted, interval := time.Now(), minInterval
 	for {
-		longest := maxPause
+		longest := maxInterval
 		for _, d := range disks {
 			w.checkDisk(d)
 			safe := time.Duration(float64(d.free-d.floor) / fastestWrite * float64(time.Second))
 			switch {
 			case d.inodes || d.reserve == 0:
 			case d.changed:
-				longest = min(longest, max(safe, minPause))
+				longest = min(longest, max(safe, minInterval))
 			default:
-				longest = min(longest, max(safe, min(2*pause, quietPause)))
+				longest = min(longest, max(safe, min(2*interval, quietInterval)))
 			}
 		}
-		pause = longest
+		interval = longest
 		select {
-		case <-time.After(pause):
+		case <-time.After(interval):
 		case <-w.started:
-			pause = 0
+			interval = 0
 		case <-w.table.stopped:
 			return
 		}
-		if time.Since(counted) < maxPause {
+		if time.Since(counted) < maxInterval {
 			continue
 		}
 		if running, _ := w.table.Activity(); running == 0 && !w.table.Busy() {
@@ -134,40 +134,42 @@ func (w *watchdog) jobs() map[int]*job {
 	return jobs
 }
 
-// stop ends a job. The reason is in its command's result, or in the next one if that has been given.
+// stop ends a job. The reason goes into its command's result or, if that command has already returned, into the next
+// one's.
 func (w *watchdog) stop(j *job, reason string) {
 	p := j.command
 	if p == nil || isClosed(p.done) {
 		w.mu.Lock()
-		if len(w.untold) < maxUntold {
-			w.untold = append(w.untold, "A process that an earlier command left running was stopped: "+reason)
+		if len(w.unreported) < maxUnreported {
+			w.unreported = append(w.unreported, "A process that an earlier command left running was stopped: "+reason)
 		}
 		w.mu.Unlock()
 	}
 	if p != nil {
-		p.remark("The command was stopped: " + reason)
+		p.addStopReason("The command was stopped: " + reason)
 		p.end(&p.killed)
 	}
 	family{known: j.tasks}.end()
 }
 
-func (w *watchdog) takeUntold() []string {
+func (w *watchdog) takeUnreported() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	untold := w.untold
-	w.untold = nil
-	return untold
+	unreported := w.unreported
+	w.unreported = nil
+	return unreported
 }
 
-func (p *process) remark(sentence string) {
+func (p *process) addStopReason(sentence string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !slices.Contains(p.remarks, sentence) {
-		p.remarks = append(p.remarks, sentence)
+	if !slices.Contains(p.stopReasons, sentence) {
+		p.stopReasons = append(p.stopReasons, sentence)
 	}
 }
 
-// ownPIDLimit returns the bound on processes and threads, or zero if there is none or a cgroup holds it.
+// ownPIDLimit returns the PID limit that the watchdog must enforce. It is zero if there is none, or if a cgroup
+// enforces it.
 func (t *Table) ownPIDLimit() int64 {
 	if t.options.PIDs == 0 {
 		return 0
@@ -178,8 +180,8 @@ func (t *Table) ownPIDLimit() int64 {
 	return t.options.PIDs
 }
 
-// checkProcesses stops the largest job of a sandbox that is past its limit. The kernel holds an ordinary
-// user's native sandbox to the limit, but neither root's nor a pod.
+// checkProcesses stops the largest job if the sandbox is over its PID limit. The kernel enforces the limit on an
+// ordinary user's native sandbox, but not on root's or on a pod.
 func (w *watchdog) checkProcesses() {
 	if system, _ := systemTasks(); system <= w.table.options.PIDs {
 		return
@@ -192,7 +194,8 @@ func (w *watchdog) checkProcesses() {
 		return // Nothing forks during a checkpoint's pause, and nothing may be woken.
 	}
 	defer w.table.pausing.RUnlock()
-	// A fork bomb would starve the count below, and outrun the kills. PID 1 signals only its own namespace.
+	// Stop everything first, or a fork bomb would starve the count below and outrun the kills. As PID 1, the guest
+	// signals only its own namespace.
 	if os.Getpid() == 1 && int64(len(PIDs())) > limit {
 		_ = syscall.Kill(-1, syscall.SIGSTOP)
 		defer func() { _ = syscall.Kill(-1, syscall.SIGCONT) }()
@@ -221,8 +224,8 @@ func threadsOf(jobs map[int]*job) int64 {
 	return threads
 }
 
-// explain names the limits behind failures of which the kernel keeps no count for the sandbox. A command's
-// words only prompt a look at the system.
+// explain names the limit behind a failure for which the kernel keeps no count in the sandbox. A typical message in the
+// command's output is not trusted: it only prompts a check of the system.
 func (w *watchdog) explain(p *process, result wire.Result) (sentences []string) {
 	says := func(phrases ...string) bool {
 		return slices.ContainsFunc(phrases, func(phrase string) bool {
@@ -238,7 +241,8 @@ func (w *watchdog) explain(p *process, result wire.Result) (sentences []string) 
 	}
 	if says("o space left", "ENOSPC") {
 		for _, d := range findDisks(w.table.options.Root, lookupEnv(w.table.environ, "HOME")) {
-			if d.measure(w.minFree.Load()); d.free < d.reserve/2 {
+			d.measure(w.minFree.Load())
+			if d.free < d.reserve/2 {
 				sentences = append(sentences, "The sandbox is out of room: "+d.shortage())
 				break
 			}
