@@ -1,4 +1,4 @@
-# `goreleaser release --snapshot --clean` builds everything into dist/. See docs/release.md.
+# `goreleaser release --snapshot --clean` builds everything into dist/. See CONTRIBUTING.md.
 version: 2
 project_name: sandbox-mcp
 
@@ -28,7 +28,7 @@ archives:
     ids: [linux]
     wrap_in_directory: true
     builds_info: &owner {owner: root, group: root, mode: 0755}
-    files: ["README.md", "docs/*"]
+    files: ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "docs/*"]
   # Both guests, since an engine or a cluster need not have the Mac's own architecture.
   - id: macos
     ids: [apple-silicon, intel-mac]
@@ -36,6 +36,8 @@ archives:
     builds_info: *owner
     files:
       - README.md
+      - CONTRIBUTING.md
+      - CHANGELOG.md
       - docs/*
       - {src: dist/sandbox-mcp-guest-linux-*, strip_parent: true, info: *owner}
 
@@ -51,6 +53,8 @@ nfpms:
     recommends: [git]
     contents:
       - {src: README.md, dst: /usr/share/doc/sandbox-mcp/README.md}
+      - {src: CONTRIBUTING.md, dst: /usr/share/doc/sandbox-mcp/CONTRIBUTING.md}
+      - {src: CHANGELOG.md, dst: /usr/share/doc/sandbox-mcp/CHANGELOG.md}
       - {src: docs, dst: /usr/share/doc/sandbox-mcp/docs, type: tree}
 
 checksum:

@@ -1,4 +1,4 @@
-# docs/kubernetes.md says what to set before: kubectl apply -k deploy
+# docs/team.md says what to set before: kubectl apply -k deploy
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [server, sandboxes]

@@ -2,7 +2,7 @@
 //
 //	go build -o /opt/plugins/worktree ./examples/worktree
 //
-// It takes the folder to keep worktrees in as its one argument. docs/strategies.md has the protocol.
+// It takes the folder to keep worktrees in as its one argument. docs/host-tools.md has the protocol.
 package main
 
 import (

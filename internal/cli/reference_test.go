@@ -16,10 +16,10 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-var update = flag.Bool("update", false, "rewrite the golden file and docs/cli.md")
+var update = flag.Bool("update", false, "rewrite the golden file and docs/reference/commands.md")
 
 const (
-	referencePage = "../../docs/cli.md"
+	referencePage = "../../docs/reference/commands.md"
 	generatedMark = "<!-- The rest is generated: go test ./internal/cli -run Reference -update -->\n"
 )
 

@@ -68,7 +68,7 @@ func (a *app) runHarness(ctx context.Context, svc *service.Service, request serv
 	if !a.json {
 		a.summarize(result)
 		if err != nil && ctx.Err() == nil && result.ChangedCount == 0 && a.hasNoKey(svc) {
-			a.note("The sandbox has neither your login nor your key. If the agent could not reach its model, give it a route under bridge.routes; see docs/harness.md.")
+			a.note("The sandbox has neither your login nor your key. If the agent could not reach its model, give it a route under bridge.routes; see docs/host-tools.md.")
 		}
 	}
 	return err

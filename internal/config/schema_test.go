@@ -19,7 +19,7 @@ var update = flag.Bool("update", false, "rewrite the generated files")
 
 const (
 	schemaFile    = "../../docs/config.schema.json"
-	referenceFile = "../../docs/configuration.md"
+	referenceFile = "../../docs/reference/configuration.md"
 	referenceMark = "<!-- Generated from here on: go test ./internal/config -update -->\n"
 )
 

@@ -54,7 +54,7 @@ func TestToolListFitsEveryClient(t *testing.T) {
 }
 
 func TestReferencePage(t *testing.T) {
-	const path, marker = "../../docs/tools.md", "<!-- The rest is generated: go test ./internal/tools -update -->\n"
+	const path, marker = "../../docs/reference/tools.md", "<!-- The rest is generated: go test ./internal/tools -update -->\n"
 	current, err := os.ReadFile(path)
 	require.NoError(t, err)
 	written, _, found := strings.Cut(string(current), marker)
