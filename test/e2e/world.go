@@ -52,11 +52,11 @@ func New(t testing.TB) *World {
 	require.NoError(t, err)
 	w := &World{
 		Root: root, Project: filepath.Join(root, "project"), Home: filepath.Join(root, "home"), State: filepath.Join(root, "state"),
-		Binary: testenv.Binary(t), t: t,
+		Binary: testenv.BinaryUnderTest(t), t: t,
 	}
 	w.Dir = w.Project
-	w.Env = []string{"HOME=" + w.Home, "SANDBOX_MCP_STATE_DIR=" + w.State, "LANG=C.UTF-8"}
-	for _, name := range []string{"PATH", "DOCKER_HOST", "KUBECONFIG", "GOCOVERDIR"} {
+	w.Env = append(testenv.ReportingEnv(t), "HOME="+w.Home, "SANDBOX_MCP_STATE_DIR="+w.State, "LANG=C.UTF-8")
+	for _, name := range []string{"PATH", "DOCKER_HOST", "KUBECONFIG"} {
 		if value, ok := os.LookupEnv(name); ok {
 			w.Env = append(w.Env, name+"="+value)
 		}

@@ -1,7 +1,7 @@
 // Package testenv gives tests the real parts that they run on: programs, engines and the product's binary.
 //
 // A part that is missing is a visible skip, or a failure when CI=true, so that CI never passes by
-// leaving a test out.
+// leaving a test out. With -short, the tests that call [Slow] or [NeedEnv] are skipped.
 package testenv
 
 import (
@@ -11,6 +11,15 @@ import (
 	"slices"
 	"testing"
 )
+
+// Slow skips a test under -short. Call it in a test that needs a browser or another large program, and in
+// one that takes more than about a second of processor time or several seconds of waiting.
+func Slow(tb testing.TB) {
+	tb.Helper()
+	if testing.Short() {
+		tb.Skip("this test is slow, and -short is set")
+	}
+}
 
 // Missing ends a test that lacks something: it skips, or fails when CI=true.
 func Missing(tb testing.TB, format string, args ...any) {
@@ -32,9 +41,11 @@ func NeedProgram(tb testing.TB, name string) string {
 	return path
 }
 
-// NeedEnv returns the value of an environment variable, which must not be empty.
+// NeedEnv returns the variable through which a script in .ci names an engine, a database or a real client.
+// It must not be empty. A test that needs one of those is [Slow].
 func NeedEnv(tb testing.TB, name string) string {
 	tb.Helper()
+	Slow(tb)
 	value := os.Getenv(name)
 	if value == "" {
 		Missing(tb, "%s is not set", name)

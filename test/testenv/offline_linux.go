@@ -30,12 +30,13 @@ func GoOffline() {
 
 // rerunOffline builds the product first, since that may need the network.
 func rerunOffline() error {
-	binary, err := BuildBinary()
-	if err != nil {
+	static, errStatic := staticBinary()
+	underTest, errUnderTest := binaryUnderTest()
+	if err := errors.Join(errStatic, errUnderTest); err != nil {
 		return err
 	}
 	again := exec.Command("/proc/self/exe", os.Args[1:]...) //nolint:noctx // It is the test program itself.
-	again.Env = append(os.Environ(), offlineVariable+"=1", BinaryVariable+"="+binary)
+	again.Env = append(os.Environ(), offlineVariable+"=1", binaryVariable+"="+static, raceBinaryVariable+"="+underTest)
 	again.Stdout, again.Stderr = os.Stdout, os.Stderr
 	again.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {

@@ -37,7 +37,7 @@ func AsOrdinaryUser(t *testing.T, pattern string, environ ...string) {
 
 	cmd := exec.CommandContext(t.Context(), path, "-test.v", "-test.parallel=8", "-test.run="+pattern)
 	cmd.Dir = home
-	cmd.Env = append([]string{"HOME=" + home, "TMPDIR=" + home, "PATH=" + os.Getenv("PATH"), "CI=" + os.Getenv("CI")}, environ...)
+	cmd.Env = append([]string{"HOME=" + home, "TMPDIR=" + home, "PATH=" + os.Getenv("PATH"), "CI=" + os.Getenv("CI"), "GORACE=" + os.Getenv("GORACE")}, environ...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	output, err := cmd.CombinedOutput()
 	if err != nil {
