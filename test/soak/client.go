@@ -52,7 +52,7 @@ type result struct {
 type session struct{ mcp *client.Client }
 
 func connect(ctx context.Context, from io.Reader, to io.WriteCloser) (session, error) {
-	s := session{client.NewClient(transport.NewIO(from, to, nil), client.WithDiscoverTimeout(patience))}
+	s := session{client.NewClient(transport.NewIO(from, to, nil), client.WithDiscoverTimeout(stepTimeout))}
 	if err := s.mcp.Start(ctx); err != nil {
 		return s, err
 	}
@@ -62,7 +62,7 @@ func connect(ctx context.Context, from io.Reader, to io.WriteCloser) (session, e
 
 // call gives an error for a failed call, and for a command that does not exit with 0.
 func (s session) call(ctx context.Context, tool string, args arguments) (r result, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	raw, err := s.mcp.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: args}})
 	if err != nil {

@@ -28,31 +28,31 @@ const (
 // after, git must find it sound, and no lock or temporary file may be left in it.
 func Commits(ctx context.Context, options Options, kills int) (*CrashReport, error) {
 	var all []operation
-	for _, l := range []landing{{name: "apply of commits"}, {name: "apply that replays", replays: true}, {name: "apply --branch", aside: true}} {
-		all = append(all, operation{name: l.name, prepare: l.apply}, operation{name: "undo of " + l.name, prepare: l.undo, hostOnly: true})
+	for _, how := range []commitApply{{name: "apply of commits"}, {name: "apply that replays", replays: true}, {name: "apply --branch", toBranch: true}} {
+		all = append(all, operation{name: how.name, prepare: how.apply}, operation{name: "undo of " + how.name, prepare: how.undo, hostOnly: true})
 	}
 	options.repository = true
 	return crash(ctx, options, all, kills, "server", "guest")
 }
 
-// A landing is one way in which commits come home.
-type landing struct {
-	name    string
-	replays bool // the user has committed meanwhile
-	aside   bool // they go to a branch that is not checked out
+// A commitApply is one way in which apply brings the sandbox's commits into the project.
+type commitApply struct {
+	name     string
+	replays  bool // the user has committed meanwhile
+	toBranch bool // they go to a branch that is not checked out
 }
 
 // commit returns a script that changes an area, and commits that under a subject of its own.
-func (c *crasher) commit(area string) string {
-	return fmt.Sprintf("(%s)\ngit add -A %s\ngit commit -qm '%s %d'\n", changes(c.chance, area), area, area, c.chance.Uint64())
+func (c *crashTrial) commit(area string) string {
+	return fmt.Sprintf("(%s)\ngit add -A %s\ngit commit -qm '%s %d'\n", changes(c.random, area), area, area, c.random.Uint64())
 }
 
 // stage returns a script that changes an area, and stages that.
-func (c *crasher) stage(area string) string {
-	return fmt.Sprintf("(%s)\ngit add -A %s\n", changes(c.chance, area), area)
+func (c *crashTrial) stage(area string) string {
+	return fmt.Sprintf("(%s)\ngit add -A %s\n", changes(c.random, area), area)
 }
 
-func (l landing) apply(c *crasher, ctx context.Context) (attempt, error) { //nolint:revive // The order is that of a method of crasher.
+func (how commitApply) apply(c *crashTrial, ctx context.Context) (attempt, error) { //nolint:revive // The order is that of a method of crashTrial.
 	a := attempt{tool: "apply", guests: []string{c.main}, watched: c.project}
 	if _, err := shell(ctx, c.project, "set -e; git add -A; git commit -q --allow-empty -m Tidy; git update-ref -d refs/heads/"+sideBranch); err != nil {
 		return a, err
@@ -65,17 +65,17 @@ func (l landing) apply(c *crasher, ctx context.Context) (attempt, error) { //nol
 		return a, err
 	}
 	script := "set -e\n"
-	if l.replays {
+	if how.replays {
 		script += c.commit(userArea)
 	}
 	workspace, errWorkspace := list(c.workspace)
-	a.before, err = shell(ctx, c.project, script+c.stage(userArea)+changes(c.chance, userArea))
+	a.before, err = shell(ctx, c.project, script+c.stage(userArea)+changes(c.random, userArea))
 	if err := errors.Join(errWorkspace, err); err != nil {
 		return a, err
 	}
-	c.promise(r.Checkpoint, workspace)
+	c.remember(r.Checkpoint, workspace)
 
-	if l.aside {
+	if how.toBranch {
 		a.arguments.Branch = sideBranch
 		a.after = maps.Clone(a.before)
 		a.after.copyPlace(workspace, inIndex, sideBranch, "")
@@ -92,8 +92,8 @@ func (l landing) apply(c *crasher, ctx context.Context) (attempt, error) { //nol
 	return a, nil
 }
 
-func (l landing) undo(c *crasher, ctx context.Context) (attempt, error) { //nolint:revive // Likewise.
-	applied, err := l.apply(c, ctx)
+func (how commitApply) undo(c *crashTrial, ctx context.Context) (attempt, error) { //nolint:revive // Likewise.
+	applied, err := how.apply(c, ctx)
 	if err == nil {
 		err = c.repeat(applied)(ctx, outcome{})
 	}
@@ -113,7 +113,7 @@ func (l landing) undo(c *crasher, ctx context.Context) (attempt, error) { //noli
 	return a, err
 }
 
-func (c *crasher) fsck(ctx context.Context) error {
+func (c *crashTrial) fsck(ctx context.Context) error {
 	output, err := gitCommand(ctx, c.project, "fsck", "--strict", "--no-dangling", "--no-progress").CombinedOutput()
 	if err != nil || len(output) > 0 {
 		return errors.Join(fmt.Errorf("git fsck: %s", output), err)

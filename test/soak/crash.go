@@ -64,26 +64,26 @@ func spread(times []time.Duration) string {
 	return fmt.Sprintf("median %s, p99 %s, worst %s", at(50), at(99), at(100))
 }
 
-// A crasher is a trial of crashes, in its present world.
-type crasher struct {
+// A crashTrial kills processes in one world. A long run goes through several.
+type crashTrial struct {
 	*world
-	chance *rand.Rand
+	random *rand.Rand
 	report *CrashReport
 
-	disk                 *disk // only for power cuts
-	server               *server
-	main, fork           string // keys
-	returned             []string
-	promised             map[string]listing // by returned id
-	workspace, forkSpace string
+	disk                     *disk // only for power cuts
+	server                   *server
+	main, fork               string // keys
+	returned                 []string
+	expected                 map[string]listing // by returned id
+	workspace, forkWorkspace string
 }
 
-// A pairing is an operation, and whom to kill during it.
-type pairing struct {
-	prepare func(*crasher, context.Context) (attempt, error)
+// A scenario is an operation, and whom to kill during it.
+type scenario struct {
+	prepare func(*crashTrial, context.Context) (attempt, error)
 	guest   bool
 	tally   *Tally
-	window  *time.Duration // within which the operation's next kill falls; 0 until it has been timed
+	window  *time.Duration // the next kill comes at a random time up to this; 0 until the operation has been timed
 }
 
 // Crash kills the server, or the guest, at random points of every operation that changes state. After
@@ -95,7 +95,7 @@ func Crash(ctx context.Context, options Options, kills int) (*CrashReport, error
 
 func crash(ctx context.Context, options Options, operations []operation, kills int, victims ...string) (*CrashReport, error) {
 	report, began := &CrashReport{}, time.Now()
-	var pairings []pairing
+	var scenarios []scenario
 	for _, op := range operations {
 		window := new(time.Duration)
 		for _, victim := range victims {
@@ -103,18 +103,19 @@ func crash(ctx context.Context, options Options, operations []operation, kills i
 				continue
 			}
 			report.Tallies = append(report.Tallies, &Tally{Operation: op.name, Victim: victim})
-			pairings = append(pairings, pairing{op.prepare, victim == "guest", report.Tallies[len(report.Tallies)-1], window})
+			scenarios = append(scenarios, scenario{op.prepare, victim == "guest", report.Tallies[len(report.Tallies)-1], window})
 		}
 	}
-	chance := rand.New(rand.NewPCG(options.Seed, 0))
+	random := rand.New(rand.NewPCG(options.Seed, 0))
 	perWorld := killsPerWorld
 	if options.repository {
 		perWorld = killsPerRepository
 	}
 	for report.Kills < kills {
-		c := &crasher{chance: chance, report: report, promised: map[string]listing{}}
-		err := c.try(ctx, options, pairings, min(report.Kills+perWorld, kills))
-		if report.Took = time.Since(began); err != nil {
+		c := &crashTrial{random: random, report: report, expected: map[string]listing{}}
+		err := c.inNewWorld(ctx, options, scenarios, min(report.Kills+perWorld, kills))
+		report.Took = time.Since(began)
+		if err != nil {
 			return report, fmt.Errorf("seed %d, after %d kills: %w", options.Seed, report.Kills, err)
 		}
 		fmt.Fprintf(options.Log, "%d kills, %s\n", report.Kills, report.Took.Round(time.Second))
@@ -122,16 +123,16 @@ func crash(ctx context.Context, options Options, operations []operation, kills i
 	return report, nil
 }
 
-// try makes a world, lives in it, and removes it.
-func (c *crasher) try(ctx context.Context, options Options, pairings []pairing, until int) (err error) {
-	if pairings[0].tally.Victim == power {
+// inNewWorld makes a world, runs rounds in it, and removes it.
+func (c *crashTrial) inNewWorld(ctx context.Context, options Options, scenarios []scenario, until int) (err error) {
+	if scenarios[0].tally.Victim == power {
 		if c.disk, err = newDisk(ctx, options.Dir); err != nil {
 			return err
 		}
 		defer func() { err = c.disk.end(err) }()
 		options.Dir = c.disk.mount
 	}
-	if c.world, err = newWorld(ctx, options, c.chance); err != nil {
+	if c.world, err = newWorld(ctx, options, c.random); err != nil {
 		return err
 	}
 	if c.disk != nil {
@@ -139,11 +140,11 @@ func (c *crasher) try(ctx context.Context, options Options, pairings []pairing, 
 			return c.end(err)
 		}
 	}
-	return c.end(c.live(ctx, pairings, until))
+	return c.end(c.runAndCheck(ctx, scenarios, until))
 }
 
-// live runs rounds until the report has so many kills, and then checks the world as a whole.
-func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err error) {
+// runAndCheck runs rounds until the report has so many kills, and then checks the world as a whole.
+func (c *crashTrial) runAndCheck(ctx context.Context, scenarios []scenario, until int) (err error) {
 	for name, key := range map[string]*string{mainSandbox: &c.main, forkSandbox: &c.fork} {
 		printed, err := c.run(ctx, "key", name)
 		if err != nil {
@@ -151,13 +152,13 @@ func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err 
 		}
 		*key = strings.TrimSpace(printed)
 	}
-	c.keys, c.workspace, c.forkSpace = []string{c.main, c.fork}, c.ground.workspace(c.main), c.ground.workspace(c.fork)
+	c.keys, c.workspace, c.forkWorkspace = []string{c.main, c.fork}, c.inspector.workspace(c.main), c.inspector.workspace(c.fork)
 	if c.server, err = c.serve(ctx); err != nil {
 		return err
 	}
-	err = c.rounds(ctx, pairings, until)
+	err = c.rounds(ctx, scenarios, until)
 	for i := 0; i < len(c.returned) && err == nil; i++ {
-		err = c.prove(ctx, c.returned[i])
+		err = c.checkRestore(ctx, c.returned[i])
 	}
 	if c.server != nil {
 		c.server.stop()
@@ -166,7 +167,7 @@ func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err 
 		return err
 	}
 	// A connection that outlived a killed server would keep the guest going.
-	for deadline := time.Now().Add(patience); c.ground.running(ctx, c.main); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(stepTimeout); c.inspector.running(ctx, c.main); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return errors.New("the sandbox runs on with no user")
 		}
@@ -174,16 +175,16 @@ func (c *crasher) live(ctx context.Context, pairings []pairing, until int) (err 
 	return c.clear(ctx, mainSandbox)
 }
 
-func (c *crasher) rounds(ctx context.Context, pairings []pairing, until int) error {
+func (c *crashTrial) rounds(ctx context.Context, scenarios []scenario, until int) error {
 	round := c.round
 	if c.disk != nil {
 		round = c.powerRound
 	}
 	for n := 0; c.report.Kills < until; n++ {
-		if n%len(pairings) == 0 {
-			c.chance.Shuffle(len(pairings), func(i, j int) { pairings[i], pairings[j] = pairings[j], pairings[i] })
+		if n%len(scenarios) == 0 {
+			c.random.Shuffle(len(scenarios), func(i, j int) { scenarios[i], scenarios[j] = scenarios[j], scenarios[i] })
 		}
-		p := pairings[n%len(pairings)]
+		p := scenarios[n%len(scenarios)]
 		if err := round(ctx, p); err != nil {
 			return fmt.Errorf("killing the %s in %s: %w", p.tally.Victim, p.tally.Operation, err)
 		}
@@ -191,7 +192,7 @@ func (c *crasher) rounds(ctx context.Context, pairings []pairing, until int) err
 	return nil
 }
 
-func (c *crasher) round(ctx context.Context, p pairing) error {
+func (c *crashTrial) round(ctx context.Context, p scenario) error {
 	a, err := p.prepare(c, ctx)
 	if err != nil {
 		return fmt.Errorf("before the kill: %w", err)
@@ -219,16 +220,16 @@ func (c *crasher) round(ctx context.Context, p pairing) error {
 		return fmt.Errorf("the next command: %w", err)
 	}
 	c.report.Recoveries = append(c.report.Recoveries, time.Since(began))
-	if err := c.judge(ctx, a, outcome); err != nil {
+	if err := c.checkOutcome(ctx, a, outcome); err != nil {
 		return err
 	}
 	if _, err := c.run(ctx, "verify"); err != nil {
 		return err
 	}
-	return c.prove(ctx, c.returned[c.chance.IntN(len(c.returned))])
+	return c.checkRestore(ctx, c.returned[c.random.IntN(len(c.returned))])
 }
 
-// An outcome is what the caller of an operation heard.
+// An outcome is what the caller of an operation got back.
 type outcome struct {
 	result
 	err    error
@@ -237,8 +238,8 @@ type outcome struct {
 }
 
 // interrupt starts an attempt, and kills the victim at a random point of it.
-func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *crashTrial) interrupt(ctx context.Context, a attempt, p scenario) (outcome, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	process, wait := c.server.command.Process, func() (result, error) { return c.server.call(ctx, a.tool, a.arguments) }
 	if a.tool == "" {
@@ -253,12 +254,12 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 		r, err := wait()
 		done <- outcome{result: r, err: err, took: time.Since(began)}
 	}()
-	time.Sleep(time.Duration(c.chance.Float64() * float64(*p.window)))
+	time.Sleep(time.Duration(c.random.Float64() * float64(*p.window)))
 	var killed bool
 	switch {
 	case *p.window == 0:
 	case p.guest:
-		killed = slices.ContainsFunc(a.guests, func(key string) bool { return c.ground.kill(ctx, key) })
+		killed = slices.ContainsFunc(a.guests, func(key string) bool { return c.inspector.kill(ctx, key) })
 	default:
 		killed = process.Kill() == nil || c.disk != nil
 		cancel()
@@ -266,15 +267,16 @@ func (c *crasher) interrupt(ctx context.Context, a attempt, p pairing) (outcome,
 	o := <-done
 	o.killed = killed
 	c.count(p, o)
-	// A lost guest is a failure with a name and a remedy, and nothing else may fail at all.
+	// An operation may fail only if a process was killed. If that was the guest, the code must be "unavailable".
 	if o.err != nil && (!killed || p.guest && o.Code != "unavailable") {
 		return o, errors.Join(errors.New("the operation failed in a way that the kill does not explain"), o.err)
 	}
 	return o, nil
 }
 
-// count also fits the window to the operation, so that most kills fall within it, and some at its very end.
-func (c *crasher) count(p pairing, o outcome) {
+// count records an outcome. It also fits the window to the operation's duration, so that most kills come
+// during the operation, and some at its very end.
+func (c *crashTrial) count(p scenario, o outcome) {
 	if o.err == nil {
 		*p.window = o.took + o.took/10
 	} else {
@@ -287,7 +289,7 @@ func (c *crasher) count(p pairing, o outcome) {
 	}
 }
 
-func (c *crasher) judge(ctx context.Context, a attempt, o outcome) error {
+func (c *crashTrial) checkOutcome(ctx context.Context, a attempt, o outcome) error {
 	if a.watched != "" {
 		states := []listing{a.after}
 		if o.err != nil {
@@ -303,8 +305,8 @@ func (c *crasher) judge(ctx context.Context, a attempt, o outcome) error {
 		}
 	}
 	if a.watched == c.workspace {
-		c.promise(o.Checkpoint, a.after)
-		c.promise(o.Undo, a.before)
+		c.remember(o.Checkpoint, a.after)
+		c.remember(o.Undo, a.before)
 	}
 	if a.then == nil {
 		return nil
@@ -312,19 +314,19 @@ func (c *crasher) judge(ctx context.Context, a attempt, o outcome) error {
 	return a.then(ctx, o)
 }
 
-// promise notes what an id stands for.
-func (c *crasher) promise(id string, state listing) {
-	if id != "" && c.promised[id] == nil {
-		c.returned, c.promised[id] = append(c.returned, id), state
+// remember notes the files that a checkpoint id must restore.
+func (c *crashTrial) remember(id string, state listing) {
+	if id != "" && c.expected[id] == nil {
+		c.returned, c.expected[id] = append(c.returned, id), state
 	}
 }
 
-// prove restores a returned id.
-func (c *crasher) prove(ctx context.Context, id string) error {
-	return c.restoresAs(ctx, id, c.promised[id])
+// checkRestore restores a returned id, and compares the files with those remembered for it.
+func (c *crashTrial) checkRestore(ctx context.Context, id string) error {
+	return c.restoresAs(ctx, id, c.expected[id])
 }
 
-func (c *crasher) restoresAs(ctx context.Context, id string, state listing) error {
+func (c *crashTrial) restoresAs(ctx context.Context, id string, state listing) error {
 	if _, err := c.server.call(ctx, "restore", arguments{Checkpoint: id}); err != nil {
 		return err
 	}

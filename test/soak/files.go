@@ -28,47 +28,48 @@ const (
 	largeFile = 400 << 10
 )
 
-func populate(chance *rand.Rand, project, area string) error {
+func populate(random *rand.Rand, project, area string) error {
 	for n := range folders * filesPerFolder {
 		path := filepath.Join(project, area, fmt.Sprintf("d%d/f%d", n%folders, n/folders))
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, noise(chance, chance.IntN(4000)), 0o644)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, noise(random, random.IntN(4000)), 0o644)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func noise(chance *rand.Rand, size int) []byte {
+func noise(random *rand.Rand, size int) []byte {
 	var data []byte
 	for len(data) < size {
-		data = binary.LittleEndian.AppendUint64(data, chance.Uint64())
+		data = binary.LittleEndian.AppendUint64(data, random.Uint64())
 	}
 	return data
 }
 
 // changes returns a script that edits, adds and removes files in an area, changes a mode and a link,
 // and swaps a file with a folder.
-func changes(chance *rand.Rand, area string) string {
-	file := func() string { return fmt.Sprintf("d%d/f%d", chance.IntN(folders), chance.IntN(filesPerFolder)) }
+func changes(random *rand.Rand, area string) string {
+	file := func() string { return fmt.Sprintf("d%d/f%d", random.IntN(folders), random.IntN(filesPerFolder)) }
 	steps := []string{"set -e", "cd " + area}
-	for range 5 + chance.IntN(20) {
-		steps = append(steps, fmt.Sprintf("echo %d >> %s", chance.Uint64(), file()))
+	for range 5 + random.IntN(20) {
+		steps = append(steps, fmt.Sprintf("echo %d >> %s", random.Uint64(), file()))
 	}
 	steps = append(steps, fmt.Sprintf("rm -rf %s shape", file()))
-	switch chance.IntN(4) {
+	switch random.IntN(4) {
 	case 0:
 		steps = append(steps, fmt.Sprintf("ln -s %s shape", file()))
 	case 1:
-		steps = append(steps, fmt.Sprintf("mkdir -p shape/a; echo %d > shape/a/b", chance.Uint64()))
+		steps = append(steps, fmt.Sprintf("mkdir -p shape/a; echo %d > shape/a/b", random.Uint64()))
 	case 2:
 		steps = append(steps, fmt.Sprintf("head -c %d /dev/urandom > shape", largeFile))
 	default:
-		steps = append(steps, fmt.Sprintf("echo %d > shape; chmod +x shape", chance.Uint64()))
+		steps = append(steps, fmt.Sprintf("echo %d > shape; chmod +x shape", random.Uint64()))
 	}
 	return strings.Join(steps, "\n")
 }
 
-// A listing maps each path below a folder to its kind, mode and content. Of .git it has the meaning: see [placed].
+// A listing maps each path below a folder to its kind, mode and content. In place of the files of .git, it has
+// the entries of the index and of each branch: see [placed].
 type listing map[string]string
 
 func list(folder string) (listing, error) {

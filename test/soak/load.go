@@ -21,35 +21,34 @@ import (
 	"sandbox-mcp/internal/tools"
 )
 
-// A Shape says how much load to make.
-type Shape struct {
+// LoadOptions say how much load to make. A round lasts until each client has made RoundCalls calls, and until
+// the round's share of Duration has passed.
+type LoadOptions struct {
 	Clients, Sandboxes int
+	RoundCalls         int
 	Duration           time.Duration
 	Pause              time.Duration // the mean wait between a client's calls
 }
 
-// A loader is a trial of load.
-type loader struct {
+// A loadTrial has one server, and the agents that call it.
+type loadTrial struct {
 	*world
 	Options
-	Shape
+	LoadOptions
 	service *service.Service
 	guests  []string // the environments' folders
 
-	// calls is shared by the clients and taken alone for a sample, which so counts no call's own needs.
-	calls sync.RWMutex
-
-	mu     sync.Mutex
+	mu     sync.Mutex // guards report.Calls during a round
 	report LoadReport
 }
 
 // Load has many clients work in a few sandboxes. Every call must succeed and give what its client wrote,
 // and what the server and the guests hold must level off. The server runs in this process, so that its
 // goroutines can be counted and the race detector sees it. The report is valid even with an error.
-func Load(ctx context.Context, options Options, shape Shape) (*LoadReport, error) {
-	l := &loader{Options: options, Shape: shape}
-	if min(shape.Clients, shape.Sandboxes) < 1 || shape.Duration <= 0 {
-		return &l.report, errors.New("the clients, the sandboxes and the duration must all be above zero")
+func Load(ctx context.Context, options Options, load LoadOptions) (*LoadReport, error) {
+	l := &loadTrial{Options: options, LoadOptions: load}
+	if min(load.Clients, load.Sandboxes, load.RoundCalls) < 1 {
+		return &l.report, errors.New("the clients, the sandboxes and the calls of a round must all be above zero")
 	}
 	var err error
 	if l.world, err = newWorld(ctx, options, rand.New(rand.NewPCG(options.Seed, 0))); err != nil {
@@ -63,18 +62,65 @@ func Load(ctx context.Context, options Options, shape Shape) (*LoadReport, error
 		Flags: config.Flags{Project: l.project, Config: l.config, StateDir: l.state}, Serving: true, Binary: l.binary,
 		Log: slog.New(slog.NewTextHandler(options.Log, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
-	names, err := l.create(ctx)
-	if err == nil {
-		err = l.drive(ctx, names)
+	var sandboxes []string
+	for n := range l.Sandboxes {
+		sandboxes = append(sandboxes, fmt.Sprint("box", n))
 	}
-	if err = errors.Join(err, l.service.Close(context.WithoutCancel(ctx), sandbox.Ending{})); err == nil {
-		err = errors.Join(l.clear(ctx, names...), l.report.growth(l.Duration >= warmAfter))
+	err = l.work(ctx, sandboxes)
+	err = errors.Join(err, l.service.Close(context.WithoutCancel(ctx), sandbox.Ending{}))
+	if err == nil {
+		err = l.clear(ctx, sandboxes...)
 	}
 	return &l.report, l.end(err)
 }
 
-// withClient connects a client of its own to the server.
-func (l *loader) withClient(ctx context.Context, use func(session) error) error {
+// work connects the agents, makes the sandboxes, and takes a sample after each round.
+func (l *loadTrial) work(ctx context.Context, sandboxes []string) (err error) {
+	var agents []*agent
+	for n := range l.Clients {
+		s, disconnect, failure := l.connectInProcess(ctx)
+		defer func() { err = errors.Join(err, disconnect()) }()
+		if failure != nil {
+			return failure
+		}
+		agents = append(agents, &agent{
+			session: s, random: rand.New(rand.NewPCG(l.Seed, uint64(n+1))), sandbox: sandboxes[n%len(sandboxes)], file: fmt.Sprint("client", n),
+		})
+	}
+	for _, name := range sandboxes {
+		made, err := agents[0].call(ctx, "sandbox", arguments{Action: "create", Name: name})
+		if err != nil {
+			return err
+		}
+		l.guests = append(l.guests, l.native().environment(made.Key))
+	}
+
+	began := time.Now()
+	for round := 1; round <= rounds; round++ {
+		end := began.Add(l.Duration * time.Duration(round) / rounds)
+		group, ctx := errgroup.WithContext(ctx)
+		for _, a := range agents {
+			group.Go(func() error { return l.callUntil(ctx, a, end) })
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+		l.report.Samples = append(l.report.Samples, l.sample(time.Since(began)))
+		fmt.Fprintf(l.Log, "%d calls, %s\n", len(l.report.Calls), time.Since(began).Round(time.Second))
+	}
+
+	// Work that a call left to the background holds goroutines and descriptors for a while. Only a leak stays.
+	for deadline := time.Now().Add(stepTimeout); ; time.Sleep(100 * time.Millisecond) {
+		err := l.report.growth(l.Duration >= warmAfter)
+		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+		l.report.Samples[rounds-1] = l.sample(time.Since(began))
+	}
+}
+
+// connectInProcess connects a new client to the server. Call disconnect even after an error.
+func (l *loadTrial) connectInProcess(ctx context.Context) (_ session, disconnect func() error, _ error) {
 	requests, to := io.Pipe()
 	from, replies := io.Pipe()
 	served := make(chan error, 1)
@@ -82,77 +128,18 @@ func (l *loader) withClient(ctx context.Context, use func(session) error) error 
 		served <- errors.Join(tools.ServeStdio(ctx, l.service, tools.Options{}, requests, replies), replies.Close(), requests.Close())
 	}()
 	s, err := connect(ctx, from, to)
-	if err == nil {
-		err = use(s)
-	}
-	return errors.Join(err, to.Close(), <-served, s.mcp.Close())
+	return s, func() error { return errors.Join(to.Close(), <-served, s.mcp.Close()) }, err
 }
 
-func (l *loader) create(ctx context.Context) (names []string, _ error) {
-	err := l.withClient(ctx, func(s session) error {
-		for n := range l.Sandboxes {
-			name := fmt.Sprint("box", n)
-			made, err := s.call(ctx, "sandbox", arguments{Action: "create", Name: name})
-			if err != nil {
-				return err
-			}
-			names, l.guests = append(names, name), append(l.guests, l.native().environment(made.Key))
-		}
-		return nil
-	})
-	return names, err
-}
-
-func (l *loader) drive(ctx context.Context, names []string) error {
-	group, ctx := errgroup.WithContext(ctx)
-	working, stop := context.WithCancel(ctx)
-	defer stop()
-	// The trial begins once each client has made a call, or a slow start would count as growth.
-	var starting sync.WaitGroup
-	starting.Add(l.Clients)
-	for n := range l.Clients {
-		group.Go(func() error {
-			started := sync.OnceFunc(starting.Done)
-			defer started()
-			return l.withClient(ctx, func(s session) error {
-				a := agent{session: s, chance: rand.New(rand.NewPCG(l.Seed, uint64(n+1))), sandbox: names[n%len(names)], file: fmt.Sprint("client", n)}
-				if err := a.act(ctx); err != nil {
-					return err
-				}
-				started()
-				return l.pace(ctx, working.Done(), &a)
-			})
-		})
-	}
-	starting.Wait()
-	began := time.Now()
-	for n := 1; n <= samples && rest(working.Done(), time.Until(began.Add(l.Duration*time.Duration(n)/samples))); n++ {
-		l.sample(time.Since(began))
-	}
-	stop()
-	return group.Wait()
-}
-
-// rest waits, and reports false if it was stopped.
-func rest(stopped <-chan struct{}, wait time.Duration) bool {
-	select {
-	case <-stopped:
-		return false
-	case <-time.After(wait):
-		return true
-	}
-}
-
-func (l *loader) pace(ctx context.Context, stopped <-chan struct{}, a *agent) error {
-	for rest(stopped, time.Duration(2*a.chance.Float64()*float64(l.Pause))) {
-		l.calls.RLock()
+// callUntil makes one agent's calls of a round.
+func (l *loadTrial) callUntil(ctx context.Context, a *agent, end time.Time) error {
+	for made := 0; made < l.RoundCalls || time.Now().Before(end); made++ {
+		time.Sleep(time.Duration(2 * a.random.Float64() * float64(l.Pause)))
 		began := time.Now()
-		err := a.act(ctx)
-		took := time.Since(began)
-		l.calls.RUnlock()
-		if err != nil {
+		if err := a.act(ctx); err != nil {
 			return err
 		}
+		took := time.Since(began)
 		l.mu.Lock()
 		l.report.Calls = append(l.report.Calls, took)
 		l.mu.Unlock()
@@ -163,14 +150,14 @@ func (l *loader) pace(ctx context.Context, stopped <-chan struct{}, a *agent) er
 // An agent keeps one file, in a sandbox that it shares.
 type agent struct {
 	session
-	chance        *rand.Rand
+	random        *rand.Rand
 	sandbox, file string
 	content       string
 }
 
-// act makes one call, picked by chance.
+// act makes one call, picked at random.
 func (a *agent) act(ctx context.Context) error {
-	tool, args, want := a.choose(fmt.Sprintln(a.chance.Uint64()))
+	tool, args, want := a.choose(fmt.Sprintln(a.random.Uint64()))
 	args.Sandbox = a.sandbox
 	r, err := a.call(ctx, tool, args)
 	switch got := r.Stdout + r.Content; {
@@ -187,7 +174,7 @@ func (a *agent) act(ctx context.Context) error {
 // choose returns a call, and the output that it must give, if any.
 func (a *agent) choose(fresh string) (tool string, _ arguments, want string) {
 	old := a.content
-	switch n := a.chance.IntN(20); {
+	switch n := a.random.IntN(20); {
 	case old == "" || n < 3:
 		a.content = fresh
 		return "write", arguments{Path: a.file, Content: fresh}, ""

@@ -25,37 +25,37 @@ type attempt struct {
 
 type operation struct {
 	name     string
-	prepare  func(*crasher, context.Context) (attempt, error)
+	prepare  func(*crashTrial, context.Context) (attempt, error)
 	hostOnly bool // no guest takes part
 }
 
 func operations() []operation {
 	return []operation{
-		{name: "snapshot", prepare: (*crasher).snapshot},
-		{name: "restore", prepare: (*crasher).restore},
-		{name: "pull", prepare: (*crasher).pull},
-		{name: "apply", prepare: (*crasher).apply},
-		{name: "apply --undo", prepare: (*crasher).undo},
-		{name: "fork", prepare: (*crasher).forking},
-		{name: "rm", prepare: (*crasher).removal},
-		{name: "gc", prepare: (*crasher).collection},
+		{name: "snapshot", prepare: (*crashTrial).snapshot},
+		{name: "restore", prepare: (*crashTrial).restore},
+		{name: "pull", prepare: (*crashTrial).pull},
+		{name: "apply", prepare: (*crashTrial).apply},
+		{name: "apply --undo", prepare: (*crashTrial).undo},
+		{name: "fork", prepare: (*crashTrial).forking},
+		{name: "rm", prepare: (*crashTrial).removal},
+		{name: "gc", prepare: (*crashTrial).collection},
 	}
 }
 
 // work has the agent change files. It returns an attempt that touches neither workspace nor project.
-func (c *crasher) work(ctx context.Context) (attempt, error) {
-	r, err := c.server.call(ctx, "exec", arguments{Command: changes(c.chance, agentArea)})
+func (c *crashTrial) work(ctx context.Context) (attempt, error) {
+	r, err := c.server.call(ctx, "exec", arguments{Command: changes(c.random, agentArea)})
 	if err != nil {
 		return attempt{}, err
 	}
 	workspace, errWorkspace := list(c.workspace)
 	project, errProject := list(c.project)
-	c.promise(r.Checkpoint, workspace)
+	c.remember(r.Checkpoint, workspace)
 	return attempt{guests: []string{c.main}, untouched: map[string]listing{c.workspace: workspace, c.project: project}}, errors.Join(errWorkspace, errProject)
 }
 
 // startOver drops the sandbox's work, and gives it the project's present state.
-func (c *crasher) startOver(ctx context.Context) error {
+func (c *crashTrial) startOver(ctx context.Context) error {
 	_, err := c.server.call(ctx, "exec", arguments{Command: "true"})
 	if err == nil {
 		_, err = c.server.call(ctx, "restore", arguments{Checkpoint: "base"})
@@ -67,7 +67,7 @@ func (c *crasher) startOver(ctx context.Context) error {
 }
 
 // freshWork is work that starts from the project's present state.
-func (c *crasher) freshWork(ctx context.Context) (attempt, error) {
+func (c *crashTrial) freshWork(ctx context.Context) (attempt, error) {
 	if err := c.startOver(ctx); err != nil {
 		return attempt{}, err
 	}
@@ -89,43 +89,43 @@ func shell(ctx context.Context, folder, script string) (listing, error) {
 	return list(folder)
 }
 
-// snapshot has files to store, as if a background process had written them.
-func (c *crasher) snapshot(ctx context.Context) (attempt, error) {
+// snapshot changes the workspace between calls, as a background process would, so that there are files to store.
+func (c *crashTrial) snapshot(ctx context.Context) (attempt, error) {
 	a, err := c.work(ctx)
 	if err != nil {
 		return a, err
 	}
 	a.saved = a.untouched[c.workspace]
-	a.untouched[c.workspace], err = shell(ctx, c.workspace, changes(c.chance, agentArea))
+	a.untouched[c.workspace], err = shell(ctx, c.workspace, changes(c.random, agentArea))
 	a.tool = "snapshot"
 	a.changing(c.workspace, a.untouched[c.workspace])
 	return a, err
 }
 
-func (c *crasher) restore(ctx context.Context) (attempt, error) {
+func (c *crashTrial) restore(ctx context.Context) (attempt, error) {
 	a, err := c.work(ctx)
 	if err != nil {
 		return a, err
 	}
-	id := c.returned[c.chance.IntN(len(c.returned))]
+	id := c.returned[c.random.IntN(len(c.returned))]
 	a.tool, a.arguments = "restore", arguments{Checkpoint: id}
-	a.changing(c.workspace, c.promised[id])
+	a.changing(c.workspace, c.expected[id])
 	return a, nil
 }
 
-func (c *crasher) pull(ctx context.Context) (attempt, error) {
+func (c *crashTrial) pull(ctx context.Context) (attempt, error) {
 	a, err := c.freshWork(ctx)
 	if err != nil {
 		return a, err
 	}
-	a.untouched[c.project], err = shell(ctx, c.project, changes(c.chance, userArea))
+	a.untouched[c.project], err = shell(ctx, c.project, changes(c.random, userArea))
 	a.tool = "pull"
 	a.changing(c.workspace, a.untouched[c.workspace].with(userArea, a.untouched[c.project]))
 	a.then = c.repeat(a)
 	return a, err
 }
 
-func (c *crasher) apply(ctx context.Context) (attempt, error) {
+func (c *crashTrial) apply(ctx context.Context) (attempt, error) {
 	a, err := c.freshWork(ctx)
 	if err != nil {
 		return a, err
@@ -136,8 +136,8 @@ func (c *crasher) apply(ctx context.Context) (attempt, error) {
 	return a, nil
 }
 
-// repeat checks that the base agrees with the files: the same call now arrives where the first would have.
-func (c *crasher) repeat(a attempt) func(context.Context, outcome) error {
+// repeat makes the same call again, which must reach the intended state. That shows that the base agrees with the files.
+func (c *crashTrial) repeat(a attempt) func(context.Context, outcome) error {
 	return func(ctx context.Context, _ outcome) error {
 		if _, err := c.server.call(ctx, a.tool, a.arguments); err != nil {
 			return err
@@ -146,7 +146,7 @@ func (c *crasher) repeat(a attempt) func(context.Context, outcome) error {
 	}
 }
 
-func (c *crasher) undo(ctx context.Context) (attempt, error) {
+func (c *crashTrial) undo(ctx context.Context) (attempt, error) {
 	a, err := c.apply(ctx)
 	if err != nil {
 		return a, err
@@ -158,7 +158,7 @@ func (c *crasher) undo(ctx context.Context) (attempt, error) {
 	return a, nil
 }
 
-func (c *crasher) forking(ctx context.Context) (attempt, error) {
+func (c *crashTrial) forking(ctx context.Context) (attempt, error) {
 	a, err := c.work(ctx)
 	a.tool, a.arguments, a.guests = "sandbox", arguments{Action: "fork", Name: forkSandbox}, []string{c.fork, c.main}
 	a.then = func(ctx context.Context, o outcome) error {
@@ -174,7 +174,7 @@ func (c *crasher) forking(ctx context.Context) (attempt, error) {
 	return a, err
 }
 
-func (c *crasher) removal(ctx context.Context) (attempt, error) {
+func (c *crashTrial) removal(ctx context.Context) (attempt, error) {
 	a, err := c.work(ctx)
 	if err != nil {
 		return a, err
@@ -196,14 +196,14 @@ func (c *crasher) removal(ctx context.Context) (attempt, error) {
 	return a, nil
 }
 
-// collection has garbage to remove: the history of a fork.
-func (c *crasher) collection(ctx context.Context) (attempt, error) {
+// collection makes and removes a fork, so that gc has a history to delete.
+func (c *crashTrial) collection(ctx context.Context) (attempt, error) {
 	a, err := c.work(ctx)
 	if err == nil {
 		err = c.makeFork(ctx)
 	}
 	if err == nil {
-		_, err = c.server.call(ctx, "exec", arguments{Sandbox: forkSandbox, Command: changes(c.chance, agentArea)})
+		_, err = c.server.call(ctx, "exec", arguments{Sandbox: forkSandbox, Command: changes(c.random, agentArea)})
 	}
 	if err == nil {
 		err = c.dropFork(ctx)
@@ -213,7 +213,7 @@ func (c *crasher) collection(ctx context.Context) (attempt, error) {
 }
 
 // makeFork leaves a process running in the fork, which must not outlive it.
-func (c *crasher) makeFork(ctx context.Context) error {
+func (c *crashTrial) makeFork(ctx context.Context) error {
 	_, err := c.server.call(ctx, "sandbox", arguments{Action: "fork", Name: forkSandbox})
 	if err == nil {
 		_, err = c.server.call(ctx, "exec", arguments{Sandbox: forkSandbox, Command: "sleep 600", Background: true})
@@ -221,13 +221,13 @@ func (c *crasher) makeFork(ctx context.Context) error {
 	return err
 }
 
-func (c *crasher) dropFork(ctx context.Context) error {
+func (c *crashTrial) dropFork(ctx context.Context) error {
 	_, err := c.run(ctx, "rm", "--force", "--sandbox", forkSandbox)
 	return err
 }
 
 // wholeOrAbsent makes sure that the fork either has exactly these files, or is unknown.
-func (c *crasher) wholeOrAbsent(ctx context.Context, files listing) (exists bool, _ error) {
+func (c *crashTrial) wholeOrAbsent(ctx context.Context, files listing) (exists bool, _ error) {
 	r, err := c.server.call(ctx, "exec", arguments{Sandbox: forkSandbox, Command: "true"})
 	if r.Code == "not_found" {
 		return false, nil
@@ -235,5 +235,5 @@ func (c *crasher) wholeOrAbsent(ctx context.Context, files listing) (exists bool
 	if err != nil {
 		return false, err
 	}
-	return true, expect(c.forkSpace, files)
+	return true, expect(c.forkWorkspace, files)
 }

@@ -85,15 +85,16 @@ func (d *disk) cut(ctx context.Context, how int) error {
 	return d.attach(ctx)
 }
 
-// end removes the disk, but for the image of a trial that failed.
+// end removes the disk. It keeps the image of a trial that failed.
 func (d *disk) end(failure error) error {
-	if failure = errors.Join(failure, unix.Unmount(d.mount, unix.MNT_DETACH)); failure != nil {
+	failure = errors.Join(failure, unix.Unmount(d.mount, unix.MNT_DETACH))
+	if failure != nil {
 		return fmt.Errorf("%w\nmount %s to see the files", failure, d.image)
 	}
 	return os.RemoveAll(d.folder)
 }
 
-// flush syncs those files and folders beneath a folder that it is told to.
+// flush syncs each file and folder below a folder for which chosen returns true.
 func flush(folder string, chosen func() bool) error {
 	return filepath.WalkDir(folder, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() || !chosen() {
@@ -110,11 +111,11 @@ func flush(folder string, chosen func() bool) error {
 func always() bool { return true }
 
 // cutPower follows the kill of the process that ran the operation. It returns the workspace as the cut left it.
-func (c *crasher) cutPower(ctx context.Context) (listing, error) {
+func (c *crashTrial) cutPower(ctx context.Context) (listing, error) {
 	_ = c.server.command.Process.Kill() // It may be dead already.
 	killGuests := func() {
 		for _, key := range c.keys {
-			c.ground.kill(ctx, key)
+			c.inspector.kill(ctx, key)
 		}
 	}
 	killGuests()
@@ -124,10 +125,10 @@ func (c *crasher) cutPower(ctx context.Context) (listing, error) {
 	if err := awaitNoChildren(ctx, killGuests); err != nil {
 		return nil, err
 	}
-	how := []int{withJournal, withoutJournal}[c.chance.IntN(2)]
+	how := []int{withJournal, withoutJournal}[c.random.IntN(2)]
 	// Sometimes the kernel had begun to write the workspace back.
-	if c.chance.IntN(3) == 0 {
-		if err := flush(c.workspace, func() bool { return c.chance.IntN(4) == 0 }); err != nil {
+	if c.random.IntN(3) == 0 {
+		if err := flush(c.workspace, func() bool { return c.random.IntN(4) == 0 }); err != nil {
 			return nil, err
 		}
 	}
@@ -144,7 +145,7 @@ func (c *crasher) cutPower(ctx context.Context) (listing, error) {
 
 // powerRound is a round that ends in a power cut. If the workspace is taken back, a notice must name a
 // checkpoint that holds exactly what the cut left.
-func (c *crasher) powerRound(ctx context.Context, p pairing) error {
+func (c *crashTrial) powerRound(ctx context.Context, p scenario) error {
 	a, err := p.prepare(c, ctx)
 	if err == nil {
 		err = flush(c.project, always) // The user's own edits are not the product's to keep.
@@ -182,7 +183,7 @@ func (c *crasher) powerRound(ctx context.Context, p pairing) error {
 			return fmt.Errorf("the workspace was changed with no notice: %w", err)
 		}
 	}
-	if err := c.judge(ctx, a, outcome); err != nil {
+	if err := c.checkOutcome(ctx, a, outcome); err != nil {
 		return err
 	}
 	if _, err := c.run(ctx, "verify"); err != nil {
@@ -194,5 +195,5 @@ func (c *crasher) powerRound(ctx context.Context, p pairing) error {
 			return err
 		}
 	}
-	return c.prove(ctx, c.returned[c.chance.IntN(len(c.returned))])
+	return c.checkRestore(ctx, c.returned[c.random.IntN(len(c.returned))])
 }

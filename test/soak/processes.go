@@ -20,8 +20,8 @@ func adoptOrphans() error { return unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0,
 
 // awaitNoChildren reaps until this process has no descendant. It calls meanwhile each time that some remain.
 func awaitNoChildren(ctx context.Context, meanwhile func()) error {
-	const within, step = 20 * time.Second, 5 * time.Millisecond
-	for deadline := time.Now().Add(within); time.Now().Before(deadline) && ctx.Err() == nil; {
+	const timeout, step = 20 * time.Second, 5 * time.Millisecond
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline) && ctx.Err() == nil; {
 		pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil)
 		if errors.Is(err, unix.ECHILD) {
 			return nil

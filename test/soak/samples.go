@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// samples is how often a trial of load is measured.
-	samples = 10
-	// warmAfter is the shortest trial by whose middle the bounded caches are full.
+	// rounds is the number of rounds in a trial of load. A sample is taken after each.
+	rounds = 10
+	// warmAfter is how long a trial must be for the bounded caches to be full by its middle.
 	warmAfter = 10 * time.Minute
 )
 
@@ -37,38 +37,29 @@ type LoadReport struct {
 	Samples []Sample
 }
 
-func (l *loader) sample(at time.Duration) {
-	l.calls.Lock()
-	defer l.calls.Unlock()
+func (l *loadTrial) sample(at time.Duration) Sample {
 	// Pools let go of their content at the second collection.
 	runtime.GC()
 	runtime.GC()
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	s := Sample{At: at, Heap: int64(memory.HeapAlloc), Goroutines: int64(runtime.NumGoroutine())}
+	s := Sample{At: at, Calls: len(l.report.Calls), Heap: int64(memory.HeapAlloc), Goroutines: int64(runtime.NumGoroutine())}
 	s.server.add(os.Getpid())
 	for _, environment := range l.guests {
 		s.guests.add(guestOf(environment))
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	s.Calls = len(l.report.Calls)
-	l.report.Samples = append(l.report.Samples, s)
-	fmt.Fprintf(l.Log, "%d calls, %s\n", s.Calls, at.Round(time.Second))
+	return s
 }
 
 // growth compares the end of the trial with its middle. It judges memory only if the caches were warm.
 func (r *LoadReport) growth(warm bool) error {
-	if len(r.Samples) < samples {
-		return errors.New("the trial was cut short")
-	}
 	var err error
 	flat := func(what string, middle, last, slack int64) {
 		if last > middle+middle/10+slack {
 			err = errors.Join(err, fmt.Errorf("%s grew from %d to %d", what, middle, last))
 		}
 	}
-	middle, last := r.Samples[samples/2-1], r.Samples[samples-1]
+	middle, last := r.Samples[rounds/2-1], r.Samples[rounds-1]
 	if warm {
 		flat("the server's heap", middle.Heap, last.Heap, 1<<20)
 		flat("the guests' memory", middle.guests.memory, last.guests.memory, 8<<20)

@@ -5,7 +5,6 @@ package soak
 import (
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -14,10 +13,11 @@ import (
 
 func options(t *testing.T) Options {
 	t.Helper()
+	testenv.Slow(t)
 	testenv.NeedNamespaces(t)
 	// The user's own configuration would reach a server that runs in this process.
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
-	return Options{Binary: testenv.Binary(t), Dir: t.TempDir(), Seed: 1, Log: t.Output()}
+	return Options{Binary: testenv.BinaryUnderTest(t), Env: testenv.ReportingEnv(t), Dir: t.TempDir(), Seed: 1, Log: t.Output()}
 }
 
 func TestCrash(t *testing.T) {
@@ -51,7 +51,7 @@ func TestPower(t *testing.T) {
 }
 
 func TestLoad(t *testing.T) {
-	report, err := Load(t.Context(), options(t), Shape{Clients: 12, Sandboxes: 3, Duration: 3 * time.Second, Pause: 50 * time.Millisecond})
+	report, err := Load(t.Context(), options(t), LoadOptions{Clients: 12, Sandboxes: 3, RoundCalls: 4})
 	t.Log(report)
 	require.NoError(t, err)
 }
@@ -86,8 +86,8 @@ func TestARepositoryBetweenTwoStatesIsCaught(t *testing.T) {
 }
 
 func TestGrowthIsCaught(t *testing.T) {
-	report := LoadReport{Samples: make([]Sample, samples)}
+	report := LoadReport{Samples: make([]Sample, rounds)}
 	require.NoError(t, report.growth(true))
-	report.Samples[samples-1].Goroutines = 100
+	report.Samples[rounds-1].Goroutines = 100
 	require.ErrorContains(t, report.growth(true), "goroutines")
 }

@@ -1,10 +1,10 @@
 //go:build linux
 
-// Package soak tries the product for a long time, under crashes and under load.
+// Package soak runs the product through crashes, power cuts and load. One such run is a trial.
 //
-// It judges by reading the project and the workspaces itself, with none of the product's code. It signals
-// only processes that it started, and the guests of its own sandboxes. It adopts the orphans of this
-// process, so run one trial at a time, beside nothing else that starts processes.
+// It checks the outcome by reading the project and the workspaces itself, with none of the product's code.
+// It signals only processes that it started, and the guests of its own sandboxes. It adopts and reaps every
+// orphan below this process, so run one trial at a time, beside nothing else that starts processes.
 package soak
 
 import (
@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// patience bounds each step. It is below the life of a lease, so waiting one out is a failure.
-	patience = 100 * time.Second
+	// stepTimeout is shorter than a lease, so a step that waits for a lease to expire fails.
+	stepTimeout = 100 * time.Second
 
 	openPolicy = "policy: {default: allow, capabilities: {apply: allow}}\n"
 )
@@ -31,25 +31,27 @@ const (
 // Options are common to all trials.
 type Options struct {
 	Binary string
-	Dir    string // "" is the temporary folder
-	Seed   uint64 // it repeats the operations and delays, but not what the scheduler makes of them
+	Env    []string // more variables for the binary
+	Dir    string   // "" is the temporary folder
+	Seed   uint64   // the same seed gives the same operations and delays, though a kill may hit another step
 	Log    io.Writer
 
 	// Docker is the address of an engine for [Crash] to run Image on. With "" the sandboxes are native.
 	Docker, Image string
 
-	repository bool // the project is one of git
+	repository bool // the project is a git repository
 }
 
 // A world is a project and a state folder that nothing else uses.
 type world struct {
 	binary                       string
+	env                          []string
 	root, project, state, config string
-	ground                       ground
+	inspector                    inspector
 	keys                         []string // of every sandbox that it may have
 }
 
-func newWorld(ctx context.Context, options Options, chance *rand.Rand) (*world, error) {
+func newWorld(ctx context.Context, options Options, random *rand.Rand) (*world, error) {
 	if err := adoptOrphans(); err != nil {
 		return nil, err
 	}
@@ -64,19 +66,20 @@ func newWorld(ctx context.Context, options Options, chance *rand.Rand) (*world, 
 	if err != nil {
 		return nil, err
 	}
-	w := &world{binary: binary, root: root}
+	w := &world{binary: binary, env: options.Env, root: root}
 	w.project, w.state, w.config = filepath.Join(root, "project"), filepath.Join(root, "state"), filepath.Join(root, "config.yaml")
 	provider := "provider: native\n"
-	if w.ground = w.native(); options.Docker != "" {
+	w.inspector = w.native()
+	if options.Docker != "" {
 		provider = fmt.Sprintf("image: %q\npools: [{name: soak, provider: docker, address: %q}]\n", options.Image, options.Docker)
-		if w.ground, err = openDocker(ctx, options.Docker); err != nil {
+		if w.inspector, err = openDocker(ctx, options.Docker); err != nil {
 			return nil, errors.Join(err, os.Remove(root))
 		}
 	}
 	err = errors.Join(
 		os.Mkdir(filepath.Join(root, "home"), 0o755), os.Mkdir(filepath.Join(root, "tmp"), 0o755),
 		os.WriteFile(w.config, []byte(provider+openPolicy), 0o600),
-		populate(chance, w.project, agentArea), populate(chance, w.project, userArea),
+		populate(random, w.project, agentArea), populate(random, w.project, userArea),
 	)
 	if err == nil && options.repository {
 		_, err = shell(ctx, w.project, "set -e; git init -q -b "+mainBranch+
@@ -88,9 +91,7 @@ func newWorld(ctx context.Context, options Options, chance *rand.Rand) (*world, 
 func (w *world) command(ctx context.Context, args ...string) *exec.Cmd {
 	command := exec.CommandContext(ctx, w.binary, append([]string{"--state-dir", w.state, "--config", w.config}, args...)...)
 	command.Dir, command.Env = w.project, []string{"HOME=" + filepath.Join(w.root, "home"), "TMPDIR=" + filepath.Join(w.root, "tmp"), "PATH=/usr/bin:/bin"}
-	if folder := os.Getenv("GOCOVERDIR"); folder != "" {
-		command.Env = append(command.Env, "GOCOVERDIR="+folder)
-	}
+	command.Env = append(command.Env, w.env...)
 	return command
 }
 
@@ -114,7 +115,7 @@ func (j *job) wait() error {
 }
 
 func (w *world) run(ctx context.Context, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	j, err := w.start(ctx, args...)
 	if err == nil {
@@ -123,7 +124,7 @@ func (w *world) run(ctx context.Context, args ...string) (string, error) {
 	return j.stdout.String(), err
 }
 
-func (w *world) native() nativeGround { return nativeGround(filepath.Join(w.state, "native")) }
+func (w *world) native() nativeInspector { return nativeInspector(filepath.Join(w.state, "native")) }
 
 // clear verifies the store, removes the sandboxes, and makes sure that nothing at all is left of them.
 func (w *world) clear(ctx context.Context, sandboxes ...string) error {
@@ -136,7 +137,7 @@ func (w *world) clear(ctx context.Context, sandboxes ...string) error {
 			return err
 		}
 	}
-	if left, err := w.ground.left(ctx, w.keys); err != nil || len(left) > 0 {
+	if left, err := w.inspector.left(ctx, w.keys); err != nil || len(left) > 0 {
 		return errors.Join(fmt.Errorf("these are left: %q", left), err)
 	}
 	if mounts, err := os.ReadFile("/proc/self/mountinfo"); err != nil || bytes.Contains(mounts, []byte(w.root)) {
@@ -147,7 +148,8 @@ func (w *world) clear(ctx context.Context, sandboxes ...string) error {
 
 // end removes the world, unless the trial failed.
 func (w *world) end(failure error) error {
-	if failure = errors.Join(failure, w.ground.Close()); failure != nil {
+	failure = errors.Join(failure, w.inspector.Close())
+	if failure != nil {
 		return fmt.Errorf("%w\nthe files are kept in %s", failure, w.root)
 	}
 	return os.RemoveAll(w.root)

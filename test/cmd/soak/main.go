@@ -52,12 +52,12 @@ func run(ctx context.Context, args []string) (err error) {
 		cuts := flags.Int("cuts", 200, "how often to cut the power")
 		trial = func() (fmt.Stringer, error) { return soak.Power(ctx, options, *cuts) }
 	case "load":
-		var shape soak.Shape
-		flags.IntVar(&shape.Clients, "clients", 50, "how many MCP clients")
-		flags.IntVar(&shape.Sandboxes, "sandboxes", 10, "how many sandboxes they share")
-		flags.DurationVar(&shape.Duration, "duration", 10*time.Minute, "how long")
-		flags.DurationVar(&shape.Pause, "pause", 2*time.Second, "the mean wait between a client's calls")
-		trial = func() (fmt.Stringer, error) { return soak.Load(ctx, options, shape) }
+		load := soak.LoadOptions{RoundCalls: 1}
+		flags.IntVar(&load.Clients, "clients", 50, "how many MCP clients")
+		flags.IntVar(&load.Sandboxes, "sandboxes", 10, "how many sandboxes they share")
+		flags.DurationVar(&load.Duration, "duration", 10*time.Minute, "how long")
+		flags.DurationVar(&load.Pause, "pause", 2*time.Second, "the mean wait between a client's calls")
+		trial = func() (fmt.Stringer, error) { return soak.Load(ctx, options, load) }
 	default:
 		return errors.New(usage)
 	}
