@@ -5,6 +5,10 @@
 // policy until it is trusted. Secrets stay references until they are resolved, and are never printed.
 // Loading needs no database and runs no program.
 //
+// The decoder is written by hand, on the YAML library's syntax tree, because that library's own decoder
+// cannot do what these guarantees need: record the file and line of every value, lay one file over
+// another key by key, list the keys that need trust, and keep `ref: 1.10` as the text that was typed.
+//
 // The tags on [Config] are the one description of the keys. The decoder, the JSON Schema and the
 // reference page all read them:
 //

@@ -11,8 +11,8 @@ import (
 	"sandbox-mcp/internal/support/text"
 )
 
-// A decoder lays one document over a Config: maps merge, lists replace or add up, and a key with no
-// value sets nothing.
+// A decoder lays one document over a Config. Maps are merged, a list replaces the earlier one unless its merge tag
+// is "add", and a key with no value sets nothing.
 type decoder struct {
 	*document
 	places  Places
@@ -117,7 +117,7 @@ func (d *decoder) unknownKey(node *yaml.Node, parent string, fields []field) err
 	if nearest := text.Nearest(node.Value, names); nearest != "" {
 		hints = append(hints, fmt.Sprintf("did you mean %q?", nearest))
 	}
-	// A right name in the wrong place is usually a slip of indentation.
+	// A valid name in the wrong place usually means that the indentation is wrong.
 	var elsewhere []string
 	eachKey(reflect.TypeFor[Config](), "", field{}, func(key string, f field) {
 		if f.name == node.Value {
@@ -177,7 +177,8 @@ func (d *decoder) list(node *yaml.Node, v reflect.Value, key string, f field) er
 	for _, item := range items(node) {
 		child, value := itemKey(key, v.Len()), reflect.New(v.Type().Elem()).Elem()
 		d.origins[child] = d.at(item)
-		if item = target(item); isNull(item) {
+		item = target(item)
+		if isNull(item) {
 			return d.errorAt(item.Line, "%s has an item with no value; remove it, or put it in quotes", key)
 		}
 		if err := d.decode(item, value, child, f); err != nil {

@@ -78,9 +78,9 @@ func TestRefusals(t *testing.T) {
 		{"image: a\n# r\xe8gles", 2, "UTF-8"},
 		{"# a\u2028provider: local", 1, "U+2028"},
 		{`image: "a\0"`, 1, "NUL"},
-		{"```yaml\nimage: a\n```", 1, "Markdown"},
-		{"image:\u00a0a\nruntime: b", 1, "no-break space"},
-		{"{\n// why\n\"image\": \"a\"}", 2, "comments start with #"},
+		{"```yaml\nimage: a\n```", 1, "from this line on"},
+		{"image:\u00a0a\nruntime: b", 2, "from this line on"},
+		{"{\n// why\n\"image\": \"a\"}", 2, "from this line on"},
 		{"just words", 1, "must be a map"},
 		{"policy: allow", 1, "policy must be a map"},
 		{"policy:\n  default:allow", 2, "space after each colon"},
@@ -173,7 +173,7 @@ func TestAHugePolicyLoadsWithoutComparingItsRules(t *testing.T) {
 }
 
 func TestUnits(t *testing.T) {
-	for text, want := range map[string]Size{"0": 0, "17": 17, "1k": KiB, "1.5 GB": 1536 * MiB, "2Ti": 2 * TiB} {
+	for text, want := range map[string]Size{"0": 0, "17": 17, "1k": KiB, "2g": 2 * GiB, "512 MB": 512 * MiB, "1.5Gi": 1536 * MiB, "2GiB": 2 * GiB, "5 bytes": 5, "1.5 GB": 1536 * MiB, "2Ti": 2 * TiB} {
 		got, err := ParseSize(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, got)

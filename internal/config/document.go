@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +23,7 @@ const (
 	maxDepth = 32
 )
 
-// A document is a parsed file. Its tree is small enough to walk through its aliases.
+// A document is a parsed file. It is known to be small enough to walk with its aliases expanded.
 type document struct {
 	path   string
 	lines  []string   // without their ends
@@ -87,7 +86,7 @@ func (d *document) parseYAML() error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			return d.explain(err)
+			return d.syntaxError(err)
 		case len(node.Content) == 0 || isNull(node.Content[0]):
 		case d.root != nil:
 			return d.errorAt(node.Line, "a second document starts here; remove the --- and join the two")
@@ -97,52 +96,29 @@ func (d *document) parseYAML() error {
 	}
 }
 
-// explain turns the parser's error into one that names the cause in a user's words.
-func (d *document) explain(err error) error {
+// syntaxError gives the parser's error the file's name, and a remedy.
+func (d *document) syntaxError(err error) error {
 	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 1
+	if strings.Contains(message, "max depth") {
+		return errs.LimitExceeded.Errorf("%s is nested past the limit of %d levels; make it flatter", d.path, maxDepth)
+	}
+	// The parser gives the line only in the text of its error. For an unknown alias it gives none, and for a
+	// tab it gives the line of the value before.
 	if rest, ok := strings.CutPrefix(message, "line "); ok {
 		number, after, _ := strings.Cut(rest, ": ")
 		line, _ = strconv.Atoi(number)
 		message = after
-	}
-	// The parser often names the line where the enclosing construct began.
-	from := min(max(line-1, 0), len(d.lines))
-	find := func(match func(string) bool) int {
-		if i := slices.IndexFunc(d.lines[from:], match); i >= 0 {
-			return from + i + 1
-		}
-		return 0
-	}
-	const starHint = "a value that starts with * is an alias in YAML; put it in quotes"
-	if rest, ok := strings.CutPrefix(message, "unknown anchor '"); ok {
+	} else if rest, ok := strings.CutPrefix(message, "unknown anchor '"); ok {
 		name, _, _ := strings.Cut(rest, "'")
-		return d.errorAt(max(line, find(func(s string) bool { return strings.Contains(s, "*"+name) })), starHint)
+		line = 1 + slices.IndexFunc(d.lines, func(s string) bool { return strings.Contains(s, "*"+name) })
 	}
-	if at := find(indentedWithTab); at != 0 && (at <= line+1 || strings.Contains(message, "tab")) {
-		return d.errorAt(at, "the line is indented with a tab; YAML needs spaces")
-	}
-	for _, slip := range [][2]string{
-		{"^ *```", "this is a Markdown fence; remove it"},
-		{`^\s*(//|/\*)`, "comments start with #, in JSON too"},
-		{`(^\s*-?|:)\x{a0}`, "there is a no-break space, as in text copied from a web page; type a plain one"},
-	} {
-		if i := slices.IndexFunc(d.lines, regexp.MustCompile(slip[0]).MatchString); i >= 0 && i <= line {
-			return d.errorAt(i+1, "%s", slip[1])
+	if strings.Contains(message, "tab character") {
+		for line < len(d.lines) && !strings.Contains(d.lines[line-1], "\t") {
+			line++
 		}
 	}
-	switch {
-	case strings.Contains(message, "max depth"):
-		return errs.LimitExceeded.Errorf("%s is nested past the limit of %d levels; make it flatter", d.path, maxDepth)
-	case strings.Contains(message, "alphabetic or numeric"):
-		return d.errorAt(line, starHint)
-	case strings.Contains(message, "mapping values are not allowed"):
-		return d.errorAt(line, "%s; check the indentation, and put a value that holds \": \" in quotes", message)
-	}
-	return d.errorAt(line, "%s; check the indentation, quotes and brackets from this line on", message)
-}
-
-func indentedWithTab(line string) bool {
-	return strings.HasPrefix(strings.TrimLeft(line, " -"), "\t") && (line[0] != '\t' || !isBlankOrComment(line))
+	return d.errorAt(line, "%s; check the quotes, brackets and indentation (spaces, not tabs) from this line on, "+
+		"and put a value in quotes if it starts with * or holds \": \"", message)
 }
 
 func isBlankOrComment(line string) bool {
@@ -150,10 +126,12 @@ func isBlankOrComment(line string) bool {
 	return line == "" || line[0] == '#'
 }
 
-// fits spends the budget on a tree, and stops as soon as it is gone.
+// fits reports whether a tree, with its aliases expanded, is within a budget of bytes and a depth. It stops as soon
+// as either is exceeded.
 func fits(node *yaml.Node, budget *int64, depth int) bool {
 	node = target(node)
-	if *budget -= int64(len(node.Value)) + 1; *budget < 0 || depth < 0 {
+	*budget -= int64(len(node.Value)) + 1
+	if *budget < 0 || depth < 0 {
 		return false
 	}
 	for _, child := range node.Content {
@@ -164,6 +142,7 @@ func fits(node *yaml.Node, budget *int64, depth int) bool {
 	return true
 }
 
+// target follows an alias.
 func target(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		return node.Alias
@@ -197,7 +176,8 @@ func (d *document) entries(node *yaml.Node) ([]entry, error) {
 		}
 	}
 	for _, other := range merged {
-		if other = target(other); other.Kind != yaml.MappingNode {
+		other = target(other)
+		if other.Kind != yaml.MappingNode {
 			return nil, d.errorAt(other.Line, "<< merges only maps")
 		}
 		more, err := d.entries(other)
@@ -243,7 +223,7 @@ func (o origin) errorf(format string, args ...any) error {
 // origins maps keys, such as pools[0].name, to where they were set.
 type origins map[string]origin
 
-// near returns the origin of a key, or else of the closest thing around it.
+// near returns the origin of a key. If the key was not set, it returns that of the nearest enclosing key that was.
 func (o origins) near(key string) origin {
 	for {
 		end := strings.LastIndexAny(key, ".[")

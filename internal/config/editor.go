@@ -11,9 +11,9 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// An editor changes a document by inserting and deleting whole lines, so that every other line stays
-// as its author typed it. Only an entry in flow style, or a JSON file, is written anew. Each change is
-// made to the tree as well, and stands only if the new lines parse to that tree.
+// An editor changes a document by inserting and deleting whole lines, so that every other line stays as its author
+// typed it. Only an entry in flow style, or a JSON file, is rewritten. As a check, each change is also made to the
+// syntax tree, and is refused unless the new lines parse to that tree.
 type editor struct{ doc *document }
 
 // add appends an item to the list at path, unless it is there.
@@ -56,7 +56,7 @@ func withItems(old *yaml.Node, content []*yaml.Node) *yaml.Node {
 func (e *editor) change(path []string, update func(old *yaml.Node) *yaml.Node) error {
 	byHand := errs.Conflict.Errorf("%s is written in a way that cannot be edited safely, as with anchors; change %s in it by hand",
 		e.doc.path, strings.Join(path, "."))
-	root, ok := rebuilt(e.doc.root, path, update)
+	root, ok := withUpdate(e.doc.root, path, update)
 	if !ok {
 		return byHand
 	}
@@ -82,9 +82,9 @@ func (e *editor) change(path []string, update func(old *yaml.Node) *yaml.Node) e
 	return nil
 }
 
-// rebuilt returns a tree with the value at path updated, sharing all else with node. It fails where
-// aliases would carry the change to other places, or bring values from them.
-func rebuilt(node *yaml.Node, path []string, update func(*yaml.Node) *yaml.Node) (*yaml.Node, bool) {
+// withUpdate returns a copy of a tree with the value at path updated. The copy shares all other nodes. It fails if
+// an anchor or alias on the path would let the change affect other keys, or depend on them.
+func withUpdate(node *yaml.Node, path []string, update func(*yaml.Node) *yaml.Node) (*yaml.Node, bool) {
 	if node != nil && isNull(node) {
 		node = nil
 	}
@@ -95,12 +95,13 @@ func rebuilt(node *yaml.Node, path []string, update func(*yaml.Node) *yaml.Node)
 		return update(node), true
 	}
 	i, old := lookup(node, path[0])
-	value, ok := rebuilt(old, path[1:], update)
+	value, ok := withUpdate(old, path[1:], update)
 	if !ok || value == old {
 		return node, ok
 	}
 	changed := *cmp.Or(node, mapNode())
-	if changed.Content = slices.Clone(changed.Content); old == nil {
+	changed.Content = slices.Clone(changed.Content)
+	if old == nil {
 		if len(changed.Content) == 0 {
 			changed.Style = 0
 		}
@@ -110,8 +111,8 @@ func rebuilt(node *yaml.Node, path []string, update func(*yaml.Node) *yaml.Node)
 	return &changed, true
 }
 
-// spliceMap returns the lines with the one difference between two block maps made. The old map ends
-// before the line with index end.
+// spliceMap returns the document's lines after one change to a block map: old and changed differ in exactly one
+// entry. The old map ends before the line with index end.
 func (e *editor) spliceMap(old, changed *yaml.Node, end int) []string {
 	indent := old.Content[0].Column - 1
 	for i := 0; i < len(old.Content); i += 2 {
@@ -237,7 +238,7 @@ func lookup(node *yaml.Node, key string) (int, *yaml.Node) {
 	return 0, nil
 }
 
-// sameTree compares meaning, in which an empty list and no value are alike.
+// sameTree reports whether two trees mean the same. An empty list equals no value.
 func sameTree(a, b *yaml.Node) bool {
 	a, b = target(a), target(b)
 	empty := func(n *yaml.Node) bool { return isNull(n) || (n.Kind == yaml.SequenceNode && len(n.Content) == 0) }

@@ -27,7 +27,7 @@ type field struct {
 	harmless bool
 }
 
-// fieldsOf lists the keys of a struct. They take the kind and the harmlessness of the key that holds it.
+// fieldsOf lists the keys of a struct. They inherit the kind and harmless tags of the key that holds it.
 func fieldsOf(typ reflect.Type, parent field) []field {
 	var fields []field
 	for i := range typ.NumField() {

@@ -13,8 +13,8 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// readRegular reads a file of at most limit bytes. A stranger's repository can make any name a link
-// to a pipe or a device, so it never waits and reads only regular files.
+// readRegular reads a file of at most limit bytes. An untrusted repository can make any name a link to a pipe or a
+// device, so it never blocks and reads only regular files.
 func readRegular(path string, limit int64) ([]byte, error) {
 	file, err := openRegular(path)
 	if err != nil {

@@ -59,7 +59,7 @@ func stampOf(path string) stamp {
 	return stamp{inode: st.Ino, size: st.Size, modified: st.Mtim.Nano(), changed: st.Ctim.Nano()}
 }
 
-// note must come before the read, so that a write in between shows as a change.
+// note records a path and its stamp. Call it before reading the file, so that a write in between shows as a change.
 func (in *inputs) note(path string) *input {
 	in.seen = append(in.seen, input{path: path, checked: time.Now(), stamp: stampOf(path)})
 	return &in.seen[len(in.seen)-1]
@@ -71,7 +71,8 @@ func (in *inputs) read(path string) (*content, error) {
 	raw, err := readRegular(path, maxFileBytes)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
-		// Taken for no file, dotfiles that have moved would leave the starter policy in place of the user's.
+		// A broken link is an error. If it counted as no file, moving one's dotfiles would silently replace the
+		// user's policy by the starter policy.
 		for _, link := range []string{path, filepath.Dir(path)} {
 			if target, err := os.Readlink(link); err == nil && stampOf(link) == (stamp{}) {
 				return nil, errs.InvalidArgument.Errorf("%s is a link to %s, which does not exist; mend the link, or remove it", link, target)
@@ -87,7 +88,7 @@ func (in *inputs) read(path string) (*content, error) {
 	return &content{path: path, raw: raw}, nil
 }
 
-// digest is [digestFile], remembered.
+// digest returns [digestFile] of a path, and records the path as an input.
 func (in *inputs) digest(path string) string {
 	seen := in.note(path)
 	seen.digest = digestFile(path)

@@ -27,8 +27,8 @@ type KnownProject struct {
 	// Confirmed is set once the folder has been compared with the sandboxes that it might own.
 	Confirmed bool
 	Folder    fileid.ID
-	// Original is the folder that this one was taken to be a restored copy of. If that turns up after all, it
-	// has the better claim.
+	// Original is set if this folder was taken for a restored copy of another, and identifies that other. If the
+	// original turns up after all, it gets the id back.
 	Original fileid.ID
 }
 
@@ -67,8 +67,8 @@ func (k KnownProject) Find() string {
 	return k.Folder.FindFolder(k.Path)
 }
 
-// Identify returns the id of the project at path. Unless it is sure, only the folder's files can tell: it may
-// be a restored backup, another project in the place of one that was deleted, or one that came from another disk.
+// Identify returns the id of the project at path. If sure is false, only the folder's files can settle the matter:
+// it may be a restored backup, another project in the place of a deleted one, or one from another disk.
 func (known KnownProjects) Identify(path string) (id string, sure bool) {
 	folder := fileid.Of(path)
 	for _, k := range known {
@@ -102,7 +102,7 @@ func (known KnownProjects) NewID(path string) string {
 // Remember records that the folder at path is the project with this id, and confirms it.
 func (p Places) Remember(id, path string) error {
 	folder := fileid.Of(path)
-	return p.record(func(known KnownProjects) KnownProject {
+	return p.updateKnown(func(known KnownProjects) KnownProject {
 		last := known.Get(id)
 		now := KnownProject{ID: id, Path: path, Confirmed: true, Folder: folder}
 		switch folder {
@@ -116,15 +116,16 @@ func (p Places) Remember(id, path string) error {
 	})
 }
 
-// Adopt is [Places.Remember] on a person's word, which no folder that turns up later overrules.
+// Adopt is [Places.Remember] at a person's explicit request. Unlike Remember, it is final: an original folder that
+// turns up later does not get the id back.
 func (p Places) Adopt(id, path string) error {
-	return p.record(func(KnownProjects) KnownProject {
+	return p.updateKnown(func(KnownProjects) KnownProject {
 		return KnownProject{ID: id, Path: path, Confirmed: true, Folder: fileid.Of(path)}
 	})
 }
 
-// record puts what entry returns in the list, unless it is there already.
-func (p Places) record(entry func(KnownProjects) KnownProject) error {
+// updateKnown puts the project that entry returns in the list, unless it is there already.
+func (p Places) updateKnown(entry func(KnownProjects) KnownProject) error {
 	known := p.KnownProjects()
 	if slices.Contains(known, entry(known)) {
 		return nil
@@ -144,7 +145,7 @@ func (p Places) record(entry func(KnownProjects) KnownProject) error {
 		if k.Path != now.Path || k.Folder != now.Folder {
 			continue
 		}
-		// The folder went by another id until now. What its owner trusted there still holds.
+		// The folder had another id until now. The trust that was recorded under that id moves to the new one.
 		known[i].Folder, known[i].Original = fileid.ID{}, fileid.ID{}
 		_ = os.Rename(p.trustFile(k.ID), p.trustFile(now.ID)) // Mostly there is none.
 	}
@@ -158,7 +159,7 @@ func (p Places) record(entry func(KnownProjects) KnownProject) error {
 	return nil
 }
 
-// identifySource needs ProjectID and the source.
+// identifySource sets SourceID. ProjectID and the workspace's source must be set already.
 func (l *Loaded) identifySource(known KnownProjects) {
 	switch path := l.Config.Workspace.Source.Path; {
 	case path == "" || l.Places.Team:

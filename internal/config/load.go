@@ -20,7 +20,8 @@ type Loaded struct {
 	Config Config
 	Places Places
 
-	// These stand for the project, and for the source if that is a folder, in all that is stored: see [KnownProject].
+	// ProjectID and SourceID identify the project, and the source if that is a folder, in all stored data. See
+	// [KnownProject].
 	ProjectID, SourceID string
 
 	// Policy makes the decisions, and Spec is what it was compiled from. Neither has the hosts of the
@@ -39,11 +40,11 @@ type Loaded struct {
 	known           KnownProjects
 	sourceNamed     bool
 	untrustedPolicy Policy
-	lapsed          bool              // the project's file was trusted, and a warning says that it no longer is
-	pinned          map[string]string // the digests of the project's files that trust covers, by absolute path
+	trustLapsed     bool              // the project's file was trusted, and a warning says that it no longer is
+	trustedDigests  map[string]string // the digests of the project's files that trust covers, by absolute path
 }
 
-// SourceNamed reports whether a file sets workspace.source, which else is the project.
+// SourceNamed reports whether a file sets workspace.source. If none does, the source is the project.
 func (l *Loaded) SourceNamed() bool { return l.sourceNamed }
 
 // A File is one layer of the configuration.
@@ -98,14 +99,14 @@ func newLoaded(places Places) *Loaded {
 }
 
 func (l *Loaded) finish() error {
-	if err := l.complete(); err != nil {
+	if err := l.validate(); err != nil {
 		return err
 	}
 	l.identifySource(l.known)
 	if err := l.compilePolicy(); err != nil {
 		return err
 	}
-	if !l.lapsed && l.untrustedPolicy.loosens(l.Config.Policy) {
+	if !l.trustLapsed && l.untrustedPolicy.loosens(l.Config.Policy) {
 		l.warn(l.origins[untrustedPolicyKey], "this allows more than your own policy, but the file is not trusted, so %s", onlyTightens)
 	}
 	return l.checkUntrusted()
@@ -143,18 +144,18 @@ func (l *Loaded) addFound(in *inputs) error {
 	if err != nil {
 		return err
 	}
-	change, err := found.distrust(in)
+	change, err := found.whyUntrusted(in)
 	switch {
 	case err != nil:
 		return err
 	case change == "":
-		l.pinned = found.record.Commands
+		l.trustedDigests = found.record.Commands
 		return l.addTrusted(file, RoleProject)
 	case len(found.privileged) > 0:
 		return errs.Denied.Errorf("%s sets %s, which only a trusted file may, and %s; read it, then run `sandbox-mcp trust`",
 			file.path, strings.Join(found.privileged, ", "), change)
 	case change != neverTrusted:
-		l.lapsed = true
+		l.trustLapsed = true
 		l.warn(origin{file: file.path}, "%s, so %s", change, onlyTightens)
 	}
 	return l.addUntrusted(file)
@@ -220,7 +221,7 @@ func (in *inputs) projectFile(places Places) (*content, error) {
 	if err != nil || file == nil {
 		return nil, err
 	}
-	// Errors quote a file's keys, so a link must not lead them to something private.
+	// Errors quote parts of the file, so a link to a private file could leak its content.
 	resolved, err := filepath.EvalSymlinks(file.path)
 	if _, inside := below(places.Project, resolved); err != nil || !inside {
 		return nil, errs.Denied.Errorf("%s is a link that leaves the project; copy the file in, or name it with --config", file.path)

@@ -32,7 +32,7 @@ type Places struct {
 	Home       string // "" if there is none
 	Team       bool   // sandboxes belong to the source's path, on which all replicas agree, and do not follow a folder
 
-	// tooWide is set when Project is / or the home folder and nobody named it.
+	// tooWide is set if Project is / or the home folder, and --project did not name it.
 	tooWide bool
 }
 
@@ -154,7 +154,7 @@ func xdgFolder(variable, home, fallback string) string {
 	return filepath.Join(home, fallback, productName)
 }
 
-// expandHome replaces a leading ~ or $HOME, which no shell has seen in a configuration file.
+// expandHome replaces a leading ~ or $HOME, since no shell expands them in a configuration file.
 func expandHome(path, home string) string {
 	first, _, _ := strings.Cut(path, "/")
 	if home != "" && (first == "~" || first == "$HOME" || first == "${HOME}") {

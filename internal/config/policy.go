@@ -40,8 +40,8 @@ type Capabilities struct {
 	Apply     string `json:"apply" enum:"allow,ask,deny" doc:"Applying changes to the project. Falls to ask, or to deny if that is the default."`
 }
 
-// A Project holds what the user has approved for good in one project. A grant settles what would
-// ask. It never lifts a denial, and is not a policy block.
+// A Project holds what the user has approved for good in one project. A grant allows what would otherwise ask. It
+// never lifts a denial, and does not count as a policy block.
 type Project struct {
 	Commands   []string `json:"commands" doc:"Commands that need no approval, matched exactly."`
 	FileWrites []string `json:"file_writes" doc:"Paths that may be written without approval, from the top of the project."`
@@ -73,7 +73,8 @@ func (p Policy) patterns() int {
 	return n
 }
 
-// loosens reports whether a block allows something in so many words that another seems not to.
+// loosens reports whether a block explicitly allows something that the user's block seems not to. It is only an
+// estimate, for a warning.
 func (p Policy) loosens(users Policy) bool {
 	const allow = string(policy.Allow)
 	adds := func(these, those []string) bool {
@@ -87,8 +88,8 @@ func (p Policy) loosens(users Policy) bool {
 		adds(p.Hosts.Allow, users.Hosts.Allow) || adds(p.HostTools.Allow, users.HostTools.Allow)
 }
 
-// suppliedPolicy writes out one of the policies that stand in for a missing block. They have no patterns.
-func suppliedPolicy(rules policy.Rules) Policy {
+// builtInPolicy returns, as a block, one of the policies that apply when no file has one. They have no patterns.
+func builtInPolicy(rules policy.Rules) Policy {
 	c := rules.Capabilities
 	return Policy{
 		Default:      string(rules.Default),
@@ -118,15 +119,16 @@ func (l *Loaded) UsesRegistries() bool {
 
 func (l *Loaded) compilePolicy() error {
 	if _, written := l.origins["policy"]; !written {
-		l.Config.Policy = suppliedPolicy(policy.Starter())
+		l.Config.Policy = builtInPolicy(policy.Starter())
 		if !l.Config.isolated() {
-			l.Config.Policy = suppliedPolicy(policy.AskAll())
+			l.Config.Policy = builtInPolicy(policy.AskAll())
 		}
 	}
 	l.Config.Policy.Default = cmp.Or(l.Config.Policy.Default, string(policy.Ask)) // so that the report shows it
 	l.Spec.Rules, l.Spec.Grants = l.Config.Policy.rules(), l.grants()
 	w := &l.Config.Workspace
-	if l.Spec.Root = cmp.Or(w.Root, w.Source.Path); w.Source.Path == l.Places.Project {
+	l.Spec.Root = cmp.Or(w.Root, w.Source.Path)
+	if w.Source.Path == l.Places.Project {
 		l.Spec.Start = l.Places.Start
 	}
 	if _, written := l.origins[untrustedPolicyKey]; written {
@@ -159,8 +161,8 @@ func (l *Loaded) originOfRule(warning policy.Warning) origin {
 	return l.origins.near(itemKey(key+"."+warning.Key, slices.Index(patterns[warning.Key], warning.Pattern)))
 }
 
-// grants gathers what was approved for this project, however its folder is spelled. One that has moved goes by its
-// id, and also by its new path unless another project was there first.
+// grants gathers what was approved for this project, under any spelling of its folder. A project that has moved is
+// matched by its id, and also by its new path unless another project had that path first.
 func (l *Loaded) grants() policy.Grants {
 	ownsPath := l.known.Get(l.Places.Project).ID == "" && !strings.HasPrefix(l.ProjectID, l.Places.Project+"#")
 	var grants policy.Grants

@@ -76,8 +76,8 @@ func (d *decoder) text(node *yaml.Node, f field) (string, error) {
 	return value, nil
 }
 
-// checkRule refuses what is valid YAML but surely not the rule that was meant, since a deny rule that
-// matches nothing fails in silence.
+// checkRule refuses a rule that is valid YAML but surely not what was meant, since nobody would notice a deny rule
+// that matches nothing.
 func (d *decoder) checkRule(node *yaml.Node) error {
 	rule := strings.TrimSpace(node.Value)
 	line := d.lines[min(node.Line, len(d.lines))-1]
@@ -97,14 +97,15 @@ func (d *decoder) checkRule(node *yaml.Node) error {
 	case strings.ContainsFunc(rule, invisible):
 		return fmt.Errorf("the rule %+q holds an invisible character or an unusual space; type it again", text.Shorten(rule, maxQuoted))
 	}
-	if why := slipIn(rule, node.Style == 0); why != "" {
+	if why := notationMistake(rule, node.Style == 0); why != "" {
 		return fmt.Errorf("the rule %q %s", text.Shorten(rule, maxQuoted), why)
 	}
 	return nil
 }
 
-// slipIn says how a rule was spoiled by another program's notation or by an editor, or returns "".
-func slipIn(rule string, unquoted bool) string {
+// notationMistake says what is wrong with a rule that is in another program's notation or was changed by an editor.
+// It returns "" for any other rule.
+func notationMistake(rule string, unquoted bool) string {
 	has := func(pieces ...string) bool {
 		return slices.ContainsFunc(pieces, func(piece string) bool { return strings.Contains(rule, piece) })
 	}
@@ -136,10 +137,11 @@ func invisible(r rune) bool {
 	return r > unicode.MaxASCII && (unicode.IsSpace(r) || unicode.Is(unicode.Cf, r))
 }
 
-// hostPath makes a path absolute. One in the user's own file never starts in the project, which may
-// be a stranger's.
+// hostPath makes a path absolute. A relative path in the user's own file is never resolved in the project, which
+// may be untrusted.
 func (d *decoder) hostPath(path string) string {
-	if path = expandHome(path, d.places.Home); filepath.IsAbs(path) {
+	path = expandHome(path, d.places.Home)
+	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
 	beside := filepath.Join(filepath.Dir(d.path), path)

@@ -46,7 +46,7 @@ func ReviewTrust(places Places) (*Review, error) {
 	if err != nil {
 		return nil, err
 	}
-	change, err := found.distrust(in)
+	change, err := found.whyUntrusted(in)
 	if err != nil {
 		return nil, err
 	}
@@ -69,8 +69,8 @@ func (r *Review) Trust() error {
 	if err != nil {
 		return errs.Unavailable.Errorf("record the trust in %s: %w; check that the state folder is writable", r.File, err)
 	}
-	// So that the trust follows the folder even if nothing else is done here first.
-	return r.places.record(func(known KnownProjects) KnownProject {
+	// Record the folder too, so that the trust follows it if it moves before any other command runs here.
+	return r.places.updateKnown(func(known KnownProjects) KnownProject {
 		return cmp.Or(known.Get(r.id), KnownProject{ID: r.id, Path: r.places.Project, Folder: fileid.Of(r.places.Project)})
 	})
 }
@@ -89,7 +89,7 @@ func (r *Review) Revoke() error {
 func (l *Loaded) CheckCommand(command []string) error {
 	for _, word := range commandWords(command) {
 		path := l.Places.inProject(word)
-		if digest, covered := l.pinned[path]; covered && digestFile(path) != digest {
+		if digest, covered := l.trustedDigests[path]; covered && digestFile(path) != digest {
 			return errs.Denied.Errorf("%s has changed since it was trusted, so it was not run on the host; read it, then run `sandbox-mcp trust`", path)
 		}
 	}
@@ -107,7 +107,7 @@ type trustRecord struct {
 type foundFile struct {
 	privileged []string
 	scripts    []string
-	record     trustRecord // as it would be now; distrust fills in its Commands
+	record     trustRecord // as it would be now; whyUntrusted fills in its Commands
 	recordPath string
 }
 
@@ -137,8 +137,8 @@ func inspect(places Places, id string, file *content) (*foundFile, error) {
 	return found, nil
 }
 
-// distrust says why the file is not trusted as it stands, or returns "".
-func (f *foundFile) distrust(in *inputs) (string, error) {
+// whyUntrusted says why the file is not trusted as it is now, or returns "" if it is trusted.
+func (f *foundFile) whyUntrusted(in *inputs) (string, error) {
 	for _, path := range f.scripts {
 		f.record.Commands[path] = in.digest(path)
 	}
@@ -194,7 +194,8 @@ func (p Places) scriptsOf(command []string) []string {
 
 // inProject resolves a word as a program that runs in the project would.
 func (p Places) inProject(word string) string {
-	if word = expandHome(word, p.Home); filepath.IsAbs(word) {
+	word = expandHome(word, p.Home)
+	if filepath.IsAbs(word) {
 		return filepath.Clean(word)
 	}
 	return filepath.Join(p.Project, word)

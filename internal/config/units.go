@@ -7,6 +7,8 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/docker/go-units"
+
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -24,21 +26,16 @@ const (
 // ParseSize reads a size such as 2GiB, 2g, "512 MB" or 1.5Gi. As in Docker, every unit is a power of
 // 1024, however it is spelled. A bare number counts bytes.
 func ParseSize(text string) (Size, error) {
-	number, unit, rest := cutQuantity(strings.ToLower(text))
-	power := -1
-	if unit == "" || unit == "b" || unit == "bytes" {
-		power = 0
-	} else if suffix := unit[1:]; suffix == "" || suffix == "b" || suffix == "i" || suffix == "ib" {
-		power = strings.IndexByte(" kmgt", unit[0])
-	}
-	bytes := number * math.Pow(1024, float64(power))
-	if power < 0 || rest != "" || !(bytes < math.MaxInt64) {
+	// The library knows neither Kubernetes's "Gi" nor "bytes", and does not check for overflow.
+	spelled := strings.NewReplacer("ib", "ib", "i", "ib", "bytes", "b").Replace(strings.ToLower(text))
+	bytes, err := units.RAMInBytes(strings.Join(strings.Fields(spelled), " "))
+	if err != nil || bytes < 0 || bytes == math.MaxInt64 {
 		return 0, errs.InvalidArgument.Errorf("%q is not a size; write one such as 512MiB or 2GiB", text)
 	}
 	return Size(bytes), nil
 }
 
-// String gives the size exactly, in the largest unit that can.
+// String gives the exact size, in the largest unit that divides it.
 func (s Size) String() string {
 	for i, name := range []string{"TiB", "GiB", "MiB", "KiB"} {
 		if unit := TiB >> (10 * i); s != 0 && s%unit == 0 {

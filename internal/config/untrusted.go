@@ -12,12 +12,12 @@ import (
 // replacingKeys are those where an untrusted file's value takes the place of the user's.
 const replacingKeys = "image resources.memory resources.cpus resources.pids resources.min_free_disk workspace.exclude workspace.caches workspace.instructions"
 
-// checkUntrusted refuses the env and setup of an untrusted file where they would undo the user's own
-// settings. Both are harmless while the sandbox contains them and the user lets it run anything.
+// checkUntrusted refuses the settings of an untrusted file that would get round the user's own. Its env and setup
+// are harmless only if the sandbox is isolated and the user's policy would allow what they can run.
 func (l *Loaded) checkUntrusted() error {
 	for _, name := range sortedKeys(l.Config.Workspace.Env) {
 		if key := "workspace.env." + name; l.origins[key].untrusted {
-			if why := l.objectionToVariable(name); why != "" {
+			if why := l.whyVariableNeedsTrust(name); why != "" {
 				return l.needsTrust(key, why)
 			}
 		}
@@ -58,7 +58,7 @@ func (l *Loaded) needsTrust(key, why string) error {
 	return errs.Denied.Errorf("%s: only a trusted file may set %s, because %s; read the file, then run `sandbox-mcp trust`", l.origins.near(key), key, why)
 }
 
-func (l *Loaded) objectionToVariable(name string) string {
+func (l *Loaded) whyVariableNeedsTrust(name string) string {
 	_, secret := l.Config.Workspace.Secrets[name]
 	rules := l.Spec.Rules
 	restricts := rules.Default != policy.Allow || len(rules.Commands.Ask)+len(rules.Commands.Deny) > 0 ||
@@ -69,14 +69,14 @@ func (l *Loaded) objectionToVariable(name string) string {
 	case rules.HarmlessEnv(name):
 	case !l.Config.isolated():
 		return "it would apply without isolation"
-	case restricts && matchesAny(strings.ToUpper(name), steeringVariables):
+	case restricts && matchesAny(strings.ToUpper(name), codeSelectingVariables):
 		return "it can make an allowed command run something that your policy does not allow"
 	}
 	return ""
 }
 
-// steeringVariables choose which code a shell, the loader or a common tool runs.
-const steeringVariables = "*PATH ENV BASH* SHELL* PS[0-4] PROMPT_COMMAND IFS GLOBIGNORE POSIXLY_CORRECT *HOME ZDOTDIR XDG_* LD_* DYLD_* " +
+// codeSelectingVariables choose which code a shell, the loader or a common tool runs.
+const codeSelectingVariables = "*PATH ENV BASH* SHELL* PS[0-4] PROMPT_COMMAND IFS GLOBIGNORE POSIXLY_CORRECT *HOME ZDOTDIR XDG_* LD_* DYLD_* " +
 	"GIT_* SSH_* *ASKPASS *PAGER *EDITOR VISUAL BROWSER LESS* *OPTS *OPT *OPTIONS *FLAGS *CONFIG* *RC *WRAPPER *COMMAND " +
 	"PYTHON* PERL* RUBY* GEM_* BUNDLE_* YARN_* PIP_* UV_* CARGO_* RUSTC* RUSTUP_* MAKE* CC CXX AR LD GOENV GOROOT GOTOOLCHAIN GOCACHEPROG *PROXY"
 

@@ -13,10 +13,11 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// minSize is below any limit that could work, so a smaller one has lost its unit.
+// minSize is below any limit that could work, so a smaller value must be missing its unit.
 const minSize = MiB
 
-// A checker completes a merged configuration and keeps the first thing that is wrong with it.
+// A checker validates a merged configuration, and fills in the values that default to other values. It keeps the
+// first error.
 type checker struct {
 	*Loaded
 	err error
@@ -28,7 +29,7 @@ func (c *checker) require(ok bool, key, format string, args ...any) {
 	}
 }
 
-func (l *Loaded) complete() error {
+func (l *Loaded) validate() error {
 	c := &checker{Loaded: l}
 	memory := l.Config.Resources.Memory
 	c.require(memory == 0 || memory >= minSize, "resources.memory", "is only %d bytes; give a unit, as in 512MiB or 2GiB", memory)
@@ -59,7 +60,8 @@ func (c *checker) source(s *Source) {
 	if s.Git != "" || s.Empty {
 		return
 	}
-	if s.Path = expandHome(s.Path, c.Places.Home); !filepath.IsAbs(s.Path) {
+	s.Path = expandHome(s.Path, c.Places.Home)
+	if !filepath.IsAbs(s.Path) {
 		s.Path = filepath.Join(c.Places.Project, s.Path)
 	}
 	if resolved, err := realFolder(s.Path); err == nil {
@@ -125,7 +127,7 @@ func (c *checker) strategies(s Strategies) {
 func (c *checker) bridge(b *Bridge) {
 	c.require(b.Timeout > 0, "bridge.timeout", "must be more than 0")
 	if address := b.Ngrok.ConnectURL; address != "" {
-		// The SDK takes all before the first colon for the certificate's name.
+		// ngrok's library takes everything before the first colon as the certificate's name.
 		host, port, _ := strings.Cut(address, ":")
 		_, err := strconv.ParseUint(port, 10, 16)
 		c.require(host != "" && err == nil, "bridge.ngrok.connect_url", "is not HOST:PORT; write it as connect.example.com:443")
@@ -208,7 +210,7 @@ func (c *checker) endpoint(key, address string, headers map[string]Secret) {
 	}
 }
 
-// url never repeats the address, which may hold a password.
+// url checks an address. Its error never quotes the address, which may hold a password.
 func (c *checker) url(key, address string, schemes ...string) {
 	scheme, rest, _ := strings.Cut(address, "://")
 	ok := slices.Contains(schemes, strings.ToLower(scheme))

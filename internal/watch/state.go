@@ -25,7 +25,7 @@ type node struct {
 
 func (n *node) isFile() bool { return n != nil && n.children == nil && !n.skipped }
 
-// A state remembers a folder, and turns what differs on a second look into events.
+// A state remembers what is in a folder, and reports as events what has changed when it looks again.
 type state struct {
 	root         *os.File
 	top          *node
@@ -68,7 +68,8 @@ func (s *state) refresh(path string, how visit) {
 	at, names := s.top, strings.Split(path, "/")
 	for _, name := range names[:len(names)-1] {
 		above := dir
-		if at = at.children[name]; err == nil {
+		at = at.children[name]
+		if err == nil {
 			dir, err = openIn(above, name)
 			above.Close()
 		}
@@ -159,7 +160,8 @@ func (s *state) updateFolder(dir *os.File, name, path string, n *node, how visit
 
 func (s *state) updateFile(path string, n *node, now stamp, how visit) *node {
 	if !n.isFile() {
-		if s.forget(path, n); !how.silent {
+		s.forget(path, n)
+		if !how.silent {
 			s.emit(Create, path)
 		}
 		return &node{stamp: now}

@@ -25,8 +25,8 @@ func newBarrier() (*os.File, error) {
 	return os.NewFile(uintptr(fd), "watch-barrier"), nil
 }
 
-// allowance returns how many folders a new tracker of root may watch: half of what the user may.
-func allowance(root string) (int, error) {
+// watchLimit returns how many folders a new tracker of root may watch, which is half of the user's limit.
+func watchLimit(root string) (int, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(root, &stat); err != nil {
 		return 0, fmt.Errorf("watch %s: %w", root, err)
@@ -34,7 +34,7 @@ func allowance(root string) (int, error) {
 	switch uint32(stat.Type) {
 	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC,
 		unix.FUSE_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.AFS_SUPER_MAGIC:
-		// This kernel does not hear of what is written on the other side.
+		// On a network file system, the kernel has no events for what other machines write.
 		return 0, ErrUnsupported
 	}
 	if !instancesFree(spareInstances + 1) {
@@ -47,8 +47,8 @@ func allowance(root string) (int, error) {
 	return leastWatches / 2, nil
 }
 
-// instancesFree takes n instances for a moment. The kernel shows the count in no other way, least of
-// all to a process in a namespace.
+// instancesFree reports whether n more instances can be made, by making them and closing them again. The kernel
+// shows the count in no other way, especially to a process in a namespace.
 func instancesFree(n int) bool {
 	if n == 0 {
 		return true

@@ -9,7 +9,7 @@ import (
 
 func newBarrier() (*os.File, error) { return nil, errors.ErrUnsupported }
 
-func allowance(string) (int, error) { return 0, ErrUnsupported }
+func watchLimit(string) (int, error) { return 0, ErrUnsupported }
 
 // An inotify is never made here, since there is no barrier.
 type inotify struct{}

@@ -1,10 +1,11 @@
 // Package watch reports changes below a folder.
 //
-// A [Tracker] tells a scanner which paths to look at again: it misses no change that was complete
-// before [Tracker.Collect] was called, or else asks for a rescan. The exceptions are the kernel's. A
-// write through a mapping is reported only once the file is closed; until then [HeldFiles] names it. One
-// through a hard link is reported under that name alone.
-// A [Watcher] turns this into merged events for files, and polls where there is no tracker.
+// A [Tracker] tells a scanner which paths to look at again. It either reports every change that was complete before
+// [Tracker.Collect] was called, or asks for a rescan. The kernel imposes two exceptions: a write through a memory
+// mapping is reported only once the file is closed (until then [HeldFiles] names the file), and a write through a
+// hard link is reported under that name alone.
+//
+// A [Watcher] turns this into merged events for files, and polls where no tracker can be had.
 //
 // Paths are relative to the root, with forward slashes. The root itself is "".
 package watch
@@ -34,13 +35,14 @@ type Touch struct {
 	// Replaced says that the path was created, removed or renamed. Forget all that was beneath it, and
 	// scan and Add it afresh. The time of the folder above it has changed too.
 	Replaced bool
-	// Changed says that its content or attributes were.
+	// Changed says that its content or attributes changed.
 	Changed bool
-	// Closed says that a writer let go of it, who may have written through a mapping.
+	// Closed says that a writer closed it. That writer may have written through a mapping, which causes no other
+	// event.
 	Closed bool
 }
 
-// Held is the files that may be written to with no sign of it.
+// Held lists the files that a process can change without causing an event or changing their times.
 type Held struct {
 	Paths  []string // of those below the root
 	Inodes []uint64 // of all, and maybe of a few other files
@@ -59,14 +61,14 @@ type Tracker struct {
 	root string
 
 	mu      sync.Mutex
-	feed    *feed
+	events  *eventLog
 	folders map[string]map[string]struct{} // each watched folder, and those directly in it
 	limit   int
 	adding  bool // watches were added since the last barrier
 }
 
-// NewTracker returns a tracker that watches nothing yet, or [ErrUnsupported] or [ErrExhausted].
-// It holds one inotify instance, and refuses to take one of the user's last.
+// NewTracker returns a tracker that watches nothing yet, or [ErrUnsupported] or [ErrExhausted]. It uses one inotify
+// instance, and fails if that would leave too few for the user's other programs.
 func NewTracker(root string) (*Tracker, error) {
 	root, err := filepath.Abs(root)
 	if err == nil {
@@ -76,10 +78,10 @@ func NewTracker(root string) (*Tracker, error) {
 		return nil, fmt.Errorf("watch: %w", err)
 	}
 	t := &Tracker{root: root, folders: map[string]map[string]struct{}{}}
-	if t.limit, err = allowance(root); err != nil {
+	if t.limit, err = watchLimit(root); err != nil {
 		return nil, err
 	}
-	if t.feed, err = newFeed(root, make(chan struct{}, 1)); err != nil {
+	if t.events, err = newEventLog(root, make(chan struct{}, 1)); err != nil {
 		return nil, err
 	}
 	return t, nil
@@ -117,12 +119,12 @@ func (t *Tracker) add(dir, full string) error {
 	inside, known := t.folders[dir]
 	if known {
 		// Adding over an old watch would keep its name for another folder's events.
-		t.feed.watcher.remove(full)
+		t.events.watcher.remove(full)
 	} else if len(t.folders) >= t.limit {
 		return ErrExhausted
 	}
 	t.adding = true
-	if err := t.feed.watcher.add(full); err != nil {
+	if err := t.events.watcher.add(full); err != nil {
 		return err
 	}
 	t.folders[dir] = inside
@@ -151,28 +153,28 @@ func (t *Tracker) drop(dir string) {
 	for child := range inside {
 		t.drop(child)
 	}
-	t.feed.watcher.remove(filepath.Join(t.root, dir))
+	t.events.watcher.remove(filepath.Join(t.root, dir))
 	delete(t.folders, dir)
 	delete(t.folders[parent(dir)], dir)
 }
 
-// Settle ends a round of Add calls. A folder that moves while watches are being added can leave one
-// under the wrong name; Settle reports false if that may have happened, and the next Collect then asks
-// for a rescan. Without it, the next removal or rename of any folder does.
-func (t *Tracker) Settle() bool {
+// EndAdding ends a round of Add calls. A folder that moves while watches are being added can leave a watch under
+// the wrong name. EndAdding reports false if that may have happened, and the next Collect then asks for a rescan.
+// If it is not called, the next removal or rename of any folder causes a rescan.
+func (t *Tracker) EndAdding() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.adding {
-		t.pass()
+		t.sync()
 	}
-	return !t.feed.doubted()
+	return !t.events.isIncomplete()
 }
 
-// pass waits for all earlier events.
-func (t *Tracker) pass() {
-	t.feed.pass()
+// sync waits until all earlier events are recorded.
+func (t *Tracker) sync() {
+	t.events.sync()
 	if t.adding {
-		t.feed.doubtIfGone(func(path string) bool { _, ok := t.folders[path]; return ok })
+		t.events.invalidateIfGone(func(path string) bool { _, ok := t.folders[path]; return ok })
 	}
 	t.adding = false
 }
@@ -181,12 +183,12 @@ func (t *Tracker) pass() {
 func (t *Tracker) Collect() (Dirty, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.feed.closed {
+	if t.events.closed {
 		return Dirty{Rescan: true}, fmt.Errorf("watch %s: %w", t.root, fs.ErrClosed)
 	}
-	t.pass()
-	marks, doubt := t.feed.take()
-	if doubt {
+	t.sync()
+	marks, incomplete := t.events.take()
+	if incomplete {
 		return Dirty{Rescan: true}, t.restart()
 	}
 	var dirty Dirty
@@ -212,14 +214,14 @@ func beneathReplaced(marks map[string]mark, path string) bool {
 }
 
 func (t *Tracker) restart() error {
-	if err := t.feed.close(); err != nil {
+	if err := t.events.close(); err != nil {
 		return err
 	}
-	fresh, err := newFeed(t.root, t.feed.wake)
+	fresh, err := newEventLog(t.root, t.events.wake)
 	if err != nil {
 		return err
 	}
-	t.feed, t.folders = fresh, map[string]map[string]struct{}{}
+	t.events, t.folders = fresh, map[string]map[string]struct{}{}
 	return nil
 }
 
@@ -227,14 +229,14 @@ func (t *Tracker) restart() error {
 func (t *Tracker) Wake() <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.feed.wake
+	return t.events.wake
 }
 
 // Close gives back the watches and the instance. It can be repeated.
 func (t *Tracker) Close() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.feed.close()
+	return t.events.close()
 }
 
 func parent(path string) string { return path[:max(strings.LastIndexByte(path, '/'), 0)] }

@@ -24,7 +24,7 @@ func tracking(tb testing.TB, dirs ...string) *Tracker {
 	for _, dir := range dirs {
 		require.NoError(tb, tracker.Add(dir))
 	}
-	require.True(tb, tracker.Settle())
+	require.True(tb, tracker.EndAdding())
 	return tracker
 }
 
@@ -44,7 +44,7 @@ func TestCollect(t *testing.T) {
 	require.NoError(t, os.WriteFile(tracker.in("c/f"), nil, 0o644))
 	require.NoError(t, os.Rename(tracker.in("a"), tracker.in("z")))
 	assert.Equal(t, []Touch{{Path: "a", Replaced: true}, {Path: "c/f", Replaced: true, Closed: true}, {Path: "z", Replaced: true}}, collect(t, tracker).Paths)
-	assert.Len(t, tracker.feed.watcher.watches, 3, "the barrier, the root and c")
+	assert.Len(t, tracker.events.watcher.watches, 3, "the barrier, the root and c")
 
 	require.NoError(t, os.WriteFile(tracker.in("c/f"), []byte("x"), 0o644))
 	assert.Equal(t, []Touch{{Path: "c/f", Changed: true, Closed: true}}, collect(t, tracker).Paths)
@@ -68,7 +68,7 @@ func TestDoubtAsksForARescan(t *testing.T) {
 		"a move while adding": func(t *testing.T, tracker *Tracker) {
 			require.NoError(t, tracker.Add("a"))
 			require.NoError(t, os.Rename(tracker.in("a"), tracker.in("b")))
-			assert.False(t, tracker.Settle())
+			assert.False(t, tracker.EndAdding())
 		},
 		"a new root": func(t *testing.T, tracker *Tracker) {
 			require.NoError(t, os.Rename(tracker.root, tracker.root+"-old"))
@@ -93,8 +93,8 @@ func overflow(t *testing.T, tracker *Tracker) {
 	require.NoError(t, err)
 	queue, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	require.NoError(t, err)
-	tracker.feed.mu.Lock()
-	defer tracker.feed.mu.Unlock()
+	tracker.events.mu.Lock()
+	defer tracker.events.mu.Unlock()
 	// The kernel merges an event with an equal one before it, so two files take turns.
 	names := []string{tracker.in("x"), tracker.in("y")}
 	for _, name := range names {
@@ -141,7 +141,7 @@ func BenchmarkCollectNothing(b *testing.B) {
 
 func BenchmarkAllowance(b *testing.B) {
 	for b.Loop() {
-		_, err := allowance(".")
+		_, err := watchLimit(".")
 		require.NoError(b, err)
 	}
 }

@@ -12,7 +12,8 @@ import (
 const (
 	defaultMerge = 50 * time.Millisecond
 	defaultPoll  = 500 * time.Millisecond
-	// pollRest is how many times as long as a scan the pause after it lasts, at least.
+	// pollRest limits the cost of polling: the pause after a scan lasts at least this many times as long as the
+	// scan.
 	pollRest = 10
 )
 
@@ -53,7 +54,7 @@ type Options struct {
 	Merge time.Duration
 	// Poll is the least time between scans when polling. The default is 500 ms.
 	Poll time.Duration
-	// PollOnly spares an inotify instance.
+	// PollOnly polls even where inotify could be used.
 	PollOnly bool
 }
 
@@ -135,11 +136,11 @@ func (w *Watcher) wait(ctx context.Context) error {
 
 func (w *Watcher) rewake() {
 	if w.tracker != nil {
-		signal(w.tracker.feed.wake)
+		signal(w.tracker.events.wake)
 	}
 }
 
-// look brings the state up to date for some paths, or for all.
+// look brings the state up to date for the touched paths, or for all, and returns the events.
 func (w *Watcher) look(touched []Touch, all bool) []Event {
 	started := time.Now()
 	w.state.skip = func(string, bool) bool { return false }
@@ -158,7 +159,7 @@ func (w *Watcher) look(touched []Touch, all bool) []Event {
 		w.state.refresh("", visit{deep: true})
 		w.lastScan = time.Since(started)
 	}
-	if w.tracker != nil && !w.tracker.Settle() {
+	if w.tracker != nil && !w.tracker.EndAdding() {
 		w.rewake()
 	}
 	events := w.state.take()

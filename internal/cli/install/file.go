@@ -10,9 +10,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/aymanbagabas/go-udiff"
-
 	"sandbox-mcp/internal/cli/install/splice"
+	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/support/atomicfile"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
@@ -84,21 +83,20 @@ func (f *File) tidy() (err error) {
 }
 
 // settle fills in the exported fields, once all edits are made.
-func (f *File) settle() (err error) {
+func (f *File) settle() {
 	after := f.doc.String()
 	switch {
 	case f.spent && f.existed:
 		f.Operation, after = Deleted, ""
 	case after == f.before:
 		f.Operation = Unchanged
-		return nil
+		return
 	case f.existed:
 		f.Operation = Modified
 	default:
 		f.Operation = Added
 	}
-	f.Diff, err = udiff.ToUnified(f.Path, f.Path, f.before, udiff.Lines(f.before, after), 0)
-	return err
+	f.Diff = merge.Unified(f.Path, f.before, after)
 }
 
 // commit writes the file. Its receipt comes before an install and goes after a removal, so that an

@@ -70,9 +70,7 @@ func Prepare(request Request) (*Plan, error) {
 		return nil, err
 	}
 	for _, file := range p.Files {
-		if err := file.settle(); err != nil {
-			return nil, err
-		}
+		file.settle()
 	}
 	return p, nil
 }

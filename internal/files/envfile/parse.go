@@ -51,7 +51,8 @@ func assignments(content string) (all []assignment) {
 			}
 		}
 		a.written, _ = url.PathUnescape(parse(escapeSpecial(statement))) // escapeSpecial leaves no stray percent sign.
-		if a.value = parse(statement); strings.Contains(a.written, "$") && statement[0] != '\'' {
+		a.value = parse(statement)
+		if strings.Contains(a.written, "$") && statement[0] != '\'' {
 			a.value = a.written // What it expands to depends on the loader and its environment.
 		}
 		all = append(all, a)

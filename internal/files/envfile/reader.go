@@ -23,8 +23,8 @@ const (
 	maxTotal = 2 << 20
 	// maxSearched bounds the entries that are listed without a scan, of which one folder gets a tenth.
 	maxSearched = 200_000
-	// settling is the longest step in which a file system counts time.
-	settling = 2 * time.Second
+	// coarsestClockStep is the longest step in which a file system counts time.
+	coarsestClockStep = 2 * time.Second
 )
 
 // A File is an ignored .env file that holds a secret, or did.
@@ -37,7 +37,7 @@ type File struct {
 // A parsedFile is a file as it was last read.
 type parsedFile struct {
 	File
-	info os.FileInfo // nil if it had changed too recently for its times to vouch for it
+	info os.FileInfo // nil if it changed so recently that another change might not show in its times
 }
 
 // A Reader follows the .env files of one folder. It is safe for parallel use.
@@ -49,8 +49,8 @@ type Reader struct {
 	mu     sync.Mutex
 	finder folder.Finder
 	parsed map[string]parsedFile
-	// ignored has the answers so far. A yes is for good: a change to .gitignore must not reveal a value.
-	// A no holds while the rules that it came from do.
+	// ignored caches whether each path is ignored. True is kept for good, so that a change to .gitignore cannot
+	// reveal a value. False is kept until the rules change.
 	ignored map[string]bool
 	global  []string
 	rules   map[string]os.FileInfo // nil for an absent file
@@ -82,7 +82,7 @@ func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
 	for _, path := range query.Ignored {
 		r.ignored[path] = true
 	}
-	paths := slices.Concat(r.finder.Find(scan, IsName, holdsPackages), query.Also, slices.Collect(maps.Keys(r.ignored)))
+	paths := slices.Concat(r.finder.Find(scan, IsName, isThirdParty), query.Also, slices.Collect(maps.Keys(r.ignored)))
 	slices.Sort(paths)
 
 	var files []File
@@ -106,7 +106,8 @@ func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
 			r.ignored[path] = repo.Ignored(path, false) || repo.Err() != nil
 		}
 		if r.ignored[path] {
-			if room -= len(file.Content); room < 0 {
+			room -= len(file.Content)
+			if room < 0 {
 				file.Content = nil
 			}
 			files = append(files, file.File)
@@ -130,7 +131,7 @@ func search(root string) (paths []string) {
 		left -= len(entries)
 		for _, e := range entries {
 			switch name := e.Name(); {
-			case e.IsDir() && !holdsPackages(name):
+			case e.IsDir() && !isThirdParty(name):
 				folders = append(folders, tree.Join(folders[0], name))
 			case !e.IsDir() && IsName(name):
 				paths = append(paths, tree.Join(folders[0], name))
@@ -140,8 +141,8 @@ func search(root string) (paths []string) {
 	return paths
 }
 
-// holdsPackages reports whether a folder's .env files are other people's examples.
-func holdsPackages(name string) bool {
+// isThirdParty reports whether a folder's .env files are other people's examples.
+func isThirdParty(name string) bool {
 	return name == "node_modules" || name == "site-packages" || name == ".git"
 }
 
@@ -158,7 +159,7 @@ func (r *Reader) read(path string) (parsedFile, bool) {
 		return file, true
 	}
 	file.info = nil
-	if time.Since(info.ModTime()) > settling {
+	if time.Since(info.ModTime()) > coarsestClockStep {
 		file.info = info
 	}
 	opened, err := r.Open(path)

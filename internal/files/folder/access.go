@@ -21,7 +21,8 @@ const (
 	toWrite = 0o700
 )
 
-// An access reaches into a folder for the length of one operation. It is safe for parallel use.
+// An access is an open root folder, for the length of one operation. In a workspace it temporarily grants the
+// permissions that the operation lacks. It is safe for parallel use.
 type access struct {
 	root int
 	need uint32 // the owner's permissions to grant on folders until close; 0 grants nothing

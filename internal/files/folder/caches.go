@@ -15,8 +15,8 @@ import (
 // cachesFile holds the paths of a workspace's caches, in the guest's state folder.
 const cachesFile = "caches"
 
-// isCache reports whether an open folder with these names has a [CacheTag], and is not an environment
-// of Python or conda. Their tools tag those too, but nothing makes one again by itself.
+// isCache reports whether an open folder with these names has a [CacheTag], and is not a Python or conda
+// environment. Those are tagged too, but unlike a cache they are not rebuilt automatically.
 func isCache(dir int, names []string) bool {
 	has := func(name string, kind tree.Kind) bool {
 		if _, found := slices.BinarySearch(names, name); !found {
@@ -48,7 +48,7 @@ func LoadCaches(root, state string) *Caches {
 	return c
 }
 
-// Add tells of caches that were copied in.
+// Add records caches that were copied in.
 func (c *Caches) Add(paths []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

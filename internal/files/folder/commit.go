@@ -46,7 +46,7 @@ func (c *committer) run() error {
 		return err
 	}
 	err := c.change()
-	return cmp.Or(c.reviewAgain(), err)
+	return cmp.Or(c.recheckDisplaced(), err)
 }
 
 func (c *committer) change() error {
@@ -66,12 +66,12 @@ func (c *committer) change() error {
 	// Folders come last, since their content moves their times and their modes may forbid it.
 	for _, op := range slices.Backward(c.ops) {
 		if op.New.Kind == tree.Dir {
-			if err := c.settle(op); err != nil {
+			if err := c.finishFolder(op); err != nil {
 				return err
 			}
 		}
 	}
-	if c.index.own {
+	if c.index.isWorkspace {
 		return nil
 	}
 	return c.syncFolders()
@@ -89,7 +89,7 @@ func (c *committer) check(path string, want tree.Entry) error {
 	}
 	found := entryOf(name, &st)
 	switch {
-	case !want.Exists() && (gone(err) || err == nil && !found.Exists() && c.index.own), err == nil && c.checked[path] == stampOf(&st):
+	case !want.Exists() && (gone(err) || err == nil && !found.Exists() && c.index.isWorkspace), err == nil && c.checked[path] == stampOf(&st):
 		return nil
 	case err == nil && found.Kind == tree.Link:
 		found.Target, err = readLink(dir, name)
@@ -129,10 +129,10 @@ func (c *committer) remove(i int, op Op) error {
 	switch {
 	case err != nil:
 	case op.Old.IsLeaf():
-		err = c.unlink(i, op, spot{dir, name})
+		err = c.unlink(i, op, location{dir, name})
 	default:
-		// What is left in the folder was never in a checkpoint, so the folder stays for it.
-		if err = c.removeFolder(dir, name, op.Path); occupied(err) {
+		// What is left in the folder was never in a checkpoint, so the folder is kept.
+		if err = c.removeFolder(dir, name, op.Path); notEmpty(err) {
 			if !op.New.Exists() {
 				return nil
 			}
@@ -145,14 +145,14 @@ func (c *committer) remove(i int, op Op) error {
 	return pathError("remove", op.Path, err)
 }
 
-func occupied(err error) bool {
+func notEmpty(err error) bool {
 	return errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EBUSY)
 }
 
-// removeFolder removes a folder that is empty but, in a workspace, for pipes and sockets.
+// removeFolder removes an empty folder. In a workspace it also removes one that holds only pipes and sockets.
 func (c *committer) removeFolder(parent int, name, path string) error {
 	err := unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
-	if !occupied(err) || !c.index.own {
+	if !notEmpty(err) || !c.index.isWorkspace {
 		return err
 	}
 	fd, err := c.access.dir(path)
@@ -172,7 +172,7 @@ func (c *committer) removeFolder(parent int, name, path string) error {
 
 // removeSpecial removes a pipe or socket that is in the way in a workspace.
 func (c *committer) removeSpecial(dir int, name string) {
-	if st, err := statAt(dir, name); err == nil && c.index.own && kindOf(&st) == tree.None {
+	if st, err := statAt(dir, name); err == nil && c.index.isWorkspace && kindOf(&st) == tree.None {
 		_ = unix.Unlinkat(dir, name, 0) // The step that needs the name reports a failure.
 	}
 }
@@ -196,7 +196,7 @@ func (c *committer) put(i int, op Op) error {
 	case op.New.Kind == tree.Dir:
 		err = c.makeFolder(dir, name)
 	case op.rewrites():
-		err = c.move(i, op, spot{dir, name})
+		err = c.move(i, op, location{dir, name})
 	default:
 		err = adjust(dir, name, op)
 	}
@@ -211,11 +211,11 @@ func (c *committer) makeFolder(dir int, name string) error {
 	if err := unix.Mkdirat(dir, name, 0o755); err != nil {
 		return err
 	}
-	c.adopt(dir, name, dir, ".")
+	c.copyOwner(dir, name, dir, ".")
 	return nil
 }
 
-func (c *committer) move(i int, op Op, at spot) error {
+func (c *committer) move(i int, op Op, at location) error {
 	staged := c.staged(i)
 	if op.Touch {
 		op.New.MTime = c.now
@@ -227,36 +227,37 @@ func (c *committer) move(i int, op Op, at spot) error {
 	if op.Old.IsLeaf() {
 		model = at.name
 	}
-	c.adopt(staged.dir, staged.name, at.dir, model)
+	c.copyOwner(staged.dir, staged.name, at.dir, model)
 	err := c.install(op, staged, at)
 	if !errors.Is(err, unix.EXDEV) {
 		return err
 	}
 	// The path lies on another mount, so the file is staged again beside it.
-	beside := c.beside(i, at.dir)
-	defer c.dropBeside(beside)
-	part := beside.with(partSuffix)
+	stagedBeside := c.stagedBeside(i, at.dir)
+	defer c.removeStagedBeside(stagedBeside)
+	part := stagedBeside.with(partSuffix)
 	if op.New.Kind == tree.Link {
 		err = writeLink(part.dir, part.name, op.New)
 	} else if fd, st, errOpen := c.access.file(staged.dir, staged.name); errOpen != nil {
 		err = errOpen
 	} else {
-		_, err = writeFile(part.dir, part.name, op.New, newSource(fd, &st), !c.index.own)
+		_, err = writeFile(part.dir, part.name, op.New, newSource(fd, &st), !c.index.isWorkspace)
 		unix.Close(fd)
 	}
 	if err == nil {
-		err = part.renameTo(beside)
+		err = part.renameTo(stagedBeside)
 	}
 	if err != nil {
 		return err
 	}
-	c.adopt(beside.dir, beside.name, at.dir, model)
-	return c.install(op, beside, at)
+	c.copyOwner(stagedBeside.dir, stagedBeside.name, at.dir, model)
+	return c.install(op, stagedBeside, at)
 }
 
-// adopt gives what root writes in a user's folder the owner of a model, so that the user can still edit it.
-func (c *committer) adopt(dir int, name string, modelDir int, model string) {
-	if c.index.own || os.Geteuid() != 0 {
+// copyOwner gives a new file the owner of the file or folder named model. It acts only when root writes in a user's
+// folder, so that the user can still edit the file.
+func (c *committer) copyOwner(dir int, name string, modelDir int, model string) {
+	if c.index.isWorkspace || os.Geteuid() != 0 {
 		return
 	}
 	if st, err := statAt(modelDir, model); err == nil && st.Uid != 0 {
@@ -279,7 +280,8 @@ func adjust(dir int, name string, op Op) error {
 	return err
 }
 
-func (c *committer) settle(op Op) error {
+// finishFolder gives a folder its mode and time.
+func (c *committer) finishFolder(op Op) error {
 	dir, name, err := c.at.parent(op.Path)
 	if err == nil {
 		if op.Old.Kind != tree.Dir || op.Old.Mode != op.New.Mode {

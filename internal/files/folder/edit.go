@@ -39,8 +39,8 @@ func (op Op) rewrites() bool {
 //
 // In a folder that belongs to the user it syncs what it writes.
 type Editor struct {
-	// Careful loses no save that is made meanwhile: a path that is not what its op says stays as it is,
-	// and gives a [ChangedError]. It starts out set for a folder that belongs to the user.
+	// Careful protects files that somebody saves during the edit: a path that is not what its op expects is left
+	// as it is, and gives a [ChangedError]. It is set by default for a folder that belongs to the user.
 	Careful bool
 
 	index   *Index
@@ -49,8 +49,8 @@ type Editor struct {
 	stage   int
 	ops     []Op
 
-	rename   func(from, to spot, flags uint) error
-	stranded bool // the staging folder has the only copy of a save
+	rename      func(from, to location, flags uint) error
+	keepStaging bool // the staging folder has the only copy of a save
 }
 
 // Edit starts an edit. Scans wait until the editor is closed.
@@ -63,7 +63,7 @@ func (x *Index) Edit(ctx context.Context) (*Editor, error) {
 		x.unlock()
 		return nil, err
 	}
-	return &Editor{Careful: !x.own, index: x, access: a, stage: -1, rename: renameWith}, nil
+	return &Editor{Careful: !x.isWorkspace, index: x, access: a, stage: -1, rename: renameWith}, nil
 }
 
 // Add queues an op, with the content if it needs some. A folder comes before what is in it.
@@ -76,10 +76,11 @@ func (e *Editor) Add(op Op, content io.Reader) error {
 			return err
 		}
 		var err error
-		if name := strconv.Itoa(len(e.ops)); op.New.Kind == tree.Link {
+		name := strconv.Itoa(len(e.ops))
+		if op.New.Kind == tree.Link {
 			err = writeLink(e.stage, name, op.New)
 		} else {
-			_, err = writeFile(e.stage, name, op.New, content, !e.index.own)
+			_, err = writeFile(e.stage, name, op.New, content, !e.index.isWorkspace)
 		}
 		if err != nil {
 			return pathError("write", op.Path, err)
@@ -104,7 +105,7 @@ const stagingPrefix = TempPrefix + "edit-"
 
 // Commit makes the changes. If it fails, some may have been made.
 func (e *Editor) Commit() error {
-	if e.index.own {
+	if e.index.isWorkspace {
 		e.index.lastEdit = e.takeNotes()
 	}
 	c := committer{Editor: e, at: cursor{access: e.access}, now: time.Now().UnixNano()}
@@ -116,10 +117,10 @@ func (e *Editor) Commit() error {
 func (e *Editor) Close() {
 	if e.stage >= 0 {
 		unix.Close(e.stage)
-		if !e.stranded {
+		if !e.keepStaging {
 			_ = os.RemoveAll(filepath.Join(e.index.path, e.staging)) // Sweep takes what is left.
 		}
-		if !e.index.own {
+		if !e.index.isWorkspace {
 			_ = unix.Fsync(e.access.root) // Or a power cut could bring the staging folder back.
 		}
 	}
@@ -127,10 +128,10 @@ func (e *Editor) Close() {
 	e.index.unlock()
 }
 
-// Sweep removes the staging folders of edits whose process died, after giving back any save that is in one.
-// No other process may be editing.
+// Sweep removes the staging folders of edits whose process died. It first puts back any file in them that somebody
+// had saved during the edit. No other process may be editing.
 func (x *Index) Sweep(ctx context.Context) error {
-	return x.reach(ctx, func(at *cursor) error {
+	return x.withCursor(ctx, func(at *cursor) error {
 		names, err := readNames(at.root, 0)
 		for _, name := range names {
 			if strings.HasPrefix(name, stagingPrefix) {
@@ -146,7 +147,7 @@ func (x *Index) sweep(a *access, staging string) error {
 		defer unix.Close(stage)
 		c := committer{Editor: &Editor{index: x, access: a, staging: staging, stage: stage, rename: renameWith}, at: cursor{access: a}}
 		defer c.at.release()
-		if err := c.rescue(); err != nil {
+		if err := c.recoverSaves(); err != nil {
 			return err
 		}
 	}

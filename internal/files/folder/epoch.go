@@ -9,7 +9,7 @@ import (
 	"sandbox-mcp/internal/support/atomicfile"
 )
 
-// epochFile is in a guest's state folder. It names the last epoch in which the workspace was known to be whole.
+// epochFile is in a guest's state folder. It names the last epoch in which the workspace was known to be intact.
 const epochFile = "epoch"
 
 // An Epoch lasts while the machine stays up and a folder's disk stays attached. Within one, the kernel
@@ -24,7 +24,7 @@ func EpochOf(path string) Epoch { return Epoch{bootID(), diskSequence(path)} }
 
 func (e Epoch) encode() string { return e.boot + " " + e.disk + "\n" }
 
-// is reports whether encoded is this epoch. A damaged one is none.
+// is reports whether encoded is this epoch. A damaged encoding matches no epoch.
 func (e Epoch) is(encoded string) bool {
 	line, complete := strings.CutSuffix(encoded, "\n")
 	boot, disk, _ := strings.Cut(line, " ")

@@ -17,37 +17,41 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// Somebody may save a file between a look at it and the next step. So a careful edit never deletes or
-// overwrites one: it moves the file out in one step, looks at it then, and gives it back if it is not as expected.
+// Somebody may save a file just after an edit has checked it. So a careful edit never deletes or overwrites a file
+// directly. It moves the file to the staging folder in one atomic step, checks it there, and puts it back if it is
+// not the expected one.
 
 const (
-	// opsFile lists an edit's ops in its staging folder, so that a sweep can judge what a dead process moved out.
+	// opsFile lists an edit's ops in its staging folder, so that a sweep can check the files that a dead process
+	// moved there.
 	opsFile = "ops"
 	// asideSuffix marks a file that was moved out where the file system cannot exchange two.
 	asideSuffix = ".old"
 	// partSuffix marks a file that is still being copied.
 	partSuffix = ".part"
 
-	// writerPatience is how long an edit waits, in all, for programs to close the files that it moved out.
-	writerPatience = time.Second
-	writerPoll     = 2 * time.Millisecond
+	// writerTimeout is how long an edit waits, in all, for programs to close the files that it moved out.
+	writerTimeout = time.Second
+	writerPoll    = 2 * time.Millisecond
 )
 
-// A spot is a name in an open folder.
-type spot struct {
+// A location is a name in an open folder.
+type location struct {
 	dir  int
 	name string
 }
 
-func (s spot) with(suffix string) spot { return spot{s.dir, s.name + suffix} }
+func (s location) with(suffix string) location { return location{s.dir, s.name + suffix} }
 
-func (s spot) renameTo(to spot) error { return unix.Renameat(s.dir, s.name, to.dir, to.name) }
+func (s location) renameTo(to location) error { return unix.Renameat(s.dir, s.name, to.dir, to.name) }
 
 // staged returns where op i has its new file, and later the old one.
-func (c *committer) staged(i int) spot { return spot{c.stage, strconv.Itoa(i)} }
+func (c *committer) staged(i int) location { return location{c.stage, strconv.Itoa(i)} }
 
-// beside stands in for staged where the op's folder lies on another mount.
-func (c *committer) beside(i, dir int) spot { return spot{dir, c.staging + "-" + strconv.Itoa(i)} }
+// stagedBeside is used in place of staged if the op's folder is on another mount than the staging folder.
+func (c *committer) stagedBeside(i, dir int) location {
+	return location{dir, c.staging + "-" + strconv.Itoa(i)}
+}
 
 // displaces reports whether the op removes or replaces a file or link.
 func (op Op) displaces() bool { return op.Old.IsLeaf() && (!op.New.IsLeaf() || op.rewrites()) }
@@ -57,7 +61,7 @@ func unsupported(err error) bool {
 }
 
 // create moves a file to a name that must be free.
-func (c *committer) create(from, to spot) error {
+func (c *committer) create(from, to location) error {
 	err := c.rename(from, to, renameNoReplace)
 	if !unsupported(err) {
 		return err
@@ -68,7 +72,7 @@ func (c *committer) create(from, to spot) error {
 	case errors.Is(err, unix.EEXIST):
 		return err
 	}
-	// With no hard links either, a look is all there is.
+	// Without hard links, the best that can be done is to check first and then rename.
 	if _, err := statAt(to.dir, to.name); err == nil {
 		return unix.EEXIST
 	}
@@ -76,7 +80,7 @@ func (c *committer) create(from, to spot) error {
 }
 
 // exchange swaps two files. If it fails, the one from at may be left beside the other, with asideSuffix.
-func (c *committer) exchange(staged, at spot) error {
+func (c *committer) exchange(staged, at location) error {
 	err := c.rename(staged, at, renameExchange)
 	if !unsupported(err) {
 		return err
@@ -92,14 +96,14 @@ func (c *committer) exchange(staged, at spot) error {
 }
 
 // install puts a staged file in its place.
-func (c *committer) install(op Op, staged, at spot) error {
+func (c *committer) install(op Op, staged, at location) error {
 	if !c.Careful {
 		return staged.renameTo(at)
 	}
 	var err error
 	if op.Old.IsLeaf() {
 		err = c.exchange(staged, at)
-		if err := c.review(op, staged); err != nil {
+		if err := c.checkDisplaced(op, staged); err != nil {
 			return err
 		}
 	} else {
@@ -113,26 +117,26 @@ func (c *committer) install(op Op, staged, at spot) error {
 }
 
 // unlink removes a file or link.
-func (c *committer) unlink(i int, op Op, at spot) error {
+func (c *committer) unlink(i int, op Op, at location) error {
 	if !c.Careful {
 		return unix.Unlinkat(at.dir, at.name, 0)
 	}
 	out := c.staged(i)
 	err := at.renameTo(out)
 	if errors.Is(err, unix.EXDEV) {
-		out = c.beside(i, at.dir)
-		defer c.dropBeside(out)
+		out = c.stagedBeside(i, at.dir)
+		defer c.removeStagedBeside(out)
 		err = at.renameTo(out)
 	}
 	if err != nil {
 		return err
 	}
-	return c.review(op, out)
+	return c.checkDisplaced(op, out)
 }
 
-// dropBeside removes what has been reviewed, or what was never complete.
-func (c *committer) dropBeside(s spot) {
-	if c.stranded {
+// removeStagedBeside removes the files at a stagedBeside location. They have been checked, or were never complete.
+func (c *committer) removeStagedBeside(s location) {
+	if c.keepStaging {
 		return
 	}
 	for _, suffix := range []string{"", asideSuffix, partSuffix} {
@@ -140,28 +144,29 @@ func (c *committer) dropBeside(s spot) {
 	}
 }
 
-// review looks at what an op has moved out. If that is somebody's save, it gives it back, and fails.
-func (c *committer) review(op Op, out spot) (err error) {
-	for _, s := range []spot{out, out.with(asideSuffix)} {
-		if !c.expendable(s, op) {
-			err = errors.Join(err, c.giveBack(op, s))
+// checkDisplaced checks the file that an op has moved out. If somebody saved it meanwhile, it puts the file back
+// and fails.
+func (c *committer) checkDisplaced(op Op, out location) (err error) {
+	for _, s := range []location{out, out.with(asideSuffix)} {
+		if !c.safeToDelete(s, op) {
+			err = errors.Join(err, c.putBack(op, s))
 		}
 	}
 	return err
 }
 
-// reviewAgain catches a write through a descriptor that was just being opened at the first review.
-func (c *committer) reviewAgain() (err error) {
+// recheckDisplaced catches a write through a descriptor that was just being opened at the first check.
+func (c *committer) recheckDisplaced() (err error) {
 	for i, op := range c.ops {
 		if op.displaces() {
-			err = errors.Join(err, c.review(op, c.staged(i)))
+			err = errors.Join(err, c.checkDisplaced(op, c.staged(i)))
 		}
 	}
 	return err
 }
 
-// expendable reports whether s is nothing, or the op's old or new file.
-func (c *committer) expendable(s spot, op Op) bool {
+// safeToDelete reports whether s holds nothing, or the op's old or new file.
+func (c *committer) safeToDelete(s location, op Op) bool {
 	st, err := statAt(s.dir, s.name)
 	if err != nil {
 		return gone(err)
@@ -182,13 +187,13 @@ func (c *committer) expendable(s spot, op Op) bool {
 	return err == nil && (found.Same(op.Old) || found.Same(op.New))
 }
 
-func (c *committer) hashOnceClosed(s spot) (tree.Hash, error) {
+func (c *committer) hashOnceClosed(s location) (tree.Hash, error) {
 	fd, st, err := c.access.file(s.dir, s.name)
 	if err != nil {
 		return tree.Hash{}, err
 	}
 	defer unix.Close(fd)
-	for ; c.waited < writerPatience && hasWriter(fd); c.waited += writerPoll {
+	for ; c.waited < writerTimeout && hasWriter(fd); c.waited += writerPoll {
 		time.Sleep(writerPoll)
 	}
 	if err := unix.Fstat(fd, &st); err != nil {
@@ -198,9 +203,9 @@ func (c *committer) hashOnceClosed(s spot) (tree.Hash, error) {
 	return hash, err
 }
 
-// giveBack returns a saved file to its path, and gives the conflict. If a second save has taken the
-// path meanwhile, that one stays, and the first is kept under another name.
-func (c *committer) giveBack(op Op, saved spot) error {
+// putBack returns a saved file to its path, and returns the conflict. If a second save has taken the path
+// meanwhile, that one stays, and the first is kept under another name.
+func (c *committer) putBack(op Op, saved location) error {
 	parent, name := tree.Split(op.Path)
 	dir, err := c.access.dir(parent)
 	if err != nil {
@@ -208,30 +213,30 @@ func (c *committer) giveBack(op Op, saved spot) error {
 	}
 	defer unix.Close(dir)
 	defer unix.Fsync(dir) //nolint:errcheck // The conflict is what to report.
-	at := spot{dir, name}
+	at := location{dir, name}
 	if c.create(saved, at) == nil {
 		return changed(op.Path)
 	}
-	if c.expendable(at, op) && c.exchange(saved, at) == nil {
-		if c.expendable(saved, op) {
+	if c.safeToDelete(at, op) && c.exchange(saved, at) == nil {
+		if c.safeToDelete(saved, op) {
 			return changed(op.Path)
 		}
 		_ = c.exchange(saved, at) // Either way, one of the saves is at the path.
 	}
 	err = c.keepAs(op, saved, dir, parent)
-	if aside := saved.with(asideSuffix); !c.expendable(aside, op) {
+	if aside := saved.with(asideSuffix); !c.safeToDelete(aside, op) {
 		err = errors.Join(err, c.keepAs(op, aside, dir, parent))
 	}
 	return err
 }
 
 // keepAs gives a saved file a name of its own in the folder dir, whose path is parent.
-func (c *committer) keepAs(op Op, saved spot, dir int, parent string) error {
+func (c *committer) keepAs(op Op, saved location, dir int, parent string) error {
 	const maxName = 200 // leaves room for the ending
 	_, name := tree.Split(op.Path)
 	name = strings.ToValidUTF8(name[:min(len(name), maxName)], "") + ".saved-" + strings.ToLower(rand.Text()[:6])
-	if err := c.create(saved, spot{dir, name}); err != nil {
-		c.stranded = true
+	if err := c.create(saved, location{dir, name}); err != nil {
+		c.keepStaging = true
 		return errs.Unavailable.Errorf("%q was saved while it was being replaced, and that version could not be put back (%v); move it back from %s",
 			op.Path, err.Error(), c.staging)
 	}
@@ -239,7 +244,7 @@ func (c *committer) keepAs(op Op, saved spot, dir int, parent string) error {
 		"look at it, and try again", op.Path, tree.Join(parent, name))
 }
 
-// writeOps runs before anything is moved out.
+// writeOps writes opsFile. It must run before anything is moved out.
 func (c *committer) writeOps() error {
 	if err := c.openStage(); err != nil {
 		return err
@@ -251,12 +256,12 @@ func (c *committer) writeOps() error {
 			return err
 		}
 	}
-	_, err := writeFile(c.stage, opsFile, tree.Entry{Mode: 0o600, MTime: c.now}, &encoded, !c.index.own)
+	_, err := writeFile(c.stage, opsFile, tree.Entry{Mode: 0o600, MTime: c.now}, &encoded, !c.index.isWorkspace)
 	return pathError("make a staging folder in", c.index.path, err)
 }
 
-// rescue gives back the saves that an edit moved out before its process died.
-func (c *committer) rescue() error {
+// recoverSaves puts back the saved files that an edit moved out before its process died.
+func (c *committer) recoverSaves() error {
 	fd, st, err := c.access.file(c.stage, opsFile)
 	if gone(err) {
 		return nil
@@ -276,16 +281,16 @@ func (c *committer) rescue() error {
 			break // If the list ends early, nothing was moved out yet.
 		}
 		// Anybody who can write to the folder can have made the list, and git runs what is in a user's .git.
-		if !op.displaces() || !tree.ValidPath(op.Path) || !c.index.own && tree.InGit(op.Path) {
+		if !op.displaces() || !tree.ValidPath(op.Path) || !c.index.isWorkspace && tree.InGit(op.Path) {
 			continue
 		}
-		failures = errors.Join(failures, c.review(op, c.staged(i)))
+		failures = errors.Join(failures, c.checkDisplaced(op, c.staged(i)))
 		if dir, _, err := c.at.parent(op.Path); err == nil {
-			failures = errors.Join(failures, c.review(op, c.beside(i, dir)))
-			c.dropBeside(c.beside(i, dir))
+			failures = errors.Join(failures, c.checkDisplaced(op, c.stagedBeside(i, dir)))
+			c.removeStagedBeside(c.stagedBeside(i, dir))
 		}
 	}
-	if !c.stranded {
+	if !c.keepStaging {
 		return nil // The rest are conflicts of an edit that is over.
 	}
 	return failures

@@ -7,7 +7,7 @@ const (
 	renameNoReplace = unix.RENAME_EXCL
 )
 
-func renameWith(from, to spot, flags uint) error {
+func renameWith(from, to location, flags uint) error {
 	return unix.RenameatxNp(from.dir, from.name, to.dir, to.name, uint32(flags))
 }
 

@@ -11,7 +11,7 @@ const (
 	renameNoReplace = unix.RENAME_NOREPLACE
 )
 
-func renameWith(from, to spot, flags uint) error {
+func renameWith(from, to location, flags uint) error {
 	return unix.Renameat2(from.dir, from.name, to.dir, to.name, flags)
 }
 

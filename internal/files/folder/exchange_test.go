@@ -57,7 +57,7 @@ func (r *race) saveByRename(content string) {
 // meddle has before called ahead of each rename with flags, from 0. With plain, the file system knows no flags.
 func (r *race) meddle(plain bool, before func(n int)) {
 	n := 0
-	r.rename = func(from, to spot, flags uint) error {
+	r.rename = func(from, to location, flags uint) error {
 		before(n)
 		n++
 		if plain {
@@ -161,7 +161,7 @@ func TestASaveThatIsUnderWayIsKept(t *testing.T) {
 func TestASweepGivesBackWhatAKilledEditMovedOut(t *testing.T) {
 	for saved, want := range map[string]string{"own": "own", "old": "new"} {
 		r := newRace(t, "old", "new")
-		r.rename = func(from, to spot, flags uint) error {
+		r.rename = func(from, to location, flags uint) error {
 			r.saveInPlace(saved)
 			require.NoError(t, renameWith(from, to, flags))
 			panic("killed")

@@ -18,8 +18,8 @@ type Objects interface {
 	OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error)
 }
 
-// A Donor is a folder of this machine that a scan found in the state Root. Copying from it is faster
-// than unpacking, and shares blocks where the file system can.
+// A Donor is a folder on this machine that a scan found to be in the state Root. [Fill] copies files from it where
+// it can, which is faster than unpacking them, and shares blocks on file systems that allow it.
 type Donor struct {
 	Path  string
 	Root  tree.Hash
@@ -47,21 +47,22 @@ func Fill(ctx context.Context, path string, options FillOptions) (*Index, error)
 	if err != nil {
 		return nil, err
 	}
-	f := &filler{FillOptions: options, crew: newCrew()}
+	f := &filler{FillOptions: options, pool: newWorkerPool()}
 	_, f.total = top.Totals()
-	from := lender{fd: -1}
+	from := donorFolder{fd: -1}
 	git := refresh{at: cursor{access: to}, earlier: func(string) gitIndex { return gitIndex{} }, origin: f.origin}
 	if options.Donor != nil {
 		if a, err := openAccess(options.Donor.Path, 0); err == nil {
 			defer a.close()
-			from = lender{fd: a.root, hash: options.Donor.Root}
+			from = donorFolder{fd: a.root, hash: options.Donor.Root}
 			git.root, git.earlier = options.Donor.Path, a.readGitFile
 		}
 	}
 	x := NewOwnIndex(path)
 	ctx, f.fail = context.WithCancelCause(ctx)
 	defer f.fail(nil)
-	if x.root = f.folder(ctx, to.root, "", options.Root, from); ctx.Err() != nil {
+	x.root = f.folder(ctx, to.root, "", options.Root, from)
+	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	_ = git.run(x.root) // Git mends a stale index by itself.
@@ -70,7 +71,7 @@ func Fill(ctx context.Context, path string, options FillOptions) (*Index, error)
 	return x, nil
 }
 
-// distrustRecent drops the stamps that a command, starting now, could leave unchanged.
+// distrustRecent clears the stamps that are so recent that a write made now might not change them.
 func distrustRecent(n *node, now int64) {
 	for i := range n.slots {
 		if s := &n.slots[i]; s.dir != nil {
@@ -83,58 +84,58 @@ func distrustRecent(n *node, now int64) {
 
 type filler struct {
 	FillOptions
-	crew  *crew
-	done  atomic.Int64
-	total int64
-	fail  context.CancelCauseFunc // keeps the first error, and stops the rest
-	lent  sync.Map                // for each *node, a []stamp: of the donor's file that each entry is a copy of
+	pool        *workerPool
+	done        atomic.Int64
+	total       int64
+	fail        context.CancelCauseFunc // keeps the first error, and stops the rest
+	donorStamps sync.Map                // for each *node, a []stamp: of the donor's file that each entry is a copy of
 }
 
 func (f *filler) origin(n *node, i int) stamp {
-	lent, _ := f.lent.Load(n)
-	return lent.([]stamp)[i] //nolint:forcetypeassert // Every node has one.
+	donorStamps, _ := f.donorStamps.Load(n)
+	return donorStamps.([]stamp)[i] //nolint:forcetypeassert // Every node has one.
 }
 
-// A lender is the donor's folder at the same path, or has the descriptor -1.
-type lender struct {
+// A donorFolder is the donor's folder at the same path, or has the descriptor -1.
+type donorFolder struct {
 	fd   int
 	hash tree.Hash
 }
 
-// folder reports an error through fail.
-func (f *filler) folder(ctx context.Context, fd int, path string, hash tree.Hash, from lender) *node {
+// folder fills one folder. It reports errors through f.fail.
+func (f *filler) folder(ctx context.Context, fd int, path string, hash tree.Hash, from donorFolder) *node {
 	entries, err := tree.Load(ctx, f.Objects, hash)
-	offered := entries
+	donorEntries := entries
 	if err == nil && from.fd >= 0 && from.hash != hash {
-		offered, err = tree.Load(ctx, f.Objects, from.hash)
+		donorEntries, err = tree.Load(ctx, f.Objects, from.hash)
 	}
 	f.check(err)
 	n := &node{entries: entries, slots: make([]slot, len(entries)), hash: hash, sealed: true}
-	lent := make([]stamp, len(entries))
-	f.lent.Store(n, lent)
-	var handed shift
+	donorStamps := make([]stamp, len(entries))
+	f.donorStamps.Store(n, donorStamps)
+	var tasks taskGroup
 	for i := 0; i < len(entries) && ctx.Err() == nil; i++ {
 		e, at, made := entries[i], tree.Join(path, entries[i].Name), &n.slots[i]
 		switch e.Kind {
 		case tree.Dir:
 			work := func() {
 				var err error
-				made.dir, err = f.subfolder(ctx, fd, at, e, from.fd, offered.Find(e.Name))
+				made.dir, err = f.subfolder(ctx, fd, at, e, from.fd, donorEntries.Find(e.Name))
 				f.check(err)
 			}
-			if f.crew.hire() {
-				f.crew.give(&handed, work)
+			if f.pool.reserve() {
+				f.pool.start(&tasks, work)
 			} else {
 				work()
 			}
 		case tree.Link:
 			f.check(pathError("link", at, writeLink(fd, e.Name, e)))
 		default:
-			made.stamp, lent[i], err = f.file(ctx, fd, e, from.fd, offered.Find(e.Name))
+			made.stamp, donorStamps[i], err = f.file(ctx, fd, e, from.fd, donorEntries.Find(e.Name))
 			f.check(pathError("write", at, err))
 		}
 	}
-	f.crew.wait(&handed)
+	f.pool.wait(&tasks)
 	if f.Progress != nil && ctx.Err() == nil {
 		f.Progress(f.done.Add(int64(len(entries))), f.total)
 	}
@@ -147,7 +148,7 @@ func (f *filler) check(err error) {
 	}
 }
 
-func (f *filler) subfolder(ctx context.Context, parent int, path string, e tree.Entry, donor int, offer tree.Entry) (*node, error) {
+func (f *filler) subfolder(ctx context.Context, parent int, path string, e tree.Entry, donor int, donorEntry tree.Entry) (*node, error) {
 	if err := unix.Mkdirat(parent, e.Name, toWrite); err != nil {
 		return nil, pathError("mkdir", path, err)
 	}
@@ -156,13 +157,13 @@ func (f *filler) subfolder(ctx context.Context, parent int, path string, e tree.
 		return nil, pathError("open", path, err)
 	}
 	defer unix.Close(fd)
-	from := lender{fd: -1, hash: offer.Hash}
-	if donor >= 0 && offer.Kind == tree.Dir {
-		if lent, err := openAt(donor, e.Name, dirFlags, 0); err == nil {
-			defer unix.Close(lent)
+	from := donorFolder{fd: -1, hash: donorEntry.Hash}
+	if donor >= 0 && donorEntry.Kind == tree.Dir {
+		if sub, err := openAt(donor, e.Name, dirFlags, 0); err == nil {
+			defer unix.Close(sub)
 			// A folder that changed since the scan may be another one, renamed.
-			if _, ok := f.unchanged(lent); ok {
-				from.fd = lent
+			if _, ok := f.unchanged(sub); ok {
+				from.fd = sub
 			}
 		}
 	}
@@ -176,13 +177,13 @@ func (f *filler) subfolder(ctx context.Context, parent int, path string, e tree.
 func (f *filler) unchanged(fd int) (unix.Stat_t, bool) {
 	var st unix.Stat_t
 	err := unix.Fstat(fd, &st)
-	return st, err == nil && stampOf(&st).settled(f.Donor.Since) && !slices.Contains(f.Donor.Held, st.Ino)
+	return st, err == nil && stampOf(&st).predates(f.Donor.Since) && !slices.Contains(f.Donor.Held, st.Ino)
 }
 
-func (f *filler) file(ctx context.Context, dir int, e tree.Entry, donor int, offer tree.Entry) (made, lent stamp, err error) {
-	if donor >= 0 && offer.Kind == tree.File && offer.Hash == e.Hash {
-		if made, lent, ok := f.borrow(dir, e, donor, offer); ok {
-			return made, lent, nil
+func (f *filler) file(ctx context.Context, dir int, e tree.Entry, donor int, donorEntry tree.Entry) (made, copied stamp, err error) {
+	if donor >= 0 && donorEntry.Kind == tree.File && donorEntry.Hash == e.Hash {
+		if made, copied, ok := f.copyFromDonor(dir, e, donor, donorEntry); ok {
+			return made, copied, nil
 		}
 	}
 	blob, err := f.Objects.OpenBlob(ctx, e.Hash)
@@ -194,8 +195,9 @@ func (f *filler) file(ctx context.Context, dir int, e tree.Entry, donor int, off
 	return made, stamp{}, err
 }
 
-// borrow copies the donor's file, and keeps the copy if the file is still as the scan saw it afterwards.
-func (f *filler) borrow(dir int, e tree.Entry, donor int, offer tree.Entry) (made, lent stamp, ok bool) {
+// copyFromDonor copies the donor's file. It keeps the copy only if, after copying, the donor's file is still as the
+// scan saw it.
+func (f *filler) copyFromDonor(dir int, e tree.Entry, donor int, donorEntry tree.Entry) (made, copied stamp, ok bool) {
 	fd, err := openAt(donor, e.Name, fileFlags, 0)
 	if err != nil {
 		return stamp{}, stamp{}, false
@@ -211,7 +213,7 @@ func (f *filler) borrow(dir int, e tree.Entry, donor int, offer tree.Entry) (mad
 		return stamp{}, stamp{}, false
 	}
 	st, ok := f.unchanged(fd)
-	if !ok || kindOf(&st) != tree.File || st.Size != e.Size || st.Mtim.Nano() != offer.MTime {
+	if !ok || kindOf(&st) != tree.File || st.Size != e.Size || st.Mtim.Nano() != donorEntry.MTime {
 		_ = unix.Unlinkat(dir, e.Name, 0) // If it stays, writing it afresh fails.
 		return stamp{}, stamp{}, false
 	}

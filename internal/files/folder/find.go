@@ -6,7 +6,7 @@ import "sandbox-mcp/internal/files/tree"
 // there is none, or while the index is in use.
 func (x *Index) Last() *Snapshot {
 	select {
-	case x.turn <- struct{}{}:
+	case x.busy <- struct{}{}:
 		defer x.unlock()
 	default:
 		return nil

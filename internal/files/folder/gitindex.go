@@ -13,7 +13,6 @@ import (
 	"io"
 	"math"
 	"path"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -24,15 +23,16 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-// Git's index remembers the inode and times of each file, and commands such as diff-index take a file with others
-// for changed. A copy or an edit gives files new ones. A refresh writes those into the index, for a file
+// Git's index records the inode and times of each file, and commands such as diff-index report a file as changed if
+// they differ. A copy or an edit gives files new inodes and times. A refresh writes the new ones into the index,
+// for each file of one of these kinds:
 //
-//   - that an earlier index knew to be unchanged: the donor's, or the one that the edit replaced;
-//   - or whose content has the entry's object name, as long as there is little to read;
-//   - or that has the entry's size and modification time. That is no proof, so the index is dated no later than
-//     the file, which makes git compare the content itself, through its filters.
+//   - An earlier index knew it to be unchanged. That is the donor's index, or the one that the edit replaced.
+//   - Its content hashes to the entry's object name. This is checked only up to maxRefreshRead bytes.
+//   - It has the entry's size and modification time. That is no proof, so the index is dated no later than the
+//     file, which makes git compare the content itself, through its filters.
 //
-// The index never gets a later date, so what git distrusted before it still distrusts.
+// The index never gets a later date, so git still checks every entry that it would have checked before.
 
 const (
 	maxGitIndex = 64 << 20
@@ -90,32 +90,34 @@ type gitIndex struct {
 	st   unix.Stat_t
 }
 
-// A witness is an earlier index, which may know the files that the present one does not.
-type witness struct {
+// An earlierIndex is a parsed index from before a copy or edit. It may recognise files that the present one does
+// not.
+type earlierIndex struct {
 	entries map[string]ignore.IndexEntry
 	second  int64 // of its date
 }
 
-func (g gitIndex) witness() witness {
+func (g gitIndex) parse() earlierIndex {
 	entries := ignore.IndexEntries(g.data)
-	w := witness{make(map[string]ignore.IndexEntry, len(entries)), g.st.Mtim.Nano() / int64(time.Second)}
+	w := earlierIndex{make(map[string]ignore.IndexEntry, len(entries)), g.st.Mtim.Nano() / int64(time.Second)}
 	for _, e := range entries {
 		w.entries[e.Name] = e
 	}
 	return w
 }
 
-// An evidence says how well it is known that a file is what its entry stages.
-type evidence int
+// A certainty says how sure it is that a file has the content that its entry stages.
+type certainty int
 
 const (
-	unknown evidence = iota
+	unknown certainty = iota
 	likely
 	proven
 )
 
-// knows says what the witness has on a file. Git distrusts an entry from the second of its index, and one whose size it set to 0.
-func (w witness) knows(e ignore.IndexEntry, file stamp, size int64) evidence {
+// certaintyOf says what the earlier index proves about a file. Git itself does not trust an entry that was modified
+// in the same second as its index, or one whose size it has set to 0.
+func (w earlierIndex) certaintyOf(e ignore.IndexEntry, file stamp, size int64) certainty {
 	earlier := w.entries[e.Name]
 	switch stat := gitStat(earlier.Stat); {
 	case !bytes.Equal(earlier.Object, e.Object) || !stat.has(file) || size == 0 || stat.word(wordSize) != uint32(size):
@@ -272,11 +274,11 @@ func (r *refresh) repository(checkout string, top *node, file string) error {
 	if len(entries) == 0 || !index.intact(len(entries[0].Object)) {
 		return nil
 	}
-	earlier := sync.OnceValue(func() witness {
+	earlier := sync.OnceValue(func() earlierIndex {
 		if replaced := r.earlier(file); replaced.data != nil {
-			return replaced.witness()
+			return replaced.parse()
 		}
-		return index.witness() // A worktree's index came from outside the donor's folder.
+		return index.parse() // A worktree's index came from outside the donor's folder.
 	})
 	date, changed := index.st.Mtim.Nano(), false
 	for _, e := range entries {
@@ -285,7 +287,7 @@ func (r *refresh) repository(checkout string, top *node, file string) error {
 		if n == nil || n.entries[i].Kind != stat.kind() || stat.has(n.slots[i].stamp) {
 			continue
 		}
-		known := earlier().knows(e, r.origin(n, i), n.entries[i].Size)
+		known := earlier().certaintyOf(e, r.origin(n, i), n.entries[i].Size)
 		st, known := r.examine(tree.Join(checkout, e.Name), e, n.slots[i].stamp, known)
 		if known == likely {
 			date = min(date, st.Mtim.Nano())
@@ -302,8 +304,9 @@ func (r *refresh) repository(checkout string, top *node, file string) error {
 	return r.replace(file, index, date)
 }
 
-// examine looks at a file that the index does not recognise. What is known holds while it has the stamp seen.
-func (r *refresh) examine(file string, e ignore.IndexEntry, seen stamp, known evidence) (st unix.Stat_t, _ evidence) {
+// examine looks at a file that the index does not recognise. known counts only if the file still has the stamp
+// seen.
+func (r *refresh) examine(file string, e ignore.IndexEntry, seen stamp, known certainty) (st unix.Stat_t, _ certainty) {
 	dir, name, err := r.at.parent(file)
 	if err == nil {
 		st, err = statAt(dir, name)
@@ -316,7 +319,7 @@ func (r *refresh) examine(file string, e ignore.IndexEntry, seen stamp, known ev
 		known = unknown
 	}
 	sameSize := stat.word(wordSize) == uint32(st.Size)
-	if known == proven || (sameSize || stat.word(wordSize) == 0) && r.holds(dir, name, &st, e.Object) {
+	if known == proven || (sameSize || stat.word(wordSize) == 0) && r.matchesObject(dir, name, &st, e.Object) {
 		return st, proven
 	}
 	mtime, touched := r.recorded[file]
@@ -331,8 +334,9 @@ func (r *refresh) examine(file string, e ignore.IndexEntry, seen stamp, known ev
 	return st, unknown
 }
 
-// holds reports whether a file or link is git's object, unless that would take too much reading.
-func (r *refresh) holds(dir int, name string, st *unix.Stat_t, object []byte) bool {
+// matchesObject reports whether a file or link hashes to a git object name. It reports false if that would take too
+// much reading.
+func (r *refresh) matchesObject(dir int, name string, st *unix.Stat_t, object []byte) bool {
 	cost := max(st.Size, leastRead)
 	if st.Size == 0 || kindOf(st) == tree.Link {
 		cost = 0
@@ -353,7 +357,7 @@ func (r *refresh) holds(dir int, name string, st *unix.Stat_t, object []byte) bo
 		return false
 	}
 	defer unix.Close(fd)
-	buf := borrow()
+	buf := getBuffer()
 	defer buffers.Put(buf)
 	_, err = io.CopyBuffer(sum, io.LimitReader(descriptor(fd), st.Size), buf[:])
 	return err == nil && stampOf(&opened) == stampOf(st) && bytes.Equal(sum.Sum(nil), object)
@@ -366,7 +370,8 @@ func gitHash(size int) hash.Hash {
 	return sha1.New() //nolint:gosec // Git's choice.
 }
 
-// checksum returns the one that ends the index, and the one that its content has. With index.skipHash both are zero.
+// checksum returns the checksum at the end of the index, and the one that its content gives. With index.skipHash
+// both are zero.
 func (g gitIndex) checksum(size int) (stored, actual []byte) {
 	body, stored := g.data[:len(g.data)-size], g.data[len(g.data)-size:]
 	if bytes.Equal(stored, make([]byte, size)) {
@@ -421,7 +426,7 @@ func (n *node) find(path string) (*node, int) {
 			return nil, 0
 		}
 	}
-	if i, ok := slices.BinarySearchFunc(n.entries, path, func(e tree.Entry, name string) int { return strings.Compare(e.Name, name) }); ok {
+	if i, ok := n.entries.Search(path); ok {
 		return n, i
 	}
 	return nil, 0

@@ -1,9 +1,10 @@
-// Package folder connects a real folder with its [tree] form: it scans, fills and edits one.
+// Package folder connects a real folder with its [tree] form. An [Index] scans a folder, [Fill] writes a state into
+// an empty one, and an [Editor] changes one.
 //
-// Every file is reached through a handle on its parent, and no link is followed, so a folder that a
-// stranger controls cannot lead a caller out of it. A scan reads only the files whose size, times or
-// inode changed, those that changed within the file system's last clock tick, and those that a process
-// could write to through a mapping.
+// Every file is opened through a descriptor of its parent, and no link is followed, so an untrusted folder cannot
+// lead a caller outside it. A scan reads only the files whose size, times or inode changed, those that changed
+// within the file system's last clock tick, and those that a process could write to through a mapping. A careful
+// edit never loses a file that somebody saves while it runs.
 package folder
 
 import (
@@ -41,17 +42,17 @@ func (r Rules) Equal(other Rules) bool {
 
 // An Index remembers the last scan of a folder. It is safe for parallel use; calls take turns.
 type Index struct {
-	path string
-	own  bool
-	turn chan struct{}
-	now  func() int64
+	path        string
+	isWorkspace bool // and not a folder of the user's
+	busy        chan struct{}
+	now         func() int64
 
 	rules           Rules
 	exclude, caches *ignore.Patterns
 	root            *node
 	rootInode       uint64
-	timeless        bool       // see [watch.KeepsTimes]
-	held            watch.Held // at the last survey
+	unreliableTimes bool       // see [watch.KeepsTimes]
+	held            watch.Held // at the last mappingCheck
 	relist          bool       // remembered names are not to be trusted
 	unsaved         bool
 	tracking        tracking
@@ -61,27 +62,27 @@ type Index struct {
 // NewIndex returns an empty index of a folder that belongs to the user. Scans change nothing in it, and
 // leave out what they cannot read.
 func NewIndex(path string) *Index {
-	return &Index{path: path, turn: make(chan struct{}, 1), now: fileClock}
+	return &Index{path: path, busy: make(chan struct{}, 1), now: fileClock}
 }
 
-// NewOwnIndex returns an empty index of a workspace. To read what has no permissions, it grants them
-// for a moment.
+// NewOwnIndex returns an empty index of a workspace. To read a file or folder whose mode forbids it, a scan changes
+// the mode for a moment.
 func NewOwnIndex(path string) *Index {
 	x := NewIndex(path)
-	x.own = true
+	x.isWorkspace = true
 	return x
 }
 
 func (x *Index) lock(ctx context.Context) error {
 	select {
-	case x.turn <- struct{}{}:
+	case x.busy <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (x *Index) unlock() { <-x.turn }
+func (x *Index) unlock() { <-x.busy }
 
 // A node is one scanned folder. Once sealed it never changes, so snapshots share nodes.
 type node struct {
@@ -101,7 +102,8 @@ type slot struct {
 	dir *node
 }
 
-// A stamp is what identifies a file's content beyond its entry. The zero stamp vouches for nothing.
+// A stamp is compared, together with a file's entry, to tell that the file is unchanged without reading it. The
+// zero stamp matches no file.
 type stamp struct {
 	ctime int64
 	inode uint64
@@ -110,7 +112,7 @@ type stamp struct {
 // sub returns the subfolder with a name, or nil.
 func (n *node) sub(name string) *node {
 	if n != nil {
-		if i, ok := slices.BinarySearchFunc(n.entries, name, func(e tree.Entry, name string) int { return strings.Compare(e.Name, name) }); ok {
+		if i, ok := n.entries.Search(name); ok {
 			return n.slots[i].dir
 		}
 	}

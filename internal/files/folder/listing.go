@@ -24,7 +24,7 @@ type listing struct {
 	stale []int // the entries whose content must be read
 	count int64 // of those looked at
 
-	shift shift
+	tasks taskGroup
 	guard sync.Mutex // for err and node.hidden
 	err   error
 }
@@ -78,7 +78,7 @@ func (l *listing) fill(names []string) {
 		}
 		l.look(i, name, marked)
 	}
-	l.crew.wait(&l.shift)
+	l.pool.wait(&l.tasks)
 	l.seen.Add(l.count)
 }
 
@@ -87,7 +87,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 	n := l.node
 	was, wasSlot := n.entries[i], n.slots[i]
 	n.entries[i], n.slots[i] = tree.Entry{}, slot{}
-	// Past the limit the scan is lost. What it has seen is enough to name the largest folders.
+	// Past the limit the scan will fail, and it has seen enough to name the largest folders.
 	if strings.HasPrefix(name, TempPrefix) || l.rules.MaxFiles > 0 && l.seen.Load()+l.count > l.rules.MaxFiles {
 		return
 	}
@@ -105,7 +105,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 	if linked {
 		l.tracking.hardLinks.Store(true)
 	}
-	doubted := l.rereadAll || marked != nil && marked.reread || l.surveyed.holds(st.Ino)
+	mustRead := l.rereadAll || marked != nil && marked.reread || l.mappings.isMapped(st.Ino)
 	switch now := stampOf(&st); {
 	case e.Kind == tree.Dir:
 		n.entries[i] = e
@@ -113,7 +113,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 			path: tree.Join(l.place.path, name), depth: l.place.depth + 1, stamp: now, old: wasSlot.dir,
 			marks: marked, full: l.place.full, renew: l.place.renew,
 		})
-	case !doubted && now == wasSlot.stamp && was.Kind == e.Kind && was.MTime == e.MTime && was.Size == e.Size && was.Mode == e.Mode:
+	case !mustRead && now == wasSlot.stamp && was.Kind == e.Kind && was.MTime == e.MTime && was.Size == e.Size && was.Mode == e.Mode:
 		n.entries[i], n.slots[i] = was, wasSlot
 	case e.Kind == tree.Link:
 		if e.Target, err = readLink(l.fd, name); err != nil {
@@ -125,7 +125,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 		if linked {
 			l.linked.Store(true)
 		}
-		if e.Size > jobBytes && !now.settled(l.since) {
+		if e.Size > jobBytes && !now.predates(l.since) {
 			l.recent.Store(true)
 		}
 		n.entries[i] = e
@@ -133,7 +133,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 	}
 }
 
-// admit applies the rules.
+// admit reports whether the rules let an entry into the scan.
 func (l *listing) admit(e tree.Entry) bool {
 	if len(l.rules.Exclude)+len(l.rules.Caches) == 0 {
 		return true
@@ -152,8 +152,8 @@ func (l *listing) admit(e tree.Entry) bool {
 // enter looks at the subfolder at i, on a spare worker if there is one.
 func (l *listing) enter(i int, p place) {
 	// Waking another goroutine costs as much as looking at a small folder.
-	if p.full && (p.old == nil || len(p.old.entries) > smallFolder) && l.crew.hire() {
-		l.crew.give(&l.shift, func() { l.descend(i, p) })
+	if p.full && (p.old == nil || len(p.old.entries) > smallFolder) && l.pool.reserve() {
+		l.pool.start(&l.tasks, func() { l.descend(i, p) })
 	} else {
 		l.descend(i, p)
 	}
@@ -187,7 +187,7 @@ func totals(entries tree.Tree) (size, count int64) {
 	return size, count
 }
 
-// fail deals with an error about name: it is hidden, or has gone, or the scan is lost.
+// fail handles an error about name. The entry is either hidden or has gone, or else the whole scan fails.
 func (l *listing) fail(name string, err error) {
 	switch {
 	case errors.Is(err, errTagged):

@@ -40,7 +40,8 @@ func (s *scanner) queue(path string, n *node, stale []int) {
 	defer s.mu.Unlock()
 	start, bytes := 0, int64(0)
 	for end, i := range stale {
-		if bytes += n.entries[i].Size; end-start+1 == jobFiles || bytes >= jobBytes || end == len(stale)-1 {
+		bytes += n.entries[i].Size
+		if end-start+1 == jobFiles || bytes >= jobBytes || end == len(stale)-1 {
 			s.jobs = append(s.jobs, job{path, n, stale[start : end+1], bytes})
 			start, bytes = end+1, 0
 		}
@@ -53,12 +54,13 @@ func (s *scanner) read(options ScanOptions) error {
 	for _, j := range s.jobs {
 		total, files = total+j.bytes, files+int64(len(j.indexes))
 	}
-	// Much content is worth the wait, and the survey, for stamps that spare the next scan from reading it.
+	// If there is much to read, it pays to wait for the clock's tick and to check the mappings. The stamps can
+	// then be trusted, and the next scan need not read these files again.
 	if s.recent.Load() {
 		time.Sleep(tick)
 	}
-	if s.recent.Load() || !s.surveyed.done && (total > bufferSize || files > jobFiles || options.Full && files > 0) {
-		s.surveyed = s.survey(options)
+	if s.recent.Load() || !s.mappings.done && (total > bufferSize || files > jobFiles || options.Full && files > 0) {
+		s.mappings = s.checkMappings(options)
 	}
 	if len(s.jobs) == 1 {
 		return s.run(s.ctx, s.jobs[0], options.Blobs)
@@ -99,7 +101,7 @@ func (s *scanner) run(ctx context.Context, j job, blobs BlobSink) error {
 			*e = tree.Entry{}
 			continue
 		}
-		*e, j.node.slots[i].stamp = entryOf(e.Name, &st), s.surveyed.stamp(&st)
+		*e, j.node.slots[i].stamp = entryOf(e.Name, &st), s.mappings.stamp(&st)
 		e.Hash, e.Size, err = digest(ctx, newSource(fd, &st), e.Size, blobs)
 		unix.Close(fd)
 		if err != nil {
@@ -122,7 +124,7 @@ func digest(ctx context.Context, r io.Reader, size int64, blobs BlobSink) (hash 
 	if size > bufferSize && blobs != nil {
 		return blobs.PutBlob(ctx, io.LimitReader(r, size))
 	}
-	buf := borrow()
+	buf := getBuffer()
 	defer buffers.Put(buf)
 	sum := sha256.New()
 	for {
@@ -131,7 +133,8 @@ func digest(ctx context.Context, r io.Reader, size int64, blobs BlobSink) (hash 
 		if err != nil && !ended {
 			return hash, 0, err
 		}
-		if n += int64(got); blobs != nil {
+		n += int64(got)
+		if blobs != nil {
 			hash, err = blobs.PutBytes(ctx, buf[:got])
 			return hash, n, err
 		}
@@ -149,7 +152,7 @@ type Visitor func(path string, e tree.Entry, content io.Reader) error
 // Files visits the files at paths in order: as the scan saw them if they are in its spool, and else as
 // they are now. One that has gone has the zero entry.
 func (s *Snapshot) Files(ctx context.Context, paths []string, visit Visitor) error {
-	return s.index.reach(ctx, func(at *cursor) error {
+	return s.index.withCursor(ctx, func(at *cursor) error {
 		for _, path := range paths {
 			dir, name := tree.Split(path)
 			spooled, err := s.spool.visit(path, s.tree(dir).Find(name), visit)
@@ -167,7 +170,7 @@ func (s *Snapshot) Files(ctx context.Context, paths []string, visit Visitor) err
 // Export visits all that is at and beneath paths now, whatever the rules say, a folder before its
 // content. It passes over what it cannot read.
 func (x *Index) Export(ctx context.Context, paths []string, visit Visitor) error {
-	return x.reach(ctx, func(at *cursor) error {
+	return x.withCursor(ctx, func(at *cursor) error {
 		for _, path := range paths {
 			if err := at.export(ctx, path, visit); err != nil {
 				return err
@@ -177,7 +180,7 @@ func (x *Index) Export(ctx context.Context, paths []string, visit Visitor) error
 	})
 }
 
-func (x *Index) reach(ctx context.Context, use func(*cursor) error) error {
+func (x *Index) withCursor(ctx context.Context, use func(*cursor) error) error {
 	if err := x.lock(ctx); err != nil {
 		return err
 	}
@@ -243,7 +246,8 @@ func (c *cursor) describe(path string) (e tree.Entry, names []string, err error)
 	if err != nil {
 		return e, nil, err
 	}
-	switch e = entryOf(name, &st); e.Kind {
+	e = entryOf(name, &st)
+	switch e.Kind {
 	case tree.Link:
 		e.Target, err = readLink(dir, name)
 	case tree.Dir:

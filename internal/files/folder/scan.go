@@ -61,7 +61,7 @@ func (x *Index) Scan(ctx context.Context, options ScanOptions) (*Snapshot, error
 		err = x.pass(ctx, options, nil)
 	} else {
 		snapshot.spool = options.Steady.Spool
-		snapshot.Changing, err = x.steadily(ctx, options)
+		snapshot.Changing, err = x.scanSteady(ctx, options)
 	}
 	if err != nil {
 		return nil, err
@@ -89,28 +89,29 @@ func (x *Index) scan(ctx context.Context, options ScanOptions, reread []string) 
 	}
 	defer a.close()
 	if st.Ino != x.rootInode {
-		x.rootInode, x.timeless = st.Ino, !watch.KeepsTimes(x.path)
+		x.rootInode, x.unreliableTimes = st.Ino, !watch.KeepsTimes(x.path)
 		x.tracking.stop()
 	}
-	// A survey of all the user's processes is slow, so a look at their folder starts without one. While every
-	// stamp holds, it needs none.
-	var surveyed survey
+	// Checking the mappings of all the user's processes is slow, so a scan of the user's folder starts without it.
+	// It is not needed as long as every stamp is unchanged.
+	var mappings mappingCheck
 	reread = slices.Concat(reread, x.held.Paths)
-	if options.Full && x.timeless || x.own || options.Processes == nil {
-		surveyed = x.survey(options)
+	if options.Full && x.unreliableTimes || x.isWorkspace || options.Processes == nil {
+		mappings = x.checkMappings(options)
 	}
 	marked, complete := x.tracking.begin(x, options.Watch)
 	for _, path := range slices.Concat(reread, x.held.Paths) {
 		marked = marked.with(watch.Touch{Path: path, Closed: true})
 	}
-	// Here only an event tells of a mapping that came and went.
-	rereadAll := x.timeless && !complete && options.Processes != nil && (options.Watch || options.Full)
+	// Where a write through a mapping changes no time, only an event shows that a file was mapped and closed
+	// again. Without a complete list of events, every file must be read.
+	rereadAll := x.unreliableTimes && !complete && options.Processes != nil && (options.Watch || options.Full)
 	full := options.Full || !complete
 	if !full && marked == nil {
 		return x.root, nil
 	}
 	for {
-		s := &scanner{Index: x, access: a, ctx: ctx, since: since, surveyed: surveyed, rereadAll: rereadAll, crew: newCrew()}
+		s := &scanner{Index: x, access: a, ctx: ctx, since: since, mappings: mappings, rereadAll: rereadAll, pool: newWorkerPool()}
 		root, err := s.list(a.root, place{old: x.root, marks: marked, full: full, stamp: stampOf(&st)})
 		if err != nil {
 			return nil, err
@@ -132,10 +133,11 @@ func (x *Index) scan(ctx context.Context, options ScanOptions, reread []string) 
 	}
 }
 
-// open reaches the root. A workspace's root is put right if a command removed or locked it.
+// open opens the root folder. If a command has removed a workspace's root or taken away its permissions, open
+// repairs that.
 func (x *Index) open(need uint32) (*access, unix.Stat_t, error) {
 	var st unix.Stat_t
-	if x.own {
+	if x.isWorkspace {
 		if err := unix.Stat(x.path, &st); errors.Is(err, unix.ENOENT) {
 			_ = os.MkdirAll(x.path, 0o755) // Opening it reports a failure.
 		} else if err == nil && permissions(&st)&need != need {
@@ -161,9 +163,9 @@ type scanner struct {
 	access *access
 	ctx    context.Context
 	since  int64
-	crew   *crew
+	pool   *workerPool
 
-	surveyed  survey
+	mappings  mappingCheck
 	rereadAll bool
 
 	seen    atomic.Int64

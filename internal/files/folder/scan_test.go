@@ -131,8 +131,8 @@ func TestAFileAsNewAsTheScanIsReadAgain(t *testing.T) {
 	assert.Zero(t, s.read)
 
 	whole := stamp{ctime: int64(100 * time.Second)}
-	assert.False(t, whole.settled(int64(101*time.Second)), "a file system with whole seconds may round")
-	assert.True(t, whole.settled(int64(103*time.Second)))
+	assert.False(t, whole.predates(int64(101*time.Second)), "a file system with whole seconds may round")
+	assert.True(t, whole.predates(int64(103*time.Second)))
 }
 
 func TestRules(t *testing.T) {

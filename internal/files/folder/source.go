@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A source is the first bytes of a file that was just opened. [writeContent] lets the kernel copy one.
-// It gives the holes of a sparse file as zeros without reading them.
+// A source reads a file that was just opened, up to the size that it had then. It returns the holes of a sparse
+// file as zeros without reading them. [writeContent] recognises a source, and lets the kernel copy it.
 type source struct {
 	fd     int
 	left   int64

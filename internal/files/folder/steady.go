@@ -25,8 +25,8 @@ type Steady struct {
 	Changing []string
 }
 
-// steadily scans into the index. It returns the paths that would not hold still.
-func (x *Index) steadily(ctx context.Context, options ScanOptions) (changing []string, _ error) {
+// scanSteady scans as [Steady] describes. It returns the paths that kept changing.
+func (x *Index) scanSteady(ctx context.Context, options ScanOptions) (changing []string, _ error) {
 	steady := options.Steady
 	changing = steady.Changing
 	if len(changing) == 0 {

@@ -44,7 +44,7 @@ func TestWritesThroughAMappingAreSeen(t *testing.T) {
 					}
 					foldertest.Put(t, dir, "my data/db", "v0")
 					x := later(NewIndex(dir))
-					x.own = own
+					x.isWorkspace = own
 					defer x.Close()
 					followMapping(t, x, filepath.Join(dir, "my data/db"))
 				})
@@ -63,7 +63,7 @@ func followMapping(t *testing.T, x *Index, path string) {
 	sees("v0", true)
 	sees("v0", true)
 	// The clock must move on, as [later] claims.
-	for st, _ := statAt(unix.AT_FDCWD, path); !stampOf(&st).settled(fileClock()); {
+	for st, _ := statAt(unix.AT_FDCWD, path); !stampOf(&st).predates(fileClock()); {
 		runtime.Gosched()
 	}
 
@@ -75,7 +75,7 @@ func followMapping(t *testing.T, x *Index, path string) {
 
 	page = mapFile(t, path)
 	copy(page, "v2")
-	sees("v2", !x.own) // In the user's folder, only a full scan looks for new mappings.
+	sees("v2", !x.isWorkspace) // In the user's folder, only a full scan looks for new mappings.
 	copy(page, "v3")
 	sees("v3", false)
 	copy(page, "v4")

@@ -17,7 +17,7 @@ const bufferSize = 1 << 20
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
-func borrow() *[bufferSize]byte { return buffers.Get().(*[bufferSize]byte) }
+func getBuffer() *[bufferSize]byte { return buffers.Get().(*[bufferSize]byte) }
 
 func openAt(dir int, name string, flags int, mode uint32) (int, error) {
 	for {
@@ -64,18 +64,18 @@ func entryOf(name string, st *unix.Stat_t) tree.Entry {
 
 func stampOf(st *unix.Stat_t) stamp { return stamp{ctime: st.Ctim.Nano(), inode: st.Ino} }
 
-// settled reports whether any change after the time now is sure to move the change time. A file system
-// that keeps whole seconds may round by two.
-func (s stamp) settled(now int64) bool {
+// predates reports whether the stamp is older than now, so that any later change is sure to give the file another
+// one. A file system that keeps only whole seconds may round by up to two.
+func (s stamp) predates(now int64) bool {
 	if s.ctime%int64(time.Second) == 0 {
 		now -= int64(2 * time.Second)
 	}
 	return s.ctime < now
 }
 
-// trusted returns s if it is settled, and else the zero stamp.
+// trusted returns s if it predates now, and otherwise the zero stamp.
 func (s stamp) trusted(now int64) stamp {
-	if s.settled(now) {
+	if s.predates(now) {
 		return s
 	}
 	return stamp{}
@@ -92,7 +92,7 @@ func readLink(dir int, name string) (string, error) {
 
 // readNames lists an open folder in byte order. It stops somewhere past most names, if that is not 0.
 func readNames(dir int, most int64) ([]string, error) {
-	buf := borrow()
+	buf := getBuffer()
 	defer buffers.Put(buf)
 	var names []string
 	for most == 0 || int64(len(names)) <= most {

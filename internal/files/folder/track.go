@@ -94,7 +94,7 @@ func (t *tracking) begin(x *Index, wanted bool) (marked *marks, complete bool) {
 }
 
 func (t *tracking) start(x *Index) {
-	if _, count := x.root.entries.Totals(); count < watchFrom && !x.timeless {
+	if _, count := x.root.entries.Totals(); count < watchFrom && !x.unreliableTimes {
 		return
 	}
 	tracker, err := watch.NewTracker(x.path)
@@ -122,7 +122,7 @@ func (t *tracking) end(added bool) {
 	if t.failed.Load() {
 		t.giveUp()
 	} else if added {
-		t.tracker.Settle() // If it is in doubt, the next Collect says so.
+		t.tracker.EndAdding() // If a watch may be wrong, the next Collect asks for a rescan.
 	}
 }
 

@@ -2,6 +2,7 @@ package folder
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -26,9 +27,7 @@ func writeFile(dir int, name string, e tree.Entry, content io.Reader, durable bo
 	if err == nil && durable {
 		err = unix.Fsync(fd)
 	}
-	if errClose := unix.Close(fd); err == nil {
-		err = errClose
-	}
+	err = cmp.Or(err, unix.Close(fd))
 	if err != nil {
 		_ = unix.Unlinkat(dir, name, 0) // The first error is the one to report.
 	}
@@ -65,7 +64,7 @@ func writeContent(fd int, content io.Reader) error {
 			return err
 		}
 	}
-	buf := borrow()
+	buf := getBuffer()
 	defer buffers.Put(buf)
 	var (
 		offset int64

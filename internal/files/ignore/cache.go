@@ -60,7 +60,8 @@ func (c *Cache) put(key cacheKey, p parsed, size int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Starting afresh is rare, and costs one more parse of each file that is still in use.
-	if c.weight += size + entryOverhead; c.parsed == nil || c.weight > cacheBudget {
+	c.weight += size + entryOverhead
+	if c.parsed == nil || c.weight > cacheBudget {
 		c.parsed, c.weight = map[cacheKey]parsed{}, size
 	}
 	c.parsed[key] = p

@@ -44,7 +44,8 @@ func parseGlob(pattern string, fold bool) ([]segment, bool) {
 				return nil, false
 			}
 		case '\\':
-			if i++; i == len(pattern) {
+			i++
+			if i == len(pattern) {
 				return nil, false
 			}
 			t.literal = pattern[i]
@@ -151,7 +152,8 @@ func addClass(set *byteSet, name string) bool {
 	return ok
 }
 
-// match only ever goes back to the latest star, which is enough and keeps the time quadratic.
+// match reports whether the segment matches a name. It backtracks only to the latest star, which is enough and
+// keeps the time quadratic.
 func (s segment) match(name string) bool {
 	next, star, resume := 0, -1, 0
 	for i := 0; i < len(name); {
@@ -182,7 +184,7 @@ func (t token) takes(c byte) bool {
 	return t.literal == c
 }
 
-// matchPath is to the names of a path what [segment.match] is to the bytes of a name.
+// matchPath matches a path name by name, with the same backtracking as [segment.match].
 func matchPath(segments []segment, path string) bool {
 	next, deep, resume := 0, -1, ""
 	for path != "" {

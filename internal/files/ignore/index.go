@@ -77,7 +77,8 @@ func readIndex(data []byte, withContent bool) *index {
 }
 
 func (x *index) sort(fold bool) {
-	if x.sorted = x.names; !fold && slices.IsSorted(x.names) {
+	x.sorted = x.names
+	if !fold && slices.IsSorted(x.names) {
 		return
 	}
 	x.sorted = slices.Clone(x.names)
@@ -98,7 +99,8 @@ func (x *index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
 		if name, rest, ok = readEntry(rest, entryStat+hashSize, version, name); !ok {
 			return nil, false
 		}
-		if total += len(name); total > maxNameBytes {
+		total += len(name)
+		if total > maxNameBytes {
 			return nil, false
 		}
 		x.names, x.offsets = append(x.names, name), append(x.offsets, len(data)-len(entry))
@@ -114,7 +116,8 @@ func readEntry(data []byte, at int, version uint32, previous string) (name strin
 		return "", nil, false
 	}
 	flags := binary.BigEndian.Uint16(data[at:])
-	if at += 2; flags&flagMore != 0 {
+	at += 2
+	if flags&flagMore != 0 {
 		at += 2
 	}
 	if version == 4 {
@@ -143,7 +146,8 @@ func readEntry(data []byte, at int, version uint32, previous string) (name strin
 // short or absurd ends at the end of data.
 func offsetNumber(data []byte, at int) (value, next int) {
 	for ; at < len(data) && value < 1<<20; at++ {
-		if value |= int(data[at] & 0x7f); data[at] < 0x80 {
+		value |= int(data[at] & 0x7f)
+		if data[at] < 0x80 {
 			return value, at + 1
 		}
 		value = (value + 1) << 7

@@ -3,6 +3,10 @@
 // Paths are relative to the root, with forward slashes. Every input may come from a sandbox, so sizes
 // are bounded and no pattern takes more than quadratic time. In doubt a path is not ignored: showing a
 // file too many loses no work.
+//
+// It is written by hand because git cannot do the job: the folder may be a stored checkpoint, git may not be
+// installed, and running it in an untrusted repository runs that repository's configuration. The answers
+// also depend on git's index and on nested repositories, which a matcher of patterns alone does not know.
 package ignore
 
 import (
@@ -96,7 +100,7 @@ func (p *Patterns) MatchEntry(path string, isDir bool) bool {
 	return matched
 }
 
-// decide gives the answer of the last rule that speaks of path, if there is one.
+// decide gives the answer of the last rule that matches path, if there is one.
 func (p *Patterns) decide(path string, isDir bool) (matched, decided bool) {
 	if p.Empty() || path == "" {
 		return false, false

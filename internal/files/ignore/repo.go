@@ -27,7 +27,7 @@ type Repo struct {
 	scopes   map[string]*scope
 	patterns int64 // bytes of ignore files so far
 	err      error
-	tooMuch  error // the first ignore file that was past a limit
+	limitErr error // the first ignore file that was past a limit
 }
 
 // A scope holds the rules for the entries of one folder.
@@ -57,7 +57,7 @@ func (r *Repo) Tracked(path string) bool { return r.tracked(path, false) }
 func (r *Repo) Err() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return cmp.Or(r.err, r.tooMuch)
+	return cmp.Or(r.err, r.limitErr)
 }
 
 // Sides are several states of one folder, such as a project and its workspace.
@@ -111,7 +111,7 @@ func (r *Repo) scope(dir string) *scope {
 		r.inherit(s)
 	}
 	if !s.excluded {
-		s.rules = r.afford(s, tree.Join(dir, ".gitignore"), s.repo.fold)
+		s.rules = r.loadWithinLimit(s, tree.Join(dir, ".gitignore"), s.repo.fold)
 	}
 	r.scopes[dir] = s
 	return s
@@ -128,19 +128,20 @@ func (r *Repo) inherit(s *scope) {
 		s.repo, s.excluded = r.openRepository(s.dir), false
 		return
 	}
-	if s.repo, s.above, s.cost = parent.repo, parent, parent.cost; parent.rules.Empty() {
+	s.repo, s.above, s.cost = parent.repo, parent, parent.cost
+	if parent.rules.Empty() {
 		s.above = parent.above
 	}
 }
 
-// afford returns a file's rules, or none if each path in the folder would be tried against too many.
-func (r *Repo) afford(s *scope, path string, fold bool) *Patterns {
+// loadWithinLimit returns a file's rules. It returns none if they would bring the folder past maxRules.
+func (r *Repo) loadWithinLimit(s *scope, path string, fold bool) *Patterns {
 	rules := r.load(path, asPatterns, fold).patterns
 	if rules.Empty() {
 		return nil
 	}
 	if s.cost+len(rules.rules) > maxRules {
-		r.refuse(path)
+		r.exceedLimit(path)
 		return nil
 	}
 	s.cost += len(rules.rules)

@@ -50,7 +50,7 @@ func (r *Repo) openRepository(dir string) *repository {
 			common = repo.gitDir
 		}
 		repo.fold = r.load(common+"/config", asConfig, false).ignoreCase
-		repo.exclude = r.afford(new(scope), common+"/info/exclude", repo.fold)
+		repo.exclude = r.loadWithinLimit(new(scope), common+"/info/exclude", repo.fold)
 	}
 	repo.global = compile(r.options.Global, repo.fold)
 	return repo
@@ -92,9 +92,9 @@ func (r *Repo) note(err error) {
 	}
 }
 
-func (r *Repo) refuse(path string) {
-	if r.tooMuch == nil {
-		r.tooMuch = errs.LimitExceeded.Errorf("cannot tell which files are ignored: %q is past the limits for ignore files (%d MiB each, %d MiB in all, %d rules for a folder); "+
+func (r *Repo) exceedLimit(path string) {
+	if r.limitErr == nil {
+		r.limitErr = errs.LimitExceeded.Errorf("cannot tell which files are ignored: %q is past the limits for ignore files (%d MiB each, %d MiB in all, %d rules for a folder); "+
 			"shorten it. If it came from the project, shorten it there and start a new sandbox; `sandbox-mcp cp` copies work out of this one", path, maxTextFile>>20, maxPatterns>>20, maxRules)
 	}
 }
@@ -109,7 +109,7 @@ func (r *Repo) load(path string, as role, fold bool) parsed {
 		limit = min(limit, maxPatterns-r.patterns)
 	}
 	if e.Kind == tree.File && e.Size > limit && as == asPatterns {
-		r.refuse(path)
+		r.exceedLimit(path)
 	}
 	if e.Kind != tree.File || e.Size > limit {
 		return parsed{}
@@ -122,7 +122,8 @@ func (r *Repo) load(path string, as role, fold bool) parsed {
 		return p
 	}
 	data, err := r.read(path, e, limit)
-	if r.note(err); err != nil || int64(len(data)) > limit {
+	r.note(err)
+	if err != nil || int64(len(data)) > limit {
 		return parsed{}
 	}
 	p := parse(data, as, fold)

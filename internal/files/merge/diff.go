@@ -83,7 +83,8 @@ func (s *side) candidates(within span, other []int32) sequence {
 	}
 	kept := sequence{side: s}
 	for i, kind := range kinds {
-		if at := within.from + i; kind == absent || kind == common && amidNewLines(kinds, i) {
+		at := within.from + i
+		if kind == absent || kind == common && amidNewLines(kinds, i) {
 			s.changed[at] = true
 		} else {
 			kept.ids, kept.lines = append(kept.ids, s.ids[at]), append(kept.lines, int32(at))
@@ -138,7 +139,7 @@ func (s *side) runUpTo(i int) span {
 func (s *side) slide(other *side) {
 	for c := (cursor{s, other, s.runFrom(0), other.runFrom(0)}); ; {
 		if c.run.len() > 0 {
-			c.settle()
+			c.slideToRest()
 		}
 		if c.run.to == len(s.ids) {
 			return
@@ -153,7 +154,7 @@ type cursor struct {
 	run, facing span
 }
 
-func (c *cursor) settle() {
+func (c *cursor) slideToRest() {
 	faced := false
 	for size := 0; size != c.run.len(); {
 		size = c.run.len()

@@ -29,12 +29,12 @@ func (m *treeMerge) file(v versions) (pair, error) {
 		base = tree.Entry{Mode: ^uint32(0)}
 	}
 	keepSource := m.options.OnConflict == KeepSource
-	modeClash := v.source.Mode != base.Mode && v.target.Mode != base.Mode && v.source.Mode != v.target.Mode
-	if v.target.Mode == base.Mode || modeClash && keepSource {
+	modeConflict := v.source.Mode != base.Mode && v.target.Mode != base.Mode && v.source.Mode != v.target.Mode
+	if v.target.Mode == base.Mode || modeConflict && keepSource {
 		merged.Mode = v.source.Mode
 	}
 
-	clashes := 0
+	conflicts := 0
 	switch {
 	case v.target.Hash == base.Hash:
 		merged.Hash, merged.Size, merged.MTime = v.source.Hash, v.source.Size, v.source.MTime
@@ -47,17 +47,17 @@ func (m *treeMerge) file(v versions) (pair, error) {
 			return m.conflict(v, v.source), nil
 		}
 		var data []byte
-		data, clashes = Lines(texts[0], texts[1], texts[2], m.options)
+		data, conflicts = Lines(texts[0], texts[1], texts[2], m.options)
 		if merged.Hash, err = m.batch.PutBytes(m.ctx, data); err != nil {
 			return pair{}, err
 		}
 		merged.Size, merged.MTime = int64(len(data)), max(v.source.MTime, v.target.MTime)
 	}
 
-	if modeClash && clashes == 0 && m.options.OnConflict == Markers {
+	if modeConflict && conflicts == 0 && m.options.OnConflict == Markers {
 		return m.conflict(v, v.source), nil
 	}
-	if modeClash || clashes > 0 {
+	if modeConflict || conflicts > 0 {
 		m.conflicts = append(m.conflicts, v.path)
 	}
 	if merged.Same(v.target) {
@@ -80,9 +80,28 @@ func readTexts(ctx context.Context, objects Objects, entries ...tree.Entry) ([][
 			return nil, err
 		}
 		texts[i], err = io.ReadAll(io.LimitReader(content, maxText+1))
-		if content.Close(); err != nil || !IsText(texts[i]) {
+		content.Close()
+		if err != nil || !IsText(texts[i]) {
 			return nil, err
 		}
 	}
 	return texts, nil
+}
+
+// Entries is [Trees] for one file or link, which any side may lack. It reports whether there was no conflict.
+func Entries(ctx context.Context, batch Batch, base, source, target tree.Entry, onConflict Resolution) (_ tree.Entry, clean bool, _ error) {
+	m := treeMerge{ctx: ctx, batch: batch, options: Options{OnConflict: onConflict}}
+	merged, err := m.leaf(versions{base: leafOnly(base), source: leafOnly(source), target: leafOnly(target)})
+	return merged.target, len(m.conflicts) == 0, err
+}
+
+// Shared returns base with the changes that both changed and other have made to it. A change still counts as shared
+// if other went on to change the same lines again.
+func Shared(ctx context.Context, batch Batch, base, changed, other tree.Entry) (tree.Entry, error) {
+	both, _, err := Entries(ctx, batch, base, changed, other, KeepTarget)
+	if err != nil {
+		return both, err
+	}
+	shared, _, err := Entries(ctx, batch, both, other, changed, KeepTarget)
+	return shared, err
 }

@@ -31,11 +31,11 @@ func Lines(base, source, target []byte, options Options) (merged []byte, conflic
 	done := 0
 	for _, r := range m.regions {
 		merged, done = append(merged, m.target.bytes(span{done, r.target.from})...), r.target.to
-		if r.outcome == clash {
+		if r.outcome == conflicting {
 			conflicts++
 		}
 		switch {
-		case r.outcome == fromSource, r.outcome == clash && options.OnConflict == KeepSource:
+		case r.outcome == fromSource, r.outcome == conflicting && options.OnConflict == KeepSource:
 			merged = append(merged, m.source.bytes(r.source)...)
 		case r.outcome == fromTarget, options.OnConflict == KeepTarget:
 			merged = append(merged, m.target.bytes(r.target)...)
@@ -49,7 +49,7 @@ func Lines(base, source, target []byte, options Options) (merged []byte, conflic
 type outcome uint8
 
 const (
-	clash outcome = iota
+	conflicting outcome = iota
 	fromSource
 	fromTarget
 )
@@ -123,7 +123,7 @@ func (m *lineMerge) addConflicts(r region) {
 
 // add joins two conflicts with little between them, which are easier to read as one.
 func (m *lineMerge) add(r region) {
-	if n := len(m.regions); n > 0 && r.outcome == clash && m.regions[n-1].outcome == clash {
+	if n := len(m.regions); n > 0 && r.outcome == conflicting && m.regions[n-1].outcome == conflicting {
 		last := &m.regions[n-1]
 		between := span{last.target.to, r.target.from}
 		if between.len() <= nearLines || !slices.ContainsFunc(m.target.bytes(between), isAlphanumeric) {
@@ -147,7 +147,8 @@ func (m *lineMerge) appendMarked(out []byte, r region, options Options) []byte {
 		marker("<<<<<<<", options.TargetLabel), m.target.bytes(r.target), []byte("======="),
 		m.source.bytes(r.source), marker(">>>>>>>", options.SourceLabel),
 	} {
-		if out = append(out, part...); len(part) > 0 && part[len(part)-1] != '\n' {
+		out = append(out, part...)
+		if len(part) > 0 && part[len(part)-1] != '\n' {
 			out = append(out, end...)
 		}
 	}

@@ -11,24 +11,24 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-// A merge goes path by path, so the files that a rename spreads over several paths are merged first. Each
-// result is put in the target, and the source's version in the base, which leaves nothing to do there.
+// The main merge goes path by path, so a renamed file, which has several paths, is merged here first. The result is
+// put in the target, and the source's version in the base, so the main merge finds nothing to do at those paths.
 
-// A history is what one side did to the files that can move.
-type history struct {
+// sideChanges is what one side did to the files that can be renamed.
+type sideChanges struct {
 	root    tree.Hash
 	deltas  []tree.Delta
 	changed map[string]tree.Delta
 	renamed map[string]Rename // by the old path
-	// folders are those that this side did away with and the other added a file to, each with the
-	// folders that most of its files went to: one, unless it is a tie.
+	// folders holds each folder that this side removed and the other side added a file to. The value is the folder
+	// that most of its files went to, or several if there is a tie.
 	folders map[string][]string
 }
 
 type moveMerge struct {
 	*treeMerge
 	base               tree.Hash
-	source, target     history
+	source, target     sideChanges
 	newBase, newTarget map[string]tree.Entry // one of no kind stands for a removal
 	takenWhole         map[string]bool       // for each folder that the source moved, once it is known
 }
@@ -39,10 +39,10 @@ func (m *treeMerge) mergeMoves(base, source, target tree.Hash) (newBase, newTarg
 		return base, target, nil
 	}
 	mm := moveMerge{treeMerge: m, base: base, newBase: map[string]tree.Entry{}, newTarget: map[string]tree.Entry{}, takenWhole: map[string]bool{}}
-	if mm.source, err = m.history(base, source); err != nil || len(mm.source.deltas) == 0 {
+	if mm.source, err = m.changesOf(base, source); err != nil || len(mm.source.deltas) == 0 {
 		return base, target, err
 	}
-	if mm.target, err = m.history(base, target); err != nil {
+	if mm.target, err = m.changesOf(base, target); err != nil {
 		return base, target, err
 	}
 	if err := errors.Join(m.findMoves(base, &mm.source, mm.target), m.findMoves(base, &mm.target, mm.source)); err != nil {
@@ -68,8 +68,8 @@ func (m *treeMerge) mergeMoves(base, source, target tree.Hash) (newBase, newTarg
 	return newBase, newTarget, errors.Join(errBase, errTarget)
 }
 
-func (m *treeMerge) history(base, root tree.Hash) (h history, err error) {
-	h = history{root: root, changed: map[string]tree.Delta{}, renamed: map[string]Rename{}, folders: map[string][]string{}}
+func (m *treeMerge) changesOf(base, root tree.Hash) (h sideChanges, err error) {
+	h = sideChanges{root: root, changed: map[string]tree.Delta{}, renamed: map[string]Rename{}, folders: map[string][]string{}}
 	h.deltas, err = leafChanges(m.ctx, m.batch, base, root, m.options.Movable)
 	for _, d := range h.deltas {
 		h.changed[d.Path] = d
@@ -78,7 +78,7 @@ func (m *treeMerge) history(base, root tree.Hash) (h history, err error) {
 }
 
 // findMoves finds the renames of one side. Like git, it reads only files whose rename would matter to the other.
-func (m *treeMerge) findMoves(base tree.Hash, own *history, other history) error {
+func (m *treeMerge) findMoves(base tree.Hash, own *sideChanges, other sideChanges) error {
 	asked := map[string]bool{"": true}
 	for _, d := range other.deltas {
 		dir, _ := tree.Split(d.Path)
@@ -103,7 +103,7 @@ func (m *treeMerge) findMoves(base tree.Hash, own *history, other history) error
 	if err != nil {
 		return err
 	}
-	// A rename from a/b/f to c/b/f speaks for a/b going to c/b, and for a going to c.
+	// A rename from a/b/f to c/b/f is one vote that a/b became c/b, and one that a became c.
 	votes := map[[2]string]int{}
 	most := map[string]int{}
 	for _, r := range renames {
@@ -151,7 +151,7 @@ func (m *treeMerge) folderGone(base, side tree.Hash, dir string) (bool, error) {
 }
 
 // goneFolderOf returns the nearest of h.folders that a path lies in, or "".
-func (h history) goneFolderOf(path string) string {
+func (h sideChanges) goneFolderOf(path string) string {
 	for path != "" {
 		path, _ = tree.Split(path)
 		if _, gone := h.folders[path]; gone {
@@ -206,7 +206,8 @@ func (m *moveMerge) renamedFile(d tree.Delta) error {
 	case !free, v.source.Exists() && v.target.Exists() && v.source.Kind != v.target.Kind:
 		return nil // Path by path, this is a conflict.
 	case !v.source.Exists() || !v.target.Exists():
-		if merged = v.source; m.options.OnConflict == KeepTarget {
+		merged = v.source
+		if m.options.OnConflict == KeepTarget {
 			merged = v.target
 		}
 	default:
@@ -292,7 +293,7 @@ func (m *moveMerge) addedByTarget(d tree.Delta) error {
 
 // destination returns the renamed folder that an added file lies in, or "", and the file's path after that
 // rename, or "" if the folder was split evenly.
-func (m *moveMerge) destination(d tree.Delta, mover, adder history) (folder, to string) {
+func (m *moveMerge) destination(d tree.Delta, mover, adder sideChanges) (folder, to string) {
 	if d.Operation() != tree.Added {
 		return "", ""
 	}
@@ -326,7 +327,7 @@ func (m *moveMerge) relocate(from, to string, entry tree.Entry, own Resolution) 
 	return true, nil
 }
 
-// takes reports whether the merge is about all of these changes of the source.
+// takes reports whether [Options.Include] selects the source's changes at all of these paths.
 func (m *moveMerge) takes(paths ...string) (bool, error) {
 	for _, path := range paths {
 		for end := 1; end <= len(path); end++ {

@@ -114,7 +114,8 @@ func (s *search) forward(xs, ys span, mayMeet bool) (x, y int, met bool) {
 			x, y = x+1, y+1
 		}
 		s.budget -= 1 + x - from
-		if f.set(k, x); mayMeet && s.behind.has(k) && s.behind.at(k) <= x {
+		f.set(k, x)
+		if mayMeet && s.behind.has(k) && s.behind.at(k) <= x {
 			return x, y, true
 		}
 	}
@@ -130,7 +131,8 @@ func (s *search) backward(xs, ys span, mayMeet bool) (x, y int, met bool) {
 			x, y = x-1, y-1
 		}
 		s.budget -= 1 + from - x
-		if f.set(k, x); mayMeet && s.ahead.has(k) && x <= s.ahead.at(k) {
+		f.set(k, x)
+		if mayMeet && s.ahead.has(k) && x <= s.ahead.at(k) {
 			return x, y, true
 		}
 	}

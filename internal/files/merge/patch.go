@@ -165,7 +165,7 @@ func (p *patch) content(path, oldName, newName string, from, to tree.Entry) erro
 	}
 	if len(contents[0])+len(contents[1]) > 0 {
 		fmt.Fprintf(p.out, "--- %s\n+++ %s\n", endName(oldName), endName(newName))
-		p.hunks(cut(contents...))
+		p.hunks(cut(contents...), contextLines)
 	}
 	return nil
 }
@@ -211,15 +211,16 @@ func quote(name string) string {
 	return string(append(quoted, '"'))
 }
 
-func (p *patch) hunks(texts []text) {
+// hunks writes the changes between two texts, with up to around unchanged lines on each side.
+func (p *patch) hunks(texts []text, around int) {
 	from, to := texts[0], texts[1]
 	for hunks := newDiffer().diff(from.ids, to.ids); len(hunks) > 0; {
 		n := 1
-		for n < len(hunks) && hunks[n].old.from-hunks[n-1].old.to <= 2*contextLines {
+		for n < len(hunks) && hunks[n].old.from-hunks[n-1].old.to <= 2*around {
 			n++
 		}
 		first, last := hunks[0], hunks[n-1]
-		lead, trail := min(contextLines, first.old.from), min(contextLines, len(from.ids)-last.old.to)
+		lead, trail := min(around, first.old.from), min(around, len(from.ids)-last.old.to)
 		fmt.Fprintf(p.out, "@@ -%s +%s @@\n",
 			lineRange(span{first.old.from - lead, last.old.to + trail}), lineRange(span{first.new.from - lead, last.new.to + trail}))
 		done := first.old.from - lead
@@ -247,8 +248,31 @@ func lineRange(s span) string {
 
 func (p *patch) lines(sign byte, t text, s span) {
 	for line := range bytes.Lines(t.bytes(s)) {
-		if fmt.Fprintf(p.out, "%c%s", sign, line); line[len(line)-1] != '\n' {
+		fmt.Fprintf(p.out, "%c%s", sign, line)
+		if line[len(line)-1] != '\n' {
 			fmt.Fprint(p.out, "\n\\ No newline at end of file\n")
 		}
 	}
+}
+
+// WriteHunks writes the changed lines of one file or link for a person to read. Unlike [WritePatch] it
+// writes no header, keeps text that is not UTF-8 as it is, and writes nothing for a binary file.
+func WriteHunks(ctx context.Context, w io.Writer, objects Objects, d tree.Delta) error {
+	contents, err := readTexts(ctx, objects, leafOnly(d.Old), leafOnly(d.New))
+	if contents == nil {
+		return err
+	}
+	p := patch{out: bufio.NewWriter(w)}
+	p.hunks(cut(contents...), contextLines)
+	return p.out.Flush()
+}
+
+// Unified returns the changes to one text as a unified diff that shows no unchanged line.
+func Unified(name, before, after string) string {
+	var out strings.Builder
+	p := patch{out: bufio.NewWriter(&out)}
+	fmt.Fprintf(p.out, "--- %s\n+++ %[1]s\n", name)
+	p.hunks(cut([]byte(before), []byte(after)), 0)
+	_ = p.out.Flush() // A builder cannot fail.
+	return out.String()
 }

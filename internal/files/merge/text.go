@@ -3,6 +3,9 @@
 // No merge drops a change of either side unless it is told which side wins, and none puts anything
 // beneath a link. Time and memory are bounded for any input: what is too large to merge by line is a
 // conflict, and what is too costly to compare exactly gets a coarser answer that is still right.
+//
+// It is written by hand because it must merge stored trees, without git and without a repository, within
+// those bounds, and still break ties as git does, so that it conflicts where a user of git expects it to.
 package merge
 
 import "bytes"

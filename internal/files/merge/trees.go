@@ -276,7 +276,7 @@ func (m *treeMerge) yields(v versions) bool {
 	return m.options.Yield != nil && m.options.Yield(v.delta())
 }
 
-// conflict settles a path that can have only one side's version.
+// conflict resolves a conflict at a path that can have only one side's version.
 func (m *treeMerge) conflict(v versions, source tree.Entry) pair {
 	if m.yields(v) {
 		return v.untouched()

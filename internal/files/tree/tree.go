@@ -71,7 +71,7 @@ func (e Entry) Exists() bool { return e.Kind != None }
 // IsLeaf reports whether e is a file or a link.
 func (e Entry) IsLeaf() bool { return e.Kind == File || e.Kind == Link }
 
-// Same reports whether two entries are equal but for names, times and what lies beneath a folder.
+// Same reports whether two entries are equal, ignoring their names, their times and the content of a folder.
 func (e Entry) Same(other Entry) bool {
 	return e.Kind == other.Kind && e.Mode == other.Mode && e.Target == other.Target &&
 		(e.Kind != File || e.Hash == other.Hash)
@@ -88,13 +88,17 @@ func (e Entry) Subtree() Hash {
 // A Tree lists one folder, in byte order of the names.
 type Tree []Entry
 
+// Search returns the position of the entry with that name, and whether there is one.
+func (t Tree) Search(name string) (int, bool) {
+	return slices.BinarySearchFunc(t, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
+}
+
 // Find returns the entry with that name, or the zero Entry.
 func (t Tree) Find(name string) Entry {
-	i, ok := slices.BinarySearchFunc(t, name, func(e Entry, name string) int { return strings.Compare(e.Name, name) })
-	if !ok {
-		return Entry{}
+	if i, ok := t.Search(name); ok {
+		return t[i]
 	}
-	return t[i]
+	return Entry{}
 }
 
 // Totals returns the Size and Count of an entry for this folder.

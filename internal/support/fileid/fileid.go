@@ -1,5 +1,5 @@
-// Package fileid tells a file or folder from any other, whatever it is called. A rename keeps an ID, and so
-// does a new mount of the same disk. A copy gets another.
+// Package fileid identifies a file or folder independently of its name. An ID survives a rename, and a new mount of
+// the same disk. A copy has another ID.
 package fileid
 
 import (
@@ -10,8 +10,8 @@ import (
 // An ID is zero for what does not exist.
 type ID struct {
 	Inode uint64
-	// Born tells a file from one that got its inode later. It is in nanoseconds since 1970, and 0 where the
-	// file system does not keep it.
+	// Born is the time of creation, which distinguishes a file from a later one that reuses its inode. It is in
+	// nanoseconds since 1970, and 0 if the file system does not record it.
 	Born int64
 }
 

@@ -22,11 +22,11 @@ import (
 
 const (
 	maxMessage = 16 << 20
-	// exitPatience is how long a server may take to exit after the end of its input.
-	exitPatience = 2 * time.Second
+	// exitTimeout is how long a server may take to exit after the end of its input.
+	exitTimeout = 2 * time.Second
 )
 
-// A Conn is one life of a server. It is safe for parallel use.
+// A Conn is one connection to a server. On stdio it lasts as long as one process. It is safe for parallel use.
 type Conn struct {
 	client  *client.Client
 	life    context.Context
@@ -47,8 +47,8 @@ func Dial(ctx context.Context, version, address string, headers map[string]strin
 	})
 }
 
-// connect tries the handshake first. Older servers ignore or die of a request that comes before it,
-// whereas one that has no handshake says so at once.
+// connect first tries the revisions that begin with a handshake. An older server ignores a request that comes
+// before the handshake, or crashes on it, whereas a newer one refuses the handshake at once.
 func connect(ctx context.Context, version string, open func(*Conn) (transport.Interface, error)) (*Conn, error) {
 	for options := []client.ClientOption{client.WithLegacyProtocolOnly()}; ; options = nil { //nolint:staticcheck // Older servers need the handshake.
 		c := &Conn{}
@@ -68,7 +68,8 @@ func connect(ctx context.Context, version string, open func(*Conn) (transport.In
 			return c, nil
 		}
 		died := errors.Is(err, transport.ErrTransportClosed) || errors.Is(err, ErrUnsent)
-		if c.Close(); options == nil || died || ctx.Err() != nil {
+		c.Close()
+		if options == nil || died || ctx.Err() != nil {
 			return nil, c.Explain(err)
 		}
 	}
@@ -79,7 +80,7 @@ func (c *Conn) Alive() bool { return c.life.Err() == nil }
 
 // List returns the server's tools.
 func (c *Conn) List(ctx context.Context) ([]mcp.Tool, error) {
-	defer c.guard(ctx)()
+	defer c.endIfStuck(ctx)()
 	listed, err := c.client.ListTools(ctx, mcp.ListToolsRequest{})
 	if err != nil {
 		return nil, err
@@ -89,7 +90,7 @@ func (c *Conn) List(ctx context.Context) ([]mcp.Tool, error) {
 
 // Call calls a tool with arguments that are encoded as JSON.
 func (c *Conn) Call(ctx context.Context, tool string, arguments any) (*mcp.CallToolResult, error) {
-	defer c.guard(ctx)()
+	defer c.endIfStuck(ctx)()
 	before := c.sent.Load()
 	result, err := c.client.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: arguments}})
 	// mcp-go has one error for a process that ended before the request and for one that ended after it.
@@ -99,14 +100,14 @@ func (c *Conn) Call(ctx context.Context, tool string, arguments any) (*mcp.CallT
 	return result, err
 }
 
-// guard ends the connection if a request outlasts its context, as one does that is written to a process
-// which has stopped reading. Call stop when the request has returned.
-func (c *Conn) guard(ctx context.Context) (stop func()) {
+// endIfStuck ends the connection if a request does not return after its context has ended. That happens when it is
+// written to a process that has stopped reading. Call stop when the request has returned.
+func (c *Conn) endIfStuck(ctx context.Context) (stop func()) {
 	returned := make(chan struct{})
 	release := context.AfterFunc(ctx, func() {
 		select {
 		case <-returned:
-		case <-time.After(exitPatience):
+		case <-time.After(exitTimeout):
 			c.end()
 		}
 	})
@@ -126,10 +127,11 @@ func Broken(err error) bool {
 func (c *Conn) Close() {
 	c.closing.Do(func() {
 		defer c.end()
-		if _ = c.client.Close(); c.exited == nil { // Nothing is left to do about a server that is gone.
+		_ = c.client.Close()
+		if c.exited == nil { // Nothing is left to do about a server that is gone.
 			return
 		}
-		defer time.AfterFunc(exitPatience, c.end).Stop()
+		defer time.AfterFunc(exitTimeout, c.end).Stop()
 		<-c.exited
 	})
 }

@@ -30,7 +30,7 @@ func Spawn(ctx context.Context, version string, prepare func(life context.Contex
 		if err != nil {
 			return nil, err
 		}
-		// An in-memory pipe, so that Wait lets the last words of a server be read.
+		// With an in-memory pipe, Wait returns only once all of the server's output has been read.
 		output, sink := io.Pipe()
 		cmd.Stdout = &lineLimit{to: sink, exceeded: c.end}
 		input, err := cmd.StdinPipe()
@@ -52,7 +52,8 @@ func (c *Conn) reap(cmd *exec.Cmd, sink io.Closer) {
 	defer close(c.exited)
 	_ = cmd.Wait() // The state says more.
 	_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
-	if c.exit = cmd.ProcessState.String(); cmd.Stdout.(*lineLimit).length > maxMessage {
+	c.exit = cmd.ProcessState.String()
+	if cmd.Stdout.(*lineLimit).length > maxMessage {
 		c.exit = "a message was over the limit of " + text.Size(maxMessage)
 	}
 	if stderr, ok := cmd.Stderr.(fmt.Stringer); ok {
@@ -73,7 +74,8 @@ type requests struct {
 
 func (r requests) Write(p []byte) (int, error) {
 	n, err := r.input.Write(p)
-	if r.sent.Add(int64(n)); n == 0 && (errors.Is(err, syscall.EPIPE) || errors.Is(err, os.ErrClosed)) {
+	r.sent.Add(int64(n))
+	if n == 0 && (errors.Is(err, syscall.EPIPE) || errors.Is(err, os.ErrClosed)) {
 		err = ErrUnsent
 	}
 	return n, err
@@ -89,7 +91,8 @@ type lineLimit struct {
 }
 
 func (l *lineLimit) Write(p []byte) (int, error) {
-	if l.length += len(p); bytes.IndexByte(p, '\n') >= 0 {
+	l.length += len(p)
+	if bytes.IndexByte(p, '\n') >= 0 {
 		l.length = len(p) - bytes.LastIndexByte(p, '\n')
 	}
 	if l.length > maxMessage {

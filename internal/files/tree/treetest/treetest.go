@@ -171,7 +171,8 @@ func (s *Store) Write(root tree.Hash) string {
 	s.tb.Helper()
 	dir := s.tb.TempDir()
 	require.NoError(s.tb, tree.Walk(s.tb.Context(), s.trees, root, func(path string, e tree.Entry) error {
-		switch path = filepath.Join(dir, path); e.Kind {
+		path = filepath.Join(dir, path)
+		switch e.Kind {
 		case tree.Dir:
 			return os.Mkdir(path, fs.FileMode(e.Mode))
 		case tree.Link:

@@ -15,7 +15,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v3"
 	"k8s.io/client-go/transport"
 )
 
@@ -41,53 +41,53 @@ func FromEnvironment(home, context string) Options {
 }
 
 type kubeconfig struct {
-	Current  string `json:"current-context"`
+	Current  string `yaml:"current-context"`
 	Clusters []struct {
-		Name    string `json:"name"`
-		Cluster server `json:"cluster"`
-	} `json:"clusters"`
+		Name    string `yaml:"name"`
+		Cluster server `yaml:"cluster"`
+	} `yaml:"clusters"`
 	Users []struct {
-		Name string `json:"name"`
-		User user   `json:"user"`
-	} `json:"users"`
+		Name string `yaml:"name"`
+		User user   `yaml:"user"`
+	} `yaml:"users"`
 	Contexts []struct {
-		Name    string  `json:"name"`
-		Context pairing `json:"context"`
-	} `json:"contexts"`
+		Name    string  `yaml:"name"`
+		Context pairing `yaml:"context"`
+	} `yaml:"contexts"`
 }
 
 type pairing struct {
-	Cluster string `json:"cluster"`
-	User    string `json:"user"`
+	Cluster string `yaml:"cluster"`
+	User    string `yaml:"user"`
 }
 
 // A server has this form both in a kubeconfig and for a credential plugin.
 type server struct {
-	URL      string `json:"server"`
-	Name     string `json:"tls-server-name,omitempty"`
-	Insecure bool   `json:"insecure-skip-tls-verify,omitempty"`
-	CAFile   string `json:"certificate-authority,omitempty"`
-	CAData   string `json:"certificate-authority-data,omitempty"`
-	Proxy    string `json:"proxy-url,omitempty"`
+	URL      string `json:"server" yaml:"server"`
+	Name     string `json:"tls-server-name,omitempty" yaml:"tls-server-name"`
+	Insecure bool   `json:"insecure-skip-tls-verify,omitempty" yaml:"insecure-skip-tls-verify"`
+	CAFile   string `json:"certificate-authority,omitempty" yaml:"certificate-authority"`
+	CAData   string `json:"certificate-authority-data,omitempty" yaml:"certificate-authority-data"`
+	Proxy    string `json:"proxy-url,omitempty" yaml:"proxy-url"`
 }
 
 type user struct {
-	CertFile  string              `json:"client-certificate"`
-	CertData  string              `json:"client-certificate-data"`
-	KeyFile   string              `json:"client-key"`
-	KeyData   string              `json:"client-key-data"`
-	Token     string              `json:"token"`
-	TokenFile string              `json:"tokenFile"`
-	Username  string              `json:"username"`
-	Password  string              `json:"password"`
-	As        string              `json:"as"`
-	AsUID     string              `json:"as-uid"`
-	AsGroups  []string            `json:"as-groups"`
-	AsExtra   map[string][]string `json:"as-user-extra"`
-	Exec      *pluginConfig       `json:"exec"`
+	CertFile  string              `yaml:"client-certificate"`
+	CertData  string              `yaml:"client-certificate-data"`
+	KeyFile   string              `yaml:"client-key"`
+	KeyData   string              `yaml:"client-key-data"`
+	Token     string              `yaml:"token"`
+	TokenFile string              `yaml:"tokenFile"`
+	Username  string              `yaml:"username"`
+	Password  string              `yaml:"password"`
+	As        string              `yaml:"as"`
+	AsUID     string              `yaml:"as-uid"`
+	AsGroups  []string            `yaml:"as-groups"`
+	AsExtra   map[string][]string `yaml:"as-user-extra"`
+	Exec      *pluginConfig       `yaml:"exec"`
 	Provider  struct {
-		Name string `json:"name"`
-	} `json:"auth-provider"`
+		Name string `yaml:"name"`
+	} `yaml:"auth-provider"`
 }
 
 // merged is the content of several kubeconfig files, with absolute paths.

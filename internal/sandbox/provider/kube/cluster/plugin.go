@@ -20,15 +20,15 @@ const (
 )
 
 type pluginConfig struct {
-	APIVersion string   `json:"apiVersion"`
-	Command    string   `json:"command"`
-	Args       []string `json:"args"`
+	APIVersion string   `yaml:"apiVersion"`
+	Command    string   `yaml:"command"`
+	Args       []string `yaml:"args"`
 	Env        []struct {
-		Name  string `json:"name"`
-		Value string `json:"value"`
-	} `json:"env"`
-	InstallHint string `json:"installHint"`
-	WantsServer bool   `json:"provideClusterInfo"`
+		Name  string `yaml:"name"`
+		Value string `yaml:"value"`
+	} `yaml:"env"`
+	InstallHint string `yaml:"installHint"`
+	WantsServer bool   `yaml:"provideClusterInfo"`
 }
 
 type pluginRequest struct {

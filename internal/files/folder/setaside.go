@@ -39,7 +39,7 @@ func SetAside(ctx context.Context, root string, rules Rules, leaveGit bool) (asi
 	defer dir.Close()
 	for range asideRounds {
 		before := len(moved)
-		err := x.reach(ctx, func(at *cursor) error {
+		err := x.withCursor(ctx, func(at *cursor) error {
 			m := meter{root, at, rules, ignore.Compile(rules.Exclude), ignore.Compile(rules.Caches)}
 			paths, err := m.excess(ctx, leaveGit)
 			for i := 0; i < len(paths) && err == nil; i++ {
@@ -63,7 +63,7 @@ func SetAside(ctx context.Context, root string, rules Rules, leaveGit bool) (asi
 	return aside, moved, dir.WriteFile(aside+"/.gitignore", []byte("*\n"), 0o644)
 }
 
-// A meter measures what a scan would count, and reads no file.
+// A meter measures sizes and counts as a scan would, but reads no file.
 type meter struct {
 	root            string
 	at              *cursor
@@ -76,7 +76,7 @@ type usage struct {
 	path        string
 	size, count float64
 	mtime       int64
-	bulk        string // the path in it that takes nearly all, if it has more than that
+	bulk        string // a path below it that accounts for nearly all of it, if there is one
 }
 
 // share is the part of the limits that a usage takes, where 1 is all.

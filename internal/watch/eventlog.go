@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// maxDirty bounds the paths kept between two collections. Past it a scan is as quick.
+	// maxDirty limits the paths that are kept between two collections. With more, a full scan is just as quick.
 	maxDirty = 1 << 15
-	// barrierPatience is far more than a full queue takes to drain.
-	barrierPatience = 5 * time.Second
+	// barrierTimeout is far more than a full queue takes to drain.
+	barrierTimeout = 5 * time.Second
 )
 
-// A mark is all that happened to a path.
+// A mark is the set of things that happened to a path.
 type mark uint8
 
 const (
@@ -31,32 +31,32 @@ const (
 func (m mark) gone() bool     { return m&removed != 0 }
 func (m mark) replaced() bool { return m&(created|removed) != 0 }
 
-// A feed is one inotify instance and the goroutine that records its events.
-type feed struct {
+// An eventLog is one inotify instance and the goroutine that records its events.
+type eventLog struct {
 	root    string
 	watcher *inotify
-	// The barrier is a nameless file in the same queue of events: once a change to it has come through,
-	// so has everything before.
+	// The barrier is a file in memory that the same instance watches. Events arrive in order, so once a change to
+	// the barrier has been seen, so has every earlier event.
 	barrier     *os.File
 	barrierPath string
-	passed      chan struct{}
+	barrierSeen chan struct{}
 	wake        chan struct{}
 	done        chan struct{}
 	closed      bool
 
-	mu    sync.Mutex
-	marks map[string]mark
-	doubt bool
+	mu         sync.Mutex
+	marks      map[string]mark
+	incomplete bool
 }
 
-func newFeed(root string, wake chan struct{}) (*feed, error) {
+func newEventLog(root string, wake chan struct{}) (*eventLog, error) {
 	barrier, err := newBarrier()
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnsupported, err)
 	}
-	f := &feed{
+	f := &eventLog{
 		root: root, barrier: barrier, barrierPath: "/proc/self/fd/" + strconv.Itoa(int(barrier.Fd())),
-		passed: make(chan struct{}, 1), wake: wake, done: make(chan struct{}),
+		barrierSeen: make(chan struct{}, 1), wake: wake, done: make(chan struct{}),
 	}
 	if f.watcher, err = newInotify(); err != nil {
 		return nil, errors.Join(ErrExhausted, err, barrier.Close())
@@ -67,26 +67,27 @@ func newFeed(root string, wake chan struct{}) (*feed, error) {
 	} else if err != nil {
 		return nil, errors.Join(ErrUnsupported, err, f.close())
 	}
-	if f.pass(); f.doubted() {
+	f.sync()
+	if f.isIncomplete() {
 		return nil, errors.Join(ErrUnsupported, f.close())
 	}
 	return f, nil
 }
 
-func (f *feed) run() {
+func (f *eventLog) run() {
 	defer close(f.done)
-	defer f.lose()
-	f.watcher.read(f.record, f.lose)
+	defer f.invalidate()
+	f.watcher.read(f.record, f.invalidate)
 }
 
-func (f *feed) record(name string, m mark) {
+func (f *eventLog) record(name string, m mark) {
 	if name == f.barrierPath {
-		signal(f.passed)
+		signal(f.barrierSeen)
 		return
 	}
 	path := strings.TrimLeft(strings.TrimPrefix(name, f.root), "/")
 	f.mu.Lock()
-	lost := f.doubt || len(f.marks) >= maxDirty || path == "" && m.gone()
+	lost := f.incomplete || len(f.marks) >= maxDirty || path == "" && m.gone()
 	if !lost {
 		if f.marks == nil {
 			f.marks = map[string]mark{}
@@ -95,17 +96,17 @@ func (f *feed) record(name string, m mark) {
 	}
 	f.mu.Unlock()
 	if lost {
-		f.lose()
+		f.invalidate()
 	}
 	signal(f.wake)
 }
 
-// lose records that events are missing, which also ends a wait for the barrier.
-func (f *feed) lose() {
+// invalidate records that events are missing, which also ends a wait for the barrier.
+func (f *eventLog) invalidate() {
 	f.mu.Lock()
-	f.doubt, f.marks = true, nil
+	f.incomplete, f.marks = true, nil
 	f.mu.Unlock()
-	signal(f.passed)
+	signal(f.barrierSeen)
 	signal(f.wake)
 }
 
@@ -116,46 +117,46 @@ func signal(c chan struct{}) {
 	}
 }
 
-// pass returns once every earlier event is recorded, or there is doubt.
-func (f *feed) pass() {
-	if f.doubted() {
+// sync returns once every earlier event is recorded, or events are known to be missing.
+func (f *eventLog) sync() {
+	if f.isIncomplete() {
 		return
 	}
 	if err := f.barrier.Chmod(0o600); err != nil {
-		f.lose()
+		f.invalidate()
 	}
-	patience := time.NewTimer(barrierPatience)
-	defer patience.Stop()
+	timeout := time.NewTimer(barrierTimeout)
+	defer timeout.Stop()
 	select {
-	case <-f.passed:
-	case <-patience.C:
-		f.lose()
+	case <-f.barrierSeen:
+	case <-timeout.C:
+		f.invalidate()
 	}
 }
 
-func (f *feed) doubted() bool {
+func (f *eventLog) isIncomplete() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.doubt
+	return f.incomplete
 }
 
-// doubtIfGone raises doubt if a watched folder was removed or renamed.
-func (f *feed) doubtIfGone(watched func(path string) bool) {
+// invalidateIfGone marks the log as incomplete if a watched folder was removed or renamed.
+func (f *eventLog) invalidateIfGone(watched func(path string) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for path, m := range f.marks {
-		f.doubt = f.doubt || m.gone() && watched(path)
+		f.incomplete = f.incomplete || m.gone() && watched(path)
 	}
 }
 
-func (f *feed) take() (marks map[string]mark, doubt bool) {
+func (f *eventLog) take() (marks map[string]mark, incomplete bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	marks, f.marks = f.marks, nil
-	return marks, f.doubt
+	return marks, f.incomplete
 }
 
-func (f *feed) close() error {
+func (f *eventLog) close() error {
 	if f.closed {
 		return nil
 	}

@@ -74,7 +74,8 @@ func poolIndex(e *editor, name string) int {
 	})
 }
 
-// editUserFile changes the user's file under a lock, and writes it only if it still loads.
+// editUserFile changes the user's file under a lock, and writes it only if it still loads. It returns the file's
+// path.
 func editUserFile(places Places, change func(*editor) error) (string, error) {
 	if places.UserFile == "" {
 		return "", errs.Unavailable.Errorf("there is no home folder to keep your configuration in; set XDG_CONFIG_HOME")
@@ -119,7 +120,7 @@ func edited(places Places, old *content, change func(*editor) error) ([]byte, er
 	if err := change(e); err != nil || e.doc == old.parsed {
 		return old.raw, err
 	}
-	raw, err := saveLike(old.raw, strings.Join(e.doc.lines, "\n"))
+	raw, err := encodeLike(old.raw, strings.Join(e.doc.lines, "\n"))
 	if err != nil {
 		return nil, err
 	}
@@ -135,8 +136,8 @@ func edited(places Places, old *content, change func(*editor) error) ([]byte, er
 	return raw, c.err
 }
 
-// saveLike encodes text with the line ends, the encoding and the byte-order mark of old.
-func saveLike(old []byte, text string) ([]byte, error) {
+// encodeLike encodes text with the line ends, the encoding and the byte-order mark of old.
+func encodeLike(old []byte, text string) ([]byte, error) {
 	if strings.Contains(decodeText(old), "\r\n") {
 		text = strings.ReplaceAll(text, "\n", "\r\n")
 	}
