@@ -7,40 +7,37 @@ import (
 	"io"
 	"os"
 	"strings"
-
-	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/gate"
 )
 
-// errNobody says that a question got no answer: there is no terminal, or its input has ended.
-var errNobody = errors.New("nobody to ask")
+// errNoAnswer says that a question got no answer: there is no terminal, or its input has ended.
+var errNoAnswer = errors.New("nobody to ask")
 
 // maxAnswer is the longest line that a terminal delivers.
 const maxAnswer = 4096
 
 // ask puts a question to the person at the terminal, and returns the answer in lower case. Piped
 // input is never taken for an answer, and is left unread.
-func (a *app) ask(ctx context.Context, question string) (string, error) {
-	in, out := a.stdin, a.stderr
+func (s *streams) ask(ctx context.Context, question string) (string, error) {
+	in, out := s.stdin, s.stderr
 	if !isTerminal(in) {
 		if !isTerminal(out) {
-			return "", errNobody
+			return "", errNoAnswer
 		}
 		tty, err := os.Open("/dev/tty")
 		if err != nil {
-			return "", errNobody
+			return "", errNoAnswer
 		}
 		defer tty.Close()
 		in = tty
 	}
 	if inBackground(in) {
-		return "", errNobody
+		return "", errNoAnswer
 	}
 	if !isTerminal(out) {
 		out = in // the question must be seen where it is answered
 	}
 	if _, err := fmt.Fprint(out, question); err != nil {
-		return "", errNobody
+		return "", errNoAnswer
 	}
 	answer, err := readAnswer(ctx, in)
 	if err != nil {
@@ -49,7 +46,7 @@ func (a *app) ask(ctx context.Context, question string) (string, error) {
 	return answer, err
 }
 
-// readAnswer relies on a terminal giving one line to a read, so nothing typed after it is lost.
+// readAnswer reads one line. A terminal delivers one line for each read, so nothing typed after it is lost.
 func readAnswer(ctx context.Context, terminal io.Reader) (string, error) {
 	lines := make(chan string, 1)
 	// A read cannot be cancelled. If ctx ends first the process is about to end, and the read with it.
@@ -61,7 +58,7 @@ func readAnswer(ctx context.Context, terminal io.Reader) (string, error) {
 	select {
 	case line := <-lines:
 		if line == "" {
-			return "", errNobody
+			return "", errNoAnswer
 		}
 		return strings.ToLower(strings.TrimSpace(line)), nil
 	case <-ctx.Done():
@@ -70,28 +67,3 @@ func readAnswer(ctx context.Context, terminal io.Reader) (string, error) {
 }
 
 func isYes(answer string) bool { return answer == "y" || answer == "yes" }
-
-// askApproval lets the user settle an approval in place, and reports whether they did. Repeat the call
-// after a no as well: that uses up the denial, which would otherwise meet their next try.
-func (a *app) askApproval(ctx context.Context, svc *service.Service, approval gate.Approval) (bool, error) {
-	var question strings.Builder
-	writeApproval(&question, approval)
-	if approval.Always.IsZero() {
-		question.WriteString("Approve? [y/N] ")
-	} else {
-		question.WriteString("Approve? [y/N/always] ")
-	}
-	answer, err := a.ask(ctx, question.String())
-	always := !approval.Always.IsZero() && (answer == "a" || answer == "always")
-	switch {
-	case errors.Is(err, errNobody):
-		return false, nil
-	case err != nil:
-		return false, err
-	case always || isYes(answer):
-		_, err = svc.Approve(ctx, a.caller(), approval.ID, always)
-	default:
-		_, err = svc.Deny(ctx, a.caller(), approval.ID)
-	}
-	return err == nil, err
-}

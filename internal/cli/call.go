@@ -5,127 +5,95 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"time"
+	"strings"
 
-	"sandbox-mcp/internal/bridge"
-	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
-	"sandbox-mcp/internal/tools/team"
-)
-
-const (
-	// clientName stands for the command line in the audit log.
-	clientName = "cli"
-
-	// closeTimeout leaves room for the last checkpoint of a large workspace, and still ends a process
-	// whose engine hangs.
-	closeTimeout = 2 * time.Minute
 )
 
 // An operation has the shape of the service's methods, as in (*service.Service).Info.
 type operation[Req, Res any] func(*service.Service, context.Context, service.Caller, Req) (Res, error)
 
-// perform is the whole of a command that makes one call and prints its result.
-func perform[Req, Res any](ctx context.Context, a *app, op operation[Req, Res], request Req, render func(io.Writer, Res)) error {
-	return a.withService(ctx, func(svc *service.Service) error {
-		result, err := call(ctx, a, svc, op, request)
-		if err != nil {
-			return err
-		}
-		defer a.notices(result)
-		return a.show(result, func(w io.Writer) { render(w, result) })
-	})
+// perform runs a command that makes one call and prints its result.
+func perform[Req, Res any](ctx context.Context, g *globals, op operation[Req, Res], request Req, render func(io.Writer, Res)) error {
+	result, err := call(ctx, g, op, request)
+	if err != nil {
+		return err
+	}
+	return g.show(result, func(w io.Writer) { render(w, result) })
 }
 
 // call makes one call as the user, with a progress bar, and asks in place if it needs approval.
-func call[Req, Res any](ctx context.Context, a *app, svc *service.Service, op operation[Req, Res], request Req) (result Res, err error) {
-	err = a.attempt(ctx, svc, func(caller service.Caller, _ *progress) error {
-		result, err = op(svc, ctx, caller, request)
-		return err
-	})
-	return result, err
+func call[Req, Res any](ctx context.Context, g *globals, op operation[Req, Res], request Req) (Res, error) {
+	return withApprovals(ctx, g, func(caller service.Caller, _ *progress) (Res, error) { return op(g.service(), ctx, caller, request) })
 }
 
-// attempt runs try, and runs it again each time that the user answers an approval that it needs.
-// try must stop the progress bar before it prints.
-func (a *app) attempt(ctx context.Context, svc *service.Service, try func(service.Caller, *progress) error) error {
+// withApprovals runs try. If that needs an approval, it asks the user at the terminal and runs try again.
+// It does so after a no as well: the second try uses up the denial, which would otherwise refuse the
+// user's next command. try must stop the progress bar before it prints.
+func withApprovals[Res any](ctx context.Context, g *globals, try func(service.Caller, *progress) (Res, error)) (Res, error) {
 	for {
-		caller, bar := a.caller(), newProgress(a.stderr)
-		if isTerminal(a.stderr) {
+		caller, bar := g.caller(), newProgress(g.stderr)
+		if isTerminal(g.stderr) {
 			caller.Progress = bar.update
 		}
-		err := try(caller, bar)
+		result, err := try(caller, bar)
 		bar.stop()
 		waiting, ok := errors.AsType[*gate.ApprovalError](err)
 		if !ok {
-			return err
+			return result, err
 		}
-		answered, errAsk := a.askApproval(ctx, svc, waiting.Approval)
+		errAsk := askApproval(ctx, g, waiting.Approval)
+		if errors.Is(errAsk, errNoAnswer) {
+			return result, err
+		}
 		if errAsk != nil {
-			return errAsk
-		}
-		if !answered {
-			return err
+			return result, errAsk
 		}
 	}
 }
 
-// caller is the person at the command line.
-func (a *app) caller() service.Caller {
-	return service.Caller{Tenant: a.identity.Tenant(), Client: clientName, User: true, Sandbox: a.sandbox}
-}
-
-// withService lends work a service for a command that is not a run: its failure or interruption has
-// no effect on a sandbox.
-func (a *app) withService(ctx context.Context, work func(*service.Service) error) error {
-	svc := service.New(a.serviceOptions())
-	err := work(svc)
-	return errors.Join(err, closeService(ctx, svc, sandbox.Ending{}))
-}
-
-// withRun lends work a service for a run, whose outcome the lifecycle acts on. A signal aborts it.
-func (a *app) withRun(ctx context.Context, work func(*service.Service) error) error {
-	options := a.serviceOptions()
-	options.Run = true
-	svc := service.New(options)
-	err := work(svc)
-	var outcome sandbox.Ending
-	if _, exited := errors.AsType[exitStatus](err); interruptedBy(ctx) != 0 {
-		outcome.Aborted = true
-	} else if !exited && !a.readerLeft(err) {
-		outcome.Err = err
+// askApproval lets the user approve or deny an action at the terminal.
+func askApproval(ctx context.Context, g *globals, approval gate.Approval) error {
+	var question strings.Builder
+	writeApproval(&question, approval)
+	if approval.Always.IsZero() {
+		question.WriteString("Approve? [y/N] ")
+	} else {
+		question.WriteString("Approve? [y/N/always] ")
 	}
-	if errClose := closeService(ctx, svc, outcome); errClose != nil {
-		// The exit code stays the command's.
-		a.note("%s: %s", program, errClose)
+	answer, err := g.ask(ctx, question.String())
+	if err != nil {
+		return err
+	}
+	always := !approval.Always.IsZero() && (answer == "a" || answer == "always")
+	if always || isYes(answer) {
+		_, err = g.service().Approve(ctx, g.caller(), approval.ID, always)
+	} else {
+		_, err = g.service().Deny(ctx, g.caller(), approval.ID)
 	}
 	return err
 }
 
-func (a *app) serviceOptions() service.Options { return a.serviceOptionsWith(a.logger(slog.LevelWarn)) }
+// asRun does work as a run, whose ending the sandbox's lifecycle acts on. A signal aborts the run.
+// The service must not be open yet.
+func asRun(ctx context.Context, g *globals, work func() error) error {
+	options := g.serviceOptions(g.logger(slog.LevelWarn))
+	options.Run = true
+	g.svc = service.New(options)
+	err := work()
 
-func (a *app) serviceOptionsWith(log *slog.Logger) service.Options {
-	return bridge.Install(team.ClosingPreviews(service.Options{Flags: a.flags, Log: log}), buildVersion().Version)
-}
-
-func closeService(ctx context.Context, svc *service.Service, outcome sandbox.Ending) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
-	defer cancel()
-	return svc.Close(ctx, outcome)
-}
-
-// logger writes to standard error. Its handler quotes whatever is not printable.
-func (a *app) logger(level slog.Level) *slog.Logger {
-	return slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
-}
-
-// load reads the configuration, for a command that needs no sandbox.
-func (a *app) load() (*config.Loaded, error) {
-	places, err := config.Locate(a.flags)
-	if err != nil {
-		return nil, err
+	var ending sandbox.Ending
+	_, exited := errors.AsType[exitStatus](err)
+	if interruptedBy(ctx) != 0 {
+		ending.Aborted = true
+	} else if !exited && !g.stdoutClosed(err) {
+		ending.Err = err
 	}
-	return config.Load(places)
+	if errClose := g.closeService(ctx, ending); errClose != nil {
+		// It is only reported, so that the exit code stays the command's.
+		g.note("%s: %s", program, errClose)
+	}
+	return err
 }

@@ -5,57 +5,43 @@
 // from a sandbox or a model is made visible before a terminal sees it, except for the live output of a
 // command that the user asked to run.
 //
-// A command is a method of app in a file of its own, and one entry in [app.groups].
+// Each command, or family of commands, is in a file cmd_NAME.go and is listed in [commandGroups]. It
+// consists of its options, a constructor that declares its help and flags, and a run function. Where the
+// flags fill a request to the service, that request is the options. Where the work is one call to the
+// service, [perform] is the run function. What all commands share is in [globals].
 package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
-	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth"
 )
 
 const program = "sandbox-mcp"
 
-// An app is one run of the command line: its global flags and its streams.
-type app struct {
-	flags   config.Flags
-	sandbox string
-	json    bool
-	// sandboxNamed is set if --sandbox was given.
-	sandboxNamed bool
-	// identity is the tenant for whom the operator acts, if any.
-	identity auth.Identity
-
-	stdin          *os.File
-	stdout, stderr *os.File
-
-	// started is set once the command line is known to be well formed.
-	started bool
-}
-
 // Main runs the command that args name, without the program's own name, and returns the exit code.
 func Main(args []string) int {
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	g := newGlobals()
 	ctx, stop := watchSignals(context.Background())
 	defer stop()
 
-	root := a.rootCommand()
+	root := newRootCommand(g)
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
 	cmd, err := root.ExecuteContextC(ctx)
-	if err != nil && !a.started {
-		a.json = a.json || asksForJSON(args)
+	if err != nil && !g.validated {
+		g.json = g.json || asksForJSON(args)
 		err = usageError(cmd, err)
 	}
-	return a.finish(ctx, cmd, err)
+	return reportExit(ctx, g, cmd, errors.Join(err, g.closeService(ctx, sandbox.Ending{})))
 }
 
-func (a *app) rootCommand() *cobra.Command {
+func newRootCommand(g *globals) *cobra.Command {
 	root := &cobra.Command{
 		Use:   program,
 		Short: "Sandboxes with undo for coding agents",
@@ -68,40 +54,41 @@ checkpointed, and nothing reaches your files until it is applied.`,
 		Version:           buildVersion().Version,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRunE: a.start,
+		PersistentPreRunE: func(cmd *cobra.Command, args []string) error { return validate(g, cmd, args) },
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.SetOut(a.stdout)
-	root.SetErr(a.stderr)
+	root.SetOut(g.stdout)
+	root.SetErr(g.stderr)
 	root.SetFlagErrorFunc(explainFlagError)
 
 	flags := root.PersistentFlags()
-	flags.StringVar(&a.flags.Project, "project", "", "the project's `folder` (default: the git repository around the current folder)")
-	flags.StringVar(&a.flags.Config, "config", "", "the configuration `file` to use in place of the project's sandbox-mcp.yaml")
-	flags.StringVar(&a.flags.StateDir, "state-dir", "", "the `folder` for sandboxes and checkpoints (default: $SANDBOX_MCP_STATE_DIR, or $XDG_STATE_HOME/sandbox-mcp)")
-	flags.StringVar(&a.sandbox, "sandbox", service.DefaultSandbox, "the sandbox's `name`")
-	flags.StringVar(&a.identity.User, "user", "", "act on the sandboxes, approvals and audit log of this `user` of the HTTP server")
-	flags.StringVar(&a.identity.Org, "org", "", "that user's `organisation`")
-	flags.BoolVar(&a.json, "json", false, "print the result, or the error, as JSON")
+	flags.StringVar(&g.flags.Project, "project", "", "the project's `folder` (default: the git repository around the current folder)")
+	flags.StringVar(&g.flags.Config, "config", "", "the configuration `file` to use in place of the project's sandbox-mcp.yaml")
+	flags.StringVar(&g.flags.StateDir, "state-dir", "", "the `folder` for sandboxes and checkpoints (default: $SANDBOX_MCP_STATE_DIR, or $XDG_STATE_HOME/sandbox-mcp)")
+	flags.StringVar(&g.sandbox, "sandbox", service.DefaultSandbox, "the sandbox's `name`")
+	flags.StringVar(&g.identity.User, "user", "", "act on the sandboxes, approvals and audit log of this `user` of the HTTP server")
+	flags.StringVar(&g.identity.Org, "org", "", "that user's `organisation`")
+	flags.BoolVar(&g.json, "json", false, "print the result, or the error, as JSON")
 	_ = root.MarkPersistentFlagDirname("project")
 	_ = root.MarkPersistentFlagDirname("state-dir")
 	_ = root.MarkPersistentFlagFilename("config", "yaml", "yml", "json")
-	_ = root.RegisterFlagCompletionFunc("sandbox", a.completeSandboxes)
+	_ = root.RegisterFlagCompletionFunc("sandbox", complete(g, sandboxNames))
 
-	for _, g := range a.groups() {
-		root.AddGroup(&cobra.Group{ID: g.title, Title: g.title + ":"})
-		for _, cmd := range g.commands {
-			cmd.GroupID = g.title
+	for _, group := range commandGroups(g) {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
 			root.AddCommand(cmd)
 		}
-		root.SetHelpCommandGroupID(g.title)
+		root.SetHelpCommandGroupID(group.title)
 	}
 	return root
 }
 
-// start finishes the checks that cobra would make later, so that any error before it is one of usage.
-func (a *app) start(cmd *cobra.Command, args []string) error {
-	if cmd.Name() == "help" { // cobra's own succeeds on an unknown topic
+// validate checks the command line before a command runs. It includes the checks that cobra would only
+// make later, so that every error up to here can be reported as a usage error.
+func validate(g *globals, cmd *cobra.Command, args []string) error {
+	if cmd.Name() == "help" { // cobra's help command would succeed on an unknown topic
 		if _, _, err := cmd.Root().Find(args); err != nil {
 			return err
 		}
@@ -118,12 +105,16 @@ func (a *app) start(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
 		}
 	}
-	if err := a.checkIdentity(cmd); err != nil {
-		return err
+	// An empty --user, or --org alone, must not come to mean somebody else. Only tokens can be selected by --org alone.
+	selectsTokens := strings.HasPrefix(cmd.CommandPath(), program+" token")
+	if cmd.Flags().Changed("user") || g.identity.Org != "" && !selectsTokens {
+		if err := g.identity.Check(); err != nil {
+			return err
+		}
 	}
-	a.flags.Team = a.identity.User != ""
-	a.sandboxNamed = cmd.Root().PersistentFlags().Changed("sandbox")
-	a.started = true
+	g.flags.Team = g.identity.User != ""
+	g.sandboxNamed = cmd.Root().PersistentFlags().Changed("sandbox")
+	g.validated = true
 	return nil
 }
 
@@ -138,4 +129,69 @@ func asksForJSON(args []string) bool {
 		}
 	}
 	return false
+}
+
+// A group is one heading of the help, with its commands.
+type group struct {
+	title    string
+	commands []*cobra.Command
+}
+
+// commandGroups lists every command.
+func commandGroups(g *globals) []group {
+	return []group{
+		{"Run", []*cobra.Command{
+			newServeCommand(g),
+			newExecCommand(g),
+			newShellCommand(g),
+			newRunCommand(g),
+			newProcessCommand(g),
+			newPreviewCommand(g),
+			newWatchCommand(g),
+			newCpCommand(g),
+			newBridgeCommand(g),
+		}},
+		{"Review and undo", []*cobra.Command{
+			newDiffCommand(g),
+			newApplyCommand(g),
+			newPullCommand(g),
+			newHistoryCommand(g),
+			newSnapshotCommand(g),
+			newRestoreCommand(g),
+			newUICommand(g),
+		}},
+		{"Sandboxes", []*cobra.Command{
+			newLsCommand(g),
+			newInfoCommand(g),
+			newCreateCommand(g),
+			newForkCommand(g),
+			newStopCommand(g),
+			newStartCommand(g),
+			newRmCommand(g),
+			newAdoptCommand(g),
+			newKeyCommand(g),
+			newPoolCommand(g),
+			newStrategiesCommand(g),
+		}},
+		{"Policy", []*cobra.Command{
+			newApprovalsCommand(g),
+			newApproveCommand(g),
+			newDenyCommand(g),
+			newPolicyCommand(g),
+			newAuditCommand(g),
+			newTrustCommand(g),
+		}},
+		{"Operation", []*cobra.Command{
+			newTokenCommand(g),
+			newGCCommand(g),
+			newVerifyCommand(g),
+		}},
+		{"Set-up", []*cobra.Command{
+			newInstallCommand(g),
+			newDoctorCommand(g),
+			newConfigCommand(g),
+			newVersionCommand(g),
+			newCompletionCommand(g),
+		}},
+	}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -18,8 +18,8 @@ const (
 	exitFailure = 1
 	// exitTimedOut is a wait that ran out of time, as with timeout(1).
 	exitTimedOut = 124
-	// exitNotRun is any failure of ours in a command that passes another's exit code through, where
-	// the low codes would be mistaken for that one's.
+	// exitNotRun is any failure of ours in a command that passes on another program's exit code.
+	// There, a low code would be mistaken for that program's.
 	exitNotRun = 125
 	exitSignal = 128
 
@@ -28,21 +28,13 @@ const (
 	stdoutIsProtocol = "stdout-is-protocol"
 )
 
-// exitClasses lists the classes of failure in the order of their exit codes, from exitFailure.
-func exitClasses() []errs.Class {
-	return []errs.Class{
+func exitCodeOf(class errs.Class) int {
+	// The classes of failure in the order of their exit codes. Any other counts as the first.
+	classes := []errs.Class{
 		errs.Internal, errs.InvalidArgument, errs.NotFound, errs.Denied, errs.ApprovalRequired,
 		errs.Conflict, errs.LimitExceeded, errs.Unavailable, errs.Corrupt,
 	}
-}
-
-func exitCodeOf(class errs.Class) int {
-	for i, c := range exitClasses() {
-		if c == class {
-			return exitFailure + i
-		}
-	}
-	return exitFailure
+	return exitFailure + max(slices.Index(classes, class), 0)
 }
 
 // An exitStatus is the error of a command that has printed all there is to say.
@@ -50,15 +42,15 @@ type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
-// finish reports how a command ended, and returns the exit code.
-func (a *app) finish(ctx context.Context, cmd *cobra.Command, err error) int {
+// reportExit reports how a command ended, and returns the exit code.
+func reportExit(ctx context.Context, g *globals, cmd *cobra.Command, err error) int {
 	if err == nil {
 		return 0
 	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
-	if a.readerLeft(err) {
+	if g.stdoutClosed(err) {
 		return exitSignal + int(syscall.SIGPIPE)
 	}
 	code := exitCodeOf(errs.ClassOf(err))
@@ -72,18 +64,12 @@ func (a *app) finish(ctx context.Context, cmd *cobra.Command, err error) int {
 		}
 	}
 	failure := service.FailureOf(err)
-	a.notices(failure)
-	a.note("%s: %s", program, failure.Message)
-	if a.json && !annotated(cmd, stdoutIsProtocol) {
-		_ = a.printJSON(failure) // standard error has told of the failure
+	g.notices(failure)
+	g.note("%s: %s", program, failure.Message)
+	if g.json && !annotated(cmd, stdoutIsProtocol) {
+		_ = g.printJSON(failure) // the failure is on standard error already
 	}
 	return code
-}
-
-// readerLeft reports whether err only says that nobody reads standard output any more, as after head.
-func (a *app) readerLeft(err error) bool {
-	failed, ok := errors.AsType[*fs.PathError](err)
-	return ok && failed.Path == a.stdout.Name() && errors.Is(failed, syscall.EPIPE)
 }
 
 func annotated(cmd *cobra.Command, key string) bool {

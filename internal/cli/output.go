@@ -4,10 +4,14 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"log/slog"
 	"os"
 	"strings"
+	"syscall"
 	"text/tabwriter"
 	"time"
 	"unicode"
@@ -15,32 +19,40 @@ import (
 
 	"golang.org/x/term"
 
+	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/text"
 )
 
-// show prints a result: as JSON with --json, and otherwise as render writes it.
-func (a *app) show(result any, render func(w io.Writer)) error {
-	if a.json {
-		return a.printJSON(result)
+// streams are the standard streams, and the form in which results are printed.
+type streams struct {
+	stdin, stdout, stderr *os.File
+	json                  bool // --json was given
+}
+
+// show prints a result: as JSON with --json, and otherwise as render writes it. Its notices follow.
+func (s *streams) show(result any, render func(w io.Writer)) error {
+	defer s.notices(result)
+	if s.json {
+		return s.printJSON(result)
 	}
-	w := bufio.NewWriter(a.stdout)
+	w := bufio.NewWriter(s.stdout)
 	render(w)
 	return w.Flush()
 }
 
 // printJSON prints a value as one line.
-func (a *app) printJSON(value any) error {
+func (s *streams) printJSON(value any) error {
 	var line bytes.Buffer
 	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	_, err := io.WriteString(a.stdout, escapeHidden(line.String()))
+	_, err := io.WriteString(s.stdout, escapeHidden(line.String()))
 	return err
 }
 
-// escapeHidden escapes what JSON allows bare but a terminal would obey, such as C1 controls and
+// escapeHidden escapes the characters that JSON allows unescaped but a terminal would obey, such as C1 controls and
 // direction marks. The value stays the same.
 func escapeHidden(encoded string) string {
 	var out strings.Builder
@@ -57,15 +69,15 @@ func escapeHidden(encoded string) string {
 }
 
 // note tells the user something that is not the command's result.
-func (a *app) note(format string, args ...any) {
-	fmt.Fprintln(a.stderr, text.Visible(fmt.Sprintf(format, args...)))
+func (s *streams) note(format string, args ...any) {
+	fmt.Fprintln(s.stderr, text.Visible(fmt.Sprintf(format, args...)))
 }
 
-// notices prints what a result has to say beside itself.
-func (a *app) notices(result any) {
+// notices prints a result's notices, if it has any, to standard error.
+func (s *streams) notices(result any) {
 	if noted, ok := result.(interface{ Noticed() []string }); ok {
 		for _, notice := range noted.Noticed() {
-			a.note("%s: %s", program, notice)
+			s.note("%s: %s", program, notice)
 		}
 	}
 }
@@ -82,7 +94,7 @@ func writeIndented(w io.Writer, indent, s string) {
 	}
 }
 
-// stamp spells a time in the user's zone, and the zero time as nothing.
+// stamp formats a time in the user's zone, and the zero time as nothing.
 func stamp(t time.Time) string {
 	if t.IsZero() {
 		return ""
@@ -116,4 +128,28 @@ func writeUntrusted(f *os.File, s string) error {
 	}
 	_, err := io.WriteString(f, s)
 	return err
+}
+
+// logger writes to standard error. Its handler quotes whatever is not printable.
+func (s *streams) logger(level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(s.stderr, &slog.HandlerOptions{Level: level}))
+}
+
+// stdoutClosed reports whether err only says that nobody reads standard output any more, as after head.
+func (s *streams) stdoutClosed(err error) bool {
+	failed, ok := errors.AsType[*fs.PathError](err)
+	return ok && failed.Path == s.stdout.Name() && errors.Is(failed, syscall.EPIPE)
+}
+
+func writeChanges(w io.Writer, changes service.Changes) {
+	for _, change := range changes.Changed {
+		if change.From == "" {
+			writeLine(w, "%-8s  %s", change.Operation, change.Path)
+		} else {
+			writeLine(w, "%-8s  %s (from %s)", change.Operation, change.Path, change.From)
+		}
+	}
+	if more := changes.ChangedCount - len(changes.Changed); more > 0 {
+		writeLine(w, "and %d more", more)
+	}
 }

@@ -49,7 +49,7 @@ func (p *progress) update(state service.Progress) {
 	}
 }
 
-// stop erases the line for good. It can be repeated.
+// stop erases the line, and nothing is drawn after it. It can be repeated.
 func (p *progress) stop() {
 	p.mu.Lock()
 	if !p.stopping {

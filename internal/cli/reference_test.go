@@ -23,7 +23,7 @@ const (
 	generatedMark = "<!-- The rest is generated: go test ./internal/cli -run Reference -update -->\n"
 )
 
-func newRoot() *cobra.Command { return (&app{stdout: os.Stdout, stderr: os.Stderr}).rootCommand() }
+func newRoot() *cobra.Command { return newRootCommand(newGlobals()) }
 
 // below returns a command and all that are under it.
 func below(cmd *cobra.Command) []*cobra.Command {
@@ -88,7 +88,7 @@ func TestReferencePage(t *testing.T) {
 	var page strings.Builder
 	page.WriteString(written + generatedMark + "\n## Global flags\n\nThey go before or after the command's name.\n")
 	page.WriteString(flagTable(newRoot()))
-	for _, g := range new(app).groups() {
+	for _, g := range commandGroups(newGlobals()) {
 		fmt.Fprintf(&page, "\n## %s\n", g.title)
 		(&cobra.Command{Use: program}).AddCommand(g.commands...)
 		for _, top := range g.commands {

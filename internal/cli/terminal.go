@@ -25,41 +25,41 @@ func terminalSize(terminal *os.File) wire.Size {
 	return wire.Size{Rows: size.Row, Cols: size.Col}
 }
 
-// inBackground reports whether f is this process's terminal and another job has it. To read from it
-// would stop the process.
+// inBackground reports whether f is this process's terminal and another job is in its foreground. To
+// read from it would stop the process.
 func inBackground(f *os.File) bool {
 	foreground, err := unix.IoctlGetInt(int(f.Fd()), unix.TIOCGPGRP)
 	return err == nil && foreground != 0 && foreground != syscall.Getpgrp()
 }
 
 // input is what a command in the sandbox reads, or nil for nothing.
-func (a *app) input() io.Reader {
-	if inBackground(a.stdin) {
+func (s *streams) input() io.Reader {
+	if inBackground(s.stdin) {
 		return nil
 	}
-	return a.stdin
+	return s.stdin
 }
 
-// lendTerminal hands the user's terminal to a command that has one of its own: sizes follow, and from
-// the command's start every key goes to it, Ctrl-C too. Until then the terminal is left as it is, for
-// a progress bar or a question. Call takeBack when the command has ended.
-func (a *app) lendTerminal(request *service.StreamRequest) (takeBack func()) {
-	if !request.TTY || !isTerminal(a.stdin) || inBackground(a.stdin) {
+// lendTerminal connects the user's terminal to a command that has one of its own. Changes of size are
+// passed on, and once the command has started so is every key, Ctrl-C too. Until then the terminal is left
+// as it is, for a progress bar or a question. Call restore when the command has ended.
+func (s *streams) lendTerminal(request *service.StreamRequest) (restore func()) {
+	if !request.TTY || !isTerminal(s.stdin) || inBackground(s.stdin) {
 		return func() {}
 	}
-	sizes, stopSizes := watchSize(a.stdin)
-	request.Size, request.Resize = terminalSize(a.stdin), sizes
+	sizes, stopSizes := watchSize(s.stdin)
+	request.Size, request.Resize = terminalSize(s.stdin), sizes
 
 	var saved *term.State
 	started := request.Started
 	request.Started = func() {
 		started()
-		saved, _ = term.MakeRaw(int(a.stdin.Fd())) // without it, input still arrives line by line
+		saved, _ = term.MakeRaw(int(s.stdin.Fd())) // without it, input still arrives line by line
 	}
 	return func() {
 		stopSizes()
 		if saved != nil {
-			_ = term.Restore(int(a.stdin.Fd()), saved) // it fails only if the terminal is gone
+			_ = term.Restore(int(s.stdin.Fd()), saved) // it fails only if the terminal is gone
 		}
 	}
 }

@@ -17,6 +17,8 @@ import (
 // checkTimeout keeps an engine that does not answer from holding up the report.
 const checkTimeout = 15 * time.Second
 
+func (p Provider) unisolated() bool { return service.Providers.Get(p.Name).Properties.Unisolated }
+
 func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []Finding) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
@@ -43,10 +45,10 @@ func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []
 			if p.Name == config.ProviderNative && setting(in.System, "kernel/apparmor_restrict_unprivileged_userns") == 1 {
 				f.Remedy = appArmorRemedy(in.Binary)
 			}
-		case p.Name == chosen.Name && chosen.Name == config.ProviderLocal:
+		case p.Name == chosen.Name && p.unisolated():
 			f.Status, f.Detail = Warning, "would be used, with no isolation: commands have your rights, files and network"
 			f.Remedy = "set `provider: auto`"
-		case p.Name == config.ProviderLocal:
+		case p.unisolated():
 			f.Detail = "works, with no isolation; used only if named"
 		case p.Name == chosen.Name:
 			f.Detail = "works, and would be used"
@@ -77,7 +79,7 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 		asked = provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
 	}
 	switch {
-	case p.Name == config.ProviderLocal:
+	case p.unisolated():
 		return []Finding{{Status: Note, Subject: "limits", Detail: "none: this provider enforces no limit"}}
 	case p.Inspect == nil:
 		return []Finding{

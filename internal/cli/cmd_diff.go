@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/support/text"
+)
+
+// The words of --color.
+const (
+	colorAuto   = "auto"
+	colorAlways = "always"
+	colorNever  = "never"
+)
+
+// The colours are git's.
+const (
+	bold  = "\x1b[1m"
+	red   = "\x1b[31m"
+	green = "\x1b[32m"
+	cyan  = "\x1b[36m"
+	plain = "\x1b[0m"
+)
+
+type diffOptions struct {
+	from, to, color string
+	namesOnly       bool
+}
+
+func newDiffCommand(g *globals) *cobra.Command {
+	opts := diffOptions{color: colorAuto}
+	cmd := &cobra.Command{
+		Use:   "diff [PATH...]",
+		Short: "Show what changed in the sandbox",
+		Long: `Show what changed in the sandbox, as a patch. Ignored files are left out unless PATH names them.
+
+A file or pipe gets the exact bytes, which git apply takes. A terminal gets colours, and control
+characters as visible escapes.`,
+		Example: `  sandbox-mcp diff
+  sandbox-mcp diff --from green --name-status
+  sandbox-mcp diff --from project src/ > fix.patch`,
+		RunE: func(cmd *cobra.Command, args []string) error { return runDiff(cmd.Context(), g, opts, args) },
+	}
+	cmd.Flags().StringVar(&opts.from, "from", "", "the older `checkpoint`, or project for your present files (default: base)")
+	cmd.Flags().StringVar(&opts.to, "to", "", "the newer `checkpoint` (default: now)")
+	cmd.Flags().BoolVar(&opts.namesOnly, "name-status", false, "list the changed files, with no patch")
+	choiceFlag(cmd, &opts.color, "color", "when to colour", colorAuto, colorAlways, colorNever)
+	_ = cmd.RegisterFlagCompletionFunc("from", complete(g, checkpointNames))
+	_ = cmd.RegisterFlagCompletionFunc("to", complete(g, checkpointNames))
+	return cmd
+}
+
+func runDiff(ctx context.Context, g *globals, opts diffOptions, paths []string) error {
+	request := service.DiffRequest{Paths: paths, From: opts.from, To: opts.to, Whole: true}
+	result, err := withApprovals(ctx, g, func(caller service.Caller, _ *progress) (service.DiffResult, error) {
+		result, err := g.service().Diff(ctx, caller, request)
+		if err == nil && result.ChangedCount == 0 {
+			result.Notices = append(result.Notices, workElsewhere(ctx, g, caller)...)
+		}
+		return result, err
+	})
+	if err != nil {
+		return err
+	}
+	terminal := isTerminal(g.stdout)
+	colored := opts.color == colorAlways || opts.color == colorAuto && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return g.show(result, func(w io.Writer) {
+		switch {
+		case opts.namesOnly:
+			writeChanges(w, result.Changes)
+		case terminal || colored:
+			writePatch(w, result.Patch, colored)
+		default:
+			_, _ = io.WriteString(w, result.Patch) // the flush reports a failure
+		}
+	})
+}
+
+// workElsewhere returns a notice for each other sandbox that has work, if none was named. It is for a
+// command that found nothing to show.
+func workElsewhere(ctx context.Context, g *globals, caller service.Caller) (notices []string) {
+	if g.sandboxNamed {
+		return nil
+	}
+	found, err := g.service().OtherWork(ctx, caller)
+	if err != nil {
+		return []string{fmt.Sprintf("The other sandboxes could not be looked at: %v.", err)}
+	}
+	for _, work := range found {
+		notices = append(notices, fmt.Sprintf("The sandbox %[1]s has %[2]s; reach it with --sandbox %[1]s.", work.Sandbox, work.Summary))
+	}
+	return notices
+}
+
+// writePatch writes a patch for a person to read.
+func writePatch(w io.Writer, patch string, colored bool) {
+	inHunks := false // there, "--- a" is a removed line and no header
+	for line := range strings.Lines(patch) {
+		var color string
+		switch {
+		case strings.HasPrefix(line, "diff --git "):
+			inHunks, color = false, bold
+		case strings.HasPrefix(line, "@@"):
+			inHunks, color = true, cyan
+		case !inHunks:
+			color = bold
+		case line[0] == '+':
+			color = green
+		case line[0] == '-':
+			color = red
+		}
+		line = text.Visible(strings.TrimSuffix(line, "\n"))
+		if colored && color != "" {
+			line = color + line + plain
+		}
+		_, _ = io.WriteString(w, line+"\n") // the flush reports a failure
+	}
+}

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service"
+)
+
+func newCreateCommand(g *globals) *cobra.Command {
+	var request service.CreateRequest
+	cmd := &cobra.Command{
+		Use:   "create [NAME]",
+		Short: "Make a sandbox from the project",
+		Long:  "Make a sandbox from the project and run its set-up. What no flag sets follows the configuration.",
+		Example: `  sandbox-mcp create review
+  sandbox-mcp create db --image postgres:17 --lifecycle longrunning --idle-timeout 2h --label team=web`,
+		Args: needs(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Name = cmp.Or(optional(args), g.sandbox)
+			return perform(cmd.Context(), g, (*service.Service).Create, request, writeDone("Created"))
+		},
+	}
+	placementFlags(cmd, &request.Pool, &request.Lifecycle)
+	cmd.Flags().StringVar(&request.Image, "image", "", "the `image`, for docker and kubernetes")
+	cmd.Flags().Var(pairsValue{to: &request.Labels}, "label", "a label to find it by (repeatable)")
+	cmd.Flags().Var(durationValue{&request.IdleTimeout}, "idle-timeout", "how long it may go unused")
+	return cmd
+}
+
+func newForkCommand(g *globals) *cobra.Command {
+	var request service.ForkRequest
+	cmd := &cobra.Command{
+		Use:   "fork NAME",
+		Short: "Make a sandbox from a checkpoint of another",
+		Long:  "Make the sandbox NAME from the files of the one that --sandbox names, as they are now or at a checkpoint.",
+		Example: `  sandbox-mcp fork try-2
+  sandbox-mcp fork try-3 --sandbox try-2 --checkpoint green`,
+		Args: needs(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Name = args[0]
+			return perform(cmd.Context(), g, (*service.Service).Fork, request, writeDone("Forked"))
+		},
+	}
+	placementFlags(cmd, &request.Pool, &request.Lifecycle)
+	cmd.Flags().StringVar(&request.Checkpoint, "checkpoint", "", "the `checkpoint` to start from (default: now)")
+	_ = cmd.RegisterFlagCompletionFunc("checkpoint", complete(g, checkpointNames))
+	return cmd
+}
+
+func placementFlags(cmd *cobra.Command, pool, lifecycle *string) {
+	cmd.Flags().StringVar(pool, "pool", "", "the `name` of the pool to run in")
+	choiceFlag(cmd, lifecycle, "lifecycle", "how long it lives",
+		config.LifecycleOneshot, config.LifecycleSession, config.LifecycleLongRunning, config.LifecyclePersistent)
+}
+
+func newStopCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:               "stop [NAME...]",
+		Short:             "End a sandbox's processes and keep its files",
+		Example:           "  sandbox-mcp stop",
+		ValidArgsFunction: complete(g, sandboxNames),
+		RunE:              forEachSandbox(g, "Stopped", (*service.Service).Stop),
+	}
+}
+
+func newStartCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "start [NAME...]",
+		Short: "Start a stopped sandbox",
+		Long: `Start a stopped sandbox, as any other use of it would. One with the session lifecycle stops again a few
+seconds after its last user leaves.`,
+		Example:           "  sandbox-mcp start db",
+		ValidArgsFunction: complete(g, sandboxNames),
+		RunE:              forEachSandbox(g, "Started", (*service.Service).Start),
+	}
+}
+
+func newRmCommand(g *globals) *cobra.Command {
+	var force bool
+	destroy := func(svc *service.Service, ctx context.Context, caller service.Caller, target service.Target) (service.Sandbox, error) {
+		return svc.Destroy(ctx, caller, service.DestroyRequest{Target: target, Force: force})
+	}
+	cmd := &cobra.Command{
+		Use:               "rm [NAME...]",
+		Short:             "Remove a sandbox and its history",
+		Long:              "Remove a sandbox and its history. One that holds work which was not applied needs --force.",
+		Example:           "  sandbox-mcp rm try-2 try-3\n  sandbox-mcp rm --force",
+		ValidArgsFunction: complete(g, sandboxNames),
+		RunE:              forEachSandbox(g, "Removed", destroy),
+	}
+	cmd.Flags().BoolVarP(&force, "force", "f", false, "give up work that was not applied")
+	return cmd
+}
+
+// forEachSandbox returns a run function that calls op for each sandbox that is named, or for the default
+// one. One failure does not stop the rest. Each sandbox is released before the next is used.
+func forEachSandbox(g *globals, done string, op operation[service.Target, service.Sandbox]) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, names []string) error {
+		if err := needs(0, len(names))(cmd, names); err != nil {
+			return usageError(cmd, err)
+		}
+		if len(names) == 0 {
+			names = []string{g.sandbox}
+		}
+		var failures []error
+		for _, name := range names {
+			err := perform(cmd.Context(), g, op, service.Target{Sandbox: name}, writeDone(done))
+			failures = append(failures, err, g.closeService(cmd.Context(), sandbox.Ending{}))
+		}
+		return errors.Join(failures...)
+	}
+}
+
+func writeDone(done string) func(io.Writer, service.Sandbox) {
+	return func(w io.Writer, s service.Sandbox) {
+		if s.Unisolated {
+			writeLine(w, "%s %s, on %s.", done, s.Name, providerOf(s))
+		} else {
+			writeLine(w, "%s %s.", done, s.Name)
+		}
+	}
+}

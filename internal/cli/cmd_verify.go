@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+)
+
+func newVerifyCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:     "verify",
+		Short:   "Check that every checkpoint can be restored",
+		Long:    "Read the whole store back, and name any damage with the checkpoints that it affects. Damage gives exit code 9.",
+		Example: "  sandbox-mcp verify",
+		Args:    needs(0, 0),
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runVerify(cmd.Context(), g) },
+	}
+}
+
+func runVerify(ctx context.Context, g *globals) error {
+	report, err := g.service().Verify(ctx, g.caller())
+	if err != nil {
+		return err
+	}
+	result := struct {
+		Code errs.Class `json:"code,omitempty"`
+		store.VerifyReport
+	}{VerifyReport: report}
+	if len(report.Damage) > 0 {
+		result.Code = errs.Corrupt
+	}
+	if err := g.show(result, func(w io.Writer) { writeVerified(w, report) }); err != nil || result.Code == "" {
+		return err
+	}
+	return exitStatus(exitCodeOf(result.Code))
+}
+
+func writeVerified(w io.Writer, report store.VerifyReport) {
+	for _, damage := range report.Damage {
+		writeLine(w, "damaged %s %s: %s", damage.Kind, damage.Subject, damage.Problem)
+		if damage.Path != "" {
+			writeLine(w, "  path: %s", damage.Path)
+		}
+		if len(damage.Checkpoints) > 0 {
+			writeLine(w, "  checkpoints: %s", strings.Join(damage.Checkpoints, " "))
+		}
+	}
+	found := "no damage"
+	if len(report.Damage) > 0 {
+		found = text.Count(len(report.Damage), "fault")
+	}
+	writeLine(w, "Read %s and %s (%s): %s.", text.Count(report.Checkpoints, "checkpoint"), text.Count(report.Objects, "object"), text.Size(report.Bytes), found)
+	if len(report.Damage) > 0 {
+		writeLine(w, "Damage is never restored or applied. Bring the store back from a backup, or save the work with cp and rm the sandbox.")
+	}
+}
