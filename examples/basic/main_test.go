@@ -9,6 +9,7 @@ import (
 )
 
 func TestExample(t *testing.T) {
+	testenv.Slow(t)
 	testenv.NeedNamespaces(t)
 	testenv.NeedProgram(t, "go")
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())

@@ -28,6 +28,7 @@ func world(t *testing.T, example string) *e2e.World {
 }
 
 func TestHostTool(t *testing.T) {
+	testenv.Slow(t)
 	w := world(t, "host-tool")
 	assert.Equal(t, "Start the project\n", w.Run("exec", "--", "host-tool", "call", "recent", "count=3"))
 
@@ -54,6 +55,7 @@ func TestMCPServer(t *testing.T) {
 }
 
 func TestRemoteSandbox(t *testing.T) {
+	testenv.Slow(t)
 	w := world(t, "host-tool")
 	testenv.NeedProgram(t, "curl")
 	bridge := w.Command(t.Context(), "bridge")

@@ -36,7 +36,7 @@ func TestInsideASandbox(t *testing.T) {
 			w := e2e.New(t)
 			w.Configure(allowAll + fmt.Sprintf("provider: %s\nbridge: {tools: {%s}, routes: {my-model: {url: %q, headers: {x-api-key: {env: TEST_KEY}}}}}", provider, sayTool, model.URL))
 			flags := config.Flags{Project: w.Project, WorkDir: w.Project, StateDir: w.State, Config: w.Flags[len(w.Flags)-1]}
-			svc := service.New(bridge.Install(service.Options{Flags: flags, Binary: w.Binary}, "test"))
+			svc := service.New(bridge.Install(service.Options{Flags: flags, Binary: testenv.Binary(t)}, "test"))
 			t.Cleanup(func() { require.NoError(t, svc.Close(context.Background(), sandbox.Ending{})) })
 			sh := func(line string) string {
 				result, err := svc.Exec(t.Context(), person(), service.ExecRequest{Command: line})

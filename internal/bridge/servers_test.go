@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 // serverArgument makes the test binary an MCP server.
@@ -108,6 +109,7 @@ func TestAServerOnStdio(t *testing.T) {
 }
 
 func TestAServerThatStopsReadingStillTimesOut(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	h := start(t, allowAll+"bridge: {servers: {docs: "+stdioServer(t, "")+"}}")
 	c := h.client()

@@ -15,6 +15,7 @@ import (
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestOnlyThePageGetsIn(t *testing.T) {
@@ -78,6 +79,7 @@ func TestLookingLeavesAStoppedSandboxAlone(t *testing.T) {
 }
 
 func TestLookingKeepsNoSandboxAlive(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	s := newSite(t, policy)
 	s.sh("echo four >> a.txt")

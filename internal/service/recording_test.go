@@ -11,6 +11,7 @@ import (
 
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/test/testenv"
 )
 
 // holdUpCheckpoints takes the sandbox's lease, so that a checkpoint lasts as long as the test likes.
@@ -26,6 +27,7 @@ func holdUpCheckpoints(t *testing.T, svc *service.Service) (release func()) {
 }
 
 func TestASlowCheckpointGoesOnInTheBackground(t *testing.T) {
+	testenv.Slow(t)
 	_, svc := start(t, service.Options{}, "")
 	run(t, svc, agent(), "true")
 	release := holdUpCheckpoints(t, svc)
@@ -47,6 +49,7 @@ func TestASlowCheckpointGoesOnInTheBackground(t *testing.T) {
 }
 
 func TestALateCheckpointIsReportedOnANewConnection(t *testing.T) {
+	testenv.Slow(t)
 	_, svc := start(t, service.Options{}, "")
 	run(t, svc, agent(), "true")
 	link, _, err := svc.Open(t.Context(), agent(), service.Target{})
@@ -60,6 +63,7 @@ func TestALateCheckpointIsReportedOnANewConnection(t *testing.T) {
 }
 
 func TestACancelledSnapshotOutlivesItsCallAndItsServer(t *testing.T) {
+	testenv.Slow(t)
 	w, svc := start(t, service.Options{}, "")
 	run(t, svc, agent(), "true")
 	release := holdUpCheckpoints(t, svc)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestASecretStaysMaskedOnceItHasChanged(t *testing.T) {
@@ -54,6 +55,7 @@ func TestTheEnvFileOfAFailedSetUpIsMasked(t *testing.T) {
 }
 
 func TestANewEnvFileIsMaskedBehindASlowCheckpoint(t *testing.T) {
+	testenv.Slow(t)
 	_, svc := start(t, service.Options{}, "")
 	run(t, svc, agent(), "true")
 	defer holdUpCheckpoints(t, svc)()

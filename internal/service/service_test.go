@@ -20,6 +20,7 @@ import (
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 // The end-to-end suite covers what the command line and a local client can reach. These tests are for
@@ -35,7 +36,7 @@ func start(tb testing.TB, options service.Options, configuration string) (*e2e.W
 	w := e2e.New(tb)
 	tb.Setenv("XDG_CONFIG_HOME", w.Home)
 	w.Configure(configuration)
-	options.Flags, options.Binary = config.Flags{Project: w.Project, StateDir: w.State, Config: w.Root + "/config.yaml"}, w.Binary
+	options.Flags, options.Binary = config.Flags{Project: w.Project, StateDir: w.State, Config: w.Root + "/config.yaml"}, testenv.Binary(tb)
 	svc := service.New(options)
 	tb.Cleanup(func() { require.NoError(tb, svc.Close(context.Background(), sandbox.Ending{})) })
 	return w, svc

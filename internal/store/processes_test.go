@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/test/testenv"
 )
 
 // asChild runs the present test again in a new process, in which inChild gives its options and argument.
@@ -63,6 +64,7 @@ func contentFor(n int) files { return files{"large": large(n), "dir/small": strc
 
 // The child is killed at each step that changes anything, of a save and then of a collection.
 func TestKilledAtEachStep(t *testing.T) {
+	testenv.Slow(t)
 	if options, n, ok := inChild(); ok {
 		s, left := open(t, options), n
 		intercept(s, func(step string) error {
@@ -106,6 +108,7 @@ func TestKilledAtEachStep(t *testing.T) {
 
 // The writers keep offering content that has just become garbage, which is what a sweep could lose.
 func TestGCRacesWritersInOtherProcesses(t *testing.T) {
+	testenv.Slow(t)
 	const writers, rounds = 2, 15
 	if options, n, ok := inChild(); ok {
 		s, history := open(t, options), strconv.Itoa(n)

@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 func tamper(t *testing.T, s *Store, statement string, args ...any) {
@@ -59,6 +60,7 @@ func affected(damage []Damage) (ids []string) {
 }
 
 func TestDamagedObjectsAreFoundRefusedAndHealed(t *testing.T) {
+	testenv.Slow(t)
 	onEachBackend(t, func(t *testing.T, fresh backend) {
 		options := fresh(t)
 		s := open(t, options)

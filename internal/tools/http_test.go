@@ -18,6 +18,7 @@ import (
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 type tenantKey struct{}
@@ -27,7 +28,7 @@ func serveHTTP(t *testing.T) (*e2e.World, func(tenant string, options e2e.Client
 	t.Helper()
 	w := e2e.New(t)
 	t.Setenv("XDG_CONFIG_HOME", w.Home)
-	svc := service.New(service.Options{Flags: config.Flags{Project: w.Project, StateDir: w.State}, Binary: w.Binary})
+	svc := service.New(service.Options{Flags: config.Flags{Project: w.Project, StateDir: w.State}, Binary: testenv.Binary(t)})
 	door := tools.NewServer(svc, tools.Options{Caller: func(ctx context.Context) service.Caller {
 		tenant, _ := ctx.Value(tenantKey{}).(string)
 		return service.Caller{Tenant: tenant, Remote: true}

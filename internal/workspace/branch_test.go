@@ -9,6 +9,7 @@ import (
 
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
@@ -26,6 +27,7 @@ func (w *world) onBranch() string {
 }
 
 func TestABranchKeepsWhatEarlierAppliesPutThere(t *testing.T) {
+	testenv.Slow(t)
 	w := newRepository(t, map[string]string{".gitignore": "*.o\n", "a": "0\n", "gone": "0\n"})
 	w.put("mine", "0\n")
 	b := w.box("default", nil)

@@ -17,6 +17,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
 )
 
 // The writer never stops, and at each moment z holds the number in a, or the one before.
@@ -83,6 +84,7 @@ func TestADeletedCacheIsNamedOnce(t *testing.T) {
 }
 
 func TestHolesStayHoles(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const size = 16 << 20
 	for _, remote := range []bool{false, true} {

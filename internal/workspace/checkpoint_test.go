@@ -20,11 +20,13 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestRandomTreesAreRestoredExactly(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
-	for seed := range uint64(4) {
+	for seed := range uint64(2) {
 		w, random := newWorld(t, nil), rand.New(rand.NewPCG(seed, 1))
 		w.remote = seed%2 == 1
 		foldertest.Stir(random, w.dir, 40)

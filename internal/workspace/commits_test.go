@@ -143,6 +143,7 @@ func runDays(t *testing.T, days map[string]string) {
 }
 
 func TestCommitsLand(t *testing.T) {
+	testenv.Slow(t)
 	runDays(t, map[string]string{
 		"around what the user has staged and not, and go back": `
 			user: put a 1 staged; git add a; put a 5 unstaged; echo new >new; git add new
@@ -349,6 +350,7 @@ func TestCommitsLand(t *testing.T) {
 }
 
 func TestUncommittedWorkLandsOnlyWhereItWasMade(t *testing.T) {
+	testenv.Slow(t)
 	runDays(t, map[string]string{
 		"commits of a branch that the sandbox left overwrite no uncommitted lines": `
 			agent: put a 1 old; ci old; git switch -qc topic HEAD~; put a 1 new
@@ -425,6 +427,7 @@ func TestUncommittedWorkLandsOnlyWhereItWasMade(t *testing.T) {
 }
 
 func TestTheUsersUncommittedWorkStays(t *testing.T) {
+	testenv.Slow(t)
 	const morning = "user: put a 1 morning; echo notes >notes; rm b\n"
 	const whole = "\nuser: git status --short; words a notes\n= M a D b ?? notes morning notes"
 	runDays(t, map[string]string{
@@ -560,6 +563,7 @@ func TestTheBase(t *testing.T) {
 }
 
 func TestTheNextTaskStartsClean(t *testing.T) {
+	testenv.Slow(t)
 	const followed = "\nuser: put b 9 later; ci later\nagent: git status -sb; git log -1 --format=%s\n= ## main later\nno work"
 	runDays(t, map[string]string{
 		"after the user's own commit": "agent: put a 1 one; ci one\napply --no-commits\nuser: ci mine; put a 1 edited; ci edit" + followed,
@@ -590,6 +594,7 @@ func TestTheNextTaskStartsClean(t *testing.T) {
 }
 
 func TestLargeFilesComeAlong(t *testing.T) {
+	testenv.Slow(t)
 	testenv.NeedProgram(t, "git-lfs")
 	runDay(t, `
 		user: git lfs install >/dev/null; git lfs track '*.bin' >/dev/null; seq 100 >old.bin; ci track
@@ -602,6 +607,7 @@ func TestLargeFilesComeAlong(t *testing.T) {
 }
 
 func TestCommitsLandWhereGitConvertsFiles(t *testing.T) {
+	testenv.Slow(t)
 	runDay(t, `
 		user: git config filter.up.clean 'tr a-z A-Z | sed p'; git config filter.up.smudge 'uniq | tr A-Z a-z'; printf '* text eol=crlf\nb filter=up -text\n' >.gitattributes
 		user: git add --renormalize .; ci convert; rm a b; git checkout -q .
@@ -615,6 +621,7 @@ func TestCommitsLandWhereGitConvertsFiles(t *testing.T) {
 }
 
 func TestCommitsLandInAReftableRepository(t *testing.T) {
+	testenv.Slow(t)
 	gittest.NeedReftable(t)
 	runDay(t, `
 		user: rm -rf .git; git init -q --ref-format=reftable; ci start

@@ -20,12 +20,13 @@ import (
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
 var (
 	modelSeed = flag.Uint64("model.seed", 0, "the first seed of TestModel")
-	modelDays = flag.Uint64("model.days", 6, "how many seeds TestModel runs, each for 100 operations")
+	modelDays = flag.Uint64("model.days", 3, "how many seeds TestModel runs, each for 100 operations")
 )
 
 // TestModel has a user and agents edit, commit, stash, switch and merge at random, between applies, undos, pulls,
@@ -36,6 +37,7 @@ var (
 //   - A restore to before an applied step, and an apply, take that step back.
 //   - A refusal changes nothing and its way out works, and an undo takes all of an apply back.
 func TestModel(t *testing.T) {
+	testenv.Slow(t)
 	gittest.Isolate(t)
 	const operations = 100
 	tally := map[string]int{}

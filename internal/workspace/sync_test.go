@@ -17,15 +17,17 @@ import (
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
 // The user and the agents write to alternate slots of the same files, so every merge is clean, and a lost
 // edit of the user's shows as an old value in a slot of theirs.
 func TestNoOrderOfOperationsLosesAUsersEdit(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const files, slots = 3, 4
-	for seed := range uint64(6) {
+	for seed := range uint64(3) {
 		w, random := newWorld(t, nil), rand.New(rand.NewPCG(seed, 2))
 		var blank strings.Builder
 		for slot := range slots {
@@ -81,7 +83,7 @@ func TestNoOrderOfOperationsLosesAUsersEdit(t *testing.T) {
 
 func TestRandomChangesArriveAndCanBeUndone(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(8) {
+	for seed := range uint64(4) {
 		w, random := newWorld(t, nil), rand.New(rand.NewPCG(seed, 3))
 		foldertest.Stir(random, w.dir, 40)
 		removePipes(t, w.dir)

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
@@ -64,6 +65,7 @@ func TestWorkThatTheProjectHasIsNotUnapplied(t *testing.T) {
 }
 
 func TestWorkOnABranchIsNotUnapplied(t *testing.T) {
+	testenv.Slow(t)
 	gittest.Isolate(t)
 	w := newWorld(t, map[string]string{"a": "1\n", "inner/b": "1\n"})
 	gittest.Sh(t, w.dir, "git init -qb main; git add a; git commit -qm start; cd inner; git init -qb main; git add b; git commit -qm start")

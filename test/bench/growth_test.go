@@ -30,7 +30,7 @@ func generated(b *testing.B, files int) *e2e.World {
 // compare times the calls that must cost the same in both sandboxes.
 func compare(ours, theirs *e2e.Client, work, peer string, target float64) {
 	for _, call := range [][2]string{{"A command", "true"}, {"An edit", "echo x >> 0/0/0/0.txt"}} {
-		race{
+		comparison{
 			work: call[0] + " " + work, peer: peer, target: target, rounds: 201,
 			ours: func() { ours.Sh(call[1]) }, theirs: func() { theirs.Sh(call[1]) },
 		}.run()
@@ -48,7 +48,7 @@ func BenchmarkGrowth(b *testing.B) {
 			clients[i].Call("snapshot", nil)
 		}
 	}
-	race{
+	comparison{
 		work: "First copy at 150,000 files", peer: peer, target: 10, rounds: 3, ours: first(0), theirs: first(1),
 		before: func() {
 			for _, c := range clients {
@@ -61,7 +61,7 @@ func BenchmarkGrowth(b *testing.B) {
 	}.run()
 	syscall.Sync()
 	compare(clients[0], clients[1], "at 150,000 files", peer, 1.5)
-	race{
+	comparison{
 		work: "`snapshot` at 150,000 files", peer: peer, target: 10, rounds: 11,
 		ours: func() { clients[0].Call("snapshot", nil) }, theirs: func() { clients[1].Call("snapshot", nil) },
 	}.run()

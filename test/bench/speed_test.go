@@ -20,7 +20,7 @@ func BenchmarkNewSandbox(b *testing.B) {
 	w := e2e.New(b)
 	w.Put("a.txt", "text\n")
 	c, next := w.Serve(), scratch(w, "box")
-	race{
+	comparison{
 		work: "A new sandbox of a small project, to its first command", peer: "bubblewrap", target: 4, rounds: 31,
 		ours: func() {
 			name := filepath.Base(next())
@@ -38,7 +38,7 @@ func BenchmarkCopies(b *testing.B) {
 	next := scratch(w, "copy")
 	copyTree := func() { run(b, "", "cp", "-a", "--reflink=never", w.Project, next()) }
 	var c *e2e.Client
-	race{
+	comparison{
 		work: "First copy and checkpoint", peer: "`cp -a`", target: 1.75, rounds: 5, theirs: copyTree,
 		before: func() {
 			if c != nil {
@@ -52,7 +52,7 @@ func BenchmarkCopies(b *testing.B) {
 			c.Call("snapshot", nil)
 		},
 	}.run()
-	race{
+	comparison{
 		work: "`fork`", peer: "`cp -a`", target: 1, rounds: 5, theirs: copyTree, before: func() { syscall.Sync() },
 		ours: func() { c.Call("sandbox", e2e.Args{"action": "fork", "name": filepath.Base(next())}) },
 	}.run()
@@ -83,23 +83,23 @@ func BenchmarkCalls(b *testing.B) {
 		editTheirs()
 	}
 
-	race{
+	comparison{
 		work: "A command that changes nothing", peer: "`bash -c true`", target: 3, rounds: 300,
 		ours: func() { c.Sh("true") }, theirs: func() { run(b, "", "bash", "-c", "true") },
 	}.run()
-	race{
+	comparison{
 		work: "A one-file edit with its checkpoint", peer: "`git add -A && git commit`", target: 0.1, rounds: 31,
 		ours: editOurs, theirs: func() {
 			editTheirs()
 			commit()
 		},
 	}.run()
-	race{
+	comparison{
 		work: "`snapshot`, with its full scan", peer: "`git add -A && git commit`", target: 0.4, rounds: 21, before: editBoth,
 		ours: func() { c.Call("snapshot", nil) }, theirs: commit,
 	}.run()
 	good := c.Call("snapshot", nil).Checkpoint
-	race{
+	comparison{
 		work: "`restore` of one edit", peer: "`git reset --hard && git clean`", target: 0.5, rounds: 21, before: editBoth,
 		ours: func() { require.Equal(b, 1, c.Call("restore", e2e.Args{"checkpoint": good}).ChangedCount) },
 		theirs: func() {
@@ -116,7 +116,7 @@ func BenchmarkBuild(b *testing.B) {
 	const build = `export GOCACHE=$(mktemp -d) CGO_ENABLED=0; go build -o "$GOCACHE/out" . && rm -r "$GOCACHE"`
 	c := w.Serve()
 	c.Sh("true")
-	race{
+	comparison{
 		work: "A `go build` with a cold cache", peer: "the same outside", target: 1.05, rounds: 7,
 		ours: func() { c.Sh(build) }, theirs: func() { run(b, w.Project, "bash", "-c", build) },
 	}.run()
@@ -133,7 +133,7 @@ func BenchmarkDocker(b *testing.B) {
 	c.Sh("true")
 	peer := output(b, "docker", "run", "-d", "--pull", "never", "--network", "none", image, "sleep", "600")
 	defer run(b, "", "docker", "rm", "-f", peer)
-	race{
+	comparison{
 		work: "A command in Docker", peer: "`docker exec`", target: 0.1, rounds: 51,
 		ours: func() { c.Sh("true") }, theirs: func() { run(b, "", "docker", "exec", peer, "sh", "-c", "true") },
 	}.run()

@@ -33,8 +33,8 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// A race times two actions in turns, so that a change in the machine's load falls on both.
-type race struct {
+// A comparison times two actions in turns, so that a change in the machine's load falls on both.
+type comparison struct {
 	work, peer   string
 	target       float64 // the most that ours may be, as a share of the peer's
 	rounds       int
@@ -42,7 +42,7 @@ type race struct {
 	ours, theirs func()
 }
 
-func (r race) run() {
+func (r comparison) run() {
 	var times [2][]time.Duration
 	for range r.rounds {
 		if r.before != nil {

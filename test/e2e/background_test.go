@@ -6,9 +6,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestATypedBackgroundCommandSaysWhenItCannotLast(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := e2e.New(t)
 	const warning = "it stops within seconds"

@@ -15,7 +15,7 @@ import (
 )
 
 func TestRestoreIsExactAndCanBeUndone(t *testing.T) {
-	w := repository(t)
+	w := shortRepository(t)
 	w.Put("build/dep/index.js", "ignored\n")
 	w.Put("naïve name.txt", "text\n")
 	project := w.Fingerprint(".")

@@ -32,7 +32,7 @@ type ClientOptions struct {
 	Roots    []string // folders
 	Flags    []string // for serve
 	More     []client.ClientOption
-	// OwnSandbox lets the server choose its sandbox. Else it shares default, unless a flag names another.
+	// OwnSandbox lets the server choose its sandbox. Otherwise it uses "default", unless a flag names another.
 	OwnSandbox bool
 }
 
@@ -130,8 +130,9 @@ func (w *World) Serve(flags ...string) *Client {
 	return w.ServeTo(ClientOptions{Flags: flags})
 }
 
-// Window starts a server as an agent's client does, with no flags, and connects a plain client.
-func (w *World) Window() *Client {
+// ServeOwnSandbox starts a server with no flags, as an agent's client does, and connects a plain client.
+// The server chooses its sandbox.
+func (w *World) ServeOwnSandbox() *Client {
 	w.t.Helper()
 	return w.ServeTo(ClientOptions{OwnSandbox: true})
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func TestExec(t *testing.T) {
-	w := world(t)
+	w := shortWorld(t)
 	w.Put("sub/marker", "here\n")
 	c := w.Serve()
 

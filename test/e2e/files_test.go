@@ -18,7 +18,7 @@ import (
 )
 
 func TestWriteAndRead(t *testing.T) {
-	w := world(t)
+	w := shortWorld(t)
 	w.Put("a.txt", "host\n")
 	c := w.Serve()
 
@@ -84,7 +84,7 @@ func TestBinaryFilesAndImages(t *testing.T) {
 }
 
 func TestEdit(t *testing.T) {
-	w := world(t)
+	w := shortWorld(t)
 	require.NoError(t, os.Chmod(w.Put("run.sh", "\xef\xbb\xbfone\r\ntwo\r\ncaf\xe9 x x\r\n"), 0o755))
 	c := w.Serve()
 	assert.NotEmpty(t, c.Call("edit", args{"path": "run.sh", "old_text": "one\ntwo", "new_text": "1\n1.5\n2"}).Checkpoint)

@@ -13,7 +13,7 @@ import (
 )
 
 func TestTheHostIsOutOfSight(t *testing.T) {
-	w := world(t)
+	w := shortWorld(t)
 	key := w.Put(w.Home+"/.ssh/id_test", "CANARY-FILE")
 	w.Env = append(w.Env, "SOME_API_KEY=CANARY-ENV")
 	require.NoError(t, os.Symlink(key, w.Path("link")))

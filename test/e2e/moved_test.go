@@ -125,7 +125,8 @@ func TestARunningServerFollowsItsProject(t *testing.T) {
 			w := withWork(t, true)
 			w.Configure(e2e.OpenPolicy)
 			var options e2e.ClientOptions
-			if options.OwnSandbox = true; named {
+			options.OwnSandbox = true
+			if named {
 				w.Dir, options.Flags = w.Home, []string{"--project", w.Project}
 			}
 			c := w.ServeTo(options)
@@ -140,12 +141,12 @@ func TestARunningServerFollowsItsProject(t *testing.T) {
 			c.Call("apply", nil)
 			assert.Equal(t, "kept\nmore\n", w.Get("work")+w.Get("more"))
 			assert.Len(t, w.Fingerprint(stranger), 1)
-			assert.Equal(t, "default-2", ownName(w.Window()))
+			assert.Equal(t, "default-2", ownName(w.ServeOwnSandbox()))
 		})
 	}
 }
 
-func TestARunningServerNeverAppliesIntoANewcomer(t *testing.T) {
+func TestARunningServerNeverAppliesIntoAnotherProjectAtItsPath(t *testing.T) {
 	w := withWork(t, true)
 	w.Configure(e2e.OpenPolicy)
 	c := w.Serve()

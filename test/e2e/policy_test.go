@@ -19,7 +19,7 @@ import (
 const askForTouch = "policy: {default: allow, commands: {ask: ['touch *']}}\n"
 
 func TestDenyBeatsAskBeatsAllow(t *testing.T) {
-	w := world(t)
+	w := shortWorld(t)
 	w.Configure(`
 workspace: {scripts: {hello: echo from-script, wipe: touch wiped}}
 policy: {commands: {allow: ['touch *', 'ls *', hello], ask: ['touch ask*'], deny: [touch ask-not, wipe, 'sudo *']}}
@@ -179,7 +179,7 @@ func origin(t *testing.T) string {
 }
 
 func TestNetworkGate(t *testing.T) {
-	w := world(t)
+	w := shortWorld(t)
 	testenv.NeedProgram(t, "curl")
 	allowed, asked, other := origin(t), origin(t), origin(t)
 	configure := func(allow string) {

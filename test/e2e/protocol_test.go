@@ -32,7 +32,7 @@ func TestEveryRevision(t *testing.T) {
 }
 
 func TestHandshakeNeedsNothing(t *testing.T) {
-	w := world(t)
+	w := shortWorld(t)
 	w.Configure("polcy: {}\n")
 	c := w.Serve()
 	_, err := c.MCP.ListResources(t.Context(), mcp.ListResourcesRequest{})

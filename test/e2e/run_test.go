@@ -15,8 +15,7 @@ import (
 
 // harnessWorld has a codex that runs its last argument as a shell line, and no other harness.
 func harnessWorld(t *testing.T, yaml string) *e2e.World {
-	t.Parallel()
-	w := e2e.New(t)
+	w := world(t)
 	require.NoError(t, os.Chmod(w.Put("bin/codex", "#!/bin/sh\nfor line; do :; done\nPATH=/usr/bin:/bin\neval \"$line\"\n"), 0o755))
 	w.Put("AGENTS.md", "The repository's own.\n")
 	w.Configure("workspace: {instructions: Be brief., env: {PATH: /workspace/bin}}\n" + yaml)

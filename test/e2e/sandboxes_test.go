@@ -24,7 +24,7 @@ func sandboxNames(c *e2e.Client) []string {
 }
 
 func TestForksAreIndependentAndOneWins(t *testing.T) {
-	w := repository(t)
+	w := shortRepository(t)
 	c := w.Serve()
 	c.Sh("echo shared > shared.txt")
 	for _, name := range []string{"left", "right"} {

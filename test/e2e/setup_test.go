@@ -6,21 +6,36 @@ import (
 	"testing"
 
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 type args = e2e.Args
 
-// world starts a parallel test with an empty project.
+// world starts a parallel test with an empty project. -short skips the test.
 func world(t *testing.T) *e2e.World {
+	t.Helper()
+	testenv.Slow(t)
+	return shortWorld(t)
+}
+
+// repository starts a parallel test with a small git project and a policy that allows all. -short skips the test.
+func repository(t *testing.T) *e2e.World {
+	t.Helper()
+	testenv.Slow(t)
+	return shortRepository(t)
+}
+
+// shortWorld is [world] for the few tests, about one for each main feature, that also run under -short.
+func shortWorld(t *testing.T) *e2e.World {
 	t.Helper()
 	t.Parallel()
 	return e2e.New(t)
 }
 
-// repository starts a parallel test with a small git project and a policy that allows all.
-func repository(t *testing.T) *e2e.World {
+// shortRepository is [repository] for such a test.
+func shortRepository(t *testing.T) *e2e.World {
 	t.Helper()
-	w := world(t)
+	w := shortWorld(t)
 	w.Configure(e2e.OpenPolicy)
 	w.Put("a.txt", lines())
 	w.Put("old.txt", "old\n")

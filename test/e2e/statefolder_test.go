@@ -36,11 +36,11 @@ func TestAServerOutlivesItsStateFolder(t *testing.T) {
 
 func TestASandboxWhoseFolderIsDeletedComesBack(t *testing.T) {
 	for _, provider := range []string{"native", "local"} {
-		t.Run(provider, func(t *testing.T) { comesBack(t, provider) })
+		t.Run(provider, func(t *testing.T) { testADeletedEnvironmentIsRebuilt(t, provider) })
 	}
 }
 
-func comesBack(t *testing.T, provider string) {
+func testADeletedEnvironmentIsRebuilt(t *testing.T, provider string) {
 	w := world(t)
 	w.Configure(e2e.OpenPolicy + "\nprovider: " + provider + "\n")
 	w.Put("a.txt", "one\n")

@@ -172,7 +172,7 @@ func TestLsCountsHistoryAndFiles(t *testing.T) {
 
 // The states below are those that a kill leaves between two steps.
 
-func TestAnyCommandSettlesAKilledApply(t *testing.T) {
+func TestAnyCommandRecoversAKilledApply(t *testing.T) {
 	w := world(t)
 	w.Put("a", "old\n")
 	w.Put("b", "old\n")

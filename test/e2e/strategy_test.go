@@ -9,9 +9,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestACustomStrategyKeepsTheWorkspace(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	w := e2e.New(t)
 	program, trees := w.Root+"/plugins/worktree", w.Root+"/trees"

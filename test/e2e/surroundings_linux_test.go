@@ -154,7 +154,8 @@ func TestACommandIsStoppedBeforeItTakesEveryInode(t *testing.T) {
 
 func TestASandboxIsBoundedAndGoesFirstByDefault(t *testing.T) {
 	w := world(t)
-	assert.Regexp(t, `^(500|1000)\n$`, w.Run("exec", "--", "cat /proc/self/oom_score_adj"))
+	// The guest may raise the score meanwhile, so it is read only once.
+	assert.Regexp(t, `^(500|1000)\n$`, w.Run("exec", "--", "head -n 1 /proc/self/oom_score_adj"))
 	c := w.Serve()
 	c.Sh("true")
 	assert.Regexp(t, `pids \d{3,}`, w.Run("info"))

@@ -33,7 +33,7 @@ func TestThePagesOfADiffMakeAPatchThatGitApplies(t *testing.T) {
 }
 
 func TestApplyMergesAndCanBeUndone(t *testing.T) {
-	w := repository(t)
+	w := shortRepository(t)
 	c := w.Serve()
 	c.Sh("sed -i 's/^line 2$/agent/' a.txt; chmod +x old.txt; ln -s a.txt link; mkdir build; echo x > build/out; git add link; " + commit + " -m 'Add a link'")
 	w.Put("a.txt", lines("line 28\n", "user\n"))
@@ -118,7 +118,7 @@ func TestFilesThatSteerTheHostAlwaysAsk(t *testing.T) {
 }
 
 func TestCommitsLandOnABranch(t *testing.T) {
-	w := repository(t)
+	w := shortRepository(t)
 	w.Configure("{}\n")
 	var prompt atomic.Value
 	c := w.ServeTo(e2e.ClientOptions{Elicit: func(asked mcp.ElicitationParams) mcp.ElicitationResponse {

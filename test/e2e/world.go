@@ -1,4 +1,4 @@
-// Package e2e tests the product through its front door: the real binary, a real MCP client, the real
+// Package e2e tests the product as a user meets it: the real binary, a real MCP client, the real
 // command line. The package itself is the fixture, for its own tests and those of other packages.
 //
 // A [World] shares nothing with another or with the user, so tests can run in parallel.

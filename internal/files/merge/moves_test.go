@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/files/tree/treetest"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
@@ -172,6 +173,7 @@ func importCommit(script *strings.Builder, branch, parent string, files treetest
 }
 
 func TestRenamesAgreeWithGit(t *testing.T) {
+	testenv.Slow(t)
 	gittest.Isolate(t)
 	const cases = 300
 	var (

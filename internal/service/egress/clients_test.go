@@ -98,6 +98,7 @@ func TestGit(t *testing.T) {
 }
 
 func TestNpm(t *testing.T) {
+	testenv.Slow(t)
 	const manifest = `{"name": "left", "version": "1.0.0"}`
 	mux := http.NewServeMux()
 	mux.HandleFunc("/left", func(w http.ResponseWriter, r *http.Request) {

@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/test/testenv"
 )
 
 // guestIn stands in for a sandbox with a plain folder.
@@ -130,6 +131,7 @@ for hook in reference-transaction post-index-change; do printf '#!/bin/sh\ntouch
 }
 
 func TestApplyBranchInOtherRepositories(t *testing.T) {
+	testenv.Slow(t)
 	for name, c := range map[string]struct{ setup, sandbox, later, files, submodules string }{
 		"no commits yet":    {setup: "rm -rf .git; git init -q", sandbox: "touch x", files: "x"},
 		"sha256":            {setup: "rm -rf .git; git init -q --object-format=sha256; commit start", sandbox: "commit own; touch x", files: "own start x"},

@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/files/tree/treetest"
 	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
@@ -105,6 +106,7 @@ func (w *world) pull(base tree.Hash, box string) (string, gitrepo.Pulled) {
 }
 
 func TestPull(t *testing.T) {
+	testenv.Slow(t)
 	const (
 		where = "git branch --show-current; git log --first-parent --format=%s; git status --short; "
 		// The sandbox's copy differs from its base as soon as git has looked at it.
@@ -195,6 +197,7 @@ func TestPacksThatTheProjectDroppedLeaveTheSandbox(t *testing.T) {
 }
 
 func TestPullInAReftableRepository(t *testing.T) {
+	testenv.Slow(t)
 	for _, format := range []string{"sha1", "sha256"} {
 		gittest.NeedReftable(t)
 		w := newWorld(t)

@@ -11,11 +11,13 @@ import (
 	"sandbox-mcp/internal/files/folder/foldertest"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
 // The example is held to the whole protocol, also the tools that sandbox-mcp itself never calls.
 func TestTheWorktreeExample(t *testing.T) {
+	testenv.Slow(t)
 	binary := filepath.Join(t.TempDir(), "worktree")
 	out, err := exec.Command("go", "build", "-o", binary, "../../../examples/worktree").CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -48,8 +48,8 @@ func docsServer(t *testing.T) string {
 	return listener.Listener.Addr().String()
 }
 
-// furnish configures one of everything that a harness can be given.
-func (w world) furnish(m *model, route, rules string) {
+// configureEverything configures one of everything that a harness can be given.
+func (w world) configureEverything(m *model, route, rules string) {
 	w.Put(".claude-plugin/marketplace.json", `{"name":"local","owner":{"name":"Test"},"plugins":[{"name":"extra","source":"./extra"}]}`)
 	w.Put("extra/.claude-plugin/plugin.json", `{"name":"extra","version":"1.0.0"}`)
 	w.Put("extra/skills/plugged-skill/SKILL.md", skillText("plugged-skill"))
@@ -82,8 +82,8 @@ policy:
 `, skillText("written-skill"), skills.Dir, docs, route, m.URL, rules))
 }
 
-// requireFurnished checks a script that starts with the host tool, the docs and the environment.
-func (w world) requireFurnished(m *model) {
+// requireEverything checks a script that starts with the host tool, the docs and the environment.
+func (w world) requireEverything(m *model) {
 	w.t.Helper()
 	assert.Contains(w.t, m.result(0), "ticket T-7")
 	assert.Contains(w.t, m.result(1), "found-in-docs")
@@ -109,7 +109,7 @@ func (w world) run(args ...string) (stderr string) {
 	w.t.Helper()
 	exit := w.Try(append([]string{"run"}, args...)...)
 	require.Zero(w.t, exit.Code, exit.Stdout+exit.Stderr)
-	require.Contains(w.t, exit.Stdout, lastWords)
+	require.Contains(w.t, exit.Stdout, finalAnswer)
 	return exit.Stderr
 }
 
@@ -127,10 +127,10 @@ func TestClaudeCodeInsideASandbox(t *testing.T) {
 		bash("echo 42 > answer.txt && check"),
 		step{"", "Write", `{"file_path":"` + w.Path("new.txt") + `","content":"x"}`},
 	)
-	w.furnish(m, "anthropic", "default: allow\n  commands: {deny: ['touch *', 'cat *'], ask: ['mkdir *']}")
+	w.configureEverything(m, "anthropic", "default: allow\n  commands: {deny: ['touch *', 'cat *'], ask: ['mkdir *']}")
 	stderr := w.run("claude", "--approval-wait", "0s", "--", "-p", "go")
 
-	w.requireFurnished(m)
+	w.requireEverything(m)
 	assert.Contains(t, m.result(3), `"touch *"`)
 	assert.Contains(t, m.result(4), `"cat *"`)
 	assert.Contains(t, m.result(5), "sandbox-mcp approve")
@@ -155,10 +155,10 @@ func TestCodexInsideASandbox(t *testing.T) {
 		step{"sandbox", "ticket", `{"id":"T-7"}`}, step{"docs", "look", `{}`}, shell(showEnvironment),
 		shell("ls && touch second"), shell("mkdir asked"), shell("echo 42 > answer.txt && sh check.sh"),
 	)
-	w.furnish(m, "openai", "default: allow\n  commands: {deny: ['touch *'], ask: ['mkdir *']}")
+	w.configureEverything(m, "openai", "default: allow\n  commands: {deny: ['touch *'], ask: ['mkdir *']}")
 	stderr := w.run("codex", "--", "exec", "go")
 
-	w.requireFurnished(m)
+	w.requireEverything(m)
 	assert.Contains(t, m.result(3), "deny rule")
 	assert.Contains(t, m.result(4), "Rejected")
 	assert.Contains(t, m.result(5), "check-passed")

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// lastWords is what the model says when its script has ended.
-const lastWords = "stand-in-finished"
+// finalAnswer is what the model says when its script has ended.
+const finalAnswer = "stand-in-finished"
 
 // A step is one tool call of a script.
 type step struct {
@@ -132,7 +132,8 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (m *model) next(asked request, body []byte, headers http.Header) (id string, _ *step) {
 	offersTools, results := len(asked.Tools) > 0, map[string]string{}
 	for _, item := range asked.Input {
-		if offersTools = offersTools || item.Type == "additional_tools"; item.Output != nil {
+		offersTools = offersTools || item.Type == "additional_tools"
+		if item.Output != nil {
 			results[item.CallID] = textOf(item.Output)
 		}
 	}
@@ -181,7 +182,7 @@ func encode(value any) []byte {
 }
 
 func messageEvents(id string, call *step) []event {
-	block, delta, stop := part{Type: "text", Text: new("")}, part{Type: "text_delta", Text: new(lastWords)}, "end_turn"
+	block, delta, stop := part{Type: "text", Text: new("")}, part{Type: "text_delta", Text: new(finalAnswer)}, "end_turn"
 	if call != nil {
 		block, delta, stop = part{Type: "tool_use", ID: id, Name: call.tool, Input: []byte("{}")}, part{Type: "input_json_delta", PartialJSON: call.input}, "tool_use"
 		if call.server != "" {
@@ -199,7 +200,7 @@ func messageEvents(id string, call *step) []event {
 }
 
 func responseEvents(id string, call *step) []event {
-	item := part{Type: "message", ID: "msg_" + id, Role: "assistant", Content: encode([]part{{Type: "output_text", Text: new(lastWords)}})}
+	item := part{Type: "message", ID: "msg_" + id, Role: "assistant", Content: encode([]part{{Type: "output_text", Text: new(finalAnswer)}})}
 	if call != nil {
 		item = part{Type: "function_call", CallID: id, Name: call.tool, Arguments: encode(call.input)}
 		if call.server != "" {

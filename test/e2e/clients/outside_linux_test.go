@@ -42,7 +42,7 @@ func (w world) requireWorkflow(m *model) {
 func (w world) claude(m *model, args ...string) {
 	w.t.Helper()
 	env := []string{"ANTHROPIC_BASE_URL=" + m.URL, "ANTHROPIC_API_KEY=sk-ant-made-up", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"}
-	require.Contains(w.t, w.client(env, "claude", append([]string{"-p", "go", "--allowedTools", "mcp__sandbox"}, args...)...), lastWords)
+	require.Contains(w.t, w.client(env, "claude", append([]string{"-p", "go", "--allowedTools", "mcp__sandbox"}, args...)...), finalAnswer)
 }
 
 func (w world) codex(m *model, settings ...string) {
@@ -52,7 +52,7 @@ func (w world) codex(m *model, settings ...string) {
 		fmt.Sprintf(`model_providers.standin={name="standin",base_url="%s/v1",env_key="STANDIN_KEY",wire_api="responses"}`, m.URL)) {
 		args = append(args, "-c", setting)
 	}
-	require.Contains(w.t, w.client([]string{"STANDIN_KEY=made-up"}, "codex", append(args, "go")...), lastWords)
+	require.Contains(w.t, w.client([]string{"STANDIN_KEY=made-up"}, "codex", append(args, "go")...), finalAnswer)
 }
 
 // serveArgs is JSON, which is TOML too.

@@ -80,7 +80,7 @@ workspace:
 
 	w.Await("a question", func() bool { return strings.Contains(term.screen(), "toproceed?") })
 	assert.Contains(t, w.Run("audit"), "mkdir asked")
-	term.press("\r", lastWords)
+	term.press("\r", finalAnswer)
 	assert.Contains(t, m.result(0), `"touch *"`)
 
 	term.press("/exit", "Exit the")
@@ -94,7 +94,7 @@ func TestCodexOnATerminal(t *testing.T) {
 workspace: {skills: [{file: ~/.codex/config.toml, content: 'projects.%q.trust_level = "trusted"'}]}
 `, m.URL, w.Project))
 	term := w.onTerminal("run", "codex", "--", "go")
-	w.Await("the model's answer", func() bool { return strings.Contains(term.screen(), lastWords) })
+	w.Await("the model's answer", func() bool { return strings.Contains(term.screen(), finalAnswer) })
 	term.press("/quit", "exit Codex")
 	term.press("\r", "1 change to apply: modified answer.txt")
 	require.NoError(t, term.wait())

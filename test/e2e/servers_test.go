@@ -16,7 +16,7 @@ func ownName(c *e2e.Client) string { return c.Call("sandbox", args{"action": "in
 
 func TestEachServerHasItsOwnSandbox(t *testing.T) {
 	w := world(t)
-	idle, first, second := w.Window(), w.Window(), w.Window()
+	idle, first, second := w.ServeOwnSandbox(), w.ServeOwnSandbox(), w.ServeOwnSandbox()
 	_, err := idle.MCP.ListResources(t.Context(), mcp.ListResourcesRequest{})
 	require.NoError(t, err)
 	idle.Call("sandbox", args{"action": "list"})
@@ -37,13 +37,13 @@ func TestAServerThatNamesItsSandboxKeepsOthersOut(t *testing.T) {
 	w := world(t)
 	named := w.Serve("--sandbox", "default")
 	assert.Empty(t, named.Exec("echo shared > work").Notices)
-	assert.Equal(t, "default-2", ownName(w.Window()))
+	assert.Equal(t, "default-2", ownName(w.ServeOwnSandbox()))
 	assert.Equal(t, "shared\n", w.Serve("--sandbox", "default").Sh("cat work"))
 }
 
 func TestARunLeavesAServersSandboxAlone(t *testing.T) {
 	w := harnessWorld(t, "")
-	c := w.Window()
+	c := w.ServeOwnSandbox()
 	c.Sh("true")
 	assert.Contains(t, w.Try("run", "codex", "--", "touch made").Stderr, "sandbox-mcp apply --sandbox default-2")
 	assert.Empty(t, c.Call("diff", nil).Changes())
@@ -51,19 +51,19 @@ func TestARunLeavesAServersSandboxAlone(t *testing.T) {
 
 func TestARestartedServerIsToldOfEarlierWork(t *testing.T) {
 	w := world(t)
-	first, second := w.Window(), w.Window()
+	first, second := w.ServeOwnSandbox(), w.ServeOwnSandbox()
 	first.Sh("touch one")
 	second.Sh("touch two")
 	first.Process.Signal(syscall.SIGKILL)
 	second.Process.Close()
-	notices := strings.Join(w.Window().Exec("true").Notices, "\n")
+	notices := strings.Join(w.ServeOwnSandbox().Exec("true").Notices, "\n")
 	assert.Contains(t, notices, `"default". From before, it has unapplied work in 1 file (one)`)
 	assert.Contains(t, notices, "unapplied work in: default-2")
 }
 
 func TestTheCommandLineDoesNotGuessBetweenAgents(t *testing.T) {
 	w := world(t)
-	first, second := w.Window(), w.Window()
+	first, second := w.ServeOwnSandbox(), w.ServeOwnSandbox()
 	first.Sh("touch one")
 	second.Sh("touch two")
 	refused := w.Try("apply")
