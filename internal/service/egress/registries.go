@@ -3,28 +3,20 @@ package egress
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/json"
-	"fmt"
 	"maps"
 	"net"
 	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/files/mirrors"
 	"sandbox-mcp/internal/policy"
 )
 
-const (
-	// registriesLife is how long an answer of the package managers is believed. Asking takes seconds.
-	registriesLife = 24 * time.Hour
-	registriesFile = "registries.json"
-)
+// findTimeout leaves room for a JVM to start on a busy machine.
+const findTimeout = 30 * time.Second
 
 // Registries is the preset of that name: the registries that the user's own package managers report.
 // They are asked only if the preset is on, and the answer is kept in the state folder. Use one for a
@@ -68,14 +60,14 @@ func (r *Registries) refresh(ctx context.Context, loaded *config.Loaded) error {
 		return nil
 	}
 	// The answer outlives the request that needed it first, so that request must not cut it short.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), surveyTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), findTimeout)
 	defer cancel()
-	found := cachedSurvey(ctx, loaded.Places)
+	found := reportedRegistries(ctx, loaded.Places)
 	compiled, err := loaded.PolicyWithRegistries(r.withAddresses(ctx, found.Hosts))
 	if err != nil {
 		return err
 	}
-	r.loaded, r.expires, r.policy, r.env = loaded, found.Time.Add(registriesLife), compiled, found.Env
+	r.loaded, r.expires, r.policy, r.env = loaded, found.Time.Add(mirrors.MaxAge), compiled, found.Env
 	return nil
 }
 
@@ -105,37 +97,10 @@ func (r *Registries) withAddresses(ctx context.Context, hosts []string) []string
 	return slices.Concat(append(more, hosts)...)
 }
 
-func cachedSurvey(ctx context.Context, places config.Places) survey {
-	path, key := filepath.Join(places.StateDir, registriesFile), settingsKey(places)
-	var found survey
-	if raw, err := os.ReadFile(path); err == nil && json.Unmarshal(raw, &found) == nil &&
-		found.Key == key && time.Since(found.Time).Abs() < registriesLife {
-		return found
+func reportedRegistries(ctx context.Context, places config.Places) mirrors.Registries {
+	hostPort := func(u *url.URL) (string, error) {
+		to, err := targetOf(u)
+		return to.String(), err
 	}
-	found = takeSurvey(ctx, places)
-	found.Key, found.Time = key, time.Now()
-	// The cache only saves time: one that cannot be written, or is read half written, means asking again.
-	if raw, err := json.Marshal(found); err == nil && ctx.Err() == nil && os.MkdirAll(places.StateDir, 0o700) == nil {
-		_ = os.WriteFile(path, raw, 0o600)
-	}
-	return found
-}
-
-// settingsKey changes when one of the package managers' usual variables or files does.
-func settingsKey(places config.Places) string {
-	hash := sha256.New()
-	const version = 2 // of what a survey leaves out
-	fmt.Fprintln(hash, version, pathOutside(places.Project))
-	for _, variable := range slices.Sorted(slices.Values(os.Environ())) {
-		has := func(prefix string) bool { return strings.HasPrefix(strings.ToUpper(variable), prefix) }
-		if slices.ContainsFunc([]string{"NPM_CONFIG_", "PIP_", "GOPROXY=", "GOSUMDB=", "GOENV=", "CARGO_", "MAVEN_"}, has) {
-			fmt.Fprintln(hash, variable)
-		}
-	}
-	for _, name := range []string{".npmrc", ".config/pip/pip.conf", ".pip/pip.conf", ".config/go/env", ".cargo/config.toml", ".cargo/registry/index", ".m2/settings.xml"} {
-		if info, err := os.Stat(filepath.Join(places.Home, name)); err == nil {
-			fmt.Fprintln(hash, name, info.Size(), info.ModTime().UnixNano())
-		}
-	}
-	return fmt.Sprintf("%x", hash.Sum(nil))
+	return mirrors.Finder{Home: places.Home, Project: places.Project, StateDir: places.StateDir, HostPort: hostPort}.Find(ctx)
 }

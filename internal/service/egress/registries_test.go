@@ -42,7 +42,7 @@ func TestRealPackageManagersReportTheirRegistries(t *testing.T) {
 	t.Setenv("GOSUMDB", "sum.test+key https://me:secret@sum.go.test")
 	t.Setenv("MAVEN_OPTS", "-XX:TieredStopAtLevel=1 -Duser.home="+home)
 
-	found := takeSurvey(t.Context(), places)
+	found := reportedRegistries(t.Context(), places)
 	assert.NotContains(t, found.Hosts, "project.test:443")
 	for _, value := range found.Env {
 		assert.NotContains(t, value, "secret")

@@ -16,10 +16,10 @@ import (
 // It reaches every target through a handle and follows no link on the way, because the home, /tmp and
 // the workspace hold whatever an earlier run's commands left there.
 type builder struct {
-	root      int
-	inherited []int
-	scaffolds []int // folders in memory that hold mount points, and become read-only at the end
-	notes     []string
+	root        int
+	inherited   []int
+	tmpfsMounts []int // folders in memory that hold mount points, and become read-only at the end
+	notes       []string
 }
 
 // build carries out the mounts and moves the process into the result.
@@ -29,7 +29,7 @@ func build(mounts []mount, inherited []int) (notes []string, err error) {
 	}
 	b := &builder{inherited: inherited}
 	// A path that starts at the root does not cross a mount on the root itself, so the host's tree stays in reach.
-	if b.root, err = b.scaffold(); err == nil {
+	if b.root, err = b.newTmpfs(); err == nil {
 		err = unix.MoveMount(b.root, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}
 	if err != nil {
@@ -52,7 +52,7 @@ func (b *builder) enter() error {
 	if err := unix.Fchdir(b.root); err != nil {
 		return err
 	}
-	for _, fd := range b.scaffolds {
+	for _, fd := range b.tmpfsMounts {
 		if err := errors.Join(unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}), unix.Close(fd)); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (b *builder) apply(m mount) error {
 		return err
 	}
 	defer unix.Close(tree)
-	point, err := b.reach(m.Target, isFolder(tree), m.Kind == workspace || m.Optional)
+	point, err := b.mountPoint(m.Target, isFolder(tree), m.Kind == workspace || m.Optional)
 	if err != nil {
 		return err
 	}
@@ -100,11 +100,11 @@ func (b *builder) cover(m mount) error {
 	case m.Kind == pin:
 		tree, err = cloneTree(point, "")
 	case m.Kind == freeze:
-		tree, err = restricted(point, "", sealed)
+		tree, err = restricted(point, "", readOnlyFlags)
 	case isFolder(point):
 		tree, err = b.source(mount{Kind: empty})
 	default:
-		tree, err = restricted(unix.AT_FDCWD, "/dev/null", sealed) // Without devices, it cannot be opened.
+		tree, err = restricted(unix.AT_FDCWD, "/dev/null", readOnlyFlags) // Without devices, it cannot be opened.
 	}
 	if err != nil {
 		return err
@@ -114,7 +114,7 @@ func (b *builder) cover(m mount) error {
 }
 
 func (b *builder) link(m mount) error {
-	parent, err := b.reach(filepath.Dir(m.Target), true, false)
+	parent, err := b.mountPoint(filepath.Dir(m.Target), true, false)
 	if err != nil {
 		return err
 	}
@@ -145,8 +145,9 @@ func (b *builder) open(path string) (int, error) {
 	})
 }
 
-// reach returns a handle on a mount point, which it makes if need be. With force, whatever is in the way moves aside.
-func (b *builder) reach(path string, folder, force bool) (int, error) {
+// mountPoint returns a handle on a mount point, and makes it if it is missing. With force, anything in the way is
+// renamed.
+func (b *builder) mountPoint(path string, folder, force bool) (int, error) {
 	point, err := b.open(path)
 	if err == nil {
 		if fileType(point) != unix.S_IFLNK && isFolder(point) == folder {
@@ -154,7 +155,7 @@ func (b *builder) reach(path string, folder, force bool) (int, error) {
 		}
 		_ = unix.Close(point)
 	}
-	parent, parentErr := b.reach(filepath.Dir(path), true, force)
+	parent, parentErr := b.mountPoint(filepath.Dir(path), true, force)
 	if parentErr != nil {
 		return -1, parentErr
 	}
@@ -165,19 +166,19 @@ func (b *builder) reach(path string, folder, force bool) (int, error) {
 	case errors.Is(err, unix.EEXIST) && force:
 		err = moveAside(parent, name)
 	case errors.Is(err, unix.EROFS), errors.Is(err, unix.EACCES):
-		err = b.unfold(filepath.Dir(path), parent)
+		err = b.replaceWithTmpfs(filepath.Dir(path), parent)
 	case err == nil:
 		return b.open(path)
 	}
 	if err != nil {
 		return -1, err
 	}
-	return b.reach(path, folder, false)
+	return b.mountPoint(path, folder, false)
 }
 
-// unfold replaces a read-only folder with a scaffold that has the same entries, so that it can take one more.
-// A folder that the sandbox may not read becomes an empty one.
-func (b *builder) unfold(path string, folder int) error {
+// replaceWithTmpfs covers a read-only folder with a tmpfs that has the same entries, so that one more can be added. A
+// folder that the sandbox may not read becomes empty.
+func (b *builder) replaceWithTmpfs(path string, folder int) error {
 	var names []string
 	if fd, err := unix.Openat(folder, ".", unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
 		dir := os.NewFile(uintptr(fd), path)
@@ -186,23 +187,23 @@ func (b *builder) unfold(path string, folder int) error {
 			return err
 		}
 	}
-	scaffold, err := b.scaffold()
+	tmpfs, err := b.newTmpfs()
 	if err != nil {
 		return err
 	}
-	if err := attach(scaffold, folder); err != nil {
+	if err := attach(tmpfs, folder); err != nil {
 		return err
 	}
 	for _, name := range names {
 		// The host may have removed it since the listing.
-		if err := carry(folder, scaffold, name); err != nil && !errors.Is(err, unix.ENOENT) {
+		if err := copyEntry(folder, tmpfs, name); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	}
 	return nil
 }
 
-func carry(from, to int, name string) error {
+func copyEntry(from, to int, name string) error {
 	if text, err := readLink(from, name); err == nil {
 		return unix.Symlinkat(text, to, name)
 	}

@@ -28,16 +28,16 @@ const (
 // A group is a cgroup of one sandbox. Controller is "" in version 2, where one group has them all.
 type group struct{ Path, Controller string }
 
-// A demand is one limit, as the files to write in each version. Only the first file must exist.
-type demand struct {
+// A cgroupLimit is one limit, as the files to write in each version of cgroups. Only the first file must exist.
+type cgroupLimit struct {
 	controller, text string
 	v1, v2           [][2]string
 }
 
-func demands(r provider.Resources) (all []demand) {
+func cgroupLimits(r provider.Resources) (all []cgroupLimit) {
 	if r.Memory > 0 {
 		size := strconv.FormatInt(r.Memory, 10)
-		all = append(all, demand{
+		all = append(all, cgroupLimit{
 			"memory", fmt.Sprintf("memory %g MiB", float64(r.Memory)/(1<<20)),
 			[][2]string{{"memory.limit_in_bytes", size}, {"memory.memsw.limit_in_bytes", size}},
 			[][2]string{{"memory.max", size}, {"memory.swap.max", "0"}},
@@ -45,7 +45,7 @@ func demands(r provider.Resources) (all []demand) {
 	}
 	if r.CPUs > 0 {
 		quota := max(int64(r.CPUs*cpuPeriod), minCPUQuota)
-		all = append(all, demand{
+		all = append(all, cgroupLimit{
 			"cpu", fmt.Sprintf("cpus %g", r.CPUs),
 			[][2]string{{"cpu.cfs_quota_us", strconv.FormatInt(quota, 10)}},
 			[][2]string{{"cpu.max", fmt.Sprint(quota, cpuPeriod)}},
@@ -53,7 +53,7 @@ func demands(r provider.Resources) (all []demand) {
 	}
 	if r.PIDs > 0 {
 		files := [][2]string{{"pids.max", strconv.FormatInt(r.PIDs, 10)}}
-		all = append(all, demand{"pids", fmt.Sprint("pids ", r.PIDs), files, files})
+		all = append(all, cgroupLimit{"pids", fmt.Sprint("pids ", r.PIDs), files, files})
 	}
 	return all
 }
@@ -75,14 +75,14 @@ type hierarchy struct{ root, membership string }
 func (h hierarchy) limit(folder onhost.Folder, pid int, resources provider.Resources) (groups []group, notes []string) {
 	sum := sha256.Sum256([]byte(folder))
 	name := fmt.Sprintf("sandbox-mcp-%x", sum[:8])
-	for _, d := range demands(resources) {
+	for _, d := range cgroupLimits(resources) {
 		g, err := h.parent(d.controller)
 		if err == nil {
 			g.Path = filepath.Join(g.Path, name)
-			err = g.impose(folder, d, pid)
+			err = g.apply(folder, d, pid)
 		}
 		if err != nil && d.controller == "pids" {
-			continue // The guest holds that limit.
+			continue // The guest enforces that limit itself.
 		} else if err != nil {
 			notes = append(notes, fmt.Sprintf("the limit %s is not in force (%v); start sandbox-mcp with "+
 				"`systemd-run --user --scope` on a system that delegates this controller, or use the provider docker", d.text, err))
@@ -124,7 +124,7 @@ func (h hierarchy) parent(controller string) (group, error) {
 	return group{}, fmt.Errorf("no cgroup of this user's has the %s controller", controller)
 }
 
-func (g group) impose(folder onhost.Folder, d demand, pid int) error {
+func (g group) apply(folder onhost.Folder, d cgroupLimit, pid int) error {
 	// The record comes first, so that no crash leaves a group that nothing knows of.
 	if err := os.WriteFile(folder.Path(groupsFile), []byte(read(folder.Path(groupsFile))+g.Path+"\n"), 0o600); err != nil {
 		return err

@@ -119,31 +119,31 @@ func (p *Provider) Inspect(ctx context.Context, project string, resources provid
 	if err != nil {
 		return found, err
 	}
-	v, err := p.driver.newView(onhost.Folder(dir), spec)
+	plan, err := p.driver.newMountPlan(onhost.Folder(dir), spec)
 	if err != nil {
 		return found, err
 	}
-	found = v.inspect()
+	found = plan.inspect()
 	found.Limits, found.Notes = provider.Resources(info.Limits), info.Notes
 	return found, nil
 }
 
-func (v *view) inspect() (found Inspection) {
+func (plan *mountPlan) inspect() (found Inspection) {
 	for _, path := range systemFolders() {
-		v.add(mount{Kind: readOnly, Source: path, Target: path})
+		plan.add(mount{Kind: readOnly, Source: path, Target: path})
 	}
-	v.add(mount{Kind: writable, Target: v.home})
-	v.addToolchains()
-	v.arrange()
-	for _, m := range v.mounts {
+	plan.add(mount{Kind: writable, Target: plan.home})
+	plan.addToolchains()
+	plan.sortAndPrune()
+	for _, m := range plan.mounts {
 		if m.Optional && m.Kind == readOnly || m.Kind == programs {
 			found.Toolchains = append(found.Toolchains, m.Target)
 		} else if m.Kind == overlay {
 			found.Caches = append(found.Caches, m.Target)
 		}
 	}
-	for _, file := range v.settingsFiles() {
-		found.Settings = append(found.Settings, file.path)
+	for _, file := range plan.user().Files(plan.variables["HOME"]) {
+		found.Settings = append(found.Settings, file.Path)
 	}
 	return found
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // machineSettings lists the files in which an administrator may leave a token for all users.
-func (v *view) machineSettings() []string {
+func (plan *mountPlan) machineSettings() []string {
 	patterns := []string{
 		"/etc/pip.conf", "/etc/xdg/pip/pip.conf", "/etc/uv/uv.toml", "/etc/conda/*condarc", "/etc/npmrc", "/etc/yarnrc", "/etc/gemrc",
 		"/etc/gitconfig", "/etc/maven/settings.xml", "/etc/wgetrc", "/etc/environment", "/etc/profile.d/*",
@@ -24,7 +24,7 @@ func (v *view) machineSettings() []string {
 		paths = append(paths, found...)
 	}
 	// A tool also looks below the prefix that it was installed in.
-	for _, bin := range filepath.SplitList(v.variables["PATH"]) {
+	for _, bin := range filepath.SplitList(plan.variables["PATH"]) {
 		for _, name := range []string{"etc/npmrc", "etc/gitconfig", "pip.conf", ".condarc"} {
 			if path := filepath.Join(filepath.Dir(bin), name); filepath.IsAbs(path) && exists(path) {
 				paths = append(paths, path)
@@ -39,13 +39,13 @@ func (v *view) machineSettings() []string {
 }
 
 // coverCredentials shows a copy without credentials in place of each of the machine's settings files that has some.
-func (v *view) coverCredentials() error {
-	v.exposed = append(v.exposed, "/etc/apt/auth.conf", "/etc/apt/auth.conf.d", "/etc/netrc")
+func (plan *mountPlan) coverCredentials() error {
+	plan.forbidden = append(plan.forbidden, "/etc/apt/auth.conf", "/etc/apt/auth.conf.d", "/etc/netrc")
 	var covers []mount
-	for _, path := range v.machineSettings() {
+	for _, path := range plan.machineSettings() {
 		info, err := os.Stat(path)
-		if err != nil || !info.Mode().IsRegular() || !enclosing(v.mounts, path).showsHost() ||
-			withinAny(path, v.hidden...) || within(path, v.project) || withinAny(path, v.exposed...) {
+		if err != nil || !info.Mode().IsRegular() || !enclosing(plan.mounts, path).showsHost() ||
+			withinAny(path, plan.hidden...) || within(path, plan.project) || withinAny(path, plan.forbidden...) {
 			continue
 		}
 		content := read(path)
@@ -55,20 +55,20 @@ func (v *view) coverCredentials() error {
 		}
 		// A copy would show root's sandbox the rest of a file that it must not read.
 		if os.Geteuid() == 0 && rootOnly(info) {
-			v.exposed = append(v.exposed, path)
+			plan.forbidden = append(plan.forbidden, path)
 			continue
 		}
-		copied := v.own("settings", path)
+		copied := plan.storageFor("settings", path)
 		if err := os.WriteFile(copied, []byte(clean), 0o644); err != nil {
 			return err
 		}
 		covers = append(covers, mount{Kind: readOnly, Source: copied, Target: path})
 	}
-	v.add(covers...)
+	plan.add(covers...)
 	return nil
 }
 
-// cleaned has the last version of each settings file, so that only a process's first sandbox waits for the search.
+// cleaned caches the result for each settings file, so that only a process's first sandbox waits for the search.
 var cleaned cleanedFiles
 
 type cleanedFiles struct{ byPath sync.Map }

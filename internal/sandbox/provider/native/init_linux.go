@@ -19,12 +19,13 @@ import (
 func Init(args []string) int {
 	if len(args) == 1 && args[0] == probeArgument {
 		_, _ = io.Copy(io.Discard, os.Stdin)
-		return onhost.Exit(rehearse())
+		return onhost.Exit(tryIsolation())
 	}
 	return onhost.Exit(serve())
 }
 
-// ownNamespaces keeps a user who types the command from changing the mounts of a real system.
+// ownNamespaces fails outside a sandbox's namespaces, so that a user who types the command does not change the real
+// system's mounts.
 func ownNamespaces() error {
 	if os.Getpid() != 1 || len(strings.Fields(read("/proc/self/uid_map"))) != 3 || !strings.HasSuffix(read("/proc/self/uid_map"), " 1\n") {
 		return errors.New("only sandbox-mcp itself runs " + InitCommand)
@@ -32,7 +33,8 @@ func ownNamespaces() error {
 	return nil
 }
 
-func rehearse() error {
+// tryIsolation takes the steps that a system may forbid, and starts no guest.
+func tryIsolation() error {
 	threads, err := prepare()
 	if err != nil {
 		return err

@@ -5,16 +5,15 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"sandbox-mcp/internal/files/tree"
 )
 
 // maxLinks is the kernel's bound on the links in one path.
 const maxLinks = 40
 
-// within reports whether a clean, absolute path is dir or lies below it. Nothing is within "".
-func within(path, dir string) bool {
-	rest, ok := strings.CutPrefix(path, dir)
-	return ok && dir != "" && (rest == "" || rest[0] == '/' || dir == "/")
-}
+// within is [tree.Within], except that nothing is within "".
+func within(path, dir string) bool { return dir != "" && tree.Within(path, dir) }
 
 func withinAny(path string, dirs ...string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })
@@ -56,4 +55,9 @@ func realPath(path string) string {
 	}
 	resolved, _ := resolve(path)
 	return resolved
+}
+
+func read(path string) string {
+	content, _ := os.ReadFile(path) // A missing file counts as empty.
+	return string(content)
 }

@@ -8,22 +8,22 @@ import (
 )
 
 // addPrograms shows a folder of programs, with what they need from beside it and behind their links.
-func (v *view) addPrograms(dir string, seen map[string]bool) {
+func (plan *mountPlan) addPrograms(dir string, seen map[string]bool) {
 	if !filepath.IsAbs(dir) || !exists(dir) {
 		return
 	}
-	if resolved, links := resolve(dir); withinAny(resolved, v.project, v.bind) || leadsThrough(links, v.project, v.bind) {
-		v.addVirtualenv(dir, seen)
+	if resolved, links := resolve(dir); withinAny(resolved, plan.project, plan.bind) || leadsThrough(links, plan.project, plan.bind) {
+		plan.addVirtualenv(dir, seen)
 		return
 	}
-	v.show(dir)
+	plan.show(dir)
 	dir = realPath(dir)
 	// The distribution's own links stay within the system's folders, and there are thousands.
-	if seen[dir] || v.tooWide(dir) || withinAny(dir, v.hidden...) || withinAny(dir, "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix/store") {
+	if seen[dir] || plan.tooWide(dir) || withinAny(dir, plan.hidden...) || withinAny(dir, "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix/store") {
 		return
 	}
 	seen[dir] = true
-	v.addPrefix(dir)
+	plan.addPrefix(dir)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		if entry.Type() != fs.ModeSymlink {
@@ -31,51 +31,51 @@ func (v *view) addPrograms(dir string, seen map[string]bool) {
 		}
 		// A link to a sibling needs nothing more.
 		if text, err := os.Readlink(filepath.Join(dir, entry.Name())); err == nil && strings.Contains(text, "/") {
-			v.addLinked(filepath.Join(dir, entry.Name()), seen)
+			plan.addLinked(filepath.Join(dir, entry.Name()), seen)
 		}
 	}
 }
 
 // addLinked shows the program that a link leads to, and its installation.
-func (v *view) addLinked(program string, seen map[string]bool) {
+func (plan *mountPlan) addLinked(program string, seen map[string]bool) {
 	if info, err := os.Stat(program); err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
 		return
 	}
-	target := v.admit(program)
+	target := plan.showable(program)
 	if target == "" || withinAny(target, systemFolders()...) {
 		return
 	}
-	v.show(target)
+	plan.show(target)
 	if modules, _, ok := strings.Cut(target, "/node_modules/"); ok {
-		v.show(modules + "/node_modules")
+		plan.show(modules + "/node_modules")
 	} else if dir := filepath.Dir(target); filepath.Base(dir) == "bin" {
-		v.addPrograms(dir, seen)
+		plan.addPrograms(dir, seen)
 	}
 }
 
 // addVirtualenv follows the project's links only to a virtualenv, and to an installation of Python.
-func (v *view) addVirtualenv(bin string, seen map[string]bool) {
+func (plan *mountPlan) addVirtualenv(bin string, seen map[string]bool) {
 	resolved, links := resolve(bin)
-	v.add(links...)
-	if !withinAny(resolved, v.project, v.bind) {
+	plan.add(links...)
+	if !withinAny(resolved, plan.project, plan.bind) {
 		if filepath.Base(resolved) == "bin" && exists(filepath.Dir(resolved), "pyvenv.cfg") {
-			v.addPrograms(resolved, seen)
+			plan.addPrograms(resolved, seen)
 		}
 		return
 	}
 	program, links := resolve(filepath.Join(resolved, "python"))
 	if name := filepath.Base(program); strings.HasPrefix(name, "python") || strings.HasPrefix(name, "pypy") {
 		if found, _ := fs.Glob(os.DirFS(filepath.Join(program, "../..")), "lib*/p*/os.py"); len(found) > 0 {
-			v.add(links...)
-			v.addLinked(program, seen)
+			plan.add(links...)
+			plan.addLinked(program, seen)
 		}
 	}
 }
 
 // addPrefix shows the parts of the installation that a bin folder belongs to. The rest may hold credentials.
-func (v *view) addPrefix(bin string) {
+func (plan *mountPlan) addPrefix(bin string) {
 	prefix := filepath.Dir(bin)
-	if name := filepath.Base(bin); name != "bin" && name != "condabin" || prefix == v.home || withinAny(prefix, systemFolders()...) {
+	if name := filepath.Base(bin); name != "bin" && name != "condabin" || prefix == plan.home || withinAny(prefix, systemFolders()...) {
 		return
 	}
 	parts := []string{"lib", "lib64", "libexec", "include", "pyvenv.cfg"}
@@ -92,6 +92,6 @@ func (v *view) addPrefix(bin string) {
 		parts = append(parts, "share")
 	}
 	for _, part := range parts {
-		v.show(filepath.Join(prefix, part))
+		plan.show(filepath.Join(prefix, part))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -45,13 +46,13 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 
 // Close implements [provider.Provider].
 func (p *Provider) Close() error {
-	return errors.Join(p.Environments.Close(), p.driver.stranger.close())
+	return errors.Join(p.Environments.Close(), p.driver.idMapper.close())
 }
 
 type driver struct {
 	Options
 	host     onhost.Variables
-	stranger stranger
+	idMapper idMapper
 }
 
 // settings are what the first process of a sandbox is told.
@@ -69,14 +70,14 @@ type settings struct {
 }
 
 func (d *driver) Prepare(folder onhost.Folder, spec provider.Spec) error {
-	v, err := d.newView(folder, spec)
+	plan, err := d.newMountPlan(folder, spec)
 	if err != nil {
 		return err
 	}
 	if err := errors.Join(os.Mkdir(folder.Path("home"), 0o700), os.Mkdir(folder.Path("tmp"), 0o700)); err != nil {
 		return err
 	}
-	return errors.Join(os.Chmod(folder.Path("tmp"), 0o777|os.ModeSticky), v.writeSettings())
+	return errors.Join(os.Chmod(folder.Path("tmp"), 0o777|os.ModeSticky), plan.writeSettings())
 }
 
 func (d *driver) Command() (*exec.Cmd, error) {
@@ -88,20 +89,21 @@ func (d *driver) Command() (*exec.Cmd, error) {
 }
 
 func (d *driver) Settings(folder onhost.Folder, spec provider.Spec, pid int) (any, []*os.File, error) {
-	v, err := d.newView(folder, spec)
+	plan, err := d.newMountPlan(folder, spec)
 	if err != nil {
 		return nil, nil, err
 	}
-	// A view of its own, since writing plans mounts. A home that commands have spoilt must not stop the start.
-	if settings, err := d.newView(folder, spec); err == nil {
-		_ = settings.writeSettings()
+	// Writing the settings adds mounts, so it gets a plan of its own. It may fail if commands have damaged the home
+	// folder, which must not stop the start.
+	if scratch, err := d.newMountPlan(folder, spec); err == nil {
+		_ = scratch.writeSettings()
 	}
-	trees := v.addSystem(func(path string) (*os.File, error) { return d.stranger.mount(d.Binary, path) })
+	trees := plan.addSystem(func(path string) (*os.File, error) { return d.idMapper.mount(d.Binary, path) })
 	groups, notes := limit(folder, pid, spec.Resources)
-	err = v.complete(groups)
+	err = plan.complete(groups)
 	return settings{
-		Mounts: v.mounts, Environ: v.variables.Environ(), Root: v.root, State: folder.State(),
-		Linger: spec.Linger, PIDs: pidLimit(spec.Resources.PIDs), Notes: append(v.notes, notes...),
+		Mounts: plan.mounts, Environ: plan.variables.Environ(), Root: plan.root, State: folder.State(),
+		Linger: spec.Linger, PIDs: pidLimit(spec.Resources.PIDs), Notes: append(plan.notes, notes...),
 	}, trees, err
 }
 
@@ -112,8 +114,8 @@ func (*driver) End(ctx context.Context, guest *onhost.Process) error {
 
 func (*driver) Release(folder onhost.Folder) { removeGroups(folder) }
 
-// namespaces keeps the user's ids. The ambient capabilities carry an ordinary user's rights in the new
-// namespaces across exec; overlays keep those on files to copy entries up.
+// namespaces creates the namespaces, with the user's own ids. The ambient capabilities let an ordinary user keep their
+// rights in them across exec. Overlays need those that concern files, to copy entries up.
 func namespaces() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{
 		Setsid: true,
@@ -126,4 +128,17 @@ func namespaces() *syscall.SysProcAttr {
 			unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_CHOWN, unix.CAP_FSETID,
 		},
 	}
+}
+
+// Shows implements [provider.Provider].
+func (p *Provider) Shows(path string) bool { return withinAny(path, p.shown()...) }
+
+// shownFolders lists the system's folders, and the user's toolchains and caches.
+func (d *driver) shownFolders() []string {
+	plan, err := d.newMountPlan("", provider.Spec{Root: workspaceLink})
+	if err != nil {
+		return []string{"/"}
+	}
+	found := plan.inspect()
+	return slices.Concat(systemFolders(), found.Toolchains, found.Caches)
 }

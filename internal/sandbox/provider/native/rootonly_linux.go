@@ -14,9 +14,9 @@ import (
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 )
 
-// A sandbox of root's owns the system's files, and reads them by ownership with no capability. An
-// id-mapped mount takes that ownership away from a whole tree at once. Where the file system has no
-// such mounts, the likely places are searched instead.
+// When root runs a sandbox, its commands own the system's files, and so can read them all without any capability. An
+// id-mapped mount takes that ownership away from a whole tree at once. Where the file system does not support such
+// mounts, the likely folders are searched for files to hide.
 
 const (
 	nobody = 65534
@@ -26,15 +26,15 @@ const (
 	etcEntries = 100_000
 )
 
-// A stranger is a user namespace that knows nothing of root.
-type stranger struct {
+// An idMapper makes id-mapped mounts, with a user namespace in which root has no id.
+type idMapper struct {
 	mutex     sync.Mutex
 	namespace *os.File
 	refused   map[string]error
 }
 
 // mount returns a detached copy of a tree in which root owns nothing.
-func (s *stranger) mount(binary, path string) (tree *os.File, err error) {
+func (s *idMapper) mount(binary, path string) (tree *os.File, err error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if err := s.refused[path]; err != nil {
@@ -49,14 +49,14 @@ func (s *stranger) mount(binary, path string) (tree *os.File, err error) {
 	return tree, err
 }
 
-func (s *stranger) clone(binary, path string) (*os.File, error) {
+func (s *idMapper) clone(binary, path string) (*os.File, error) {
 	fd, err := cloneTree(unix.AT_FDCWD, path)
 	if err != nil {
 		return nil, err
 	}
 	tree := os.NewFile(uintptr(fd), path)
 	if s.namespace == nil {
-		s.namespace, err = newStranger(binary)
+		s.namespace, err = newUserNamespace(binary)
 	}
 	if err == nil {
 		attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(s.namespace.Fd()), Propagation: unix.MS_PRIVATE}
@@ -69,8 +69,8 @@ func (s *stranger) clone(binary, path string) (*os.File, error) {
 	return tree, nil
 }
 
-// newStranger needs a process for a moment, as only a process can make a namespace.
-func newStranger(binary string) (*os.File, error) {
+// newUserNamespace needs a process for a moment, as only a process can make a namespace.
+func newUserNamespace(binary string) (*os.File, error) {
 	cmd, err := onhost.Command(binary, InitCommand, nil)
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func newStranger(binary string) (*os.File, error) {
 	return os.Open(fmt.Sprintf("/proc/%d/ns/user", cmd.Process.Pid))
 }
 
-func (s *stranger) close() error {
+func (s *idMapper) close() error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	if s.namespace == nil {
@@ -101,14 +101,15 @@ func (s *stranger) close() error {
 	return s.namespace.Close()
 }
 
-// hideRootOnly searches those of the likely places that lie in the given folders.
-func (v *view) hideRootOnly(folders []string) {
+// hideRootOnly searches those of the likely folders that lie in the given folders.
+func (plan *mountPlan) hideRootOnly(folders []string) {
 	for path, budget := range map[string]int{"/etc": etcEntries, "/usr/local/etc": etcEntries, "/opt": optEntries} {
-		if path = realPath(path); withinAny(path, folders...) {
-			v.exposed = append(v.exposed, findRootOnly(path, budget)...)
+		path = realPath(path)
+		if withinAny(path, folders...) {
+			plan.forbidden = append(plan.forbidden, findRootOnly(path, budget)...)
 		}
 	}
-	v.notes = append(v.notes, "no id-mapped mounts for "+strings.Join(folders, ", ")+
+	plan.notes = append(plan.notes, "no id-mapped mounts for "+strings.Join(folders, ", ")+
 		": files that only root may read are hidden just in /etc, /usr/local/etc and the top of /opt; run as an ordinary user to hide all")
 }
 

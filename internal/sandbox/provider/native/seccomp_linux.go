@@ -6,7 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The filter is assembled here because the libraries for it build their tables at every start of the program.
+// The filter is assembled by hand. libseccomp needs cgo, and the guest must be static. The libraries in pure Go build
+// their tables of system calls each time the program starts, which every sandbox would wait for.
 
 // Offsets in the kernel's seccomp_data, on a little-endian machine.
 const (
@@ -29,7 +30,8 @@ func forbiddenCalls() []uint32 {
 	}
 }
 
-// absentCalls take their arguments where a filter cannot see them. Programs fall back when told that they do not exist.
+// absentCalls take their arguments in memory, where a filter cannot check them. They fail as if they did not exist, so
+// that programs fall back to older calls.
 func absentCalls() []uint32 {
 	return []uint32{unix.SYS_CLONE3, unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER}
 }

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	plain  = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	sealed = plain | unix.MOUNT_ATTR_RDONLY
+	writableFlags = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnlyFlags = writableFlags | unix.MOUNT_ATTR_RDONLY
 )
 
 // source returns a detached mount with what belongs at a target.
@@ -23,11 +23,11 @@ func (b *builder) source(m mount) (int, error) {
 	case readOnly:
 		if m.Inherited > 0 {
 			tree := b.inherited[m.Inherited-1]
-			return tree, restrict(tree, sealed)
+			return tree, restrict(tree, readOnlyFlags)
 		}
-		return restricted(unix.AT_FDCWD, m.Source, sealed)
+		return restricted(unix.AT_FDCWD, m.Source, readOnlyFlags)
 	case device: // Read-only stops chmod, not writes.
-		return restricted(unix.AT_FDCWD, m.Source, sealed&^unix.MOUNT_ATTR_NODEV)
+		return restricted(unix.AT_FDCWD, m.Source, readOnlyFlags&^unix.MOUNT_ATTR_NODEV)
 	case writable:
 		if err := os.MkdirAll(m.Source, 0o700); err != nil {
 			return -1, err
@@ -35,7 +35,7 @@ func (b *builder) source(m mount) (int, error) {
 	case overlay, programs:
 		return b.overlay(m)
 	case empty:
-		fd, err := b.scaffold()
+		fd, err := b.newTmpfs()
 		if err != nil {
 			return -1, err
 		}
@@ -43,13 +43,13 @@ func (b *builder) source(m mount) (int, error) {
 	case special:
 		return kernelFiles(m.Source)
 	}
-	return restricted(unix.AT_FDCWD, m.Source, plain)
+	return restricted(unix.AT_FDCWD, m.Source, writableFlags)
 }
 
-func (b *builder) scaffold() (int, error) {
-	fd, err := newFileSystem("tmpfs", plain, "mode=755")
+func (b *builder) newTmpfs() (int, error) {
+	fd, err := newFileSystem("tmpfs", writableFlags, "mode=755")
 	if err == nil {
-		b.scaffolds = append(b.scaffolds, fd)
+		b.tmpfsMounts = append(b.tmpfsMounts, fd)
 	}
 	return fd, err
 }
@@ -59,18 +59,20 @@ func kernelFiles(fileSystem string) (int, error) {
 	case "devpts":
 		return newFileSystem(fileSystem, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode=666", "mode=620")
 	case "proc":
-		return newFileSystem(fileSystem, plain|unix.MOUNT_ATTR_NOEXEC)
+		return newFileSystem(fileSystem, writableFlags|unix.MOUNT_ATTR_NOEXEC)
 	case "sysfs":
-		return newFileSystem(fileSystem, sealed|unix.MOUNT_ATTR_NOEXEC)
+		return newFileSystem(fileSystem, readOnlyFlags|unix.MOUNT_ATTR_NOEXEC)
 	}
 	// No process is charged for these files, so killing one would not bring the memory back.
-	return newFileSystem(fileSystem, plain, "mode=1777", "size=25%")
+	return newFileSystem(fileSystem, writableFlags, "mode=1777", "size=25%")
 }
 
-// overlay falls back to the upper layer alone: a cache that is empty at first, and lasts.
+// overlay mounts a cache with a private upper layer. Without overlayfs it mounts that layer alone, so the cache starts
+// empty but persists.
 func (b *builder) overlay(m mount) (int, error) {
 	upper, work := filepath.Join(m.Layer, "upper"), filepath.Join(m.Layer, "work")
-	// A volatile overlay does not sync the whole disk when it goes, and leaves a mark against reuse of its work folder.
+	// A volatile overlay does not sync the whole disk when it is unmounted. It leaves a mark that forbids reusing its
+	// work folder, so that is made anew.
 	if err := errors.Join(onhost.RemoveTree(work), os.MkdirAll(work, 0o700), os.MkdirAll(upper, 0o755)); err != nil {
 		return -1, err
 	}
@@ -84,15 +86,15 @@ func (b *builder) overlay(m mount) (int, error) {
 		defer unix.Close(fd)
 		options = append(options, fmt.Sprintf("%s=/proc/self/fd/%d", layer[0], fd))
 	}
-	tree, err := newFileSystem("overlay", plain, options...)
+	tree, err := newFileSystem("overlay", writableFlags, options...)
 	if err == nil {
 		return tree, nil
 	}
 	if m.Kind == programs {
-		return restricted(unix.AT_FDCWD, m.Source, sealed)
+		return restricted(unix.AT_FDCWD, m.Source, readOnlyFlags)
 	}
 	b.notes = append(b.notes, fmt.Sprintf("no overlayfs for %s (%v): that cache starts empty", m.Target, err))
-	return restricted(unix.AT_FDCWD, realPath(upper), plain)
+	return restricted(unix.AT_FDCWD, realPath(upper), writableFlags)
 }
 
 func newFileSystem(name string, attributes int, options ...string) (int, error) {

@@ -20,13 +20,13 @@ func systemFolders() []string {
 	}
 }
 
-// addSystem shows the system's folders. Root gets each through asStranger, and the mounts that this made
-// are returned for the first process to inherit.
-func (v *view) addSystem(asStranger func(path string) (*os.File, error)) (inherited []*os.File) {
+// addSystem shows the system's folders. For root, each is mounted through idMapped, and those mounts are returned for
+// the sandbox's first process to inherit.
+func (plan *mountPlan) addSystem(idMapped func(path string) (*os.File, error)) (inherited []*os.File) {
 	var folders, unmapped []string
 	for _, path := range systemFolders() {
 		if exists(path) {
-			folders = append(folders, v.follow(path))
+			folders = append(folders, plan.follow(path))
 		}
 	}
 	for i, path := range folders {
@@ -35,24 +35,24 @@ func (v *view) addSystem(asStranger func(path string) (*os.File, error)) (inheri
 		}
 		m := mount{Kind: readOnly, Source: path, Target: path}
 		if os.Geteuid() == 0 {
-			if tree, err := asStranger(path); err == nil {
+			if tree, err := idMapped(path); err == nil {
 				inherited = append(inherited, tree)
 				m.Inherited = len(inherited)
 			} else {
 				unmapped = append(unmapped, path)
 			}
 		}
-		v.add(m)
+		plan.add(m)
 	}
 	if len(unmapped) > 0 {
-		v.hideRootOnly(unmapped)
+		plan.hideRootOnly(unmapped)
 	}
 	return inherited
 }
 
 // addKernel adds /dev, /proc and /sys.
-func (v *view) addKernel(groups []group) {
-	v.add(
+func (plan *mountPlan) addKernel(groups []group) {
+	plan.add(
 		mount{Kind: empty, Target: "/run"},
 		mount{Kind: special, Source: "proc", Target: "/proc"},
 		mount{Kind: special, Source: "devpts", Target: "/dev/pts"},
@@ -62,34 +62,34 @@ func (v *view) addKernel(groups []group) {
 		mount{Kind: link, Source: "/proc/self/fd", Target: "/dev/fd"},
 	)
 	for fd, name := range []string{"stdin", "stdout", "stderr"} {
-		v.add(mount{Kind: link, Source: fmt.Sprint("/proc/self/fd/", fd), Target: "/dev/" + name})
+		plan.add(mount{Kind: link, Source: fmt.Sprint("/proc/self/fd/", fd), Target: "/dev/" + name})
 	}
 	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		if path := "/dev/" + name; exists(path) {
-			v.add(mount{Kind: device, Source: path, Target: path})
+			plan.add(mount{Kind: device, Source: path, Target: path})
 		}
 	}
-	v.add(mount{Kind: hide, Target: "/proc/keys"})
+	plan.add(mount{Kind: hide, Target: "/proc/keys"})
 	if os.Geteuid() == 0 {
-		v.guardKernel()
+		plan.guardKernel()
 	} else {
-		v.add(mount{Kind: freeze, Target: "/proc/sys"})
+		plan.add(mount{Kind: freeze, Target: "/proc/sys"})
 	}
 	// Runtimes size their heaps and thread pools by these files, and the guest reads there which limit was hit.
 	if len(groups) > 0 && groups[0].Controller != "" {
-		v.add(mount{Kind: empty, Target: cgroupRoot})
+		plan.add(mount{Kind: empty, Target: cgroupRoot})
 	}
 	for _, g := range groups {
-		v.add(mount{Kind: readOnly, Source: g.Path, Target: filepath.Join(cgroupRoot, g.Controller)})
+		plan.add(mount{Kind: readOnly, Source: g.Path, Target: filepath.Join(cgroupRoot, g.Controller)})
 	}
 }
 
 // guardKernel covers what root may read, write or chmod by ownership alone, with no capability.
-func (v *view) guardKernel() {
+func (plan *mountPlan) guardKernel() {
 	for _, path := range []string{"/sys/firmware", "/sys/devices/virtual/dmi", "/sys/devices/virtual/powercap", "/sys/kernel/slab", "/sys/module"} {
-		v.add(mount{Kind: hide, Target: path})
+		plan.add(mount{Kind: hide, Target: path})
 	}
-	v.add(mount{Kind: freeze, Target: "/proc/sys"})
+	plan.add(mount{Kind: freeze, Target: "/proc/sys"})
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if name := entry.Name(); name[0] <= '9' || name == "keys" || entry.Type() == fs.ModeSymlink {
@@ -99,17 +99,17 @@ func (v *view) guardKernel() {
 		if info, err := entry.Info(); err != nil || rootOnly(info) {
 			m.Kind = hide
 		}
-		v.add(m)
+		plan.add(m)
 	}
 }
 
-// addIdentity lets programs look up the sandbox's host name, a user whom only a directory service knows,
-// and a home that is not at its usual path.
-func (v *view) addIdentity() error {
+// addIdentity writes the /etc/hosts and /etc/passwd that programs need to look up the sandbox's host name, a user whom
+// only a directory service knows, and a home folder that is not at its usual path.
+func (plan *mountPlan) addIdentity() error {
 	files := map[string][]byte{"hosts": []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n")}
 	users, _ := os.ReadFile("/etc/passwd")
-	if !bytes.Contains(users, fmt.Appendf(nil, ":x:%d:", os.Geteuid())) || v.home == spareHome {
-		name := v.variables["USER"]
+	if !bytes.Contains(users, fmt.Appendf(nil, ":x:%d:", os.Geteuid())) || plan.home == fallbackHome {
+		name := plan.variables["USER"]
 		if name == "" || strings.ContainsAny(name, ":\n") {
 			name = "user"
 		}
@@ -121,16 +121,16 @@ func (v *view) addIdentity() error {
 				others = append(others, line...)
 			}
 		}
-		files["passwd"] = fmt.Appendf(nil, "%s:x:%d:%d::%s:/bin/sh\n%s", name, os.Geteuid(), os.Getegid(), v.home, others)
+		files["passwd"] = fmt.Appendf(nil, "%s:x:%d:%d::%s:/bin/sh\n%s", name, os.Geteuid(), os.Getegid(), plan.home, others)
 	}
 	for name, content := range files {
 		if !exists("/etc", name) {
 			continue
 		}
-		if err := os.WriteFile(v.folder.Path(name), content, 0o644); err != nil {
+		if err := os.WriteFile(plan.folder.Path(name), content, 0o644); err != nil {
 			return err
 		}
-		v.add(mount{Kind: readOnly, Source: v.folder.Path(name), Target: v.follow("/etc/" + name)})
+		plan.add(mount{Kind: readOnly, Source: plan.folder.Path(name), Target: plan.follow("/etc/" + name)})
 	}
 	return nil
 }

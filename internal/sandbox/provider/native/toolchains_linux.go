@@ -2,15 +2,19 @@ package native
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+
+	"sandbox-mcp/internal/files/mirrors"
+	"sandbox-mcp/internal/support/text"
 )
 
-// A place is where a tool keeps something.
-type place struct {
+// A toolFolder is where a tool keeps its programs or its cache.
+type toolFolder struct {
 	variable string   // moves it, if the tool has one
 	usual    string   // its path in the home folder
 	shown    []string // parts to show read-only; "." is all
@@ -19,9 +23,9 @@ type place struct {
 	written  bool     // the tool writes beside those parts, so the folder itself must be private
 }
 
-func places() []place {
+func toolFolders() []toolFolder {
 	all := []string{"."}
-	return []place{
+	return []toolFolder{
 		{variable: "NVM_DIR", usual: ".nvm", shown: all},
 		{variable: "VOLTA_HOME", usual: ".volta", shown: []string{"bin", "tools"}, written: true},
 		{variable: "FNM_DIR", usual: ".local/share/fnm", shown: all},
@@ -55,46 +59,46 @@ func places() []place {
 }
 
 // addToolchains shows the user's tools and caches, and sets the variables that lead to them.
-func (v *view) addToolchains() {
-	path := filepath.SplitList(v.variables["PATH"])
-	moved := v.movedPlaces()
-	for _, p := range places() {
-		v.addPlace(p, v.locate(p, moved, path))
+func (plan *mountPlan) addToolchains() {
+	path := filepath.SplitList(plan.variables["PATH"])
+	moved := plan.user().MovedCaches()
+	for _, p := range toolFolders() {
+		plan.addToolFolder(p, plan.locate(p, moved, path))
 	}
-	if repository := v.mavenRepository(); repository != "" {
-		v.cache(repository, overlay)
+	if repository := plan.user().MavenRepository(); repository != "" {
+		plan.cache(repository, overlay)
 	}
-	for _, local := range v.namedInSettings() {
-		v.show(local)
+	for _, local := range plan.user().LocalPaths() {
+		plan.show(local)
 	}
 	// These name whole installations, or public certificates.
 	for _, name := range []string{
 		"GOROOT", "JAVA_HOME", "MAVEN_HOME", "M2_HOME", "GRADLE_HOME", "ANDROID_HOME", "DOTNET_ROOT", "ASDF_DIR", "LOCALE_ARCHIVE",
 		"SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT",
 	} {
-		v.show(v.host[name])
+		plan.show(plan.host[name])
 	}
 	for _, name := range []string{"VIRTUAL_ENV", "CONDA_PREFIX", "HOMEBREW_PREFIX"} {
-		if prefix := v.host[name]; prefix != "" {
+		if prefix := plan.host[name]; prefix != "" {
 			path = append(path, filepath.Join(prefix, "bin"))
 		}
 	}
-	if v.project != "" {
-		path = append(path, filepath.Join(v.project, ".venv/bin"), filepath.Join(v.project, "venv/bin"))
+	if plan.project != "" {
+		path = append(path, filepath.Join(plan.project, ".venv/bin"), filepath.Join(plan.project, "venv/bin"))
 	}
 	seen := map[string]bool{}
 	for _, dir := range path {
-		v.addPrograms(dir, seen)
+		plan.addPrograms(dir, seen)
 	}
 }
 
-// locate finds a place on the host: by its variable, in the home folder, or else in the home that PATH leads to.
-func (v *view) locate(p place, moved map[string]string, path []string) string {
-	if set := cmp.Or(v.host[p.variable], v.host[strings.ToUpper(p.variable)], moved[p.variable]); set != "" {
+// locate finds a tool's folder on the host: by its variable, in the home folder, or else in the home that PATH leads to.
+func (plan *mountPlan) locate(p toolFolder, moved map[string]string, path []string) string {
+	if set := cmp.Or(plan.host[p.variable], plan.host[strings.ToUpper(p.variable)], moved[p.variable]); set != "" {
 		first, _, _ := strings.Cut(set, ":")
 		return first
 	}
-	usual := v.inHome(p.usual)
+	usual := plan.user().InHome(p.usual)
 	if p.usual == "" || len(p.cached) > 0 || exists(usual) {
 		return usual
 	}
@@ -110,78 +114,64 @@ func (v *view) locate(p place, moved map[string]string, path []string) string {
 	return usual
 }
 
-// inHome returns the host's path for one in the home folder, which the XDG variables may have moved.
-func (v *view) inHome(name string) string {
-	for prefix, variable := range map[string]string{
-		".cache/": "XDG_CACHE_HOME", ".config/": "XDG_CONFIG_HOME", ".local/share/": "XDG_DATA_HOME", ".local/state/": "XDG_STATE_HOME",
-	} {
-		if rest, ok := strings.CutPrefix(name, prefix); ok && filepath.IsAbs(v.host[variable]) {
-			return filepath.Join(v.host[variable], rest)
-		}
-	}
-	if name == "" || !filepath.IsAbs(v.host["HOME"]) {
-		return ""
-	}
-	return filepath.Join(v.host["HOME"], name)
-}
-
-func (v *view) addPlace(p place, dir string) {
+func (plan *mountPlan) addToolFolder(p toolFolder, dir string) {
 	if !filepath.IsAbs(dir) {
 		return
 	}
-	moved := dir != filepath.Join(v.variables["HOME"], p.usual)
+	moved := dir != filepath.Join(plan.variables["HOME"], p.usual)
 	present := exists(dir)
 	// Left to itself, pnpm starts a new store on the workspace's mount.
-	if p.variable != "" && v.variables[p.variable] == "" && (moved && len(p.cached) > 0 || present && (moved || p.variable == "npm_config_store_dir")) {
-		v.variables[p.variable] = dir
+	if p.variable != "" && plan.variables[p.variable] == "" && (moved && len(p.cached) > 0 || present && (moved || p.variable == "npm_config_store_dir")) {
+		plan.variables[p.variable] = dir
 	}
 	if moved && (p.written || !present && len(p.cached) > 0) {
-		v.private(dir)
+		plan.private(dir)
 	}
 	if !present {
 		return
 	}
 	for _, part := range p.shown {
-		v.show(filepath.Join(dir, part))
+		plan.show(filepath.Join(dir, part))
 	}
 	for _, part := range p.cached {
-		v.cache(filepath.Join(dir, part), overlay)
+		plan.cache(filepath.Join(dir, part), overlay)
 	}
 	if p.programs != "" {
-		v.cache(filepath.Join(dir, p.programs), programs)
+		plan.cache(filepath.Join(dir, p.programs), programs)
 	}
 }
 
-// admit returns the real path of something that may be shown whole, or "".
-func (v *view) admit(path string) string {
+// showable returns the real path of something that may be shown whole, and adds the links that lead to it. It returns
+// "" for anything else.
+func (plan *mountPlan) showable(path string) string {
 	if !filepath.IsAbs(path) {
 		return ""
 	}
 	resolved, links := resolve(path)
-	if v.tooWide(resolved) || withinAny(resolved, v.hidden...) || leadsThrough(links, v.project, v.bind) {
+	if plan.tooWide(resolved) || withinAny(resolved, plan.hidden...) || leadsThrough(links, plan.project, plan.bind) {
 		return ""
 	}
-	v.add(links...)
-	if withinAny(resolved, v.project, v.bind) {
+	plan.add(links...)
+	if withinAny(resolved, plan.project, plan.bind) {
 		return ""
 	}
 	return resolved
 }
 
-// leadsThrough reports whether a link lies in one of the folders. Those of a project may come from a
-// stranger or a sandbox, and lead to anything.
+// leadsThrough reports whether one of the links lies in one of the folders. A link in a project is not trusted: its
+// author or a sandbox could have pointed it at anything.
 func leadsThrough(links []mount, dirs ...string) bool {
 	return slices.ContainsFunc(links, func(m mount) bool { return withinAny(m.Target, dirs...) })
 }
 
 // tooWide reports whether a folder holds far more than tools: it is a home or above one, or has the host's sockets.
-func (v *view) tooWide(path string) bool {
-	for _, wide := range []string{v.home, "/root", "/home", "/tmp", "/var/tmp", "/var/lib", "/dev/shm"} {
+func (plan *mountPlan) tooWide(path string) bool {
+	for _, wide := range []string{plan.home, "/root", "/home", "/tmp", "/var/tmp", "/var/lib", "/dev/shm"} {
 		if within(wide, path) {
 			return true
 		}
 	}
-	switch strings.TrimPrefix(path, v.home) {
+	switch strings.TrimPrefix(path, plan.home) {
 	case "/.config", "/.local", "/.local/share", "/.cache", "/.ssh", "/.cargo":
 		return true
 	}
@@ -189,37 +179,76 @@ func (v *view) tooWide(path string) bool {
 	return parent == "/home" || parent == "/run/user" || withinAny(path, "/proc", "/sys") || within("/run/user", path)
 }
 
-func (v *view) show(path string) {
+func (plan *mountPlan) show(path string) {
 	if !exists(path) {
 		return
 	}
-	if source := v.admit(path); source != "" {
-		v.add(mount{Kind: readOnly, Source: source, Target: source, Optional: true})
+	if source := plan.showable(path); source != "" {
+		plan.add(mount{Kind: readOnly, Source: source, Target: source, Optional: true})
 	}
 }
 
-func (v *view) cache(path string, how kind) {
+func (plan *mountPlan) cache(path string, how kind) {
 	info, err := os.Stat(path)
 	if err != nil || !info.IsDir() {
 		return
 	}
 	// An overlay cannot copy up what another user owns.
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok && int(stat.Uid) != os.Geteuid() {
-		v.show(path)
-	} else if source := v.admit(path); source != "" {
-		v.add(mount{Kind: how, Source: source, Target: source, Layer: v.own("layer", source), Optional: true})
+		plan.show(path)
+	} else if source := plan.showable(path); source != "" {
+		plan.add(mount{Kind: how, Source: source, Target: source, Layer: plan.storageFor("layer", source), Optional: true})
 	}
 }
 
 // private makes a folder outside the home writable and lasting, and returns where it is kept on the host.
-func (v *view) private(path string) string {
-	target := v.follow(path)
-	if rest, ok := strings.CutPrefix(target, v.home); ok && within(target, v.home) {
-		return v.folder.Path("home", rest)
+func (plan *mountPlan) private(path string) string {
+	target := plan.follow(path)
+	if rest, ok := strings.CutPrefix(target, plan.home); ok && within(target, plan.home) {
+		return plan.folder.Path("home", rest)
 	}
-	source := v.own("private", target)
-	if v.admit(target) != "" && !isSystemFolder(target) && target != "/usr/local" {
-		v.add(mount{Kind: writable, Source: source, Target: target, Optional: true})
+	source := plan.storageFor("private", target)
+	if plan.showable(target) != "" && !isSystemFolder(target) && target != "/usr/local" {
+		plan.add(mount{Kind: writable, Source: source, Target: target, Optional: true})
 	}
 	return source
+}
+
+// user returns the settings of the user's package managers.
+func (plan *mountPlan) user() mirrors.Settings { return mirrors.Settings(plan.host) }
+
+// writeSettings gives the sandbox the settings of the user's package managers, without which they would not find their
+// caches. It runs before each start, and writes the files that are missing or blank: a power cut can empty them, and a
+// tool without its settings would turn to another registry.
+func (plan *mountPlan) writeSettings() (err error) {
+	for _, file := range plan.user().Files(plan.variables["HOME"]) {
+		dir, _ := filepath.Rel(string(plan.folder), plan.private(filepath.Dir(file.Path))) // It lies in the folder.
+		top, below, _ := strings.Cut(filepath.Join(dir, filepath.Base(file.Path)), "/")
+		err = errors.Join(err, writeIfBlank(plan.folder.Path(top), below, file.Content))
+	}
+	return err
+}
+
+// writeIfBlank stays within dir, whatever links commands have made there.
+func writeIfBlank(dir, name, content string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if info, err := root.Lstat(name); err == nil {
+		if !info.Mode().IsRegular() || info.Size() > int64(len(content)) {
+			return nil
+		}
+		if kept, err := root.ReadFile(name); err != nil || !text.Blank(kept) {
+			return err
+		}
+	}
+	if err := root.MkdirAll(filepath.Dir(name), 0o700); err != nil {
+		return err
+	}
+	return root.WriteFile(name, []byte(content), 0o600)
 }

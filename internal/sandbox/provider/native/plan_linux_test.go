@@ -262,7 +262,7 @@ func TestRootOnlyFiles(t *testing.T) {
 		m.spec.Root = m.spec.Project
 		provider := m.provider()
 		if !mapped {
-			provider.driver.stranger.refused = map[string]error{"/opt": os.ErrInvalid, "/etc": os.ErrInvalid}
+			provider.driver.idMapper.refused = map[string]error{"/opt": os.ErrInvalid, "/etc": os.ErrInvalid}
 		}
 		box := providertest.Start(t, provider, m.spec)
 		assert.Equal(t, "public", box.Sh("touch mine || exit; cat /etc/shadow "+dir+"/*/file "+dir+"/* file; true"))

@@ -1,4 +1,4 @@
-package native
+package mirrors
 
 import (
 	"cmp"
@@ -11,8 +11,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// These types are the lists of keys that may enter a sandbox: decoding drops all the others. A field of
-// type any is one that the tool takes in several forms.
+// These types list the keys that may enter a sandbox, since decoding drops all the others. A field has the type any if
+// the tool accepts several forms for it.
 
 type cargoSettings struct {
 	Source map[string]struct {
@@ -50,15 +50,15 @@ type cargoSettings struct {
 	} `toml:"http,omitempty"`
 }
 
-func (v *view) cargoHome() string { return cmp.Or(v.host["CARGO_HOME"], v.inHome(".cargo")) }
+func (s Settings) cargoHome() string { return cmp.Or(s["CARGO_HOME"], s.InHome(".cargo")) }
 
-func (v *view) readCargo() string {
-	return cmp.Or(read(v.cargoHome()+"/config"), read(v.cargoHome()+"/config.toml"))
+func (s Settings) readCargo() string {
+	return cmp.Or(read(s.cargoHome()+"/config"), read(s.cargoHome()+"/config.toml"))
 }
 
-func (v *view) cargoPaths() []string {
+func (s Settings) cargoPaths() []string {
 	var settings cargoSettings
-	_ = toml.Unmarshal([]byte(v.readCargo()), &settings) // Cargo reports a bad file itself.
+	_ = toml.Unmarshal([]byte(s.readCargo()), &settings) // Cargo reports a bad file itself.
 	paths := []string{settings.HTTP.CAInfo}
 	for _, source := range settings.Source {
 		paths = append(paths, source.Directory, source.LocalRegistry)
@@ -158,14 +158,14 @@ type mavenRepository struct {
 	Snapshots string `xml:"snapshots>enabled,omitempty"`
 }
 
-func (v *view) readMaven() (settings mavenSettings, ok bool) {
-	text := read(v.inHome(".m2/settings.xml"))
+func (s Settings) readMaven() (settings mavenSettings, ok bool) {
+	text := read(s.InHome(".m2/settings.xml"))
 	ok = text != "" && xml.Unmarshal([]byte(text), &settings) == nil
 	return settings, ok
 }
 
-func (v *view) mavenSettings() string {
-	settings, ok := v.readMaven()
+func (s Settings) mavenSettings() string {
+	settings, ok := s.readMaven()
 	if !ok {
 		return ""
 	}
@@ -173,8 +173,8 @@ func (v *view) mavenSettings() string {
 	return string(filtered) + "\n"
 }
 
-// mavenRepository returns the cache's folder if the settings move it.
-func (v *view) mavenRepository() string {
-	settings, _ := v.readMaven()
-	return strings.ReplaceAll(strings.TrimSpace(settings.LocalRepository), "${user.home}", v.host["HOME"])
+// MavenRepository returns the folder of Maven's cache if the settings move it.
+func (s Settings) MavenRepository() string {
+	settings, _ := s.readMaven()
+	return strings.ReplaceAll(strings.TrimSpace(settings.LocalRepository), "${user.home}", s["HOME"])
 }
