@@ -102,9 +102,9 @@ func TestBadConfigurationAndStateFolder(t *testing.T) {
 	assert.Regexp(t, `(?s)failed +state folder.*--state-dir.*failed +files +line 3`, printed)
 }
 
-func TestJudgeSpace(t *testing.T) {
-	assert.Equal(t, Failed, judgeSpace(1<<20, 0, 0).Status)
-	assert.Equal(t, Warning, judgeSpace(1<<30, 0, 0).Status)
-	assert.Equal(t, Warning, judgeSpace(1<<40, 10, 1<<20).Status)
-	assert.Equal(t, OK, judgeSpace(1<<40, 0, 0).Status)
+func TestCheckSpace(t *testing.T) {
+	assert.Equal(t, Failed, checkSpace(1<<20, 0, 0).Status)
+	assert.Equal(t, Warning, checkSpace(1<<30, 0, 0).Status)
+	assert.Equal(t, Warning, checkSpace(1<<40, 10, 1<<20).Status)
+	assert.Equal(t, OK, checkSpace(1<<40, 0, 0).Status)
 }

@@ -24,8 +24,8 @@ const (
 	enoughInodes = 100_000
 )
 
-// setting returns a number from /proc/sys, or -1 if this system has none of that name.
-func setting(system fs.FS, name string) int64 {
+// sysctl returns a number from /proc/sys, or -1 if this system has none of that name.
+func sysctl(system fs.FS, name string) int64 {
 	content, _ := fs.ReadFile(system, "proc/sys/"+name)
 	value, err := strconv.ParseInt(strings.TrimSpace(string(content)), 10, 64)
 	if err != nil {
@@ -39,7 +39,7 @@ func checkInotify(system fs.FS) (findings []Finding) {
 		name   string
 		enough int64
 	}{{"watches", enoughWatches}, {"instances", enoughInstances}} {
-		value := setting(system, "fs/inotify/max_user_"+limit.name)
+		value := sysctl(system, "fs/inotify/max_user_"+limit.name)
 		if value < 0 {
 			continue
 		}
@@ -81,11 +81,11 @@ func checkDisk(stateDir string) []Finding {
 	if dir == stateDir && info.Mode()&0o077 != 0 {
 		folder.Status, folder.Detail, folder.Remedy = Warning, stateDir+" is open to other users", "chmod 700 "+text.Quote(stateDir)
 	}
-	return []Finding{folder, judgeSpace(int64(disk.Bavail)*int64(disk.Bsize), disk.Ffree, disk.Files)} //nolint:unconvert // Its type differs between systems.
+	return []Finding{folder, checkSpace(int64(disk.Bavail)*int64(disk.Bsize), disk.Ffree, disk.Files)} //nolint:unconvert // Its type differs between systems.
 }
 
-// judgeSpace takes a total of no inodes to mean that the file system makes them as needed.
-func judgeSpace(bytes int64, inodes, totalInodes uint64) Finding {
+// checkSpace checks the free bytes and inodes. A file system that makes inodes as needed reports a total of 0.
+func checkSpace(bytes int64, inodes, totalInodes uint64) Finding {
 	f := Finding{Status: Warning, Subject: "disk", Detail: text.Size(bytes) + " free"}
 	f.Remedy = "remove sandboxes with `sandbox-mcp rm` and run `sandbox-mcp gc`, or " + moveState
 	switch {

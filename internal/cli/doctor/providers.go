@@ -42,7 +42,7 @@ func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []
 			if p.Candidate && chosen.Check == nil {
 				f.Status = Failed
 			}
-			if p.Name == config.ProviderNative && setting(in.System, "kernel/apparmor_restrict_unprivileged_userns") == 1 {
+			if p.Name == config.ProviderNative && sysctl(in.System, "kernel/apparmor_restrict_unprivileged_userns") == 1 {
 				f.Remedy = appArmorRemedy(in.Binary)
 			}
 		case p.Name == chosen.Name && p.unisolated():
@@ -58,8 +58,8 @@ func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []
 	return chosen, findings
 }
 
-// appArmorRemedy lets this one program make namespaces. Commands inherit the profile, but their
-// seccomp filter refuses them new user namespaces.
+// appArmorRemedy returns the commands that let this one program make namespaces. Commands in a sandbox
+// inherit the profile, but their seccomp filter refuses them new user namespaces.
 func appArmorRemedy(binary string) string {
 	pattern := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace(binary)
 	return `sudo tee /etc/apparmor.d/sandbox-mcp >/dev/null <<'END'
@@ -94,8 +94,8 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 	findings := []Finding{
 		{Status: OK, Subject: "limits in force", Detail: describeLimits(found.Limits)},
 		{Status: OK, Subject: "toolchains", Detail: strings.Join(append([]string{"the system's folders"}, found.Toolchains...), "\n")},
-		{Status: OK, Subject: "warm caches", Detail: orNone(found.Caches, "\n")},
-		{Status: OK, Subject: "generated settings", Detail: orNone(found.Settings, "\n")},
+		{Status: OK, Subject: "warm caches", Detail: linesOrNone(found.Caches)},
+		{Status: OK, Subject: "generated settings", Detail: linesOrNone(found.Settings)},
 	}
 	for _, note := range found.Notes {
 		findings = append(findings, Finding{Status: Warning, Subject: p.Name, Detail: note})
@@ -105,14 +105,9 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 
 func describeLimits(r provider.Resources) string { return cmp.Or(service.Limits(r).String(), "none") }
 
-func orNone(items []string, separator string) string {
-	if len(items) == 0 {
-		return "none"
-	}
-	return strings.Join(items, separator)
-}
+func linesOrNone(items []string) string { return cmp.Or(strings.Join(items, "\n"), "none") }
 
-// checkSecrets warns only: a server's environment may have what this shell's lacks.
+// checkSecrets only warns, since the server may have a variable that this shell lacks.
 func checkSecrets(secrets map[string]config.Secret) (findings []Finding) {
 	for _, name := range slices.Sorted(maps.Keys(secrets)) {
 		if _, err := secrets[name].Resolve(); err != nil {

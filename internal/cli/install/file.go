@@ -41,12 +41,12 @@ type File struct {
 	// Diff has only the lines that change, since those around them may hold other servers' secrets.
 	Diff string `json:"diff,omitempty"`
 
-	target  string // Path, with a link at its end followed
-	existed bool
-	before  string
-	doc     *splice.Document
-	receipt receipt
-	spent   bool // an install made it, and nothing is left in it
+	target   string // Path, with a link at its end followed
+	existed  bool
+	before   string
+	doc      *splice.Document
+	receipt  receipt
+	obsolete bool // an install made it, and nothing is left in it
 }
 
 func openFile(path string, request Request) (*File, error) {
@@ -56,7 +56,7 @@ func openFile(path string, request Request) (*File, error) {
 		return nil, err
 	}
 	if f.target != path && !f.existed && request.Scope == ScopeProject {
-		// A stranger's repository could name any file for us to make.
+		// A cloned repository could use such a link to have us create any file.
 		return nil, errs.InvalidArgument.Errorf("%s is a link to %s, which does not exist; make that file, or remove the link", path, f.target)
 	}
 	parse := splice.ParseJSON
@@ -71,22 +71,22 @@ func openFile(path string, request Request) (*File, error) {
 	return f, err
 }
 
-// tidy removes what installs made and nothing uses any more.
-func (f *File) tidy() (err error) {
+// removeEmpty removes the tables and lists that an install made and that are empty again.
+func (f *File) removeEmpty() (err error) {
 	for _, path := range slices.Backward(f.receipt.Made) {
 		if f.doc.IsEmpty(path) {
 			err = errors.Join(err, f.doc.Remove(path))
 		}
 	}
-	f.spent = f.receipt.MadeFile && f.target == f.Path && strings.Trim(f.doc.String(), "{} \t\r\n") == ""
+	f.obsolete = f.receipt.MadeFile && f.target == f.Path && strings.Trim(f.doc.String(), "{} \t\r\n") == ""
 	return err
 }
 
-// settle fills in the exported fields, once all edits are made.
-func (f *File) settle() {
+// compare fills in Operation and Diff, once all edits are made.
+func (f *File) compare() {
 	after := f.doc.String()
 	switch {
-	case f.spent && f.existed:
+	case f.obsolete && f.existed:
 		f.Operation, after = Deleted, ""
 	case after == f.before:
 		f.Operation = Unchanged
@@ -99,7 +99,7 @@ func (f *File) settle() {
 	f.Diff = merge.Unified(f.Path, f.before, after)
 }
 
-// commit writes the file. Its receipt comes before an install and goes after a removal, so that an
+// commit writes the file. An install writes the receipt first, and a removal deletes it last, so that an
 // interruption never leaves a change unrecorded.
 func (f *File) commit(request Request) error {
 	receipt := receiptPath(request.Places, f.Path)
@@ -145,7 +145,7 @@ func (f *File) write(scope string) error {
 }
 
 // followLinks returns the file that path leads to, which need not exist. A rename onto path itself
-// would cut it loose from the user's dotfiles.
+// would replace the link, and the user's dotfiles would no longer apply.
 func followLinks(path string) string {
 	for range maxLinks {
 		target, err := os.Readlink(path)

@@ -57,7 +57,7 @@ type Plan struct {
 // Prepare reads the client's files and works out their new text. It writes nothing.
 func Prepare(request Request) (*Plan, error) {
 	p := &Plan{Client: request.Client, Scope: request.Scope, request: request}
-	c, err := describe(request)
+	c, err := clientFor(request)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func Prepare(request Request) (*Plan, error) {
 		return nil, err
 	}
 	for _, file := range p.Files {
-		file.settle()
+		file.compare()
 	}
 	return p, nil
 }
@@ -87,7 +87,7 @@ func (p *Plan) Apply() error {
 
 func (p *Plan) register(c client) error {
 	err := p.edit(c.file, func(f *File) error {
-		if err := p.claim(f, c.entryPath()); err != nil {
+		if err := p.checkOwner(f, c.entryPath()); err != nil {
 			return err
 		}
 		f.receipt.noteMissing(f.doc, c.servers)
@@ -107,19 +107,19 @@ func (p *Plan) register(c client) error {
 	if c.exclusive.file == "" {
 		return nil
 	}
-	return p.edit(c.exclusive.file, func(f *File) error { return f.receipt.impose(f.doc, c.exclusive) })
+	return p.edit(c.exclusive.file, func(f *File) error { return f.receipt.disableTools(f.doc, c.exclusive) })
 }
 
-// stopAsking leaves the asking to the server's policy, and says so.
+// stopAsking tells the client not to ask before each call, since the server's policy does that, and adds a note.
 func (p *Plan) stopAsking(doc *splice.Document, c client) error {
-	if c.unasked == nil || doc.Has(c.entryPath().Key(c.unasked.Key)) {
+	if c.autoApprove == nil || doc.Has(c.entryPath().Key(c.autoApprove.Key)) {
 		return nil
 	}
-	p.note("The client will not ask before it calls this server, whose own policy does the asking; " + c.unasked.Key + " in the entry sets that.")
-	return doc.Set(c.entryPath().Key(c.unasked.Key), c.unasked.Value)
+	p.note("The client will not ask before it calls this server, whose own policy does the asking; " + c.autoApprove.Key + " in the entry sets that.")
+	return doc.Set(c.entryPath().Key(c.autoApprove.Key), c.autoApprove.Value)
 }
 
-// addForwarded keeps the names that the user, or an install in another project, has listed.
+// addForwarded adds names one by one, to keep those that the user or an install in another project has listed.
 func addForwarded(doc *splice.Document, c client) error {
 	for _, name := range c.forwarded {
 		if err := doc.AddItem(c.entryPath().Key(forwardedKey), name); err != nil {
@@ -132,24 +132,24 @@ func addForwarded(doc *splice.Document, c client) error {
 // unregister gives the client its own tools back first, so that it is never left with none.
 func (p *Plan) unregister(c client) error {
 	if c.exclusive.file != "" && hasReceipt(p.request.Places, c.exclusive.file) {
-		if err := p.edit(c.exclusive.file, func(f *File) error { return f.receipt.lift(f.doc, c.exclusive) }); err != nil {
+		if err := p.edit(c.exclusive.file, func(f *File) error { return f.receipt.restoreTools(f.doc, c.exclusive) }); err != nil {
 			return err
 		}
 	}
 	err := p.edit(c.file, func(f *File) error {
-		if err := p.claim(f, c.entryPath()); err != nil {
+		if err := p.checkOwner(f, c.entryPath()); err != nil {
 			return err
 		}
 		return f.doc.Remove(c.entryPath())
 	})
 	for _, f := range p.Files {
-		err = errors.Join(err, f.tidy())
+		err = errors.Join(err, f.removeEmpty())
 	}
 	return err
 }
 
-// claim makes sure that the entry, if there is one, is this program's. With Force any other goes.
-func (p *Plan) claim(f *File, entry splice.Path) error {
+// checkOwner checks that the entry, if there is one, is this program's. With Force, it removes another program's.
+func (p *Plan) checkOwner(f *File, entry splice.Path) error {
 	words := slices.Concat(f.doc.Words(entry.Key("command")), f.doc.Words(entry.Key("args")))
 	ours := slices.ContainsFunc(words, func(word string) bool {
 		return word == "serve" || word == p.request.Binary || strings.HasPrefix(filepath.Base(word), "sandbox-mcp")
@@ -185,7 +185,8 @@ func (p *Plan) note(sentence string) {
 	}
 }
 
-func describe(r Request) (client, error) {
+// clientFor checks a request, and returns the settings that its client needs.
+func clientFor(r Request) (client, error) {
 	if r.Scope != ScopeUser && r.Scope != ScopeProject {
 		return client{}, errs.InvalidArgument.Errorf("there is no scope %q; use %s or %s", r.Scope, ScopeUser, ScopeProject)
 	}
@@ -198,7 +199,7 @@ func describe(r Request) (client, error) {
 		}
 	}
 	if build, ok := clients()[r.Client]; ok {
-		return build(newSetting(r)), nil
+		return build(newInstallation(r)), nil
 	}
 	remedy := "use one of " + strings.Join(Clients(), ", ")
 	if near := text.Nearest(r.Client, Clients()); near != "" {

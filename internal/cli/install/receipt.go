@@ -15,7 +15,7 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// A receipt tells what installs did to one file apart from what its user did.
+// A receipt records what installs did to one file, so that a removal can tell that from the user's own changes.
 type receipt struct {
 	MadeFile bool          `json:"made_file,omitempty"`
 	Made     []splice.Path `json:"made,omitempty"`     // tables and lists, the outermost first
@@ -72,8 +72,8 @@ func (r *receipt) noteMissing(doc *splice.Document, path splice.Path) {
 	}
 }
 
-// impose switches the tools off, and records what that changed.
-func (r *receipt) impose(doc *splice.Document, e exclusion) error {
+// disableTools switches the client's own tools off, and records what that changed.
+func (r *receipt) disableTools(doc *splice.Document, e exclusion) error {
 	for _, a := range e.values {
 		if doc.Holds(a.path, a.value) {
 			continue
@@ -97,12 +97,12 @@ func (r *receipt) impose(doc *splice.Document, e exclusion) error {
 	return nil
 }
 
-// lift undoes impose. A value that the user has changed since is theirs, and stays.
-func (r *receipt) lift(doc *splice.Document, e exclusion) (err error) {
+// restoreTools undoes disableTools. A value that the user has changed since is theirs, and stays.
+func (r *receipt) restoreTools(doc *splice.Document, e exclusion) (err error) {
 	for _, old := range slices.Backward(r.Replaced) {
-		imposed := slices.ContainsFunc(e.values, func(a assignment) bool { return slices.Equal(a.path, old.Path) && doc.Holds(a.path, a.value) })
+		unchanged := slices.ContainsFunc(e.values, func(a assignment) bool { return slices.Equal(a.path, old.Path) && doc.Holds(a.path, a.value) })
 		switch {
-		case !imposed:
+		case !unchanged:
 		case old.Was == "":
 			err = errors.Join(err, doc.Remove(old.Path))
 		default:

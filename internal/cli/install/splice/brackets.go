@@ -2,7 +2,7 @@ package splice
 
 import "strings"
 
-// noComma is the comma of an item that none follows.
+// noComma is the position of the comma of an item that has none.
 const noComma = -1
 
 // Brackets are a pair with items between commas: an object or array of JSON, or an inline table or
@@ -15,7 +15,7 @@ type brackets struct {
 // An item is an element, or a key with its value.
 type item struct {
 	span
-	comma int
+	comma int // the position of the comma after it
 }
 
 func (b brackets) multiline(src string) bool { return strings.Contains(src[b.start:b.end], "\n") }
@@ -42,7 +42,7 @@ func (b brackets) add(src, text, step string) string {
 	} else if len(b.items) > 0 {
 		text = " " + text
 	}
-	// After any comment, which belongs to the item before it.
+	// It goes after any comment, since that belongs to the item before it.
 	src = insert(src, skipBack(src, b.end-1, spaces), text)
 	if last.comma == noComma {
 		src = insert(src, last.end, ",")
@@ -63,7 +63,7 @@ func (b brackets) remove(src string, index int) string {
 		cut = span{before, after}
 	case index > 0 && !strings.Contains(src[before:cut.start], "\n"):
 		cut.start = before
-	default: // to take the line end before it could pull what follows into a comment
+	default: // keep the line end before it, or what follows could become part of a comment
 		cut.end = after
 	}
 	src = cut.replace(src, "")

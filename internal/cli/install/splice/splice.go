@@ -33,11 +33,11 @@ func (p Path) Under(prefix Path) bool {
 type Value interface{ value() }
 
 type (
-	// A String is text.
+	// A String is a string.
 	String string
 	// A Bool is true or false.
 	Bool bool
-	// Strings is a list of texts.
+	// Strings is a list of strings.
 	Strings []string
 	// An Object is a table, in the order in which it is written.
 	Object []Field
@@ -57,10 +57,10 @@ type Field struct {
 	Value Value
 }
 
-// A syntax parses and edits the text of one format. Its edits get only texts that it has decoded.
+// A syntax parses and edits the text of one format. It is only asked to edit a text that it has decoded.
 type syntax interface {
 	// decode returns a table.
-	decode(src string) (datum, error)
+	decode(src string) (node, error)
 	raw(src string, path Path) Raw
 	// set needs the parent of path to be a table.
 	set(src string, path Path, value Value) string
@@ -73,9 +73,9 @@ type syntax interface {
 // A Document is a file's text, as edited so far. An edit that fails leaves it unchanged.
 type Document struct {
 	syntax syntax
-	mark   string
+	mark   string // the byte order mark, if the file has one
 	src    string
-	tree   datum
+	tree   node
 }
 
 // ParseJSON reads JSON that may have comments and trailing commas, or may be empty.
@@ -105,11 +105,11 @@ func (d *Document) IsEmpty(path Path) bool {
 	return (found.kind == kindTable || found.kind == kindList) && len(found.keys)+len(found.items) == 0
 }
 
-// Words returns the text at path, or the texts of the list there.
+// Words returns the string at path, or the strings of the list there.
 func (d *Document) Words(path Path) (words []string) {
 	found := d.tree.at(path)
-	for _, item := range append([]datum{found}, found.items...) {
-		if item.kind == kindText {
+	for _, item := range append([]node{found}, found.items...) {
+		if item.kind == kindString {
 			words = append(words, item.text)
 		}
 	}
@@ -124,11 +124,11 @@ func (d *Document) Holds(path Path, value Value) bool {
 	found := d.tree.at(path)
 	switch value := value.(type) {
 	case String:
-		return found.isText(string(value))
+		return found.isString(string(value))
 	case Bool:
 		return found.kind == kindOther && found.text == fmt.Sprint(value)
 	case Strings:
-		return found.kind == kindList && slices.EqualFunc(found.items, value, datum.isText)
+		return found.kind == kindList && slices.EqualFunc(found.items, value, node.isString)
 	case Object:
 		return found.kind == kindTable && !slices.ContainsFunc(value, func(f Field) bool { return !d.Holds(path.Key(f.Key), f.Value) })
 	default:
@@ -152,7 +152,7 @@ func (d *Document) Set(path Path, value Value) error {
 	if object, ok := value.(Object); ok && d.Has(path) {
 		return d.merge(path, object)
 	}
-	return d.adopt(path, d.syntax.set(d.src, path, value), func(edited *Document) bool { return edited.Holds(path, value) })
+	return d.accept(path, d.syntax.set(d.src, path, value), func(edited *Document) bool { return edited.Holds(path, value) })
 }
 
 func (d *Document) merge(path Path, object Object) error {
@@ -171,10 +171,10 @@ func (d *Document) Remove(path Path) error {
 	if !d.Has(path) {
 		return nil
 	}
-	return d.adopt(path, d.syntax.remove(d.src, path), func(edited *Document) bool { return !edited.Has(path) })
+	return d.accept(path, d.syntax.remove(d.src, path), func(edited *Document) bool { return !edited.Has(path) })
 }
 
-// AddItem appends a text to the list at path, unless it is in it. It makes a list that is missing.
+// AddItem appends a string to the list at path, unless it is in it. It makes a list that is missing.
 func (d *Document) AddItem(path Path, item string) error {
 	if !d.Has(path) {
 		return d.Set(path, Strings{item})
@@ -186,24 +186,24 @@ func (d *Document) AddItem(path Path, item string) error {
 		return nil
 	}
 	want := append(d.Words(path), item)
-	return d.adopt(path, d.syntax.addItem(d.src, path, item), func(edited *Document) bool { return slices.Equal(edited.Words(path), want) })
+	return d.accept(path, d.syntax.addItem(d.src, path, item), func(edited *Document) bool { return slices.Equal(edited.Words(path), want) })
 }
 
-// RemoveItem removes a text from the list at path, if it is in it.
+// RemoveItem removes a string from the list at path, if it is in it.
 func (d *Document) RemoveItem(path Path, item string) error {
-	index := slices.IndexFunc(d.tree.at(path).items, func(found datum) bool { return found.isText(item) })
+	index := slices.IndexFunc(d.tree.at(path).items, func(found node) bool { return found.isString(item) })
 	if index < 0 {
 		return nil
 	}
 	want := len(d.Words(path)) - 1
-	return d.adopt(path, d.syntax.removeItem(d.src, path, index), func(edited *Document) bool { return len(edited.Words(path)) == want })
+	return d.accept(path, d.syntax.removeItem(d.src, path, index), func(edited *Document) bool { return len(edited.Words(path)) == want })
 }
 
-// adopt takes src as the text if it has the effect that was meant at path, and no other.
-func (d *Document) adopt(path Path, src string, meant func(*Document) bool) error {
+// accept makes src the text, if it passes the check of the edit at path and leaves every other value as it was.
+func (d *Document) accept(path Path, src string, check func(*Document) bool) error {
 	tree, err := d.syntax.decode(src)
 	edited := Document{syntax: d.syntax, mark: d.mark, src: src, tree: tree}
-	if err != nil || !meant(&edited) || !maps.Equal(d.tree.leavesOutside(path), tree.leavesOutside(path)) {
+	if err != nil || !check(&edited) || !maps.Equal(d.tree.leavesOutside(path), tree.leavesOutside(path)) {
 		return errs.InvalidArgument.Errorf("%s is written in a way that cannot be edited without disturbing the rest", path)
 	}
 	*d = edited

@@ -43,11 +43,12 @@ func TestSetThenRemove(t *testing.T) {
 			"{\n  \"s\": {}\n}\n",
 			"{\n  \"s\": {\n    \"new\": {\n      \"command\": \"/bin/x\",\n      \"env\": {\n        \"A\": \"b\"\n      }\n    }\n  }\n}\n",
 		},
-		"json with a repeated key":   {ParseJSON, `{"s": 1, "s": {}}`, `{"s": 1, "s": {` + flat + `}}`},
-		"toml that is empty":         {ParseTOML, "", lines + "\n"},
-		"toml with comments":         {ParseTOML, "# mine\nmodel = 'x' # why\n# end\n", "# mine\nmodel = 'x' # why\n# end\n\n" + lines + "\n"},
-		"toml with no last line end": {ParseTOML, "[s.a]\nx = nan", "[s.a]\nx = nan\n\n" + lines},
-		"toml with CRLF":             {ParseTOML, "[s]\r\n", "[s]\r\n\r\n" + strings.ReplaceAll(lines, "\n", "\r\n") + "\r\n"},
+		"json with a repeated key":            {ParseJSON, `{"s": 1, "s": {}}`, `{"s": 1, "s": {` + flat + `}}`},
+		"json with a last comment in Latin-1": {ParseJSON, "{\"s\":{}} // caf\xe9", "{\"s\":{" + flat + "}} // caf\xe9"},
+		"toml that is empty":                  {ParseTOML, "", lines + "\n"},
+		"toml with comments":                  {ParseTOML, "# mine\nmodel = 'x' # why\n# end\n", "# mine\nmodel = 'x' # why\n# end\n\n" + lines + "\n"},
+		"toml with no last line end":          {ParseTOML, "[s.a]\nx = nan", "[s.a]\nx = nan\n\n" + lines},
+		"toml with CRLF":                      {ParseTOML, "[s]\r\n", "[s]\r\n\r\n" + strings.ReplaceAll(lines, "\n", "\r\n") + "\r\n"},
 		"toml with a header in a string": {
 			ParseTOML, "x = '''\n[s.new]\n'''\n[[t]]\ny = [[1], [2]]\n", "x = '''\n[s.new]\n'''\n[[t]]\ny = [[1], [2]]\n\n" + lines + "\n",
 		},
@@ -123,11 +124,12 @@ func TestRefusedEditsChangeNothing(t *testing.T) {
 func TestBadSyntaxNamesTheLine(t *testing.T) {
 	for _, src := range []string{
 		"\n[]", "{}\n{}", "{\n\"a\" 1}", "{\n\"a\": 1 \"b\": 2}", "{\na: 1}", "{\n\"a\": tru}", "{\n\"a\": \"x", "{\n\"a\\", "{\n,}", "{}\n/* open",
-		"{\n\"a\":" + strings.Repeat("[", 10_000), "\n\xff\xfe{\x00",
+		"{\n\"a\":" + strings.Repeat("[", 10_000_000), "\n\xff\xfe{\x00", "\n/* open", "{\n\"a\": \"s3cr3t\\q\"}",
 	} {
 		_, err := ParseJSON(src)
 		require.ErrorIs(t, err, errs.InvalidArgument, src)
 		require.ErrorContains(t, err, "line 2", src)
+		require.NotContains(t, err.Error(), "s3cr3t")
 	}
 	_, err := ParseTOML("a = 1\nb = \n")
 	require.ErrorContains(t, err, "line 2")

@@ -2,6 +2,7 @@ package splice
 
 import (
 	"encoding/json"
+	"strconv"
 	"strings"
 )
 
@@ -49,7 +50,7 @@ func skip(src string, at int, characters string) int {
 	return len(src) - len(strings.TrimLeft(src[at:], characters))
 }
 
-// quote spells a text in the way that JSON and TOML have in common.
+// quote writes a string in a form that is valid in both JSON and TOML.
 func quote(s string) string {
 	var out strings.Builder
 	encoder := json.NewEncoder(&out)
@@ -58,16 +59,13 @@ func quote(s string) string {
 	return strings.ReplaceAll(strings.TrimSuffix(out.String(), "\n"), "\x7f", `\u007f`)
 }
 
-// spell writes any value but an object, which again JSON and TOML have in common.
-func spell(value Value) string {
+// formatValue writes any value but an object, in a form that is valid in both JSON and TOML.
+func formatValue(value Value) string {
 	switch value := value.(type) {
 	case String:
 		return quote(string(value))
 	case Bool:
-		if value {
-			return "true"
-		}
-		return "false"
+		return strconv.FormatBool(bool(value))
 	case Strings:
 		quoted := make([]string, len(value))
 		for i, word := range value {

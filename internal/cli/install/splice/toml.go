@@ -11,14 +11,14 @@ import (
 
 type tomlSyntax struct{}
 
-func (tomlSyntax) decode(src string) (datum, error) {
+func (tomlSyntax) decode(src string) (node, error) {
 	var tree any
 	err := toml.Unmarshal([]byte(src), &tree)
 	if located, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := located.Position()
 		err = fmt.Errorf("line %d: %w", line, err)
 	}
-	return datum{kind: kindTable, keys: datumOf(tree).keys}, err
+	return node{kind: kindTable, keys: nodeOf(tree).keys}, err
 }
 
 func (tomlSyntax) raw(src string, path Path) Raw {
@@ -28,27 +28,27 @@ func (tomlSyntax) raw(src string, path Path) Raw {
 
 func (tomlSyntax) set(src string, path Path, value Value) string {
 	if pair, ok := findTOML(src, path); ok {
-		return pair.value.replace(src, spellTOML(value))
+		return pair.value.replace(src, formatTOML(value))
 	}
-	var home *tomlTable // the innermost table above path that is written out
-	for _, table := range layOutTOML(src) {
-		if path.Under(table.path) && (home == nil || len(table.path) > len(home.path)) {
-			home = table
+	var parent *tomlTable // the innermost table above path that is written out
+	for _, table := range tomlTables(src) {
+		if path.Under(table.path) && (parent == nil || len(table.path) > len(parent.path)) {
+			parent = table
 		}
 	}
-	depth := len(home.path)
+	depth := len(parent.path)
 	if depth == len(path) {
-		return src // a section cannot become a plain value, and the caller's check says so
+		return src // a section cannot become a plain value, and the caller's check refuses the edit
 	}
-	line := spellKey(path[depth:]) + " = " + spellTOML(value)
+	line := formatKey(path[depth:]) + " = " + formatTOML(value)
 	// TOML forbids a section for a table that dotted keys have begun.
-	dotted := slices.ContainsFunc(home.pairs, func(pair tomlPair) bool { return pair.path.Under(path[:depth+1]) })
+	dotted := slices.ContainsFunc(parent.pairs, func(pair tomlPair) bool { return pair.path.Under(path[:depth+1]) })
 	object, isObject := value.(Object)
 	switch {
-	case home.inline != nil:
-		return home.inline.add(src, line, defaultStep)
+	case parent.inline != nil:
+		return parent.inline.add(src, line, defaultStep)
 	case dotted || !isObject && depth == len(path)-1:
-		return home.addLine(src, line)
+		return parent.addLine(src, line)
 	case isObject:
 		return addSection(src, path, object)
 	}
@@ -76,9 +76,9 @@ func addSection(src string, path Path, object Object) string {
 		path, object = path.Key(object[0].Key), inner
 	}
 	newline := lineEnding(src)
-	section := "[" + spellKey(path) + "]"
+	section := "[" + formatKey(path) + "]"
 	for _, field := range object {
-		section += newline + spellKey(Path{field.Key}) + " = " + spellTOML(field.Value)
+		section += newline + formatKey(Path{field.Key}) + " = " + formatTOML(field.Value)
 	}
 	if src == "" {
 		return section + newline
@@ -87,18 +87,15 @@ func addSection(src string, path Path, object Object) string {
 }
 
 func (tomlSyntax) remove(src string, path Path) string {
-	for {
-		shorter := removeLast(src, path)
-		if shorter == src {
-			return src
-		}
-		src = shorter
+	for before := ""; src != before; {
+		before, src = src, removeLast(src, path)
 	}
+	return src
 }
 
 // removeLast removes the last key or header under path, so that a section is empty before it goes.
 func removeLast(src string, path Path) string {
-	for _, table := range slices.Backward(layOutTOML(src)) {
+	for _, table := range slices.Backward(tomlTables(src)) {
 		for i, pair := range slices.Backward(table.pairs) {
 			switch {
 			case !pair.path.Under(path):
@@ -111,7 +108,7 @@ func removeLast(src string, path Path) string {
 		if table.inline == nil && table.path.Under(path) {
 			start := table.header.start
 			if above := endBefore(src, start); above == startOfLine(src, above) {
-				start = above // with the empty line that set it off
+				start = above // together with the empty line above it
 			}
 			return removeLines(src, start, table.header.end)
 		}
@@ -155,7 +152,7 @@ func (p tomlPair) isStrings(src string) bool {
 	})
 }
 
-func spellKey(path Path) string {
+func formatKey(path Path) string {
 	const bare = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-"
 	parts := slices.Clone(path)
 	for i, part := range parts {
@@ -166,14 +163,14 @@ func spellKey(path Path) string {
 	return parts.String()
 }
 
-func spellTOML(value Value) string {
+func formatTOML(value Value) string {
 	object, ok := value.(Object)
 	if !ok {
-		return spell(value)
+		return formatValue(value)
 	}
 	pairs := make([]string, len(object))
 	for i, field := range object {
-		pairs[i] = spellKey(Path{field.Key}) + " = " + spellTOML(field.Value)
+		pairs[i] = formatKey(Path{field.Key}) + " = " + formatTOML(field.Value)
 	}
 	return "{ " + strings.Join(pairs, ", ") + " }"
 }

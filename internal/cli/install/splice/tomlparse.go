@@ -23,18 +23,18 @@ type tomlPair struct {
 	list  brackets // the value, if it is a list of strings
 }
 
-// layOutTOML finds where everything is written in a text that is known to parse. The top comes first.
-func layOutTOML(src string) []*tomlTable {
+// tomlTables finds where everything is written in a text that is known to parse. The top comes first.
+func tomlTables(src string) []*tomlTable {
 	current := &tomlTable{}
 	tables := []*tomlTable{current}
 	var parser unstable.Parser
 	for parser.Reset([]byte(src)); parser.NextExpression(); {
-		node := parser.Expression()
-		if node.Kind == unstable.KeyValue {
-			tables = append(tables, current.addPair(src, node)...)
+		expr := parser.Expression()
+		if expr.Kind == unstable.KeyValue {
+			tables = append(tables, current.addPair(src, expr)...)
 			continue
 		}
-		path, end := keyOf(node)
+		path, end := keyOf(expr)
 		current = &tomlTable{path: path, header: span{startOfLine(src, end), endOfLine(src, end)}}
 		tables = append(tables, current)
 	}
@@ -42,15 +42,15 @@ func layOutTOML(src string) []*tomlTable {
 }
 
 // addPair records a key with its value, and returns the inline tables in that.
-func (t *tomlTable) addPair(src string, node *unstable.Node) (inner []*tomlTable) {
-	key, keyEnd := keyOf(node)
-	pair := tomlPair{span: spanOf(node), path: slices.Concat(t.path, key)}
+func (t *tomlTable) addPair(src string, expr *unstable.Node) (inner []*tomlTable) {
+	key, keyEnd := keyOf(expr)
+	pair := tomlPair{span: spanOf(expr), path: slices.Concat(t.path, key)}
 	pair.value = span{skip(src, keyEnd, blanks+"="), pair.end}
 	contents := brackets{span: pair.value}
-	if node.Value().Kind == unstable.InlineTable {
+	if expr.Value().Kind == unstable.InlineTable {
 		inner = []*tomlTable{{path: pair.path, inline: &contents}}
 	}
-	for children := node.Value().Children(); children.Next(); {
+	for children := expr.Value().Children(); children.Next(); {
 		child := children.Node()
 		if child.Kind == unstable.KeyValue {
 			inner = append(inner, inner[0].addPair(src, child)...)
@@ -62,13 +62,13 @@ func (t *tomlTable) addPair(src string, node *unstable.Node) (inner []*tomlTable
 	return inner
 }
 
-func spanOf(node *unstable.Node) span {
-	return span{int(node.Raw.Offset), int(node.Raw.Offset + node.Raw.Length)}
+func spanOf(expr *unstable.Node) span {
+	return span{int(expr.Raw.Offset), int(expr.Raw.Offset + expr.Raw.Length)}
 }
 
-// keyOf returns a node's dotted key, and where it ends.
-func keyOf(node *unstable.Node) (path Path, end int) {
-	for parts := node.Key(); parts.Next(); {
+// keyOf returns an expression's dotted key, and where it ends.
+func keyOf(expr *unstable.Node) (path Path, end int) {
+	for parts := expr.Key(); parts.Next(); {
 		path, end = append(path, string(parts.Node().Data)), spanOf(parts.Node()).end
 	}
 	return path, end
@@ -85,7 +85,7 @@ func commaAfter(src string, at int) int {
 }
 
 func findTOML(src string, path Path) (tomlPair, bool) {
-	for _, table := range layOutTOML(src) {
+	for _, table := range tomlTables(src) {
 		for _, pair := range table.pairs {
 			if slices.Equal(pair.path, path) {
 				return pair, true

@@ -1,0 +1,138 @@
+package install
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sandbox-mcp/internal/cli/install/splice"
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider/onhost"
+)
+
+const ngrokToken = "NGROK_AUTHTOKEN"
+
+// An installation is a request with the user's variables. From these follow where a client's files are, and how
+// it starts the server.
+type installation struct {
+	Request
+	env onhost.Variables
+}
+
+func newInstallation(r Request) installation {
+	return installation{r, onhost.ParseVariables(append([]string{}, r.Environ...))}
+}
+
+// folder returns the folder that a variable names, or else the usual one in the home folder.
+func (in installation) folder(variable, usual string) string {
+	if filepath.IsAbs(in.env[variable]) {
+		return in.env[variable]
+	}
+	return filepath.Join(in.Places.Home, usual)
+}
+
+// fileForScope returns the file for the scope.
+func (in installation) fileForScope(user, inProject string) string {
+	if in.Scope == ScopeProject {
+		return filepath.Join(in.Places.Project, inProject)
+	}
+	return user
+}
+
+// inEditor names the project in a project's file, since an editor may start a server in any folder.
+func (in installation) inEditor() installation {
+	in.PinProject = in.PinProject || in.Scope == ScopeProject
+	return in
+}
+
+// arguments returns the server's arguments. They always name the state folder: the server and the
+// user's shell must see the same sandboxes, whatever environment the client gives it.
+func (in installation) arguments() splice.Strings {
+	args := splice.Strings{"serve", "--state-dir", in.Places.StateDir}
+	if in.Places.ConfigFile != "" {
+		args = append(args, "--config", in.Places.ConfigFile)
+	}
+	if in.PinProject {
+		args = append(args, "--project", in.Places.Project)
+	}
+	if in.Sandbox != "" {
+		args = append(args, "--sandbox", in.Sandbox)
+	}
+	return args
+}
+
+// commandFields returns the keys that start the server, in the form that most clients use.
+func (in installation) commandFields(env splice.Object) splice.Object {
+	entry := splice.Object{{Key: "command", Value: splice.String(in.Binary)}, {Key: "args", Value: in.arguments()}}
+	if len(env) > 0 {
+		entry = append(entry, splice.Field{Key: "env", Value: env})
+	}
+	return entry
+}
+
+// pinnedEnv returns the one variable that is written by value. A server without it would miss the
+// user's own policy, in silence.
+func (in installation) pinnedEnv() splice.Object {
+	const name = "XDG_CONFIG_HOME"
+	if !filepath.IsAbs(in.env[name]) {
+		return nil
+	}
+	return splice.Object{{Key: name, Value: splice.String(in.env[name])}}
+}
+
+// envReferences returns the pinned variable, and references in the client's own form to the secrets and to
+// those of the server's variables that are set now. A reference to an unset variable would reach the
+// server as an empty value, or unexpanded.
+func (in installation) envReferences(form string) splice.Object {
+	names := slices.DeleteFunc(in.serverVariableNames(), func(name string) bool { return in.env[name] == "" })
+	env := in.pinnedEnv()
+	for _, name := range sortedSet(names, secretNames(in.Config)) {
+		env = append(env, splice.Field{Key: name, Value: splice.String(fmt.Sprintf(form, name))})
+	}
+	return env
+}
+
+// allVariableNames lists every variable that the server reads. It is for a client that passes on almost none by
+// default, but takes a list of names, which need not be set.
+func (in installation) allVariableNames() []string {
+	forSandboxes := in.env.Harmless()
+	delete(forSandboxes, "HOME")
+	delete(forSandboxes, "PATH")
+	xdg := []string{"XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"}
+	return sortedSet(in.serverVariableNames(), secretNames(in.Config), xdg, slices.Collect(maps.Keys(forSandboxes)))
+}
+
+// serverVariableNames lists the variables that lead to engines, proxies, stores and the tunnel. Any of them
+// may hold a password.
+func (in installation) serverVariableNames() []string {
+	names := []string{
+		ngrokToken, "SSH_AUTH_SOCK", "KUBECONFIG",
+		"DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY",
+	}
+	for _, proxy := range []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"} {
+		names = append(names, proxy, strings.ToLower(proxy))
+	}
+	if in.Config.Store.Database != "" {
+		names = append(names, "PGPASSWORD", "PGPASSFILE")
+	}
+	if in.Config.Store.Blobs != "" {
+		names = append(names, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION")
+	}
+	return names
+}
+
+// secretNames lists the variables that a configuration takes secrets from.
+func secretNames(c config.Config) (names []string) {
+	for _, secret := range c.Secrets() {
+		if secret.Env != "" {
+			names = append(names, secret.Env)
+		}
+	}
+	return names
+}
+
+func sortedSet(lists ...[]string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+}
