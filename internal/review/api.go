@@ -14,12 +14,12 @@ import (
 
 const maxRequest = 16 << 10
 
-// An api is what the page can ask for. Each operation is a POST of a request, and gives JSON.
+// An api holds the operations that the page can call. Each is a POST of a request, and returns JSON.
 type api struct {
-	viewer  *service.Service // never connects to a sandbox
+	reader  *service.Service // never connects to a sandbox
 	options Options
 	project string
-	listing listing
+	list    listCache
 
 	chooseFirst sync.Once
 	opensOn     string
@@ -73,7 +73,7 @@ func answer[R any](operation func(context.Context, request) (R, error)) http.Han
 			body = service.FailureOf(err)
 			w.WriteHeader(statusOf(errs.ClassOf(err)))
 		}
-		_ = json.NewEncoder(w).Encode(body) // Only a browser that has left misses it.
+		_ = json.NewEncoder(w).Encode(body) // This fails only if the browser has gone.
 	}
 }
 
@@ -94,8 +94,8 @@ func statusOf(class errs.Class) int {
 	}
 }
 
-// act gives an action a service of its own, as a command has, so that no connection to a sandbox outlasts
-// it. Closing the tab does not cut it short.
+// act runs an action with a service of its own, as a CLI command does, so that no connection to a sandbox outlasts
+// it. The action goes on if the tab is closed.
 func act[R any](a *api, action func(context.Context, *service.Service, request) (R, error)) func(context.Context, request) (R, error) {
 	return func(ctx context.Context, r request) (result R, err error) {
 		a.acting.RLock()
@@ -103,7 +103,7 @@ func act[R any](a *api, action func(context.Context, *service.Service, request) 
 		if a.finished {
 			return result, errs.Unavailable.Errorf("the review page is closing; run `sandbox-mcp ui` again")
 		}
-		defer a.listing.expire()
+		defer a.list.expire()
 		ctx = context.WithoutCancel(ctx)
 		svc := service.New(a.options.Service)
 		result, err = action(ctx, svc, r)

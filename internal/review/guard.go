@@ -19,7 +19,7 @@ func (g guard) url() string { return fmt.Sprintf("http://127.0.0.1:%d/?token=%s"
 func (g guard) protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
-		header.Set("Content-Security-Policy", lockedDown)
+		header.Set("Content-Security-Policy", strictPolicy)
 		header.Set("Cache-Control", "no-store")
 		header.Set("Referrer-Policy", "no-referrer")
 		header.Set("X-Content-Type-Options", "nosniff")
@@ -39,7 +39,7 @@ func (g guard) protect(next http.Handler) http.Handler {
 	})
 }
 
-// isOwnHost goes by the name alone, as DNS may point any name here.
+// isOwnHost compares the name itself and does not resolve it, since DNS can point any name at the loopback.
 func (g guard) isOwnHost(host string) bool {
 	const defaultPort = 80 // browsers leave it out
 	name, hasPort := strings.CutSuffix(host, fmt.Sprint(":", g.port))

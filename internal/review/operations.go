@@ -16,7 +16,7 @@ const (
 	noDefault = "(none)"
 )
 
-func (a *api) person() service.Caller {
+func (a *api) caller() service.Caller {
 	return service.Caller{Tenant: a.options.Tenant, Client: clientName, User: true, Sandbox: noDefault}
 }
 
@@ -27,21 +27,21 @@ type overview struct {
 }
 
 func (a *api) sandboxes(ctx context.Context, _ request) (overview, error) {
-	caller := a.person()
+	caller := a.caller()
 	caller.Sandbox = service.DefaultSandbox // A list makes none, and needs a valid name.
-	listed, err := a.listing.get(func() (service.ListResult, error) { return a.viewer.List(ctx, caller, service.ListRequest{}) })
+	listed, err := a.list.get(func() (service.ListResult, error) { return a.reader.List(ctx, caller, service.ListRequest{}) })
 	return overview{listed, a.project, a.first(ctx)}, err
 }
 
-// first returns the sandbox that the page opens on: the one that was named, or else the first that had
-// unapplied work when the page was first asked for.
+// first returns the sandbox that the page shows first: the one that was named, or else one that had unapplied work
+// when the page was first loaded.
 func (a *api) first(ctx context.Context) string {
 	a.chooseFirst.Do(func() {
 		if a.opensOn = a.options.Sandbox; a.opensOn != "" {
 			return
 		}
 		a.opensOn = service.DefaultSandbox
-		found, _ := a.viewer.OtherWork(ctx, a.person()) // The list reports a store that cannot be read.
+		found, _ := a.reader.OtherWork(ctx, a.caller()) // The list reports a store that cannot be read.
 		if len(found) > 0 && !slices.ContainsFunc(found, func(w service.Work) bool { return w.Sandbox == service.DefaultSandbox }) {
 			a.opensOn = found[0].Sandbox
 		}
@@ -55,7 +55,7 @@ type approval struct {
 }
 
 func (a *api) approvals(ctx context.Context, _ request) ([]approval, error) {
-	waiting, err := a.viewer.Approvals(ctx, a.person())
+	waiting, err := a.reader.Approvals(ctx, a.caller())
 	shown := make([]approval, len(waiting))
 	for i, one := range waiting {
 		shown[i] = approval{one, one.Always.Entries()}
@@ -64,32 +64,32 @@ func (a *api) approvals(ctx context.Context, _ request) ([]approval, error) {
 }
 
 func (a *api) timeline(ctx context.Context, r request) (service.TimelineResult, error) {
-	return a.viewer.Timeline(ctx, a.person(), service.TimelineRequest{Target: r.Target, Limit: r.Limit, Known: r.Known})
+	return a.reader.Timeline(ctx, a.caller(), service.TimelineRequest{Target: r.Target, Limit: r.Limit, Known: r.Known})
 }
 
 func (a *api) review(ctx context.Context, r request) (service.ReviewResult, error) {
-	return a.viewer.Review(ctx, a.person(), service.ReviewRequest{Target: r.Target, Checkpoint: r.Checkpoint})
+	return a.reader.Review(ctx, a.caller(), service.ReviewRequest{Target: r.Target, Checkpoint: r.Checkpoint})
 }
 
 func (a *api) approve(ctx context.Context, svc *service.Service, r request) (gate.Approval, error) {
-	return svc.Approve(ctx, a.person(), r.Approval, r.Always)
+	return svc.Approve(ctx, a.caller(), r.Approval, r.Always)
 }
 
 func (a *api) deny(ctx context.Context, svc *service.Service, r request) (gate.Approval, error) {
-	return svc.Deny(ctx, a.person(), r.Approval)
+	return svc.Deny(ctx, a.caller(), r.Approval)
 }
 
 func (a *api) capture(ctx context.Context, svc *service.Service, r request) (service.SnapshotResult, error) {
-	return svc.Capture(ctx, a.person(), r.Target)
+	return svc.Capture(ctx, a.caller(), r.Target)
 }
 
 func (a *api) restore(ctx context.Context, svc *service.Service, r request) (service.RestoreResult, error) {
-	return svc.Restore(ctx, a.person(), service.RestoreRequest{Target: r.Target, Checkpoint: r.Checkpoint})
+	return svc.Restore(ctx, a.caller(), service.RestoreRequest{Target: r.Target, Checkpoint: r.Checkpoint})
 }
 
 func (a *api) apply(ctx context.Context, svc *service.Service, r request) (service.ApplyResult, error) {
 	if r.Plan == "" {
 		return service.ApplyResult{}, errs.InvalidArgument.Errorf("an apply must name the plan that was shown")
 	}
-	return svc.Apply(ctx, a.person(), service.ApplyRequest{Target: r.Target, Reviewed: r.Plan})
+	return svc.Apply(ctx, a.caller(), service.ApplyRequest{Target: r.Target, Reviewed: r.Plan})
 }

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// lockedDown lets a document load nothing, be framed nowhere, and turn no string into markup.
-const lockedDown = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+// strictPolicy lets a document load nothing, be framed nowhere, and turn no string into markup.
+const strictPolicy = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 	"require-trusted-types-for 'script'; trusted-types 'none'"
 
 var (
@@ -37,11 +37,11 @@ func page() http.HandlerFunc {
 		"<!-- style -->", "<style>"+style+"</style>",
 		"<!-- script -->", `<script type="module">`+script+"</script>",
 	).Replace(markup)
-	policy := fmt.Sprintf("%s; style-src %s; script-src %s; connect-src 'self'; img-src data:", lockedDown, hashSource(style), hashSource(script))
+	policy := fmt.Sprintf("%s; style-src %s; script-src %s; connect-src 'self'; img-src data:", strictPolicy, hashSource(style), hashSource(script))
 	return func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
-		_, _ = io.WriteString(w, document) // Only a browser that has left misses it.
+		_, _ = io.WriteString(w, document) // This fails only if the browser has gone.
 	}
 }
 

@@ -36,9 +36,9 @@ type Options struct {
 // Serve runs the page until ctx ends, which is no error. Once it listens it calls ready with its address,
 // which holds the token.
 func Serve(ctx context.Context, options Options, ready func(url string) error) (err error) {
-	viewer := service.New(options.Service)
-	defer func() { err = errors.Join(err, viewer.Close(context.WithoutCancel(ctx), sandbox.Ending{})) }()
-	loaded, err := viewer.Config(service.Caller{})
+	reader := service.New(options.Service)
+	defer func() { err = errors.Join(err, reader.Close(context.WithoutCancel(ctx), sandbox.Ending{})) }()
+	loaded, err := reader.Config(service.Caller{})
 	if err != nil {
 		return err
 	}
@@ -48,15 +48,15 @@ func Serve(ctx context.Context, options Options, ready func(url string) error) (
 	}
 	defer listener.Close()
 
-	door := guard{port: listener.Addr().(*net.TCPAddr).Port, token: rand.Text()}
-	operations := &api{viewer: viewer, options: options, project: loaded.Places.Project}
+	access := guard{port: listener.Addr().(*net.TCPAddr).Port, token: rand.Text()}
+	operations := &api{reader: reader, options: options, project: loaded.Places.Project}
 	server := &http.Server{
-		Handler:     door.protect(operations.routes()),
+		Handler:     access.protect(operations.routes()),
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ReadTimeout: readTimeout,
 		ErrorLog:    slog.NewLogLogger(slog.DiscardHandler, slog.LevelError),
 	}
-	if err := ready(door.url()); err != nil {
+	if err := ready(access.url()); err != nil {
 		return err
 	}
 	failed := make(chan error, 1)

@@ -35,7 +35,8 @@ func fieldsOf(t reflect.Type) map[string]reflect.StructField {
 	return fields
 }
 
-// A schema is the little of JSON Schema that every client takes: one type to a property, no references.
+// A schema is the small part of JSON Schema that every client accepts: one type for each property, and no
+// references.
 type schema struct {
 	Type        string            `json:"type"`
 	Description string            `json:"description,omitempty"`
@@ -105,8 +106,8 @@ func (s spec) schema(fields map[string]reflect.StructField) json.RawMessage {
 	return encoded
 }
 
-// decode fills input. Unlike encoding/json it minds letter case. A null counts as left out, as models
-// send one for an argument that they do not need.
+// decode fills input. Unlike encoding/json, it matches names case-sensitively. A null counts as left out, since
+// models send one for an argument that they do not need.
 func (s spec) decode(arguments json.RawMessage, fields map[string]reflect.StructField, input reflect.Value) error {
 	var given map[string]json.RawMessage
 	if len(arguments) > 0 && json.Unmarshal(arguments, &given) != nil {
@@ -132,11 +133,13 @@ func (s spec) decode(arguments json.RawMessage, fields map[string]reflect.Struct
 	return nil
 }
 
-// unknown takes a wrong name for a required argument that is missing before any other: "cmd" is nearer to "cwd".
+// unknown returns the error for an unknown argument. It prefers to suggest a required argument that is missing:
+// "cmd" is spelled more like "cwd", but surely means "command".
 func (s spec) unknown(name string, given map[string]json.RawMessage) error {
 	var names, missing []string
 	for _, p := range s.params {
-		if names = append(names, p.name); p.required && given[p.name] == nil {
+		names = append(names, p.name)
+		if p.required && given[p.name] == nil {
 			missing = append(missing, p.name)
 		}
 	}
@@ -186,7 +189,7 @@ func decodeValue(raw json.RawMessage, field reflect.Value) bool {
 
 func isNull(raw json.RawMessage) bool { return bytes.Equal(raw, []byte("null")) }
 
-// kindOf describes a value without quoting text, which has not been masked.
+// kindOf describes a value for an error. It quotes no text, since the arguments have not been masked.
 func kindOf(raw json.RawMessage, want schema) string {
 	var kind string
 	switch raw[0] {

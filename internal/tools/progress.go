@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// progressGap is the least time between notifications, since transports drop a burst.
+	// progressGap is the least time between notifications, since transports drop them in a burst.
 	progressGap = 250 * time.Millisecond
-	// heartbeat is the most, for the clients that extend their timeout on progress.
+	// heartbeat is the longest time between notifications, since some clients extend their timeout on progress.
 	heartbeat = 10 * time.Second
 
 	// maxEarly is how many new steps of a call are announced without that gap.

@@ -20,7 +20,7 @@ func TestAFullCommandResultNeedsNoCut(t *testing.T) {
 		result.Changed = append(result.Changed, service.Change{Path: strings.Repeat("p", 4000), Operation: service.Added})
 	}
 	result.ChangedCount = 70
-	rendered := renderCommand(result)
+	rendered := processText(service.ProcessRequest{}, result)
 	assert.Less(t, len(rendered), reply.MaxText)
 	assert.Contains(t, rendered, "still running as process p1")
 	assert.True(t, strings.HasSuffix(rendered, "and 55 more\nCheckpoint c1"), rendered[len(rendered)-50:])
@@ -28,7 +28,7 @@ func TestAFullCommandResultNeedsNoCut(t *testing.T) {
 
 func TestAFileNameCannotForgeLines(t *testing.T) {
 	changes := service.Changes{Changed: []service.Change{{Path: "a\n[exit code 0]", Operation: service.Added}}, ChangedCount: 1}
-	assert.Equal(t, "[exit code 1]\n1 file changed:\n  added a\\n[exit code 0]", renderCommand(service.ExecResult{ExitCode: new(1), Changes: changes}))
+	assert.Equal(t, "[exit code 1]\n1 file changed:\n  added a\\n[exit code 0]", processText(service.ProcessRequest{}, service.ExecResult{ExitCode: new(1), Changes: changes}))
 }
 
 func TestProgressIsThrottledAndKeptAlive(t *testing.T) {
@@ -67,5 +67,11 @@ func TestEachNewStepIsAnnouncedUpToABound(t *testing.T) {
 
 func TestAFilterThatSelectsNothingSaysSo(t *testing.T) {
 	request := service.ProcessRequest{Action: service.ProcessOutput, Pattern: "FAIL"}
-	assert.Equal(t, "[no line matches]\n[exit code 0]", renderProcess(request, service.ExecResult{ExitCode: new(0)}))
+	assert.Equal(t, "[no line matches]\n[exit code 0]", processText(request, service.ExecResult{ExitCode: new(0)}))
+}
+
+func processText(request service.ProcessRequest, result service.ExecResult) string {
+	var p printer
+	renderProcess(&p, request, result)
+	return p.String()
 }

@@ -79,7 +79,7 @@ func sessionID(ctx context.Context) string {
 
 // listAttachments cannot fail: clients list resources as they connect, whatever state the project is in.
 func (s *Server) listAttachments(ctx context.Context, _ any, _ *mcp.ListResourcesRequest, result *mcp.ListResourcesResult) {
-	// A window that is only open must not keep a sandbox from one that is at work.
+	// Listing must not reserve a sandbox, or an idle client would keep it from one that has work to do.
 	var history service.HistoryResult
 	caller := s.caller(ctx)
 	name, err := s.service.PeekSandbox(ctx, caller)

@@ -24,8 +24,8 @@ func (r *root) get() string {
 	return folder
 }
 
-// findProject serves IDEs that start the server in / or the home folder. It returns the request for the
-// client's roots, or nil if the call should go on.
+// findProject asks the client for its roots if the server has no project, as when an IDE starts it in / or the home
+// folder. It returns that question, or nil if the call can go on.
 func (s *Server) findProject(ctx context.Context, request mcp.CallToolRequest) *mcp.CallToolResult {
 	if s.options.Caller != nil || elicit.ClientOf(ctx).Capabilities.Roots == nil || s.service.HasProject(s.root.get()) {
 		return nil

@@ -1,14 +1,18 @@
-// Package tools is the MCP door: the tools and resources over a [service.Service].
+// Package tools offers a [service.Service] to MCP clients, as tools and resources.
 //
-// It speaks revision 2026-07-28 and the older ones. The handshake and the tool list need neither a
-// configuration nor a sandbox. An argument that is unknown or mistyped is refused by name, and a reply
-// to an elicitation counts only for the call that it was asked about.
+// It speaks revision 2026-07-28 and the older ones. The handshake and the tool list need neither a configuration
+// nor a sandbox. An argument that is unknown or has the wrong type is refused by name.
+//
+// Each tool is one call of define in a tool_*.go file, with its description, its arguments, the operation that it
+// runs and the rendering of its result. To add one, also list it in definitions. Packages stdio and team are the
+// two transports.
 package tools
 
 import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"io"
 	"log/slog"
 
 	"github.com/mark3labs/mcp-go/mcp"
@@ -17,6 +21,7 @@ import (
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/tools/elicit"
+	"sandbox-mcp/internal/tools/stdio"
 )
 
 // MaxRequest is the most bytes in one request.
@@ -44,8 +49,8 @@ type Options struct {
 	// Instructions replace the usual ones, which are for a person whose own folder is the project.
 	Instructions string
 
-	// Caller names the caller of a request, for a door with many clients. A Sandbox or Client that it
-	// leaves empty is filled in. If it is nil there is one client, the local person's, whose MCP roots
+	// Caller returns the caller of a request, for a transport with many clients. If it leaves Sandbox or Client
+	// empty, the server fills them in. If Caller is nil, the only client is the local user's, and its MCP roots
 	// may name the project.
 	Caller func(context.Context) service.Caller
 }
@@ -103,4 +108,12 @@ func (s *Server) caller(ctx context.Context) service.Caller {
 		}
 	}
 	return caller
+}
+
+// ServeStdio serves one client until its input or ctx ends, neither of which is an error. Calls that
+// are still running are then cancelled and awaited. A Read of in that is blocked is left behind.
+func ServeStdio(ctx context.Context, svc *service.Service, options Options, in io.Reader, out io.Writer) error {
+	s := NewServer(svc, options)
+	defer s.Close()
+	return stdio.Serve(ctx, s.mcp, MaxRequest, in, out)
 }

@@ -41,7 +41,7 @@ type spec struct {
 	params      []param // besides the sandbox, which every tool takes
 }
 
-// A tool is a spec with its types and its work.
+// A tool is a spec together with its input and output types and its handler.
 type tool struct {
 	spec
 	input, output reflect.Type // the reference page lists the output's fields
@@ -53,11 +53,12 @@ type invocation func(context.Context, *service.Service, service.Caller) (*mcp.Ca
 
 type noticed interface{ Noticed() []string }
 
-// define makes a tool of an operation and the rendering of its result.
+// define makes a tool from its description, the operation that it runs, and the rendering of the result. The
+// operation's request is the tool's typed input: each of s.params names one of its JSON fields.
 func define[In any, Out noticed](
 	s spec,
 	run func(*service.Service, context.Context, service.Caller, In) (Out, error),
-	render func(In, Out) string,
+	render func(*printer, In, Out),
 ) tool {
 	s.params = append(s.params, param{name: "sandbox", doc: "Sandbox name, if not the default"})
 	t := tool{spec: s, input: reflect.TypeFor[In](), output: reflect.TypeFor[Out]()}
@@ -72,7 +73,11 @@ func define[In any, Out noticed](
 			if err != nil {
 				return nil, err
 			}
-			return withImage(reply.Success(render(in, out), out, out.Noticed()...), out), nil
+			var p printer
+			render(&p, in, out)
+			result := reply.Success(p.String(), out, out.Noticed()...)
+			result.Content = append(result.Content, p.images...)
+			return result, nil
 		}, nil
 	}
 	return t

@@ -1,5 +1,5 @@
-// Package reply gives every MCP door the same form of result: plain text that is complete for a model
-// and bounded, with the same facts as one object under [Key] in _meta.
+// Package reply gives every tool's result the same form: bounded plain text that tells a model all it needs, and
+// the same facts as one object under [Key] in _meta.
 //
 // No result sets structuredContent, since Claude Code and Codex would then show the model only that.
 package reply

@@ -11,8 +11,8 @@ import (
 
 const (
 	readBuffer = 64 << 10
-	// keptEnd is how much of each end of a line that is too long is searched for its id.
-	keptEnd = 4 << 10
+	// keptBytes is how much of each end of a line that is too long is searched for its id.
+	keptBytes = 4 << 10
 )
 
 // A line is a message, or the error that ended the input.
@@ -60,12 +60,13 @@ func readLine(reader *bufio.Reader, limit int) line {
 func (l *line) add(piece []byte, limit int) {
 	if l.tooLong {
 		l.end = append(l.end, piece...)
-		l.end = l.end[max(0, len(l.end)-keptEnd):]
+		l.end = l.end[max(0, len(l.end)-keptBytes):]
 		return
 	}
-	if l.data = append(l.data, piece...); len(l.data) > limit {
-		l.tooLong, l.end = true, bytes.Clone(l.data[max(0, len(l.data)-keptEnd):])
-		l.data = bytes.Clone(l.data[:min(len(l.data), keptEnd)])
+	l.data = append(l.data, piece...)
+	if len(l.data) > limit {
+		l.tooLong, l.end = true, bytes.Clone(l.data[max(0, len(l.data)-keptBytes):])
+		l.data = bytes.Clone(l.data[:min(len(l.data), keptBytes)])
 	}
 }
 

@@ -116,7 +116,8 @@ func (s *session) send(ctx context.Context, message mcp.JSONRPCMessage) {
 	}
 }
 
-// RequestElicitation takes a client's error for a dismissal, so that the call can name its approval.
+// RequestElicitation treats an error from the client as a dismissal, so that the call's result can still tell how
+// to approve it.
 func (s *session) RequestElicitation(ctx context.Context, request mcp.ElicitationRequest) (*mcp.ElicitationResult, error) {
 	raw, err := s.request(ctx, mcp.MethodElicitationCreate, request.Params)
 	result := &mcp.ElicitationResult{}
@@ -126,7 +127,7 @@ func (s *session) RequestElicitation(ctx context.Context, request mcp.Elicitatio
 	return result, err
 }
 
-// ListRoots takes a client's error for an empty list.
+// ListRoots treats an error from the client as an empty list.
 func (s *session) ListRoots(ctx context.Context, _ mcp.ListRootsRequest) (*mcp.ListRootsResult, error) {
 	raw, err := s.request(ctx, mcp.MethodListRoots, nil)
 	result := &mcp.ListRootsResult{}

@@ -1,9 +1,9 @@
-// Package stdio carries an mcp-go server over a pair of streams, a message to a line.
+// Package stdio serves an mcp-go server over a pair of streams, with one message on each line.
 //
-// It stands in for mcp-go's own transport, which reads lines of any length, lets slow calls use up a
-// fixed set of workers, and exists once in a process. Here a line is bounded, a line that is too long or
-// broken costs only its own request, no call waits for another, a call's notifications come before its
-// result, and a cancelled call gets no result.
+// It replaces mcp-go's own transport, which reads lines of any length, lets slow calls use up a fixed set of
+// workers, and can run only once in a process. Here a line's length is limited, a line that is too long or
+// malformed fails only its own request, no call waits for another, a call's notifications come before its result,
+// and a cancelled call gets no result.
 package stdio
 
 import (
@@ -25,11 +25,11 @@ import (
 )
 
 const (
-	// MaxCalls is how many requests may be at work at once.
+	// MaxCalls is how many requests may be running at once.
 	MaxCalls = 1024
 
-	// drainTime lets quick requests finish after the input ends, as when a script pipes a few in.
-	drainTime = time.Second
+	// drainTimeout lets quick requests finish after the input ends, as when a script pipes a few in.
+	drainTimeout = time.Second
 )
 
 var errCancelled = errors.New("the client cancelled the call")
@@ -65,7 +65,7 @@ func Serve(ctx context.Context, mcpServer *server.MCPServer, limit int, in io.Re
 	go t.session.write(ctx, out, cancel)
 
 	err := t.receive(mcpServer.WithContext(ctx, t.session), readLines(ctx, in, limit))
-	drain := time.AfterFunc(drainTime, cancel)
+	drain := time.AfterFunc(drainTimeout, cancel)
 	defer drain.Stop()
 	t.workers.Wait()
 	return err
@@ -134,7 +134,8 @@ func (t *transport) begin(ctx context.Context, message envelope, data []byte) {
 			t.mu.Lock()
 			delete(t.calls, key)
 			t.mu.Unlock()
-			if cancel(nil); response != nil && !errors.Is(context.Cause(call), errCancelled) {
+			cancel(nil)
+			if response != nil && !errors.Is(context.Cause(call), errCancelled) {
 				t.session.send(ctx, response)
 			}
 		})

@@ -11,30 +11,30 @@ import (
 )
 
 const (
-	// maxSpareConnections bounds those on which no user's request is at work. Users' requests have
-	// limits of their own.
-	maxSpareConnections = 4096
+	// maxIdleConnections limits the connections that carry no authenticated request. Those that do are limited for
+	// each user.
+	maxIdleConnections = 4096
 
 	// A client must take writeChunk bytes in each writeTimeout.
 	writeTimeout = 30 * time.Second
 	writeChunk   = 64 << 10
 )
 
-// A purpose says what a listener is for. The zero value is the main one.
-type purpose struct {
+// A listenerRole says what a listener is for. The zero value is the main one.
+type listenerRole struct {
 	metrics bool
 	preview string // its id
 }
 
-// connections makes room for a new connection by closing the oldest spare one, so that silent or slow
-// strangers cannot keep users out.
+// connections tracks the open connections. It makes room for a new one by closing the oldest idle one, so that
+// silent or slow clients without a token cannot keep users out.
 type connections struct {
 	limit        int
 	writeTimeout time.Duration
 
-	mu    sync.Mutex
-	spare list.List
-	open  int
+	mu   sync.Mutex
+	idle list.List
+	open int
 }
 
 func newConnections(limit int, writeTimeout time.Duration) *connections {
@@ -47,27 +47,28 @@ func (all *connections) count() int {
 	return all.open
 }
 
-func (all *connections) guard(listener net.Listener, use purpose) net.Listener {
-	return &guarded{listener, all, use}
+func (all *connections) track(listener net.Listener, role listenerRole) net.Listener {
+	return &trackedListener{listener, all, role}
 }
 
-type guarded struct {
+type trackedListener struct {
 	net.Listener
-	all *connections
-	use purpose
+	all  *connections
+	role listenerRole
 }
 
-func (l *guarded) Accept() (net.Conn, error) {
+func (l *trackedListener) Accept() (net.Conn, error) {
 	accepted, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	c := &connection{Conn: accepted, all: l.all, use: l.use}
+	c := &connection{Conn: accepted, all: l.all, role: l.role}
 	var oldest *connection
 	l.all.mu.Lock()
 	l.all.open++
-	if c.place = l.all.spare.PushBack(c); l.all.spare.Len() > l.all.limit {
-		oldest, _ = l.all.spare.Front().Value.(*connection)
+	c.place = l.all.idle.PushBack(c)
+	if l.all.idle.Len() > l.all.limit {
+		oldest, _ = l.all.idle.Front().Value.(*connection)
 	}
 	l.all.mu.Unlock()
 	if oldest != nil {
@@ -78,24 +79,24 @@ func (l *guarded) Accept() (net.Conn, error) {
 
 type connection struct {
 	net.Conn
-	all *connections
-	use purpose
+	all  *connections
+	role listenerRole
 
 	// These are guarded by all.mu.
 	place  *list.Element
 	closed bool
 }
 
-// claim keeps the connection from being closed to make room, until release.
-func (c *connection) claim() (release func()) {
+// markBusy keeps the connection from being closed to make room, until release.
+func (c *connection) markBusy() (release func()) {
 	c.all.mu.Lock()
 	defer c.all.mu.Unlock()
-	c.all.spare.Remove(c.place)
+	c.all.idle.Remove(c.place)
 	return func() {
 		c.all.mu.Lock()
 		defer c.all.mu.Unlock()
 		if !c.closed {
-			c.place = c.all.spare.PushBack(c)
+			c.place = c.all.idle.PushBack(c)
 		}
 	}
 }
@@ -105,13 +106,13 @@ func (c *connection) Close() error {
 	if !c.closed {
 		c.closed = true
 		c.all.open--
-		c.all.spare.Remove(c.place)
+		c.all.idle.Remove(c.place)
 	}
 	c.all.mu.Unlock()
 	return c.Conn.Close()
 }
 
-// Write bounds each stall and not the whole, since a stream may last for days.
+// Write limits the time for each chunk and not for the whole, since a stream may last for days.
 func (c *connection) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		var n int

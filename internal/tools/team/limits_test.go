@@ -19,7 +19,7 @@ func TestSpareConnectionsGiveWayAndStalledOnesEnd(t *testing.T) {
 	plain, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	all := newConnections(2, 50*time.Millisecond)
-	listener := all.guard(plain, purpose{})
+	listener := all.track(plain, listenerRole{})
 	defer listener.Close()
 	pair := func() (net.Conn, *connection) {
 		near, err := net.Dial("tcp", listener.Addr().String())
@@ -30,7 +30,7 @@ func TestSpareConnectionsGiveWayAndStalledOnesEnd(t *testing.T) {
 		return near, far.(*connection)
 	}
 	_, working := pair()
-	release := working.claim()
+	release := working.markBusy()
 	silent, _ := pair()
 	pair()
 	pair()
@@ -42,14 +42,16 @@ func TestSpareConnectionsGiveWayAndStalledOnesEnd(t *testing.T) {
 	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 	require.NoError(t, working.Close())
 	release()
-	require.Equal(t, 2, all.spare.Len())
+	require.Equal(t, 2, all.idle.Len())
 }
 
 func TestAUsersShare(t *testing.T) {
 	t.Parallel()
 	u, now := newUsers(DefaultRate, DefaultBurst), time.Now()
-	of := func(tenant string, r route) *visit { return &visit{client: client{tenant: tenant}, route: r} }
-	for range maxAtWork {
+	of := func(tenant string, r route) *activeRequest {
+		return &activeRequest{client: client{tenant: tenant}, route: r}
+	}
+	for range maxInFlight {
 		require.NoError(t, u.enter(of("ann", routeMCP), now))
 	}
 	require.ErrorContains(t, u.enter(of("ann", routeMCP), now), "requests open")
@@ -57,12 +59,12 @@ func TestAUsersShare(t *testing.T) {
 	require.NoError(t, u.enter(ann, now))
 	require.NoError(t, u.enter(bob, now))
 
-	require.NoError(t, u.hold(ann, maxHeld))
-	require.ErrorContains(t, u.hold(ann, 1), "128")
-	require.NoError(t, u.hold(bob, 1))
+	require.NoError(t, u.charge(ann, maxBodyBytes))
+	require.ErrorContains(t, u.charge(ann, 1), "128")
+	require.NoError(t, u.charge(bob, 1))
 	u.leave(ann, now, false)
 	u.leave(bob, now, false)
-	require.Zero(t, u.accounts["ann"].held)
+	require.Zero(t, u.accounts["ann"].bodyBytes)
 	require.Empty(t, u.sweep(now))
 	require.Equal(t, []client{bob.client}, u.sweep(now.Add(time.Second)), "a client with a request open stays")
 }

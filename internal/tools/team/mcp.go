@@ -63,8 +63,8 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 	if id := r.Header.Get(session.Header); id != "" && !modern {
 		who.token, who.session = "", id
 	}
-	return s.admit(x, r, who, func(v *visit, r *http.Request) error {
-		body, err := s.readBody(x, r, v)
+	return s.admit(x, r, who, func(active *activeRequest, r *http.Request) error {
+		body, err := s.readBody(x, r, active)
 		if err != nil {
 			return err
 		}
@@ -76,14 +76,15 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 			if err := checkSubscriptions(body); err != nil {
 				return err
 			}
-			defer context.AfterFunc(s.draining, v.cancel)()
+			defer context.AfterFunc(s.draining, active.cancel)()
 		}
 		s.modern.ServeHTTP(x, r)
 		return nil
 	})
 }
 
-// checkSubscriptions gives a stream the limit of a session, since each subscription costs the replica a watch.
+// checkSubscriptions applies a session's limit on subscriptions to a stream, since each one costs the replica a
+// watch.
 func checkSubscriptions(body []byte) error {
 	var request mcp.SubscriptionsListenRequest
 	_ = json.Unmarshal(body, &request) // mcp-go refuses one that is malformed.
@@ -112,39 +113,39 @@ func (s *Server) authenticate(x *exchange, r *http.Request) (record.Store, error
 }
 
 // admit runs an authenticated request within its user's limits, for as long as its token lives.
-func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*visit, *http.Request) error) (err error) {
+func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*activeRequest, *http.Request) error) (err error) {
 	loaded, err := s.service.Config(service.Caller{})
 	if err == nil {
-		err = s.admissible(&loaded.Config)
+		err = s.checkConfig(&loaded.Config)
 	}
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	v := &visit{token: *x.token, client: who, route: x.route, cancel: cancel}
-	if err := s.users.enter(v, time.Now()); err != nil {
+	active := &activeRequest{token: *x.token, client: who, route: x.route, cancel: cancel}
+	if err := s.users.enter(active, time.Now()); err != nil {
 		return err
 	}
-	defer connectionOf(ctx).claim()()
+	defer connectionOf(ctx).markBusy()()
 	defer func() {
 		// An id that names no session must leave no trace.
 		unknown := who.session != "" && err != nil && refusalOf(err).status == http.StatusNotFound
-		if s.users.leave(v, time.Now(), unknown || who.session != "" && r.Method == http.MethodDelete) {
+		if s.users.leave(active, time.Now(), unknown || who.session != "" && r.Method == http.MethodDelete) {
 			s.release(who)
 		}
 	}()
-	return serve(v, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, auth.Bearer(r)})))
+	return serve(active, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, auth.Bearer(r)})))
 }
 
 // readBody reads the body into memory, within the limits.
-func (s *Server) readBody(x *exchange, r *http.Request, v *visit) ([]byte, error) {
+func (s *Server) readBody(x *exchange, r *http.Request, active *activeRequest) ([]byte, error) {
 	if r.ContentLength == 0 {
 		return nil, nil
 	}
 	control := http.NewResponseController(x)
 	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	body := &heldBody{users: s.users, visit: v}
+	body := &chargedBody{users: s.users, request: active}
 	var err error
 	if r.ContentLength > tools.MaxRequest {
 		err = errTooLarge()
@@ -168,18 +169,19 @@ func errTooLarge() error {
 		"the request is over the limit of %s; send large content in several calls", text.Size(tools.MaxRequest))}
 }
 
-// A heldBody grows as bytes arrive, so that announcing a length costs the server nothing.
-type heldBody struct {
-	users *users
-	visit *visit
-	bytes bytes.Buffer
+// A chargedBody collects a request's body, and counts it against its user's limit. It grows as bytes arrive, so a
+// client cannot take memory just by announcing a length.
+type chargedBody struct {
+	users   *users
+	request *activeRequest
+	bytes   bytes.Buffer
 }
 
-func (b *heldBody) Write(p []byte) (int, error) {
+func (b *chargedBody) Write(p []byte) (int, error) {
 	if b.bytes.Len()+len(p) > tools.MaxRequest {
 		return 0, errTooLarge()
 	}
-	if err := b.users.hold(b.visit, len(p)); err != nil {
+	if err := b.users.charge(b.request, len(p)); err != nil {
 		return 0, err
 	}
 	return b.bytes.Write(p)
@@ -194,7 +196,7 @@ type admission struct {
 	secret   string
 }
 
-// admissionOf panics outside an admitted request: going on would act as the server's own user.
+// admissionOf panics outside an admitted request, because the call would otherwise run as the server's own user.
 func admissionOf(ctx context.Context) admission {
 	a, ok := ctx.Value(admissionKey{}).(admission)
 	if !ok {
@@ -203,7 +205,7 @@ func admissionOf(ctx context.Context) admission {
 	return a
 }
 
-// id is recorded with checkpoints, so it does not give the session's own id away.
+// id identifies the client in checkpoints. It is a digest, so that it does not reveal the session's id.
 func (c client) id() string { return gate.Digest(c.tenant, c.token, c.session)[:32] }
 
 func callerOf(ctx context.Context) service.Caller {
@@ -211,7 +213,8 @@ func callerOf(ctx context.Context) service.Caller {
 	return service.Caller{Tenant: who.tenant, ClientID: who.id(), Remote: true}
 }
 
-// observeTool sees only tools that exist, so a client cannot make up labels.
+// observeTool records a tool call for the log and the metrics. It is called only for tools that exist, so a client
+// cannot invent labels.
 func (s *Server) observeTool(next server.ToolHandlerFunc) server.ToolHandlerFunc {
 	return func(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		began, outcome := time.Now(), outcomeOK

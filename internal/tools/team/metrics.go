@@ -62,32 +62,32 @@ func (m *metrics) call(tool, outcome string, took time.Duration) {
 	}
 }
 
-type page struct{ strings.Builder }
+type metricsText struct{ strings.Builder }
 
-func (p *page) family(name, kind, help string) {
+func (p *metricsText) family(name, kind, help string) {
 	fmt.Fprintf(p, "# HELP %[1]s %[3]s\n# TYPE %[1]s %[2]s\n", name, kind, help)
 }
 
-func (p *page) sample(name, labels string, value float64) {
+func (p *metricsText) sample(name, labels string, value float64) {
 	if labels != "" {
 		name += "{" + labels + "}"
 	}
 	fmt.Fprintln(p, name, strconv.FormatFloat(value, 'f', -1, 64))
 }
 
-func (p *page) single(name, kind, help string, value float64) {
+func (p *metricsText) single(name, kind, help string, value float64) {
 	p.family(name, kind, help)
 	p.sample(name, "", value)
 }
 
-func (p *page) counters(name, help string, counts map[string]int) {
+func (p *metricsText) counters(name, help string, counts map[string]int) {
 	p.family(name, "counter", help)
 	for _, labels := range slices.Sorted(maps.Keys(counts)) {
 		p.sample(name, labels, float64(counts[labels]))
 	}
 }
 
-func (m *metrics) write(p *page) {
+func (m *metrics) write(p *metricsText) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p.counters("sandbox_mcp_http_requests_total", "Requests that have ended, without probes and metrics.", m.requests)
@@ -106,14 +106,14 @@ func (m *metrics) write(p *page) {
 }
 
 func (s *Server) exposition() string {
-	var p page
+	var p metricsText
 	s.metrics.write(&p)
 	ready := 0.0
-	if !s.leaving.Load() && s.ready() {
+	if !s.shuttingDown.Load() && s.ready() {
 		ready = 1
 	}
 	p.single("sandbox_mcp_ready", "gauge", "1 if /readyz passes.", ready)
-	p.single("sandbox_mcp_requests_open", "gauge", "Users' requests and streams that are at work.", float64(s.users.atWork()))
+	p.single("sandbox_mcp_requests_open", "gauge", "Users' requests and streams that are at work.", float64(s.users.inFlight()))
 	p.single("sandbox_mcp_connections_open", "gauge", "Open connections.", float64(s.connections.count()))
 	p.family("sandbox_mcp_build_info", "gauge", "The program's version.")
 	p.sample("sandbox_mcp_build_info", fmt.Sprintf("version=%q", s.options.Version), 1)

@@ -63,9 +63,9 @@ func (o Options) check() (site, error) {
 	return newSite(o, host)
 }
 
-// admissible refuses a configuration under which tenants would not be kept apart. It is asked for each
-// request, since the files are read again when they change.
-func (s *Server) admissible(c *config.Config) error {
+// checkConfig refuses a configuration under which tenants would not be kept apart. It runs for each request, since
+// the files are read again when they change.
+func (s *Server) checkConfig(c *config.Config) error {
 	if c.Workspace.Strategy == config.StrategyNone {
 		return errs.InvalidArgument.Errorf("with the strategy none every user would work in the server's own folder; use copy_on_write")
 	}
@@ -80,14 +80,15 @@ func usesLocal(c *config.Config) bool {
 	return c.Provider == config.ProviderLocal || slices.ContainsFunc(c.Pools, func(p config.Pool) bool { return p.Provider == config.ProviderLocal })
 }
 
-// checkAtStart needs no store, so that a replica starts while its database is away.
+// checkAtStart checks the configuration and logs warnings. It does not use the store, so that a replica can start
+// while its database is down.
 func (s *Server) checkAtStart() error {
 	loaded, err := s.service.Config(service.Caller{})
 	if err != nil {
 		return err
 	}
 	c := &loaded.Config
-	if err := s.admissible(c); err != nil {
+	if err := s.checkConfig(c); err != nil {
 		return err
 	}
 	s.stateDir = loaded.Places.StateDir

@@ -22,13 +22,14 @@ const (
 	maxLabel = 63
 )
 
-// servePreview gives one answer for a preview that does not exist and for one that is another's.
+// servePreview passes a request on to a sandbox's port. It gives the same answer for a preview that does not exist
+// and for another user's.
 func (s *Server) servePreview(x *exchange, r *http.Request, id string) error {
 	refused := unauthorized("no preview is open to you here; open the whole URL that the preview tool gave, or call it again")
 	if len(id) > maxLabel {
 		return refused
 	}
-	p, maker, err := s.find(r.Context(), id)
+	p, creator, err := s.findPreview(r.Context(), id)
 	if err != nil {
 		return err
 	} else if p == nil {
@@ -37,14 +38,16 @@ func (s *Server) servePreview(x *exchange, r *http.Request, id string) error {
 	key, query := cutKey(r.URL.RawQuery)
 	cookie := s.cookie(id, key)
 	switch {
-	case p.opensTo(key):
-		x.token = maker
-		if http.SetCookie(x, cookie); isNavigation(r) {
+	case p.acceptsKey(key):
+		x.token = creator
+		http.SetCookie(x, cookie)
+		if isNavigation(r) {
 			dropKeyFromAddressBar(x, r, query)
 			return nil
 		}
-	case slices.ContainsFunc(r.CookiesNamed(cookie.Name), func(c *http.Cookie) bool { return p.opensTo(c.Value) }):
-		if x.token = maker; fromAnotherPage(r) {
+	case slices.ContainsFunc(r.CookiesNamed(cookie.Name), func(c *http.Cookie) bool { return p.acceptsKey(c.Value) }):
+		x.token = creator
+		if fromAnotherPage(r) {
 			return forbidden("this preview refuses requests from the pages of other origins")
 		}
 	default:
@@ -52,12 +55,12 @@ func (s *Server) servePreview(x *exchange, r *http.Request, id string) error {
 			return refused
 		}
 	}
-	return s.admit(x, r, client{tenant: p.Tenant, token: x.token.ID}, func(v *visit, r *http.Request) error {
-		return s.forward(x, withoutCredentials(r, query), v, p)
+	return s.admit(x, r, client{tenant: p.Tenant, token: x.token.ID}, func(active *activeRequest, r *http.Request) error {
+		return s.forward(x, withoutCredentials(r, query), active, p)
 	})
 }
 
-func (s *Server) forward(x *exchange, r *http.Request, v *visit, p *publication) error {
+func (s *Server) forward(x *exchange, r *http.Request, active *activeRequest, p *previewRecord) error {
 	dial, err := s.service.Dialer(r.Context(), service.Caller{Tenant: p.Tenant, Sandbox: p.Sandbox, Remote: true})
 	if err != nil {
 		return err
@@ -67,16 +70,16 @@ func (s *Server) forward(x *exchange, r *http.Request, v *visit, p *publication)
 		return err
 	}
 	if r.ContentLength != 0 {
-		r.Body = &steadyBody{ReadCloser: r.Body, control: http.NewResponseController(x)}
+		r.Body = &deadlineBody{ReadCloser: r.Body, control: http.NewResponseController(x)}
 	}
 	if r.Header.Get("Upgrade") != "" || strings.Contains(r.Header.Get("Accept"), "text/event-stream") {
-		defer context.AfterFunc(s.draining, v.cancel)()
+		defer context.AfterFunc(s.draining, active.cancel)()
 	}
 	handler.ServeHTTP(x, r)
 	return nil
 }
 
-func (p *publication) opensTo(key string) bool {
+func (p *previewRecord) acceptsKey(key string) bool {
 	return subtle.ConstantTimeCompare([]byte(gate.Digest(key)), []byte(p.KeyHash)) == 1
 }
 
@@ -120,7 +123,8 @@ func dropKeyFromAddressBar(x *exchange, r *http.Request, query string) {
 	x.WriteHeader(http.StatusSeeOther)
 }
 
-// fromAnotherPage is needed beside SameSite, to which all previews are one site. Following a link is fine.
+// fromAnotherPage reports whether a page of another origin made the request, other than by a link that was
+// followed. SameSite cookies do not cover this, since all previews count as one site.
 func fromAnotherPage(r *http.Request) bool {
 	if r.Header.Get("Origin") != "" {
 		return !auth.FromOrigin(r, "http://"+r.Host, "https://"+r.Host)
@@ -129,7 +133,8 @@ func fromAnotherPage(r *http.Request) bool {
 	return (site == "same-site" || site == "cross-site") && !isNavigation(r)
 }
 
-// withoutCredentials leaves an Authorization that is meant for the sandbox. The proxy drops our cookies.
+// withoutCredentials removes this server's token and key from a request. An Authorization header that is meant for
+// the sandbox stays. The proxy removes this server's cookies.
 func withoutCredentials(r *http.Request, query string) *http.Request {
 	r = r.Clone(r.Context())
 	r.URL.RawQuery = query
@@ -141,15 +146,16 @@ func withoutCredentials(r *http.Request, query string) *http.Request {
 	return r
 }
 
-// A steadyBody may be of any size, as long as it keeps coming.
-type steadyBody struct {
+// A deadlineBody renews the read deadline at each read, so a body may be of any size as long as it keeps coming.
+type deadlineBody struct {
 	io.ReadCloser
 	control *http.ResponseController
 	ended   bool
 }
 
-func (b *steadyBody) Read(p []byte) (int, error) {
-	// After the end, a deadline would fall on the server's watch for the client's leaving.
+func (b *deadlineBody) Read(p []byte) (int, error) {
+	// After the body's end, a deadline would interrupt the read with which the HTTP server notices that the client
+	// has left.
 	if !b.ended {
 		_ = b.control.SetReadDeadline(time.Now().Add(writeTimeout))
 	}

@@ -13,24 +13,25 @@ import (
 
 const (
 	probeTimeout = 3 * time.Second
-	// probeReuse keeps strangers, who may ask too, from loading the store.
+	// probeReuse is how long a probe's result is reused. Probes need no token, so this keeps anyone from
+	// overloading the store with them.
 	probeReuse = 250 * time.Millisecond
 )
 
-// serveOperator answers the probes and the metrics, and reports whether the request was for one. The
-// metrics count everyone's work, so they stay off an address that others reach.
-func (s *Server) serveOperator(w http.ResponseWriter, r *http.Request, use purpose) bool {
+// serveOperator answers the probes and the metrics, and reports whether the request was for one of them. The
+// metrics count everyone's work, so they are not served on an address that users reach.
+func (s *Server) serveOperator(w http.ResponseWriter, r *http.Request, role listenerRole) bool {
 	local := s.options.Metrics == "" && s.site.private() && auth.IsLoopback(auth.HostName(r.Host)) && s.site.trusts(r)
 	switch path := r.URL.Path; {
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		return false
-	case path == readyPath && s.leaving.Load():
+	case path == readyPath && s.shuttingDown.Load():
 		http.Error(w, "draining", http.StatusServiceUnavailable)
 	case path == readyPath && !s.ready():
 		http.Error(w, "unavailable: the log says why", http.StatusServiceUnavailable)
 	case path == readyPath || path == healthPath:
 		_, _ = io.WriteString(w, "ok\n")
-	case path == metricsPath && (use.metrics || local):
+	case path == metricsPath && (role.metrics || local):
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		_, _ = io.WriteString(w, s.exposition())
 	default:
@@ -39,7 +40,7 @@ func (s *Server) serveOperator(w http.ResponseWriter, r *http.Request, use purpo
 	return true
 }
 
-// A probe is the latest look at the store.
+// A probe is the result of the latest readiness check.
 type probe struct {
 	mu     sync.Mutex
 	at     time.Time
@@ -54,7 +55,7 @@ func (s *Server) ready() bool {
 	if time.Since(p.at) < probeReuse {
 		return !p.failed
 	}
-	err := s.look()
+	err := s.checkDependencies()
 	if err != nil && !p.failed {
 		s.log.Error("not ready", "error", err)
 	} else if err == nil && p.failed {
@@ -64,14 +65,14 @@ func (s *Server) ready() bool {
 	return !p.failed
 }
 
-func (s *Server) look() error {
+func (s *Server) checkDependencies() error {
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
 	loaded, err := s.service.Config(service.Caller{})
 	if err != nil {
 		return err
 	}
-	if err := s.admissible(&loaded.Config); err != nil {
+	if err := s.checkConfig(&loaded.Config); err != nil {
 		return err
 	}
 	opened, err := s.service.Store(ctx, service.Caller{})

@@ -1,6 +1,7 @@
 package team
 
 import (
+	"database/sql"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,7 +10,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -61,9 +61,24 @@ func relayed(t *testing.T) (d *deployment, database, bucket *storetest.Relay) {
 // large makes a file that goes to the bucket, not the database.
 const large = "head -c 2000000 /dev/urandom > large"
 
+// blockPackIndexing keeps a checkpoint in the embedded store from ever committing, with a trigger that does not end.
+func blockPackIndexing(t *testing.T, d *deployment) (unblock func()) {
+	run := func(statement string) {
+		db, err := sql.Open("sqlite", "file:"+filepath.Join(d.State, "store", "store.db")+"?_pragma=busy_timeout(60000)")
+		require.NoError(t, err)
+		defer db.Close()
+		_, err = db.ExecContext(t.Context(), statement)
+		require.NoError(t, err)
+	}
+	run(`CREATE TRIGGER block BEFORE INSERT ON packs WHEN NEW.size > 1000000 BEGIN
+		SELECT count(*) FROM (WITH RECURSIVE endless(n) AS (SELECT 1 UNION ALL SELECT n FROM endless) SELECT n FROM endless);
+	END`)
+	return func() { run(`DROP TRIGGER block`) }
+}
+
 func TestAReplicaIsKilledInACheckpoint(t *testing.T) {
 	t.Parallel()
-	for name, command := range map[string]string{"upload": large, "commit": "head -c 200000 /dev/urandom > large", "embedded": ""} {
+	for name, command := range map[string]string{"upload": large, "commit": "head -c 200000 /dev/urandom > large", "embedded": large} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var d *deployment
@@ -76,28 +91,31 @@ func TestAReplicaIsKilledInACheckpoint(t *testing.T) {
 			default:
 				d = embedded(t)
 			}
-			ann, doomed, survivor := d.token("ann"), d.process(), d.replica(Options{})
-			c := doomed.as(ann)
+			ann, killed, survivor := d.token("ann"), d.process(), d.replica(Options{})
+			c := killed.as(ann)
 			before := c.Call("write", e2e.Args{"path": "small", "content": "kept"}).Checkpoint
-			kill := func() { _ = doomed.cmd.Process.Kill() }
+			kill := func() { _ = killed.cmd.Process.Kill() }
+			call := func() { _, _ = c.MCP.CallTool(t.Context(), e2e.Request("exec", e2e.Args{"command": command})) }
 			if link != nil {
 				link.TripAfter(100_000, kill)
+				call()
+				require.Error(t, killed.cmd.Wait())
 			} else {
-				command = "head -c 10000000 /dev/urandom > large"
-				go func() {
-					for packs := []string{}; len(packs) == 0 && t.Context().Err() == nil; time.Sleep(time.Millisecond) {
-						packs, _ = filepath.Glob(filepath.Join(d.State, "store", "packs-*", "*"))
-					}
-					kill()
-				}()
+				unblock := blockPackIndexing(t, d)
+				var calling sync.WaitGroup
+				calling.Go(call)
+				d.Await("a pack is written", func() bool {
+					packs, _ := filepath.Glob(filepath.Join(d.State, "store", "packs-*", "*"))
+					return len(packs) > 0
+				})
+				kill()
+				calling.Wait()
+				require.Error(t, killed.cmd.Wait())
+				unblock()
 			}
-			_, _ = c.MCP.CallTool(t.Context(), e2e.Request("exec", e2e.Args{"command": command}))
-			require.Error(t, doomed.cmd.Wait())
 
 			c = survivor.as(ann)
-			if link != nil { // Only a relay can hold the checkpoint back until the kill.
-				require.Equal(t, before, c.Call("history", e2e.Args{}).Checkpoints[0].ID)
-			}
+			require.Equal(t, before, c.Call("history", e2e.Args{}).Checkpoints[0].ID)
 			sum := c.Sh("cksum large small")
 			c.Call("snapshot", e2e.Args{"label": "after"})
 			c.Call("restore", e2e.Args{"checkpoint": before})
@@ -179,15 +197,15 @@ func TestADrainFinishesItsCallsAndHarmsNobody(t *testing.T) {
 		there.Call("exec", e2e.Args{"command": sleep, "background": true})
 		stream := leaving.open(http.MethodGet, leaving.url, "", leaving.initialize(ann)...)
 		defer stream.Body.Close()
-		atWork := make(chan e2e.Result)
-		go func() { atWork <- there.Exec("touch began; until [ -e go ]; do sleep 0.02; done; echo finished") }()
+		inFlight := make(chan e2e.Result)
+		go func() { inFlight <- there.Exec("touch began; until [ -e go ]; do sleep 0.02; done; echo finished") }()
 		d.Await("the call is at work", func() bool { return strings.Contains(here.Sh("ls"), "began") })
 
 		require.NoError(t, leaving.cmd.Process.Signal(syscall.SIGTERM))
 		_, err := io.ReadAll(stream.Body)
 		require.NoError(t, err)
 		here.Sh("touch go")
-		require.Equal(t, "finished\n", (<-atWork).Stdout)
+		require.Equal(t, "finished\n", (<-inFlight).Stdout)
 		require.NoError(t, leaving.cmd.Wait())
 		require.True(t, e2e.Running(sleep))
 		require.Equal(t, "began\ngo\n", here.Sh("ls"))

@@ -72,18 +72,18 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(headerTimeout))
 	}
-	use := connectionOf(r.Context()).use
+	role := connectionOf(r.Context()).role
 	label, isPreview := s.site.previewOf(r.Host)
-	if isPreview = use.preview != "" || isPreview && !use.metrics; !isPreview && s.serveOperator(w, r, use) {
+	if isPreview = role.preview != "" || isPreview && !role.metrics; !isPreview && s.serveOperator(w, r, role) {
 		return
 	}
 	x := &exchange{ResponseWriter: w, route: routeOther}
-	defer s.account(x, r, time.Now())
+	defer s.logRequest(x, r, time.Now())
 	switch {
 	case isPreview:
 		x.route = routePreview
-		x.err = s.servePreview(x, r, cmp.Or(use.preview, label))
-	case r.URL.Path == mcpPath && !use.metrics:
+		x.err = s.servePreview(x, r, cmp.Or(role.preview, label))
+	case r.URL.Path == mcpPath && !role.metrics:
 		x.route = routeMCP
 		x.err = s.serveMCP(x, r)
 	default:
@@ -94,8 +94,9 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// account logs no path or header: those of a preview may hold its key, or the secrets of what it shows.
-func (s *Server) account(x *exchange, r *http.Request, began time.Time) {
+// logRequest logs and counts a finished request. It logs no path or header, since a preview's may hold its key or
+// the secrets of the application.
+func (s *Server) logRequest(x *exchange, r *http.Request, began time.Time) {
 	status, level := cmp.Or(x.status, http.StatusOK), slog.LevelInfo
 	s.metrics.request(x.route, status)
 	fields := []slog.Attr{
@@ -117,8 +118,8 @@ func (s *Server) account(x *exchange, r *http.Request, began time.Time) {
 	s.log.LogAttrs(context.Background(), level, "request", fields...)
 }
 
-// A refusal is an error that the client may read. Of any other it learns only that the server is
-// unavailable, since the client may be a stranger.
+// A refusal is an error that the client may read. For any other error the client is told only that the server is
+// unavailable, since it may not be authenticated.
 type refusal struct {
 	status     int
 	retryAfter int // seconds
@@ -157,7 +158,7 @@ func (x *exchange) refuse(r *http.Request) {
 		header.Set("WWW-Authenticate", `Bearer realm="sandbox-mcp"`)
 	}
 	if x.token == nil && r.ContentLength != 0 {
-		header.Set("Connection", "close") // so that the answer does not wait for a stranger's body
+		header.Set("Connection", "close") // so that the answer does not wait for the body of an unauthenticated request
 	}
 	if x.route != routeMCP {
 		http.Error(x, message, refused.status)

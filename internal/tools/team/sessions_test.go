@@ -90,7 +90,16 @@ func TestASessionIsOnEveryReplicaAndOneTenants(t *testing.T) {
 		require.Equal(t, http.StatusAccepted, post(two, `{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":7}}`, ann...))
 		require.NotContains(t, (<-ended).body, "result")
 		d.Await("the command ends", func() bool { return !e2e.Running(sleep) })
-		require.Contains(t, one.send(http.MethodPost, one.url, execMessage("sleep 0.4; echo again"), ann...).body, "again")
+
+		// A later call with the same id is not cancelled. Any notification makes it look at the session's cancellations.
+		go func() {
+			ended <- one.send(http.MethodPost, one.url, execMessage("touch began; until [ -e go ]; do sleep 0.02; done; echo again"), ann...)
+		}()
+		other := two.as(strings.TrimPrefix(ann[1], "Bearer "))
+		other.Sh("until [ -e began ]; do sleep 0.02; done")
+		require.Equal(t, http.StatusAccepted, post(one, `{"jsonrpc":"2.0","method":"notifications/initialized"}`, ann...))
+		other.Sh("touch go")
+		require.Contains(t, (<-ended).body, "again")
 
 		require.Equal(t, http.StatusOK, two.send(http.MethodDelete, two.url, "", ann...).status)
 		require.Equal(t, http.StatusNotFound, post(one, ping, ann...))

@@ -1,8 +1,10 @@
-// Package team is the door for many users: MCP over streamable HTTP, and previews.
+// Package team serves many users: MCP over streamable HTTP, and previews.
 //
-// Every request needs a live token, which names its tenant; only the probes and the metrics do not. A
-// replica keeps nothing that another needs, so any of them serves any call. No client can hold more
-// than its share of connections, memory or calls. The logs have no token, argument or result.
+// Every request but the probes and the metrics needs a valid token, which names its tenant. A replica keeps nothing
+// that another needs, so any replica can serve any call. No client can hold more than its share of connections,
+// memory or calls. The logs contain no token, argument or result.
+//
+// A request enters at route, which passes it to serveMCP or servePreview. Both go through admit.
 package team
 
 import (
@@ -48,11 +50,11 @@ type Server struct {
 	ports       ports
 	metrics     *metrics
 
-	leaving  atomic.Bool     // readiness fails
-	draining context.Context // ends what would otherwise never end
-	handlers sync.RWMutex    // held for reading by each request, as the HTTP server does not wait for upgraded ones
-	tasks    sync.WaitGroup
-	probe    probe
+	shuttingDown atomic.Bool     // readiness fails
+	draining     context.Context // is cancelled to end streams, which never end by themselves
+	handlers     sync.RWMutex    // held for reading by each request, as the HTTP server does not wait for upgraded ones
+	tasks        sync.WaitGroup
+	probe        probe
 }
 
 // New checks the options. It does no I/O.
@@ -65,12 +67,12 @@ func New(options Options) (*Server, error) {
 		return nil, err
 	}
 	return &Server{
-		options: options, site: site, log: options.Log, connections: newConnections(maxSpareConnections, writeTimeout),
+		options: options, site: site, log: options.Log, connections: newConnections(maxIdleConnections, writeTimeout),
 		users: newUsers(options.Rate, options.Burst), metrics: newMetrics(), ports: ports{open: map[string]net.Listener{}},
 	}, nil
 }
 
-// Equip returns the options for the service that the server will be given.
+// Equip adds this server's hooks and settings to the options of the service that it will serve.
 func (s *Server) Equip(options service.Options) service.Options {
 	options.Serving, options.Shared, options.Publish, options.Unpublish = true, true, s.publish, s.unpublish
 	options.Flags.KeyFile, options.Flags.Team = s.options.TLSKey, true
@@ -91,13 +93,13 @@ func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
 	defer end()
 	draining, drain := context.WithCancel(life)
 	defer drain()
-	doors := tools.NewServer(svc, tools.Options{
+	toolServer := tools.NewServer(svc, tools.Options{
 		Version: s.options.Version, Sandbox: s.options.Sandbox, Log: s.log, Instructions: instructions, Caller: callerOf,
 	})
-	defer doors.Close()
-	doors.MCP().Use(s.observeTool)
-	s.draining, s.sessions = draining, session.NewServer(draining, doors.MCP())
-	s.modern = server.NewStreamableHTTPServer(doors.MCP(), server.WithStateLess(true), server.WithDisableLocalhostProtection(true),
+	defer toolServer.Close()
+	toolServer.MCP().Use(s.observeTool)
+	s.draining, s.sessions = draining, session.NewServer(draining, toolServer.MCP())
+	s.modern = server.NewStreamableHTTPServer(toolServer.MCP(), server.WithStateLess(true), server.WithDisableLocalhostProtection(true),
 		server.WithMaxRequestBodyBytes(tools.MaxRequest), server.WithStreamableHTTPLogger(slog.New(slog.DiscardHandler)))
 	s.http = s.newHTTPServer(life)
 
@@ -105,8 +107,8 @@ func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
 	for _, listener := range listeners {
 		s.tasks.Go(func() { failed <- s.http.Serve(listener) })
 	}
-	s.tasks.Go(func() { s.keepHouse(life) })
-	s.announce(listeners)
+	s.tasks.Go(func() { s.runMaintenance(life) })
+	s.logListening(listeners)
 	select {
 	case <-ctx.Done():
 	case err = <-failed:
@@ -140,13 +142,13 @@ func (s *Server) listen() ([]net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	main, err := s.open(s.options.Address, purpose{})
+	main, err := s.open(s.options.Address, listenerRole{})
 	if err != nil {
 		return nil, err
 	}
 	listeners := []net.Listener{secure(main)}
 	if s.options.Metrics != "" {
-		metrics, err := s.open(s.options.Metrics, purpose{metrics: true})
+		metrics, err := s.open(s.options.Metrics, listenerRole{metrics: true})
 		if err != nil {
 			return nil, errors.Join(err, main.Close())
 		}
@@ -155,15 +157,15 @@ func (s *Server) listen() ([]net.Listener, error) {
 	return listeners, nil
 }
 
-func (s *Server) open(address string, use purpose) (net.Listener, error) {
+func (s *Server) open(address string, role listenerRole) (net.Listener, error) {
 	listener, err := egress.Listen(s.stateDir, address)
 	if err != nil {
 		return nil, errs.Unavailable.Errorf("listen on %s: %w; choose another address", address, err)
 	}
-	return s.connections.guard(listener, use), nil
+	return s.connections.track(listener, role), nil
 }
 
-func (s *Server) announce(listeners []net.Listener) {
+func (s *Server) logListening(listeners []net.Listener) {
 	fields := []any{"url", s.site.scheme + "://" + listeners[0].Addr().String() + mcpPath, "version", s.options.Version}
 	if len(listeners) > 1 {
 		fields = append(fields, "metrics", "http://"+listeners[1].Addr().String()+metricsPath)
@@ -171,10 +173,11 @@ func (s *Server) announce(listeners []net.Listener) {
 	s.log.Info("listening", fields...)
 }
 
-// drain fails the readiness probe, serves on while balancers notice, and then waits for the calls at work.
+// drain fails the readiness probe, keeps serving until load balancers have noticed, and then waits for the running
+// calls.
 func (s *Server) drain(endStreams func()) {
-	s.leaving.Store(true)
-	s.log.Info("draining", "requests", s.users.atWork())
+	s.shuttingDown.Store(true)
+	s.log.Info("draining", "requests", s.users.inFlight())
 	s.http.SetKeepAlivesEnabled(false)
 	time.Sleep(s.options.DrainDelay)
 	s.ports.refuseMore()
@@ -182,7 +185,7 @@ func (s *Server) drain(endStreams func()) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.options.DrainTimeout)
 	defer cancel()
 	if s.http.Shutdown(ctx) != nil {
-		s.log.Warn("the drain ran out of time, and cancels the calls at work", "requests", s.users.atWork())
+		s.log.Warn("the drain ran out of time, and cancels the calls at work", "requests", s.users.inFlight())
 	}
 }
 

@@ -17,50 +17,50 @@ import (
 )
 
 const (
-	// maxAtWork is how many requests one user may have open on a replica, to MCP and again to previews.
-	maxAtWork = 256
-	// maxHeld is how many bytes of bodies those may hold together.
-	maxHeld = 128 << 20
+	// maxInFlight is how many requests one user may have open on a replica, to MCP and again to previews.
+	maxInFlight = 256
+	// maxBodyBytes is how many bytes of bodies those may hold together.
+	maxBodyBytes = 128 << 20
 )
 
-// users is this replica's account of who does what.
+// users tracks the requests and clients of each user on this replica, and enforces their limits.
 type users struct {
 	rate  rate.Limit
 	burst int
 
 	mu       sync.Mutex
 	accounts map[string]*account // by tenant
-	visits   map[*visit]bool
-	clients  map[client]*presence
+	requests map[*activeRequest]bool
+	clients  map[client]*clientActivity
 }
 
 type account struct {
-	limiter *rate.Limiter
-	atWork  map[route]int
-	held    int
+	limiter   *rate.Limiter
+	inFlight  map[route]int
+	bodyBytes int
 }
 
 // A client is a session, or on the revision that has none, a token.
 type client struct{ tenant, token, session string }
 
-type presence struct {
-	visits int
-	left   time.Time
+type clientActivity struct {
+	requests int
+	left     time.Time
 }
 
-// A visit is an admitted request.
-type visit struct {
-	token  auth.TeamToken
-	client client
-	route  route
-	cancel context.CancelFunc
-	held   int // guarded by users.mu
+// An activeRequest is a request that was admitted and has not ended.
+type activeRequest struct {
+	token     auth.TeamToken
+	client    client
+	route     route
+	cancel    context.CancelFunc
+	bodyBytes int // guarded by users.mu
 }
 
 func newUsers(perSecond float64, burst int) *users {
 	return &users{
 		rate: rate.Limit(perSecond), burst: burst,
-		accounts: map[string]*account{}, visits: map[*visit]bool{}, clients: map[client]*presence{},
+		accounts: map[string]*account{}, requests: map[*activeRequest]bool{}, clients: map[client]*clientActivity{},
 	}
 }
 
@@ -68,68 +68,70 @@ func tooMany(wait time.Duration, format string, args ...any) error {
 	return &refusal{status: http.StatusTooManyRequests, retryAfter: int(math.Ceil(wait.Seconds())), err: errs.LimitExceeded.Errorf(format, args...)}
 }
 
-// enter admits a visit, which must then leave. Previews have no rate, as one page may load a thousand files.
-func (u *users) enter(v *visit, now time.Time) error {
+// enter admits a request, for which leave must then be called. Previews have no rate limit, since one page may load
+// a thousand files.
+func (u *users) enter(active *activeRequest, now time.Time) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	a := u.accounts[v.client.tenant]
+	a := u.accounts[active.client.tenant]
 	if a == nil {
-		a = &account{limiter: rate.NewLimiter(u.rate, u.burst), atWork: map[route]int{}}
-		u.accounts[v.client.tenant] = a
+		a = &account{limiter: rate.NewLimiter(u.rate, u.burst), inFlight: map[route]int{}}
+		u.accounts[active.client.tenant] = a
 	}
-	if a.atWork[v.route] >= maxAtWork {
-		return tooMany(time.Second, "you have %d requests open, which is the limit; wait for some to end", maxAtWork)
+	if a.inFlight[active.route] >= maxInFlight {
+		return tooMany(time.Second, "you have %d requests open, which is the limit; wait for some to end", maxInFlight)
 	}
-	if v.route == routeMCP && !a.limiter.AllowN(now, 1) {
+	if active.route == routeMCP && !a.limiter.AllowN(now, 1) {
 		wait := time.Duration((1 - a.limiter.TokensAt(now)) / float64(u.rate) * float64(time.Second))
 		return tooMany(wait, "you are over the rate limit of %g requests a second; slow down", float64(u.rate))
 	}
-	a.atWork[v.route]++
-	u.visits[v] = true
-	if u.clients[v.client] == nil {
-		u.clients[v.client] = &presence{}
+	a.inFlight[active.route]++
+	u.requests[active] = true
+	if u.clients[active.client] == nil {
+		u.clients[active.client] = &clientActivity{}
 	}
-	u.clients[v.client].visits++
+	u.clients[active.client].requests++
 	return nil
 }
 
-// hold charges the user for more bytes of a body.
-func (u *users) hold(v *visit, bytes int) error {
+// charge counts more bytes of a body against the user's limit.
+func (u *users) charge(active *activeRequest, bytes int) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	a := u.accounts[v.client.tenant]
-	if a.held+bytes > maxHeld {
-		return tooMany(time.Second, "your open requests hold %s, which is the limit; wait for some to end", text.Size(maxHeld))
+	a := u.accounts[active.client.tenant]
+	if a.bodyBytes+bytes > maxBodyBytes {
+		return tooMany(time.Second, "your open requests hold %s, which is the limit; wait for some to end", text.Size(maxBodyBytes))
 	}
-	a.held, v.held = a.held+bytes, v.held+bytes
+	a.bodyBytes, active.bodyBytes = a.bodyBytes+bytes, active.bodyBytes+bytes
 	return nil
 }
 
-// leave ends a visit. It reports whether the client is gone for good and has no other.
-func (u *users) leave(v *visit, now time.Time, gone bool) bool {
+// leave ends a request. gone says that its client has disconnected. It reports whether that is so and the client
+// has no other request.
+func (u *users) leave(active *activeRequest, now time.Time, gone bool) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	a, p := u.accounts[v.client.tenant], u.clients[v.client]
-	a.atWork[v.route]--
-	a.held -= v.held
-	delete(u.visits, v)
-	p.visits, p.left = p.visits-1, now
-	if gone = gone && p.visits == 0; gone {
-		delete(u.clients, v.client)
+	a, p := u.accounts[active.client.tenant], u.clients[active.client]
+	a.inFlight[active.route]--
+	a.bodyBytes -= active.bodyBytes
+	delete(u.requests, active)
+	p.requests, p.left = p.requests-1, now
+	if gone = gone && p.requests == 0; gone {
+		delete(u.clients, active.client)
 	}
 	return gone
 }
 
-func (u *users) open() []*visit {
+func (u *users) open() []*activeRequest {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return slices.Collect(maps.Keys(u.visits))
+	return slices.Collect(maps.Keys(u.requests))
 }
 
-func (u *users) atWork() int {
+func (u *users) inFlight() int {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return len(u.visits)
+	return len(u.requests)
 }
 
 // sweep forgets the clients that have been away since before a time, and returns them.
@@ -137,7 +139,7 @@ func (u *users) sweep(before time.Time) (gone []client) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for c, p := range u.clients {
-		if p.visits == 0 && p.left.Before(before) {
+		if p.requests == 0 && p.left.Before(before) {
 			gone = append(gone, c)
 			delete(u.clients, c)
 		}

@@ -19,7 +19,7 @@ const (
 	streamPoll = 2 * time.Second
 	// pollTimeout keeps a database that hangs from holding up a call's result.
 	pollTimeout = 5 * time.Second
-	// keepAlive is shorter than the time for which common proxies bear silence.
+	// keepAlive is shorter than the idle timeout of common proxies.
 	keepAlive = 25 * time.Second
 )
 
@@ -29,35 +29,35 @@ func request(id mcp.RequestId, method mcp.MCPMethod, params any) mcp.JSONRPCRequ
 	return mcp.JSONRPCRequest{JSONRPC: mcp.JSONRPC_VERSION, ID: id, Params: params, Request: mcp.Request{Method: string(method)}}
 }
 
-func (at ref) poll(ctx context.Context) (*state, error) {
+func (stored ref) poll(ctx context.Context) (*state, error) {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	return at.get(ctx)
+	return stored.get(ctx)
 }
 
-// A call is a request at work.
+// A call is a running request.
 type call struct {
 	*client
-	at       ref
-	here     *resident
+	stored   ref
+	local    *localSession
 	draining context.Context
 	requests chan mcp.JSONRPCRequest
 }
 
-func (s *Server) call(ctx context.Context, w http.ResponseWriter, at ref, here *resident, current *state, message envelope, body []byte) error {
+func (s *Server) call(ctx context.Context, w http.ResponseWriter, stored ref, local *localSession, current *state, message envelope, body []byte) error {
 	out := &stream{w: w}
 	if wanted := message.Method == mcp.MethodResourcesSubscribe; wanted || message.Method == mcp.MethodResourcesUnsubscribe {
 		if uri := paramsOf(body).URI; uri != "" {
-			changed, err := at.subscribe(ctx, uri, wanted)
+			changed, err := stored.subscribe(ctx, uri, wanted)
 			if err != nil {
 				return err
 			}
-			here.follow(ctx, changed)
+			local.syncSubscriptions(ctx, changed)
 			out.finish(emptyResult{mcp.JSONRPC_VERSION, message.ID, struct{}{}})
 			return nil
 		}
 	}
-	c := &call{client: newClient(at.id, current), at: at, here: here, draining: s.draining, requests: make(chan mcp.JSONRPCRequest)}
+	c := &call{client: newClient(stored.id, current), stored: stored, local: local, draining: s.draining, requests: make(chan mcp.JSONRPCRequest)}
 	ctx, cancel := context.WithCancel(ctx)
 	done, forwarded := make(chan struct{}), make(chan bool, 1)
 	go func() { forwarded <- c.forward(ctx, out, idKey(message.ID), done, cancel) }()
@@ -65,7 +65,8 @@ func (s *Server) call(ctx context.Context, w http.ResponseWriter, at ref, here *
 	// Deferred, so that a panic leaves nothing writing to the response.
 	defer func() {
 		close(done)
-		if cancel(); <-forwarded {
+		cancel()
+		if <-forwarded {
 			response = nil
 		}
 		for range len(c.notifications) {
@@ -83,12 +84,13 @@ type emptyResult struct {
 	Result  struct{}        `json:"result"`
 }
 
-// forward passes on what the call has to say until it is done. It reports whether the client cancelled it.
+// forward writes the call's notifications and questions to the stream until the call is done. It reports whether
+// the client cancelled the call.
 func (c *call) forward(ctx context.Context, out *stream, id string, done <-chan struct{}, cancel func()) bool {
 	polls, silence := time.NewTicker(callPoll), time.NewTicker(keepAlive)
 	defer polls.Stop()
 	defer silence.Stop()
-	for changes := c.here.changes(); ; {
+	for changes := c.local.changes(); ; {
 		select {
 		case <-done:
 			return false
@@ -104,8 +106,8 @@ func (c *call) forward(ctx context.Context, out *stream, id string, done <-chan 
 		case <-changes:
 		case <-polls.C:
 		}
-		changes = c.here.changes()
-		current, err := c.at.poll(ctx)
+		changes = c.local.changes()
+		current, err := c.stored.poll(ctx)
 		ours := func(x cancellation) bool { return x.Request == id && x.Version > c.state.Version }
 		if errors.Is(err, errUnknown) || err == nil && slices.ContainsFunc(current.Cancelled, ours) {
 			cancel()
@@ -114,10 +116,11 @@ func (c *call) forward(ctx context.Context, out *stream, id string, done <-chan 
 	}
 }
 
-// RequestElicitation takes anything but an answer for a dismissal, so that the call can name its approval.
+// RequestElicitation treats anything but an answer as a dismissal, so that the call's result can still tell how to
+// approve it.
 func (c *call) RequestElicitation(ctx context.Context, asked mcp.ElicitationRequest) (*mcp.ElicitationResult, error) {
 	id := newRequestID()
-	if _, err := c.at.change(ctx, func(s *state) { s.Questions = push(s.Questions, question{ID: id.String()}) }); err != nil {
+	if _, err := c.stored.change(ctx, func(s *state) { s.Questions = push(s.Questions, question{ID: id.String()}) }); err != nil {
 		return nil, err
 	}
 	defer c.closeQuestion(ctx, id)
@@ -138,8 +141,8 @@ func (c *call) RequestElicitation(ctx context.Context, asked mcp.ElicitationRequ
 // await returns the answer, or nil if none can come.
 func (c *call) await(ctx context.Context, id mcp.RequestId) json.RawMessage {
 	for {
-		changes := c.here.changes()
-		if current, err := c.at.poll(ctx); err == nil {
+		changes := c.local.changes()
+		if current, err := c.stored.poll(ctx); err == nil {
 			i := slices.IndexFunc(current.Questions, func(q question) bool { return q.ID == id.String() })
 			if i < 0 {
 				return nil
@@ -172,26 +175,26 @@ func (c *call) withdraw(id mcp.RequestId) {
 func (c *call) closeQuestion(ctx context.Context, id mcp.RequestId) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pollTimeout)
 	defer cancel()
-	// One that is left behind gives way to newer ones.
-	_, _ = c.at.change(ctx, func(s *state) {
+	// If this fails, newer questions push the old one out in time.
+	_, _ = c.stored.change(ctx, func(s *state) {
 		s.Questions = slices.DeleteFunc(s.Questions, func(q question) bool { return q.ID == id.String() })
 	})
 }
 
 // listen is the stream for notifications that belong to no call.
-func (s *Server) listen(ctx context.Context, w http.ResponseWriter, at ref, here *resident) {
+func (s *Server) listen(ctx context.Context, w http.ResponseWriter, stored ref, local *localSession) {
 	out := &stream{w: w}
 	out.ping()
 	polls, silence := time.NewTicker(streamPoll), time.NewTicker(keepAlive)
 	defer polls.Stop()
 	defer silence.Stop()
-	for changes := here.changes(); ; {
+	for changes := local.changes(); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-s.draining.Done():
 			return
-		case notification := <-here.client.notifications:
+		case notification := <-local.client.notifications:
 			out.send(notification)
 			continue
 		case <-silence.C:
@@ -200,9 +203,9 @@ func (s *Server) listen(ctx context.Context, w http.ResponseWriter, at ref, here
 		case <-changes:
 		case <-polls.C:
 		}
-		changes = here.changes()
-		if current, err := at.use(ctx); err == nil {
-			here.follow(ctx, current)
+		changes = local.changes()
+		if current, err := stored.getAndTouch(ctx); err == nil {
+			local.syncSubscriptions(ctx, current)
 		} else if errors.Is(err, errUnknown) {
 			return
 		}

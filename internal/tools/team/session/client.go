@@ -49,43 +49,43 @@ func (c *client) SetClientCapabilities(capabilities mcp.ClientCapabilities) {
 	c.state.Elicitation = capabilities.Elicitation
 }
 
-// A resident is the part of a session on this replica. Its client is the registered one, and so gets
+// A localSession is the part of a session on this replica. Its client is the registered one, and so gets
 // the notifications that belong to no call.
-type resident struct {
+type localSession struct {
 	mcp    *server.MCPServer
 	client *client
 
-	following  sync.Mutex
+	syncing    sync.Mutex
 	version    int64
 	subscribed []string
 
-	mu   sync.Mutex
-	news chan struct{}
+	mu      sync.Mutex
+	changed chan struct{}
 }
 
-func newResident(mcpServer *server.MCPServer, id string) *resident {
-	return &resident{mcp: mcpServer, client: newClient(id, &state{}), news: make(chan struct{})}
+func newLocalSession(mcpServer *server.MCPServer, id string) *localSession {
+	return &localSession{mcp: mcpServer, client: newClient(id, &state{}), changed: make(chan struct{})}
 }
 
-// changes returns a channel that is closed when this replica next changes the record. That spares the
-// wait for a poll, which is how other replicas find out.
-func (r *resident) changes() <-chan struct{} {
+// changes returns a channel that is closed when this replica next changes the session's record. Changes by other
+// replicas are found by polling.
+func (r *localSession) changes() <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.news
+	return r.changed
 }
 
-func (r *resident) wake() {
+func (r *localSession) wake() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	close(r.news)
-	r.news = make(chan struct{})
+	close(r.changed)
+	r.changed = make(chan struct{})
 }
 
-// follow makes this replica's subscriptions those of the record.
-func (r *resident) follow(ctx context.Context, current *state) {
-	r.following.Lock()
-	defer r.following.Unlock()
+// syncSubscriptions makes this replica's subscriptions those of the record.
+func (r *localSession) syncSubscriptions(ctx context.Context, current *state) {
+	r.syncing.Lock()
+	defer r.syncing.Unlock()
 	if current.Version <= r.version {
 		return
 	}
@@ -94,7 +94,7 @@ func (r *resident) follow(ctx context.Context, current *state) {
 	r.version, r.subscribed = current.Version, current.Subscriptions
 }
 
-func (r *resident) replay(ctx context.Context, method mcp.MCPMethod, uris, except []string) {
+func (r *localSession) replay(ctx context.Context, method mcp.MCPMethod, uris, except []string) {
 	for _, uri := range uris {
 		if !slices.Contains(except, uri) {
 			encoded, _ := json.Marshal(request(newRequestID(), method, mcp.SubscribeParams{URI: uri})) // plain data

@@ -1,8 +1,8 @@
 // Package session is streamable HTTP for the MCP revisions that begin with initialize.
 //
-// It stands in for mcp-go's own, whose sessions live in one process. Here a session is a record in the
-// shared store, under its tenant: any replica serves any of its requests, and an answer or a
-// cancellation reaches the call that waits for it on another. To any other tenant it does not exist.
+// It replaces mcp-go's own, whose sessions live in one process. Here a session is a record in the shared store, so
+// any replica can serve any of its requests, and an answer or a cancellation that arrives at one replica reaches
+// the call that waits for it on another. A session belongs to one tenant, and is unknown to all others.
 package session
 
 import (
@@ -30,14 +30,14 @@ type Server struct {
 	mcp      *server.MCPServer
 	draining context.Context
 
-	mu        sync.Mutex
-	residents map[key]*resident
+	mu     sync.Mutex
+	locals map[key]*localSession
 }
 
 // NewServer returns a server. When draining ends, its listening streams end and its open questions
 // count as dismissed, while calls go on.
 func NewServer(draining context.Context, mcpServer *server.MCPServer) *Server {
-	return &Server{mcp: mcpServer, draining: draining, residents: map[key]*resident{}}
+	return &Server{mcp: mcpServer, draining: draining, locals: map[key]*localSession{}}
 }
 
 // A Refusal is a request that breaks the transport's rules.
@@ -65,27 +65,27 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, records record.St
 	if version := r.Header.Get(mcp.HeaderProtocolVersion); version != "" && !mcp.IsValidProtocolVersion(version) {
 		return &Refusal{http.StatusBadRequest, "the protocol version is not supported"}
 	}
-	at := ref{key{tenant, r.Header.Get(Header)}, records}
+	stored := ref{key{tenant, r.Header.Get(Header)}, records}
 	if r.Method == http.MethodPost {
-		return s.post(w, r, at)
+		return s.post(w, r, stored)
 	}
-	here, _, err := s.join(r.Context(), at)
+	local, _, err := s.load(r.Context(), stored)
 	switch {
 	case err != nil:
 		return err
 	case r.Method == http.MethodGet:
-		s.listen(r.Context(), w, at, here)
+		s.listen(r.Context(), w, stored, local)
 		return nil
 	}
-	if err := at.table().Delete(r.Context(), at.tenant, at.id); err != nil {
+	if err := stored.table().Delete(r.Context(), stored.tenant, stored.id); err != nil {
 		return err
 	}
-	s.Forget(at.tenant, at.id)
+	s.Forget(stored.tenant, stored.id)
 	w.WriteHeader(http.StatusOK)
 	return nil
 }
 
-func (s *Server) post(w http.ResponseWriter, r *http.Request, at ref) error {
+func (s *Server) post(w http.ResponseWriter, r *http.Request, stored ref) error {
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != jsonType {
 		return &Refusal{http.StatusUnsupportedMediaType, "the Content-Type must be " + jsonType}
 	}
@@ -97,27 +97,28 @@ func (s *Server) post(w http.ResponseWriter, r *http.Request, at ref) error {
 	if json.Unmarshal(body, &message) != nil || message.Method == "" && message.Result == nil && message.Error == nil {
 		return &Refusal{http.StatusBadRequest, "the body must be one JSON-RPC message"}
 	}
-	// mcp-go would serve it for the revision in its body, beyond a session's limit and a drain's reach.
+	// mcp-go would serve this if its body named the newest revision. It would then escape both the session's limit
+	// on subscriptions and the drain.
 	if message.Method == mcp.MethodSubscriptionsListen {
 		return &Refusal{http.StatusBadRequest, "a session has no subscriptions/listen; use resources/subscribe"}
 	}
 	ctx := r.Context()
 	if message.Method == mcp.MethodInitialize && message.ID != nil {
-		return s.initialize(ctx, w, at, body)
+		return s.initialize(ctx, w, stored, body)
 	}
-	here, current, err := s.join(ctx, at)
+	local, current, err := s.load(ctx, stored)
 	switch {
 	case err != nil:
 		return err
 	case message.Method == "":
-		err = at.answer(ctx, message)
+		err = stored.answer(ctx, message)
 	case message.Method == mcp.MethodNotificationCancelled:
-		err = at.cancel(ctx, paramsOf(body).RequestID)
+		err = stored.cancel(ctx, paramsOf(body).RequestID)
 	case message.ID != nil:
-		return s.call(ctx, w, at, here, current, message, body)
+		return s.call(ctx, w, stored, local, current, message, body)
 	}
 	if err == nil {
-		here.wake()
+		local.wake()
 		w.WriteHeader(http.StatusAccepted)
 	}
 	return err
@@ -137,51 +138,51 @@ func paramsOf(body []byte) params {
 	return message.Params
 }
 
-func (s *Server) initialize(ctx context.Context, w http.ResponseWriter, at ref, body []byte) error {
-	at.id = rand.Text()
-	c := newClient(at.id, &state{})
+func (s *Server) initialize(ctx context.Context, w http.ResponseWriter, stored ref, body []byte) error {
+	stored.id = rand.Text()
+	c := newClient(stored.id, &state{})
 	response := s.mcp.HandleMessage(s.mcp.WithContext(ctx, c), body)
 	if _, accepted := response.(mcp.JSONRPCResponse); accepted {
-		if err := at.create(ctx, c.state); err != nil {
+		if err := stored.create(ctx, c.state); err != nil {
 			return err
 		}
-		w.Header().Set(Header, at.id)
+		w.Header().Set(Header, stored.id)
 	}
 	(&stream{w: w}).finish(response)
 	return nil
 }
 
-// join returns a session as it stands, with its part on this replica.
-func (s *Server) join(ctx context.Context, at ref) (*resident, *state, error) {
-	if at.id == "" {
+// load reads a session's record, and returns it together with the session's part on this replica.
+func (s *Server) load(ctx context.Context, stored ref) (*localSession, *state, error) {
+	if stored.id == "" {
 		return nil, nil, &Refusal{http.StatusBadRequest, "the request has no " + Header + "; send initialize first"}
 	}
-	current, err := at.use(ctx)
+	current, err := stored.getAndTouch(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	s.mu.Lock()
-	here := s.residents[at.key]
-	if here == nil {
-		here = newResident(s.mcp, at.id)
-		if err := s.mcp.RegisterSession(ctx, here.client); err != nil && !errors.Is(err, server.ErrSessionExists) {
+	local := s.locals[stored.key]
+	if local == nil {
+		local = newLocalSession(s.mcp, stored.id)
+		if err := s.mcp.RegisterSession(ctx, local.client); err != nil && !errors.Is(err, server.ErrSessionExists) {
 			s.mu.Unlock()
 			return nil, nil, err
 		}
-		s.residents[at.key] = here
+		s.locals[stored.key] = local
 	}
 	s.mu.Unlock()
-	here.follow(ctx, current)
-	return here, current, nil
+	local.syncSubscriptions(ctx, current)
+	return local, current, nil
 }
 
-// Forget releases what this replica holds for a session, which itself goes on.
+// Forget releases what this replica holds for a session. The session itself does not end.
 func (s *Server) Forget(tenant, id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if here := s.residents[key{tenant, id}]; here != nil {
-		delete(s.residents, key{tenant, id})
+	if local := s.locals[key{tenant, id}]; local != nil {
+		delete(s.locals, key{tenant, id})
 		s.mcp.UnregisterSession(context.Background(), id)
-		here.wake()
+		local.wake()
 	}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// MaxSessions is how many sessions a tenant keeps. The longest unused gives way.
+	// MaxSessions is how many sessions a tenant keeps. A new one replaces the one that has been unused longest.
 	MaxSessions = 256
 	// MaxSubscriptions is how many resources a session may subscribe to.
 	MaxSubscriptions = 64
@@ -25,10 +25,10 @@ const (
 	// touchEvery keeps the time of use coarse, since each change costs a sync.
 	touchEvery = 10 * time.Minute
 
-	maxID     = 256 // bytes of a session's or request's id
-	maxURI    = 512
-	maxAnswer = 4 << 10
-	maxMail   = 64 // open questions, and cancellations; the oldest gives way
+	maxID      = 256 // bytes of a session's or request's id
+	maxURI     = 512
+	maxAnswer  = 4 << 10
+	maxPending = 64 // open questions, and cancellations; the oldest is dropped
 )
 
 // A state is the record of a session. Its JSON form is part of the state format.
@@ -52,7 +52,7 @@ type question struct {
 
 type cancellation struct {
 	Request string `json:"request"`
-	Version int64  `json:"version"` // so that it spares a later request with the same id
+	Version int64  `json:"version"` // so that a later request with the same id is not cancelled
 }
 
 type key struct{ tenant, id string }
@@ -63,54 +63,55 @@ type ref struct {
 	records record.Store
 }
 
-func (at ref) table() record.Table[state] { return record.NewTable[state](at.records, kind) }
+func (stored ref) table() record.Table[state] { return record.NewTable[state](stored.records, kind) }
 
-func (at ref) create(ctx context.Context, fresh *state) (err error) {
-	if fresh.UsedAt, err = at.records.Now(ctx); err != nil {
+func (stored ref) create(ctx context.Context, fresh *state) (err error) {
+	if fresh.UsedAt, err = stored.records.Now(ctx); err != nil {
 		return err
 	}
-	others, err := at.table().List(ctx, at.tenant, "")
+	others, err := stored.table().List(ctx, stored.tenant, "")
 	if err != nil && !errors.Is(err, errs.Corrupt) {
 		return err
 	}
 	slices.SortFunc(others, func(a, b state) int { return a.UsedAt.Compare(b.UsedAt) })
 	for _, old := range others[:max(0, len(others)-MaxSessions+1)] {
-		if err := at.table().Delete(ctx, at.tenant, old.ID); err != nil {
+		if err := stored.table().Delete(ctx, stored.tenant, old.ID); err != nil {
 			return err
 		}
 	}
-	fresh.ID = at.id
-	return at.table().Put(ctx, at.tenant, at.id, *fresh)
+	fresh.ID = stored.id
+	return stored.table().Put(ctx, stored.tenant, stored.id, *fresh)
 }
 
-// get takes a damaged session for an ended one, since the client can make another.
-func (at ref) get(ctx context.Context) (*state, error) {
-	if len(at.id) > maxID {
+// get reads the record. It treats a damaged session as ended, since the client can start another.
+func (stored ref) get(ctx context.Context) (*state, error) {
+	if len(stored.id) > maxID {
 		return nil, errUnknown
 	}
-	current, err := at.table().Get(ctx, at.tenant, at.id)
+	current, err := stored.table().Get(ctx, stored.tenant, stored.id)
 	if err == nil && current == nil || errors.Is(err, errs.Corrupt) {
 		return nil, errUnknown
 	}
 	return current, err
 }
 
-// use is get for a sign of life from the client.
-func (at ref) use(ctx context.Context) (*state, error) {
-	current, err := at.get(ctx)
+// getAndTouch is get, and also records that the client has used the session.
+func (stored ref) getAndTouch(ctx context.Context) (*state, error) {
+	current, err := stored.get(ctx)
 	if err != nil || time.Since(current.UsedAt) < touchEvery {
 		return current, err
 	}
-	now, err := at.records.Now(ctx)
+	now, err := stored.records.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return at.change(ctx, func(s *state) { s.UsedAt = now })
+	return stored.change(ctx, func(s *state) { s.UsedAt = now })
 }
 
-func (at ref) change(ctx context.Context, edit func(*state)) (changed *state, err error) {
-	err = at.table().Update(ctx, at.tenant, at.id, func(s *state) (*state, error) {
-		if changed = s; s == nil {
+func (stored ref) change(ctx context.Context, edit func(*state)) (changed *state, err error) {
+	err = stored.table().Update(ctx, stored.tenant, stored.id, func(s *state) (*state, error) {
+		changed = s
+		if s == nil {
 			return nil, errUnknown
 		}
 		s.Version++
@@ -120,7 +121,7 @@ func (at ref) change(ctx context.Context, edit func(*state)) (changed *state, er
 	return changed, err
 }
 
-func push[T any](list []T, item T) []T { return append(list[max(0, len(list)-maxMail+1):], item) }
+func push[T any](list []T, item T) []T { return append(list[max(0, len(list)-maxPending+1):], item) }
 
 // idKey gives the same text for every spelling of an id, and "" for one that is unusable.
 func idKey(raw json.RawMessage) string {
@@ -132,12 +133,12 @@ func idKey(raw json.RawMessage) string {
 }
 
 // answer keeps the first answer to a question that is open, and drops any other.
-func (at ref) answer(ctx context.Context, message envelope) error {
+func (stored ref) answer(ctx context.Context, message envelope) error {
 	if message.Result == nil || len(message.Result) > maxAnswer {
 		message.Result = json.RawMessage("null")
 	}
 	id := idKey(message.ID)
-	_, err := at.change(ctx, func(s *state) {
+	_, err := stored.change(ctx, func(s *state) {
 		if i := slices.IndexFunc(s.Questions, func(q question) bool { return q.ID == id && q.Answer == nil }); i >= 0 {
 			s.Questions[i].Answer = message.Result
 		}
@@ -145,20 +146,21 @@ func (at ref) answer(ctx context.Context, message envelope) error {
 	return err
 }
 
-func (at ref) cancel(ctx context.Context, request json.RawMessage) error {
+func (stored ref) cancel(ctx context.Context, request json.RawMessage) error {
 	id := idKey(request)
 	if id == "" {
 		return nil
 	}
-	_, err := at.change(ctx, func(s *state) { s.Cancelled = push(s.Cancelled, cancellation{id, s.Version}) })
+	_, err := stored.change(ctx, func(s *state) { s.Cancelled = push(s.Cancelled, cancellation{id, s.Version}) })
 	return err
 }
 
-func (at ref) subscribe(ctx context.Context, uri string, wanted bool) (*state, error) {
+func (stored ref) subscribe(ctx context.Context, uri string, wanted bool) (*state, error) {
 	full := false
-	changed, err := at.change(ctx, func(s *state) {
+	changed, err := stored.change(ctx, func(s *state) {
 		s.Subscriptions = slices.DeleteFunc(s.Subscriptions, func(other string) bool { return other == uri })
-		if full = wanted && (len(s.Subscriptions) >= MaxSubscriptions || len(uri) > maxURI); wanted && !full {
+		full = wanted && (len(s.Subscriptions) >= MaxSubscriptions || len(uri) > maxURI)
+		if wanted && !full {
 			s.Subscriptions = append(s.Subscriptions, uri)
 		}
 	})

@@ -29,11 +29,10 @@ func readTool() tool {
 	}, (*service.Service).Read, renderRead)
 }
 
-func renderRead(request service.ReadRequest, r service.ReadResult) string {
-	var p page
+func renderRead(p *printer, request service.ReadRequest, r service.ReadResult) {
 	switch {
 	case r.Kind == wire.KindDirectory:
-		renderEntries(&p, r.Entries)
+		renderEntries(p, r.Entries)
 	case r.Content != "":
 		p.block(r.Content)
 	case r.Image != nil:
@@ -46,16 +45,18 @@ func renderRead(request service.ReadRequest, r service.ReadResult) string {
 	default:
 		p.line("[nothing at this offset; the file has %s]", text.Size(r.Size))
 	}
+	if r.Image != nil {
+		p.images = append(p.images, mcp.NewImageContent(base64.StdEncoding.EncodeToString(r.Image), r.MediaType))
+	}
 	if r.Charset != "" {
 		p.line("[converted from %s]", r.Charset)
 	}
 	if r.NextOffset > 0 {
 		p.line("[there is more: continue with offset=%d]", r.NextOffset)
 	}
-	return p.String()
 }
 
-func renderEntries(p *page, entries []service.Entry) {
+func renderEntries(p *printer, entries []service.Entry) {
 	for _, entry := range entries {
 		switch name := text.Line(entry.Name); entry.Kind {
 		case service.EntryDirectory:
@@ -71,13 +72,6 @@ func renderEntries(p *page, entries []service.Entry) {
 	}
 }
 
-func withImage(result *mcp.CallToolResult, out noticed) *mcp.CallToolResult {
-	if read, ok := out.(service.ReadResult); ok && read.Image != nil {
-		result.Content = append(result.Content, mcp.NewImageContent(base64.StdEncoding.EncodeToString(read.Image), read.MediaType))
-	}
-	return result
-}
-
 func writeTool() tool {
 	return define(spec{
 		name:        "write",
@@ -89,11 +83,9 @@ func writeTool() tool {
 			encodingParam(),
 			{name: "mode", doc: `Octal, such as "0755"`},
 		},
-	}, (*service.Service).Write, func(request service.WriteRequest, r service.WriteResult) string {
-		var p page
+	}, (*service.Service).Write, func(p *printer, request service.WriteRequest, r service.WriteResult) {
 		p.line("Wrote %s (%s)", showPath(request.Path), r.Operation)
 		p.checkpoint(r.Checkpoint)
-		return p.String()
 	})
 }
 
@@ -109,11 +101,9 @@ func editTool() tool {
 			{name: "new_text", required: true},
 			{name: "replace_all"},
 		},
-	}, (*service.Service).Edit, func(request service.EditRequest, r service.EditResult) string {
-		var p page
+	}, (*service.Service).Edit, func(p *printer, request service.EditRequest, r service.EditResult) {
 		p.line("Edited %s: %s, from line %d", showPath(request.Path), text.Count(r.Replacements, "replacement"), r.Line)
 		p.checkpoint(r.Checkpoint)
-		return p.String()
 	})
 }
 
@@ -129,8 +119,7 @@ func searchTool() tool {
 			{name: "path", doc: "Folder or file to search"},
 			{name: "ignore_case"},
 		},
-	}, (*service.Service).Search, func(_ service.SearchRequest, r service.SearchResult) string {
-		var p page
+	}, (*service.Service).Search, func(p *printer, _ service.SearchRequest, r service.SearchResult) {
 		for _, match := range r.Matches {
 			p.line("%s:%d:%s", text.Line(match.Path), match.Line, match.Text)
 		}
@@ -143,6 +132,5 @@ func searchTool() tool {
 		if r.Truncated {
 			p.line("[there are more: narrow the pattern, glob or path]")
 		}
-		return p.String()
 	})
 }

@@ -31,8 +31,8 @@ func execTool() tool {
 			{name: "background", doc: "Return at once with input open, as for a server"},
 			{name: "tty", doc: "Run on a terminal with input open"},
 		},
-	}, (*service.Service).Exec, func(_ service.ExecRequest, result service.ExecResult) string {
-		return renderCommand(result)
+	}, (*service.Service).Exec, func(p *printer, _ service.ExecRequest, result service.ExecResult) {
+		renderCommand(p, result)
 	})
 }
 
@@ -57,18 +57,18 @@ func processTool() tool {
 	}, (*service.Service).Process, renderProcess)
 }
 
-func renderProcess(request service.ProcessRequest, result service.ExecResult) string {
-	switch {
-	case request.Action == service.ProcessList:
-		return renderProcesses(result.Processes)
-	case request.Action == service.ProcessOutput && request.Pattern != "" && result.Stdout+result.Stderr == "":
-		return "[no line matches]\n" + renderCommand(result)
+func renderProcess(p *printer, request service.ProcessRequest, result service.ExecResult) {
+	if request.Action == service.ProcessList {
+		renderProcesses(p, result.Processes)
+		return
 	}
-	return renderCommand(result)
+	if request.Action == service.ProcessOutput && request.Pattern != "" && result.Stdout+result.Stderr == "" {
+		p.line("[no line matches]")
+	}
+	renderCommand(p, result)
 }
 
-func renderCommand(r service.ExecResult) string {
-	var p page
+func renderCommand(p *printer, r service.ExecResult) {
 	p.block(numbered(r.Stdout, r.StdoutLines))
 	if r.Stderr != "" {
 		p.line("[stderr]")
@@ -93,7 +93,6 @@ func renderCommand(r service.ExecResult) string {
 	}
 	p.changes("changed", r.Changes)
 	p.checkpoint(r.Checkpoint)
-	return p.String()
 }
 
 func commandState(r service.ExecResult) string {
@@ -110,7 +109,8 @@ func commandState(r service.ExecResult) string {
 	return fmt.Sprintf("exit code %d", *r.ExitCode)
 }
 
-// numbered puts its number before each line that a pattern selected, so that offset can find it again.
+// numbered puts the line number before each line that a pattern selected, so that the model can use it as an
+// offset.
 func numbered(output string, numbers []int) string {
 	if len(numbers) == 0 {
 		return output
@@ -126,11 +126,10 @@ func numbered(output string, numbers []int) string {
 	return b.String()
 }
 
-func renderProcesses(processes []service.Process) string {
+func renderProcesses(p *printer, processes []service.Process) {
 	if len(processes) == 0 {
-		return "No command is running, and no output is kept."
+		p.line("No command is running, and no output is kept.")
 	}
-	var p page
 	for _, process := range processes {
 		state := "running"
 		if process.ExitCode != nil {
@@ -140,5 +139,4 @@ func renderProcesses(processes []service.Process) string {
 			(time.Duration(process.DurationMS) * time.Millisecond).Round(time.Second/10), text.Size(process.OutputBytes),
 			text.Shorten(text.Line(process.Command), maxCommandText))
 	}
-	return p.String()
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mark3labs/mcp-go/mcp"
+
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/text"
 )
@@ -14,31 +16,34 @@ const (
 	maxPathText   = 200
 )
 
-// A page is the text of a result.
-type page struct{ strings.Builder }
+// A printer collects what the model is shown of a result: text, and perhaps an image.
+type printer struct {
+	strings.Builder
+	images []mcp.Content
+}
 
 // line adds a line, after ending the last one if need be.
-func (p *page) line(format string, args ...any) {
+func (p *printer) line(format string, args ...any) {
 	p.endLine()
 	fmt.Fprintf(p, format, args...)
 }
 
 // block adds text as it is.
-func (p *page) block(s string) {
+func (p *printer) block(s string) {
 	if s != "" {
 		p.endLine()
 		p.WriteString(s)
 	}
 }
 
-func (p *page) endLine() {
+func (p *printer) endLine() {
 	if s := p.String(); s != "" && !strings.HasSuffix(s, "\n") {
 		p.WriteByte('\n')
 	}
 }
 
 // changes lists changes under a heading that follows their count, as in "3 files changed".
-func (p *page) changes(heading string, changes service.Changes) {
+func (p *printer) changes(heading string, changes service.Changes) {
 	if changes.ChangedCount == 0 {
 		return
 	}
@@ -60,11 +65,11 @@ func (p *page) changes(heading string, changes service.Changes) {
 	}
 }
 
-func (p *page) checkpoint(id string) {
+func (p *printer) checkpoint(id string) {
 	if id != "" {
 		p.line("Checkpoint %s", id)
 	}
 }
 
-// showPath keeps a file's name from passing for more lines of the result.
+// showPath escapes and shortens a path, so that a file's name cannot pass for further lines of the result.
 func showPath(path string) string { return text.Shorten(text.Line(path), maxPathText) }

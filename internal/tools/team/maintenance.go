@@ -11,16 +11,16 @@ import (
 )
 
 const (
-	// recheckEvery is how long a request that is already at work may outlive its token.
+	// recheckEvery is how long a running request may outlive its token.
 	recheckEvery = time.Second
 	sweepEvery   = 30 * time.Second
 	// clientIdle is how long a silent client still counts as connected.
 	clientIdle = 5 * time.Minute
-	// storeTimeout bounds a question to the store on which no user's work depends.
+	// storeTimeout limits a query to the store that is not part of a user's work, such as checking a token.
 	storeTimeout = 10 * time.Second
 )
 
-func (s *Server) keepHouse(ctx context.Context) {
+func (s *Server) runMaintenance(ctx context.Context) {
 	rechecks, sweeps := time.NewTicker(recheckEvery), time.NewTicker(sweepEvery)
 	defer rechecks.Stop()
 	defer sweeps.Stop()
@@ -39,17 +39,18 @@ func (s *Server) keepHouse(ctx context.Context) {
 	}
 }
 
-// release lets go of what this replica holds for a client.
+// release frees what this replica holds for a client.
 func (s *Server) release(c client) {
 	s.sessions.Forget(c.tenant, c.session)
 	s.service.Disconnect(service.Caller{ClientID: c.id()})
 }
 
-// endRevoked cancels the requests whose tokens are no longer live. A store that is away cancels none.
+// endRevoked cancels the requests whose tokens have expired or been revoked. If the store cannot be reached, it
+// cancels none.
 func (s *Server) endRevoked(ctx context.Context) {
-	// The visits are read first, so that none has a token that is newer than the list.
-	visits := s.users.open()
-	if len(visits) == 0 {
+	// The requests are read first, so that none has a token that is newer than the list of tokens.
+	requests := s.users.open()
+	if len(requests) == 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
@@ -67,9 +68,9 @@ func (s *Server) endRevoked(ctx context.Context) {
 	for _, t := range tokens {
 		live[t.ID] = t.LiveAt(now)
 	}
-	for _, v := range visits {
-		if !live[v.token.ID] {
-			v.cancel()
+	for _, active := range requests {
+		if !live[active.token.ID] {
+			active.cancel()
 		}
 	}
 }

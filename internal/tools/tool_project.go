@@ -17,17 +17,16 @@ func diffTool() tool {
 			{name: "paths", doc: "Only these files or folders"},
 			{name: "offset", doc: "Where to continue a long patch"},
 		},
-	}, (*service.Service).Diff, func(_ service.DiffRequest, r service.DiffResult) string {
+	}, (*service.Service).Diff, func(p *printer, _ service.DiffRequest, r service.DiffResult) {
 		if r.ChangedCount == 0 {
-			return "No changes."
+			p.line("No changes.")
+			return
 		}
-		var p page
 		p.changes("changed", r.Changes)
 		p.block(r.Patch)
 		if r.NextOffset > 0 {
 			p.line("[the patch goes on: continue with offset=%d]", r.NextOffset)
 		}
-		return p.String()
 	})
 }
 
@@ -46,8 +45,7 @@ func applyTool() tool {
 	}, (*service.Service).Apply, renderApply)
 }
 
-func renderApply(_ service.ApplyRequest, r service.ApplyResult) string {
-	var p page
+func renderApply(p *printer, _ service.ApplyRequest, r service.ApplyResult) {
 	place := "the project"
 	if r.Branch != "" {
 		place = "the branch " + showPath(r.Branch)
@@ -71,7 +69,6 @@ func renderApply(_ service.ApplyRequest, r service.ApplyResult) string {
 	default:
 		p.changes("written to "+place, r.Changes)
 	}
-	return p.String()
 }
 
 func pullTool() tool {
@@ -87,8 +84,7 @@ func pullTool() tool {
 				doc: "Change nothing (the default), write conflict markers, or let one side win",
 			},
 		},
-	}, (*service.Service).Pull, func(request service.PullRequest, r service.PullResult) string {
-		var p page
+	}, (*service.Service).Pull, func(p *printer, request service.PullRequest, r service.PullResult) {
 		if r.ChangedCount == 0 {
 			p.line("The pull changed no file.")
 		}
@@ -104,6 +100,5 @@ func pullTool() tool {
 			p.line("  %s", showPath(path))
 		}
 		p.checkpoint(r.Checkpoint)
-		return p.String()
 	})
 }

@@ -19,8 +19,7 @@ func snapshotTool() tool {
 			{name: "note", doc: "Text to keep with it"},
 			{name: "artifacts", doc: "Paths of files to attach, such as reports"},
 		},
-	}, (*service.Service).Snapshot, func(request service.SnapshotRequest, r service.SnapshotResult) string {
-		var p page
+	}, (*service.Service).Snapshot, func(p *printer, request service.SnapshotRequest, r service.SnapshotResult) {
 		p.line("Saved checkpoint %s%s", r.Checkpoint, labelled(r.Label))
 		if request.Note != "" {
 			p.line("Its note is the resource %s", noteURI(r.Sandbox, r.Checkpoint))
@@ -29,7 +28,6 @@ func snapshotTool() tool {
 			p.line("Attached %s (%s) as the resource %s",
 				showPath(artifact.Name), text.Size(artifact.Size), artifactURI(r.Sandbox, r.Checkpoint, artifact.Name))
 		}
-		return p.String()
 	})
 }
 
@@ -50,12 +48,10 @@ func restoreTool() tool {
 			name: "checkpoint", required: true,
 			doc: "An id, a label, previous (undo the last change) or base (drop all unapplied changes)",
 		}},
-	}, (*service.Service).Restore, func(request service.RestoreRequest, r service.RestoreResult) string {
-		var p page
+	}, (*service.Service).Restore, func(p *printer, request service.RestoreRequest, r service.RestoreResult) {
 		p.line("Restored %s. To undo this, restore %s.", showPath(request.Checkpoint), r.Undo)
 		p.changes("changed", r.Changes)
 		p.checkpoint(r.Checkpoint)
-		return p.String()
 	})
 }
 
@@ -65,8 +61,7 @@ func historyTool() tool {
 		description: "List the sandbox's checkpoints, newest first, with what caused each.",
 		effect:      readOnly,
 		params:      []param{{name: "limit", doc: "How many (default 20)"}},
-	}, (*service.Service).History, func(_ service.HistoryRequest, r service.HistoryResult) string {
-		var p page
+	}, (*service.Service).History, func(p *printer, _ service.HistoryRequest, r service.HistoryResult) {
 		for _, c := range r.Checkpoints {
 			p.line("%s  %s  %s%s  %s", c.ID, c.CreatedAt.UTC().Format(time.RFC3339), c.Reason, labelled(c.Label),
 				text.Shorten(text.Line(c.Summary), maxSummaryText))
@@ -83,6 +78,5 @@ func historyTool() tool {
 		if r.Truncated {
 			p.line("[there are older ones: raise limit]")
 		}
-		return p.String()
 	})
 }

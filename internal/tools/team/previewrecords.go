@@ -28,9 +28,9 @@ const (
 	labelDigits, keyDigits = 20, 40
 )
 
-// A publication is the record of a preview. It is kept under no tenant, since a request names only its
-// id, which starts with that of its token. Its JSON form is part of the state format.
-type publication struct {
+// A previewRecord is stored without a tenant, since a request names only the preview's id. That id starts with the
+// id of its token. The JSON form is part of the state format.
+type previewRecord struct {
 	ID        string           `json:"id"`
 	Token     string           `json:"token"`
 	Tenant    string           `json:"tenant"`
@@ -41,12 +41,12 @@ type publication struct {
 	ExpiresAt time.Time        `json:"expires_at"`
 }
 
-func publications(records record.Store) record.Table[publication] {
-	return record.NewTable[publication](records, previewKind)
+func previewRecords(records record.Store) record.Table[previewRecord] {
+	return record.NewTable[previewRecord](records, previewKind)
 }
 
-// publish derives a preview's name and key from the caller's token. So its URL stays the same, though
-// the store holds nothing from which to make it.
+// publish opens a preview and returns its URL. The name and key are derived from the caller's token, so the URL is
+// the same each time, although it cannot be worked out from what is stored.
 func (s *Server) publish(ctx context.Context, caller service.Caller, target preview.Target) (string, error) {
 	if s.site.previews == nil && !s.site.private() {
 		return "", errs.Unavailable.Errorf("this server has no address for previews; ask its operator to set --preview-url")
@@ -56,11 +56,11 @@ func (s *Server) publish(ctx context.Context, caller service.Caller, target prev
 		return gate.Digest(use, a.secret, caller.Sandbox, strconv.Itoa(target.Port), string(target.Protocol))
 	}
 	key, tokenID := derive("key")[:keyDigits], a.exchange.token.ID
-	p := publication{
+	p := previewRecord{
 		ID: tokenID + derive("label")[:labelDigits], Token: tokenID, Tenant: caller.Tenant, Sandbox: caller.Sandbox,
 		Port: target.Port, Protocol: target.Protocol, KeyHash: gate.Digest(key),
 	}
-	if err := s.record(ctx, p); err != nil {
+	if err := s.savePreview(ctx, p); err != nil {
 		return "", err
 	}
 	address := url.URL{Scheme: "http", Path: "/", RawQuery: keyName + "=" + key}
@@ -83,13 +83,13 @@ func (s *Server) unpublish(ctx context.Context, caller service.Caller, port int)
 	if err != nil {
 		return err
 	}
-	_, err = dropPreviews(ctx, records, "", func(p publication) bool {
+	_, err = dropPreviews(ctx, records, "", func(p previewRecord) bool {
 		return p.Tenant == caller.Tenant && p.Sandbox == caller.Sandbox && p.Port == port
 	})
 	return err
 }
 
-func (s *Server) record(ctx context.Context, p publication) error {
+func (s *Server) savePreview(ctx context.Context, p previewRecord) error {
 	records, err := s.records(ctx)
 	if err != nil {
 		return err
@@ -98,20 +98,21 @@ func (s *Server) record(ctx context.Context, p publication) error {
 	if err != nil {
 		return err
 	}
-	kept, err := dropPreviews(ctx, records, p.Token, func(old publication) bool { return now.After(old.ExpiresAt) })
+	kept, err := dropPreviews(ctx, records, p.Token, func(old previewRecord) bool { return now.After(old.ExpiresAt) })
 	if err != nil {
 		return err
 	}
-	if delete(kept, p.ID); len(kept) >= maxPreviews {
+	delete(kept, p.ID)
+	if len(kept) >= maxPreviews {
 		return errs.LimitExceeded.Errorf("you have %d previews, which is the limit; close one first", maxPreviews)
 	}
 	p.ExpiresAt = now.Add(previewLifetime)
-	return publications(records).Put(ctx, "", p.ID, p)
+	return previewRecords(records).Put(ctx, "", p.ID, p)
 }
 
 // dropPreviews deletes some of the previews whose ids have a prefix, and returns the ids of the others.
-func dropPreviews(ctx context.Context, records record.Store, prefix string, drop func(publication) bool) (map[string]bool, error) {
-	all, err := publications(records).List(ctx, "", prefix)
+func dropPreviews(ctx context.Context, records record.Store, prefix string, drop func(previewRecord) bool) (map[string]bool, error) {
+	all, err := previewRecords(records).List(ctx, "", prefix)
 	if errors.Is(err, errs.Corrupt) {
 		err = nil // A damaged one serves nothing.
 	}
@@ -120,7 +121,7 @@ func dropPreviews(ctx context.Context, records record.Store, prefix string, drop
 		if !drop(p) {
 			kept[p.ID] = true
 		} else if err == nil {
-			err = publications(records).Delete(ctx, "", p.ID)
+			err = previewRecords(records).Delete(ctx, "", p.ID)
 		}
 	}
 	return kept, err
@@ -132,7 +133,7 @@ func ClosingPreviews(options service.Options) service.Options {
 	next, log := options.Removed, options.Log
 	options.Removed = func(ctx context.Context, info sandbox.Info, opened *store.Store) {
 		if info.Tenant != "" {
-			_, err := dropPreviews(ctx, opened.Records(), "", func(p publication) bool { return p.Tenant == info.Tenant && p.Sandbox == info.Name })
+			_, err := dropPreviews(ctx, opened.Records(), "", func(p previewRecord) bool { return p.Tenant == info.Tenant && p.Sandbox == info.Name })
 			if err != nil && log != nil {
 				log.Warn("the previews of a removed sandbox stay until they expire", "sandbox", info.Name, "error", err)
 			}
@@ -145,14 +146,14 @@ func ClosingPreviews(options service.Options) service.Options {
 }
 
 // find returns a preview and the token that made it, or nils unless both are live.
-func (s *Server) find(ctx context.Context, id string) (*publication, *auth.TeamToken, error) {
+func (s *Server) findPreview(ctx context.Context, id string) (*previewRecord, *auth.TeamToken, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	records, err := s.records(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	p, err := publications(records).Get(ctx, "", id)
+	p, err := previewRecords(records).Get(ctx, "", id)
 	if p == nil {
 		return nil, nil, err
 	}
@@ -160,14 +161,15 @@ func (s *Server) find(ctx context.Context, id string) (*publication, *auth.TeamT
 	if err != nil || now.After(p.ExpiresAt) {
 		return nil, nil, err
 	}
-	maker, err := auth.NewTeamTokens(records).Get(ctx, p.Token)
-	if maker == nil {
+	creator, err := auth.NewTeamTokens(records).Get(ctx, p.Token)
+	if creator == nil {
 		return nil, nil, err
 	}
-	return p, maker, nil
+	return p, creator, nil
 }
 
-// ports gives previews their origins on a private server, which has no domain to take names from.
+// ports holds a loopback listener for each preview on a private server. Such a server has no wildcard domain, so a
+// port is what gives each preview its own origin.
 type ports struct {
 	mu      sync.Mutex
 	open    map[string]net.Listener
@@ -187,7 +189,7 @@ func (s *Server) portFor(id string) (net.Addr, error) {
 		return nil, errs.Unavailable.Errorf("the server is stopping, and opens no more previews")
 	}
 	if s.ports.open[id] == nil {
-		listener, err := s.open("127.0.0.1:0", purpose{preview: id})
+		listener, err := s.open("127.0.0.1:0", listenerRole{preview: id})
 		if err != nil {
 			return nil, err
 		}
@@ -201,7 +203,7 @@ func (s *Server) closeDeadPorts(ctx context.Context) {
 	s.ports.mu.Lock()
 	defer s.ports.mu.Unlock()
 	for id, listener := range s.ports.open {
-		if p, _, err := s.find(ctx, id); err != nil {
+		if p, _, err := s.findPreview(ctx, id); err != nil {
 			return
 		} else if p == nil {
 			_ = listener.Close()

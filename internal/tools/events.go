@@ -22,7 +22,7 @@ const (
 	notifyDelay = 100 * time.Millisecond
 )
 
-// feeds watches each sandbox that has subscribers, once.
+// feeds keeps one watch on each sandbox whose file events have subscribers.
 type feeds struct {
 	service *service.Service
 	log     *slog.Logger
@@ -36,9 +36,9 @@ type feeds struct {
 type feedKey struct{ tenant, workDir, sandbox string }
 
 type feed struct {
-	stop  context.CancelFunc
-	begun chan struct{} // closed when watching has begun or failed
-	news  chan struct{}
+	stop    context.CancelFunc
+	begun   chan struct{} // closed when watching has begun or failed
+	changed chan struct{}
 
 	// These are guarded by feeds.mu.
 	subscribers map[*subscriber]bool
@@ -63,7 +63,7 @@ func newFeeds(svc *service.Service, log *slog.Logger) *feeds {
 	return &feeds{service: svc, log: log, open: map[feedKey]*feed{}}
 }
 
-// keyOf gives the caller a sandbox if it has none yet.
+// keyOf returns the key of the target's feed. If the caller has no default sandbox yet, it is assigned one.
 func (f *feeds) keyOf(ctx context.Context, caller service.Caller, target service.Target) feedKey {
 	name := cmp.Or(target.Sandbox, caller.Sandbox)
 	if name == "" {
@@ -95,16 +95,16 @@ func (f *feeds) subscribe(ctx context.Context, caller service.Caller, target ser
 	return leave
 }
 
-// start takes over the subscribers of a feed that failed.
+// start begins a new feed. It takes over the subscribers of the failed one, which may be nil.
 func (f *feeds) start(caller service.Caller, target service.Target, failed *feed) *feed {
 	ctx, stop := context.WithCancel(context.Background())
-	current := &feed{stop: stop, begun: make(chan struct{}), news: make(chan struct{}, 1), subscribers: map[*subscriber]bool{}}
+	current := &feed{stop: stop, begun: make(chan struct{}), changed: make(chan struct{}, 1), subscribers: map[*subscriber]bool{}}
 	if failed != nil {
 		failed.stop()
 		maps.Copy(current.subscribers, failed.subscribers)
 	}
 	f.workers.Go(func() { f.watch(ctx, caller, target, current) })
-	f.workers.Go(func() { f.announce(ctx, current) })
+	f.workers.Go(func() { f.notifySubscribers(ctx, current) })
 	return current
 }
 
@@ -118,7 +118,8 @@ func (f *feeds) watch(ctx context.Context, caller service.Caller, target service
 		state.Events = append(state.Events, events...)
 		state.Events = state.Events[max(0, len(state.Events)-maxEvents):]
 		f.mu.Unlock()
-		if begin(); len(events) > 0 {
+		begin()
+		if len(events) > 0 {
 			current.wake()
 		}
 		return nil
@@ -133,15 +134,15 @@ func (f *feeds) watch(ctx context.Context, caller service.Caller, target service
 
 func (current *feed) wake() {
 	select {
-	case current.news <- struct{}{}:
+	case current.changed <- struct{}{}:
 	default:
 	}
 }
 
-func (f *feeds) announce(ctx context.Context, current *feed) {
+func (f *feeds) notifySubscribers(ctx context.Context, current *feed) {
 	for {
 		select {
-		case <-current.news:
+		case <-current.changed:
 		case <-ctx.Done():
 			return
 		}
@@ -182,11 +183,11 @@ func (f *feeds) unsubscribe(session, uri string) {
 	})
 }
 
-func (f *feeds) drop(leaves func(*subscriber) bool) {
+func (f *feeds) drop(matches func(*subscriber) bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for key, current := range f.open {
-		maps.DeleteFunc(current.subscribers, func(sub *subscriber, _ bool) bool { return leaves(sub) })
+		maps.DeleteFunc(current.subscribers, func(sub *subscriber, _ bool) bool { return matches(sub) })
 		if len(current.subscribers) == 0 {
 			current.stop()
 			delete(f.open, key)

@@ -85,7 +85,8 @@ func manageSandbox(svc *service.Service, ctx context.Context, caller service.Cal
 	return sandboxOutput{Sandbox: &box, Notices: box.Notices}, err
 }
 
-// target refuses what the action would ignore. Above all, destroy with a name must not hit the default.
+// target returns the sandbox to act on, and refuses any argument that the action would ignore. Above all, a destroy
+// that gives a name must never destroy the default sandbox instead.
 func (in sandboxInput) target() (service.Target, error) {
 	makes := in.Action == actionCreate || in.Action == actionFork
 	var unused string
@@ -106,18 +107,16 @@ func (in sandboxInput) target() (service.Target, error) {
 	return in.Target, errs.InvalidArgument.Errorf("the argument %q does not go with this call of action %q; leave it out", unused, in.Action)
 }
 
-func renderSandbox(_ sandboxInput, out sandboxOutput) string {
+func renderSandbox(p *printer, _ sandboxInput, out sandboxOutput) {
 	if out.Sandbox != nil {
-		return describeSandbox(*out.Sandbox)
+		p.line("%s", describeSandbox(*out.Sandbox))
 	}
-	var p page
 	for _, box := range out.Sandboxes {
 		p.line("%s", describeSandbox(box))
 	}
 	if p.Len() == 0 {
-		return "There are no sandboxes yet. The default one is made on first use."
+		p.line("There are no sandboxes yet. The default one is made on first use.")
 	}
-	return p.String()
 }
 
 func describeSandbox(box service.Sandbox) string {
@@ -131,32 +130,10 @@ func describeSandbox(box service.Sandbox) string {
 	if box.Image != "" {
 		provider += ", image " + text.Line(box.Image)
 	}
-	return fmt.Sprintf("%s: %s, provider %s, lifecycle %s, processes %d, key %s%s",
-		box.Name, box.Status, provider, box.Lifecycle, box.Processes, box.Key, describeLimits(box.Limits))
-}
-
-func describeLimits(limits service.Limits) string {
-	if limits == (service.Limits{}) {
-		return ""
+	var limits string
+	if box.Limits != (service.Limits{}) {
+		limits = "; limits in force: " + box.Limits.String()
 	}
-	return "; limits in force: " + limits.String()
-}
-
-func previewTool() tool {
-	return define(spec{
-		name:        "preview",
-		description: "Give the user a URL for a port on which a server in the sandbox listens. Start that server with exec and background.",
-		effect:      idempotent,
-		params: []param{
-			{name: "port", required: true},
-			{name: "protocol", doc: "Default http", enum: []string{"http", "tcp", "vnc"}},
-			{name: "host_port", doc: "Only if the user asks for one"},
-			{name: "close"},
-		},
-	}, (*service.Service).Preview, func(request service.PreviewRequest, r service.PreviewResult) string {
-		if request.Close {
-			return fmt.Sprintf("Port %d of the sandbox has no preview now.", request.Port)
-		}
-		return fmt.Sprintf("Port %d of the sandbox is at %s. If the sandbox stops, call preview again.", request.Port, r.URL)
-	})
+	return fmt.Sprintf("%s: %s, provider %s, lifecycle %s, processes %d, key %s%s",
+		box.Name, box.Status, provider, box.Lifecycle, box.Processes, box.Key, limits)
 }
