@@ -55,12 +55,12 @@ func TestOnlyThePageGetsIn(t *testing.T) {
 func TestBadRequestsMakeNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy)
-	call[service.Failure](s, 400, "review", params{"paths": "a"})
-	call[service.Failure](s, 400, "review", params{"sandbox": "../x"})
-	call[service.Failure](s, 400, "review", params{"checkpoint": strings.Repeat("x", 1<<15)})
+	call[service.Failure](s, 400, "review", e2e.Args{"paths": "a"})
+	call[service.Failure](s, 400, "review", e2e.Args{"sandbox": "../x"})
+	call[service.Failure](s, 400, "review", e2e.Args{"checkpoint": strings.Repeat("x", 1<<15)})
 	call[service.Failure](s, 400, "apply", nil)
 	for _, operation := range []string{"timeline", "review", "capture", "restore", "apply", "approve", "deny"} {
-		call[service.Failure](s, 404, operation, params{"checkpoint": "none", "plan": "none", "approval": "none"})
+		call[service.Failure](s, 404, operation, e2e.Args{"checkpoint": "none", "plan": "none", "approval": "none"})
 	}
 	assert.Empty(t, call[service.ListResult](s, 200, "sandboxes", nil).Sandboxes)
 }
@@ -83,7 +83,7 @@ func TestLookingKeepsNoSandboxAlive(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy)
 	s.sh("echo four >> a.txt")
-	call[service.ApplyResult](s, 200, "apply", params{"plan": s.review("").Plan})
+	call[service.ApplyResult](s, 200, "apply", e2e.Args{"plan": s.review("").Plan})
 	s.Await("the guest ends, as nothing is connected", func() bool {
 		s.review(s.timeline(nil).Head)
 		return call[service.ListResult](s, 200, "sandboxes", nil).Sandboxes[0].Status == service.StatusStopped
@@ -116,8 +116,8 @@ func TestTimeline(t *testing.T) {
 	assert.Equal(t, "echo same > b.txt", all.Moments[3].Entry.Subject)
 	assert.Equal(t, "b.txt", s.review(all.Moments[3].Saved.ID).Files[0].Path)
 	assert.Zero(t, s.review(all.Moments[4].Saved.ID).Count)
-	assert.Empty(t, s.timeline(params{"known": all.Version}).Moments)
-	assert.True(t, s.timeline(params{"limit": 2}).Truncated)
+	assert.Empty(t, s.timeline(e2e.Args{"known": all.Version}).Moments)
+	assert.True(t, s.timeline(e2e.Args{"limit": 2}).Truncated)
 }
 
 func TestReviewSaysWhatLinesCannot(t *testing.T) {
@@ -162,14 +162,14 @@ func TestApplyWritesOnlyWhatWasShown(t *testing.T) {
 	shown, before := s.review(""), s.Fingerprint(".")
 
 	s.sh("echo unseen > a.txt") // in no checkpoint
-	refused := call[service.Failure](s, 409, "apply", params{"plan": shown.Plan})
+	refused := call[service.Failure](s, 409, "apply", e2e.Args{"plan": shown.Plan})
 	assert.Equal(t, errs.Conflict, refused.Code)
 	assert.Equal(t, before, s.Fingerprint("."))
 
 	shown = s.review("")
 	assert.Contains(t, shown.Files[0].Hunks, "+unseen")
 	s.sh("date > noise.log")
-	assert.Equal(t, 1, call[service.ApplyResult](s, 200, "apply", params{"plan": shown.Plan}).ChangedCount)
+	assert.Equal(t, 1, call[service.ApplyResult](s, 200, "apply", e2e.Args{"plan": shown.Plan}).ChangedCount)
 	assert.Equal(t, "unseen\n", s.Get("a.txt"))
 	assert.Zero(t, s.review("").Count)
 }

@@ -1,158 +1,103 @@
 package review_test
 
 import (
-	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/log"
+	"github.com/chromedp/cdproto/network"
+	"github.com/chromedp/cdproto/runtime"
+	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
 	"sandbox-mcp/test/testenv"
 )
 
-// A browser is one tab of a headless Chromium, driven over the DevTools pipe.
+// A browser is one tab of a headless Chromium.
 type browser struct {
-	t        *testing.T
-	commands *os.File
-	answers  *os.File
-	reader   *bufio.Reader
-	session  string
-	lastID   int
+	t   *testing.T
+	tab context.Context
 
-	requests []string // every address that the tab asked for
-	problems []string // exceptions, and breaches of the content security policy
+	requests testenv.Log // a line for each address that the tab asked for
+	problems testenv.Log // exceptions, and breaches of the content security policy
 }
-
-type params map[string]any
 
 func startBrowser(t *testing.T) *browser {
 	t.Helper()
-	home := t.TempDir()
-	chromium := exec.Command(testenv.NeedProgram(t, "chromium"),
-		"--headless", "--remote-debugging-pipe", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-		"--disable-background-networking", "--disable-component-update", "--disable-extensions", "--hide-scrollbars",
-		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost", "--no-proxy-server", "--user-data-dir="+filepath.Join(home, "profile"))
-	if os.Geteuid() == 0 {
-		chromium.Args = append(chromium.Args, "--no-sandbox") // it does not start as root otherwise
-	}
-	theirIn, commands, err := os.Pipe()
+	testenv.Slow(t)
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(testenv.NeedProgram(t, "chromium")), chromedp.Env("HOME="+t.TempDir()), chromedp.StartTimeout(e2e.Timeout),
+		chromedp.DisableGPU, chromedp.Flag("hide-scrollbars", true),
+		// These keep the browser on loopback.
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"))
+	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(stop)
+	b := &browser{t: t}
+	b.tab, _ = chromedp.NewContext(allocator, chromedp.WithListener(b.record))
+	// The first call starts the browser, which lives as long as that call's context.
+	_, err := chromedp.Call(b.tab, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	require.NoError(t, err)
-	defer theirIn.Close()
-	answers, theirOut, err := os.Pipe()
-	require.NoError(t, err)
-	defer theirOut.Close()
-	chromium.ExtraFiles, chromium.Env = []*os.File{theirIn, theirOut}, append(os.Environ(), "HOME="+home)
-	chromium.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	// With a pipe, Wait lasts until each of its processes has ended, and so none writes to home as that is removed.
-	chromium.Stderr, chromium.WaitDelay = io.Discard, e2e.Timeout
-	require.NoError(t, chromium.Start())
-	t.Cleanup(func() {
-		_ = syscall.Kill(-chromium.Process.Pid, syscall.SIGKILL)
-		_, _, _ = chromium.Wait(), commands.Close(), answers.Close()
-	})
-
-	b := &browser{t: t, commands: commands, answers: answers, reader: bufio.NewReader(answers)}
-	var tab struct{ TargetID, SessionID string }
-	b.send("Target.createTarget", params{"url": "about:blank"}, &tab)
-	b.send("Target.attachToTarget", params{"targetId": tab.TargetID, "flatten": true}, &tab)
-	b.session = tab.SessionID
-	for _, domain := range []string{"Runtime", "Log", "Network"} {
-		b.send(domain+".enable", params{}, nil)
-	}
-	b.send("Emulation.setFocusEmulationEnabled", params{"enabled": true}, nil)
 	b.resize(1200, 760)
 	return b
 }
 
-// send makes a call, and notes the events that come before its answer.
-func (b *browser) send(method string, arguments params, result any) {
+func (b *browser) record(event any) {
+	switch event := event.(type) {
+	case *network.EventRequestWillBeSent:
+		fmt.Fprintln(&b.requests, event.Request.URL)
+	case *runtime.EventExceptionThrown:
+		fmt.Fprintln(&b.problems, &chromedp.ExceptionError{ExceptionDetails: event.ExceptionDetails})
+	case *log.EventEntryAdded:
+		if event.Entry.Source == log.EntrySourceSecurity {
+			fmt.Fprintln(&b.problems, event.Entry.Text)
+		}
+	}
+}
+
+// run runs an action that must succeed.
+func run[T any](b *browser, action chromedp.Action[T]) T {
 	b.t.Helper()
-	b.lastID++
-	call := params{"id": b.lastID, "method": method, "params": arguments}
-	if b.session != "" {
-		call["sessionId"] = b.session
-	}
-	encoded, err := json.Marshal(call)
+	ctx, cancel := context.WithTimeout(b.tab, e2e.Timeout)
+	defer cancel()
+	result, err := chromedp.Run(ctx, action)
 	require.NoError(b.t, err)
-	_, err = b.commands.Write(append(encoded, 0))
-	require.NoError(b.t, err)
-	require.NoError(b.t, b.answers.SetReadDeadline(time.Now().Add(e2e.Timeout)))
-	for {
-		line, err := b.reader.ReadBytes(0)
-		require.NoError(b.t, err, method)
-		var message struct {
-			ID                    int
-			Method                string
-			Params, Result, Error json.RawMessage
-		}
-		require.NoError(b.t, json.Unmarshal(line[:len(line)-1], &message))
-		if message.ID != b.lastID {
-			b.note(message.Method, message.Params)
-			continue
-		}
-		require.Empty(b.t, string(message.Error), method)
-		if result != nil {
-			require.NoError(b.t, json.Unmarshal(message.Result, result))
-		}
-		return
-	}
+	return result
 }
 
-func (b *browser) note(event string, details json.RawMessage) {
-	var about struct {
-		Request struct{ URL string }
-		Entry   struct{ Source string }
-	}
-	require.NoError(b.t, json.Unmarshal(details, &about))
-	switch {
-	case event == "Network.requestWillBeSent":
-		b.requests = append(b.requests, about.Request.URL)
-	case event == "Runtime.exceptionThrown", about.Entry.Source == "security":
-		b.problems = append(b.problems, string(details))
-	}
-}
-
-func (b *browser) open(url string) { b.send("Page.navigate", params{"url": url}, nil) }
-
-func (b *browser) resize(width, height int) {
-	b.send("Emulation.setDeviceMetricsOverride", params{"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}, nil)
-}
+func (b *browser) open(url string)            { run(b, chromedp.Navigate(url)) }
+func (b *browser) resize(width, height int64) { run(b, chromedp.EmulateViewport(width, height)) }
+func (b *browser) press(keys ...string)       { run(b, chromedp.KeyEvent(strings.Join(keys, ""))) }
 
 // eval returns the value of an expression, as a string. Each %s in it is an argument, quoted.
 func (b *browser) eval(expression string, arguments ...any) string {
 	b.t.Helper()
+	quoted := make([]any, len(arguments))
 	for i, argument := range arguments {
-		quoted, err := json.Marshal(argument)
+		var err error
+		quoted[i], err = json.Marshal(argument)
 		require.NoError(b.t, err)
-		arguments[i] = quoted
 	}
-	var answer struct {
-		Result           struct{ Value string }
-		ExceptionDetails json.RawMessage
-	}
-	b.send("Runtime.evaluate", params{"expression": "String(" + fmt.Sprintf(expression, arguments...) + ")"}, &answer)
-	require.Empty(b.t, string(answer.ExceptionDetails))
-	return answer.Result.Value
+	return run(b, chromedp.Evaluate[string]("String("+fmt.Sprintf(expression, quoted...)+")"))
 }
 
+// await is eval, repeated until the value is neither false nor undefined. Unlike chromedp.Poll, it goes on
+// when the page navigates.
 func (b *browser) await(expression string, arguments ...any) string {
 	b.t.Helper()
-	const limit, step = 30 * time.Second, 25 * time.Millisecond
-	for deadline := time.Now().Add(limit); ; time.Sleep(step) {
-		if value := b.eval(expression, append([]any{}, arguments...)...); value != "false" && value != "undefined" {
+	for deadline := time.Now().Add(e2e.Timeout); ; time.Sleep(25 * time.Millisecond) {
+		if value := b.eval(expression, arguments...); value != "false" && value != "undefined" {
 			return value
 		}
 		if time.Now().After(deadline) {
-			b.t.Fatalf("never true: %s %q\nproblems: %v\nthe page says:\n%s", expression, arguments, b.problems, b.eval("document.body.innerText"))
+			b.t.Fatalf("never true: %s %q\nproblems: %s\nthe page says:\n%s", expression, arguments, &b.problems, b.eval("document.body.innerText"))
 		}
 	}
 }
@@ -178,12 +123,12 @@ func (b *browser) hold(within, label string) (release func()) {
 		var x, y float64
 		_, err := fmt.Sscan(strings.ReplaceAll(b.await(middle, within+" button", label), ",", " "), &x, &y)
 		require.NoError(b.t, err)
-		b.mouse("mousePressed", x, y)
+		b.mouse(chromedp.MousePressed, x, y)
 		if b.eval(finder+`?.matches(":active")`, within+" button", label) == "true" {
-			return func() { b.mouse("mouseReleased", x, y) }
+			return func() { b.mouse(chromedp.MouseReleased, x, y) }
 		}
 		// The page moved after it was measured. Letting go elsewhere clicks nothing.
-		b.mouse("mouseReleased", 0, 0)
+		b.mouse(chromedp.MouseReleased, 0, 0)
 	}
 	b.t.Fatalf("the mouse cannot reach %q in %s", label, within)
 	return nil
@@ -194,27 +139,16 @@ func (b *browser) click(within, label string) {
 	b.hold(within, label)()
 }
 
-func (b *browser) mouse(event string, x, y float64) {
-	b.send("Input.dispatchMouseEvent", params{"type": event, "x": x, "y": y, "button": "left", "clickCount": 1}, nil)
-}
-
-func (b *browser) press(keys ...string) {
-	codes := map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, "Home": 36, "ArrowUp": 38, "ArrowDown": 40}
-	for _, key := range keys {
-		down := params{"type": "keyDown", "key": key, "windowsVirtualKeyCode": codes[key]}
-		if key == "Enter" {
-			down["text"] = "\r"
-		}
-		b.send("Input.dispatchKeyEvent", down, nil)
-		b.send("Input.dispatchKeyEvent", params{"type": "keyUp", "key": key, "windowsVirtualKeyCode": codes[key]}, nil)
-	}
+func (b *browser) mouse(event input.DispatchMouseEventType, x, y float64) {
+	run(b, chromedp.MouseEvent(event, x, y, chromedp.ButtonLeft, chromedp.ClickCount(1)))
 }
 
 func (b *browser) focused() string { return b.eval("document.activeElement.textContent") }
 
 func (b *browser) screenshot(scheme string) []byte {
-	b.send("Emulation.setEmulatedMedia", params{"features": []params{{"name": "prefers-color-scheme", "value": scheme}}}, nil)
-	var shot struct{ Data []byte }
-	b.send("Page.captureScreenshot", params{}, &shot)
-	return shot.Data
+	_, err := chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
+	require.NoError(b.t, err)
+	return run(b, chromedp.CaptureScreenshot())
 }

@@ -105,9 +105,9 @@ func (s *site) request(method, path, body string, headers ...string) reply {
 }
 
 // call makes an operation on the default sandbox, unless the arguments name another.
-func call[R any](s *site, status int, operation string, arguments params) (result R) {
+func call[R any](s *site, status int, operation string, arguments e2e.Args) (result R) {
 	s.t.Helper()
-	whole := params{"sandbox": service.DefaultSandbox}
+	whole := e2e.Args{"sandbox": service.DefaultSandbox}
 	for name, value := range arguments {
 		whole[name] = value
 	}
@@ -120,9 +120,9 @@ func call[R any](s *site, status int, operation string, arguments params) (resul
 }
 
 func (s *site) review(checkpoint string) service.ReviewResult {
-	return call[service.ReviewResult](s, http.StatusOK, "review", params{"checkpoint": checkpoint})
+	return call[service.ReviewResult](s, http.StatusOK, "review", e2e.Args{"checkpoint": checkpoint})
 }
 
-func (s *site) timeline(arguments params) service.TimelineResult {
+func (s *site) timeline(arguments e2e.Args) service.TimelineResult {
 	return call[service.TimelineResult](s, http.StatusOK, "timeline", arguments)
 }

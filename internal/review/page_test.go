@@ -7,10 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 var screenshots = flag.String("screenshots", "", "write pictures of the page to this folder")
@@ -20,15 +22,15 @@ func visit(t *testing.T, s *site) *browser {
 	b := startBrowser(t)
 	b.open(s.url.String())
 	t.Cleanup(func() {
-		assert.Empty(t, b.problems)
-		for _, address := range b.requests {
+		assert.Empty(t, b.problems.String())
+		for address := range strings.Lines(b.requests.String()) {
 			assert.True(t, strings.HasPrefix(address, "http://"+s.url.Host+"/") || strings.HasPrefix(address, "data:"), address)
 		}
 	})
 	return b
 }
 
-func shoot(b *browser, name string) {
+func saveScreenshots(b *browser, name string) {
 	if *screenshots == "" {
 		return
 	}
@@ -38,6 +40,7 @@ func shoot(b *browser, name string) {
 }
 
 func TestReviewInABrowser(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	s := newSite(t, policy)
 	b := visit(t, s)
@@ -58,24 +61,24 @@ func TestReviewInABrowser(t *testing.T) {
 
 	s.Put("a.txt", "one\nmine\nthree\n")
 	b.click("#detail", "Apply")
-	shoot(b, "question")
+	saveScreenshots(b, "question")
 	b.click("dialog", "Apply")
 	b.see("#outcome .bad li", "a.txt")
-	shoot(b, "conflict")
+	saveScreenshots(b, "conflict")
 	assert.Equal(t, "one\nmine\nthree\n", s.Get("a.txt"))
 	s.Put("a.txt", "one\ntwo\nthree\n")
 
 	// The keyboard alone goes to the first command, and restores it.
 	b.eval(`document.querySelector("#sandboxes button").focus()`)
-	b.press("Tab", "ArrowDown", "ArrowDown")
+	b.press(kb.Tab, kb.ArrowDown, kb.ArrowDown)
 	b.see("#detail pre", "sed -i")
 	b.see(".plus", "2+2")
 	assert.Contains(t, b.focused(), "sed -i")
-	b.press("Tab", "Tab")
+	b.press(kb.Tab, kb.Tab)
 	require.Equal(t, "Restore…", b.focused())
-	b.press("Enter")
+	b.press(kb.Enter)
 	assert.Equal(t, "Cancel", b.focused())
-	b.press("Tab", "Enter")
+	b.press(kb.Tab, kb.Enter)
 	b.see("#outcome .good", "Restored: 1 file changed")
 
 	b.click("#timeline", "Unapplied changes")
@@ -92,6 +95,7 @@ func TestReviewInABrowser(t *testing.T) {
 }
 
 func TestNewsDoesNotTakeAButtonFromUnderAPress(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	s := newSite(t, policy)
 	s.sh("echo first > first.txt")
@@ -100,8 +104,13 @@ func TestNewsDoesNotTakeAButtonFromUnderAPress(t *testing.T) {
 
 	release := b.hold("#timeline", "echo first")
 	s.sh("echo second > second.txt")
-	b.eval(`setTimeout(() => { window.hadTime = true }, 1500)`) // for the page to ask for news
-	b.await("window.hadTime")
+	// Wait until the page holds back an answer, which it does by looking for the pressed button, or else has drawn the news.
+	b.eval(`document.querySelector = selector => {
+		const found = Document.prototype.querySelector.call(document, selector);
+		window.holdsBack ||= found !== null && selector.includes(":active");
+		return found;
+	}`)
+	b.await("window.holdsBack || "+finder, "#timeline", "echo second")
 	release()
 
 	b.see("#detail pre", "echo first")
@@ -109,6 +118,7 @@ func TestNewsDoesNotTakeAButtonFromUnderAPress(t *testing.T) {
 }
 
 func TestApprovalsAndHostileTextInABrowser(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const markup = `<img src=x onerror=document.title=1><script>document.title=1</script>`
 	s := newSite(t, policy)
@@ -124,7 +134,7 @@ func TestApprovalsAndHostileTextInABrowser(t *testing.T) {
 	b := visit(t, s)
 	b.click("#sandboxes", "other")
 	b.see("#detail", "nothing that is not applied")
-	b.press("ArrowUp")
+	b.press(kb.ArrowUp)
 	b.see(".plus", markup+`\x1b[2J\u202eevil\r`)
 	b.see(".file summary", `<b>new\nline`)
 	b.see(".approval pre", strings.Replace(long, "\u200b", `\u200b`, 1))
@@ -134,7 +144,7 @@ func TestApprovalsAndHostileTextInABrowser(t *testing.T) {
 
 	b.click(".approval", "Approve")
 	b.see("#waiting", "1 approval waiting")
-	shoot(b, "hostile")
+	saveScreenshots(b, "hostile")
 	b.click(".approval", "Deny")
 	b.see("#timeline .bad", "denied")
 	agent.Exec(long)
@@ -195,7 +205,7 @@ class Total(unittest.TestCase):
 	b.resize(1200, 690)
 	b.see(".plus", "test_never_negative")
 	b.see("#approvals:not(.settling)", "git push")
-	shoot(b, "ui")
+	saveScreenshots(b, "ui")
 	b.resize(420, 900)
-	shoot(b, "narrow")
+	saveScreenshots(b, "narrow")
 }

@@ -59,5 +59,5 @@ func TestAPreviewHasCookiesOfItsOwnInABrowser(t *testing.T) {
 
 	b.open(app.URL + "/cookies")
 	b.see("body", "[app=user]")
-	assert.Empty(t, b.problems)
+	assert.Empty(t, b.problems.String())
 }
