@@ -20,6 +20,7 @@ import (
 func TestHostScripts(t *testing.T) { runScripts(t, "testdata/host") }
 
 func TestSandboxScripts(t *testing.T) {
+	testenv.Slow(t)
 	testenv.NeedNamespaces(t)
 	runScripts(t, "testdata/sandbox")
 }
@@ -27,11 +28,11 @@ func TestSandboxScripts(t *testing.T) {
 // runScripts runs each script in $WORK/project, with a home and a state folder of its own.
 func runScripts(t *testing.T, dir string) {
 	t.Helper()
-	binary := testenv.Binary(t)
+	binary, reporting := testenv.BinaryUnderTest(t), testenv.ReportingEnv(t)
 	testscript.Run(t, testscript.Params{
 		Dir: dir,
 		Setup: func(env *testscript.Env) error {
-			u, err := newUser(binary, env.WorkDir)
+			u, err := newUser(binary, env.WorkDir, reporting)
 			env.Vars, env.Cd = append(env.Vars, u.environ...), u.project
 			env.Defer(u.removeSandboxes)
 			return err
@@ -46,12 +47,12 @@ type user struct {
 	environ         []string
 }
 
-func newUser(binary, root string) (user, error) {
+func newUser(binary, root string, reporting []string) (user, error) {
 	u := user{binary: filepath.Join(root, "bin", program), project: filepath.Join(root, "project")}
-	u.environ = []string{
+	u.environ = append([]string{
 		"HOME=" + filepath.Join(root, "home"), "SANDBOX_MCP_STATE_DIR=" + filepath.Join(root, "state"),
-		"PATH=" + filepath.Dir(u.binary) + ":/usr/local/bin:/usr/bin:/bin", "TERM=xterm", "GOCOVERDIR=" + os.Getenv("GOCOVERDIR"),
-	}
+		"PATH=" + filepath.Dir(u.binary) + ":/usr/local/bin:/usr/bin:/bin", "TERM=xterm",
+	}, reporting...)
 	var err error
 	for _, folder := range []string{"bin", "home", "project"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(root, folder), 0o755))

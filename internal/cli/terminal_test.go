@@ -97,7 +97,7 @@ func sandboxUser(t *testing.T, config string) user {
 	testenv.NeedNamespaces(t)
 	t.Parallel()
 	root := t.TempDir()
-	u, err := newUser(testenv.Binary(t), root)
+	u, err := newUser(testenv.BinaryUnderTest(t), root, testenv.ReportingEnv(t))
 	folder := filepath.Join(root, "home/.config/sandbox-mcp")
 	require.NoError(t, errors.Join(err, os.MkdirAll(folder, 0o755), os.WriteFile(folder+"/config.yaml", []byte(config), 0o600)))
 	t.Cleanup(u.removeSandboxes)

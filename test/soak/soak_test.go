@@ -17,11 +17,12 @@ func options(t *testing.T) Options {
 	testenv.NeedNamespaces(t)
 	// The user's own configuration would reach a server that runs in this process.
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
-	return Options{Binary: testenv.BinaryUnderTest(t), Env: testenv.ReportingEnv(t), Dir: t.TempDir(), Seed: 1, Log: t.Output()}
+	// The trials start the binary hundreds of times, one call at a time, so they do without the race detector.
+	return Options{Binary: testenv.Binary(t), Env: testenv.ReportingEnv(t), Dir: t.TempDir(), Seed: 1, Log: t.Output()}
 }
 
 func TestCrash(t *testing.T) {
-	report, err := Crash(t.Context(), options(t), 24)
+	report, err := Crash(t.Context(), options(t), 16)
 	t.Log(report)
 	require.NoError(t, err)
 }

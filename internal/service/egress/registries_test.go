@@ -24,6 +24,7 @@ func presetPlaces(t *testing.T) config.Places {
 }
 
 func TestRealPackageManagersReportTheirRegistries(t *testing.T) {
+	testenv.Slow(t)
 	places := presetPlaces(t)
 	home := places.Home
 	t.Chdir(places.Project)

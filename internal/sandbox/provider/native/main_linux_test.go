@@ -92,6 +92,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestAsOrdinaryUser(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	testenv.NeedNamespaces(t)
 	testenv.AsOrdinaryUser(t, "^Test(Conformance|View|Inside|Warm|Inspect)")

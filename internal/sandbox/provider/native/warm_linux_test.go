@@ -113,6 +113,7 @@ func TestWarmGo(t *testing.T) {
 }
 
 func TestWarmNPM(t *testing.T) {
+	testenv.Slow(t)
 	b := newBuild(t, "command -v npm && node --version")
 	b.put(".npmrc", "registry="+b.mirror+"\naudit=false\nupdate-notifier=false\n")
 	tarball := b.tarball("package", map[string]string{"package.json": `{"name": "dep", "version": "1.0.0"}`, "index.js": "console.log('warm')"})
@@ -126,6 +127,7 @@ func TestWarmNPM(t *testing.T) {
 }
 
 func TestWarmPython(t *testing.T) {
+	testenv.Slow(t)
 	b := newBuild(t, "python3 -c 'import pip, venv'")
 	// pip caches plain HTTP only from a trusted host.
 	b.put(".config/pip/pip.conf", "[global]\ntrusted-host = 127.0.0.1\ndisable-pip-version-check = true\nno-index = true\n")
@@ -141,6 +143,7 @@ func TestWarmPython(t *testing.T) {
 }
 
 func TestWarmCargo(t *testing.T) {
+	testenv.Slow(t)
 	b := newBuild(t, "cargo --version")
 	b.put(".cargo/config.toml", "[source.crates-io]\nreplace-with = 'mirror'\n[source.mirror]\nregistry = 'sparse+"+b.mirror+"/'\n")
 	crate := b.tarball("dep-1.0.0", map[string]string{"Cargo.toml": "[package]\nname = 'dep'\nversion = '1.0.0'\n", "src/lib.rs": `pub const WORD: &str = "warm";`})
