@@ -69,7 +69,7 @@ func (l auditLog) Append(ctx context.Context, e audit.Entry) error {
 	s := l.store
 	return s.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
 		// Entries commit in the order of their numbers, so a reader that follows the log misses none.
-		if err := s.exclude(ctx, tx, "audit", e.Tenant); err != nil {
+		if err := s.lockInTx(ctx, tx, "audit", e.Tenant); err != nil {
 			return err
 		}
 		var last, total int64

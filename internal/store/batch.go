@@ -30,7 +30,7 @@ type batch struct {
 	sweeps int64 // how often the tenant had been swept when the batch began
 	closed atomic.Bool
 	packer packer
-	stored presence
+	stored existenceCache
 
 	mu           sync.Mutex
 	fresh        map[tree.Hash]tree.Tree
@@ -49,7 +49,7 @@ func (v tenantStore) Begin(ctx context.Context) (checkpoint.Batch, error) {
 		return nil, err
 	}
 	return &batch{
-		store: v, unlock: unlock, sweeps: sweeps, packer: packer{store: v}, stored: presence{store: v},
+		store: v, unlock: unlock, sweeps: sweeps, packer: packer{store: v}, stored: existenceCache{store: v},
 		fresh: map[tree.Hash]tree.Tree{},
 	}, nil
 }
@@ -198,7 +198,7 @@ func (b *batch) openPending(ctx context.Context, id objectID) io.ReadCloser {
 		return nil
 	}
 	content := b.store.codec.NewReader(at.pack.Open(ctx, at.start, at.length), id.hash(), at.size)
-	return &blobReader{ReadCloser: content, ctx: ctx, explain: func(err error) error { return damage(id, err) }}
+	return &blobReader{ReadCloser: content, ctx: ctx, explain: func(err error) error { return explainDamage(id, err) }}
 }
 
 func (b *batch) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
@@ -247,10 +247,10 @@ func (b *batch) commit(ctx context.Context, finish func(tx sqldb.Tx, added *int6
 	}
 	added := b.unclaimed + s.bytes
 	err = b.store.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
-		if err := b.store.enterUnswept(ctx, tx, b.sweeps, true); err != nil {
+		if err := b.store.lockObjectsUnlessSwept(ctx, tx, b.sweeps, true); err != nil {
 			return err
 		}
-		if err := b.record(ctx, tx, s); err != nil {
+		if err := b.indexPacks(ctx, tx, s); err != nil {
 			return err
 		}
 		return finish(tx, &added)
@@ -260,11 +260,11 @@ func (b *batch) commit(ctx context.Context, finish func(tx sqldb.Tx, added *int6
 		b.publishTrees()
 		b.unclaimed = added
 	}
-	b.packer.settle(s, err)
+	b.packer.afterCommit(s, err)
 	return err
 }
 
-func (b *batch) record(ctx context.Context, tx sqldb.Tx, s shipment) error {
+func (b *batch) indexPacks(ctx context.Context, tx sqldb.Tx, s sealedPacks) error {
 	if len(s.order) == 0 {
 		return nil
 	}
@@ -313,7 +313,7 @@ func (b *batch) Close() error {
 func (v tenantStore) commitWith(ctx context.Context, given checkpoint.Batch, finish func(tx sqldb.Tx, added *int64) error) error {
 	if given == nil {
 		return v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
-			if err := v.enter(ctx, tx, v.tag(), true); err != nil {
+			if err := v.lockObjects(ctx, tx, v.tag(), true); err != nil {
 				return err
 			}
 			return finish(tx, new(int64))

@@ -78,7 +78,7 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 	for _, p := range old {
 		ids, created = append(ids, p.id), max(created, p.created)
 	}
-	residents, err := v.residents(ctx, v.db, ids)
+	residents, err := v.objectsIn(ctx, v.db, ids)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 	bucket := v.freshBucket()
 	for _, id := range residents {
 		if err := v.copyFrames(ctx, bucket, packer, id); err != nil {
-			return damage(id, err)
+			return explainDamage(id, err)
 		}
 	}
 	s, err := packer.seal(ctx)
@@ -95,7 +95,7 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 		return err
 	}
 	err = v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
-		if err := v.enterUnswept(ctx, tx, sweeps, false); err != nil {
+		if err := v.lockObjectsUnlessSwept(ctx, tx, sweeps, false); err != nil {
 			return err
 		}
 		if err := v.index(ctx, tx, s, created); err != nil {
@@ -103,13 +103,13 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 		}
 		return v.dropPacks(ctx, tx, ids)
 	})
-	packer.settle(s, err)
+	packer.afterCommit(s, err)
 	return err
 }
 
 // dropPacks makes sure that packs are empty, since their files are about to go.
 func (v tenantStore) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) error {
-	left, err := v.residents(ctx, tx, packs)
+	left, err := v.objectsIn(ctx, tx, packs)
 	if err != nil {
 		return err
 	}
@@ -119,8 +119,8 @@ func (v tenantStore) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) 
 	return deleteRows(ctx, tx, "packs", v.tenant, packs, plainKey)
 }
 
-// residents returns the objects of some packs, whose ids are in order, as they lie in them.
-func (v tenantStore) residents(ctx context.Context, q sqldb.Querier, packs []int64) (ids []objectID, err error) {
+// objectsIn returns the objects of some packs, whose ids are in order, as they lie in them.
+func (v tenantStore) objectsIn(ctx context.Context, q sqldb.Querier, packs []int64) (ids []objectID, err error) {
 	var (
 		id objectID
 		in int64

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// upkeepLock is exclusive for a collection, and shared for Verify.
-	upkeepLock   = "upkeep"
-	tidyInterval = time.Hour
+	// maintenanceLock is exclusive for a collection, and shared for Verify.
+	maintenanceLock = "upkeep"
+	tidyInterval    = time.Hour
 )
 
 // GCOptions steer [Store.GC].
@@ -53,7 +53,7 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 	if options.Grace < 0 {
 		return GCReport{}, errs.InvalidArgument.Errorf("the grace %s is negative", options.Grace)
 	}
-	unlock, err := s.locks.Lock(ctx, upkeepLock, record.Exclusive)
+	unlock, err := s.locks.Lock(ctx, maintenanceLock, record.Exclusive)
 	if err != nil {
 		return GCReport{}, err
 	}
@@ -62,7 +62,7 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 	if err != nil {
 		return GCReport{}, err
 	}
-	if err := refusal(verified.Damage); err != nil {
+	if err := checkNoDamage(verified.Damage); err != nil {
 		return GCReport{}, err
 	}
 	if options.First != nil {
@@ -77,7 +77,7 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 // over a tenant whose batches stay open, reads only trees and the objects that it moves, and rewrites
 // only packs that hold much garbage.
 func (s *Store) Tidy(ctx context.Context, grace time.Duration) (GCReport, error) {
-	unlock, err := s.locks.Try(upkeepLock, record.Exclusive)
+	unlock, err := s.locks.Try(maintenanceLock, record.Exclusive)
 	if unlock == nil {
 		return GCReport{}, err
 	}
@@ -107,14 +107,14 @@ func (s *Store) TidyDue(ctx context.Context) bool {
 	return errNow == nil && err == nil && now.Sub(time.Unix(0, tidied)).Abs() > tidyInterval
 }
 
-func refuse(cause error) error {
+func refuseDamaged(cause error) error {
 	return errs.Corrupt.Errorf("garbage is not collected from a damaged store: %w", cause)
 }
 
-func refusal(damage []Damage) error {
+func checkNoDamage(damage []Damage) error {
 	for _, d := range damage {
 		if !d.Harmless {
-			return refuse(errs.Corrupt.Errorf("%s %s: %s; %s, and remove the sandboxes that it affects", d.Kind, d.Subject, d.Problem, verifyRemedy))
+			return refuseDamaged(errs.Corrupt.Errorf("%s %s: %s; %s, and remove the sandboxes that it affects", d.Kind, d.Subject, d.Problem, verifyRemedy))
 		}
 	}
 	return nil
@@ -199,7 +199,7 @@ func (c *collection) listBucket(ctx context.Context) (map[string]int64, error) {
 	}
 	for _, name := range used {
 		if _, ok := sizes[name]; !ok {
-			return nil, refuse(errs.Corrupt.Errorf("the pack %s is missing; %s", name, verifyRemedy))
+			return nil, refuseDamaged(errs.Corrupt.Errorf("the pack %s is missing; %s", name, verifyRemedy))
 		}
 	}
 	return sizes, nil
@@ -217,7 +217,7 @@ func (c *collection) abandoned(ctx context.Context, tag string, names []string) 
 		return withoutIndexed(ctx, s.db, names)
 	}
 	err = s.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
-		if err := s.enterSweep(ctx, tx, tag); err != nil {
+		if err := s.beginSweep(ctx, tx, tag); err != nil {
 			return err
 		}
 		dead, err = withoutIndexed(ctx, tx, names)

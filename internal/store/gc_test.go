@@ -108,7 +108,7 @@ func TestGCWaitsForABatch(t *testing.T) {
 		_, err := b.PutBytes(t.Context(), []byte(noise(1, 2<<20)))
 		require.NoError(t, err)
 
-		brief, cancel := context.WithTimeout(t.Context(), 2*gateTime)
+		brief, cancel := context.WithTimeout(t.Context(), 2*drainTimeout)
 		defer cancel()
 		_, err = collector.GC(brief, GCOptions{})
 		require.ErrorIs(t, err, context.DeadlineExceeded)

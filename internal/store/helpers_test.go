@@ -124,7 +124,7 @@ func gc(tb testing.TB, s *Store, options GCOptions) GCReport {
 	return report
 }
 
-func tryDeleteThread(tb testing.TB, s *Store, history string) error {
+func tryDeleteHistory(tb testing.TB, s *Store, history string) error {
 	l, err := s.Checkpoints("").AwaitWriter(tb.Context(), history)
 	if err != nil {
 		return err
@@ -135,7 +135,7 @@ func tryDeleteThread(tb testing.TB, s *Store, history string) error {
 
 func deleteHistory(tb testing.TB, s *Store, history string) {
 	tb.Helper()
-	require.NoError(tb, tryDeleteThread(tb, s, history))
+	require.NoError(tb, tryDeleteHistory(tb, s, history))
 }
 
 func packs(tb testing.TB, s *Store) map[string]int64 {

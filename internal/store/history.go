@@ -92,7 +92,7 @@ func (v tenantStore) Append(ctx context.Context, c checkpoint.Checkpoint, expect
 		if err := v.requireStored(ctx, tx, rootsOf(&c)); err != nil {
 			return err
 		}
-		head, _, err := v.asWriter(ctx, tx, c.History, lease)
+		head, _, err := v.checkWriter(ctx, tx, c.History, lease)
 		if err != nil {
 			return err
 		}
@@ -147,7 +147,7 @@ func (v tenantStore) moveHead(ctx context.Context, tx sqldb.Tx, history, id stri
 func (v tenantStore) Fork(ctx context.Context, from, history string, lease checkpoint.Lease) (*checkpoint.Checkpoint, error) {
 	var root *checkpoint.Checkpoint
 	err := v.commitWith(ctx, nil, func(tx sqldb.Tx, _ *int64) error {
-		head, now, err := v.asWriter(ctx, tx, history, lease)
+		head, now, err := v.checkWriter(ctx, tx, history, lease)
 		if err != nil {
 			return err
 		}
@@ -175,7 +175,7 @@ func (v tenantStore) Fork(ctx context.Context, from, history string, lease check
 // edit runs change in a durable transaction, if the lease is live.
 func (v tenantStore) edit(ctx context.Context, history string, lease checkpoint.Lease, change func(tx sqldb.Tx, head string) error) error {
 	return v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
-		head, _, err := v.asWriter(ctx, tx, history, lease)
+		head, _, err := v.checkWriter(ctx, tx, history, lease)
 		if err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ func (v tenantStore) readHistory(ctx context.Context, q sqldb.Querier, history s
 }
 
 func (v tenantStore) lockHistory(ctx context.Context, tx sqldb.Tx, history string) (historyRow, time.Time, error) {
-	if err := v.exclude(ctx, tx, "thread", v.tenant, history); err != nil {
+	if err := v.lockInTx(ctx, tx, "thread", v.tenant, history); err != nil {
 		return historyRow{}, time.Time{}, err
 	}
 	return v.readHistory(ctx, tx, history)
@@ -49,10 +49,10 @@ func (v tenantStore) lockHistory(ctx context.Context, tx sqldb.Tx, history strin
 
 func tokenLock(token string) string { return "lease/" + token }
 
-func (v tenantStore) writersLine(history string) string { return "writers/" + v.tag() + "/" + history }
+func (v tenantStore) writerQueue(history string) string { return "writers/" + v.tag() + "/" + history }
 
-// vacant fails unless the row's lease is over.
-func (v tenantStore) vacant(history string, row historyRow, now time.Time) error {
+// checkLeaseFree fails unless the row's lease is over.
+func (v tenantStore) checkLeaseFree(history string, row historyRow, now time.Time) error {
 	if row.expires <= now.UnixNano() {
 		return nil
 	}
@@ -83,7 +83,7 @@ func (v tenantStore) acquire(ctx context.Context, history string) (*lease, error
 		if err != nil {
 			return err
 		}
-		if err := v.vacant(history, row, now); err != nil {
+		if err := v.checkLeaseFree(history, row, now); err != nil {
 			return err
 		}
 		l.terms = v.termsFrom(now, history, row.fence+1)
@@ -108,7 +108,7 @@ func (v tenantStore) AwaitWriter(ctx context.Context, history string) (checkpoin
 		l       *lease
 		refused bool
 	)
-	err := v.locks.Await(ctx, v.writersLine(history), func() (ok bool, err error) {
+	err := v.locks.Await(ctx, v.writerQueue(history), func() (ok bool, err error) {
 		if refused {
 			// Looking is cheaper than asking, and keeps out of the holder's way.
 			err = v.peek(ctx, history)
@@ -140,7 +140,7 @@ func (v tenantStore) peek(ctx context.Context, history string) error {
 	if err != nil {
 		return err
 	}
-	return v.vacant(history, row, now)
+	return v.checkLeaseFree(history, row, now)
 }
 
 func (l *lease) keepAlive() {
@@ -172,7 +172,7 @@ func (l *lease) Terms() checkpoint.Terms {
 func (l *lease) Renew(ctx context.Context) error {
 	v, terms := l.store, l.Terms()
 	err := v.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
-		_, now, err := v.asWriter(ctx, tx, terms.History, l)
+		_, now, err := v.checkWriter(ctx, tx, terms.History, l)
 		if err != nil {
 			return err
 		}
@@ -191,11 +191,11 @@ func (l *lease) Release() {
 	l.end()
 	l.renewer.Wait()
 	l.unlock()
-	l.store.locks.Wake(l.store.writersLine(l.Terms().History))
+	l.store.locks.Wake(l.store.writerQueue(l.Terms().History))
 }
 
-// asWriter locks a history and returns its head, if the lease is live and is that history's.
-func (v tenantStore) asWriter(ctx context.Context, tx sqldb.Tx, history string, given checkpoint.Lease) (head string, now time.Time, err error) {
+// checkWriter locks a history and returns its head, if the lease is live and is that history's.
+func (v tenantStore) checkWriter(ctx context.Context, tx sqldb.Tx, history string, given checkpoint.Lease) (head string, now time.Time, err error) {
 	row, now, err := v.lockHistory(ctx, tx, history)
 	if err != nil {
 		return "", now, err

@@ -61,8 +61,8 @@ type span struct {
 
 var errNotIndexed = errs.Corrupt.Errorf("it is not in the store")
 
-// damage explains a failure to read an object.
-func damage(id objectID, err error) error {
+// explainDamage explains a failure to read an object.
+func explainDamage(id objectID, err error) error {
 	if errors.Is(err, errs.Corrupt) {
 		return errs.Corrupt.Errorf("the %s %s is damaged: %w; %s", id.kind(), id.hash(), err, verifyRemedy)
 	}
@@ -123,15 +123,15 @@ func (v tenantStore) readTree(ctx context.Context, bucket pack.Bucket, hash tree
 	return tree.Decode(encoded.Bytes())
 }
 
-// noted explains a failure to read an object. If that is damage, it records it, so that the same
+// recordDamage explains a failure to read an object. If that is damage, it records it, so that the same
 // content is stored afresh when it is next offered.
-func (v tenantStore) noted(ctx context.Context, id objectID, err error) error {
+func (v tenantStore) recordDamage(ctx context.Context, id objectID, err error) error {
 	if errors.Is(err, errs.Corrupt) && !errors.Is(err, errNotIndexed) {
 		// The reader's error matters more, and the next read tries this again.
 		_ = v.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error { return v.markDamaged(ctx, tx, id) })
 		v.damageFound.Add(1)
 	}
-	return damage(id, err)
+	return explainDamage(id, err)
 }
 
 func (v tenantStore) markDamaged(ctx context.Context, tx sqldb.Tx, id objectID) error {
@@ -157,7 +157,7 @@ func (v tenantStore) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error
 	}
 	t, err := v.readTree(ctx, v.cached, hash)
 	if err != nil {
-		return nil, v.noted(ctx, treeID(hash), err)
+		return nil, v.recordDamage(ctx, treeID(hash), err)
 	}
 	v.trees.add(v.tenant, hash, t)
 	return t, nil
@@ -165,7 +165,7 @@ func (v tenantStore) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error
 
 func (v tenantStore) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error) {
 	id := blobID(hash)
-	explain := func(err error) error { return v.noted(ctx, id, err) }
+	explain := func(err error) error { return v.recordDamage(ctx, id, err) }
 	frames, at, err := v.openFrames(ctx, v.cached, id)
 	if err != nil {
 		return nil, explain(err)

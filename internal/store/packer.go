@@ -90,8 +90,8 @@ func (p *packer) place(id objectID, at placed) bool {
 	return true
 }
 
-// A shipment is sealed packs and their objects, ready to be indexed.
-type shipment struct {
+// A sealedPacks is sealed packs and their objects, ready to be indexed.
+type sealedPacks struct {
 	packs   []*pack.Writer
 	inline  [][]byte // for each pack, its content or nil
 	objects map[objectID]placed
@@ -100,13 +100,14 @@ type shipment struct {
 }
 
 // seal makes the packs durable. It must not overlap with put.
-func (p *packer) seal(ctx context.Context) (shipment, error) {
+func (p *packer) seal(ctx context.Context) (sealedPacks, error) {
 	p.mu.Lock()
-	out := shipment{objects: p.objects}
+	out := sealedPacks{objects: p.objects}
 	p.idle = nil
 	p.mu.Unlock()
 	for _, at := range out.objects {
-		if out.bytes += at.length; !slices.Contains(out.packs, at.pack) {
+		out.bytes += at.length
+		if !slices.Contains(out.packs, at.pack) {
 			out.packs = append(out.packs, at.pack)
 		}
 	}
@@ -124,9 +125,9 @@ func (p *packer) seal(ctx context.Context) (shipment, error) {
 	return out, group.Wait()
 }
 
-// settle takes note of how the transaction that indexed a shipment ended. Packs that the index names,
+// afterCommit takes note of how the transaction that indexed a shipment ended. Packs that the index names,
 // or may name, are no longer the packer's to remove.
-func (p *packer) settle(s shipment, err error) {
+func (p *packer) afterCommit(s sealedPacks, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err == nil || errors.Is(err, sqldb.ErrInDoubt) {
@@ -149,7 +150,7 @@ func (p *packer) discard(ctx context.Context) {
 }
 
 // insertPacks returns the id that each pack was given.
-func (v tenantStore) insertPacks(ctx context.Context, tx sqldb.Tx, s shipment, created int64) (map[*pack.Writer]int64, error) {
+func (v tenantStore) insertPacks(ctx context.Context, tx sqldb.Tx, s sealedPacks, created int64) (map[*pack.Writer]int64, error) {
 	ids := make(map[*pack.Writer]int64, len(s.packs))
 	for i, w := range s.packs {
 		var name, data any = w.Name(), nil
@@ -170,7 +171,7 @@ func (v tenantStore) insertPacks(ctx context.Context, tx sqldb.Tx, s shipment, c
 }
 
 // index records a shipment. The newest copy of an object wins, which is what heals a damaged one.
-func (v tenantStore) index(ctx context.Context, tx sqldb.Tx, s shipment, created int64) error {
+func (v tenantStore) index(ctx context.Context, tx sqldb.Tx, s sealedPacks, created int64) error {
 	packIDs, err := v.insertPacks(ctx, tx, s, created)
 	if err != nil {
 		return err

@@ -22,7 +22,7 @@ type records struct {
 func (s *Store) RelaxedRecords() record.Store { return records{s, sqldb.Relaxed} }
 
 func decodeRecord(key record.Key, body []byte) ([]byte, error) {
-	value, ok := unseal(body, key.Kind, key.Tenant, key.ID)
+	value, ok := stripChecksum(body, key.Kind, key.Tenant, key.ID)
 	if !ok {
 		return nil, errs.Corrupt.Errorf("the %s record %q is damaged; %s", key.Kind, key.ID, verifyRemedy)
 	}
@@ -76,7 +76,8 @@ func collectRecords(result sqldb.Result) (rows []record.Row, err error) {
 	)
 	err = result.Each(func() error {
 		value, err := decodeRecord(key, body)
-		if damaged = errors.Join(damaged, err); err == nil {
+		damaged = errors.Join(damaged, err)
+		if err == nil {
 			rows = append(rows, record.Row{Key: key, Value: value})
 		}
 		return nil
@@ -86,14 +87,14 @@ func collectRecords(result sqldb.Result) (rows []record.Row, err error) {
 
 func (r records) Update(ctx context.Context, key record.Key, change func(old []byte) ([]byte, error)) error {
 	return r.store.db.Write(ctx, r.durability, func(tx sqldb.Tx) error {
-		if err := r.store.exclude(ctx, tx, "record", key.Kind, key.Tenant, key.ID); err != nil {
+		if err := r.store.lockInTx(ctx, tx, "record", key.Kind, key.Tenant, key.ID); err != nil {
 			return err
 		}
 		body, found, err := readRecord(ctx, tx, key)
 		if err != nil {
 			return err
 		}
-		old, whole := unseal(body, key.Kind, key.Tenant, key.ID)
+		old, whole := stripChecksum(body, key.Kind, key.Tenant, key.ID)
 		if found && !whole {
 			old = []byte{}
 		}
@@ -107,7 +108,7 @@ func (r records) Update(ctx context.Context, key record.Key, change func(old []b
 			return nil // A transaction that writes nothing costs no sync.
 		}
 		return tx.Exec(ctx, `INSERT INTO records_2 VALUES (?, ?, ?, ?) ON CONFLICT (kind, tenant, id) DO UPDATE SET body = excluded.body`,
-			key.Kind, key.Tenant, key.ID, seal(value, key.Kind, key.Tenant, key.ID))
+			key.Kind, key.Tenant, key.ID, appendChecksum(value, key.Kind, key.Tenant, key.ID))
 	})
 }
 

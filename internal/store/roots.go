@@ -7,15 +7,15 @@ import (
 	"sandbox-mcp/internal/store/sqldb"
 )
 
-// A holder is a checkpoint or a pin, with the objects that it refers to directly.
-type holder struct {
+// A rootOwner is a checkpoint or a pin, with the objects that it refers to directly.
+type rootOwner struct {
 	checkpoint string // "" for a pin
 	roots      []objectID
 }
 
-// A census is what keeps a tenant's objects alive, and what is wrong with those rows.
-type census struct {
-	holders     []holder
+// A rootSet is what keeps a tenant's objects alive, and what is wrong with those rows.
+type rootSet struct {
+	owners      []rootOwner
 	checkpoints int
 	damage      []Damage
 }
@@ -25,16 +25,16 @@ func (s *Store) tenants(ctx context.Context) ([]string, error) {
 		UNION SELECT tenant FROM checkpoints ORDER BY 1`))
 }
 
-func (v tenantStore) takeCensus(ctx context.Context) (c census, err error) {
+func (v tenantStore) readRoots(ctx context.Context) (c rootSet, err error) {
 	err = v.db.Snapshot(ctx, func(q sqldb.Querier) error {
-		newest, err := v.countCheckpoints(ctx, q, &c)
+		newest, err := v.addCheckpointRoots(ctx, q, &c)
 		if err != nil {
 			return err
 		}
 		if err := v.checkHeads(ctx, q, &c, newest); err != nil {
 			return err
 		}
-		return v.countPins(ctx, q, &c)
+		return v.addPinRoots(ctx, q, &c)
 	})
 	return c, err
 }
@@ -43,8 +43,8 @@ func (v tenantStore) damageTo(kind, subject, problem string, checkpoints ...stri
 	return Damage{Tenant: v.tenant, Kind: kind, Subject: subject, Problem: problem, Checkpoints: checkpoints}
 }
 
-// countCheckpoints follows each history from its start, and returns the id that each ends with.
-func (v tenantStore) countCheckpoints(ctx context.Context, q sqldb.Querier, into *census) (newest map[string]string, err error) {
+// addCheckpointRoots follows each history from its start, and returns the id that each ends with.
+func (v tenantStore) addCheckpointRoots(ctx context.Context, q sqldb.Querier, into *rootSet) (newest map[string]string, err error) {
 	var (
 		id, history string
 		label, body []byte
@@ -60,7 +60,7 @@ func (v tenantStore) countCheckpoints(ctx context.Context, q sqldb.Querier, into
 			report(id, "its record fails its checksum")
 			return nil
 		}
-		into.holders = append(into.holders, holder{id, rootsOf(c)})
+		into.owners = append(into.owners, rootOwner{id, rootsOf(c)})
 		switch wantLabel, _ := labelKey(c.Label).([]byte); {
 		case c.History != history || string(wantLabel) != string(label):
 			report(id, "it is filed under the wrong history or label")
@@ -73,7 +73,7 @@ func (v tenantStore) countCheckpoints(ctx context.Context, q sqldb.Querier, into
 	}, &id, &history, &label, &body)
 }
 
-func (v tenantStore) checkHeads(ctx context.Context, q sqldb.Querier, into *census, newest map[string]string) error {
+func (v tenantStore) checkHeads(ctx context.Context, q sqldb.Querier, into *rootSet, newest map[string]string) error {
 	var history, head string
 	err := q.Query(ctx, `SELECT thread, head FROM threads WHERE tenant = ?`, v.tenant).Each(func() error {
 		if head == "" {
@@ -91,7 +91,7 @@ func (v tenantStore) checkHeads(ctx context.Context, q sqldb.Querier, into *cens
 	return err
 }
 
-func (v tenantStore) countPins(ctx context.Context, q sqldb.Querier, into *census) error {
+func (v tenantStore) addPinRoots(ctx context.Context, q sqldb.Querier, into *rootSet) error {
 	var (
 		name string
 		body []byte
@@ -100,7 +100,7 @@ func (v tenantStore) countPins(ctx context.Context, q sqldb.Querier, into *censu
 		if roots, err := v.decodePin(name, body); err != nil {
 			into.damage = append(into.damage, v.damageTo("pin", name, "it fails its checksum"))
 		} else {
-			into.holders = append(into.holders, holder{roots: pinnedObjects(roots)})
+			into.owners = append(into.owners, rootOwner{roots: pinnedObjects(roots)})
 		}
 		return nil
 	}, &name, &body)

@@ -24,12 +24,12 @@ func checksum(value []byte, key []string) uint32 {
 	return crc32.Update(crc32.ChecksumIEEE(prefix), crc32.IEEETable, value)
 }
 
-// seal returns the body of a row: the value, then its checksum.
-func seal(value []byte, key ...string) []byte {
+// appendChecksum returns the body of a row: the value, then its checksum.
+func appendChecksum(value []byte, key ...string) []byte {
 	return binary.LittleEndian.AppendUint32(value[:len(value):len(value)], checksum(value, key))
 }
 
-func unseal(body []byte, key ...string) (value []byte, ok bool) {
+func stripChecksum(body []byte, key ...string) (value []byte, ok bool) {
 	end := len(body) - crc32.Size
 	if end < 0 || binary.LittleEndian.Uint32(body[end:]) != checksum(body[:end], key) {
 		return nil, false
@@ -52,11 +52,11 @@ func newRowCodec() rowCodec {
 
 func (r rowCodec) encode(value any, key ...string) []byte {
 	raw, _ := r.encoder.Marshal(value) // The row types hold nothing that can fail.
-	return seal(raw, key...)
+	return appendChecksum(raw, key...)
 }
 
 func (r rowCodec) decode(body []byte, into any, key ...string) bool {
-	raw, ok := unseal(body, key...)
+	raw, ok := stripChecksum(body, key...)
 	return ok && r.decoder.Unmarshal(raw, into) == nil
 }
 
@@ -151,12 +151,12 @@ func (v tenantStore) encodePin(name string, roots []tree.Hash) []byte {
 	for _, root := range roots {
 		value = append(value, root[:]...)
 	}
-	return seal(value, v.tenant, name)
+	return appendChecksum(value, v.tenant, name)
 }
 
 func (v tenantStore) decodePin(name string, body []byte) (roots []tree.Hash, err error) {
 	const size = len(tree.Hash{})
-	value, ok := unseal(body, v.tenant, name)
+	value, ok := stripChecksum(body, v.tenant, name)
 	if !ok || len(value)%size != 0 {
 		return nil, errs.Corrupt.Errorf("the pin %q is damaged; %s", name, verifyRemedy)
 	}

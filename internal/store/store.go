@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -218,8 +219,8 @@ func (s *Store) now(ctx context.Context, q sqldb.Querier) (time.Time, error) {
 	return now.UTC(), err
 }
 
-// exclude keeps other transactions that name the same thing out until tx ends.
-func (s *Store) exclude(ctx context.Context, tx sqldb.Tx, name ...string) error {
+// lockInTx keeps other transactions that name the same thing out until tx ends.
+func (s *Store) lockInTx(ctx context.Context, tx sqldb.Tx, name ...string) error {
 	return tx.Lock(ctx, s.locks.Key("tx/"+strings.Join(name, "\x00")), false)
 }
 
@@ -229,4 +230,14 @@ func (s *Store) freshBucket() pack.Bucket {
 		return s.bucket
 	}
 	return pack.ReadAhead(s.bucket)
+}
+
+// Deleted reports whether the embedded database was deleted, moved or replaced since it was opened. Such a
+// store still answers, but nothing that it keeps will be found again.
+func (s *Store) Deleted() bool {
+	if s.file == nil {
+		return false
+	}
+	now, err := os.Stat(s.filePath)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(s.file, now)
 }

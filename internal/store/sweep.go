@@ -30,7 +30,7 @@ func (c *collection) collectTenant(ctx context.Context, v tenantStore) error {
 	marks := newWalker(func(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
 		t, err := v.readTree(ctx, bucket, hash)
 		if errors.Is(err, errs.Corrupt) {
-			err = refuse(damage(treeID(hash), err))
+			err = refuseDamaged(explainDamage(treeID(hash), err))
 		}
 		return t, err
 	}, nil)
@@ -55,7 +55,7 @@ func (c *collection) sweep(ctx context.Context, v tenantStore, marks *walker) (p
 	defer unlock()
 	err = v.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error {
 		// From here no commit of the tenant's can finish, so what the plan reads stays true.
-		if err := v.enterSweep(ctx, tx, v.tag()); err != nil {
+		if err := v.beginSweep(ctx, tx, v.tag()); err != nil {
 			return err
 		}
 		if plan, err = c.plan(ctx, v, marks); err != nil {
@@ -81,12 +81,12 @@ func (c *collection) plan(ctx context.Context, v tenantStore, marks *walker) (pl
 	}
 	for id := range damaged {
 		if marks.reached(id) {
-			return plan, refuse(damage(id, errs.Corrupt.Errorf("it could not be read")))
+			return plan, refuseDamaged(explainDamage(id, errs.Corrupt.Errorf("it could not be read")))
 		}
 	}
 	err = v.db.Snapshot(ctx, func(q sqldb.Querier) error {
 		if plan.packs, err = v.listPacks(ctx, q); err == nil {
-			plan.dead, err = v.tally(ctx, q, marks, plan.packs)
+			plan.dead, err = v.countLive(ctx, q, marks, plan.packs)
 		}
 		return err
 	})
@@ -106,8 +106,8 @@ func (v tenantStore) listPacks(ctx context.Context, q sqldb.Querier) (packs []*p
 	return packs, err
 }
 
-// tally counts each marked object towards its pack, and returns the unmarked ones.
-func (v tenantStore) tally(ctx context.Context, q sqldb.Querier, marks *walker, packs []*packUse) (dead []objectID, err error) {
+// countLive counts each marked object towards its pack, and returns the unmarked ones.
+func (v tenantStore) countLive(ctx context.Context, q sqldb.Querier, marks *walker, packs []*packUse) (dead []objectID, err error) {
 	byID := make(map[int64]*packUse, len(packs))
 	for _, p := range packs {
 		byID[p.id] = p
@@ -128,7 +128,7 @@ func (v tenantStore) tally(ctx context.Context, q sqldb.Querier, marks *walker, 
 		return nil
 	}, &id, &packID, &length)
 	if err == nil && missing > 0 {
-		err = refuse(errs.Corrupt.Errorf("%d objects are missing; %s", missing, verifyRemedy))
+		err = refuseDamaged(errs.Corrupt.Errorf("%d objects are missing; %s", missing, verifyRemedy))
 	}
 	return dead, err
 }
@@ -136,14 +136,14 @@ func (v tenantStore) tally(ctx context.Context, q sqldb.Querier, marks *walker, 
 // mark reaches all that checkpoints and pins need, and all that is within the grace. A young tree
 // keeps the old objects beneath it, because having a tree means having those.
 func (c *collection) mark(ctx context.Context, v tenantStore, marks *walker) error {
-	holders, err := v.takeCensus(ctx)
+	holders, err := v.readRoots(ctx)
 	if err != nil {
 		return err
 	}
-	if err := refusal(holders.damage); err != nil {
+	if err := checkNoDamage(holders.damage); err != nil {
 		return err
 	}
-	for _, h := range holders.holders {
+	for _, h := range holders.owners {
 		if err := marks.walk(ctx, h.roots...); err != nil {
 			return err
 		}

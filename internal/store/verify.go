@@ -47,7 +47,7 @@ type Damage struct {
 // Verify reads everything back, while writers go on. Damage is in the report; an error means that it
 // could not finish. An object that it finds damaged is stored afresh when it is next offered.
 func (s *Store) Verify(ctx context.Context) (VerifyReport, error) {
-	unlock, err := s.locks.Lock(ctx, upkeepLock, record.Shared)
+	unlock, err := s.locks.Lock(ctx, maintenanceLock, record.Shared)
 	if err != nil {
 		return VerifyReport{}, err
 	}
@@ -140,7 +140,7 @@ type inspection struct {
 
 func (v tenantStore) verifyTenant(ctx context.Context, report *VerifyReport) error {
 	// The census comes first: objects are only added meanwhile, so all that it needs will be listed.
-	c, err := v.takeCensus(ctx)
+	c, err := v.readRoots(ctx)
 	if err != nil {
 		return err
 	}
@@ -154,12 +154,12 @@ func (v tenantStore) verifyTenant(ctx context.Context, report *VerifyReport) err
 	if err := in.readAll(ctx, report); err != nil {
 		return err
 	}
-	damage, err := in.blame(ctx, c.holders)
+	damage, err := in.affectedCheckpoints(ctx, c.owners)
 	if err != nil {
 		return err
 	}
 	report.Damage = append(report.Damage, damage...)
-	in.remember(ctx, marked)
+	in.saveDamage(ctx, marked)
 	return nil
 }
 
@@ -207,8 +207,8 @@ func (in *inspection) note(id objectID, err error) error {
 	return nil
 }
 
-// reach returns the damaged objects at or beneath id, each with a path from there.
-func (in *inspection) reach(ctx context.Context, id objectID) (map[objectID]string, error) {
+// damageBeneath returns the damaged objects at or beneath id, each with a path from there.
+func (in *inspection) damageBeneath(ctx context.Context, id objectID) (map[objectID]string, error) {
 	if !in.indexed[id] {
 		in.problems[id] = errNotIndexed.Error()
 	}
@@ -228,7 +228,7 @@ func (in *inspection) reach(ctx context.Context, id objectID) (map[objectID]stri
 		if !ok {
 			continue
 		}
-		below, err := in.reach(ctx, child)
+		below, err := in.damageBeneath(ctx, child)
 		if err != nil {
 			return nil, err
 		}
@@ -236,7 +236,8 @@ func (in *inspection) reach(ctx context.Context, id objectID) (map[objectID]stri
 			found = map[objectID]string{}
 		}
 		for bad, path := range below {
-			if found[bad] = t[i].Name; path != "" {
+			found[bad] = t[i].Name
+			if path != "" {
 				found[bad] = tree.Join(t[i].Name, path)
 			}
 		}
@@ -245,12 +246,12 @@ func (in *inspection) reach(ctx context.Context, id objectID) (map[objectID]stri
 	return found, nil
 }
 
-// blame returns each damaged object with the checkpoints that need it.
-func (in *inspection) blame(ctx context.Context, holders []holder) ([]Damage, error) {
+// affectedCheckpoints returns each damaged object with the checkpoints that need it.
+func (in *inspection) affectedCheckpoints(ctx context.Context, holders []rootOwner) ([]Damage, error) {
 	needed := map[objectID]Damage{}
 	for _, h := range holders {
 		for _, root := range h.roots {
-			found, err := in.reach(ctx, root)
+			found, err := in.damageBeneath(ctx, root)
 			if err != nil {
 				return nil, err
 			}
@@ -274,9 +275,9 @@ func (in *inspection) blame(ctx context.Context, holders []holder) ([]Damage, er
 	return all, nil
 }
 
-// remember replaces the marks of damage that there were before the inspection. The report stands even
+// saveDamage replaces the marks of damage that there were before the inspection. The report stands even
 // if the store cannot be written.
-func (in *inspection) remember(ctx context.Context, before map[objectID]bool) {
+func (in *inspection) saveDamage(ctx context.Context, before map[objectID]bool) {
 	if len(before) == 0 && len(in.problems) == 0 {
 		return
 	}

@@ -27,7 +27,8 @@ func (w *walker) reached(id objectID) bool {
 func (w *walker) walk(ctx context.Context, roots ...objectID) error {
 	for stack := append([]objectID(nil), roots...); len(stack) > 0; {
 		id := stack[len(stack)-1]
-		if stack = stack[:len(stack)-1]; w.reached(id) {
+		stack = stack[:len(stack)-1]
+		if w.reached(id) {
 			continue
 		}
 		w.seen[id] = struct{}{}

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -34,94 +35,91 @@ type Applied struct {
 
 // Apply merges the sandbox's changes into the project and lands its commits, all or nothing.
 func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
-	if w.custom.OwnsFolder() {
-		return w.commitFolder(ctx, request, cause)
-	}
-	if err := w.needProject("apply"); err != nil {
+	if err := w.isolation.checkApply(request); err != nil {
 		return Applied{}, err
-	}
-	if request.NoCommits && request.Branch != "" {
-		return Applied{}, errs.InvalidArgument.Errorf("a branch is made of commits, so it cannot go without them; leave out one of the two")
 	}
 	t, err := w.beginScanned(ctx)
 	if err != nil {
 		return Applied{}, err
 	}
-	defer t.end()
+	defer t.release()
 	applied, err := t.apply(ctx, request, cause)
 	if err != nil || request.DryRun || !applied.thenPull {
 		return applied, err
 	}
-	// The project has all of the sandbox's work now, so its version is the right one.
+	// The project has all of the sandbox's work now, so its version wins any conflict.
 	if _, err := t.pull(ctx, PullRequest{OnConflict: merge.KeepSource}, checkpoint.AutoPull, Cause{}); err != nil {
 		applied.Notes = append(applied.Notes, fmt.Sprintf("The sandbox is not on the project's new commit yet, since it could not pull: %v.", err))
 	}
 	return applied, nil
 }
 
+// apply is the part of an apply that holds the project's lock: read, plan, approve, write.
 func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
-	unlock, err := t.project.lock(ctx, t.Store, t.rules)
-	if err != nil {
-		return Applied{}, err
+	// Read the project, and work out what the sandbox's work is. There is no project if the strategy does the writing.
+	var project *projectScan
+	if t.project != nil {
+		unlock, err := t.project.lock(ctx, t.Store, t.rules)
+		if err != nil {
+			return Applied{}, err
+		}
+		defer unlock()
+		scanned, err := t.scanProject(ctx, true)
+		if err != nil {
+			return Applied{}, err
+		}
+		project = &scanned
 	}
-	defer unlock()
-	seen, err := t.viewProject(ctx, true)
-	if err != nil {
-		return Applied{}, err
-	}
-	o, err := t.outgoing(ctx, &seen, request.Paths)
+	o, err := t.outgoing(ctx, project, request.Paths)
 	if err != nil {
 		return Applied{}, err
 	}
 	defer o.close()
-	var plan *Plan
+
+	// Plan. Conflicts show here, before anything is written.
+	makePlan := o.plan
 	if request.Branch != "" {
-		plan, err = o.planBranch(ctx, request)
-	} else {
-		plan, err = o.plan(ctx, request)
+		makePlan = o.planBranch
 	}
-	if err == nil {
-		err = t.checkReviewed(ctx, request.Reviewed, plan)
-	}
+	plan, err := makePlan(ctx, request)
 	if err != nil {
 		return Applied{}, err
 	}
-
-	writes, strategyCommits := plan.Digest != "", false
-	if len(request.Paths) == 0 && request.Branch == "" {
-		strategyCommits, err = t.custom.addToPlan(ctx, plan)
+	if err := t.checkReviewed(ctx, request.Reviewed, plan); err != nil {
+		return Applied{}, err
 	}
-	if err != nil || request.DryRun {
+	if err := t.isolation.completePlan(ctx, request, plan); err != nil || request.DryRun {
 		return Applied{Plan: *plan}, err
 	}
-	if (writes || strategyCommits) && request.Approve != nil {
-		err = request.Approve(ctx, plan)
+
+	// Get approval, and then make sure that the user has not moved a branch meanwhile.
+	if plan.Digest != "" && request.Approve != nil {
+		if err := request.Approve(ctx, plan); err != nil {
+			return Applied{}, err
+		}
 	}
-	if err == nil {
-		err = request.Audience.refusal(plan.moves().Check(ctx, t.project.path), "written")
+	if err := plan.moves().Check(ctx, t.projectPath); err != nil {
+		return Applied{}, request.Audience.explainObstacle(err, "written")
 	}
-	if err == nil && strategyCommits {
-		err = t.custom.Commit(ctx, t.custom.Ref)
-	}
-	if err != nil {
-		return Applied{}, err
-	}
-	id, err := o.write(ctx, plan, writes, request.Branch == "", cause)
+
+	id, err := t.isolation.write(ctx, o, request, plan, cause)
 	if err != nil {
 		return Applied{}, err
 	}
 	if request.Branch != "" && len(plan.landings) > 0 {
-		// The branch stands in any case. Without the record, its work only counts as unapplied still.
+		// The branch is written in any case. Without this record, its work merely goes on counting as unapplied.
 		_ = t.project.deliveries().Put(ctx, projectTenant, t.ID(), delivery{Tip: plan.landings[0].New})
 	}
 	return Applied{*plan, id}, nil
 }
 
-// write changes the project, and records the new base. It returns the checkpoint, if one was needed. With release,
-// the sandbox may follow the project again.
-func (o *outgoing) write(ctx context.Context, plan *Plan, writes, release bool, cause Cause) (string, error) {
-	base, err := o.compare(ctx, o.head.Base, plan.base)
-	if err != nil || !writes && !base.any && (!o.head.AutoPullPaused || !release) {
+// writeToProject changes the project's files and branches, and records the new base in a checkpoint. It returns that
+// checkpoint's id, or "" if there was nothing to record.
+func (o *outgoing) writeToProject(ctx context.Context, request ApplyRequest, plan *Plan, cause Cause) (string, error) {
+	// A restore or a fork pauses automatic pulls. An apply to the working tree ends that pause.
+	paused := o.head.AutoPullPaused && request.Branch != ""
+	baseChanges, err := o.compare(ctx, o.head.Base, plan.base)
+	if err != nil || !plan.writes && !baseChanges.any && paused == o.head.AutoPullPaused {
 		return "", err
 	}
 	if _, err := o.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
@@ -132,11 +130,16 @@ func (o *outgoing) write(ctx context.Context, plan *Plan, writes, release bool, 
 		return "", err
 	}
 	next := checkpoint.Checkpoint{
-		ID: checkpoint.NewID(), Reason: checkpoint.Apply, Root: o.present, Base: plan.base, AutoPullPaused: o.head.AutoPullPaused && !release, Minor: true, Summary: "apply to the project",
+		ID: checkpoint.NewID(), Reason: checkpoint.Apply, Root: o.present, Base: plan.base, AutoPullPaused: paused, Minor: true,
+		Summary: "apply to the project",
 	}
 	ignored := o.ignored(ctx, o.present, plan.from)
-	return next.ID, o.project.transact(ctx, transaction{
+	return next.ID, o.project.writeJournaled(ctx, projectWrite{
 		store: o.Store, batch: o.batch, rules: o.rules,
+		entry: journalEntry{
+			Sandbox: o.Name, Scope: o.Scope, Lineage: lineage, Checkpoint: next.ID, Head: o.git.BaseHead(),
+			From: plan.from, To: plan.to, OldBase: o.head.Base, NewBase: plan.base, Moves: plan.moves(), BaseGits: plan.baseGits,
+		},
 		keepTime: func(d tree.Delta) bool {
 			return d.New.IsLeaf() && !d.Old.Same(d.New) && ignored.Ignored(d.Path, false)
 		},
@@ -150,9 +153,17 @@ func (o *outgoing) write(ctx context.Context, plan *Plan, writes, release bool, 
 			}
 			return err
 		},
-		entry: journalEntry{
-			Sandbox: o.Name, Scope: o.Scope, Lineage: lineage, Checkpoint: next.ID, Head: o.git.BaseHead(),
-			From: plan.from, To: plan.to, OldBase: o.head.Base, NewBase: plan.base, Moves: plan.moves(), BaseGits: plan.baseGits,
-		},
 	})
+}
+
+// checkReviewed refuses unless a plan is the one that was reviewed, if one was. It saves the present state
+// first, so that the next review shows it.
+func (t *txn) checkReviewed(ctx context.Context, digest string, plan *Plan) error {
+	if digest == "" || digest == cmp.Or(plan.Digest, noPlan) {
+		return nil
+	}
+	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
+		return err
+	}
+	return errs.Conflict.Errorf("the sandbox or the project has changed since that diff was shown, so nothing was written; read the new diff, and apply again")
 }

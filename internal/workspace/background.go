@@ -74,7 +74,7 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 		if d.New.Kind == tree.Dir {
 			folders[d.Path] = d.New
 		}
-		if staging(d) || isTestCache(d.Path) {
+		if isStaging(d) || isTestCache(d.Path) {
 			return fs.SkipDir
 		}
 		if !isChange(d) {

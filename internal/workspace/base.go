@@ -26,7 +26,7 @@ func (t *txn) updateBase(ctx context.Context) error {
 	if err != nil || last <= t.head.Applies {
 		return err
 	}
-	base, _, err := t.withWrites(ctx, &t.head, t.head.Base, last)
+	base, _, err := t.withLoggedWrites(ctx, &t.head, t.head.Base, last)
 	if err == nil {
 		t.head.Base, t.head.Applies = base, last
 	}
@@ -42,25 +42,25 @@ func (t *txn) resolve(ctx context.Context, name string) (state, error) {
 	return state{root: t.head.Base, base: t.head.Base, baseOf: new(t.head)}, err
 }
 
-// keepApplies gives a state that is restored or forked its base. That rewinds over pulls, and never over an
+// withLaterApplies gives a state that is restored or forked its base. That rewinds over pulls, and never over an
 // apply or its undo: going back is one more edit, which the next apply brings to the project.
-func (t *txn) keepApplies(ctx context.Context, s state) (_ state, notice string, err error) {
+func (t *txn) withLaterApplies(ctx context.Context, s state) (_ state, notice string, err error) {
 	if err := t.updateBase(ctx); err != nil || s.root == s.base && s.id == "" {
 		return s, "", err
 	}
-	if s.base, err = t.withUnnumbered(ctx, s.baseOf, s.base); err != nil || t.project == nil {
+	if s.base, err = t.withUnloggedApplies(ctx, s.baseOf, s.base); err != nil || t.project == nil {
 		return s, "", err
 	}
 	var stuck []string
-	if s.base, stuck, err = t.withWrites(ctx, s.baseOf, s.base, t.head.Applies); len(stuck) > 0 {
-		notice = fmt.Sprintf("What was applied to %s builds on a later pull, so the next apply does not take it back. To change it, pull and edit those files.", some(stuck))
+	if s.base, stuck, err = t.withLoggedWrites(ctx, s.baseOf, s.base, t.head.Applies); len(stuck) > 0 {
+		notice = fmt.Sprintf("What was applied to %s builds on a later pull, so the next apply does not take it back. To change it, pull and edit those files.", listPaths(stuck))
 	}
 	return s, notice, err
 }
 
-// withWrites adds to a checkpoint's base the writes in the log since, up to a number. It lists the paths at which
+// withLoggedWrites adds to a checkpoint's base the writes in the log since, up to a number. It lists the paths at which
 // the base cannot take an apply, because it lacks the lines that were changed.
-func (t *txn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash, last int64) (_ tree.Hash, stuck []string, _ error) {
+func (t *txn) withLoggedWrites(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash, last int64) (_ tree.Hash, stuck []string, _ error) {
 	if last <= c.Applies {
 		return base, nil, nil
 	}
@@ -83,16 +83,16 @@ func (t *txn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tre
 		}
 		var left []string
 		var err error
-		switch point, related := own.parting(apply.Lineage); {
-		case own.made(apply):
+		switch point, related := own.divergedAt(apply.Lineage); {
+		case own.owns(apply):
 			if !write.Undo {
 				apply.OldBase, err = t.withoutUsersDeletions(ctx, apply, c.Root)
 			}
 			if err == nil {
-				base, left, err = t.withOwn(ctx, base, apply, write.Undo)
+				base, left, err = t.withOwnApply(ctx, base, apply, write.Undo)
 			}
 		case related:
-			base, err = t.withShared(ctx, base, c.Root, apply, point, write.Undo)
+			base, err = t.withRelatedApply(ctx, base, c.Root, apply, point, write.Undo)
 		}
 		if err != nil {
 			return base, nil, err
@@ -106,38 +106,38 @@ func (t *txn) withWrites(ctx context.Context, c *checkpoint.Checkpoint, base tre
 // withoutUsersDeletions returns an apply's old base without the files of root that it had no need to delete, since
 // the user had. To go back to before such an apply does not bring them back.
 func (t *txn) withoutUsersDeletions(ctx context.Context, apply journalEntry, root tree.Hash) (tree.Hash, error) {
-	files := t.editState(ctx, apply.OldBase, root)
-	files.fail(tree.Diff(ctx, t.batch, apply.OldBase, apply.NewBase, func(d tree.Delta) error {
+	files := t.trees(ctx).EditState(apply.OldBase)
+	files.Fail(tree.Diff(ctx, t.batch, apply.OldBase, apply.NewBase, func(d tree.Delta) error {
 		if tree.InGit(d.Path) {
 			return fs.SkipDir
 		}
-		if d.Old.IsLeaf() && !d.New.Exists() && !files.file(apply.From, d.Path).Exists() && files.file(root, d.Path).Exists() {
-			files.set(d.Path, tree.Entry{})
+		if d.Old.IsLeaf() && !d.New.Exists() && !files.File(apply.From, d.Path).Exists() && files.File(root, d.Path).Exists() {
+			files.SetFile(d.Path, tree.Entry{}, root)
 		}
 		return nil
 	}))
-	return files.done()
+	return files.Finish()
 }
 
-// withOwn moves a base as an apply moved its own, or for an undo moves it back.
-func (t *txn) withOwn(ctx context.Context, base tree.Hash, apply journalEntry, undo bool) (_ tree.Hash, left []string, err error) {
+// withOwnApply moves a base as an apply moved its own, or for an undo moves it back.
+func (t *txn) withOwnApply(ctx context.Context, base tree.Hash, apply journalEntry, undo bool) (_ tree.Hash, left []string, err error) {
 	from, to := apply.OldBase, apply.NewBase
 	if undo {
 		from, to = to, from
 	}
 	if base, left, err = t.moveBase(ctx, from, to, base); err == nil {
-		base, err = gitrepo.Advance(ctx, t.batch, base, from, to, apply.BaseGits)
+		base, err = gitrepo.MoveBaseRefs(ctx, t.batch, base, from, to, apply.BaseGits)
 	}
 	if err == nil && undo {
-		base, err = apply.Moves.Retreat(ctx, t.batch, base, apply.From)
+		base, err = apply.Moves.UndoInBase(ctx, t.batch, base, apply.From)
 		left = nil
 	}
 	return base, left, err
 }
 
-// withShared moves a base by the work that its sandbox, with the files root, shares with the one that made an
+// withRelatedApply moves a base by the work that its sandbox, with the files root, shares with the one that made an
 // apply: what was unapplied where the two parted, and both still have.
-func (t *txn) withShared(ctx context.Context, base, root tree.Hash, apply journalEntry, point checkpoint.ForkPoint, undo bool) (tree.Hash, error) {
+func (t *txn) withRelatedApply(ctx context.Context, base, root tree.Hash, apply journalEntry, point checkpoint.ForkPoint, undo bool) (tree.Hash, error) {
 	parted, err := t.Store.Get(ctx, point.ID)
 	if err == nil && parted == nil {
 		parted, err = t.Store.Get(ctx, point.Source)
@@ -145,38 +145,32 @@ func (t *txn) withShared(ctx context.Context, base, root tree.Hash, apply journa
 	if err != nil || parted == nil {
 		return base, err
 	}
-	files := t.editState(ctx, base, root)
-	files.fail(tree.Diff(ctx, t.batch, apply.OldBase, apply.NewBase, func(d tree.Delta) error {
+	files := t.trees(ctx).EditState(base)
+	files.Fail(tree.Diff(ctx, t.batch, apply.OldBase, apply.NewBase, func(d tree.Delta) error {
 		if tree.InGit(d.Path) {
 			return fs.SkipDir
 		}
-		from, to := files.file(parted.Base, d.Path), files.file(parted.Root, d.Path)
+		from, to := files.File(parted.Base, d.Path), files.File(parted.Root, d.Path)
 		if d.Operation() == "" || from.Same(to) {
 			return nil
 		}
-		var err error
-		for _, has := range []tree.Entry{d.New, files.file(root, d.Path)} {
-			to, err = merge.Shared(ctx, t.batch, from, to, has)
-			files.fail(err)
-		}
+		to = files.Shared(from, files.Shared(from, to, d.New), files.File(root, d.Path))
 		// What the applying sandbox had in its base already went with an earlier apply.
-		earlier, err := merge.Shared(ctx, t.batch, from, to, d.Old)
-		files.fail(err)
+		earlier := files.Shared(from, to, d.Old)
 		if undo {
 			from, to = to, earlier
 		} else {
 			from = earlier
 		}
-		moved, _, err := merge.Entries(ctx, t.batch, from, to, files.file(base, d.Path), merge.KeepTarget)
-		files.set(d.Path, moved)
-		return err
+		files.SetFile(d.Path, files.Merged(from, to, files.File(base, d.Path), merge.KeepTarget), root)
+		return nil
 	}))
-	return files.done()
+	return files.Finish()
 }
 
-// withUnnumbered adds to a base the later applies that only the history tells of: those of a custom
+// withUnloggedApplies adds to a base the later applies that only the history tells of: those of a custom
 // strategy, and those of format 1.
-func (t *txn) withUnnumbered(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash) (tree.Hash, error) {
+func (t *txn) withUnloggedApplies(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash) (tree.Hash, error) {
 	if c.Applies > 0 {
 		return base, nil
 	}

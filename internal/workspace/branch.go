@@ -57,22 +57,22 @@ func (o *outgoing) planBranch(ctx context.Context, request ApplyRequest) (*Plan,
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{from: o.seen.root, to: o.seen.root}
+	plan := &Plan{from: o.projectScan.root, to: o.projectScan.root}
 	if plan.base, plan.baseGits, err = o.git.NewBase(planned.Plan, o.head.Base); err != nil {
 		return nil, err
 	}
 	if planned.New != planned.Old {
 		plan.landings = []gitrepo.Landing{planned.Landing}
 	}
-	if len(planned.Missed) > 0 {
-		plan.Notes = append(plan.Notes, fmt.Sprintf("The branch does not carry the changes in %s, as with any submodule or nested repository; apply those without a branch.", some(planned.Missed)))
+	if len(planned.NotCarried) > 0 {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("The branch does not carry the changes in %s, as with any submodule or nested repository; apply those without a branch.", listPaths(planned.NotCarried)))
 	}
 	ignored := o.ignored(ctx, o.head.Base)
-	if foreign := slices.DeleteFunc(planned.Foreign, func(path string) bool { return ignored.Ignored(path, false) }); len(foreign) > 0 {
-		plan.Notes = append(plan.Notes, fmt.Sprintf("The branch leaves out uncommitted changes that came from the project or were applied to it: %s. To include any, commit it in the sandbox.", some(foreign)))
+	if foreign := slices.DeleteFunc(planned.LeftOut, func(path string) bool { return ignored.Ignored(path, false) }); len(foreign) > 0 {
+		plan.Notes = append(plan.Notes, fmt.Sprintf("The branch leaves out uncommitted changes that came from the project or were applied to it: %s. To include any, commit it in the sandbox.", listPaths(foreign)))
 	}
-	if left := o.git.Left([]gitrepo.Landing{planned.Landing}); len(left) > 0 {
-		plan.Notes = append(plan.Notes, "The branch carries only what is checked out. These stay in the sandbox: "+some(left)+".")
+	if left := o.git.Unapplied([]gitrepo.Landing{planned.Landing}); len(left) > 0 {
+		plan.Notes = append(plan.Notes, "The branch carries only what is checked out. These stay in the sandbox: "+listPaths(left)+".")
 	}
 	return plan, o.describe(ctx, plan, request.Audience)
 }

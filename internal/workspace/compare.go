@@ -2,15 +2,13 @@ package workspace
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"io/fs"
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
-	"sandbox-mcp/internal/support/errs"
 )
 
 // maxPaired is how many changes a comparison looks through for renames.
@@ -39,11 +37,11 @@ func (t *txn) compare(ctx context.Context, from, to tree.Hash) (comparison, erro
 // compareUnder takes the ignore rules, which order the list, from the state rules.
 func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comparison, error) {
 	var (
-		c       comparison
-		changes []tree.Change
-		deltas  []tree.Delta
-		indexes []tree.Delta
-		blind   = newBlindSpots(t.rules, t.scanned.Hidden)
+		c        comparison
+		changes  []tree.Change
+		deltas   []tree.Delta
+		indexes  []tree.Delta
+		excluded = newExclusions(t.rules, t.scanned.Hidden)
 	)
 	err := tree.Diff(ctx, t.batch, from, to, func(d tree.Delta) error {
 		if d.Old.Same(d.New) {
@@ -54,8 +52,8 @@ func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comp
 			indexes = append(indexes, d)
 			return nil
 		}
-		c.any, c.major = true, c.major || !staging(d)
-		if !d.New.Exists() && blind.cover(d) {
+		c.any, c.major = true, c.major || !isStaging(d)
+		if !d.New.Exists() && excluded.match(d) {
 			return fs.SkipDir
 		}
 		c.folderGone = c.folderGone || d.Old.Kind == tree.Dir && !d.New.Exists() && !tree.InGit(d.Path)
@@ -91,112 +89,41 @@ func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comp
 	return c, nil
 }
 
-// staging reports whether a change is one that `git status` or `git add` makes.
-func staging(d tree.Delta) bool {
-	_, inside, ok := strings.Cut("/"+d.Path, "/.git/")
-	return ok && (gitIndex(d.Path) || !d.Old.Exists() && strings.Contains("/"+inside+"/", "/objects/"))
+// testCaches are the files and folders that running tests or linters leaves behind, and that nobody means as a change.
+var testCaches = []string{
+	"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage", ".nyc_output", ".eslintcache",
+	".phpunit.cache", ".phpunit.result.cache", ".rspec_status", "node_modules/.cache", "node_modules/.vite", "node_modules/.vite-temp",
+	"node_modules/.vitest", "tmp/cache/bootsnap",
 }
 
-func gitIndex(path string) bool {
-	dir, name := tree.Split(path)
-	return (name == "index" || strings.HasPrefix(name, "sharedindex.")) && tree.InGit(dir) && !strings.Contains(dir+"/", "/refs/")
-}
-
-// A selection says which changes diff, apply and pull are about.
-type selection struct {
-	blind   blindSpots
-	ignored ignore.Sides
-	paths   []string // none means all
-}
-
-// isIgnored reports whether both sides of a delta are ignored, as far as they exist.
-func (s selection) isIgnored(d tree.Delta) bool {
-	for _, e := range []tree.Entry{d.Old, d.New} {
-		if e.Exists() && !s.ignored.Ignored(d.Path, e.Kind == tree.Dir) {
-			return false
-		}
+// isTestCache reports whether a path is one of the testCaches, or lies in one.
+func isTestCache(path string) bool {
+	if strings.HasSuffix(path, ".pyc") || strings.HasSuffix(path, ".tsbuildinfo") {
+		return true
 	}
-	return true
+	path = "/" + path + "/"
+	return slices.ContainsFunc(testCaches, func(cache string) bool { return strings.Contains(path, "/"+cache+"/") })
 }
 
-// reaches reports whether a change lies on the way to, or within, the selected paths.
-func (s selection) reaches(d tree.Delta) bool {
-	return !tree.InGit(d.Path) && !s.blind.cover(d) && (len(s.paths) == 0 ||
-		slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(p, d.Path) || tree.Within(d.Path, p) }))
+// isChange reports whether a delta is a change in itself. A time is none, nor is a folder that only comes or goes with its content.
+func isChange(d tree.Delta) bool {
+	withContent := !d.Old.Exists() && d.New.Count > 0 || !d.New.Exists() && d.Old.Count > 0
+	return !d.Old.Same(d.New) && !withContent
 }
 
-// movable reports whether a path can be an end of a rename, whether or not it is among the selected paths.
-func (s selection) movable(d tree.Delta) bool {
-	return !tree.InGit(d.Path) && !s.blind.cover(d) && !s.isIgnored(d)
-}
-
-// covers is reaches for a file that no walk led to.
-func (s selection) covers(path string) bool {
-	for dir, _ := tree.Split(path); dir != ""; dir, _ = tree.Split(dir) {
-		if s.blind.cover(tree.Delta{Path: dir, New: tree.Entry{Kind: tree.Dir}}) {
-			return false
-		}
-	}
-	return s.reaches(tree.Delta{Path: path})
-}
-
-// includes is reaches without the ignored files that no path names.
-func (s selection) includes(d tree.Delta) bool {
-	return s.reaches(d) && (!s.isIgnored(d) || slices.ContainsFunc(s.paths, func(p string) bool {
-		return tree.Within(p, d.Path) || p != "" && tree.Within(d.Path, p) && s.ignored.Ignored(p, true)
-	}))
-}
-
-// changes visits the selected changes to files and links.
-func (s selection) changes(ctx context.Context, src tree.Source, from, to tree.Hash, visit func(tree.Delta) error) error {
+// anyChange reports whether two states differ in a change that is not passed over, with all beneath it.
+func anyChange(ctx context.Context, src tree.Source, from, to tree.Hash, passOver func(tree.Delta) bool) (bool, error) {
 	err := tree.Diff(ctx, src, from, to, func(d tree.Delta) error {
 		switch {
-		case d.Old.IsLeaf() && d.Old.Same(d.New):
-			return nil
-		case !s.includes(d):
+		case d.Old.IsLeaf() && d.Old.Same(d.New), passOver(d):
 			return fs.SkipDir
-		case d.Operation() == "":
-			return nil
-		default:
-			return visit(d)
+		case isChange(d):
+			return fs.SkipAll
 		}
+		return nil
 	})
-	if err != nil {
-		return err
+	if errors.Is(err, fs.SkipAll) {
+		return true, nil
 	}
-	return s.ignored.Err()
-}
-
-// An AbsentError names a path that a state lacks. It comes with [errs.NotFound].
-type AbsentError struct {
-	Path string
-	why  string
-}
-
-func (e *AbsentError) Error() string { return e.Naming(e.Path) }
-
-// Naming is the message with the path spelled another way.
-func (e *AbsentError) Naming(path string) string { return fmt.Sprintf("the path %q %s", path, e.why) }
-
-func absent(path, why string) error { return errs.NotFound.Errorf("%w", &AbsentError{path, why}) }
-
-// checkPaths refuses a path that is in none of the states, since it is most likely mistyped.
-func checkPaths(ctx context.Context, src tree.Source, paths []string, roots ...tree.Hash) error {
-next:
-	for _, path := range paths {
-		if path != "" && !tree.ValidPath(path) {
-			return errs.InvalidArgument.Errorf("the path %q is not inside the workspace", path)
-		}
-		for _, root := range roots {
-			e, err := tree.Lookup(ctx, src, root, path)
-			if err != nil {
-				return err
-			}
-			if e.Exists() {
-				continue next
-			}
-		}
-		return absent(path, "is on neither side, or is excluded; call diff to list what changed")
-	}
-	return nil
+	return false, err
 }

@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path"
-	"strings"
 
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/merge"
@@ -37,6 +35,13 @@ func (d *Difference) add(delta tree.Delta) error {
 	d.deltas = append(d.deltas, delta)
 	d.Changed = append(d.Changed, tree.Change{Path: delta.Path, Operation: delta.Operation()})
 	return nil
+}
+
+// addOther adds changes that a strategy reports. They have no content to show.
+func (d *Difference) addOther(changes []tree.Change) {
+	for _, change := range changes {
+		d.Changed, d.deltas = append(d.Changed, change), append(d.deltas, tree.Delta{Path: change.Path})
+	}
 }
 
 // findRenames pairs the deleted and added paths. Call it when all are added.
@@ -85,6 +90,14 @@ func (d *Difference) WritePatch(ctx context.Context, w io.Writer) (omitted []str
 	return merge.WritePatch(ctx, w, d.objects, d.deltas, d.renames...)
 }
 
+// Sides returns the old and the new entry of Changed[i].
+func (d *Difference) Sides(i int) (before, after tree.Entry) { return d.shown(i).Old, d.shown(i).New }
+
+// WriteHunks writes the changed lines of Changed[i].
+func (d *Difference) WriteHunks(ctx context.Context, w io.Writer, i int) error {
+	return merge.WriteHunks(ctx, w, d.objects, d.shown(i))
+}
+
 // Stat counts the lines that Changed[i] adds and deletes.
 func (d *Difference) Stat(ctx context.Context, i int) (merge.Stat, error) {
 	return merge.Count(ctx, d.objects, d.shown(i))
@@ -96,15 +109,15 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	if err != nil {
 		return err
 	}
-	defer t.end()
+	defer t.release()
 	if err := t.updateBase(ctx); err != nil {
 		return err
 	}
-	from, hiddenFrom, err := t.state(ctx, cmp.Or(request.From, NameBase))
+	from, hiddenFrom, err := t.filesOf(ctx, cmp.Or(request.From, NameBase))
 	if err != nil {
 		return err
 	}
-	to, hiddenTo, err := t.state(ctx, cmp.Or(request.To, NameNow))
+	to, hiddenTo, err := t.filesOf(ctx, cmp.Or(request.To, NameNow))
 	if err != nil {
 		return err
 	}
@@ -112,12 +125,12 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	if err := checkPaths(ctx, t.batch, request.Paths, from, to); err != nil {
 		return err
 	}
-	selected := selection{newBlindSpots(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, to, from), request.Paths}
+	selected := selection{newExclusions(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, to, from), request.Paths}
 	unapplied := request.From == "" && request.To == ""
 	if unapplied && w.project != nil {
 		// Without the project, the difference from the base is the best to be had.
-		if seen, err := t.viewProject(ctx, false); err == nil {
-			if o, err := t.outgoing(ctx, &seen, request.Paths); err == nil {
+		if project, err := t.scanProject(ctx, false); err == nil {
+			if o, err := t.outgoing(ctx, &project, request.Paths); err == nil {
 				o.close()
 				from, to, selected = o.start, o.root, o.selected
 			}
@@ -131,9 +144,11 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 		return err
 	}
 	if unapplied && len(request.Paths) == 0 {
-		if _, err := w.custom.addChanges(ctx, difference); err != nil {
+		others, err := w.isolation.otherChanges(ctx)
+		if err != nil {
 			return err
 		}
+		difference.addOther(others)
 	}
 	if err := difference.findSecrets(ctx, selected.ignored); err != nil {
 		return err
@@ -141,30 +156,28 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	return use(difference)
 }
 
-// state returns the files that a name stands for, and the paths that it cannot speak for.
-func (t *txn) state(ctx context.Context, name string) (_ tree.Hash, _ []folder.Hidden, err error) {
+// filesOf returns the files that a name stands for, and the paths that it cannot speak for.
+func (t *txn) filesOf(ctx context.Context, name string) (_ tree.Hash, _ []folder.Hidden, err error) {
 	if name == NamePrevious {
 		if name, err = t.previous(ctx); err != nil {
 			return tree.Hash{}, nil, err
 		}
 	}
 	switch {
-	case name == NameNow || name == NameProject && t.inPlace && t.custom == nil:
+	case name == NameNow || name == NameProject && t.isolation.isProject():
 		err := t.scan(ctx, true)
 		return t.present, t.scanned.Hidden, err
 	case name == NameProject:
 		if t.project == nil {
 			return tree.Hash{}, nil, errNoProject
 		}
-		seen, err := t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: t.head.Base})
-		return seen.root, seen.hidden, err
+		project, err := t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base})
+		return project.root, project.hidden, err
 	default:
 		found, err := t.resolve(ctx, name)
 		return found.root, nil, err
 	}
 }
-
-var errNoProject = errs.Unavailable.Errorf("this sandbox was not made from a folder of yours, so there is no project to reach; call diff for a patch")
 
 // A Stored is a file or folder in a state.
 type Stored struct {
@@ -181,13 +194,13 @@ func (w *Workspace) ReadAt(ctx context.Context, name, root, file string, use fun
 	if err != nil {
 		return err
 	}
-	defer t.end()
-	hash, _, err := t.state(ctx, name)
+	defer t.release()
+	hash, _, err := t.filesOf(ctx, name)
 	if err != nil {
 		return err
 	}
 	t.writer.Release()
-	resolved, inside, err := follow(ctx, t.batch, hash, root, file)
+	resolved, inside, err := resolveLinks(ctx, t.batch, hash, root, file)
 	if err != nil {
 		return err
 	}
@@ -223,41 +236,10 @@ func (w *Workspace) ReadAt(ctx context.Context, name, root, file string, use fun
 	return use(found)
 }
 
-// maxLinks is how many links one path may pass, as in Linux.
-const maxLinks = 40
-
-// follow resolves the links in a path of a state that lies at the absolute path root. It reports false
-// if the path leaves the state, or loops.
-func follow(ctx context.Context, src tree.Source, state tree.Hash, root, file string) (string, bool, error) {
-	at, rest := "", strings.Split(file, "/")
-	for links := 0; len(rest) > 0; {
-		name := rest[0]
-		rest = rest[1:]
-		switch {
-		case name == "" || name == ".":
-			continue
-		case name == ".." && at == "":
-			return "", false, nil
-		case name == "..":
-			at, _ = tree.Split(at)
-			continue
-		}
-		e, err := tree.Lookup(ctx, src, state, tree.Join(at, name))
-		if err != nil {
-			return "", false, err
-		}
-		if e.Kind != tree.Link {
-			at = tree.Join(at, name)
-			continue
-		}
-		target := e.Target
-		if links++; links > maxLinks || path.IsAbs(target) && !tree.Within(target, root) {
-			return "", false, nil
-		}
-		if path.IsAbs(target) {
-			at, target = "", strings.TrimPrefix(target, root)
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
-	return at, true, nil
+// difference compares two states, under the ignore rules of the newer one and of another.
+func (t *txn) difference(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Difference, error) {
+	difference := Difference{objects: t.batch}
+	selected := selection{excluded: newExclusions(t.rules, hidden), ignored: t.ignored(ctx, to, other)}
+	err := selected.changes(ctx, t.batch, from, to, difference.add)
+	return difference, err
 }

@@ -15,11 +15,11 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// finishWithin bounds the steps that go on after their call was cancelled, so that no edit is left half made.
-const finishWithin = 10 * time.Minute
+// finishTimeout bounds the steps that go on after their call was cancelled, so that no edit is left half made.
+const finishTimeout = 10 * time.Minute
 
 func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), finishWithin)
+	return context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 }
 
 // An editor is a [folder.Editor], here or in a guest.
@@ -67,24 +67,24 @@ func (r rewrite) stage(ctx context.Context, to editor) error {
 	})
 }
 
-// buildTimes is the rule that keeps build tools right: their outputs, which are ignored, go back to
+// keepsRecordedTime is the rule that keeps build tools right: their outputs, which are ignored, go back to
 // their own times, and sources that are rewritten are newer than any of them. Git's index keeps its time
 // too, because git distrusts the entries that are as new as it.
-func buildTimes(s selection) func(tree.Delta) bool {
+func keepsRecordedTime(s selection) func(tree.Delta) bool {
 	return func(d tree.Delta) bool {
 		if tree.InGit(d.Path) {
-			return gitIndex(d.Path) && !d.Old.Same(d.New)
+			return isGitIndex(d.Path) && !d.Old.Same(d.New)
 		}
 		return s.ignored.Ignored(d.Path, d.New.Kind == tree.Dir)
 	}
 }
 
 func (t *txn) rewrite(ctx context.Context, target tree.Hash) rewrite {
-	blind := newBlindSpots(t.rules, t.scanned.Hidden)
+	excluded := newExclusions(t.rules, t.scanned.Hidden)
 	return rewrite{
 		objects: t.batch, from: t.present, to: target,
-		skip:     func(d tree.Delta) bool { return blind.cover(d) || t.inPlace && tree.InGit(d.Path) },
-		keepTime: buildTimes(selection{ignored: t.ignored(ctx, target, t.head.Base)}),
+		skip:     func(d tree.Delta) bool { return excluded.match(d) || t.inPlace && tree.InGit(d.Path) },
+		keepTime: keepsRecordedTime(selection{ignored: t.ignored(ctx, target, t.head.Base)}),
 	}
 }
 
@@ -101,11 +101,11 @@ func (t *txn) edit(ctx context.Context, target tree.Hash, request wire.EditFolde
 	return to.Commit()
 }
 
-// move makes the workspace equal to target, and records that as next. The present state must be saved
+// editAndRecord makes the workspace equal to target, and records that as next. The present state must be saved
 // and target committed. If it fails, the workspace is as it was. Without force, a file that was written since
 // the scan is a conflict.
-func (t *txn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, force bool, cause Cause) (Outcome, error) {
-	if err := t.secure(ctx, target); err != nil {
+func (t *txn) editAndRecord(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, force bool, cause Cause) (Outcome, error) {
+	if err := t.repairBeforeReplacing(ctx, target); err != nil {
 		return Outcome{}, err
 	}
 	before, saved := t.present, t.head.Root
@@ -116,10 +116,10 @@ func (t *txn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkp
 		Careful: next.Reason != checkpoint.Restore, CarefulIfBusy: !force,
 	})
 	if err == nil {
-		_, err = t.look(ctx, false)
+		_, err = t.scanOnce(ctx, false)
 	}
 	if err == nil {
-		err = t.noteUnseen(ctx, target)
+		err = t.noteNewlyExcluded(ctx, target)
 	}
 	var changes comparison
 	if err == nil {
@@ -139,9 +139,9 @@ func (t *txn) move(ctx context.Context, target tree.Hash, next checkpoint.Checkp
 	return changes.outcome(t.head.ID), nil
 }
 
-// secure reads back what the store holds of the files that are about to be replaced, and stores afresh
+// repairBeforeReplacing reads back what the store holds of the files that are about to be replaced, and stores afresh
 // any that is damaged: the workspace has the last good copy.
-func (t *txn) secure(ctx context.Context, target tree.Hash) error {
+func (t *txn) repairBeforeReplacing(ctx context.Context, target tree.Hash) error {
 	var damaged []string
 	err := t.rewrite(ctx, target).ops(ctx, func(op folder.Op) error {
 		if op.Old.Kind != tree.File || op.New.Kind == tree.File && op.New.Hash == op.Old.Hash {
@@ -161,7 +161,7 @@ func (t *txn) secure(ctx context.Context, target tree.Hash) error {
 		return err
 	}
 	defer scanned.Close()
-	in := intake{batch: t.batch, from: scanned, rules: t.rules}
+	in := ingester{batch: t.batch, from: scanned, rules: t.rules}
 	for _, path := range damaged {
 		in.files = append(in.files, wantedFile{path, &tree.Entry{}})
 	}

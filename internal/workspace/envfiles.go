@@ -37,7 +37,7 @@ func (p *Project) LastScan() *folder.Snapshot {
 func (p *Project) Scan(ctx context.Context, rules folder.Rules) (*folder.Snapshot, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.scan(ctx, p.path, folder.ScanOptions{Rules: rules})
+	return p.scanFolder(ctx, p.path, folder.ScanOptions{Rules: rules})
 }
 
 // storedSecrets returns the secrets in a stored file, if it is an ignored .env file. An old state may have

@@ -14,7 +14,7 @@ func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) er
 	if err != nil {
 		return err
 	}
-	defer t.end()
+	defer t.release()
 	name := from
 	if from == NamePrevious {
 		if name, err = t.previous(ctx); err != nil {
@@ -26,7 +26,7 @@ func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) er
 		found, err = t.forCopy(ctx, found)
 	}
 	if err == nil {
-		found, _, err = t.keepApplies(ctx, found)
+		found, _, err = t.withLaterApplies(ctx, found)
 	}
 	if err != nil {
 		return err
@@ -96,15 +96,15 @@ func (h History) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoi
 	return steps[:min(len(steps), limit)], err
 }
 
-// made reports whether an apply is the sandbox's own, or was made before it was forked from that one.
-func (l lineage) made(apply journalEntry) bool {
+// owns reports whether an apply is the sandbox's own, or was made before it was forked from that one.
+func (l lineage) owns(apply journalEntry) bool {
 	return apply.Lineage.First == l.First || slices.ContainsFunc(l.Forks, func(f checkpoint.ForkPoint) bool {
 		return f.Parent == apply.Lineage.First && apply.Number <= f.Applies
 	})
 }
 
-// parting returns the fork at which two sandboxes of one family went their own ways.
-func (l lineage) parting(other lineage) (_ checkpoint.ForkPoint, related bool) {
+// divergedAt returns the fork at which two sandboxes of one family went their own ways.
+func (l lineage) divergedAt(other lineage) (_ checkpoint.ForkPoint, related bool) {
 	a, b := l.Forks, other.Forks
 	for len(a) > 0 && len(b) > 0 && a[0].ID == b[0].ID {
 		a, b = a[1:], b[1:]

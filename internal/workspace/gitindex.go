@@ -3,6 +3,7 @@ package workspace
 import (
 	"context"
 	"io"
+	"strings"
 
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/files/tree"
@@ -20,7 +21,7 @@ func refreshGit(ctx context.Context, session *wire.Session, request wire.Refresh
 
 // mayBeRefresh reports whether a change could be no more than a refresh of git's index.
 func mayBeRefresh(d tree.Delta) bool {
-	return d.Old.Kind == tree.File && d.New.Kind == tree.File && d.Old.Size == d.New.Size && d.New.Size <= maxIndexCompared && gitIndex(d.Path)
+	return d.Old.Kind == tree.File && d.New.Kind == tree.File && d.Old.Size == d.New.Size && d.New.Size <= maxIndexCompared && isGitIndex(d.Path)
 }
 
 // isRefresh reports whether such a change is one. An index that cannot be read has changed.
@@ -38,4 +39,15 @@ func (t *txn) isRefresh(ctx context.Context, d tree.Delta) bool {
 		return data
 	}
 	return ignore.SameButStat(read(d.Old), read(d.New))
+}
+
+// isStaging reports whether a change is one that `git status` or `git add` makes.
+func isStaging(d tree.Delta) bool {
+	_, inside, ok := strings.Cut("/"+d.Path, "/.git/")
+	return ok && (isGitIndex(d.Path) || !d.Old.Exists() && strings.Contains("/"+inside+"/", "/objects/"))
+}
+
+func isGitIndex(path string) bool {
+	dir, name := tree.Split(path)
+	return (name == "index" || strings.HasPrefix(name, "sharedindex.")) && tree.InGit(dir) && !strings.Contains(dir+"/", "/refs/")
 }

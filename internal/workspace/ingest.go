@@ -25,13 +25,13 @@ func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, kno
 	if claimed == known || claimed == tree.Empty {
 		return claimed, nil, nil
 	}
-	in := &intake{batch: batch, from: from, rules: rules, wanted: map[tree.Hash]bool{}}
-	root := &draft{entry: &tree.Entry{Kind: tree.Dir, Hash: claimed}, known: known}
+	in := &ingester{batch: batch, from: from, rules: rules, wanted: map[tree.Hash]bool{}}
+	root := &newFolder{entry: &tree.Entry{Kind: tree.Dir, Hash: claimed}, known: known}
 	if stored, err := in.storedTree(ctx, root.entry); err != nil || stored {
 		return claimed, nil, err
 	}
-	var all []*draft
-	for level, depth := []*draft{root}, 0; len(level) > 0; depth++ {
+	var all []*newFolder
+	for level, depth := []*newFolder{root}, 0; len(level) > 0; depth++ {
 		if depth >= tree.MaxDepth {
 			return known, nil, errs.LimitExceeded.Errorf("folders nest more than %d deep; remove them or add them to workspace.exclude", tree.MaxDepth)
 		}
@@ -52,15 +52,15 @@ func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, kno
 	return root.entry.Hash, in.changed, nil
 }
 
-// A draft is a folder that is not stored yet.
-type draft struct {
+// A newFolder is a folder that is not stored yet.
+type newFolder struct {
 	path    string
 	entry   *tree.Entry // in its parent's listing
 	known   tree.Hash
 	listing tree.Tree
 }
 
-type intake struct {
+type ingester struct {
 	batch checkpoint.Batch
 	from  scan
 	rules folder.Rules
@@ -77,7 +77,7 @@ type wantedFile struct {
 }
 
 // list fetches one level of folders, and returns the next.
-func (in *intake) list(ctx context.Context, level []*draft) (next []*draft, err error) {
+func (in *ingester) list(ctx context.Context, level []*newFolder) (next []*newFolder, err error) {
 	paths := make([]string, len(level))
 	for i, d := range level {
 		paths[i] = d.path
@@ -86,18 +86,18 @@ func (in *intake) list(ctx context.Context, level []*draft) (next []*draft, err 
 		d := level[0]
 		level, d.listing = level[1:], slices.Clone(t)
 		in.listed += int64(len(t))
-		if err := in.within(0, in.listed); err != nil {
+		if err := in.checkLimits(0, in.listed); err != nil {
 			return err
 		}
-		below, err := in.sort(ctx, d)
+		below, err := in.classify(ctx, d)
 		next = append(next, below...)
 		return err
 	})
 	return next, err
 }
 
-// sort tells the entries of a folder that are stored from those to fetch.
-func (in *intake) sort(ctx context.Context, d *draft) (below []*draft, err error) {
+// classify tells the entries of a folder that are stored from those to fetch.
+func (in *ingester) classify(ctx context.Context, d *newFolder) (below []*newFolder, err error) {
 	// What is known only saves questions, so its damage must not stop new work from being saved.
 	known, err := tree.Load(ctx, in.batch, d.known)
 	if err != nil && errs.ClassOf(err) != errs.Corrupt {
@@ -115,7 +115,7 @@ func (in *intake) sort(ctx context.Context, d *draft) (below []*draft, err error
 			continue
 		case e.Kind == tree.Dir:
 			if stored, err = in.storedTree(ctx, e); !stored {
-				below = append(below, &draft{path: tree.Join(d.path, e.Name), entry: e, known: was.Subtree()})
+				below = append(below, &newFolder{path: tree.Join(d.path, e.Name), entry: e, known: was.Subtree()})
 			}
 		case in.wanted[e.Hash]:
 			in.repeats, err = append(in.repeats, wantedFile{tree.Join(d.path, e.Name), e}), nil
@@ -133,7 +133,7 @@ func (in *intake) sort(ctx context.Context, d *draft) (below []*draft, err error
 }
 
 // storedTree reports whether a folder is stored, and if so gives it its true totals.
-func (in *intake) storedTree(ctx context.Context, e *tree.Entry) (bool, error) {
+func (in *ingester) storedTree(ctx context.Context, e *tree.Entry) (bool, error) {
 	if e.Hash != tree.Empty {
 		if stored, err := in.batch.HasTree(ctx, e.Hash); err != nil || !stored {
 			return false, err
@@ -147,7 +147,7 @@ func (in *intake) storedTree(ctx context.Context, e *tree.Entry) (bool, error) {
 	return true, err
 }
 
-func (in *intake) fetchFiles(ctx context.Context) error {
+func (in *ingester) fetchFiles(ctx context.Context) error {
 	if err := in.fetch(ctx, in.files); err != nil {
 		return err
 	}
@@ -157,14 +157,15 @@ func (in *intake) fetchFiles(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if f.entry.Size = size; !stored {
+		f.entry.Size = size
+		if !stored {
 			missing = append(missing, f)
 		}
 	}
 	return in.fetch(ctx, missing)
 }
 
-func (in *intake) fetch(ctx context.Context, files []wantedFile) error {
+func (in *ingester) fetch(ctx context.Context, files []wantedFile) error {
 	if len(files) == 0 {
 		return nil
 	}
@@ -175,11 +176,12 @@ func (in *intake) fetch(ctx context.Context, files []wantedFile) error {
 	return in.from.Files(ctx, paths, func(path string, now tree.Entry, content io.Reader) (err error) {
 		e := files[0].entry
 		files = files[1:]
-		if e.Kind = now.Kind; !now.Exists() {
+		e.Kind = now.Kind
+		if !now.Exists() {
 			in.changed = append(in.changed, path)
 			return nil
 		}
-		if err := in.within(now.Size, 0); err != nil {
+		if err := in.checkLimits(now.Size, 0); err != nil {
 			return err
 		}
 		e.Mode, e.MTime = now.Mode, now.MTime
@@ -191,22 +193,22 @@ func (in *intake) fetch(ctx context.Context, files []wantedFile) error {
 			in.changed = append(in.changed, path)
 		}
 		in.fetched += e.Size
-		return in.within(in.fetched, 0)
+		return in.checkLimits(in.fetched, 0)
 	})
 }
 
-func (in *intake) finish(ctx context.Context, d *draft) (err error) {
+func (in *ingester) finish(ctx context.Context, d *newFolder) (err error) {
 	d.listing = slices.DeleteFunc(d.listing, func(e tree.Entry) bool { return !e.Exists() })
 	d.entry.Size, d.entry.Count = d.listing.Totals()
-	if err := in.within(d.entry.Size, d.entry.Count); err != nil {
+	if err := in.checkLimits(d.entry.Size, d.entry.Count); err != nil {
 		return err
 	}
 	d.entry.Hash, err = in.batch.PutTree(ctx, d.listing)
 	return err
 }
 
-// within holds a scanner to the limits that it should have checked itself.
-func (in *intake) within(size, count int64) error {
+// checkLimits holds a scanner to the limits that it should have checked itself.
+func (in *ingester) checkLimits(size, count int64) error {
 	switch {
 	case in.rules.MaxFiles > 0 && count > in.rules.MaxFiles:
 		return errs.LimitExceeded.Errorf("the workspace has more than %d files (workspace.max_files); add the largest folders to workspace.exclude", in.rules.MaxFiles)

@@ -72,8 +72,8 @@ func (p *Project) readLog(ctx context.Context) (applyLog, error) {
 	return p.log().List(ctx, projectTenant, p.id()+"/")
 }
 
-// standing returns the applies that were not undone.
-func (l applyLog) standing() (applies applyLog) {
+// notUndone returns the applies that were not undone.
+func (l applyLog) notUndone() (applies applyLog) {
 	for _, e := range l {
 		if e.Undo {
 			applies = slices.DeleteFunc(applies, func(apply journalEntry) bool { return apply.Number == e.Undoes })
@@ -109,7 +109,7 @@ func (p *Project) lock(ctx context.Context, store checkpoint.Store, rules folder
 	case entry.Number == 0 && entry.Checkpoint != "":
 		err = p.migrate(ctx, store, rules, *entry)
 	case !entry.Done:
-		_, err = p.settle(ctx, store, rules, *entry)
+		_, err = p.finishOrRollBack(ctx, store, rules, *entry)
 	}
 	if err != nil {
 		unlock()
@@ -123,7 +123,7 @@ func (p *Project) migrate(ctx context.Context, store checkpoint.Store, rules fol
 	recorded, err := store.Get(ctx, entry.Checkpoint)
 	counts := entry.Done || recorded != nil
 	if err == nil && !counts {
-		err = p.takeBack(ctx, store, rules, entry)
+		err = p.rollBack(ctx, store, rules, entry)
 	}
 	if err != nil {
 		return err
@@ -172,14 +172,14 @@ func (p *Project) Recover(ctx context.Context, store checkpoint.Store, rules fol
 	return err
 }
 
-// settle ends an open entry. The write stands if it was recorded, or has moved its branches, and is taken back if not.
-func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) (stands bool, _ error) {
+// finishOrRollBack ends an open entry. The write stands if it was recorded, or has moved its branches, and is taken back if not.
+func (p *Project) finishOrRollBack(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) (stands bool, _ error) {
 	recorded, errRecorded := store.Get(ctx, entry.Checkpoint)
 	logged, errLogged := p.log().Get(ctx, projectTenant, p.logID(entry.Number))
 	err := errors.Join(errRecorded, errLogged)
 	stands = recorded != nil || logged != nil
 	if err == nil && !stands && len(entry.Moves) > 0 {
-		stands, err = entry.Moves.Settle(ctx, p.path)
+		stands, err = entry.Moves.FinishOrRollBack(ctx, p.path)
 	}
 	switch {
 	case err != nil:
@@ -187,7 +187,7 @@ func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules fold
 	case stands:
 		return true, p.finish(ctx, store, entry)
 	}
-	if err := p.takeBack(ctx, store, rules, entry); err != nil {
+	if err := p.rollBack(ctx, store, rules, entry); err != nil {
 		return false, fmt.Errorf("an apply was interrupted, and taking it back failed: %w", err)
 	}
 	entry.Moves.Refresh(ctx, p.path)
@@ -197,7 +197,7 @@ func (p *Project) settle(ctx context.Context, store checkpoint.Store, rules fold
 	return false, store.Pin(ctx, p.pin(entry.Number), nil, nil)
 }
 
-func (p *Project) takeBack(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) error {
+func (p *Project) rollBack(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) error {
 	batch, err := store.Begin(ctx)
 	if err != nil {
 		return err
@@ -209,15 +209,15 @@ func (p *Project) takeBack(ctx context.Context, store checkpoint.Store, rules fo
 	p.mu.Unlock()
 	// A user whose save stopped the write may save again, and the next look leaves that file alone.
 	for retries := 3; ; retries-- {
-		seen, err := p.view(ctx, batch, viewOptions{rules: rules, full: true})
+		project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, full: true})
 		if err != nil {
 			return err
 		}
-		target, err := revert(ctx, batch, entry.From, entry.To, seen.root)
+		target, err := revert(ctx, batch, entry.From, entry.To, project.root)
 		if err != nil {
 			return err
 		}
-		err = p.write(ctx, projectRewrite(batch, seen.root, target, newBlindSpots(rules, seen.hidden)))
+		err = p.write(ctx, projectRewrite(batch, project.root, target, newExclusions(rules, project.hidden)))
 		if _, saved := errors.AsType[*ConflictError](err); !saved || retries == 0 {
 			return errors.Join(errSweep, err)
 		}
@@ -256,16 +256,16 @@ func (p *Project) closeJournal(ctx context.Context, last int64) error {
 }
 
 // projectRewrite never touches .git, and gives what it writes the current time.
-func projectRewrite(objects checkpoint.Objects, from, to tree.Hash, blind blindSpots) rewrite {
+func projectRewrite(objects checkpoint.Objects, from, to tree.Hash, excluded exclusions) rewrite {
 	return rewrite{
 		objects: objects, from: from, to: to,
-		skip:     func(d tree.Delta) bool { return tree.InGit(d.Path) || blind.cover(d) },
+		skip:     func(d tree.Delta) bool { return tree.InGit(d.Path) || excluded.match(d) },
 		keepTime: func(tree.Delta) bool { return false },
 	}
 }
 
-// A transaction is a write to the project's files and branches, and the record that makes it count.
-type transaction struct {
+// A projectWrite is a write to the project's files and branches, and the record that makes it count.
+type projectWrite struct {
 	store    checkpoint.Store
 	batch    checkpoint.Batch
 	rules    folder.Rules
@@ -275,10 +275,10 @@ type transaction struct {
 	record   func(ctx context.Context, entry journalEntry) error
 }
 
-// transact carries out all of a transaction or none. The caller holds the lock.
-func (p *Project) transact(ctx context.Context, tx transaction) error {
+// writeJournaled carries out all of a transaction or none. The caller holds the lock.
+func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 	entry := tx.entry
-	change := projectRewrite(tx.batch, entry.From, entry.To, newBlindSpots(folder.Rules{}, nil))
+	change := projectRewrite(tx.batch, entry.From, entry.To, newExclusions(folder.Rules{}, nil))
 	if tx.keepTime != nil {
 		change.keepTime = tx.keepTime
 	}
@@ -304,8 +304,8 @@ func (p *Project) transact(ctx context.Context, tx transaction) error {
 		moved = append(moved, m.GitDir)
 	}
 	var errFiles, errBase error
-	entry.From, entry.To, errFiles = narrow(ctx, tx.batch, entry.From, entry.To, moved)
-	entry.OldBase, entry.NewBase, errBase = narrow(ctx, tx.batch, entry.OldBase, entry.NewBase, entry.BaseGits)
+	entry.From, entry.To, errFiles = onlyDifferences(ctx, tx.batch, entry.From, entry.To, moved)
+	entry.OldBase, entry.NewBase, errBase = onlyDifferences(ctx, tx.batch, entry.OldBase, entry.NewBase, entry.BaseGits)
 	last, err := p.lastNumber(ctx)
 	if err := errors.Join(errFiles, errBase, err); err != nil {
 		return err
@@ -334,7 +334,7 @@ func (p *Project) transact(ctx context.Context, tx transaction) error {
 	}
 	if err == nil {
 		_ = p.finish(ctx, tx.store, entry) // The write counts already, and the next lock finds that out.
-	} else if stands, errSettle := p.settle(ctx, tx.store, tx.rules, entry); !stands {
+	} else if stands, errSettle := p.finishOrRollBack(ctx, tx.store, tx.rules, entry); !stands {
 		return errors.Join(err, errSettle)
 	}
 	return nil

@@ -10,8 +10,8 @@ import (
 	"sandbox-mcp/internal/support/text"
 )
 
-// makeRoom raises the turn's limits by the size of a state.
-func (t *txn) makeRoom(ctx context.Context, root tree.Hash) error {
+// raiseLimits raises the turn's limits by the size of a state.
+func (t *txn) raiseLimits(ctx context.Context, root tree.Hash) error {
 	top, err := tree.Load(ctx, t.batch, root)
 	size, count := top.Totals()
 	if t.rules.MaxSize > 0 {
@@ -23,11 +23,11 @@ func (t *txn) makeRoom(ctx context.Context, root tree.Hash) error {
 	return err
 }
 
-// admit lets the turn reach a state that is past the limits, as after they were lowered.
-func (t *txn) admit(ctx context.Context, root tree.Hash) error {
+// raiseLimitsIfOver lets the turn reach a state that is past the limits, as after they were lowered.
+func (t *txn) raiseLimitsIfOver(ctx context.Context, root tree.Hash) error {
 	top, err := tree.Load(ctx, t.batch, root)
-	if limits := (intake{rules: t.rules}); err == nil && limits.within(top.Totals()) != nil {
-		return t.makeRoom(ctx, root)
+	if limits := (ingester{rules: t.rules}); err == nil && limits.checkLimits(top.Totals()) != nil {
+		return t.raiseLimits(ctx, root)
 	}
 	return err
 }
@@ -35,7 +35,7 @@ func (t *txn) admit(ctx context.Context, root tree.Hash) error {
 // rescanPastLimit is rescan for a workspace that is past a limit. Only what was added since the head counts
 // against the limits here. If that is too much as well, its largest parts are moved aside, and the notice says so.
 func (t *txn) rescanPastLimit(ctx context.Context) (_ comparison, notice string, _ error) {
-	if err := t.makeRoom(ctx, t.head.Root); err != nil {
+	if err := t.raiseLimits(ctx, t.head.Root); err != nil {
 		return comparison{}, "", err
 	}
 	unsaved, err := t.rescan(ctx)
@@ -67,7 +67,7 @@ func (t *txn) moveAside(ctx context.Context) (notice string, _ error) {
 	if moved.Count > 0 {
 		notice = fmt.Sprintf("The workspace was too large for a checkpoint, so undo lacks the present content of %s: %s. That was moved into %s/ at the workspace's root, "+
 			"which is never checkpointed or applied, and may go when the sandbox is idle. Take what you need from there, and delete it to free the room.",
-			text.Count(moved.Count, "path"), text.Visible(some(moved.Paths)), text.Visible(moved.Folder))
+			text.Count(moved.Count, "path"), text.Visible(listPaths(moved.Paths)), text.Visible(moved.Folder))
 	}
 	if len(moved.Paths) == moved.Count {
 		without, err := t.without(ctx, t.head.Root, moved.Paths)
@@ -78,25 +78,18 @@ func (t *txn) moveAside(ctx context.Context) (notice string, _ error) {
 			return notice, err
 		}
 	}
-	return notice, t.makeRoom(ctx, t.head.Root)
+	return notice, t.raiseLimits(ctx, t.head.Root)
 }
 
 // without stores a state less some paths.
 func (t *txn) without(ctx context.Context, root tree.Hash, paths []string) (tree.Hash, error) {
-	builder := tree.NewBuilder(t.batch, root)
+	edit := t.trees(ctx).EditState(root)
 	for _, path := range paths {
-		if !tree.ValidPath(path) {
-			continue
-		}
-		e, err := tree.Lookup(ctx, t.batch, root, path)
-		if err == nil && e.Exists() {
-			err = builder.Set(ctx, path, tree.Entry{})
-		}
-		if err != nil {
-			return root, err
+		if tree.ValidPath(path) && edit.Lookup(root, path).Exists() {
+			edit.Set(path, tree.Entry{})
 		}
 	}
-	root, err := builder.Finish(ctx)
+	root, err := edit.Finish()
 	if err != nil {
 		return root, err
 	}

@@ -11,6 +11,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 // stepsSearched is how far back the history is searched for the step at which a file lost the user's work.
@@ -20,11 +21,11 @@ const stepsSearched = 200
 // difference from the base, since git makes changes that are nobody's work. Close it.
 type outgoing struct {
 	*txn
-	git      *gitrepo.Sides
-	seen     view      // the project, or the base where there is none to see
-	selected selection // with the paths that were asked for
-	applies  func() (applyLog, error)
-	steps    func() ([]checkpoint.Checkpoint, error) // the newest first
+	git         *gitrepo.Sides
+	projectScan projectScan // the project, or the base where there is none to see
+	selected    selection   // with the paths that were asked for
+	applies     func() (applyLog, error)
+	steps       func() ([]checkpoint.Checkpoint, error) // the newest first
 
 	// The work is the difference between these two.
 	start tree.Hash // the base, on the commit from which the work starts
@@ -43,8 +44,8 @@ type droppedFile struct {
 }
 
 // outgoing compares the present state with the base, which must be up to date. Seen may be nil.
-func (t *txn) outgoing(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
-	o, err := t.openSides(ctx, seen, paths)
+func (t *txn) outgoing(ctx context.Context, project *projectScan, paths []string) (*outgoing, error) {
+	o, err := t.openSides(ctx, project, paths)
 	if err != nil {
 		return nil, err
 	}
@@ -56,20 +57,20 @@ func (t *txn) outgoing(ctx context.Context, seen *view, paths []string) (*outgoi
 }
 
 // openSides is the part of outgoing that starts no git.
-func (t *txn) openSides(ctx context.Context, seen *view, paths []string) (*outgoing, error) {
-	o := &outgoing{txn: t, seen: view{root: t.head.Base}, root: t.present, renames: map[int64]map[string]string{}}
+func (t *txn) openSides(ctx context.Context, project *projectScan, paths []string) (*outgoing, error) {
+	o := &outgoing{txn: t, projectScan: projectScan{root: t.head.Base}, root: t.present, renames: map[int64]map[string]string{}}
 	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present}
-	if seen != nil {
-		o.seen, options.Project, options.Path = *seen, seen.root, t.project.path
+	if project != nil {
+		o.projectScan, options.Project, options.Path = *project, project.root, t.project.path
 	}
-	o.selected = selection{newBlindSpots(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, o.seen.root), paths}
+	o.selected = selection{newExclusions(t.rules, t.scanned.Hidden), t.ignored(ctx, t.present, o.projectScan.root), paths}
 	o.applies = sync.OnceValues(func() (applyLog, error) {
 		all, err := t.project.readLog(ctx)
-		return all.standing(), err
+		return all.notUndone(), err
 	})
 	o.steps = sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return t.ancestry(ctx, stepsSearched) })
-	if seen != nil {
-		checkouts, errCheckouts := t.project.viewer.Checkouts(ctx, t.batch, seen.root)
+	if project != nil {
+		checkouts, errCheckouts := t.project.sanitizer.Checkouts(ctx, t.batch, project.root)
 		last, errLast := t.project.deliveries().Get(ctx, projectTenant, t.ID())
 		if err := errors.Join(errCheckouts, errLast); err != nil {
 			return nil, err
@@ -77,7 +78,7 @@ func (t *txn) openSides(ctx context.Context, seen *view, paths []string) (*outgo
 		options.Checkouts = slices.DeleteFunc(checkouts, func(dir string) bool { return o.selected.ignored.Ignored(dir, true) })
 		options.Delivered = cmp.Or(last, &delivery{}).Tip
 	}
-	options.Covers = selection{blind: newBlindSpots(t.rules, slices.Concat(t.scanned.Hidden, o.seen.hidden))}.covers
+	options.Covers = selection{excluded: newExclusions(t.rules, slices.Concat(t.scanned.Hidden, o.projectScan.hidden))}.covers
 	options.Owner = sync.OnceValues(func() (string, error) { return t.origin(ctx) })
 	options.Restored = func() (root, base tree.Hash, _ error) {
 		steps, err := o.steps()
@@ -102,8 +103,8 @@ func (t *txn) openSides(ctx context.Context, seen *view, paths []string) (*outgo
 
 func (o *outgoing) findWork(ctx context.Context) error {
 	o.start = o.git.Start()
-	err := o.putBack(ctx)
-	return cmp.Or(o.git.Err(), err)
+	err := o.leaveOutNonWork(ctx)
+	return cmp.Or(o.git.Err, err)
 }
 
 func (o *outgoing) close() { o.git.Close() }
@@ -115,19 +116,19 @@ func (o *outgoing) difference(ctx context.Context) (Difference, error) {
 	return difference, err
 }
 
-// putBack takes out of the sandbox's changes those that are no work: what a sparse checkout hides or shows,
+// leaveOutNonWork takes out of the sandbox's changes those that are no work: what a sparse checkout hides or shows,
 // and what it threw away of the user's uncommitted work.
-func (o *outgoing) putBack(ctx context.Context) error {
-	if !o.git.Any() {
+func (o *outgoing) leaveOutNonWork(ctx context.Context) error {
+	if !o.git.HasRepository() {
 		return nil
 	}
-	all, files := selection{blind: o.selected.blind, ignored: o.selected.ignored}, o.editState(ctx, o.present, o.head.Base)
+	all, files := selection{excluded: o.selected.excluded, ignored: o.selected.ignored}, o.trees(ctx).EditState(o.present)
 	hidden := map[string]bool{}
 	if o.git.Sparse() {
 		whole := o.git.AtHead(o.start)
 		err := all.changes(ctx, o.batch, whole, o.present, func(d tree.Delta) error {
 			if o.git.Hidden(o.present, d.Path) || !d.Old.Exists() && o.git.Hidden(o.head.Base, d.Path) && o.git.Clean(d.Path) {
-				hidden[d.Path] = files.set(d.Path, files.file(whole, d.Path))
+				hidden[d.Path] = files.SetFile(d.Path, files.File(whole, d.Path), o.head.Base)
 			}
 			return nil
 		})
@@ -146,7 +147,7 @@ func (o *outgoing) putBack(ctx context.Context) error {
 			committed, _ := o.git.Committed(d.Path)
 			return !d.Old.IsLeaf() && committed.Exists()
 		}))
-		files.fail(err)
+		files.Fail(err)
 		to := map[string]string{}
 		for _, r := range renames {
 			to[r.From] = r.To
@@ -154,10 +155,10 @@ func (o *outgoing) putBack(ctx context.Context) error {
 		return to
 	})
 	for _, d := range changes.deltas {
-		if hidden[d.Path] || o.names(files, d.Path) {
+		if hidden[d.Path] || o.isRequested(files.Writer, d.Path) {
 			continue
 		}
-		file, ok := o.uncommitted(files, d.Path)
+		file, ok := o.usersUncommitted(files.Writer, d.Path)
 		if !ok {
 			continue
 		}
@@ -166,76 +167,73 @@ func (o *outgoing) putBack(ctx context.Context) error {
 			now = cmp.Or(renamedTo()[now], now)
 		}
 		history, err := o.steps()
-		files.fail(err)
+		files.Fail(err)
 		states := slices.Concat([]checkpoint.Checkpoint{{Root: o.present}}, history, []checkpoint.Checkpoint{{Root: o.head.Base}})
-		asDropped, ok := o.dropOf(files, file, now, states)
+		asDropped, ok := o.dropOf(files.Writer, file, now, states)
 		if !ok {
 			continue
 		}
-		restored, clean := o.withUsersWork(files, file, files.file(o.present, now))
-		if other, otherClean := o.withUsersWork(files, asDropped, files.file(o.present, now)); otherClean || !clean {
+		restored, clean := o.withUsersWork(files.Writer, file, files.File(o.present, now))
+		if other, otherClean := o.withUsersWork(files.Writer, asDropped, files.File(o.present, now)); otherClean || !clean {
 			file, restored, clean = asDropped, other, otherClean
 		}
-		if !files.file(o.present, now).Exists() {
-			restored, clean = files.file(o.head.Base, d.Path), true
+		if !files.File(o.present, now).Exists() {
+			restored, clean = files.File(o.head.Base, d.Path), true
 		}
-		file.conflicts = !clean || !files.set(now, restored)
+		file.conflicts = !clean || !files.SetFile(now, restored, o.head.Base)
 		o.dropped = append(o.dropped, file)
 	}
 	var err error
-	o.root, err = files.done()
+	o.root, err = files.Finish()
 	return err
 }
 
-// names reports whether the request names a file, or a folder of it that the sandbox deleted.
-func (o *outgoing) names(files *stateEdit, file string) bool {
+// isRequested reports whether the request names a file, or a folder of it that the sandbox deleted.
+func (o *outgoing) isRequested(files *treeedit.Writer, file string) bool {
 	return slices.ContainsFunc(o.selected.paths, func(path string) bool {
-		return path == file || path != "" && tree.Within(file, path) && !files.entry(o.present, path).Exists()
+		return path == file || path != "" && tree.Within(file, path) && !files.Lookup(o.present, path).Exists()
 	})
 }
 
-// uncommitted reports whether the base has work of the user's in a file that is in no commit and came from no apply.
-func (o *outgoing) uncommitted(files *stateEdit, path string) (droppedFile, bool) {
-	inBase := files.file(o.head.Base, path)
+// usersUncommitted reports whether the base has work of the user's in a file that is in no commit and came from no apply.
+func (o *outgoing) usersUncommitted(files *treeedit.Writer, path string) (droppedFile, bool) {
+	inBase := files.File(o.head.Base, path)
 	committed, inRepository := o.git.Committed(path)
 	if !inRepository || committed.Same(inBase) {
 		return droppedFile{}, false
 	}
 	applies, err := o.applies()
-	files.fail(err)
+	files.Fail(err)
 	mine, name := inBase, path
 	for _, apply := range slices.Backward(applies) {
-		before, after := files.file(apply.From, name), files.file(apply.To, name)
+		before, after := files.File(apply.From, name), files.File(apply.To, name)
 		if before.Same(after) {
 			continue
 		}
 		// An untracked file of the user's is still theirs after an apply has moved it.
 		if old := o.renamedFrom(files, apply, name); !before.Exists() && old != "" {
 			if tracked, known := o.git.CommittedAt(apply.Head, old); known && !tracked.Exists() {
-				name, before = old, files.file(apply.From, old)
+				name, before = old, files.File(apply.From, old)
 			}
 		}
 		// What has been committed since is no part of what the apply left uncommitted.
 		if then, known := o.git.CommittedAt(apply.Head, path); known {
-			after = files.merge(then, committed, after, merge.KeepTarget)
+			after = files.Merged(then, committed, after, merge.KeepTarget)
 			// The commits count only in the lines that the apply changed.
-			before, err = merge.Shared(files.ctx, o.batch, after,
-				files.merge(then, committed, before, merge.KeepSource), files.merge(then, committed, before, merge.KeepTarget))
-			files.fail(err)
+			before = files.Shared(after, files.Merged(then, committed, before, merge.KeepSource), files.Merged(then, committed, before, merge.KeepTarget))
 		}
-		mine = files.merge(after, before, mine, merge.KeepTarget)
+		mine = files.Merged(after, before, mine, merge.KeepTarget)
 	}
-	mine, err = merge.Shared(files.ctx, o.batch, committed, mine, inBase)
-	files.fail(err)
+	mine = files.Shared(committed, mine, inBase)
 	return droppedFile{path: path, mine: mine, committed: committed}, !mine.Same(committed)
 }
 
 // renamedFrom returns the path from which an apply moved a file, or "".
-func (o *outgoing) renamedFrom(files *stateEdit, apply journalEntry, path string) string {
+func (o *outgoing) renamedFrom(files *treeedit.Writer, apply journalEntry, path string) string {
 	from, known := o.renames[apply.Number]
 	if !known {
-		renames, err := merge.Renames(files.ctx, o.batch, apply.From, apply.To, func(d tree.Delta) bool { return !tree.InGit(d.Path) })
-		files.fail(err)
+		renames, err := merge.Renames(files.Ctx, o.batch, apply.From, apply.To, func(d tree.Delta) bool { return !tree.InGit(d.Path) })
+		files.Fail(err)
 		from = map[string]string{}
 		for _, r := range renames {
 			from[r.To] = r.From
@@ -246,18 +244,16 @@ func (o *outgoing) renamedFrom(files *stateEdit, apply journalEntry, path string
 }
 
 // withUsersWork returns a version of a file with the user's uncommitted work in it.
-func (o *outgoing) withUsersWork(files *stateEdit, file droppedFile, version tree.Entry) (_ tree.Entry, clean bool) {
-	merged, clean, err := merge.Entries(files.ctx, o.batch, file.committed, file.mine, version, merge.KeepTarget)
-	files.fail(err)
-	return merged, clean
+func (o *outgoing) withUsersWork(files *treeedit.Writer, file droppedFile, version tree.Entry) (_ tree.Entry, clean bool) {
+	return files.Merge(file.committed, file.mine, version, merge.KeepTarget)
 }
 
 // dropOf tells a stash, reset, checkout, clean or rm from an ordinary edit of the user's lines. It goes back through
 // the states to the last that had them, and looks at what git's index and stash show for each step. The file is now
 // at the path now. If they were dropped, it returns the file as of the commit that git took it back to.
-func (o *outgoing) dropOf(files *stateEdit, file droppedFile, now string, states []checkpoint.Checkpoint) (_ droppedFile, dropped bool) {
+func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, states []checkpoint.Checkpoint) (_ droppedFile, dropped bool) {
 	in := func(c checkpoint.Checkpoint) tree.Entry {
-		return cmp.Or(files.file(c.Root, now), files.file(c.Root, file.path))
+		return cmp.Or(files.File(c.Root, now), files.File(c.Root, file.path))
 	}
 	has := func(version tree.Entry) bool {
 		merged, clean := o.withUsersWork(files, file, version)
@@ -282,7 +278,7 @@ func (o *outgoing) dropOf(files *stateEdit, file droppedFile, now string, states
 		// A version that came back, as by a restore or a stash and its pop, is explained by the step that first made it.
 		// One that git brought back from before the user's lines arrived explains nothing.
 		earlier := slices.IndexFunc(states[i+1:len(states)-1], func(c checkpoint.Checkpoint) bool { return in(c).Same(is) })
-		if earlier >= 0 && (after.Reason == checkpoint.Restore || !clean && has(files.file(states[i+1+earlier].Base, file.path))) {
+		if earlier >= 0 && (after.Reason == checkpoint.Restore || !clean && has(files.File(states[i+1+earlier].Base, file.path))) {
 			i += earlier
 			continue
 		}
@@ -298,7 +294,7 @@ func (o *outgoing) dropOf(files *stateEdit, file droppedFile, now string, states
 			return file, true
 		case lacked: // They went at an earlier step.
 		case step.Clean && (step.CheckedOut || step.Stashed):
-			file.mine, file.committed = files.merge(file.committed, file.mine, is, merge.KeepSource), is
+			file.mine, file.committed = files.Merged(file.committed, file.mine, is, merge.KeepSource), is
 			return file, true
 		case step.CheckedOut, step.Stashed, step.Wrote && clean:
 			return file, true // The same command went on to edit the file.
@@ -307,47 +303,16 @@ func (o *outgoing) dropOf(files *stateEdit, file droppedFile, now string, states
 	return file, false
 }
 
-// beforePull adjusts the base of a pull. What the sandbox hides stays hidden. What it dropped stays away, so that
-// a stash can be popped, unless the project has changed that file again. A set-up's output yields to the project.
-func (o *outgoing) beforePull(ctx context.Context, base, source tree.Hash) (tree.Hash, error) {
-	files := o.editState(ctx, base, source)
-	for _, file := range o.dropped {
-		inBase := files.file(base, file.path)
-		if file.conflicts || !inBase.Same(files.file(source, file.path)) || o.git.CommittedSince(file.path) {
-			without := files.merge(file.mine, file.committed, inBase, merge.KeepSource)
-			if !files.file(o.present, file.path).Exists() && !inBase.Same(files.file(source, file.path)) {
-				without = tree.Entry{}
-			}
-			files.set(file.path, without)
-		}
-	}
-	bySetup := o.setupOutput(ctx, files)
-	files.fail(o.selected.changes(ctx, o.batch, base, source, func(d tree.Delta) error {
-		switch ours := files.file(o.present, d.Path); {
-		case o.git.Hidden(o.present, d.Path):
-			files.set(d.Path, files.file(source, d.Path))
-		case !ours.Same(d.Old) && bySetup(d.Path):
-			_, clean, err := merge.Entries(ctx, o.batch, d.Old, d.New, ours, merge.KeepTarget)
-			files.fail(err)
-			if !clean {
-				files.set(d.Path, ours)
-			}
-		}
-		return nil
-	}))
-	return files.done()
-}
-
 // setupOutput returns a test for the files that differ from the base by what a set-up wrote, and nothing else.
-func (o *outgoing) setupOutput(ctx context.Context, files *stateEdit) func(path string) bool {
+func (o *outgoing) setupOutput(ctx context.Context, files *treeedit.Writer) func(path string) bool {
 	steps := sync.OnceValue(func() (steps [][2]tree.Hash) {
 		labelled, err := o.Store.Labelled(ctx, o.ID(), string(checkpoint.Setup))
-		files.fail(err)
+		files.Fail(err)
 		if labelled == nil {
 			return nil
 		}
 		all, err := o.Store.List(ctx, o.ID())
-		files.fail(err)
+		files.Fail(err)
 		for i := 1; i < len(all); i++ {
 			if all[i].Reason == checkpoint.Setup {
 				steps = append(steps, [2]tree.Hash{all[i-1].Root, all[i].Root})
@@ -356,29 +321,21 @@ func (o *outgoing) setupOutput(ctx context.Context, files *stateEdit) func(path 
 		return steps
 	})
 	return func(path string) bool {
-		expected := files.file(o.start, path)
+		expected := files.File(o.start, path)
 		for _, step := range steps() {
-			expected = files.merge(files.file(step[0], path), files.file(step[1], path), expected, merge.KeepSource)
+			expected = files.Merged(files.File(step[0], path), files.File(step[1], path), expected, merge.KeepSource)
 		}
-		return len(steps()) > 0 && expected.Same(files.file(o.present, path))
+		return len(steps()) > 0 && expected.Same(files.File(o.present, path))
 	}
 }
 
 // notInProject lists the sandbox's changes that the project lacks, apart from what a set-up wrote.
 func (o *outgoing) notInProject(ctx context.Context) ([]tree.Change, error) {
 	all, err := o.difference(ctx)
-	files := o.editState(ctx, o.root, o.root)
+	files := o.trees(ctx)
 	bySetup := o.setupOutput(ctx, files)
 	changes := slices.DeleteFunc(all.Changed, func(c tree.Change) bool {
-		return files.file(o.root, c.Path).Same(files.file(o.seen.root, c.Path)) || bySetup(c.Path)
+		return files.File(o.root, c.Path).Same(files.File(o.projectScan.root, c.Path)) || bySetup(c.Path)
 	})
-	return changes, errors.Join(err, files.err)
-}
-
-// viewProject brings the base up to date, and scans the project.
-func (t *txn) viewProject(ctx context.Context, full bool) (view, error) {
-	if err := t.updateBase(ctx); err != nil {
-		return view{}, err
-	}
-	return t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: t.head.Base, full: full})
+	return changes, errors.Join(err, files.Err)
 }

@@ -43,7 +43,9 @@ type Plan struct {
 	from, to, base tree.Hash // the project before and after, and the new base
 	baseGits       []string
 	landings       []gitrepo.Landing
-	thenPull       bool
+	writes         bool // it changes a file or a branch of the project
+	commitsView    bool // a custom strategy has changes of its own to commit
+	thenPull       bool // the sandbox must pull to be on the project's new commit
 }
 
 // A Branch is what an apply does to one branch of the project.
@@ -87,54 +89,54 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 		return nil, err
 	}
 	work, err := o.difference(ctx)
-	files := o.editState(ctx, o.root, o.root)
+	files := o.trees(ctx)
 	var changed []string
 	for _, c := range work.Changed {
-		if !files.file(o.root, c.Path).Same(files.file(o.seen.root, c.Path)) {
+		if !files.File(o.root, c.Path).Same(files.File(o.projectScan.root, c.Path)) {
 			changed = append(changed, c.Path)
 		}
 	}
-	if err = errors.Join(err, files.err); err != nil {
+	if err = errors.Join(err, files.Err); err != nil {
 		return nil, err
 	}
 	withCommits := !request.NoCommits && (len(request.Paths) == 0 || slices.Contains(request.Paths, ""))
 	git, err := o.git.Plan(changed, withCommits)
 	if err != nil {
-		return nil, request.Audience.refusal(err, "written")
+		return nil, request.Audience.explainObstacle(err, "written")
 	}
-	merged, notes, err := o.mergeOut(ctx, git, request.Audience)
+	merged, notes, err := o.mergeIntoProject(ctx, git, request.Audience)
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{from: o.seen.root, to: merged.Root, landings: git.Landings, thenPull: git.Pull, Notes: append(notes, git.Notes...)}
+	plan := &Plan{from: o.projectScan.root, to: merged.Root, landings: git.Landings, thenPull: git.Pull, Notes: append(notes, git.Notes...)}
 	if plan.base, plan.baseGits, err = o.git.NewBase(git, merged.Base); err != nil {
 		return nil, err
 	}
-	if left := o.git.Left(git.Landings); len(left) > 0 {
-		note := "These stay in the sandbox: " + some(left) + "."
+	if left := o.git.Unapplied(git.Landings); len(left) > 0 {
+		note := "These stay in the sandbox: " + listPaths(left) + "."
 		if !withCommits {
-			note += " To bring the commits over, " + request.Audience.say("apply with no paths, and commits true", "apply") + "."
+			note += " To bring the commits over, " + request.Audience.instruction("apply with no paths, and commits true", "apply") + "."
 		}
 		plan.Notes = append(plan.Notes, note)
 	}
 	return plan, o.describe(ctx, plan, request.Audience)
 }
 
-// mergeOut merges the sandbox's changes into the project's files. The notes name those that it leaves out.
-func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, audience Audience) (merged merge.Result, notes []string, err error) {
+// mergeIntoProject merges the sandbox's changes into the project's files. The notes name those that it leaves out.
+func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audience Audience) (merged merge.Result, notes []string, err error) {
 	alone := func(path string) bool {
-		return slices.ContainsFunc(git.Alone, func(dir string) bool { return tree.Within(path, dir) })
+		return slices.ContainsFunc(git.LeftBehind, func(dir string) bool { return tree.Within(path, dir) })
 	}
-	closed := newBlindSpots(folder.Rules{}, o.seen.hidden)
+	closed := newExclusions(folder.Rules{}, o.projectScan.hidden)
 	var ignored, unreachable, kept []string
 	merged, err = merge.Trees(ctx, o.batch, git.Base, o.root, git.Project, merge.Options{
-		Movable: func(d tree.Delta) bool { return o.selected.movable(d) && !closed.cover(d) && !alone(d.Path) },
+		Movable: func(d tree.Delta) bool { return o.selected.movable(d) && !closed.match(d) && !alone(d.Path) },
 		Include: func(d tree.Delta) bool {
 			switch {
 			case !o.selected.reaches(d) || alone(d.Path):
 			case !o.selected.includes(d):
 				ignored = append(ignored, d.Path)
-			case closed.cover(d):
+			case closed.match(d):
 				unreachable = append(unreachable, d.Path)
 			default:
 				return true
@@ -158,25 +160,25 @@ func (o *outgoing) mergeOut(ctx context.Context, git *gitrepo.Plan, audience Aud
 	if len(merged.Conflicts) > 0 {
 		way := audience.pullMarkers()
 		if slices.ContainsFunc(merged.Conflicts, func(path string) bool { return o.selected.ignored.Ignored(path, false) }) {
-			way = audience.say(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // Git ignores some.
+			way = audience.instruction(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // Git ignores some.
 		}
 		return merged, nil, conflict(slices.Compact(merged.Conflicts),
 			"the project's and the sandbox's changes do not go together, so nothing was written; "+way+", settle them in the sandbox, and apply again")
 	}
 	if len(kept) > 0 {
 		notes = append(notes, fmt.Sprintf("The project keeps its uncommitted work in %s, which the sandbox dropped, as by git stash or rm. To drop one there too, %s.",
-			some(kept), audience.applyByName()))
+			listPaths(kept), audience.applyByName()))
 	}
 	if len(ignored) > 0 {
 		notes = append(notes, fmt.Sprintf("Left out because git ignores them: %s. To apply one that is needed, %s.", text.Some(ignored, ignoredShown), audience.applyByName()))
 	}
 	if len(unreachable) > 0 {
-		notes = append(notes, fmt.Sprintf("Left out because in the project they cannot be read, or have a %s: %s. Only the user can change that.", folder.CacheTag, some(unreachable)))
+		notes = append(notes, fmt.Sprintf("Left out because in the project they cannot be read, or have a %s: %s. Only the user can change that.", folder.CacheTag, listPaths(unreachable)))
 	}
 	if slices.ContainsFunc(o.selected.paths, tree.InGit) {
 		notes = append(notes, "No file in .git is ever applied. Commits come with an apply that names no paths.")
 	}
-	merged.Root, err = dropPrivileges(ctx, o.batch, o.seen.root, merged.Root)
+	merged.Root, err = dropPrivileges(ctx, o.batch, o.projectScan.root, merged.Root)
 	return merged, notes, err
 }
 
@@ -259,6 +261,7 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, audience Audience) 
 		plan.Branches = append(plan.Branches, branch)
 		plan.Digest = tree.Sum(fmt.Appendf(nil, "%s %q %q %s", plan.Digest, l.Dir, l.Ref, l.Digest)).String()
 	}
+	plan.writes = plan.Digest != ""
 	slices.Sort(marked)
 	if len(marked) > 0 {
 		return conflict(slices.Compact(marked), "they still hold the conflict markers that a pull wrote, so nothing was written; settle them in the sandbox, "+
@@ -268,7 +271,7 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, audience Audience) 
 	plan.Steering = append(plan.Steering, steering...)
 	slices.Sort(plan.Steering)
 	plan.Steering = slices.Compact(plan.Steering)
-	return cmp.Or(o.git.Err(), err)
+	return cmp.Or(o.git.Err, err)
 }
 
 // noteReplaced warns of the user's untracked files that a plan writes anew, since git has no copy of those.
@@ -287,7 +290,7 @@ func (o *outgoing) noteReplaced(ctx context.Context, plan *Plan) error {
 		}
 	}
 	if len(replaced) > 0 {
-		plan.Surprises = append(plan.Surprises, "This replaces most of what is in untracked files of the project: "+some(replaced)+".")
+		plan.Surprises = append(plan.Surprises, "This replaces most of what is in untracked files of the project: "+listPaths(replaced)+".")
 	}
 	return nil
 }
@@ -295,9 +298,9 @@ func (o *outgoing) noteReplaced(ctx context.Context, plan *Plan) error {
 // madeByApply reports whether an apply is known to have added a file.
 func (o *outgoing) madeByApply(ctx context.Context, path string) bool {
 	applies, _ := o.applies() // In doubt, the file is the user's.
-	files := o.editState(ctx, o.root, o.root)
+	files := o.trees(ctx)
 	return slices.ContainsFunc(applies, func(e journalEntry) bool {
-		return !files.file(e.From, path).Exists() && files.file(e.To, path).Exists()
+		return !files.File(e.From, path).Exists() && files.File(e.To, path).Exists()
 	})
 }
 
@@ -322,7 +325,7 @@ func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Lan
 			continue
 		}
 		// The working tree may not have the link, so it is followed in the commit.
-		target, inside, err := follow(ctx, l.Objects, l.Files, o.projectPath(), strings.TrimPrefix(d.Path[len(l.Dir):], "/"))
+		target, inside, err := resolveLinks(ctx, l.Objects, l.Files, o.projectPath, strings.TrimPrefix(d.Path[len(l.Dir):], "/"))
 		if err != nil {
 			return branch, err
 		}
@@ -345,10 +348,10 @@ func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Lan
 		return !o.mark(plan, path) || plan.Marks[path] == "untracked" && o.madeByApply(ctx, path)
 	})
 	if len(private) > 0 {
-		plan.Surprises = append(plan.Surprises, fmt.Sprintf("The commits for %s hold files that are untracked or ignored in the project: %s.", branch.Title(), some(private)))
+		plan.Surprises = append(plan.Surprises, fmt.Sprintf("The commits for %s hold files that are untracked or ignored in the project: %s.", branch.Title(), listPaths(private)))
 	}
 	if len(l.NoContent) > 0 {
-		plan.Notes = append(plan.Notes, fmt.Sprintf("The sandbox lacks the LFS content of %s, so only the pointers come; `git lfs fetch` gets it from the remote.", some(l.NoContent)))
+		plan.Notes = append(plan.Notes, fmt.Sprintf("The sandbox lacks the LFS content of %s, so only the pointers come; `git lfs fetch` gets it from the remote.", listPaths(l.NoContent)))
 	}
 	return branch, branch.findRenames(ctx)
 }

@@ -84,7 +84,7 @@ func isStep(ctx context.Context, objects checkpoint.Objects, before tree.Hash, c
 	}
 	repo := ignore.NewRepo(ignore.Stored(ctx, objects, c.Root), ignore.Options{})
 	step, err := anyChange(ctx, objects, before, c.Root, func(d tree.Delta) bool {
-		if staging(d) || isTestCache(d.Path) || d.New.IsLeaf() && slices.Contains(c.Background, d.Path) {
+		if isStaging(d) || isTestCache(d.Path) || d.New.IsLeaf() && slices.Contains(c.Background, d.Path) {
 			return true
 		}
 		isLog := strings.HasSuffix(d.Path, ".log") || strings.HasSuffix(d.Path, "nohup.out")
@@ -101,7 +101,7 @@ func (t *txn) resolveScanned(ctx context.Context, name string, unsaved compariso
 	if name != NamePrevious {
 		return t.resolve(ctx, name)
 	}
-	pending := t.next(checkpoint.Automatic, unsaved)
+	pending := t.nextCheckpoint(checkpoint.Automatic, unsaved)
 	if err := t.noteBackground(ctx, &pending, unrecorded); err != nil {
 		return state{}, err
 	}

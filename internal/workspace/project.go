@@ -26,15 +26,15 @@ type Project struct {
 	cache   string // the folder for saved indexes, or ""
 	records record.Store
 
-	mu      sync.Mutex
-	viewer  *gitrepo.Viewer
-	indexes map[string]*folder.Index // of the project, and of git folders outside it
-	scans   int
+	mu        sync.Mutex
+	sanitizer *gitrepo.Sanitizer
+	indexes   map[string]*folder.Index // of the project, and of git folders outside it
+	scans     int
 }
 
 // NewProject returns the project at path. It keeps what speeds up scans in the folder cache, unless that is "".
 func NewProject(path, cache string, records record.Store) *Project {
-	return &Project{path: path, knownAs: path, cache: cache, records: records, viewer: gitrepo.NewViewer(path), indexes: map[string]*folder.Index{}}
+	return &Project{path: path, knownAs: path, cache: cache, records: records, sanitizer: gitrepo.NewSanitizer(path), indexes: map[string]*folder.Index{}}
 }
 
 // KnownAs names the project in the store by an id that stays when its folder moves, instead of by its path.
@@ -74,8 +74,8 @@ func (p *Project) index(path string) *folder.Index {
 	return index
 }
 
-// scan looks at the project or at one of its git folders. A process that asks only once gains nothing by watching.
-func (p *Project) scan(ctx context.Context, path string, options folder.ScanOptions) (*folder.Snapshot, error) {
+// scanFolder looks at the project or at one of its git folders. A process that asks only once gains nothing by watching.
+func (p *Project) scanFolder(ctx context.Context, path string, options folder.ScanOptions) (*folder.Snapshot, error) {
 	options.Watch, options.Processes = p.scans > 2, watch.AllProcesses
 	if path == p.path {
 		p.scans++
@@ -92,7 +92,7 @@ func (p *Project) fingerprint(ctx context.Context, rules folder.Rules) (tree.Has
 	p.index(p.path)
 	var roots []byte
 	for _, path := range slices.Sorted(maps.Keys(p.indexes)) {
-		snapshot, err := p.scan(ctx, path, folder.ScanOptions{Rules: rules})
+		snapshot, err := p.scanFolder(ctx, path, folder.ScanOptions{Rules: rules})
 		if err == nil {
 			roots = append(roots, snapshot.Root[:]...)
 		} else if path == p.path || errs.ClassOf(err) != errs.Unavailable {
@@ -102,38 +102,38 @@ func (p *Project) fingerprint(ctx context.Context, rules folder.Rules) (tree.Has
 	return tree.Sum(roots), nil
 }
 
-// A view is the project as a sandbox gets it: with its git folder inside it, and without git's credentials.
-type view struct {
+// A projectScan is the project as a sandbox gets it: with its git folder inside it, and without git's credentials.
+type projectScan struct {
 	root   tree.Hash
 	donor  folder.Donor
 	hidden []folder.Hidden
 
-	warnings []string // where git will not work
-	unsteady []string // a notice, if some files would not hold still
+	warnings    []string // where git will not work
+	tornNotices []string // a notice, if some files would not hold still
 }
 
-type viewOptions struct {
+type projectScanOptions struct {
 	rules    folder.Rules
 	known    tree.Hash // a stored state like it, or zero
 	full     bool
 	progress func(done, total int64)
 }
 
-// view scans the project into the batch.
-func (p *Project) view(ctx context.Context, batch checkpoint.Batch, options viewOptions) (view, error) {
+// scanInto scans the project into the batch.
+func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options projectScanOptions) (projectScan, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var changing []string
-	store := func(ctx context.Context, path string, known tree.Hash) (view, error) {
+	store := func(ctx context.Context, path string, known tree.Hash) (projectScan, error) {
 		how := folder.ScanOptions{Rules: options.rules, Full: options.full, Blobs: batch, Progress: options.progress}
 		if options.full {
 			how.Steady = &folder.Steady{}
 		}
 		// The user's programs are not ours to pause, so what changes is read again.
 		for try := 1; ; try++ {
-			snapshot, err := p.scan(ctx, path, how)
+			snapshot, err := p.scanFolder(ctx, path, how)
 			if err != nil {
-				return view{}, err
+				return projectScan{}, err
 			}
 			root, changed, err := ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules)
 			if err == nil && options.full && try == 1 && len(changed) > 0 && len(snapshot.Changing) == 0 {
@@ -141,27 +141,27 @@ func (p *Project) view(ctx context.Context, batch checkpoint.Batch, options view
 			}
 			changing = slices.Concat(changing, snapshot.Changing, changed)
 			donor := folder.Donor{Path: path, Root: root, Since: snapshot.Since, Held: snapshot.Held}
-			return view{root: root, donor: donor, hidden: snapshot.Hidden()}, err
+			return projectScan{root: root, donor: donor, hidden: snapshot.Hidden()}, err
 		}
 	}
 	if options.known == (tree.Hash{}) {
 		options.known = tree.Empty
 	}
-	seen, err := store(ctx, p.path, options.known)
+	result, err := store(ctx, p.path, options.known)
 	if err != nil {
-		return view{}, err
+		return projectScan{}, err
 	}
-	seen.root, err = p.viewer.View(ctx, batch, seen.root, func(ctx context.Context, path string) (tree.Hash, error) {
+	result.root, err = p.sanitizer.Sanitize(ctx, batch, result.root, func(ctx context.Context, path string) (tree.Hash, error) {
 		outside, err := store(ctx, path, tree.Empty)
 		return outside.root, err
 	})
-	seen.warnings = p.viewer.Warnings()
+	result.warnings = p.sanitizer.Warnings()
 	if len(changing) > 0 {
 		slices.Sort(changing)
-		seen.unsteady = []string{fmt.Sprintf("These files of the project kept changing while they were read, so the sandbox's copies may be torn: %s. "+
-			"Pull again once the program that writes them has stopped.", some(slices.Compact(changing)))}
+		result.tornNotices = []string{fmt.Sprintf("These files of the project kept changing while they were read, so the sandbox's copies may be torn: %s. "+
+			"Pull again once the program that writes them has stopped.", listPaths(slices.Compact(changing)))}
 	}
-	return seen, err
+	return result, err
 }
 
 // write changes the project. What it finds changed under its hands is a conflict.
@@ -184,4 +184,12 @@ func (p *Project) write(ctx context.Context, change rewrite) error {
 		return errs.Unavailable.Errorf("%w; make it writable in the project and try again", err)
 	}
 	return err
+}
+
+// scanProject brings the base up to date, and scans the project.
+func (t *txn) scanProject(ctx context.Context, full bool) (projectScan, error) {
+	if err := t.updateBase(ctx); err != nil {
+		return projectScan{}, err
+	}
+	return t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base, full: full})
 }

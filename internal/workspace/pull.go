@@ -9,7 +9,6 @@ import (
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/checkpoint"
-	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
@@ -29,27 +28,15 @@ type Pulled struct {
 
 // Pull merges the project's changes into the workspace, all or nothing.
 func (w *Workspace) Pull(ctx context.Context, request PullRequest, cause Cause) (Pulled, error) {
-	if err := w.needProject("pull"); err != nil {
+	if err := w.isolation.checkPull(); err != nil {
 		return Pulled{}, err
 	}
 	t, err := w.beginScanned(ctx)
 	if err != nil {
 		return Pulled{}, err
 	}
-	defer t.end()
+	defer t.release()
 	return t.pull(ctx, request, checkpoint.Pull, cause)
-}
-
-func (w *Workspace) needProject(operation string) error {
-	switch {
-	case w.custom.OwnsFolder():
-		return errs.InvalidArgument.Errorf("a custom strategy keeps this workspace, and has no %s; make a new sandbox to start from the project", operation)
-	case w.inPlace:
-		return errs.InvalidArgument.Errorf("there is nothing to %s: under this strategy the workspace is the project itself", operation)
-	case w.project == nil:
-		return errNoProject
-	}
-	return nil
 }
 
 func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.Reason, cause Cause) (Pulled, error) {
@@ -57,21 +44,21 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 	if err != nil {
 		return Pulled{}, err
 	}
-	seen, err := t.viewProject(ctx, true)
+	project, err := t.scanProject(ctx, true)
 	unlock()
 	if err != nil {
 		return Pulled{}, err
 	}
-	o, err := t.outgoing(ctx, &seen, nil)
+	o, err := t.outgoing(ctx, &project, nil)
 	if err != nil {
 		return Pulled{}, err
 	}
 	defer o.close()
-	merged, notes, err := o.mergeIn(ctx, request)
+	merged, notes, err := o.mergeIntoSandbox(ctx, request)
 	if err != nil {
 		return Pulled{}, err
 	}
-	pulled := Pulled{Outcome: Outcome{Head: t.head.ID}, Conflicts: merged.Conflicts, Notes: append(notes, seen.unsteady...)}
+	pulled := Pulled{Outcome: Outcome{Head: t.head.ID}, Conflicts: merged.Conflicts, Notes: append(notes, project.tornNotices...)}
 	files, errFiles := t.compare(ctx, t.present, merged.Root)
 	base, errBase := t.compare(ctx, t.head.Base, merged.Base)
 	if err := errors.Join(errFiles, errBase); err != nil || !files.any && !base.any && !t.head.AutoPullPaused && len(merged.Conflicts) == 0 {
@@ -84,26 +71,26 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 	if err := t.batch.Commit(ctx); err != nil {
 		return Pulled{}, err
 	}
-	pulled.Outcome, err = t.move(ctx, merged.Root, checkpoint.Checkpoint{Reason: reason, Base: merged.Base, Summary: "pull from the project"}, false, cause)
+	pulled.Outcome, err = t.editAndRecord(ctx, merged.Root, checkpoint.Checkpoint{Reason: reason, Base: merged.Base, Summary: "pull from the project"}, false, cause)
 	return pulled, err
 }
 
-// mergeIn merges the project's changes into the sandbox's files, and unless paths are named, its commits.
-func (o *outgoing) mergeIn(ctx context.Context, request PullRequest) (merged merge.Result, notes []string, err error) {
-	if err := checkPaths(ctx, o.batch, request.Paths, o.seen.root, o.head.Base, o.present); err != nil {
+// mergeIntoSandbox merges the project's changes into the sandbox's files, and unless paths are named, its commits.
+func (o *outgoing) mergeIntoSandbox(ctx context.Context, request PullRequest) (merged merge.Result, notes []string, err error) {
+	if err := checkPaths(ctx, o.batch, request.Paths, o.projectScan.root, o.head.Base, o.present); err != nil {
 		return merged, nil, err
 	}
-	git := &gitrepo.Incoming{Base: o.head.Base, Source: o.seen.root}
+	git := &gitrepo.Incoming{Base: o.head.Base, Source: o.projectScan.root}
 	if len(request.Paths) == 0 {
 		if git, err = o.git.Incoming(request.OnConflict); err != nil {
-			return merged, nil, request.Audience.refusal(err, "pulled")
+			return merged, nil, request.Audience.explainObstacle(err, "pulled")
 		}
 	}
-	base, err := o.beforePull(ctx, git.Base, git.Source)
+	base, err := o.baseForPull(ctx, git.Base, git.Source)
 	if err != nil {
 		return merged, nil, err
 	}
-	selected := selection{newBlindSpots(o.rules, slices.Concat(o.seen.hidden, o.scanned.Hidden)), o.selected.ignored, request.Paths}
+	selected := selection{newExclusions(o.rules, slices.Concat(o.projectScan.hidden, o.scanned.Hidden)), o.selected.ignored, request.Paths}
 	merged, stayed, err := o.mergePull(ctx, base, git.Source, o.present, selected, merge.Options{
 		OnConflict: request.OnConflict, SourceLabel: labelProject, TargetLabel: labelSandbox,
 	})
@@ -113,14 +100,14 @@ func (o *outgoing) mergeIn(ctx context.Context, request PullRequest) (merged mer
 	merged.Conflicts = slices.Compact(slices.Sorted(slices.Values(append(merged.Conflicts, git.Conflicts...))))
 	if request.OnConflict == merge.Fail && len(merged.Conflicts) > 0 {
 		return merged, nil, conflict(merged.Conflicts, "both the project and the sandbox changed them, so nothing was pulled; "+
-			request.Audience.say(`pull again with on_conflict "markers", "project" or "sandbox"`, "pull --on-conflict markers|project|sandbox"))
+			request.Audience.instruction(`pull again with on_conflict "markers", "project" or "sandbox"`, "pull --on-conflict markers|project|sandbox"))
 	}
 	if len(stayed) > 0 {
 		notes = append(notes, fmt.Sprintf("Not pulled, because git ignores them and both sides changed them: %s. To take one side's version whole, %s; markers merges a text file.",
-			some(stayed), request.Audience.pullOneSide()))
+			listPaths(stayed), request.Audience.pullOneSide()))
 	}
 	if len(merged.Unmarked) > 0 {
-		notes = append(notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", some(merged.Unmarked), request.Audience.pullOneSide()))
+		notes = append(notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", listPaths(merged.Unmarked), request.Audience.pullOneSide()))
 	}
 	if len(request.Paths) > 0 {
 		merged.Base, err = o.unselectedAsBefore(ctx, selected, base, merged.Base)
@@ -133,12 +120,41 @@ func (o *outgoing) mergeIn(ctx context.Context, request PullRequest) (merged mer
 
 // unselectedAsBefore takes out of a new base the adjustments to paths that a pull was not about.
 func (o *outgoing) unselectedAsBefore(ctx context.Context, selected selection, adjusted, base tree.Hash) (tree.Hash, error) {
-	files := o.editState(ctx, base, o.head.Base)
-	files.fail(o.selected.changes(ctx, o.batch, o.head.Base, adjusted, func(d tree.Delta) error {
+	files := o.trees(ctx).EditState(base)
+	files.Fail(o.selected.changes(ctx, o.batch, o.head.Base, adjusted, func(d tree.Delta) error {
 		if !selected.covers(d.Path) {
-			files.set(d.Path, files.file(o.head.Base, d.Path))
+			files.SetFile(d.Path, files.File(o.head.Base, d.Path), o.head.Base)
 		}
 		return nil
 	}))
-	return files.done()
+	return files.Finish()
+}
+
+// baseForPull adjusts the base of a pull. What the sandbox hides stays hidden. What it dropped stays away, so that
+// a stash can be popped, unless the project has changed that file again. A set-up's output yields to the project.
+func (o *outgoing) baseForPull(ctx context.Context, base, source tree.Hash) (tree.Hash, error) {
+	files := o.trees(ctx).EditState(base)
+	for _, file := range o.dropped {
+		inBase := files.File(base, file.path)
+		if file.conflicts || !inBase.Same(files.File(source, file.path)) || o.git.CommittedSince(file.path) {
+			without := files.Merged(file.mine, file.committed, inBase, merge.KeepSource)
+			if !files.File(o.present, file.path).Exists() && !inBase.Same(files.File(source, file.path)) {
+				without = tree.Entry{}
+			}
+			files.SetFile(file.path, without, source)
+		}
+	}
+	bySetup := o.setupOutput(ctx, files.Writer)
+	files.Fail(o.selected.changes(ctx, o.batch, base, source, func(d tree.Delta) error {
+		switch ours := files.File(o.present, d.Path); {
+		case o.git.Hidden(o.present, d.Path):
+			files.SetFile(d.Path, files.File(source, d.Path), source)
+		case !ours.Same(d.Old) && bySetup(d.Path):
+			if _, clean := files.Merge(d.Old, d.New, ours, merge.KeepTarget); !clean {
+				files.SetFile(d.Path, ours, source)
+			}
+		}
+		return nil
+	}))
+	return files.Finish()
 }

@@ -28,11 +28,11 @@ type ignoredPull struct {
 	base, project, target tree.Hash
 	onConflict            merge.Resolution
 
-	newBase *tree.Builder
-	seen    map[string]bool // by the first path of each thing
-	stay    map[string]bool
-	merge   map[string]bool // by line
-	named   []string        // those that stay because both sides changed them
+	newBase   *tree.Builder
+	seen      map[string]bool // by the first path of each thing
+	stay      map[string]bool
+	merge     map[string]bool // by line
+	conflicts []string        // those that stay because both sides changed them
 }
 
 // mergePull is [merge.Trees] from the project into the sandbox, with the rules for what git ignores. It sets
@@ -77,7 +77,7 @@ func (t *txn) mergePull(ctx context.Context, base, project, target tree.Hash, se
 		return merged, nil, err
 	}
 	merged.Root, err = p.backdate(ctx, merged.Root)
-	return merged, p.named, err
+	return merged, p.conflicts, err
 }
 
 // withSideFiles returns the paths that go together with a file's, the main one first.
@@ -158,9 +158,9 @@ func (p *ignoredPull) decide(ctx context.Context, paths []string) error {
 	case asked && len(members) == 1 && first.project.Kind != tree.Dir && first.target.Kind != tree.Dir:
 		return nil // It is merged like any file.
 	case !bySandbox, !apart, asked && p.onConflict == merge.KeepSource:
-		return p.settle(ctx, members, func(m member) tree.Entry { return m.target })
+		return p.setBase(ctx, members, func(m member) tree.Entry { return m.target })
 	case asked && p.onConflict == merge.KeepTarget:
-		return p.settle(ctx, members, func(m member) tree.Entry { return m.project })
+		return p.setBase(ctx, members, func(m member) tree.Entry { return m.project })
 	}
 	if p.merge[first.path], err = p.mergesCleanly(ctx, first); err != nil || p.merge[first.path] {
 		return err
@@ -170,13 +170,13 @@ func (p *ignoredPull) decide(ctx context.Context, paths []string) error {
 		p.stay[m.path] = m.ignored || m.target.Same(m.base)
 	}
 	if byProject {
-		p.named = append(p.named, first.path)
+		p.conflicts = append(p.conflicts, first.path)
 	}
 	return nil
 }
 
-// settle gives a thing one side's version as its base, so that the merge takes all of the other's.
-func (p *ignoredPull) settle(ctx context.Context, members []member, loser func(member) tree.Entry) error {
+// setBase gives a thing one side's version as its base, so that the merge takes all of the other's.
+func (p *ignoredPull) setBase(ctx context.Context, members []member, loser func(member) tree.Entry) error {
 	for _, m := range members {
 		if !m.ignored {
 			continue
@@ -200,7 +200,7 @@ func (p *ignoredPull) differ(ctx context.Context, path string, a, b tree.Entry) 
 	}
 	return anyChange(ctx, p.batch, a.Subtree(), b.Subtree(), func(d tree.Delta) bool {
 		d.Path = tree.Join(path, d.Path)
-		return isTestCache(d.Path) || gitIndex(d.Path) || p.selected.blind.cover(d)
+		return isTestCache(d.Path) || isGitIndex(d.Path) || p.selected.excluded.match(d)
 	})
 }
 
@@ -241,7 +241,7 @@ func (p *ignoredPull) backdate(ctx context.Context, merged tree.Hash) (tree.Hash
 	if err != nil || len(arriving) == 0 {
 		return merged, err
 	}
-	limit, all := int64(math.MaxInt64), selection{blind: p.selected.blind, ignored: p.selected.ignored}
+	limit, all := int64(math.MaxInt64), selection{excluded: p.selected.excluded, ignored: p.selected.ignored}
 	err = all.changes(ctx, p.batch, p.project, merged, func(d tree.Delta) error {
 		if d.New.IsLeaf() {
 			// Some tools and file systems know only seconds.

@@ -17,8 +17,8 @@ const labelInDoubt = "in-doubt"
 // Prepare runs before each call. It recovers from a power cut or an interrupted edit, and pulls the project's
 // changes if the sandbox has no work of its own. The notice, which is mostly "", is a line for the call's result.
 func (w *Workspace) Prepare(ctx context.Context) (string, error) {
-	w.follow.Lock()
-	defer w.follow.Unlock()
+	w.prepareMu.Lock()
+	defer w.prepareMu.Unlock()
 	var recovery string
 	if !w.recovered {
 		var err error
@@ -26,7 +26,7 @@ func (w *Workspace) Prepare(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	notice, err := w.followProject(ctx)
+	notice, err := w.autoPull(ctx)
 	return strings.TrimSpace(recovery + " " + notice), err
 }
 
@@ -52,11 +52,11 @@ func (w *Workspace) recover(ctx context.Context) (notice string, _ error) {
 			return "", err
 		}
 		head = &t.head
-		t.end()
+		t.release()
 	}
 	w.recovered = true
 	// The history tells, since the process that recovered may have been a clean-up with nobody to tell.
-	if !wentBack(*head) {
+	if !followsPowerCut(*head) {
 		return "", nil
 	}
 	return fmt.Sprintf("The sandbox's machine went down, and the workspace's files were not as last seen, so it is back at its last checkpoint. "+
@@ -64,35 +64,37 @@ func (w *Workspace) recover(ctx context.Context) (notice string, _ error) {
 		"Caches, excluded paths and files outside the workspace may be damaged too.", head.Undo), nil
 }
 
-// wentBack reports whether a checkpoint is the one that follows a checkpoint in doubt, which is its Undo.
-func wentBack(c checkpoint.Checkpoint) bool { return c.Reason == checkpoint.Automatic && c.Undo != "" }
+// followsPowerCut reports whether a checkpoint is the one that follows a checkpoint in doubt, which is its Undo.
+func followsPowerCut(c checkpoint.Checkpoint) bool {
+	return c.Reason == checkpoint.Automatic && c.Undo != ""
+}
 
-// resolveDoubt follows a scan of a workspace that may have lost writes. Unless the files are whole, it
+// recoverFromPowerCut follows a scan of a workspace that may have lost writes. Unless the files are whole, it
 // saves them in a checkpoint of their own, and takes the workspace back to the last one. It ends like look.
-func (t *txn) resolveDoubt(ctx context.Context) (bool, error) {
-	if !t.sawHidden {
-		if pending, err := t.look(ctx, true); err != nil || t.scanned.Doubt == nil {
+func (t *txn) recoverFromPowerCut(ctx context.Context) (bool, error) {
+	if !t.scannedFully {
+		if pending, err := t.scanOnce(ctx, true); err != nil || t.scanned.Doubt == nil {
 			return pending, err
 		}
 	}
 	// A folder of the user's is never taken back, and one with no history has nothing to go back to.
 	if !t.inPlace && t.head.ID != "" && t.scanned.Doubt.WholeAfter != t.head.ID {
-		if err := t.goBack(ctx); err != nil {
+		if err := t.returnToLastCheckpoint(ctx); err != nil {
 			return false, err
 		}
 	}
 	if _, err := wire.FolderTrust.Call(ctx, t.session, wire.None{}); err != nil {
 		return false, err
 	}
-	pending, err := t.look(ctx, true)
+	pending, err := t.scanOnce(ctx, true)
 	if err == nil && t.scanned.Doubt != nil {
 		err = errs.Unavailable.Errorf("the sandbox's guest still doubts its files after they were checked; stop the sandbox, and call again")
 	}
 	return pending, err
 }
 
-// goBack can be interrupted at any step, and then be run again.
-func (t *txn) goBack(ctx context.Context) error {
+// returnToLastCheckpoint can be interrupted at any step, and then be run again.
+func (t *txn) returnToLastCheckpoint(ctx context.Context) error {
 	if t.head.Reason == checkpoint.Automatic && t.head.Label == labelInDoubt {
 		good, err := t.Find(ctx, t.head.Parent)
 		if err != nil {
@@ -107,26 +109,26 @@ func (t *txn) goBack(ctx context.Context) error {
 	if err != nil || !changes.any {
 		return err
 	}
-	if err := t.setAside(ctx); err != nil {
+	if err := t.saveDoubtfulFiles(ctx); err != nil {
 		return err
 	}
-	if err := t.secure(ctx, good.Root); err != nil {
+	if err := t.repairBeforeReplacing(ctx, good.Root); err != nil {
 		return err
 	}
 	return t.edit(ctx, good.Root, wire.EditFolderRequest{})
 }
 
-// setAside saves the present state, and leaves a head like the one before. Both checkpoints are minor,
+// saveDoubtfulFiles saves the present state, and leaves a head like the one before. Both checkpoints are minor,
 // so that previous passes over them.
-func (t *txn) setAside(ctx context.Context) error {
+func (t *txn) saveDoubtfulFiles(ctx context.Context) error {
 	good := t.head
-	if wentBack(good) {
+	if followsPowerCut(good) {
 		saved, err := t.Store.Get(ctx, good.Undo)
 		if err != nil || saved != nil && saved.Root == t.present {
 			return err
 		}
 	}
-	found := t.next(checkpoint.Automatic, comparison{})
+	found := t.nextCheckpoint(checkpoint.Automatic, comparison{})
 	found.Label = labelInDoubt
 	if err := t.append(ctx, found, Cause{Summary: "the files as found after the machine went down"}); err != nil {
 		return err
@@ -137,7 +139,7 @@ func (t *txn) setAside(ctx context.Context) error {
 // appendReturn follows a checkpoint in doubt with the state of the good one before it.
 func (t *txn) appendReturn(ctx context.Context, good checkpoint.Checkpoint) error {
 	t.head.Applies = good.Applies
-	back := t.next(checkpoint.Automatic, comparison{})
+	back := t.nextCheckpoint(checkpoint.Automatic, comparison{})
 	back.Root, back.Base, back.Undo = good.Root, good.Base, t.head.ID
 	return t.append(ctx, back, Cause{Summary: "back to " + good.ID + " after the machine went down"})
 }

@@ -37,7 +37,7 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 	if err != nil {
 		return Restored{}, err
 	}
-	defer t.end()
+	defer t.release()
 	var notice string
 	unsaved, err := t.rescan(ctx)
 	if errs.ClassOf(err) == errs.LimitExceeded {
@@ -58,62 +58,84 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 	return restored, err
 }
 
-// restore follows a full scan, which found the changes in unsaved.
+// restore does the work of [Workspace.Restore] after a full scan, which found the changes in unsaved.
 func (t *txn) restore(ctx context.Context, request RestoreRequest, unsaved comparison, cause Cause) (Restored, error) {
+	// Find the files to go back to, and the base that goes with them.
 	target, err := t.resolveScanned(ctx, request.Checkpoint, unsaved)
-	var rewound string
+	if err != nil {
+		return Restored{}, err
+	}
+	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, AutoPullPaused: true, Summary: "restore " + request.Checkpoint}
 	if request.Checkpoint == NamePrevious {
-		rewound = target.id
+		next.Rewound = target.id
 	}
-	if err == nil {
-		target, err = t.restorable(ctx, target)
+	if target, err = t.restorable(ctx, target); err != nil {
+		return Restored{}, err
 	}
-	if err == nil {
-		err = t.admit(ctx, target.root)
+	if err := t.raiseLimitsIfOver(ctx, target.root); err != nil {
+		return Restored{}, err
 	}
-	if err == nil && request.Checkpoint == NameBase {
-		target.base, err = t.withTagged(ctx, target.base)
+	if request.Checkpoint == NameBase {
+		if target.base, err = t.withTaggedCaches(ctx, target.base); err != nil {
+			return Restored{}, err
+		}
 		target.root = target.base
 	}
-	var stuck string
-	if err == nil {
-		target, stuck, err = t.keepApplies(ctx, target)
+	target, notice, err := t.withLaterApplies(ctx, target)
+	if err != nil {
+		return Restored{}, err
+	}
+	next.Base = target.base
+	if err := request.checkAuthor(ctx, target.undoes, cause); err != nil {
+		return Restored{}, err
+	}
+
+	// Save all that is about to be overwritten. Times count too, since they decide what is rebuilt after an undo.
+	removed, err := t.removeCacheTags(ctx, target.root)
+	if err == nil && removed {
+		unsaved, err = t.rescan(ctx)
 	}
 	if err != nil {
 		return Restored{}, err
 	}
-	if err := request.mayUndo(ctx, target.undoes, cause); err != nil {
-		return Restored{}, err
-	}
-	if found, err := t.untag(ctx, target.root); err != nil {
-		return Restored{}, err
-	} else if found {
-		if unsaved, err = t.rescan(ctx); err != nil {
-			return Restored{}, err
-		}
-	}
-	// Times count here too: they decide what is rebuilt after an undo.
 	if err := t.saveWithTimes(ctx, unsaved, beforeRestore); err != nil {
 		return Restored{}, err
 	}
-	if err := t.rewind(ctx, request.Checkpoint, target); err != nil {
+
+	// The strategy goes back first, because that may change the files too.
+	tried, err := t.isolation.restore(ctx, request.Checkpoint, target)
+	if err == nil && tried {
+		err = t.scan(ctx, true)
+	}
+	if err != nil {
 		return Restored{}, err
 	}
-	next := checkpoint.Checkpoint{Reason: checkpoint.Restore, Base: target.base, AutoPullPaused: true, Summary: "restore " + request.Checkpoint}
-	next.Rewound = rewound
-	restored, err := t.moveBack(ctx, target.root, next, cause)
-	restored.Notice = strings.TrimSpace(stuck + " " + restored.Notice)
+	restored, err := t.restoreFiles(ctx, target.root, next, cause)
+	restored.Notice = strings.TrimSpace(notice + " " + restored.Notice)
 	return restored, err
 }
 
-// moveBack saves again and retries if a process has written since the scan. In the end it must win, even
+// checkAuthor refuses to take back a change that another client made, while that client is still connected.
+func (r RestoreRequest) checkAuthor(ctx context.Context, change *checkpoint.Checkpoint, cause Cause) error {
+	if change == nil || r.Connected == nil || change.Author == "" || change.Author == cause.Author {
+		return nil
+	}
+	connected, err := r.Connected(ctx, change.Author)
+	if err == nil && connected {
+		err = errs.Conflict.Errorf("another connected client made the latest change (%s, checkpoint %s); to undo it anyway restore %s, or call history to find your own",
+			change.Summary, change.ID, change.Parent)
+	}
+	return err
+}
+
+// restoreFiles saves again and retries if a process has written since the scan. In the end it must win, even
 // over one that never stops writing.
-func (t *txn) moveBack(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (restored Restored, err error) {
+func (t *txn) restoreFiles(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (restored Restored, err error) {
 	const carefulTries = 2
 	for try := 0; ; try++ {
 		force := try == carefulTries
 		restored.Undo, next.Undo = t.head.ID, t.head.ID
-		restored.Outcome, err = t.move(ctx, target, next, force, cause)
+		restored.Outcome, err = t.editAndRecord(ctx, target, next, force, cause)
 		if force && err == nil {
 			restored.Notice = fmt.Sprintf("A process kept writing to files that the restore replaced, so checkpoint %s may lack its last writes. Stop it before a restore.", next.Undo)
 		}
@@ -130,20 +152,8 @@ func (t *txn) moveBack(ctx context.Context, target tree.Hash, next checkpoint.Ch
 	}
 }
 
-func (r RestoreRequest) mayUndo(ctx context.Context, change *checkpoint.Checkpoint, cause Cause) error {
-	if change == nil || r.Connected == nil || change.Author == "" || change.Author == cause.Author {
-		return nil
-	}
-	connected, err := r.Connected(ctx, change.Author)
-	if err == nil && connected {
-		err = errs.Conflict.Errorf("another connected client made the latest change (%s, checkpoint %s); to undo it anyway restore %s, or call history to find your own",
-			change.Summary, change.ID, change.Parent)
-	}
-	return err
-}
-
-// untag turns back into ordinary folders those that became caches since target, which holds them.
-func (t *txn) untag(ctx context.Context, target tree.Hash) (found bool, _ error) {
+// removeCacheTags turns back into ordinary folders those that became caches since target, which holds them.
+func (t *txn) removeCacheTags(ctx context.Context, target tree.Hash) (found bool, _ error) {
 	for _, h := range t.scanned.Hidden {
 		if h.Why != folder.Tagged {
 			continue

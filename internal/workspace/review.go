@@ -3,12 +3,7 @@ package workspace
 import (
 	"cmp"
 	"context"
-	"io"
 
-	"sandbox-mcp/internal/files/folder"
-	"sandbox-mcp/internal/files/merge"
-	"sandbox-mcp/internal/files/tree"
-	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -23,14 +18,6 @@ type Review struct {
 
 // noPlan is the digest of a review that shows nothing to write.
 const noPlan = "none"
-
-// Sides returns the old and the new entry of Changed[i].
-func (d *Difference) Sides(i int) (before, after tree.Entry) { return d.shown(i).Old, d.shown(i).New }
-
-// WriteHunks writes the changed lines of Changed[i].
-func (d *Difference) WriteHunks(ctx context.Context, w io.Writer, i int) error {
-	return merge.WriteHunks(ctx, w, d.objects, d.shown(i))
-}
 
 // Review calls use with what a checkpoint changed, or for "" with what an apply of the newest one would write.
 // It reads only the store and the project, so it needs no session and holds up no call.
@@ -61,15 +48,15 @@ func (t *txn) reviewUnapplied(ctx context.Context, audience Audience, use func(*
 	}
 	t.head, t.present = *head, head.Root
 	review := &Review{Checkpoint: head.ID, CanApply: t.project != nil}
-	var seen *view
+	var scanned *projectScan
 	if review.CanApply {
-		project, err := t.viewProject(ctx, false)
+		project, err := t.scanProject(ctx, false)
 		if err != nil {
 			return err
 		}
-		seen = &project
+		scanned = &project
 	}
-	o, err := t.outgoing(ctx, seen, nil)
+	o, err := t.outgoing(ctx, scanned, nil)
 	if err != nil {
 		return err
 	}
@@ -108,29 +95,4 @@ func (t *txn) reviewStep(ctx context.Context, name string) (*Review, error) {
 	}
 	difference, err := t.difference(ctx, before.root, found.Root, before.root, nil)
 	return &Review{Plan: Plan{Difference: difference}, Checkpoint: found.ID}, err
-}
-
-// difference compares two states, under the ignore rules of the newer one and of another.
-func (t *txn) difference(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Difference, error) {
-	difference := Difference{objects: t.batch}
-	selected := selection{blind: newBlindSpots(t.rules, hidden), ignored: t.ignored(ctx, to, other)}
-	err := selected.changes(ctx, t.batch, from, to, difference.add)
-	return difference, err
-}
-
-// checkReviewed refuses unless a plan is the one that was reviewed, if one was. It saves the present state
-// first, so that the next review shows it.
-func (t *txn) checkReviewed(ctx context.Context, digest string, plan *Plan) error {
-	if digest == "" || digest == cmp.Or(plan.Digest, noPlan) {
-		return nil
-	}
-	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
-		return err
-	}
-	return errs.Conflict.Errorf("the sandbox or the project has changed since that diff was shown, so nothing was written; read the new diff, and apply again")
-}
-
-// Capture takes a checkpoint of the changes that no call has reported, if there are any.
-func (w *Workspace) Capture(ctx context.Context) (Outcome, error) {
-	return w.Save(ctx, checkpoint.Automatic, unrecorded)
 }

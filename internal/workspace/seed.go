@@ -40,7 +40,7 @@ func (w *Workspace) Template(ctx context.Context, path string) (string, *Templat
 	if err != nil {
 		return "", nil, err
 	}
-	defer t.end()
+	defer t.release()
 	unsaved, err := t.rescan(ctx)
 	if err != nil {
 		return "", nil, err
@@ -98,7 +98,7 @@ func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 	switch {
 	case err != nil:
 		return err
-	case continues(head):
+	case describesWorkspace(head):
 		s.root = head.Root
 		return nil
 	case head != nil:
@@ -112,8 +112,8 @@ func (s *Seed) load(ctx context.Context, options SeedOptions) error {
 	if err := project.Recover(ctx, s.history.Store, options.Rules); err != nil {
 		return err
 	}
-	seen, err := project.view(ctx, s.batch, viewOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
-	s.root, s.template, s.warnings = seen.root, &Template{seen.donor, seen.hidden}, slices.Concat(seen.unsteady, seen.warnings)
+	scanned, err := project.scanInto(ctx, s.batch, projectScanOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
+	s.root, s.template, s.warnings = scanned.root, &Template{scanned.donor, scanned.hidden}, slices.Concat(scanned.tornNotices, scanned.warnings)
 	return err
 }
 
@@ -142,12 +142,12 @@ func (s *Seed) Notices() []string {
 	if len(paths) == 0 {
 		return s.warnings
 	}
-	return append(s.warnings, fmt.Sprintf("The sandbox lacks %s of the project that the server may not read: %s.", text.Count(len(paths), "path"), some(paths)))
+	return append(s.warnings, fmt.Sprintf("The sandbox lacks %s of the project that the server may not read: %s.", text.Count(len(paths), "path"), listPaths(paths)))
 }
 
 // FillFolder fills an empty workspace on this machine, and leaves an index of it in the guest's state folder.
 func (s *Seed) FillFolder(ctx context.Context, workspace, state string) error {
-	return s.beside(ctx, func(ctx context.Context) error {
+	return s.fillAndRecord(ctx, func(ctx context.Context) error {
 		options := folder.FillOptions{Root: s.root, Objects: s.batch, Progress: s.progress.of("copying the workspace")}
 		if s.template != nil {
 			options.Donor = &s.template.donor
@@ -174,7 +174,7 @@ func (s *Seed) FillFolder(ctx context.Context, workspace, state string) error {
 
 // Send fills an empty workspace through its guest.
 func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
-	return s.beside(ctx, func(ctx context.Context) error {
+	return s.fillAndRecord(ctx, func(ctx context.Context) error {
 		top, err := tree.Load(ctx, s.batch, s.root)
 		if err != nil {
 			return err
@@ -188,7 +188,8 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		var done int64
 		report := s.progress.of("copying the workspace")
 		all := rewrite{objects: s.batch, from: tree.Empty, to: s.root, keepTime: func(tree.Delta) bool {
-			if done++; report != nil {
+			done++
+			if report != nil {
 				report(done, total)
 			}
 			return true
@@ -221,8 +222,8 @@ func (s *Seed) copyCaches(ctx context.Context, to editor) error {
 	return to.Commit()
 }
 
-// beside runs fill while the first checkpoint waits for the disk.
-func (s *Seed) beside(ctx context.Context, fill func(context.Context) error) error {
+// fillAndRecord runs fill while the first checkpoint waits for the disk.
+func (s *Seed) fillAndRecord(ctx context.Context, fill func(context.Context) error) error {
 	if !s.first {
 		return fill(ctx)
 	}
@@ -246,8 +247,34 @@ func (s *Seed) beside(ctx context.Context, fill func(context.Context) error) err
 	return group.Wait()
 }
 
-// pathsShown is how many paths a sentence names.
-const pathsShown = 20
-
-// some lists the first few of paths.
-func some(paths []string) string { return text.Some(paths, pathsShown) }
+// Adopt starts the history of a workspace that has files but no checkpoint under its strategy. Its base is what it has in
+// common with the project, so that applying it can revert nothing.
+func (w *Workspace) Adopt(ctx context.Context) error {
+	if head, err := w.Store.Head(ctx, w.ID()); err != nil || describesWorkspace(head) {
+		return err
+	}
+	t, err := w.beginMaybeEmpty(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.release()
+	if describesWorkspace(&t.head) {
+		return nil
+	}
+	if err := t.scan(ctx, true); err != nil {
+		return err
+	}
+	base := tree.Empty
+	if w.inPlace {
+		base = t.present
+	} else if w.project != nil {
+		scanned, err := w.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, full: true})
+		if err != nil {
+			return err
+		}
+		if base, err = intersect(ctx, t.batch, t.present, scanned.root); err != nil {
+			return err
+		}
+	}
+	return t.append(ctx, checkpoint.Checkpoint{Reason: checkpoint.Initial, Root: t.present, Base: base, Summary: "the files as they were found"}, Cause{})
+}

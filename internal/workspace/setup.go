@@ -15,28 +15,28 @@ func (w *Workspace) TakeBackSetup(ctx context.Context, since string, revert bool
 	if err != nil {
 		return since, "", err
 	}
-	defer t.end()
+	defer t.release()
 	before := t.head
 	changes, err := t.compare(ctx, before.Root, t.present)
 	if err != nil || before.ID != since || !changes.any {
 		return since, "", err
 	}
-	if err := t.append(ctx, t.next(checkpoint.Automatic, comparison{}), Cause{Summary: "an unfinished set-up"}); err != nil {
+	if err := t.append(ctx, t.nextCheckpoint(checkpoint.Automatic, comparison{}), Cause{Summary: "an unfinished set-up"}); err != nil {
 		return since, "", err
 	}
 	if !revert || t.inPlace {
 		return t.head.ID, "", nil
 	}
 	saved = t.head.ID
-	err = t.secure(ctx, before.Root)
+	err = t.repairBeforeReplacing(ctx, before.Root)
 	if err == nil {
 		err = t.edit(ctx, before.Root, wire.EditFolderRequest{Journal: wire.Journal{Head: saved, From: t.present, To: before.Root}, Careful: true})
 	}
 	if err == nil {
-		_, err = t.look(ctx, false)
+		_, err = t.scanOnce(ctx, false)
 	}
 	if err == nil {
-		err = t.append(ctx, t.next(checkpoint.Automatic, comparison{}), Cause{Summary: "back to before the set-up"})
+		err = t.append(ctx, t.nextCheckpoint(checkpoint.Automatic, comparison{}), Cause{Summary: "back to before the set-up"})
 	}
 	if err != nil {
 		_ = t.scan(ctx, true) // It undoes the edit. If it cannot, the next scan does.

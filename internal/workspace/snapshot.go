@@ -60,9 +60,9 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 	if err != nil {
 		return checkpoint.Checkpoint{}, Outcome{}, err
 	}
-	defer t.end()
+	defer t.release()
 	changes, err := t.compare(ctx, t.head.Root, t.present)
-	next := t.next(checkpoint.Named, changes)
+	next := t.nextCheckpoint(checkpoint.Named, changes)
 	next.ID, next.Label = checkpoint.NewID(), request.Label
 	if request.Note != "" {
 		next.Conversation = []checkpoint.Message{{Role: RoleNote, Content: request.Note}}
@@ -72,8 +72,8 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 		err = t.attach(ctx, &artifact, request.Artifacts[i])
 		next.Artifacts = append(next.Artifacts, artifact)
 	}
-	if err == nil && t.custom != nil {
-		err = t.custom.Checkpoint(ctx, t.custom.Ref, next.ID)
+	if err == nil {
+		err = t.isolation.snapshot(ctx, next.ID)
 	}
 	if err == nil {
 		err = t.append(ctx, next, cause)

@@ -1,13 +1,12 @@
 package workspace
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
+	"path"
 	"slices"
+	"strings"
 
-	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 )
 
@@ -94,8 +93,8 @@ func intersect(ctx context.Context, store tree.Store, left, right tree.Hash) (tr
 	return store.PutTree(ctx, out)
 }
 
-// narrow returns two states without what they have in common, and without .git, but for the git folders named.
-func narrow(ctx context.Context, store tree.Store, from, to tree.Hash, gitDirs []string) (_, _ tree.Hash, err error) {
+// onlyDifferences returns two states without what they have in common, and without .git, but for the git folders named.
+func onlyDifferences(ctx context.Context, store tree.Store, from, to tree.Hash, gitDirs []string) (_, _ tree.Hash, err error) {
 	whole := [2]tree.Hash{from, to}
 	narrowed, err := differing(ctx, store, whole)
 	for i := 0; i < len(narrowed) && err == nil; i++ {
@@ -150,73 +149,42 @@ func differing(ctx context.Context, store tree.Store, pair [2]tree.Hash) (out [2
 	return out, errors.Join(errLeft, errRight)
 }
 
-// A stateEdit changes single files of a state. It keeps its first error.
-type stateEdit struct {
-	ctx   context.Context
-	store merge.Batch
-	root  tree.Hash
-	like  tree.Hash // has the folders that a new file needs
-	files map[string]tree.Entry
-	err   error
-}
+// maxLinks is how many links one path may pass, as in Linux.
+const maxLinks = 40
 
-func (t *txn) editState(ctx context.Context, root, like tree.Hash) *stateEdit {
-	return &stateEdit{ctx: ctx, store: t.batch, root: root, like: like, files: map[string]tree.Entry{}}
-}
-
-func (e *stateEdit) fail(err error) { e.err = cmp.Or(e.err, err) }
-
-func (e *stateEdit) entry(state tree.Hash, path string) tree.Entry {
-	found, err := tree.Lookup(e.ctx, e.store, state, path)
-	e.fail(err)
-	return found
-}
-
-// file returns the file or link that any state has at a path.
-func (e *stateEdit) file(state tree.Hash, path string) tree.Entry {
-	if found := e.entry(state, path); found.IsLeaf() {
-		return found
-	}
-	return tree.Entry{}
-}
-
-// set puts a file at a path, or with the zero entry removes one. It reports false, and changes nothing, if a
-// folder is in the way, or a file where the path has a folder.
-func (e *stateEdit) set(path string, file tree.Entry) bool {
-	if e.entry(e.root, path).Kind == tree.Dir {
-		return !file.Exists()
-	}
-	var missing []string
-	for dir, _ := tree.Split(path); dir != "" && file.Exists(); dir, _ = tree.Split(dir) {
-		if at := e.entry(e.root, dir); at.IsLeaf() {
-			return false
-		} else if !at.Exists() {
-			missing = append(missing, dir)
+// resolveLinks resolves the links in a path of a state that lies at the absolute path root. It reports false
+// if the path leaves the state, or loops.
+func resolveLinks(ctx context.Context, src tree.Source, state tree.Hash, root, file string) (string, bool, error) {
+	at, rest := "", strings.Split(file, "/")
+	for links := 0; len(rest) > 0; {
+		name := rest[0]
+		rest = rest[1:]
+		switch {
+		case name == "" || name == ".":
+			continue
+		case name == ".." && at == "":
+			return "", false, nil
+		case name == "..":
+			at, _ = tree.Split(at)
+			continue
 		}
-	}
-	for _, dir := range missing {
-		if like := e.entry(e.like, dir); like.Kind == tree.Dir {
-			e.files[dir] = tree.Entry{Kind: tree.Dir, Mode: like.Mode, MTime: like.MTime, Hash: tree.Empty}
+		e, err := tree.Lookup(ctx, src, state, tree.Join(at, name))
+		if err != nil {
+			return "", false, err
 		}
+		if e.Kind != tree.Link {
+			at = tree.Join(at, name)
+			continue
+		}
+		target := e.Target
+		links++
+		if links > maxLinks || path.IsAbs(target) && !tree.Within(target, root) {
+			return "", false, nil
+		}
+		if path.IsAbs(target) {
+			at, target = "", strings.TrimPrefix(target, root)
+		}
+		rest = append(strings.Split(target, "/"), rest...)
 	}
-	e.files[path] = file
-	return true
-}
-
-// merge carries the changes from one version of a file to another into a third.
-func (e *stateEdit) merge(from, to, target tree.Entry, onConflict merge.Resolution) tree.Entry {
-	merged, _, err := merge.Entries(e.ctx, e.store, from, to, target, onConflict)
-	e.fail(err)
-	return merged
-}
-
-func (e *stateEdit) done() (tree.Hash, error) {
-	builder := tree.NewBuilder(e.store, e.root)
-	for _, path := range slices.Sorted(maps.Keys(e.files)) {
-		e.fail(builder.Set(e.ctx, path, e.files[path]))
-	}
-	if e.err != nil {
-		return e.root, e.err
-	}
-	return builder.Finish(e.ctx)
+	return at, true, nil
 }

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,7 +38,7 @@ func (t *txn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta
 	for _, d := range deltas {
 		flagged := steers(d.Path)
 		if !flagged && d.New.Kind == tree.Link {
-			target, inside, err := follow(ctx, t.batch, state, t.projectPath(), d.Path)
+			target, inside, err := resolveLinks(ctx, t.batch, state, t.projectPath, d.Path)
 			if err != nil {
 				return nil, err
 			}
@@ -61,11 +60,12 @@ func (t *txn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.
 	}
 	var paths []string
 	for _, name := range slices.Concat(t.settings.Load().Steering, steeringNames[:], hooks) {
-		target, inside, err := follow(ctx, t.batch, state, t.projectPath(), name)
+		target, inside, err := resolveLinks(ctx, t.batch, state, t.projectPath, name)
 		if err != nil {
 			return nil, err
 		}
-		if paths = append(paths, strings.ToLower(name)); inside && target != "" {
+		paths = append(paths, strings.ToLower(name))
+		if inside && target != "" {
 			paths = append(paths, strings.ToLower(target))
 		}
 	}
@@ -83,12 +83,12 @@ func (t *txn) gitPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta
 				return nil, err
 			}
 			// Only one of the user's counts. Git is never run in a repository that the sandbox made.
-			if git.Exists() && t.hasRepository(dir) {
+			if git.Exists() && gitrepo.IsRepository(filepath.Join(t.projectPath, dir)) {
 				repositories = append(repositories, dir)
 			}
 		}
 	}
-	project, err := filepath.EvalSymlinks(t.projectPath())
+	project, err := filepath.EvalSymlinks(t.projectPath)
 	if err != nil {
 		return nil, err
 	}
@@ -106,16 +106,4 @@ func (t *txn) gitPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta
 	}
 	slices.Sort(paths)
 	return slices.Compact(paths), nil
-}
-
-func (w *Workspace) hasRepository(dir string) bool {
-	_, err := os.Lstat(filepath.Join(w.projectPath(), dir, ".git"))
-	return err == nil
-}
-
-func (w *Workspace) projectPath() string {
-	if w.project == nil {
-		return w.custom.Project
-	}
-	return w.project.path
 }

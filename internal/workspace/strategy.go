@@ -11,8 +11,8 @@ import (
 	"sandbox-mcp/internal/workspace/strategy"
 )
 
-// A Custom is a custom strategy's view. If it has a folder, that is the workspace. If not, the workspace
-// is a copy as usual, and the view is saved, restored and committed along with it.
+// A Custom is one sandbox's view in a custom strategy. If the view has a folder, that folder is the workspace.
+// If not, the workspace is a private copy as usual, and the view is saved, restored and committed along with it.
 type Custom struct {
 	strategy.Strategy
 	Ref     strategy.Ref
@@ -22,90 +22,181 @@ type Custom struct {
 // OwnsFolder reports whether there is a view, and its folder is the workspace.
 func (c *Custom) OwnsFolder() bool { return c != nil && c.Ref.Folder != "" }
 
-// addChanges adds those that the workspace's files do not show.
-func (c *Custom) addChanges(ctx context.Context, to *Difference) ([]tree.Change, error) {
-	if c == nil || c.OwnsFolder() {
-		return nil, nil
+// An isolation is all that depends on how a workspace is kept apart from the project, which the user chooses as the
+// strategy. No code outside this file asks which strategy is in use.
+type isolation interface {
+	// isProject reports whether the workspace is the project's own folder.
+	isProject() bool
+
+	// checkApply and checkPull refuse an operation that the strategy does not have.
+	checkApply(request ApplyRequest) error
+	checkPull() error
+
+	// otherChanges lists the unapplied changes that the workspace's files do not show.
+	otherChanges(ctx context.Context) ([]tree.Change, error)
+
+	// completePlan adjusts the plan of an apply before anyone sees it.
+	completePlan(ctx context.Context, request ApplyRequest, plan *Plan) error
+
+	// write carries out an approved plan. It returns the id of the apply's checkpoint, or "" if none was needed.
+	write(ctx context.Context, o *outgoing, request ApplyRequest, plan *Plan, cause Cause) (string, error)
+
+	// snapshot saves the strategy's own state under the id of a named checkpoint.
+	snapshot(ctx context.Context, id string) error
+
+	// restore takes the strategy's own state back to target, if it has saved that one. It reports whether it tried,
+	// because the workspace's files may have changed then.
+	restore(ctx context.Context, name string, target state) (bool, error)
+}
+
+func newIsolation(options Options) isolation {
+	usual := privateCopy{hasProject: options.Project != nil}
+	switch {
+	case options.Custom.OwnsFolder():
+		return customFolder{customResource{usual, options.Custom}}
+	case options.Custom != nil:
+		return customResource{usual, options.Custom}
+	case options.InPlace:
+		return projectItself{usual}
+	default:
+		return usual
 	}
-	diff, err := c.Diff(ctx, c.Ref)
-	for _, change := range diff.Entries {
-		to.Changed, to.deltas = append(to.Changed, change), append(to.deltas, tree.Delta{Path: change.Path})
+}
+
+// privateCopy is the strategy copy_on_write. The others are written as differences from it.
+type privateCopy struct{ hasProject bool }
+
+func (privateCopy) isProject() bool { return false }
+
+func (c privateCopy) checkApply(request ApplyRequest) error {
+	if !c.hasProject {
+		return errNoProject
 	}
+	if request.NoCommits && request.Branch != "" {
+		return errs.InvalidArgument.Errorf("a branch is made of commits, so it cannot go without them; leave out one of the two")
+	}
+	return nil
+}
+
+func (c privateCopy) checkPull() error {
+	if !c.hasProject {
+		return errNoProject
+	}
+	return nil
+}
+
+func (privateCopy) write(ctx context.Context, o *outgoing, request ApplyRequest, plan *Plan, cause Cause) (string, error) {
+	return o.writeToProject(ctx, request, plan, cause)
+}
+
+func (privateCopy) otherChanges(context.Context) ([]tree.Change, error)     { return nil, nil }
+func (privateCopy) completePlan(context.Context, ApplyRequest, *Plan) error { return nil }
+func (privateCopy) snapshot(context.Context, string) error                  { return nil }
+func (privateCopy) restore(context.Context, string, state) (bool, error)    { return false, nil }
+
+// projectItself is the strategy none: the sandbox works in the project's folder.
+type projectItself struct{ privateCopy }
+
+func (projectItself) isProject() bool                 { return true }
+func (p projectItself) checkApply(ApplyRequest) error { return p.refuse("apply") }
+func (p projectItself) checkPull() error              { return p.refuse("pull") }
+
+func (projectItself) refuse(operation string) error {
+	return errs.InvalidArgument.Errorf("there is nothing to %s: under this strategy the workspace is the project itself", operation)
+}
+
+// customResource is a custom strategy that covers something beside the files, such as a database.
+type customResource struct {
+	privateCopy
+	view *Custom
+}
+
+func (c customResource) otherChanges(ctx context.Context) ([]tree.Change, error) {
+	diff, err := c.view.Diff(ctx, c.view.Ref)
 	return diff.Entries, err
 }
 
-// addToPlan reports whether the view has anything to commit beside the files.
-func (c *Custom) addToPlan(ctx context.Context, plan *Plan) (bool, error) {
-	changes, err := c.addChanges(ctx, &plan.Difference)
+// completePlan adds the view's changes to an apply of everything.
+func (c customResource) completePlan(ctx context.Context, request ApplyRequest, plan *Plan) error {
+	if len(request.Paths) > 0 || request.Branch != "" {
+		return nil
+	}
+	changes, err := c.otherChanges(ctx)
 	if err != nil || len(changes) == 0 {
-		return false, err
-	}
-	encoded, err := json.Marshal(changes)
-	plan.Digest = tree.Sum(append(encoded, plan.Digest...)).String()
-	return true, err
-}
-
-// rewind has the strategy go back too, if it knows the state: the base, and what a snapshot saved.
-func (t *txn) rewind(ctx context.Context, name string, target state) (err error) {
-	switch {
-	case t.custom == nil:
-		return nil
-	case name == NameBase:
-		err = t.custom.Rollback(ctx, t.custom.Ref)
-	case target.named:
-		if err = t.custom.RestoreCheckpoint(ctx, t.custom.Ref, target.id); errors.Is(err, errs.NotFound) && t.custom.OwnsFolder() {
-			err = nil // The checkpoint holds the folder anyway.
-		}
-	default:
-		return nil
-	}
-	if err != nil {
 		return err
 	}
-	return t.scan(ctx, true)
+	plan.addOther(changes)
+	encoded, err := json.Marshal(changes)
+	plan.Digest, plan.commitsView = tree.Sum(append(encoded, plan.Digest...)).String(), true
+	return err
 }
 
-// commitFolder is apply where the workspace is a strategy's folder: the strategy does the writing.
-func (w *Workspace) commitFolder(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
-	if len(request.Paths) > 0 || request.Branch != "" {
-		return Applied{}, errs.InvalidArgument.Errorf("a custom strategy commits all of its changes in its own way; leave out paths and branch")
-	}
-	t, err := w.beginScanned(ctx)
-	if err != nil {
-		return Applied{}, err
-	}
-	defer t.end()
-	o, err := t.outgoing(ctx, nil, nil)
-	if err != nil {
-		return Applied{}, err
-	}
-	defer o.close()
-	plan, err := o.plan(ctx, request)
-	if err == nil {
-		err = t.checkReviewed(ctx, request.Reviewed, plan)
-	}
-	if err != nil {
-		return Applied{}, err
-	}
-	plan.Notes = nil // The strategy decides what stays behind.
-	applied := Applied{Plan: *plan}
-	if request.DryRun || plan.Digest == "" {
-		return applied, nil
-	}
-	if request.Approve != nil {
-		if err := request.Approve(ctx, plan); err != nil {
-			return Applied{}, err
+// write commits the view first, so that no file is written if the strategy refuses.
+func (c customResource) write(ctx context.Context, o *outgoing, request ApplyRequest, plan *Plan, cause Cause) (string, error) {
+	if plan.commitsView {
+		if err := c.view.Commit(ctx, c.view.Ref); err != nil {
+			return "", err
 		}
 	}
-	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
-		return Applied{}, err
+	return c.privateCopy.write(ctx, o, request, plan, cause)
+}
+
+func (c customResource) snapshot(ctx context.Context, id string) error {
+	return c.view.Checkpoint(ctx, c.view.Ref, id)
+}
+
+func (c customResource) restore(ctx context.Context, name string, target state) (bool, error) {
+	switch {
+	case name == NameBase:
+		return true, c.view.Rollback(ctx, c.view.Ref)
+	case target.named:
+		return true, c.view.RestoreCheckpoint(ctx, c.view.Ref, target.id)
+	default:
+		return false, nil
+	}
+}
+
+// customFolder is a custom strategy whose folder is the workspace. The strategy, and not this package, writes to the project.
+type customFolder struct{ customResource }
+
+func (customFolder) checkApply(request ApplyRequest) error {
+	if len(request.Paths) > 0 || request.Branch != "" {
+		return errs.InvalidArgument.Errorf("a custom strategy commits all of its changes in its own way; leave out paths and branch")
+	}
+	return nil
+}
+
+func (customFolder) checkPull() error {
+	return errs.InvalidArgument.Errorf("a custom strategy keeps this workspace, and has no pull; make a new sandbox to start from the project")
+}
+
+func (customFolder) otherChanges(context.Context) ([]tree.Change, error) { return nil, nil }
+
+func (customFolder) completePlan(_ context.Context, _ ApplyRequest, plan *Plan) error {
+	plan.Notes = nil // The strategy decides what stays behind.
+	return nil
+}
+
+func (c customFolder) write(ctx context.Context, o *outgoing, _ ApplyRequest, plan *Plan, cause Cause) (string, error) {
+	if !plan.writes {
+		return "", nil
+	}
+	if _, err := o.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
+		return "", err
 	}
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if err := t.custom.Commit(ctx, t.custom.Ref); err != nil {
-		return Applied{}, err
+	if err := c.view.Commit(ctx, c.view.Ref); err != nil {
+		return "", err
 	}
-	err = t.append(ctx, checkpoint.Checkpoint{Reason: checkpoint.Apply, Root: t.present, Base: plan.base, Minor: true}, cause)
-	applied.Checkpoint = t.head.ID
-	return applied, err
+	err := o.append(ctx, checkpoint.Checkpoint{Reason: checkpoint.Apply, Root: o.present, Base: plan.base, Minor: true}, cause)
+	return o.head.ID, err
+}
+
+func (c customFolder) restore(ctx context.Context, name string, target state) (bool, error) {
+	tried, err := c.customResource.restore(ctx, name, target)
+	if name != NameBase && errors.Is(err, errs.NotFound) {
+		err = nil // The checkpoint holds the folder's files anyway.
+	}
+	return tried, err
 }

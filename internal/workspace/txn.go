@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 const (
@@ -34,15 +35,15 @@ type txn struct {
 	batch  checkpoint.Batch
 	head   checkpoint.Checkpoint
 
-	present   tree.Hash // as of the last scan; all of it is in the batch or the store
-	scanned   wire.ScanResult
-	sawHidden bool     // only a full scan lists the hidden paths
-	unseen    []string // paths that a state had, and that scans now leave out
-	changing  []string // files of present that may be torn, since they never held still
+	present       tree.Hash // as of the last scan; all of it is in the batch or the store
+	scanned       wire.ScanResult
+	scannedFully  bool     // only a full scan lists the hidden paths
+	newlyExcluded []string // paths that a state had, and that scans now leave out
+	changing      []string // files of present that may be torn, since they never held still
 }
 
-// lease waits for the history. An empty history has a head with no id and no files.
-func (w *Workspace) lease(ctx context.Context) (*txn, error) {
+// beginMaybeEmpty waits for the history. An empty history has a head with no id and no files.
+func (w *Workspace) beginMaybeEmpty(ctx context.Context) (*txn, error) {
 	writer, err := w.Store.AwaitWriter(ctx, w.ID())
 	if err != nil {
 		return nil, err
@@ -54,7 +55,7 @@ func (w *Workspace) lease(ctx context.Context) (*txn, error) {
 	}
 	head, err := w.Store.Head(ctx, w.ID())
 	if err != nil {
-		t.end()
+		t.release()
 		return nil, err
 	}
 	if head != nil {
@@ -65,9 +66,9 @@ func (w *Workspace) lease(ctx context.Context) (*txn, error) {
 }
 
 func (w *Workspace) begin(ctx context.Context) (*txn, error) {
-	t, err := w.lease(ctx)
+	t, err := w.beginMaybeEmpty(ctx)
 	if err == nil && t.head.ID == "" {
-		t.end()
+		t.release()
 		return nil, errs.NotFound.Errorf("the sandbox %q was removed meanwhile; call again, or create it", w.Name)
 	}
 	return t, err
@@ -79,27 +80,27 @@ func (w *Workspace) beginScanned(ctx context.Context) (*txn, error) {
 		return nil, err
 	}
 	if err := t.scan(ctx, true); err != nil {
-		t.end()
+		t.release()
 		return nil, err
 	}
 	return t, nil
 }
 
-func (t *txn) end() {
+func (t *txn) release() {
 	_ = t.batch.Close() // What it drops is garbage.
 	t.writer.Release()
 }
 
-// interrupted reports whether the workspace needs recovery before its files count.
-func interrupted(scanned *wire.Scanned, head *checkpoint.Checkpoint) bool {
+// needsRecovery reports whether the workspace needs recovery before its files count.
+func needsRecovery(scanned *wire.Scanned, head *checkpoint.Checkpoint) bool {
 	return scanned.Doubt != nil || scanned.Journal != nil && scanned.Journal.Head == head.ID
 }
 
 // scan brings present up to date, after recovering from a power cut, or undoing an edit that was never recorded.
 func (t *txn) scan(ctx context.Context, full bool) error {
-	pending, err := t.look(ctx, full)
+	pending, err := t.scanOnce(ctx, full)
 	if err == nil && t.scanned.Doubt != nil {
-		pending, err = t.resolveDoubt(ctx)
+		pending, err = t.recoverFromPowerCut(ctx)
 	}
 	if err != nil || !pending {
 		return err
@@ -120,7 +121,7 @@ func (t *txn) scan(ctx context.Context, full bool) error {
 	if err := t.edit(ctx, target, wire.EditFolderRequest{Careful: true}); err != nil {
 		return err
 	}
-	_, err = t.look(ctx, full)
+	_, err = t.scanOnce(ctx, full)
 	return err
 }
 
@@ -132,18 +133,18 @@ func (t *txn) rescan(ctx context.Context) (comparison, error) {
 	return t.compare(ctx, t.head.Root, t.present)
 }
 
-// look scans, and reports whether the workspace needs recovery.
-func (t *txn) look(ctx context.Context, full bool) (bool, error) {
+// scanOnce scans, and reports whether the workspace needs recovery.
+func (t *txn) scanOnce(ctx context.Context, full bool) (bool, error) {
 	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full})
 	if err != nil {
-		return false, withWayOut(err, t.head.ID)
+		return false, withLimitRemedy(err, t.head.ID)
 	}
 	defer scanned.Close()
-	return interrupted(scanned, &t.head), t.take(ctx, scanned, full)
+	return needsRecovery(scanned, &t.head), t.storeScan(ctx, scanned, full)
 }
 
-// withWayOut adds to a scan's error about a limit what an agent can do, since the configuration is not its to change.
-func withWayOut(err error, head string) error {
+// withLimitRemedy adds to a scan's error about a limit what an agent can do, since the configuration is not its to change.
+func withLimitRemedy(err error, head string) error {
 	if errs.ClassOf(err) != errs.LimitExceeded || head == "" {
 		return err
 	}
@@ -151,7 +152,7 @@ func withWayOut(err error, head string) error {
 		"workspace's root), and diff and apply work again; or restore %s, the last checkpoint from before", err, head)
 }
 
-func (t *txn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
+func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
 	before, hidden := t.present, t.scanned.Hidden
 	for try := 1; ; try++ {
 		t.present, t.changing, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules)
@@ -164,66 +165,19 @@ func (t *txn) take(ctx context.Context, scanned *wire.Scanned, full bool) (err e
 		// What was fetched is a mix of two moments.
 		scanned, err = wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full, Changing: t.changing[:min(len(t.changing), maxChanging)]})
 		if err != nil {
-			return withWayOut(err, t.head.ID)
+			return withLimitRemedy(err, t.head.ID)
 		}
 		defer scanned.Close()
 	}
-	t.scanned, t.sawHidden = scanned.ScanResult, t.sawHidden || full
+	t.scanned, t.scannedFully = scanned.ScanResult, t.scannedFully || full
 	if !full {
 		t.scanned.Hidden = hidden
 	}
-	return t.noteUnseen(ctx, before)
+	return t.noteNewlyExcluded(ctx, before)
 }
 
-// save records the present state if it differs from the head in more than times.
-func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
-	changes, err := t.compare(ctx, t.head.Root, t.present)
-	if err == nil && changes.folderGone && !t.sawHidden {
-		t.present = t.head.Root // It may have become a cache, which the step from the head would show.
-		changes, err = t.rescan(ctx)
-	}
-	if err != nil {
-		return Outcome{}, err
-	}
-	if !changes.any {
-		t.level.Store(&headAndState{t.head.ID, t.scanned.Root})
-		return Outcome{Head: t.head.ID}, nil
-	}
-	next := t.next(reason, changes)
-	if reason == checkpoint.Setup {
-		next.Label = string(reason)
-	}
-	if err := t.append(ctx, next, cause); err != nil {
-		return Outcome{}, err
-	}
-	return t.outcome(changes), nil
-}
-
-// outcome describes the head, which holds the present state.
-func (t *txn) outcome(changes comparison) Outcome {
-	outcome := changes.outcome(t.head.ID)
-	if len(t.changing) > 0 {
-		outcome.Notices = []string{fmt.Sprintf("These files kept changing while they were saved, so the checkpoint may hold them torn: %s.", some(t.changing))}
-	}
-	return outcome
-}
-
-// saveWithTimes records the present state if it differs from the head in more than git's own times. Either way it is stored.
-func (t *txn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
-	if t.present == t.head.Root {
-		return nil
-	}
-	if !changes.any && !changes.times {
-		return t.batch.Commit(ctx)
-	}
-	return t.append(ctx, t.next(checkpoint.Automatic, changes), cause)
-}
-
-// unrecorded is the cause of changes that no call reported, such as those of a background process.
-var unrecorded = Cause{Summary: "changes since the last call", Action: Watches}
-
-// next returns a checkpoint of the present state that is otherwise like the head.
-func (t *txn) next(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
+// nextCheckpoint returns a checkpoint of the present state that is otherwise like the head.
+func (t *txn) nextCheckpoint(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
 	return checkpoint.Checkpoint{Reason: reason, Root: t.present, Base: t.head.Base, AutoPullPaused: t.head.AutoPullPaused, Minor: !changes.major}
 }
 
@@ -247,7 +201,7 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 		c.Conversation = append(c.Conversation, checkpoint.Message{Role: RoleCall, Content: text.Head(cause.Call, maxCall)})
 	}
 	var err error
-	if c.Base, err = t.withoutUnseen(ctx, c.Base, c.Root); err != nil {
+	if c.Base, err = t.withoutExcluded(ctx, c.Base, c.Root); err != nil {
 		return err
 	}
 	if err := t.Store.Append(ctx, c, t.head.ID, t.writer, t.batch); err != nil {
@@ -265,3 +219,6 @@ func (t *txn) ignored(ctx context.Context, roots ...tree.Hash) ignore.Sides {
 	}
 	return sides
 }
+
+// trees returns a writer for many small reads and edits of the transaction's states.
+func (t *txn) trees(ctx context.Context) *treeedit.Writer { return treeedit.NewWriter(ctx, t.batch) }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/record"
@@ -33,14 +34,14 @@ func (p *Project) deliveries() record.Table[delivery] {
 // Unapplied returns the work that removing the sandbox would lose. With no session it looks at the
 // newest checkpoint.
 func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
-	if w.inPlace && w.custom == nil {
+	if w.isolation.isProject() {
 		return Work{}, nil
 	}
-	t, err := w.lease(ctx)
+	t, err := w.beginMaybeEmpty(ctx)
 	if err != nil {
 		return Work{}, err
 	}
-	defer t.end()
+	defer t.release()
 	if w.session != nil {
 		if err := t.scan(ctx, true); err != nil {
 			return Work{}, err
@@ -64,7 +65,7 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 			return work, err
 		}
 	}
-	others, err := w.custom.addChanges(ctx, &Difference{})
+	others, err := w.isolation.otherChanges(ctx)
 	work.Changed = append(work.Changed, others...)
 	return work, err
 }
@@ -75,21 +76,21 @@ func (t *txn) unappliedBesideProject(ctx context.Context) (Work, error) {
 		return Work{}, err
 	}
 	defer unlock()
-	seen, err := t.viewProject(ctx, true)
+	project, err := t.scanProject(ctx, true)
 	if err != nil {
 		return Work{}, err
 	}
-	return t.unapplied(ctx, &seen)
+	return t.unapplied(ctx, &project)
 }
 
 // unapplied leaves out the files whose content is safe in a commit or on a branch of the project. Seen may be nil.
-func (t *txn) unapplied(ctx context.Context, seen *view) (Work, error) {
-	o, err := t.outgoing(ctx, seen, nil)
+func (t *txn) unapplied(ctx context.Context, project *projectScan) (Work, error) {
+	o, err := t.outgoing(ctx, project, nil)
 	if err != nil {
 		return Work{}, err
 	}
 	defer o.close()
-	work := Work{Git: len(o.git.Left(nil)) > 0}
+	work := Work{Git: len(o.git.Unapplied(nil)) > 0}
 	work.Changed, err = o.notInProject(ctx)
 	if !work.Git {
 		uncommitted := o.git.Uncommitted(o.start)
@@ -100,5 +101,24 @@ func (t *txn) unapplied(ctx context.Context, seen *view) (Work, error) {
 	if len(work.Changed) == 0 {
 		work.Changed = nil
 	}
-	return work, cmp.Or(o.git.Err(), err)
+	return work, cmp.Or(o.git.Err, err)
+}
+
+// listDirtyWorktrees prints the worktrees outside the workspace in which git finds changes, or fails.
+const listDirtyWorktrees = `top=$(pwd -P)
+git worktree list --porcelain | sed -n 's/^worktree //p' | while IFS= read -r dir; do
+	case "$dir/" in "$top"/*) continue ;; esac
+	[ -e "$dir/.git" ] && [ -w "$dir" ] || continue
+	changes=$(git --no-optional-locks -C "$dir" status --porcelain --untracked-files=normal) && [ -z "$changes" ] || printf '%s\n' "$dir"
+done`
+
+// dirtyWorktrees lists git's worktrees that have uncommitted work in the sandbox's home or /tmp, which no
+// checkpoint holds. It runs a command only if the repository has a linked worktree.
+func (t *txn) dirtyWorktrees(ctx context.Context) ([]string, error) {
+	linked, err := tree.Lookup(ctx, t.batch, t.present, ".git/worktrees")
+	if err != nil || linked.Kind != tree.Dir {
+		return nil, err
+	}
+	out, err := t.guestGit().Run(ctx, listDirtyWorktrees)
+	return strings.FieldsFunc(out, func(r rune) bool { return r == '\n' }), err
 }

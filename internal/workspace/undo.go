@@ -44,9 +44,9 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 		return Undone{}, err
 	}
 	var last *journalEntry
-	for _, apply := range slices.Backward(all.standing()) {
+	for _, apply := range slices.Backward(all.notUndone()) {
 		// An apply that wrote nothing only moved a base, or made a branch that is gone.
-		if apply.Moves = apply.Moves.Standing(ctx, p.path); len(apply.Moves) > 0 || apply.wroteFiles(ctx, batch) {
+		if apply.Moves = apply.Moves.WithoutDeleted(ctx, p.path); len(apply.Moves) > 0 || apply.wroteFiles(ctx, batch) {
 			last = &apply
 			break
 		}
@@ -65,33 +65,33 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 		}
 		return Undone{}, err
 	}
-	seen, err := p.view(ctx, batch, viewOptions{rules: rules, full: true})
+	project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, full: true})
 	if err != nil {
 		return Undone{}, err
 	}
-	target, err := revert(ctx, batch, last.From, last.To, seen.root)
+	target, err := revert(ctx, batch, last.From, last.To, project.root)
 	if err != nil {
 		return Undone{}, err
 	}
-	if err := unchangedSince(ctx, batch, *last, seen.root, target); err != nil {
+	if err := unchangedSince(ctx, batch, *last, project.root, target); err != nil {
 		return Undone{}, err
 	}
-	files, _, err := writes(ctx, batch, seen.root, target)
+	files, _, err := writes(ctx, batch, project.root, target)
 	if err != nil {
 		return Undone{}, err
 	}
 	undone := Undone{Sandbox: last.Sandbox, Changed: files.Changed, Moves: back}
 	first, err := store.Get(ctx, last.Lineage.First)
 	if err == nil && first == nil && len(files.Changed) > 0 {
-		undone.Patch, err = p.savePatch(ctx, batch, last.Number, target, seen.root)
+		undone.Patch, err = p.savePatch(ctx, batch, last.Number, target, project.root)
 	}
 	if err != nil {
 		return Undone{}, err
 	}
-	return undone, p.transact(ctx, transaction{
+	return undone, p.writeJournaled(ctx, projectWrite{
 		store: store, batch: batch, rules: rules,
 		entry: journalEntry{
-			Lineage: last.Lineage, Undo: true, Undoes: last.Number, From: seen.root, To: target, OldBase: tree.Empty, NewBase: tree.Empty, Moves: back,
+			Lineage: last.Lineage, Undo: true, Undoes: last.Number, From: project.root, To: target, OldBase: tree.Empty, NewBase: tree.Empty, Moves: back,
 		},
 		record: func(ctx context.Context, entry journalEntry) error {
 			return p.log().Put(ctx, projectTenant, p.logID(entry.Number), entry)

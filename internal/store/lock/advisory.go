@@ -74,8 +74,8 @@ func (s *advisory) take(key int64, mode record.LockMode) (bool, error) {
 	return ok, err
 }
 
-// mend connects if need be, and takes back what was lost.
-func (s *advisory) mend() error {
+// reconnect connects if need be, and takes back what was lost.
+func (s *advisory) reconnect() error {
 	if s.conn == nil {
 		if s.dialErr == nil || !time.Now().Before(s.redialAt) {
 			began := time.Now()
@@ -99,7 +99,7 @@ func (s *advisory) try(key int64, mode record.LockMode) (ok bool, err error) {
 	defer s.mu.Unlock()
 	// The first attempt may only discover that the connection died while it was idle.
 	for range 2 {
-		if err = s.mend(); err != nil {
+		if err = s.reconnect(); err != nil {
 			continue
 		}
 		if ok, err = s.take(key, mode); err == nil {
@@ -132,7 +132,7 @@ func (s *advisory) watch(ctx context.Context) {
 			_, _ = s.ask("SELECT true")
 		}
 		if len(s.lost) > 0 {
-			_ = s.mend() // The next tick tries again.
+			_ = s.reconnect() // The next tick tries again.
 		}
 		s.mu.Unlock()
 	}

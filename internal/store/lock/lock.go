@@ -19,7 +19,7 @@ const (
 	minPause = 250 * time.Microsecond
 	maxPause = 25 * time.Millisecond
 	// After patience a waiter ignores the queue, whose head may be a process that was suspended.
-	patience = time.Second
+	queueTimeout = time.Second
 )
 
 // A session holds locks against other sessions. It is never asked for a key that it holds.
@@ -38,8 +38,8 @@ type Table struct {
 	held   map[int64]*holding
 	closed bool
 
-	linesMu sync.Mutex
-	lines   map[string]*line
+	queuesMu sync.Mutex
+	queues   map[string]*waitQueue
 }
 
 type holding struct {
@@ -47,14 +47,14 @@ type holding struct {
 	holders int
 }
 
-// A line is the goroutines that wait for one name. Only the one whose turn it is polls.
-type line struct {
+// A waitQueue is the goroutines that wait for one name. Only the one whose turn it is polls.
+type waitQueue struct {
 	turn, wake chan struct{}
 	waiters    int
 }
 
 func newTable(scope string, s session) *Table {
-	return &Table{scope: scope, session: s, held: map[int64]*holding{}, lines: map[string]*line{}}
+	return &Table{scope: scope, session: s, held: map[int64]*holding{}, queues: map[string]*waitQueue{}}
 }
 
 // Key returns the number that stands for a name. It has 62 bits, so it is also a valid file offset.
@@ -91,7 +91,8 @@ func (t *Table) Try(name string, mode record.LockMode) (unlock func(), err error
 func (t *Table) release(key int64, h *holding) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if h.holders--; h.holders == 0 && !t.closed {
+	h.holders--
+	if h.holders == 0 && !t.closed {
 		delete(t.held, key)
 		t.session.release(key, h.mode)
 	}
@@ -147,7 +148,7 @@ func (t *Table) Await(ctx context.Context, name string, try func() (bool, error)
 		if dequeue == nil {
 			dequeue, err = t.Try("queue/"+name, record.Exclusive)
 		}
-		if err != nil || dequeue == nil && time.Since(start) < patience {
+		if err != nil || dequeue == nil && time.Since(start) < queueTimeout {
 			return false, err
 		}
 		return try()
@@ -156,9 +157,9 @@ func (t *Table) Await(ctx context.Context, name string, try func() (bool, error)
 
 // Wake makes this process's waiter for a name try at once.
 func (t *Table) Wake(name string) {
-	t.linesMu.Lock()
-	defer t.linesMu.Unlock()
-	if l := t.lines[name]; l != nil {
+	t.queuesMu.Lock()
+	defer t.queuesMu.Unlock()
+	if l := t.queues[name]; l != nil {
 		select {
 		case l.wake <- struct{}{}:
 		default:
@@ -166,23 +167,24 @@ func (t *Table) Wake(name string) {
 	}
 }
 
-func (t *Table) join(name string) *line {
-	t.linesMu.Lock()
-	defer t.linesMu.Unlock()
-	l := t.lines[name]
+func (t *Table) join(name string) *waitQueue {
+	t.queuesMu.Lock()
+	defer t.queuesMu.Unlock()
+	l := t.queues[name]
 	if l == nil {
-		l = &line{turn: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
-		t.lines[name] = l
+		l = &waitQueue{turn: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
+		t.queues[name] = l
 	}
 	l.waiters++
 	return l
 }
 
-func (t *Table) leave(name string, l *line) {
-	t.linesMu.Lock()
-	defer t.linesMu.Unlock()
-	if l.waiters--; l.waiters == 0 {
-		delete(t.lines, name)
+func (t *Table) leave(name string, l *waitQueue) {
+	t.queuesMu.Lock()
+	defer t.queuesMu.Unlock()
+	l.waiters--
+	if l.waiters == 0 {
+		delete(t.queues, name)
 	}
 }
 

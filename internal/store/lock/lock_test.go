@@ -44,7 +44,7 @@ func TestABusyProcessDoesNotStarveAnother(t *testing.T) {
 		require.Equal(t, []int{1, 0}, []int{<-order, <-order})
 		synctest.Wait()
 		require.Empty(t, tables[0].held)
-		require.Empty(t, tables[0].lines)
+		require.Empty(t, tables[0].queues)
 	})
 }
 
@@ -75,7 +75,7 @@ func TestASuspendedWaiterIsPassedOver(t *testing.T) {
 		require.NoError(t, err)
 		_, err = tables[1].Lock(t.Context(), "name", record.Exclusive)
 		require.NoError(t, err)
-		require.Less(t, time.Since(start), 2*patience)
+		require.Less(t, time.Since(start), 2*queueTimeout)
 		held, err := tables[0].Held("name")
 		require.NoError(t, err)
 		require.True(t, held)

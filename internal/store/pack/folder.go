@@ -15,8 +15,8 @@ import (
 
 // Packs leave a twentieth of the disk free, or maxLastRoom if that is less.
 const (
-	lastRoomShare = 20
-	maxLastRoom   = 64 << 20
+	minFreeShare = 20
+	maxMinFree   = 64 << 20
 )
 
 // Folder is a [Bucket] of files. It is the path of a folder, which the first pack creates.
@@ -97,7 +97,7 @@ func (d *fileDraft) WriteAt(p []byte, offset int64) (int, error) {
 	var disk unix.Statfs_t
 	if unix.Fstatfs(int(d.Fd()), &disk) == nil && disk.Blocks > 0 {
 		unit := uint64(disk.Bsize)
-		if disk.Bavail*unit < uint64(len(p))+min(disk.Blocks*unit/lastRoomShare, maxLastRoom) {
+		if disk.Bavail*unit < uint64(len(p))+min(disk.Blocks*unit/minFreeShare, maxMinFree) {
 			return 0, &fs.PathError{Op: "write", Path: d.Name(), Err: unix.ENOSPC}
 		}
 	}

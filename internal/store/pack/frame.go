@@ -107,7 +107,8 @@ func (r *Reader) next() (content []byte, err error) {
 			return nil, errs.Corrupt.Errorf("it has the wrong size")
 		}
 		r.sum.Write(content)
-		if r.left -= int64(len(content)); r.left > 0 {
+		r.left -= int64(len(content))
+		if r.left > 0 {
 			return content, nil
 		}
 	}

@@ -21,20 +21,20 @@ import (
 const (
 	s3Attempts    = 3
 	s3DialTimeout = 5 * time.Second
-	s3Silence     = 30 * time.Second
+	s3IdleTimeout = 30 * time.Second
 	s3PartSize    = 16 << 20
 	s3Form        = "s3://BUCKET[/PREFIX]?endpoint=URL&region=NAME"
 )
 
 // S3 is a [Bucket] in an S3 service. A draft is a nameless local file until it is sealed.
 type S3 struct {
-	client    minio.Core
-	transport *http.Transport
-	bucket    string
-	prefix    string
-	region    string
-	scratch   string
-	silence   time.Duration // after which a connection is given up
+	client      minio.Core
+	transport   *http.Transport
+	bucket      string
+	prefix      string
+	region      string
+	scratch     string
+	idleTimeout time.Duration // after which a connection is given up
 }
 
 // OpenS3 returns the packs beneath folder at an s3:// address, without connecting. Drafts are kept in
@@ -48,7 +48,7 @@ func OpenS3(address, folder, scratch string) (*S3, error) {
 	if id == "" || secret == "" {
 		return nil, errs.Unavailable.Errorf("there are no keys for the bucket %s; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", u.Host)
 	}
-	s := &S3{bucket: u.Host, prefix: strings.TrimPrefix(path.Join(u.Path, folder), "/") + "/", scratch: scratch, silence: s3Silence}
+	s := &S3{bucket: u.Host, prefix: strings.TrimPrefix(path.Join(u.Path, folder), "/") + "/", scratch: scratch, idleTimeout: s3IdleTimeout}
 	s.region = cmp.Or(u.Query().Get("region"), os.Getenv("AWS_REGION"))
 	secure := endpoint.Scheme == "https"
 	if s.transport, err = minio.DefaultTransport(secure); err != nil {
@@ -70,23 +70,23 @@ func (s *S3) dial(ctx context.Context, network, address string) (net.Conn, error
 	if err != nil {
 		return nil, err
 	}
-	return watchedConn{conn, s.silence}, nil
+	return watchedConn{conn, s.idleTimeout}, nil
 }
 
 // A watchedConn bounds each silence and not the whole, since a pack may be of any size. Either direction
 // extends both, because the transport waits for the answer all through an upload.
 type watchedConn struct {
 	net.Conn
-	silence time.Duration
+	idleTimeout time.Duration
 }
 
 func (c watchedConn) Read(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(c.silence)) // A closed connection shows in the read.
+	_ = c.SetDeadline(time.Now().Add(c.idleTimeout)) // A closed connection shows in the read.
 	return c.Conn.Read(p)
 }
 
 func (c watchedConn) Write(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(c.silence)) // As above.
+	_ = c.SetDeadline(time.Now().Add(c.idleTimeout)) // As above.
 	return c.Conn.Write(p)
 }
 

@@ -28,7 +28,7 @@ func TestABucketThatFallsSilentInATransferIsUnavailable(t *testing.T) {
 	bucket, err := OpenS3("s3://bucket?region=here&endpoint="+server.URL, "packs", t.TempDir())
 	require.NoError(t, err)
 	defer bucket.Close()
-	bucket.silence = 100 * time.Millisecond
+	bucket.idleTimeout = 100 * time.Millisecond
 
 	body, err := bucket.Open(t.Context(), "pack", 0, 100)
 	if err == nil {

@@ -138,7 +138,8 @@ func (t Table[T]) decodeRows(rows []Row, err error) ([]T, error) {
 	values := make([]T, 0, len(rows))
 	for _, row := range rows {
 		value, errRow := t.decode(row.ID, row.Value)
-		if err = errors.Join(err, errRow); value != nil {
+		err = errors.Join(err, errRow)
+		if value != nil {
 			values = append(values, *value)
 		}
 	}

@@ -16,8 +16,8 @@ import (
 // the commit and never synced: it can be behind, but is ahead only if commits were lost.
 const markSuffix = "-mark"
 
-// count adds one to the count, within the open transaction.
-func (db *SQLite) count(ctx context.Context) (commits int32, _ error) {
+// countCommit adds one to the count, within the open transaction.
+func (db *SQLite) countCommit(ctx context.Context) (commits int32, _ error) {
 	if err := db.conn.QueryRowContext(ctx, "PRAGMA user_version").Scan(&commits); err != nil {
 		return 0, db.classify(err)
 	}
@@ -25,13 +25,13 @@ func (db *SQLite) count(ctx context.Context) (commits int32, _ error) {
 	return commits, db.pragma(ctx, fmt.Sprint("user_version=", commits))
 }
 
-// mark may fail, which only leaves the file behind.
-func (db *SQLite) mark(commits int32) {
-	if db.marks == nil {
-		db.marks, _ = os.OpenFile(db.path+markSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
+// writeMark may fail, which only leaves the file behind.
+func (db *SQLite) writeMark(commits int32) {
+	if db.markFile == nil {
+		db.markFile, _ = os.OpenFile(db.path+markSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
 	}
-	if db.marks != nil {
-		_, _ = db.marks.WriteAt(binary.BigEndian.AppendUint32(nil, uint32(commits)), 0)
+	if db.markFile != nil {
+		_, _ = db.markFile.WriteAt(binary.BigEndian.AppendUint32(nil, uint32(commits)), 0)
 	}
 }
 

@@ -56,7 +56,7 @@ func OpenPostgres(address string) (*Postgres, error) {
 	pool.SetMaxIdleConns(postgresConns)
 	pool.SetConnMaxIdleTime(idleConnLifetime)
 	host := net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port)))
-	return &Postgres{remote: remote{on: pool, host: host, patience: statementTimeout}, pool: pool, config: config}, nil
+	return &Postgres{remote: remote{on: pool, host: host, timeout: statementTimeout}, pool: pool, config: config}, nil
 }
 
 // Connect opens a connection outside the pool.
@@ -68,15 +68,17 @@ func (db *Postgres) transact(ctx context.Context, options *sql.TxOptions, do fun
 	// Its beginning and its end are statements too, but share one context with all between them.
 	life, cancel := context.WithCancel(ctx)
 	defer cancel()
-	limit := time.AfterFunc(db.patience, cancel)
+	limit := time.AfterFunc(db.timeout, cancel)
 	defer limit.Stop()
 	tx, err := db.pool.BeginTx(life, options)
-	if limit.Stop(); err != nil {
+	limit.Stop()
+	if err != nil {
 		return db.classify(ctx, err)
 	}
 	defer tx.Rollback() //nolint:errcheck // A connection that cannot roll back is dropped.
-	err = do(remote{on: tx, host: db.host, patience: db.patience})
-	if limit.Reset(db.patience); err != nil {
+	err = do(remote{on: tx, host: db.host, timeout: db.timeout})
+	limit.Reset(db.timeout)
+	if err != nil {
 		return err
 	}
 	if err := tx.Commit(); err != nil {
@@ -140,8 +142,8 @@ type remote struct {
 		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 		ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	}
-	host     string
-	patience time.Duration // with one statement
+	host    string
+	timeout time.Duration // with one statement
 }
 
 func (r remote) classify(ctx context.Context, err error) error {
@@ -161,14 +163,14 @@ func (r remote) classify(ctx context.Context, err error) error {
 }
 
 func (r remote) Query(ctx context.Context, query string, args ...any) Result {
-	bounded, cancel := context.WithTimeout(ctx, r.patience)
+	bounded, cancel := context.WithTimeout(ctx, r.timeout)
 	classify := func(err error) error { return r.classify(ctx, err) }
 	rows, err := r.on.QueryContext(bounded, numbered(query), bind(args)...) //nolint:rowserrcheck // Result checks it.
 	return Result{rows: rows, err: classify(err), classify: classify, done: cancel}
 }
 
 func (r remote) Exec(ctx context.Context, query string, args ...any) error {
-	bounded, cancel := context.WithTimeout(ctx, r.patience)
+	bounded, cancel := context.WithTimeout(ctx, r.timeout)
 	defer cancel()
 	_, err := r.on.ExecContext(bounded, numbered(query), bind(args)...)
 	return r.classify(ctx, err)

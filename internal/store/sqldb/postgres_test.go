@@ -21,7 +21,7 @@ func TestADatabaseThatFallsSilentEndsATransaction(t *testing.T) {
 			_, err = db.Now(t.Context())
 			require.NoError(t, err)
 			silence := func() {
-				db.patience = 100 * time.Millisecond
+				db.timeout = 100 * time.Millisecond
 				link.TripAfter(0, func() { <-t.Context().Done() })
 			}
 			if step == "begin" {

@@ -21,7 +21,7 @@ const (
 	sqliteReaders = 8
 	// The writer waits in short steps, so that it notices a context that ended.
 	writerBusyStep = 100 * time.Millisecond
-	busyLimit      = time.Minute
+	busyTimeout    = time.Minute
 	walLimit       = 4 << 20
 )
 
@@ -32,19 +32,19 @@ type SQLite struct {
 	readers   *sql.DB
 	writers   *sql.DB
 
-	turn   chan struct{} // holds a value while the fields below are in use
-	conn   *sql.Conn
-	writer *prepared
-	level  string
-	room   room
-	marks  *os.File
+	turn     chan struct{} // holds a value while the fields below are in use
+	conn     *sql.Conn
+	writer   *prepared
+	level    string
+	reserved reservedSpace
+	markFile *os.File
 }
 
 // OpenSQLite returns the database at an absolute path. It refuses one that has lost commits.
 func OpenSQLite(path string) (*SQLite, error) {
 	// The file's times are not worth a journal commit. Where this is refused, fsync stays.
 	_, _ = sqlite.Fdatasync(true)
-	readers, errReaders := connect(path, busyLimit)
+	readers, errReaders := connect(path, busyTimeout)
 	writers, errWriters := connect(path, writerBusyStep)
 	if err := errors.Join(errReaders, errWriters); err != nil {
 		return nil, errs.Unavailable.Errorf("open %s: %w", path, err)
@@ -116,7 +116,7 @@ func whileBusy(ctx context.Context, try func() error) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := try(); sqliteCode(err) != sqlite3.SQLITE_BUSY || time.Since(start) > busyLimit {
+		if err := try(); sqliteCode(err) != sqlite3.SQLITE_BUSY || time.Since(start) > busyTimeout {
 			return err
 		}
 	}
@@ -143,19 +143,19 @@ func (db *SQLite) Write(ctx context.Context, d Durability, do func(Tx) error) er
 			}
 			db.level = level
 		}
-		defer db.room.keep(db.path + "-wal")
+		defer db.reserved.renew(db.path + "-wal")
 		if d != Synced {
 			return db.transact(ctx, do)
 		}
 		var commits int32
 		err := db.transact(ctx, func(tx Tx) (err error) {
 			if err = do(tx); err == nil {
-				commits, err = db.count(context.WithoutCancel(ctx))
+				commits, err = db.countCommit(context.WithoutCancel(ctx))
 			}
 			return err
 		})
 		if err == nil {
-			db.mark(commits)
+			db.writeMark(commits)
 		}
 		return err
 	})
@@ -234,8 +234,8 @@ func (db *SQLite) Shrink(ctx context.Context) error {
 		if err := db.pragma(ctx, "incremental_vacuum"); err != nil {
 			return err
 		}
-		defer db.room.keep(db.path + "-wal")
-		db.room.close()
+		defer db.reserved.renew(db.path + "-wal")
+		db.reserved.close()
 		return db.pragma(ctx, "wal_checkpoint(TRUNCATE)")
 	})
 }
@@ -255,10 +255,10 @@ func (db *SQLite) Size(context.Context) (int64, error) {
 func (db *SQLite) Close() error {
 	db.turn <- struct{}{}
 	defer func() { <-db.turn }()
-	db.room.close()
-	if db.marks != nil {
-		db.marks.Close()
-		db.marks = nil
+	db.reserved.close()
+	if db.markFile != nil {
+		db.markFile.Close()
+		db.markFile = nil
 	}
 	if db.conn != nil {
 		db.writer.close()

@@ -91,7 +91,8 @@ type meter struct{ *Relay }
 func (m meter) Write(p []byte) (int, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.budget -= len(p); m.trip != nil && m.budget < 0 {
+	m.budget -= len(p)
+	if m.trip != nil && m.budget < 0 {
 		m.trip()
 		m.trip = nil
 		return 0, io.ErrClosedPipe

@@ -26,30 +26,30 @@ type BranchRequest struct {
 type BranchPlan struct {
 	Landing
 	Plan *Plan // for [Sides.NewBase]
-	// Missed are the submodules, nested repositories and files with changes that the branch does not carry.
-	Missed []string
-	// Foreign are the uncommitted files that stay off the branch, as they are the project's too.
-	Foreign []string
+	// NotCarried are the submodules, nested repositories and files with changes that the branch does not carry.
+	NotCarried []string
+	// LeftOut are the uncommitted files that stay off the branch, as they are the project's too.
+	LeftOut []string
 }
 
-const stampPrefix = "sandbox-mcp apply "
+const reflogPrefix = "sandbox-mcp apply "
 
-// stamp is the reflog entry by which a branch is known to be the sandbox's, and as it was left.
-func (r *repository) stamp() string {
+// ownerMark is the reflog entry by which a branch is known to be the sandbox's, and as it was left.
+func (r *repository) ownerMark() string {
 	owner, err := r.options.Owner()
-	r.fail(err)
-	return stampPrefix + tree.Sum([]byte(owner)).String()[:12]
+	r.Fail(err)
+	return reflogPrefix + tree.Sum([]byte(owner)).String()[:12]
 }
 
-func (r *repository) stamped(ref string) bool {
-	return r.feed(nil, "log", "--walk-reflogs", "--no-show-signature", "-1", "--format=%H %gs", ref, "--") == r.project.refs[ref]+" "+r.stamp()
+func (r *repository) isOwnBranch(ref string) bool {
+	return r.feed(nil, "log", "--walk-reflogs", "--no-show-signature", "-1", "--format=%H %gs", ref, "--") == r.project.refs[ref]+" "+r.ownerMark()
 }
 
-const loosePrefix = "Uncommitted changes of the sandbox "
+const workCommitPrefix = "Uncommitted changes of the sandbox "
 
-// isLoose reports whether a commit is one that an apply made of uncommitted changes.
-func (r *repository) isLoose(id string) bool {
-	return strings.HasPrefix(r.commit(id).message, loosePrefix)
+// isWorkCommit reports whether a commit is one that an apply made of uncommitted changes.
+func (r *repository) isWorkCommit(id string) bool {
+	return strings.HasPrefix(r.commit(id).message, workCommitPrefix)
 }
 
 // isShared reports whether another ref of the project than one branch leads to a commit, as after a push.
@@ -63,7 +63,7 @@ func (r *repository) isShared(id, branch string) bool {
 // That is a new branch, or one that this sandbox made and the user has neither moved nor checked out.
 func (s *Sides) PlanBranch(request BranchRequest) (BranchPlan, error) {
 	plan, err := s.planBranch(request)
-	if err = cmp.Or(s.err, err); err != nil {
+	if err = cmp.Or(s.Err, err); err != nil {
 		return BranchPlan{}, fmt.Errorf("apply to branch %q: %w", request.Branch, err)
 	}
 	return plan, nil
@@ -74,14 +74,14 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 		return plan, errs.InvalidArgument.Errorf("the project is not a git repository, or was none when the sandbox last pulled; apply without a branch")
 	}
 	r, ref := s.repositories[0], branches+request.Branch
-	if !r.hasHistory() {
+	if !r.canReadCommits() {
 		return plan, r.failure
 	}
 	if !r.isBranchName(request.Branch) {
 		return plan, errs.InvalidArgument.Errorf("git does not take that as a branch's name; use one like agent/work")
 	}
 	old, why := r.project.refs[ref], r.whyNotSet(ref)
-	if why == "" && (ref == r.project.checkedOut() || old != "" && !r.stamped(ref)) {
+	if why == "" && (ref == r.project.checkedOut() || old != "" && !r.isOwnBranch(ref)) {
 		why = "that branch exists, and this sandbox did not make it or the user has moved it"
 	}
 	if why != "" {
@@ -89,7 +89,7 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	}
 
 	var earlier []rawChange
-	loose := r.isLoose(old)
+	loose := r.isWorkCommit(old)
 	if loose {
 		earlier = parseRaw(r.feed(nil, "diff-tree", "-r", "--root", "--no-commit-id", "--raw", "--no-renames", "-z", old, "--"))
 	}
@@ -99,16 +99,17 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	}
 	tip := ours
 	if at := r.position(); at.merged && !r.leadsTo(r.project.head(), at.shared) {
-		tip = r.pastMerged(at.divergence, ours)
+		tip = r.withoutMerged(at.divergence, ours)
 	}
 	replayed := tip != ours
 	if loose {
-		tip = r.inPlaceOf(old, tip, ref)
+		tip = r.replaceWorkCommit(old, tip, ref)
 	}
 
-	plan = BranchPlan{Landing: r.landing(ref, tip), Plan: &Plan{}, Missed: staged.repositories, Foreign: staged.foreign}
+	plan = BranchPlan{Landing: r.landing(ref, tip), Plan: &Plan{}, NotCarried: staged.repositories, LeftOut: staged.leftOut}
 	plan.ours, plan.Replayed = ours, replayed
-	if now := r.commit(tip); r.isLoose(tip) {
+	now := r.commit(tip)
+	if r.isWorkCommit(tip) {
 		plan.Digest = fmt.Sprint(old, now.parents, now.files) // The commit's own name varies with the date.
 	}
 	plan.Lost = slices.DeleteFunc(plan.Lost, func(c Commit) bool { return r.leadsTo(r.project.head(), c.ID) })
@@ -120,25 +121,25 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	}
 	for _, d := range plan.Changes {
 		if isSubmodule(d.New) {
-			plan.Missed = append(plan.Missed, d.Path)
+			plan.NotCarried = append(plan.NotCarried, d.Path)
 		}
 	}
-	repositories := plan.Missed
+	repositories := plan.NotCarried
 	for _, c := range request.Changes {
 		inRepository := slices.ContainsFunc(repositories, func(dir string) bool { return tree.Within(c.Path, dir) })
 		if c.Operation != tree.Deleted && !inRepository && !r.inCommit(tip, c.Path).Exists() {
-			plan.Missed = append(plan.Missed, c.Path)
+			plan.NotCarried = append(plan.NotCarried, c.Path)
 		}
 	}
-	slices.Sort(plan.Missed)
-	plan.Missed = slices.Compact(plan.Missed)
+	slices.Sort(plan.NotCarried)
+	plan.NotCarried = slices.Compact(plan.NotCarried)
 	return plan, nil
 }
 
-// inPlaceOf returns the tip for a branch that ends with a commit of uncommitted changes. The next such commit
+// replaceWorkCommit returns the tip for a branch that ends with a commit of uncommitted changes. The next such commit
 // replaces that one, unless the user has pushed it or built on it, and then follows it.
-func (r *repository) inPlaceOf(old, tip, ref string) string {
-	if !r.isLoose(tip) {
+func (r *repository) replaceWorkCommit(old, tip, ref string) string {
+	if !r.isWorkCommit(tip) {
 		return tip
 	}
 	now, floor := r.commit(tip), old
@@ -146,7 +147,7 @@ func (r *repository) inPlaceOf(old, tip, ref string) string {
 		floor = r.commit(old).parent()
 	}
 	bottom := floor
-	for r.isLoose(bottom) && bottom != now.parent() {
+	for r.isWorkCommit(bottom) && bottom != now.parent() {
 		bottom = r.commit(bottom).parent()
 	}
 	switch {
@@ -164,11 +165,11 @@ func (r *repository) inPlaceOf(old, tip, ref string) string {
 // receiveWork has the sandbox's own git commit the uncommitted changes, since only there may its filters run,
 // and checks that commit into the quarantine.
 func (r *repository) receiveWork(request BranchRequest, old string, earlier []rawChange) (tip string, _ staging, _ error) {
-	e, err := startExport(r.ctx, request.Guest)
+	e, err := startExport(r.Ctx, request.Guest)
 	if err != nil {
 		return "", staging{}, err
 	}
-	defer e.close(r.ctx)
+	defer e.close(r.Ctx)
 	head := r.sandbox.head()
 	if old != "" && r.leadsTo(head, old) {
 		earlier = nil
@@ -177,16 +178,16 @@ func (r *repository) receiveWork(request BranchRequest, old string, earlier []ra
 	for _, d := range r.changes(r.mergeBase(r.position().to, head), head) {
 		staged.committed = append(staged.committed, d.Path)
 	}
-	if err := staged.fill(r.ctx, earlier); err != nil {
+	if err := staged.fill(r.Ctx, earlier); err != nil {
 		return "", staged, err
 	}
-	if tip, err = e.pack(r.ctx, loosePrefix+request.Sandbox, head); err != nil || tip == head {
+	if tip, err = e.pack(r.Ctx, workCommitPrefix+request.Sandbox, head); err != nil || tip == head {
 		return tip, staged, err
 	}
-	pack, err := request.Guest.Open(r.ctx, e.dir+"/pack")
+	pack, err := request.Guest.Open(r.Ctx, e.dir+"/pack")
 	if err != nil {
 		return "", staged, err
 	}
 	defer pack.Close()
-	return tip, staged, r.store.receive(r.ctx, pack, []string{tip + "^{commit}"})
+	return tip, staged, r.store.receive(r.Ctx, pack, []string{tip + "^{commit}"})
 }

@@ -125,7 +125,7 @@ for hook in reference-transaction post-index-change; do printf '#!/bin/sh\ntouch
 	request.Guest = guestIn(box, "GIT_COMMITTER_DATE=2001-01-01T00:00:00")
 	again := w.apply(request)
 	assert.Equal(t, result.New, again.New, "a commit that differs in its date alone replaces nothing")
-	assert.Equal(t, []string{"start", "notes"}, again.Foreign)
+	assert.Equal(t, []string{"start", "notes"}, again.LeftOut)
 	w.sh(box, "echo y >own")
 	assert.Equal(t, []string{"modified own"}, changes(w.apply(request)))
 }
@@ -152,7 +152,7 @@ func TestApplyBranchInOtherRepositories(t *testing.T) {
 			w.sh("main", c.setup)
 			_, request := w.branching(c.sandbox)
 			w.sh("main", c.later)
-			assert.Equal(t, c.submodules, strings.Join(w.apply(request).Missed, " "))
+			assert.Equal(t, c.submodules, strings.Join(w.apply(request).NotCarried, " "))
 			assert.Equal(t, c.files, w.sh("main", "git fsck --no-dangling 2>/dev/null; echo $(git ls-tree --name-only agent/work)"))
 		})
 	}

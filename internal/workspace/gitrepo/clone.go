@@ -94,7 +94,8 @@ func (s Source) access() (g git, address, secret string, err error) {
 	if secret = strings.TrimSpace(secret); strings.ContainsAny(user+secret, "\r\n\x00") {
 		return g, "", "", errs.InvalidArgument.Errorf("the git source's token has more than one line")
 	}
-	if u.User = nil; secret != "" {
+	u.User = nil
+	if secret != "" {
 		// The empty value drops the user's own helpers, which would store the token.
 		g.flags = []string{"-c", "credential.helper=", "-c", "credential." + u.Scheme + "://" + u.Host + ".helper=" + credentialHelper}
 		g = g.with("SANDBOX_MCP_GIT_USER="+cmp.Or(user, tokenUser), "SANDBOX_MCP_GIT_TOKEN="+secret)

@@ -1,7 +1,12 @@
 package gitrepo
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -21,8 +26,8 @@ func (s setting) is(section, key string) bool {
 	return s.section == section && s.subsection == "" && s.key == key
 }
 
-// named returns a setting from its dotted name.
-func named(name, value string) setting {
+// newSetting returns a setting from its dotted name.
+func newSetting(name, value string) setting {
 	section, rest, _ := strings.Cut(name, ".")
 	dot := strings.LastIndexByte(rest, '.')
 	return setting{section: section, subsection: rest[:max(dot, 0)], key: rest[dot+1:], value: value}
@@ -148,4 +153,95 @@ func parseValue(text string) (value, rest string, ok bool) {
 		keep = len(out)
 	}
 	return "", "", false
+}
+
+// A loadedConfig is git's configuration as it holds in one folder.
+type loadedConfig struct {
+	config
+	top   string   // of the working tree, where git's relative paths start
+	files []string // that it was read from, or would be if they existed
+}
+
+// listConfig asks the host's git. Without a git that works it reads the usual files, but not what they include.
+func listConfig(ctx context.Context, dir string) (loadedConfig, error) {
+	l := loadedConfig{top: topOf(dir)}
+	home, _ := os.UserHomeDir()
+	usual := []string{filepath.Join(xdgFolder(), "config"), filepath.Join(home, ".gitconfig"), filepath.Join(l.top, ".git/config")}
+	// Git lists nothing of a repository that another user owns, whose hooks still run for that user.
+	output, err := git{dir: dir, flags: []string{"-c", "safe.directory=*"}}.run(ctx, "config", "--list", "--null", "--show-scope", "--show-origin")
+	if ctx.Err() != nil {
+		return l, ctx.Err()
+	}
+	if err != nil {
+		for i, file := range usual {
+			settings, _ := parseConfig(readHostFile(file))
+			for _, s := range settings {
+				l.add(s, file, i == len(usual)-1)
+			}
+		}
+	}
+	for fields := strings.Split(output, "\x00"); len(fields) >= 3; fields = fields[3:] {
+		name, value, hasValue := strings.Cut(fields[2], "\n")
+		s := newSetting(name, value)
+		s.bare = !hasValue
+		if fields[0] == "command" && s.is("core", "hookspath") && value == os.DevNull {
+			continue // That is how this package runs git.
+		}
+		file, inFile := strings.CutPrefix(fields[1], "file:")
+		if inFile {
+			file = pathIn(l.top, file)
+			l.files = append(l.files, file)
+		}
+		l.add(s, file, fields[0] == "local" || fields[0] == "worktree")
+	}
+	l.files = append(append(l.files, usual...), cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"))
+	if global := os.Getenv("GIT_CONFIG_GLOBAL"); global != "" {
+		l.files = append(l.files, global)
+	}
+	slices.Sort(l.files)
+	l.files = slices.Compact(l.files)
+	return l, nil
+}
+
+func (l *loadedConfig) add(s setting, file string, byRepository bool) {
+	// A repository may be a stranger's, and must not have any file of the host's copied to a sandbox.
+	namesFile := s.is("core", "excludesfile") || s.is("core", "attributesfile")
+	if namesFile && byRepository && !containsAny(filepath.Base(s.value), "ignore", "exclude", "attributes") {
+		return
+	}
+	s.byRepository = byRepository
+	l.config = append(l.config, s)
+	if (s.section == "include" || s.section == "includeif") && s.key == "path" {
+		l.files = append(l.files, expandPath(filepath.Dir(file), s.value))
+	}
+}
+
+func xdgFolder() string {
+	home, _ := os.UserHomeDir()
+	return filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "git")
+}
+
+// topOf returns the nearest folder with a .git, or else dir itself.
+func topOf(dir string) string {
+	for at := resolved(dir); at != filepath.Dir(at); at = filepath.Dir(at) {
+		if _, err := os.Lstat(filepath.Join(at, ".git")); err == nil {
+			return at
+		}
+	}
+	return resolved(dir)
+}
+
+// expandPath returns the path that a setting's value names in dir.
+func expandPath(dir, value string) string {
+	if !strings.HasPrefix(value, "~") {
+		return pathIn(dir, value)
+	}
+	name, rest, _ := strings.Cut(value[1:], "/")
+	home, _ := os.UserHomeDir()
+	if name != "" {
+		if account, err := user.Lookup(name); err == nil {
+			home = account.HomeDir
+		}
+	}
+	return filepath.Join(home, rest)
 }

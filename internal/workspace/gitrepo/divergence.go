@@ -27,11 +27,11 @@ type divergence struct {
 func (r *repository) lastShared(ref string) string {
 	was, ours := r.base.at(ref), r.sandbox.at(ref)
 	// A pull that could not join the two versions has put the project's in the base, and beside the sandbox's.
-	if was != "" && was == r.sandbox.refs[projectsName(ref)] {
+	if was != "" && was == r.sandbox.refs[projectRefName(ref)] {
 		return r.mergeBase(was, ours)
 	}
-	if was == r.project.at(ref) && r.leadsTo(ours, r.theirs(ref)) && !r.leadsTo(ours, was) {
-		return r.theirs(ref)
+	if was == r.project.at(ref) && r.leadsTo(ours, r.projectTip(ref)) && !r.leadsTo(ours, was) {
+		return r.projectTip(ref)
 	}
 	return was
 }
@@ -48,7 +48,7 @@ func (r *repository) diverge(ref, was, ours string, theirs ...string) divergence
 	if d.back = dropped && r.leadsTo(was, ours); d.back {
 		return d
 	}
-	if d.own = r.line(ours, append(theirs, was)...); len(d.own) == 0 {
+	if d.own = r.firstParents(ours, append(theirs, was)...); len(d.own) == 0 {
 		return d
 	}
 	d.shared = r.commit(d.own[0]).parent()
@@ -59,7 +59,7 @@ func (r *repository) diverge(ref, was, ours string, theirs ...string) divergence
 	if dropped {
 		start, tips = was, newest[:1]
 	}
-	last := slices.IndexFunc(newest, func(id string) bool { return !dropped && slices.Contains(r.brought()[id], ref) })
+	last := slices.IndexFunc(newest, func(id string) bool { return !dropped && slices.Contains(r.appliedRefs()[id], ref) })
 	if last >= 0 {
 		start, tips = newest[last], tips[:min(last, len(tips))]
 	}
@@ -86,23 +86,23 @@ func (r *repository) mergedDelivery(start string, heads []string) string {
 	return r.commit(tip).parent()
 }
 
-// theirs returns the project's version of a branch, without the commit that stands for the sandbox's uncommitted
+// projectTip returns the project's version of a branch, without the commit that stands for the sandbox's uncommitted
 // changes there. The sandbox's own commits of those changes take its place.
-func (r *repository) theirs(ref string) string {
+func (r *repository) projectTip(ref string) string {
 	tip := r.project.at(ref)
-	if tip != "" && tip == r.options.Delivered && ref != r.project.checkedOut() && r.isLoose(tip) && !r.isShared(tip, ref) {
+	if tip != "" && tip == r.options.Delivered && ref != r.project.checkedOut() && r.isWorkCommit(tip) && !r.isShared(tip, ref) {
 		return r.commit(tip).parent()
 	}
 	return tip
 }
 
-// takesBack reports whether a restore took the sandbox back, over nothing but what applies brought.
-func (r *repository) takesBack(d divergence) bool {
-	if !d.back || slices.ContainsFunc(r.between(d.was, d.ours), func(id string) bool { return len(r.brought()[id]) == 0 }) {
+// undoesApplies reports whether a restore took the sandbox back, over nothing but what applies brought.
+func (r *repository) undoesApplies(d divergence) bool {
+	if !d.back || slices.ContainsFunc(r.between(d.was, d.ours), func(id string) bool { return len(r.appliedRefs()[id]) == 0 }) {
 		return false
 	}
 	root, base, err := r.options.Restored()
-	r.fail(err)
+	r.Fail(err)
 	restored := r.side(root).objects()
 	return slices.Contains(r.side(base).objects(), d.was) && (d.ours == "" || slices.Contains(restored, d.ours))
 }
@@ -123,7 +123,7 @@ func (r *repository) join(d divergence, onto string, onConflict merge.Resolution
 	case !d.merged && (onto == d.was || r.leadsTo(d.ours, onto) && r.leadsTo(onto, d.was)):
 		return replayed{tip: d.ours}
 	case d.rewrote && r.leadsTo(onto, d.was):
-		return r.replay(r.line(onto, d.was), d.ours, options)
+		return r.replay(r.firstParents(onto, d.was), d.ours, options)
 	}
 	// In a replay of the sandbox's commits, the sandbox is the source.
 	options.onConflict = map[merge.Resolution]merge.Resolution{merge.KeepSource: merge.KeepTarget, merge.KeepTarget: merge.KeepSource}[options.onConflict]
@@ -141,10 +141,10 @@ type position struct {
 type place int
 
 const (
-	following   place = iota // on the branch that the project has checked out, or had at the last pull
-	visiting                 // on another branch or commit of the project's, with no commit of its own
-	ownBranch                // on commits that are all its own, beside the project's branch
-	usersBranch              // on another branch of the user's, with commits
+	onProjectBranch place = iota // on the branch that the project has checked out, or had at the last pull
+	onOtherCommit                // on another branch or commit of the project's, with no commit of its own
+	onOwnBranch                  // on commits that are all its own, beside the project's branch
+	onUsersBranch                // on another branch of the user's, with commits
 )
 
 func (r *repository) position() position {
@@ -165,7 +165,7 @@ func (r *repository) locate() position {
 	ref, head := r.sandbox.checkedOut(), r.sandbox.head()
 	p := position{divergence: divergence{was: head, ours: head, shared: head}, from: r.base.head(), to: r.base.head()}
 	switch {
-	case ref == r.base.checkedOut() && head == r.base.head() || !r.hasHistory():
+	case ref == r.base.checkedOut() && head == r.base.head() || !r.canReadCommits():
 		return p
 	case ref == r.base.checkedOut():
 		// A pull may have brought the files of commits that it could not join with the sandbox's.
@@ -178,7 +178,7 @@ func (r *repository) locate() position {
 		p.divergence = r.diverge(ref, was, head, r.project.at(ref), r.project.head())
 		p.to = p.shared
 		// Where the sandbox replaced or took back commits, that is its work. So is a merge whose first parent is older.
-		tookBack := len(p.own) == 0 && !p.merged && r.takesBack(r.diverge(ref, was, head, r.project.at(ref)))
+		tookBack := len(p.own) == 0 && !p.merged && r.undoesApplies(r.diverge(ref, was, head, r.project.at(ref)))
 		if p.rewrote || tookBack || len(p.own) > 0 && !p.merged && !r.leadsTo(p.shared, was) {
 			p.to = cmp.Or(was, p.shared)
 		}
@@ -187,7 +187,7 @@ func (r *repository) locate() position {
 
 	if ref != detached && len(r.destinations(ref)) == 1 {
 		if d := r.sideBranch(ref); len(d.own) > 0 {
-			p.divergence, p.place, p.to = d, usersBranch, d.shared
+			p.divergence, p.place, p.to = d, onUsersBranch, d.shared
 			return p
 		}
 	}
@@ -198,20 +198,45 @@ func (r *repository) locate() position {
 		return r.revList(head, r.project.remotes(), "--first-parent", "-n", strconv.Itoa(len(p.own)))
 	})
 	users := slices.IndexFunc(p.own, func(id string) bool {
-		return slices.Contains(unknown, id) || len(r.brought()[id]) > 0 && slices.Contains(unpushed(), id)
+		return slices.Contains(unknown, id) || len(r.appliedRefs()[id]) > 0 && slices.Contains(unpushed(), id)
 	})
-	switch theirs := r.theirs(ref); {
-	case users < 0 && len(p.own) > 0 && len(r.brought()[head]) > 0: // It is on its own branch, all of which is pushed.
-		p.place, p.own, p.shared = usersBranch, nil, head
+	switch theirs := r.projectTip(ref); {
+	case users < 0 && len(p.own) > 0 && len(r.appliedRefs()[head]) > 0: // It is on its own branch, all of which is pushed.
+		p.place, p.own, p.shared = onUsersBranch, nil, head
 	case users < 0:
-		p.place, p.own, p.shared = visiting, nil, head
+		p.place, p.own, p.shared = onOtherCommit, nil, head
 	case users > 0:
-		p.place, p.shared, p.own = usersBranch, p.own[users-1], p.own[users:]
+		p.place, p.shared, p.own = onUsersBranch, p.own[users-1], p.own[users:]
 	case ref != detached && theirs != r.base.refs[ref] && !r.leadsTo(head, theirs):
-		p.place = usersBranch // The user has added to the sandbox's branch.
+		p.place = onUsersBranch // The user has added to the sandbox's branch.
 	default:
-		p.place = ownBranch
+		p.place = onOwnBranch
 	}
 	p.to = p.shared
 	return p
+}
+
+// sideBranch is the divergence of a branch that the project has not checked out, and may have merged.
+func (r *repository) sideBranch(ref string) divergence {
+	was := r.lastShared(ref)
+	theirs := r.destinations(ref)
+	if was == "" && r.project.refs[ref] == "" {
+		theirs = append(theirs, r.base.head())
+	}
+	return r.diverge(ref, was, r.sandbox.at(ref), theirs...)
+}
+
+// destinations returns the project's commits in which the work on a branch may have ended up. That on a branch of
+// the user's is meant for that branch, whatever another has, as with a backport.
+func (r *repository) destinations(ref string) []string {
+	if r.project.refs[ref] != "" && ref != detached && ref != r.project.checkedOut() && !r.madeByApply(ref) {
+		return []string{r.projectTip(ref)}
+	}
+	return []string{r.projectTip(ref), r.project.head()}
+}
+
+func (r *repository) madeByApply(ref string) bool {
+	moves, err := r.options.Applied()
+	r.Fail(err)
+	return slices.ContainsFunc(moves, func(m Move) bool { return m.Dir == r.dir && m.Ref == ref && m.Old == "" })
 }

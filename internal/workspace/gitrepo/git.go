@@ -137,3 +137,12 @@ func readHostFile(path string) string {
 func isObjectName(s string) bool { return (len(s) == 40 || len(s) == 64) && isHex(s) }
 
 func isHex(s string) bool { return strings.Trim(s, "0123456789abcdef") == "" }
+
+// pathIn returns path as it is meant in dir.
+func pathIn(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	// Join would clean away a ".." that follows a link.
+	return dir + "/" + path
+}

@@ -11,8 +11,8 @@ import (
 
 const (
 	// maxScriptData keeps each script well below the 128 KiB that one argument can hold.
-	maxScriptData = 64 << 10
-	cleanupTime   = 10 * time.Second
+	maxScriptData  = 64 << 10
+	cleanupTimeout = 10 * time.Second
 )
 
 // A Guest reaches into a sandbox. Nothing that it returns is trusted.
@@ -122,7 +122,7 @@ echo "$tip"`)
 }
 
 func (e *export) close(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	// What is left is in the sandbox's temporary folder, and goes with it.
 	_, _ = e.run(ctx, `rm -rf "$tmp"`)

@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 const (
@@ -62,11 +63,11 @@ func (r *repository) commit(id string) commit {
 		return c
 	}
 	c.files = tree.Empty
-	if id == "" || r.err != nil {
+	if id == "" || r.Err != nil {
 		return c
 	}
-	data, err := r.store.read(r.ctx, "commit", id)
-	r.fail(err)
+	data, err := r.store.read(r.Ctx, "commit", id)
+	r.Fail(err)
 	head, message, _ := strings.Cut(string(data), "\n\n")
 	c.message = message
 	for line := range strings.SplitSeq(head, "\n") {
@@ -107,11 +108,11 @@ func (r *repository) describe(ids ...string) []Commit {
 
 // has reports whether there is such a commit.
 func (r *repository) has(id string) bool {
-	if !isObjectName(id) || r.err != nil {
+	if !isObjectName(id) || r.Err != nil {
 		return false
 	}
-	headers, err := r.store.headers(r.ctx, []string{id})
-	r.fail(err)
+	headers, err := r.store.headers(r.Ctx, []string{id})
+	r.Fail(err)
 	return err == nil && headers[0].kind == "commit"
 }
 
@@ -134,15 +135,15 @@ func (r *repository) between(tip string, others ...string) []string {
 	return r.revList(tip, others, "--topo-order", "-n", strconv.Itoa(historyWindow))
 }
 
-// line lists tip and its first parents, as far as the others do not lead to them, oldest first.
-func (r *repository) line(tip string, others ...string) []string {
+// firstParents lists tip and its first parents, as far as the others do not lead to them, oldest first.
+func (r *repository) firstParents(tip string, others ...string) []string {
 	return r.revList(tip, others, "--first-parent", "--reverse")
 }
 
 // mergeBase returns the newest commit that both lead to, or "".
 func (r *repository) mergeBase(a, b string) string {
 	switch {
-	case a == "" || b == "" || r.err != nil:
+	case a == "" || b == "" || r.Err != nil:
 		return ""
 	case a == b, r.commit(b).parent() == a:
 		return a
@@ -153,8 +154,8 @@ func (r *repository) mergeBase(a, b string) string {
 	base, known := r.mergeBases[pair]
 	if !known {
 		var err error
-		if base, err = r.store.git.run(r.ctx, "merge-base", a, b); !saidNo(err) {
-			r.fail(err)
+		if base, err = r.store.git.run(r.Ctx, "merge-base", a, b); !saidNo(err) {
+			r.Fail(err)
 		}
 		r.mergeBases[pair] = base
 	}
@@ -167,10 +168,10 @@ func (r *repository) leadsTo(tip, id string) bool { return id == "" || r.mergeBa
 // changes lists the files and links that differ between two commits.
 func (r *repository) changes(from, to string) (deltas []tree.Delta) {
 	before, after := r.commit(from).files, r.commit(to).files
-	if r.err != nil {
+	if r.Err != nil {
 		return nil
 	}
-	r.fail(tree.Diff(r.ctx, r.store, before, after, func(d tree.Delta) error {
+	r.Fail(tree.Diff(r.Ctx, r.store, before, after, func(d tree.Delta) error {
 		r.compared++
 		if r.compared > maxCompared {
 			return errs.LimitExceeded.Errorf("the sandbox's commits and the project's differ in more than %d paths; reset the sandbox's branch, or restore", maxCompared)
@@ -179,30 +180,22 @@ func (r *repository) changes(from, to string) (deltas []tree.Delta) {
 			return fs.SkipDir
 		}
 		if d.Operation() != "" {
-			deltas = append(deltas, tree.Delta{Path: d.Path, Old: leaf(d.Old), New: leaf(d.New)})
+			deltas = append(deltas, tree.Delta{Path: d.Path, Old: treeedit.Leaf(d.Old), New: treeedit.Leaf(d.New)})
 		}
 		return nil
 	}))
 	return deltas
 }
 
-// leaf is nothing in place of a folder.
-func leaf(e tree.Entry) tree.Entry {
-	if !e.IsLeaf() {
-		return tree.Entry{}
-	}
-	return e
-}
-
-// pick carries the changes between two commits into the files of a third.
-func (r *repository) pick(from, to, onto string, options merge.Options) merge.Result {
+// cherryPick carries the changes between two commits into the files of a third.
+func (r *repository) cherryPick(from, to, onto string, options merge.Options) merge.Result {
 	r.changes(from, to) // for its bound
 	base, source, target := r.commit(from).files, r.commit(to).files, r.commit(onto).files
-	if r.err != nil {
+	if r.Err != nil {
 		return merge.Result{}
 	}
-	result, err := merge.Trees(r.ctx, r.store, base, source, target, options)
-	r.fail(err)
+	result, err := merge.Trees(r.Ctx, r.store, base, source, target, options)
+	r.Fail(err)
 	return result
 }
 
@@ -258,12 +251,12 @@ func (r *repository) hasChanges(id string, changes []tree.Delta, merges *int) bo
 	}
 	return !slices.ContainsFunc(unequal, func(d tree.Delta) bool {
 		*merges--
-		if *merges < 0 || r.err != nil {
+		if *merges < 0 || r.Err != nil {
 			return true
 		}
 		e := r.inCommit(id, d.Path)
-		merged, clean, err := merge.Entries(r.ctx, namesOnly{r.store}, d.Old, d.New, e, merge.KeepTarget)
-		r.fail(err)
+		merged, clean, err := merge.Entries(r.Ctx, namesOnly{r.store}, d.Old, d.New, e, merge.KeepTarget)
+		r.Fail(err)
 		return !clean || !merged.Same(e)
 	})
 }
@@ -305,13 +298,13 @@ func (r *repository) replay(line []string, onto string, options replayOptions) r
 				continue
 			}
 		}
-		picked := r.pick(c.parent(), id, result.tip, merge.Options{OnConflict: options.onConflict, Movable: func(tree.Delta) bool { return true }})
+		picked := r.cherryPick(c.parent(), id, result.tip, merge.Options{OnConflict: options.onConflict, Movable: func(tree.Delta) bool { return true }})
 		for _, path := range picked.Conflicts {
 			result.conflicts = append(result.conflicts, tree.Join(r.dir, path))
 		}
 		result.marked = options.keepEmptied && len(result.conflicts) > 0
 		switch {
-		case r.err != nil, options.onConflict == merge.Fail && len(picked.Conflicts) > 0:
+		case r.Err != nil, options.onConflict == merge.Fail && len(picked.Conflicts) > 0:
 			return result
 		case picked.Root != r.commit(result.tip).files, len(merged) > 0, c.files == r.commit(c.parent()).files, options.keepEmptied && len(picked.Conflicts) > 0:
 			c.files = picked.Root
@@ -339,7 +332,7 @@ func (r *repository) recommit(c commit, parent string, merged []string) string {
 		data = fmt.Appendf(data, "encoding %s\n", c.encoding)
 	}
 	id, err := r.store.write("commit", fmt.Appendf(data, "\n%s", c.message))
-	r.fail(err)
+	r.Fail(err)
 	return id
 }
 
@@ -348,4 +341,13 @@ func splitIdentity(line string) (who string, when int64, zone string) {
 	seconds, zone, _ := strings.Cut(strings.TrimSpace(line[end:]), " ")
 	when, _ = strconv.ParseInt(seconds, 10, 64)
 	return line[:end], when, zone
+}
+
+// NameCommits lists the first few commits.
+func NameCommits(commits []Commit) string {
+	names := make([]string, len(commits))
+	for i, commit := range commits {
+		names[i] = commit.String()
+	}
+	return text.Some(names, pathsNamed)
 }

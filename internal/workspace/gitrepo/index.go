@@ -44,24 +44,24 @@ func listStaged(ctx context.Context, g git) (map[string]stagedFile, error) {
 // indexChanges makes changes between commits in the project's index, around what the user has staged. It also
 // returns the blobs that this made, and the paths at which it would lose something that no file has.
 func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blobs, lost []string) {
-	if r.err != nil {
+	if r.Err != nil {
 		return nil, nil, nil
 	}
-	staged, err := listStaged(r.ctx, r.store.git)
-	r.fail(err)
+	staged, err := listStaged(r.Ctx, r.store.git)
+	r.Fail(err)
 	spelled := func(e tree.Entry) string {
 		if !e.Exists() {
 			return ""
 		}
-		mode, name := r.store.spell(e)
+		mode, name := r.store.modeAndName(e)
 		return mode + " " + name
 	}
 	for _, d := range changes {
 		change := IndexChange{Path: []byte(d.Path), Old: staged[d.Path].entry, New: spelled(d.New)}
-		if change.Old != spelled(d.Old) && change.Old != change.New && r.err == nil {
+		if change.Old != spelled(d.Old) && change.Old != change.New && r.Err == nil {
 			ours := r.stagedEntry(change.Old)
-			merged, clean, err := merge.Entries(r.ctx, r.store, d.Old, d.New, ours, merge.KeepSource)
-			r.fail(err)
+			merged, clean, err := merge.Entries(r.Ctx, r.store, d.Old, d.New, ours, merge.KeepSource)
+			r.Fail(err)
 			if !clean && !r.inWorkingTree(d.Path, d.Old, ours) {
 				lost = append(lost, d.Path)
 			}
@@ -83,11 +83,10 @@ func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blob
 // inWorkingTree reports whether the project's file has all that is staged of it.
 func (r *repository) inWorkingTree(path string, committed, staged tree.Entry) bool {
 	file := r.file(r.project.state, path)
-	if !staged.Exists() || r.holds(r.project, path, file, staged) {
+	if !staged.Exists() || r.isCheckoutOf(r.project, path, file, staged) {
 		return true
 	}
-	merged, clean, err := merge.Entries(r.ctx, r.batch, r.asFile(path, committed, r.project), r.asFile(path, staged, r.project), file, merge.KeepTarget)
-	r.fail(err)
+	merged, clean := r.Merge(r.asFile(path, committed, r.project), r.asFile(path, staged, r.project), file, merge.KeepTarget)
 	return clean && merged.Same(file)
 }
 
@@ -96,13 +95,13 @@ func (r *repository) stagedEntry(spelled string) tree.Entry {
 	if !exists {
 		return tree.Entry{}
 	}
-	headers, err := r.store.headers(r.ctx, []string{name})
-	r.fail(err)
+	headers, err := r.store.headers(r.Ctx, []string{name})
+	r.Fail(err)
 	if err != nil {
 		return tree.Entry{}
 	}
-	e, err := r.store.entry(r.ctx, mode, name, headers[0].size)
-	r.fail(err)
+	e, err := r.store.entry(r.Ctx, mode, name, headers[0].size)
+	r.Fail(err)
 	return e
 }
 
@@ -184,23 +183,23 @@ func (r *repository) editIndex(index tree.Entry, edit func(git) error) tree.Entr
 	}
 	g := r.store.git.with("GIT_INDEX_FILE=" + path)
 	g.flags = []string{"-c", "core.splitIndex=false"}
-	if r.err == nil {
-		r.fail(edit(g))
+	if r.Err == nil {
+		r.Fail(edit(g))
 	}
 	data, err := os.ReadFile(path)
 	if os.IsNotExist(err) {
 		return index
 	}
-	r.fail(err)
-	return r.rewritten(index, string(data))
+	r.Fail(err)
+	return r.Rewritten(index, string(data))
 }
 
 // indexAt returns the project's index as it would be on another commit, with what the user has staged or without.
 func (r *repository) indexAt(commit string, withStaged bool) tree.Entry {
-	index := r.at(r.project.dir, "index")
+	index := r.At(r.project.dir, "index")
 	if !withStaged {
 		return r.editIndex(index, func(g git) error {
-			_, err := g.run(r.ctx, "read-tree", "--reset", "-i", "--no-sparse-checkout", commit)
+			_, err := g.run(r.Ctx, "read-tree", "--reset", "-i", "--no-sparse-checkout", commit)
 			return err
 		})
 	}
@@ -209,5 +208,5 @@ func (r *repository) indexAt(commit string, withStaged bool) tree.Entry {
 	}
 	changes, blobs, _ := r.indexChanges(r.changes(r.project.head(), commit))
 	r.made = append(r.made, blobs...)
-	return r.editIndex(index, func(g git) error { return changeIndex(r.ctx, g, changes) })
+	return r.editIndex(index, func(g git) error { return changeIndex(r.Ctx, g, changes) })
 }

@@ -19,9 +19,9 @@ func (s Settings) WithoutLFS() Settings {
 	const script = ProgramsFolder + "/lfs"
 	s.config = slices.DeleteFunc(slices.Clone(s.config), setting.isLFS)
 	s.fallback = config{
-		named("filter.lfs.clean", `sh "$HOME"/`+script+" clean %f"),
-		named("filter.lfs.smudge", `sh "$HOME"/`+script+" smudge %f"),
-		named("filter.lfs.required", "true"),
+		newSetting("filter.lfs.clean", `sh "$HOME"/`+script+" clean %f"),
+		newSetting("filter.lfs.smudge", `sh "$HOME"/`+script+" smudge %f"),
+		newSetting("filter.lfs.required", "true"),
 	}
 	s.Programs = maps.Clone(s.Programs)
 	s.Programs[script] = Program{lfsScript, 0o755}

@@ -37,6 +37,9 @@ type Move struct {
 	Dropped []string `json:"dropped,omitempty"`
 }
 
+// Branch returns the branch's name as one types it, or HEAD.
+func (m Move) Branch() string { return branchName(m.Ref) }
+
 // Moves are those of one apply, in the order in which they are made.
 type Moves []Move
 
@@ -68,8 +71,8 @@ func (m Move) current(ctx context.Context, project string) (string, error) {
 	return now, err
 }
 
-// Standing leaves out the moves of branches that the user has deleted since.
-func (moves Moves) Standing(ctx context.Context, project string) Moves {
+// WithoutDeleted leaves out the moves of branches that the user has deleted since.
+func (moves Moves) WithoutDeleted(ctx context.Context, project string) Moves {
 	return slices.DeleteFunc(slices.Clone(moves), func(m Move) bool {
 		if m.CheckedOut {
 			return false
@@ -113,7 +116,7 @@ func (m Move) whyNot(ctx context.Context, project string) (string, error) {
 		return "the project is no longer on the branch " + name, err
 	}
 	gitDir, err := g.run(ctx, "rev-parse", "--absolute-git-dir")
-	for _, op := range append(unfinished(), unfinishedOperation{"command of git's, or one left " + gitDir + "/index.lock behind", "index.lock"}) {
+	for _, op := range append(unfinishedOperations(), unfinishedOperation{"command of git's, or one left " + gitDir + "/index.lock behind", "index.lock"}) {
 		if _, absent := os.Lstat(filepath.Join(gitDir, op.file)); absent == nil {
 			return "the project is in the middle of a " + op.name, err
 		}
@@ -128,7 +131,7 @@ func inUse(ctx context.Context, g git, ref string) (bool, error) {
 	if err := errors.Join(errList, errCommon); err != nil || slices.Contains(strings.Split(worktrees, "\n"), "branch "+ref) {
 		return err == nil, err
 	}
-	common = from(g.dir, common)
+	common = pathIn(g.dir, common)
 	gitDirs := []string{common}
 	linked, _ := os.ReadDir(filepath.Join(common, "worktrees")) // There may be none.
 	for _, e := range linked {
@@ -141,9 +144,9 @@ func inUse(ctx context.Context, g git, ref string) (bool, error) {
 	}), nil
 }
 
-// hold takes a lock that the project's git inherits. A git that outlives this process thus keeps the next
+// lockProject takes a lock that the project's git inherits. A git that outlives this process thus keeps the next
 // one from judging a move that is still being made.
-func hold(project string) (*os.File, error) {
+func lockProject(project string) (*os.File, error) {
 	dir, err := os.Open(project)
 	if err != nil {
 		return nil, err
@@ -164,7 +167,7 @@ func (moves Moves) Make(ctx context.Context, project string) error {
 	if len(moves) == 0 {
 		return nil
 	}
-	lock, err := hold(project)
+	lock, err := lockProject(project)
 	if err != nil {
 		return err
 	}
@@ -200,7 +203,7 @@ func (moves Moves) Refresh(ctx context.Context, project string) {
 	if len(moves) == 0 {
 		return
 	}
-	lock, err := hold(project)
+	lock, err := lockProject(project)
 	if err != nil {
 		return
 	}
@@ -214,10 +217,10 @@ func (moves Moves) Refresh(ctx context.Context, project string) {
 	}
 }
 
-// Settle ends moves that were interrupted. If all were made they stand, since the user may have built on
+// FinishOrRollBack ends moves that were interrupted. If all were made they stand, since the user may have built on
 // them. If not, those that were are taken back.
-func (moves Moves) Settle(ctx context.Context, project string) (stand bool, _ error) {
-	lock, err := hold(project)
+func (moves Moves) FinishOrRollBack(ctx context.Context, project string) (stand bool, _ error) {
+	lock, err := lockProject(project)
 	if err != nil {
 		return false, err
 	}
@@ -233,7 +236,7 @@ func (moves Moves) Settle(ctx context.Context, project string) (stand bool, _ er
 		if err != nil {
 			return false, err
 		}
-		removeUnfinished(from(g.dir, objects))
+		removeUnfinished(pathIn(g.dir, objects))
 		if now[i], err = m.current(ctx, project); err != nil {
 			return false, err
 		}
@@ -254,28 +257,28 @@ func (moves Moves) Settle(ctx context.Context, project string) (stand bool, _ er
 	return stand, nil
 }
 
-// Advance makes in a base's git folders the changes to refs between two other states, where the base has the
+// MoveBaseRefs makes in a base's git folders the changes to refs between two other states, where the base has the
 // first one's version. Objects and the index come along.
-func Advance(ctx context.Context, batch merge.Batch, base, from, to tree.Hash, gitDirs []string) (tree.Hash, error) {
+func MoveBaseRefs(ctx context.Context, batch merge.Batch, base, from, to tree.Hash, gitDirs []string) (tree.Hash, error) {
 	w := newWriter(ctx, batch)
 	for _, gitDir := range gitDirs {
-		like := w.at(folder(to), gitDir)
-		base = w.advance(base, gitDir, w.refs(w.at(folder(from), gitDir)), w.refs(like), like)
+		like := w.Lookup(to, gitDir)
+		base = w.moveRefs(base, gitDir, w.refs(w.Lookup(from, gitDir)), w.refs(like), like)
 	}
-	return base, w.err
+	return base, w.Err
 }
 
-// Retreat takes moves out of a base that has pulled them. Before has the project's git folders as they were.
-func (moves Moves) Retreat(ctx context.Context, batch merge.Batch, base, before tree.Hash) (tree.Hash, error) {
+// UndoInBase takes moves out of a base that has pulled them. Before has the project's git folders as they were.
+func (moves Moves) UndoInBase(ctx context.Context, batch merge.Batch, base, before tree.Hash) (tree.Hash, error) {
 	w := newWriter(ctx, batch)
 	for _, m := range moves {
-		base = w.advance(base, m.GitDir, refs{m.Ref: m.New}, refs{m.Ref: m.Old}, w.at(folder(before), m.GitDir))
+		base = w.moveRefs(base, m.GitDir, refs{m.Ref: m.New}, refs{m.Ref: m.Old}, w.Lookup(before, m.GitDir))
 	}
-	return base, w.err
+	return base, w.Err
 }
 
-func (w *writer) advance(base tree.Hash, gitDir string, from, to refs, like tree.Entry) tree.Hash {
-	dir := w.at(folder(base), gitDir)
+func (w *writer) moveRefs(base tree.Hash, gitDir string, from, to refs, like tree.Entry) tree.Hash {
+	dir := w.Lookup(base, gitDir)
 	if !w.isGitDir(dir) {
 		return base
 	}
@@ -290,13 +293,13 @@ func (w *writer) advance(base tree.Hash, gitDir string, from, to refs, like tree
 	if maps.Equal(old, now) {
 		return base
 	}
-	d := w.edit(dir)
-	d.set("objects", w.withObjects(w.at(dir, "objects"), w.at(like, "objects")))
-	d.writeRefs(old, now)
+	d := w.Edit(dir)
+	d.Set("objects", w.withObjects(w.At(dir, "objects"), w.At(like, "objects")))
+	w.writeRefs(d, old, now)
 	if now.head() != old.head() {
-		d.set("index", w.at(like, "index"))
+		d.Set("index", w.At(like, "index"))
 	}
-	root := w.edit(folder(base))
-	root.set(gitDir, d.done())
-	return root.done().Hash
+	root := w.EditState(base)
+	root.Set(gitDir, d.Done())
+	return root.Done().Hash
 }

@@ -51,7 +51,7 @@ func openObjects(ctx context.Context, checkout string) (*objectStore, error) {
 		return nil, err
 	}
 	format, home, _ := strings.Cut(out, "\n")
-	o := &objectStore{home: resolved(from(checkout, home)), nameSize: sha1.Size, trees: map[tree.Hash]tree.Tree{}}
+	o := &objectStore{home: resolved(pathIn(checkout, home)), nameSize: sha1.Size, trees: map[tree.Hash]tree.Tree{}}
 	if format == "sha256" {
 		o.nameSize = sha256.Size
 	}
@@ -303,8 +303,8 @@ func canonical(mode string) string {
 	}
 }
 
-// spell is the reverse of entry.
-func (o *objectStore) spell(e tree.Entry) (mode, name string) {
+// modeAndName is the reverse of entry.
+func (o *objectStore) modeAndName(e tree.Entry) (mode, name string) {
 	switch {
 	case e.Kind == tree.Dir:
 		return modeFolder, o.name(e.Hash)
@@ -368,7 +368,7 @@ func (o *objectStore) PutTree(_ context.Context, listing tree.Tree) (tree.Hash, 
 	slices.SortFunc(listing, func(a, b tree.Entry) int { return strings.Compare(order(a), order(b)) })
 	var data []byte
 	for _, e := range listing {
-		mode, name := o.spell(e)
+		mode, name := o.modeAndName(e)
 		raw := padded(name)
 		data = append(fmt.Appendf(data, "%s %s\x00", mode, e.Name), raw[:o.nameSize]...)
 	}

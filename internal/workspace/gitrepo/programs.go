@@ -27,9 +27,9 @@ type Program struct {
 	Mode    fs.FileMode
 }
 
-// A carrier collects the user's filters and hooks, to run in a sandbox. It reads only files that the user's
+// A programCollector collects the user's filters and hooks, to run in a sandbox. It reads only files that the user's
 // own settings name, never a repository's, and of those only programs that show no credential.
-type carrier struct {
+type programCollector struct {
 	top      string // of the working tree
 	config   config
 	programs map[string]Program // by their paths in the home folder
@@ -38,8 +38,8 @@ type carrier struct {
 	entries  int      // seen in the folder of hooks
 }
 
-func carry(all config, top string) *carrier {
-	c := &carrier{top: top, programs: map[string]Program{}}
+func collectPrograms(all config, top string) *programCollector {
+	c := &programCollector{top: top, programs: map[string]Program{}}
 	var usersHooks, ownHooks string
 	for _, s := range all {
 		switch {
@@ -57,12 +57,12 @@ func carry(all config, top string) *carrier {
 	}
 	switch {
 	case filepath.IsAbs(usersHooks) || strings.HasPrefix(usersHooks, "~"):
-		c.hooks(pathFrom(top, usersHooks), homeHooks, 0)
-		c.config = append(c.config, named("core.hookspath", "~/"+homeHooks))
+		c.hooks(expandPath(top, usersHooks), homeHooks, 0)
+		c.config = append(c.config, newSetting("core.hookspath", "~/"+homeHooks))
 	case usersHooks != "":
-		c.config = append(c.config, named("core.hookspath", usersHooks))
+		c.config = append(c.config, newSetting("core.hookspath", usersHooks))
 	}
-	dir := resolved(pathFrom(top, ownHooks))
+	dir := resolved(expandPath(top, ownHooks))
 	_, inside := beneath(top, dir)
 	if hooks, _ := os.ReadDir(dir); ownHooks != "" && !inside && len(hooks) > 0 {
 		c.notices = append(c.notices, fmt.Sprintf("The git hooks in %s do not run in the sandbox: the repository's own core.hooksPath "+
@@ -77,7 +77,7 @@ func (s setting) isCommand() bool {
 }
 
 // command takes a filter or hook. One that must stay behind says so whenever git would have run it.
-func (c *carrier) command(s setting) {
+func (c *programCollector) command(s setting) {
 	if !s.isSecret() {
 		// Git finds a repository's own in its copy.
 		if !s.byRepository {
@@ -99,7 +99,7 @@ func (c *carrier) command(s setting) {
 }
 
 // leftBehind adds a notice, and returns a command that prints it.
-func (c *carrier) leftBehind(what, why string) string {
+func (c *programCollector) leftBehind(what, why string) string {
 	notice := fmt.Sprintf("The user's git %s does not run in the sandbox: %s.", what, why)
 	if !slices.Contains(c.notices, notice) {
 		c.notices = append(c.notices, notice)
@@ -109,12 +109,12 @@ func (c *carrier) leftBehind(what, why string) string {
 
 // withScripts takes the scripts that a command names by their paths. The command goes on using the original
 // where the sandbox shows it, since there it has its neighbours.
-func (c *carrier) withScripts(command string) string {
+func (c *programCollector) withScripts(command string) string {
 	const start = `(?:~|\$HOME|\$\{HOME\})?/`
 	words := regexp.MustCompile(`(?:^|\s)(?:"` + start + `[^"]+"|'/[^']+'|` + start + `[^\s"';|&<>()]+)`)
 	return words.ReplaceAllStringFunc(command, func(match string) string {
 		word := strings.TrimSpace(match)
-		file := pathFrom(c.top, strings.NewReplacer("$HOME", "~", "${HOME}", "~").Replace(strings.Trim(word, `"'`)))
+		file := expandPath(c.top, strings.NewReplacer("$HOME", "~", "${HOME}", "~").Replace(strings.Trim(word, `"'`)))
 		script := readHostFile(file)
 		if !isScript(file, script) {
 			return match
@@ -137,13 +137,14 @@ func isScript(name, content string) bool {
 }
 
 // hooks takes the programs in a folder of hooks, with links followed.
-func (c *carrier) hooks(dir, to string, depth int) {
+func (c *programCollector) hooks(dir, to string, depth int) {
 	c.files = append(c.files, dir)
 	entries, _ := os.ReadDir(dir) // Git, too, finds no hooks in what it cannot list.
 	var folders []string
 	for _, entry := range entries {
 		file, name := filepath.Join(dir, entry.Name()), path.Join(to, entry.Name())
-		if c.entries++; c.entries == maxHookEntries {
+		c.entries++
+		if c.entries == maxHookEntries {
 			c.notices = append(c.notices, fmt.Sprintf("The user's folder of git hooks has over %d entries, so the sandbox lacks those from %s on.", maxHookEntries, file))
 		}
 		info, err := os.Stat(file)
@@ -160,7 +161,7 @@ func (c *carrier) hooks(dir, to string, depth int) {
 	}
 }
 
-func (c *carrier) hook(file, name string, info fs.FileInfo) {
+func (c *programCollector) hook(file, name string, info fs.FileInfo) {
 	content, executable := readHostFile(file), info.Mode()&0o111 != 0
 	c.files = append(c.files, file)
 	// On some file systems every file is executable, so the name counts too: git's hooks have no extension.

@@ -1,141 +1,295 @@
 package gitrepo
 
 import (
+	"errors"
 	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// A pull merges git folders as far as their files tell how.
-type pull struct {
-	*writer
-	arrivals map[string]*arrival // the git folders whose refs are decided by their history, and set afterwards
-	notes    []string
+// Incoming is git's part of a pull.
+type Incoming struct {
+	// Base and Source are the states to merge the sandbox's files with.
+	Base, Source tree.Hash
+	Conflicts    []string // between commits
+
+	pulled map[string]*pulledRefs // by git folder
+	notes  []string
 }
 
-// run returns the new workspace and base. Objects and refs arrive.
-func (p *pull) run(base, project, workspace tree.Hash) (_, _ tree.Hash) {
-	root, newBase := p.edit(folder(workspace)), p.edit(folder(base))
-	p.diff(folder(base), folder(project), func(d tree.Delta) bool {
-		dir, name := tree.Split(d.Path)
-		if name != ".git" {
-			return d.Old.Kind == tree.Dir || d.New.Kind == tree.Dir
-		}
-		// The other merge leaves out a new folder that has nothing but .git.
-		alone := d.New.Exists() && p.at(folder(project), dir).Count == d.New.Count+1 && !p.at(folder(base), dir).Exists()
-		if p.at(root.done(), dir).Kind != tree.Dir && (!alone || !p.isFree(root.done(), dir)) {
-			return false
-		}
-		ours := p.at(root.done(), d.Path)
-		root.change(d.Path, ours, p.repository(versions{d.Path, d.Old, d.New, ours}))
-		if p.isFree(newBase.done(), dir) {
-			newBase.set(d.Path, d.New)
-		}
-		if !d.New.Exists() {
-			p.prune(root, folder(project), dir)
-			p.prune(newBase, folder(project), dir)
-		}
-		return false
-	})
-	return root.done().Hash, newBase.done().Hash
+// An pulledRefs says what a pull makes of one repository's checkout.
+type pulledRefs struct {
+	head string // HEAD's new value
+	refs refs   // those that are decided, where "" deletes; the others merge by their values
+	// stays is set if the sandbox is on another branch of the user's, and takes none of the project's files.
+	stays bool
 }
 
-// isFree reports whether dir can be a folder without taking the place of a file or link.
-func (p *pull) isFree(root tree.Entry, dir string) bool {
-	for ; dir != ""; dir, _ = tree.Split(dir) {
-		if p.at(root, dir).IsLeaf() {
-			return false
-		}
-	}
-	return true
-}
-
-// prune removes the folders that the project deleted, and that stayed only for a .git in them.
-func (p *pull) prune(d *draft, project tree.Entry, dir string) {
-	for ; dir != "" && !p.at(project, dir).Exists() && p.at(d.done(), dir).Hash == tree.Empty; dir, _ = tree.Split(dir) {
-		d.set(dir, tree.Entry{})
-	}
-}
-
-// versions are the three versions of one path.
-type versions struct {
-	path               string
-	base, theirs, ours tree.Entry
-}
-
-func (p *pull) into(s versions, name string) versions {
-	return versions{s.path + "/" + name, p.at(s.base, name), p.at(s.theirs, name), p.at(s.ours, name)}
-}
-
-func (p *pull) note(s versions, format string, args ...any) {
-	where := ""
-	if s.path != ".git" {
-		where = "In " + s.path + ": "
-	}
-	p.notes = append(p.notes, where+fmt.Sprintf(format, args...))
-}
-
-// repository merges a .git, or the git folder of a submodule.
-func (p *pull) repository(s versions) tree.Entry {
-	switch {
-	case s.base.Same(s.theirs) && s.base.Hash == s.theirs.Hash:
-		return s.ours
-	case !s.ours.Exists(), s.ours.Same(s.base) && s.ours.Hash == s.base.Hash:
-		return s.theirs
-	case s.ours.Kind == tree.Dir && s.theirs.Kind == tree.Dir:
-		return p.gitDir(s)
-	case len(p.movedWithin(tree.Delta{Path: s.path, Old: s.base, New: s.ours}, false)) > 0:
-		p.note(s, "The project no longer has this repository. The sandbox keeps its copy, which has work of its own.")
-		return s.ours
-	default:
-		return s.theirs
-	}
-}
-
-func (p *pull) repositories(s versions) tree.Entry {
-	if s.ours.IsLeaf() {
-		return s.ours
-	}
-	d := p.edit(s.ours)
-	for base, theirs := range tree.Pairs(p.list(s.base), p.list(s.theirs)) {
-		if base == theirs {
+// Incoming decides where the sandbox's commits go in a pull. With [merge.Fail], conflicts between commits are
+// listed and nothing else counts. What stands in the way is an [Obstacle].
+func (s *Sides) Incoming(onConflict merge.Resolution) (*Incoming, error) {
+	in := &Incoming{Base: s.options.Base, Source: s.options.Project, pulled: map[string]*pulledRefs{}}
+	var stays []string
+	for _, r := range s.repositories {
+		if slices.ContainsFunc(stays, func(dir string) bool { return tree.Within(r.dir, dir) }) {
 			continue
 		}
-		name := max(base.Name, theirs.Name)
-		if inner := p.into(s, name); p.isGitDir(base) || p.isGitDir(theirs) {
-			d.change(name, inner.ours, p.repository(inner))
-		} else {
-			d.change(name, inner.ours, p.repositories(inner))
+		obstacle := r.incoming(in, onConflict)
+		if obstacle != nil && s.Err == nil {
+			obstacle.Why = r.withLocation("%s", obstacle.Why)
+			return nil, obstacle
+		}
+		if a := in.pulled[r.gitDir]; a != nil && a.stays {
+			stays = append(stays, r.dir)
 		}
 	}
-	return d.done()
+	return in, s.Err
 }
 
-func (p *pull) gitDir(s versions) tree.Entry {
-	special := []string{"objects", "lfs", "refs", "packed-refs", "reftable", "logs", "modules", "worktrees"}
-	// Settings, hooks and the like merge as any files do.
-	rest, err := merge.Trees(p.ctx, p.batch, s.base.Subtree(), s.theirs.Hash, s.ours.Hash, merge.Options{
-		OnConflict: merge.KeepTarget,
-		Include: func(d tree.Delta) bool {
-			return strings.Contains(d.Path, "/") || !belongsToHead(d.Path) && !slices.Contains(special, d.Path)
-		},
+func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstacle {
+	if op := r.ownOperation(r.base.dir, r.sandbox.dir); op != "" {
+		return &Obstacle{Why: "the sandbox is in the middle of a " + op, GitRemedy: "finish or abort the " + op + " there"}
+	}
+	if maps.Equal(r.sandbox.refs, r.base.refs) || !r.canReadCommits() {
+		in.Base = r.start(in.Base)
+		return nil
+	}
+	at, ours, theirs := r.position(), r.sandbox.checkedOut(), r.project.checkedOut()
+	if op := r.operation(r.project.dir); op != "" && len(at.own) > 0 {
+		return &Obstacle{Why: "the project is in the middle of a " + op + ", and the sandbox has commits", GitRemedy: "wait until it is finished or aborted"}
+	}
+	a := &pulledRefs{head: r.sandbox.refs["HEAD"], refs: refs{}}
+	in.pulled[r.gitDir] = a
+	for _, ref := range r.sandbox.branches() {
+		if ref != ours || at.place == onOtherCommit {
+			r.pullSideBranch(a, ref)
+		}
+	}
+
+	joined := replayed{tip: r.project.head()}
+	switch {
+	case at.place == onUsersBranch, at.rewrote && ours != theirs:
+		return r.pullOwnCheckout(in, a, onConflict)
+	case at.place == onOwnBranch:
+		joined = r.join(at.divergence, r.project.head(), onConflict)
+		a.refs[ours] = joined.tip
+	case r.onNewBranch() && joined.tip != "":
+		a.refs[ours] = joined.tip
+	default:
+		if ours != theirs && theirs != detached && r.sandbox.refs[theirs] != "" && len(r.sideBranch(theirs).own) > 0 {
+			return &Obstacle{
+				Why:       fmt.Sprintf("the project is on the branch %s, on which the sandbox has commits too, while it is on %s", branchName(theirs), r.sandbox.where()),
+				GitRemedy: "switch to that branch in the sandbox",
+			}
+		}
+		if at.place == onProjectBranch && (!at.back || r.undoesApplies(at.divergence) && ours == theirs) {
+			joined = r.join(at.divergence, r.project.head(), onConflict)
+		}
+		if at.place == onProjectBranch && ours != detached {
+			a.refs[ours] = r.project.refs[ours] // Its commits go along with HEAD.
+		}
+		a.head, a.refs[theirs] = r.project.refs["HEAD"], joined.tip
+		if ours != theirs || at.back && joined.tip != at.ours {
+			in.notes = append(in.notes, r.withLocation("The sandbox was on %s, and is now where the project is.", r.sandbox.where()))
+		}
+	}
+	r.noteJoined(in, at.divergence, joined)
+	in.Base = r.start(in.Base)
+	return nil
+}
+
+// pullSideBranch decides a branch that the sandbox changed and has not checked out.
+func (r *repository) pullSideBranch(a *pulledRefs, ref string) {
+	was, theirs, ours := r.lastShared(ref), r.projectTip(ref), r.sandbox.at(ref)
+	if ours == was || ours == theirs || len(a.refs) >= maxLandings {
+		return
+	}
+	switch d := r.sideBranch(ref); {
+	case len(d.own) == 0 && !d.back && theirs != "" && theirs != was, len(d.own) == 0 && d.merged:
+		a.refs[ref] = theirs
+	case theirs == "" || theirs == was:
+	default:
+		if joined := r.join(r.diverge(ref, was, ours, theirs), theirs, merge.Fail); len(joined.conflicts) == 0 {
+			a.refs[ref] = joined.tip
+		}
+	}
+}
+
+// pullOwnCheckout joins the two versions of the branch that the sandbox is on, which the project has not checked out.
+func (r *repository) pullOwnCheckout(in *Incoming, a *pulledRefs, onConflict merge.Resolution) *Obstacle {
+	ref, head := r.sandbox.checkedOut(), r.sandbox.head()
+	joined := replayed{tip: head}
+	if theirs := r.projectTip(ref); ref != detached && theirs != "" {
+		d := r.diverge(ref, r.lastShared(ref), head, theirs)
+		joined = r.join(d, theirs, onConflict)
+		r.noteJoined(in, d, joined)
+	}
+	a.refs[ref], a.stays = joined.tip, true
+	in.notes = append(in.notes, r.withLocation("The sandbox stays on %s, so it took none of the files of the project, which is on %s. "+
+		"git merge brings that branch's commits.", r.sandbox.where(), r.project.where()))
+
+	// To the merge, the project seems to have made only the branch's changes.
+	in.Base, _ = r.checkOutChanges(in.Base, r.position().from, head)
+	moved, _ := r.checkOutChanges(in.Base, head, joined.tip)
+	gitDir := r.Edit(r.project.dir)
+	gitDir.Set("modules", r.At(r.base.dir, "modules"))
+	in.Source = r.withFolder(in.Source, r.dir, r.Lookup(moved, r.dir))
+	in.Source = r.withFolder(in.Source, r.gitDir, gitDir.Done())
+	return nil
+}
+
+func (r *repository) noteJoined(in *Incoming, d divergence, joined replayed) {
+	note := func(format string, args ...any) { in.notes = append(in.notes, r.withLocation(format, args...)) }
+	in.Conflicts = append(in.Conflicts, joined.conflicts...)
+	switch {
+	case joined.tip == d.ours:
+	case d.rewrote && r.leadsTo(joined.tip, d.ours):
+		note("The project's new commits were replayed on the history that the sandbox rewrote.")
+	case len(d.own) > 0:
+		note("The sandbox's %s replayed on the project's; before, it was at %s.", map[bool]string{true: "commit was", false: "commits were"}[len(d.own) == 1], short(d.ours))
+	case d.merged:
+		note("The project has the changes of the sandbox's commits, so the sandbox is on the project's commit again.")
+	}
+	if joined.marked {
+		note("Commits conflicted in %s. They now have the project's version of those lines, and no rebase is going on: settle the files, and "+
+			"commit that, or amend.", text.Some(joined.conflicts, pathsNamed))
+	}
+	if len(joined.emptied) > 0 {
+		note("These commits are dropped, since the other side won in all that they changed: %s.", NameCommits(joined.emptied))
+	}
+}
+
+// Pulled is the outcome of [Sides.Pull].
+type Pulled struct {
+	Root, Base tree.Hash
+	Notes      []string
+}
+
+// Pull brings what changed in the project's .git folders, at any depth, into the workspace, and sets their
+// base to the project's version. Give it the states that the merge of all other files gave.
+func (s *Sides) Pull(in *Incoming, base, workspace tree.Hash) (Pulled, error) {
+	p := &pull{writer: s.writer, pulled: in.pulled, notes: in.notes}
+	workspace, base = p.run(base, in.Source, workspace)
+	for _, r := range s.repositories {
+		dir := s.Lookup(workspace, r.gitDir)
+		if !s.isGitDir(dir) || r.project.refs == nil || s.Lookup(in.Source, r.gitDir) == r.base.dir && in.pulled[r.gitDir] == nil {
+			continue
+		}
+		d := s.Edit(dir)
+		if a := in.pulled[r.gitDir]; a != nil {
+			m := p.refMerge(versions{r.gitDir, r.base.dir, r.project.dir, r.sandbox.dir}, d)
+			m.mergeRefs(a)
+			if tip := m.merged.head(); tip != r.sandbox.head() && (tip != r.project.head() || a.stays) {
+				m.replaceIndex(r.indexAt(tip, !a.stays))
+			}
+			if a.stays {
+				base, _ = r.checkOutChanges(base, m.merged.head(), r.project.head())
+			}
+			r.made = append(r.made, a.refs.objects()...)
+		}
+		r.keepSparseCheckout(d, workspace)
+		r.storeObjects(d)
+		workspace = s.withFolder(workspace, r.gitDir, d.Done())
+	}
+	if s.Err != nil {
+		return Pulled{}, fmt.Errorf("pull the project's commits: %w", s.Err)
+	}
+	return Pulled{Root: workspace, Base: base, Notes: p.notes}, nil
+}
+
+// keepSparseCheckout gives an index that came from the project the marks of the sandbox's sparse checkout.
+func (r *repository) keepSparseCheckout(gitDir *treeedit.Draft, workspace tree.Hash) {
+	index := r.At(gitDir.Done(), "index")
+	if index.Hash == r.At(r.sandbox.dir, "index").Hash || !r.At(r.sandbox.dir, "info/sparse-checkout").Exists() {
+		return
+	}
+	var hidden []byte
+	paths := slices.Sorted(maps.Keys(r.index(gitDir.Done()).entries))
+	for _, path := range paths {
+		if !r.file(workspace, path).Exists() && r.Hidden(r.sandbox.state, tree.Join(r.dir, path)) {
+			hidden = append(append(hidden, path...), 0)
+		}
+	}
+	if len(hidden) > 0 && r.canRunGit() {
+		gitDir.Set("index", r.editIndex(index, func(g git) error {
+			_, err := g.feed(r.Ctx, strings.NewReader(string(hidden)), "update-index", "-z", "--skip-worktree", "--stdin")
+			return err
+		}))
+	}
+}
+
+// storeObjects gives the sandbox the objects that were made here, and takes away the files of objects that the
+// project has dropped. What the sandbox's refs and reflogs still need of those goes into a pack of its own.
+func (r *repository) storeObjects(gitDir *treeedit.Draft) {
+	var dropped []string
+	r.Diff(r.At(r.project.dir, "objects"), r.At(r.base.dir, "objects"), func(d tree.Delta) bool {
+		if !d.Old.Exists() && d.New.Kind == tree.File && (isObjectFile(d.Path) || strings.HasPrefix(d.Path, "pack/pack-")) {
+			dropped = append(dropped, "objects/"+d.Path)
+		}
+		return d.New.Kind == tree.Dir
 	})
-	p.fail(err)
-	d := p.edit(p.withContent(s.ours, rest.Root))
-	for _, name := range []string{"objects", "lfs"} {
-		inner := p.into(s, name)
-		d.change(name, inner.ours, p.withObjects(inner.ours, inner.theirs))
+	// An apply puts the sandbox's own loose objects in the base, so only a pack that went shows a clean-up.
+	repacked := slices.ContainsFunc(dropped, func(path string) bool { return strings.HasSuffix(path, ".pack") }) ||
+		len(dropped) > 0 && !r.sameContent(r.base.dir, r.project.dir, "objects/info")
+	tips := r.made
+	if repacked && r.canReadCommits() {
+		needed := slices.Concat(r.refs(gitDir.Done()).objects(), r.reflogCommits(gitDir.Done()))
+		for _, staged := range r.index(gitDir.Done()).entries {
+			needed = append(needed, fmt.Sprintf("%x", staged.Object))
+		}
+		lacking, err := r.store.missing(r.Ctx, needed)
+		if err == nil {
+			err = r.fetch(lacking, true)
+		}
+		if err == nil {
+			still, errMissing := r.store.missing(r.Ctx, lacking)
+			r.Fail(errMissing)
+			tips = slices.Concat(tips, r.refs(gitDir.Done()).objects(), slices.DeleteFunc(lacking, func(id string) bool { return slices.Contains(still, id) }))
+			tips = append(tips, slices.DeleteFunc(r.reflogCommits(gitDir.Done()), func(id string) bool { return !r.has(id) })...)
+			// Both describe packs that are going.
+			for _, path := range append(dropped, "objects/pack/multi-pack-index", "objects/info/commit-graph", "objects/info/commit-graphs", "objects/info/packs") {
+				gitDir.Set(path, tree.Entry{})
+			}
+		}
+	} else if tips = slices.DeleteFunc(tips, r.sandboxHas); len(tips) == 0 {
+		return
 	}
-	for _, name := range []string{"modules", "worktrees"} {
-		inner := p.into(s, name)
-		d.change(name, inner.ours, p.repositories(inner))
+	for _, file := range r.pack(tips) {
+		content, err := os.Open(file)
+		r.Fail(err)
+		if err != nil {
+			return
+		}
+		e := tree.Entry{Kind: tree.File, Mode: 0o444, MTime: r.project.dir.MTime}
+		e.Hash, e.Size, err = r.blobs.PutBlob(r.Ctx, content)
+		r.Fail(errors.Join(err, content.Close()))
+		gitDir.Set("objects/pack/"+filepath.Base(file), e)
 	}
-	if p.arrivals[s.path] == nil {
-		m := p.refMerge(s, d)
-		m.arrive(m.byValues())
-	}
-	return d.done()
+}
+
+// sandboxHas reports whether an object is known to be in the sandbox once it has the project's.
+func (r *repository) sandboxHas(id string) bool {
+	return slices.Contains(r.sandbox.objects(), id) || slices.Contains(r.project.objects(), id)
+}
+
+// reflogCommits returns the commits that a git folder's reflogs name, which is all that is kept of older stashes.
+func (r *reader) reflogCommits(gitDir tree.Entry) (ids []string) {
+	r.Diff(tree.Entry{}, r.At(gitDir, "logs"), func(d tree.Delta) bool {
+		for line := range strings.Lines(r.text(d.New)) {
+			if fields := strings.SplitN(line, " ", 3); len(fields) == 3 {
+				ids = append(ids, fields[0], fields[1])
+			}
+		}
+		return true
+	})
+	slices.Sort(ids)
+	return slices.DeleteFunc(slices.Compact(ids), func(id string) bool { return !isObjectName(id) })
 }

@@ -35,7 +35,7 @@ func (b batch) PutBlob(ctx context.Context, r io.Reader) (tree.Hash, int64, erro
 // sides compares a project and a sandbox's folder with a base.
 func (w *world) sides(project, owner string, base tree.Hash, box string) *gitrepo.Sides {
 	seen, _ := w.view(project)
-	checkouts, err := gitrepo.NewViewer(w.path(project)).Checkouts(w.Context(), w.store, seen)
+	checkouts, err := gitrepo.NewSanitizer(w.path(project)).Checkouts(w.Context(), w.store, seen)
 	require.NoError(w, err)
 	sides, err := gitrepo.Open(w.Context(), batch{w.store}, gitrepo.Options{
 		Path: w.path(project), Base: base, Project: seen, Sandbox: w.store.Scan(box), Checkouts: checkouts,
@@ -75,11 +75,11 @@ func TestWhatCountsAsTheSandboxsWork(t *testing.T) {
 		box := w.store.Write(base)
 		w.sh(box, script)
 		sides := w.sides("main", "", base, box)
-		left := strings.Join(sides.Left(nil), ", ")
+		left := strings.Join(sides.Unapplied(nil), ", ")
 		assert.Equal(t, want.left == "", left == "", "%s: %s", script, left)
 		assert.Contains(t, left, want.left, script)
-		assert.Equal(t, want.waits, !sides.Settled(), script)
-		require.NoError(t, sides.Err())
+		assert.Equal(t, want.waits, !sides.HasNoWork(), script)
+		require.NoError(t, sides.Err)
 		sides.Close()
 	}
 }

@@ -8,39 +8,40 @@ import (
 
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 // A refMerge carries the refs, HEAD and index of one repository from the project to the sandbox.
 type refMerge struct {
 	*pull
 	versions
-	draft                    *draft
+	draft                    *treeedit.Draft
 	before, project, sandbox refs
 	merged                   refs
 	own                      refs // those that the project lacks, and that can thus be in the way of one of its own
 }
 
-func (p *pull) refMerge(s versions, to *draft) *refMerge {
+func (p *pull) refMerge(s versions, to *treeedit.Draft) *refMerge {
 	return &refMerge{pull: p, versions: s, draft: to, before: p.refs(s.base), project: p.refs(s.theirs), sandbox: p.refs(s.ours)}
 }
 
 // byValues decides the checkout of a repository without a look at its history: it follows the project's,
 // unless the sandbox has changed it.
-func (m *refMerge) byValues() *arrival {
+func (m *refMerge) byValues() *pulledRefs {
 	ours, theirs := m.sandbox.checkedOut(), m.project.checkedOut()
 	unchanged := func(name string) bool { return m.sandbox[name] == m.before[name] || m.sandbox[name] == m.project[name] }
 	if m.ownOperation(m.base, m.ours) == "" && unchanged("HEAD") && unchanged(ours) && unchanged(theirs) {
-		return &arrival{head: m.project["HEAD"], refs: refs{theirs: m.project.head()}}
+		return &pulledRefs{head: m.project["HEAD"], refs: refs{theirs: m.project.head()}}
 	}
 	if head := m.project.head(); head != m.before.head() && head != "" {
 		m.note(m.versions, "HEAD did not follow, because the sandbox has moved it and git on the host cannot compare the two. The project's is at %s.", head)
 	}
-	return &arrival{head: m.sandbox["HEAD"], stays: true}
+	return &pulledRefs{head: m.sandbox["HEAD"], stays: true}
 }
 
-// arrive sets the refs that are decided, and merges the others. Of one that both sides moved the sandbox keeps
+// mergeRefs sets the refs that are decided, and merges the others. Of one that both sides moved the sandbox keeps
 // its version, and gets the project's under another name.
-func (m *refMerge) arrive(a *arrival) {
+func (m *refMerge) mergeRefs(a *pulledRefs) {
 	m.merged, m.own = maps.Clone(m.sandbox), maps.Clone(m.sandbox)
 	maps.DeleteFunc(m.own, func(name, _ string) bool { return m.project[name] != "" })
 	wanted := refs{}
@@ -49,7 +50,7 @@ func (m *refMerge) arrive(a *arrival) {
 		was, theirs, ours := m.before[name], m.project[name], m.sandbox[name]
 		switch _, decided := a.refs[name]; {
 		case decided || name == "HEAD" || theirs == was || theirs == ours:
-		case isCopy(name) || ours == was && (!a.stays || name != m.sandbox.checkedOut()):
+		case isMirror(name) || ours == was && (!a.stays || name != m.sandbox.checkedOut()):
 			wanted[name] = theirs
 		case isObjectName(theirs):
 			diverged = append(diverged, name)
@@ -62,15 +63,15 @@ func (m *refMerge) arrive(a *arrival) {
 	})
 	for _, name := range names {
 		if m.move(name, wanted[name]) {
-			delete(m.merged, projectsName(name))
-		} else if !isCopy(name) {
+			delete(m.merged, projectRefName(name))
+		} else if !isMirror(name) {
 			diverged = append(diverged, name)
 		}
 	}
 	slices.Sort(diverged)
 	for _, name := range slices.Compact(diverged) {
-		if m.move(projectsName(name), m.project[name]) {
-			m.note(m.versions, "%s stays as the sandbox has it. The project's is at %s.", name, strings.TrimPrefix(projectsName(name), "refs/"))
+		if m.move(projectRefName(name), m.project[name]) {
+			m.note(m.versions, "%s stays as the sandbox has it. The project's is at %s.", name, strings.TrimPrefix(projectRefName(name), "refs/"))
 		}
 	}
 	if _, isDetached := a.refs[detached]; !isDetached {
@@ -80,14 +81,14 @@ func (m *refMerge) arrive(a *arrival) {
 		m.merged["HEAD"] = tip // Its branch's name is taken.
 	}
 
-	if m.at(m.theirs, tableList).Exists() && maps.Equal(m.merged, m.project) {
-		m.draft.set("reftable", m.at(m.theirs, "reftable")) // with the reflogs
+	if m.At(m.theirs, tableList).Exists() && maps.Equal(m.merged, m.project) {
+		m.draft.Set("reftable", m.At(m.theirs, "reftable")) // with the reflogs
 	} else {
-		m.draft.writeRefs(m.sandbox, m.merged)
+		m.writeRefs(m.draft, m.sandbox, m.merged)
 	}
 	for _, name := range names {
-		if log := m.at(m.theirs, "logs/"+name); log.Exists() && m.merged[name] == m.project[name] && m.merged[name] != m.sandbox[name] {
-			m.draft.set("logs/"+name, log)
+		if log := m.At(m.theirs, "logs/"+name); log.Exists() && m.merged[name] == m.project[name] && m.merged[name] != m.sandbox[name] {
+			m.draft.Set("logs/"+name, log)
 		}
 	}
 	if !a.stays && m.merged.head() == m.project.head() {
@@ -111,38 +112,38 @@ func (m *refMerge) move(name, value string) bool {
 func belongsToHead(name string) bool {
 	return strings.HasSuffix(name, "HEAD") || strings.HasPrefix(name, "MERGE_") || strings.HasPrefix(name, "BISECT_") ||
 		strings.HasPrefix(name, "sharedindex.") || slices.Contains([]string{"index", "AUTO_MERGE", "SQUASH_MSG"}, name) ||
-		slices.ContainsFunc(unfinished(), func(op unfinishedOperation) bool { return op.file == name })
+		slices.ContainsFunc(unfinishedOperations(), func(op unfinishedOperation) bool { return op.file == name })
 }
 
 // followHead takes the project's index, and what git keeps of an operation that it is in the middle of.
 func (m *refMerge) followHead() {
 	moves := m.project.head() != m.sandbox.head()
-	for base, theirs := range tree.Pairs(m.list(m.base), m.list(m.theirs)) {
+	for base, theirs := range tree.Pairs(m.List(m.base), m.List(m.theirs)) {
 		name := max(base.Name, theirs.Name)
 		// An index that stays may still need a shared part that the project has dropped.
 		stillNeeded := strings.HasPrefix(name, "sharedindex.") && !theirs.Exists()
 		switch {
 		case !belongsToHead(name) || name == "HEAD" || stillNeeded || !moves && base.Hash == theirs.Hash:
 		case name != "index":
-			m.draft.set(name, theirs)
+			m.draft.Set(name, theirs)
 		// What the sandbox staged stays where the project only refreshed its index, as `git status` does.
-		case moves || m.at(m.ours, name).Hash == base.Hash || m.staged(base) == "" || m.staged(base) != m.staged(theirs):
+		case moves || m.At(m.ours, name).Hash == base.Hash || m.staged(base) == "" || m.staged(base) != m.staged(theirs):
 			m.replaceIndex(theirs)
 		}
 	}
-	if log := m.at(m.theirs, "logs/HEAD"); moves && log.Exists() {
-		m.draft.set("logs/HEAD", log)
+	if log := m.At(m.theirs, "logs/HEAD"); moves && log.Exists() {
+		m.draft.Set("logs/HEAD", log)
 	}
 }
 
 func (m *refMerge) replaceIndex(index tree.Entry) {
-	base, ours := m.at(m.base, "index"), m.at(m.ours, "index")
+	base, ours := m.At(m.base, "index"), m.At(m.ours, "index")
 	if ours.Hash != base.Hash && m.sandbox.head() == m.before.head() {
 		if staged := m.staged(ours); staged != m.staged(base) && staged != m.staged(index) {
 			m.note(m.versions, "The index followed the project's, so what the sandbox had staged is unstaged; see git status.")
 		}
 	}
-	m.draft.set("index", index)
+	m.draft.Set("index", index)
 }
 
 func (m *refMerge) staged(index tree.Entry) string {

@@ -8,6 +8,7 @@ import (
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 const (
@@ -27,53 +28,53 @@ const (
 type refs map[string]string
 
 func (r *reader) refs(gitDir tree.Entry) refs {
-	if r.at(gitDir, tableList).Exists() {
+	if r.At(gitDir, tableList).Exists() {
 		return r.tableRefs(gitDir)
 	}
 	all := refs{}
-	for line := range strings.Lines(r.text(r.at(gitDir, "packed-refs"))) {
+	for line := range strings.Lines(r.text(r.At(gitDir, "packed-refs"))) {
 		if object, name, _ := strings.Cut(strings.TrimSpace(line), " "); isObjectName(object) && isRefName(name) {
 			all[name] = object
 		}
 	}
-	loose := r.at(gitDir, "refs")
+	loose := r.At(gitDir, "refs")
 	if loose.Count > maxLooseRefs {
-		r.fail(errs.LimitExceeded.Errorf("a repository has more than %d loose refs; run `git pack-refs --all`", maxLooseRefs))
+		r.Fail(errs.LimitExceeded.Errorf("a repository has more than %d loose refs; run `git pack-refs --all`", maxLooseRefs))
 	}
 	note := func(name string, file tree.Entry) {
 		if file.Kind == tree.File && file.Size <= maxRefSize && !strings.HasSuffix(name, ".lock") {
 			all[name] = strings.TrimSpace(r.text(file))
 		}
 	}
-	r.diff(tree.Entry{}, loose, func(d tree.Delta) bool {
+	r.Diff(tree.Entry{}, loose, func(d tree.Delta) bool {
 		note("refs/"+d.Path, d.New)
 		return true
 	})
-	note("HEAD", r.at(gitDir, "HEAD"))
+	note("HEAD", r.At(gitDir, "HEAD"))
 	return all
 }
 
 // writeRefs changes the refs of a git folder from old to now. Loose files take precedence over packed ones.
-func (d *draft) writeRefs(old, now refs) {
-	w, gitDir := d.w, d.done()
-	if w.at(gitDir, tableList).Exists() {
-		d.addTable(old, now)
+func (w *writer) writeRefs(d *treeedit.Draft, old, now refs) {
+	gitDir := d.Done()
+	if w.At(gitDir, tableList).Exists() {
+		w.addTable(d, old, now)
 		return
 	}
 	deleted := false
 	for name := range old {
 		if now[name] == "" {
 			deleted = true
-			d.set(name, tree.Entry{})
-			d.set("logs/"+name, tree.Entry{})
+			d.Set(name, tree.Entry{})
+			d.Set("logs/"+name, tree.Entry{})
 		}
 	}
-	if packed := w.at(gitDir, "packed-refs"); deleted && packed.Kind == tree.File {
-		d.set("packed-refs", w.rewritten(packed, stillPacked(w.text(packed), now)))
+	if packed := w.At(gitDir, "packed-refs"); deleted && packed.Kind == tree.File {
+		d.Set("packed-refs", w.Rewritten(packed, stillPacked(w.text(packed), now)))
 	}
 	for name, value := range now {
 		if value != old[name] && value != "" {
-			d.set(name, w.rewritten(tree.Entry{MTime: gitDir.MTime}, value+"\n"))
+			d.Set(name, w.Rewritten(tree.Entry{MTime: gitDir.MTime}, value+"\n"))
 		}
 	}
 }
@@ -83,7 +84,8 @@ func stillPacked(packed string, now refs) string {
 	keep := true
 	for line := range strings.Lines(packed) {
 		// A line that starts with a caret belongs to the one before.
-		if _, name, _ := strings.Cut(strings.TrimSpace(line), " "); line[0] != '^' {
+		_, name, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if line[0] != '^' {
 			keep = line[0] == '#' || now[name] != ""
 		}
 		if keep {
@@ -157,20 +159,20 @@ func (r refs) inTheWay(name string) (found string) {
 	return found
 }
 
-// isCopy reports whether a ref only mirrors what is kept elsewhere.
-func isCopy(name string) bool {
+// isMirror reports whether a ref only mirrors what is kept elsewhere.
+func isMirror(name string) bool {
 	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)
 }
 
-// projectsName is where a sandbox keeps the project's version of a ref that it has its own of.
-func projectsName(name string) string {
+// projectRefName is where a sandbox keeps the project's version of a ref that it has its own of.
+func projectRefName(name string) string {
 	return projectRefs + strings.TrimPrefix(branchName(name), "refs/")
 }
 
 // An unfinishedOperation is one of git's, and what git keeps while it waits in the middle of it.
 type unfinishedOperation struct{ name, file string }
 
-func unfinished() []unfinishedOperation {
+func unfinishedOperations() []unfinishedOperation {
 	return []unfinishedOperation{
 		{"rebase", "rebase-merge"}, {"rebase", "rebase-apply"}, {"merge", "MERGE_HEAD"}, {"cherry-pick", "CHERRY_PICK_HEAD"},
 		{"revert", "REVERT_HEAD"}, {"cherry-pick", "sequencer"}, {"bisect", "BISECT_LOG"},
@@ -179,8 +181,8 @@ func unfinished() []unfinishedOperation {
 
 // operation names what git is in the middle of in a git folder, or is "".
 func (r *reader) operation(gitDir tree.Entry) string {
-	for _, op := range unfinished() {
-		if r.at(gitDir, op.file).Exists() {
+	for _, op := range unfinishedOperations() {
+		if r.At(gitDir, op.file).Exists() {
 			return op.name
 		}
 	}
@@ -189,7 +191,7 @@ func (r *reader) operation(gitDir tree.Entry) string {
 
 // ownOperation is operation, unless the sandbox has it just as it came from the project.
 func (r *reader) ownOperation(base, sandbox tree.Entry) string {
-	if slices.ContainsFunc(unfinished(), func(op unfinishedOperation) bool { return !r.sameFiles(r.at(base, op.file), r.at(sandbox, op.file)) }) {
+	if slices.ContainsFunc(unfinishedOperations(), func(op unfinishedOperation) bool { return !r.sameFiles(r.At(base, op.file), r.At(sandbox, op.file)) }) {
 		return r.operation(sandbox)
 	}
 	return ""
@@ -198,17 +200,17 @@ func (r *reader) ownOperation(base, sandbox tree.Entry) string {
 // sameFiles reports whether two entries are equal but for times, at any depth.
 func (r *reader) sameFiles(a, b tree.Entry) bool {
 	same := a.Same(b)
-	r.diff(a, b, func(d tree.Delta) bool {
+	r.Diff(a, b, func(d tree.Delta) bool {
 		same = same && d.Old.Same(d.New)
 		return same
 	})
 	return same
 }
 
-// alike reports whether two folders have the same content at each of the paths.
-func (r *reader) alike(a, b tree.Entry, paths ...string) bool {
+// sameContent reports whether two folders have the same content at each of the paths.
+func (r *reader) sameContent(a, b tree.Entry, paths ...string) bool {
 	for _, path := range paths {
-		if x, y := r.at(a, path), r.at(b, path); x.Kind != y.Kind || x.Hash != y.Hash || x.Target != y.Target {
+		if x, y := r.At(a, path), r.At(b, path); x.Kind != y.Kind || x.Hash != y.Hash || x.Target != y.Target {
 			return false
 		}
 	}

@@ -17,19 +17,19 @@ const maxAsked = 1000
 // has a ref to, as an older backup of it or a new clone would. Known is false if that says nothing: the state
 // has no commits, or the project no repository that can be read.
 func SharesCommits(ctx context.Context, objects merge.Objects, state tree.Hash, project string) (shares, known bool) {
-	r := &reader{ctx: ctx, objects: objects}
-	gitDir := r.at(folder(state), ".git")
+	r := newReader(ctx, objects)
+	gitDir := r.Lookup(state, ".git")
 	refs := r.refs(gitDir)
 	commits := slices.Sorted(maps.Values(refs))
 	commits = append(commits[:min(len(commits), maxAsked)], refs.head())
-	log := strings.Split(r.text(r.at(gitDir, "logs/HEAD")), "\n")
+	log := strings.Split(r.text(r.At(gitDir, "logs/HEAD")), "\n")
 	for _, line := range log[max(0, len(log)-maxAsked):] {
 		if fields := strings.Fields(line); len(fields) > 1 {
 			commits = append(commits, fields[1])
 		}
 	}
 	commits = slices.DeleteFunc(commits, func(name string) bool { return !isObjectName(name) })
-	if r.err != nil || len(commits) == 0 {
+	if r.Err != nil || len(commits) == 0 {
 		return false, false
 	}
 	found, err := inProject(project).feed(ctx, strings.NewReader(strings.Join(commits, "\n")+"\n"), "cat-file", "--batch-check=%(objecttype)")

@@ -13,7 +13,8 @@ func scrubURLs(text string) string {
 	var out strings.Builder
 	for {
 		before, after, found := strings.Cut(text, "://")
-		if out.WriteString(before); !found {
+		out.WriteString(before)
+		if !found {
 			return out.String()
 		}
 		scheme := strings.ToLower(before[max(0, len(before)-len("https")):])
@@ -21,7 +22,8 @@ func scrubURLs(text string) string {
 		authority := after[:endOf(after, "/ \t\r\n")]
 		out.WriteString("://")
 		if at := strings.LastIndexByte(authority, '@'); at >= 0 {
-			if user, _, _ := strings.Cut(authority[:at], ":"); !overHTTP {
+			user, _, _ := strings.Cut(authority[:at], ":")
+			if !overHTTP {
 				out.WriteString(user + "@")
 			}
 			after = after[at+1:]

@@ -42,7 +42,7 @@ func LoadSettings(ctx context.Context, project string) (Settings, error) {
 		all.files = append(all.files, filepath.Join(all.top, ".git/HEAD"))
 	}
 	locate := func(key, usual string) string {
-		return pathFrom(all.top, cmp.Or(all.core(key), filepath.Join(xdgFolder(), usual)))
+		return expandPath(all.top, cmp.Or(all.core(key), filepath.Join(xdgFolder(), usual)))
 	}
 	excludes := locate("excludesfile", "ignore")
 	if info, err := os.Stat(excludes); err == nil && info.Size() > maxConfig {
@@ -53,24 +53,15 @@ func LoadSettings(ctx context.Context, project string) (Settings, error) {
 		return readHostFile(path)
 	}
 	settings := Settings{Ignore: ignore.Lines([]byte(read(excludes))), attributes: read(locate("attributesfile", "attributes"))}
-	carried := carry(all.config, all.top)
+	carried := collectPrograms(all.config, all.top)
 	settings.Programs, settings.Notices = carried.programs, carried.notices
-	settings.config = append(slices.DeleteFunc(all.config, func(s setting) bool { return !s.travels() }).scrubbed(), carried.config...)
+	settings.config = append(slices.DeleteFunc(all.config, func(s setting) bool { return !s.isPortable() }).scrubbed(), carried.config...)
 	settings.sources = sourcesOf(append(all.files, carried.files...), started)
 	return settings, nil
 }
 
-// from returns path as it is meant in dir.
-func from(dir, path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	// Join would clean away a ".." that follows a link.
-	return dir + "/" + path
-}
-
-// travels reports whether a setting is one that shapes commits and needs nothing from the host.
-func (s setting) travels() bool {
+// isPortable reports whether a setting is one that shapes commits and needs nothing from the host.
+func (s setting) isPortable() bool {
 	if s.subsection != "" {
 		return s.isLFS()
 	}
@@ -89,12 +80,12 @@ func (s setting) travels() bool {
 // HomeFiles returns the files to put in a sandbox's home folder, by their relative paths.
 func (s Settings) HomeFiles() map[string][]byte {
 	fixed := config{
-		named("core.excludesfile", "~/"+homeIgnore),
-		named("core.attributesfile", "~/"+homeAttributes),
-		named("commit.gpgsign", "false"),
-		named("tag.gpgsign", "false"),
+		newSetting("core.excludesfile", "~/"+homeIgnore),
+		newSetting("core.attributesfile", "~/"+homeAttributes),
+		newSetting("commit.gpgsign", "false"),
+		newSetting("tag.gpgsign", "false"),
 		// A container's user may not be the owner of its files.
-		named("safe.directory", "*"),
+		newSetting("safe.directory", "*"),
 	}
 	files := map[string][]byte{
 		".gitconfig":   slices.Concat(s.config, fixed).encode(),

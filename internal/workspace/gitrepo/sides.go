@@ -46,7 +46,7 @@ type Sides struct {
 	options      Options
 	blobs        Batch
 	repositories []*repository       // an outer one before those in its folder
-	broughtTo    map[string][]string // for each commit, the refs on which an apply put it
+	refsByCommit map[string][]string // for each commit, the refs on which an apply put it
 }
 
 // A repository is one that the base has, as the three sides have it.
@@ -89,7 +89,7 @@ func Open(ctx context.Context, batch Batch, options Options) (*Sides, error) {
 			commits: map[string]commit{}, mergeBases: map[[2]string]string{}, listed: map[string][]string{}, blobNames: map[tree.Hash]string{},
 		}
 		// A linked worktree keeps its branches in the folder of another.
-		if r.base = r.side(options.Base); r.base.refs == nil || s.at(r.base.dir, "commondir").Exists() {
+		if r.base = r.side(options.Base); r.base.refs == nil || s.At(r.base.dir, "commondir").Exists() {
 			continue
 		}
 		r.project, r.sandbox = r.side(options.Project), r.side(options.Sandbox)
@@ -98,11 +98,11 @@ func Open(ctx context.Context, batch Batch, options Options) (*Sides, error) {
 		}
 		s.repositories = append(s.repositories, r)
 	}
-	return s, s.err
+	return s, s.Err
 }
 
-// Any reports whether there is a repository to compare.
-func (s *Sides) Any() bool { return len(s.repositories) > 0 }
+// HasRepository reports whether there is a repository to compare.
+func (s *Sides) HasRepository() bool { return len(s.repositories) > 0 }
 
 // Close ends the git processes, and removes the quarantine.
 func (s *Sides) Close() {
@@ -113,13 +113,10 @@ func (s *Sides) Close() {
 	}
 }
 
-// Err returns the first failure. No answer of a method that returns no error counts until it has been seen.
-func (s *Sides) Err() error { return s.err }
-
 // gitDirOf returns where a state keeps a checkout's git folder, which may be outside of it.
 func (s *Sides) gitDirOf(state tree.Hash, checkout string) string {
 	own := tree.Join(checkout, ".git")
-	pointer := s.at(folder(state), own)
+	pointer := s.Lookup(state, own)
 	if pointer.Kind != tree.File || pointer.Size > maxConfig {
 		return own
 	}
@@ -132,15 +129,15 @@ func (s *Sides) gitDirOf(state tree.Hash, checkout string) string {
 
 // side has no refs if the state lacks the repository.
 func (r *repository) side(state tree.Hash) side {
-	dir := r.at(folder(state), r.gitDir)
+	dir := r.Lookup(state, r.gitDir)
 	if !tree.InGit(r.gitDir) || !r.isGitDir(dir) {
 		return side{state: state}
 	}
 	return side{state, dir, r.refs(dir)}
 }
 
-// holding returns the innermost repository that a path lies in, or nil, and the path within it.
-func (s *Sides) holding(file string) (*repository, string) {
+// repositoryOf returns the innermost repository that a path lies in, or nil, and the path within it.
+func (s *Sides) repositoryOf(file string) (*repository, string) {
 	for _, r := range slices.Backward(s.repositories) {
 		if file != r.dir && tree.Within(file, r.dir) {
 			return r, strings.TrimPrefix(file[len(r.dir):], "/")
@@ -149,17 +146,17 @@ func (s *Sides) holding(file string) (*repository, string) {
 	return nil, ""
 }
 
-// hasStore reports whether the host's git can be asked about the repository.
-func (r *repository) hasStore() bool {
-	if r.store != nil || r.failure != nil || r.project.refs == nil || r.err != nil {
-		return r.store != nil && r.err == nil
+// canRunGit reports whether the host's git can be asked about the repository.
+func (r *repository) canRunGit() bool {
+	if r.store != nil || r.failure != nil || r.project.refs == nil || r.Err != nil {
+		return r.store != nil && r.Err == nil
 	}
 	var err error
-	if r.store, err = openObjects(r.ctx, filepath.Join(r.options.Path, r.dir)); refused(err) || errors.Is(err, errNoGit) {
+	if r.store, err = openObjects(r.Ctx, filepath.Join(r.options.Path, r.dir)); refused(err) || errors.Is(err, errNoGit) {
 		r.failure = errs.Unavailable.Errorf("git cannot read the project's repository: %w", err)
 		return false
 	}
-	r.fail(err)
+	r.Fail(err)
 	if err != nil {
 		return false
 	}
@@ -167,7 +164,7 @@ func (r *repository) hasStore() bool {
 	needed, known := refs{}, r.project.objects()
 	for prefix, side := range map[string]side{"base ": r.base, "sandbox ": r.sandbox} {
 		for name, value := range side.refs {
-			if _, has := slices.BinarySearch(known, value); !has && !isCopy(name) {
+			if _, has := slices.BinarySearch(known, value); !has && !isMirror(name) {
 				needed[prefix+name] = value
 			}
 		}
@@ -175,40 +172,40 @@ func (r *repository) hasStore() bool {
 	if err := r.fetch(needed.objects(), false); errors.Is(err, errs.Corrupt) || errors.Is(err, errs.LimitExceeded) {
 		r.failure = err
 	} else {
-		r.fail(err)
+		r.Fail(err)
 	}
-	return r.err == nil
+	return r.Err == nil
 }
 
-// hasHistory reports whether git can be asked about the sandbox's commits too.
-func (r *repository) hasHistory() bool { return r.hasStore() && r.failure == nil }
+// canReadCommits reports whether git can be asked about the sandbox's commits too.
+func (r *repository) canReadCommits() bool { return r.canRunGit() && r.failure == nil }
 
 // feed runs git in the project, with the quarantine.
 func (r *repository) feed(input io.Reader, args ...string) string {
-	if r.err != nil {
+	if r.Err != nil {
 		return ""
 	}
-	out, err := r.store.git.feed(r.ctx, input, args...)
-	r.fail(err)
+	out, err := r.store.git.feed(r.Ctx, input, args...)
+	r.Fail(err)
 	return out
 }
 
-func (s *Sides) brought() map[string][]string {
-	if s.broughtTo != nil {
-		return s.broughtTo
+func (s *Sides) appliedRefs() map[string][]string {
+	if s.refsByCommit != nil {
+		return s.refsByCommit
 	}
-	s.broughtTo = map[string][]string{}
+	s.refsByCommit = map[string][]string{}
 	moves, err := s.options.Applied()
-	s.fail(err)
+	s.Fail(err)
 	for _, m := range moves {
 		for _, id := range m.Dropped {
-			s.broughtTo[id] = slices.DeleteFunc(s.broughtTo[id], func(ref string) bool { return ref == m.Ref })
+			s.refsByCommit[id] = slices.DeleteFunc(s.refsByCommit[id], func(ref string) bool { return ref == m.Ref })
 		}
 		for _, id := range m.Brought {
-			s.broughtTo[id] = append(s.broughtTo[id], m.Ref)
+			s.refsByCommit[id] = append(s.refsByCommit[id], m.Ref)
 		}
 	}
-	return s.broughtTo
+	return s.refsByCommit
 }
 
 // where says what a side has checked out.
@@ -225,8 +222,8 @@ func (s side) where() string {
 
 func branchName(ref string) string { return strings.TrimPrefix(ref, branches) }
 
-// sentence starts with the repository that it is about, unless that is the outermost.
-func (r *repository) sentence(format string, args ...any) string {
+// withLocation starts with the repository that it is about, unless that is the outermost.
+func (r *repository) withLocation(format string, args ...any) string {
 	if r.dir == "" {
 		return fmt.Sprintf(format, args...)
 	}
@@ -235,21 +232,21 @@ func (r *repository) sentence(format string, args ...any) string {
 
 // An Obstacle is why an apply or a pull cannot be done as things stand.
 type Obstacle struct {
-	Why   string   // names both sides
-	Paths []string // where they conflict, if that is why
-	Git   string   // a way out with git, or ""
-	Ways  []Way    // those with our own operations
+	Why       string   // names both sides
+	Paths     []string // where they conflict, if that is why
+	GitRemedy string   // a way out with git, or ""
+	Remedies  []Remedy // those with our own operations
 }
 
 func (o *Obstacle) Error() string { return o.Why }
 
-// A Way is an operation that gets past an [Obstacle].
-type Way int
+// A Remedy is an operation that gets past an [Obstacle].
+type Remedy int
 
 // The ways.
 const (
-	WayPull Way = iota
-	WayMarkers
-	WayBranch
-	WayNoCommits
+	RemedyPull Remedy = iota
+	RemedyMarkers
+	RemedyBranch
+	RemedyNoCommits
 )

@@ -26,12 +26,12 @@ type staging struct {
 
 	committed    []string // the paths that its commits changed
 	repositories []string // submodules and the like, with wanted changes inside
-	foreign      []string // uncommitted, and not the sandbox's
+	leftOut      []string // uncommitted, and not the sandbox's
 }
 
-// survey stages the tracked files, and lists what the other steps need. A flag that hides a file's changes
+// stageTrackedScript stages the tracked files, and lists what the other steps need. A flag that hides a file's changes
 // from git must not hide them here, but in a sparse checkout it also tells absent files from deleted ones.
-const survey = `
+const stageTrackedScript = `
 index=$(git rev-parse --git-path index)
 mkdir -p "$tmp/objects/info" "$tmp/objects/pack"
 (CDPATH= cd "$(git rev-parse --git-path objects)"; pwd) >"$tmp/objects/info/alternates"
@@ -53,7 +53,7 @@ git rev-parse -q --verify HEAD >"$tmp/head" || true`
 
 // fill stages it all. The branch's tip may be the uncommitted changes of an earlier apply.
 func (s *staging) fill(ctx context.Context, earlier []rawChange) error {
-	if _, err := s.run(ctx, survey); err != nil {
+	if _, err := s.run(ctx, stageTrackedScript); err != nil {
 		return err
 	}
 	kept, err := s.choose(ctx, earlier)
@@ -94,7 +94,10 @@ func (s *staging) choose(ctx context.Context, earlier []rawChange) (kept []rawCh
 	for _, c := range earlier {
 		if !s.Covers(c.path) {
 			kept = append(kept, c)
-		} else if s.want(c.path); c.status == "A" {
+			continue
+		}
+		s.want(c.path)
+		if c.status == "A" {
 			s.Force = append(slices.Clip(s.Force), c.path)
 		}
 	}
@@ -109,7 +112,7 @@ func (s *staging) choose(ctx context.Context, earlier []rawChange) (kept []rawCh
 
 func (s *staging) leave(path string) {
 	if s.Covers(path) {
-		s.foreign = append(s.foreign, path)
+		s.leftOut = append(s.leftOut, path)
 	}
 }
 

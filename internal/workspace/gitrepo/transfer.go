@@ -44,7 +44,7 @@ func (o *objectStore) missing(ctx context.Context, names []string) (missing []st
 // Git first packs those files, as it does for a fetch from a stranger, and only the checked pack is used.
 // With optional, a tip that no side has is passed over.
 func (r *repository) fetch(tips []string, optional bool) error {
-	tips, err := r.store.missing(r.ctx, tips)
+	tips, err := r.store.missing(r.Ctx, tips)
 	if err != nil || len(tips) == 0 {
 		return err
 	}
@@ -58,24 +58,24 @@ func (r *repository) fetch(tips []string, optional bool) error {
 		"GIT_ALTERNATE_OBJECT_DIRECTORIES="+strconv.Quote(r.store.home)+":"+strconv.Quote(r.store.quarantine))
 
 	// What the sandbox wrote is mostly enough. The rest can be every pack that the project has since replaced.
-	base, project, sandbox := r.at(r.base.dir, "objects"), r.at(r.project.dir, "objects"), r.at(r.sandbox.dir, "objects")
+	base, project, sandbox := r.At(r.base.dir, "objects"), r.At(r.project.dir, "objects"), r.At(r.sandbox.dir, "objects")
 	r.exportObjects(raw, sandbox, project, base)
-	if !optional && r.err == nil {
+	if !optional && r.Err == nil {
 		if err := r.packAndReceive(packer, raw, tips); !errors.Is(err, errs.Corrupt) {
 			return err
 		}
 	}
 	r.exportObjects(raw, sandbox, project)
 	r.exportObjects(raw, base, project)
-	if optional && r.err == nil {
-		found, err := packer.feed(r.ctx, revisions(tips, nil), "cat-file", "--batch-check=%(objectname)")
+	if optional && r.Err == nil {
+		found, err := packer.feed(r.Ctx, revisions(tips, nil), "cat-file", "--batch-check=%(objectname)")
 		if err != nil {
 			return err
 		}
 		tips = slices.DeleteFunc(strings.Split(found, "\n"), func(line string) bool { return !isObjectName(line) })
 	}
-	if r.err != nil || len(tips) == 0 {
-		return r.err
+	if r.Err != nil || len(tips) == 0 {
+		return r.Err
 	}
 	return r.packAndReceive(packer, raw, tips)
 }
@@ -91,8 +91,8 @@ func isObjectFile(path string) bool {
 
 // exportObjects writes the files of a stored folder of objects that the others lack.
 func (r *repository) exportObjects(to string, objects tree.Entry, others ...tree.Entry) {
-	r.diff(others[len(others)-1], objects, func(d tree.Delta) bool {
-		if d.New.Kind == tree.File && isObjectFile(d.Path) && !slices.ContainsFunc(others, func(o tree.Entry) bool { return r.at(o, d.Path).Exists() }) {
+	r.Diff(others[len(others)-1], objects, func(d tree.Delta) bool {
+		if d.New.Kind == tree.File && isObjectFile(d.Path) && !slices.ContainsFunc(others, func(o tree.Entry) bool { return r.At(o, d.Path).Exists() }) {
 			r.export(filepath.Join(to, d.Path), d.New)
 		}
 		return d.New.Kind == tree.Dir && !strings.Contains(d.Path, "/")
@@ -100,7 +100,7 @@ func (r *repository) exportObjects(to string, objects tree.Entry, others ...tree
 }
 
 func (r *repository) packAndReceive(packer git, raw string, tips []string) error {
-	name, err := packer.feed(r.ctx, revisions(tips, r.project.objects()), packObjects(filepath.Join(raw, "out"))...)
+	name, err := packer.feed(r.Ctx, revisions(tips, r.project.objects()), packObjects(filepath.Join(raw, "out"))...)
 	if err != nil {
 		return failedChecks(err)
 	}
@@ -109,7 +109,7 @@ func (r *repository) packAndReceive(packer git, raw string, tips []string) error
 		return err
 	}
 	defer pack.Close()
-	return r.store.receive(r.ctx, pack, tips)
+	return r.store.receive(r.Ctx, pack, tips)
 }
 
 // packObjects is the command that writes one pack of [revisions], and prints its name.
@@ -141,7 +141,7 @@ func failedChecks(err error) error {
 // pack packs what tips need beyond the project's refs. It returns the pack's files, its index last.
 func (r *repository) pack(tips []string) []string {
 	prefix := filepath.Join(r.store.quarantine, "outgoing", "pack")
-	r.fail(os.MkdirAll(filepath.Dir(prefix), 0o700))
+	r.Fail(os.MkdirAll(filepath.Dir(prefix), 0o700))
 	name := r.feed(revisions(tips, r.project.objects()), append(packObjects(prefix), "--non-empty")...)
 	if name == "" {
 		return nil
@@ -201,19 +201,19 @@ func (o *objectStore) install(path string, open func() (io.ReadCloser, error)) e
 func (s *Sides) Publish(landings []Landing) error {
 	for _, l := range landings {
 		r := l.repository
-		for _, hash := range l.large {
+		for _, hash := range l.lfsContent {
 			path := filepath.Join(filepath.Dir(r.store.home), lfsPath(hash))
-			s.fail(r.store.install(path, func() (io.ReadCloser, error) { return s.objects.OpenBlob(s.ctx, hash) }))
+			s.Fail(r.store.install(path, func() (io.ReadCloser, error) { return s.Objects.OpenBlob(s.Ctx, hash) }))
 		}
 		// The index goes first. Alone it is known to be garbage, while a pack alone may be one that git is just adding.
 		for _, file := range slices.Backward(r.pack(append(slices.Clone(l.staged), l.New))) {
 			path := filepath.Join(r.store.home, "pack", filepath.Base(file))
-			if s.err == nil {
-				s.fail(r.store.install(path, func() (io.ReadCloser, error) { return os.Open(file) }))
+			if s.Err == nil {
+				s.Fail(r.store.install(path, func() (io.ReadCloser, error) { return os.Open(file) }))
 			}
 		}
 	}
-	return s.err
+	return s.Err
 }
 
 // maxPointer is the size of the largest file that LFS takes for a pointer.
@@ -224,15 +224,15 @@ func lfsPath(content tree.Hash) string {
 	return "lfs/objects/" + name[:2] + "/" + name[2:4] + "/" + name
 }
 
-// pointee returns the hash of the content that a blob stands for, if it is an LFS pointer. LFS and the
+// lfsContent returns the hash of the content that a blob stands for, if it is an LFS pointer. LFS and the
 // store both name content by its SHA-256.
-func (r *repository) pointee(blob tree.Entry) (content tree.Hash, ok bool) {
+func (r *repository) lfsContent(blob tree.Entry) (content tree.Hash, ok bool) {
 	const shortest = 100
-	if blob.Kind != tree.File || blob.Size < shortest || blob.Size > maxPointer || r.err != nil {
+	if blob.Kind != tree.File || blob.Size < shortest || blob.Size > maxPointer || r.Err != nil {
 		return content, false
 	}
-	data, err := r.store.read(r.ctx, "blob", r.store.name(blob.Hash))
-	r.fail(err)
+	data, err := r.store.read(r.Ctx, "blob", r.store.name(blob.Hash))
+	r.Fail(err)
 	rest, isPointer := strings.CutPrefix(string(data), "version https://git-lfs.github.com/spec/v1\n")
 	_, rest, _ = strings.Cut(rest, "oid sha256:")
 	name, _, _ := strings.Cut(rest, "\n")

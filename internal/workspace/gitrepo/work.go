@@ -9,12 +9,13 @@ import (
 
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// Settled reports whether the sandbox has done nothing with git that a pull would disturb: it has no commits
+// HasNoWork reports whether the sandbox has done nothing with git that a pull would disturb: it has no commits
 // that the project lacks on what it has checked out, no stash of its own, and has not gone elsewhere.
-func (s *Sides) Settled() bool {
-	return !slices.ContainsFunc(s.repositories, func(r *repository) bool { return !r.settled() })
+func (s *Sides) HasNoWork() bool {
+	return !slices.ContainsFunc(s.repositories, func(r *repository) bool { return !r.hasNoWork() })
 }
 
 // Fingerprint is the same for as long as no side changes a ref, or starts or ends a merge or the like. It
@@ -29,20 +30,20 @@ func (s *Sides) Fingerprint() tree.Hash {
 	return tree.Sum(all)
 }
 
-func (r *repository) settled() bool {
+func (r *repository) hasNoWork() bool {
 	switch ours := r.sandbox.refs[stash]; {
 	case r.ownOperation(r.base.dir, r.sandbox.dir) != "", ours != "" && ours != r.base.refs[stash] && ours != r.project.refs[stash]:
 		return false
 	case r.sandbox.checkedOut() == r.base.checkedOut() && r.sandbox.head() == r.base.head():
 		return true
-	case !r.hasHistory():
+	case !r.canReadCommits():
 		return false
 	}
 	switch at, head := r.position(), r.sandbox.head(); {
 	case len(at.own) > 0:
 		return false
-	case at.place == following:
-		return !at.back || r.takesBack(at.divergence) && r.project.head() != at.was
+	case at.place == onProjectBranch:
+		return !at.back || r.undoesApplies(at.divergence) && r.project.head() != at.was
 	default:
 		mergedSince := r.leadsTo(r.project.head(), head) && !r.leadsTo(r.base.head(), head)
 		return at.merged || mergedSince || r.onNewBranch()
@@ -55,17 +56,20 @@ func (r *repository) onNewBranch() bool {
 	if ref == detached || ref == r.base.checkedOut() || ref == r.project.checkedOut() || !r.leadsTo(r.base.head(), r.sandbox.head()) {
 		return false
 	}
-	return r.project.refs[ref] == "" && r.base.refs[ref] == "" || r.sandbox.head() == r.base.head() && r.project.refs[ref] != "" && r.stamped(ref)
+	return r.project.refs[ref] == "" && r.base.refs[ref] == "" || r.sandbox.head() == r.base.head() && r.project.refs[ref] != "" && r.isOwnBranch(ref)
 }
 
-// Left describes the branches, tags and stashes that only the sandbox has, apart from those of the landings.
-func (s *Sides) Left(landings []Landing) (left []string) {
+// Unapplied describes the branches, tags and stashes that only the sandbox has, apart from those of the landings.
+func (s *Sides) Unapplied(landings []Landing) (left []string) {
 	judged := map[string]bool{}
 	for _, r := range s.repositories {
 		if maps.Equal(r.sandbox.refs, r.base.refs) && maps.Equal(r.project.refs, r.base.refs) {
 			judged[r.gitDir] = true
-		} else if judged[r.gitDir] = r.hasHistory(); judged[r.gitDir] {
-			left = append(left, r.left(landings)...)
+		} else if r.canReadCommits() {
+			judged[r.gitDir] = true
+			left = append(left, r.unapplied(landings)...)
+		} else {
+			judged[r.gitDir] = false
 		}
 	}
 	unknown := s.movedRefs(s.options.Project, s.options.Sandbox, true)
@@ -77,7 +81,7 @@ func (s *Sides) Left(landings []Landing) (left []string) {
 	return left
 }
 
-func (r *repository) left(landings []Landing) (left []string) {
+func (r *repository) unapplied(landings []Landing) (left []string) {
 	known, inherited := r.project.objects(), r.base.objects()
 	for _, l := range landings {
 		if l.repository == r {
@@ -86,7 +90,7 @@ func (r *repository) left(landings []Landing) (left []string) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.sandbox.refs)) {
 		id := r.sandbox.refs[name]
-		if !isObjectName(id) || isCopy(name) || id == r.project.refs[name] || slices.Contains(known, id) || slices.Contains(inherited, id) && len(r.brought()[id]) == 0 {
+		if !isObjectName(id) || isMirror(name) || id == r.project.refs[name] || slices.Contains(known, id) || slices.Contains(inherited, id) && len(r.appliedRefs()[id]) == 0 {
 			continue
 		}
 		what := strings.NewReplacer(branches, "the branch ", "refs/tags/", "the tag ", stash, "a stash").Replace(name)
@@ -97,36 +101,37 @@ func (r *repository) left(landings []Landing) (left []string) {
 			}
 			what += " (" + r.describe(id)[0].String() + ")"
 		}
-		left = append(left, r.sentence("%s", what))
+		left = append(left, r.withLocation("%s", what))
 	}
 	return left
 }
 
 // Delivered reports whether a file of the sandbox's is as an apply put it on a branch that the project still has.
 func (s *Sides) Delivered(file string) bool {
-	r, path := s.holding(file)
+	r, path := s.repositoryOf(file)
 	tip := s.options.Delivered
-	if r == nil || r.dir != "" || tip == "" || !r.hasHistory() || !r.has(tip) {
+	if r == nil || r.dir != "" || tip == "" || !r.canReadCommits() || !r.has(tip) {
 		return false
 	}
 	if r.stillDelivered == nil {
 		r.stillDelivered = new(len(r.between(tip, r.project.objects()...)) == 0)
 	}
-	return *r.stillDelivered && r.holds(r.sandbox, path, r.file(r.sandbox.state, path), r.inCommit(tip, path))
+	return *r.stillDelivered && r.isCheckoutOf(r.sandbox, path, r.file(r.sandbox.state, path), r.inCommit(tip, path))
 }
 
-// HasNews reports whether the project has another HEAD, or new commits on a branch, tag or stash, in the later
+// HasNewCommits reports whether the project has another HEAD, or new commits on a branch, tag or stash, in the later
 // of two states. A branch that an apply set does not count.
-func HasNews(ctx context.Context, objects merge.Objects, before, after tree.Hash) (bool, error) {
-	r := &reader{ctx: ctx, objects: objects, skipApplied: true}
-	return len(r.movedRefs(before, after, false)) > 0, r.err
+func HasNewCommits(ctx context.Context, objects merge.Objects, before, after tree.Hash) (bool, error) {
+	r := newReader(ctx, objects)
+	r.skipApplied = true
+	return len(r.movedRefs(before, after, false)) > 0, r.Err
 }
 
 // movedRefs lists the git folders that have, in the second state, another HEAD, or a branch, tag or stash at
 // a commit that none of the first one's refs names. It asks no git, and so knows nothing of history. A repository
 // in a folder that the first state lacks counts only with all, since its files speak for it.
 func (r *reader) movedRefs(from, to tree.Hash, all bool) (gitDirs []string) {
-	r.diff(folder(from), folder(to), func(d tree.Delta) bool {
+	r.Diff(treeedit.Folder(from), treeedit.Folder(to), func(d tree.Delta) bool {
 		if d.New.Name == ".git" {
 			gitDirs = append(gitDirs, r.movedWithin(d, all)...)
 			return false
@@ -142,7 +147,7 @@ func (r *reader) movedWithin(gitDir tree.Delta, all bool) (gitDirs []string) {
 		gitDirs = append(gitDirs, gitDir.Path)
 	}
 	for _, name := range []string{"modules", "worktrees"} {
-		r.diff(r.at(gitDir.Old, name), r.at(gitDir.New, name), func(d tree.Delta) bool {
+		r.Diff(r.At(gitDir.Old, name), r.At(gitDir.New, name), func(d tree.Delta) bool {
 			if !r.isGitDir(d.New) {
 				return d.New.Kind == tree.Dir
 			}
@@ -157,7 +162,7 @@ func (r *reader) movedWithin(gitDir tree.Delta, all bool) (gitDirs []string) {
 }
 
 func (r *reader) hasOtherRefs(base, ours tree.Entry) bool {
-	if ours.Kind != tree.Dir || r.alike(base, ours, "HEAD", "refs", "packed-refs", tableList) {
+	if ours.Kind != tree.Dir || r.sameContent(base, ours, "HEAD", "refs", "packed-refs", tableList) {
 		return false
 	}
 	before, after := r.refs(base), r.refs(ours)
@@ -166,7 +171,7 @@ func (r *reader) hasOtherRefs(base, ours tree.Entry) bool {
 	}
 	known := before.objects()
 	for name, value := range after {
-		if _, has := slices.BinarySearch(known, value); !has && isObjectName(value) && !isCopy(name) && (!r.skipApplied || !r.wasApplied(ours, name)) {
+		if _, has := slices.BinarySearch(known, value); !has && isObjectName(value) && !isMirror(name) && (!r.skipApplied || !r.wasApplied(ours, name)) {
 			return true
 		}
 	}
@@ -175,6 +180,6 @@ func (r *reader) hasOtherRefs(base, ours tree.Entry) bool {
 
 // wasApplied reports whether an apply was the last to move a branch.
 func (r *reader) wasApplied(gitDir tree.Entry, name string) bool {
-	log := r.text(r.at(gitDir, "logs/"+name))
-	return strings.HasPrefix(log[strings.LastIndexByte(log, '\t')+1:], stampPrefix)
+	log := r.text(r.At(gitDir, "logs/"+name))
+	return strings.HasPrefix(log[strings.LastIndexByte(log, '\t')+1:], reflogPrefix)
 }

@@ -6,6 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func setAside(file *os.File, offset, length int64) error {
+func allocate(file *os.File, offset, length int64) error {
 	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
 }

@@ -20,20 +20,20 @@ import (
 type projectStatus struct {
 	fingerprint tree.Hash
 	base        tree.Hash
-	waiting     bool      // the project has changes that were not pulled
+	behind      bool      // the project has changes that were not pulled
 	head        string    // at which they could not be
 	applies     int64     // the last write to the project that the base was checked against
 	work        ownWork   // why not
-	told        tree.Hash // the last view that a notice was about
+	announced   tree.Hash // the last view that a notice was about
 	failure     string    // the last that a notice was about
 }
 
-// followProject pulls the project's changes if the sandbox has no work of its own. The caller holds w.follow.
-func (w *Workspace) followProject(ctx context.Context) (notice string, err error) {
+// autoPull pulls the project's changes if the sandbox has no work of its own. The caller holds w.follow.
+func (w *Workspace) autoPull(ctx context.Context) (notice string, err error) {
 	if w.project == nil {
 		return "", nil
 	}
-	notice, err = w.keepUp(ctx)
+	notice, err = w.autoPullIfChanged(ctx)
 	if err == nil || errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
 		w.projectStatus.failure = ""
 		return notice, err
@@ -45,13 +45,13 @@ func (w *Workspace) followProject(ctx context.Context) (notice string, err error
 	return fmt.Sprintf("The sandbox does not follow the project for now: %v.", err), nil
 }
 
-func (w *Workspace) keepUp(ctx context.Context) (string, error) {
+func (w *Workspace) autoPullIfChanged(ctx context.Context) (string, error) {
 	rules := w.settings.Load().Rules
 	// Another process may have died in an apply at any time.
 	if err := w.project.Recover(ctx, w.Store, rules); err != nil {
 		return "", err
 	}
-	head, err := w.headWithWrites(ctx)
+	head, err := w.headWithCurrentBase(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -60,19 +60,19 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 		return "", err
 	}
 	last := w.projectStatus
-	if last.fingerprint == fingerprint && last.base == head.Base && (!last.waiting || head.AutoPullPaused || last.head == head.ID) {
+	if last.fingerprint == fingerprint && last.base == head.Base && (!last.behind || head.AutoPullPaused || last.head == head.ID) {
 		return "", nil
 	}
 	t, err := w.begin(ctx)
 	if err != nil {
 		return "", err
 	}
-	defer t.end()
-	now := projectStatus{fingerprint: fingerprint, told: last.told, applies: last.applies, work: last.work}
-	if last.base != t.head.Base || !last.waiting {
-		now.told = t.head.Base
+	defer t.release()
+	now := projectStatus{fingerprint: fingerprint, announced: last.announced, applies: last.applies, work: last.work}
+	if last.base != t.head.Base || !last.behind {
+		now.announced = t.head.Base
 	}
-	notice, err := t.catchUp(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
+	notice, err := t.pullOrNotify(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
 	if err == nil {
 		now.base, now.head = t.head.Base, t.head.ID
 		w.projectStatus = now
@@ -80,8 +80,8 @@ func (w *Workspace) keepUp(ctx context.Context) (string, error) {
 	return notice, err
 }
 
-// headWithWrites returns the head, after adding a checkpoint if an undo or the apply of a fork has moved its base.
-func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint, error) {
+// headWithCurrentBase returns the head, after adding a checkpoint if an undo or the apply of a fork has moved its base.
+func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	head, errHead := w.head(ctx)
 	last, errLast := w.project.lastNumber(ctx)
 	if err := errors.Join(errHead, errLast); err != nil || last <= max(head.Applies, w.projectStatus.applies) {
@@ -91,7 +91,7 @@ func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint,
 	if err != nil {
 		return nil, err
 	}
-	defer t.end()
+	defer t.release()
 	before := t.head.Base
 	if err := t.updateBase(ctx); err != nil {
 		return nil, err
@@ -102,7 +102,7 @@ func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint,
 		if err := t.scan(ctx, false); err != nil {
 			return nil, err
 		}
-		next := t.next(checkpoint.Apply, comparison{})
+		next := t.nextCheckpoint(checkpoint.Apply, comparison{})
 		next.Root, next.Base, next.Summary = t.head.Root, moved.Base, "an apply was undone, or a fork applied shared work"
 		t.head.Applies = moved.Applies
 		if err := t.append(ctx, next, Cause{}); err != nil {
@@ -113,19 +113,19 @@ func (w *Workspace) headWithWrites(ctx context.Context) (*checkpoint.Checkpoint,
 	return &t.head, nil
 }
 
-// catchUp pulls if it may, and else says that the project changed, if that is news.
-func (t *txn) catchUp(ctx context.Context, now *projectStatus, moved bool) (string, error) {
-	seen := view{root: now.told}
+// pullOrNotify pulls if it may, and else says that the project changed, if that is news.
+func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) (string, error) {
+	project := projectScan{root: now.announced}
 	if moved {
 		var err error
-		if seen, err = t.project.view(ctx, t.batch, viewOptions{rules: t.rules, known: t.head.Base}); err != nil {
+		if project, err = t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base}); err != nil {
 			return "", err
 		}
-		if ahead, err := t.compare(ctx, t.head.Base, seen.root); err != nil || !ahead.any {
+		if ahead, err := t.compare(ctx, t.head.Base, project.root); err != nil || !ahead.any {
 			return "", err
 		}
 	}
-	free, err := t.free(ctx, seen.root, &now.work)
+	free, err := t.mayAutoPull(ctx, project.root, &now.work)
 	if err != nil {
 		return "", err
 	}
@@ -138,8 +138,8 @@ func (t *txn) catchUp(ctx context.Context, now *projectStatus, moved bool) (stri
 			return strings.Join(pulled.Notes, " "), err
 		}
 	}
-	told := now.told
-	now.waiting, now.told = true, seen.root
+	told := now.announced
+	now.behind, now.announced = true, project.root
 	if !moved {
 		return "", nil
 	}
@@ -150,16 +150,16 @@ func (t *txn) catchUp(ctx context.Context, now *projectStatus, moved bool) (stri
 	if stored, err := t.batch.HasTree(ctx, told); err != nil || !stored {
 		told = t.head.Base
 	}
-	files, errFiles := t.difference(ctx, told, seen.root, t.present, seen.hidden)
-	commits, errCommits := gitrepo.HasNews(ctx, t.batch, told, seen.root)
+	files, errFiles := t.difference(ctx, told, project.root, t.present, project.hidden)
+	commits, errCommits := gitrepo.HasNewCommits(ctx, t.batch, told, project.root)
 	if err := errors.Join(errFiles, errCommits); err != nil || len(files.Changed) == 0 && !commits {
 		return "", err
 	}
 	return "The project changed since the sandbox last pulled; a pull brings that in.", nil
 }
 
-// free reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.
-func (t *txn) free(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
+// mayAutoPull reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.
+func (t *txn) mayAutoPull(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
 	if t.head.AutoPullPaused {
 		return false, nil
 	}
@@ -167,13 +167,13 @@ func (t *txn) free(ctx context.Context, project tree.Hash, work *ownWork) (bool,
 		project = t.head.Base
 	}
 	before := t.present
-	if free, err := t.settled(ctx, project, work); err != nil || !free {
+	if free, err := t.hasNoWork(ctx, project, work); err != nil || !free {
 		return false, err
 	}
 	if err := t.scan(ctx, true); err != nil || t.present == before {
 		return err == nil, err
 	}
-	return t.settled(ctx, project, work)
+	return t.hasNoWork(ctx, project, work)
 }
 
 // An ownWork is one piece of work that keeps a sandbox from following. To find one takes git, and to see that
@@ -185,16 +185,16 @@ type ownWork struct {
 }
 
 func (o *outgoing) workAt(ctx context.Context, path string) (ownWork, error) {
-	work, files := ownWork{refs: o.git.Fingerprint(), path: path}, o.editState(ctx, o.present, o.present)
-	for i, state := range []tree.Hash{o.head.Base, o.seen.root, o.present} {
-		work.files[i] = files.file(state, path)
+	work, files := ownWork{refs: o.git.Fingerprint(), path: path}, o.trees(ctx)
+	for i, state := range []tree.Hash{o.head.Base, o.projectScan.root, o.present} {
+		work.files[i] = files.File(state, path)
 	}
-	return work, files.err
+	return work, files.Err
 }
 
-// settled reports whether the sandbox has no work of its own. If it has, known becomes a piece of it.
-func (t *txn) settled(ctx context.Context, project tree.Hash, known *ownWork) (bool, error) {
-	o, err := t.openSides(ctx, &view{root: project}, nil)
+// hasNoWork reports whether the sandbox has no work of its own. If it has, known becomes a piece of it.
+func (t *txn) hasNoWork(ctx context.Context, project tree.Hash, known *ownWork) (bool, error) {
+	o, err := t.openSides(ctx, &projectScan{root: project}, nil)
 	if err != nil {
 		return false, err
 	}
@@ -203,18 +203,18 @@ func (t *txn) settled(ctx context.Context, project tree.Hash, known *ownWork) (b
 		return false, err
 	}
 	var path string
-	if o.git.Settled() {
+	if o.git.HasNoWork() {
 		if err := o.findWork(ctx); err != nil {
 			return false, err
 		}
 		own, err := o.notInProject(ctx)
-		if err = cmp.Or(o.git.Err(), err); err != nil || len(own) == 0 {
+		if err = cmp.Or(o.git.Err, err); err != nil || len(own) == 0 {
 			*known = ownWork{}
 			return err == nil, err
 		}
 		path = own[0].Path
 	}
-	if err := o.git.Err(); err != nil {
+	if err := o.git.Err; err != nil {
 		return false, err
 	}
 	*known, err = o.workAt(ctx, path)

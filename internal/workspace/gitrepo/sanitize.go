@@ -11,6 +11,7 @@ import (
 
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 const (
@@ -23,9 +24,9 @@ const (
 // A Scan stores a folder of the host in the batch of the same call, and returns its state.
 type Scan = func(ctx context.Context, hostDir string) (tree.Hash, error)
 
-// A Viewer turns the project's files into what a sandbox should get. It remembers what needed no change,
+// A Sanitizer turns the project's files into what a sandbox should get. It remembers what needed no change,
 // so that a repeated view costs what differs. It is safe for parallel use.
-type Viewer struct {
+type Sanitizer struct {
 	project string
 
 	mu       sync.Mutex
@@ -34,66 +35,66 @@ type Viewer struct {
 	warnings []string
 }
 
-// NewViewer returns a viewer for the project at that path on the host.
-func NewViewer(project string) *Viewer { return &Viewer{project: resolved(project)} }
+// NewSanitizer returns a viewer for the project at that path on the host.
+func NewSanitizer(project string) *Sanitizer { return &Sanitizer{project: resolved(project)} }
 
-// View returns the state root with every repository in it made fit for a sandbox. Credentials and stale
+// Sanitize returns the state root with every repository in it made fit for a sandbox. Credentials and stale
 // locks are gone. A worktree or submodule whose repository lies outside the project has a private copy
 // as its .git, provided that the repository knows it, and borrowed objects are copied in.
-func (v *Viewer) View(ctx context.Context, batch merge.Batch, root tree.Hash, scan Scan) (tree.Hash, error) {
+func (v *Sanitizer) Sanitize(ctx context.Context, batch merge.Batch, root tree.Hash, scan Scan) (tree.Hash, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.gits == nil || len(v.gits) > maxRemembered || len(v.clean) > maxRemembered {
 		v.gits, v.clean = map[tree.Hash][]string{}, map[tree.Hash]struct{}{}
 	}
 	v.warnings = nil
-	w := &view{Viewer: v, writer: newWriter(ctx, batch), scan: scan}
-	w.root = w.edit(folder(root))
-	for _, at := range w.find(folder(root), 0) {
-		if e := w.at(folder(root), at); e.Kind == tree.Dir {
-			w.root.change(at, e, w.repository(e, filepath.Join(v.project, at)))
+	w := &sanitizeRun{Sanitizer: v, writer: newWriter(ctx, batch), scan: scan}
+	w.root = w.EditState(root)
+	for _, at := range w.findGitDirs(treeedit.Folder(root), 0) {
+		if e := w.Lookup(root, at); e.Kind == tree.Dir {
+			w.root.Change(at, e, w.repository(e, filepath.Join(v.project, at)))
 		} else if e.Kind == tree.File && e.Size <= maxConfig {
-			w.pointer(at, e)
+			w.gitFile(at, e)
 		}
 	}
-	result := w.root.done()
-	if w.err != nil {
+	result := w.root.Done()
+	if w.Err != nil {
 		// What was learnt after the failure rests on empty answers.
 		v.gits = nil
-		return tree.Hash{}, fmt.Errorf("prepare the project's git folders: %w", w.err)
+		return tree.Hash{}, fmt.Errorf("prepare the project's git folders: %w", w.Err)
 	}
 	return result.Hash, nil
 }
 
 // Warnings says where git will not work in the latest view, and why.
-func (v *Viewer) Warnings() []string {
+func (v *Sanitizer) Warnings() []string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return slices.Clone(v.warnings)
 }
 
-// A view is one call of [Viewer.View].
-type view struct {
-	*Viewer
+// A sanitizeRun is one call of [Viewer.View].
+type sanitizeRun struct {
+	*Sanitizer
 	*writer
-	scan   Scan
-	root   *draft
-	grafts []graft
+	scan      Scan
+	root      *treeedit.Draft
+	externals []externalGitDir
 }
 
-// find returns the paths of the .git entries beneath dir, an outer one before those within its folder.
-func (w *view) find(dir tree.Entry, depth int) []string {
+// findGitDirs returns the paths of the .git entries beneath dir, an outer one before those within its folder.
+func (w *sanitizeRun) findGitDirs(dir tree.Entry, depth int) []string {
 	found, known := w.gits[dir.Hash]
 	if known || depth >= tree.MaxDepth {
 		return found
 	}
-	listing := w.list(dir)
+	listing := w.List(dir)
 	if listing.Find(".git").Exists() {
 		found = append(found, ".git")
 	}
 	for _, e := range listing {
 		if e.Kind == tree.Dir && e.Name != ".git" {
-			for _, inner := range w.find(e, depth+1) {
+			for _, inner := range w.findGitDirs(e, depth+1) {
 				found = append(found, e.Name+"/"+inner)
 			}
 		}
@@ -103,48 +104,49 @@ func (w *view) find(dir tree.Entry, depth int) []string {
 }
 
 // repository returns a git folder as a sandbox gets it. Host is where its objects folder really is.
-func (w *view) repository(dir tree.Entry, host string) tree.Entry {
-	d := w.edit(dir)
-	for _, e := range w.list(dir) {
+func (w *sanitizeRun) repository(dir tree.Entry, host string) tree.Entry {
+	d := w.Edit(dir)
+	for _, e := range w.List(dir) {
 		switch {
 		// A lock that the user's git held during the scan would never be released in the copy.
 		case e.IsLeaf() && (strings.HasSuffix(e.Name, ".lock") || e.Name == "gc.pid" || containsAny(e.Name, "credentials")):
-			d.set(e.Name, tree.Entry{})
+			d.Set(e.Name, tree.Entry{})
 		case e.Name == "config" || strings.HasPrefix(e.Name, "config."):
 			w.scrubConfigFile(d, e.Name, map[string]bool{})
 		case e.Name == "FETCH_HEAD" || e.Name == "logs":
-			d.change(e.Name, e, w.scrubLog(e, 0))
+			d.Change(e.Name, e, w.scrubLog(e, 0))
 		case e.Name == "objects":
-			d.change(e.Name, e, w.withBorrowed(e, filepath.Join(host, e.Name), 0))
+			d.Change(e.Name, e, w.withBorrowed(e, filepath.Join(host, e.Name), 0))
 		case e.Name == "modules" || e.Name == "worktrees":
-			d.change(e.Name, e, w.repositories(e, filepath.Join(host, e.Name)))
+			d.Change(e.Name, e, w.repositories(e, filepath.Join(host, e.Name)))
 		}
 	}
-	return d.done()
+	return d.Done()
 }
 
-func (w *view) repositories(dir tree.Entry, host string) tree.Entry {
-	d := w.edit(dir)
-	for _, e := range w.list(dir) {
-		if inner := filepath.Join(host, e.Name); w.isGitDir(e) || w.at(e, "config").Kind == tree.File {
-			d.change(e.Name, e, w.repository(e, inner))
+func (w *sanitizeRun) repositories(dir tree.Entry, host string) tree.Entry {
+	d := w.Edit(dir)
+	for _, e := range w.List(dir) {
+		inner := filepath.Join(host, e.Name)
+		if w.isGitDir(e) || w.At(e, "config").Kind == tree.File {
+			d.Change(e.Name, e, w.repository(e, inner))
 		} else if e.Kind == tree.Dir {
-			d.change(e.Name, e, w.repositories(e, inner))
+			d.Change(e.Name, e, w.repositories(e, inner))
 		}
 	}
-	return d.done()
+	return d.Done()
 }
 
 // scrubConfigFile cleans a configuration file, and those in the same git folder that it includes.
-func (w *view) scrubConfigFile(d *draft, name string, seen map[string]bool) {
-	file := w.at(d.dir, name)
+func (w *sanitizeRun) scrubConfigFile(d *treeedit.Draft, name string, seen map[string]bool) {
+	file := w.At(d.Dir, name)
 	if file.Kind != tree.File || seen[name] || len(seen) > maxIncludes*maxIncludes {
 		return
 	}
 	seen[name] = true
 	text := w.text(file)
 	if scrubbed := scrubConfig(text); scrubbed != text {
-		d.set(name, w.rewritten(file, scrubbed))
+		d.Set(name, w.Rewritten(file, scrubbed))
 	}
 	settings, _ := parseConfig(text)
 	for _, s := range settings {
@@ -160,23 +162,42 @@ func (w *view) scrubConfigFile(d *draft, name string, seen map[string]bool) {
 }
 
 // scrubLog cleans reflogs, which quote the URLs that commands were given.
-func (w *view) scrubLog(e tree.Entry, depth int) tree.Entry {
+func (w *sanitizeRun) scrubLog(e tree.Entry, depth int) tree.Entry {
 	if _, clean := w.clean[e.Hash]; clean || e.Kind == tree.Link {
 		return e
 	}
 	if e.Kind == tree.File && e.Size > maxStored || depth >= tree.MaxDepth {
 		return tree.Entry{}
 	}
-	d := w.edit(e)
-	for _, child := range w.list(e) {
-		d.change(child.Name, child, w.scrubLog(child, depth+1))
+	d := w.Edit(e)
+	for _, child := range w.List(e) {
+		d.Change(child.Name, child, w.scrubLog(child, depth+1))
 	}
-	result, text := d.done(), w.text(e)
+	result, text := d.Done(), w.text(e)
 	if scrubbed := scrubURLs(text); scrubbed != text {
-		result = w.rewritten(e, scrubbed)
+		result = w.Rewritten(e, scrubbed)
 	}
 	if result == e {
 		w.clean[e.Hash] = struct{}{}
 	}
 	return result
+}
+
+// Checkouts lists the folders below the top of a view that have a .git, an outer one before those within it.
+func (v *Sanitizer) Checkouts(ctx context.Context, batch merge.Batch, state tree.Hash) (dirs []string, _ error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.gits == nil {
+		v.gits, v.clean = map[tree.Hash][]string{}, map[tree.Hash]struct{}{}
+	}
+	w := &sanitizeRun{Sanitizer: v, writer: newWriter(ctx, batch)}
+	for _, path := range w.findGitDirs(treeedit.Folder(state), 0) {
+		if dir, _ := tree.Split(path); dir != "" {
+			dirs = append(dirs, dir)
+		}
+	}
+	if w.Err != nil {
+		v.gits = nil // What was learnt after the failure rests on empty answers.
+	}
+	return dirs, w.Err
 }

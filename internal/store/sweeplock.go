@@ -13,9 +13,9 @@ import (
 // batches. Since a lock in PostgreSQL is lost with its connection, each sweep is also counted, and a
 // batch commits only if the count is still the one that it began with.
 
-// gateTime is how long a sweep keeps new batches out while the open ones end. It is bounded because
+// drainTimeout is how long a sweep keeps new batches out while the open ones end. It is bounded because
 // the owner of an open batch may be waiting to begin another.
-const gateTime = 200 * time.Millisecond
+const drainTimeout = 200 * time.Millisecond
 
 func (v tenantStore) holdOffSweeps(ctx context.Context) (unlock func(), err error) {
 	tag := v.tag()
@@ -35,14 +35,14 @@ func (s *Store) holdOffBatches(ctx context.Context, tag string, wait bool) (unlo
 			return unlock, err
 		}
 		select {
-		case <-time.After(gateTime):
+		case <-time.After(drainTimeout):
 		case <-ctx.Done():
 		}
 	}
 }
 
 func (s *Store) drainBatches(ctx context.Context, tag string) (unlock func(), err error) {
-	brief, cancel := context.WithTimeout(ctx, gateTime)
+	brief, cancel := context.WithTimeout(ctx, drainTimeout)
 	defer cancel()
 	open, err := s.locks.Lock(brief, "gate/"+tag, record.Exclusive)
 	if err == nil {
@@ -55,16 +55,16 @@ func (s *Store) drainBatches(ctx context.Context, tag string) (unlock func(), er
 	return unlock, err
 }
 
-// enter orders a transaction against those that remove or move the tenant's objects, which are the
+// lockObjects orders a transaction against those that remove or move the tenant's objects, which are the
 // ones that do not share.
-func (s *Store) enter(ctx context.Context, tx sqldb.Tx, tag string, shared bool) error {
+func (s *Store) lockObjects(ctx context.Context, tx sqldb.Tx, tag string, shared bool) error {
 	return tx.Lock(ctx, s.locks.Key("tx/objects/"+tag), shared)
 }
 
-// enterUnswept is enter for a transaction that relies on there having been no sweep since a count.
-func (v tenantStore) enterUnswept(ctx context.Context, tx sqldb.Tx, sweeps int64, shared bool) error {
+// lockObjectsUnlessSwept is enter for a transaction that relies on there having been no sweep since a count.
+func (v tenantStore) lockObjectsUnlessSwept(ctx context.Context, tx sqldb.Tx, sweeps int64, shared bool) error {
 	tag := v.tag()
-	if err := v.enter(ctx, tx, tag, shared); err != nil {
+	if err := v.lockObjects(ctx, tx, tag, shared); err != nil {
 		return err
 	}
 	current, err := countSweeps(ctx, tx, tag)
@@ -79,9 +79,9 @@ func countSweeps(ctx context.Context, q sqldb.Querier, tag string) (total int64,
 	return total, err
 }
 
-// enterSweep starts a transaction that removes objects or packs.
-func (s *Store) enterSweep(ctx context.Context, tx sqldb.Tx, tag string) error {
-	if err := s.enter(ctx, tx, tag, false); err != nil {
+// beginSweep starts a transaction that removes objects or packs.
+func (s *Store) beginSweep(ctx context.Context, tx sqldb.Tx, tag string) error {
+	if err := s.lockObjects(ctx, tx, tag, false); err != nil {
 		return err
 	}
 	return tx.Exec(ctx, `INSERT INTO sweeps VALUES (?, 1) ON CONFLICT (tag) DO UPDATE SET total = sweeps.total + 1`, tag)

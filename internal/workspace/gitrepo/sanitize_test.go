@@ -54,8 +54,8 @@ func (w *world) scan(_ context.Context, dir string) (tree.Hash, error) {
 }
 
 func (w *world) view(project string) (tree.Hash, []string) {
-	viewer := gitrepo.NewViewer(w.path(project))
-	root, err := viewer.View(w.Context(), w.store, w.store.Scan(w.path(project)), w.scan)
+	viewer := gitrepo.NewSanitizer(w.path(project))
+	root, err := viewer.Sanitize(w.Context(), w.store, w.store.Scan(w.path(project)), w.scan)
 	require.NoError(w, err)
 	return root, viewer.Warnings()
 }
@@ -73,11 +73,11 @@ func (w *world) sandbox(project string) string {
 func TestViewOfAPlainRepositoryIsItself(t *testing.T) {
 	w := newWorld(t)
 	w.sh("main", withSubmodule+"git remote add origin ssh://git@example.com/a.git; echo dirty >start; git init -q nested")
-	viewer, root := gitrepo.NewViewer(w.path("main")), w.store.Scan(w.path("main"))
+	viewer, root := gitrepo.NewSanitizer(w.path("main")), w.store.Scan(w.path("main"))
 	var reads []int
 	for range 2 {
 		w.store.Reads = 0
-		got, err := viewer.View(t.Context(), w.store, root, w.scan)
+		got, err := viewer.Sanitize(t.Context(), w.store, root, w.scan)
 		require.NoError(t, err)
 		assert.Equal(t, root, got)
 		reads = append(reads, w.store.Reads)
@@ -176,11 +176,11 @@ func TestViewFollowsOnlyWhatPointsBack(t *testing.T) {
 }
 
 func TestViewFailsRatherThanPassOnWhatItCannotRead(t *testing.T) {
-	store, viewer := treetest.New(t), gitrepo.NewViewer(t.TempDir())
+	store, viewer := treetest.New(t), gitrepo.NewSanitizer(t.TempDir())
 	root := store.Build(treetest.Files{".git/logs/HEAD": "https://HUSH@example.com"}, 0)
 	store.Lose("https://HUSH@example.com")
 	for range 2 {
-		_, err := viewer.View(t.Context(), store, root, nil)
+		_, err := viewer.Sanitize(t.Context(), store, root, nil)
 		require.ErrorIs(t, err, errs.Corrupt)
 	}
 }

@@ -15,12 +15,12 @@ const (
 	maxListed      = 400_000
 )
 
-// A presence tells a batch which objects the store has in good order. As the questions mount up it
+// A existenceCache tells a batch which objects the store has in good order. As the questions mount up it
 // reads the tenant's index in key order, and answers from memory for the part that it has read.
 //
 // While a batch is open nothing leaves the index, so a yes stays true. A no can go stale, which costs
 // a second copy of the object and nothing else.
-type presence struct {
+type existenceCache struct {
 	store tenantStore
 
 	mu       sync.Mutex
@@ -38,7 +38,7 @@ type listedObject struct {
 }
 
 // damage returns the objects that are known to be damaged.
-func (p *presence) damage(ctx context.Context) (map[objectID]bool, error) {
+func (p *existenceCache) damage(ctx context.Context) (map[objectID]bool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if found := p.store.damageFound.Load(); p.damaged == nil || found != p.damageFound {
@@ -51,7 +51,7 @@ func (p *presence) damage(ctx context.Context) (map[objectID]bool, error) {
 	return p.damaged, nil
 }
 
-func (p *presence) has(ctx context.Context, id objectID) (size int64, ok bool, err error) {
+func (p *existenceCache) has(ctx context.Context, id objectID) (size int64, ok bool, err error) {
 	if damaged, err := p.damage(ctx); err != nil || damaged[id] {
 		return 0, false, err
 	}
@@ -71,7 +71,7 @@ func (p *presence) has(ctx context.Context, id objectID) (size int64, ok bool, e
 }
 
 // listing returns the part of the index that is in memory, and whether id falls within it.
-func (p *presence) listing(ctx context.Context, id objectID) (listed []listedObject, covered bool, err error) {
+func (p *existenceCache) listing(ctx context.Context, id objectID) (listed []listedObject, covered bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var last objectID
@@ -81,7 +81,8 @@ func (p *presence) listing(ctx context.Context, id objectID) (listed []listedObj
 	if p.complete || id.compare(last) <= 0 {
 		return p.listed, true, nil
 	}
-	if p.queries++; p.queries < queriesBeforeBulk || p.queries%queriesPerPage != 0 || len(p.listed) >= maxListed {
+	p.queries++
+	if p.queries < queriesBeforeBulk || p.queries%queriesPerPage != 0 || len(p.listed) >= maxListed {
 		return nil, false, nil
 	}
 	var o listedObject
@@ -93,7 +94,7 @@ func (p *presence) listing(ctx context.Context, id objectID) (listed []listedObj
 }
 
 // forget drops what a commit has made stale.
-func (p *presence) forget() {
+func (p *existenceCache) forget() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.listed, p.complete, p.damaged = nil, false, nil

@@ -27,23 +27,23 @@ func endedKind(c *checkpoint.Checkpoint) string {
 	return c.Conversation[0].Content
 }
 
-// continues reports whether a head describes the present workspace. If not, a new one starts from the source.
-func continues(head *checkpoint.Checkpoint) bool {
+// describesWorkspace reports whether a head describes the present workspace. If not, a new one starts from the source.
+func describesWorkspace(head *checkpoint.Checkpoint) bool {
 	return head != nil && head.ID != "" && endedKind(head) == ""
 }
 
 // EndStrategy keeps the history, and has the next workspace start from the source. wasProject says that the
 // last one was the user's folder itself. It can be repeated.
 func (h History) EndStrategy(ctx context.Context, name string, wasProject bool) error {
-	t, err := New(Options{History: h}, Settings{}).lease(ctx)
+	t, err := New(Options{History: h}, Settings{}).beginMaybeEmpty(ctx)
 	if err != nil {
 		return err
 	}
-	defer t.end()
-	if !continues(&t.head) {
+	defer t.release()
+	if !describesWorkspace(&t.head) {
 		return nil
 	}
-	last := t.next(checkpoint.Automatic, comparison{})
+	last := t.nextCheckpoint(checkpoint.Automatic, comparison{})
 	last.Label, last.Conversation = labelSwitch, []checkpoint.Message{{Role: roleWorkspace, Content: kindOther}}
 	if wasProject {
 		last.Conversation[0].Content = kindProject
@@ -90,7 +90,7 @@ func (w *Workspace) restorable(ctx context.Context, s state) (state, error) {
 		return w.forCopy(ctx, s)
 	}
 	kind, err := w.earlierKind(ctx, s)
-	if err != nil || kind == "" || kind == kindProject && w.custom == nil {
+	if err != nil || kind == "" || kind == kindProject && w.isolation.isProject() {
 		return s, err
 	}
 	return s, errs.Conflict.Errorf("the checkpoint %s is from before workspace.strategy changed, and restoring it here would take back the project's newer changes; "+

@@ -1,7 +1,0 @@
-//go:build !linux
-
-package sqldb
-
-import "os"
-
-func setAside(*os.File, int64, int64) error { return nil }

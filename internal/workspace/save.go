@@ -1,0 +1,203 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
+)
+
+// MaxListed is how many changes an [Outcome] lists.
+const MaxListed = 50
+
+// A Cause says who changed the workspace, and how. Mask secrets in it.
+type Cause struct {
+	Author  string // an id of the client, or "" for the user
+	Summary string // a short line for the history, such as "exec: make test"
+	Call    string // the tool call in full
+
+	// These tell the call's own changes from those of background processes.
+	Action Action
+	Began  time.Time // when its work began, if that is known
+}
+
+// An Outcome is what a call did to the workspace.
+type Outcome struct {
+	Checkpoint string        // the one that was taken, or "" if there was nothing to record
+	Head       string        // the newest checkpoint; "" if checkpoints are not automatic
+	Changed    []tree.Change // at most MaxListed, ignored files last, without .git
+	Count      int           // of all changes
+	Notices    []string      // lines for the call's result
+}
+
+// unrecorded is the cause of changes that no call reported, such as those of a background process.
+var unrecorded = Cause{Summary: "changes since the last call", Action: Watches}
+
+type headAndState struct {
+	head  string
+	state tree.Hash
+}
+
+// Record takes an automatic checkpoint if the workspace changed. A workspace past a limit gives
+// errs.LimitExceeded, and can still be used.
+func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _ error) {
+	settings := w.settings.Load()
+	if settings.Manual {
+		return w.listUnsaved(ctx)
+	}
+	// Most calls change nothing, and need no lease.
+	head, err := w.head(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: settings.Rules, DeletedCaches: true})
+	if err != nil {
+		return Outcome{}, withLimitRemedy(err, head.ID)
+	}
+	defer scanned.Close()
+	// The guest tells of them only once, so they go with any result.
+	defer func() { outcome.Notices = append(outcome.Notices, cacheNotices(scanned)...) }()
+	level := w.timesOnly.Load()
+	pending := needsRecovery(scanned, head)
+	if !pending && (scanned.Root == head.Root || level != nil && *level == headAndState{head.ID, scanned.Root}) {
+		return Outcome{Head: head.ID}, nil
+	}
+
+	t, err := w.begin(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer t.release()
+	if pending || t.head.ID != head.ID {
+		err = t.scan(ctx, false)
+	} else {
+		err = t.storeScan(ctx, scanned, false)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	return t.save(ctx, checkpoint.Automatic, cause)
+}
+
+// listUnsaved lists the changes since the last checkpoint, and stores nothing. Its batch must never be
+// committed, since the trees in it lack their files.
+func (w *Workspace) listUnsaved(ctx context.Context) (Outcome, error) {
+	t, err := w.begin(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer t.release()
+	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules, After: t.head.ID, Outline: true, DeletedCaches: true})
+	if err != nil {
+		return Outcome{}, withLimitRemedy(err, t.head.ID)
+	}
+	defer scanned.Close()
+	present, _, err := ingest(ctx, t.batch, listingOnly{scanned}, scanned.Root, t.head.Root, t.rules)
+	if err != nil {
+		return Outcome{}, err
+	}
+	changes, err := t.compareUnder(ctx, t.head.Root, present, t.head.Root)
+	outcome := changes.outcome("")
+	outcome.Notices = cacheNotices(scanned)
+	return outcome, err
+}
+
+// An listingOnly is a scan whose files are not fetched.
+type listingOnly struct{ scan }
+
+func (listingOnly) Files(context.Context, []string, folder.Visitor) error { return nil }
+
+// Save takes a checkpoint if a full scan finds a change, whatever the settings say.
+func (w *Workspace) Save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
+	t, err := w.beginScanned(ctx)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer t.release()
+	return t.save(ctx, reason, cause)
+}
+
+// Capture takes a checkpoint of the changes that no call has reported, if there are any.
+func (w *Workspace) Capture(ctx context.Context) (Outcome, error) {
+	return w.Save(ctx, checkpoint.Automatic, unrecorded)
+}
+
+// SaveVerified takes the checkpoint that is to be the only copy of the workspace. It reads all of it back, and
+// stores afresh any file that is damaged. After an error, the workspace must be kept.
+func (w *Workspace) SaveVerified(ctx context.Context, cause Cause) error {
+	t, err := w.beginScanned(ctx)
+	if err != nil {
+		return err
+	}
+	defer t.release()
+	if _, err := t.save(ctx, checkpoint.Automatic, cause); err != nil {
+		return err
+	}
+	if err := t.batch.Commit(ctx); err != nil {
+		return err
+	}
+	if t.checkFiles(ctx, t.head.Root) == nil {
+		return nil
+	}
+	if err := t.repairBeforeReplacing(ctx, tree.Empty); err != nil {
+		return err
+	}
+	return t.checkFiles(ctx, t.head.Root)
+}
+
+func (t *txn) checkFiles(ctx context.Context, root tree.Hash) error {
+	return tree.Walk(ctx, t.Store, root, func(_ string, e tree.Entry) error {
+		if e.Kind != tree.File {
+			return nil
+		}
+		return t.Store.CheckBlob(ctx, e.Hash)
+	})
+}
+
+// save records the present state if it differs from the head in more than times.
+func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
+	changes, err := t.compare(ctx, t.head.Root, t.present)
+	if err == nil && changes.folderGone && !t.scannedFully {
+		t.present = t.head.Root // It may have become a cache, which the step from the head would show.
+		changes, err = t.rescan(ctx)
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	if !changes.any {
+		t.timesOnly.Store(&headAndState{t.head.ID, t.scanned.Root})
+		return Outcome{Head: t.head.ID}, nil
+	}
+	next := t.nextCheckpoint(reason, changes)
+	if reason == checkpoint.Setup {
+		next.Label = string(reason)
+	}
+	if err := t.append(ctx, next, cause); err != nil {
+		return Outcome{}, err
+	}
+	return t.outcome(changes), nil
+}
+
+// saveWithTimes records the present state if it differs from the head in more than git's own times. Either way it is stored.
+func (t *txn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
+	if t.present == t.head.Root {
+		return nil
+	}
+	if !changes.any && !changes.times {
+		return t.batch.Commit(ctx)
+	}
+	return t.append(ctx, t.nextCheckpoint(checkpoint.Automatic, changes), cause)
+}
+
+// outcome describes the head, which holds the present state.
+func (t *txn) outcome(changes comparison) Outcome {
+	outcome := changes.outcome(t.head.ID)
+	if len(t.changing) > 0 {
+		outcome.Notices = []string{fmt.Sprintf("These files kept changing while they were saved, so the checkpoint may hold them torn: %s.", listPaths(t.changing))}
+	}
+	return outcome
+}

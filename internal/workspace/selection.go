@@ -1,0 +1,97 @@
+package workspace
+
+import (
+	"context"
+	"io/fs"
+	"slices"
+
+	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
+)
+
+// A selection says which changes diff, apply and pull are about.
+type selection struct {
+	excluded exclusions
+	ignored  ignore.Sides
+	paths    []string // none means all
+}
+
+// isIgnored reports whether both sides of a delta are ignored, as far as they exist.
+func (s selection) isIgnored(d tree.Delta) bool {
+	for _, e := range []tree.Entry{d.Old, d.New} {
+		if e.Exists() && !s.ignored.Ignored(d.Path, e.Kind == tree.Dir) {
+			return false
+		}
+	}
+	return true
+}
+
+// reaches reports whether a change lies on the way to, or within, the selected paths.
+func (s selection) reaches(d tree.Delta) bool {
+	return !tree.InGit(d.Path) && !s.excluded.match(d) && (len(s.paths) == 0 ||
+		slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(p, d.Path) || tree.Within(d.Path, p) }))
+}
+
+// movable reports whether a path can be an end of a rename, whether or not it is among the selected paths.
+func (s selection) movable(d tree.Delta) bool {
+	return !tree.InGit(d.Path) && !s.excluded.match(d) && !s.isIgnored(d)
+}
+
+// covers is reaches for a file that no walk led to.
+func (s selection) covers(path string) bool {
+	for dir, _ := tree.Split(path); dir != ""; dir, _ = tree.Split(dir) {
+		if s.excluded.match(tree.Delta{Path: dir, New: tree.Entry{Kind: tree.Dir}}) {
+			return false
+		}
+	}
+	return s.reaches(tree.Delta{Path: path})
+}
+
+// includes is reaches without the ignored files that no path names.
+func (s selection) includes(d tree.Delta) bool {
+	return s.reaches(d) && (!s.isIgnored(d) || slices.ContainsFunc(s.paths, func(p string) bool {
+		return tree.Within(p, d.Path) || p != "" && tree.Within(d.Path, p) && s.ignored.Ignored(p, true)
+	}))
+}
+
+// changes visits the selected changes to files and links.
+func (s selection) changes(ctx context.Context, src tree.Source, from, to tree.Hash, visit func(tree.Delta) error) error {
+	err := tree.Diff(ctx, src, from, to, func(d tree.Delta) error {
+		switch {
+		case d.Old.IsLeaf() && d.Old.Same(d.New):
+			return nil
+		case !s.includes(d):
+			return fs.SkipDir
+		case d.Operation() == "":
+			return nil
+		default:
+			return visit(d)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return s.ignored.Err()
+}
+
+// checkPaths refuses a path that is in none of the states, since it is most likely mistyped.
+func checkPaths(ctx context.Context, src tree.Source, paths []string, roots ...tree.Hash) error {
+next:
+	for _, path := range paths {
+		if path != "" && !tree.ValidPath(path) {
+			return errs.InvalidArgument.Errorf("the path %q is not inside the workspace", path)
+		}
+		for _, root := range roots {
+			e, err := tree.Lookup(ctx, src, root, path)
+			if err != nil {
+				return err
+			}
+			if e.Exists() {
+				continue next
+			}
+		}
+		return absent(path, "is on neither side, or is excluded; call diff to list what changed")
+	}
+	return nil
+}
