@@ -35,7 +35,7 @@ type batch struct {
 	mu           sync.Mutex
 	fresh        map[tree.Hash]tree.Tree
 	freshEntries int
-	unclaimed    int64 // bytes committed that no checkpoint accounts for yet
+	unclaimed    int64 // bytes that were committed, and are not yet counted towards a checkpoint
 }
 
 func (v tenantStore) Begin(ctx context.Context) (checkpoint.Batch, error) {
@@ -86,7 +86,7 @@ func (b *batch) HasTree(ctx context.Context, hash tree.Hash) (bool, error) {
 	if err != nil || len(damaged) == 0 {
 		return err == nil, err
 	}
-	// Saying no to a tree with damage beneath it leads the caller down to the content that heals it.
+	// A tree with damage below it counts as absent. The caller then offers its content again, which repairs the damage.
 	err = newWalker(b.Tree, func(id objectID) error {
 		if _, healed := b.packer.find(id); damaged[id] && !healed {
 			return errs.Corrupt
@@ -235,8 +235,8 @@ func (b *batch) Commit(ctx context.Context) error {
 	return b.commit(ctx, func(sqldb.Tx, *int64) error { return nil })
 }
 
-// commit makes the packs durable, and then indexes them and calls finish in one transaction. Finish
-// is given the bytes that the batch has added, and zeroes them if it accounts for them.
+// commit makes the packs durable, and then indexes them and calls finish in one transaction. Finish is given the number
+// of bytes that the batch has added, and sets it to zero if it counts them towards a checkpoint.
 func (b *batch) commit(ctx context.Context, finish func(tx sqldb.Tx, added *int64) error) error {
 	if err := b.usable(ctx); err != nil {
 		return err
@@ -264,6 +264,7 @@ func (b *batch) commit(ctx context.Context, finish func(tx sqldb.Tx, added *int6
 	return err
 }
 
+// indexPacks adds sealed packs to the index, and clears the damage marks of the objects that they store afresh.
 func (b *batch) indexPacks(ctx context.Context, tx sqldb.Tx, s sealedPacks) error {
 	if len(s.order) == 0 {
 		return nil
@@ -289,6 +290,7 @@ func (b *batch) indexPacks(ctx context.Context, tx sqldb.Tx, s sealedPacks) erro
 	return deleteRows(ctx, tx, "damaged", v.tenant, healed, objectKey)
 }
 
+// publishTrees moves the batch's decoded trees, which are now committed, into the store's cache.
 func (b *batch) publishTrees() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -17,8 +17,8 @@ const (
 	maxInlineTotal = 4 << 20
 )
 
-// compact removes the packs that hold nothing, and then rewrites those that are worth it. No commit
-// ever points an object at an old pack, so writers need not wait for this.
+// compact removes the packs that hold no live object, and then rewrites those with enough garbage. A commit never
+// points an object at an old pack, so writers need not wait for this.
 func (c *collection) compact(ctx context.Context, v tenantStore, packs []*packUse) error {
 	packs = slices.DeleteFunc(packs, func(p *packUse) bool { return p.created > c.cutoff })
 	var inline, bytes int64
@@ -49,7 +49,7 @@ func (c *collection) compact(ctx context.Context, v tenantStore, packs []*packUs
 	return nil
 }
 
-// replace moves what the index still has in some packs to new ones, and removes the old.
+// replace copies the live objects of some packs into new ones, and removes the old packs.
 func (c *collection) replace(ctx context.Context, v tenantStore, old []*packUse) error {
 	if len(old) > 0 && !c.dryRun {
 		if err := v.repack(ctx, old); err != nil {
@@ -107,7 +107,7 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 	return err
 }
 
-// dropPacks makes sure that packs are empty, since their files are about to go.
+// dropPacks deletes packs from the index. It refuses if any object is still in one, since their files are deleted next.
 func (v tenantStore) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) error {
 	left, err := v.objectsIn(ctx, tx, packs)
 	if err != nil {
@@ -119,7 +119,7 @@ func (v tenantStore) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) 
 	return deleteRows(ctx, tx, "packs", v.tenant, packs, plainKey)
 }
 
-// objectsIn returns the objects of some packs, whose ids are in order, as they lie in them.
+// objectsIn returns the objects in some packs, in the order in which they are stored. The ids in packs must be sorted.
 func (v tenantStore) objectsIn(ctx context.Context, q sqldb.Querier, packs []int64) (ids []objectID, err error) {
 	var (
 		id objectID
@@ -135,7 +135,7 @@ func (v tenantStore) objectsIn(ctx context.Context, q sqldb.Querier, packs []int
 	return ids, err
 }
 
-// copyFrames copies an object as it is stored, and decodes it on the way to be sure of it.
+// copyFrames copies an object without compressing it again, and checks it against its hash on the way.
 func (v tenantStore) copyFrames(ctx context.Context, bucket pack.Bucket, to *packer, id objectID) error {
 	frames, at, err := v.openFrames(ctx, bucket, id)
 	if err != nil {

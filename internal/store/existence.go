@@ -15,11 +15,12 @@ const (
 	maxListed      = 400_000
 )
 
-// A existenceCache tells a batch which objects the store has in good order. As the questions mount up it
-// reads the tenant's index in key order, and answers from memory for the part that it has read.
+// An existenceCache tells a batch which objects the store has undamaged. It starts with one query for each object. As
+// the queries mount up, it reads the tenant's index page by page in key order, and answers from memory for the part
+// that it has read.
 //
-// While a batch is open nothing leaves the index, so a yes stays true. A no can go stale, which costs
-// a second copy of the object and nothing else.
+// Nothing leaves the index while a batch is open, so a yes stays true. A no can go stale, which only costs a second
+// copy of the object.
 type existenceCache struct {
 	store tenantStore
 

@@ -42,7 +42,7 @@ type collection struct {
 	store  *Store
 	cutoff int64 // packs created after this are left alone
 	dryRun bool
-	// thorough waits for open batches, and rewrites a pack for any garbage in it.
+	// A thorough collection waits for open batches, and rewrites a pack that has any garbage in it.
 	thorough bool
 	report   GCReport
 }
@@ -73,9 +73,9 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 	return s.collect(ctx, options, true)
 }
 
-// Tidy is GC for a server's timer. It does nothing if any process tidied within the last hour, passes
-// over a tenant whose batches stay open, reads only trees and the objects that it moves, and rewrites
-// only packs that hold much garbage.
+// Tidy is a cheaper GC that a server runs from time to time. It does nothing if any process has run it within the last
+// hour, and passes over a tenant whose batches stay open. It reads only trees and the objects that it moves, and
+// rewrites only packs with much garbage.
 func (s *Store) Tidy(ctx context.Context, grace time.Duration) (GCReport, error) {
 	unlock, err := s.locks.Try(maintenanceLock, record.Exclusive)
 	if unlock == nil {
@@ -111,6 +111,7 @@ func refuseDamaged(cause error) error {
 	return errs.Corrupt.Errorf("garbage is not collected from a damaged store: %w", cause)
 }
 
+// checkNoDamage refuses a collection if there is damage that a checkpoint or pin depends on.
 func checkNoDamage(damage []Damage) error {
 	for _, d := range damage {
 		if !d.Harmless {
@@ -182,8 +183,9 @@ func (c *collection) removeLeftovers(ctx context.Context) error {
 	return nil
 }
 
-// listBucket refuses if a pack in use is missing, because its name in the index may be what is damaged,
-// and the pack itself would then pass for a leftover. A thorough collection has read them all already.
+// listBucket returns the size of each pack in the bucket. It refuses if a pack in use is missing: its name in the index
+// may be what is damaged, and the real pack would then be deleted as a leftover. A thorough collection has verified all
+// packs already.
 func (c *collection) listBucket(ctx context.Context) (map[string]int64, error) {
 	s := c.store
 	if c.thorough {
@@ -205,7 +207,8 @@ func (c *collection) listBucket(ctx context.Context) (map[string]int64, error) {
 	return sizes, nil
 }
 
-// abandoned returns those of a tenant's packs that no batch can index any more.
+// abandoned returns those of the named packs that are not in the index, at a moment when no open batch could still add
+// them.
 func (c *collection) abandoned(ctx context.Context, tag string, names []string) (dead []string, err error) {
 	s := c.store
 	unlock, err := s.holdOffBatches(ctx, tag, c.thorough)

@@ -53,7 +53,7 @@ func (v tenantStore) Head(ctx context.Context, history string) (*checkpoint.Chec
 		WHERE t.tenant = ? AND t.thread = ? AND length(t.head) > 0`, v.tenant, history))
 }
 
-// labelKey is what the index holds of a label, which may be longer than an index allows.
+// labelKey returns the hash under which a label is indexed, since a label may be longer than an index allows.
 func labelKey(label string) any {
 	if label == "" {
 		return nil
@@ -72,6 +72,7 @@ func (v tenantStore) Recent(ctx context.Context, history string, n int) ([]check
 		v.tenant, history, max(n, 0)))
 }
 
+// chain queries all checkpoints of a history, oldest first.
 func (v tenantStore) chain(ctx context.Context, history string) sqldb.Result {
 	return v.db.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq`, v.tenant, history)
 }
@@ -201,7 +202,7 @@ func (v tenantStore) DeleteHead(ctx context.Context, history, id string, lease c
 	})
 }
 
-// DeleteHistory leaves the history's row, whose fence must never go back.
+// DeleteHistory keeps the history's row, because the fence of its leases must never decrease.
 func (v tenantStore) DeleteHistory(ctx context.Context, history string, lease checkpoint.Lease) error {
 	return v.edit(ctx, history, lease, func(tx sqldb.Tx, _ string) error {
 		if err := tx.Exec(ctx, `DELETE FROM checkpoints WHERE tenant = ? AND thread = ?`, v.tenant, history); err != nil {

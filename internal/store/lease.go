@@ -12,8 +12,9 @@ import (
 	"sandbox-mcp/internal/store/sqldb"
 )
 
-// A lease is live while its token is in the history's row, the row has not expired, and a process
-// holds the lock that is named for the token. So releasing one writes nothing, and neither does dying.
+// A lease is valid while three things hold: its token is in the history's row, that row has not expired, and a process
+// holds the lock that is named after the token. So a lease ends without any write when it is released, or when its
+// process dies.
 type lease struct {
 	store  tenantStore
 	token  string
@@ -51,7 +52,7 @@ func tokenLock(token string) string { return "lease/" + token }
 
 func (v tenantStore) writerQueue(history string) string { return "writers/" + v.tag() + "/" + history }
 
-// checkLeaseFree fails unless the row's lease is over.
+// checkLeaseFree fails unless the lease in a history's row has ended.
 func (v tenantStore) checkLeaseFree(history string, row historyRow, now time.Time) error {
 	if row.expires <= now.UnixNano() {
 		return nil
@@ -110,7 +111,7 @@ func (v tenantStore) AwaitWriter(ctx context.Context, history string) (checkpoin
 	)
 	err := v.locks.Await(ctx, v.writerQueue(history), func() (ok bool, err error) {
 		if refused {
-			// Looking is cheaper than asking, and keeps out of the holder's way.
+			// After a refusal, poll with a read. That is cheaper than a write, and does not slow the lease's holder.
 			err = v.peek(ctx, history)
 		}
 		if err == nil {
@@ -135,6 +136,7 @@ func (v tenantStore) AwaitWriter(ctx context.Context, history string) (checkpoin
 	return l, nil
 }
 
+// peek is checkLeaseFree without a transaction.
 func (v tenantStore) peek(ctx context.Context, history string) error {
 	row, now, err := v.readHistory(ctx, v.db, history)
 	if err != nil {
@@ -194,7 +196,7 @@ func (l *lease) Release() {
 	l.store.locks.Wake(l.store.writerQueue(l.Terms().History))
 }
 
-// checkWriter locks a history and returns its head, if the lease is live and is that history's.
+// checkWriter locks a history's row and returns its head, if the lease is valid and belongs to that history.
 func (v tenantStore) checkWriter(ctx context.Context, tx sqldb.Tx, history string, given checkpoint.Lease) (head string, now time.Time, err error) {
 	row, now, err := v.lockHistory(ctx, tx, history)
 	if err != nil {

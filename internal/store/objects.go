@@ -20,7 +20,7 @@ type tenantStore struct {
 
 func (s *Store) forTenant(tenant string) tenantStore { return tenantStore{s, tenant} }
 
-// tag stands for the tenant in the names of packs and locks.
+// tag returns a short hash that stands for the tenant in the names of packs and locks.
 func (v tenantStore) tag() string { return tree.Sum([]byte(v.tenant)).String()[:tagLength] }
 
 const tagLength = 16
@@ -61,7 +61,7 @@ type span struct {
 
 var errNotIndexed = errs.Corrupt.Errorf("it is not in the store")
 
-// explainDamage explains a failure to read an object.
+// explainDamage adds the object's name and a remedy to an error about damage.
 func explainDamage(id objectID, err error) error {
 	if errors.Is(err, errs.Corrupt) {
 		return errs.Corrupt.Errorf("the %s %s is damaged: %w; %s", id.kind(), id.hash(), err, verifyRemedy)
@@ -114,7 +114,7 @@ func (v tenantStore) copyObject(ctx context.Context, bucket pack.Bucket, id obje
 	return err
 }
 
-// readTree reads past the cache of trees, and writes nothing.
+// readTree reads a tree from its pack, bypassing the cache. It records no damage.
 func (v tenantStore) readTree(ctx context.Context, bucket pack.Bucket, hash tree.Hash) (tree.Tree, error) {
 	var encoded bytes.Buffer
 	if err := v.copyObject(ctx, bucket, treeID(hash), &encoded); err != nil {
@@ -123,8 +123,8 @@ func (v tenantStore) readTree(ctx context.Context, bucket pack.Bucket, hash tree
 	return tree.Decode(encoded.Bytes())
 }
 
-// recordDamage explains a failure to read an object. If that is damage, it records it, so that the same
-// content is stored afresh when it is next offered.
+// recordDamage is explainDamage, and also marks a damaged object in the index, so that the same content is stored
+// afresh when it is next offered.
 func (v tenantStore) recordDamage(ctx context.Context, id objectID, err error) error {
 	if errors.Is(err, errs.Corrupt) && !errors.Is(err, errNotIndexed) {
 		// The reader's error matters more, and the next read tries this again.
@@ -145,7 +145,7 @@ func (v tenantStore) knownDamage(ctx context.Context, q sqldb.Querier) (map[obje
 		Each(func() error { damaged[id] = true; return nil }, &id)
 }
 
-// lookup returns what the index says of an object, but for where it is.
+// lookup returns an object's size and stored length, but not its place.
 func (v tenantStore) lookup(ctx context.Context, q sqldb.Querier, id objectID) (at span, found bool, err error) {
 	found, err = q.Query(ctx, `SELECT size, length FROM objects WHERE tenant = ? AND id = ?`, v.tenant, id[:]).One(&at.size, &at.length)
 	return at, found, err
@@ -186,7 +186,7 @@ func drain(r io.ReadCloser, err error) error {
 	return err
 }
 
-// A blobReader ends with its context, and explains its first failure.
+// A blobReader stops when its context ends, and passes its first error through explain.
 type blobReader struct {
 	io.ReadCloser
 	ctx     context.Context

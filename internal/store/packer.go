@@ -20,8 +20,8 @@ const (
 	rowsPerStatement = 64
 )
 
-// A packer writes objects into new packs. Each writing goroutine has a pack to itself for the time of
-// one object, so that a long stream holds nobody up and can be taken back.
+// A packer writes objects into new packs. A goroutine has a pack to itself while it writes one object, so that a long
+// stream blocks nobody, and a failed one can be cut off again.
 type packer struct {
 	store tenantStore
 
@@ -90,7 +90,7 @@ func (p *packer) place(id objectID, at placed) bool {
 	return true
 }
 
-// A sealedPacks is sealed packs and their objects, ready to be indexed.
+// sealedPacks are packs that are durable and ready to be indexed, with their objects.
 type sealedPacks struct {
 	packs   []*pack.Writer
 	inline  [][]byte // for each pack, its content or nil
@@ -125,8 +125,8 @@ func (p *packer) seal(ctx context.Context) (sealedPacks, error) {
 	return out, group.Wait()
 }
 
-// afterCommit takes note of how the transaction that indexed a shipment ended. Packs that the index names,
-// or may name, are no longer the packer's to remove.
+// afterCommit is told how the transaction that indexed some packs ended. If it succeeded, or may have, discard must no
+// longer remove those packs.
 func (p *packer) afterCommit(s sealedPacks, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -170,7 +170,8 @@ func (v tenantStore) insertPacks(ctx context.Context, tx sqldb.Tx, s sealedPacks
 	return ids, nil
 }
 
-// index records a shipment. The newest copy of an object wins, which is what heals a damaged one.
+// index adds sealed packs and their objects to the index. The newest copy of an object wins, which is how a damaged one
+// is repaired.
 func (v tenantStore) index(ctx context.Context, tx sqldb.Tx, s sealedPacks, created int64) error {
 	packIDs, err := v.insertPacks(ctx, tx, s, created)
 	if err != nil {

@@ -59,7 +59,7 @@ func (v tenantStore) reparent(ctx context.Context, tx sqldb.Tx, id, parent strin
 	return tx.Exec(ctx, `UPDATE checkpoints SET body = ? WHERE tenant = ? AND id = ?`, v.encodeCheckpoint(c), v.tenant, id)
 }
 
-// protected returns the ids that no rule drops, of a chain that starts with its oldest.
+// protected returns the ids of the checkpoints that no rule drops. The chain is oldest first.
 func protected(chain []*checkpoint.Checkpoint, keepRecent int) map[string]bool {
 	keep := map[string]bool{}
 	met := map[checkpoint.Reason]bool{}
@@ -70,7 +70,7 @@ func protected(chain []*checkpoint.Checkpoint, keepRecent int) map[string]bool {
 		switch c.Reason {
 		case checkpoint.Named, checkpoint.Initial, checkpoint.Setup, checkpoint.ForkRoot:
 			kept = true
-			keep[c.Parent] = keep[c.Parent] || c.Reason == checkpoint.Setup // The two tell what the set-up wrote.
+			keep[c.Parent] = keep[c.Parent] || c.Reason == checkpoint.Setup // Their difference is what the set-up wrote.
 		case checkpoint.Restore, checkpoint.Pull, checkpoint.Apply:
 			kept = kept || latest
 			keep[c.Undo] = keep[c.Undo] || latest
@@ -105,8 +105,8 @@ func (v tenantStore) planPrune(ctx context.Context, chain []*checkpoint.Checkpoi
 	return drop, err
 }
 
-// overBudget returns the oldest candidates, so many that the rest keep at most budget bytes beyond
-// what kept does.
+// overBudget returns the oldest candidates that must be dropped, so that the others keep at most budget bytes alive
+// beyond what kept does.
 func (v tenantStore) overBudget(ctx context.Context, kept, candidates []*checkpoint.Checkpoint, budget int64) ([]*checkpoint.Checkpoint, error) {
 	if budget <= 0 || len(candidates) == 0 {
 		return nil, nil

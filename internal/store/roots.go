@@ -13,7 +13,7 @@ type rootOwner struct {
 	roots      []objectID
 }
 
-// A rootSet is what keeps a tenant's objects alive, and what is wrong with those rows.
+// A rootSet is all the checkpoints and pins that keep a tenant's objects alive, with any damage found in their rows.
 type rootSet struct {
 	owners      []rootOwner
 	checkpoints int
@@ -25,6 +25,7 @@ func (s *Store) tenants(ctx context.Context) ([]string, error) {
 		UNION SELECT tenant FROM checkpoints ORDER BY 1`))
 }
 
+// readRoots reads a tenant's checkpoints and pins from one snapshot of the database, and checks their rows.
 func (v tenantStore) readRoots(ctx context.Context) (c rootSet, err error) {
 	err = v.db.Snapshot(ctx, func(q sqldb.Querier) error {
 		newest, err := v.addCheckpointRoots(ctx, q, &c)
@@ -43,7 +44,8 @@ func (v tenantStore) damageTo(kind, subject, problem string, checkpoints ...stri
 	return Damage{Tenant: v.tenant, Kind: kind, Subject: subject, Problem: problem, Checkpoints: checkpoints}
 }
 
-// addCheckpointRoots follows each history from its start, and returns the id that each ends with.
+// addCheckpointRoots adds every checkpoint, and checks that each history is an unbroken chain. It returns the id of
+// each history's last checkpoint.
 func (v tenantStore) addCheckpointRoots(ctx context.Context, q sqldb.Querier, into *rootSet) (newest map[string]string, err error) {
 	var (
 		id, history string

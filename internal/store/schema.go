@@ -79,9 +79,9 @@ func (s *Store) identify(ctx context.Context) (string, error) {
 
 // upgrade takes a store from format 1 to 2, unless another process just has. Every row stays valid as it is.
 //
-// A program of format 1 would misread the new records, and it looks at the version only as it starts. So their
-// table gets another name, and one that is still running can neither apply nor open a sandbox. It can still
-// save those that it has open, whose guests no newer program talks to.
+// A program of format 1 would misread the new records, and it checks the version only when it starts. So the table of
+// records is renamed, and an old program that is still running can neither apply nor open a sandbox. It can still
+// checkpoint the sandboxes that it has open, whose guests no newer program talks to.
 func upgrade(ctx context.Context, tx sqldb.Tx) error {
 	first, err := tx.Query(ctx, `UPDATE meta SET format = 2 WHERE format = 1 RETURNING format`).One(new(int64))
 	if err != nil || !first {

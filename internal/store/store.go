@@ -51,7 +51,7 @@ type Store struct {
 	db      sqldb.DB
 	locks   *lock.Table
 	bucket  pack.Bucket
-	cached  pack.Bucket // the same packs, for readers that need not see the very bytes that are stored
+	cached  pack.Bucket // the same packs behind a read cache, for every reader but Verify and GC
 	codec   pack.Codec
 	trees   *treeCache
 	rows    rowCodec
@@ -101,7 +101,7 @@ func (s *Store) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// With the id in its path, no store can take another's packs for leftovers.
+	// The store's id is in the path, so that two stores in one bucket never delete each other's packs as leftovers.
 	folder := packFolderPrefix + id
 	if s.options.Blobs == "" {
 		s.bucket = pack.Folder(filepath.Join(dir, folder))
@@ -157,7 +157,7 @@ func (s *Store) connectPostgres(ctx context.Context) (id string, err error) {
 	return id, err
 }
 
-// Checkpoints returns a tenant's view of the checkpoints. It costs nothing.
+// Checkpoints returns a tenant's part of the checkpoint store. It costs nothing.
 func (s *Store) Checkpoints(tenant string) checkpoint.Store { return s.forTenant(tenant) }
 
 // Records returns the shared records, locks and clock.
@@ -219,7 +219,7 @@ func (s *Store) now(ctx context.Context, q sqldb.Querier) (time.Time, error) {
 	return now.UTC(), err
 }
 
-// lockInTx keeps other transactions that name the same thing out until tx ends.
+// lockInTx takes a named lock until tx ends.
 func (s *Store) lockInTx(ctx context.Context, tx sqldb.Tx, name ...string) error {
 	return tx.Lock(ctx, s.locks.Key("tx/"+strings.Join(name, "\x00")), false)
 }

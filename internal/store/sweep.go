@@ -17,14 +17,14 @@ type packUse struct {
 	objects           int
 }
 
-// A sweepPlan is what a tenant can do without.
+// A sweepPlan lists a tenant's unreachable objects, and how much of each pack is still in use.
 type sweepPlan struct {
 	dead  []objectID
 	packs []*packUse
 }
 
-// collectTenant does the long parts, marking and compacting, while writers go on. They wait only
-// while it marks what they added meanwhile and deletes the rows.
+// collectTenant collects one tenant's garbage. The long parts, marking and compacting, run while writers go on. Writers
+// wait only while it marks what they added meanwhile, and deletes the rows.
 func (c *collection) collectTenant(ctx context.Context, v tenantStore) error {
 	bucket := v.freshBucket()
 	marks := newWalker(func(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
@@ -69,8 +69,8 @@ func (c *collection) sweep(ctx context.Context, v tenantStore, marks *walker) (p
 	return plan, err
 }
 
-// plan extends the marks to all that is needed now, and returns the rest. It is exact only while no
-// commit can finish; otherwise it may take new objects for dead.
+// plan marks all that is needed now, and returns the rest. The result is exact only while no commit can finish.
+// Otherwise it may list new objects as dead.
 func (c *collection) plan(ctx context.Context, v tenantStore, marks *walker) (plan sweepPlan, err error) {
 	if err := c.mark(ctx, v, marks); err != nil {
 		return plan, err
@@ -133,17 +133,17 @@ func (v tenantStore) countLive(ctx context.Context, q sqldb.Querier, marks *walk
 	return dead, err
 }
 
-// mark reaches all that checkpoints and pins need, and all that is within the grace. A young tree
-// keeps the old objects beneath it, because having a tree means having those.
+// mark marks all that checkpoints and pins need, and all that is younger than the grace period. A young tree keeps the
+// old objects below it, because a batch that finds a tree stored relies on everything below it.
 func (c *collection) mark(ctx context.Context, v tenantStore, marks *walker) error {
-	holders, err := v.readRoots(ctx)
+	roots, err := v.readRoots(ctx)
 	if err != nil {
 		return err
 	}
-	if err := checkNoDamage(holders.damage); err != nil {
+	if err := checkNoDamage(roots.damage); err != nil {
 		return err
 	}
-	for _, h := range holders.owners {
+	for _, h := range roots.owners {
 		if err := marks.walk(ctx, h.roots...); err != nil {
 			return err
 		}

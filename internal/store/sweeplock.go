@@ -9,14 +9,17 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// Two things keep a sweep from removing what a batch relies on. A lock makes the sweep wait for open
-// batches. Since a lock in PostgreSQL is lost with its connection, each sweep is also counted, and a
-// batch commits only if the count is still the one that it began with.
+// A sweep is the step of garbage collection that deletes objects. It must not delete one that an open batch has been
+// told exists, and two things see to that. First, each batch holds a shared lock, for which a sweep waits. Second,
+// because a lock in PostgreSQL is lost with its connection, sweeps are counted, and a batch commits only if the count
+// is still the one that it began with.
 
-// drainTimeout is how long a sweep keeps new batches out while the open ones end. It is bounded because
+// drainTimeout is how long a sweep keeps new batches out while it waits for the open ones to end. It is short because
 // the owner of an open batch may be waiting to begin another.
 const drainTimeout = 200 * time.Millisecond
 
+// holdOffSweeps takes the shared lock of a batch. It first passes the lock by which a waiting sweep keeps new batches
+// out.
 func (v tenantStore) holdOffSweeps(ctx context.Context) (unlock func(), err error) {
 	tag := v.tag()
 	leave, err := v.locks.Lock(ctx, "gate/"+tag, record.Shared)
@@ -27,8 +30,8 @@ func (v tenantStore) holdOffSweeps(ctx context.Context) (unlock func(), err erro
 	return v.locks.Lock(ctx, "batches/"+tag, record.Shared)
 }
 
-// holdOffBatches returns once a tenant has no open batch. Unless it is to wait, it gives up after one
-// short attempt and returns a nil unlock.
+// holdOffBatches returns once a tenant has no open batch, and keeps new ones out until unlock is called. Without wait,
+// it gives up after one short attempt and returns a nil unlock.
 func (s *Store) holdOffBatches(ctx context.Context, tag string, wait bool) (unlock func(), err error) {
 	for {
 		if unlock, err = s.drainBatches(ctx, tag); unlock != nil || err != nil || !wait {
@@ -55,13 +58,13 @@ func (s *Store) drainBatches(ctx context.Context, tag string) (unlock func(), er
 	return unlock, err
 }
 
-// lockObjects orders a transaction against those that remove or move the tenant's objects, which are the
-// ones that do not share.
+// lockObjects locks a tenant's objects until tx ends. A transaction that adds or refers to objects takes the lock
+// shared, and one that removes or moves them takes it exclusively.
 func (s *Store) lockObjects(ctx context.Context, tx sqldb.Tx, tag string, shared bool) error {
 	return tx.Lock(ctx, s.locks.Key("tx/objects/"+tag), shared)
 }
 
-// lockObjectsUnlessSwept is enter for a transaction that relies on there having been no sweep since a count.
+// lockObjectsUnlessSwept is lockObjects, but fails if there has been a sweep since the count sweeps was read.
 func (v tenantStore) lockObjectsUnlessSwept(ctx context.Context, tx sqldb.Tx, sweeps int64, shared bool) error {
 	tag := v.tag()
 	if err := v.lockObjects(ctx, tx, tag, shared); err != nil {
@@ -79,7 +82,7 @@ func countSweeps(ctx context.Context, q sqldb.Querier, tag string) (total int64,
 	return total, err
 }
 
-// beginSweep starts a transaction that removes objects or packs.
+// beginSweep locks a tenant's objects for a transaction that removes some, and counts the sweep.
 func (s *Store) beginSweep(ctx context.Context, tx sqldb.Tx, tag string) error {
 	if err := s.lockObjects(ctx, tx, tag, false); err != nil {
 		return err

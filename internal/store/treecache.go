@@ -31,7 +31,7 @@ func newTreeCache() *treeCache {
 	return c
 }
 
-// weight counts the cache's own bookkeeping as two entries.
+// weight is what a tree counts towards maxCachedEntries. The cache's own bookkeeping counts as two entries.
 func weight(t tree.Tree) int { return cap(t) + 2 }
 
 func (c *treeCache) get(tenant string, hash tree.Hash) (tree.Tree, bool) {

@@ -70,8 +70,8 @@ func (s *Store) verify(ctx context.Context) (report VerifyReport, err error) {
 	return report, err
 }
 
-// orphanedPacks finds the one sign that SQLite's file was deleted or emptied: a new store was made in
-// its place, and the old one's packs lie beside it.
+// orphanedPacks reports folders of packs that belong to another store. They are the only sign that SQLite's file was
+// deleted or emptied, and a new store made in its place.
 func (s *Store) orphanedPacks() (damage []Damage) {
 	own, ok := s.bucket.(pack.Folder)
 	if !ok || s.options.Database != "" {
@@ -139,7 +139,7 @@ type inspection struct {
 }
 
 func (v tenantStore) verifyTenant(ctx context.Context, report *VerifyReport) error {
-	// The census comes first: objects are only added meanwhile, so all that it needs will be listed.
+	// Read the roots before the objects. Objects are only added meanwhile, so all that the roots need will be listed.
 	c, err := v.readRoots(ctx)
 	if err != nil {
 		return err
@@ -247,9 +247,9 @@ func (in *inspection) damageBeneath(ctx context.Context, id objectID) (map[objec
 }
 
 // affectedCheckpoints returns each damaged object with the checkpoints that need it.
-func (in *inspection) affectedCheckpoints(ctx context.Context, holders []rootOwner) ([]Damage, error) {
+func (in *inspection) affectedCheckpoints(ctx context.Context, owners []rootOwner) ([]Damage, error) {
 	needed := map[objectID]Damage{}
-	for _, h := range holders {
+	for _, h := range owners {
 		for _, root := range h.roots {
 			found, err := in.damageBeneath(ctx, root)
 			if err != nil {
@@ -275,8 +275,8 @@ func (in *inspection) affectedCheckpoints(ctx context.Context, holders []rootOwn
 	return all, nil
 }
 
-// saveDamage replaces the marks of damage that there were before the inspection. The report stands even
-// if the store cannot be written.
+// saveDamage replaces the damage marks from before the inspection with what it found. The report is valid even if the
+// store cannot be written.
 func (in *inspection) saveDamage(ctx context.Context, before map[objectID]bool) {
 	if len(before) == 0 && len(in.problems) == 0 {
 		return

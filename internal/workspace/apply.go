@@ -14,16 +14,17 @@ import (
 // An ApplyRequest says what to write to the project.
 type ApplyRequest struct {
 	Paths     []string // none means all, with the commits
-	NoCommits bool     // the files alone
+	NoCommits bool     // write the files, and leave the commits in the sandbox
 	DryRun    bool
-	Branch    string // if set, the working tree is left alone
+	Branch    string // if set, the work goes on this branch, and the project's working tree is left alone
 	Audience  Audience
 
 	// Reviewed, if set, is the [Review.Digest] that the plan must still have.
 	Reviewed string
 
-	// Approve, if not nil, sees the plan before anything is written, unless there is nothing to write or
-	// this is a dry run. Its error stops the apply. It holds up the sandbox, so it must not wait for a person.
+	// Approve, if not nil, sees the plan before anything is written. It is not called for a dry run, or if there is
+	// nothing to write. Its error stops the apply. The sandbox is locked while it runs, so it must not wait for a
+	// person.
 	Approve func(ctx context.Context, plan *Plan) error
 }
 
@@ -156,8 +157,8 @@ func (o *outgoing) writeToProject(ctx context.Context, request ApplyRequest, pla
 	})
 }
 
-// checkReviewed refuses unless a plan is the one that was reviewed, if one was. It saves the present state
-// first, so that the next review shows it.
+// checkReviewed refuses a plan that differs from the one that was reviewed, if there was a review. Before it refuses it
+// saves the present state, so that the next review shows it.
 func (t *txn) checkReviewed(ctx context.Context, digest string, plan *Plan) error {
 	if digest == "" || digest == cmp.Or(plan.Digest, noPlan) {
 		return nil

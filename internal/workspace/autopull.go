@@ -16,19 +16,21 @@ import (
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
-// A projectStatus is what was last concluded about the project, so that most calls need not look again.
+// A projectStatus is what the last automatic pull found out about the project. While nothing that it depends on has
+// changed, the next call need not read the project again.
 type projectStatus struct {
-	fingerprint tree.Hash
-	base        tree.Hash
-	behind      bool      // the project has changes that were not pulled
-	head        string    // at which they could not be
-	applies     int64     // the last write to the project that the base was checked against
-	work        ownWork   // why not
-	announced   tree.Hash // the last view that a notice was about
-	failure     string    // the last that a notice was about
+	fingerprint tree.Hash // of the project
+	base        tree.Hash // the sandbox's, at the time
+	behind      bool      // the project has changes that could not be pulled
+	head        string    // the head's id at the time
+	applies     int64     // the number of the last write to the project that the base was checked against
+	work        ownWork   // what kept the sandbox from pulling
+	announced   tree.Hash // the project's state that the last notice was about
+	failure     string    // the error that the last notice was about
 }
 
-// autoPull pulls the project's changes if the sandbox has no work of its own. The caller holds w.follow.
+// autoPull pulls the project's changes if the sandbox has no work of its own. A failure must not stop the call that
+// follows, so it becomes a notice, which is given once. The caller holds w.prepareMu.
 func (w *Workspace) autoPull(ctx context.Context) (notice string, err error) {
 	if w.project == nil {
 		return "", nil
@@ -45,6 +47,7 @@ func (w *Workspace) autoPull(ctx context.Context) (notice string, err error) {
 	return fmt.Sprintf("The sandbox does not follow the project for now: %v.", err), nil
 }
 
+// autoPullIfChanged returns at once, without the lease, if nothing has changed since it last ran.
 func (w *Workspace) autoPullIfChanged(ctx context.Context) (string, error) {
 	rules := w.settings.Load().Rules
 	// Another process may have died in an apply at any time.
@@ -80,7 +83,8 @@ func (w *Workspace) autoPullIfChanged(ctx context.Context) (string, error) {
 	return notice, err
 }
 
-// headWithCurrentBase returns the head, after adding a checkpoint if an undo or the apply of a fork has moved its base.
+// headWithCurrentBase returns the head. If an undo, or an apply by a related fork, has moved the base, it first appends
+// a checkpoint with the new base.
 func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	head, errHead := w.head(ctx)
 	last, errLast := w.project.lastNumber(ctx)
@@ -97,7 +101,7 @@ func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkp
 		return nil, err
 	}
 	if t.head.Base != before {
-		// A new head would make an interrupted edit count, so the scan comes first.
+		// An interrupted edit is recognised by the id of the head, so the scan must undo it before the head changes.
 		moved := t.head
 		if err := t.scan(ctx, false); err != nil {
 			return nil, err
@@ -113,7 +117,9 @@ func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkp
 	return &t.head, nil
 }
 
-// pullOrNotify pulls if it may, and else says that the project changed, if that is news.
+// pullOrNotify pulls if the sandbox has no work of its own. Otherwise it returns a notice that the project has changed,
+// unless that change was announced already. It notes what it finds in now. If moved is false, the project and the base
+// are as they were last time.
 func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) (string, error) {
 	project := projectScan{root: now.announced}
 	if moved {
@@ -125,11 +131,11 @@ func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) 
 			return "", err
 		}
 	}
-	free, err := t.mayAutoPull(ctx, project.root, &now.work)
+	may, err := t.mayAutoPull(ctx, project.root, &now.work)
 	if err != nil {
 		return "", err
 	}
-	if free {
+	if may {
 		pulled, err := t.pull(ctx, PullRequest{}, checkpoint.AutoPull, Cause{})
 		if pulled.Count > 0 {
 			pulled.Notes = slices.Insert(pulled.Notes, 0, fmt.Sprintf("The project changed, and the sandbox followed: %s pulled.", text.Count(pulled.Count, "file")))
@@ -138,27 +144,28 @@ func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) 
 			return strings.Join(pulled.Notes, " "), err
 		}
 	}
-	told := now.announced
+	announced := now.announced
 	now.behind, now.announced = true, project.root
 	if !moved {
 		return "", nil
 	}
-	// The next look need not read the project's changes again.
+	// Keep what was read, so that the next call need not read the project's changes again.
 	if err := t.batch.Commit(ctx); err != nil {
 		return "", err
 	}
-	if stored, err := t.batch.HasTree(ctx, told); err != nil || !stored {
-		told = t.head.Base
+	if stored, err := t.batch.HasTree(ctx, announced); err != nil || !stored {
+		announced = t.head.Base
 	}
-	files, errFiles := t.difference(ctx, told, project.root, t.present, project.hidden)
-	commits, errCommits := gitrepo.HasNewCommits(ctx, t.batch, told, project.root)
+	files, errFiles := t.difference(ctx, announced, project.root, t.present, project.hidden)
+	commits, errCommits := gitrepo.HasNewCommits(ctx, t.batch, announced, project.root)
 	if err := errors.Join(errFiles, errCommits); err != nil || len(files.Changed) == 0 && !commits {
 		return "", err
 	}
 	return "The project changed since the sandbox last pulled; a pull brings that in.", nil
 }
 
-// mayAutoPull reports whether the sandbox may follow the project. It leaves the turn with a full scan if so.
+// mayAutoPull reports whether automatic pulls are on and the sandbox has no work of its own. It asks about the head
+// first, which is cheap, and says yes only after a full scan.
 func (t *txn) mayAutoPull(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
 	if t.head.AutoPullPaused {
 		return false, nil
@@ -167,7 +174,7 @@ func (t *txn) mayAutoPull(ctx context.Context, project tree.Hash, work *ownWork)
 		project = t.head.Base
 	}
 	before := t.present
-	if free, err := t.hasNoWork(ctx, project, work); err != nil || !free {
+	if may, err := t.hasNoWork(ctx, project, work); err != nil || !may {
 		return false, err
 	}
 	if err := t.scan(ctx, true); err != nil || t.present == before {
@@ -176,11 +183,11 @@ func (t *txn) mayAutoPull(ctx context.Context, project tree.Hash, work *ownWork)
 	return t.hasNoWork(ctx, project, work)
 }
 
-// An ownWork is one piece of work that keeps a sandbox from following. To find one takes git, and to see that
-// it is still there does not.
+// An ownWork is one piece of work that keeps a sandbox from pulling automatically. Finding one means running git, but
+// checking that the same one is still there does not.
 type ownWork struct {
-	refs  tree.Hash     // the fingerprint of all sides' refs
-	path  string        // "" if the work is in git
+	refs  tree.Hash     // the fingerprint of the refs in the base, the project and the sandbox
+	path  string        // a changed file, or "" if the work is a commit or a stash
 	files [3]tree.Entry // at the path, in the base, the project and the sandbox
 }
 
@@ -192,7 +199,8 @@ func (o *outgoing) workAt(ctx context.Context, path string) (ownWork, error) {
 	return work, files.Err
 }
 
-// hasNoWork reports whether the sandbox has no work of its own. If it has, known becomes a piece of it.
+// hasNoWork reports whether the sandbox has nothing that the project lacks. Known is the work that was found last time.
+// It is checked first, and updated.
 func (t *txn) hasNoWork(ctx context.Context, project tree.Hash, known *ownWork) (bool, error) {
 	o, err := t.openSides(ctx, &projectScan{root: project}, nil)
 	if err != nil {

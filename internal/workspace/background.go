@@ -15,16 +15,17 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 )
 
-// A file does not say who wrote it. What is known is when it was written, and what was running then.
+// A restore of previous takes back the last call's changes, so those must be told from what background processes wrote.
+// A file does not say who wrote it, so this file guesses from when it was written, and from what was running then.
 
 // An Action is what a call does to the workspace.
 type Action int
 
 // The actions.
 const (
-	Writes  Action = iota // files, by itself
-	Runs                  // a command
-	Watches               // what it finds was written by something else
+	Writes  Action = iota // it writes files itself
+	Runs                  // it runs a command
+	Watches               // it changes nothing, so whatever it finds was written by something else
 )
 
 const (
@@ -32,7 +33,7 @@ const (
 	maxBackground = 100
 	// clockTick is how far a file's time may lag behind the clock.
 	clockTick = 10 * time.Millisecond
-	// saveTime allows for the time from the head's scan to its record.
+	// saveTime is how long may have passed between the head's scan and its creation time.
 	saveTime = 2 * time.Second
 )
 
@@ -41,8 +42,9 @@ var redirection = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?:>|\btee\s+(?:-a\s+)?)\s*["']?([^\s"'<>&|;()]+)`)
 })
 
-// noteBackground records in c, a checkpoint of the present state, what background processes wrote since the head.
-// In doubt a change is the call's own, since previous then takes back too little, and not too much.
+// noteBackground records in c, a checkpoint of the present state, which files background processes wrote since the
+// head. In doubt a change counts as the call's own: a restore of previous then takes back too little, rather than too
+// much.
 func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, cause Cause) error {
 	// Where checkpoints are not automatic, one holds the changes of any number of calls.
 	if c.Minor || c.Reason != checkpoint.Automatic && c.Reason != checkpoint.Named || t.session == nil || t.settings.Load().Manual {
@@ -64,7 +66,8 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 			outputs = append(outputs, path.Base(match[1]))
 		}
 	}
-	// Both ends count, since a command can move or unpack a file with an old time.
+	// beforeCall reports whether a file was written after the head and before the call. An older time proves nothing,
+	// since a command can move or unpack a file with its old time.
 	beforeCall := func(e tree.Entry) bool {
 		return !cause.Began.IsZero() && e.MTime > saved-int64(saveTime) && e.MTime < onGuestClock(cause.Began)-int64(clockTick)
 	}
@@ -80,7 +83,7 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 		if !isChange(d) {
 			return nil
 		}
-		// The time of a file's folder shows when the file came or went. No tree holds that of the root.
+		// A folder's time shows when a file in it was created or deleted. No tree holds the time of the root.
 		dir, name := tree.Split(d.Path)
 		background := cause.Action == Watches || c.Reason == checkpoint.Named
 		switch {
@@ -90,7 +93,7 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 		case cause.Action == Runs && d.New.Size > 0 && slices.Contains(outputs, name):
 			background = true
 		case strings.Contains(cause.Call, name):
-			// It may have been prepared elsewhere, and moved here with its time.
+			// The call names the file, and may have moved it here with an older time.
 		case d.Old.Exists():
 			background = d.Old.Mode == d.New.Mode && d.New.MTime > d.Old.MTime && beforeCall(d.New)
 		default:

@@ -13,11 +13,12 @@ import (
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
-// The base is what the sandbox and the project last had in common. A pull sets it, and each apply or undo in the
-// project's log moves it, whether the sandbox or one of its forks made that. A checkpoint has the base as it was,
-// with the number of the last write that went into it.
+// The base is what the sandbox and the project last had in common. A pull sets it. Each apply or undo moves it too,
+// also one that a fork of the sandbox made, and so each of those is numbered in the project's log. A checkpoint stores
+// its base together with the number of the last write that the base includes (Applies). The functions here bring such a
+// base up to date by replaying the later entries of the log.
 
-// updateBase brings the head's base up to the project's last write. The next checkpoint records that.
+// updateBase brings t.head.Base up to the project's last write. It is stored with the next checkpoint.
 func (t *txn) updateBase(ctx context.Context) error {
 	if t.project == nil || t.head.ID == "" {
 		return nil
@@ -33,7 +34,7 @@ func (t *txn) updateBase(ctx context.Context) error {
 	return err
 }
 
-// resolve is [Thread.resolve], with the base that the turn has.
+// resolve is [History.resolve], except that the name base stands for the base brought up to date.
 func (t *txn) resolve(ctx context.Context, name string) (state, error) {
 	if name != NameBase || t.head.ID == "" {
 		return t.History.resolve(ctx, name)
@@ -42,8 +43,9 @@ func (t *txn) resolve(ctx context.Context, name string) (state, error) {
 	return state{root: t.head.Base, base: t.head.Base, baseOf: new(t.head)}, err
 }
 
-// withLaterApplies gives a state that is restored or forked its base. That rewinds over pulls, and never over an
-// apply or its undo: going back is one more edit, which the next apply brings to the project.
+// withLaterApplies returns a state that is to be restored or forked, with the base that it should have now. The state's
+// old base is kept, which undoes later pulls, but later applies are added to it, since the project still has those.
+// Going back to before an apply is thus an ordinary change, which the next apply brings to the project.
 func (t *txn) withLaterApplies(ctx context.Context, s state) (_ state, notice string, err error) {
 	if err := t.updateBase(ctx); err != nil || s.root == s.base && s.id == "" {
 		return s, "", err
@@ -58,8 +60,8 @@ func (t *txn) withLaterApplies(ctx context.Context, s state) (_ state, notice st
 	return s, notice, err
 }
 
-// withLoggedWrites adds to a checkpoint's base the writes in the log since, up to a number. It lists the paths at which
-// the base cannot take an apply, because it lacks the lines that were changed.
+// withLoggedWrites adds to the base of checkpoint c the writes that the log has after c, up to the number last. Stuck
+// lists the files at which the base cannot take an apply, because it lacks the lines that the apply changed.
 func (t *txn) withLoggedWrites(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash, last int64) (_ tree.Hash, stuck []string, _ error) {
 	if last <= c.Applies {
 		return base, nil, nil
@@ -103,8 +105,8 @@ func (t *txn) withLoggedWrites(ctx context.Context, c *checkpoint.Checkpoint, ba
 	return base, slices.Compact(stuck), nil
 }
 
-// withoutUsersDeletions returns an apply's old base without the files of root that it had no need to delete, since
-// the user had. To go back to before such an apply does not bring them back.
+// withoutUsersDeletions returns an apply's old base without the files that both the user and the sandbox had deleted,
+// as far as root has them. A restore to before that apply then does not bring them back to the project.
 func (t *txn) withoutUsersDeletions(ctx context.Context, apply journalEntry, root tree.Hash) (tree.Hash, error) {
 	files := t.trees(ctx).EditState(apply.OldBase)
 	files.Fail(tree.Diff(ctx, t.batch, apply.OldBase, apply.NewBase, func(d tree.Delta) error {
@@ -119,7 +121,8 @@ func (t *txn) withoutUsersDeletions(ctx context.Context, apply journalEntry, roo
 	return files.Finish()
 }
 
-// withOwnApply moves a base as an apply moved its own, or for an undo moves it back.
+// withOwnApply makes in a base the change that an apply made to its own base, or with undo the reverse change. Left
+// lists the files at which that conflicts.
 func (t *txn) withOwnApply(ctx context.Context, base tree.Hash, apply journalEntry, undo bool) (_ tree.Hash, left []string, err error) {
 	from, to := apply.OldBase, apply.NewBase
 	if undo {
@@ -135,8 +138,9 @@ func (t *txn) withOwnApply(ctx context.Context, base tree.Hash, apply journalEnt
 	return base, left, err
 }
 
-// withRelatedApply moves a base by the work that its sandbox, with the files root, shares with the one that made an
-// apply: what was unapplied where the two parted, and both still have.
+// withRelatedApply moves a base for an apply that a related sandbox made: a fork, or the sandbox that this one was
+// forked from. Only shared work counts. That is what was unapplied at the fork, and is still in both the apply and
+// root, this sandbox's files.
 func (t *txn) withRelatedApply(ctx context.Context, base, root tree.Hash, apply journalEntry, point checkpoint.ForkPoint, undo bool) (tree.Hash, error) {
 	parted, err := t.Store.Get(ctx, point.ID)
 	if err == nil && parted == nil {
@@ -168,8 +172,8 @@ func (t *txn) withRelatedApply(ctx context.Context, base, root tree.Hash, apply 
 	return files.Finish()
 }
 
-// withUnloggedApplies adds to a base the later applies that only the history tells of: those of a custom
-// strategy, and those of format 1.
+// withUnloggedApplies adds to a base the later applies that are in the history but not in the project's log: those of a
+// custom strategy, and those made under state format 1.
 func (t *txn) withUnloggedApplies(ctx context.Context, c *checkpoint.Checkpoint, base tree.Hash) (tree.Hash, error) {
 	if c.Applies > 0 {
 		return base, nil
@@ -180,7 +184,8 @@ func (t *txn) withUnloggedApplies(ctx context.Context, c *checkpoint.Checkpoint,
 		if apply.Reason != checkpoint.Apply {
 			continue
 		}
-		// Where a pull in between was pruned, the difference of the bases is not the apply's alone.
+		// If the files differ, a pull between the two checkpoints was pruned, and the change of base is not the apply's
+		// alone.
 		var between comparison
 		if between, err = t.compare(ctx, before.Root, apply.Root); err == nil && !between.any {
 			base, _, err = t.moveBase(ctx, before.Base, apply.Base, base)
@@ -189,7 +194,7 @@ func (t *txn) withUnloggedApplies(ctx context.Context, c *checkpoint.Checkpoint,
 	return base, err
 }
 
-// since returns a checkpoint and those after it in its history.
+// since returns a checkpoint and those after it in its history, oldest first.
 func (h History) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpoint.Checkpoint, error) {
 	for n := 16; ; n *= 16 {
 		recent, err := h.Store.Recent(ctx, c.History, n)
@@ -201,7 +206,8 @@ func (h History) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpo
 	}
 }
 
-// moveBase makes in a base the changes between two states, apart from those to lines that it has in another form.
+// moveBase makes in a base the changes between two states, outside .git. Where they conflict it keeps the base's lines,
+// and lists the file in left.
 func (t *txn) moveBase(ctx context.Context, from, to, base tree.Hash) (_ tree.Hash, left []string, _ error) {
 	merged, err := merge.Trees(ctx, t.batch, from, to, base, merge.Options{
 		OnConflict: merge.KeepTarget, Include: func(d tree.Delta) bool { return !tree.InGit(d.Path) },

@@ -17,7 +17,7 @@ import (
 // gitTimeout bounds one run of git in the sandbox, whose configuration may make it do anything.
 const gitTimeout = 5 * time.Minute
 
-// guestGit reaches the sandbox's own git.
+// guestGit lets package gitrepo run git inside the sandbox.
 func (w *Workspace) guestGit() gitrepo.Guest {
 	return gitrepo.Guest{
 		Run: func(ctx context.Context, script string) (string, error) {
@@ -36,7 +36,7 @@ func (w *Workspace) guestGit() gitrepo.Guest {
 	}
 }
 
-// planBranch decides what an apply with a branch writes.
+// planBranch plans an apply that puts the work on a branch, and leaves the project's working tree alone.
 func (o *outgoing) planBranch(ctx context.Context, request ApplyRequest) (*Plan, error) {
 	if err := checkPaths(ctx, o.batch, request.Paths, o.present, o.head.Base); err != nil {
 		return nil, err

@@ -16,14 +16,14 @@ const maxPaired = 2000
 
 // A comparison sums up how two states differ.
 type comparison struct {
-	any    bool // in more than times, and than a refresh of git's index
-	major  bool // and in more than git's index
+	any    bool // they differ in more than modification times and a refresh of git's index
+	major  bool // they differ in more than what `git add` writes, too
 	count  int
 	listed []tree.Change
 
 	folderGone bool
-	pastLimit  bool // there was more, which no checkpoint can hold
-	times      bool // of something outside .git
+	pastLimit  bool // the workspace had more changes, which were too large for a checkpoint
+	times      bool // a modification time outside .git differs
 }
 
 func (c comparison) outcome(checkpoint string) Outcome {
@@ -34,7 +34,7 @@ func (t *txn) compare(ctx context.Context, from, to tree.Hash) (comparison, erro
 	return t.compareUnder(ctx, from, to, to)
 }
 
-// compareUnder takes the ignore rules, which order the list, from the state rules.
+// compareUnder compares two states. Ignored files are listed last, by the ignore rules of the state rules.
 func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comparison, error) {
 	var (
 		c        comparison
@@ -66,7 +66,7 @@ func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comp
 		return nil
 	})
 	c.any = c.any || slices.ContainsFunc(indexes, func(d tree.Delta) bool { return !t.isRefresh(ctx, d) })
-	// This runs after every call, so it reads no file.
+	// This runs after every call, so it finds only the renames that need no file to be read.
 	noteRenames(changes[:len(deltas)], merge.EqualRenames(deltas))
 	c.count, c.listed = len(changes), changes
 	if err != nil || len(changes) < 2 {
@@ -105,13 +105,14 @@ func isTestCache(path string) bool {
 	return slices.ContainsFunc(testCaches, func(cache string) bool { return strings.Contains(path, "/"+cache+"/") })
 }
 
-// isChange reports whether a delta is a change in itself. A time is none, nor is a folder that only comes or goes with its content.
+// isChange reports whether a delta is a change in itself. A new modification time is not, and neither is a folder that
+// is only added or deleted along with the files in it.
 func isChange(d tree.Delta) bool {
 	withContent := !d.Old.Exists() && d.New.Count > 0 || !d.New.Exists() && d.Old.Count > 0
 	return !d.Old.Same(d.New) && !withContent
 }
 
-// anyChange reports whether two states differ in a change that is not passed over, with all beneath it.
+// anyChange reports whether two states differ, apart from the paths that passOver selects and everything below those.
 func anyChange(ctx context.Context, src tree.Source, from, to tree.Hash, passOver func(tree.Delta) bool) (bool, error) {
 	err := tree.Diff(ctx, src, from, to, func(d tree.Delta) error {
 		switch {

@@ -23,12 +23,12 @@ type DiffRequest struct {
 // that were not named.
 type Difference struct {
 	Changed []tree.Change
-	Secrets []string // of the ignored .env files among them; only [Workspace.Diff] sets it
+	Secrets []string // values from the ignored .env files among them, to be masked; only [Workspace.Diff] sets it
 
 	objects merge.Objects
 	deltas  []tree.Delta
 	renames []merge.Rename
-	renamed map[string]merge.Rename // by both paths
+	renamed map[string]merge.Rename // by the old path and by the new one
 }
 
 func (d *Difference) add(delta tree.Delta) error {
@@ -51,7 +51,7 @@ func (d *Difference) findRenames(ctx context.Context) (err error) {
 	return err
 }
 
-// noteRenames says of each added path where it came from, and returns the renames by both their paths.
+// noteRenames sets From in each added path that is a rename, and returns the renames by their old and new paths.
 func noteRenames(changes []tree.Change, renames []merge.Rename) map[string]merge.Rename {
 	renamed := make(map[string]merge.Rename, 2*len(renames))
 	for _, r := range renames {
@@ -73,7 +73,7 @@ func (d *Difference) RenamedTo(i int) string {
 	return ""
 }
 
-// shown returns Changed[i] as a reader sees it: all that a rename changed is at its new path.
+// shown returns Changed[i] as it is displayed: a rename shows its changes at the new path, and nothing at the old one.
 func (d *Difference) shown(i int) tree.Delta {
 	switch r, renamed := d.renamed[d.deltas[i].Path]; {
 	case !renamed:
@@ -128,7 +128,7 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	selected := selection{newExclusions(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, to, from), request.Paths}
 	unapplied := request.From == "" && request.To == ""
 	if unapplied && w.project != nil {
-		// Without the project, the difference from the base is the best to be had.
+		// Show exactly what an apply would take. If the project cannot be read, show the difference from the base.
 		if project, err := t.scanProject(ctx, false); err == nil {
 			if o, err := t.outgoing(ctx, &project, request.Paths); err == nil {
 				o.close()
@@ -156,7 +156,7 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	return use(difference)
 }
 
-// filesOf returns the files that a name stands for, and the paths that it cannot speak for.
+// filesOf returns the state that a name in a [DiffRequest] stands for, and the paths that its scan left out.
 func (t *txn) filesOf(ctx context.Context, name string) (_ tree.Hash, _ []folder.Hidden, err error) {
 	if name == NamePrevious {
 		if name, err = t.previous(ctx); err != nil {
@@ -184,7 +184,7 @@ type Stored struct {
 	Entry   tree.Entry
 	Listing tree.Tree // of a folder
 	Content io.Reader // of a file
-	Secrets []string  // of an ignored .env file
+	Secrets []string  // values to mask, if it is an ignored .env file
 }
 
 // ReadAt finds a path in a state that [DiffRequest] could name, and calls use with it. It follows the
@@ -217,7 +217,7 @@ func (w *Workspace) ReadAt(ctx context.Context, name, root, file string, use fun
 			return err
 		}
 	case tree.File:
-		// A reader that wants one page would never reach the end, where damage shows.
+		// Damage shows only at the end of a blob, which a caller that reads one page would never reach.
 		if err := t.batch.CheckBlob(ctx, found.Entry.Hash); err != nil {
 			return err
 		}
@@ -236,7 +236,7 @@ func (w *Workspace) ReadAt(ctx context.Context, name, root, file string, use fun
 	return use(found)
 }
 
-// difference compares two states, under the ignore rules of the newer one and of another.
+// difference lists the changes between two states, under the ignore rules of the states to and other.
 func (t *txn) difference(ctx context.Context, from, to, other tree.Hash, hidden []folder.Hidden) (Difference, error) {
 	difference := Difference{objects: t.batch}
 	selected := selection{excluded: newExclusions(t.rules, hidden), ignored: t.ignored(ctx, to, other)}

@@ -18,6 +18,7 @@ import (
 // finishTimeout bounds the steps that go on after their call was cancelled, so that no edit is left half made.
 const finishTimeout = 10 * time.Minute
 
+// uninterrupted returns a context for steps that must finish even if the call is cancelled.
 func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(ctx), finishTimeout)
 }
@@ -33,7 +34,7 @@ type rewrite struct {
 	objects  checkpoint.Objects
 	from, to tree.Hash
 	skip     func(tree.Delta) bool // may be nil
-	keepTime func(tree.Delta) bool // what gets its recorded time; the rest gets the current one
+	keepTime func(tree.Delta) bool // selects what gets its recorded modification time; the rest gets the current time
 }
 
 // ops visits what has to be done, a folder before its content.
@@ -50,7 +51,8 @@ func (r rewrite) ops(ctx context.Context, visit func(folder.Op) error) error {
 	})
 }
 
-// stage queues the ops. It reads each blob to its end, so a damaged one stops it before any change.
+// stage adds the operations to an edit. It reads each blob to its end, so a damaged one is found before anything
+// changes.
 func (r rewrite) stage(ctx context.Context, to editor) error {
 	return r.ops(ctx, func(op folder.Op) error {
 		if !op.NeedsContent() {
@@ -67,9 +69,9 @@ func (r rewrite) stage(ctx context.Context, to editor) error {
 	})
 }
 
-// keepsRecordedTime is the rule that keeps build tools right: their outputs, which are ignored, go back to
-// their own times, and sources that are rewritten are newer than any of them. Git's index keeps its time
-// too, because git distrusts the entries that are as new as it.
+// keepsRecordedTime selects the files that get their recorded modification time back, which keeps build tools right.
+// Build outputs, which git ignores, get their old times. Sources get the current time, and so are newer than any
+// output. Git's index keeps its time too, because git compares its entries' times with that.
 func keepsRecordedTime(s selection) func(tree.Delta) bool {
 	return func(d tree.Delta) bool {
 		if tree.InGit(d.Path) {
@@ -79,6 +81,7 @@ func keepsRecordedTime(s selection) func(tree.Delta) bool {
 	}
 }
 
+// rewrite returns the rewrite from the present state to target. It leaves excluded paths alone.
 func (t *txn) rewrite(ctx context.Context, target tree.Hash) rewrite {
 	excluded := newExclusions(t.rules, t.scanned.Hidden)
 	return rewrite{
@@ -88,7 +91,7 @@ func (t *txn) rewrite(ctx context.Context, target tree.Hash) rewrite {
 	}
 }
 
-// edit makes the workspace equal to target.
+// edit has the guest make the workspace equal to target. It records nothing.
 func (t *txn) edit(ctx context.Context, target tree.Hash, request wire.EditFolderRequest) error {
 	to, err := wire.EditFolder(ctx, t.session, request)
 	if err != nil {
@@ -101,9 +104,11 @@ func (t *txn) edit(ctx context.Context, target tree.Hash, request wire.EditFolde
 	return to.Commit()
 }
 
-// editAndRecord makes the workspace equal to target, and records that as next. The present state must be saved
-// and target committed. If it fails, the workspace is as it was. Without force, a file that was written since
-// the scan is a conflict.
+// editAndRecord is the last step of a pull and of a restore. It makes the workspace equal to target, and appends next
+// with the result. The present state must be in a checkpoint, and target must be committed.
+//
+// The guest notes the edit in a journal first, so if any step fails or the process dies, the next scan undoes it.
+// Unless force is set, a file that was written since the last scan is a conflict.
 func (t *txn) editAndRecord(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, force bool, cause Cause) (Outcome, error) {
 	if err := t.repairBeforeReplacing(ctx, target); err != nil {
 		return Outcome{}, err
@@ -130,7 +135,7 @@ func (t *txn) editAndRecord(ctx context.Context, target tree.Hash, next checkpoi
 		err = t.append(ctx, next, cause)
 	}
 	if err != nil {
-		_ = t.scan(ctx, true) // It undoes the edit. If it cannot, the next scan does.
+		_ = t.scan(ctx, true) // This undoes the edit. If it fails, the next scan does.
 		return Outcome{}, err
 	}
 	if !t.inPlace {
@@ -139,8 +144,8 @@ func (t *txn) editAndRecord(ctx context.Context, target tree.Hash, next checkpoi
 	return changes.outcome(t.head.ID), nil
 }
 
-// repairBeforeReplacing reads back what the store holds of the files that are about to be replaced, and stores afresh
-// any that is damaged: the workspace has the last good copy.
+// repairBeforeReplacing reads back the stored copy of each file that an edit to target would replace. If one is
+// damaged, the workspace has the last good copy, so that is stored afresh.
 func (t *txn) repairBeforeReplacing(ctx context.Context, target tree.Hash) error {
 	var damaged []string
 	err := t.rewrite(ctx, target).ops(ctx, func(op folder.Op) error {

@@ -21,7 +21,7 @@ func (p *Project) NewEnvReader() *envfile.Reader {
 	}}
 }
 
-// LastScan returns what the project was last seen to hold. It is nil before any scan, and during one.
+// LastScan returns the result of the last scan of the project. It is nil before the first scan, and during any.
 func (p *Project) LastScan() *folder.Snapshot {
 	if !p.mu.TryLock() {
 		return nil
@@ -40,8 +40,8 @@ func (p *Project) Scan(ctx context.Context, rules folder.Rules) (*folder.Snapsho
 	return p.scanFolder(ctx, p.path, folder.ScanOptions{Rules: rules})
 }
 
-// storedSecrets returns the secrets in a stored file, if it is an ignored .env file. An old state may have
-// values that no file holds any more.
+// storedSecrets returns the secret values in a stored file, if it is an ignored .env file. An old state may hold values
+// that are no longer in any present file, and that the caller thus would not know to mask.
 func storedSecrets(ctx context.Context, objects merge.Objects, ignored ignore.Sides, path string, e tree.Entry) ([]string, error) {
 	if _, name := tree.Split(path); e.Kind != tree.File || !envfile.IsName(name) || !ignored.Ignored(path, false) {
 		return nil, nil
@@ -55,7 +55,7 @@ func storedSecrets(ctx context.Context, objects merge.Objects, ignored ignore.Si
 	return envfile.Secrets(content), err
 }
 
-// findSecrets notes those in the .env files on either side.
+// findSecrets sets Secrets from both versions of each changed .env file.
 func (d *Difference) findSecrets(ctx context.Context, ignored ignore.Sides) error {
 	for _, delta := range d.deltas {
 		for _, e := range []tree.Entry{delta.Old, delta.New} {

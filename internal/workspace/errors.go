@@ -18,7 +18,7 @@ type ConflictError struct {
 
 func (e *ConflictError) Error() string { return e.Naming(e.Paths) }
 
-// Naming is the message with the paths spelled another way.
+// Naming returns the message with other spellings of the paths, such as those relative to the caller's folder.
 func (e *ConflictError) Naming(paths []string) string {
 	return fmt.Sprintf("%s in %s: %s", text.Count(len(paths), "conflict"), listPaths(paths), e.remedy)
 }
@@ -27,12 +27,12 @@ func conflict(paths []string, remedy string) error {
 	return errs.Conflict.Errorf("%w", &ConflictError{paths, remedy})
 }
 
-// A Audience is who reads a message. A model is told of tool arguments, and a person of commands.
+// An Audience is who reads a message. A remedy names tool arguments for a model, and a command for a person.
 type Audience struct {
 	Command string // how a person's command starts, as in "sandbox-mcp --sandbox try"; "" for a model
 }
 
-// instruction spells an operation once for a model, and once for a person.
+// instruction returns the tool call for a model, or the command for a person.
 func (r Audience) instruction(call, command string) string {
 	if r.Command == "" {
 		return call
@@ -50,28 +50,29 @@ func (r Audience) pullOneSide() string {
 
 func (r Audience) applyByName() string { return r.instruction("name it in paths", "apply PATH") }
 
-// explainObstacle words what git found in the way. Any other error stays as it is.
+// explainObstacle turns a [gitrepo.Obstacle] into a conflict that names its remedies. Nothing completes the sentence
+// "Nothing was". Any other error is returned as it is.
 func (r Audience) explainObstacle(err error, nothing string) error {
 	obstacle, ok := errors.AsType[*gitrepo.Obstacle](err)
 	if !ok {
 		return err
 	}
-	var ways []string
+	var remedies []string
 	if obstacle.GitRemedy != "" {
-		ways = append(ways, obstacle.GitRemedy+", and try again")
+		remedies = append(remedies, obstacle.GitRemedy+", and try again")
 	}
-	for _, way := range obstacle.Remedies {
-		ways = append(ways, map[gitrepo.Remedy]string{
+	for _, kind := range obstacle.Remedies {
+		remedies = append(remedies, map[gitrepo.Remedy]string{
 			gitrepo.RemedyPull:      r.instruction("call pull", "pull") + ", which carries the work and its commits over to where the project is, and apply again",
 			gitrepo.RemedyMarkers:   r.pullMarkers() + ", settle them in the sandbox, and apply again",
 			gitrepo.RemedyBranch:    r.instruction("apply with branch", "apply --branch NAME") + " to put it all on a new branch",
 			gitrepo.RemedyNoCommits: r.instruction("apply with commits false", "apply --no-commits") + " to write the files alone",
-		}[way])
+		}[kind])
 	}
-	if len(ways) == 0 {
-		ways = []string{"try again"}
+	if len(remedies) == 0 {
+		remedies = []string{"try again"}
 	}
-	remedy := strings.Join(ways, "; or ")
+	remedy := strings.Join(remedies, "; or ")
 	message := fmt.Sprintf("%s. Nothing was %s. %s%s", obstacle.Why, nothing, strings.ToUpper(remedy[:1]), remedy[1:])
 	if len(obstacle.Paths) > 0 {
 		return conflict(obstacle.Paths, message)
@@ -87,9 +88,10 @@ type AbsentError struct {
 
 func (e *AbsentError) Error() string { return e.Naming(e.Path) }
 
-// Naming is the message with the path spelled another way.
+// Naming returns the message with another spelling of the path.
 func (e *AbsentError) Naming(path string) string { return fmt.Sprintf("the path %q %s", path, e.why) }
 
+// absent returns an [AbsentError].
 func absent(path, why string) error { return errs.NotFound.Errorf("%w", &AbsentError{path, why}) }
 
 var errNoProject = errs.Unavailable.Errorf("this sandbox was not made from a folder of yours, so there is no project to reach; call diff for a patch")

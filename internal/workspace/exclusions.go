@@ -13,7 +13,8 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 )
 
-// exclusions are the paths that scans leave out. That a state lacks one does not mean that it was deleted.
+// exclusions are the paths that scans leave out: excluded ones, caches, and those that cannot be read. If a state lacks
+// such a path, that does not mean that it was deleted.
 type exclusions struct {
 	exclude, caches *ignore.Patterns
 	hidden          map[string]bool
@@ -27,13 +28,14 @@ func newExclusions(rules folder.Rules, hidden []folder.Hidden) exclusions {
 	return b
 }
 
-// match is for a walk that skips what is beneath a covered folder.
+// match reports whether a path is left out. It does not look at the folders above, so the caller's walk must skip what
+// is below a match.
 func (b exclusions) match(d tree.Delta) bool {
 	isDir := d.Old.Kind == tree.Dir || d.New.Kind == tree.Dir
 	return b.hidden[d.Path] || b.exclude.MatchEntry(d.Path, isDir) || b.caches.MatchEntry(d.Path, isDir)
 }
 
-// noteNewlyExcluded finds the paths of a state that the last scan left out.
+// noteNewlyExcluded adds to t.newlyExcluded the paths of an earlier state that the last scan left out.
 func (t *txn) noteNewlyExcluded(ctx context.Context, state tree.Hash) error {
 	if len(t.rules.Exclude)+len(t.rules.Caches)+len(t.scanned.Hidden) == 0 {
 		return nil
@@ -51,8 +53,8 @@ func (t *txn) noteNewlyExcluded(ctx context.Context, state tree.Hash) error {
 	})
 }
 
-// withoutExcluded takes from a base the unseen paths that its state lacks. A fork or a restore of that state
-// may no longer leave them out, and an apply would then delete them in the project.
+// withoutExcluded removes from a base the newly excluded paths that its state lacks. Otherwise a fork or restore of
+// that state under other exclusions would seem to have deleted them, and an apply would delete them in the project.
 func (t *txn) withoutExcluded(ctx context.Context, base, state tree.Hash) (tree.Hash, error) {
 	edit := t.trees(ctx).EditState(base)
 	for _, path := range t.newlyExcluded {
@@ -63,7 +65,8 @@ func (t *txn) withoutExcluded(ctx context.Context, base, state tree.Hash) (tree.
 	return edit.Finish()
 }
 
-// withTaggedCaches gives a base back the folders that left it when they got a tag, so that it can be restored whole.
+// withTaggedCaches puts back into a base the folders that left it when they got a CACHEDIR.TAG, so that a restore of
+// the base brings them back.
 func (t *txn) withTaggedCaches(ctx context.Context, base tree.Hash) (tree.Hash, error) {
 	tagged := slices.DeleteFunc(slices.Clone(t.scanned.Hidden), func(h folder.Hidden) bool { return h.Why != folder.Tagged })
 	if len(tagged) == 0 {
@@ -87,7 +90,7 @@ func (t *txn) withTaggedCaches(ctx context.Context, base tree.Hash) (tree.Hash, 
 	if base, err = edit.Finish(); err != nil {
 		return base, err
 	}
-	// The journal will name this tree, so it must outlive a crash.
+	// The guest's journal will name this tree, so it must survive a crash.
 	return base, t.batch.Commit(ctx)
 }
 

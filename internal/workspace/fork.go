@@ -8,7 +8,7 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 )
 
-// Fork starts the empty history named to from an id, a label, base or previous.
+// Fork starts the history of the sandbox named to, which must be empty, from an id, a label, base or previous.
 func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) error {
 	t, err := w.begin(ctx)
 	if err != nil {
@@ -54,14 +54,14 @@ func (w *Workspace) Fork(ctx context.Context, from, to string, now time.Time) er
 	return w.Store.Append(ctx, root, "", lease, t.batch)
 }
 
-// A lineage tells a sandbox from an earlier one of its name, and says what it was forked from. Its JSON form is
-// part of the state format.
+// A lineage identifies one sandbox, as opposed to an earlier one with the same name, and says what it was forked from.
+// Its JSON form is part of the state format.
 type lineage struct {
 	First string                 `json:"first,omitempty"` // the id of the checkpoint that it started with
 	Forks []checkpoint.ForkPoint `json:"forks,omitempty"`
 }
 
-// lineageOf returns that of the sandbox which took a checkpoint. One starts anew when its strategy changes.
+// lineageOf returns the lineage of the sandbox that took a checkpoint. A change of strategy starts a new lineage.
 func (h History) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found lineage, _ error) {
 	all, err := h.Store.List(ctx, c.History)
 	for _, earlier := range all {
@@ -75,7 +75,8 @@ func (h History) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found
 	return found, err
 }
 
-// ancestry is the history, newest first, which for a fork goes on in the sandbox that it came from, if that is still there.
+// ancestry returns at most limit checkpoints, newest first. For a fork it continues in the history that was forked, if
+// that still exists.
 func (h History) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
 	steps, err := h.Recent(ctx, limit)
 	for err == nil && len(steps) > 0 && len(steps) < limit {
@@ -96,14 +97,14 @@ func (h History) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoi
 	return steps[:min(len(steps), limit)], err
 }
 
-// owns reports whether an apply is the sandbox's own, or was made before it was forked from that one.
+// owns reports whether this sandbox made an apply, or was forked from the one that made it after that apply.
 func (l lineage) owns(apply journalEntry) bool {
 	return apply.Lineage.First == l.First || slices.ContainsFunc(l.Forks, func(f checkpoint.ForkPoint) bool {
 		return f.Parent == apply.Lineage.First && apply.Number <= f.Applies
 	})
 }
 
-// divergedAt returns the fork at which two sandboxes of one family went their own ways.
+// divergedAt returns the fork at which two sandboxes separated, and whether they have a common origin at all.
 func (l lineage) divergedAt(other lineage) (_ checkpoint.ForkPoint, related bool) {
 	a, b := l.Forks, other.Forks
 	for len(a) > 0 && len(b) > 0 && a[0].ID == b[0].ID {

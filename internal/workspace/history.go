@@ -18,10 +18,11 @@ const (
 	NameNow      = "now"
 )
 
-// A History is a sandbox's history. It can be read while the sandbox is stopped or removed.
+// A History is one sandbox's checkpoints. It needs no environment, so it can be read while the sandbox is stopped or
+// evicted.
 type History struct {
 	Store checkpoint.Store
-	Scope string // stands for the project; its histories may use each other's checkpoints
+	Scope string // identifies the project; histories with the same scope may use each other's checkpoints
 	Name  string
 }
 
@@ -41,7 +42,7 @@ func (h History) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	return head, err
 }
 
-// origin returns the id of the first checkpoint, which tells a sandbox from an earlier one of its name.
+// origin returns the id of the first checkpoint, which tells a sandbox from an earlier one with the same name.
 func (h History) origin(ctx context.Context) (string, error) {
 	all, err := h.Store.List(ctx, h.ID())
 	if err != nil || len(all) == 0 {
@@ -62,16 +63,16 @@ func (h History) Find(ctx context.Context, name string) (*checkpoint.Checkpoint,
 	return found, err
 }
 
-// A state is a version of the files, with the base that goes with it.
+// A state is a version of the files that can be restored or forked, with the base that goes with it.
 type state struct {
 	root, base tree.Hash
-	id         string // of its checkpoint, if it has one
-	named      bool   // a snapshot saved it
-	undoes     *checkpoint.Checkpoint
-	baseOf     *checkpoint.Checkpoint // the one that base is from
+	id         string                 // of its checkpoint, if it has one
+	named      bool                   // it is a named checkpoint, which a custom strategy has saved too
+	undoes     *checkpoint.Checkpoint // for previous, the step that it takes back
+	baseOf     *checkpoint.Checkpoint // the checkpoint that the base was taken from
 }
 
-// resolve finds an id, a label, base or previous.
+// resolve returns the state that an id, a label, base or previous stands for.
 func (h History) resolve(ctx context.Context, name string) (state, error) {
 	switch name {
 	case NameBase:

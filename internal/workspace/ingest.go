@@ -12,15 +12,17 @@ import (
 	"sandbox-mcp/internal/support/text"
 )
 
-// A scan is a folder's state as a scanner saw it: a [folder.Snapshot], or one in a guest.
+// A scan gives the content of a scanned folder. It is a [folder.Snapshot] on the host, or a scan in a guest.
 type scan interface {
 	Trees(ctx context.Context, paths []string, visit func(tree.Tree) error) error
 	Files(ctx context.Context, paths []string, visit folder.Visitor) error
 }
 
-// ingest stores what the batch lacks of a scanned state, and returns the state that it stored. That
-// differs from claimed if files changed since the scan, which it names, or if the scanner lied: every hash
-// and size is worked out here. known is a stored state that is likely to be similar.
+// ingest stores what the batch lacks of a scanned folder, whose hash the scanner gives as claimed, and returns the
+// state that it stored. Every hash and size is computed here, so the result differs from claimed if the scanner lied,
+// or if files changed after the scan. Those files are listed in changed.
+//
+// Known is a stored state that is likely to be similar. Whatever equals it is not looked up in the store.
 func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, known tree.Hash, rules folder.Rules) (_ tree.Hash, changed []string, _ error) {
 	if claimed == known || claimed == tree.Empty {
 		return claimed, nil, nil
@@ -52,7 +54,7 @@ func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, kno
 	return root.entry.Hash, in.changed, nil
 }
 
-// A newFolder is a folder that is not stored yet.
+// A newFolder is a folder of the scan that is not stored yet.
 type newFolder struct {
 	path    string
 	entry   *tree.Entry // in its parent's listing
@@ -60,6 +62,8 @@ type newFolder struct {
 	listing tree.Tree
 }
 
+// An ingester is one run of ingest. It lists the new folders level by level, then fetches the new files, and last
+// stores the folders from the bottom up.
 type ingester struct {
 	batch checkpoint.Batch
 	from  scan
@@ -67,7 +71,7 @@ type ingester struct {
 
 	listed, fetched int64
 	wanted          map[tree.Hash]bool
-	files, repeats  []wantedFile // a repeat claims the content of an earlier one
+	files, repeats  []wantedFile // a repeat has the same claimed hash as one of files, and is fetched only if that turns out wrong
 	changed         []string
 }
 
@@ -76,7 +80,7 @@ type wantedFile struct {
 	entry *tree.Entry
 }
 
-// list fetches one level of folders, and returns the next.
+// list fetches the listings of one level of new folders, and returns the new folders below them.
 func (in *ingester) list(ctx context.Context, level []*newFolder) (next []*newFolder, err error) {
 	paths := make([]string, len(level))
 	for i, d := range level {
@@ -96,9 +100,10 @@ func (in *ingester) list(ctx context.Context, level []*newFolder) (next []*newFo
 	return next, err
 }
 
-// classify tells the entries of a folder that are stored from those to fetch.
+// classify goes through a folder's entries, queues the files that the store lacks, and returns the subfolders that it
+// lacks.
 func (in *ingester) classify(ctx context.Context, d *newFolder) (below []*newFolder, err error) {
-	// What is known only saves questions, so its damage must not stop new work from being saved.
+	// The known state only saves lookups, so damage to it must not stop new work from being saved.
 	known, err := tree.Load(ctx, in.batch, d.known)
 	if err != nil && errs.ClassOf(err) != errs.Corrupt {
 		return nil, err
@@ -132,7 +137,8 @@ func (in *ingester) classify(ctx context.Context, d *newFolder) (below []*newFol
 	return below, nil
 }
 
-// storedTree reports whether a folder is stored, and if so gives it its true totals.
+// storedTree reports whether a folder is stored. If so, it replaces the totals that the scanner claimed with the stored
+// ones.
 func (in *ingester) storedTree(ctx context.Context, e *tree.Entry) (bool, error) {
 	if e.Hash != tree.Empty {
 		if stored, err := in.batch.HasTree(ctx, e.Hash); err != nil || !stored {
@@ -165,6 +171,7 @@ func (in *ingester) fetchFiles(ctx context.Context) error {
 	return in.fetch(ctx, missing)
 }
 
+// fetch stores the content of files, and corrects their entries to what it really read.
 func (in *ingester) fetch(ctx context.Context, files []wantedFile) error {
 	if len(files) == 0 {
 		return nil
@@ -197,6 +204,7 @@ func (in *ingester) fetch(ctx context.Context, files []wantedFile) error {
 	})
 }
 
+// finish stores a folder whose content is all stored.
 func (in *ingester) finish(ctx context.Context, d *newFolder) (err error) {
 	d.listing = slices.DeleteFunc(d.listing, func(e tree.Entry) bool { return !e.Exists() })
 	d.entry.Size, d.entry.Count = d.listing.Totals()
@@ -207,7 +215,7 @@ func (in *ingester) finish(ctx context.Context, d *newFolder) (err error) {
 	return err
 }
 
-// checkLimits holds a scanner to the limits that it should have checked itself.
+// checkLimits enforces the size limits, which the scanner should have checked itself but is not trusted to.
 func (in *ingester) checkLimits(size, count int64) error {
 	switch {
 	case in.rules.MaxFiles > 0 && count > in.rules.MaxFiles:

@@ -15,12 +15,18 @@ import (
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
-// Each write to a project has a number. The journal holds the one that is going on, or else the last one's
-// number. Once a write counts it goes into the log, from which it can be undone, and from which each sandbox
-// brings its base up to date.
+// Each write to a project, which is an apply or an undo, has a number and goes through these steps:
+//
+// It is entered in the journal, which holds one entry for each project. Then the files are written and the branches
+// moved. Then it is recorded: an apply by its checkpoint, an undo by its entry in the log. From that moment it counts.
+// Last it is copied to the log, and the journal's entry is replaced by just its number.
+//
+// If the process dies in between, the next one to lock the project finishes the write or rolls it back. The log is what
+// an undo reads, and what each sandbox brings its base up to date from.
 
 const (
-	// The log holds this many writes. Those of a sandbox that was removed stay for a while.
+	// The log holds at most maxLogged writes. Those of a destroyed sandbox are dropped once they are older than
+	// keepAfterRemoval.
 	maxLogged        = 500
 	keepAfterRemoval = 7 * 24 * time.Hour
 )
@@ -34,7 +40,8 @@ type journalEntry struct {
 	Lineage    lineage   `json:"lineage,omitzero"`
 	Checkpoint string    `json:"checkpoint,omitempty"` // an apply counts once this exists
 
-	// Each pair holds only the paths in which it differs, and the git folders that the write is about.
+	// The project's files and the sandbox's base, before and after. To stay small, each pair holds only the paths in
+	// which it differs, and the git folders that the write is about.
 	From    tree.Hash `json:"from,omitzero"`
 	To      tree.Hash `json:"to,omitzero"`
 	OldBase tree.Hash `json:"old_base,omitzero"`
@@ -44,12 +51,12 @@ type journalEntry struct {
 	Moves    gitrepo.Moves `json:"moves,omitempty"`
 	BaseGits []string      `json:"base_gits,omitempty"` // the git folders whose refs differ between the bases
 
-	Undo   bool  `json:"undo,omitempty"` // it takes the apply with the number Undoes back
+	Undo   bool  `json:"undo,omitempty"` // this write takes back the apply whose number is Undoes
 	Undoes int64 `json:"undoes,omitempty"`
 	Done   bool  `json:"done,omitempty"`
 }
 
-// Only the local person has a project, so its journal belongs to no other tenant.
+// projectTenant is the tenant of a project's records. Only the local user has a project.
 const projectTenant = ""
 
 func (p *Project) journal() record.Table[journalEntry] {
@@ -62,7 +69,7 @@ func (p *Project) log() record.Table[journalEntry] {
 
 func (p *Project) logID(number int64) string { return fmt.Sprintf("%s/%012d", p.id(), number) }
 
-// pin names the trees that a write needs.
+// pin returns the name of the pin that keeps a write's trees from garbage collection.
 func (p *Project) pin(number int64) string { return "apply/" + p.logID(number) }
 
 // An applyLog lists a project's writes, oldest first.
@@ -97,8 +104,8 @@ func (p *Project) lastNumber(ctx context.Context) (int64, error) {
 	}
 }
 
-// lock keeps other writers out of the project, and settles a write that was interrupted. Take it after
-// the history's lease.
+// lock keeps other writers out of the project, and first finishes or rolls back a write that was interrupted. To avoid
+// deadlock, take a history's lease before this lock, never after.
 func (p *Project) lock(ctx context.Context, store checkpoint.Store, rules folder.Rules) (unlock func(), err error) {
 	if unlock, err = p.records.Lock(ctx, "project/"+p.id(), record.Exclusive); err != nil {
 		return nil, err
@@ -118,7 +125,8 @@ func (p *Project) lock(ctx context.Context, store checkpoint.Store, rules folder
 	return unlock, nil
 }
 
-// migrate moves the one write that format 1 keeps into the log. Every base has taken account of it.
+// migrate moves the single write that state format 1 keeps in the journal into the log. It gets the number 0, since
+// every base includes it already.
 func (p *Project) migrate(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) error {
 	recorded, err := store.Get(ctx, entry.Checkpoint)
 	counts := entry.Done || recorded != nil
@@ -158,8 +166,8 @@ func (p *Project) migrate(ctx context.Context, store checkpoint.Store, rules fol
 
 func (e journalEntry) trees() []tree.Hash { return []tree.Hash{e.From, e.To, e.OldBase, e.NewBase} }
 
-// Recover ends a write whose process died: it stands if it was recorded, and is taken back if not.
-// It waits for one that is still going.
+// Recover deals with a write whose process died: it is finished if it was recorded, and rolled back if not. It waits
+// for a write that is still running.
 func (p *Project) Recover(ctx context.Context, store checkpoint.Store, rules folder.Rules) error {
 	entry, err := p.journal().Get(ctx, projectTenant, p.id())
 	if err != nil || entry == nil || entry.Done {
@@ -172,7 +180,8 @@ func (p *Project) Recover(ctx context.Context, store checkpoint.Store, rules fol
 	return err
 }
 
-// finishOrRollBack ends an open entry. The write stands if it was recorded, or has moved its branches, and is taken back if not.
+// finishOrRollBack closes an open journal entry, and reports whether the write stands. It does if it was recorded, or
+// if all its branches were moved. Otherwise it is rolled back.
 func (p *Project) finishOrRollBack(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) (stands bool, _ error) {
 	recorded, errRecorded := store.Get(ctx, entry.Checkpoint)
 	logged, errLogged := p.log().Get(ctx, projectTenant, p.logID(entry.Number))
@@ -197,17 +206,19 @@ func (p *Project) finishOrRollBack(ctx context.Context, store checkpoint.Store, 
 	return false, store.Pin(ctx, p.pin(entry.Number), nil, nil)
 }
 
+// rollBack puts back the files that an unfinished write changed. A file that the user has changed since is left alone.
 func (p *Project) rollBack(ctx context.Context, store checkpoint.Store, rules folder.Rules, entry journalEntry) error {
 	batch, err := store.Begin(ctx)
 	if err != nil {
 		return err
 	}
 	defer batch.Close()
-	// The staging folder may hold a save of the user's, and on a full disk the room that the old files need.
+	// Clear the write's staging folder first. It may hold a file that the user saved, and on a full disk it takes the
+	// space that the old files need.
 	p.mu.Lock()
 	errSweep := p.index(p.path).Sweep(ctx)
 	p.mu.Unlock()
-	// A user whose save stopped the write may save again, and the next look leaves that file alone.
+	// The user may save a file during the rollback. The next try sees that, and leaves the file alone.
 	for retries := 3; ; retries-- {
 		project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, full: true})
 		if err != nil {
@@ -224,9 +235,9 @@ func (p *Project) rollBack(ctx context.Context, store checkpoint.Store, rules fo
 	}
 }
 
-// finish moves a write that counts into the log, and drops from there what is too old.
+// finish copies a write that counts into the log, closes the journal, and drops old entries from the log.
 func (p *Project) finish(ctx context.Context, store checkpoint.Store, entry journalEntry) error {
-	entry.Moves.Refresh(ctx, p.path) // While the journal is open, the next command waits for git to drop its lock.
+	entry.Moves.Refresh(ctx, p.path) // First, so that after a crash the open journal makes the next process wait for this git.
 	if err := p.log().Put(ctx, projectTenant, p.logID(entry.Number), entry); err != nil {
 		return err
 	}
@@ -255,7 +266,7 @@ func (p *Project) closeJournal(ctx context.Context, last int64) error {
 	return p.journal().Put(ctx, projectTenant, p.id(), journalEntry{Number: last, Done: true})
 }
 
-// projectRewrite never touches .git, and gives what it writes the current time.
+// projectRewrite returns a rewrite of the project that never touches .git, and gives what it writes the current time.
 func projectRewrite(objects checkpoint.Objects, from, to tree.Hash, excluded exclusions) rewrite {
 	return rewrite{
 		objects: objects, from: from, to: to,
@@ -264,25 +275,25 @@ func projectRewrite(objects checkpoint.Objects, from, to tree.Hash, excluded exc
 	}
 }
 
-// A projectWrite is a write to the project's files and branches, and the record that makes it count.
+// A projectWrite is a change to the project's files and branches, with the step that records it.
 type projectWrite struct {
 	store    checkpoint.Store
 	batch    checkpoint.Batch
 	rules    folder.Rules
 	entry    journalEntry          // with whole states, and no number yet
 	keepTime func(tree.Delta) bool // may be nil
-	publish  func() error          // gives the project the objects that the moves need; may be nil
+	publish  func() error          // copies into the project the git objects that the branches need; may be nil
 	record   func(ctx context.Context, entry journalEntry) error
 }
 
-// writeJournaled carries out all of a transaction or none. The caller holds the lock.
+// writeJournaled carries out all of a write or none of it. The caller holds the project's lock.
 func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 	entry := tx.entry
 	change := projectRewrite(tx.batch, entry.From, entry.To, newExclusions(folder.Rules{}, nil))
 	if tx.keepTime != nil {
 		change.keepTime = tx.keepTime
 	}
-	// Whichever way the write ends, the store must be able to give both sides.
+	// Check that the store has both versions of every file, since the old one is needed for a rollback or an undo.
 	writes := false
 	err := change.ops(ctx, func(op folder.Op) (err error) {
 		writes = true
@@ -333,9 +344,9 @@ func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 		err = tx.record(ctx, entry)
 	}
 	if err == nil {
-		_ = p.finish(ctx, tx.store, entry) // The write counts already, and the next lock finds that out.
-	} else if stands, errSettle := p.finishOrRollBack(ctx, tx.store, tx.rules, entry); !stands {
-		return errors.Join(err, errSettle)
+		_ = p.finish(ctx, tx.store, entry) // The write counts already. If this fails, the next lock finishes it.
+	} else if stands, errRecover := p.finishOrRollBack(ctx, tx.store, tx.rules, entry); !stands {
+		return errors.Join(err, errRecover)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"sandbox-mcp/internal/support/text"
 )
 
-// raiseLimits raises the turn's limits by the size of a state.
+// raiseLimits raises the size limits of this txn by the size of a state.
 func (t *txn) raiseLimits(ctx context.Context, root tree.Hash) error {
 	top, err := tree.Load(ctx, t.batch, root)
 	size, count := top.Totals()
@@ -23,7 +23,7 @@ func (t *txn) raiseLimits(ctx context.Context, root tree.Hash) error {
 	return err
 }
 
-// raiseLimitsIfOver lets the turn reach a state that is past the limits, as after they were lowered.
+// raiseLimitsIfOver lets this txn restore a state that is over the limits, as one may be after the user lowered them.
 func (t *txn) raiseLimitsIfOver(ctx context.Context, root tree.Hash) error {
 	top, err := tree.Load(ctx, t.batch, root)
 	if limits := (ingester{rules: t.rules}); err == nil && limits.checkLimits(top.Totals()) != nil {
@@ -32,8 +32,8 @@ func (t *txn) raiseLimitsIfOver(ctx context.Context, root tree.Hash) error {
 	return err
 }
 
-// rescanPastLimit is rescan for a workspace that is past a limit. Only what was added since the head counts
-// against the limits here. If that is too much as well, its largest parts are moved aside, and the notice says so.
+// rescanPastLimit is rescan for a workspace that is over a size limit. Only what was added since the head counts
+// against the limits here. If even that is too much, the largest parts are moved aside, and the notice says so.
 func (t *txn) rescanPastLimit(ctx context.Context) (_ comparison, notice string, _ error) {
 	if err := t.raiseLimits(ctx, t.head.Root); err != nil {
 		return comparison{}, "", err
@@ -50,13 +50,14 @@ func (t *txn) rescanPastLimit(ctx context.Context) (_ comparison, notice string,
 	return unsaved, notice, err
 }
 
-// moveAside moves what is too large out of the scans' sight. A path that the head has must not count as deleted
-// for that, so the move is journalled as an edit that was never recorded: the next scan puts the head's version there.
+// moveAside has the guest move the largest paths into a folder that scans leave out. A moved path that the head has
+// must not then count as deleted. So the move is entered in the guest's journal like an interrupted edit, which the
+// next scan undoes by putting the head's version there.
 func (t *txn) moveAside(ctx context.Context) (notice string, _ error) {
 	journal := func(without tree.Hash) error {
 		return t.edit(ctx, t.present, wire.EditFolderRequest{Journal: wire.Journal{Head: t.head.ID, From: t.head.Root, To: without}})
 	}
-	// Until the paths are known, any may go.
+	// The guest chooses the paths, so until it has answered, the journal must cover all of them.
 	if err := journal(tree.Empty); err != nil {
 		return "", err
 	}
@@ -81,7 +82,7 @@ func (t *txn) moveAside(ctx context.Context) (notice string, _ error) {
 	return notice, t.raiseLimits(ctx, t.head.Root)
 }
 
-// without stores a state less some paths.
+// without stores a copy of a state that lacks some paths, and returns it.
 func (t *txn) without(ctx context.Context, root tree.Hash, paths []string) (tree.Hash, error) {
 	edit := t.trees(ctx).EditState(root)
 	for _, path := range paths {

@@ -14,36 +14,42 @@ import (
 	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// stepsSearched is how far back the history is searched for the step at which a file lost the user's work.
+// stepsSearched is how many checkpoints back dropOf looks for the step at which a file lost the user's uncommitted
+// work.
 const stepsSearched = 200
 
-// An outgoing is the sandbox's work: what apply writes, diff shows and a pull keeps. That is less than the
-// difference from the base, since git makes changes that are nobody's work. Close it.
+// An outgoing is the sandbox's work: what apply writes, diff shows and a pull keeps. Close it.
+//
+// That is less than the difference between the base and the present files, because git changes files in ways that are
+// nobody's work. A checkout of another commit is allowed for in start. A sparse checkout, and a stash or reset of the
+// user's uncommitted changes, are allowed for in root.
 type outgoing struct {
 	*txn
 	git         *gitrepo.Sides
-	projectScan projectScan // the project, or the base where there is none to see
+	projectScan projectScan // the project's files, or the base if there is no project
 	selected    selection   // with the paths that were asked for
 	applies     func() (applyLog, error)
-	steps       func() ([]checkpoint.Checkpoint, error) // the newest first
+	steps       func() ([]checkpoint.Checkpoint, error) // the sandbox's recent checkpoints, newest first
 
 	// The work is the difference between these two.
-	start tree.Hash // the base, on the commit from which the work starts
-	root  tree.Hash // the sandbox's files, with what it hides or dropped put back
+	start tree.Hash // the base, moved to the commit from which the work starts
+	root  tree.Hash // the sandbox's files, with what it hid or dropped put back
 
 	dropped []droppedFile
-	renames map[int64]map[string]string // of each apply, by the new path
+	renames map[int64]map[string]string // a cache: for each apply's number, the old path of each file that it renamed
 }
 
-// A droppedFile is one in which the sandbox threw uncommitted work of the user's away.
+// A droppedFile is a file in which the sandbox threw away uncommitted work of the user's, as by git stash or git reset.
+// An apply must not carry that loss into the project.
 type droppedFile struct {
 	path      string
-	mine      tree.Entry // the user's version, without what applies wrote
+	users     tree.Entry // the user's version, without what applies wrote
 	committed tree.Entry
-	conflicts bool // the sandbox has since written the same lines
+	conflicts bool // the sandbox has since changed the same lines
 }
 
-// outgoing compares the present state with the base, which must be up to date. Seen may be nil.
+// outgoing finds the sandbox's work in the present state. The base must be up to date. Project is nil if there is none
+// to compare with.
 func (t *txn) outgoing(ctx context.Context, project *projectScan, paths []string) (*outgoing, error) {
 	o, err := t.openSides(ctx, project, paths)
 	if err != nil {
@@ -56,7 +62,7 @@ func (t *txn) outgoing(ctx context.Context, project *projectScan, paths []string
 	return o, nil
 }
 
-// openSides is the part of outgoing that starts no git.
+// openSides is the first half of outgoing, which reads stored states and runs no git. findWork is the second half.
 func (t *txn) openSides(ctx context.Context, project *projectScan, paths []string) (*outgoing, error) {
 	o := &outgoing{txn: t, projectScan: projectScan{root: t.head.Base}, root: t.present, renames: map[int64]map[string]string{}}
 	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present}
@@ -101,6 +107,7 @@ func (t *txn) openSides(ctx context.Context, project *projectScan, paths []strin
 	return o, err
 }
 
+// findWork sets start, root and dropped.
 func (o *outgoing) findWork(ctx context.Context) error {
 	o.start = o.git.Start()
 	err := o.leaveOutNonWork(ctx)
@@ -116,8 +123,8 @@ func (o *outgoing) difference(ctx context.Context) (Difference, error) {
 	return difference, err
 }
 
-// leaveOutNonWork takes out of the sandbox's changes those that are no work: what a sparse checkout hides or shows,
-// and what it threw away of the user's uncommitted work.
+// leaveOutNonWork sets o.root to the sandbox's files with two kinds of change taken back: files that a sparse checkout
+// hid or showed, and the loss of the user's uncommitted work. It lists the latter in o.dropped.
 func (o *outgoing) leaveOutNonWork(ctx context.Context) error {
 	if !o.git.HasRepository() {
 		return nil
@@ -142,7 +149,7 @@ func (o *outgoing) leaveOutNonWork(ctx context.Context) error {
 		return err
 	}
 	renamedTo := sync.OnceValue(func() map[string]string {
-		// A file that the user had deleted and git brought back is no end of a rename.
+		// A file that the user had deleted and git brought back is not the target of a rename.
 		renames, err := merge.RenamesAmong(ctx, o.batch, slices.DeleteFunc(slices.Clone(changes.deltas), func(d tree.Delta) bool {
 			committed, _ := o.git.Committed(d.Path)
 			return !d.Old.IsLeaf() && committed.Exists()
@@ -188,14 +195,16 @@ func (o *outgoing) leaveOutNonWork(ctx context.Context) error {
 	return err
 }
 
-// isRequested reports whether the request names a file, or a folder of it that the sandbox deleted.
+// isRequested reports whether the request names a file, or a folder above it that the sandbox deleted. Then the caller
+// means that change, and it is applied even if it drops the user's work.
 func (o *outgoing) isRequested(files *treeedit.Writer, file string) bool {
 	return slices.ContainsFunc(o.selected.paths, func(path string) bool {
 		return path == file || path != "" && tree.Within(file, path) && !files.Lookup(o.present, path).Exists()
 	})
 }
 
-// usersUncommitted reports whether the base has work of the user's in a file that is in no commit and came from no apply.
+// usersUncommitted reports whether the base's version of a file has changes that are in no commit and came from no
+// apply. Those are the user's own. It finds them by taking each apply back out of the base's version, newest first.
 func (o *outgoing) usersUncommitted(files *treeedit.Writer, path string) (droppedFile, bool) {
 	inBase := files.File(o.head.Base, path)
 	committed, inRepository := o.git.Committed(path)
@@ -204,7 +213,7 @@ func (o *outgoing) usersUncommitted(files *treeedit.Writer, path string) (droppe
 	}
 	applies, err := o.applies()
 	files.Fail(err)
-	mine, name := inBase, path
+	users, name := inBase, path
 	for _, apply := range slices.Backward(applies) {
 		before, after := files.File(apply.From, name), files.File(apply.To, name)
 		if before.Same(after) {
@@ -222,10 +231,10 @@ func (o *outgoing) usersUncommitted(files *treeedit.Writer, path string) (droppe
 			// The commits count only in the lines that the apply changed.
 			before = files.Shared(after, files.Merged(then, committed, before, merge.KeepSource), files.Merged(then, committed, before, merge.KeepTarget))
 		}
-		mine = files.Merged(after, before, mine, merge.KeepTarget)
+		users = files.Merged(after, before, users, merge.KeepTarget)
 	}
-	mine = files.Shared(committed, mine, inBase)
-	return droppedFile{path: path, mine: mine, committed: committed}, !mine.Same(committed)
+	users = files.Shared(committed, users, inBase)
+	return droppedFile{path: path, users: users, committed: committed}, !users.Same(committed)
 }
 
 // renamedFrom returns the path from which an apply moved a file, or "".
@@ -243,14 +252,17 @@ func (o *outgoing) renamedFrom(files *treeedit.Writer, apply journalEntry, path 
 	return from[path]
 }
 
-// withUsersWork returns a version of a file with the user's uncommitted work in it.
+// withUsersWork merges the user's uncommitted work into a version of a file.
 func (o *outgoing) withUsersWork(files *treeedit.Writer, file droppedFile, version tree.Entry) (_ tree.Entry, clean bool) {
-	return files.Merge(file.committed, file.mine, version, merge.KeepTarget)
+	return files.Merge(file.committed, file.users, version, merge.KeepTarget)
 }
 
-// dropOf tells a stash, reset, checkout, clean or rm from an ordinary edit of the user's lines. It goes back through
-// the states to the last that had them, and looks at what git's index and stash show for each step. The file is now
-// at the path now. If they were dropped, it returns the file as of the commit that git took it back to.
+// dropOf decides whether the user's uncommitted lines left a file through git (a stash, reset, checkout or clean) or
+// rm, as opposed to an ordinary edit, which is the sandbox's work.
+//
+// It walks back through states, which are newest first, to the last one that had those lines, and at each step asks
+// what git's index and stash show. The file's present path is now. If the lines were dropped, it returns the file as of
+// the commit that git took it back to.
 func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, states []checkpoint.Checkpoint) (_ droppedFile, dropped bool) {
 	in := func(c checkpoint.Checkpoint) tree.Entry {
 		return cmp.Or(files.File(c.Root, now), files.File(c.Root, file.path))
@@ -267,7 +279,8 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 		case has(is):
 			return file, false
 		case !clean && is.Exists() && after.Reason == checkpoint.Pull:
-			// The pull settled the conflict with them, unless there was none with the commit that git went back to.
+			// A pull resolved a conflict with the user's lines. They count as dropped only if they were dropped before
+			// it, and do not conflict with the commit that git went back to.
 			if file, dropped = o.dropOf(files, file, now, states[i+1:]); dropped {
 				_, clean = o.withUsersWork(files, file, is)
 			}
@@ -275,8 +288,9 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 		case was.Same(is):
 			continue
 		}
-		// A version that came back, as by a restore or a stash and its pop, is explained by the step that first made it.
-		// One that git brought back from before the user's lines arrived explains nothing.
+		// If this version existed before and came back, as by a restore or by a stash and its pop, continue at the step
+		// that first made it. That does not hold for a version from before the user's lines arrived, which git brought
+		// back.
 		earlier := slices.IndexFunc(states[i+1:len(states)-1], func(c checkpoint.Checkpoint) bool { return in(c).Same(is) })
 		if earlier >= 0 && (after.Reason == checkpoint.Restore || !clean && has(files.File(states[i+1+earlier].Base, file.path))) {
 			i += earlier
@@ -284,17 +298,17 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 		}
 		step := o.git.Step(before.Root, after.Root, file.path)
 		if after.Reason == checkpoint.Pull || after.Reason == checkpoint.AutoPull {
-			step = gitrepo.Step{} // It brings the project's index and stash.
+			step = gitrepo.Step{} // A pull copies the project's index and stash, so they say nothing here.
 		}
 		merged, wasClean := o.withUsersWork(files, file, was)
 		switch lacked := wasClean && !merged.Same(was); {
 		case step.Popped && is.Exists() && !clean:
-			return file, false // They came back, and were edited.
+			return file, false // The user's lines came back from the stash, and were then edited.
 		case !is.Exists(), step.Wrote && is.Same(file.committed):
 			return file, true
-		case lacked: // They went at an earlier step.
+		case lacked: // The user's lines were lost at an earlier step.
 		case step.Clean && (step.CheckedOut || step.Stashed):
-			file.mine, file.committed = files.Merged(file.committed, file.mine, is, merge.KeepSource), is
+			file.users, file.committed = files.Merged(file.committed, file.users, is, merge.KeepSource), is
 			return file, true
 		case step.CheckedOut, step.Stashed, step.Wrote && clean:
 			return file, true // The same command went on to edit the file.
@@ -303,7 +317,7 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 	return file, false
 }
 
-// setupOutput returns a test for the files that differ from the base by what a set-up wrote, and nothing else.
+// setupOutput returns a function that reports whether a file's only changes are those that set-up commands made.
 func (o *outgoing) setupOutput(ctx context.Context, files *treeedit.Writer) func(path string) bool {
 	steps := sync.OnceValue(func() (steps [][2]tree.Hash) {
 		labelled, err := o.Store.Labelled(ctx, o.ID(), string(checkpoint.Setup))

@@ -23,22 +23,22 @@ import (
 const (
 	// ignoredShown is how many ignored paths a note names. Most are the output of builds.
 	ignoredShown = 8
-	// maxMarked is the size of the largest file in which a pull writes markers.
+	// maxMarked is the size of the largest file in which a pull writes conflict markers.
 	maxMarked = 64 << 20
 )
 
-// A Plan is what an apply writes. The prompt, the dry run and the review page all show the one that is carried
-// out. Its differences are valid until the function that got it returns.
+// A Plan is what an apply writes. The approval prompt, the dry run and the review page all show the same plan that is
+// then carried out. The content of its differences can be read only until the function that was given it returns.
 type Plan struct {
-	Difference          // from the project's present files
+	Difference          // between the project's present files and those after the apply
 	Branches   []Branch // the checked-out one last
-	Steering   []string // the paths that run or steer programs on the host
+	Steering   []string // the changed paths that run or configure programs on the host
 
-	// Marks says "untracked" or "ignored" of the paths that are so in the project.
+	// Marks has "untracked" or "ignored" for each changed path that is so in the project.
 	Marks map[string]string
-	// Surprises are sentences that whoever approves must see first. Notes say what stays behind.
+	// Surprises are warnings that whoever approves must see first. Notes say what stays behind in the sandbox.
 	Surprises, Notes []string
-	Digest           string // the same for the same writes, and "" if there are none
+	Digest           string // a hash of all that is written, or "" if nothing is
 
 	from, to, base tree.Hash // the project before and after, and the new base
 	baseGits       []string
@@ -58,7 +58,7 @@ type Branch struct {
 	Replayed   bool             // the commits were made again, on top of the project's newer ones
 	Commits    []gitrepo.Commit // that it gains, newest first
 	Lost       []gitrepo.Commit
-	// InFiles is set if the writes to the working tree make the very same changes, so that one patch shows both.
+	// InFiles is set if the plan's changes to files include all of this branch's, so that one patch shows both.
 	InFiles bool
 }
 
@@ -76,6 +76,7 @@ func (b Branch) Title() string {
 	return title
 }
 
+// moves returns the changes to the project's refs.
 func (p *Plan) moves() (moves gitrepo.Moves) {
 	for _, l := range p.landings {
 		moves = append(moves, l.Move)
@@ -83,7 +84,8 @@ func (p *Plan) moves() (moves gitrepo.Moves) {
 	return moves
 }
 
-// plan decides what an apply without a branch writes.
+// plan plans an apply to the project's working tree. Git decides first which commits land, and on which states the
+// files must then be merged. The merge gives the project's new files and the sandbox's new base.
 func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error) {
 	if err := checkPaths(ctx, o.batch, request.Paths, o.present, o.head.Base); err != nil {
 		return nil, err
@@ -122,21 +124,22 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 	return plan, o.describe(ctx, plan, request.Audience)
 }
 
-// mergeIntoProject merges the sandbox's changes into the project's files. The notes name those that it leaves out.
+// mergeIntoProject merges the sandbox's selected changes into the project's files, in the store only. The notes name
+// the changes that it leaves out.
 func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audience Audience) (merged merge.Result, notes []string, err error) {
-	alone := func(path string) bool {
+	leftBehind := func(path string) bool {
 		return slices.ContainsFunc(git.LeftBehind, func(dir string) bool { return tree.Within(path, dir) })
 	}
-	closed := newExclusions(folder.Rules{}, o.projectScan.hidden)
+	unwritable := newExclusions(folder.Rules{}, o.projectScan.hidden)
 	var ignored, unreachable, kept []string
 	merged, err = merge.Trees(ctx, o.batch, git.Base, o.root, git.Project, merge.Options{
-		Movable: func(d tree.Delta) bool { return o.selected.movable(d) && !closed.match(d) && !alone(d.Path) },
+		Movable: func(d tree.Delta) bool { return o.selected.movable(d) && !unwritable.match(d) && !leftBehind(d.Path) },
 		Include: func(d tree.Delta) bool {
 			switch {
-			case !o.selected.reaches(d) || alone(d.Path):
+			case !o.selected.reaches(d) || leftBehind(d.Path):
 			case !o.selected.includes(d):
 				ignored = append(ignored, d.Path)
-			case closed.match(d):
+			case unwritable.match(d):
 				unreachable = append(unreachable, d.Path)
 			default:
 				return true
@@ -149,7 +152,7 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	}
 	for _, file := range o.dropped {
 		switch {
-		case !o.selected.covers(file.path) || alone(file.path):
+		case !o.selected.covers(file.path) || leftBehind(file.path):
 		case file.conflicts:
 			merged.Conflicts = append(merged.Conflicts, file.path)
 		default:
@@ -158,12 +161,12 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	}
 	slices.Sort(merged.Conflicts)
 	if len(merged.Conflicts) > 0 {
-		way := audience.pullMarkers()
+		remedy := audience.pullMarkers()
 		if slices.ContainsFunc(merged.Conflicts, func(path string) bool { return o.selected.ignored.Ignored(path, false) }) {
-			way = audience.instruction(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // Git ignores some.
+			remedy = audience.instruction(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // A pull merges an ignored file only if it is named.
 		}
 		return merged, nil, conflict(slices.Compact(merged.Conflicts),
-			"the project's and the sandbox's changes do not go together, so nothing was written; "+way+", settle them in the sandbox, and apply again")
+			"the project's and the sandbox's changes do not go together, so nothing was written; "+remedy+", settle them in the sandbox, and apply again")
 	}
 	if len(kept) > 0 {
 		notes = append(notes, fmt.Sprintf("The project keeps its uncommitted work in %s, which the sandbox dropped, as by git stash or rm. To drop one there too, %s.",
@@ -182,7 +185,8 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	return merged, notes, err
 }
 
-// dropPrivileges takes the setuid and setgid bits from all that is to be written.
+// dropPrivileges clears the setuid and setgid bits of everything that is to be written. A folder keeps those that it
+// had.
 func dropPrivileges(ctx context.Context, store tree.Store, from, to tree.Hash) (tree.Hash, error) {
 	const privileges = 0o6000
 	builder := tree.NewBuilder(store, to)
@@ -203,7 +207,7 @@ func dropPrivileges(ctx context.Context, store tree.Store, from, to tree.Hash) (
 	return builder.Finish(ctx)
 }
 
-// writes lists the step from one state to another, and gives a digest of it, which is "" if it writes nothing.
+// writes lists the changes between two states outside .git, and returns a hash of them, which is "" if there are none.
 func writes(ctx context.Context, objects merge.Objects, from, to tree.Hash) (Difference, string, error) {
 	difference, digest, empty := Difference{objects: objects}, sha256.New(), true
 	err := tree.Diff(ctx, objects, from, to, func(d tree.Delta) error {
@@ -231,7 +235,8 @@ func writes(ctx context.Context, objects merge.Objects, from, to tree.Hash) (Dif
 	return difference, hex.EncodeToString(digest.Sum(nil)), difference.findRenames(ctx)
 }
 
-// describe fills in what a plan shows, and refuses one that would write conflict markers.
+// describe fills in the parts of a plan that people see, and its digest. It refuses a plan that would write conflict
+// markers.
 func (o *outgoing) describe(ctx context.Context, plan *Plan, audience Audience) (err error) {
 	if plan.Difference, plan.Digest, err = writes(ctx, o.batch, plan.from, plan.to); err != nil {
 		return err
@@ -274,7 +279,8 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, audience Audience) 
 	return cmp.Or(o.git.Err, err)
 }
 
-// noteReplaced warns of the user's untracked files that a plan writes anew, since git has no copy of those.
+// noteReplaced adds a warning if a plan replaces most of an untracked file of the user's, since git has no copy of
+// that.
 func (o *outgoing) noteReplaced(ctx context.Context, plan *Plan) error {
 	var replaced []string
 	for _, d := range plan.deltas {
@@ -304,6 +310,7 @@ func (o *outgoing) madeByApply(ctx context.Context, path string) bool {
 	})
 }
 
+// mark notes in the plan whether a path is ignored or untracked in the project, and reports whether it is either.
 func (o *outgoing) mark(plan *Plan, path string) bool {
 	switch {
 	case o.selected.ignored[1:].Ignored(path, false):
@@ -314,6 +321,7 @@ func (o *outgoing) mark(plan *Plan, path string) bool {
 	return plan.Marks[path] != ""
 }
 
+// describeBranch returns what people see of one branch's landing, and adds its warnings and notes to the plan.
 func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Landing) (Branch, error) {
 	branch := Branch{
 		Difference: Difference{objects: l.Objects}, Name: l.Branch(), Repository: l.Dir,

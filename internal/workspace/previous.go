@@ -12,8 +12,9 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// resolvePrevious finds the state before the latest step in the history. Noisy is paths that background
-// processes have written since its head.
+// resolvePrevious finds the state that the name previous stands for: the one before the latest step. A step is a
+// checkpoint in which a call changed something; see isStep. Noisy lists paths that background processes have written
+// since the head.
 func (h History) resolvePrevious(ctx context.Context, noisy ...string) (state, error) {
 	for n := 64; ; n *= 16 {
 		recent, err := h.Recent(ctx, n)
@@ -37,8 +38,8 @@ func (h History) resolvePrevious(ctx context.Context, noisy ...string) (state, e
 var errNoStep = errs.NotFound.Errorf("there is no %q state: the history holds no earlier call that changed a file, and what background "+
 	"processes and test caches wrote does not count; call history, and give the id of a checkpoint", NamePrevious)
 
-// latestStep looks through the newest checkpoints for a step that has not been taken back. It returns nil if
-// they do not reach far enough.
+// latestStep returns the newest of the recent checkpoints that is a step, and that no restore of previous has taken
+// back already. It returns nil if it needs older checkpoints to tell.
 func (h History) latestStep(ctx context.Context, recent []checkpoint.Checkpoint, alsoNoisy []string) (*checkpoint.Checkpoint, error) {
 	noisy := pathSet(alsoNoisy)
 	for _, c := range recent {
@@ -74,10 +75,11 @@ func pathSet(paths []string) map[string]bool {
 	return set
 }
 
-// isStep reports whether a call changed anything from the state before to c, but for git's index and test caches.
+// isStep reports whether a call changed anything between the state before and checkpoint c, apart from git's index and
+// test caches.
 //
-// While a command ran, background processes may have written too. That is assumed of an untracked file if it is
-// a log, or noisy: they have written it at another time.
+// Background processes may have written while the call's command ran. An untracked file is put down to them if it is a
+// log, or if it is in noisy, the files that they have written at other times.
 func isStep(ctx context.Context, objects checkpoint.Objects, before tree.Hash, c *checkpoint.Checkpoint, noisy map[string]bool) (bool, error) {
 	if c.Minor {
 		return false, nil
@@ -91,12 +93,12 @@ func isStep(ctx context.Context, objects checkpoint.Objects, before tree.Hash, c
 		return c.Shared && d.New.Size > 0 && d.New.IsLeaf() && (isLog || noisy[d.Path]) && !tree.InGit(d.Path) && !repo.Tracked(d.Path)
 	})
 	if errs.ClassOf(repo.Err()) == errs.LimitExceeded {
-		return step, err // Only the index was asked, and the way back must stay open.
+		return step, err // Only git's index was too large to read, and that must not block a restore.
 	}
 	return step, errors.Join(err, repo.Err())
 }
 
-// resolveScanned is resolve after a scan, so that previous takes account of the changes that are in no checkpoint.
+// resolveScanned is resolve for use after a scan. If the unsaved changes are a step themselves, previous is the head.
 func (t *txn) resolveScanned(ctx context.Context, name string, unsaved comparison) (state, error) {
 	if name != NamePrevious {
 		return t.resolve(ctx, name)

@@ -19,7 +19,7 @@ import (
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
-// A Project is the user's folder. Workspaces share one. It is safe for parallel use.
+// A Project is the user's folder. All workspaces that were made from it share one. It is safe for parallel use.
 type Project struct {
 	path    string
 	knownAs string // see [Project.KnownAs]
@@ -46,7 +46,7 @@ func (p *Project) KnownAs(id string) *Project {
 
 func (p *Project) id() string { return tree.Sum([]byte(p.knownAs)).String()[:32] }
 
-// Close saves what the next process need not read again, and stops watching.
+// Close stops watching, and saves the indexes, so that the next process need not read every file again.
 func (p *Project) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -74,7 +74,8 @@ func (p *Project) index(path string) *folder.Index {
 	return index
 }
 
-// scanFolder looks at the project or at one of its git folders. A process that asks only once gains nothing by watching.
+// scanFolder scans the project, or a git folder outside it. It starts watching only after a few scans, since a
+// short-lived process would gain nothing by it. The caller holds p.mu.
 func (p *Project) scanFolder(ctx context.Context, path string, options folder.ScanOptions) (*folder.Snapshot, error) {
 	options.Watch, options.Processes = p.scans > 2, watch.AllProcesses
 	if path == p.path {
@@ -85,7 +86,7 @@ func (p *Project) scanFolder(ctx context.Context, path string, options folder.Sc
 	return p.index(path).Scan(ctx, options)
 }
 
-// fingerprint returns a value that changes whenever the view may. It stores nothing.
+// fingerprint returns a value that changes whenever the result of scanInto may. It stores nothing, and so is cheap.
 func (p *Project) fingerprint(ctx context.Context, rules folder.Rules) (tree.Hash, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -109,17 +110,17 @@ type projectScan struct {
 	hidden []folder.Hidden
 
 	warnings    []string // where git will not work
-	tornNotices []string // a notice, if some files would not hold still
+	tornNotices []string // a notice, if some files kept changing while they were read
 }
 
 type projectScanOptions struct {
 	rules    folder.Rules
-	known    tree.Hash // a stored state like it, or zero
+	known    tree.Hash // a stored state that is likely to be similar, or zero
 	full     bool
 	progress func(done, total int64)
 }
 
-// scanInto scans the project into the batch.
+// scanInto scans the project, and stores its files in the batch.
 func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options projectScanOptions) (projectScan, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -129,7 +130,7 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 		if options.full {
 			how.Steady = &folder.Steady{}
 		}
-		// The user's programs are not ours to pause, so what changes is read again.
+		// The user's programs cannot be paused, so a full scan is repeated once if files changed during it.
 		for try := 1; ; try++ {
 			snapshot, err := p.scanFolder(ctx, path, how)
 			if err != nil {
@@ -164,7 +165,7 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 	return result, err
 }
 
-// write changes the project. What it finds changed under its hands is a conflict.
+// write changes the project's files. If one of them has changed since it was scanned, that is a conflict.
 func (p *Project) write(ctx context.Context, change rewrite) error {
 	p.mu.Lock()
 	index := p.index(p.path)
@@ -186,7 +187,7 @@ func (p *Project) write(ctx context.Context, change rewrite) error {
 	return err
 }
 
-// scanProject brings the base up to date, and scans the project.
+// scanProject brings the base up to date, and reads the project into the batch.
 func (t *txn) scanProject(ctx context.Context, full bool) (projectScan, error) {
 	if err := t.updateBase(ctx); err != nil {
 		return projectScan{}, err

@@ -22,7 +22,7 @@ type PullRequest struct {
 // Pulled is the result of a pull.
 type Pulled struct {
 	Outcome
-	Conflicts []string // those that OnConflict settled
+	Conflicts []string // the files in which OnConflict resolved a conflict
 	Notes     []string
 }
 
@@ -39,6 +39,8 @@ func (w *Workspace) Pull(ctx context.Context, request PullRequest, cause Cause) 
 	return t.pull(ctx, request, checkpoint.Pull, cause)
 }
 
+// pull reads the project, merges it with the workspace in the store, saves the present files, and then writes the
+// result into the workspace. The txn must have run a full scan.
 func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.Reason, cause Cause) (Pulled, error) {
 	unlock, err := t.project.lock(ctx, t.Store, t.rules)
 	if err != nil {
@@ -67,7 +69,7 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
 		return Pulled{}, err
 	}
-	// The journal names these trees, so they must outlive a crash.
+	// The guest's journal will name the merged tree, so it must survive a crash.
 	if err := t.batch.Commit(ctx); err != nil {
 		return Pulled{}, err
 	}
@@ -75,7 +77,8 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 	return pulled, err
 }
 
-// mergeIntoSandbox merges the project's changes into the sandbox's files, and unless paths are named, its commits.
+// mergeIntoSandbox merges the project's changes into the sandbox's files, in the store only. Unless the request names
+// paths, the project's commits and the rest of .git come too.
 func (o *outgoing) mergeIntoSandbox(ctx context.Context, request PullRequest) (merged merge.Result, notes []string, err error) {
 	if err := checkPaths(ctx, o.batch, request.Paths, o.projectScan.root, o.head.Base, o.present); err != nil {
 		return merged, nil, err
@@ -118,7 +121,8 @@ func (o *outgoing) mergeIntoSandbox(ctx context.Context, request PullRequest) (m
 	return merged, append(notes, pulled.Notes...), err
 }
 
-// unselectedAsBefore takes out of a new base the adjustments to paths that a pull was not about.
+// unselectedAsBefore is for a pull of some paths. At all other paths it takes the adjustments of baseForPull back out
+// of the new base.
 func (o *outgoing) unselectedAsBefore(ctx context.Context, selected selection, adjusted, base tree.Hash) (tree.Hash, error) {
 	files := o.trees(ctx).EditState(base)
 	files.Fail(o.selected.changes(ctx, o.batch, o.head.Base, adjusted, func(d tree.Delta) error {
@@ -130,14 +134,15 @@ func (o *outgoing) unselectedAsBefore(ctx context.Context, selected selection, a
 	return files.Finish()
 }
 
-// baseForPull adjusts the base of a pull. What the sandbox hides stays hidden. What it dropped stays away, so that
-// a stash can be popped, unless the project has changed that file again. A set-up's output yields to the project.
+// baseForPull adjusts the base of a pull's merge, so that three things hold. A file that a sparse checkout hides stays
+// hidden. Uncommitted work that the sandbox dropped stays away, so that a stash can still be popped, unless the project
+// has changed that file again. And where the output of a set-up conflicts with the project, the project wins.
 func (o *outgoing) baseForPull(ctx context.Context, base, source tree.Hash) (tree.Hash, error) {
 	files := o.trees(ctx).EditState(base)
 	for _, file := range o.dropped {
 		inBase := files.File(base, file.path)
 		if file.conflicts || !inBase.Same(files.File(source, file.path)) || o.git.CommittedSince(file.path) {
-			without := files.Merged(file.mine, file.committed, inBase, merge.KeepSource)
+			without := files.Merged(file.users, file.committed, inBase, merge.KeepSource)
 			if !files.File(o.present, file.path).Exists() && !inBase.Same(files.File(source, file.path)) {
 				without = tree.Entry{}
 			}

@@ -20,8 +20,9 @@ const maxEnvFile = 1 << 20
 // sideSuffixes name the files that SQLite and DuckDB keep beside a database, and that fit only that one.
 var sideSuffixes = []string{"-wal", "-shm", "-journal", ".wal"}
 
-// An ignoredPull decides about the ignored things that the project changed. Each is a top-most ignored folder,
-// or a file with its side files. Half of one install and half of another is neither, so each moves whole or stays.
+// An ignoredPull decides what a pull does with the files that git ignores. It works on units: a top-most ignored
+// folder, or a file with its side files. A mix of two installs or of two databases is broken, so each unit either comes
+// over whole or stays as it is.
 type ignoredPull struct {
 	*txn
 	selected              selection
@@ -29,14 +30,14 @@ type ignoredPull struct {
 	onConflict            merge.Resolution
 
 	newBase   *tree.Builder
-	seen      map[string]bool // by the first path of each thing
+	seen      map[string]bool // the units that are decided, by their first path
 	stay      map[string]bool
-	merge     map[string]bool // by line
-	conflicts []string        // those that stay because both sides changed them
+	merge     map[string]bool // the files that are merged by line
+	conflicts []string        // the units that stay because both sides changed them
 }
 
-// mergePull is [merge.Trees] from the project into the sandbox, with the rules for what git ignores. It sets
-// the options that select paths. It also returns what stays because both sides changed it.
+// mergePull is [merge.Trees] from the project into the sandbox, with the rules of [ignoredPull]. It sets the options
+// that select paths. Stayed lists the ignored units that were not pulled because both sides changed them.
 func (t *txn) mergePull(ctx context.Context, base, project, target tree.Hash, selected selection, options merge.Options) (merged merge.Result, stayed []string, err error) {
 	// A file's side files come along, even if only the file was asked for.
 	var paths []string
@@ -96,7 +97,7 @@ func withSideFiles(path string) []string {
 	return paths
 }
 
-// A member is one path of an ignored thing, in the three states.
+// A member is one path of an ignored unit, with its version in each of the three states.
 type member struct {
 	path                  string
 	base, project, target tree.Entry
@@ -125,7 +126,8 @@ func (p *ignoredPull) members(ctx context.Context, paths []string) (members []me
 	return members, nil
 }
 
-// decide settles what becomes of one thing.
+// decide decides about one unit. If only the project changed it, or the request chooses a side, it comes whole from one
+// side. A .env file is merged if that is clean. Any other unit stays.
 func (p *ignoredPull) decide(ctx context.Context, paths []string) error {
 	if p.seen[paths[0]] {
 		return nil
@@ -166,7 +168,7 @@ func (p *ignoredPull) decide(ctx context.Context, paths []string) error {
 		return err
 	}
 	for _, m := range members {
-		// If the sandbox changed a file that git tracks, the merge has the say.
+		// A tracked file that the sandbox changed goes through the usual merge.
 		p.stay[m.path] = m.ignored || m.target.Same(m.base)
 	}
 	if byProject {
@@ -175,7 +177,8 @@ func (p *ignoredPull) decide(ctx context.Context, paths []string) error {
 	return nil
 }
 
-// setBase gives a thing one side's version as its base, so that the merge takes all of the other's.
+// setBase makes one side's version of a unit the base. That side then seems unchanged, so the merge takes all of the
+// other side's version.
 func (p *ignoredPull) setBase(ctx context.Context, members []member, loser func(member) tree.Entry) error {
 	for _, m := range members {
 		if !m.ignored {
@@ -204,8 +207,8 @@ func (p *ignoredPull) differ(ctx context.Context, path string, a, b tree.Entry) 
 	})
 }
 
-// mergesCleanly reports whether m is a file of variables to which both sides made changes that go together.
-// Other ignored text is mostly generated, and a merge of two outputs is the output of nothing.
+// mergesCleanly reports whether m is a .env file whose two sets of changes merge without conflict. Other ignored text
+// is mostly generated, and merging two generated files gives nothing valid.
 func (p *ignoredPull) mergesCleanly(ctx context.Context, m member) (bool, error) {
 	if _, name := tree.Split(m.path); !strings.HasPrefix(name, ".env") && !strings.HasSuffix(name, ".env") {
 		return false, nil
@@ -228,8 +231,8 @@ func (p *ignoredPull) mergesCleanly(ctx context.Context, m member) (bool, error)
 	return conflicts == 0, nil
 }
 
-// backdate makes the ignored files that arrive older than every source which is not the project's. They were
-// built without those, and a build tool would otherwise take them for up to date.
+// backdate makes the ignored files that arrive older than every source file that the sandbox has changed. They were
+// built without those changes, and a build tool would otherwise take them for up to date.
 func (p *ignoredPull) backdate(ctx context.Context, merged tree.Hash) (tree.Hash, error) {
 	var arriving []tree.Delta
 	err := tree.Diff(ctx, p.batch, p.target, merged, func(d tree.Delta) error {

@@ -11,7 +11,7 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// labelInDoubt is the label of a checkpoint of the files as a power cut left them. Pruning spares it.
+// labelInDoubt labels a checkpoint of the files as a power cut left them. Having a label keeps it from being pruned.
 const labelInDoubt = "in-doubt"
 
 // Prepare runs before each call. It recovers from a power cut or an interrupted edit, and pulls the project's
@@ -30,8 +30,8 @@ func (w *Workspace) Prepare(ctx context.Context) (string, error) {
 	return strings.TrimSpace(recovery + " " + notice), err
 }
 
-// recover may fail and commands still run, since they are how a workspace gets back within a limit. Each
-// scan tries again.
+// recover checks once for a power cut or an interrupted edit, and recovers from it. If that fails, commands must still
+// run, since only they can bring a workspace back under a size limit. Each later scan tries again.
 func (w *Workspace) recover(ctx context.Context) (notice string, _ error) {
 	head, err := w.head(ctx)
 	if err != nil {
@@ -55,7 +55,8 @@ func (w *Workspace) recover(ctx context.Context) (notice string, _ error) {
 		t.release()
 	}
 	w.recovered = true
-	// The history tells, since the process that recovered may have been a clean-up with nobody to tell.
+	// Ask the history whether a recovery happened, since it may have been done by a clean-up that had no client to
+	// tell.
 	if !followsPowerCut(*head) {
 		return "", nil
 	}
@@ -64,13 +65,15 @@ func (w *Workspace) recover(ctx context.Context) (notice string, _ error) {
 		"Caches, excluded paths and files outside the workspace may be damaged too.", head.Undo), nil
 }
 
-// followsPowerCut reports whether a checkpoint is the one that follows a checkpoint in doubt, which is its Undo.
+// followsPowerCut reports whether a checkpoint is the one that went back after a power cut. Its Undo names the
+// checkpoint of the doubtful files.
 func followsPowerCut(c checkpoint.Checkpoint) bool {
 	return c.Reason == checkpoint.Automatic && c.Undo != ""
 }
 
-// recoverFromPowerCut follows a scan of a workspace that may have lost writes. Unless the files are whole, it
-// saves them in a checkpoint of their own, and takes the workspace back to the last one. It ends like look.
+// recoverFromPowerCut runs when a scan says that the workspace may have lost writes. Unless the files are known to be
+// whole, it saves them in a checkpoint of their own, and takes the workspace back to the last good one. Its results are
+// those of scanOnce.
 func (t *txn) recoverFromPowerCut(ctx context.Context) (bool, error) {
 	if !t.scannedFully {
 		if pending, err := t.scanOnce(ctx, true); err != nil || t.scanned.Doubt == nil {
@@ -93,7 +96,8 @@ func (t *txn) recoverFromPowerCut(ctx context.Context) (bool, error) {
 	return pending, err
 }
 
-// returnToLastCheckpoint can be interrupted at any step, and then be run again.
+// returnToLastCheckpoint saves the doubtful files, and makes the workspace equal to the last good checkpoint. It can be
+// interrupted at any step, and then be run again.
 func (t *txn) returnToLastCheckpoint(ctx context.Context) error {
 	if t.head.Reason == checkpoint.Automatic && t.head.Label == labelInDoubt {
 		good, err := t.Find(ctx, t.head.Parent)
@@ -118,8 +122,8 @@ func (t *txn) returnToLastCheckpoint(ctx context.Context) error {
 	return t.edit(ctx, good.Root, wire.EditFolderRequest{})
 }
 
-// saveDoubtfulFiles saves the present state, and leaves a head like the one before. Both checkpoints are minor,
-// so that previous passes over them.
+// saveDoubtfulFiles appends two checkpoints: one of the present files, and one that repeats the old head. Both are
+// minor, so that a restore of previous passes over them.
 func (t *txn) saveDoubtfulFiles(ctx context.Context) error {
 	good := t.head
 	if followsPowerCut(good) {
@@ -136,7 +140,7 @@ func (t *txn) saveDoubtfulFiles(ctx context.Context) error {
 	return t.appendReturn(ctx, good)
 }
 
-// appendReturn follows a checkpoint in doubt with the state of the good one before it.
+// appendReturn appends a checkpoint that repeats the good one, after the checkpoint of the doubtful files.
 func (t *txn) appendReturn(ctx context.Context, good checkpoint.Checkpoint) error {
 	t.head.Applies = good.Applies
 	back := t.nextCheckpoint(checkpoint.Automatic, comparison{})

@@ -18,8 +18,8 @@ var beforeRestore = Cause{Summary: "before a restore", Action: Watches}
 type RestoreRequest struct {
 	Checkpoint string // an id, a label, base or previous
 
-	// Connected, if not nil, reports whether the client with an author's id is still there. It is then a
-	// conflict for another to take back its change through previous.
+	// Connected, if not nil, reports whether the client that an author's id stands for is still connected. A restore of
+	// previous then refuses to take back the change of another connected client.
 	Connected func(ctx context.Context, author string) (bool, error)
 }
 
@@ -27,11 +27,11 @@ type RestoreRequest struct {
 type Restored struct {
 	Outcome
 	Undo   string // the checkpoint of the state before
-	Notice string // of what that checkpoint lacks, and what an apply cannot take back
+	Notice string // says what that checkpoint lacks, and what the next apply cannot take back
 }
 
-// Restore saves the present state, makes the workspace equal to another, and appends that to the history.
-// It works past the limits too: see [Restored.Notice].
+// Restore saves the present files, makes the workspace equal to another state, and appends that to the history. It also
+// works on a workspace that is over a size limit, and then says in [Restored.Notice] what it could not save.
 func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause Cause) (Restored, error) {
 	t, err := w.begin(ctx)
 	if err != nil {
@@ -41,7 +41,7 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 	var notice string
 	unsaved, err := t.rescan(ctx)
 	if errs.ClassOf(err) == errs.LimitExceeded {
-		// A mistyped name must move nothing.
+		// Check the name first, so that a mistyped one does not get any files moved aside.
 		if err = t.CheckRestore(ctx, request.Checkpoint); err == nil {
 			unsaved, notice, err = t.rescanPastLimit(ctx)
 		}
@@ -128,8 +128,9 @@ func (r RestoreRequest) checkAuthor(ctx context.Context, change *checkpoint.Chec
 	return err
 }
 
-// restoreFiles saves again and retries if a process has written since the scan. In the end it must win, even
-// over one that never stops writing.
+// restoreFiles makes the workspace equal to target. If a process has written since the last scan, it saves those writes
+// and tries again. The last try overwrites regardless, so that a restore succeeds even against a process that never
+// stops writing.
 func (t *txn) restoreFiles(ctx context.Context, target tree.Hash, next checkpoint.Checkpoint, cause Cause) (restored Restored, err error) {
 	const carefulTries = 2
 	for try := 0; ; try++ {
@@ -152,7 +153,8 @@ func (t *txn) restoreFiles(ctx context.Context, target tree.Hash, next checkpoin
 	}
 }
 
-// removeCacheTags turns back into ordinary folders those that became caches since target, which holds them.
+// removeCacheTags deletes the CACHEDIR.TAG of each folder that has become a cache since target, which holds it as an
+// ordinary folder. Scans then see it again, so it can be saved and restored. It reports whether it deleted any.
 func (t *txn) removeCacheTags(ctx context.Context, target tree.Hash) (found bool, _ error) {
 	for _, h := range t.scanned.Hidden {
 		if h.Why != folder.Tagged {

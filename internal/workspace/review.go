@@ -12,7 +12,7 @@ type Review struct {
 	Plan
 	Checkpoint string // the newer state
 	CanApply   bool   // these are the unapplied changes, and there is a project to take them
-	// Refusal says why an apply would be refused. The difference is then the sandbox's work, unmerged.
+	// Refusal says why an apply would be refused. The plan then shows the sandbox's work, not merged with the project.
 	Refusal string
 }
 
@@ -26,7 +26,7 @@ func (w *Workspace) Review(ctx context.Context, name string, audience Audience, 
 	if err != nil {
 		return err
 	}
-	defer batch.Close() // What it drops is garbage.
+	defer batch.Close() // Nothing refers to the objects that were not committed.
 	t := &txn{Workspace: w, rules: w.settings.Load().Rules, batch: batch}
 	if name == "" {
 		return t.reviewUnapplied(ctx, audience, use)
@@ -81,7 +81,7 @@ func (t *txn) reviewUnapplied(ctx context.Context, audience Audience, use func(*
 	return use(review)
 }
 
-// reviewStep compares the first checkpoint of a history with its base, as it has no parent.
+// reviewStep returns what one checkpoint changed. The first of a history has no parent, and is compared with its base.
 func (t *txn) reviewStep(ctx context.Context, name string) (*Review, error) {
 	found, err := t.Find(ctx, name)
 	if err != nil {

@@ -14,20 +14,20 @@ import (
 // MaxListed is how many changes an [Outcome] lists.
 const MaxListed = 50
 
-// A Cause says who changed the workspace, and how. Mask secrets in it.
+// A Cause says who changed the workspace, and how. It is stored, so the caller must mask secrets in it.
 type Cause struct {
 	Author  string // an id of the client, or "" for the user
 	Summary string // a short line for the history, such as "exec: make test"
 	Call    string // the tool call in full
 
-	// These tell the call's own changes from those of background processes.
+	// Action and Began are used to tell the call's own changes from those of background processes.
 	Action Action
 	Began  time.Time // when its work began, if that is known
 }
 
 // An Outcome is what a call did to the workspace.
 type Outcome struct {
-	Checkpoint string        // the one that was taken, or "" if there was nothing to record
+	Checkpoint string        // the id of the new checkpoint, or "" if there was nothing to record
 	Head       string        // the newest checkpoint; "" if checkpoints are not automatic
 	Changed    []tree.Change // at most MaxListed, ignored files last, without .git
 	Count      int           // of all changes
@@ -42,8 +42,8 @@ type headAndState struct {
 	state tree.Hash
 }
 
-// Record takes an automatic checkpoint if the workspace changed. A workspace past a limit gives
-// errs.LimitExceeded, and can still be used.
+// Record takes an automatic checkpoint if the workspace changed. It runs after every call that may write. A workspace
+// that is over a size limit gives errs.LimitExceeded, and can still be used.
 func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _ error) {
 	settings := w.settings.Load()
 	if settings.Manual {
@@ -59,7 +59,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 		return Outcome{}, withLimitRemedy(err, head.ID)
 	}
 	defer scanned.Close()
-	// The guest tells of them only once, so they go with any result.
+	// The guest reports a deleted cache only once, so the notice must go with whatever this returns.
 	defer func() { outcome.Notices = append(outcome.Notices, cacheNotices(scanned)...) }()
 	level := w.timesOnly.Load()
 	pending := needsRecovery(scanned, head)
@@ -83,8 +83,8 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	return t.save(ctx, checkpoint.Automatic, cause)
 }
 
-// listUnsaved lists the changes since the last checkpoint, and stores nothing. Its batch must never be
-// committed, since the trees in it lack their files.
+// listUnsaved lists the changes since the last checkpoint, and stores nothing. Its batch must never be committed, since
+// the trees in it lack their files.
 func (w *Workspace) listUnsaved(ctx context.Context) (Outcome, error) {
 	t, err := w.begin(ctx)
 	if err != nil {
@@ -106,7 +106,7 @@ func (w *Workspace) listUnsaved(ctx context.Context) (Outcome, error) {
 	return outcome, err
 }
 
-// An listingOnly is a scan whose files are not fetched.
+// A listingOnly is a scan that gives the folders' listings, but no file's content.
 type listingOnly struct{ scan }
 
 func (listingOnly) Files(context.Context, []string, folder.Visitor) error { return nil }
@@ -126,8 +126,8 @@ func (w *Workspace) Capture(ctx context.Context) (Outcome, error) {
 	return w.Save(ctx, checkpoint.Automatic, unrecorded)
 }
 
-// SaveVerified takes the checkpoint that is to be the only copy of the workspace. It reads all of it back, and
-// stores afresh any file that is damaged. After an error, the workspace must be kept.
+// SaveVerified takes the checkpoint that will be the only copy of the workspace, as before an eviction. It reads every
+// file back from the store, and stores afresh any that is damaged. After an error, the workspace must be kept.
 func (w *Workspace) SaveVerified(ctx context.Context, cause Cause) error {
 	t, err := w.beginScanned(ctx)
 	if err != nil {
@@ -149,6 +149,7 @@ func (w *Workspace) SaveVerified(ctx context.Context, cause Cause) error {
 	return t.checkFiles(ctx, t.head.Root)
 }
 
+// checkFiles reads every file of a state from the store, to see that none is damaged.
 func (t *txn) checkFiles(ctx context.Context, root tree.Hash) error {
 	return tree.Walk(ctx, t.Store, root, func(_ string, e tree.Entry) error {
 		if e.Kind != tree.File {
@@ -158,11 +159,11 @@ func (t *txn) checkFiles(ctx context.Context, root tree.Hash) error {
 	})
 }
 
-// save records the present state if it differs from the head in more than times.
+// save appends a checkpoint of the present state, unless that differs from the head in modification times alone.
 func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
 	changes, err := t.compare(ctx, t.head.Root, t.present)
 	if err == nil && changes.folderGone && !t.scannedFully {
-		t.present = t.head.Root // It may have become a cache, which the step from the head would show.
+		t.present = t.head.Root // The folder may have become a cache instead. Only a full scan can tell.
 		changes, err = t.rescan(ctx)
 	}
 	if err != nil {
@@ -182,7 +183,8 @@ func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (
 	return t.outcome(changes), nil
 }
 
-// saveWithTimes records the present state if it differs from the head in more than git's own times. Either way it is stored.
+// saveWithTimes is save for a caller that needs modification times recorded too. If only times inside .git changed, it
+// takes no checkpoint, but still makes the present state durable.
 func (t *txn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
 	if t.present == t.head.Root {
 		return nil
@@ -193,7 +195,7 @@ func (t *txn) saveWithTimes(ctx context.Context, changes comparison, cause Cause
 	return t.append(ctx, t.nextCheckpoint(checkpoint.Automatic, changes), cause)
 }
 
-// outcome describes the head, which holds the present state.
+// outcome describes the checkpoint that was just appended.
 func (t *txn) outcome(changes comparison) Outcome {
 	outcome := changes.outcome(t.head.ID)
 	if len(t.changing) > 0 {

@@ -27,7 +27,8 @@ func (p Progress) of(step string) func(done, total int64) {
 	return func(done, total int64) { p(step, done, total) }
 }
 
-// A Template is a folder of this machine that holds a state, and the caches that go with it.
+// A Template is a folder on this machine that holds a state, with its caches. Copying from it is faster than reading
+// the store.
 type Template struct {
 	donor  folder.Donor
 	hidden []folder.Hidden
@@ -62,7 +63,7 @@ type Seed struct {
 	root     tree.Hash
 	rules    folder.Rules
 	first    bool
-	parent   checkpoint.Checkpoint // of a first seed, after a change of strategy
+	parent   checkpoint.Checkpoint // the old head, if a change of strategy is why the history starts again
 	template *Template
 	progress Progress
 	warnings []string
@@ -78,8 +79,9 @@ type SeedOptions struct {
 	Source func(ctx context.Context) (*Project, error)
 }
 
-// Seed returns the history's head, or else the source. Caches come along only from a folder in that very
-// state: beside other sources, build tools would take them for fresh.
+// Seed returns the files for a new workspace: those of the head, or else those of the source. Caches are copied only
+// from a folder that holds exactly those files, since next to other sources a build tool would wrongly take them for up
+// to date.
 func (h History) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
 	batch, err := h.Store.Begin(ctx)
 	if err != nil {
@@ -200,7 +202,7 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		if err := s.copyCaches(ctx, to); err != nil {
 			return err
 		}
-		// This spares the first call its scan. If it fails, that call says why.
+		// Scan now, so that the first call need not. If the scan fails, that call will report why.
 		if scanned, err := wire.Scan(ctx, session, wire.ScanRequest{Rules: s.rules}); err == nil {
 			scanned.Close()
 			refreshGit(ctx, session, wire.RefreshGitRequest{})
@@ -222,7 +224,8 @@ func (s *Seed) copyCaches(ctx context.Context, to editor) error {
 	return to.Commit()
 }
 
-// fillAndRecord runs fill while the first checkpoint waits for the disk.
+// fillAndRecord runs fill. If the seed starts the history, it stores the first checkpoint at the same time, since that
+// mostly waits for the disk.
 func (s *Seed) fillAndRecord(ctx context.Context, fill func(context.Context) error) error {
 	if !s.first {
 		return fill(ctx)
@@ -247,8 +250,8 @@ func (s *Seed) fillAndRecord(ctx context.Context, fill func(context.Context) err
 	return group.Wait()
 }
 
-// Adopt starts the history of a workspace that has files but no checkpoint under its strategy. Its base is what it has in
-// common with the project, so that applying it can revert nothing.
+// Adopt starts the history of a workspace that has files, but no checkpoint under its present strategy. The base
+// becomes what the workspace has in common with the project, so that an apply cannot revert anything there.
 func (w *Workspace) Adopt(ctx context.Context) error {
 	if head, err := w.Store.Head(ctx, w.ID()); err != nil || describesWorkspace(head) {
 		return err

@@ -17,7 +17,7 @@ type selection struct {
 	paths    []string // none means all
 }
 
-// isIgnored reports whether both sides of a delta are ignored, as far as they exist.
+// isIgnored reports whether git ignores a path, in each of the two versions that exists.
 func (s selection) isIgnored(d tree.Delta) bool {
 	for _, e := range []tree.Entry{d.Old, d.New} {
 		if e.Exists() && !s.ignored.Ignored(d.Path, e.Kind == tree.Dir) {
@@ -27,7 +27,8 @@ func (s selection) isIgnored(d tree.Delta) bool {
 	return true
 }
 
-// reaches reports whether a change lies on the way to, or within, the selected paths.
+// reaches reports whether a path is one of the selected paths, is below one, or is a folder above one. Paths in .git
+// and excluded paths never are.
 func (s selection) reaches(d tree.Delta) bool {
 	return !tree.InGit(d.Path) && !s.excluded.match(d) && (len(s.paths) == 0 ||
 		slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(p, d.Path) || tree.Within(d.Path, p) }))
@@ -38,7 +39,7 @@ func (s selection) movable(d tree.Delta) bool {
 	return !tree.InGit(d.Path) && !s.excluded.match(d) && !s.isIgnored(d)
 }
 
-// covers is reaches for a file that no walk led to.
+// covers is reaches for a single file. It also checks the folders above, which a walk would have skipped.
 func (s selection) covers(path string) bool {
 	for dir, _ := tree.Split(path); dir != ""; dir, _ = tree.Split(dir) {
 		if s.excluded.match(tree.Delta{Path: dir, New: tree.Entry{Kind: tree.Dir}}) {
@@ -48,7 +49,7 @@ func (s selection) covers(path string) bool {
 	return s.reaches(tree.Delta{Path: path})
 }
 
-// includes is reaches without the ignored files that no path names.
+// includes is reaches, except that an ignored file counts only if the request names it, or an ignored folder above it.
 func (s selection) includes(d tree.Delta) bool {
 	return s.reaches(d) && (!s.isIgnored(d) || slices.ContainsFunc(s.paths, func(p string) bool {
 		return tree.Within(p, d.Path) || p != "" && tree.Within(d.Path, p) && s.ignored.Ignored(p, true)

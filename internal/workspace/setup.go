@@ -7,9 +7,11 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 )
 
-// TakeBackSetup records what a failed set-up wrote since the checkpoint since, and returns the new head. With
-// revert it then takes that back, and saved names the checkpoint that has it. Previous passes over both steps.
-// If other calls have recorded changes meanwhile, theirs cannot be told from the set-up's, so it does nothing.
+// TakeBackSetup deals with what a failed set-up wrote after the checkpoint since, and returns the new head. It saves
+// those files in a checkpoint. With revert it then takes them back, and returns that checkpoint as saved. A restore of
+// previous passes over both steps.
+//
+// If other calls have taken checkpoints meanwhile, their changes cannot be told from the set-up's, so it does nothing.
 func (w *Workspace) TakeBackSetup(ctx context.Context, since string, revert bool) (head, saved string, _ error) {
 	t, err := w.beginScanned(ctx)
 	if err != nil {
@@ -39,7 +41,7 @@ func (w *Workspace) TakeBackSetup(ctx context.Context, since string, revert bool
 		err = t.append(ctx, t.nextCheckpoint(checkpoint.Automatic, comparison{}), Cause{Summary: "back to before the set-up"})
 	}
 	if err != nil {
-		_ = t.scan(ctx, true) // It undoes the edit. If it cannot, the next scan does.
+		_ = t.scan(ctx, true) // This undoes the edit. If it fails, the next scan does.
 		return saved, "", err
 	}
 	return t.head.ID, saved, nil

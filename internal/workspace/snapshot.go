@@ -81,6 +81,7 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 	return t.head, t.outcome(changes), err
 }
 
+// attach stores a file of the sandbox as the content of an artifact.
 func (t *txn) attach(ctx context.Context, artifact *checkpoint.Artifact, file wire.Path) error {
 	content, info, err := wire.Open(ctx, t.session, wire.OpenRequest{Path: file})
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-// revert returns the state present with an edit from before to after taken back, however far it got.
-// What has been changed since stays.
+// revert takes an edit from before to after back out of the state present, however far that edit got. A file that has
+// been changed again since the edit stays as it is.
 func revert(ctx context.Context, store tree.Store, before, after, present tree.Hash) (tree.Hash, error) {
 	switch {
 	case before == after:
@@ -93,7 +93,8 @@ func intersect(ctx context.Context, store tree.Store, left, right tree.Hash) (tr
 	return store.PutTree(ctx, out)
 }
 
-// onlyDifferences returns two states without what they have in common, and without .git, but for the git folders named.
+// onlyDifferences returns two states reduced to the paths in which they differ. Of the git folders, only those in
+// gitDirs are kept.
 func onlyDifferences(ctx context.Context, store tree.Store, from, to tree.Hash, gitDirs []string) (_, _ tree.Hash, err error) {
 	whole := [2]tree.Hash{from, to}
 	narrowed, err := differing(ctx, store, whole)
@@ -152,8 +153,8 @@ func differing(ctx context.Context, store tree.Store, pair [2]tree.Hash) (out [2
 // maxLinks is how many links one path may pass, as in Linux.
 const maxLinks = 40
 
-// resolveLinks resolves the links in a path of a state that lies at the absolute path root. It reports false
-// if the path leaves the state, or loops.
+// resolveLinks follows the links in a path within a state, whose own absolute path is root. It reports false if the
+// path leaves the state, or if the links loop.
 func resolveLinks(ctx context.Context, src tree.Source, state tree.Hash, root, file string) (string, bool, error) {
 	at, rest := "", strings.Split(file, "/")
 	for links := 0; len(rest) > 0; {

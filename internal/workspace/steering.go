@@ -19,7 +19,8 @@ var steeringNames = [...]string{
 	".husky", ".githooks", ".git-hooks", ".hooks", ".pre-commit-config.yaml", ".lefthook", "lefthook.yml", ".lefthook.yml",
 }
 
-// steering returns the changed paths that would run or steer programs on the host, in the project's new state.
+// steering returns those of the changed paths that would run or configure programs on the host, once the project is in
+// the given state. A link that leads out of the project or into .git counts too.
 func (t *txn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
 	if len(deltas) == 0 {
 		return nil, nil
@@ -51,8 +52,8 @@ func (t *txn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta
 	return found, nil
 }
 
-// steeringPaths returns, in lower case, what the configuration and git name, and where links among
-// those and the well-known names lead.
+// steeringPaths returns, in lower case, the paths that the settings, steeringNames and git's configuration name, and
+// the targets of any links among them.
 func (t *txn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
 	hooks, err := t.gitPaths(ctx, state, deltas)
 	if err != nil {
@@ -72,7 +73,8 @@ func (t *txn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.
 	return paths, nil
 }
 
-// gitPaths asks the host's git what steers it, in the project's repository and in each nested one that has a change.
+// gitPaths returns the project's paths that hold git's hooks and settings, for the top repository and for each nested
+// one that has a change.
 func (t *txn) gitPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
 	repositories, seen := []string{""}, map[string]bool{"": true}
 	for _, d := range deltas {
@@ -82,7 +84,7 @@ func (t *txn) gitPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta
 			if err != nil {
 				return nil, err
 			}
-			// Only one of the user's counts. Git is never run in a repository that the sandbox made.
+			// Only a repository that is in the project already counts. Git is never run in one that the sandbox made.
 			if git.Exists() && gitrepo.IsRepository(filepath.Join(t.projectPath, dir)) {
 				repositories = append(repositories, dir)
 			}

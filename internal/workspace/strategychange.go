@@ -8,8 +8,9 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// A change of strategy divides a history. The last checkpoint of each part has this label, and a message
-// that says what kind of workspace the part describes. Both are part of the state format.
+// A change of strategy divides a history into parts. The last checkpoint of each finished part has the label
+// labelSwitch, and a message with the role roleWorkspace that says what kind of workspace the part describes. These
+// values are part of the state format.
 const (
 	labelSwitch   = "strategy-changed"
 	roleWorkspace = "workspace"
@@ -18,7 +19,8 @@ const (
 	kindOther   = "other"
 )
 
-// endedKind returns the kind of workspace whose history a checkpoint ends, and mostly "".
+// endedKind returns the kind of workspace whose part of the history ends with a checkpoint, or "" for any other
+// checkpoint.
 func endedKind(c *checkpoint.Checkpoint) string {
 	// A fork's first checkpoint has the messages of the one that it came from.
 	if c.Label != labelSwitch || c.Reason != checkpoint.Automatic || len(c.Conversation) == 0 || c.Conversation[0].Role != roleWorkspace {
@@ -27,13 +29,15 @@ func endedKind(c *checkpoint.Checkpoint) string {
 	return c.Conversation[0].Content
 }
 
-// describesWorkspace reports whether a head describes the present workspace. If not, a new one starts from the source.
+// describesWorkspace reports whether a head describes the present workspace. If not, the history is empty or the
+// strategy has changed, and a new workspace starts from the source.
 func describesWorkspace(head *checkpoint.Checkpoint) bool {
 	return head != nil && head.ID != "" && endedKind(head) == ""
 }
 
-// EndStrategy keeps the history, and has the next workspace start from the source. wasProject says that the
-// last one was the user's folder itself. It can be repeated.
+// EndStrategy ends the part of the history that was made under the named strategy, so that the next workspace starts
+// from the source. The checkpoints stay. WasProject says that the workspace was the project's own folder. It can be
+// repeated.
 func (h History) EndStrategy(ctx context.Context, name string, wasProject bool) error {
 	t, err := New(Options{History: h}, Settings{}).beginMaybeEmpty(ctx)
 	if err != nil {
@@ -51,7 +55,7 @@ func (h History) EndStrategy(ctx context.Context, name string, wasProject bool) 
 	return t.append(ctx, last, Cause{Summary: "the last state under the strategy " + name})
 }
 
-// earlierKind returns the kind of workspace that a state was taken of, if the strategy has changed since.
+// earlierKind returns the kind of workspace that a state was taken of, or "" if the strategy has not changed since.
 func (h History) earlierKind(ctx context.Context, s state) (string, error) {
 	if s.id == "" {
 		return "", nil
@@ -72,8 +76,9 @@ func (h History) earlierKind(ctx context.Context, s state) (string, error) {
 	return endedKind(&all[i]), nil
 }
 
-// forCopy returns a state as a private copy should take it. What was done in the project itself is no
-// work to apply: that would bring back what the user has since undone.
+// forCopy prepares a state for a restore or fork into a private copy. A state that was taken of the project itself
+// becomes its own base. Otherwise its changes would count as work, and an apply would bring back what the user has
+// since undone.
 func (h History) forCopy(ctx context.Context, s state) (state, error) {
 	kind, err := h.earlierKind(ctx, s)
 	if kind == kindProject {
@@ -83,8 +88,8 @@ func (h History) forCopy(ctx context.Context, s state) (state, error) {
 	return s, err
 }
 
-// restorable returns a state as this workspace should take it. A folder of the host's is not merged into, so an
-// old copy put there would take back all that the user has done since.
+// restorable prepares a state for a restore into this workspace. It refuses to restore a state from an earlier strategy
+// into a folder of the host: a restore does not merge, so it would take back all that the user has done since.
 func (w *Workspace) restorable(ctx context.Context, s state) (state, error) {
 	if !w.inPlace {
 		return w.forCopy(ctx, s)

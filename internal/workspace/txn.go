@@ -20,14 +20,15 @@ const (
 	maxSummary = 200     // characters
 	maxCall    = 8 << 10 // bytes
 
-	// fetchTries is how often a workspace is scanned while files change before they are fetched. After
-	// the first time, the guest keeps copies of those that change.
+	// fetchTries is how often a workspace is scanned when files keep changing between the scan and their transfer. From
+	// the second scan on, the guest keeps copies of those files.
 	fetchTries = 4
-	// maxChanging is how many of them it is told of.
+	// maxChanging is how many such files the guest is told about.
 	maxChanging = 2000
 )
 
-// A txn is one operation's hold on the history: its lease, and a batch for what it stores.
+// A txn is one operation on a workspace. It holds the history's lease, so no other operation writes there, and a batch
+// for the objects that it stores. It is not atomic: each append is durable by itself.
 type txn struct {
 	*Workspace
 	rules  folder.Rules
@@ -35,14 +36,14 @@ type txn struct {
 	batch  checkpoint.Batch
 	head   checkpoint.Checkpoint
 
-	present       tree.Hash // as of the last scan; all of it is in the batch or the store
+	present       tree.Hash // the workspace's files at the last scan, all of which are in the batch or the store
 	scanned       wire.ScanResult
-	scannedFully  bool     // only a full scan lists the hidden paths
-	newlyExcluded []string // paths that a state had, and that scans now leave out
-	changing      []string // files of present that may be torn, since they never held still
+	scannedFully  bool     // a full scan has run, so scanned.Hidden is complete
+	newlyExcluded []string // paths that an earlier state had, and that scans now leave out
+	changing      []string // files that changed during every try to fetch them, and so may be inconsistent
 }
 
-// beginMaybeEmpty waits for the history. An empty history has a head with no id and no files.
+// beginMaybeEmpty waits for the history's lease. If the history is empty, the txn's head has no id and no files.
 func (w *Workspace) beginMaybeEmpty(ctx context.Context) (*txn, error) {
 	writer, err := w.Store.AwaitWriter(ctx, w.ID())
 	if err != nil {
@@ -65,6 +66,7 @@ func (w *Workspace) beginMaybeEmpty(ctx context.Context) (*txn, error) {
 	return t, nil
 }
 
+// begin starts a txn on a history that has a head. The caller must release it.
 func (w *Workspace) begin(ctx context.Context) (*txn, error) {
 	t, err := w.beginMaybeEmpty(ctx)
 	if err == nil && t.head.ID == "" {
@@ -74,6 +76,7 @@ func (w *Workspace) begin(ctx context.Context) (*txn, error) {
 	return t, err
 }
 
+// beginScanned is begin, followed by a full scan.
 func (w *Workspace) beginScanned(ctx context.Context) (*txn, error) {
 	t, err := w.begin(ctx)
 	if err != nil {
@@ -87,16 +90,18 @@ func (w *Workspace) beginScanned(ctx context.Context) (*txn, error) {
 }
 
 func (t *txn) release() {
-	_ = t.batch.Close() // What it drops is garbage.
+	_ = t.batch.Close() // Nothing refers to the objects that were not committed.
 	t.writer.Release()
 }
 
-// needsRecovery reports whether the workspace needs recovery before its files count.
+// needsRecovery reports whether a scan found signs of a power cut, or of an edit that was never recorded in a
+// checkpoint.
 func needsRecovery(scanned *wire.Scanned, head *checkpoint.Checkpoint) bool {
 	return scanned.Doubt != nil || scanned.Journal != nil && scanned.Journal.Head == head.ID
 }
 
-// scan brings present up to date, after recovering from a power cut, or undoing an edit that was never recorded.
+// scan brings t.present up to date. First it recovers from a power cut, and undoes an edit that was interrupted. A full
+// scan checks every file, while any other trusts the guest's file watcher.
 func (t *txn) scan(ctx context.Context, full bool) error {
 	pending, err := t.scanOnce(ctx, full)
 	if err == nil && t.scanned.Doubt != nil {
@@ -107,7 +112,7 @@ func (t *txn) scan(ctx context.Context, full bool) error {
 	}
 	journal := t.scanned.Journal
 	target := t.present
-	// The journal comes from the guest, so it may name anything.
+	// The journal comes from the guest, so the trees that it names may not exist.
 	from, errFrom := t.batch.HasTree(ctx, journal.From)
 	to, errTo := t.batch.HasTree(ctx, journal.To)
 	if err := errors.Join(errFrom, errTo); err != nil {
@@ -125,7 +130,7 @@ func (t *txn) scan(ctx context.Context, full bool) error {
 	return err
 }
 
-// rescan scans everything, and compares that with the head.
+// rescan runs a full scan, and returns how the workspace differs from the head.
 func (t *txn) rescan(ctx context.Context) (comparison, error) {
 	if err := t.scan(ctx, true); err != nil {
 		return comparison{}, err
@@ -133,7 +138,7 @@ func (t *txn) rescan(ctx context.Context) (comparison, error) {
 	return t.compare(ctx, t.head.Root, t.present)
 }
 
-// scanOnce scans, and reports whether the workspace needs recovery.
+// scanOnce scans and stores the workspace without any recovery, and reports whether it needs one.
 func (t *txn) scanOnce(ctx context.Context, full bool) (bool, error) {
 	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full})
 	if err != nil {
@@ -143,7 +148,7 @@ func (t *txn) scanOnce(ctx context.Context, full bool) (bool, error) {
 	return needsRecovery(scanned, &t.head), t.storeScan(ctx, scanned, full)
 }
 
-// withLimitRemedy adds to a scan's error about a limit what an agent can do, since the configuration is not its to change.
+// withLimitRemedy adds to an error about a size limit what an agent can do, since it may not change the configuration.
 func withLimitRemedy(err error, head string) error {
 	if errs.ClassOf(err) != errs.LimitExceeded || head == "" {
 		return err
@@ -152,6 +157,7 @@ func withLimitRemedy(err error, head string) error {
 		"workspace's root), and diff and apply work again; or restore %s, the last checkpoint from before", err, head)
 }
 
+// storeScan fetches what the store lacks of a scan, and makes that the present state.
 func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
 	before, hidden := t.present, t.scanned.Hidden
 	for try := 1; ; try++ {
@@ -162,7 +168,7 @@ func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, full bool) (
 		if len(t.changing) == 0 || try == fetchTries {
 			break
 		}
-		// What was fetched is a mix of two moments.
+		// Some files changed after the scan, so what was fetched mixes two moments. Scan again.
 		scanned, err = wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full, Changing: t.changing[:min(len(t.changing), maxChanging)]})
 		if err != nil {
 			return withLimitRemedy(err, t.head.ID)
@@ -176,12 +182,12 @@ func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, full bool) (
 	return t.noteNewlyExcluded(ctx, before)
 }
 
-// nextCheckpoint returns a checkpoint of the present state that is otherwise like the head.
+// nextCheckpoint returns a checkpoint of the present state that keeps the head's base.
 func (t *txn) nextCheckpoint(reason checkpoint.Reason, changes comparison) checkpoint.Checkpoint {
 	return checkpoint.Checkpoint{Reason: reason, Root: t.present, Base: t.head.Base, AutoPullPaused: t.head.AutoPullPaused, Minor: !changes.major}
 }
 
-// append completes c and makes it the head.
+// append fills in the remaining fields of c, stores it together with the batch, and makes it the head.
 func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) error {
 	if c.ID == "" {
 		c.ID = checkpoint.NewID()
@@ -190,7 +196,7 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 		return err
 	}
 	c.History, c.Parent, c.Author, c.Applies = t.ID(), t.head.ID, cause.Author, t.head.Applies
-	// The order of times stays that of the chain, though clocks differ between replicas.
+	// A checkpoint must be newer than its parent, even if the clocks of two replicas differ.
 	if c.CreatedAt = time.Now(); !c.CreatedAt.After(t.head.CreatedAt) {
 		c.CreatedAt = t.head.CreatedAt.Add(time.Microsecond)
 	}
@@ -211,7 +217,7 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 	return nil
 }
 
-// ignored returns the ignore rules of some states together.
+// ignored returns the ignore rules of several states, to be asked together.
 func (t *txn) ignored(ctx context.Context, roots ...tree.Hash) ignore.Sides {
 	sides := make(ignore.Sides, len(roots))
 	for i, root := range roots {

@@ -15,7 +15,8 @@ type Work struct {
 	Changed []tree.Change
 	Git     bool // commits, branches or stashes
 
-	// Worktrees lie outside the workspace, and have uncommitted work. Only a live sandbox can tell.
+	// Worktrees lists git's linked worktrees outside the workspace that have uncommitted work. Only a running sandbox
+	// can tell.
 	Worktrees []string
 }
 
@@ -31,8 +32,8 @@ func (p *Project) deliveries() record.Table[delivery] {
 	return record.NewTable[delivery](p.records, "delivery")
 }
 
-// Unapplied returns the work that removing the sandbox would lose. With no session it looks at the
-// newest checkpoint.
+// Unapplied returns the work that destroying the sandbox would lose. Without a session it looks at the newest
+// checkpoint.
 func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	if w.isolation.isProject() {
 		return Work{}, nil
@@ -54,7 +55,7 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	if err != nil {
 		return work, err
 	}
-	// If the project cannot be seen, all of the work is at stake.
+	// Leave out what the project has too. If the project cannot be read, all of the work counts.
 	if work.Any() && w.project != nil {
 		if left, err := t.unappliedBesideProject(ctx); err == nil {
 			work = left
@@ -83,7 +84,8 @@ func (t *txn) unappliedBesideProject(ctx context.Context) (Work, error) {
 	return t.unapplied(ctx, &project)
 }
 
-// unapplied leaves out the files whose content is safe in a commit or on a branch of the project. Seen may be nil.
+// unapplied returns the sandbox's work, without the files whose content is safe in a commit or on a branch of the
+// project. Project may be nil.
 func (t *txn) unapplied(ctx context.Context, project *projectScan) (Work, error) {
 	o, err := t.outgoing(ctx, project, nil)
 	if err != nil {

@@ -25,9 +25,9 @@ type Undone struct {
 	Patch   string        // the file that has the undone changes, if their sandbox was removed
 }
 
-// UndoApply puts back what the last apply that still stands changed in the project, which must be the sandbox's
-// if one is named. The sandbox that made it has the work as unapplied again.
-// It is a conflict if any of those files or branches changed since.
+// UndoApply takes back the latest apply that has not been undone yet. If a sandbox is named, it must have made that
+// apply. The work then counts as unapplied in the sandbox again. It is a conflict if any of the apply's files or
+// branches has changed since.
 func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules, sandbox string) (Undone, error) {
 	unlock, err := p.lock(ctx, store, rules)
 	if err != nil {
@@ -45,7 +45,7 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	}
 	var last *journalEntry
 	for _, apply := range slices.Backward(all.notUndone()) {
-		// An apply that wrote nothing only moved a base, or made a branch that is gone.
+		// Pass over an apply that left nothing to undo: it only moved a base, or made a branch that has been deleted.
 		if apply.Moves = apply.Moves.WithoutDeleted(ctx, p.path); len(apply.Moves) > 0 || apply.wroteFiles(ctx, batch) {
 			last = &apply
 			break
@@ -99,7 +99,8 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	})
 }
 
-// savePatch keeps the changes of an apply that no sandbox has any more, beside the project's saved indexes.
+// savePatch writes the changes of an apply to a patch file, and returns its path. It is for an undo whose sandbox was
+// destroyed, which would otherwise delete the only copy of the work.
 func (p *Project) savePatch(ctx context.Context, objects checkpoint.Objects, number int64, from, to tree.Hash) (string, error) {
 	changes, _, err := writes(ctx, objects, from, to)
 	if err != nil {
@@ -122,7 +123,8 @@ func (e journalEntry) wroteFiles(ctx context.Context, src tree.Source) bool {
 	return changed || err != nil
 }
 
-// unchangedSince makes sure that each file that an apply wrote is still as it left it, and can go back.
+// unchangedSince gives a conflict unless each file that an apply wrote is still as the apply left it, and has its old
+// version in target.
 func unchangedSince(ctx context.Context, src tree.Source, last journalEntry, present, target tree.Hash) error {
 	var changed []string
 	err := tree.Diff(ctx, src, last.From, last.To, func(d tree.Delta) error {

@@ -1,11 +1,28 @@
 // Package workspace keeps a sandbox's files, their history and the user's project in step: checkpoints,
 // restore, diff, apply and pull.
 //
-// Nothing is overwritten before it is in a checkpoint. An edit of the workspace or the project that was
-// interrupted is undone before the next one. Whatever the guest says about its files is checked, and
-// nothing is ever run on the host inside a workspace.
+// # Guarantees
 //
-// Every path is relative to the workspace's root.
+// Nothing is overwritten before it is in a checkpoint. An interrupted edit of the workspace or the project is undone
+// before the next one starts. Whatever the guest says about its files is checked, and nothing is ever run on the host
+// inside a workspace.
+//
+// # Words
+//
+// A state is one version of a whole folder, named by the hash of its tree. Each operation compares three: the
+// workspace's present files, the project's files, and the base, which is what those two last had in common. The head
+// is the newest checkpoint of a history. Every path is relative to the workspace's root.
+//
+// # Where to read
+//
+// Each operation runs in a txn (txn.go), which holds the history's lease and scans the workspace.
+//
+//   - Apply (apply.go) finds the sandbox's work (outgoing.go), merges it into the project's files as a plan (plan.go),
+//     and writes that plan under a journal (journal.go).
+//   - Pull (pull.go) merges the project's changes into the workspace's files, and has the guest write them (edit.go).
+//   - Restore (restore.go) saves the present files, and has the guest write those of a checkpoint (edit.go).
+//
+// Commits and branches are left to package gitrepo, and all that depends on the strategy is in strategy.go.
 package workspace
 
 import (
@@ -21,8 +38,8 @@ import (
 type Options struct {
 	History History
 	Session *wire.Session
-	Project *Project // nil if there is no folder of the user's to apply to
-	InPlace bool     // the workspace is a folder of the host's, whose .git a restore leaves alone
+	Project *Project // nil if there is no project to apply to or pull from
+	InPlace bool     // the workspace is an existing folder of the host, whose .git is never rewritten
 	Custom  *Custom  // nil under a built-in strategy
 	Ignore  []string // the user's global ignore patterns
 }
@@ -31,10 +48,11 @@ type Options struct {
 type Settings struct {
 	Rules    folder.Rules
 	Manual   bool     // [Workspace.Record] only lists the changes since the last checkpoint
-	Steering []string // more paths that run or steer programs on the host
+	Steering []string // paths that run or configure programs on the host, beside the well-known ones
 }
 
-// A Workspace is safe for parallel use, also beside others on the same history in other processes.
+// A Workspace is the files of one sandbox, with their history. It is safe for parallel use, also while other processes
+// use the same history.
 type Workspace struct {
 	History
 	session     *wire.Session
@@ -45,10 +63,11 @@ type Workspace struct {
 	ignore      atomic.Pointer[ignore.Options]
 	settings    atomic.Pointer[Settings]
 
-	// timesOnly is the last scanned state that differed from the head in times alone.
+	// timesOnly remembers the last scan that differed from the head in modification times alone, so that the same scan
+	// does not take the lease again.
 	timesOnly atomic.Pointer[headAndState]
 
-	prepareMu     sync.Mutex // for the fields below
+	prepareMu     sync.Mutex // held by Prepare; it guards the fields below
 	recovered     bool
 	projectStatus projectStatus
 }
@@ -68,7 +87,7 @@ func New(options Options, settings Settings) *Workspace {
 	return w
 }
 
-// Configure takes effect from the next call.
+// Configure replaces the settings, from the next call on.
 func (w *Workspace) Configure(settings Settings) { w.settings.Store(&settings) }
 
 // SetIgnore replaces the user's global ignore patterns.

@@ -42,17 +42,17 @@ type Checkpoint struct {
 	Root           tree.Hash // the files
 	Base           tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
 	Author         string    // an opaque id of the client that made the change
-	Minor          bool      // the call changed nothing but times or git's index; background processes may have
+	Minor          bool      // the call itself changed only times or git's index, so a restore of previous passes over it
 	AutoPullPaused bool      // automatic pulls are suspended
 	Summary        string
 	Undo           string   // the checkpoint in which a restore saved the state before it
 	Rewound        string   // the checkpoint that a restore of previous went back to
 	Background     []string // some of the changed paths, which background processes wrote
-	Shared         bool     // they ran beside the call's command, and may have written more
+	Shared         bool     // background processes ran beside the call's command, and may have written other paths too
 	Conversation   []Message
 	Artifacts      []Artifact
 
-	Applies int64       // the number of the project's last apply or undo that Base takes account of
+	Applies int64       // the number of the project's last apply or undo that Base includes
 	Forks   []ForkPoint // of a [ForkRoot]: the forks that led to its history, oldest first and its own last
 }
 
@@ -60,9 +60,9 @@ type Checkpoint struct {
 type ForkPoint struct {
 	ID      string // of the history's [ForkRoot]
 	Parent  string // the first checkpoint of the history that was forked
-	Source  string // the checkpoint that was forked, or "" if the state was none's
+	Source  string // the checkpoint that was forked, or "" if it was a base
 	At      int64  // when that state was saved, in nanoseconds since 1970
-	Applies int64  // of that history's head at the time
+	Applies int64  // that history's Applies at the time of the fork
 }
 
 // A Message is the tool call that caused a checkpoint, or the note of a snapshot.

@@ -53,8 +53,8 @@ type Batch interface {
 	Close() error
 }
 
-// A Store is one tenant's view: another's histories, ids, pins and objects do not exist in it.
-// A store that cannot be reached or written gives errs.Unavailable.
+// A Store is one tenant's part of the checkpoint store: another tenant's histories, ids, pins and objects do not exist
+// in it. A store that cannot be reached or written gives errs.Unavailable.
 type Store interface {
 	Objects
 

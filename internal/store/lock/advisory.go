@@ -14,8 +14,9 @@ import (
 const (
 	advisoryTimeout = 5 * time.Second
 	heartbeat       = time.Second
-	// While the database is away, callers share one failure and do not each wait for their own. It stands
-	// no longer than it took, so that a refusal does not outlast the database's return.
+	// While the database is down, a failed connection attempt is reused for a moment, so that callers do not each wait
+	// for their own. It is reused for no longer than it took, and at most for redialPause, so that locks work again as
+	// soon as the database is back.
 	redialPause = 100 * time.Millisecond
 )
 
@@ -74,7 +75,7 @@ func (s *advisory) take(key int64, mode record.LockMode) (bool, error) {
 	return ok, err
 }
 
-// reconnect connects if need be, and takes back what was lost.
+// reconnect connects if need be, and takes again the locks that were lost with the last connection.
 func (s *advisory) reconnect() error {
 	if s.conn == nil {
 		if s.dialErr == nil || !time.Now().Before(s.redialAt) {

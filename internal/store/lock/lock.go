@@ -18,11 +18,11 @@ import (
 const (
 	minPause = 250 * time.Microsecond
 	maxPause = 25 * time.Millisecond
-	// After patience a waiter ignores the queue, whose head may be a process that was suspended.
+	// After queueTimeout a waiter ignores the queue between processes, since the one at its head may be suspended.
 	queueTimeout = time.Second
 )
 
-// A session holds locks against other sessions. It is never asked for a key that it holds.
+// A session holds a process's locks against other processes. It is never asked for a key that it holds already.
 type session interface {
 	try(key int64, mode record.LockMode) (bool, error)
 	release(key int64, mode record.LockMode)
@@ -47,7 +47,7 @@ type holding struct {
 	holders int
 }
 
-// A waitQueue is the goroutines that wait for one name. Only the one whose turn it is polls.
+// A waitQueue holds the goroutines of this process that wait for one name. Only the first of them polls.
 type waitQueue struct {
 	turn, wake chan struct{}
 	waiters    int
@@ -107,8 +107,8 @@ func (t *Table) Held(name string) (bool, error) {
 	return unlock == nil, err
 }
 
-// Lock waits for a lock until ctx ends. Exclusive waiters take turns. They do not hold up shared
-// ones, so a shared lock can safely be taken twice.
+// Lock waits for a lock until ctx ends. Exclusive waiters are served in turn. They do not block new shared holders, so
+// a process can safely take a shared lock twice.
 func (t *Table) Lock(ctx context.Context, name string, mode record.LockMode) (unlock func(), err error) {
 	try := func() (bool, error) {
 		var err error

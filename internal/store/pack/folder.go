@@ -13,7 +13,7 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// Packs leave a twentieth of the disk free, or maxLastRoom if that is less.
+// Packs leave a twentieth of the disk free, or maxMinFree if that is less.
 const (
 	minFreeShare = 20
 	maxMinFree   = 64 << 20
@@ -93,7 +93,8 @@ type fileDraft struct {
 }
 
 func (d *fileDraft) WriteAt(p []byte, offset int64) (int, error) {
-	// The checkpoint of a runaway command's file must not take the room that stopping the command saved.
+	// A command that is about to fill the disk gets stopped. The checkpoint of its file must not then fill the disk
+	// instead.
 	var disk unix.Statfs_t
 	if unix.Fstatfs(int(d.Fd()), &disk) == nil && disk.Blocks > 0 {
 		unit := uint64(disk.Bsize)

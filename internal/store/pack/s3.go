@@ -73,8 +73,8 @@ func (s *S3) dial(ctx context.Context, network, address string) (net.Conn, error
 	return watchedConn{conn, s.idleTimeout}, nil
 }
 
-// A watchedConn bounds each silence and not the whole, since a pack may be of any size. Either direction
-// extends both, because the transport waits for the answer all through an upload.
+// A watchedConn times out when it is idle, and not after a total time, since a pack may be of any size. Traffic in
+// either direction extends both deadlines, because the transport waits for the answer all through an upload.
 type watchedConn struct {
 	net.Conn
 	idleTimeout time.Duration

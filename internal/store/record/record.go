@@ -62,13 +62,13 @@ const (
 	Shared    LockMode = true
 )
 
-// A Table is a typed view of one kind of record, stored as JSON.
+// A Table gives typed access to one kind of record, stored as JSON.
 type Table[T any] struct {
 	store Store
 	kind  string
 }
 
-// NewTable returns the view. The kind and T's JSON names are part of the state format.
+// NewTable returns the table. The kind and T's JSON names are part of the state format.
 func NewTable[T any](store Store, kind string) Table[T] { return Table[T]{store: store, kind: kind} }
 
 // Get returns the record, or nil if there is none.

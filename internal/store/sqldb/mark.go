@@ -11,9 +11,9 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// SQLite takes damage in its log for the log's end, and drops the later commits with no error. So the
-// database counts its synced commits, and a file beside it repeats the count. That file is written after
-// the commit and never synced: it can be behind, but is ahead only if commits were lost.
+// SQLite treats damage in its write-ahead log as the end of the log, and drops the later commits without an error. To
+// notice that, the database counts its synced commits, and a mark file beside it repeats the count. The mark is written
+// after the commit and never synced. So it can be behind, but it is ahead only if commits were lost.
 const markSuffix = "-mark"
 
 // countCommit adds one to the count, within the open transaction.
@@ -25,7 +25,7 @@ func (db *SQLite) countCommit(ctx context.Context) (commits int32, _ error) {
 	return commits, db.pragma(ctx, fmt.Sprint("user_version=", commits))
 }
 
-// writeMark may fail, which only leaves the file behind.
+// writeMark writes the count to the mark file. A failure only leaves the mark behind, which is harmless.
 func (db *SQLite) writeMark(commits int32) {
 	if db.markFile == nil {
 		db.markFile, _ = os.OpenFile(db.path+markSuffix, os.O_WRONLY|os.O_CREATE, 0o600)
@@ -35,7 +35,8 @@ func (db *SQLite) writeMark(commits int32) {
 	}
 }
 
-// checkMark reads the file before the database, so that another process's commit is not taken for a loss.
+// checkMark refuses a database that has lost commits. It reads the mark before the database, so that another process's
+// new commit is not taken for a loss.
 func (db *SQLite) checkMark() error {
 	path := db.path + markSuffix
 	data, _ := os.ReadFile(path) // Without it nothing is known.

@@ -65,7 +65,8 @@ func (db *Postgres) Connect(ctx context.Context) (*pgx.Conn, error) {
 }
 
 func (db *Postgres) transact(ctx context.Context, options *sql.TxOptions, do func(remote) error) error {
-	// Its beginning and its end are statements too, but share one context with all between them.
+	// BEGIN and COMMIT need a timeout too, but their context lasts for the whole transaction. So a timer cancels it,
+	// and runs only during those two.
 	life, cancel := context.WithCancel(ctx)
 	defer cancel()
 	limit := time.AfterFunc(db.timeout, cancel)
@@ -143,7 +144,7 @@ type remote struct {
 		ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	}
 	host    string
-	timeout time.Duration // with one statement
+	timeout time.Duration // for one statement
 }
 
 func (r remote) classify(ctx context.Context, err error) error {

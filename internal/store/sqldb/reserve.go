@@ -5,15 +5,16 @@ import "os"
 // reservedBytes is enough for some dozens of small transactions.
 const reservedBytes = 1 << 20
 
-// A reservedSpace is disk space that is set aside past the end of the log, where no other file can take it.
-// Nothing runs without an audit entry, so without it a sandbox that filled the disk could neither delete
-// its files nor be removed.
+// A reservedSpace is disk space that is allocated past the end of the write-ahead log, where no other file can take it.
+// No operation runs without an audit entry. Without this space, a sandbox that filled the disk could neither delete its
+// files nor be destroyed.
 type reservedSpace struct {
 	log *os.File // SQLite holds no lock on it, so closing it drops none
-	end int64    // of the log, when the room was last made
+	end int64    // the log's size when the space was last reserved
 }
 
-// renew makes room again if the log has moved on. Where it cannot, a full disk only needs other help.
+// renew reserves the space again if the log has grown or been truncated. A failure is ignored, since the space matters
+// only on a full disk.
 func (r *reservedSpace) renew(path string) {
 	if r.log == nil {
 		if r.log, _ = os.OpenFile(path, os.O_WRONLY, 0); r.log == nil {

@@ -14,45 +14,47 @@ import (
 // A BranchRequest says what [Sides.PlanBranch] should put on a branch.
 type BranchRequest struct {
 	Branch  string
-	Sandbox string // its name, for the commit of the uncommitted changes
+	Sandbox string // its name, for the message of the work commit
 	Guest   Guest
-	// Changes are those to take, since [Sides.Start]. Force lists the ignored files among them.
+	// Changes are the sandbox's changes since [Sides.Start] that should go on the branch. Force lists the ignored files
+	// among them.
 	Changes []tree.Change
 	Force   []string
 	Covers  func(path string) bool // whether this apply is about a path; the branch keeps what it has of others
 }
 
-// A BranchPlan says what a branch will hold. Its landing moves nothing if the branch holds that already.
+// A BranchPlan says what a branch will hold. If the branch holds that already, the landing's Old and New are equal.
 type BranchPlan struct {
 	Landing
 	Plan *Plan // for [Sides.NewBase]
-	// NotCarried are the submodules, nested repositories and files with changes that the branch does not carry.
+	// NotCarried lists the submodules, nested repositories and files whose changes the branch does not carry.
 	NotCarried []string
-	// LeftOut are the uncommitted files that stay off the branch, as they are the project's too.
+	// LeftOut lists the uncommitted files that stay off the branch, because their changes are the project's too.
 	LeftOut []string
 }
 
 const reflogPrefix = "sandbox-mcp apply "
 
-// ownerMark is the reflog entry by which a branch is known to be the sandbox's, and as it was left.
+// ownerMark returns the reflog message with which this sandbox moves a branch that it made.
 func (r *repository) ownerMark() string {
 	owner, err := r.options.Owner()
 	r.Fail(err)
 	return reflogPrefix + tree.Sum([]byte(owner)).String()[:12]
 }
 
+// isOwnBranch reports whether this sandbox made a branch of the project, and nobody has moved it since.
 func (r *repository) isOwnBranch(ref string) bool {
 	return r.feed(nil, "log", "--walk-reflogs", "--no-show-signature", "-1", "--format=%H %gs", ref, "--") == r.project.refs[ref]+" "+r.ownerMark()
 }
 
 const workCommitPrefix = "Uncommitted changes of the sandbox "
 
-// isWorkCommit reports whether a commit is one that an apply made of uncommitted changes.
+// isWorkCommit reports whether a commit is one that an apply made of a sandbox's uncommitted changes.
 func (r *repository) isWorkCommit(id string) bool {
 	return strings.HasPrefix(r.commit(id).message, workCommitPrefix)
 }
 
-// isShared reports whether another ref of the project than one branch leads to a commit, as after a push.
+// isShared reports whether any ref of the project other than branch leads to a commit, as after a push.
 func (r *repository) isShared(id, branch string) bool {
 	others := maps.Clone(r.project.refs)
 	delete(others, branch)
@@ -89,8 +91,8 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	}
 
 	var earlier []rawChange
-	loose := r.isWorkCommit(old)
-	if loose {
+	endsInWorkCommit := r.isWorkCommit(old)
+	if endsInWorkCommit {
 		earlier = parseRaw(r.feed(nil, "diff-tree", "-r", "--root", "--no-commit-id", "--raw", "--no-renames", "-z", old, "--"))
 	}
 	ours, staged, err := r.receiveWork(request, old, earlier)
@@ -102,7 +104,7 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 		tip = r.withoutMerged(at.divergence, ours)
 	}
 	replayed := tip != ours
-	if loose {
+	if endsInWorkCommit {
 		tip = r.replaceWorkCommit(old, tip, ref)
 	}
 
@@ -114,7 +116,8 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	}
 	plan.Lost = slices.DeleteFunc(plan.Lost, func(c Commit) bool { return r.leadsTo(r.project.head(), c.ID) })
 	if ref == r.sandbox.checkedOut() && ref != r.base.checkedOut() {
-		// It is the sandbox's own branch, and a later apply should know what that was.
+		// The sandbox has a branch of this name checked out. Note it in the base, so that a later apply knows where it
+		// stood.
 		baseRefs := maps.Clone(r.base.refs)
 		baseRefs.set(ref, r.sandbox.head())
 		plan.Plan.baseRefs = map[*repository]refs{r: baseRefs}
@@ -136,8 +139,8 @@ func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
 	return plan, nil
 }
 
-// replaceWorkCommit returns the tip for a branch that ends with a commit of uncommitted changes. The next such commit
-// replaces that one, unless the user has pushed it or built on it, and then follows it.
+// replaceWorkCommit returns the new tip for a branch whose old tip is a work commit. A new work commit replaces the old
+// one. If the user has pushed the old one or built on it, the new one goes on top of it instead.
 func (r *repository) replaceWorkCommit(old, tip, ref string) string {
 	if !r.isWorkCommit(tip) {
 		return tip
@@ -162,8 +165,8 @@ func (r *repository) replaceWorkCommit(old, tip, ref string) string {
 	}
 }
 
-// receiveWork has the sandbox's own git commit the uncommitted changes, since only there may its filters run,
-// and checks that commit into the quarantine.
+// receiveWork has the sandbox's own git make the work commit, since the sandbox's filters may run only there. It then
+// checks that commit into the quarantine.
 func (r *repository) receiveWork(request BranchRequest, old string, earlier []rawChange) (tip string, _ staging, _ error) {
 	e, err := startExport(r.Ctx, request.Guest)
 	if err != nil {

@@ -75,9 +75,10 @@ func CloneHead(ctx context.Context, project, dir string) error {
 	return err
 }
 
-// access returns a git that can log in, and the URL without credentials.
+// access returns a git that can log in to the source, the URL without credentials, and the secret to keep out of
+// errors.
 func (s Source) access() (g git, address, secret string, err error) {
-	// The transports left out run programs that the URL names.
+	// Other transports, such as ext, run a program that the URL names.
 	g = git{env: []string{"GIT_ALLOW_PROTOCOL=file:git:http:https:ssh"}}
 	if lower := strings.ToLower(s.URL); !strings.HasPrefix(lower, "http://") && !strings.HasPrefix(lower, "https://") {
 		return g, scrubURLs(s.URL), "", nil

@@ -19,7 +19,7 @@ type setting struct {
 	subsection   string
 	value        string
 	bare         bool // no value, which means true
-	byRepository bool // and not by the user's own files
+	byRepository bool // it is set in the repository's configuration, and not in the user's or the system's
 }
 
 func (s setting) is(section, key string) bool {
@@ -155,14 +155,15 @@ func parseValue(text string) (value, rest string, ok bool) {
 	return "", "", false
 }
 
-// A loadedConfig is git's configuration as it holds in one folder.
+// A loadedConfig is git's configuration as it applies in one folder.
 type loadedConfig struct {
 	config
 	top   string   // of the working tree, where git's relative paths start
 	files []string // that it was read from, or would be if they existed
 }
 
-// listConfig asks the host's git. Without a git that works it reads the usual files, but not what they include.
+// listConfig asks the host's git for its configuration. If git does not work, it reads the usual files itself, but not
+// the files that they include.
 func listConfig(ctx context.Context, dir string) (loadedConfig, error) {
 	l := loadedConfig{top: topOf(dir)}
 	home, _ := os.UserHomeDir()
@@ -204,7 +205,7 @@ func listConfig(ctx context.Context, dir string) (loadedConfig, error) {
 }
 
 func (l *loadedConfig) add(s setting, file string, byRepository bool) {
-	// A repository may be a stranger's, and must not have any file of the host's copied to a sandbox.
+	// A repository may be untrusted, and must not be able to have just any file of the host copied into a sandbox.
 	namesFile := s.is("core", "excludesfile") || s.is("core", "attributesfile")
 	if namesFile && byRepository && !containsAny(filepath.Base(s.value), "ignore", "exclude", "attributes") {
 		return
@@ -231,7 +232,7 @@ func topOf(dir string) string {
 	return resolved(dir)
 }
 
-// expandPath returns the path that a setting's value names in dir.
+// expandPath returns the path that a setting's value names, with ~ expanded, and relative to dir.
 func expandPath(dir, value string) string {
 	if !strings.HasPrefix(value, "~") {
 		return pathIn(dir, value)

@@ -10,13 +10,13 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-// A divergence says how the sandbox's version of a branch stands to the base's and the project's.
+// A divergence says how the sandbox's version of a branch relates to the base's and the project's.
 type divergence struct {
-	was, ours string
+	was, ours string // where the branch last stood, and where the sandbox has it now
 
-	own    []string // the sandbox's commits whose changes the project lacks: first parents, oldest first
-	shared string   // the commit before them, or ours if there are none
-	// merged is set if the project has the changes up to shared, but not the commits.
+	own    []string // the sandbox's commits whose changes the project lacks, along first parents, oldest first
+	shared string   // the parent of the first of own, or ours if own is empty
+	// merged is set if the project has the changes up to shared in commits of its own, as after a squash.
 	merged bool
 
 	back    bool // the sandbox went back to an older commit
@@ -26,7 +26,8 @@ type divergence struct {
 // lastShared returns the commit at which a branch stood when the sandbox last had the project's version.
 func (r *repository) lastShared(ref string) string {
 	was, ours := r.base.at(ref), r.sandbox.at(ref)
-	// A pull that could not join the two versions has put the project's in the base, and beside the sandbox's.
+	// If a pull could not join the two versions, the base has the project's, and so does a ref below refs/project/.
+	// What the two last shared is then their merge base.
 	if was != "" && was == r.sandbox.refs[projectRefName(ref)] {
 		return r.mergeBase(was, ours)
 	}
@@ -36,8 +37,8 @@ func (r *repository) lastShared(ref string) string {
 	return was
 }
 
-// diverge compares a commit of the sandbox's with where its branch was, and with commits of the project.
-// What an apply has put on ref counts as the project's, even if the user has since taken it off.
+// diverge compares the sandbox's commit ours with was, where its branch last stood, and with the project's commits
+// theirs. A commit that an apply has put on ref counts as the project's, even if the user has since taken it off.
 func (r *repository) diverge(ref, was, ours string, theirs ...string) divergence {
 	d := divergence{was: was, ours: ours, shared: ours}
 	theirs = slices.DeleteFunc(slices.Compact(theirs), func(id string) bool { return id == "" })
@@ -76,8 +77,9 @@ func (r *repository) diverge(ref, was, ours string, theirs ...string) divergence
 	return d
 }
 
-// mergedDelivery returns the commit that the last delivery's uncommitted changes were put on, if one of the heads
-// has all of that delivery since start. A squash of the two need not hold the commit's own lines. It is "" if not.
+// mergedDelivery is for the last apply to a branch. If one of heads has all of its changes since start, it returns the
+// parent of its work commit, and otherwise "". That parent must be checked this way, because the work commit may have
+// changed the same lines, and a squash of the two then does not show the parent's own.
 func (r *repository) mergedDelivery(start string, heads []string) string {
 	tip := r.options.Delivered
 	if r.dir != "" || !r.has(tip) || slices.Contains(heads, tip) || r.firstMerged(start, []string{tip}, heads) < 0 {
@@ -86,8 +88,8 @@ func (r *repository) mergedDelivery(start string, heads []string) string {
 	return r.commit(tip).parent()
 }
 
-// projectTip returns the project's version of a branch, without the commit that stands for the sandbox's uncommitted
-// changes there. The sandbox's own commits of those changes take its place.
+// projectTip returns the project's version of a branch. A work commit at its tip is left out, since the sandbox's own
+// commits of those changes will replace it.
 func (r *repository) projectTip(ref string) string {
 	tip := r.project.at(ref)
 	if tip != "" && tip == r.options.Delivered && ref != r.project.checkedOut() && r.isWorkCommit(tip) && !r.isShared(tip, ref) {
@@ -96,7 +98,8 @@ func (r *repository) projectTip(ref string) string {
 	return tip
 }
 
-// undoesApplies reports whether a restore took the sandbox back, over nothing but what applies brought.
+// undoesApplies reports whether the sandbox is on an older commit because of a restore, and every commit that it went
+// back over came to the project through an apply. Going back is then the sandbox's work, and may be applied.
 func (r *repository) undoesApplies(d divergence) bool {
 	if !d.back || slices.ContainsFunc(r.between(d.was, d.ours), func(id string) bool { return len(r.appliedRefs()[id]) == 0 }) {
 		return false
@@ -107,8 +110,8 @@ func (r *repository) undoesApplies(d divergence) bool {
 	return slices.Contains(r.side(base).objects(), d.was) && (d.ours == "" || slices.Contains(restored, d.ours))
 }
 
-// join returns the commit that has the work of both sides, where the project's is at onto.
-// Its source is the project and its target the sandbox, as in a pull.
+// join returns a commit that has the work of both sides, given the project's commit onto. In onConflict, the source is
+// the project and the target is the sandbox, as in a pull.
 func (r *repository) join(d divergence, onto string, onConflict merge.Resolution) replayed {
 	// Markers cannot go in a commit. It gets the project's lines, and the files show both.
 	options := replayOptions{onConflict: onConflict, keepEmptied: onConflict == merge.Markers}
@@ -130,11 +133,11 @@ func (r *repository) join(d divergence, onto string, onConflict merge.Resolution
 	return r.replay(d.own, onto, options)
 }
 
-// A position says where the sandbox's HEAD is.
+// A position says where the sandbox's HEAD is, compared with the base and the project.
 type position struct {
 	divergence
 	place place
-	// The base's files are those of the commit from, and the sandbox's work starts at the commit to.
+	// The base's files belong to the commit from. The sandbox's work starts at the commit to.
 	from, to string
 }
 
@@ -143,10 +146,11 @@ type place int
 const (
 	onProjectBranch place = iota // on the branch that the project has checked out, or had at the last pull
 	onOtherCommit                // on another branch or commit of the project's, with no commit of its own
-	onOwnBranch                  // on commits that are all its own, beside the project's branch
+	onOwnBranch                  // on a branch that it started itself, beside the project's
 	onUsersBranch                // on another branch of the user's, with commits
 )
 
+// position returns the result of locate, which is computed once.
 func (r *repository) position() position {
 	if r.placed == nil {
 		p := r.locate()
@@ -155,12 +159,15 @@ func (r *repository) position() position {
 	return *r.placed
 }
 
+// hasBaseFiles reports whether the sandbox has the base's version of every changed file.
 func (r *repository) hasBaseFiles(changes []tree.Delta) bool {
 	return !slices.ContainsFunc(changes, func(d tree.Delta) bool {
 		return !r.file(r.sandbox.state, d.Path).Same(r.file(r.base.state, d.Path))
 	})
 }
 
+// locate works out the position. It handles three cases in turn: HEAD has not moved; the sandbox is on the branch that
+// the base or the project has checked out; and it is on any other branch or commit.
 func (r *repository) locate() position {
 	ref, head := r.sandbox.checkedOut(), r.sandbox.head()
 	p := position{divergence: divergence{was: head, ours: head, shared: head}, from: r.base.head(), to: r.base.head()}
@@ -177,7 +184,8 @@ func (r *repository) locate() position {
 		was := r.lastShared(ref)
 		p.divergence = r.diverge(ref, was, head, r.project.at(ref), r.project.head())
 		p.to = p.shared
-		// Where the sandbox replaced or took back commits, that is its work. So is a merge whose first parent is older.
+		// If the sandbox replaced or took back commits, that is part of its work, which thus starts where the branch
+		// was. The same goes for a merge whose first parent is older than that.
 		tookBack := len(p.own) == 0 && !p.merged && r.undoesApplies(r.diverge(ref, was, head, r.project.at(ref)))
 		if p.rewrote || tookBack || len(p.own) > 0 && !p.merged && !r.leadsTo(p.shared, was) {
 			p.to = cmp.Or(was, p.shared)
@@ -193,7 +201,7 @@ func (r *repository) locate() position {
 	}
 	p.divergence = r.diverge("", "", head, r.project.head(), r.base.head())
 	unknown := r.revList(head, r.project.objects(), "--first-parent")
-	// What the user has pushed is theirs, since to replay it would rewrite published history.
+	// A commit that the user has pushed counts as the user's, since replaying it would rewrite published history.
 	unpushed := sync.OnceValue(func() []string {
 		return r.revList(head, r.project.remotes(), "--first-parent", "-n", strconv.Itoa(len(p.own)))
 	})
@@ -216,7 +224,7 @@ func (r *repository) locate() position {
 	return p
 }
 
-// sideBranch is the divergence of a branch that the project has not checked out, and may have merged.
+// sideBranch returns the divergence of a branch that the project has not checked out, and may have merged.
 func (r *repository) sideBranch(ref string) divergence {
 	was := r.lastShared(ref)
 	theirs := r.destinations(ref)
@@ -226,8 +234,8 @@ func (r *repository) sideBranch(ref string) divergence {
 	return r.diverge(ref, was, r.sandbox.at(ref), theirs...)
 }
 
-// destinations returns the project's commits in which the work on a branch may have ended up. That on a branch of
-// the user's is meant for that branch, whatever another has, as with a backport.
+// destinations returns the project's commits in which the work on a branch may have ended up. For a branch of the
+// user's that is only the branch itself: a backport must land there even though the main branch has the same changes.
 func (r *repository) destinations(ref string) []string {
 	if r.project.refs[ref] != "" && ref != detached && ref != r.project.checkedOut() && !r.madeByApply(ref) {
 		return []string{r.projectTip(ref)}
@@ -235,6 +243,7 @@ func (r *repository) destinations(ref string) []string {
 	return []string{r.projectTip(ref), r.project.head()}
 }
 
+// madeByApply reports whether an apply created a branch of the project.
 func (r *repository) madeByApply(ref string) bool {
 	moves, err := r.options.Applied()
 	r.Fail(err)

@@ -24,7 +24,7 @@ const (
 	alternatesFile = "info/alternates"
 )
 
-// A externalGitDir is a git folder from outside the project, and the path of its private copy.
+// An externalGitDir is a git folder that lies outside the project, and the path of its copy in the sanitized state.
 type externalGitDir struct{ host, at string }
 
 // beneath returns path relative to dir, if it lies there.
@@ -41,7 +41,8 @@ func pointsTo(dir, text string) string {
 	return resolved(pathIn(dir, text))
 }
 
-// gitFile handles a .git that is a file.
+// gitFile handles a .git that is a file, as in a linked worktree or a submodule. If it points outside the project, to a
+// repository that confirms the link, a private copy of that repository takes its place.
 func (w *sanitizeRun) gitFile(at string, file tree.Entry) {
 	text, ok := strings.CutPrefix(w.text(file), "gitdir: ")
 	checkout := filepath.Dir(filepath.Join(w.project, at))
@@ -75,8 +76,9 @@ func (w *sanitizeRun) warn(format string, args ...any) {
 	w.warnings = append(w.warnings, fmt.Sprintf(format, args...))
 }
 
-// worktreeOf returns the main git folder, if gitDir is one of its worktrees and names checkout, or was moved there.
-// Anyone can write a .git file, but only the repository's owner can write the way back.
+// worktreeOf returns the main git folder, if gitDir is one of its linked worktrees and belongs to checkout. Anyone can
+// write a .git file that points at a repository, but only the repository's owner can make it point back. If the
+// checkout has been moved, the index is the proof instead.
 func worktreeOf(gitDir, checkout string) (common string, ok bool) {
 	common = pointsTo(gitDir, readHostFile(gitDir+"/commondir"))
 	if common == "" || filepath.Dir(gitDir) != filepath.Join(common, "worktrees") {
@@ -87,12 +89,14 @@ func worktreeOf(gitDir, checkout string) (common string, ok bool) {
 	return common, listed == filepath.Join(checkout, ".git") || errors.Is(err, fs.ErrNotExist) && indexDescribes(gitDir, checkout)
 }
 
+// listedAsSubmodule reports whether a git folder names checkout as its working tree.
 func listedAsSubmodule(gitDir, checkout string) bool {
 	shared, _ := parseConfig(readHostFile(gitDir + "/config"))
 	own, _ := parseConfig(readHostFile(gitDir + "/config.worktree"))
 	return pointsTo(gitDir, cmp.Or(own.core("worktree"), shared.core("worktree"))) == checkout
 }
 
+// scanned stores a folder of the host, and returns its entry.
 func (w *sanitizeRun) scanned(hostDir string) tree.Entry {
 	if w.Err != nil {
 		return tree.Entry{}
@@ -102,7 +106,8 @@ func (w *sanitizeRun) scanned(hostDir string) tree.Entry {
 	return w.WithContent(tree.Entry{}, hash)
 }
 
-// privateWorktree makes an ordinary git folder from a worktree's own and the parts that it shares.
+// privateWorktree builds an ordinary git folder from a linked worktree's own folder and the parts of the main one that
+// it shares.
 func (w *sanitizeRun) privateWorktree(common, gitDir string) tree.Entry {
 	main := w.scanned(common)
 	shared := w.EditState(tree.Empty)
@@ -132,7 +137,8 @@ func (w *sanitizeRun) privateWorktree(common, gitDir string) tree.Entry {
 	return d.Done()
 }
 
-// repoint joins a submodule's folder to its repository, which has moved with a graft.
+// repoint links a submodule's checkout and its git folder to each other again, after the outer repository was copied in
+// from outside the project.
 func (w *sanitizeRun) repoint(at string, file tree.Entry, gitDir string) {
 	repository := w.At(w.root.Done(), gitDir)
 	if !w.isGitDir(repository) {
@@ -144,7 +150,8 @@ func (w *sanitizeRun) repoint(at string, file tree.Entry, gitDir string) {
 	w.root.Set(gitDir, w.withWorktree(repository, up(gitDir)+checkout))
 }
 
-// withWorktree says where a git folder's files are. With "" they are in the folder above it.
+// withWorktree sets core.worktree in a git folder. With "" it removes the setting, so the working tree is the folder
+// above.
 func (w *sanitizeRun) withWorktree(dir tree.Entry, worktree string) tree.Entry {
 	d := w.Edit(dir)
 	for _, name := range []string{"config", "config.worktree"} {
@@ -162,7 +169,8 @@ func (w *sanitizeRun) withWorktree(dir tree.Entry, worktree string) tree.Entry {
 	return d.Done()
 }
 
-// withBorrowed returns an object store with the objects that it borrows from others on the host.
+// withBorrowed returns a folder of objects together with those that it borrows through git's alternates, so that it
+// needs nothing else on the host.
 func (w *sanitizeRun) withBorrowed(store tree.Entry, host string, depth int) tree.Entry {
 	list := w.At(store, alternatesFile)
 	if list.Kind != tree.File || depth > maxBorrowDepth {
@@ -194,14 +202,15 @@ const (
 	inodeOffset = 20
 )
 
-// isSeparate reports whether gitDir was made for checkout with --separate-git-dir, which records no way back.
+// isSeparate reports whether gitDir was made for checkout with --separate-git-dir. Git records no link back then, so
+// the index is the proof.
 func isSeparate(gitDir, checkout string) bool {
 	settings, _ := parseConfig(readHostFile(gitDir + "/config"))
 	return filepath.Base(gitDir) != ".git" && settings.core("bare") == "false" && settings.core("worktree") == "" && indexDescribes(gitDir, checkout)
 }
 
-// indexDescribes reports whether most of the files in a repository's index are, by their inodes, those of checkout. Git
-// writes that only where it has worked, and whoever merely planted a .git file cannot.
+// indexDescribes reports whether most entries of a repository's index have the inode numbers of the files in checkout.
+// That is so only if git has really worked there, and cannot be faked by planting a .git file.
 func indexDescribes(gitDir, checkout string) bool {
 	if info, err := os.Stat(gitDir + "/index"); err != nil || !info.Mode().IsRegular() || info.Size() > maxStored {
 		return false
@@ -223,8 +232,9 @@ func indexDescribes(gitDir, checkout string) bool {
 	return votes > 0
 }
 
-// withRefsAsFiles gives the private git folder of a worktree the refs that it has in a reftable repository. Its
-// own tables and the shared ones cannot be joined, so the host's git lists them. Of the reflogs only the stash comes.
+// withRefsAsFiles writes the refs of a linked worktree of a reftable repository into its private git folder, as
+// ordinary files. The worktree's tables and the shared ones cannot be joined, so the host's git lists the refs. Of the
+// reflogs, only the stash is kept.
 func (w *sanitizeRun) withRefsAsFiles(private tree.Entry, gitDir string) tree.Entry {
 	g := inProject(gitDir).with("GIT_DIR=" + gitDir)
 	listing, err := g.run(w.Ctx, "for-each-ref", "--format=%(objectname) %(refname) %(symref)")

@@ -13,16 +13,17 @@ import (
 	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// Filters and line endings make a file differ from git's blob of it. The host runs no filter on a sandbox's
-// content, so a blob's form as a file is taken from a side that has it checked out.
+// Filters and line endings can make a file differ from git's blob of it. The host never runs a filter on a sandbox's
+// content. So to turn a blob into a file, the code here looks for a side that has that blob checked out, and takes its
+// file.
 
-// An index is what a side's index remembers of the files.
+// An index is the parsed index of one git folder.
 type index struct {
 	entries map[string]ignore.IndexEntry
 	hides   func(path string) bool
 }
 
-// index reads a git folder's. One that cannot be read is empty.
+// index returns the index of a git folder. One that cannot be read is empty.
 func (r *reader) index(gitDir tree.Entry) index {
 	file := r.At(gitDir, "index")
 	x, known := r.indexes[file.Hash]
@@ -45,7 +46,8 @@ func (r *reader) index(gitDir tree.Entry) index {
 	return x
 }
 
-// isCheckoutOf reports whether a side's file is the blob, as far as git is concerned.
+// isCheckoutOf reports whether a side's file is what git would check out for a blob: it has the same bytes, is the LFS
+// content, or is what the side's index says was checked out.
 func (r *repository) isCheckoutOf(s side, path string, file, blob tree.Entry) bool {
 	if file.Kind != tree.File || blob.Kind != tree.File {
 		return file.Kind == blob.Kind && file.Target == blob.Target
@@ -64,6 +66,7 @@ func (r *repository) isCheckoutOf(s side, path string, file, blob tree.Entry) bo
 	return ok && hex.EncodeToString(staged.Object) == name && staged.Describes(file.Size, file.MTime)
 }
 
+// blobName returns the name that git would give a stored file's bytes.
 func (r *repository) blobName(file tree.Entry) string {
 	name, known := r.blobNames[file.Hash]
 	if known || r.Err != nil {
@@ -82,6 +85,7 @@ func (r *repository) blobName(file tree.Entry) string {
 	return r.blobNames[file.Hash]
 }
 
+// file returns the file or link that a state has at a path within the repository.
 func (r *repository) file(state tree.Hash, path string) tree.Entry {
 	return r.File(state, tree.Join(r.dir, path))
 }
@@ -97,7 +101,8 @@ func (r *repository) inCommit(id, path string) tree.Entry {
 	return treeedit.Leaf(e)
 }
 
-// asFile returns a blob as a stored file: that of the first of the sides to hold it, or else the blob's own bytes.
+// asFile returns a blob as a stored file. It takes the file of the first of the sides that has the blob checked out, or
+// else stores the blob's own bytes.
 func (r *repository) asFile(path string, blob tree.Entry, sides ...side) tree.Entry {
 	if isSubmodule(blob) {
 		return tree.Entry{}
@@ -134,8 +139,8 @@ func (r *repository) asFile(path string, blob tree.Entry, sides ...side) tree.En
 	return file
 }
 
-// Committed returns a file as the commit that the base has checked out holds it. That is the base's very entry
-// unless the user had uncommitted changes to it. It reports false outside of any repository.
+// Committed returns a file as it is in the commit that the base has checked out. That equals the base's own entry,
+// unless the user had uncommitted changes to the file. It reports false outside any repository.
 func (s *Sides) Committed(file string) (tree.Entry, bool) {
 	r, path := s.repositoryOf(file)
 	if r == nil || !r.canRunGit() || r.base.head() != "" && !r.has(r.base.head()) {
@@ -173,13 +178,13 @@ func (s *Sides) HasCommits(file string) bool {
 	return r != nil && len(r.position().own) > 0
 }
 
-// Clean reports whether the sandbox has a file just as its own commit does.
+// Clean reports whether a file of the sandbox's has no uncommitted changes.
 func (s *Sides) Clean(file string) bool {
 	r, path := s.repositoryOf(file)
 	return r != nil && r.canReadCommits() && r.isCheckoutOf(r.sandbox, path, r.file(r.sandbox.state, path), r.inCommit(r.sandbox.head(), path))
 }
 
-// Untracked reports whether the project has a file in a repository that has never been told of it.
+// Untracked reports whether the project has a file that is neither in its repository's index nor in its commit.
 func (s *Sides) Untracked(file string) bool {
 	r, path := s.repositoryOf(file)
 	if r == nil || !r.file(r.project.state, path).Exists() {
@@ -196,8 +201,8 @@ func (s *Sides) Sparse() bool {
 	})
 }
 
-// Uncommitted returns a test for the files in which the sandbox has work that is in none of its commits. Give it
-// the state that [Sides.Start] gave.
+// Uncommitted returns a function that reports whether the sandbox has work in a file that is in none of its commits.
+// Start is the state that [Sides.Start] returned.
 func (s *Sides) Uncommitted(start tree.Hash) func(file string) bool {
 	committed := sync.OnceValue(func() tree.Hash { return s.AtHead(start) })
 	return func(file string) bool {
@@ -215,11 +220,11 @@ func (s *Sides) Hidden(state tree.Hash, file string) bool {
 	return r.At(gitDir, "info/sparse-checkout").Exists() && r.index(gitDir).hides(path)
 }
 
-// A Step says what git did between two states of the sandbox.
+// A Step says what git did to one file between two states of the sandbox.
 type Step struct {
-	Wrote           bool // it wrote or staged the file in question
-	CheckedOut      bool // it wrote the committed version of that
-	Clean           bool // the file is just what git wrote
+	Wrote           bool // git wrote or staged the file
+	CheckedOut      bool // git wrote the file's committed version
+	Clean           bool // the file has not been edited since git wrote it
 	Stashed, Popped bool
 }
 
@@ -234,7 +239,7 @@ func (s *Sides) Step(before, after tree.Hash, file string) (step Step) {
 		step.Wrote = !inBefore && !inAfter || !bytes.Equal(a.Stat, b.Stat) || !bytes.Equal(a.Object, b.Object)
 		committed := r.inCommit(r.startCommit(), path)
 		logged := strings.TrimPrefix(r.text(r.At(now, "logs/HEAD")), r.text(r.At(was, "logs/HEAD")))
-		// To stage or commit an edit gives the entry a new object, and a checkout one that git had.
+		// Staging or committing an edit gives the entry a new object. A checkout gives it one that git had before.
 		known := bytes.Equal(a.Object, b.Object) || hex.EncodeToString(b.Object) == r.store.name(committed.Hash)
 		step.CheckedOut = step.Wrote && inAfter && (known || strings.Contains(logged, "\treset: "))
 		e := r.file(after, path)
@@ -259,7 +264,8 @@ func (r *reader) topStash(gitDir tree.Entry) string {
 	return id
 }
 
-// usesFilters reports whether git may give any of the files another form than their blobs have, other than by LFS.
+// usesFilters reports whether a filter other than LFS, or a conversion of line endings or encoding, applies to any of
+// the files.
 func (r *repository) usesFilters(changes []tree.Delta) bool {
 	var paths []byte
 	for _, d := range changes {

@@ -1,9 +1,24 @@
 // Package gitrepo makes git work in a sandbox as it does outside, and carries commits between the two.
 //
-// It never runs git in a workspace, whose configuration and hooks belong to the sandbox. It reads a
-// workspace's refs from stored trees, and lets its objects in only through git's checks. In the project it
-// runs git's plumbing, with hooks and the file monitor off, and no filter or merge driver sees a sandbox's
-// content before that is approved. No credential in git's settings reaches a sandbox.
+// # Guarantees
+//
+// It never runs the host's git in a workspace, whose configuration and hooks belong to the sandbox. It reads a
+// workspace's refs from stored trees, and lets its objects in only through git's own checks. In the project it runs
+// git's plumbing, with hooks and the file monitor off, and no filter or merge driver sees a sandbox's content before
+// that is approved. No credential in git's settings reaches a sandbox.
+//
+// # Where to read
+//
+// A new sandbox gets the project's git folders from a [Sanitizer], and the user's settings from [LoadSettings].
+//
+// Apply and pull open the [Sides]: each repository as the base, the project and the sandbox have it. "Ours" is always
+// the sandbox's version, "theirs" the project's, and "was" the one that they last shared. Both operations start from
+// where the sandbox's HEAD is (divergence.go) and which files go with that (start.go).
+//
+//   - An apply is planned in plan.go. A commit lands when a branch of the project is moved to it: landing.go works that
+//     out for each branch, transfer.go copies the objects, and move.go sets the refs.
+//   - An apply to a named branch is in branch.go. It delivers the sandbox's uncommitted changes as a work commit.
+//   - A pull decides about the commits in pull.go, and merges the git folders in mergegitdir.go and refmerge.go.
 package gitrepo
 
 import (
@@ -67,6 +82,7 @@ func (g git) command(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// feed is run with input.
 func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string, error) {
 	cmd := g.command(ctx, args...)
 	stdout, stderr := &text.HeadWriter{Limit: maxOutput}, &text.HeadWriter{Limit: maxComplaint}
@@ -86,20 +102,20 @@ func (g git) feed(ctx context.Context, input io.Reader, args ...string) (string,
 	}
 }
 
-// refused reports whether git ran and said no.
+// refused reports whether git ran and exited with an error, as opposed to not running at all.
 func refused(err error) bool {
 	_, ok := errors.AsType[*exec.ExitError](err)
 	return ok
 }
 
-// saidNo reports whether git answered a question with no, rather than failed.
+// saidNo reports whether git exited with the code 1, by which its queries answer no.
 func saidNo(err error) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.ExitCode() == 1
 }
 
-// environment is this process's, without what would point git at another repository. A server that a
-// git hook started has such variables.
+// environment returns this process's environment without the variables that would point git at another repository. A
+// server that a git hook started has such variables.
 func environment() []string {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		switch name, _, _ := strings.Cut(variable, "="); name {
@@ -138,7 +154,7 @@ func isObjectName(s string) bool { return (len(s) == 40 || len(s) == 64) && isHe
 
 func isHex(s string) bool { return strings.Trim(s, "0123456789abcdef") == "" }
 
-// pathIn returns path as it is meant in dir.
+// pathIn returns path as it is meant by a program that runs in dir.
 func pathIn(dir, path string) string {
 	if filepath.IsAbs(path) {
 		return path

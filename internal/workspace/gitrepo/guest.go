@@ -24,7 +24,8 @@ type Guest struct {
 	Open func(ctx context.Context, path string) (io.ReadCloser, error)
 }
 
-// guestPrelude keeps the sandbox's hooks out of work that nobody asked them to see.
+// guestPrelude starts each script. It turns the sandbox's hooks off, since this is not a commit that the user or the
+// agent made.
 const guestPrelude = `set -e
 git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor= -c core.splitIndex=false -c log.showSignature=false "$@"; }
 `
@@ -99,8 +100,9 @@ func (e *export) read(ctx context.Context, name string) (string, error) {
 	return string(data), err
 }
 
-// pack commits what is staged, if anything is, and packs all that the commit known lacks. What is kept
-// from an earlier apply is missing here, and the host sees to it that nothing else is.
+// pack commits what is staged, if anything is, and packs all objects that the commit known does not lead to. Blobs that
+// were kept from an earlier apply exist only in the project, so objects may be missing here. The host checks the pack
+// for completeness.
 func (e *export) pack(ctx context.Context, message string, known string) (tip string, err error) {
 	if known != "" {
 		known = " ^" + known

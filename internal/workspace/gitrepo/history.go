@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	// historyWindow is how many commits a list holds.
+	// historyWindow bounds each list of commits.
 	historyWindow = 1000
 	maxSubject    = 200
 
-	// A squash is looked for between this many of the sandbox's newest commits, and as many of the project's
-	// that touch their files.
+	// The search for a squash compares squashWindow of the sandbox's newest commits with as many of the project's
+	// commits that touch the same files. It names at most squashPaths files to git.
 	squashWindow = 50
 	squashPaths  = 200
-	squashMerges = 300 // of files, by line
+	squashMerges = 300 // how many files it may merge by line
 
 	// maxCompared bounds the entries that one operation compares between commits. A few small trees can name any number.
 	maxCompared = 500_000
@@ -49,7 +49,7 @@ func short(id string) string {
 	return text.Head(id, digits)
 }
 
-// A commit is one of git's, taken apart. The name "" stands for the state before the first.
+// A commit is a parsed git commit. The id "" stands for the empty state before the first commit.
 type commit struct {
 	files                       tree.Hash
 	parents                     []string
@@ -130,7 +130,7 @@ func (r *repository) revList(tip string, others []string, options ...string) []s
 	return slices.Clone(ids)
 }
 
-// between is revList in the order of a log, within [historyWindow].
+// between lists the commits that tip leads to and the others do not, in the order of git log, up to [historyWindow].
 func (r *repository) between(tip string, others ...string) []string {
 	return r.revList(tip, others, "--topo-order", "-n", strconv.Itoa(historyWindow))
 }
@@ -187,9 +187,9 @@ func (r *repository) changes(from, to string) (deltas []tree.Delta) {
 	return deltas
 }
 
-// cherryPick carries the changes between two commits into the files of a third.
+// cherryPick merges the changes between two commits into the files of a third.
 func (r *repository) cherryPick(from, to, onto string, options merge.Options) merge.Result {
-	r.changes(from, to) // for its bound
+	r.changes(from, to) // This fails if they differ in too many paths.
 	base, source, target := r.commit(from).files, r.commit(to).files, r.commit(onto).files
 	if r.Err != nil {
 		return merge.Result{}
@@ -199,9 +199,9 @@ func (r *repository) cherryPick(from, to, onto string, options merge.Options) me
 	return result
 }
 
-// firstMerged looks among the project's new commits on heads for the changes from start to one of the tips, which
-// may have got there by a squash, a rebase or by hand, and may have been changed since. It returns that tip's
-// index, or -1. A commit that the base has proves nothing: the sandbox may have picked it or merged it itself.
+// firstMerged returns the index of the first of tips whose changes since start are in one of the project's new commits
+// on heads, or -1. They may have got there by a squash, a rebase or by hand, and may have been changed by later
+// commits. A commit that the base has proves nothing, since the sandbox may have picked or merged it itself.
 func (r *repository) firstMerged(start string, tips, heads []string) int {
 	old := []string{start, r.base.head()}
 	for _, ref := range r.base.branches() {
@@ -237,8 +237,8 @@ func (r *repository) firstMerged(start string, tips, heads []string) int {
 	})
 }
 
-// hasChanges reports whether making the changes in a commit's files would leave those as they are. Each merge by
-// line is taken from merges, and with none left only equal files count.
+// hasChanges reports whether a commit's files have some changes already, so that making them again would change
+// nothing. Merges counts down the merges by line that are still allowed. When none is left, only equal files count.
 func (r *repository) hasChanges(id string, changes []tree.Delta, merges *int) bool {
 	var unequal []tree.Delta
 	for _, d := range changes {
@@ -261,19 +261,19 @@ func (r *repository) hasChanges(id string, changes []tree.Delta, merges *int) bo
 	})
 }
 
-// namesOnly is a store that keeps no blob.
+// namesOnly is an object store that computes the names of new blobs, and does not write them.
 type namesOnly struct{ *objectStore }
 
 func (n namesOnly) PutBytes(_ context.Context, data []byte) (tree.Hash, error) {
 	return padded(n.nameFor("blob", data)), nil
 }
 
-// A replayed line of commits.
+// A replayed is the result of a replay.
 type replayed struct {
 	tip       string
 	conflicts []string // paths in the project
 	marked    bool     // the conflicts are left for the files to show
-	emptied   []Commit // left out, as a conflict took all their changes
+	emptied   []Commit // the commits that were left out, because all their changes lost a conflict
 }
 
 type replayOptions struct {
@@ -281,8 +281,9 @@ type replayOptions struct {
 	keepEmptied bool // a commit whose changes all conflict keeps its place and its message
 }
 
-// replay makes the commits again on top of another, as git rebase does. A merge keeps its other parents. The
-// same input gives the same commits, so that an approval holds and both sides agree on their names.
+// replay makes a line of commits again on top of another commit, as git rebase does. A merge commit keeps its other
+// parents. The same input gives the same commit ids, so an approval of a plan stays valid, and the sandbox and the
+// project agree on the ids.
 func (r *repository) replay(line []string, onto string, options replayOptions) replayed {
 	result := replayed{tip: onto}
 	for _, id := range line {

@@ -41,8 +41,9 @@ func listStaged(ctx context.Context, g git) (map[string]stagedFile, error) {
 	return staged, err
 }
 
-// indexChanges makes changes between commits in the project's index, around what the user has staged. It also
-// returns the blobs that this made, and the paths at which it would lose something that no file has.
+// indexChanges returns the changes that move the project's index from one commit to another, keeping what the user has
+// staged. It also returns the blobs that merging made, and in lost the paths where staged work that is in no file would
+// be lost.
 func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blobs, lost []string) {
 	if r.Err != nil {
 		return nil, nil, nil
@@ -80,7 +81,7 @@ func (r *repository) indexChanges(changes []tree.Delta) (all []IndexChange, blob
 	return all, blobs, lost
 }
 
-// inWorkingTree reports whether the project's file has all that is staged of it.
+// inWorkingTree reports whether the project's file has all the changes that are staged for it.
 func (r *repository) inWorkingTree(path string, committed, staged tree.Entry) bool {
 	file := r.file(r.project.state, path)
 	if !staged.Exists() || r.isCheckoutOf(r.project, path, file, staged) {
@@ -105,7 +106,7 @@ func (r *repository) stagedEntry(spelled string) tree.Entry {
 	return e
 }
 
-// changeIndex makes those of the changes whose entries are still as expected. Each keeps its flags.
+// changeIndex makes each change whose entry is still as expected. Entries keep their flags.
 func changeIndex(ctx context.Context, g git, changes []IndexChange) error {
 	if len(changes) == 0 {
 		return nil
@@ -134,7 +135,8 @@ func changeIndex(ctx context.Context, g git, changes []IndexChange) error {
 		}
 	}
 	update(append(removals, entries...), "--index-info")
-	// A new entry has no flags. The same command sets them again, or a kill could show hidden files as deleted.
+	// A replaced entry loses its flags. They are set again in the same command, because a kill between two commands
+	// would leave hidden files looking deleted.
 	const fitsInArguments = 100
 	for tag, all := range flagged {
 		for some := range slices.Chunk(all, fitsInArguments) {
@@ -157,7 +159,8 @@ func changeIndex(ctx context.Context, g git, changes []IndexChange) error {
 	return err
 }
 
-// feedWhole gives git its input in a file. A pipe would end where this process was killed, and git would take half a path for a whole one.
+// feedWhole gives git its input in a file. If this process were killed, a pipe would end early, and git would take half
+// a path for a whole one.
 func (g git) feedWhole(ctx context.Context, input []byte, args ...string) error {
 	file, err := os.CreateTemp("", "sandbox-mcp-input-")
 	if err != nil {
@@ -174,7 +177,7 @@ func (g git) feedWhole(ctx context.Context, input []byte, args ...string) error 
 	return err
 }
 
-// editIndex returns a stored index of the project's after git has worked on a copy of it.
+// editIndex lets git edit a temporary copy of a stored index, and stores the result.
 func (r *repository) editIndex(index tree.Entry, edit func(git) error) tree.Entry {
 	path := filepath.Join(r.store.quarantine, "index")
 	defer os.Remove(path)

@@ -21,35 +21,36 @@ type Landing struct {
 	Move
 	Commits  []Commit // that it gains, newest first
 	Lost     []Commit // that it loses, which rewrites its history
-	Replaces bool     // it loses a commit of the sandbox's uncommitted changes, which no other ref leads to
+	Replaces bool     // it loses a work commit that no other ref leads to
 	Replayed bool     // the commits were made again, on top of the project's newer ones
 
 	// Changes go from the branch's files to those that it will have, and Objects holds their content.
 	// Paths are those that any of the commits touches. All paths start at the project's root.
 	Changes []tree.Delta
 	Objects merge.Objects
-	Files   tree.Hash // the tip's, which start at the repository's folder
+	Files   tree.Hash // the files of the new tip, relative to the repository's folder
 	Paths   []string
 	// NoContent lists the LFS files whose content the sandbox lacks.
 	NoContent []string
-	// Digest is the same for the same commits.
+	// Digest identifies the commits, for comparing two plans.
 	Digest string
 
 	repository *repository
 	ours       string      // the sandbox's own tip
 	lfsContent []tree.Hash // LFS content
-	stagedLost []string    // paths at which the index has work that is in no file, or unmerged entries
+	stagedLost []string    // paths at which the project's index is unmerged, or has work that is in no file
 	staged     []string    // blobs that only the index needs
 }
 
-// Makes reports whether one of the landing's changes is the same as a change between stored files.
+// Makes reports whether a change between blobs in this landing is the same as a change between stored files.
 func (l Landing) Makes(change, files tree.Delta) bool {
 	r, path := l.repository, strings.TrimPrefix(change.Path[len(l.Dir):], "/")
 	return r.isCheckoutOf(r.project, path, treeedit.Leaf(files.Old), change.Old) && r.isCheckoutOf(r.sandbox, path, treeedit.Leaf(files.New), change.New)
 }
 
-// landings lists the branches that the sandbox moved, the checked-out one last. Only a branch that either side
-// has checked out stops the apply: another that cannot land stays behind, with a note.
+// landings returns a landing for each branch that the sandbox moved, with the project's checked-out branch last. If a
+// branch that either side has checked out cannot land, that stops the apply. Any other such branch stays in the
+// sandbox, with a note.
 func (r *repository) landings(plan *Plan) (landings []Landing, _ *Obstacle) {
 	names := slices.DeleteFunc(r.sandbox.branches(), func(ref string) bool {
 		return ref == r.project.checkedOut() || r.sandbox.refs[ref] == r.base.refs[ref] || !utf8.ValidString(ref)
@@ -93,7 +94,7 @@ func (r *repository) landings(plan *Plan) (landings []Landing, _ *Obstacle) {
 	return landings, nil
 }
 
-// tipFor returns the commit that a branch of the project should move to, or "".
+// tipFor returns the commit that a branch of the project should move to, or "" if it need not move.
 func (r *repository) tipFor(ref string) (tip string, d divergence, _ *Obstacle) {
 	was, theirs, ours := r.lastShared(ref), r.projectTip(ref), r.sandbox.at(ref)
 	if ours == "" || ours == was || ours == theirs {
@@ -143,8 +144,8 @@ func (r *repository) firstAuthor(tip string) string {
 	return r.commit(strings.Join(r.revList(tip, nil, "--first-parent", "--max-parents=0"), "")).author
 }
 
-// withoutMerged returns tip, which is or follows d.ours, without the commits whose changes the project has merged,
-// so that a new branch does not repeat the last task.
+// withoutMerged replays tip, which is d.ours or follows it, without the commits whose changes the project has merged. A
+// new branch then does not repeat the previous task. If that conflicts, it returns tip.
 func (r *repository) withoutMerged(d divergence, tip string) string {
 	if !d.merged {
 		return tip
@@ -155,7 +156,8 @@ func (r *repository) withoutMerged(d divergence, tip string) string {
 	return tip
 }
 
-// whyNotSet says why a branch that the project's folder has not checked out cannot be set, or is "".
+// whyNotSet returns the reason why a branch that is not checked out in the project's folder cannot be set, or "" if it
+// can.
 func (r *repository) whyNotSet(ref string) string {
 	name := branchName(ref)
 	if !r.isBranchName(name) {
@@ -233,7 +235,7 @@ func (r *repository) landing(ref, tip string) Landing {
 	return l
 }
 
-// addLFSContent notes the content that a blob stands for, if it is an LFS pointer.
+// addLFSContent notes the content that a landing must copy for a blob, if that is an LFS pointer.
 func (r *repository) addLFSContent(l *Landing, d tree.Delta) {
 	content, ok := r.lfsContent(d.New)
 	if !ok || slices.Contains(l.lfsContent, content) || r.At(r.project.dir, lfsPath(content)).Exists() {

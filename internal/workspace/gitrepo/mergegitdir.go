@@ -10,14 +10,14 @@ import (
 	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// A pull merges git folders as far as their files tell how.
+// A pull merges the project's git folders into the sandbox's by comparing their files. It runs no git.
 type pull struct {
 	*writer
-	pulled map[string]*pulledRefs // the git folders whose refs are decided by their history, and set afterwards
+	pulled map[string]*pulledRefs // the git folders whose refs [Sides.Incoming] decided, and [Sides.Pull] sets afterwards
 	notes  []string
 }
 
-// run returns the new workspace and base. Objects and refs arrive.
+// run merges every git folder that the project changed, and returns the new workspace and the new base.
 func (p *pull) run(base, project, workspace tree.Hash) (_, _ tree.Hash) {
 	root, newBase := p.EditState(workspace), p.EditState(base)
 	p.Diff(treeedit.Folder(base), treeedit.Folder(project), func(d tree.Delta) bool {
@@ -25,7 +25,7 @@ func (p *pull) run(base, project, workspace tree.Hash) (_, _ tree.Hash) {
 		if name != ".git" {
 			return d.Old.Kind == tree.Dir || d.New.Kind == tree.Dir
 		}
-		// The other merge leaves out a new folder that has nothing but .git.
+		// The merge of the files leaves out a new folder that has nothing but .git in it.
 		alone := d.New.Exists() && p.Lookup(project, dir).Count == d.New.Count+1 && !p.Lookup(base, dir).Exists()
 		if p.At(root.Done(), dir).Kind != tree.Dir && (!alone || !p.isFree(root.Done(), dir)) {
 			return false
@@ -96,6 +96,7 @@ func (p *pull) repository(s versions) tree.Entry {
 	}
 }
 
+// repositories merges a folder that holds git folders, such as .git/modules.
 func (p *pull) repositories(s versions) tree.Entry {
 	if s.ours.IsLeaf() {
 		return s.ours
@@ -116,6 +117,7 @@ func (p *pull) repositories(s versions) tree.Entry {
 	return d.Done()
 }
 
+// gitDir merges a git folder that both sides changed. Objects are added, and none is removed.
 func (p *pull) gitDir(s versions) tree.Entry {
 	special := []string{"objects", "lfs", "refs", "packed-refs", "reftable", "logs", "modules", "worktrees"}
 	// Settings, hooks and the like merge as any files do.

@@ -144,15 +144,15 @@ func inUse(ctx context.Context, g git, ref string) (bool, error) {
 	}), nil
 }
 
-// lockProject takes a lock that the project's git inherits. A git that outlives this process thus keeps the next
-// one from judging a move that is still being made.
+// lockProject locks the project's folder, and returns the descriptor for git to inherit. If this process dies while git
+// is setting a ref, the lock lasts until git exits, so the next process does not judge a move that is still being made.
 func lockProject(project string) (*os.File, error) {
 	dir, err := os.Open(project)
 	if err != nil {
 		return nil, err
 	}
-	// The wait has an end, since a daemon that a filter started inherits the lock too. A file system that has no
-	// such locks gives only the chance of that race.
+	// The wait is bounded, because a daemon that a filter started inherits the lock too. On a file system without such
+	// locks, that race stays possible.
 	const longest, pause = 10 * time.Second, 10 * time.Millisecond
 	for start := time.Now(); time.Since(start) < longest; time.Sleep(pause) {
 		if !errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
@@ -197,8 +197,8 @@ func (m Move) make(ctx context.Context, project string, lock *os.File, setRef bo
 	return err
 }
 
-// Refresh has each index that the moves changed take note of the files, for the commands that trust it.
-// It waits for the git of a refresh that was interrupted.
+// Refresh updates the file times in each index that the moves changed, for git's commands that trust them. It waits for
+// the git of an earlier refresh whose process died.
 func (moves Moves) Refresh(ctx context.Context, project string) {
 	if len(moves) == 0 {
 		return
@@ -217,8 +217,8 @@ func (moves Moves) Refresh(ctx context.Context, project string) {
 	}
 }
 
-// FinishOrRollBack ends moves that were interrupted. If all were made they stand, since the user may have built on
-// them. If not, those that were are taken back.
+// FinishOrRollBack deals with moves that were interrupted, and reports whether they stand. They do if all of them were
+// made, since the user may have built on them. Otherwise those that were made are taken back.
 func (moves Moves) FinishOrRollBack(ctx context.Context, project string) (stand bool, _ error) {
 	lock, err := lockProject(project)
 	if err != nil {
@@ -257,8 +257,8 @@ func (moves Moves) FinishOrRollBack(ctx context.Context, project string) (stand 
 	return stand, nil
 }
 
-// MoveBaseRefs makes in a base's git folders the changes to refs between two other states, where the base has the
-// first one's version. Objects and the index come along.
+// MoveBaseRefs makes in a base's git folders the changes to refs between the states from and to. It changes only refs
+// that the base has as they are in from. The objects and the index come along.
 func MoveBaseRefs(ctx context.Context, batch merge.Batch, base, from, to tree.Hash, gitDirs []string) (tree.Hash, error) {
 	w := newWriter(ctx, batch)
 	for _, gitDir := range gitDirs {
@@ -268,7 +268,8 @@ func MoveBaseRefs(ctx context.Context, batch merge.Batch, base, from, to tree.Ha
 	return base, w.Err
 }
 
-// UndoInBase takes moves out of a base that has pulled them. Before has the project's git folders as they were.
+// UndoInBase takes the moves back out of a base that has pulled them. Before is a state with the project's git folders
+// as they were before the moves.
 func (moves Moves) UndoInBase(ctx context.Context, batch merge.Batch, base, before tree.Hash) (tree.Hash, error) {
 	w := newWriter(ctx, batch)
 	for _, m := range moves {
@@ -285,7 +286,7 @@ func (w *writer) moveRefs(base tree.Hash, gitDir string, from, to refs, like tre
 	old := w.refs(dir)
 	now := maps.Clone(old)
 	for _, name := range slices.Concat(slices.Collect(maps.Keys(from)), slices.Collect(maps.Keys(to))) {
-		// HEAD goes only with its commit.
+		// HEAD changes only if it also led to the same commit.
 		if old[name] == from[name] && (name != "HEAD" || old.head() == from.head()) {
 			now.set(name, to[name])
 		}

@@ -29,11 +29,11 @@ import (
 // maxInMemory is the size from which an object is read through a temporary file.
 const maxInMemory = 32 << 20
 
-// An objectStore reads a repository of the project together with a quarantine: a temporary folder that takes
-// the sandbox's objects and those made here. The repository itself is not written.
+// An objectStore reads a repository of the project together with a quarantine, which is a temporary folder for the
+// sandbox's objects and for those made here. The repository itself is not written.
 //
-// It shows git's trees and blobs as a [merge.Batch], so that commits merge and diff exactly as files do. A
-// [tree.Hash] is then git's name, padded with zeros.
+// It presents git's trees and blobs as a [merge.Batch], so that commits are merged and compared by the same code as
+// files. A [tree.Hash] is then git's object name, padded with zeros.
 type objectStore struct {
 	git        git    // sees the quarantine
 	home       string // the repository's own folder of objects
@@ -86,7 +86,7 @@ func (o *objectStore) close() {
 	_ = os.RemoveAll(o.quarantine)
 }
 
-// A catFile is a git cat-file that starts with its first question.
+// A catFile is a git cat-file process, which is started when it is first needed.
 type catFile struct {
 	git     git
 	mode    string
@@ -205,7 +205,7 @@ func (o *objectStore) read(ctx context.Context, kind, name string) ([]byte, erro
 	return io.ReadAll(io.LimitReader(content, maxInMemory))
 }
 
-// hasher has been given the start of an object.
+// hasher returns a hash that has been fed the header of an object.
 func (o *objectStore) hasher(kind string, size int64) hash.Hash {
 	sum := sha1.New() //nolint:gosec // Git's choice.
 	if o.nameSize == sha256.Size {
@@ -231,6 +231,7 @@ func (o *objectStore) write(kind string, data []byte) (string, error) {
 	return name, errors.Join(to.Close(), os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, name[2:]), packed.Bytes(), 0o600))
 }
 
+// padded turns an object's name into a [tree.Hash].
 func padded(name string) (h tree.Hash) {
 	_, _ = hex.Decode(h[:], []byte(name)) // Names are checked where they come in.
 	return h
@@ -243,7 +244,7 @@ func (o *objectStore) name(h tree.Hash) string {
 	return hex.EncodeToString(h[:o.nameSize])
 }
 
-// treeHash is padded for a tree.
+// treeHash is padded for the name of a tree. Git's empty tree becomes [tree.Empty].
 func (o *objectStore) treeHash(name string) tree.Hash {
 	if name == o.name(tree.Empty) {
 		return tree.Empty
@@ -265,7 +266,7 @@ const submodulePrefix = "Subproject commit "
 
 func isSubmodule(e tree.Entry) bool { return e.Kind == tree.Link && e.Mode != 0 }
 
-// entry is what git's mode and object stand for.
+// entry returns the tree entry for one of git's modes and objects.
 func (o *objectStore) entry(ctx context.Context, mode, name string, size int64) (tree.Entry, error) {
 	const maxTarget = 4096
 	switch mode = canonical(mode); mode {
@@ -286,7 +287,7 @@ func (o *objectStore) entry(ctx context.Context, mode, name string, size int64) 
 	}
 }
 
-// canonical returns the mode that git takes any other for.
+// canonical returns the standard mode that git treats a mode as.
 func canonical(mode string) string {
 	bits, _ := strconv.ParseUint(mode, 8, 32)
 	switch kind := bits & unix.S_IFMT; {

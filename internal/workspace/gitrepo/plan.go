@@ -14,10 +14,10 @@ import (
 // A Plan is git's part of an apply.
 type Plan struct {
 	Landings []Landing
-	// LeftBehind lists the folders of the repositories in which the sandbox is not where the project is. The
-	// sandbox's files there stay behind.
+	// LeftBehind lists the folders of the repositories in which the sandbox is on another branch or commit than the
+	// project. Its commits land there, but its files are not applied.
 	LeftBehind []string
-	// Base and Project are the states to merge the sandbox's other files with.
+	// Base and Project take the place of the base and the project in the merge of the files.
 	Base, Project tree.Hash
 	// Pull is set if the sandbox has to pull to be on the project's new commit.
 	Pull  bool
@@ -26,8 +26,8 @@ type Plan struct {
 	baseRefs map[*repository]refs
 }
 
-// Plan decides which commits land, and whether the sandbox's files may. Changed lists its changes since
-// [Sides.Start] that the apply is about, and the project lacks. What stands in the way is an [Obstacle].
+// Plan decides which commits land, and whether the sandbox's files may be merged into the project's. Changed lists the
+// selected changes since [Sides.Start] that the project lacks. If the apply cannot be done, the error is an [Obstacle].
 func (s *Sides) Plan(changed []string, commits bool) (*Plan, error) {
 	plan := &Plan{Base: s.options.Base, Project: s.options.Project, baseRefs: map[*repository]refs{}}
 	for _, r := range s.repositories {
@@ -44,7 +44,7 @@ func (s *Sides) Plan(changed []string, commits bool) (*Plan, error) {
 	return plan, s.Err
 }
 
-// checkApplicable is the obstacle where no work at all can go from the sandbox to the project.
+// checkApplicable returns an obstacle if no work at all can go from the sandbox to the project.
 func (r *repository) checkApplicable(commits bool) *Obstacle {
 	if r.project.refs == nil {
 		return &Obstacle{Why: "the project's folder no longer holds the git repository that the sandbox came from", Remedies: []Remedy{RemedyPull}}
@@ -68,6 +68,8 @@ func (r *repository) checkApplicable(commits bool) *Obstacle {
 	return nil
 }
 
+// plan adds one repository to a plan. If the sandbox is where the project is, its commits and its files are applied. If
+// it is elsewhere only commits can be, and the project's files change only as far as those move its checked-out branch.
 func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle {
 	if obstacle := r.checkApplicable(commits); obstacle != nil {
 		return obstacle
@@ -112,7 +114,7 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 	}
 
 	if obstacle := r.checkOnlyCommits(changed, commits, len(landings) > 0); obstacle != nil {
-		if checkedOut.CheckedOut { // No pull takes the sandbox there.
+		if checkedOut.CheckedOut { // A pull would not switch the sandbox to that branch.
 			obstacle.Why += "; the sandbox also has commits for the project's branch"
 			obstacle.GitRemedy, obstacle.Remedies = "switch to that branch in the sandbox", []Remedy{RemedyBranch}
 		}
@@ -140,7 +142,7 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 	return nil
 }
 
-// onSameBranch reports whether both sides are on one branch, or both on none and on one line of commits.
+// onSameBranch reports whether both sides are on the same branch, or are both detached on the same line of commits.
 func (r *repository) onSameBranch() bool {
 	if r.sandbox.checkedOut() != r.project.checkedOut() {
 		return false
@@ -149,7 +151,8 @@ func (r *repository) onSameBranch() bool {
 	return r.project.checkedOut() != detached || at.place == onProjectBranch && r.leadsTo(r.project.head(), at.was)
 }
 
-// filesBelongInProject reports whether the sandbox's files belong in the project's working tree, once that is on the commit head.
+// filesBelongInProject reports whether the sandbox's files may be merged into the project's working tree, once that is
+// on the commit head.
 func (r *repository) filesBelongInProject(head string, commits bool) bool {
 	switch {
 	case r.onSameBranch(), r.sandbox.head() == head:
@@ -167,7 +170,7 @@ func (r *repository) branchedFromProject() bool {
 	return at.place == onOwnBranch && r.project.checkedOut() == r.base.checkedOut() && r.leadsTo(r.project.head(), at.to)
 }
 
-// checkNoOperation is the obstacle of a merge, a rebase or the like that either side has not finished.
+// checkNoOperation returns an obstacle if either side is in the middle of a merge, a rebase or the like.
 func (r *repository) checkNoOperation() *Obstacle {
 	if op := r.operation(r.project.dir); op != "" {
 		return &Obstacle{
@@ -188,8 +191,8 @@ func (r *repository) checkNoOperation() *Obstacle {
 	return obstacle
 }
 
-// checkOnlyCommits is the obstacle where the two sides are on different branches and commits, unless the sandbox has
-// only commits to give.
+// checkOnlyCommits is for a sandbox that is on another branch or commit than the project. It returns an obstacle unless
+// all of the sandbox's work is commits on branches.
 func (r *repository) checkOnlyCommits(changed []string, commits, lands bool) *Obstacle {
 	at := r.position()
 	isUncommitted := r.Uncommitted(r.Start())
@@ -197,8 +200,8 @@ func (r *repository) checkOnlyCommits(changed []string, commits, lands bool) *Ob
 		return !tree.Within(path, r.dir) || at.to != r.sandbox.head() && !isUncommitted(path)
 	})
 	onNoBranch := r.sandbox.checkedOut() == detached && len(at.own) > 0
-	wandered := at.place == onOtherCommit && r.sandbox.head() != r.base.head() && !at.merged && !lands && len(r.appliedRefs()[r.sandbox.head()]) == 0
-	if len(uncommitted) == 0 && !onNoBranch && !wandered && (commits || len(at.own) == 0) {
+	switchedCommit := at.place == onOtherCommit && r.sandbox.head() != r.base.head() && !at.merged && !lands && len(r.appliedRefs()[r.sandbox.head()]) == 0
+	if len(uncommitted) == 0 && !onNoBranch && !switchedCommit && (commits || len(at.own) == 0) {
 		return nil
 	}
 	obstacle := &Obstacle{
@@ -227,8 +230,8 @@ func (r *repository) checkOnlyCommits(changed []string, commits, lands bool) *Ob
 	return obstacle
 }
 
-// NewBase gives the base that the merge of the files gave the refs that go with them. It also returns the git
-// folders that it changed.
+// NewBase takes the base that the merge of the files gave, and updates its git folders to the refs that the plan lands.
+// It also returns the git folders that it changed.
 func (s *Sides) NewBase(plan *Plan, base tree.Hash) (_ tree.Hash, gitDirs []string, _ error) {
 	root := s.EditState(base)
 	for _, r := range s.repositories {

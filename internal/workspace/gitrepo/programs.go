@@ -27,8 +27,8 @@ type Program struct {
 	Mode    fs.FileMode
 }
 
-// A programCollector collects the user's filters and hooks, to run in a sandbox. It reads only files that the user's
-// own settings name, never a repository's, and of those only programs that show no credential.
+// A programCollector collects the user's filters and hooks, so that they can run in a sandbox. It reads only files that
+// the user's own settings name, never those that a repository names, and takes only programs that show no credential.
 type programCollector struct {
 	top      string // of the working tree
 	config   config
@@ -76,10 +76,11 @@ func (s setting) isCommand() bool {
 	return s.section == "filter" && slices.Contains([]string{"clean", "smudge", "process"}, s.key) || s.section == "hook" && s.key == "command"
 }
 
-// command takes a filter or hook. One that must stay behind says so whenever git would have run it.
+// command adds the command of a filter or hook. One that holds a credential is replaced by a command that says why it
+// does not run.
 func (c *programCollector) command(s setting) {
 	if !s.isSecret() {
-		// Git finds a repository's own in its copy.
+		// A repository's own setting is in the sandbox's copy of the repository already.
 		if !s.byRepository {
 			s.value = c.withScripts(scrubURLs(s.value))
 			c.config = append(c.config, s)
@@ -107,8 +108,8 @@ func (c *programCollector) leftBehind(what, why string) string {
 	return "sh -c " + shellQuote("echo "+shellQuote(notice)+" >&2")
 }
 
-// withScripts takes the scripts that a command names by their paths. The command goes on using the original
-// where the sandbox shows it, since there it has its neighbours.
+// withScripts collects the scripts that a command names by their paths, and returns the command rewritten to find them.
+// It prefers the original path where the sandbox has that, since a script may need the files beside it.
 func (c *programCollector) withScripts(command string) string {
 	const start = `(?:~|\$HOME|\$\{HOME\})?/`
 	words := regexp.MustCompile(`(?:^|\s)(?:"` + start + `[^"]+"|'/[^']+'|` + start + `[^\s"';|&<>()]+)`)
@@ -130,7 +131,8 @@ func (c *programCollector) withScripts(command string) string {
 	})
 }
 
-// isScript tells a script from data. A script for sed counts as data, since that is where people keep what a filter hides.
+// isScript tells a script from data. A script for sed counts as data, since people keep there the secrets that a filter
+// removes.
 func isScript(name, content string) bool {
 	return strings.HasPrefix(content, "#!") ||
 		content != "" && slices.Contains([]string{".sh", ".bash", ".zsh", ".py", ".pl", ".rb", ".js", ".mjs", ".awk", ".jq"}, filepath.Ext(name))

@@ -15,9 +15,9 @@ import (
 	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// Incoming is git's part of a pull.
+// Incoming is git's part of a pull, as decided before any file is merged.
 type Incoming struct {
-	// Base and Source are the states to merge the sandbox's files with.
+	// Base and Source take the place of the base and the project in the merge of the files.
 	Base, Source tree.Hash
 	Conflicts    []string // between commits
 
@@ -25,16 +25,16 @@ type Incoming struct {
 	notes  []string
 }
 
-// An pulledRefs says what a pull makes of one repository's checkout.
+// pulledRefs are the refs that a pull sets in one repository because of their history.
 type pulledRefs struct {
 	head string // HEAD's new value
-	refs refs   // those that are decided, where "" deletes; the others merge by their values
+	refs refs   // the new values, where "" deletes; any other ref is merged by comparing its three values
 	// stays is set if the sandbox is on another branch of the user's, and takes none of the project's files.
 	stays bool
 }
 
-// Incoming decides where the sandbox's commits go in a pull. With [merge.Fail], conflicts between commits are
-// listed and nothing else counts. What stands in the way is an [Obstacle].
+// Incoming decides where the sandbox's commits go in a pull. With [merge.Fail], a conflict between commits is listed in
+// the result, whose other fields must then not be used. If the pull cannot be done, the error is an [Obstacle].
 func (s *Sides) Incoming(onConflict merge.Resolution) (*Incoming, error) {
 	in := &Incoming{Base: s.options.Base, Source: s.options.Project, pulled: map[string]*pulledRefs{}}
 	var stays []string
@@ -54,6 +54,8 @@ func (s *Sides) Incoming(onConflict merge.Resolution) (*Incoming, error) {
 	return in, s.Err
 }
 
+// incoming decides the pull of one repository. Usually the sandbox ends up on the project's branch, with its own
+// commits replayed on top. On a branch that it started itself, it stays there and is rebased.
 func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstacle {
 	if op := r.ownOperation(r.base.dir, r.sandbox.dir); op != "" {
 		return &Obstacle{Why: "the sandbox is in the middle of a " + op, GitRemedy: "finish or abort the " + op + " there"}
@@ -106,7 +108,7 @@ func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstac
 	return nil
 }
 
-// pullSideBranch decides a branch that the sandbox changed and has not checked out.
+// pullSideBranch decides the new value of a branch that the sandbox changed, and does not have checked out.
 func (r *repository) pullSideBranch(a *pulledRefs, ref string) {
 	was, theirs, ours := r.lastShared(ref), r.projectTip(ref), r.sandbox.at(ref)
 	if ours == was || ours == theirs || len(a.refs) >= maxLandings {
@@ -123,7 +125,8 @@ func (r *repository) pullSideBranch(a *pulledRefs, ref string) {
 	}
 }
 
-// pullOwnCheckout joins the two versions of the branch that the sandbox is on, which the project has not checked out.
+// pullOwnCheckout is the pull for a sandbox that stays on a branch which the project has not checked out. It joins the
+// two versions of that branch, and takes none of the files in the project's working tree.
 func (r *repository) pullOwnCheckout(in *Incoming, a *pulledRefs, onConflict merge.Resolution) *Obstacle {
 	ref, head := r.sandbox.checkedOut(), r.sandbox.head()
 	joined := replayed{tip: head}
@@ -136,7 +139,7 @@ func (r *repository) pullOwnCheckout(in *Incoming, a *pulledRefs, onConflict mer
 	in.notes = append(in.notes, r.withLocation("The sandbox stays on %s, so it took none of the files of the project, which is on %s. "+
 		"git merge brings that branch's commits.", r.sandbox.where(), r.project.where()))
 
-	// To the merge, the project seems to have made only the branch's changes.
+	// Give the merge of the files a project that has made only this branch's changes.
 	in.Base, _ = r.checkOutChanges(in.Base, r.position().from, head)
 	moved, _ := r.checkOutChanges(in.Base, head, joined.tip)
 	gitDir := r.Edit(r.project.dir)
@@ -146,6 +149,7 @@ func (r *repository) pullOwnCheckout(in *Incoming, a *pulledRefs, onConflict mer
 	return nil
 }
 
+// noteJoined adds to a pull the conflicts of a join, and notes that say what happened to the commits.
 func (r *repository) noteJoined(in *Incoming, d divergence, joined replayed) {
 	note := func(format string, args ...any) { in.notes = append(in.notes, r.withLocation(format, args...)) }
 	in.Conflicts = append(in.Conflicts, joined.conflicts...)
@@ -173,8 +177,9 @@ type Pulled struct {
 	Notes      []string
 }
 
-// Pull brings what changed in the project's .git folders, at any depth, into the workspace, and sets their
-// base to the project's version. Give it the states that the merge of all other files gave.
+// Pull is the last step of a pull's merge. It brings what changed in the project's git folders, at any depth, into the
+// workspace, and gives the base the project's version of them. Base and workspace are the results of merging all other
+// files.
 func (s *Sides) Pull(in *Incoming, base, workspace tree.Hash) (Pulled, error) {
 	p := &pull{writer: s.writer, pulled: in.pulled, notes: in.notes}
 	workspace, base = p.run(base, in.Source, workspace)
@@ -205,7 +210,7 @@ func (s *Sides) Pull(in *Incoming, base, workspace tree.Hash) (Pulled, error) {
 	return Pulled{Root: workspace, Base: base, Notes: p.notes}, nil
 }
 
-// keepSparseCheckout gives an index that came from the project the marks of the sandbox's sparse checkout.
+// keepSparseCheckout marks the files that the sandbox's sparse checkout hides, in an index that came from the project.
 func (r *repository) keepSparseCheckout(gitDir *treeedit.Draft, workspace tree.Hash) {
 	index := r.At(gitDir.Done(), "index")
 	if index.Hash == r.At(r.sandbox.dir, "index").Hash || !r.At(r.sandbox.dir, "info/sparse-checkout").Exists() {
@@ -226,8 +231,9 @@ func (r *repository) keepSparseCheckout(gitDir *treeedit.Draft, workspace tree.H
 	}
 }
 
-// storeObjects gives the sandbox the objects that were made here, and takes away the files of objects that the
-// project has dropped. What the sandbox's refs and reflogs still need of those goes into a pack of its own.
+// storeObjects adds to the sandbox's git folder the objects that this pull made, such as replayed commits. If the
+// project has repacked, it also removes the object files that the project no longer has, and puts what the sandbox's
+// refs, reflogs and index still need of them into a new pack.
 func (r *repository) storeObjects(gitDir *treeedit.Draft) {
 	var dropped []string
 	r.Diff(r.At(r.project.dir, "objects"), r.At(r.base.dir, "objects"), func(d tree.Delta) bool {
@@ -236,7 +242,8 @@ func (r *repository) storeObjects(gitDir *treeedit.Draft) {
 		}
 		return d.New.Kind == tree.Dir
 	})
-	// An apply puts the sandbox's own loose objects in the base, so only a pack that went shows a clean-up.
+	// An apply puts the sandbox's loose objects in the base, so their absence from the project does not show a repack.
+	// A missing pack does.
 	repacked := slices.ContainsFunc(dropped, func(path string) bool { return strings.HasSuffix(path, ".pack") }) ||
 		len(dropped) > 0 && !r.sameContent(r.base.dir, r.project.dir, "objects/info")
 	tips := r.made
@@ -254,7 +261,7 @@ func (r *repository) storeObjects(gitDir *treeedit.Draft) {
 			r.Fail(errMissing)
 			tips = slices.Concat(tips, r.refs(gitDir.Done()).objects(), slices.DeleteFunc(lacking, func(id string) bool { return slices.Contains(still, id) }))
 			tips = append(tips, slices.DeleteFunc(r.reflogCommits(gitDir.Done()), func(id string) bool { return !r.has(id) })...)
-			// Both describe packs that are going.
+			// These caches describe the packs that are being removed, so they go too.
 			for _, path := range append(dropped, "objects/pack/multi-pack-index", "objects/info/commit-graph", "objects/info/commit-graphs", "objects/info/packs") {
 				gitDir.Set(path, tree.Entry{})
 			}
@@ -280,7 +287,7 @@ func (r *repository) sandboxHas(id string) bool {
 	return slices.Contains(r.sandbox.objects(), id) || slices.Contains(r.project.objects(), id)
 }
 
-// reflogCommits returns the commits that a git folder's reflogs name, which is all that is kept of older stashes.
+// reflogCommits returns the commits that a git folder's reflogs name. Older stashes are kept nowhere else.
 func (r *reader) reflogCommits(gitDir tree.Entry) (ids []string) {
 	r.Diff(tree.Entry{}, r.At(gitDir, "logs"), func(d tree.Delta) bool {
 		for line := range strings.Lines(r.text(d.New)) {

@@ -18,15 +18,14 @@ type refMerge struct {
 	draft                    *treeedit.Draft
 	before, project, sandbox refs
 	merged                   refs
-	own                      refs // those that the project lacks, and that can thus be in the way of one of its own
+	own                      refs // the refs that only the sandbox has, whose names may clash with new ones of the project's
 }
 
 func (p *pull) refMerge(s versions, to *treeedit.Draft) *refMerge {
 	return &refMerge{pull: p, versions: s, draft: to, before: p.refs(s.base), project: p.refs(s.theirs), sandbox: p.refs(s.ours)}
 }
 
-// byValues decides the checkout of a repository without a look at its history: it follows the project's,
-// unless the sandbox has changed it.
+// byValues decides HEAD without looking at any history. It follows the project's, unless the sandbox has changed it.
 func (m *refMerge) byValues() *pulledRefs {
 	ours, theirs := m.sandbox.checkedOut(), m.project.checkedOut()
 	unchanged := func(name string) bool { return m.sandbox[name] == m.before[name] || m.sandbox[name] == m.project[name] }
@@ -39,8 +38,8 @@ func (m *refMerge) byValues() *pulledRefs {
 	return &pulledRefs{head: m.sandbox["HEAD"], stays: true}
 }
 
-// mergeRefs sets the refs that are decided, and merges the others. Of one that both sides moved the sandbox keeps
-// its version, and gets the project's under another name.
+// mergeRefs sets the refs that are decided in a, and merges the others. If both sides moved a ref, the sandbox keeps
+// its own version, and gets the project's below refs/project/.
 func (m *refMerge) mergeRefs(a *pulledRefs) {
 	m.merged, m.own = maps.Clone(m.sandbox), maps.Clone(m.sandbox)
 	maps.DeleteFunc(m.own, func(name, _ string) bool { return m.project[name] != "" })
@@ -115,7 +114,7 @@ func belongsToHead(name string) bool {
 		slices.ContainsFunc(unfinishedOperations(), func(op unfinishedOperation) bool { return op.file == name })
 }
 
-// followHead takes the project's index, and what git keeps of an operation that it is in the middle of.
+// followHead takes the project's index, and the files of any merge or rebase that the project is in the middle of.
 func (m *refMerge) followHead() {
 	moves := m.project.head() != m.sandbox.head()
 	for base, theirs := range tree.Pairs(m.List(m.base), m.List(m.theirs)) {
@@ -136,6 +135,7 @@ func (m *refMerge) followHead() {
 	}
 }
 
+// replaceIndex sets the index, with a note if that unstages what the sandbox had staged.
 func (m *refMerge) replaceIndex(index tree.Entry) {
 	base, ours := m.At(m.base, "index"), m.At(m.ours, "index")
 	if ours.Hash != base.Hash && m.sandbox.head() == m.before.head() {

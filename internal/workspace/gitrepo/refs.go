@@ -149,7 +149,7 @@ func (r refs) branches() []string {
 	})
 }
 
-// inTheWay returns a ref that keeps a new name from being used, since one would be a folder of the other.
+// inTheWay returns a ref whose name clashes with a new one, because one would be a folder of the other, or "".
 func (r refs) inTheWay(name string) (found string) {
 	for other := range r {
 		if other != name && (tree.Within(other, name) || tree.Within(name, other)) {
@@ -159,7 +159,7 @@ func (r refs) inTheWay(name string) (found string) {
 	return found
 }
 
-// isMirror reports whether a ref only mirrors what is kept elsewhere.
+// isMirror reports whether a ref only mirrors one that is kept elsewhere, as a remote-tracking branch does.
 func isMirror(name string) bool {
 	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)
 }
@@ -169,7 +169,7 @@ func projectRefName(name string) string {
 	return projectRefs + strings.TrimPrefix(branchName(name), "refs/")
 }
 
-// An unfinishedOperation is one of git's, and what git keeps while it waits in the middle of it.
+// An unfinishedOperation is an operation of git's that can stop half way, with the file that shows that it has.
 type unfinishedOperation struct{ name, file string }
 
 func unfinishedOperations() []unfinishedOperation {
@@ -189,7 +189,7 @@ func (r *reader) operation(gitDir tree.Entry) string {
 	return ""
 }
 
-// ownOperation is operation, unless the sandbox has it just as it came from the project.
+// ownOperation is operation for the sandbox, but passes over one that came from the project and was not continued.
 func (r *reader) ownOperation(base, sandbox tree.Entry) string {
 	if slices.ContainsFunc(unfinishedOperations(), func(op unfinishedOperation) bool { return !r.sameFiles(r.At(base, op.file), r.At(sandbox, op.file)) }) {
 		return r.operation(sandbox)

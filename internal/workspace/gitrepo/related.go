@@ -13,9 +13,9 @@ import (
 // maxAsked bounds the commits that [SharesCommits] asks about, from the refs and again from the reflog.
 const maxAsked = 1000
 
-// SharesCommits reports whether the project's repository has any commit that a stored state has been on or
-// has a ref to, as an older backup of it or a new clone would. Known is false if that says nothing: the state
-// has no commits, or the project no repository that can be read.
+// SharesCommits reports whether the project's repository has any commit that a stored state has had checked out or has
+// a ref to. An older backup or a new clone of the same repository does. Known is false if there is no telling, because
+// the state has no commits or the project has no readable repository.
 func SharesCommits(ctx context.Context, objects merge.Objects, state tree.Hash, project string) (shares, known bool) {
 	r := newReader(ctx, objects)
 	gitDir := r.Lookup(state, ".git")

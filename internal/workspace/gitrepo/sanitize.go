@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxRemembered bounds each of a Viewer's caches, in entries of under 100 bytes.
+	// maxRemembered bounds each of a Sanitizer's caches, in entries of under 100 bytes.
 	maxRemembered = 1 << 17
 	// maxIncludes is how deeply git lets configuration files include each other.
 	maxIncludes = 10
@@ -24,8 +24,8 @@ const (
 // A Scan stores a folder of the host in the batch of the same call, and returns its state.
 type Scan = func(ctx context.Context, hostDir string) (tree.Hash, error)
 
-// A Sanitizer turns the project's files into what a sandbox should get. It remembers what needed no change,
-// so that a repeated view costs what differs. It is safe for parallel use.
+// A Sanitizer turns the project's files into what a sandbox should get. It remembers what needed no change, so that a
+// repeated run costs only what differs. It is safe for parallel use.
 type Sanitizer struct {
 	project string
 
@@ -35,12 +35,12 @@ type Sanitizer struct {
 	warnings []string
 }
 
-// NewSanitizer returns a viewer for the project at that path on the host.
+// NewSanitizer returns a sanitizer for the project at that path on the host.
 func NewSanitizer(project string) *Sanitizer { return &Sanitizer{project: resolved(project)} }
 
-// Sanitize returns the state root with every repository in it made fit for a sandbox. Credentials and stale
-// locks are gone. A worktree or submodule whose repository lies outside the project has a private copy
-// as its .git, provided that the repository knows it, and borrowed objects are copied in.
+// Sanitize returns the state root with every repository in it made fit for a sandbox. Credentials and stale locks are
+// removed, and borrowed objects are copied in. A worktree or submodule whose repository lies outside the project gets a
+// private copy as its .git, provided that the repository confirms the link.
 func (v *Sanitizer) Sanitize(ctx context.Context, batch merge.Batch, root tree.Hash, scan Scan) (tree.Hash, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -59,21 +59,21 @@ func (v *Sanitizer) Sanitize(ctx context.Context, batch merge.Batch, root tree.H
 	}
 	result := w.root.Done()
 	if w.Err != nil {
-		// What was learnt after the failure rests on empty answers.
+		// After a failure the reader returns zero values, so the cache may be wrong.
 		v.gits = nil
 		return tree.Hash{}, fmt.Errorf("prepare the project's git folders: %w", w.Err)
 	}
 	return result.Hash, nil
 }
 
-// Warnings says where git will not work in the latest view, and why.
+// Warnings says where git will not work in the result of the latest run, and why.
 func (v *Sanitizer) Warnings() []string {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return slices.Clone(v.warnings)
 }
 
-// A sanitizeRun is one call of [Viewer.View].
+// A sanitizeRun is one call of [Sanitizer.Sanitize].
 type sanitizeRun struct {
 	*Sanitizer
 	*writer
@@ -183,7 +183,7 @@ func (w *sanitizeRun) scrubLog(e tree.Entry, depth int) tree.Entry {
 	return result
 }
 
-// Checkouts lists the folders below the top of a view that have a .git, an outer one before those within it.
+// Checkouts lists the folders below the top of a state that have a .git, an outer one before those within it.
 func (v *Sanitizer) Checkouts(ctx context.Context, batch merge.Batch, state tree.Hash) (dirs []string, _ error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -197,7 +197,7 @@ func (v *Sanitizer) Checkouts(ctx context.Context, batch merge.Batch, state tree
 		}
 	}
 	if w.Err != nil {
-		v.gits = nil // What was learnt after the failure rests on empty answers.
+		v.gits = nil // After a failure the reader returns zero values, so the cache may be wrong.
 	}
 	return dirs, w.Err
 }

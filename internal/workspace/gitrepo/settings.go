@@ -25,7 +25,7 @@ type Settings struct {
 	Notices  []string           // of the filters and hooks that stay behind
 
 	config     config
-	fallback   config // yields to config, and to what `git lfs install` adds there
+	fallback   config // written to a file of lower precedence than config, so that `git lfs install` can override it
 	attributes string
 	sources    []source
 }
@@ -60,7 +60,8 @@ func LoadSettings(ctx context.Context, project string) (Settings, error) {
 	return settings, nil
 }
 
-// isPortable reports whether a setting is one that shapes commits and needs nothing from the host.
+// isPortable reports whether a setting affects commits and needs nothing from the host, so that a sandbox should get
+// it.
 func (s setting) isPortable() bool {
 	if s.subsection != "" {
 		return s.isLFS()

@@ -28,8 +28,8 @@ type Options struct {
 	Base, Project, Sandbox tree.Hash
 
 	Checkouts []string               // the folders below the top that have a .git in the project
-	Covers    func(path string) bool // whether scans see a file
-	// Applied lists the moves of the applies that stand, oldest first. It is called only if they matter.
+	Covers    func(path string) bool // reports whether scans see a file, as opposed to leaving it out
+	// Applied lists the moves of the applies that were not undone, oldest first. It is called only if they matter.
 	Applied func() ([]Move, error)
 	// Restored returns the files and the base that the latest restore or fork gave the sandbox, or empty states.
 	Restored func() (root, base tree.Hash, err error)
@@ -39,8 +39,11 @@ type Options struct {
 	Delivered string
 }
 
-// Sides are the repositories of the base, the project and the sandbox, and tell what work is whose. They start
-// git only when a question needs it, and then only in the project. Close them.
+// Sides are the repositories as the base, the project and the sandbox have them. They answer which work is whose. Git
+// is started only when a question needs it, and only in the project. Close them.
+//
+// Most methods return no error. The first failure is kept in Err, which must be checked before their answers are acted
+// on.
 type Sides struct {
 	*writer
 	options      Options
@@ -49,7 +52,7 @@ type Sides struct {
 	refsByCommit map[string][]string // for each commit, the refs on which an apply put it
 }
 
-// A repository is one that the base has, as the three sides have it.
+// A repository is one git repository of the base, in its three versions.
 type repository struct {
 	*Sides
 	dir, gitDir            string // of its files and of its git folder, in the states
@@ -66,7 +69,7 @@ type repository struct {
 	placed         *position
 	commits        map[string]commit
 	mergeBases     map[[2]string]string
-	listed         map[string][]string // by the question to rev-list
+	listed         map[string][]string // by the arguments of rev-list
 	blobNames      map[tree.Hash]string
 }
 
@@ -127,7 +130,7 @@ func (s *Sides) gitDirOf(state tree.Hash, checkout string) string {
 	return path.Join(checkout, target)
 }
 
-// side has no refs if the state lacks the repository.
+// side returns a state's version of the repository. It has no refs if the state lacks the repository.
 func (r *repository) side(state tree.Hash) side {
 	dir := r.Lookup(state, r.gitDir)
 	if !tree.InGit(r.gitDir) || !r.isGitDir(dir) {
@@ -146,7 +149,8 @@ func (s *Sides) repositoryOf(file string) (*repository, string) {
 	return nil, ""
 }
 
-// canRunGit reports whether the host's git can be asked about the repository.
+// canRunGit reports whether the host's git can read the project's repository. Its first call opens the object store,
+// and fetches the sandbox's new commits into the quarantine.
 func (r *repository) canRunGit() bool {
 	if r.store != nil || r.failure != nil || r.project.refs == nil || r.Err != nil {
 		return r.store != nil && r.Err == nil
@@ -177,7 +181,7 @@ func (r *repository) canRunGit() bool {
 	return r.Err == nil
 }
 
-// canReadCommits reports whether git can be asked about the sandbox's commits too.
+// canReadCommits reports whether git can read the sandbox's commits too. If not, r.failure says why.
 func (r *repository) canReadCommits() bool { return r.canRunGit() && r.failure == nil }
 
 // feed runs git in the project, with the quarantine.
@@ -190,6 +194,7 @@ func (r *repository) feed(input io.Reader, args ...string) string {
 	return out
 }
 
+// appliedRefs returns, for each commit that an apply brought, the project's refs on which it was put.
 func (s *Sides) appliedRefs() map[string][]string {
 	if s.refsByCommit != nil {
 		return s.refsByCommit
@@ -208,7 +213,7 @@ func (s *Sides) appliedRefs() map[string][]string {
 	return s.refsByCommit
 }
 
-// where says what a side has checked out.
+// where describes what a side has checked out, for a message.
 func (s side) where() string {
 	switch head := s.head(); {
 	case s.checkedOut() == detached:
@@ -222,7 +227,7 @@ func (s side) where() string {
 
 func branchName(ref string) string { return strings.TrimPrefix(ref, branches) }
 
-// withLocation starts with the repository that it is about, unless that is the outermost.
+// withLocation formats a message. For a nested repository, it starts with that repository's folder.
 func (r *repository) withLocation(format string, args ...any) string {
 	if r.dir == "" {
 		return fmt.Sprintf(format, args...)
@@ -230,12 +235,12 @@ func (r *repository) withLocation(format string, args ...any) string {
 	return "(in " + r.dir + ") " + fmt.Sprintf(format, args...)
 }
 
-// An Obstacle is why an apply or a pull cannot be done as things stand.
+// An Obstacle is the reason why an apply or a pull cannot be done in the present state of the repositories.
 type Obstacle struct {
 	Why       string   // names both sides
 	Paths     []string // where they conflict, if that is why
-	GitRemedy string   // a way out with git, or ""
-	Remedies  []Remedy // those with our own operations
+	GitRemedy string   // a remedy that uses git, or ""
+	Remedies  []Remedy // remedies that use sandbox-mcp's own operations
 }
 
 func (o *Obstacle) Error() string { return o.Why }
@@ -243,7 +248,7 @@ func (o *Obstacle) Error() string { return o.Why }
 // A Remedy is an operation that gets past an [Obstacle].
 type Remedy int
 
-// The ways.
+// The remedies.
 const (
 	RemedyPull Remedy = iota
 	RemedyMarkers

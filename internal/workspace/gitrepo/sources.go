@@ -35,7 +35,8 @@ func SteeringPaths(ctx context.Context, dir string) ([]string, error) {
 			}
 		}
 	}
-	// Both spellings count: a link on the way can be replaced, and so can what it leads to.
+	// Return each path both with and without its links resolved, since an apply could replace either a link or its
+	// target.
 	var spellings []string
 	for _, path := range paths {
 		spellings = append(spellings, filepath.Clean(path), resolvedStart(path))

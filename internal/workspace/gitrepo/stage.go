@@ -14,10 +14,10 @@ import (
 // pathsNamed is how many paths an error names.
 const pathsNamed = 8
 
-// A staging fills an export's index with what belongs in the commit of the uncommitted changes.
+// A staging fills an export's index with what belongs in the work commit.
 //
-// Git cannot tell the sandbox's uncommitted work from the user's, which was copied with the project. A path
-// is the sandbox's if it changed since the base, in a commit of the sandbox's, or in an earlier apply.
+// Git cannot tell the sandbox's uncommitted work from the user's, which was copied with the project. A path counts as
+// the sandbox's if it changed since the base, in a commit of the sandbox's, or in an earlier apply.
 type staging struct {
 	*export
 	BranchRequest
@@ -29,8 +29,9 @@ type staging struct {
 	leftOut      []string // uncommitted, and not the sandbox's
 }
 
-// stageTrackedScript stages the tracked files, and lists what the other steps need. A flag that hides a file's changes
-// from git must not hide them here, but in a sparse checkout it also tells absent files from deleted ones.
+// stageTrackedScript stages the tracked files in a private index, and writes the lists that the later steps read. It
+// clears the flags that hide a file's changes from git. In a sparse checkout it keeps skip-worktree, which there tells
+// hidden files from deleted ones.
 const stageTrackedScript = `
 index=$(git rev-parse --git-path index)
 mkdir -p "$tmp/objects/info" "$tmp/objects/pack"
@@ -51,7 +52,7 @@ git ls-files --others --exclude-standard -z >"$tmp/untracked"
 : >"$tmp/entries"
 git rev-parse -q --verify HEAD >"$tmp/head" || true`
 
-// fill stages it all. The branch's tip may be the uncommitted changes of an earlier apply.
+// fill runs all the steps. Earlier has the changes of the work commit that the branch ends with, if it does.
 func (s *staging) fill(ctx context.Context, earlier []rawChange) error {
 	if _, err := s.run(ctx, stageTrackedScript); err != nil {
 		return err
@@ -159,8 +160,8 @@ func (s *staging) addUntracked(ctx context.Context) error {
 	return s.feed(ctx, files, "git update-index --add --replace -z --stdin")
 }
 
-// keep repeats earlier changes, unless the sandbox has since committed another version of the file.
-// Only the project has their content.
+// keep stages again the changes of the earlier work commit that this apply is not about, unless the sandbox has since
+// committed another version of the file. Only the project has their blobs.
 func (s *staging) keep(ctx context.Context, earlier []rawChange) error {
 	var paths, entries []string
 	for _, c := range earlier {

@@ -8,8 +8,8 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-// Start returns the files from which the sandbox's work starts. That is the base, carried to the commit that the
-// sandbox went to, or past those of its commits that the project has merged.
+// Start returns the files from which the sandbox's work starts. That is the base, moved to the commit that the sandbox
+// switched to, or past those of its commits that the project has merged.
 func (s *Sides) Start() tree.Hash {
 	state := s.options.Base
 	for _, r := range s.repositories {
@@ -21,7 +21,8 @@ func (s *Sides) Start() tree.Hash {
 func (r *repository) start(state tree.Hash) tree.Hash {
 	p := r.position()
 	carried, conflicts := r.checkOutChanges(state, p.from, p.to)
-	// Uncommitted lines that the sandbox still has as the base does are not its work, whatever the commits have there.
+	// Where the checkout conflicted, keep the base's uncommitted lines as far as the sandbox still has them. They are
+	// not its work, whatever the commits have there.
 	d := r.EditState(carried)
 	for _, file := range conflicts {
 		path := strings.TrimPrefix(file, r.dir+"/")
@@ -35,8 +36,8 @@ func (r *repository) start(state tree.Hash) tree.Hash {
 	return r.withoutAborted(r.withDelivered(d.Done().Hash, p))
 }
 
-// withDelivered adds the uncommitted work that went on a branch which the project has merged, as far as the
-// sandbox still has that work.
+// withDelivered adds to a starting state the changes of the last work commit, if the project has merged its branch, and
+// as far as the sandbox still has those changes. They then no longer count as work.
 func (r *repository) withDelivered(state tree.Hash, p position) tree.Hash {
 	tip := r.options.Delivered
 	if r.dir != "" || tip == "" || r.project.head() == r.base.head() || !r.canReadCommits() || !r.has(tip) || !r.isWorkCommit(tip) {
@@ -59,8 +60,9 @@ func (r *repository) withDelivered(state tree.Hash, p position) tree.Hash {
 	return d.Done().Hash
 }
 
-// withoutAborted is for a merge or rebase of the user's that the sandbox finished and the user then aborted.
-// What the abort took from the project's files is then no change of the user's.
+// withoutAborted handles a merge or rebase that the user began, the sandbox finished, and the user then aborted. It
+// gives the starting state the project's committed files, so that the abort does not count as a change of the user's
+// that conflicts with the sandbox's result.
 func (r *repository) withoutAborted(state tree.Hash) tree.Hash {
 	ref := r.sandbox.checkedOut()
 	if r.operation(r.base.dir) == "" || r.operation(r.project.dir) != "" || r.operation(r.sandbox.dir) != "" ||
@@ -85,7 +87,7 @@ func (r *repository) startCommit() string {
 	return r.base.head()
 }
 
-// AtHead carries the state that [Sides.Start] gave to the commits that the sandbox has checked out.
+// AtHead moves the state that [Sides.Start] returned to the commits that the sandbox has checked out.
 func (s *Sides) AtHead(start tree.Hash) tree.Hash {
 	for _, r := range s.repositories {
 		if at := r.position(); at.to != r.sandbox.head() && r.canReadCommits() {
@@ -95,8 +97,8 @@ func (s *Sides) AtHead(start tree.Hash) tree.Hash {
 	return start
 }
 
-// checkOutChanges makes in a state the changes between two commits, as a checkout does. Where the state has changes of
-// its own in the same lines, the commit's win, and the path is listed.
+// checkOutChanges makes in a state the changes between two commits, as git checkout does. Where the state has changes
+// of its own in the same lines, the commit's lines win, and the path is listed.
 func (r *repository) checkOutChanges(state tree.Hash, from, to string) (_ tree.Hash, conflicts []string) {
 	if from == to {
 		return state, nil

@@ -88,8 +88,8 @@ func newWriter(ctx context.Context, batch merge.Batch) *writer {
 	return &writer{w.Reader, reader{Reader: w.Reader}, w}
 }
 
-// withObjects returns a store of git's objects together with those of another. Files there are named for
-// their content. The exceptions are caches that describe one store, and are left behind.
+// withObjects returns a folder of git's objects with those of another added. Object files are named for their content,
+// so they cannot conflict. Caches that describe just one folder are not copied.
 func (w *writer) withObjects(store, other tree.Entry) tree.Entry {
 	d := w.Edit(store)
 	w.Diff(store, other, func(delta tree.Delta) bool {

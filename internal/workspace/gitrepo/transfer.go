@@ -40,9 +40,9 @@ func (o *objectStore) missing(ctx context.Context, names []string) (missing []st
 	return missing, err
 }
 
-// fetch brings into the quarantine what the project lacks of tips, from the files of the stored git folders.
-// Git first packs those files, as it does for a fetch from a stranger, and only the checked pack is used.
-// With optional, a tip that no side has is passed over.
+// fetch brings into the quarantine the objects of tips that the project lacks, from the files of the stored git
+// folders. Those files are untrusted, so git first packs them, and only a pack that has passed its checks is used. With
+// optional, a tip that no side has is passed over.
 func (r *repository) fetch(tips []string, optional bool) error {
 	tips, err := r.store.missing(r.Ctx, tips)
 	if err != nil || len(tips) == 0 {
@@ -57,7 +57,8 @@ func (r *repository) fetch(tips []string, optional bool) error {
 	packer := r.store.git.with("GIT_OBJECT_DIRECTORY="+raw,
 		"GIT_ALTERNATE_OBJECT_DIRECTORIES="+strconv.Quote(r.store.home)+":"+strconv.Quote(r.store.quarantine))
 
-	// What the sandbox wrote is mostly enough. The rest can be every pack that the project has since replaced.
+	// Try first with only the files that the sandbox wrote, which is mostly enough. The rest can be large: every pack
+	// that the project has since replaced.
 	base, project, sandbox := r.At(r.base.dir, "objects"), r.At(r.project.dir, "objects"), r.At(r.sandbox.dir, "objects")
 	r.exportObjects(raw, sandbox, project, base)
 	if !optional && r.Err == nil {
@@ -205,7 +206,8 @@ func (s *Sides) Publish(landings []Landing) error {
 			path := filepath.Join(filepath.Dir(r.store.home), lfsPath(hash))
 			s.Fail(r.store.install(path, func() (io.ReadCloser, error) { return s.Objects.OpenBlob(s.Ctx, hash) }))
 		}
-		// The index goes first. Alone it is known to be garbage, while a pack alone may be one that git is just adding.
+		// The .idx goes before the .pack. After a crash an .idx alone is known to be garbage, while a .pack alone may
+		// be one that git is just adding.
 		for _, file := range slices.Backward(r.pack(append(slices.Clone(l.staged), l.New))) {
 			path := filepath.Join(r.store.home, "pack", filepath.Base(file))
 			if s.Err == nil {

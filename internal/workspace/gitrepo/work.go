@@ -12,14 +12,14 @@ import (
 	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// HasNoWork reports whether the sandbox has done nothing with git that a pull would disturb: it has no commits
-// that the project lacks on what it has checked out, no stash of its own, and has not gone elsewhere.
+// HasNoWork reports whether the sandbox has done nothing with git that a pull would disturb. It has then no unapplied
+// commits checked out and no stash of its own, and has not switched to another of the user's branches.
 func (s *Sides) HasNoWork() bool {
 	return !slices.ContainsFunc(s.repositories, func(r *repository) bool { return !r.hasNoWork() })
 }
 
-// Fingerprint is the same for as long as no side changes a ref, or starts or ends a merge or the like. It
-// starts no git, and tells when [Sides.Settled] is worth asking again.
+// Fingerprint returns a value that stays the same until a side changes a ref, or starts or ends a merge or the like. It
+// runs no git, and tells when [Sides.HasNoWork] is worth asking again.
 func (s *Sides) Fingerprint() tree.Hash {
 	var all []byte
 	for _, r := range s.repositories {
@@ -59,17 +59,17 @@ func (r *repository) onNewBranch() bool {
 	return r.project.refs[ref] == "" && r.base.refs[ref] == "" || r.sandbox.head() == r.base.head() && r.project.refs[ref] != "" && r.isOwnBranch(ref)
 }
 
-// Unapplied describes the branches, tags and stashes that only the sandbox has, apart from those of the landings.
+// Unapplied describes the branches, tags and stashes that only the sandbox will have once the landings are made.
 func (s *Sides) Unapplied(landings []Landing) (left []string) {
 	judged := map[string]bool{}
 	for _, r := range s.repositories {
 		if maps.Equal(r.sandbox.refs, r.base.refs) && maps.Equal(r.project.refs, r.base.refs) {
 			judged[r.gitDir] = true
-		} else if r.canReadCommits() {
-			judged[r.gitDir] = true
+			continue
+		}
+		judged[r.gitDir] = r.canReadCommits()
+		if judged[r.gitDir] {
 			left = append(left, r.unapplied(landings)...)
-		} else {
-			judged[r.gitDir] = false
 		}
 	}
 	unknown := s.movedRefs(s.options.Project, s.options.Sandbox, true)
@@ -127,9 +127,9 @@ func HasNewCommits(ctx context.Context, objects merge.Objects, before, after tre
 	return len(r.movedRefs(before, after, false)) > 0, r.Err
 }
 
-// movedRefs lists the git folders that have, in the second state, another HEAD, or a branch, tag or stash at
-// a commit that none of the first one's refs names. It asks no git, and so knows nothing of history. A repository
-// in a folder that the first state lacks counts only with all, since its files speak for it.
+// movedRefs lists the git folders in which the state to has another HEAD than the state from, or a branch, tag or stash
+// at a commit that no ref of from names. It runs no git, and so knows nothing of history. A repository in a folder that
+// from lacks is listed only if all is set, since its files show up as changes anyway.
 func (r *reader) movedRefs(from, to tree.Hash, all bool) (gitDirs []string) {
 	r.Diff(treeedit.Folder(from), treeedit.Folder(to), func(d tree.Delta) bool {
 		if d.New.Name == ".git" {
