@@ -83,28 +83,26 @@ func providersToExamine(loaded *config.Loaded) (all []doctor.Provider) {
 }
 
 func providerOfPool(loaded *config.Loaded, pool config.Pool) doctor.Provider {
-	with := func(use func(provider.Provider) error) error {
-		p, err := service.OpenProvider(loaded, pool)
+	p := doctor.Provider{Name: pool.Provider}
+	p.Check = func(ctx context.Context) error {
+		opened, err := service.OpenProvider(loaded, pool)
 		if err != nil {
 			return err
 		}
-		defer p.Close()
-		return use(p)
+		defer opened.Close()
+		return opened.Check(ctx, provider.Spec{Image: loaded.Config.Image})
 	}
-	p := doctor.Provider{Name: pool.Provider, Check: func(ctx context.Context) error {
-		return with(func(p provider.Provider) error { return p.Check(ctx, provider.Spec{Image: loaded.Config.Image}) })
-	}}
-	if pool.Provider != config.ProviderNative {
-		return p
-	}
-	r := loaded.Config.Resources
-	p.Inspect = func(ctx context.Context) (found native.Inspection, err error) {
-		err = with(func(p provider.Provider) (err error) {
-			found, err = p.(*native.Provider).Inspect(ctx, loaded.Config.Workspace.Source.Path,
-				provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs})
-			return err
-		})
-		return found, err
+	if pool.Provider == config.ProviderNative {
+		p.Inspect = func(ctx context.Context) (native.Inspection, error) {
+			opened, err := service.OpenProvider(loaded, pool)
+			if err != nil {
+				return native.Inspection{}, err
+			}
+			defer opened.Close()
+			r := loaded.Config.Resources
+			limits := provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
+			return opened.(*native.Provider).Inspect(ctx, loaded.Config.Workspace.Source.Path, limits)
+		}
 	}
 	return p
 }
