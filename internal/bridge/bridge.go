@@ -2,9 +2,9 @@
 // holding the user's credentials.
 //
 // A door serves one sandbox, on that sandbox's own loopback or to one that runs elsewhere. Each request
-// needs a live token of that door. Each call reads the configuration afresh, passes the gate, is
-// audited, and is bounded in time and output. The host's secrets are masked in all that goes back. A
-// sandbox never answers for a person, so it cannot approve its own call.
+// needs a live token of that door. Each call reads the configuration afresh, takes the service's one
+// path through the gate ([service.Perform]), and is bounded in time and output. The host's secrets are
+// masked in all that goes back. A sandbox never answers for a person, so it cannot approve its own call.
 //
 // A sandbox that does not use the bridge pays for one listener and one write that is not synced.
 package bridge
@@ -23,7 +23,6 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/auth"
@@ -51,16 +50,13 @@ func RouteVariable(route string) string {
 }
 
 // Install returns options with which a service serves the bridge in each sandbox that it connects to,
-// and revokes the tokens of each that it removes. The hooks that they had still run.
+// and revokes the tokens of each that it removes. A Removed hook that they had still runs.
 func Install(options service.Options, version string) service.Options {
 	log := cmp.Or(options.Log, slog.New(slog.DiscardHandler))
-	attach, removed := options.Attach, options.Removed
-	options.Attach = func(ctx context.Context, link service.Link) error {
-		if err := attachInside(ctx, link, version, log); err != nil || attach == nil {
-			return err
-		}
-		return attach(ctx, link)
+	options.OpenDoor = func(ctx context.Context, link *service.Link) (service.Door, error) {
+		return openInside(ctx, link, version, log)
 	}
+	removed := options.Removed
 	options.Removed = func(ctx context.Context, info sandbox.Info, opened *store.Store) {
 		// Not relaxed: a revocation must survive a power cut.
 		if err := auth.NewBridgeTokens(opened.Records(), auth.Scope{Tenant: info.Tenant, Sandbox: info.Thread}).RevokeAll(ctx); err != nil {
@@ -73,46 +69,45 @@ func Install(options service.Options, version string) service.Options {
 	return options
 }
 
-// An inside is the door on a sandbox's own loopback, as one connection to the sandbox knows it.
-type inside struct {
+// An insideDoor is the door on a sandbox's own loopback, as one connection to the sandbox knows it.
+type insideDoor struct {
 	*door
 
-	mu       sync.Mutex
-	grant    auth.Grant
-	issuedAt time.Time
-	scripted bool // the shell's client has been put in the sandbox
+	mu        sync.Mutex
+	grant     auth.Grant
+	issuedAt  time.Time
+	hasScript bool // the shell's client has been put in the sandbox
 }
 
-func attachInside(ctx context.Context, link service.Link, version string, log *slog.Logger) error {
-	conn := link.Box
-	listener, err := wire.Listen(ctx, conn.Session, serviceName, 0)
-	if err != nil {
-		return fmt.Errorf("open the sandbox's bridge: %w", err)
-	}
-	link.Own(listener)
+func openInside(ctx context.Context, link *service.Link, version string, log *slog.Logger) (service.Door, error) {
+	conn := link.Conn
 	// A new sandbox may have the key of one that was removed.
 	scope := auth.Scope{Tenant: conn.Tenant, Sandbox: conn.Thread, Door: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
-	in := &inside{door: &door{
+	listener, err := link.Listen(ctx, serviceName)
+	if err != nil {
+		return nil, err
+	}
+	d := &door{
 		link: link, tokens: auth.NewBridgeTokens(link.Store.RelaxedRecords(), scope),
 		base: "http://" + listener.Addr().String(), version: version, log: log,
-	}}
-	link.Go(func() { _ = in.serve(listener) }) // it fails only when the session ends, which each call reports
-	conn.AddEnv(in.environment)
-	return nil
+	}
+	link.Go(func() { _ = d.serve(listener) }) // it fails only when the session ends, which each call reports
+	return &insideDoor{door: d}, nil
 }
 
-func (in *inside) environment(ctx context.Context) (sandbox.Env, error) {
+// Variables implements [service.Door].
+func (in *insideDoor) Variables(ctx context.Context) ([]string, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	// The wall clock, since the other stands still while a laptop sleeps.
 	if now := time.Now().Round(0); now.Sub(in.issuedAt) > reissueAfter {
 		grant, err := in.issue(ctx)
 		if err != nil {
-			return sandbox.Env{}, err
+			return nil, err
 		}
 		in.grant, in.issuedAt = grant, now
 	}
-	c := &in.link.Box.Config().Config
+	c := &in.link.Conn.Config().Config
 	variables := []string{URLVariable + "=" + in.base + mcpPath, TokenVariable + "=" + in.grant.Access, RefreshVariable + "=" + in.grant.Refresh}
 	for _, name := range slices.Sorted(maps.Keys(c.Bridge.Routes)) {
 		variables = append(variables, RouteVariable(name)+"="+in.routeURL(in.grant, name))
@@ -120,22 +115,22 @@ func (in *inside) environment(ctx context.Context) (sandbox.Env, error) {
 	if len(c.Bridge.Tools)+len(c.Bridge.Servers) > 0 {
 		variables = append(variables, in.offerScript(ctx, c)...)
 	}
-	return sandbox.Env{Vars: variables}, nil
+	return variables, nil
 }
 
 // offerScript puts the shell's client on the PATH. MCP works without it, so a failure is only logged.
-func (in *inside) offerScript(ctx context.Context, c *config.Config) []string {
-	conn := in.link.Box
+func (in *insideDoor) offerScript(ctx context.Context, c *config.Config) []string {
+	conn := in.link.Conn
 	folder := cmp.Or(conn.Guest.Home, "/tmp") + "/.sandbox-mcp/bin"
 	if conn.Unisolated { // its home is the user's own
 		folder = conn.Config().Places.StateDir + "/bin"
 	}
-	if !in.scripted {
+	if !in.hasScript {
 		if err := installScript(ctx, conn.Session, folder); err != nil {
 			in.log.Warn("the command "+scriptName+" could not be put in the sandbox", "sandbox", conn.Name, "error", err)
 			return nil
 		}
-		in.scripted = true
+		in.hasScript = true
 	}
 	return []string{"PATH=" + cmp.Or(c.Workspace.Env["PATH"], conn.Guest.Path, "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
 }

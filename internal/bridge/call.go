@@ -11,24 +11,25 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/mark3labs/mcp-go/mcp"
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/tools/reply"
 )
 
 const (
-	// listPatience keeps one server that hangs from costing a client, which waits 30 s, all its tools.
-	listPatience = 20 * time.Second
-	// lastWords is how long a call whose caller has gone may take to record what it did.
-	lastWords = 10 * time.Second
-	maxQuoted = 80
+	// listTimeout is less than the 30 s that a client waits, so that one server which hangs does not hide all tools.
+	listTimeout = 20 * time.Second
+	maxQuoted   = 80
 )
 
 // list returns the tools in order of name, and what kept any server from giving its own.
@@ -39,9 +40,9 @@ func (d *door) list(ctx context.Context) (tools []mcp.Tool, problems []string) {
 		return tools, []string{err.Error()}
 	}
 	settings := &loaded.Config.Bridge
-	masker, _ := d.link.Maskers(ctx, loaded)
+	masker := d.link.HostMasker(ctx, loaded)
 	d.servers.Retain(settings.Servers)
-	ctx, cancel := context.WithTimeout(ctx, listPatience)
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	names := slices.Sorted(maps.Keys(settings.Servers))
 	offered, failed := make([][]mcp.Tool, len(names)), make([]error, len(names))
@@ -85,8 +86,14 @@ type plan struct {
 	arguments []byte // in one spelling, which is what is shown, approved and sent
 	target    string // what they go to
 	timeout   time.Duration
-	// run notes how the call ended in the entry.
-	run func(context.Context, *audit.Entry) (*mcp.CallToolResult, error)
+	run       func(context.Context, *text.Masker) (output, error)
+}
+
+// An output is what a tool gave: a command's result, or a server's text and media.
+type output struct {
+	Command *hosttool.Result
+	Text    string
+	Media   []mcp.Content `mask:"-"`
 }
 
 // call runs a tool, if the gate lets it. Its result and its error are masked.
@@ -95,88 +102,85 @@ func (d *door) call(ctx context.Context, name string, arguments json.RawMessage)
 	if err != nil {
 		return nil, err
 	}
-	masker, records := d.link.Maskers(ctx, loaded)
-	result, err := d.admit(ctx, loaded, masker, records, name, arguments)
+	settings, shortName := &loaded.Config.Bridge, text.Shorten(name, maxQuoted)
+	d.servers.Retain(settings.Servers)
+	var p plan
+	release := func() {}
+	defer func() { release() }()
+	out, err := service.Perform(ctx, d.link, service.Step[output]{
+		Config: loaded, Client: clientName, Tool: shortName, OnHost: true, ReadsProject: true,
+		Judge: func() (action gate.Action, err error) {
+			_, isCommand := settings.Tools[name]
+			action = gate.Action{Subject: name, Verdict: loaded.Policy.HostTool(name)}
+			switch {
+			case !isCommand && serverOf(settings, name) == "":
+				err = unknownTool(name, slices.Sorted(maps.Keys(settings.Tools)))
+			case action.Verdict.Decision == policy.Deny:
+				return action, nil // No server is started for a call that is denied.
+			case isCommand:
+				p, err = planCommand(loaded, name, arguments)
+			default:
+				p, err = d.planProxied(ctx, loaded, name, arguments)
+			}
+			if err != nil {
+				return action, err
+			}
+			action.Subject, action.Detail, action.Digest = name+" "+string(p.arguments), p.target, gate.Digest(name, string(p.arguments), p.target)
+			// The slot comes before the gate, so that a call which gets none does not use up its approval.
+			select {
+			case d.slots <- struct{}{}:
+				release = func() { <-d.slots }
+				return action, nil
+			case <-time.After(p.timeout):
+				return action, errs.LimitExceeded.Errorf("this sandbox is already running %d tools on the host, which is the limit; call again later", maxCalls)
+			case <-ctx.Done():
+				return action, errs.Unavailable.Errorf("%w", context.Cause(ctx))
+			}
+		},
+		Run: func(masker *text.Masker) (output, *audit.Entry, error) { return p.carryOut(ctx, shortName, masker) },
+	})
 	if err != nil {
-		return nil, maskedError{err, masker.MaskCut(err.Error())}
+		return nil, err
 	}
+	if out.Command != nil {
+		return reply.Success(commandText(*out.Command, p.timeout), *out.Command, staleNotice(loaded)...), nil
+	}
+	object := proxiedResult{serverOf(settings, name), utf8.RuneCountInString(out.Text) > reply.MaxText}
+	result := reply.Success(cmp.Or(out.Text, "(no text)"), object, staleNotice(loaded)...)
+	result.Content = append(result.Content, out.Media...)
 	return result, nil
 }
 
-type maskedError struct {
-	cause   error
-	message string
-}
-
-func (e maskedError) Error() string { return e.message }
-func (e maskedError) Unwrap() error { return e.cause }
-
-func (d *door) admit(ctx context.Context, loaded *config.Loaded, masker, records *text.Masker, name string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
-	settings := &loaded.Config.Bridge
-	d.servers.Retain(settings.Servers)
-	_, isCommand := settings.Tools[name]
-	if !isCommand && serverOf(settings, name) == "" {
-		return nil, unknownTool(name, slices.Sorted(maps.Keys(settings.Tools)))
-	}
-	action := gate.Action{
-		Scope: d.link.Scope, Client: clientName, Tool: text.Shorten(name, maxQuoted), Subject: name, Verdict: loaded.Policy.HostTool(name), Masker: records,
-	}
-	if action.Verdict.Decision == policy.Deny { // before a server is started on its account
-		return nil, d.link.Gate.Check(ctx, action)
-	}
-	planner := d.planProxied
-	if isCommand {
-		planner = d.planCommand
-	}
-	p, err := planner(ctx, loaded, masker, name, arguments)
-	if err != nil {
-		return nil, err
-	}
-	action.Subject, action.Detail, action.Digest = name+" "+string(p.arguments), p.target, gate.Digest(name, string(p.arguments), p.target)
-	select {
-	case d.slots <- struct{}{}:
-		defer func() { <-d.slots }()
-	case <-time.After(p.timeout):
-		return nil, errs.LimitExceeded.Errorf("this sandbox is already running %d tools on the host, which is the limit; call again later", maxCalls)
-	case <-ctx.Done():
-		return nil, errs.Unavailable.Errorf("%w", context.Cause(ctx))
-	}
-	if err := d.link.Gate.Check(ctx, action); err != nil {
-		return nil, err
-	}
-	return d.carryOut(ctx, action, p)
-}
-
-func (d *door) carryOut(ctx context.Context, action gate.Action, p plan) (*mcp.CallToolResult, error) {
-	entry := audit.Entry{
-		Tenant: action.Tenant, Project: action.Project, Sandbox: action.Sandbox, Kind: audit.HostTool,
-		Client: clientName, Tool: action.Tool, Subject: action.Masker.Mask(action.Subject),
-	}
+// carryOut runs the plan within its timeout, and describes its end for the audit log.
+func (p plan) carryOut(ctx context.Context, name string, masker *text.Masker) (output, *audit.Entry, error) {
 	limited, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	started := time.Now()
-	result, err := p.run(limited, &entry)
-	switch entry.DurationMS = time.Since(started).Milliseconds(); {
+	out, err := p.run(limited, masker)
+	end := &audit.Entry{Kind: audit.HostTool, DurationMS: time.Since(started).Milliseconds()}
+	if out.Command != nil {
+		end.ExitCode = new(out.Command.ExitCode)
+		if out.Command.TimedOut {
+			end.Detail = "timed out"
+		}
+	}
+	switch {
 	case ctx.Err() != nil:
 		err = errs.Unavailable.Errorf("the call was cancelled")
 	case err != nil && errors.Is(limited.Err(), context.DeadlineExceeded):
-		err = errs.LimitExceeded.Errorf("%s timed out after %s; the user can raise its timeout in the configuration", action.Tool, p.timeout)
+		err = errs.LimitExceeded.Errorf("%s timed out after %s; the user can raise its timeout in the configuration", name, p.timeout)
 	}
 	if err != nil {
-		entry.Detail = action.Masker.Mask(err.Error())
+		end.Detail = err.Error()
 	}
-	recording, stop := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
-	defer stop()
-	if err := d.link.Store.Audit().Append(recording, entry); err != nil {
-		d.log.Warn("the audit log lacks the end of a host tool's call", "tool", action.Tool, "error", err)
-	}
-	return result, err
+	return out, end, err
 }
 
 func unknownTool(name string, known []string) error {
 	remedy := "list the tools to see their names"
-	if name = text.Shorten(name, maxQuoted); text.Nearest(name, known) != "" {
-		remedy = fmt.Sprintf("did you mean %q?", text.Nearest(name, known))
+	name = text.Shorten(name, maxQuoted)
+	if nearest := text.Nearest(name, known); nearest != "" {
+		remedy = fmt.Sprintf("did you mean %q?", nearest)
 	}
 	return errs.NotFound.Errorf("the bridge has no tool %q; %s", name, remedy)
 }

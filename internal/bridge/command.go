@@ -8,30 +8,23 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mark3labs/mcp-go/mcp"
-
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/text"
-	"sandbox-mcp/internal/tools/reply"
 )
 
-func (d *door) planCommand(_ context.Context, loaded *config.Loaded, masker *text.Masker, name string, arguments json.RawMessage) (plan, error) {
+func planCommand(loaded *config.Loaded, name string, arguments json.RawMessage) (plan, error) {
 	tool := loaded.Config.Bridge.Tools[name]
 	call, err := hosttool.Bind(tool, arguments)
 	if err != nil {
 		return plan{}, fmt.Errorf("%s: %w", name, err)
 	}
-	run := func(ctx context.Context, entry *audit.Entry) (*mcp.CallToolResult, error) {
+	run := func(ctx context.Context, masker *text.Masker) (output, error) {
 		result, err := call.Run(ctx, loaded, masker)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return output{}, fmt.Errorf("%s: %w", name, err)
 		}
-		if entry.ExitCode = &result.ExitCode; result.TimedOut {
-			entry.Detail = "timed out"
-		}
-		return reply.Success(commandText(result, tool.Timeout), result, staleNotice(loaded)...), nil
+		return output{Command: &result}, nil
 	}
 	return plan{arguments: call.Input, target: "Runs on the host: " + text.Join(call.Argv), timeout: tool.Timeout, run: run}, nil
 }

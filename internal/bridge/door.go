@@ -30,19 +30,19 @@ const (
 	// clientName stands for the bridge in approvals and the audit log.
 	clientName = "bridge"
 
-	maxRequest     = 16 << 20
-	maxInFlight    = 8 * maxRequest // bytes of one sandbox's requests
-	maxHeaders     = 64 << 10
-	maxForm        = 4 << 10
-	headerPatience = 30 * time.Second
-	idlePatience   = 2 * time.Minute
+	maxRequest    = 16 << 20
+	maxInFlight   = 8 * maxRequest // bytes of one sandbox's requests
+	maxHeaders    = 64 << 10
+	maxForm       = 4 << 10
+	headerTimeout = 30 * time.Second
+	idleTimeout   = 2 * time.Minute
 	// maxCalls is how many tools one sandbox may run at once. More wait their turn.
 	maxCalls = 16
 )
 
 // A door is the bridge for one sandbox.
 type door struct {
-	link      service.Link
+	link      *service.Link
 	tokens    *auth.BridgeTokens
 	base      string // the URL that callers know, without a slash at its end
 	version   string
@@ -72,7 +72,7 @@ func (d *door) serve(listener net.Listener) error {
 	var connections sync.WaitGroup
 	server := &http.Server{
 		Handler: d, BaseContext: func(net.Listener) context.Context { return ctx },
-		ReadHeaderTimeout: headerPatience, IdleTimeout: idlePatience, MaxHeaderBytes: maxHeaders,
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaders,
 		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelDebug),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
@@ -97,10 +97,10 @@ func (d *door) serve(listener net.Listener) error {
 func (d *door) build() {
 	d.address, _ = url.Parse(d.base) // It comes from a listener, a tunnel or the checked configuration.
 	d.transport = &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: headerPatience}).DialContext, ForceAttemptHTTP2: true,
-		TLSHandshakeTimeout: headerPatience, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: maxCalls, MaxResponseHeaderBytes: maxHeaders,
+		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: headerTimeout}).DialContext, ForceAttemptHTTP2: true,
+		TLSHandshakeTimeout: headerTimeout, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: maxCalls, MaxResponseHeaderBytes: maxHeaders,
 	}
-	d.servers = upstream.NewSet(d.version, d.transport)
+	d.servers = upstream.NewSet(d.version, d.transport, d.link.Secrets)
 	d.slots, d.memory = make(chan struct{}, maxCalls), semaphore.NewWeighted(maxInFlight)
 	d.mcp = d.mcpHandler()
 }

@@ -17,16 +17,16 @@ const (
 	eventStream      = "text/event-stream"
 )
 
-// pulse calls beat at each keep-alive interval, until stop, which waits for it.
-func (d *door) pulse(beat func()) (stop func()) {
+// keepAliveWith calls send at each keep-alive interval. Its stop waits for a send in progress.
+func (d *door) keepAliveWith(send func()) (stop func()) {
 	ticker, done := time.NewTicker(cmp.Or(d.keepAlive, defaultKeepAlive)), make(chan struct{})
-	var beating sync.WaitGroup
-	beating.Go(func() {
+	var sending sync.WaitGroup
+	sending.Go(func() {
 		defer ticker.Stop()
 		for {
 			select {
 			case <-ticker.C:
-				beat()
+				send()
 			case <-done:
 				return
 			}
@@ -34,7 +34,7 @@ func (d *door) pulse(beat func()) (stop func()) {
 	})
 	return func() {
 		close(done)
-		beating.Wait()
+		sending.Wait()
 	}
 }
 
@@ -72,7 +72,8 @@ func (w *eventWriter) start(status int) {
 func (w *eventWriter) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.start(http.StatusOK); w.wrap {
+	w.start(http.StatusOK)
+	if w.wrap {
 		return w.held.Write(p)
 	}
 	return w.ResponseWriter.Write(p)

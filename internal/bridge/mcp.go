@@ -41,7 +41,8 @@ func queryOf(ctx context.Context) url.Values {
 func (d *door) mcpHandler() http.Handler {
 	hooks := &server.Hooks{}
 	hooks.AddAfterListTools(func(ctx context.Context, _ any, _ *mcp.ListToolsRequest, result *mcp.ListToolsResult) {
-		if result.Tools, _ = d.list(ctx); queryOf(ctx).Has(permissionQuery) {
+		result.Tools, _ = d.list(ctx)
+		if queryOf(ctx).Has(permissionQuery) {
 			result.Tools = append(result.Tools, permissionDefinition())
 		}
 	})
@@ -60,7 +61,7 @@ func (d *door) mcpHandler() http.Handler {
 func (d *door) serveMCP(w http.ResponseWriter, r *http.Request, body []byte) {
 	stream := &eventWriter{ResponseWriter: w, header: http.Header{}}
 	defer stream.finish()
-	defer d.pulse(stream.keepAlive)()
+	defer d.keepAliveWith(stream.keepAlive)()
 	r = r.WithContext(context.WithValue(r.Context(), queryKey{}, r.URL.Query()))
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	d.mcp.ServeHTTP(stream, r)

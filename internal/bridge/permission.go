@@ -14,8 +14,8 @@ import (
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
-	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -31,7 +31,6 @@ const (
 
 	permissionQuery = "permission"
 	defaultWait     = 5 * time.Minute
-	approvalPoll    = 200 * time.Millisecond
 
 	// searchHost is a host that no rule names, so that a search is judged as any other use of the network.
 	searchHost = "web-search.invalid"
@@ -76,7 +75,7 @@ func (d *door) permit(ctx context.Context, arguments json.RawMessage) *mcp.CallT
 		err = d.judge(ctx, use, request.Event != "")
 	}
 	said := decision{Behavior: "allow", Input: hosttool.Encode(use.Input)}
-	if errors.Is(err, errHarnessAsks) {
+	if errors.Is(err, gate.ErrHarnessAsks) {
 		said.Behavior, said.Message = "ask", err.Error()
 	} else if err != nil {
 		said = decision{Behavior: "deny", Message: err.Error()}
@@ -105,46 +104,39 @@ type hookDecision struct {
 	Message  string          `json:"permissionDecisionReason,omitempty"`
 }
 
-// judge expands a script in the input's command, since that is what was judged.
-func (d *door) judge(ctx context.Context, use toolUse, canAsk bool) error {
+// judge returns nil if the harness may go ahead, which it then does itself. It expands a configured script
+// in the input's command, since that is what was judged.
+func (d *door) judge(ctx context.Context, use toolUse, harnessAsks bool) error {
 	loaded, err := d.link.Config()
 	if err != nil {
 		return err
 	}
-	rules, err := d.link.Policy(ctx)
-	if err != nil {
-		return err
-	}
-	action, err := actionOf(rules, use)
-	if err != nil {
-		return err
-	}
-	action.Scope, action.Client, action.Tool = d.link.Scope, HarnessClient, text.Shorten(use.Tool, maxQuoted)
-	_, action.Masker = d.link.Maskers(ctx, loaded)
-	if action.Digest = gate.Digest(string(hosttool.Encode(use.Input))); action.Verdict.Command != "" {
-		use.Input["command"] = hosttool.Encode(action.Verdict.Command)
-	}
-	pass := d.link.Gate.Check
-	if use.Tool == "WebFetch" { // so that the proxy then lets the fetch itself through
-		pass = d.link.Gate.Connect
-	} else if canAsk && action.Verdict.Decision == policy.Ask {
-		return d.leaveToHarness(ctx, action)
-	}
-	err = pass(ctx, action)
-	if waiting, asks := errors.AsType[*gate.ApprovalError](err); asks && d.awaitAnswer(ctx, waiting) {
-		err = pass(ctx, action)
-	}
+	_, err = service.Perform(ctx, d.link, service.Step[struct{}]{
+		Config: loaded, Client: HarnessClient, Tool: text.Shorten(use.Tool, maxQuoted), OnHost: true, ReadsProject: true,
+		Judge: func() (gate.Action, error) {
+			rules, err := d.link.Policy(ctx)
+			if err != nil {
+				return gate.Action{}, err
+			}
+			action, err := actionOf(rules, use)
+			action.Digest, action.HarnessAsks = gate.Digest(string(hosttool.Encode(use.Input))), harnessAsks && !action.Connection
+			if action.Verdict.Command != "" {
+				use.Input["command"] = hosttool.Encode(action.Verdict.Command)
+			}
+			return action, err
+		},
+		Ask: func(approval gate.Approval) bool {
+			wait, err := time.ParseDuration(queryOf(ctx).Get("wait"))
+			if err != nil {
+				wait = defaultWait
+			}
+			ctx, cancel := context.WithTimeout(ctx, min(wait, gate.Lifetime))
+			defer cancel()
+			d.log.Warn("a harness waits for approval", "tool", approval.Tool, "subject", text.Shorten(approval.Subject, maxQuoted), "run", approval.Remedy())
+			return d.link.AwaitAnswer(ctx, approval)
+		},
+	})
 	return err
-}
-
-var errHarnessAsks = errors.New("the sandbox's policy asks about this")
-
-// leaveToHarness records no approval, since any program in the sandbox could claim that a person gave one.
-func (d *door) leaveToHarness(ctx context.Context, a gate.Action) error {
-	return cmp.Or(d.link.Store.Audit().Append(ctx, audit.Entry{
-		Tenant: a.Tenant, Project: a.Project, Sandbox: a.Sandbox, Kind: audit.Decision, Client: a.Client, Tool: a.Tool,
-		Subject: a.Masker.Mask(a.Subject), Decision: string(policy.Ask), Detail: "left to the harness's own prompt",
-	}), errHarnessAsks)
 }
 
 func actionOf(rules *policy.Policy, use toolUse) (gate.Action, error) {
@@ -163,7 +155,8 @@ func actionOf(rules *policy.Policy, use toolUse) (gate.Action, error) {
 		return gate.Action{Subject: path, Verdict: rules.FileWrite(path), Detail: string(hosttool.Encode(use.Input))}, nil
 	case "WebFetch":
 		host, port, err := fetched(use.field("url"))
-		return gate.Action{Subject: policy.HostPort(host, port), Verdict: rules.Host(host, port), Detail: use.field("url")}, err
+		// It is approved as a connection, so that the proxy then lets the fetch itself through.
+		return gate.Action{Subject: policy.HostPort(host, port), Verdict: rules.Host(host, port), Detail: use.field("url"), Connection: true}, err
 	case "WebSearch":
 		verdict := rules.Host(searchHost, httpsPort)
 		verdict.Always = policy.Grants{}
@@ -179,31 +172,10 @@ func fetched(address string) (host string, port int, err error) {
 		return "", 0, errs.InvalidArgument.Errorf("the input of WebFetch has no URL with a host")
 	}
 	if port, err = strconv.Atoi(parsed.Port()); err != nil {
-		if port = httpsPort; strings.EqualFold(parsed.Scheme, "http") {
+		port = httpsPort
+		if strings.EqualFold(parsed.Scheme, "http") {
 			port = httpPort
 		}
 	}
 	return parsed.Hostname(), port, nil
-}
-
-// awaitAnswer reports whether the approval stopped waiting in time. It polls, since the person answers
-// through another process.
-func (d *door) awaitAnswer(ctx context.Context, waiting *gate.ApprovalError) bool {
-	wait, err := time.ParseDuration(queryOf(ctx).Get("wait"))
-	if err != nil {
-		wait = defaultWait
-	}
-	ctx, cancel := context.WithTimeout(ctx, min(wait, gate.Lifetime))
-	defer cancel()
-	d.log.Warn("a harness waits for approval", "tool", waiting.Tool, "subject", text.Shorten(waiting.Subject, maxQuoted), "run", waiting.Remedy())
-	for {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(approvalPoll):
-		}
-		if _, err := d.link.Gate.Get(ctx, waiting.Tenant, waiting.ID); errors.Is(err, errs.NotFound) {
-			return true
-		}
-	}
 }

@@ -7,16 +7,13 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/mark3labs/mcp-go/mcp"
 
 	"sandbox-mcp/internal/bridge/upstream"
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
-	"sandbox-mcp/internal/tools/reply"
 )
 
 // maxMedia is how many bytes of images and audio, in base64, one result passes on.
@@ -28,10 +25,10 @@ type proxiedResult struct {
 	Truncated bool   `json:"truncated,omitempty"`
 }
 
-func (d *door) planProxied(ctx context.Context, loaded *config.Loaded, masker *text.Masker, name string, arguments json.RawMessage) (plan, error) {
+func (d *door) planProxied(ctx context.Context, loaded *config.Loaded, name string, arguments json.RawMessage) (plan, error) {
 	server := serverOf(&loaded.Config.Bridge, name)
 	settings, tool := loaded.Config.Bridge.Servers[server], strings.TrimPrefix(name, server+"_")
-	ctx, cancel := context.WithTimeout(ctx, max(settings.Timeout, listPatience))
+	ctx, cancel := context.WithTimeout(ctx, max(settings.Timeout, listTimeout))
 	defer cancel()
 	definition, err := d.servers.Find(ctx, loaded, server, tool)
 	if err != nil {
@@ -44,18 +41,16 @@ func (d *door) planProxied(ctx context.Context, loaded *config.Loaded, masker *t
 	if err != nil {
 		return plan{}, fmt.Errorf("%s: %w", name, err)
 	}
-	run := func(ctx context.Context, _ *audit.Entry) (*mcp.CallToolResult, error) {
+	run := func(ctx context.Context, masker *text.Masker) (output, error) {
 		result, err := d.servers.Call(ctx, loaded, server, tool, checked)
 		if err != nil {
-			return nil, err
+			return output{}, err
 		}
 		body, media := flatten(result)
-		if body = masker.Mask(body); result.IsError {
-			return nil, errs.Internal.Errorf("%s failed: %s", name, body)
+		if result.IsError {
+			return output{}, errs.Internal.Errorf("%s failed: %s", name, masker.Mask(body)) // This goes in the audit log too.
 		}
-		ours := reply.Success(cmp.Or(body, "(no text)"), proxiedResult{server, utf8.RuneCountInString(body) > reply.MaxText}, staleNotice(loaded)...)
-		ours.Content = append(ours.Content, media...)
-		return ours, nil
+		return output{Text: body, Media: media}, nil
 	}
 	return plan{arguments: checked, target: "Goes to the MCP server " + server + ": " + whereIs(settings), timeout: settings.Timeout, run: run}, nil
 }

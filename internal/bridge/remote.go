@@ -18,6 +18,9 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
+// revokeTimeout bounds the revocation of the tokens when a bridge closes.
+const revokeTimeout = 10 * time.Second
+
 // RemoteOptions set up a [Remote].
 type RemoteOptions struct {
 	Version string
@@ -63,13 +66,13 @@ func Open(ctx context.Context, svc *service.Service, caller service.Caller, opti
 	if err != nil {
 		return nil, err
 	}
-	link, thread, err := svc.Outside(ctx, caller)
+	link, historyID, err := svc.Outside(ctx, caller)
 	if err != nil {
 		return nil, err
 	}
 	r := &Remote{done: make(chan struct{}), door: &door{
 		link: link, version: options.Version, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), keepAlive: options.KeepAlive,
-		tokens: auth.NewBridgeTokens(link.Store.Records(), auth.Scope{Tenant: caller.Tenant, Sandbox: thread, Door: rand.Text()}),
+		tokens: auth.NewBridgeTokens(link.Store.Records(), auth.Scope{Tenant: caller.Tenant, Sandbox: historyID, Door: rand.Text()}),
 	}}
 	if options.Elicit {
 		r.door.approver = &approver{svc, caller}
@@ -117,7 +120,8 @@ func (r *Remote) listen(ctx context.Context, loaded *config.Loaded, options Remo
 	if r.listener, err = egress.Listen(loaded.Places.StateDir, cmp.Or(options.Listen, "127.0.0.1:0")); err != nil {
 		return errs.Unavailable.Errorf("open the bridge: %w; choose another address with --listen", err)
 	}
-	if r.door.base = "http://" + r.listener.Addr().String(); settings.PublicURL != "" {
+	r.door.base = "http://" + r.listener.Addr().String()
+	if settings.PublicURL != "" {
 		r.door.base, r.Access.Listen = strings.TrimSuffix(strings.TrimRight(settings.PublicURL, "/"), mcpPath), r.listener.Addr().String()
 	} else if !auth.IsLoopback(auth.HostName(r.listener.Addr().String())) {
 		r.door.log.Warn("the bridge's tokens will cross the network in clear; put a proxy with TLS in front, and set bridge.public_url", "address", r.listener.Addr())
@@ -133,7 +137,7 @@ func (r *Remote) Done() <-chan struct{} { return r.done }
 func (r *Remote) Close(ctx context.Context) error {
 	_ = r.listener.Close() // Serving reports how it ended.
 	<-r.done
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTimeout)
 	defer cancel()
 	err := r.door.tokens.Revoke(ctx)
 	if errors.Is(r.err, net.ErrClosed) {

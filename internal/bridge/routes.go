@@ -6,9 +6,12 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/bridge/route"
+	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -39,19 +42,20 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 	if !known {
 		return errs.NotFound.Errorf("the bridge has no route %q; only the user can add one, under bridge.routes", text.Shorten(name, maxQuoted))
 	}
-	request, err := route.Prepare(settings, r, path)
-	if err != nil {
-		return err
-	}
-	masker, subject := text.NewMasker(settings.ValuesToMask()...), r.Method+" "+name+path
-	action := gate.Action{
-		Scope: d.link.Scope, Client: clientName, Tool: "route", Subject: subject,
-		Verdict: policy.Allowed(subject, "the configuration has this route"), Masker: masker,
-	}
-	if err := d.link.Gate.Check(r.Context(), action); err != nil {
-		return err
-	}
-	return request.Forward(w, d.transport, masker)
+	var request *route.Request
+	_, err = service.Perform(r.Context(), d.link, service.Step[struct{}]{
+		Config: loaded, Client: clientName, Tool: "route", OnHost: true,
+		Judge: func() (_ gate.Action, err error) {
+			request, err = route.Prepare(settings, r, path)
+			subject := r.Method + " " + name + path
+			return gate.Action{Subject: subject, Verdict: policy.Allowed(subject, "the configuration has this route")}, err
+		},
+		// The answer is a stream, which is masked as it passes.
+		Run: func(*text.Masker) (struct{}, *audit.Entry, error) {
+			return struct{}{}, nil, request.Forward(w, d.transport, secrets.ForRoute(settings))
+		},
+	})
+	return err
 }
 
 func statusOf(err error) int {

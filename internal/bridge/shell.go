@@ -58,7 +58,7 @@ func (d *door) serveShell(w http.ResponseWriter, r *http.Request, body []byte) {
 	var output string
 	var code int
 	if err == nil {
-		stop := d.pulse(func() {
+		stop := d.keepAliveWith(func() {
 			_, _ = io.WriteString(w, "\n") // A caller that has gone ends the request's context.
 			flush(w)
 		})
@@ -85,7 +85,8 @@ func readWords(body string) (words []string, _ error) {
 
 func (d *door) runWords(ctx context.Context, words []string) (output string, code int, err error) {
 	asJSON := slices.Contains(words, "--json")
-	switch words = slices.DeleteFunc(words, func(w string) bool { return w == "--json" }); {
+	words = slices.DeleteFunc(words, func(w string) bool { return w == "--json" })
+	switch {
 	case len(words) == 0 || slices.Contains([]string{"help", "-h", "--help"}, words[0]):
 		return shellUsage, 0, nil
 	case len(words) == 1 && words[0] == "list":
@@ -108,7 +109,8 @@ func (d *door) runWords(ctx context.Context, words []string) (output string, cod
 		result, code = reply.Failure(err), refusedExit
 	}
 	ran, isCommand := result.Meta.AdditionalFields[reply.Key].(hosttool.Result)
-	switch code = cmp.Or(code, ran.ExitCode); {
+	code = cmp.Or(code, ran.ExitCode)
+	switch {
 	case asJSON:
 		return string(hosttool.Encode(result)) + "\n", code, nil
 	case isCommand && code == 0:
@@ -165,7 +167,7 @@ func (d *door) signature(ctx context.Context, name string) signature {
 		return signatureOf(hosttool.Describe(name, tool))
 	}
 	if server := serverOf(&loaded.Config.Bridge, name); server != "" {
-		ctx, cancel := context.WithTimeout(ctx, listPatience)
+		ctx, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
 		if tool, _ := d.servers.Find(ctx, loaded, server, name[len(server)+1:]); tool != nil {
 			return signatureOf(*tool)

@@ -17,37 +17,46 @@ import (
 	"sandbox-mcp/internal/workspace"
 )
 
-const toolApply = "apply"
-
 // Apply merges the sandbox's changes into the project, all or nothing.
 func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest) (ApplyResult, error) {
-	return perform(ctx, s, caller, toolApply, request.Target, func(c *call) (ApplyResult, error) {
-		if err := c.admitApply(ctx, request); err != nil {
-			return ApplyResult{}, err
-		}
-		paths, err := c.layout.allInWorkspace(request.Paths)
-		if err != nil {
-			return ApplyResult{}, err
-		}
-		applied, err := c.conn.Workspace.Apply(ctx, workspace.ApplyRequest{
-			Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
-			NoCommits: request.Commits != nil && !*request.Commits, Audience: c.reader(),
-			Approve: func(ctx context.Context, plan *workspace.Plan) error { return c.approveApply(ctx, request, plan) },
-		}, c.cause(cmp.Or(request.Branch, some(request.Paths), "to the project")))
-		if err != nil {
-			return ApplyResult{}, err
-		}
-		c.noteApplied(request, &applied.Plan)
-		changed := applied.Changed
-		if request.Branch != "" && len(applied.Branches) > 0 {
-			changed = applied.Branches[0].Changed
-		}
-		return ApplyResult{Changes: c.allChanges(changed), DryRun: request.DryRun, Branch: request.Branch, Branches: c.branchesMoved(&applied.Plan, request.Branch == "")}, nil
-	})
+	op := operation[ApplyResult]{
+		tool: "apply", target: request.Target,
+		needs: needs{sandbox: true, existing: true, setup: sandbox.SetupUnneeded, storesState: true},
+		judge: func(c *call) (gate.Action, error) {
+			if request.DryRun {
+				return unjudged("dry run"), c.needOwnProject()
+			}
+			return gate.Action{Subject: "the sandbox's changes", Verdict: c.applyVerdict()}, c.needOwnProject()
+		},
+		run: func(c *allowedCall) (ApplyResult, error) {
+			paths, err := c.layout.allInWorkspace(request.Paths)
+			if err != nil {
+				return ApplyResult{}, err
+			}
+			applied, err := c.conn.Workspace.Apply(ctx, workspace.ApplyRequest{
+				Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
+				NoCommits: request.Commits != nil && !*request.Commits, Audience: c.audience(),
+				Approve: c.approvePlan,
+			}, c.cause(cmp.Or(request.Branch, some(request.Paths), "to the project")))
+			if err != nil {
+				return ApplyResult{}, err
+			}
+			c.noteApplied(request, &applied.Plan)
+			changed := applied.Changed
+			if request.Branch != "" && len(applied.Branches) > 0 {
+				changed = applied.Branches[0].Changed
+			}
+			return ApplyResult{Changes: c.allChanges(changed), DryRun: request.DryRun, Branch: request.Branch, Branches: c.branchesMoved(&applied.Plan, request.Branch == "")}, nil
+		},
+	}
+	if !request.DryRun {
+		op.judgePlan = func(c *call, plan *workspace.Plan) (gate.Action, error) { return c.judgeApply(ctx, request, plan) }
+	}
+	return perform(ctx, s, caller, op)
 }
 
-// reader says how the workspace's messages name a way out.
-func (c *call) reader() workspace.Audience {
+// audience says how the workspace's messages name a way out.
+func (c *call) audience() workspace.Audience {
 	switch {
 	case !c.caller.User:
 		return workspace.Audience{}
@@ -58,28 +67,14 @@ func (c *call) reader() workspace.Audience {
 	}
 }
 
-// admitApply settles what needs no plan. The rest passes the gate once the plan is known.
-func (c *call) admitApply(ctx context.Context, request ApplyRequest) error {
-	if err := c.needOwnProject(); err != nil {
-		return err
-	}
-	switch verdict := c.applyVerdict(); {
-	case request.DryRun:
-		return c.enter(ctx, unjudged("dry run"))
-	case verdict.Decision == policy.Deny:
-		return c.pass(ctx, gate.Action{Subject: "the sandbox's changes", Verdict: verdict})
-	}
-	return c.prepare(ctx)
-}
-
 func (c *call) applyVerdict() policy.Verdict {
 	if c.caller.User {
-		return policy.Allowed(toolApply, typedByUser)
+		return askedByUser("apply").Verdict
 	}
 	return c.loaded.Policy.Apply()
 }
 
-func (c *call) approveApply(ctx context.Context, request ApplyRequest, plan *workspace.Plan) error {
+func (c *call) judgeApply(ctx context.Context, request ApplyRequest, plan *workspace.Plan) (gate.Action, error) {
 	action := gate.Action{Subject: planSubject(plan), Verdict: c.applyVerdict()}
 	if len(plan.Steering) > 0 && !c.caller.User {
 		action.Verdict = action.Verdict.MustAsk(some(plan.Steering), "runs or steers programs on your machine")
@@ -87,18 +82,16 @@ func (c *call) approveApply(ctx context.Context, request ApplyRequest, plan *wor
 	if action.Verdict.Decision == policy.Ask {
 		detail, err := c.describePlan(ctx, plan)
 		if err != nil {
-			return err
+			return action, err
 		}
 		request.Target = Target{}
 		action.Digest, action.Detail = digest(request, plan.Digest), detail
 	}
-	return c.pass(ctx, action)
+	return action, nil
 }
 
 func (c *call) noteApplied(request ApplyRequest, plan *workspace.Plan) {
-	for _, note := range slices.Concat(plan.Surprises, plan.Notes) {
-		c.note(note)
-	}
+	c.note(slices.Concat(plan.Surprises, plan.Notes)...)
 	if len(plan.Steering) > 0 && (request.DryRun || c.caller.User) {
 		c.note("These run or steer programs on the host: " + some(c.layout.allShown(plan.Steering)) + ".")
 	}
@@ -118,64 +111,63 @@ func (c *call) allChanges(changed []tree.Change) Changes {
 
 // UndoApply puts back what the last apply that still stands changed. Only a [Caller.User] may.
 func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (ApplyResult, error) {
-	return perform(ctx, s, caller, toolApply, target, func(c *call) (ApplyResult, error) {
-		if err := cmp.Or(c.needUser("undo an apply"), c.needOwnProject()); err != nil {
-			return ApplyResult{}, err
-		}
-		if err := c.pass(ctx, gate.Action{Subject: "undo of the last apply", Verdict: c.applyVerdict()}); err != nil {
-			return ApplyResult{}, err
-		}
-		c.layout = layoutOf(c.loaded)
-		named := c.name
-		if named == DefaultSandbox {
-			named = "" // It is what a command without --sandbox means too.
-		}
-		undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
-		result := ApplyResult{Changes: c.allChanges(undone.Changed)}
-		if undone.Patch != "" {
-			c.note("The sandbox " + undone.Sandbox + " that made that apply was removed, so its changes are kept as a patch: " + undone.Patch)
-		} else if err == nil && undone.Sandbox != c.name {
-			c.note("That apply was made by the sandbox " + undone.Sandbox + ", which has the work as unapplied again.")
-		}
-		for _, m := range undone.Moves {
-			summary := fmt.Sprintf("the branch %s is back at %.10s, from %.10s", m.Branch(), m.New, m.Old)
-			if m.New == "" {
-				summary = fmt.Sprintf("the branch %s is gone again; it was at %.10s", m.Branch(), m.Old)
+	return perform(ctx, s, caller, operation[ApplyResult]{
+		tool: "apply", target: target,
+		judge: func(c *call) (gate.Action, error) {
+			return gate.Action{Subject: "undo of the last apply", Verdict: c.applyVerdict()}, cmp.Or(c.needUser("undo an apply"), c.needOwnProject())
+		},
+		run: func(c *allowedCall) (ApplyResult, error) {
+			c.layout = layoutOf(c.loaded)
+			named := c.name
+			if named == DefaultSandbox {
+				named = "" // It is what a command without --sandbox means too.
 			}
-			result.Branches = append(result.Branches, BranchMoved{Name: m.Branch(), Repository: m.Dir, Summary: summary})
-		}
-		return result, err
+			undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
+			result := ApplyResult{Changes: c.allChanges(undone.Changed)}
+			if undone.Patch != "" {
+				c.note("The sandbox " + undone.Sandbox + " that made that apply was removed, so its changes are kept as a patch: " + undone.Patch)
+			} else if err == nil && undone.Sandbox != c.name {
+				c.note("That apply was made by the sandbox " + undone.Sandbox + ", which has the work as unapplied again.")
+			}
+			for _, m := range undone.Moves {
+				summary := fmt.Sprintf("the branch %s is back at %.10s, from %.10s", m.Branch(), m.New, m.Old)
+				if m.New == "" {
+					summary = fmt.Sprintf("the branch %s is gone again; it was at %.10s", m.Branch(), m.Old)
+				}
+				result.Branches = append(result.Branches, BranchMoved{Name: m.Branch(), Repository: m.Dir, Summary: summary})
+			}
+			return result, err
+		},
 	})
 }
 
 // Pull merges the project's changes into the sandbox, all or nothing.
 func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) (PullResult, error) {
-	return perform(ctx, s, caller, "pull", request.Target, func(c *call) (PullResult, error) {
-		resolution, err := resolutionOf(request.OnConflict)
-		if err = cmp.Or(err, c.needOwnProject()); err != nil {
-			return PullResult{}, err
-		}
-		if err := c.pass(ctx, unjudged(some(request.Paths))); err != nil {
-			return PullResult{}, err
-		}
-		// An automatic pull would take the changes out of this one's result, and ignore its paths.
-		if err := c.open(ctx); err != nil {
-			return PullResult{}, err
-		}
-		c.awaitLateRecordings(ctx)
-		paths, err := c.layout.allInWorkspace(request.Paths)
-		if err != nil {
-			return PullResult{}, err
-		}
-		pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Audience: c.reader()},
-			c.cause(cmp.Or(some(request.Paths), "from the project")))
-		for _, note := range pulled.Notes {
-			c.note(note)
-		}
-		return PullResult{
-			Changes: c.layout.changes(pulled.Changed, pulled.Count, MaxChanges), Checkpoint: pulled.Checkpoint,
-			Conflicts: c.layout.allShown(pulled.Conflicts),
-		}, err
+	resolution, errMode := resolutionOf(request.OnConflict)
+	return perform(ctx, s, caller, operation[PullResult]{
+		tool: "pull", target: request.Target, needs: needs{existing: true, storesState: true},
+		judge: func(c *call) (gate.Action, error) {
+			return unjudged(some(request.Paths)), cmp.Or(errMode, c.needOwnProject())
+		},
+		run: func(c *allowedCall) (PullResult, error) {
+			// The sandbox is not prepared: its automatic pull would take the changes out of this one's result,
+			// and ignore its paths.
+			if err := c.connect(ctx); err != nil {
+				return PullResult{}, err
+			}
+			c.awaitLateRecordings(ctx)
+			paths, err := c.layout.allInWorkspace(request.Paths)
+			if err != nil {
+				return PullResult{}, err
+			}
+			pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Audience: c.audience()},
+				c.cause(cmp.Or(some(request.Paths), "from the project")))
+			c.note(pulled.Notes...)
+			return PullResult{
+				Changes: c.layout.changes(pulled.Changed, pulled.Count, MaxChanges), Checkpoint: pulled.Checkpoint,
+				Conflicts: c.layout.allShown(pulled.Conflicts),
+			}, err
+		},
 	})
 }
 
@@ -196,7 +188,7 @@ func (c *call) needOwnProject() error {
 	return nil
 }
 
-// mayName checks the name of a state.
+// mayName refuses the name "project" where the caller has none.
 func (c *call) mayName(checkpoint string) error {
 	if checkpoint == CheckpointProject {
 		return c.needOwnProject()

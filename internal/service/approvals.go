@@ -13,36 +13,44 @@ import (
 // Approvals lists what waits for a person in the caller's project, oldest first. In / or the home
 // folder, which are no project, it lists that of all projects.
 func (s *Service) Approvals(ctx context.Context, caller Caller) ([]gate.Approval, error) {
-	return administer(ctx, s, caller, func(c *call) ([]gate.Approval, error) {
-		return c.backend.gate.Pending(ctx, caller.Tenant, c.projectFilter())
-	})
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	return c.backend.gate.Pending(ctx, caller.Tenant, c.projectFilter())
 }
 
 // Approval returns one approval that waits, in any project.
 func (s *Service) Approval(ctx context.Context, caller Caller, id string) (gate.Approval, error) {
-	return administer(ctx, s, caller, func(c *call) (gate.Approval, error) {
-		c.actForOwner(ctx, id)
-		return c.backend.gate.Get(ctx, c.caller.Tenant, id)
-	})
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return gate.Approval{}, err
+	}
+	c.actForOwner(ctx, id)
+	return c.backend.gate.Get(ctx, c.caller.Tenant, id)
 }
 
 // Approve grants an approval. With always it also records a narrow rule for that approval's project in
 // the user's own configuration. Only a [Caller.User] may.
 func (s *Service) Approve(ctx context.Context, caller Caller, id string, always bool) (gate.Approval, error) {
-	return administer(ctx, s, caller, func(c *call) (gate.Approval, error) {
-		if err := c.needUser("approve"); err != nil {
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return gate.Approval{}, err
+	}
+	if err := c.needUser("approve"); err != nil {
+		return gate.Approval{}, err
+	}
+	c.actForOwner(ctx, id)
+	if always {
+		if err := c.addRule(ctx, id); err != nil {
 			return gate.Approval{}, err
 		}
-		if c.actForOwner(ctx, id); always {
-			if err := c.grantForGood(ctx, id); err != nil {
-				return gate.Approval{}, err
-			}
-		}
-		return c.backend.gate.Approve(ctx, c.caller.Tenant, id, caller.Client)
-	})
+	}
+	return c.backend.gate.Approve(ctx, c.caller.Tenant, id, caller.Client)
 }
 
-func (c *call) grantForGood(ctx context.Context, id string) error {
+// addRule records the rule that allows what an approval asks for from now on.
+func (c *call) addRule(ctx context.Context, id string) error {
 	approval, err := c.backend.gate.Get(ctx, c.caller.Tenant, id)
 	switch {
 	case err != nil:
@@ -60,45 +68,64 @@ func (c *call) grantForGood(ctx context.Context, id string) error {
 
 // Deny refuses an approval. Only a [Caller.User] may.
 func (s *Service) Deny(ctx context.Context, caller Caller, id string) (gate.Approval, error) {
-	return administer(ctx, s, caller, func(c *call) (gate.Approval, error) {
-		if err := c.needUser("deny"); err != nil {
-			return gate.Approval{}, err
-		}
-		c.actForOwner(ctx, id)
-		return c.backend.gate.Deny(ctx, c.caller.Tenant, id, caller.Client)
-	})
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return gate.Approval{}, err
+	}
+	if err := c.needUser("deny"); err != nil {
+		return gate.Approval{}, err
+	}
+	c.actForOwner(ctx, id)
+	return c.backend.gate.Deny(ctx, c.caller.Tenant, id, caller.Client)
 }
 
 // Offer returns the state with which a door puts an approval to a person through their client.
 func (s *Service) Offer(ctx context.Context, caller Caller, approval gate.Approval) (string, error) {
-	return administer(ctx, s, caller, func(c *call) (string, error) { return c.backend.gate.Offer(ctx, approval) })
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return "", err
+	}
+	return c.backend.gate.Offer(ctx, approval)
 }
 
 // Answer takes the reply to an [Service.Offer], and reports whether the call will now pass.
 func (s *Service) Answer(ctx context.Context, caller Caller, approval gate.Approval, state string, reply gate.Reply) (bool, error) {
-	return administer(ctx, s, caller, func(c *call) (bool, error) { return c.backend.gate.Answer(ctx, approval, state, reply) })
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return false, err
+	}
+	return c.backend.gate.Answer(ctx, approval, state, reply)
 }
 
 // Audit lists the tenant's audit entries, oldest first.
 func (s *Service) Audit(ctx context.Context, caller Caller, request AuditRequest) ([]audit.Entry, error) {
-	return administer(ctx, s, caller, func(c *call) ([]audit.Entry, error) {
-		if request.Limit < 0 {
-			return nil, errs.InvalidArgument.Errorf("limit must not be negative")
-		}
-		filter := audit.Filter{
-			Tenant: caller.Tenant, Sandbox: request.Sandbox, Kind: audit.Kind(request.Kind), Decision: request.Decision,
-			Since: request.Since, AfterSeq: request.AfterSeq, Limit: request.Limit,
-		}
-		if !request.AllProjects {
-			filter.Project = c.projectFilter()
-		}
-		return c.backend.store.Audit().List(ctx, filter)
-	})
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	if request.Limit < 0 {
+		return nil, errs.InvalidArgument.Errorf("limit must not be negative")
+	}
+	filter := audit.Filter{
+		Tenant: caller.Tenant, Sandbox: request.Sandbox, Kind: audit.Kind(request.Kind), Decision: request.Decision,
+		Since: request.Since, AfterSeq: request.AfterSeq, Limit: request.Limit,
+	}
+	if !request.AllProjects {
+		filter.Project = c.projectFilter()
+	}
+	return c.backend.store.Audit().List(ctx, filter)
 }
 
 func (c *call) projectFilter() string {
 	if c.loaded.CheckProject() != nil {
 		return ""
 	}
-	return c.scope().Project
+	return c.scope.Project
+}
+
+// actForOwner lets the operator name any tenant's approval by its id alone, as its remedy does.
+func (c *call) actForOwner(ctx context.Context, approval string) {
+	if c.caller.isOperator() {
+		c.caller.Tenant = c.backend.gate.TenantOf(ctx, approval)
+	}
 }

@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/config/secrets"
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/workspace"
 )
 
 const (
@@ -24,7 +26,7 @@ const (
 	tidyGrace = time.Hour
 )
 
-// A backend is a project's open store, and all that stands on it.
+// A backend is a project's open store, and all that uses it.
 type backend struct {
 	service  *Service
 	config   *config.Reloader
@@ -36,11 +38,16 @@ type backend struct {
 	holds    *holds
 	late     lateRecordings
 	previews preview.Set
-	secrets  secretMemory
-	told     atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
-	replaces atomic.Bool                   // a deleted state folder, and no result has said so yet
+	secrets  secrets.List
+	warned   atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
+	replaces atomic.Bool                   // it replaces one whose state folder was deleted, and no result has said so yet
 
 	recognition recognition
+
+	mu         sync.Mutex
+	links      map[*sandbox.Conn]*Link
+	envFiles   map[sandbox.Ref]*sandboxEnvFiles
+	envReaders map[*workspace.Project]*envfile.Reader
 
 	life      context.Context // of the proxies and the checkpoints
 	stop      context.CancelFunc
@@ -68,15 +75,17 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	b := &backend{
 		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
 		clients: &clients{records: opened.Records(), held: map[string]func(){}}, holds: newHolds(),
+		links: map[*sandbox.Conn]*Link{}, envFiles: map[sandbox.Ref]*sandboxEnvFiles{}, envReaders: map[*workspace.Project]*envfile.Reader{},
 	}
 	b.replaces.Store(replaces)
 	b.manager = sandbox.NewManager(sandbox.Options{
-		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Attach: b.attach, Observer: b, Log: s.options.Log,
+		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Observer: b, Log: s.options.Log,
 	})
 	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
 	b.life, b.stop = context.WithCancel(context.Background())
-	var ticking context.Context
-	if ticking, b.stopTimer = context.WithCancel(b.life); s.options.Serving {
+	ticking, stopTimer := context.WithCancel(b.life)
+	b.stopTimer = stopTimer
+	if s.options.Serving {
 		b.timer.Go(func() { b.cleanUpOnTimer(ticking, loaded) })
 	}
 	p.backend = b
@@ -123,30 +132,6 @@ func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
 	return scope
 }
 
-func (b *backend) link(conn *sandbox.Conn) Link {
-	return Link{
-		Box: conn, Scope: scopeOf(conn.Config(), conn.Ref), Gate: b.gate, Store: b.store,
-		Config: b.config.Current, Policy: b.policy, Maskers: b.hostMaskers, Go: b.tasks.Go,
-	}
-}
-
-func (b *backend) policy(ctx context.Context) (*policy.Policy, error) {
-	loaded, err := b.config.Current()
-	if err != nil {
-		return nil, err
-	}
-	return b.service.registries.Policy(ctx, loaded)
-}
-
-func (b *backend) attach(ctx context.Context, conn *sandbox.Conn) error {
-	b.maskFormerSecrets(conn)
-	link := b.link(conn)
-	if err := b.startNetwork(ctx, &link); err != nil || b.service.options.Attach == nil {
-		return err
-	}
-	return b.service.options.Attach(ctx, link)
-}
-
 // Removed implements [sandbox.Observer].
 func (b *backend) Removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
@@ -158,7 +143,7 @@ func (b *backend) Removed(ctx context.Context, info sandbox.Info) {
 	if err == nil {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.
 		if ours, _ := b.manager.History(ctx, loaded, info.Ref); ours.ID() == info.Thread {
-			b.secrets.forget(info.Ref)
+			b.forgetEnvFiles(info.Ref)
 			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
 		} else if info.Project != "" {
 			err = b.gate.Forget(ctx, gate.Scope{Tenant: info.Tenant, Project: info.Project, Sandbox: info.Name})

@@ -12,10 +12,11 @@ import (
 // noteWriteBeside explains a command that was refused a write beside the workspace. It goes by the
 // command's words, since the sandbox does not see which system calls failed. It also warns of a worktree
 // in /tmp or the home, where writes cannot be refused.
-func (c *call) noteWriteBeside(line string, state wire.Result) {
+func (c *allowedCall) noteWriteBeside(state wire.Result) {
 	if c.conn.Unisolated {
 		return
 	}
+	line := c.action.Subject
 	_, worktree, _ := strings.Cut(line, " worktree add ")
 	worktree, _, _ = strings.Cut(strings.NewReplacer("&", ";", "|", ";", "\n", ";", ">", ";").Replace(worktree), ";")
 	if !state.Running && state.ExitCode == 0 && slices.ContainsFunc(words(worktree), c.layout.isElsewhere) {

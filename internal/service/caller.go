@@ -35,6 +35,9 @@ type Caller struct {
 	Progress func(Progress)
 }
 
+// isOperator reports whether the caller is the person at the server itself.
+func (c Caller) isOperator() bool { return c.User && !c.Remote && c.Tenant == "" }
+
 // Progress is the state of a long step, such as a copy, an image pull or a set-up command.
 type Progress struct {
 	Message     string

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/errs"
@@ -30,85 +30,80 @@ const (
 
 // Snapshot always adds a named checkpoint.
 func (s *Service) Snapshot(ctx context.Context, caller Caller, request SnapshotRequest) (SnapshotResult, error) {
-	return perform(ctx, s, caller, "snapshot", request.Target, func(c *call) (SnapshotResult, error) {
-		for _, name := range request.Artifacts {
-			if err := checkPath("an element of artifacts", name); err != nil {
-				return SnapshotResult{}, err
+	return perform(ctx, s, caller, operation[SnapshotResult]{
+		tool: "snapshot", target: request.Target, needs: needs{sandbox: true, storesState: true},
+		judge: func(*call) (gate.Action, error) {
+			for _, name := range request.Artifacts {
+				if err := checkPath("an element of artifacts", name); err != nil {
+					return gate.Action{}, err
+				}
 			}
-		}
-		if err := c.enter(ctx, unjudged(request.Label)); err != nil {
-			return SnapshotResult{}, err
-		}
-		snapshot := workspace.SnapshotRequest{Label: c.masker.Mask(request.Label), Note: c.masker.Mask(request.Note)}
-		for _, name := range request.Artifacts {
-			snapshot.Artifacts = append(snapshot.Artifacts, c.layout.file(name))
-		}
-		var saved checkpoint.Checkpoint
-		r := c.startRecording(c.cause(cmp.Or(request.Note, request.Label)), func(ctx context.Context, cause workspace.Cause) (outcome workspace.Outcome, err error) {
-			saved, outcome, err = c.conn.Workspace.Snapshot(ctx, snapshot, cause)
-			return outcome, err
-		})
-		if !c.awaitRecording(ctx, r) {
-			return SnapshotResult{}, fmt.Errorf("the snapshot goes on in the background: %w", ctx.Err())
-		}
-		for _, notice := range r.outcome.Notices {
-			c.note(notice)
-		}
-		return SnapshotResult{Checkpoint: saved.ID, Label: saved.Label, Sandbox: c.name, Artifacts: describeCheckpoint(saved).Artifacts}, r.err
+			return unjudged(request.Label), nil
+		},
+		run: func(c *allowedCall) (SnapshotResult, error) {
+			snapshot := workspace.SnapshotRequest{Label: c.masker.Mask(request.Label), Note: c.masker.Mask(request.Note)}
+			for _, name := range request.Artifacts {
+				snapshot.Artifacts = append(snapshot.Artifacts, c.layout.file(name))
+			}
+			var saved checkpoint.Checkpoint
+			r := c.startRecording(c.cause(cmp.Or(request.Note, request.Label)), func(ctx context.Context, cause workspace.Cause) (outcome workspace.Outcome, err error) {
+				saved, outcome, err = c.conn.Workspace.Snapshot(ctx, snapshot, cause)
+				return outcome, err
+			})
+			if !c.awaitRecording(ctx, r) {
+				return SnapshotResult{}, fmt.Errorf("the snapshot goes on in the background: %w", ctx.Err())
+			}
+			c.note(r.outcome.Notices...)
+			return SnapshotResult{Checkpoint: saved.ID, Label: saved.Label, Sandbox: c.name, Artifacts: describeCheckpoint(saved).Artifacts}, r.err
+		},
 	})
 }
 
 // Restore saves the present state, and makes the workspace equal to a checkpoint.
 func (s *Service) Restore(ctx context.Context, caller Caller, request RestoreRequest) (RestoreResult, error) {
-	return perform(ctx, s, caller, "restore", request.Target, func(c *call) (RestoreResult, error) {
-		if request.Checkpoint == "" {
-			return RestoreResult{}, errs.InvalidArgument.Errorf("checkpoint must not be empty: give an id, a label, previous or base")
-		}
-		action, err := c.judgeRestore(ctx, request.Checkpoint)
-		if err != nil {
-			return RestoreResult{}, err
-		}
-		if err := c.enter(ctx, action); err != nil {
-			return RestoreResult{}, err
-		}
-		restore := workspace.RestoreRequest{Checkpoint: request.Checkpoint}
-		if !caller.User {
-			restore.Connected = c.backend.clients.connected
-		}
-		restored, err := c.conn.Workspace.Restore(ctx, restore, c.cause(request.Checkpoint))
-		c.note(restored.Notice)
-		return RestoreResult{
-			Checkpoint: cmp.Or(restored.Checkpoint, restored.Head), Undo: restored.Undo,
-			Changes: c.layout.changes(restored.Changed, restored.Count, MaxChanges),
-		}, err
+	return perform(ctx, s, caller, operation[RestoreResult]{
+		tool: "restore", target: request.Target,
+		needs: needs{sandbox: true, existing: true, restoreOnly: true, setup: sandbox.SetupInTheWay, storesState: true},
+		judge: func(c *call) (gate.Action, error) {
+			if request.Checkpoint == "" {
+				return gate.Action{}, errs.InvalidArgument.Errorf("checkpoint must not be empty: give an id, a label, previous or base")
+			}
+			return unjudged(request.Checkpoint), nil
+		},
+		judgeInPlace: func(c *call, w workspaceReader) (gate.Action, error) {
+			return c.judgeRestoreInPlace(ctx, w, request.Checkpoint)
+		},
+		run: func(c *allowedCall) (RestoreResult, error) {
+			restore := workspace.RestoreRequest{Checkpoint: request.Checkpoint}
+			if !caller.User {
+				restore.Connected = c.backend.clients.connected
+			}
+			restored, err := c.conn.Workspace.Restore(ctx, restore, c.cause(request.Checkpoint))
+			c.note(restored.Notice)
+			return RestoreResult{
+				Checkpoint: cmp.Or(restored.Checkpoint, restored.Head), Undo: restored.Undo,
+				Changes: c.layout.changes(restored.Changed, restored.Count, MaxChanges),
+			}, err
+		},
 	})
 }
 
-// judgeRestore asks where a restore would rewrite the user's own files, and shows which.
-func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, error) {
-	if c.loaded.Config.Workspace.Strategy != config.StrategyNone {
-		return unjudged(name), nil
-	}
-	if err := c.open(ctx); err != nil {
-		return gate.Action{}, err
-	}
-	if !c.conn.InPlace { // It is past a limit, and so still has its former strategy.
-		return unjudged(name), nil
-	}
+// judgeRestoreInPlace asks, since the restore would rewrite the user's own files, and shows which.
+func (c *call) judgeRestoreInPlace(ctx context.Context, w workspaceReader, name string) (gate.Action, error) {
 	action := gate.Action{
 		Subject: "restore the project to " + name,
 		Verdict: policy.Verdict{}.MustAsk("restore "+name, "rewrites your own files, since the workspace is the project itself"),
 	}
-	if err := c.conn.Workspace.CheckRestore(ctx, name); err != nil {
+	if err := w.CheckRestore(ctx, name); err != nil {
 		return action, err
 	}
-	target, err := c.restoreTarget(ctx, name)
+	target, err := restoreTarget(ctx, w, name)
 	if err != nil {
 		return action, err
 	}
 	action.Digest = gate.Digest(target)
-	err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: workspace.NameNow, To: name}, func(d *workspace.Difference) (err error) {
-		action.Detail, err = c.describeDifference(ctx, d)
+	err = w.Diff(ctx, workspace.DiffRequest{From: workspace.NameNow, To: name}, func(d *workspace.Difference) (err error) {
+		action.Detail, err = c.describePlan(ctx, &workspace.Plan{Difference: *d})
 		return err
 	})
 	if errs.ClassOf(err) == errs.LimitExceeded {
@@ -123,15 +118,15 @@ func (c *call) judgeRestore(ctx context.Context, name string) (gate.Action, erro
 }
 
 // restoreTarget returns what a name stands for now, so that an approval does not follow it when it moves.
-func (c *call) restoreTarget(ctx context.Context, name string) (string, error) {
+func restoreTarget(ctx context.Context, w workspaceReader, name string) (string, error) {
 	if name == CheckpointPrevious || name == CheckpointBase {
-		head, err := c.conn.Workspace.Recent(ctx, 1)
+		head, err := w.Recent(ctx, 1)
 		if err != nil || len(head) == 0 {
 			return "", err
 		}
 		return head[0].ID, nil
 	}
-	found, err := c.conn.Workspace.Find(ctx, name)
+	found, err := w.Find(ctx, name)
 	if err != nil {
 		return "", err
 	}
@@ -140,48 +135,54 @@ func (c *call) restoreTarget(ctx context.Context, name string) (string, error) {
 
 // History lists checkpoints, newest first. It starts no sandbox that has any.
 func (s *Service) History(ctx context.Context, caller Caller, request HistoryRequest) (HistoryResult, error) {
-	return perform(ctx, s, caller, "history", request.Target, func(c *call) (HistoryResult, error) {
-		if request.Limit < 0 {
-			return HistoryResult{}, errs.InvalidArgument.Errorf("limit must not be negative")
-		}
-		if err := c.pass(ctx, unjudged("")); err != nil {
-			return HistoryResult{}, err
-		}
-		limit := min(cmp.Or(request.Limit, DefaultHistory), maxHistory)
-		thread, err := c.history(ctx)
-		if errors.Is(err, errs.NotFound) && c.mayCreate() {
-			err = nil
-			if !caller.User {
-				err = c.open(ctx)
+	return perform(ctx, s, caller, operation[HistoryResult]{
+		tool: "history", target: request.Target, needs: needs{existing: true},
+		judge: func(*call) (gate.Action, error) {
+			if request.Limit < 0 {
+				return gate.Action{}, errs.InvalidArgument.Errorf("limit must not be negative")
 			}
-		}
-		if err != nil {
-			return HistoryResult{}, err
-		}
-		recent, err := thread.Recent(ctx, limit+1)
-		result := HistoryResult{Sandbox: c.name, Checkpoints: []Checkpoint{}, Truncated: len(recent) > limit}
-		for _, saved := range recent[:min(len(recent), limit)] {
-			result.Checkpoints = append(result.Checkpoints, describeCheckpoint(saved))
-		}
-		return result, err
+			return unjudged(""), nil
+		},
+		run: func(c *allowedCall) (HistoryResult, error) {
+			limit := min(cmp.Or(request.Limit, DefaultHistory), maxHistory)
+			history, err := c.history(ctx)
+			if errors.Is(err, errs.NotFound) && c.mayCreate() {
+				err = nil
+				if !caller.User {
+					err = c.connect(ctx)
+				}
+			}
+			if err != nil {
+				return HistoryResult{}, err
+			}
+			recent, err := history.Recent(ctx, limit+1)
+			result := HistoryResult{Sandbox: c.name, Checkpoints: []Checkpoint{}, Truncated: len(recent) > limit}
+			for _, saved := range recent[:min(len(recent), limit)] {
+				result.Checkpoints = append(result.Checkpoints, describeCheckpoint(saved))
+			}
+			return result, err
+		},
 	})
 }
 
 // Snapshots lists the default sandbox's recent checkpoints that have a note or artifacts. It makes no sandbox.
 func (s *Service) Snapshots(ctx context.Context, caller Caller) (HistoryResult, error) {
-	return perform(ctx, s, caller, "history", Target{}, func(c *call) (HistoryResult, error) {
-		thread, err := c.history(ctx)
-		if err != nil {
-			return HistoryResult{}, err
-		}
-		recent, err := thread.Recent(ctx, recentSnapshots)
-		result := HistoryResult{Sandbox: c.name}
-		for _, saved := range recent {
-			if described := describeCheckpoint(saved); described.Note != "" || described.Artifacts != nil {
-				result.Checkpoints = append(result.Checkpoints, described)
+	return perform(ctx, s, caller, operation[HistoryResult]{
+		tool: "history",
+		query: func(c *call) (HistoryResult, error) {
+			history, err := c.history(ctx)
+			if err != nil {
+				return HistoryResult{}, err
 			}
-		}
-		return result, err
+			recent, err := history.Recent(ctx, recentSnapshots)
+			result := HistoryResult{Sandbox: c.name}
+			for _, saved := range recent {
+				if described := describeCheckpoint(saved); described.Note != "" || described.Artifacts != nil {
+					result.Checkpoints = append(result.Checkpoints, described)
+				}
+			}
+			return result, err
+		},
 	})
 }
 
@@ -202,40 +203,41 @@ func describeCheckpoint(saved checkpoint.Checkpoint) Checkpoint {
 
 // Attachment reads the note of a snapshot, or one of its artifacts.
 func (s *Service) Attachment(ctx context.Context, caller Caller, request AttachmentRequest) (Attachment, error) {
-	return perform(ctx, s, caller, "read", request.Target, func(c *call) (Attachment, error) {
-		if err := c.pass(ctx, unjudged(cmp.Or(request.Artifact, "the note")+" of "+request.Checkpoint)); err != nil {
-			return Attachment{}, err
-		}
-		thread, err := c.history(ctx)
-		if err != nil {
-			return Attachment{}, err
-		}
-		saved, err := thread.Find(ctx, request.Checkpoint)
-		if err != nil {
-			return Attachment{}, err
-		}
-		if note := describeCheckpoint(*saved).Note; request.Artifact == "" && note != "" {
-			return Attachment{Content: note, MediaType: "text/plain"}, nil
-		}
-		i := slices.IndexFunc(saved.Artifacts, func(a checkpoint.Artifact) bool { return a.Name == request.Artifact })
-		if i < 0 {
-			return Attachment{}, errs.NotFound.Errorf("the checkpoint %s has no such note or artifact; history lists what it has", saved.ID)
-		}
-		attachment, err := readArtifact(ctx, thread, saved.Artifacts[i])
-		c.maskProjectEnv(ctx)
-		if envfile.IsName(path.Base(request.Artifact)) {
-			c.maskStored(envfile.Secrets([]byte(text.Head(attachment.Content, envfile.MaxSize))))
-		}
-		return attachment, err
+	return perform(ctx, s, caller, operation[Attachment]{
+		tool: "read", target: request.Target,
+		judge: always(cmp.Or(request.Artifact, "the note") + " of " + request.Checkpoint),
+		run: func(c *allowedCall) (Attachment, error) {
+			history, err := c.history(ctx)
+			if err != nil {
+				return Attachment{}, err
+			}
+			saved, err := history.Find(ctx, request.Checkpoint)
+			if err != nil {
+				return Attachment{}, err
+			}
+			if note := describeCheckpoint(*saved).Note; request.Artifact == "" && note != "" {
+				return Attachment{Content: note, MediaType: "text/plain"}, nil
+			}
+			i := slices.IndexFunc(saved.Artifacts, func(a checkpoint.Artifact) bool { return a.Name == request.Artifact })
+			if i < 0 {
+				return Attachment{}, errs.NotFound.Errorf("the checkpoint %s has no such note or artifact; history lists what it has", saved.ID)
+			}
+			attachment, err := readArtifact(ctx, history, saved.Artifacts[i])
+			c.maskProjectEnv(ctx)
+			if envfile.IsName(path.Base(request.Artifact)) {
+				c.maskStored(envfile.Secrets([]byte(text.Head(attachment.Content, envfile.MaxSize))))
+			}
+			return attachment, err
+		},
 	})
 }
 
-func readArtifact(ctx context.Context, thread workspace.History, artifact checkpoint.Artifact) (Attachment, error) {
+func readArtifact(ctx context.Context, history workspace.History, artifact checkpoint.Artifact) (Attachment, error) {
 	if artifact.Size > maxAttachment {
 		return Attachment{}, errs.LimitExceeded.Errorf("the artifact %q is larger than %s; read its path at that checkpoint in pages instead",
 			artifact.Name, text.Size(maxAttachment))
 	}
-	blob, err := thread.OpenArtifact(ctx, artifact)
+	blob, err := history.OpenArtifact(ctx, artifact)
 	if err != nil {
 		return Attachment{}, err
 	}

@@ -20,57 +20,51 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-const (
-	toolCopy = "cp"
-	// ownerAll keeps a folder writable while it is filled.
-	ownerAll = 0o700
-)
+// ownerAll keeps a folder writable while it is filled.
+const ownerAll = 0o700
 
 // A copier walks one copy.
 type copier struct {
-	*call
+	*allowedCall
 	result CopyResult
 }
 
-func (c *call) admitCopy(ctx context.Context, request CopyRequest, action gate.Action) error {
+func (c *call) checkCopy(request CopyRequest) error {
 	if c.caller.Remote {
 		return errs.Unavailable.Errorf("this server has no folder of yours to copy with; use read and write")
 	}
-	if err := cmp.Or(c.needUser("copy files of the host"), checkPath("the host's path", request.HostPath),
-		checkPath("the sandbox's path", request.SandboxPath)); err != nil {
-		return err
-	}
-	return c.enter(ctx, action)
+	return cmp.Or(c.needUser("copy files of the host"), checkPath("the host's path", request.HostPath), checkPath("the sandbox's path", request.SandboxPath))
 }
 
 // CopyIn copies from the host into the sandbox, with modes, times and links. Only a [Caller.User] may.
 func (s *Service) CopyIn(ctx context.Context, caller Caller, request CopyRequest) (CopyResult, error) {
-	return perform(ctx, s, caller, toolCopy, request.Target, func(c *call) (CopyResult, error) {
-		subject := request.HostPath + " to " + request.SandboxPath
-		action := gate.Action{Subject: subject, Verdict: c.loaded.Policy.FileWrite(request.SandboxPath)}
-		if action.Verdict.Decision != policy.Deny {
-			action.Verdict = policy.Allowed(subject, typedByUser)
-		}
-		c.written = request.SandboxPath
-		if err := c.admitCopy(ctx, request, action); err != nil {
-			return CopyResult{}, err
-		}
-		info, err := os.Stat(request.HostPath)
-		if err != nil {
-			return CopyResult{}, hostError(err)
-		}
-		to := c.layout.file(request.SandboxPath)
-		if there, err := wire.Stat.Call(ctx, c.conn.Session, to); err == nil && there.Mode.IsDir() || strings.HasSuffix(to.Name, "/") {
-			to.Name += "/" + ownName(request.HostPath)
-		}
-		copying := copier{call: c}
-		err = copying.send(ctx, request.HostPath, info, to)
-		_, copying.result.Checkpoint = c.record(ctx, subject)
-		return copying.result, err
+	return perform(ctx, s, caller, operation[CopyResult]{
+		tool: "cp", target: request.Target, needs: needs{sandbox: true, changesFiles: true, written: request.SandboxPath},
+		judge: func(c *call) (gate.Action, error) {
+			action := askedByUser(request.HostPath + " to " + request.SandboxPath)
+			if verdict := c.loaded.Policy.FileWrite(request.SandboxPath); verdict.Decision == policy.Deny {
+				action.Verdict = verdict
+			}
+			return action, c.checkCopy(request)
+		},
+		run: func(c *allowedCall) (CopyResult, error) {
+			info, err := os.Stat(request.HostPath)
+			if err != nil {
+				return CopyResult{}, hostError(err)
+			}
+			to := c.layout.file(request.SandboxPath)
+			if there, err := wire.Stat.Call(ctx, c.conn.Session, to); err == nil && there.Mode.IsDir() || strings.HasSuffix(to.Name, "/") {
+				to.Name += "/" + ownName(request.HostPath)
+			}
+			copying := copier{allowedCall: c}
+			err = copying.send(ctx, request.HostPath, info, to)
+			_, copying.result.Checkpoint = c.recordCommand(ctx, c.action.Subject)
+			return copying.result, err
+		},
 	})
 }
 
-// ownName is "." for a folder that is named by its relation, whose content is then what is copied.
+// ownName returns the name that a copy gets in a folder. For "." or ".." it is ".", so that only the content is copied.
 func ownName(name string) string {
 	if base := path.Base(name); tree.ValidName(base) {
 		return base
@@ -151,28 +145,30 @@ func (c *copier) sendFolder(ctx context.Context, from string, info fs.FileInfo, 
 // CopyOut copies from the sandbox to the host, without setuid bits. It writes nothing outside its
 // destination, and through no link below it. Only a [Caller.User] may.
 func (s *Service) CopyOut(ctx context.Context, caller Caller, request CopyRequest) (CopyResult, error) {
-	return perform(ctx, s, caller, toolCopy, request.Target, func(c *call) (CopyResult, error) {
-		subject := request.SandboxPath + " to the host's " + request.HostPath
-		if err := c.admitCopy(ctx, request, gate.Action{Subject: subject, Verdict: policy.Allowed(subject, typedByUser)}); err != nil {
-			return CopyResult{}, err
-		}
-		from := c.layout.file(request.SandboxPath)
-		info, err := wire.Stat.Call(ctx, c.conn.Session, from)
-		if err != nil {
-			return CopyResult{}, err
-		}
-		folder, name := filepath.Dir(filepath.Clean(request.HostPath)), filepath.Base(request.HostPath)
-		if there, err := os.Stat(request.HostPath); err == nil && there.IsDir() || !info.Mode.IsDir() && strings.HasSuffix(request.HostPath, "/") {
-			folder, name = request.HostPath, ownName(request.SandboxPath)
-		}
-		root, err := os.OpenRoot(folder)
-		if err != nil {
-			return CopyResult{}, hostError(err)
-		}
-		defer root.Close()
-		copying := copier{call: c}
-		err = copying.fetch(ctx, from, info, root, name, 0)
-		return copying.result, err
+	return perform(ctx, s, caller, operation[CopyResult]{
+		tool: "cp", target: request.Target, needs: needs{sandbox: true, changesFiles: true},
+		judge: func(c *call) (gate.Action, error) {
+			return askedByUser(request.SandboxPath + " to the host's " + request.HostPath), c.checkCopy(request)
+		},
+		run: func(c *allowedCall) (CopyResult, error) {
+			from := c.layout.file(request.SandboxPath)
+			info, err := wire.Stat.Call(ctx, c.conn.Session, from)
+			if err != nil {
+				return CopyResult{}, err
+			}
+			folder, name := filepath.Dir(filepath.Clean(request.HostPath)), filepath.Base(request.HostPath)
+			if there, err := os.Stat(request.HostPath); err == nil && there.IsDir() || !info.Mode.IsDir() && strings.HasSuffix(request.HostPath, "/") {
+				folder, name = request.HostPath, ownName(request.SandboxPath)
+			}
+			root, err := os.OpenRoot(folder)
+			if err != nil {
+				return CopyResult{}, hostError(err)
+			}
+			defer root.Close()
+			copying := copier{allowedCall: c}
+			err = copying.fetch(ctx, from, info, root, name, 0)
+			return copying.result, err
+		},
 	})
 }
 

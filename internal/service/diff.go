@@ -7,6 +7,8 @@ import (
 	"math"
 	"strings"
 
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
@@ -21,43 +23,46 @@ const (
 
 // Diff compares two states of the workspace. The pages of a patch add up to exactly the whole.
 func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) (DiffResult, error) {
-	return perform(ctx, s, caller, "diff", request.Target, func(c *call) (result DiffResult, _ error) {
-		if request.Offset < 0 {
-			return result, errs.InvalidArgument.Errorf("offset must not be negative")
-		}
-		if err := cmp.Or(c.mayName(request.From), c.mayName(request.To)); err != nil {
-			return result, err
-		}
-		if err := c.enter(ctx, unjudged(cmp.Or(request.From, CheckpointBase)+".."+cmp.Or(request.To, workspace.NameNow))); err != nil {
-			return result, err
-		}
-		paths, err := c.layout.allInWorkspace(request.Paths)
-		if err != nil {
-			return result, err
-		}
-		page, listed := &pager{skip: request.Offset, size: patchPage}, MaxChanges
-		if request.Whole {
-			page.size, listed = math.MaxInt, math.MaxInt
-		}
-		err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths}, func(d *workspace.Difference) error {
-			result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
-			c.maskStored(d.Secrets)
-			if caller.User && !caller.Remote {
-				c.masker = nil // A person's own patch must apply.
+	return perform(ctx, s, caller, operation[DiffResult]{
+		tool: "diff", target: request.Target,
+		needs: needs{sandbox: true, existing: true, setup: sandbox.SetupUnneeded, storesState: true},
+		judge: func(c *call) (gate.Action, error) {
+			if request.Offset < 0 {
+				return gate.Action{}, errs.InvalidArgument.Errorf("offset must not be negative")
 			}
-			omitted, masked, err := page.fill(ctx, d, c.masker)
-			if masked {
-				c.note("Secrets in this patch are shown as " + text.Masked + ", so do not apply it as text. The apply tool writes the real values, and the user's `sandbox-mcp diff` shows them.")
+			subject := cmp.Or(request.From, CheckpointBase) + ".." + cmp.Or(request.To, workspace.NameNow)
+			return unjudged(subject), cmp.Or(c.mayName(request.From), c.mayName(request.To))
+		},
+		run: func(c *allowedCall) (result DiffResult, _ error) {
+			paths, err := c.layout.allInWorkspace(request.Paths)
+			if err != nil {
+				return result, err
 			}
-			if len(omitted) > 0 {
-				c.note("The patch leaves out what is too large for one, which apply still writes: " + some(c.layout.allShown(omitted)) + ".")
+			page, listed := &pager{skip: request.Offset, size: patchPage}, MaxChanges
+			if request.Whole {
+				page.size, listed = math.MaxInt, math.MaxInt
 			}
-			return err
-		})
-		if result.Patch = page.text(); page.full {
-			result.Truncated, result.NextOffset = true, request.Offset+len(result.Patch)
-		}
-		return result, err
+			err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths}, func(d *workspace.Difference) error {
+				result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
+				c.maskStored(d.Secrets)
+				if caller.User && !caller.Remote {
+					c.masker = nil // A person's own patch must apply.
+				}
+				omitted, masked, err := page.fill(ctx, d, c.masker)
+				if masked {
+					c.note("Secrets in this patch are shown as " + text.Masked + ", so do not apply it as text. The apply tool writes the real values, and the user's `sandbox-mcp diff` shows them.")
+				}
+				if len(omitted) > 0 {
+					c.note("The patch leaves out what is too large for one, which apply still writes: " + some(c.layout.allShown(omitted)) + ".")
+				}
+				return err
+			})
+			result.Patch = page.text()
+			if page.full {
+				result.Truncated, result.NextOffset = true, request.Offset+len(result.Patch)
+			}
+			return result, err
+		},
 	})
 }
 

@@ -8,22 +8,22 @@ import (
 	"slices"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/support/text"
-	"sandbox-mcp/internal/workspace"
 )
 
 // maxEnvFiles is how many of a sandbox's .env files are remembered for repair.
 const maxEnvFiles = 256
 
-// A sandboxEnv is what is known of one sandbox's ignored .env files.
-type sandboxEnv struct {
-	values valueHistory
+// sandboxEnvFiles is what is known of one sandbox's ignored .env files.
+type sandboxEnvFiles struct {
+	values secrets.History
 
-	turn  chan struct{} // holds a value while a call asks the sandbox and notes the answer
+	lock  chan struct{} // holds a value while a call asks the sandbox and notes the answer
 	files map[string]envVersions
 }
 
@@ -32,49 +32,27 @@ type envVersions struct {
 	seen []byte
 }
 
-func (m *secretMemory) of(ref sandbox.Ref) *sandboxEnv {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.sandboxes == nil {
-		m.sandboxes = map[sandbox.Ref]*sandboxEnv{}
+func (b *backend) envFilesOf(ref sandbox.Ref) *sandboxEnvFiles {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.envFiles[ref] == nil {
+		b.envFiles[ref] = &sandboxEnvFiles{lock: make(chan struct{}, 1), files: map[string]envVersions{}}
 	}
-	if m.sandboxes[ref] == nil {
-		m.sandboxes[ref] = &sandboxEnv{turn: make(chan struct{}, 1), files: map[string]envVersions{}}
-	}
-	return m.sandboxes[ref]
+	return b.envFiles[ref]
 }
 
-func (m *secretMemory) forget(ref sandbox.Ref) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.sandboxes, ref)
+func (b *backend) forgetEnvFiles(ref sandbox.Ref) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.envFiles, ref)
 }
 
-func (m *secretMemory) readerOf(project *workspace.Project) *envfile.Reader {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.readers == nil {
-		m.readers = map[*workspace.Project]*envfile.Reader{}
-	}
-	if m.readers[project] == nil {
-		m.readers[project] = project.NewEnvReader()
-	}
-	return m.readers[project]
-}
-
-// envSecrets returns the values that the sandbox's .env files are known to hold, or to have held.
-func (c *call) envSecrets() []string {
-	if c.loaded.Config.Workspace.ShowEnvSecrets {
-		return nil
-	}
-	m, ref := &c.backend.secrets, c.ref()
-	if c.conn != nil {
-		ref = c.conn.Ref
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if env := m.sandboxes[ref]; env != nil {
-		return env.values.all()
+// envSecrets returns the values that a sandbox's .env files are known to hold, or to have held.
+func (c *call) envSecrets(ref sandbox.Ref) []string {
+	c.backend.mu.Lock()
+	defer c.backend.mu.Unlock()
+	if known := c.backend.envFiles[ref]; known != nil && !c.loaded.Config.Workspace.ShowEnvSecrets {
+		return known.values.Values()
 	}
 	return nil
 }
@@ -95,28 +73,25 @@ func (b *backend) readProjectEnv(ctx context.Context, loaded *config.Loaded, sca
 	}
 	// These are found even where workspace.exclude keeps them out of scans, since host tools still see them.
 	query.Also = []string{".env", ".env.local"}
+	b.mu.Lock()
+	reader := b.envReaders[project]
+	if reader == nil {
+		reader = project.NewEnvReader()
+		b.envReaders[project] = reader
+	}
+	b.mu.Unlock()
 	var values []string
-	for _, file := range b.secrets.readerOf(project).Read(snapshot, query) {
+	for _, file := range reader.Read(snapshot, query) {
 		paths, values = append(paths, file.Path), append(values, file.Secrets...)
 	}
-	b.secrets.project.with(values)
+	b.secrets.AddProjectEnv(values)
 	return paths
-}
-
-// hostMaskers returns what to mask in the answer of a program on the host, and in the records of its call.
-func (b *backend) hostMaskers(ctx context.Context, loaded *config.Loaded) (answers, records *text.Masker) {
-	b.readProjectEnv(ctx, loaded, true)
-	records = b.maskerOf(loaded).With(loaded.Config.HostValuesToMask()...)
-	if loaded.Config.Workspace.ShowEnvSecrets {
-		return records, records
-	}
-	return records.With(b.secrets.project.all()...), records
 }
 
 // maskProjectEnv is for a call that reads stored content, and prepares no sandbox.
 func (c *call) maskProjectEnv(ctx context.Context) {
 	if c.caller.Tenant == "" && len(c.backend.readProjectEnv(ctx, c.loaded, true)) > 0 {
-		c.masker = c.masker.With(c.backend.secrets.project.all()...)
+		c.masker = c.masker.With(c.backend.secrets.ProjectEnv(c.loaded)...)
 	}
 }
 
@@ -128,28 +103,28 @@ func (c *call) maskStored(secrets []string) {
 }
 
 // maskEnvFiles has the call mask what the .env files of the project and of the open sandbox hold now.
-func (c *call) maskEnvFiles(ctx context.Context) error {
+func (c *allowedCall) maskEnvFiles(ctx context.Context) error {
 	if c.loaded.Config.Workspace.ShowEnvSecrets {
 		return nil
 	}
 	var query envfile.Query
 	if c.caller.Tenant == "" && !c.conn.InPlace {
 		query.Ignored = c.backend.readProjectEnv(ctx, c.loaded, false)
-		c.masker = c.masker.With(c.backend.secrets.project.all()...)
+		c.masker = c.masker.With(c.backend.secrets.ProjectEnv(c.loaded)...)
 	}
 	return c.maskSandboxEnv(ctx, query)
 }
 
 // maskSandboxEnv is the sandbox's part of maskEnvFiles.
-func (c *call) maskSandboxEnv(ctx context.Context, query envfile.Query) error {
+func (c *allowedCall) maskSandboxEnv(ctx context.Context, query envfile.Query) error {
 	if c.loaded.Config.Workspace.ShowEnvSecrets {
 		return nil
 	}
 	query.Global = c.conn.Ignore()
-	env := c.backend.secrets.of(c.conn.Ref)
+	env := c.backend.envFilesOf(c.conn.Ref)
 	select {
-	case env.turn <- struct{}{}:
-		defer func() { <-env.turn }()
+	case env.lock <- struct{}{}:
+		defer func() { <-env.lock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -176,16 +151,16 @@ func (c *call) maskSandboxEnv(ctx context.Context, query envfile.Query) error {
 }
 
 // maskEnvValues remembers secrets of the sandbox's .env files, and has the call mask them with the earlier ones.
-func (c *call) maskEnvValues(values []string) {
-	values = c.backend.secrets.of(c.conn.Ref).values.with(values)
-	// What a person is told of changes is not for the agent to garble.
-	if !c.caller.User || slices.Contains([]string{toolExec, "process", "read", "search"}, c.tool) {
+func (c *allowedCall) maskEnvValues(values []string) {
+	values = c.backend.envFilesOf(c.conn.Ref).values.Add(values)
+	// The agent chooses these values, and must not be able to hide changes from a person with them.
+	if !c.caller.User || c.needs.showsContent {
 		c.masker = c.masker.With(values...)
 	}
 }
 
 // maskNamedEnvFiles is for a result that shows these paths, which may be .env files that no scan has seen.
-func (c *call) maskNamedEnvFiles(ctx context.Context, names ...string) error {
+func (c *allowedCall) maskNamedEnvFiles(ctx context.Context, names ...string) error {
 	var query envfile.Query
 	for _, name := range slices.Compact(names) {
 		if inside, err := c.layout.inWorkspace(name); err == nil && envfile.IsName(path.Base(inside)) {
@@ -199,7 +174,7 @@ func (c *call) maskNamedEnvFiles(ctx context.Context, names ...string) error {
 }
 
 // repairEnvFile puts the real values back where a command wrote their masks, and reports whether it did.
-func (c *call) repairEnvFile(ctx context.Context, good, now envfile.File) bool {
+func (c *allowedCall) repairEnvFile(ctx context.Context, good, now envfile.File) bool {
 	written, name := content.Text(now.Content), c.layout.shown(now.Path)
 	repaired, restored, whole := text.NewMasker(good.Secrets...).Unmask(content.Text(good.Content), written)
 	if restored > 0 {
@@ -227,16 +202,4 @@ func (c *call) noteMasked(state wire.Result) {
 	default:
 		c.note("The output holds a secret, shown as " + text.Masked + ". Programs get the real value; do not copy the " + text.Masked + " into a command.")
 	}
-}
-
-// recordCommand is checkpoint for a command, which may have changed or made .env files.
-func (c *call) recordCommand(ctx context.Context, subject string) workspace.Outcome {
-	// If the sandbox cannot answer, the checkpoint says so, and all that was known is still masked.
-	if len(c.envSecrets()) > 0 {
-		_ = c.maskSandboxEnv(ctx, envfile.Query{})
-	}
-	outcome := c.checkpoint(ctx, subject)
-	// Even if it lists no change, since the checkpoint of another call may have taken this one's.
-	_ = c.maskSandboxEnv(ctx, envfile.Query{Search: c.unrecorded})
-	return outcome
 }

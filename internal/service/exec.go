@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
@@ -21,44 +22,43 @@ import (
 )
 
 const (
-	toolExec = "exec"
-
 	maxSeconds = 365 * 24 * 60 * 60
 	// What a guest says of one command is bounded here, as the guest is not trusted to.
-	maxRemarks    = 64
-	maxRemarkText = 400
+	maxGuestNotices = 64
+	maxShortLine    = 400
 )
 
 // Exec runs a command. A non-zero exit is a result, and no error.
 func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) (ExecResult, error) {
-	return perform(ctx, s, caller, toolExec, request.Target, func(c *call) (ExecResult, error) {
-		timeout, err := seconds("timeout_seconds", request.TimeoutSeconds)
-		if err != nil {
-			return ExecResult{}, err
-		}
-		c.patience, err = waitOf(request.WaitSeconds, DefaultWait)
-		if err != nil {
-			return ExecResult{}, err
-		}
-		verdict, err := c.judgeCommand(request.Command, request.Cwd, request.Env, request.Stdin)
-		if err != nil {
-			return ExecResult{}, err
-		}
-		command, err := c.admitCommand(ctx, verdict, request)
-		if err != nil {
-			return ExecResult{}, err
-		}
-		command.Command, command.Stdin = verdict.Command, []byte(request.Stdin)
-		command.Timeout, command.Wait, command.Background = timeout, max(time.Until(c.due), time.Nanosecond), request.Background
-		if request.Background && caller.User && c.conn.Lifecycle == config.LifecycleSession {
-			c.note("Unless a server, shell or preview has this sandbox open, it stops within seconds and ends the command. Open one first, or set lifecycle.policy to longrunning.")
-		}
-		c.action = workspace.Runs
-		if request.Background {
-			c.action = workspace.Watches
-		}
-		state, err := wire.Exec.Call(ctx, c.conn.Session, command)
-		return c.concludeCommand(ctx, verdict.Command, state, err)
+	effect := workspace.Runs
+	if request.Background {
+		effect = workspace.Watches
+	}
+	return perform(ctx, s, caller, operation[ExecResult]{
+		tool: "exec", target: request.Target,
+		needs: needs{
+			sandbox: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true,
+			wait: waitOf(request.WaitSeconds, DefaultWait), effect: effect,
+		},
+		judge: func(c *call) (gate.Action, error) {
+			if err := cmp.Or(checkSeconds("timeout_seconds", &request.TimeoutSeconds), checkSeconds("wait_seconds", request.WaitSeconds)); err != nil {
+				return gate.Action{}, err
+			}
+			return c.judgeCommand(request.Command, request)
+		},
+		run: func(c *allowedCall) (ExecResult, error) {
+			command, err := c.newCommand(ctx, request.Cwd, request.Env, request.TTY)
+			if err != nil {
+				return ExecResult{}, err
+			}
+			command.Command, command.Stdin = c.action.Verdict.Command, []byte(request.Stdin)
+			command.Timeout, command.Wait, command.Background = duration(request.TimeoutSeconds), max(time.Until(c.due), time.Nanosecond), request.Background
+			if request.Background && caller.User && c.conn.Lifecycle == config.LifecycleSession {
+				c.note("Unless a server, shell or preview has this sandbox open, it stops within seconds and ends the command. Open one first, or set lifecycle.policy to longrunning.")
+			}
+			state, err := wire.Exec.Call(ctx, c.conn.Session, command)
+			return c.finishCommand(ctx, state, err)
+		},
 	})
 }
 
@@ -71,77 +71,94 @@ func (s *Service) CheckCommand(_ context.Context, caller Caller, line string) (p
 	return loaded.Policy.Command(line, nil)
 }
 
-func seconds(argument string, value float64) (time.Duration, error) {
-	if value < 0 {
-		return 0, errs.InvalidArgument.Errorf("%s must not be negative", argument)
+// checkSeconds accepts nil, which is an argument that was left out.
+func checkSeconds(argument string, seconds *float64) error {
+	if seconds != nil && *seconds < 0 {
+		return errs.InvalidArgument.Errorf("%s must not be negative", argument)
 	}
-	return time.Duration(math.Ceil(min(value, maxSeconds) * float64(time.Second))), nil // rounded down, a tiny time would mean none
+	return nil
+}
+
+// duration rounds up, since a tiny time that became zero would mean no limit.
+func duration(seconds float64) time.Duration {
+	return time.Duration(math.Ceil(min(seconds, maxSeconds) * float64(time.Second)))
 }
 
 // waitOf never returns zero for a wait that was given, since to the guest that is for ever.
-func waitOf(value *float64, unset time.Duration) (time.Duration, error) {
-	if value == nil {
-		return unset, nil
+func waitOf(seconds *float64, unset time.Duration) time.Duration {
+	if seconds == nil {
+		return unset
 	}
-	wait, err := seconds("wait_seconds", *value)
-	return max(wait, time.Nanosecond), err
+	return max(duration(*seconds), time.Nanosecond)
 }
 
-func (c *call) judgeCommand(line, cwd string, env map[string]string, stdin string) (policy.Verdict, error) {
+// judgeCommand judges a line, with the folder, variables and input of a request. The verdict's Command is
+// the line with a configured script expanded, and is what must run.
+func (c *call) judgeCommand(line string, request ExecRequest) (gate.Action, error) {
 	switch {
 	case strings.TrimSpace(line) == "":
-		return policy.Verdict{}, errs.InvalidArgument.Errorf("command must not be empty")
+		return gate.Action{}, errs.InvalidArgument.Errorf("command must not be empty")
 	case strings.ContainsRune(line, 0):
-		return policy.Verdict{}, errs.InvalidArgument.Errorf("command holds a NUL byte, which no shell can run; pass such data as a file")
+		return gate.Action{}, errs.InvalidArgument.Errorf("command holds a NUL byte, which no shell can run; pass such data as a file")
 	}
-	if err := checkPath("cwd", cmp.Or(cwd, ".")); err != nil {
-		return policy.Verdict{}, err
+	if err := checkPath("cwd", cmp.Or(request.Cwd, ".")); err != nil {
+		return gate.Action{}, err
 	}
-	for name, value := range env {
+	for name, value := range request.Env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return policy.Verdict{}, errs.InvalidArgument.Errorf(
+			return gate.Action{}, errs.InvalidArgument.Errorf(
 				"env has the variable %q: a name must not be empty or hold \"=\", and nothing may hold a NUL byte", text.Shorten(name, maxQuoted))
 		}
 	}
-	return c.loaded.Policy.CommandWithInput(line, env, stdin)
-}
-
-// admitCommand passes the gate and opens the sandbox. It returns all of the request but what to run.
-func (c *call) admitCommand(ctx context.Context, verdict policy.Verdict, request ExecRequest) (wire.ExecRequest, error) {
-	variables := make([]string, 0, len(request.Env))
-	for _, name := range slices.Sorted(maps.Keys(request.Env)) {
-		variables = append(variables, name+"="+request.Env[name])
-	}
+	verdict, err := c.loaded.Policy.CommandWithInput(line, request.Env, request.Stdin)
 	action := gate.Action{Subject: verdict.Command, Verdict: verdict}
 	if verdict.Decision == policy.Ask {
 		request.Target = Target{}
-		action.Digest, action.Detail = digest(request), commandDetail(request, variables)
+		action.Digest, action.Detail = digest(request), commandDetail(request)
 	}
-	if err := c.enter(ctx, action); err != nil {
+	return action, err
+}
+
+// newCommand returns all that the guest needs for a command, apart from what to run.
+func (c *allowedCall) newCommand(ctx context.Context, cwd string, variables map[string]string, tty bool) (wire.ExecRequest, error) {
+	configured, err := c.conn.Env(ctx)
+	if err != nil {
 		return wire.ExecRequest{}, err
 	}
-	env, err := c.conn.Env(ctx)
-	c.masker = c.masker.With(env.Secrets...)
-	// A person's terminal shows their own files as they are, and must echo each key at once.
-	if !c.caller.User || !request.TTY {
-		env.Secrets = append(env.Secrets, c.envSecrets()...)
+	linked, err := c.link.env(ctx)
+	if err != nil {
+		return wire.ExecRequest{}, err
 	}
-	if !request.TTY {
-		env.Vars = slices.DeleteFunc(env.Vars, wire.NamesEditor)
+	env, hidden := slices.Concat(configured.Vars, linked.Vars), slices.Concat(configured.Secrets, linked.Secrets)
+	c.masker = c.masker.With(hidden...)
+	// A person's terminal shows their own files as they are, and must echo each key at once.
+	if !c.caller.User || !tty {
+		hidden = append(hidden, c.envSecrets(c.conn.Ref)...)
+	}
+	if !tty {
+		env = slices.DeleteFunc(env, wire.NamesEditor)
 	}
 	return wire.ExecRequest{
-		Dir: c.layout.folder(request.Cwd), Env: append(env.Vars, variables...), Secrets: env.Secrets, Owner: c.service.run, TTY: request.TTY,
+		Dir: c.layout.folder(cwd), Env: append(env, assignments(variables)...), Secrets: hidden, Owner: c.backend.service.run, TTY: tty,
 		MinFreeDisk: new(int64(c.loaded.Config.Resources.MinFreeDisk)),
-	}, err
+	}, nil
+}
+
+// assignments returns variables as NAME=value, in order of name.
+func assignments(variables map[string]string) (list []string) {
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		list = append(list, name+"="+variables[name])
+	}
+	return list
 }
 
 // commandDetail shows a person what else bears on a command.
-func commandDetail(request ExecRequest, variables []string) string {
+func commandDetail(request ExecRequest) string {
 	var lines []string
 	if request.Cwd != "" {
 		lines = append(lines, "Folder: "+text.Line(request.Cwd))
 	}
-	for _, variable := range variables {
+	for _, variable := range assignments(request.Env) {
 		lines = append(lines, "Variable: "+text.Line(variable))
 	}
 	if request.Background || request.TTY {
@@ -153,12 +170,13 @@ func commandDetail(request ExecRequest, variables []string) string {
 	return strings.Join(lines, "\n")
 }
 
-// concludeCommand audits a command and checkpoints what it did, even if its caller has gone.
-func (c *call) concludeCommand(ctx context.Context, line string, state wire.Result, failure error) (ExecResult, error) {
+// finishCommand audits a command and checkpoints what it did, even if its caller has gone.
+func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, failure error) (ExecResult, error) {
 	result := commandResult(state)
-	c.noteWriteBeside(line, state)
+	c.noteWriteBeside(state)
 	c.noteMasked(state)
-	entry := audit.Entry{Kind: audit.Command, Subject: line, ExitCode: result.ExitCode, DurationMS: result.DurationMS}
+	// With the time set now, the entry comes before its checkpoint in a timeline.
+	entry := audit.Entry{Kind: audit.Command, Time: time.Now(), ExitCode: result.ExitCode, DurationMS: result.DurationMS}
 	switch {
 	case failure != nil:
 		entry.ExitCode, entry.Detail = nil, c.masker.Mask(failure.Error())
@@ -167,19 +185,13 @@ func (c *call) concludeCommand(ctx context.Context, line string, state wire.Resu
 	case state.TimedOut:
 		entry.Detail = "timed out"
 	}
-	// The entry is written while the guest looks for changes.
-	entry.Time = time.Now() // so that it comes before its checkpoint in a timeline
-	audited := make(chan error, 1)
-	go func() { audited <- c.audit(ctx, entry) }()
-	mayHaveRun := failure == nil || ctx.Err() != nil
-	if mayHaveRun {
-		result.Changes, result.Checkpoint = c.record(ctx, line)
+	c.auditEnd(ctx, entry)
+	if failure != nil && ctx.Err() == nil {
+		return result, failure // It did not start, or the sandbox was lost.
 	}
+	result.Changes, result.Checkpoint = c.recordCommand(ctx, c.action.Subject)
 	c.maskOutput(&result)
-	if err := <-audited; err != nil {
-		c.note(fmt.Sprintf("The audit log lacks the end of this command: %v.", err))
-	}
-	if mayHaveRun && !state.Running {
+	if !state.Running {
 		c.commandEnded(ctx)
 	}
 	return result, failure
@@ -194,25 +206,27 @@ func commandResult(state wire.Result) ExecResult {
 	if !state.Running {
 		result.ExitCode = &state.ExitCode
 	}
-	for _, limit := range state.Limits[:min(len(state.Limits), maxRemarks)] {
-		result.Limits = append(result.Limits, remark(limit))
+	for _, limit := range state.Limits[:min(len(state.Limits), maxGuestNotices)] {
+		result.Limits = append(result.Limits, shortLine(limit))
 	}
-	for _, notice := range state.Notices[:min(len(state.Notices), maxRemarks)] {
-		refused := Connection{Host: notice.Host, Port: notice.Port, Approval: notice.Approval, ID: notice.Approval, Reason: remark(notice.Text)}
-		if result.Refused = append(result.Refused, refused); refused.Approval != "" {
+	for _, notice := range state.Notices[:min(len(state.Notices), maxGuestNotices)] {
+		refused := Connection{Host: notice.Host, Port: notice.Port, Approval: notice.Approval, ID: notice.Approval, Reason: shortLine(notice.Text)}
+		result.Refused = append(result.Refused, refused)
+		if refused.Approval != "" {
 			result.Approvals = append(result.Approvals, refused)
 		}
 	}
 	return result
 }
 
-func remark(s string) string {
-	return text.Shorten(strings.Join(strings.Fields(s), " "), maxRemarkText)
+// shortLine returns a text as one line of bounded length.
+func shortLine(s string) string {
+	return text.Shorten(strings.Join(strings.Fields(s), " "), maxShortLine)
 }
 
-// commandEnded lets a oneshot sandbox go.
-func (c *call) commandEnded(ctx context.Context) {
-	ctx, cancel := afterwards(ctx)
+// commandEnded destroys a sandbox whose lifecycle is oneshot.
+func (c *allowedCall) commandEnded(ctx context.Context) {
+	ctx, cancel := withGrace(ctx)
 	defer cancel()
 	switch removed, err := c.backend.manager.Completed(ctx, c.conn); {
 	case err != nil:

@@ -12,7 +12,8 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/harness"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
@@ -23,8 +24,8 @@ import (
 const (
 	// harnessCheckpoints is how often the work of a running harness is recorded. Its edits are no calls of ours.
 	harnessCheckpoints = 5 * time.Second
-	// harnessWrapUp leaves room for the last checkpoint of a large workspace.
-	harnessWrapUp = 2 * time.Minute
+	// harnessFinishTimeout leaves room for the last checkpoint of a large workspace.
+	harnessFinishTimeout = 2 * time.Minute
 	// exitKilled is the exit code after SIGKILL.
 	exitKilled = 128 + 9
 )
@@ -47,51 +48,56 @@ type HarnessResult struct {
 // RunHarness runs a harness to its end, and then ends all that it started. If ctx ends first, the work
 // is checkpointed, and the result has Killed set.
 func (s *Service) RunHarness(ctx context.Context, caller Caller, request HarnessRequest) (HarnessResult, error) {
-	return perform(ctx, s, caller, "run", request.Target, func(c *call) (result HarnessResult, _ error) {
-		line := text.Join(append([]string{request.Harness.Name}, request.Argv...))
-		command, err := c.launchHarness(ctx, line, request)
-		if err != nil {
-			return result, err
-		}
-		result.Before = c.checkpoint(ctx, "before "+request.Harness.Name).Head
-		maskAll(c.masker, reflect.ValueOf(c.notices))
-		request.Ready(c.notices)
-		c.notices = nil
+	line := text.Join(append([]string{request.Harness.Name}, request.Argv...))
+	return perform(ctx, s, caller, operation[HarnessResult]{
+		tool: "run", target: request.Target, needs: needs{sandbox: true, setup: sandbox.SetupForCommand},
+		judge: func(c *call) (gate.Action, error) {
+			if err := c.needUser("run a harness"); err != nil {
+				return gate.Action{}, err
+			}
+			// This checks the folder and variables. The policy judges what a harness does, not that the user starts it.
+			_, err := c.judgeCommand(request.Harness.Name, ExecRequest{Cwd: request.Cwd, Env: request.Env})
+			return askedByUser(line), err
+		},
+		run: func(c *allowedCall) (result HarnessResult, _ error) {
+			command, err := c.prepareHarness(ctx, request)
+			if err != nil {
+				return result, err
+			}
+			before, _ := c.checkpoint(ctx, "before "+request.Harness.Name)
+			result.Before = before.Head
+			maskAll(c.masker, reflect.ValueOf(c.notices))
+			request.Ready(c.notices)
+			c.notices = nil
 
-		state, err := c.superviseHarness(ctx, line, command, request.StreamRequest)
-		if err != nil && ctx.Err() != nil {
-			state, err = wire.Result{Killed: true, ExitCode: exitKilled}, nil
-		}
-		if request.Stdout != nil || request.Stderr != nil {
-			state.Stdout, state.Stderr, state.Truncated = "", "", false
-		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), harnessWrapUp)
-		defer cancel()
-		if _, errKill := wire.KillOwned.Call(ctx, c.conn.Session, command.Owner); err == nil {
-			err = errKill
-		}
-		// These come first, since concluding removes a oneshot sandbox.
-		head, unapplied := c.checkpoint(ctx, line).Head, c.unappliedChanges(ctx)
-		if err := c.conn.SaveHome(ctx); err != nil && !errors.Is(err, wire.ErrLost) {
-			c.note(fmt.Sprintf("The home folder, with this conversation, is only in the sandbox's present environment: %v.", err))
-		}
-		result.ExecResult, err = c.concludeCommand(ctx, line, state, err)
-		result.Changes, result.Checkpoint = unapplied, head
-		return result, err
+			state, err := c.superviseHarness(ctx, line, command, request.StreamRequest)
+			if err != nil && ctx.Err() != nil {
+				state, err = wire.Result{Killed: true, ExitCode: exitKilled}, nil
+			}
+			if request.Stdout != nil || request.Stderr != nil {
+				state.Stdout, state.Stderr, state.Truncated = "", "", false
+			}
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), harnessFinishTimeout)
+			defer cancel()
+			if _, errKill := wire.KillOwned.Call(ctx, c.conn.Session, command.Owner); err == nil {
+				err = errKill
+			}
+			// These come first, since finishing the command destroys a oneshot sandbox.
+			after, _ := c.checkpoint(ctx, line)
+			unapplied := c.unappliedChanges(ctx)
+			if err := c.conn.SaveHome(ctx); err != nil && !errors.Is(err, wire.ErrLost) {
+				c.note(fmt.Sprintf("The home folder, with this conversation, is only in the sandbox's present environment: %v.", err))
+			}
+			result.ExecResult, err = c.finishCommand(ctx, state, err)
+			result.Changes, result.Checkpoint = unapplied, after.Head
+			return result, err
+		},
 	})
 }
 
-func (c *call) launchHarness(ctx context.Context, line string, request HarnessRequest) (wire.ExecRequest, error) {
-	if err := c.needUser("run a harness"); err != nil {
-		return wire.ExecRequest{}, err
-	}
-	// This checks the folder and variables. The policy judges what a harness does, not that the user starts it.
-	if _, err := c.judgeCommand(request.Harness.Name, request.Cwd, request.Env, ""); err != nil {
-		return wire.ExecRequest{}, err
-	}
-	verdict := policy.Allowed(line, typedByUser)
-	verdict.Command = line
-	command, err := c.admitCommand(ctx, verdict, ExecRequest{Cwd: request.Cwd, Env: request.Env, TTY: request.TTY})
+// prepareHarness projects the user's settings into the sandbox, and returns the command that starts the harness.
+func (c *allowedCall) prepareHarness(ctx context.Context, request HarnessRequest) (wire.ExecRequest, error) {
+	command, err := c.newCommand(ctx, request.Cwd, request.Env, request.TTY)
 	if err != nil {
 		return command, err
 	}
@@ -120,13 +126,15 @@ func (c *call) launchHarness(ctx context.Context, line string, request HarnessRe
 }
 
 // superviseHarness checkpoints the harness's work as it goes, and once more before an interruption ends it.
-func (c *call) superviseHarness(ctx context.Context, line string, command wire.ExecRequest, streams StreamRequest) (wire.Result, error) {
+func (c *allowedCall) superviseHarness(ctx context.Context, line string, command wire.ExecRequest, streams StreamRequest) (wire.Result, error) {
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var recorder sync.WaitGroup
 	defer recorder.Wait()
 	defer stop()
 	recorder.Go(func() {
 		defer stop()
+		recording, cancel := withGrace(ctx)
+		defer cancel()
 		for interrupted := false; !interrupted; {
 			select {
 			case <-running.Done():
@@ -135,16 +143,13 @@ func (c *call) superviseHarness(ctx context.Context, line string, command wire.E
 				interrupted = true
 			case <-time.After(harnessCheckpoints):
 			}
-			// The checkpoint at the end reports a failure that lasts.
-			recording, cancel := afterwards(ctx)
-			_, _ = c.conn.Workspace.Record(recording, c.cause(line))
-			cancel()
+			_, _ = c.conn.Workspace.Record(recording, c.cause(line)) // The checkpoint at the end reports a failure that lasts.
 		}
 	})
-	return attach(running, c.conn.Session, command, streams)
+	return runAttached(running, c.conn.Session, command, streams)
 }
 
-func (c *call) unappliedChanges(ctx context.Context) (changes Changes) {
+func (c *allowedCall) unappliedChanges(ctx context.Context) (changes Changes) {
 	err := c.conn.Workspace.Diff(ctx, workspace.DiffRequest{}, func(d *workspace.Difference) error {
 		changes = c.layout.changes(d.Changed, len(d.Changed), MaxChanges)
 		return nil

@@ -2,94 +2,54 @@ package service
 
 import (
 	"context"
-	"maps"
+	"errors"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 
-	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/files/envfile"
-	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 
-const (
-	maxFormerSecrets     = 256
-	maxFormerSecretBytes = 1 << 20
-)
-
-// A secretMemory has all that a backend masks. It is never stored, and is safe for parallel use.
-type secretMemory struct {
-	configured valueHistory
-	project    valueHistory // of the project's .env files
-
-	mu        sync.Mutex
-	values    []string // those of masker, which each call needs several times
-	masker    *text.Masker
-	readers   map[*workspace.Project]*envfile.Reader
-	sandboxes map[sandbox.Ref]*sandboxEnv
-}
-
-// maskerOf hides the user's own secrets, present and former, as a fork or a restore carries them on.
-//
-// It leaves out those of a sandbox's .env files. An agent can write anything there, and would so choose
-// what a person does not see of an approval or of the audit log.
-func (b *backend) maskerOf(loaded *config.Loaded) *text.Masker {
-	values := b.secrets.configured.with(loaded.Config.ValuesToMask())
-	if w := &loaded.Config.Workspace; !w.ShowEnvSecrets && w.Strategy != config.StrategyNone {
-		values = append(values, b.secrets.project.all()...)
+// recordMasker returns what to hide in the approvals and audit entries of a call. Unlike the call's own
+// masker it never holds what an agent has chosen.
+func (c *call) recordMasker() *text.Masker {
+	if c.onHost {
+		return c.backend.secrets.ForHost(c.loaded)
 	}
-	slices.Sort(values)
-	m := &b.secrets
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !slices.Equal(values, m.values) {
-		m.values, m.masker = values, text.NewMasker(values...)
-	}
-	return m.masker
+	return c.backend.secrets.ForRecords(c.loaded)
 }
 
-// maskFormerSecrets has the guest, which masks output before it cuts it, go on hiding the values that it
-// was given earlier. It learns no other: not the token of the source, nor what only other sandboxes had.
-func (b *backend) maskFormerSecrets(conn *sandbox.Conn) {
-	var given valueHistory
-	conn.AddEnv(func(context.Context) (sandbox.Env, error) {
-		c := &conn.Config().Config
-		b.secrets.configured.with(c.ValuesToMask()) // they may have changed since the call began
-		return sandbox.Env{Secrets: given.with(config.ValuesOf(slices.Collect(maps.Values(c.Workspace.Secrets))))}, nil
-	})
-}
-
-// A valueHistory keeps the values that secrets have had, since files and processes hold one long after
-// it was changed or taken out. It is safe for parallel use.
-type valueHistory struct {
-	mu     sync.Mutex
-	values []string // the one seen last comes first
-}
-
-// with notes the present values, and returns them with the newest of the former ones.
-func (h *valueHistory) with(present []string) []string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	sorted := slices.Sorted(slices.Values(present))
-	values, room := slices.Clone(present), maxFormerSecretBytes
-	for _, former := range h.values {
-		_, still := slices.BinarySearch(sorted, former)
-		if len(values) < len(present)+maxFormerSecrets && len(former) <= room && !still {
-			values, room = append(values, former), room-len(former)
+// masked is the last step of the path. It returns a result or an error as it may leave the service.
+func masked[R any](c *call, result R, err error) (R, error) {
+	if err == nil {
+		if c.masker != nil {
+			maskAll(c.masker, reflect.ValueOf(&result).Elem())
 		}
+		return result, nil
 	}
-	h.values = values
-	return slices.Clone(values)
-}
-
-func (h *valueHistory) all() []string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Clone(h.values)
+	failed := &callError{cause: err, message: c.masker.MaskCut(err.Error())}
+	// The workspace names paths from its root, and the caller from where commands start.
+	if conflict, ok := errors.AsType[*workspace.ConflictError](err); ok {
+		failed.conflicts = c.layout.allShown(conflict.Paths)
+		failed.message = c.masker.Mask(strings.Replace(err.Error(), conflict.Error(), conflict.Naming(failed.conflicts), 1))
+	}
+	if absent, ok := errors.AsType[*workspace.AbsentError](err); ok {
+		failed.message = c.masker.Mask(strings.Replace(err.Error(), absent.Error(), absent.Naming(c.layout.shown(absent.Path)), 1))
+	}
+	if errors.Is(err, wire.ErrLost) {
+		c.note("The sandbox was stopped, removed or killed during the call. The next call starts it again.")
+	}
+	if errs.ClassOf(err) == errs.Internal && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
+		failed.cause = errs.Unavailable.Errorf("%w", err)
+	}
+	failed.notices = c.notices
+	maskAll(c.masker, reflect.ValueOf(failed.notices))
+	maskAll(c.masker, reflect.ValueOf(failed.conflicts))
+	return *new(R), failed
 }
 
 // outputCut matches what the guest puts where it leaves out a part of a command's output.
@@ -101,22 +61,22 @@ func (c *call) maskOutput(result *ExecResult) {
 		return
 	}
 	for _, output := range []*string{&result.Stdout, &result.Stderr} {
-		var masked strings.Builder
+		var whole strings.Builder
 		from, lead := 0, ""
 		for _, cut := range outputCut().FindAllStringIndex(*output, -1) {
 			piece := c.masker.MaskCut(lead + (*output)[from:cut[0]] + "…")
-			masked.WriteString(strings.TrimSuffix(strings.TrimPrefix(piece, lead), "…") + (*output)[cut[0]:cut[1]])
+			whole.WriteString(strings.TrimSuffix(strings.TrimPrefix(piece, lead), "…") + (*output)[cut[0]:cut[1]])
 			from, lead = cut[1], "…"
 		}
-		*output = masked.String() + strings.TrimPrefix(c.masker.MaskCut(lead+(*output)[from:]), lead)
+		*output = whole.String() + strings.TrimPrefix(c.masker.MaskCut(lead+(*output)[from:]), lead)
 	}
 }
 
-// maskAll masks every string in a result, so that a new field cannot be forgotten. It passes over only a
-// field that is tagged mask:"-", which holds an id or a fixed word that a very short secret must not garble.
+// maskAll masks every string in a result, so that a new field cannot be forgotten. It passes over only bytes,
+// and a field that is tagged mask:"-", which holds an id or a fixed word that a very short secret must not garble.
 func maskAll(masker *text.Masker, v reflect.Value) {
 	// A map or a pointer may be shared with whoever supplied it, so it is replaced by a masked copy.
-	masked := func(v reflect.Value) reflect.Value {
+	maskedCopy := func(v reflect.Value) reflect.Value {
 		c := reflect.New(v.Type()).Elem()
 		c.Set(v)
 		maskAll(masker, c)
@@ -133,16 +93,19 @@ func maskAll(masker *text.Masker, v reflect.Value) {
 	case kind == reflect.Map:
 		c := reflect.MakeMapWithSize(v.Type(), v.Len())
 		for key, value := range v.Seq2() {
-			c.SetMapIndex(masked(key), masked(value))
+			c.SetMapIndex(maskedCopy(key), maskedCopy(value))
 		}
 		v.Set(c)
 	case kind == reflect.Pointer:
-		v.Set(masked(v.Elem()).Addr())
+		v.Set(maskedCopy(v.Elem()).Addr())
 	case kind == reflect.Interface:
-		v.Set(masked(v.Elem()))
+		v.Set(maskedCopy(v.Elem()))
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			if field := v.Type().Field(i); field.IsExported() && field.Tag.Get("mask") != "-" {
+			field := v.Type().Field(i)
+			// The fields of an embedded struct are shown even if its own type is private.
+			shown := field.IsExported() || field.Anonymous && field.Type.Kind() == reflect.Struct
+			if shown && field.Tag.Get("mask") != "-" {
 				maskAll(masker, v.Field(i))
 			}
 		}

@@ -1,25 +1,39 @@
 package service
 
 import (
-	"strconv"
-	"strings"
+	"reflect"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"sandbox-mcp/internal/support/text"
 )
 
-func TestFormerSecretsAreBounded(t *testing.T) {
-	var memory valueHistory
-	var values []string
-	for i := range 2 * maxFormerSecrets {
-		values = memory.with([]string{"steady", strconv.Itoa(i)})
+func TestMaskingReachesEveryTextAndNoID(t *testing.T) {
+	result := ExecResult{
+		Stdout: "a7", Process: "p7", Checkpoint: "c7", Changes: Changes{Changed: []Change{{Path: "f7"}}},
+		Processes: []Process{{Command: "x7"}}, Notes: Notes{[]string{"n7"}},
 	}
-	assert.Len(t, values, 2+maxFormerSecrets)
-	assert.Subset(t, values, []string{"steady", strconv.Itoa(maxFormerSecrets - 1)})
-	assert.NotContains(t, values, strconv.Itoa(maxFormerSecrets-2))
+	maskAll(text.NewMasker("7"), reflect.ValueOf(&result).Elem())
+	assert.Equal(t, ExecResult{
+		Stdout: "a***", Process: "p7", Checkpoint: "c7", Changes: Changes{Changed: []Change{{Path: "f***"}}},
+		Processes: []Process{{Command: "x***"}}, Notes: Notes{[]string{"n***"}},
+	}, result)
 
-	for i := range 4 {
-		values = memory.with([]string{strings.Repeat(strconv.Itoa(i), maxFormerSecretBytes/2)})
+	shared := map[string]string{"k7": "v7"}
+	described := &Sandbox{Labels: shared}
+	maskAll(text.NewMasker("7"), reflect.ValueOf(&described).Elem())
+	assert.Equal(t, map[string]string{"k***": "v***"}, described.Labels)
+	assert.Equal(t, map[string]string{"k7": "v7"}, shared)
+
+	type embedded struct{ Text string }
+	type anything struct {
+		embedded
+		Lists map[string][]string
+		Any   any
+		Bytes []byte
 	}
-	assert.Len(t, values, 3)
+	odd := anything{embedded{"e7"}, map[string][]string{"k": {"l7"}}, Change{Path: "p7"}, []byte("b7")}
+	maskAll(text.NewMasker("7"), reflect.ValueOf(&odd).Elem())
+	assert.Equal(t, anything{embedded{"e***"}, map[string][]string{"k": {"l***"}}, Change{Path: "p***"}, []byte("b7")}, odd)
 }

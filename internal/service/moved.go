@@ -12,21 +12,21 @@ import (
 // recognition is what a backend has found out about which project its folder is.
 type recognition struct {
 	mu      sync.Mutex
-	settled atomic.Pointer[config.Loaded]
-	notice  atomic.Pointer[string] // until a result has carried it
+	checked atomic.Pointer[config.Loaded] // the last configuration that was looked at
+	notice  atomic.Pointer[string]        // until a result has carried it
 }
 
 // recognize returns the configuration with the right ids for the project, which may have moved. A folder
 // that comes or goes makes a new configuration, so most calls have nothing to do.
 func (b *backend) recognize(ctx context.Context, loaded *config.Loaded) (*config.Loaded, error) {
 	r := &b.recognition
-	if r.settled.Load() == loaded {
+	if r.checked.Load() == loaded {
 		return loaded, nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	loaded, err := b.config.Current()
-	if err != nil || r.settled.Load() == loaded {
+	if err != nil || r.checked.Load() == loaded {
 		return loaded, err
 	}
 	notice, err := b.manager.Recognize(ctx, loaded)
@@ -36,7 +36,7 @@ func (b *backend) recognize(ctx context.Context, loaded *config.Loaded) (*config
 	if loaded, err = b.config.Current(); err != nil {
 		return nil, err
 	}
-	last := r.settled.Load()
+	last := r.checked.Load()
 	moved := last != nil && last.Places.Project != loaded.Places.Project
 	if moved && notice == "" { // Another process has seen to the sandboxes.
 		notice = sandbox.MovedNotice(last.Places.Project, loaded.Places.Project)
@@ -47,7 +47,7 @@ func (b *backend) recognize(ctx context.Context, loaded *config.Loaded) (*config
 	if last == nil || moved {
 		b.manager.Recover(ctx, loaded)
 	}
-	r.settled.Store(loaded)
+	r.checked.Store(loaded)
 	return loaded, nil
 }
 
@@ -68,11 +68,13 @@ type AdoptResult struct {
 
 // Adopt makes the caller's folder the project that was at former, for when that could not be told.
 func (s *Service) Adopt(ctx context.Context, caller Caller, former string) (AdoptResult, error) {
-	return operate(ctx, s, caller, func(c *call) (AdoptResult, error) {
-		if err := c.loaded.CheckProject(); err != nil {
-			return AdoptResult{}, err
-		}
-		names, err := c.backend.manager.Adopt(ctx, c.loaded, former)
-		return AdoptResult{names}, err
-	})
+	c, err := s.newOperatorCall(ctx, caller)
+	if err != nil {
+		return AdoptResult{}, err
+	}
+	if err := c.loaded.CheckProject(); err != nil {
+		return AdoptResult{}, err
+	}
+	names, err := c.backend.manager.Adopt(ctx, c.loaded, former)
+	return AdoptResult{names}, err
 }

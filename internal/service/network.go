@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -14,7 +13,6 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
-	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/service/gate"
@@ -25,16 +23,15 @@ const proxyService = "proxy"
 
 // A network is one connection's proxy and forwarded ports. They end with its session.
 type network struct {
-	Link
-	backend *backend
-	proxy   *egress.Proxy
-	port    int
-	life    context.Context
-	own     sync.Map // the ports of our listeners in the sandbox, by address
+	link     *Link
+	proxy    *egress.Proxy
+	port     int
+	life     context.Context
+	ownPorts sync.Map // the ports of our listeners in the sandbox, by address
 
 	mu        sync.Mutex
 	following *config.Loaded
-	variables []string
+	env       []string
 	forwards  map[uint16]forward
 }
 
@@ -43,38 +40,43 @@ type forward struct {
 	stop func()
 }
 
-func (b *backend) startNetwork(ctx context.Context, link *Link) error {
-	listener, err := wire.Listen(ctx, link.Box.Session, proxyService, 0)
+func startNetwork(ctx context.Context, link *Link) (*network, error) {
+	listener, err := wire.Listen(ctx, link.Conn.Session, proxyService, 0)
 	if err != nil {
-		return fmt.Errorf("open the sandbox's proxy: %w", err)
+		return nil, fmt.Errorf("open the sandbox's proxy: %w", err)
 	}
-	life, stop := context.WithCancel(b.life)
-	n := &network{Link: *link, backend: b, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
-	n.proxy = egress.New(egress.Options{StateDir: link.Box.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge, Inside: n.inside})
-	link.Own = func(l *wire.Listener) { n.own.Store(l.Addr().String(), l.Port()) }
-	link.Go(func() {
+	life, stop := context.WithCancel(link.backend.life)
+	n := &network{link: link, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
+	n.proxy = egress.New(egress.Options{StateDir: link.Conn.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge, Inside: n.inside})
+	link.backend.tasks.Go(func() {
 		defer stop()
 		_ = n.proxy.Serve(life, listener) // it fails only when the session ends, which each call reports
 	})
-	link.Box.AddEnv(n.environment)
-	return nil
+	return n, nil
 }
 
 func (n *network) inside(address string) egress.Dial {
-	port, own := n.own.Load(address)
+	port, own := n.ownPorts.Load(address)
 	if !own {
 		return nil
 	}
-	return func(ctx context.Context) (net.Conn, error) { return wire.Dial(ctx, n.Box.Session, port.(int)) }
+	return func(ctx context.Context) (net.Conn, error) { return wire.Dial(ctx, n.link.Conn.Session, port.(int)) }
 }
 
-// judge tells the guest of a refusal before the client hears of it, so that it is in the command's result.
+// judge takes a connection along the path, and the proxy then makes it. The guest is told of a refusal
+// before the client is, so that the refusal is in the command's result.
 func (n *network) judge(ctx context.Context, request egress.Request) error {
-	masker := n.backend.maskerOf(n.Box.Config())
-	refusal := n.Gate.Connect(ctx, gate.Action{Scope: n.Scope, Client: proxyService, Subject: request.Subject(), Verdict: request.Verdict, Masker: masker})
+	loaded := n.link.Conn.Config()
+	_, refusal := Perform(ctx, n.link, Step[struct{}]{
+		Config: loaded, Client: proxyService,
+		Judge: func() (gate.Action, error) {
+			return gate.Action{Subject: request.Subject(), Verdict: request.Verdict, Connection: true}, nil
+		},
+	})
 	if refusal == nil {
 		return nil
 	}
+	masker := n.link.Secrets.ForRecords(loaded)
 	notice := wire.Notice{Host: masker.Mask(request.Host), Port: request.Port}
 	why := refusal.Error()
 	if waiting, ok := errors.AsType[*gate.ApprovalError](refusal); ok {
@@ -87,26 +89,27 @@ func (n *network) judge(ctx context.Context, request egress.Request) error {
 		}
 	}
 	notice.Text = masker.Mask(fmt.Sprintf("The connection to %s was refused: %s", text.Line(request.Subject()), why))
-	_, _ = wire.PostNotice.Call(ctx, n.Box.Session, notice) // the client is told either way
+	_, _ = wire.PostNotice.Call(ctx, n.link.Conn.Session, notice) // the client is told either way
 	return refusal
 }
 
-// environment is asked before each command, which makes it the moment to follow an edited configuration.
-func (n *network) environment(ctx context.Context) (sandbox.Env, error) {
+// variables leads a command to the proxy. It is asked before each command, which makes it the moment to
+// follow an edited configuration.
+func (n *network) variables(ctx context.Context) ([]string, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if loaded := n.Box.Config(); loaded != n.following {
+	if loaded := n.link.Conn.Config(); loaded != n.following {
 		if err := n.follow(ctx, loaded); err != nil {
-			return sandbox.Env{}, err
+			return nil, err
 		}
 		n.following = loaded
 	}
-	return sandbox.Env{Vars: n.variables}, nil
+	return n.env, nil
 }
 
 func (n *network) follow(ctx context.Context, loaded *config.Loaded) error {
 	configured := &loaded.Config.Workspace
-	mirrors, err := n.backend.service.registries.Env(ctx, loaded)
+	mirrors, err := n.link.backend.service.registries.Env(ctx, loaded)
 	if err != nil {
 		return err
 	}
@@ -116,14 +119,11 @@ func (n *network) follow(ctx context.Context, loaded *config.Loaded) error {
 			variables[name] = value
 		}
 	}
-	n.variables = nil
-	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		n.variables = append(n.variables, name+"="+variables[name])
-	}
-	if n.Box.Unisolated {
+	n.env = assignments(variables)
+	if n.link.Conn.Unisolated {
 		return nil // its loopback is the host's
 	}
-	current, err := n.backend.service.registries.Policy(ctx, loaded)
+	current, err := n.link.backend.service.registries.Policy(ctx, loaded)
 	if err == nil {
 		n.forwardPorts(ctx, current.LoopbackPorts())
 	}
@@ -141,9 +141,9 @@ func (n *network) forwardPorts(ctx context.Context, allowed []netip.AddrPort) {
 		if _, taken := n.forwards[to.Port()]; taken {
 			continue
 		}
-		listener, err := wire.Listen(ctx, n.Box.Session, "forward-"+strconv.Itoa(int(to.Port())), int(to.Port()))
+		listener, err := wire.Listen(ctx, n.link.Conn.Session, "forward-"+strconv.Itoa(int(to.Port())), int(to.Port()))
 		if err != nil {
-			n.backend.service.options.Log.Warn("a port of the host is reached only through the proxy", "sandbox", n.Box.Name, "address", to, "error", err)
+			n.link.backend.service.options.Log.Warn("a port of the host is reached only through the proxy", "sandbox", n.link.Conn.Name, "address", to, "error", err)
 			continue
 		}
 		life, stop := context.WithCancel(n.life)
@@ -151,6 +151,6 @@ func (n *network) forwardPorts(ctx context.Context, allowed []netip.AddrPort) {
 			stop()
 			_ = listener.Close() // now, so that the port is free for the next command
 		}}
-		n.Go(func() { _ = n.proxy.Forward(life, listener, to) }) // it ends as the proxy does
+		n.link.backend.tasks.Go(func() { _ = n.proxy.Forward(life, listener, to) }) // it ends as the proxy does
 	}
 }

@@ -113,21 +113,17 @@ func (c *call) describePlan(ctx context.Context, plan *workspace.Plan) (string, 
 			continue
 		}
 		page := &pager{size: room}
-		if _, _, err := page.fill(ctx, d, c.backend.maskerOf(c.loaded)); err != nil {
+		if _, _, err := page.fill(ctx, d, c.recordMasker()); err != nil {
 			return "", err
 		}
 		b.WriteString("\n" + page.text())
-		if room -= len(page.text()); page.full {
+		room -= len(page.text())
+		if page.full {
 			fmt.Fprintf(&b, "The patch goes on: see `sandbox-mcp diff --sandbox %s`.", c.name)
 			break
 		}
 	}
 	return b.String(), nil
-}
-
-// describeDifference is describePlan for files alone.
-func (c *call) describeDifference(ctx context.Context, d *workspace.Difference) (string, error) {
-	return c.describePlan(ctx, &workspace.Plan{Difference: *d})
 }
 
 func describeFiles(ctx context.Context, b *strings.Builder, d *workspace.Difference, marks map[string]string) error {

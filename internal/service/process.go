@@ -3,10 +3,13 @@ package service
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
@@ -22,80 +25,75 @@ const (
 
 // Process acts on the commands of a sandbox, whichever client started them.
 func (s *Service) Process(ctx context.Context, caller Caller, request ProcessRequest) (ExecResult, error) {
-	return perform(ctx, s, caller, "process", request.Target, func(c *call) (ExecResult, error) {
-		act, err := request.action()
-		if err != nil {
-			return ExecResult{}, err
-		}
-		c.patience, _ = waitOf(request.WaitSeconds, DefaultWait) // The action has checked it.
-		subject := strings.TrimSpace(request.Action + " " + request.Process + " " + request.Input)
-		if err := c.enter(ctx, unjudged(subject)); err != nil {
-			return ExecResult{}, err
-		}
-		if request.Action == ProcessList {
-			return c.listProcesses(ctx)
-		}
-		c.action = workspace.Watches
-		if request.Action == ProcessInput {
-			c.action = workspace.Runs
-		}
-		state, err := act(ctx, c.conn.Session)
-		if err != nil {
-			return ExecResult{}, err
-		}
-		c.noteMasked(state)
-		result := commandResult(state)
-		result.Process = request.Process
-		result.Changes, result.Checkpoint = c.record(ctx, request.Action+" "+request.Process)
-		c.maskOutput(&result)
-		if !state.Running {
-			c.commandEnded(ctx)
-		}
-		return result, nil
+	effect := workspace.Watches
+	if request.Action == ProcessInput {
+		effect = workspace.Runs
+	}
+	return perform(ctx, s, caller, operation[ExecResult]{
+		tool: "process", target: request.Target,
+		needs: needs{
+			sandbox: true, existing: true, setup: sandbox.SetupUnneeded, showsContent: true,
+			wait: waitOf(request.WaitSeconds, DefaultWait), effect: effect,
+		},
+		judge: func(*call) (gate.Action, error) {
+			return unjudged(strings.TrimSpace(request.Action + " " + request.Process + " " + request.Input)), request.check()
+		},
+		run: func(c *allowedCall) (ExecResult, error) {
+			var state wire.Result
+			var err error
+			switch session, id := c.conn.Session, request.Process; request.Action {
+			case ProcessList:
+				return c.listProcesses(ctx)
+			case ProcessOutput:
+				page := wire.OutputRequest{Process: id, Offset: request.Offset, Limit: request.Limit, Pattern: request.Pattern}
+				if request.Pattern != "" {
+					page.Limit, page.Excerpt = min(cmp.Or(request.Limit, filteredLines), filteredLines), filteredBytes
+				}
+				state, err = wire.ProcessOutput.Call(ctx, session, page)
+			case ProcessWait:
+				state, err = wire.ProcessWait.Call(ctx, session, wire.WaitRequest{Process: id, Wait: c.needs.wait, Pattern: request.Pattern})
+			case ProcessInput:
+				state, err = wire.ProcessInput.Call(ctx, session, wire.InputRequest{
+					Process: id, Data: []byte(request.Input), Close: request.CloseStdin, Wait: waitOf(request.WaitSeconds, answerWait),
+				})
+			case ProcessKill:
+				state, err = wire.ProcessKill.Call(ctx, session, wire.ProcessRequest{Process: id})
+			}
+			if err != nil {
+				return ExecResult{}, err
+			}
+			c.noteMasked(state)
+			result := commandResult(state)
+			result.Process = request.Process
+			result.Changes, result.Checkpoint = c.recordCommand(ctx, request.Action+" "+request.Process)
+			c.maskOutput(&result)
+			if !state.Running {
+				c.commandEnded(ctx)
+			}
+			return result, nil
+		},
 	})
 }
 
-func (r ProcessRequest) action() (func(context.Context, *wire.Session) (wire.Result, error), error) {
-	wait, err := waitOf(r.WaitSeconds, 0)
-	switch {
+func (r ProcessRequest) check() error {
+	switch err := checkSeconds("wait_seconds", r.WaitSeconds); {
 	case err != nil:
-		return nil, err
+		return err
 	case r.Offset < 0 || r.Limit < 0:
-		return nil, errs.InvalidArgument.Errorf("offset and limit must not be negative")
+		return errs.InvalidArgument.Errorf("offset and limit must not be negative")
 	case r.Action != ProcessInput && (r.Input != "" || r.CloseStdin):
-		return nil, errs.InvalidArgument.Errorf("input and close_stdin go only with the action %q", ProcessInput)
+		return errs.InvalidArgument.Errorf("input and close_stdin go only with the action %q", ProcessInput)
 	case r.Action != ProcessList && r.Process == "":
-		return nil, errs.InvalidArgument.Errorf("the action %q needs the argument \"process\": the id that exec gave, or one from the action list", r.Action)
+		return errs.InvalidArgument.Errorf("the action %q needs the argument \"process\": the id that exec gave, or one from the action list", r.Action)
+	case r.Action == ProcessInput && r.Input == "" && !r.CloseStdin:
+		return errs.InvalidArgument.Errorf("the action %q needs the argument \"input\" or \"close_stdin\"", r.Action)
+	case !slices.Contains([]string{ProcessList, ProcessOutput, ProcessWait, ProcessInput, ProcessKill}, r.Action):
+		return errs.InvalidArgument.Errorf("there is no action %q; use list, output, wait, input or kill", r.Action)
 	}
-	switch r.Action {
-	case ProcessList:
-		return nil, nil
-	case ProcessOutput:
-		page := wire.OutputRequest{Process: r.Process, Offset: r.Offset, Limit: r.Limit, Pattern: r.Pattern}
-		if r.Pattern != "" {
-			page.Limit, page.Excerpt = min(cmp.Or(r.Limit, filteredLines), filteredLines), filteredBytes
-		}
-		return calling(wire.ProcessOutput, page), nil
-	case ProcessWait:
-		return calling(wire.ProcessWait, wire.WaitRequest{Process: r.Process, Wait: cmp.Or(wait, DefaultWait), Pattern: r.Pattern}), nil
-	case ProcessInput:
-		if r.Input == "" && !r.CloseStdin {
-			return nil, errs.InvalidArgument.Errorf("the action %q needs the argument \"input\" or \"close_stdin\"", r.Action)
-		}
-		return calling(wire.ProcessInput, wire.InputRequest{Process: r.Process, Data: []byte(r.Input), Close: r.CloseStdin, Wait: cmp.Or(wait, answerWait)}), nil
-	case ProcessKill:
-		return calling(wire.ProcessKill, wire.ProcessRequest{Process: r.Process}), nil
-	}
-	return nil, errs.InvalidArgument.Errorf("there is no action %q; use list, output, wait, input or kill", r.Action)
+	return nil
 }
 
-func calling[Request any](method wire.Method[Request, wire.Result], request Request) func(context.Context, *wire.Session) (wire.Result, error) {
-	return func(ctx context.Context, session *wire.Session) (wire.Result, error) {
-		return method.Call(ctx, session, request)
-	}
-}
-
-func (c *call) listProcesses(ctx context.Context) (ExecResult, error) {
+func (c *allowedCall) listProcesses(ctx context.Context) (ExecResult, error) {
 	listed, err := wire.ProcessList.Call(ctx, c.conn.Session, wire.None{})
 	processes := make([]Process, len(listed))
 	for i, p := range listed {

@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/guest/wire/content"
+	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
@@ -19,44 +20,44 @@ import (
 
 // Read gives a page of a file or folder, as it is now or at a checkpoint.
 func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) (ReadResult, error) {
-	return perform(ctx, s, caller, "read", request.Target, func(c *call) (ReadResult, error) {
-		if request.Offset < 0 || request.Limit < 0 {
-			return ReadResult{}, errs.InvalidArgument.Errorf("offset and limit must not be negative")
-		}
-		if err := cmp.Or(checkPath("path", request.Path), checkEncoding(request.Encoding), c.mayName(request.Checkpoint)); err != nil {
-			return ReadResult{}, err
-		}
-		if err := c.enter(ctx, unjudged(request.Path)); err != nil {
-			return ReadResult{}, err
-		}
-		page := wire.ReadRequest{
-			Path: c.layout.file(request.Path), Base64: request.Encoding == EncodingBase64, Offset: request.Offset, Limit: request.Limit,
-		}
-		readPage := func(page wire.ReadRequest) (wire.ReadResult, error) {
-			if request.Checkpoint != "" {
-				return c.readAt(ctx, request.Checkpoint, page)
+	return perform(ctx, s, caller, operation[ReadResult]{
+		tool: "read", target: request.Target, needs: needs{sandbox: true, showsContent: true},
+		judge: func(c *call) (gate.Action, error) {
+			if request.Offset < 0 || request.Limit < 0 {
+				return gate.Action{}, errs.InvalidArgument.Errorf("offset and limit must not be negative")
 			}
-			return wire.Read.Call(ctx, c.conn.Session, page)
-		}
-		read, err := readPage(page)
-		if err == nil {
-			err = c.maskNamedEnvFiles(ctx, request.Path)
-		}
-		c.note(remark(read.Note))
-		plain := read.Content
-		switch {
-		case err != nil || c.masker == nil || plain == "":
-		case page.Base64:
-			read.Content, err = c.blankEncoded(read, page, readPage)
-		case read.Truncated && !strings.HasSuffix(plain, "\n"):
-			read.Content = strings.TrimSuffix(c.masker.MaskCut(plain+"…"), "…")
-		default:
-			read.Content = c.masker.Mask(plain)
-		}
-		if read.Content != plain {
-			c.note("The file holds a secret, shown as " + text.Masked + ". Programs get the real value, and write and edit keep it where you leave the " + text.Masked + " in place.")
-		}
-		return readResult(read), err
+			return unjudged(request.Path), cmp.Or(checkPath("path", request.Path), checkEncoding(request.Encoding), c.mayName(request.Checkpoint))
+		},
+		run: func(c *allowedCall) (ReadResult, error) {
+			page := wire.ReadRequest{
+				Path: c.layout.file(request.Path), Base64: request.Encoding == EncodingBase64, Offset: request.Offset, Limit: request.Limit,
+			}
+			readPage := func(page wire.ReadRequest) (wire.ReadResult, error) {
+				if request.Checkpoint != "" {
+					return c.readAt(ctx, request.Checkpoint, page)
+				}
+				return wire.Read.Call(ctx, c.conn.Session, page)
+			}
+			read, err := readPage(page)
+			if err == nil {
+				err = c.maskNamedEnvFiles(ctx, request.Path)
+			}
+			c.note(shortLine(read.Note))
+			plain := read.Content
+			switch {
+			case err != nil || c.masker == nil || plain == "":
+			case page.Base64:
+				read.Content, err = c.blankEncoded(read, page, readPage)
+			case read.Truncated && !strings.HasSuffix(plain, "\n"):
+				read.Content = strings.TrimSuffix(c.masker.MaskCut(plain+"…"), "…")
+			default:
+				read.Content = c.masker.Mask(plain)
+			}
+			if read.Content != plain {
+				c.note("The file holds a secret, shown as " + text.Masked + ". Programs get the real value, and write and edit keep it where you leave the " + text.Masked + " in place.")
+			}
+			return readResult(read), err
+		},
 	})
 }
 
@@ -89,7 +90,7 @@ func checkEncoding(encoding string) error {
 	return nil
 }
 
-func (c *call) readAt(ctx context.Context, checkpoint string, page wire.ReadRequest) (read wire.ReadResult, _ error) {
+func (c *allowedCall) readAt(ctx context.Context, checkpoint string, page wire.ReadRequest) (read wire.ReadResult, _ error) {
 	inside, err := c.layout.inWorkspace(page.Path.Name)
 	if err != nil {
 		return read, err
@@ -164,36 +165,4 @@ func octal(mode fs.FileMode) string {
 		}
 	}
 	return fmt.Sprintf("%04o", bits)
-}
-
-// Search looks for lines, or with no pattern for files.
-func (s *Service) Search(ctx context.Context, caller Caller, request SearchRequest) (SearchResult, error) {
-	return perform(ctx, s, caller, "search", request.Target, func(c *call) (SearchResult, error) {
-		if err := checkPath("path", cmp.Or(request.Path, ".")); err != nil {
-			return SearchResult{}, err
-		}
-		subject := strings.Join(strings.Fields(request.Pattern+" "+request.Glob+" "+request.Path), " ")
-		if err := c.enter(ctx, unjudged(subject)); err != nil {
-			return SearchResult{}, err
-		}
-		found, err := wire.Search.Call(ctx, c.conn.Session, wire.SearchRequest{
-			Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase, Ignore: c.conn.Ignore(),
-		})
-		if request.Pattern == "" {
-			return SearchResult{Paths: append([]string{}, found.Paths...), Truncated: found.Truncated}, err
-		}
-		result := SearchResult{Matches: make([]Match, len(found.Matches)), Truncated: found.Truncated}
-		paths := make([]string, len(found.Matches))
-		for i, match := range found.Matches {
-			paths[i] = match.Path
-		}
-		if err == nil {
-			err = c.maskNamedEnvFiles(ctx, paths...)
-		}
-		for i, match := range found.Matches {
-			match.Text = c.masker.MaskCut(match.Text)
-			result.Matches[i] = Match(match)
-		}
-		return result, err
-	})
 }

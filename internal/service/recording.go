@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/support/errs"
@@ -39,14 +41,7 @@ func (r *recording) wait(ctx context.Context) bool {
 	return r.isDone()
 }
 
-func (r *recording) isDone() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
-}
+func (r *recording) isDone() bool { return isClosed(r.done) }
 
 // lateRecordings are those whose calls have returned, until a later result tells how they ended.
 type lateRecordings struct {
@@ -64,7 +59,7 @@ func (l *lateRecordings) add(r *recording) {
 	l.list = append(l.list, r)
 }
 
-// running returns those of a box's sandbox, or with nil of all, that are not done.
+// running returns those that are not done: of one sandbox, or with nil of all.
 func (l *lateRecordings) running(conn *sandbox.Conn) []*recording {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -83,7 +78,7 @@ func (l *lateRecordings) forget(info sandbox.Info) {
 	l.list = slices.DeleteFunc(l.list, func(r *recording) bool { return r.isOf(info) })
 }
 
-// takeDone returns, once, those of a box's sandbox that are done.
+// takeDone returns, once, those of a sandbox that are done.
 func (l *lateRecordings) takeDone(conn *sandbox.Conn) (done []*recording) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -106,7 +101,7 @@ func (b *backend) finishRecordings(ctx context.Context) {
 }
 
 // startRecording runs work until it is done, the sandbox's connection ends, or the service is closed.
-func (c *call) startRecording(cause workspace.Cause, work func(context.Context, workspace.Cause) (workspace.Outcome, error)) *recording {
+func (c *allowedCall) startRecording(cause workspace.Cause, work func(context.Context, workspace.Cause) (workspace.Outcome, error)) *recording {
 	r := &recording{conn: c.conn, summary: text.Shorten(cause.Summary, maxQuoted), done: make(chan struct{})}
 	life, earlier := c.backend.life, c.backend.late.running(c.conn)
 	c.backend.tasks.Go(func() {
@@ -121,7 +116,7 @@ func (c *call) startRecording(cause workspace.Cause, work func(context.Context, 
 }
 
 // awaitRecording reports whether r is done in time. If not, a later call tells how it ended.
-func (c *call) awaitRecording(ctx context.Context, r *recording) bool {
+func (c *allowedCall) awaitRecording(ctx context.Context, r *recording) bool {
 	if r.wait(ctx) {
 		return true
 	}
@@ -134,15 +129,35 @@ func (c *call) awaitRecording(ctx context.Context, r *recording) bool {
 	return false
 }
 
-// record takes the automatic checkpoint, and returns its id if there was anything to record.
-func (c *call) record(ctx context.Context, subject string) (_ Changes, checkpoint string) {
-	outcome := c.recordCommand(ctx, subject)
+// recordCommand takes the checkpoint after a command, which may have changed or made .env files. It returns
+// the checkpoint's id if there was anything to record.
+func (c *allowedCall) recordCommand(ctx context.Context, subject string) (_ Changes, checkpoint string) {
+	// If the sandbox cannot answer, the checkpoint says so, and all that was known is still masked.
+	if len(c.envSecrets(c.conn.Ref)) > 0 {
+		_ = c.maskSandboxEnv(ctx, envfile.Query{})
+	}
+	outcome, recorded := c.checkpoint(ctx, subject)
+	// Ask even if it lists no change, since the checkpoint of another call may have taken this one's.
+	_ = c.maskSandboxEnv(ctx, envfile.Query{Search: !recorded})
 	return c.layout.changes(outcome.Changed, outcome.Count, MaxChanges), outcome.Checkpoint
+}
+
+// cause describes the call for a checkpoint.
+func (c *allowedCall) cause(subject string) workspace.Cause {
+	whole := c.tool
+	if subject != "" {
+		whole += ": " + c.masker.Mask(subject)
+	}
+	const maxSummary = 1000 // the workspace shortens it further
+	return workspace.Cause{
+		Author: c.caller.ClientID, Summary: strings.Join(strings.Fields(text.Head(whole, maxSummary)), " "), Call: whole,
+		Action: c.needs.effect, Began: c.began,
+	}
 }
 
 // checkpoint runs when the call's work is done, so a failure is only a notice. A person's call waits for
 // it, since that process may end with the call. Any other returns when it is due.
-func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome {
+func (c *allowedCall) checkpoint(ctx context.Context, subject string) (_ workspace.Outcome, recorded bool) {
 	if !c.caller.User {
 		due := c.due
 		if len(c.backend.late.running(c.conn)) > 0 {
@@ -155,19 +170,16 @@ func (c *call) checkpoint(ctx context.Context, subject string) workspace.Outcome
 	r := c.startRecording(c.cause(subject), c.conn.Workspace.Record)
 	finished := c.awaitRecording(ctx, r)
 	c.noteLateRecordings()
-	c.unrecorded = !finished || r.err != nil
 	if !finished {
 		c.note("The checkpoint of this call is still being taken, in the background, so its changes are not listed yet. A later result will list them.")
-		return workspace.Outcome{}
+		return workspace.Outcome{}, false
 	}
 	c.noteRecording(r, "this call")
-	return r.outcome
+	return r.outcome, r.err == nil
 }
 
 func (c *call) noteRecording(r *recording, after string) {
-	for _, notice := range r.outcome.Notices {
-		c.note(notice)
-	}
+	c.note(r.outcome.Notices...)
 	switch {
 	case errors.Is(r.err, errs.LimitExceeded):
 		c.note(fmt.Sprintf("The workspace is no longer checkpointed, so changes cannot be undone: %v.", r.err))
@@ -177,7 +189,7 @@ func (c *call) noteRecording(r *recording, after string) {
 }
 
 // noteLateRecordings tells how the checkpoints of earlier calls ended.
-func (c *call) noteLateRecordings() {
+func (c *allowedCall) noteLateRecordings() {
 	for _, r := range c.backend.late.takeDone(c.conn) {
 		if errors.Is(r.err, wire.ErrLost) {
 			c.note(fmt.Sprintf("The sandbox was stopped before the checkpoint of %q was done. What it still has of those changes goes into a later one.", r.summary))
@@ -200,27 +212,21 @@ func (c *call) noteLateRecordings() {
 	}
 }
 
-// readsState reports whether the call stores the workspace's present state before it does its work.
-func (c *call) readsState() bool {
-	return slices.Contains([]string{"snapshot", "restore", "diff", toolApply, "pull"}, c.tool)
-}
-
 // awaitLateRecordings lets the checkpoints of earlier calls finish before this one changes files. It
-// returns how long it waited. A call that has a time to keep gives them half of that, and then goes ahead.
-func (c *call) awaitLateRecordings(ctx context.Context) time.Duration {
+// returns how long it waited. An agent's call gives them at most half of its own wait, and then goes ahead.
+func (c *allowedCall) awaitLateRecordings(ctx context.Context) time.Duration {
 	running := c.backend.late.running(c.conn)
-	writes := slices.Contains([]string{toolExec, "write", "edit", toolCopy}, c.tool)
-	if len(running) == 0 || !writes && !c.readsState() {
+	if len(running) == 0 || !c.needs.changesFiles && !c.needs.storesState {
 		return 0
 	}
 	started := time.Now()
-	if writes && !c.caller.User {
+	if c.needs.changesFiles && !c.caller.User {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, cmp.Or(c.patience, DefaultWait)/2)
+		ctx, cancel = context.WithTimeout(ctx, cmp.Or(c.needs.wait, DefaultWait)/2)
 		defer cancel()
 	}
 	overtaken := slices.ContainsFunc(running, func(r *recording) bool { return !r.wait(ctx) })
-	if overtaken && writes {
+	if overtaken && c.needs.changesFiles {
 		c.note("An earlier call's checkpoint was still being taken when this call began, so it may come to hold this call's changes too.")
 	}
 	return time.Since(started)
@@ -228,8 +234,8 @@ func (c *call) awaitLateRecordings(ctx context.Context) time.Duration {
 
 // keepRecording follows a call that was cancelled while it may have been storing large files. Without it,
 // each retry would start afresh, and time out as well.
-func (c *call) keepRecording() {
-	if c.conn != nil && !c.caller.User && c.readsState() && len(c.backend.late.running(c.conn)) == 0 {
+func (c *allowedCall) keepRecording() {
+	if c.conn != nil && !c.caller.User && c.needs.storesState && len(c.backend.late.running(c.conn)) == 0 {
 		cause := workspace.Cause{Summary: "changes since the last call", Action: workspace.Watches}
 		c.backend.late.add(c.startRecording(cause, c.conn.Workspace.Record))
 	}

@@ -17,10 +17,10 @@ import (
 // holdUpCheckpoints takes the sandbox's lease, so that a checkpoint lasts as long as the test likes.
 func holdUpCheckpoints(t *testing.T, svc *service.Service) (release func()) {
 	t.Helper()
-	link, _, err := svc.Open(t.Context(), agent(), service.Target{})
+	conn, err := service.ConnOf(t.Context(), svc, agent())
 	require.NoError(t, err)
-	thread := link.Box.Workspace.History
-	lease, err := thread.Store.AwaitWriter(t.Context(), thread.ID())
+	history := conn.Workspace.History
+	lease, err := history.Store.AwaitWriter(t.Context(), history.ID())
 	require.NoError(t, err)
 	t.Cleanup(lease.Release)
 	return lease.Release
@@ -52,12 +52,12 @@ func TestALateCheckpointIsReportedOnANewConnection(t *testing.T) {
 	testenv.Slow(t)
 	_, svc := start(t, service.Options{}, "")
 	run(t, svc, agent(), "true")
-	link, _, err := svc.Open(t.Context(), agent(), service.Target{})
+	conn, err := service.ConnOf(t.Context(), svc, agent())
 	require.NoError(t, err)
 	release := holdUpCheckpoints(t, svc)
 	require.NoError(t, failure(svc.Exec(t.Context(), agent(), service.ExecRequest{Command: "touch made", WaitSeconds: new(1.0)})))
 
-	require.NoError(t, link.Box.Session.Close())
+	require.NoError(t, conn.Session.Close())
 	release()
 	assert.Contains(t, strings.Join(run(t, svc, agent(), "test -e made").Notices, " "), `checkpoint of "exec: touch made"`)
 }

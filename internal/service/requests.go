@@ -20,7 +20,7 @@ type ExecRequest struct {
 	TTY            bool              `json:"tty,omitempty"`
 }
 
-// DefaultWait is how long a call waits for a command: less than any client's patience.
+// DefaultWait is how long a call waits for a command: less than any client's timeout.
 const DefaultWait = 45 * time.Second
 
 // A StreamRequest runs a command with its input and output attached. With neither Command nor Argv it

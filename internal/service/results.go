@@ -216,7 +216,7 @@ type BranchMoved struct {
 	Changes                      // of its files, unless the result's own show them
 }
 
-// A PullResult says what a pull changed in the sandbox. Conflicts are those that on_conflict settled.
+// A PullResult says what a pull changed in the sandbox. Conflicts are those that on_conflict resolved.
 type PullResult struct {
 	Changes
 	Checkpoint string   `json:"checkpoint,omitempty" mask:"-"`

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
@@ -54,36 +55,37 @@ type FileReview struct {
 
 // Review compares checkpoints. Unlike [Service.Diff] it never reaches the sandbox, and is not audited.
 func (s *Service) Review(ctx context.Context, caller Caller, request ReviewRequest) (ReviewResult, error) {
-	return perform(ctx, s, caller, "diff", request.Target, func(c *call) (result ReviewResult, _ error) {
-		if err := c.needUser("review"); err != nil {
-			return result, err
-		}
-		c.masker = text.NewMasker(c.backend.secrets.configured.all()...) // A person sees their own .env values.
-		stored, err := c.backend.manager.Stored(ctx, c.loaded, c.ref())
-		if err != nil {
-			return result, err
-		}
-		err = stored.Review(ctx, request.Checkpoint, c.reader(), func(review *workspace.Review) (err error) {
-			result = ReviewResult{
-				Checkpoint: review.Checkpoint, Count: len(review.Changed), Steering: slices.Clone(review.Steering),
-				CanApply: review.CanApply && c.needOwnProject() == nil,
-				Plan:     review.Digest, Refusal: review.Refusal, Surprises: review.Surprises, Branches: c.branchesMoved(&review.Plan, false),
+	return perform(ctx, s, caller, operation[ReviewResult]{
+		tool: "diff", target: request.Target,
+		query: func(c *call) (result ReviewResult, _ error) {
+			if err := c.needUser("review"); err != nil {
+				return result, err
 			}
-			for _, note := range review.Notes {
-				c.note(note)
+			c.masker = text.NewMasker(c.backend.secrets.Configured()...) // A person sees their own .env values.
+			stored, err := c.backend.manager.Stored(ctx, c.loaded, c.ref())
+			if err != nil {
+				return result, err
 			}
-			files := fileReviews{list: []FileReview{}, room: reviewedSize, marks: review.Marks}
-			err = files.add(ctx, &review.Difference, "")
-			for i, branch := range review.Branches {
-				if !branch.InFiles && err == nil {
-					result.Count += len(branch.Changed)
-					err = files.add(ctx, &review.Branches[i].Difference, branch.Name)
+			err = stored.Review(ctx, request.Checkpoint, c.audience(), func(review *workspace.Review) (err error) {
+				result = ReviewResult{
+					Checkpoint: review.Checkpoint, Count: len(review.Changed), Steering: slices.Clone(review.Steering),
+					CanApply: review.CanApply && c.needOwnProject() == nil,
+					Plan:     review.Digest, Refusal: review.Refusal, Surprises: review.Surprises, Branches: c.branchesMoved(&review.Plan, false),
 				}
-			}
-			result.Files = files.list
-			return err
-		})
-		return result, err
+				c.note(review.Notes...)
+				files := fileReviews{list: []FileReview{}, room: reviewedSize, marks: review.Marks}
+				err = files.add(ctx, &review.Difference, "")
+				for i, branch := range review.Branches {
+					if !branch.InFiles && err == nil {
+						result.Count += len(branch.Changed)
+						err = files.add(ctx, &review.Branches[i].Difference, branch.Name)
+					}
+				}
+				result.Files = files.list
+				return err
+			})
+			return result, err
+		},
 	})
 }
 
@@ -133,11 +135,13 @@ func remarkOn(before, after tree.Entry) string {
 
 // Capture takes a checkpoint of what background processes have changed since the last one, if anything.
 func (s *Service) Capture(ctx context.Context, caller Caller, target Target) (SnapshotResult, error) {
-	return perform(ctx, s, caller, "diff", target, func(c *call) (SnapshotResult, error) {
-		if err := c.enter(ctx, unjudged("look for changes")); err != nil {
-			return SnapshotResult{}, err
-		}
-		outcome, err := c.conn.Workspace.Capture(ctx)
-		return SnapshotResult{Checkpoint: outcome.Checkpoint, Sandbox: c.name}, err
+	return perform(ctx, s, caller, operation[SnapshotResult]{
+		tool: "diff", target: target,
+		needs: needs{sandbox: true, existing: true, setup: sandbox.SetupUnneeded, storesState: true},
+		judge: always("look for changes"),
+		run: func(c *allowedCall) (SnapshotResult, error) {
+			outcome, err := c.conn.Workspace.Capture(ctx)
+			return SnapshotResult{Checkpoint: outcome.Checkpoint, Sandbox: c.name}, err
+		},
 	})
 }

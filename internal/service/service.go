@@ -1,9 +1,13 @@
 // Package service is the one API under every door: MCP, the command line, the bridge and the review
 // page. It knows none of them.
 //
-// Every action passes the policy and the gate, and is audited, before it runs. No result or error holds
-// a secret's value. The configuration is read again for each call, and a configuration, project or
-// store that cannot be used fails each call, never [New].
+// Every action takes one path, which is in path.go: it is judged by the policy, approved at the gate, run,
+// audited, and its result is masked. A method of [Service] only declares its operation, and gets the
+// sandbox from the path once the gate has allowed it. What a sandbox itself asks of the host, at the proxy
+// or the bridge, takes the same path through [Perform].
+//
+// No result or error holds a secret's value. The configuration is read again for each call, and a
+// configuration, project or store that cannot be used fails each call, never [New].
 //
 // An action that waits for a person fails with a *gate.ApprovalError. After [Service.Approve], the same
 // call runs.
@@ -20,15 +24,11 @@ import (
 	"sync/atomic"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/egress"
-	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
 )
 
 // Options set up a [Service].
@@ -45,9 +45,9 @@ type Options struct {
 	// Binary is the program that runs as the guest. Empty is this one.
 	Binary string
 
-	// Attach, if set, is called for each new connection to a sandbox, once its proxy is ready and before
-	// any command. What it starts should end with the box's session.
-	Attach func(context.Context, Link) error
+	// OpenDoor, if set, is called for each new connection to a sandbox, once its proxy is ready and before
+	// any command.
+	OpenDoor func(context.Context, *Link) (Door, error)
 	// Removed, if set, is called when a sandbox's environment is gone for good.
 	Removed func(context.Context, sandbox.Info, *store.Store)
 	// Publish, if set, makes a preview reachable, in place of a port on this machine's loopback.
@@ -55,25 +55,6 @@ type Options struct {
 	Publish func(context.Context, Caller, preview.Target) (url string, err error)
 	// Unpublish ends what Publish made of a port.
 	Unpublish func(ctx context.Context, caller Caller, port int) error
-}
-
-// A Link is a connection to a sandbox, with what a door inside it needs to pass the gate.
-type Link struct {
-	Box   *sandbox.Conn
-	Scope gate.Scope
-	Gate  *gate.Gate
-	Store *store.Store
-	// Config returns the configuration as it stands now.
-	Config func() (*config.Loaded, error)
-	// Policy returns the policy that connections are judged by now, with its presets.
-	Policy func(context.Context) (*policy.Policy, error)
-	// Maskers returns what to hide now in the answer of a program on the host, and in the records of its call.
-	Maskers func(context.Context, *config.Loaded) (answers, records *text.Masker)
-	// Go starts a task, which must end with the box's session. The store stays open until it has.
-	Go func(func())
-	// Own tells the proxy of a listener in the box, so that clients which ignore NO_PROXY reach it too.
-	// Only [Options.Attach] gets it.
-	Own func(*wire.Listener)
 }
 
 // A Service is safe for parallel use.
@@ -90,7 +71,7 @@ type Service struct {
 // A project is a folder's configuration, and once a call needs it, its backend.
 type project struct {
 	config *config.Reloader
-	warned atomic.Pointer[config.Loaded]
+	logged atomic.Pointer[config.Loaded] // the configuration whose warnings are in the log
 
 	mu      sync.Mutex
 	backend *backend
@@ -158,7 +139,7 @@ func (s *Service) current(workDir string) (*project, *config.Loaded, error) {
 		return nil, nil, err
 	}
 	loaded, err := p.config.Current()
-	if err == nil && p.warned.Swap(loaded) != loaded && s.options.Serving {
+	if err == nil && p.logged.Swap(loaded) != loaded && s.options.Serving {
 		for _, warning := range loaded.Warnings {
 			s.options.Log.Warn(warning)
 		}
@@ -184,7 +165,11 @@ func (s *Service) HasProject(workDir string) bool {
 
 // Store opens the configured store, which stays the service's.
 func (s *Service) Store(ctx context.Context, caller Caller) (*store.Store, error) {
-	return administer(ctx, s, caller, func(c *call) (*store.Store, error) { return c.backend.store, nil })
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	return c.backend.store, nil
 }
 
 // Disconnect tells other clients that the one with this id has gone. [Service.Close] does so for all.

@@ -52,22 +52,18 @@ func run(tb testing.TB, svc *service.Service, caller service.Caller, command str
 
 func failure[T any](_ T, err error) error { return err }
 
-func TestADoorInsideIsAttachedBeforeTheSetUp(t *testing.T) {
-	var removed []string
-	w, svc := start(t, service.Options{
-		Attach: func(_ context.Context, link service.Link) error {
-			link.Box.AddEnv(func(context.Context) (sandbox.Env, error) {
-				return sandbox.Env{Vars: []string{"DOOR=" + link.Scope.Sandbox, "TOKEN=made-up-token"}, Secrets: []string{"made-up-token"}}, nil
-			})
-			return nil
-		},
-		Removed: func(_ context.Context, info sandbox.Info, _ *store.Store) { removed = append(removed, info.Name) },
-	}, "workspace: {setup: ['echo $DOOR > seen']}\n")
-	assert.Equal(t, "default\n***\n", run(t, svc, agent(), "cat seen; echo $TOKEN").Stdout)
+type door string
 
-	link, _, err := svc.Open(t.Context(), agent(), service.Target{})
-	require.NoError(t, err)
-	assert.Equal(t, w.Project, link.Box.Root)
+func (d door) Variables(context.Context) ([]string, error) { return []string{"DOOR=" + string(d)}, nil }
+
+func TestADoorIsOpenedBeforeTheSetUp(t *testing.T) {
+	var removed []string
+	_, svc := start(t, service.Options{
+		OpenDoor: func(_ context.Context, link *service.Link) (service.Door, error) { return door(link.Conn.Name), nil },
+		Removed:  func(_ context.Context, info sandbox.Info, _ *store.Store) { removed = append(removed, info.Name) },
+	}, "workspace: {setup: ['echo $DOOR > seen']}\n")
+	assert.Equal(t, "default\ndefault\n", run(t, svc, agent(), "cat seen; echo $DOOR").Stdout)
+
 	require.NoError(t, failure(svc.Destroy(t.Context(), person(), service.DestroyRequest{Force: true})))
 	assert.Equal(t, []string{"default"}, removed)
 }
@@ -199,11 +195,11 @@ func TestAfterCloseEveryCallIsUnavailable(t *testing.T) {
 // BenchmarkCommand shows what the service adds to the call that runs a command in the guest.
 func BenchmarkCommand(b *testing.B) {
 	_, svc := start(b, service.Options{}, "{}\n")
-	link, _, err := svc.Open(b.Context(), agent(), service.Target{})
+	conn, err := service.ConnOf(b.Context(), svc, agent())
 	require.NoError(b, err)
 	b.Run("wire", func(b *testing.B) {
 		for b.Loop() {
-			require.NoError(b, failure(wire.Exec.Call(b.Context(), link.Box.Session, wire.ExecRequest{Command: "true"})))
+			require.NoError(b, failure(wire.Exec.Call(b.Context(), conn.Session, wire.ExecRequest{Command: "true"})))
 		}
 	})
 	b.Run("service", func(b *testing.B) {

@@ -7,7 +7,8 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -17,40 +18,45 @@ const shellLine = `exec "$0"`
 // Stream runs a command to its end with its streams attached. The result has an excerpt of the output
 // only if Stdout and Stderr are both nil.
 func (s *Service) Stream(ctx context.Context, caller Caller, request StreamRequest) (ExecResult, error) {
-	return perform(ctx, s, caller, toolExec, request.Target, func(c *call) (ExecResult, error) {
-		line := cmp.Or(request.Command, text.Join(request.Argv))
-		verdict, err := c.judgeCommand(cmp.Or(line, "bash"), request.Cwd, request.Env, "")
-		if err != nil {
-			return ExecResult{}, err
-		}
-		if line == "" && request.TTY && caller.User {
-			verdict = policy.Allowed("shell", typedByUser)
-			verdict.Command = "shell"
-		}
-		command, err := c.admitCommand(ctx, verdict, ExecRequest{
-			Command: line, Cwd: request.Cwd, Env: request.Env, TTY: request.TTY, TimeoutSeconds: request.Timeout.Seconds(),
-		})
-		if err != nil {
-			return ExecResult{}, err
-		}
-		switch command.Timeout, command.Size = request.Timeout, request.Size; {
-		case line == "":
-			command.Command = shellLine
-		case request.Command == "" && verdict.Command == line:
-			command.Argv = request.Argv
-		default:
-			command.Command = verdict.Command
-		}
-		state, err := attach(ctx, c.conn.Session, command, request)
-		if request.Stdout != nil || request.Stderr != nil {
-			c.noteWriteBeside(verdict.Command, state)
-			state.Stdout, state.Stderr, state.Truncated = "", "", false
-		}
-		return c.concludeCommand(ctx, verdict.Command, state, err)
+	line := cmp.Or(request.Command, text.Join(request.Argv))
+	return perform(ctx, s, caller, operation[ExecResult]{
+		tool: "exec", target: request.Target,
+		needs: needs{sandbox: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true},
+		judge: func(c *call) (gate.Action, error) {
+			action, err := c.judgeCommand(cmp.Or(line, "bash"), ExecRequest{
+				Command: line, Cwd: request.Cwd, Env: request.Env, TTY: request.TTY, TimeoutSeconds: request.Timeout.Seconds(),
+			})
+			if line == "" && request.TTY && caller.User {
+				action = askedByUser("shell")
+			}
+			return action, err
+		},
+		run: func(c *allowedCall) (ExecResult, error) {
+			command, err := c.newCommand(ctx, request.Cwd, request.Env, request.TTY)
+			if err != nil {
+				return ExecResult{}, err
+			}
+			command.Timeout, command.Size = request.Timeout, request.Size
+			switch judged := c.action.Verdict.Command; {
+			case line == "":
+				command.Command = shellLine
+			case request.Command == "" && judged == line:
+				command.Argv = request.Argv
+			default:
+				command.Command = judged
+			}
+			state, err := runAttached(ctx, c.conn.Session, command, request)
+			if request.Stdout != nil || request.Stderr != nil {
+				c.noteWriteBeside(state)
+				state.Stdout, state.Stderr, state.Truncated = "", "", false
+			}
+			return c.finishCommand(ctx, state, err)
+		},
 	})
 }
 
-func attach(ctx context.Context, session *wire.Session, command wire.ExecRequest, request StreamRequest) (wire.Result, error) {
+// runAttached runs a command with the streams and controls of a request.
+func runAttached(ctx context.Context, session *wire.Session, command wire.ExecRequest, request StreamRequest) (wire.Result, error) {
 	if request.Started != nil {
 		request.Started()
 	}

@@ -48,48 +48,51 @@ type Moment struct {
 // Timeline merges a sandbox's checkpoints with its commands, host tools, refusals and approvals. It never
 // reaches the sandbox, and is not audited, so it may be called often.
 func (s *Service) Timeline(ctx context.Context, caller Caller, request TimelineRequest) (TimelineResult, error) {
-	return perform(ctx, s, caller, "history", request.Target, func(c *call) (result TimelineResult, _ error) {
-		if err := c.needUser("see the timeline"); err != nil {
+	return perform(ctx, s, caller, operation[TimelineResult]{
+		tool: "history", target: request.Target,
+		query: func(c *call) (result TimelineResult, _ error) {
+			if err := c.needUser("see the timeline"); err != nil {
+				return result, err
+			}
+			history, err := c.history(ctx)
+			if err != nil {
+				return result, err
+			}
+			limit := min(cmp.Or(max(request.Limit, 0), defaultMoments), maxMoments)
+			head, errHead := history.Recent(ctx, 1)
+			last, err := c.backend.store.Audit().List(ctx, audit.Filter{Tenant: caller.Tenant, Limit: 1})
+			if err = cmp.Or(errHead, err); err != nil || len(head) == 0 {
+				return result, err
+			}
+			var seq int64
+			if len(last) > 0 {
+				seq = last[0].Seq
+			}
+			result.Head, result.Version = head[0].ID, fmt.Sprintf("%s.%d.%d", head[0].ID, seq, limit)
+			if result.Version == request.Known {
+				return result, nil
+			}
+			moments, err := c.moments(ctx, history, limit+1)
+			result.Moments, result.Truncated = moments[:min(len(moments), limit)], len(moments) > limit
 			return result, err
-		}
-		thread, err := c.history(ctx)
-		if err != nil {
-			return result, err
-		}
-		limit := min(cmp.Or(max(request.Limit, 0), defaultMoments), maxMoments)
-		head, errHead := thread.Recent(ctx, 1)
-		last, err := c.backend.store.Audit().List(ctx, audit.Filter{Tenant: caller.Tenant, Limit: 1})
-		if err = cmp.Or(errHead, err); err != nil || len(head) == 0 {
-			return result, err
-		}
-		var seq int64
-		if len(last) > 0 {
-			seq = last[0].Seq
-		}
-		if result.Head, result.Version = head[0].ID, fmt.Sprintf("%s.%d.%d", head[0].ID, seq, limit); result.Version == request.Known {
-			return result, nil
-		}
-		moments, err := c.moments(ctx, thread, limit+1)
-		result.Moments, result.Truncated = moments[:min(len(moments), limit)], len(moments) > limit
-		return result, err
+		},
 	})
 }
 
 // moments returns at least the newest n, newest first.
-func (c *call) moments(ctx context.Context, thread workspace.History, n int) ([]Moment, error) {
-	history, err := thread.Recent(ctx, n)
-	if err != nil || len(history) == 0 {
+func (c *call) moments(ctx context.Context, history workspace.History, n int) ([]Moment, error) {
+	recent, err := history.Recent(ctx, n)
+	if err != nil || len(recent) == 0 {
 		return nil, err
 	}
 	var moments []Moment
-	for _, saved := range history {
+	for _, saved := range recent {
 		moments = append(moments, Moment{Time: saved.CreatedAt, Saved: describeCheckpoint(saved), call: callOf(saved)})
 	}
-	scope := c.scope()
 	for _, filter := range []audit.Filter{{Kind: audit.Command}, {Kind: audit.HostTool}, {Kind: audit.Approval}, {Decision: string(policy.Deny)}} {
-		filter.Tenant, filter.Project, filter.Sandbox, filter.Limit = scope.Tenant, scope.Project, scope.Sandbox, n
+		filter.Tenant, filter.Project, filter.Sandbox, filter.Limit = c.scope.Tenant, c.scope.Project, c.scope.Sandbox, n
 		// Older entries may be those of a removed sandbox of the same name.
-		filter.Since = history[len(history)-1].CreatedAt
+		filter.Since = recent[len(recent)-1].CreatedAt
 		entries, err := c.backend.store.Audit().List(ctx, filter)
 		if err != nil {
 			return nil, err

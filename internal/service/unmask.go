@@ -15,7 +15,7 @@ import (
 
 // unmaskWrite returns a file's new content with the secrets that it holds now in place of their masks.
 // With raw, the content is bytes as base64 shows them, and else text as read shows it.
-func (c *call) unmaskWrite(ctx context.Context, write wire.WriteRequest, raw bool) ([]byte, error) {
+func (c *allowedCall) unmaskWrite(ctx context.Context, write wire.WriteRequest, raw bool) ([]byte, error) {
 	if !strings.Contains(string(write.Content), text.Masked) {
 		return write.Content, nil
 	}
@@ -32,7 +32,7 @@ func (c *call) unmaskWrite(ctx context.Context, write wire.WriteRequest, raw boo
 }
 
 // edit changes a file as the caller sees it: a mask matches its secret, and nothing matches inside one.
-func (c *call) edit(ctx context.Context, request wire.EditRequest) (wire.EditResult, error) {
+func (c *allowedCall) edit(ctx context.Context, request wire.EditRequest) (wire.EditResult, error) {
 	// A caller who spells out a whole secret knows what the file holds.
 	if !strings.Contains(request.Old+request.New, text.Masked) && (!c.masker.Touches(request.Old) || c.masker.Mask(request.Old) != request.Old) {
 		return wire.Edit.Call(ctx, c.conn.Session, request)
@@ -62,7 +62,7 @@ func (c *call) edit(ctx context.Context, request wire.EditRequest) (wire.EditRes
 }
 
 // contentToReplace returns nothing for a file that cannot have been shown, or if there are no secrets.
-func (c *call) contentToReplace(ctx context.Context, path wire.Path) ([]byte, error) {
+func (c *allowedCall) contentToReplace(ctx context.Context, path wire.Path) ([]byte, error) {
 	if err := c.maskNamedEnvFiles(ctx, path.Name); err != nil || c.masker == nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -18,17 +19,22 @@ const restartPoll = 500 * time.Millisecond
 // A batch that is empty says that watching has begun. A watch waits out a stop, and ends with errs.NotFound
 // when the sandbox is removed.
 func (s *Service) Watch(ctx context.Context, caller Caller, target Target, each func([]Event) error) error {
-	_, err := perform(ctx, s, caller, "watch", target, func(c *call) (struct{}, error) {
-		if !c.loaded.Config.Workspace.FileEvents {
-			return struct{}{}, errs.Unavailable.Errorf("file events are switched off; set workspace.file_events to true")
-		}
-		err := c.enter(ctx, unjudged(""))
-		for err == nil {
-			if err = c.watch(ctx, each); errors.Is(err, wire.ErrLost) || errors.Is(err, io.EOF) {
-				err = c.awaitRestart(ctx)
+	_, err := perform(ctx, s, caller, operation[struct{}]{
+		tool: "watch", target: target, needs: needs{sandbox: true},
+		judge: func(c *call) (gate.Action, error) {
+			if !c.loaded.Config.Workspace.FileEvents {
+				return gate.Action{}, errs.Unavailable.Errorf("file events are switched off; set workspace.file_events to true")
 			}
-		}
-		return struct{}{}, err
+			return unjudged(""), nil
+		},
+		run: func(c *allowedCall) (_ struct{}, err error) {
+			for err == nil {
+				if err = c.watch(ctx, each); errors.Is(err, wire.ErrLost) || errors.Is(err, io.EOF) {
+					err = c.awaitRestart(ctx)
+				}
+			}
+			return struct{}{}, err
+		},
 	})
 	select {
 	case <-ctx.Done():
@@ -38,7 +44,7 @@ func (s *Service) Watch(ctx context.Context, caller Caller, target Target, each 
 	}
 }
 
-func (c *call) watch(ctx context.Context, each func([]Event) error) error {
+func (c *allowedCall) watch(ctx context.Context, each func([]Event) error) error {
 	stream, err := wire.Watch.Open(ctx, c.conn.Session, wire.WatchRequest{Ignore: c.conn.Ignore(), Exclude: c.loaded.Config.Workspace.Exclude})
 	if err != nil {
 		return err
@@ -50,7 +56,7 @@ func (c *call) watch(ctx context.Context, each func([]Event) error) error {
 			return err
 		}
 		if batch.Missed {
-			c.service.options.Log.Warn("file events came faster than they were read, and some were dropped", "sandbox", c.name)
+			c.backend.service.options.Log.Warn("file events came faster than they were read, and some were dropped", "sandbox", c.name)
 		}
 		var events []Event
 		for _, e := range batch.Events {
@@ -65,7 +71,7 @@ func (c *call) watch(ctx context.Context, each func([]Event) error) error {
 }
 
 // awaitRestart does not start the sandbox itself, which would undo a stop.
-func (c *call) awaitRestart(ctx context.Context) (err error) {
+func (c *allowedCall) awaitRestart(ctx context.Context) (err error) {
 	lookout := c.backend.manager.Lookout(c.ref())
 	for {
 		select {
@@ -73,7 +79,7 @@ func (c *call) awaitRestart(ctx context.Context) (err error) {
 			return ctx.Err()
 		case <-time.After(restartPoll):
 		}
-		if c.loaded, err = c.service.Config(c.caller); err != nil {
+		if c.loaded, err = c.backend.service.Config(c.caller); err != nil {
 			return err
 		}
 		running, err := lookout.Running(ctx, c.loaded)
@@ -81,7 +87,7 @@ func (c *call) awaitRestart(ctx context.Context) (err error) {
 			return err
 		}
 		if running {
-			return c.open(ctx)
+			return c.connect(ctx)
 		}
 	}
 }

@@ -17,36 +17,38 @@ import (
 
 // Write replaces a file's content, all at once.
 func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest) (WriteResult, error) {
-	return perform(ctx, s, caller, "write", request.Target, func(c *call) (WriteResult, error) {
-		write, err := request.decode()
-		if err != nil {
-			return WriteResult{}, err
-		}
-		action := gate.Action{Subject: request.Path, Verdict: c.loaded.Policy.FileWrite(request.Path)}
-		if action.Verdict.Decision == policy.Ask {
-			request.Target = Target{}
-			action.Digest, action.Detail = digest(request), writeDetail(request, write.Content)
-		}
-		c.written = request.Path
-		if err := c.enter(ctx, action); err != nil {
-			return WriteResult{}, err
-		}
-		write.Path = c.layout.file(request.Path)
-		if write.Content, err = c.unmaskWrite(ctx, write, request.Encoding == EncodingBase64); err != nil {
-			return WriteResult{}, err
-		}
-		written, err := wire.Write.Call(ctx, c.conn.Session, write)
-		if errs.ClassOf(err) == errs.Denied && !c.conn.Unisolated && c.layout.isBeside(request.Path) {
-			c.note(besideHint(c.layout.root))
-		}
-		if err != nil {
-			return WriteResult{}, err
-		}
-		result := WriteResult{Operation: Modified, Checkpoint: c.recordFile(ctx, request.Path, written.Path)}
-		if written.Created {
-			result.Operation = Added
-		}
-		return result, nil
+	write, errDecode := request.decode()
+	return perform(ctx, s, caller, operation[WriteResult]{
+		tool: "write", target: request.Target, needs: needs{sandbox: true, changesFiles: true, written: request.Path},
+		judge: func(c *call) (gate.Action, error) {
+			if errDecode != nil {
+				return gate.Action{}, errDecode
+			}
+			action := gate.Action{Subject: request.Path, Verdict: c.loaded.Policy.FileWrite(request.Path)}
+			if action.Verdict.Decision == policy.Ask {
+				request.Target = Target{}
+				action.Digest, action.Detail = digest(request), writeDetail(request, write.Content)
+			}
+			return action, nil
+		},
+		run: func(c *allowedCall) (_ WriteResult, err error) {
+			write.Path = c.layout.file(request.Path)
+			if write.Content, err = c.unmaskWrite(ctx, write, request.Encoding == EncodingBase64); err != nil {
+				return WriteResult{}, err
+			}
+			written, err := wire.Write.Call(ctx, c.conn.Session, write)
+			if errs.ClassOf(err) == errs.Denied && !c.conn.Unisolated && c.layout.isBeside(request.Path) {
+				c.note(besideHint(c.layout.root))
+			}
+			if err != nil {
+				return WriteResult{}, err
+			}
+			result := WriteResult{Operation: Modified, Checkpoint: c.recordFile(ctx, request.Path, written.Path)}
+			if written.Created {
+				result.Operation = Added
+			}
+			return result, nil
+		},
 	})
 }
 
@@ -81,29 +83,31 @@ func writeDetail(request WriteRequest, content []byte) string {
 
 // Edit replaces text in a file, and leaves every other byte alone.
 func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) (EditResult, error) {
-	return perform(ctx, s, caller, "edit", request.Target, func(c *call) (EditResult, error) {
-		if err := checkPath("path", request.Path); err != nil {
-			return EditResult{}, err
-		}
-		if request.OldText == "" {
-			return EditResult{}, errs.InvalidArgument.Errorf("old_text must not be empty; to make or replace a whole file, call write")
-		}
-		action := gate.Action{Subject: request.Path, Verdict: c.loaded.Policy.FileWrite(request.Path)}
-		if action.Verdict.Decision == policy.Ask {
-			request.Target = Target{}
-			action.Digest, action.Detail = digest(request), editDetail(request)
-		}
-		c.written = request.Path
-		if err := c.enter(ctx, action); err != nil {
-			return EditResult{}, err
-		}
-		edited, err := c.edit(ctx, wire.EditRequest{
-			Path: c.layout.file(request.Path), Old: request.OldText, New: request.NewText, ReplaceAll: request.ReplaceAll,
-		})
-		if err != nil {
-			return EditResult{}, err
-		}
-		return EditResult{Replacements: edited.Replacements, Line: edited.Line, Checkpoint: c.recordFile(ctx, request.Path, edited.Path)}, nil
+	return perform(ctx, s, caller, operation[EditResult]{
+		tool: "edit", target: request.Target, needs: needs{sandbox: true, changesFiles: true, written: request.Path},
+		judge: func(c *call) (gate.Action, error) {
+			if err := checkPath("path", request.Path); err != nil {
+				return gate.Action{}, err
+			}
+			if request.OldText == "" {
+				return gate.Action{}, errs.InvalidArgument.Errorf("old_text must not be empty; to make or replace a whole file, call write")
+			}
+			action := gate.Action{Subject: request.Path, Verdict: c.loaded.Policy.FileWrite(request.Path)}
+			if action.Verdict.Decision == policy.Ask {
+				request.Target = Target{}
+				action.Digest, action.Detail = digest(request), editDetail(request)
+			}
+			return action, nil
+		},
+		run: func(c *allowedCall) (EditResult, error) {
+			edited, err := c.edit(ctx, wire.EditRequest{
+				Path: c.layout.file(request.Path), Old: request.OldText, New: request.NewText, ReplaceAll: request.ReplaceAll,
+			})
+			if err != nil {
+				return EditResult{}, err
+			}
+			return EditResult{Replacements: edited.Replacements, Line: edited.Line, Checkpoint: c.recordFile(ctx, request.Path, edited.Path)}, nil
+		},
 	})
 }
 
@@ -116,8 +120,8 @@ func editDetail(request EditRequest) string {
 }
 
 // recordFile checkpoints the change of a file that the caller named, and that lies at resolved.
-func (c *call) recordFile(ctx context.Context, name, resolved string) string {
-	outcome := c.checkpoint(ctx, name)
+func (c *allowedCall) recordFile(ctx context.Context, name, resolved string) string {
+	outcome, _ := c.checkpoint(ctx, name)
 	inside, err := c.layout.inWorkspace(resolved)
 	switch configured := &c.loaded.Config.Workspace; {
 	case err != nil:

@@ -10,7 +10,6 @@ import (
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/mcpclient"
-	"sandbox-mcp/internal/support/text"
 )
 
 const maxStderr = 2000
@@ -27,7 +26,7 @@ func (s *Set) connect(ctx context.Context, loaded *config.Loaded, settings confi
 		return mcpclient.Spawn(ctx, s.version, func(life context.Context) (*exec.Cmd, error) {
 			cmd, err := hosttool.Prepare(life, loaded, settings.Command, settings.Command, settings.Env)
 			if err == nil {
-				cmd.Stderr = hosttool.NewExcerpt(maxStderr, text.NewMasker(loaded.Config.HostValuesToMask()...))
+				cmd.Stderr = hosttool.NewExcerpt(maxStderr, s.secrets.ForHost(loaded))
 			}
 			return cmd, err
 		})

@@ -18,6 +18,7 @@ import (
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/mcpclient"
 )
@@ -25,6 +26,7 @@ import (
 // A Set is safe for parallel use. It must be closed, once no call is in progress.
 type Set struct {
 	version string
+	secrets *secrets.List
 	http    *http.Client
 	closing sync.WaitGroup
 
@@ -34,16 +36,16 @@ type Set struct {
 
 // A slot is the place of one server's connection.
 type slot struct {
-	turn    chan struct{} // a lock that a caller can give up waiting for
+	lock    chan struct{} // unlike a mutex, a caller can give up waiting for it
 	current *connection
 	retired bool
 }
 
 // NewSet returns a set that has started nothing.
-func NewSet(version string, over http.RoundTripper) *Set {
+func NewSet(version string, over http.RoundTripper, hidden *secrets.List) *Set {
 	// A redirect would take the secret headers along.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Set{version: version, http: &http.Client{Transport: over, CheckRedirect: stay}, slots: map[string]*slot{}}
+	return &Set{version: version, secrets: hidden, http: &http.Client{Transport: over, CheckRedirect: stay}, slots: map[string]*slot{}}
 }
 
 // Retain stops the servers that are not among these.
@@ -56,8 +58,8 @@ func (s *Set) Retain(servers map[string]config.Server) {
 		}
 		delete(s.slots, name)
 		s.closing.Go(func() {
-			place.turn <- struct{}{}
-			defer func() { <-place.turn }()
+			place.lock <- struct{}{}
+			defer func() { <-place.lock }()
 			if place.retired = true; place.current != nil {
 				place.current.Close()
 			}
@@ -75,13 +77,13 @@ func (s *Set) connection(ctx context.Context, loaded *config.Loaded, name string
 	s.mu.Lock()
 	place := s.slots[name]
 	if place == nil {
-		place = &slot{turn: make(chan struct{}, 1)}
+		place = &slot{lock: make(chan struct{}, 1)}
 		s.slots[name] = place
 	}
 	s.mu.Unlock()
 	select {
-	case place.turn <- struct{}{}:
-		defer func() { <-place.turn }()
+	case place.lock <- struct{}{}:
+		defer func() { <-place.lock }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

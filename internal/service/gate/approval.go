@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,8 @@ const (
 	// MaxPending is how many calls of one sandbox may wait, and also how many of its connections. The
 	// oldest gives way. They are counted apart so that a port scan cannot push out a command.
 	MaxPending = 64
+
+	awaitPoll = 200 * time.Millisecond
 
 	recordKind = "approval"
 	idLength   = 10 // 50 bits: unique among a tenant's few, and short enough to type
@@ -53,7 +56,7 @@ type stored struct {
 	Approval
 	Key     string  `json:"key"`
 	Status  status  `json:"status"`
-	Lasting bool    `json:"lasting,omitempty"` // a connection's
+	Lasting bool    `json:"lasting,omitempty"` // it is a connection's, and is not used up
 	Offers  []offer `json:"offers,omitempty"`
 }
 
@@ -66,24 +69,25 @@ func (s *stored) waits(now time.Time) bool { return s.live(now) && s.Status == p
 func (s Scope) prefix() string { return Digest(s.Project, s.Sandbox)[:32] + "/" }
 
 // claim returns the action's approval, which it makes if there is none and removes if it is answered.
-func (g *Gate) claim(ctx context.Context, a Action, lasting bool) (*stored, error) {
+func (g *Gate) claim(ctx context.Context, a Action) (*stored, error) {
 	now, err := g.store.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
 	key := a.prefix() + Digest(a.Tool, a.Subject, a.Digest, a.Verdict.Command)
-	if lasting { // a granted host is reached often, and needs no write
+	if a.Connection { // a granted host is reached often, and needs no write
 		if old, err := g.approvals.Get(ctx, a.Tenant, key); err != nil || old.live(now) {
 			return old, err
 		}
 	}
-	fresh := &stored{Approval: newApproval(a, now), Key: key, Status: pending, Lasting: lasting}
+	fresh := &stored{Approval: newApproval(a, now), Key: key, Status: pending, Lasting: a.Connection}
 	var found *stored
 	err = g.approvals.Update(ctx, a.Tenant, key, func(old *stored) (*stored, error) {
-		if found = old; !old.live(now) {
+		found = old
+		if !old.live(now) {
 			found = fresh
 		}
-		if found.Status != pending && !lasting {
+		if found.Status != pending && !a.Connection {
 			return nil, nil
 		}
 		return found, nil
@@ -167,6 +171,21 @@ func (g *Gate) Get(ctx context.Context, tenant, id string) (Approval, error) {
 	return s.Approval, err
 }
 
+// Await reports whether an approval stopped waiting before ctx ended. [Gate.Check] then gives the answer.
+// It polls, since the person may answer through another process.
+func (g *Gate) Await(ctx context.Context, a Approval) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(awaitPoll):
+		}
+		if _, err := g.Get(ctx, a.Tenant, a.ID); errors.Is(err, errs.NotFound) {
+			return true
+		}
+	}
+}
+
 // TenantOf returns whose approval has this id, or "" if it finds none. It is for the operator alone.
 func (g *Gate) TenantOf(ctx context.Context, id string) string {
 	all, _ := g.approvals.ListAll(ctx) // The use of the approval meets the same failure.
@@ -192,16 +211,16 @@ func notWaiting(id string) error {
 // Approve lets the call that waits under id run once, or opens a connection's host and port. by names
 // the door that the person used. Call it only for a person, never for a tool.
 func (g *Gate) Approve(ctx context.Context, tenant, id, by string) (Approval, error) {
-	return g.settle(ctx, tenant, id, by, approved)
+	return g.decide(ctx, tenant, id, by, approved)
 }
 
 // Deny refuses an approval. The next same call is denied, and the one after asks anew; a connection
 // stays denied for [Lifetime].
 func (g *Gate) Deny(ctx context.Context, tenant, id, by string) (Approval, error) {
-	return g.settle(ctx, tenant, id, by, refused)
+	return g.decide(ctx, tenant, id, by, refused)
 }
 
-func (g *Gate) settle(ctx context.Context, tenant, id, by string, to status) (Approval, error) {
+func (g *Gate) decide(ctx context.Context, tenant, id, by string, to status) (Approval, error) {
 	s, now, err := g.find(ctx, tenant, id)
 	if err != nil {
 		return Approval{}, err

@@ -58,11 +58,13 @@ func (g *Gate) Answer(ctx context.Context, a Approval, state string, reply Reply
 	}
 	hash, valid := Digest(state), false
 	err = g.approvals.Update(ctx, a.Tenant, s.Key, func(old *stored) (*stored, error) {
-		if valid = false; !old.waits(now) {
+		valid = false // The update may run more than once.
+		if !old.waits(now) {
 			return old, nil
 		}
 		i := slices.IndexFunc(old.Offers, func(o offer) bool { return o.Hash == hash && now.Before(o.ExpiresAt) })
-		switch valid = i >= 0; {
+		valid = i >= 0
+		switch {
 		case valid && reply == Yes:
 			return old.answered(approved, now), nil
 		case valid && reply == No:

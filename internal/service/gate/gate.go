@@ -7,6 +7,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -42,6 +43,13 @@ type Action struct {
 	Verdict policy.Verdict
 	Detail  string       // more for the person, shown after the subject: the folder, the files
 	Masker  *text.Masker // the sandbox's secrets, or nil
+
+	// Connection marks a connection, whose Subject is [policy.HostPort], and which needs no Tool or Digest.
+	// Its approval is not used up: it covers that host and port until [Gate.Forget].
+	Connection bool
+	// HarnessAsks leaves a verdict that asks to the prompt of a harness in the sandbox. The gate then gives
+	// [ErrHarnessAsks] and keeps no approval, since any program there could claim that a person gave one.
+	HarnessAsks bool
 }
 
 // Digest returns a hash that differs for any two different lists.
@@ -62,6 +70,12 @@ type ApprovalError struct {
 func (e *ApprovalError) Error() string { return e.explain() }
 func (e *ApprovalError) Unwrap() error { return errs.ApprovalRequired }
 
+// ErrHarnessAsks is the answer to an action with [Action.HarnessAsks] that the policy asks about.
+var ErrHarnessAsks = errors.New("the sandbox's policy asks about this")
+
+// ToolConnect is the tool name in the approvals and audit entries of connections.
+const ToolConnect = "connect"
+
 // A Gate holds no state of its own, and is safe for parallel use.
 type Gate struct {
 	store     record.Store
@@ -78,20 +92,10 @@ func New(store record.Store, log audit.Log) *Gate {
 // one. Otherwise it returns [errs.Denied] or an [*ApprovalError]. A repeated call waits under the same
 // id. An allowed action costs one audit entry and no other use of the store.
 func (g *Gate) Check(ctx context.Context, a Action) error {
-	return g.pass(ctx, a, audit.Decision)
-}
-
-// Connect is [Gate.Check] for a connection, whose Subject is [policy.HostPort]. It needs no Tool or
-// Digest. The approval is not used up: it covers that host and port until [Gate.Forget].
-func (g *Gate) Connect(ctx context.Context, a Action) error {
-	a.Tool, a.Digest = ToolConnect, ""
-	return g.pass(ctx, a, audit.Connection)
-}
-
-// ToolConnect is the tool name in the approvals and audit entries of connections.
-const ToolConnect = "connect"
-
-func (g *Gate) pass(ctx context.Context, a Action, kind audit.Kind) error {
+	kind := audit.Decision
+	if a.Connection {
+		kind, a.Tool, a.Digest = audit.Connection, ToolConnect, ""
+	}
 	entry := audit.Entry{
 		Tenant: a.Tenant, Project: a.Project, Sandbox: a.Sandbox, Kind: kind, Client: a.Client, Tool: a.Tool,
 		Subject: a.Masker.Mask(a.Subject), Decision: string(a.Verdict.Decision), Rule: a.Masker.Mask(rules(a.Verdict)),
@@ -103,7 +107,11 @@ func (g *Gate) pass(ctx context.Context, a Action, kind audit.Kind) error {
 		parts := shownParts(a)
 		entry.Detail, refusal = listParts(parts, policy.Deny), denial(parts)
 	case policy.Ask:
-		approval, err := g.claim(ctx, a, kind == audit.Connection)
+		if a.HarnessAsks {
+			entry.Rule, entry.Detail = "", "left to the harness's own prompt"
+			return cmp.Or(g.append(ctx, entry), ErrHarnessAsks)
+		}
+		approval, err := g.claim(ctx, a)
 		if err != nil {
 			return fmt.Errorf("look up the approval for %s: %w", a.Tool, err)
 		}

@@ -62,7 +62,7 @@ func (f *fixture) exec(line string) gate.Action {
 }
 
 func (f *fixture) connection(port int) gate.Action {
-	return gate.Action{Scope: scope(), Subject: policy.HostPort("a.example", port), Verdict: f.policy.Host("a.example", port)}
+	return gate.Action{Scope: scope(), Subject: policy.HostPort("a.example", port), Verdict: f.policy.Host("a.example", port), Connection: true}
 }
 
 func (f *fixture) waiting(err error) gate.Approval {
@@ -249,30 +249,30 @@ func TestAReplyCountsOnlyForWhatWasAsked(t *testing.T) {
 func TestConnectionGrantLastsAsLongAsTheSandbox(t *testing.T) {
 	f := setUp(t)
 	ctx := t.Context()
-	f.approve(f.waiting(f.Connect(ctx, f.connection(443))))
+	f.approve(f.waiting(f.Check(ctx, f.connection(443))))
 	f.clock.Add(int64(100 * gate.Lifetime))
-	_, err := f.Deny(ctx, "", f.waiting(f.Connect(ctx, f.connection(80))).ID, "cli")
+	_, err := f.Deny(ctx, "", f.waiting(f.Check(ctx, f.connection(80))).ID, "cli")
 	require.NoError(t, err)
 	for range 2 {
-		require.NoError(t, f.Connect(ctx, f.connection(443)))
-		require.ErrorIs(t, f.Connect(ctx, f.connection(80)), errs.Denied)
+		require.NoError(t, f.Check(ctx, f.connection(443)))
+		require.ErrorIs(t, f.Check(ctx, f.connection(80)), errs.Denied)
 	}
 	assert.Contains(t, f.audited(), "connection approved a.example:443 [network]")
 	neighbour := f.connection(443)
 	neighbour.Sandbox = "other"
-	kept := f.waiting(f.Connect(ctx, neighbour))
+	kept := f.waiting(f.Check(ctx, neighbour))
 	f.ask(f.exec("touch a"))
 	require.NoError(t, f.Forget(ctx, scope()))
 	require.Len(t, f.pending(), 1)
 	assert.Equal(t, kept.ID, f.pending()[0].ID)
-	f.waiting(f.Connect(ctx, f.connection(443)))
+	f.waiting(f.Check(ctx, f.connection(443)))
 }
 
 func TestPendingIsBounded(t *testing.T) {
 	f := setUp(t)
 	command := f.ask(f.exec("touch a"))
 	for port := 1; port <= gate.MaxPending+2; port++ {
-		f.waiting(f.Connect(t.Context(), f.connection(port)))
+		f.waiting(f.Check(t.Context(), f.connection(port)))
 	}
 	list := f.pending()
 	require.Len(t, list, gate.MaxPending+1)

@@ -173,7 +173,8 @@ func needs(asking []policy.Part) string {
 	room := lineWidth
 	for i, p := range asking {
 		part := text.Shorten(text.Line(p.Text), lineWidth)
-		if room -= utf8.RuneCountInString(part); room < 0 {
+		room -= utf8.RuneCountInString(part)
+		if room < 0 {
 			shown = append(shown, fmt.Sprintf("and more (%d listed below)", len(asking)-i))
 			break
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -126,15 +125,23 @@ func (c *call) ownSandbox(ctx context.Context, take bool) (string, error) {
 
 // TakeSandbox returns the sandbox of the caller's calls that name none: see [Caller.Holds]. It makes none.
 func (s *Service) TakeSandbox(ctx context.Context, caller Caller) (string, error) {
-	return administer(ctx, s, caller, func(c *call) (string, error) { return c.ownSandbox(ctx, true) })
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return "", err
+	}
+	return c.ownSandbox(ctx, true)
 }
 
 // PeekSandbox returns what [Service.TakeSandbox] would, and leaves it free for others.
 func (s *Service) PeekSandbox(ctx context.Context, caller Caller) (string, error) {
-	return administer(ctx, s, caller, func(c *call) (string, error) { return c.ownSandbox(ctx, false) })
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return "", err
+	}
+	return c.ownSandbox(ctx, false)
 }
 
-// chooseSandbox settles which sandbox a call is about. If the caller has not yet been told which one it was
+// chooseSandbox decides which sandbox a call is about. If the caller has not yet been told which one it was
 // given, it also returns the notice for that.
 func (c *call) chooseSandbox(ctx context.Context, target Target) (introduction string, err error) {
 	// A model that spells out the default may mean its own, so that too makes it choose.
@@ -217,59 +224,4 @@ func (c *call) introduce(introduction string, failure error) {
 		h.told[prefix] = !errors.Is(failure, errs.ApprovalRequired)
 		c.note(introduction)
 	}
-}
-
-// Work is what one sandbox has not applied.
-type Work struct {
-	Sandbox string
-	Summary string // such as "unapplied work in 1 file (a.txt)"
-}
-
-// findWork lists those of the wanted sandboxes that have unapplied work, or may. With live it looks at their
-// files as they are. Else it looks at their newest checkpoints, and starts none.
-func (c *call) findWork(ctx context.Context, live bool, wanted func(name string) bool) ([]Work, error) {
-	manager := c.backend.manager
-	names, err := manager.Names(ctx, c.loaded, c.caller.Tenant)
-	if err != nil {
-		return nil, err
-	}
-	unapplied := manager.SavedWork
-	if live {
-		unapplied = manager.Unapplied
-	}
-	var found []Work
-	for _, name := range names {
-		if !wanted(name) {
-			continue
-		}
-		switch work, err := unapplied(ctx, c.loaded, sandbox.Ref{Tenant: c.caller.Tenant, Name: name}); {
-		case ctx.Err() != nil:
-			return nil, ctx.Err()
-		case errors.Is(err, errs.NotFound): // It was removed meanwhile, or is still being made.
-		case err != nil:
-			found = append(found, Work{name, c.backend.maskerOf(c.loaded).Mask(fmt.Sprintf("work that may not be applied (%v)", err))})
-		case work.Any():
-			found = append(found, Work{name, c.backend.maskerOf(c.loaded).Mask(describeWork(work))})
-		}
-	}
-	return found, nil
-}
-
-// OtherWork lists the sandboxes with unapplied work, apart from the caller's. It starts none.
-func (s *Service) OtherWork(ctx context.Context, caller Caller) ([]Work, error) {
-	return administer(ctx, s, caller, func(c *call) ([]Work, error) {
-		return c.findWork(ctx, false, func(name string) bool { return name != caller.Sandbox })
-	})
-}
-
-// DefaultWork lists those of default, default-2 and so on that have unapplied work, if there are several
-// such sandboxes. A person who names none may mean any of them.
-func (s *Service) DefaultWork(ctx context.Context, caller Caller) ([]Work, error) {
-	return administer(ctx, s, caller, func(c *call) ([]Work, error) {
-		names, err := c.backend.manager.Names(ctx, c.loaded, caller.Tenant)
-		if err != nil || len(slices.DeleteFunc(names, func(name string) bool { return !isDefaultName(name) })) < 2 {
-			return nil, err
-		}
-		return c.findWork(ctx, true, isDefaultName)
-	})
 }

@@ -2,7 +2,6 @@ package service
 
 import (
 	"io/fs"
-	"reflect"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -12,7 +11,6 @@ import (
 	"pgregory.net/rapid"
 
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/test/testenv/property"
 )
 
@@ -63,22 +61,4 @@ func TestPagesAddUpToTheWhole(t *testing.T) {
 		}
 		require.Equal(t, strings.Join(pieces, ""), whole)
 	})
-}
-
-func TestMaskingReachesEveryTextAndNoID(t *testing.T) {
-	result := ExecResult{
-		Stdout: "a7", Process: "p7", Checkpoint: "c7", Changes: Changes{Changed: []Change{{Path: "f7"}}},
-		Processes: []Process{{Command: "x7"}}, Notes: Notes{[]string{"n7"}},
-	}
-	maskAll(text.NewMasker("7"), reflect.ValueOf(&result).Elem())
-	assert.Equal(t, ExecResult{
-		Stdout: "a***", Process: "p7", Checkpoint: "c7", Changes: Changes{Changed: []Change{{Path: "f***"}}},
-		Processes: []Process{{Command: "x***"}}, Notes: Notes{[]string{"n***"}},
-	}, result)
-
-	shared := map[string]string{"k7": "v7"}
-	conn := &Sandbox{Labels: shared}
-	maskAll(text.NewMasker("7"), reflect.ValueOf(&conn).Elem())
-	assert.Equal(t, map[string]string{"k***": "v***"}, conn.Labels)
-	assert.Equal(t, map[string]string{"k7": "v7"}, shared)
 }

@@ -1,0 +1,117 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/workspace"
+)
+
+// An allowedCall is a call that the gate has allowed. It alone makes, reaches, stops or destroys a sandbox.
+type allowedCall struct {
+	*call
+	action    gate.Action // as it was judged
+	judgePlan func(*call, *workspace.Plan) (gate.Action, error)
+	audited   chan error // set by [allowedCall.auditEnd]
+
+	// These are set once it is connected, which for an operation that needs the sandbox is before it runs.
+	conn *sandbox.Conn
+	link *Link
+
+	began time.Time // when the sandbox was ready
+	due   time.Time // when the caller's wait is over
+}
+
+// prepare connects to the sandbox, lets it follow the project, and sees to its set-up.
+func (c *allowedCall) prepare(ctx context.Context) error {
+	// Nothing has run yet, so a connection that turns out to be lost gets one more try.
+	for retry := true; ; retry = false {
+		if err := c.connect(ctx); err != nil {
+			return err
+		}
+		waited := c.awaitLateRecordings(ctx)
+		// Following the project would have to wait for a checkpoint that is being taken.
+		if len(c.backend.late.running(c.conn)) == 0 {
+			c.noteLateRecordings()
+			notices, err := c.conn.Prepare(c.withProgress(ctx))
+			if retry && errors.Is(err, wire.ErrLost) {
+				continue
+			}
+			c.note(notices...)
+			if err != nil {
+				return err
+			}
+		}
+		// The set-up may write .env files, and its error may quote them.
+		errSetUp := c.setUp(ctx, c.needs.setup)
+		err := c.maskEnvFiles(ctx)
+		c.began = time.Now()
+		c.due = c.began.Add(cmp.Or(c.needs.wait, DefaultWait) - waited)
+		if !retry || errSetUp != nil || !errors.Is(err, wire.ErrLost) {
+			return cmp.Or(errSetUp, err)
+		}
+	}
+}
+
+// connect starts the sandbox, or makes it if the call may.
+func (c *allowedCall) connect(ctx context.Context) error {
+	if err := c.loaded.CheckProject(); err != nil {
+		return err
+	}
+	open := c.backend.manager.Open
+	if c.mayCreate() {
+		open = c.backend.manager.Ensure
+	}
+	conn, err := open(c.withProgress(ctx), c.loaded, c.ref())
+	if err != nil {
+		return err
+	}
+	return c.useConn(ctx, conn)
+}
+
+// useConn makes conn the call's connection, with its proxy and its door running.
+func (c *allowedCall) useConn(ctx context.Context, conn *sandbox.Conn) error {
+	link, err := c.backend.linkTo(ctx, conn)
+	if err != nil {
+		return err
+	}
+	if err := conn.RestoreOnly(); err != nil && !c.needs.restoreOnly {
+		c.note(conn.Notices()...)
+		return err
+	}
+	c.conn, c.link, c.layout = conn, link, layoutIn(c.loaded, conn)
+	if conn.Unisolated {
+		c.note("No isolation: the provider local runs commands on the host, with the user's files and network.")
+	}
+	return nil
+}
+
+// setUp runs the sandbox's set-up, or waits for it, as far as the call needs.
+func (c *allowedCall) setUp(ctx context.Context, need sandbox.SetupNeed) error {
+	wait := max(c.needs.wait, DefaultWait)
+	if c.caller.User {
+		wait = 0 // A person can interrupt a set-up that hangs, and a model cannot.
+	}
+	if c.layout.inHome(c.conn.Guest.Home, c.needs.written) {
+		need = sandbox.SetupForHome
+	}
+	var env sandbox.Env
+	var err error
+	// The way back to the work starts no set-up, and must not fail for what only a set-up needs.
+	if c.conn.SetupDue() && need != sandbox.SetupUnneeded && need != sandbox.SetupInTheWay {
+		env, err = c.link.env(ctx)
+	}
+	if err == nil {
+		err = c.conn.SetUp(c.withProgress(ctx), need, wait, env)
+	}
+	if secrets := c.conn.SetupSecrets(); len(secrets) > 0 && !c.loaded.Config.Workspace.ShowEnvSecrets {
+		c.maskEnvValues(secrets)
+	}
+	c.note(c.conn.Notices()...)
+	return err
+}

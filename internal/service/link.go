@@ -1,0 +1,211 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/config/secrets"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
+)
+
+// A Link is the way by which what runs in a sandbox reaches the host: through the proxy, or through a
+// [Door]. Each thing that it asks for is a [Step].
+type Link struct {
+	Conn    *sandbox.Conn // nil for a sandbox that runs elsewhere
+	Store   *store.Store
+	Secrets *secrets.List
+
+	backend *backend
+	scope   gate.Scope
+	given   secrets.History // the values of workspace.secrets that this connection's commands have had
+
+	starting sync.Mutex
+	network  *network
+	door     Door
+}
+
+// A Door is a server inside a sandbox that leads to the host, as the bridge does.
+type Door interface {
+	// Variables returns, as NAME=value, what leads a command to the door. It is asked for each command, so
+	// it must be quick.
+	Variables(ctx context.Context) ([]string, error)
+}
+
+// A Step is one thing that a sandbox asks of the host.
+type Step[R any] struct {
+	Config       *config.Loaded // what it is judged by
+	Client, Tool string         // their names in approvals and the audit log
+	// OnHost also masks the secrets that never enter a sandbox. ReadsProject looks for the project's .env
+	// files first, since a program on the host can read them.
+	OnHost, ReadsProject bool
+
+	// Judge checks the request, and returns what is about to be done with the policy's verdict on it.
+	Judge func() (gate.Action, error)
+	// Ask, if set, holds the step while a person is asked, and reports whether they have answered.
+	Ask func(gate.Approval) bool
+	// Run does the step, once the gate has allowed it. It needs the masker only for text that it cuts. If it
+	// returns an entry, that goes in the audit log as the step's end. It is nil for a step that only asks.
+	Run func(*text.Masker) (R, *audit.Entry, error)
+}
+
+// Perform takes a step along the same path as every operation. Its result and its error are masked.
+func Perform[R any](ctx context.Context, link *Link, step Step[R]) (R, error) {
+	c := &call{
+		backend: link.backend, loaded: step.Config, caller: Caller{Tenant: link.scope.Tenant, Client: step.Client},
+		scope: link.scope, name: link.scope.Sandbox, linked: true, onHost: step.OnHost,
+	}
+	if step.ReadsProject {
+		c.masker = link.HostMasker(ctx, step.Config)
+	} else {
+		c.masker = c.recordMasker()
+	}
+	result, err := take(ctx, c, operation[R]{
+		tool:  step.Tool,
+		judge: func(*call) (gate.Action, error) { return step.Judge() },
+		ask:   step.Ask,
+		run: func(c *allowedCall) (result R, _ error) {
+			if step.Run == nil {
+				return result, nil
+			}
+			result, end, err := step.Run(c.masker)
+			if end != nil {
+				c.auditEnd(ctx, *end)
+			}
+			return result, err
+		},
+	})
+	// Notices are about the host, and none of the sandbox's business.
+	for _, notice := range c.notices {
+		c.backend.service.options.Log.Warn(c.masker.Mask(notice), "tool", step.Tool)
+	}
+	c.notices = nil
+	return masked(c, result, err)
+}
+
+// Config returns the configuration as it stands now.
+func (l *Link) Config() (*config.Loaded, error) { return l.backend.config.Current() }
+
+// Policy returns the policy that connections are judged by now, with its presets.
+func (l *Link) Policy(ctx context.Context) (*policy.Policy, error) {
+	loaded, err := l.Config()
+	if err != nil {
+		return nil, err
+	}
+	return l.backend.service.registries.Policy(ctx, loaded)
+}
+
+// HostMasker returns what to hide now in the answer of a program on the host.
+func (l *Link) HostMasker(ctx context.Context, loaded *config.Loaded) *text.Masker {
+	l.backend.readProjectEnv(ctx, loaded, true)
+	return l.Secrets.ForHost(loaded).With(l.Secrets.ProjectEnv(loaded)...)
+}
+
+// AwaitAnswer is [gate.Gate.Await], for a [Step.Ask].
+func (l *Link) AwaitAnswer(ctx context.Context, approval gate.Approval) bool {
+	return l.backend.gate.Await(ctx, approval)
+}
+
+// Listen opens a port for a door in the sandbox. The listener fails when the connection's session ends.
+// The proxy leads to it as well, for clients that ignore NO_PROXY.
+func (l *Link) Listen(ctx context.Context, name string) (net.Listener, error) {
+	listener, err := wire.Listen(ctx, l.Conn.Session, name, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open the sandbox's %s: %w", name, err)
+	}
+	l.network.ownPorts.Store(listener.Addr().String(), listener.Port())
+	return listener, nil
+}
+
+// Go starts a task, which must end with the connection's session. The store stays open until it has.
+func (l *Link) Go(task func()) { l.backend.tasks.Go(task) }
+
+// Outside returns the link of a sandbox that runs elsewhere, and the id of the history that a sandbox of
+// the same name has here. Nothing is created. Its steps must have ended before [Service.Close].
+func (s *Service) Outside(ctx context.Context, caller Caller) (_ *Link, historyID string, _ error) {
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return nil, "", err
+	}
+	c.name = cmp.Or(caller.Sandbox, DefaultSandbox)
+	if err := sandbox.CheckName(c.name); err != nil {
+		return nil, "", err
+	}
+	history, err := c.history(ctx)
+	if err != nil && !errors.Is(err, errs.NotFound) {
+		return nil, "", err
+	}
+	return c.backend.newLink(nil, scopeOf(c.loaded, c.ref())), history.ID(), nil
+}
+
+func (b *backend) newLink(conn *sandbox.Conn, scope gate.Scope) *Link {
+	return &Link{Conn: conn, Store: b.store, Secrets: &b.secrets, backend: b, scope: scope}
+}
+
+// linkTo returns the link of a connection. The first call for a connection starts its proxy and its door,
+// and the next finishes what a failed one began.
+func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (_ *Link, err error) {
+	b.mu.Lock()
+	l := b.links[conn]
+	if l == nil {
+		maps.DeleteFunc(b.links, func(old *sandbox.Conn, _ *Link) bool { return isClosed(old.Session.Done()) })
+		l = b.newLink(conn, scopeOf(conn.Config(), conn.Ref))
+		b.links[conn] = l
+	}
+	b.mu.Unlock()
+
+	l.starting.Lock()
+	defer l.starting.Unlock()
+	if l.network == nil {
+		if l.network, err = startNetwork(ctx, l); err != nil {
+			return nil, err
+		}
+	}
+	if openDoor := b.service.options.OpenDoor; l.door == nil && openDoor != nil {
+		if l.door, err = openDoor(ctx, l); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+// env returns what a command needs besides the configured variables: the way to the proxy and to the door.
+func (l *Link) env(ctx context.Context) (sandbox.Env, error) {
+	loaded := l.Conn.Config()
+	l.Secrets.ForRecords(loaded) // A secret's file may have changed since the call began, and the list must keep this value too.
+	// The guest masks output before it cuts it, so it goes on hiding the values that it was given earlier. It
+	// learns no other: not the token of the source, nor what only other sandboxes had.
+	env := sandbox.Env{Secrets: l.given.Add(config.ValuesOf(slices.Collect(maps.Values(loaded.Config.Workspace.Secrets))))}
+	proxy, err := l.network.variables(ctx)
+	if err != nil {
+		return env, err
+	}
+	var door []string
+	if l.door != nil {
+		door, err = l.door.Variables(ctx)
+	}
+	env.Vars = slices.Concat(proxy, door)
+	return env, err
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,230 @@
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/audit"
+	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace"
+)
+
+// An operation declares one thing that can be done with a sandbox. It has either judge and run, or query.
+//
+// Only run gets an [allowedCall], which is the one way to the sandbox itself, and only [take] makes one.
+type operation[R any] struct {
+	tool   string // its name in approvals, checkpoints and the audit log
+	target Target
+	needs  needs
+
+	// judge checks the arguments, and returns what is about to be done with the policy's verdict on it.
+	judge func(*call) (gate.Action, error)
+	// run does it, once the gate has allowed it.
+	run func(*allowedCall) (R, error)
+
+	// query answers from what is stored, and changes nothing. It is neither judged nor audited.
+	query func(*call) (R, error)
+
+	// judgeInPlace, if set, replaces the action where the workspace is the user's own folder.
+	judgeInPlace func(*call, workspaceReader) (gate.Action, error)
+	// judgePlan is for an operation that writes to the project, since only its plan says what it would
+	// write. Unless judge denies the operation outright, the gate decides in [allowedCall.approvePlan].
+	judgePlan func(*call, *workspace.Plan) (gate.Action, error)
+	// ask, if set, holds the call while a person is asked, and reports whether they have answered. Without
+	// it, a call that needs approval fails at once, and its caller repeats it later.
+	ask func(gate.Approval) bool
+}
+
+// needs are what an operation asks of the path. The zero value suits one that only deals with the manager.
+type needs struct {
+	// sandbox has the sandbox started, brought up to date with the project and set up before run.
+	sandbox bool
+	// existing is for an operation on earlier work. A name that a person typed for it is more likely
+	// mistyped than new, so no sandbox is made for that name.
+	existing bool
+	// restoreOnly accepts a sandbox that may serve nothing but a restore.
+	restoreOnly bool
+
+	setup sandbox.SetupNeed
+	// written is the path that a file tool is about to write. One in the home folder needs more of the set-up.
+	written string
+	// wait is how long the caller waits for the result. Zero is [DefaultWait].
+	wait time.Duration
+
+	// changesFiles and storesState both wait for the checkpoints of earlier calls. The second is for an
+	// operation that stores the workspace's present state before it does its work.
+	changesFiles, storesState bool
+	// effect lets the checkpoint tell the operation's own changes from those of background processes.
+	effect workspace.Action
+	// showsContent is for a result with output or content, in which the secrets of the sandbox's .env files
+	// are masked for a person too.
+	showsContent bool
+}
+
+// A workspaceReader is the part of a workspace that an operation may use before the gate has allowed it.
+type workspaceReader interface {
+	Recent(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error)
+	Find(ctx context.Context, name string) (*checkpoint.Checkpoint, error)
+	Diff(ctx context.Context, request workspace.DiffRequest, use func(*workspace.Difference) error) error
+	CheckRestore(ctx context.Context, name string) error
+}
+
+// perform takes a caller's operation along the path. The result, or the error, carries the call's notices.
+// Its twin for what comes from inside a sandbox is [Perform].
+func perform[R any](ctx context.Context, s *Service, caller Caller, op operation[R]) (result R, _ error) {
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return result, err
+	}
+	c.masker = c.recordMasker()
+	c.noteConfiguration()
+	c.noteDeletion()
+	introduction, err := c.chooseSandbox(ctx, op.target)
+	c.scope.Sandbox = c.name
+	if !caller.User {
+		c.masker = c.masker.With(c.envSecrets(c.ref())...)
+	}
+	if err == nil {
+		err = sandbox.CheckName(c.name)
+	}
+	if err == nil {
+		err = c.backend.clients.join(ctx, caller.ClientID)
+	}
+	if err == nil {
+		result, err = take(ctx, c, op)
+	}
+
+	// What is told only once must not go to a result that has no room for it.
+	notes, hasNotes := any(&result).(interface{ addNotices([]string) })
+	if hasNotes {
+		c.noteMove()
+		c.introduce(introduction, err)
+	}
+	c.noteWarnings(err)
+	if hasNotes {
+		notes.addNotices(c.notices)
+	}
+	return masked(c, result, c.blameDeletion(err))
+}
+
+// take is the one path of every action: judge, approve, run and audit. Its callers mask what it returns.
+func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err error) {
+	c.tool, c.needs = op.tool, op.needs
+	if op.query != nil {
+		return op.query(c)
+	}
+	allowed := &allowedCall{call: c}
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			allowed.keepRecording()
+		}
+	}()
+
+	// Judge.
+	action, err := op.judge(c)
+	if err == nil && op.judgeInPlace != nil && c.loaded.Config.Workspace.Strategy == config.StrategyNone {
+		// A sandbox that is past a limit still has its former strategy, so the connection has the last word.
+		if err = allowed.connect(ctx); err == nil && allowed.conn.InPlace {
+			action, err = op.judgeInPlace(c, allowed.conn.Workspace)
+		}
+	}
+	if err != nil {
+		return result, err
+	}
+
+	// Approve. This comes before the sandbox is prepared, so that a refused call makes and pulls nothing.
+	if op.judgePlan != nil && action.Verdict.Decision != policy.Deny {
+		allowed.judgePlan = op.judgePlan
+	} else {
+		if action.Verdict.Decision == policy.Ask && allowed.conn == nil && !c.linked {
+			// Nobody should be asked about a call that cannot run.
+			if _, err := c.history(ctx); err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {
+				return result, err
+			}
+		}
+		if err := c.approve(ctx, action, op.ask); err != nil {
+			return result, err
+		}
+	}
+	allowed.action = action
+
+	// Run.
+	if op.needs.sandbox {
+		if err := allowed.prepare(ctx); err != nil {
+			return result, err
+		}
+	}
+	result, err = op.run(allowed)
+
+	// Audit. The gate has recorded its decision, and this is how the action ended.
+	if allowed.audited != nil {
+		if err := <-allowed.audited; err != nil {
+			c.note(fmt.Sprintf("The audit log lacks the end of this command: %v.", err))
+		}
+	}
+	return result, err
+}
+
+// approve puts an action through the gate, and returns nil if it may run now.
+func (c *call) approve(ctx context.Context, action gate.Action, ask func(gate.Approval) bool) error {
+	action.Scope, action.Client, action.Tool, action.Masker = c.scope, c.caller.Client, c.tool, c.recordMasker()
+	err := c.backend.gate.Check(ctx, action)
+	if waiting, ok := errors.AsType[*gate.ApprovalError](err); ok && ask != nil && ask(waiting.Approval) {
+		return c.backend.gate.Check(ctx, action)
+	}
+	return err
+}
+
+// approvePlan is the gate of an operation with judgePlan. The workspace calls it before it writes anything.
+func (c *allowedCall) approvePlan(ctx context.Context, plan *workspace.Plan) error {
+	action, err := c.judgePlan(c.call, plan)
+	if err != nil {
+		return err
+	}
+	return c.approve(ctx, action, nil)
+}
+
+// auditEnd records how the action ended, even if its caller has gone. The entry is written in the
+// background, while a command's checkpoint is taken, and [take] waits for it.
+func (c *allowedCall) auditEnd(ctx context.Context, entry audit.Entry) {
+	masker := c.recordMasker()
+	entry.Tenant, entry.Project, entry.Sandbox = c.scope.Tenant, c.scope.Project, c.scope.Sandbox
+	entry.Client, entry.Tool = c.caller.Client, c.tool
+	entry.Subject, entry.Detail = masker.Mask(c.action.Subject), masker.MaskCut(entry.Detail)
+	c.audited = make(chan error, 1)
+	go func() {
+		ctx, cancel := withGrace(ctx)
+		defer cancel()
+		c.audited <- c.backend.store.Audit().Append(ctx, entry)
+	}()
+}
+
+// askedByUser is an action that needs no approval, since a person has asked for it themselves.
+func askedByUser(subject string) gate.Action {
+	return gate.Action{Subject: subject, Verdict: policy.Allowed(subject, "the user asked for it")}
+}
+
+// unjudged is an action that the policy has no say in, since it stays within the sandbox. The gate still audits it.
+func unjudged(subject string) gate.Action {
+	return gate.Action{Subject: subject, Verdict: policy.Allowed(subject, "no rule applies")}
+}
+
+// always is the judge of an operation that has no arguments to check, and is [unjudged].
+func always(subject string) func(*call) (gate.Action, error) {
+	return func(*call) (gate.Action, error) { return unjudged(subject), nil }
+}
+
+// digest stands for the exact arguments of a call, and more. Clear the request's Target first: the
+// approval's scope binds the sandbox, however the call names it.
+func digest(request any, more ...string) string {
+	encoded, _ := json.Marshal(request) // a request is plain data
+	return gate.Digest(append(more, string(encoded))...)
+}
