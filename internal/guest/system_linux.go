@@ -17,7 +17,7 @@ import (
 // hideProcess stops other processes of the same user from reading this one's memory and descriptors.
 func hideProcess() error {
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return fmt.Errorf("hideProcess the guest from commands: %w", err)
+		return fmt.Errorf("hide the guest from commands: %w", err)
 	}
 	return nil
 }

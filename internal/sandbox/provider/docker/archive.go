@@ -38,7 +38,8 @@ func archive(items []item) (io.Reader, error) {
 		if err := tar.NewWriter(&header).WriteHeader(&it.Header); err != nil {
 			return nil, err
 		}
-		if parts = append(parts, &header); it.content != nil {
+		parts = append(parts, &header)
+		if it.content != nil {
 			parts = append(parts, io.LimitReader(it.content, it.Size), bytes.NewReader(make([]byte, -it.Size&(block-1))))
 		}
 	}
@@ -59,7 +60,8 @@ func (p *Provider) put(ctx context.Context, id, folder string, items ...item) er
 	if address.Scheme == "unix" {
 		address.Host = client.DummyHost
 	}
-	if address.Scheme = "http"; p.endpoint.tls != nil {
+	address.Scheme = "http"
+	if p.endpoint.tls != nil {
 		address.Scheme = "https"
 	}
 	address.Path = path.Join("/", address.Path, "v"+p.api.ClientVersion(), "containers", id, "archive")
@@ -74,8 +76,8 @@ func (p *Provider) put(ctx context.Context, id, folder string, items ...item) er
 		return err
 	}
 	defer response.Body.Close()
-	if complaint, _ := io.ReadAll(io.LimitReader(response.Body, maxComplaint)); response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", response.Status, bytes.TrimSpace(complaint))
+	if message, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorText)); response.StatusCode != http.StatusOK {
+		return fmt.Errorf("%s: %s", response.Status, bytes.TrimSpace(message))
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -33,7 +34,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 	if err != nil {
 		return nil, err
 	}
-	var failedStart error // Later starts may only stumble over what the first one left.
+	var failedStart error // The first failure is the cause of any later ones.
 	for attempt := 1; ; attempt++ {
 		c, err := p.inspect(ctx, spec.ID)
 		if err != nil {
@@ -42,7 +43,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 		if spec.NoStart && !c.State.Running {
 			return nil, provider.ErrStopped
 		}
-		if err := p.adjust(ctx, c, spec.Resources, engine); err != nil {
+		if err := p.updateLimits(ctx, c, spec.Resources, engine); err != nil {
 			return nil, err
 		}
 		stream, err := p.enter(ctx, c, spec, engine)
@@ -52,8 +53,8 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 		if !c.State.Running {
 			failedStart = cmp.Or(failedStart, err)
 		}
-		if attempt == connectAttempts || pause(ctx) != nil {
-			return nil, cmp.Or(p.causeOfDeath(ctx, c.ID), failedStart, p.crowded(ctx, c.ID), err)
+		if attempt == connectAttempts || provider.Sleep(ctx, pollInterval) != nil {
+			return nil, cmp.Or(p.whyStopped(ctx, c.ID), failedStart, p.pidLimitError(ctx, c.ID), err)
 		}
 	}
 }
@@ -70,6 +71,7 @@ func (p *Provider) inspect(ctx context.Context, id string) (container.InspectRes
 	return c, nil
 }
 
+// enter starts or resumes the container if need be, and opens a stream to its guest.
 func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec provider.Spec, engine *system.Info) (*stream, error) {
 	var err error
 	if c.State.Paused {
@@ -84,7 +86,8 @@ func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec 
 	if err != nil || c.State.Running || slices.Contains(c.Config.Cmd, lingerFlag) == spec.Linger {
 		return s, err
 	}
-	// Only now, or a guest that no longer lingers could leave before a slow engine has started the relay.
+	// This comes after the relay is connected. Otherwise a guest that no longer lingers could exit before a slow engine
+	// has started the relay.
 	if err := p.setLinger(ctx, c, spec.Linger); err != nil {
 		_ = s.Close()
 		return nil, err
@@ -93,7 +96,7 @@ func (p *Provider) enter(ctx context.Context, c container.InspectResponse, spec 
 }
 
 func (p *Provider) start(ctx context.Context, c container.InspectResponse, spec provider.Spec, engine *system.Info) error {
-	guest, err := p.guest(engine)
+	guest, err := guestbin.Find(p.options.Binary, engine.Architecture)
 	if err != nil {
 		return err
 	}
@@ -109,12 +112,7 @@ func (p *Provider) setLinger(ctx context.Context, c container.InspectResponse, l
 	if err != nil {
 		return err
 	}
-	session, err := wire.Connect(ctx, stream)
-	if err != nil {
-		return err
-	}
-	defer session.Close()
-	_, err = wire.SetLinger.Call(ctx, session, linger)
+	_, err = provider.CallOnce(ctx, stream, wire.SetLinger, linger)
 	return err
 }
 
@@ -131,7 +129,7 @@ func (p *Provider) relay(ctx context.Context, c container.InspectResponse) (*str
 	if err != nil {
 		return nil, p.failed("enter the container", err)
 	}
-	s := newStream(attached, func(ctx context.Context) error { return p.causeOfLoss(ctx, c.ID, process.ID) })
+	s := newStream(attached, func(ctx context.Context) error { return p.whyRelayEnded(ctx, c.ID, process.ID) })
 	secret, _ := lookUpEnv(c.Config.Env, wire.SecretVariable)
 	_, _ = io.WriteString(s, secret) // A dead stream shows in the first read, with its cause.
 	if err := s.awaitGuest(ctx); err != nil {
@@ -166,13 +164,13 @@ func (p *Provider) attach(ctx context.Context, process string) (types.HijackedRe
 	}
 }
 
-// causeOfLoss says why a relay ended, if the engine knows.
-func (p *Provider) causeOfLoss(ctx context.Context, id, process string) error {
-	if err := p.reach(ctx); err != nil {
+// whyRelayEnded says why a relay ended, if the engine knows.
+func (p *Provider) whyRelayEnded(ctx context.Context, id, process string) error {
+	if err := p.ping(ctx); err != nil {
 		return err
 	}
 	// The engine ends the stream a moment before it records the container's end.
-	brief, cancel := context.WithTimeout(ctx, settleWithin)
+	brief, cancel := context.WithTimeout(ctx, stopRecordTimeout)
 	defer cancel()
 	stopped, failed := p.api.ContainerWait(brief, id, container.WaitConditionNotRunning)
 	select {
@@ -180,7 +178,7 @@ func (p *Provider) causeOfLoss(ctx context.Context, id, process string) error {
 	case <-failed: // It may be gone already.
 	}
 	relay, err := p.api.ContainerExecInspect(ctx, process)
-	if cause := p.causeOfDeath(ctx, id); cause != nil {
+	if cause := p.whyStopped(ctx, id); cause != nil {
 		return cause
 	}
 	if err == nil && relay.ExitCode == exitKilled {
@@ -189,8 +187,8 @@ func (p *Provider) causeOfLoss(ctx context.Context, id, process string) error {
 	return nil
 }
 
-// causeOfDeath says why a container has stopped, or nil if it has not.
-func (p *Provider) causeOfDeath(ctx context.Context, id string) error {
+// whyStopped says why a container has stopped, or nil if it has not.
+func (p *Provider) whyStopped(ctx context.Context, id string) error {
 	c, err := p.api.ContainerInspect(ctx, id)
 	switch {
 	case cerrdefs.IsNotFound(err):
@@ -204,18 +202,18 @@ func (p *Provider) causeOfDeath(ctx context.Context, id string) error {
 	case c.State.ExitCode == 0 || c.State.ExitCode == exitKilled:
 		return errs.Unavailable.Errorf("the container was stopped")
 	}
-	return errs.Unavailable.Errorf("the container's guest exited with status %d: %q", c.State.ExitCode, p.lastWords(ctx, c))
+	return errs.Unavailable.Errorf("the container's guest exited with status %d: %q", c.State.ExitCode, p.lastStderr(ctx, c))
 }
 
-func (p *Provider) lastWords(ctx context.Context, c container.InspectResponse) string {
-	if words := p.logged(ctx, c.ID, container.LogsOptions{ShowStderr: true, Since: c.State.StartedAt}); words != "" {
+func (p *Provider) lastStderr(ctx context.Context, c container.InspectResponse) string {
+	if words := p.readLog(ctx, c.ID, container.LogsOptions{ShowStderr: true, Since: c.State.StartedAt}); words != "" {
 		return words
 	}
-	// A busy engine notes the start after a guest that fails at once has spoken.
-	return p.logged(ctx, c.ID, container.LogsOptions{ShowStderr: true, Tail: "1"})
+	// A busy engine may record the start later than the output of a guest that fails at once.
+	return p.readLog(ctx, c.ID, container.LogsOptions{ShowStderr: true, Tail: "1"})
 }
 
-func (p *Provider) logged(ctx context.Context, id string, options container.LogsOptions) string {
+func (p *Provider) readLog(ctx context.Context, id string, options container.LogsOptions) string {
 	log, err := p.api.ContainerLogs(ctx, id, options)
 	if err != nil {
 		return ""
@@ -225,5 +223,5 @@ func (p *Provider) logged(ctx context.Context, id string, options container.Logs
 	if _, err := stdcopy.StdCopy(&words, &words, io.LimitReader(log, maxLog)); err != nil && !errors.Is(err, io.EOF) {
 		return ""
 	}
-	return text.Head(strings.TrimSpace(words.String()), maxComplaint)
+	return text.Head(strings.TrimSpace(words.String()), maxErrorText)
 }

@@ -2,14 +2,17 @@ package docker
 
 import (
 	"bytes"
+	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/client"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -39,7 +42,7 @@ func TestCommandsCannotReachTheGuest(t *testing.T) {
 			assert.NotContains(t, box.Try(`env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline /proc/self/mountinfo; ls -l /proc/1/fd/; find /.sandbox-mcp*`).Stdout, secret)
 			for _, command := range []string{
 				"rm -f " + guestPath, "touch " + guestFolder + "/new", "mv " + guestFolder + " /moved",
-				"ls " + stateFolder + "/" + vaultName, "chmod 777 " + stateFolder + "/" + vaultName,
+				"ls " + stateFolder + "/" + privateFolder, "chmod 777 " + stateFolder + "/" + privateFolder,
 			} {
 				assert.NotZero(t, box.Try(command).ExitCode, command)
 			}
@@ -71,8 +74,8 @@ func TestAnImageWithOpinions(t *testing.T) {
 			[]string{"USER app", `ENTRYPOINT ["false"]`, `CMD ["x"]`, "WORKDIR /workspace", "VOLUME /data", "HEALTHCHECK CMD false"},
 			[]item{fileItem("workspace/old", ""), fileItem("home/someone/project/old", "")}, "1000:1001 /home/app",
 		},
-		"a number and a volume": {[]string{"USER 4242:staff", "VOLUME /workspace"}, nil, "4242:50 /home/sandbox"},
-		"the keeper's number":   {[]string{"USER daemon"}, nil, "1:1 /home/sandbox"},
+		"a number and a volume":  {[]string{"USER 4242:staff", "VOLUME /workspace"}, nil, "4242:50 /home/sandbox"},
+		"the state folder's owner": {[]string{"USER daemon"}, nil, "1:1 /home/sandbox"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -80,7 +83,7 @@ func TestAnImageWithOpinions(t *testing.T) {
 			spec.Image = importImage(t, p, c.lines, files(c.more...)...)
 			box := providertest.Start(t, p, spec)
 			assert.Equal(t, c.want+"\nnew\n", box.Sh(who))
-			assert.NotZero(t, box.Try("busybox ls "+stateFolder+"/"+vaultName).ExitCode)
+			assert.NotZero(t, box.Try("busybox ls "+stateFolder+"/"+privateFolder).ExitCode)
 
 			made, err := p.inspect(t.Context(), spec.ID)
 			require.NoError(t, err)
@@ -149,7 +152,7 @@ func TestALossNamesItsCause(t *testing.T) {
 	box = providertest.Connect(t, p, spec)
 	box.Sh("test -e file")
 	require.NoError(t, p.api.ContainerRemove(t.Context(), containerName(spec.ID), container.RemoveOptions{Force: true}))
-	require.ErrorContains(t, p.causeOfLoss(t.Context(), containerName(spec.ID), "relay"), "the container was removed", "for one who asks late")
+	require.ErrorContains(t, p.whyRelayEnded(t.Context(), containerName(spec.ID), "relay"), "the container was removed", "for one who asks late")
 	_, err = wire.Exec.Call(t.Context(), box.Session, wire.ExecRequest{Command: "true"})
 	require.ErrorIs(t, err, wire.ErrLost)
 	require.ErrorContains(t, err, "the container was")
@@ -160,7 +163,7 @@ func TestAGuestThatFailsIsQuoted(t *testing.T) {
 	t.Parallel()
 	p, spec := open(t, Options{}), newSpec()
 	providertest.Create(t, p, spec)
-	require.NoError(t, p.put(t.Context(), containerName(spec.ID), stateFolder, fileItem(vaultName, "")))
+	require.NoError(t, p.put(t.Context(), containerName(spec.ID), stateFolder, fileItem(privateFolder, "")))
 	_, err := p.Connect(t.Context(), spec)
 	require.ErrorIs(t, err, errs.Unavailable)
 	require.ErrorContains(t, err, "open the state")
@@ -168,7 +171,7 @@ func TestAGuestThatFailsIsQuoted(t *testing.T) {
 	c, err := p.inspect(t.Context(), spec.ID)
 	require.NoError(t, err)
 	c.State.StartedAt = c.State.FinishedAt
-	assert.Contains(t, p.lastWords(t.Context(), c), "open the state", "though the engine noted the start late")
+	assert.Contains(t, p.lastStderr(t.Context(), c), "open the state", "though the engine noted the start late")
 }
 
 func TestARefusedCreateLeavesNothing(t *testing.T) {
@@ -232,13 +235,38 @@ func TestAStartBringsTheGuestUpToDate(t *testing.T) {
 	}
 	assert.Len(t, steps, 2, "each build is copied once")
 
-	guest, err := p.guest(p.info.Load())
+	guest, err := guestbin.Find(p.options.Binary, p.info.Load().Architecture)
 	require.NoError(t, err)
 	assert.Contains(t, providertest.Connect(t, p, spec).Sh("find "+guestFolder+" -type f -size +0"), guest.ID)
-	oldGuest, err := old.guest(p.info.Load())
+	oldGuest, err := guestbin.Find(old.options.Binary, p.info.Load().Architecture)
 	require.NoError(t, err)
 	require.NoError(t, p.Destroy(t.Context(), spec.ID))
 	require.NoError(t, p.api.VolumeRemove(t.Context(), p.guestVolume(oldGuest, p.info.Load()), false))
+}
+
+// A nameFilter adds a name to the filters of each listing.
+type nameFilter struct {
+	http.RoundTripper
+	name string
+}
+
+func (f nameFilter) RoundTrip(request *http.Request) (*http.Response, error) {
+	if query := request.URL.Query(); query.Has("filters") {
+		query.Set("filters", strings.Replace(query.Get("filters"), "{", fmt.Sprintf(`{"name":{%q:true},`, f.name), 1))
+		request = request.Clone(request.Context())
+		request.URL.RawQuery = query.Encode()
+	}
+	return f.RoundTripper.RoundTrip(request)
+}
+
+// listOnly hides from the provider's listings all that lacks name in its name.
+func listOnly(t *testing.T, p *Provider, name string) {
+	original := p.api
+	t.Cleanup(func() { assert.NoError(t, original.Close()) })
+	var err error
+	p.api, err = client.NewClientWithOpts(client.WithHost(original.DaemonHost()), client.WithVersion(original.ClientVersion()),
+		client.WithHTTPClient(&http.Client{Transport: nameFilter{original.HTTPClient().Transport, name}}))
+	require.NoError(t, err)
 }
 
 func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
@@ -246,28 +274,28 @@ func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
 	p := open(t, Options{})
 	require.NoError(t, p.Check(t.Context(), provider.Spec{}))
 	name := p.guestVolume(guestbin.Binary{ID: providertest.NewID()}, p.info.Load())
-	aide, remove, err := p.createAide(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
+	helperContainer, remove, err := p.createHelperContainer(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)
 	defer remove()
-	mine := filters.Arg("name", name) // Other tests' aides are at work on this engine.
-	p.prune(t.Context(), time.Now().Add(-keepUnused), mine)
-	_, err = p.api.ContainerInspect(t.Context(), aide)
-	require.NoError(t, err, "an aide that may be at work stays")
+	listOnly(t, p, name) // Other tests' helper containers are at work on this engine.
+	p.prune(t.Context(), time.Now().Add(-keepUnused))
+	_, err = p.api.ContainerInspect(t.Context(), helperContainer)
+	require.NoError(t, err, "a helper container that may be at work stays")
 
-	require.NoError(t, p.awaitAide(t.Context(), name+"-aide", time.Now().Add(pollEvery)))
-	_, err = p.api.ContainerInspect(t.Context(), aide)
+	require.NoError(t, p.awaitHelperContainer(t.Context(), name+"-aide", time.Now().Add(pollInterval)))
+	_, err = p.api.ContainerInspect(t.Context(), helperContainer)
 	require.Error(t, err)
 
-	_, _, err = p.createAide(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
+	_, _, err = p.createHelperContainer(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)
-	p.prune(t.Context(), time.Now().Add(time.Minute), mine)
+	p.prune(t.Context(), time.Now().Add(time.Minute))
 	assertNothingLeft(t, p, name)
 }
 
-func TestDestroyTakesTheAidesOfAKilledProcess(t *testing.T) {
+func TestDestroyTakesTheHelperContainersOfAKilledProcess(t *testing.T) {
 	t.Parallel()
 	p, spec := open(t, Options{}), newSpec()
-	_, remove, err := p.createAide(t.Context(), spec.ID, containerName(spec.ID)+"-aide", busybox)
+	_, remove, err := p.createHelperContainer(t.Context(), spec.ID, containerName(spec.ID)+"-aide", busybox)
 	require.NoError(t, err)
 	defer remove()
 	require.NoError(t, p.Destroy(t.Context(), spec.ID))

@@ -17,15 +17,16 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/support/errs"
 )
 
 const (
-	stateFolder = "/.sandbox-mcp-state"
-	vaultName   = "vault" // in stateFolder; nobody can list it, and the state in it is named by the secret
-	socketName  = "@sandbox-mcp"
-	lingerFlag  = "--linger"
-	hostname    = "sandbox"
+	stateFolder   = "/.sandbox-mcp-state"
+	privateFolder = "vault" // in stateFolder; nobody can list it, and the folder in it has the secret as its name
+	socketName    = "@sandbox-mcp"
+	lingerFlag    = "--linger"
+	hostname      = "sandbox"
 
 	sharedMemory = 1 << 30 // browsers fail with an engine's 64 MiB; what is used counts as memory
 )
@@ -60,14 +61,15 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	if err := p.removeVolumes(ctx, spec.ID); err != nil {
 		return err
 	}
-	// An engine goes on with a request that was abandoned, and would make the container after its removal.
-	whole, cancel := detach(ctx)
+	// The request is not cancelled with ctx. The engine would carry on with it, and make the container after the
+	// clean-up.
+	detached, cancel := detach(ctx)
 	defer cancel()
-	made, err := p.api.ContainerCreate(whole, plan.config(), plan.hostConfig(p.options.Runtime), nil, nil, containerName(spec.ID))
+	made, err := p.api.ContainerCreate(detached, plan.config(), plan.hostConfig(p.options.Runtime), nil, nil, containerName(spec.ID))
 	if err != nil && nameTaken(err) {
 		return errs.Conflict.Errorf("the container %s exists; destroy it first", containerName(spec.ID))
 	} else if err == nil {
-		err = errors.Join(checkWarnings(made.Warnings), p.checkRuntime(ctx, made.ID), p.furnish(ctx, made.ID, plan))
+		err = errors.Join(checkWarnings(made.Warnings), p.checkRuntime(ctx, made.ID), p.createFolders(ctx, made.ID, plan))
 	}
 	if err != nil {
 		undo, cancel := detach(ctx)
@@ -78,7 +80,8 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 }
 
 func (p *Provider) plan(ctx context.Context, spec provider.Spec) (_ *plan, err error) {
-	if spec.Root = path.Clean(spec.Root); !path.IsAbs(spec.Root) || spec.Root == "/" || strings.HasPrefix(spec.Root, guestFolder) {
+	spec.Root = path.Clean(spec.Root)
+	if !path.IsAbs(spec.Root) || spec.Root == "/" || strings.HasPrefix(spec.Root, guestFolder) {
 		return nil, errs.InvalidArgument.Errorf("the workspace cannot be at %q in a container; set workspace.root to a path such as %s", spec.Root, provider.DefaultRoot)
 	}
 	if !p.endpoint.local() && (spec.Bind != "" || len(spec.Mounts) > 0) {
@@ -86,7 +89,7 @@ func (p *Provider) plan(ctx context.Context, spec provider.Spec) (_ *plan, err e
 			"use the strategy copy_on_write and no workspace.mounts, or a local engine", p.endpoint.host)
 	}
 	engine := p.info.Load()
-	guest, err := p.guest(engine)
+	guest, err := guestbin.Find(p.options.Binary, engine.Architecture)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +124,7 @@ func (plan *plan) config() *container.Config {
 	for _, name := range []string{provider.LabelPrefix + "name", provider.LabelPrefix + "project"} {
 		labels[name] = spec.Labels[name]
 	}
-	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, vaultName), "--socket", socketName, "--guarded", "--close-parents"}
+	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, privateFolder), "--socket", socketName, "--guarded", "--close-parents"}
 	if plan.pids > 0 {
 		args = append(args, fmt.Sprint("--pids=", plan.pids))
 	}
@@ -148,7 +151,7 @@ func (plan *plan) hostConfig(runtime string) *container.HostConfig {
 	}
 }
 
-// checkRuntime catches an engine that takes a runtime and does not use it, as Podman does.
+// checkRuntime catches an engine that accepts a runtime and does not use it, as Podman does.
 func (p *Provider) checkRuntime(ctx context.Context, id string) error {
 	if p.options.Runtime == "" || p.options.Runtime == p.info.Load().DefaultRuntime {
 		return nil
@@ -160,16 +163,16 @@ func (p *Provider) checkRuntime(ctx context.Context, id string) error {
 	return err
 }
 
-// furnish makes what the guest could not, as it has no more rights than a command.
-func (p *Provider) furnish(ctx context.Context, id string, plan *plan) error {
+// createFolders makes the folders and links that the guest cannot make, since it has no more rights than a command.
+func (p *Provider) createFolders(ctx context.Context, id string, plan *plan) error {
 	user, root := plan.account, plan.spec.Root
-	// Without capabilities even root cannot change what belongs to another.
-	keeper := 1
-	if user.uid == keeper {
-		keeper++
+	// The state's outer folders belong to another user. Without capabilities, not even root can change their modes.
+	otherUser := 1
+	if user.uid == otherUser {
+		otherUser++
 	}
-	err := p.put(ctx, id, stateFolder, folderItem("", 0o111, keeper, keeper), folderItem(vaultName, 0o111, keeper, keeper),
-		folderItem(path.Join(vaultName, plan.secret), 0o700, user.uid, user.gid))
+	err := p.put(ctx, id, stateFolder, folderItem("", 0o111, otherUser, otherUser), folderItem(privateFolder, 0o111, otherUser, otherUser),
+		folderItem(path.Join(privateFolder, plan.secret), 0o700, user.uid, user.gid))
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"net/url"
 	"os"
@@ -34,14 +33,14 @@ import (
 const (
 	namePrefix = "sandbox-mcp-"
 
-	labelID    = provider.LabelPrefix + "id"     // on a sandbox's container and volumes
-	labelSpec  = provider.LabelPrefix + "labels" // the spec's labels as JSON, apart from those of the image
-	labelGuest = provider.LabelPrefix + "guest"  // on the volumes that hold guests
-	labelAide  = provider.LabelPrefix + "aide"   // on containers that never start: the sandbox that each is for
+	labelID              = provider.LabelPrefix + "id"     // on a sandbox's container and volumes
+	labelSpec            = provider.LabelPrefix + "labels" // the spec's labels as JSON, apart from those of the image
+	labelGuest           = provider.LabelPrefix + "guest"  // on the volumes that hold guests
+	labelHelperContainer = provider.LabelPrefix + "aide"   // on helper containers: the sandbox that each is for
 
-	answerWithin = 10 * time.Second // for an engine to show that it is there
-	undoWithin   = time.Minute
-	pollEvery    = 50 * time.Millisecond
+	pingTimeout    = 10 * time.Second // for an engine to show that it is there
+	cleanupTimeout = time.Minute
+	pollInterval   = 50 * time.Millisecond
 )
 
 // Kind is the docker provider. Each connected process adds a relay to the container, and a server and the
@@ -92,7 +91,7 @@ func New(options Options) (provider.Provider, error) {
 	return &Provider{options: options, endpoint: where, api: api}, nil
 }
 
-// Address implements [provider.Provider]. A context stands for its certificates too.
+// Address implements [provider.Provider]. It prefers a context's name to the URL, since that also leads to the certificates.
 func (p *Provider) Address() string { return cmp.Or(p.endpoint.context, p.endpoint.host) }
 
 // Close implements [provider.Provider].
@@ -111,14 +110,14 @@ func (p *Provider) Check(ctx context.Context, _ provider.Spec) error {
 		return errs.Unavailable.Errorf("the Docker engine at %s has no runtime %q; install it, or set runtime to one of: %s",
 			p.endpoint.host, p.options.Runtime, strings.Join(slices.Sorted(maps.Keys(info.Runtimes)), ", "))
 	}
-	_, err = p.guest(info)
+	_, err = guestbin.Find(p.options.Binary, info.Architecture)
 	return err
 }
 
-// reach bounds the wait for an engine that is gone or frozen, which no later request can do: those may
-// rightly take long.
-func (p *Provider) reach(ctx context.Context) error {
-	brief, cancel := context.WithTimeout(ctx, answerWithin)
+// ping fails soon if the engine is gone or frozen. Other requests cannot have a timeout, because they may rightly take
+// long.
+func (p *Provider) ping(ctx context.Context) error {
+	brief, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	_, err := p.api.Ping(brief)
 	switch {
@@ -139,15 +138,15 @@ func (p *Provider) unreachable(cause error) error {
 	}
 	if errors.Is(cause, os.ErrPermission) {
 		remedy = "join the group that owns its socket, or use a rootless engine"
-	} else if strings.HasPrefix(cause.Error(), "Cannot connect") { // The client keeps the reason to itself.
+	} else if strings.HasPrefix(cause.Error(), "Cannot connect") { // The client does not give the cause.
 		cause = errors.New("nothing is listening there")
 	}
 	return errs.Unavailable.Errorf("cannot reach the Docker engine at %s (from %s): %w; %s", p.endpoint.host, p.endpoint.origin, cause, remedy)
 }
 
-// engine describes the engine, once it has answered.
+// engine checks that the engine answers, and returns its description.
 func (p *Provider) engine(ctx context.Context) (*system.Info, error) {
-	if err := p.reach(ctx); err != nil {
+	if err := p.ping(ctx); err != nil {
 		return nil, err
 	}
 	if info := p.info.Load(); info != nil {
@@ -169,23 +168,16 @@ func (p *Provider) failed(action string, err error) error {
 	case client.IsErrConnectionFailed(err):
 		return p.unreachable(err)
 	}
-	return errs.Unavailable.Errorf("the Docker engine at %s could not %s: %w", p.endpoint.host, action, plain{err})
+	return errs.Unavailable.Errorf("the Docker engine at %s could not %s: %w", p.endpoint.host, action, engineError{err})
 }
 
-// plain is an engine's error without the client's preamble.
-type plain struct{ error }
+// An engineError is an engine's error without the client's preamble.
+type engineError struct{ error }
 
-func (e plain) Error() string {
+func (e engineError) Error() string {
 	return strings.TrimPrefix(e.error.Error(), "Error response from daemon: ")
 }
-func (e plain) Unwrap() error { return e.error }
-
-func (p *Provider) guest(info *system.Info) (guestbin.Binary, error) {
-	if p.options.Binary != "" {
-		return guestbin.For(p.options.Binary, info.Architecture)
-	}
-	return guestbin.Find(info.Architecture)
-}
+func (e engineError) Unwrap() error { return e.error }
 
 func containerName(id string) string { return namePrefix + id }
 func workVolume(id string) string    { return namePrefix + id + "-workspace" }
@@ -193,7 +185,7 @@ func stateVolume(id string) string   { return namePrefix + id + "-state" }
 
 // Stop implements [provider.Provider].
 func (p *Provider) Stop(ctx context.Context, id string) error {
-	if err := p.reach(ctx); err != nil {
+	if err := p.ping(ctx); err != nil {
 		return err
 	}
 	// The guest discards SIGTERM, since commands can send that too.
@@ -206,19 +198,19 @@ func (p *Provider) Stop(ctx context.Context, id string) error {
 
 // Destroy implements [provider.Provider].
 func (p *Provider) Destroy(ctx context.Context, id string) error {
-	if err := p.reach(ctx); err != nil {
+	if err := p.ping(ctx); err != nil {
 		return err
 	}
 	if err := p.removeContainer(ctx, containerName(id)); err != nil {
 		return err
 	}
-	// A process that was killed leaves its aides.
-	aides, err := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelAide + "=" + id)})
+	// A process that was killed leaves its helper containers.
+	helperContainers, err := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelHelperContainer + "=" + id)})
 	if err != nil {
 		return p.failed("list its containers", err)
 	}
-	for _, aide := range aides {
-		if err := p.removeContainer(ctx, aide.ID); err != nil {
+	for _, helperContainer := range helperContainers {
+		if err := p.removeContainer(ctx, helperContainer.ID); err != nil {
 			return err
 		}
 	}
@@ -227,14 +219,14 @@ func (p *Provider) Destroy(ctx context.Context, id string) error {
 
 // removeContainer also takes the unnamed volumes that the image asked for.
 func (p *Provider) removeContainer(ctx context.Context, name string) error {
-	deadline := time.Now().Add(undoWithin)
+	deadline := time.Now().Add(cleanupTimeout)
 	for {
 		err := p.api.ContainerRemove(ctx, name, container.RemoveOptions{Force: true, RemoveVolumes: true})
 		if err == nil || cerrdefs.IsNotFound(err) {
 			return nil
 		}
-		// A conflict is somebody else's removal, under way.
-		if !cerrdefs.IsConflict(err) || time.Now().After(deadline) || pause(ctx) != nil {
+		// A conflict means that another process is removing it.
+		if !cerrdefs.IsConflict(err) || time.Now().After(deadline) || provider.Sleep(ctx, pollInterval) != nil {
 			return p.failed("remove the container", err)
 		}
 	}
@@ -251,7 +243,7 @@ func (p *Provider) removeVolumes(ctx context.Context, id string) error {
 
 // List implements [provider.Provider].
 func (p *Provider) List(ctx context.Context) ([]provider.Environment, error) {
-	if err := p.reach(ctx); err != nil {
+	if err := p.ping(ctx); err != nil {
 		return nil, err
 	}
 	all, err := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelID)})
@@ -261,7 +253,7 @@ func (p *Provider) List(ctx context.Context) ([]provider.Environment, error) {
 	var found []provider.Environment
 	for _, c := range all {
 		e := provider.Environment{ID: c.Labels[labelID], Running: c.State == container.StateRunning || c.State == container.StatePaused}
-		// An image that was committed from a sandbox hands its labels on to strangers.
+		// Check the name too: a container of an image that was committed from a sandbox inherits its labels.
 		if slices.Contains(c.Names, "/"+containerName(e.ID)) && json.Unmarshal([]byte(c.Labels[labelSpec]), &e.Labels) == nil {
 			found = append(found, e)
 		}
@@ -269,26 +261,9 @@ func (p *Provider) List(ctx context.Context) ([]provider.Environment, error) {
 	return found, nil
 }
 
-func labelled(label string, more ...filters.KeyValuePair) filters.Args {
-	return filters.NewArgs(append(more, filters.Arg("label", label))...)
-}
-
-func pause(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return fmt.Errorf("wait for the Docker engine: %w", ctx.Err())
-	case <-time.After(pollEvery):
-		return nil
-	}
-}
+func labelled(label string) filters.Args { return filters.NewArgs(filters.Arg("label", label)) }
 
 // detach gives a context for a step that must not be abandoned half way.
 func detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
-}
-
-func report(spec provider.Spec, step string, done, total int64) {
-	if spec.Progress != nil {
-		spec.Progress(step, done, total)
-	}
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 }

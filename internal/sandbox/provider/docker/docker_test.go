@@ -81,10 +81,10 @@ func fileItem(name, content string) item {
 }
 
 func shellItems(t *testing.T, p *Provider) []item {
-	aide, remove, err := p.createAide(t.Context(), "nobody", "", busybox)
+	helperContainer, remove, err := p.createHelperContainer(t.Context(), "nobody", "", busybox)
 	require.NoError(t, err)
 	defer remove()
-	_, program, err := p.get(t.Context(), aide, "/bin/busybox", 1<<30)
+	_, program, err := p.get(t.Context(), helperContainer, "/bin/busybox", 1<<30)
 	require.NoError(t, err)
 	return []item{folderItem("bin", 0o755, 0, 0), fileItem("bin/busybox", string(program)), linkItem("bin/sh", "busybox")}
 }

@@ -24,7 +24,7 @@ import (
 const (
 	defaultSocket  = "/var/run/docker.sock"
 	defaultContext = "default"
-	idleFor        = 30 * time.Second
+	idleTimeout    = 30 * time.Second
 )
 
 // An endpoint says how to reach an engine.
@@ -167,7 +167,7 @@ func (e endpoint) client() (*client.Client, error) {
 			return nil, err
 		}
 	}
-	transport := &http.Transport{TLSClientConfig: secure, IdleConnTimeout: idleFor}
+	transport := &http.Transport{TLSClientConfig: secure, IdleConnTimeout: idleTimeout}
 	options := []client.Opt{client.WithHTTPClient(&http.Client{Transport: transport, CheckRedirect: client.CheckRedirect}), client.WithAPIVersionNegotiation()}
 	switch address.Scheme {
 	case "unix":

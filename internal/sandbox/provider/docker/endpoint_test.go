@@ -152,5 +152,5 @@ func TestALimitThatCannotBeEnforced(t *testing.T) {
 	require.ErrorContains(t, err, "resources.memory or resources.cpus or resources.pids")
 	limits, err = limitsFor(provider.Resources{CPUs: 64}, &system.Info{CPUCfsQuota: true, NCPU: 2})
 	require.NoError(t, err)
-	assert.EqualValues(t, 2*cpuPeriod, limits.CPUQuota)
+	assert.EqualValues(t, 2*provider.CPUPeriod, limits.CPUQuota)
 }

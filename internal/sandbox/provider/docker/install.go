@@ -5,13 +5,13 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"os"
 	"path"
 	"strings"
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/api/types/system"
 	"github.com/docker/docker/api/types/volume"
@@ -21,23 +21,24 @@ import (
 )
 
 const (
-	// A mount cannot be renamed, but a folder above it could, so this one has none.
+	// The guest's folder is right below the root. A command cannot rename a mount, but could rename a folder above it.
 	guestFolder = "/.sandbox-mcp"
 	guestName   = "sandbox-mcp"
 	guestPath   = guestFolder + "/" + guestName
 
-	// A receipt names the file that guestPath links to. Engines disagree on what they report of a link.
+	// The receipt is a file with the name of the one that guestPath links to. Engines differ in what they report of a
+	// link, so the link itself cannot be asked.
 	receiptName = "installed"
 	maxReceipt  = 255
 
-	// The kernel hides a process whose executable cannot be read, from its first instruction on.
+	// The guest cannot be read, which makes the kernel hide its process from commands from its first instruction on.
 	guestMode = 0o111
 	// gVisor runs only what can be read, so its guests have volumes of their own.
 	readableMode   = 0o555
 	readableSuffix = "-readable"
 
-	installPatience = 20 * time.Second // for another process's copy, before its aide counts as abandoned
-	keepUnused      = time.Hour        // so that two versions at work on one engine do not evict each other
+	installTimeout = 20 * time.Second // after this, another process's copy counts as abandoned
+	keepUnused     = time.Hour        // so that two versions at work on one engine do not remove each other's guest
 )
 
 // guestMount is a volume that all containers made by one build share, so its guest is sent once.
@@ -56,12 +57,13 @@ func (p *Provider) guestVolume(guest guestbin.Binary, engine *system.Info) strin
 	return name
 }
 
-// createAide makes a container that never starts. It is a way to an image's files, or into a volume.
-func (p *Provider) createAide(ctx context.Context, owner, name, image string, mounts ...mount.Mount) (id string, remove func(), err error) {
-	whole, cancel := detach(ctx)
+// createHelperContainer makes a container that never starts. Through it, the API can read an image's files or write
+// into a volume.
+func (p *Provider) createHelperContainer(ctx context.Context, owner, name, image string, mounts ...mount.Mount) (id string, remove func(), err error) {
+	detached, cancel := detach(ctx)
 	defer cancel()
-	made, err := p.api.ContainerCreate(whole,
-		&container.Config{Image: image, Entrypoint: []string{guestPath}, User: "0", WorkingDir: "/", Labels: map[string]string{labelAide: owner}},
+	made, err := p.api.ContainerCreate(detached,
+		&container.Config{Image: image, Entrypoint: []string{guestPath}, User: "0", WorkingDir: "/", Labels: map[string]string{labelHelperContainer: owner}},
 		&container.HostConfig{NetworkMode: "none", Mounts: mounts}, nil, nil, name)
 	return made.ID, func() {
 		ctx, cancel := detach(ctx)
@@ -70,11 +72,12 @@ func (p *Provider) createAide(ctx context.Context, owner, name, image string, mo
 	}, err
 }
 
-// installed returns the name of the file that a container's guest links to, or "", and whether that is
-// all of this guest: an engine does not sync what it is sent, so a power cut can leave a part.
+// installed returns the name of the file that a container's guest links to, or "", and whether that file is this build
+// and complete. An engine does not sync what it is sent, so a power cut can truncate it.
 func (p *Provider) installed(ctx context.Context, id string, guest guestbin.Binary) (name string, whole bool, _ error) {
 	_, receipt, err := p.get(ctx, id, path.Join(guestFolder, receiptName), maxReceipt)
-	if name = strings.Trim(string(receipt), "\x00"); err == nil && strings.HasPrefix(name, guest.ID) {
+	name = strings.Trim(string(receipt), "\x00")
+	if err == nil && strings.HasPrefix(name, guest.ID) {
 		var file container.PathStat
 		file, err = p.api.ContainerStatPath(ctx, id, path.Join(guestFolder, name))
 		whole = file.Size == guest.Size
@@ -85,8 +88,9 @@ func (p *Provider) installed(ctx context.Context, id string, guest guestbin.Bina
 	return name, whole, p.failed("look for the guest", err)
 }
 
-// install makes this build the guest that a container starts, also where an older build made the container.
-// The aide's name is a lock among all who use the engine. It only saves work: two copies at once are safe.
+// install makes this build the guest that a container starts, even if an older build made the container. The helper
+// container's name serves as a lock among all who use the engine. The lock only saves work: two copies at once are
+// safe.
 func (p *Provider) install(ctx context.Context, c container.InspectResponse, spec provider.Spec, guest guestbin.Binary) error {
 	var volume string
 	for _, m := range c.Mounts {
@@ -95,23 +99,23 @@ func (p *Provider) install(ctx context.Context, c container.InspectResponse, spe
 		}
 	}
 	lock := volume + "-aide"
-	for deadline := time.Now().Add(installPatience); ; {
+	for deadline := time.Now().Add(installTimeout); ; {
 		if _, whole, err := p.installed(ctx, c.ID, guest); err != nil || whole {
 			return err
 		}
-		aide, remove, err := p.createAide(ctx, spec.ID, lock, c.Image, guestMount(volume, false))
+		helperContainer, remove, err := p.createHelperContainer(ctx, spec.ID, lock, c.Image, guestMount(volume, false))
 		if err == nil {
 			defer remove()
-			report(spec, "copying the guest to the Docker engine", 0, 0)
-			return p.send(ctx, aide, volume, guest)
+			spec.Report("copying the guest to the Docker engine", 0, 0)
+			return p.send(ctx, helperContainer, volume, guest)
 		}
 		if !nameTaken(err) {
 			return p.failed("make a container to copy the guest through", err)
 		}
-		if err := p.awaitAide(ctx, lock, deadline); err != nil {
+		if err := p.awaitHelperContainer(ctx, lock, deadline); err != nil {
 			return err
 		}
-		deadline = time.Now().Add(installPatience)
+		deadline = time.Now().Add(installTimeout)
 	}
 }
 
@@ -120,9 +124,10 @@ func nameTaken(err error) bool {
 	return cerrdefs.IsConflict(err) || strings.Contains(err.Error(), "already in use")
 }
 
-func (p *Provider) awaitAide(ctx context.Context, name string, deadline time.Time) error {
+// awaitHelperContainer waits for another process's helper container to go, and removes it at the deadline.
+func (p *Provider) awaitHelperContainer(ctx context.Context, name string, deadline time.Time) error {
 	for time.Now().Before(deadline) {
-		if err := pause(ctx); err != nil {
+		if err := provider.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 		if _, err := p.api.ContainerInspect(ctx, name); cerrdefs.IsNotFound(err) {
@@ -132,14 +137,14 @@ func (p *Provider) awaitAide(ctx context.Context, name string, deadline time.Tim
 	return p.removeContainer(ctx, name)
 }
 
-// send writes the link after the file, so no container starts half of one. The API cannot delete, so
-// the file that is replaced gives way to an empty one.
-func (p *Provider) send(ctx context.Context, aide, volume string, guest guestbin.Binary) error {
-	old, whole, err := p.installed(ctx, aide, guest)
+// send copies the guest into its volume. It writes the link after the file, so that no container starts half a guest.
+// The API cannot delete a file, so the old guest is overwritten with an empty one.
+func (p *Provider) send(ctx context.Context, helperContainer, volume string, guest guestbin.Binary) error {
+	old, whole, err := p.installed(ctx, helperContainer, guest)
 	if err != nil || whole {
 		return err
 	}
-	file, err := guest.Open()
+	file, err := os.Open(guest.Path)
 	if err != nil {
 		return err
 	}
@@ -153,23 +158,23 @@ func (p *Provider) send(ctx context.Context, aide, volume string, guest guestbin
 	if old != "" {
 		items = append(items, item{Header: tar.Header{Name: old}})
 	}
-	if err := p.put(ctx, aide, guestFolder, items...); err != nil {
+	if err := p.put(ctx, helperContainer, guestFolder, items...); err != nil {
 		return p.failed("take the guest", err)
 	}
 	p.prune(ctx, time.Now().Add(-keepUnused))
 	return nil
 }
 
-// prune removes the aides of processes that were killed, and the guests that no container has: the
-// engine refuses to remove a volume in use. What fails here is only garbage left.
-func (p *Provider) prune(ctx context.Context, before time.Time, only ...filters.KeyValuePair) {
-	aides, _ := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelAide, only...)})
-	for _, aide := range aides {
-		if aide.State == container.StateCreated && aide.Created < before.Unix() {
-			_ = p.removeContainer(ctx, aide.ID)
+// prune removes the helper containers that killed processes left, and the guest volumes that no container uses; the
+// engine refuses to remove the others. A failure only leaves garbage for the next time.
+func (p *Provider) prune(ctx context.Context, before time.Time) {
+	helperContainers, _ := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelHelperContainer)})
+	for _, helperContainer := range helperContainers {
+		if helperContainer.State == container.StateCreated && helperContainer.Created < before.Unix() {
+			_ = p.removeContainer(ctx, helperContainer.ID)
 		}
 	}
-	guests, _ := p.api.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelGuest, only...)})
+	guests, _ := p.api.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelGuest)})
 	for _, v := range guests.Volumes {
 		if made, err := time.Parse(time.RFC3339, v.CreatedAt); err == nil && made.Before(before) {
 			_ = p.api.VolumeRemove(ctx, v.Name, false)

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 )
 
@@ -15,14 +16,14 @@ func TestAGuestThatAPowerCutEmptiedIsSentAgain(t *testing.T) {
 	p, spec := open(t, Options{Binary: otherBuild(t)}), newSpec()
 	providertest.Start(t, p, spec).Sh("echo kept > /tmp/file")
 	require.NoError(t, p.Stop(t.Context(), spec.ID))
-	guest, err := p.guest(p.info.Load())
+	guest, err := guestbin.Find(p.options.Binary, p.info.Load().Architecture)
 	require.NoError(t, err)
 	volume := p.guestVolume(guest, p.info.Load())
-	aide, remove, err := p.createAide(t.Context(), spec.ID, volume+"-aide", busybox, guestMount(volume, false))
+	helperContainer, remove, err := p.createHelperContainer(t.Context(), spec.ID, volume+"-aide", busybox, guestMount(volume, false))
 	require.NoError(t, err)
-	file, _, err := p.installed(t.Context(), aide, guest)
+	file, _, err := p.installed(t.Context(), helperContainer, guest)
 	require.NoError(t, err)
-	require.NoError(t, p.put(t.Context(), aide, guestFolder, item{Header: tar.Header{Name: file}}))
+	require.NoError(t, p.put(t.Context(), helperContainer, guestFolder, item{Header: tar.Header{Name: file}}))
 	remove()
 
 	assert.Equal(t, "kept\n", providertest.Connect(t, p, spec).Sh("cat /tmp/file"))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"math"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
@@ -15,15 +14,13 @@ import (
 )
 
 const (
-	relayPIDs   = 16      // the most that a relay and the engine's helper that starts it need
-	cpuPeriod   = 100_000 // microseconds
-	minCPUQuota = 1000    // the kernel's least
+	relayPIDs = 16 // the most that a relay and the engine's helper that starts it need
 	// memoryStep keeps the default the same when the engine's total moves a little between boots.
 	memoryStep = 256 << 20
 )
 
-// limitsFor fills in the defaults: half of the engine's memory with no swap, and all of its processors.
-// A default is left out where the engine cannot enforce it; a limit that was asked for is not.
+// limitsFor fills in the defaults: half of the engine's memory with no swap, and all of its processors. Where the
+// engine cannot enforce a limit, a default is left out, and a limit that was asked for is an error.
 func limitsFor(asked provider.Resources, engine *system.Info) (limits container.Resources, err error) {
 	var lacking []string
 	if engine.MemoryLimit {
@@ -32,9 +29,10 @@ func limitsFor(asked provider.Resources, engine *system.Info) (limits container.
 	} else if asked.Memory > 0 {
 		lacking = append(lacking, "resources.memory")
 	}
-	// Podman denies having quotas on cgroups version 2. An engine that does lack them warns: see [checkWarnings].
+	// On cgroups version 2, Podman has quotas but reports none. An engine that really lacks them warns: see
+	// [checkWarnings].
 	if all := float64(engine.NCPU); engine.CPUCfsQuota || asked.CPUs > 0 && engine.CgroupVersion == "2" {
-		limits.CPUPeriod, limits.CPUQuota = cpuPeriod, max(int64(math.Round(min(cmp.Or(asked.CPUs, all), all)*cpuPeriod)), minCPUQuota)
+		limits.CPUPeriod, limits.CPUQuota = provider.CPUPeriod, provider.CPUQuota(min(cmp.Or(asked.CPUs, all), all))
 	} else if asked.CPUs > 0 {
 		lacking = append(lacking, "resources.cpus")
 	}
@@ -59,8 +57,8 @@ func checkWarnings(warnings []string) error {
 	return nil
 }
 
-// adjust brings a container's limits, running or not, to those asked for.
-func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, asked provider.Resources, engine *system.Info) error {
+// updateLimits brings a container's limits, running or not, to those asked for.
+func (p *Provider) updateLimits(ctx context.Context, c container.InspectResponse, asked provider.Resources, engine *system.Info) error {
 	want, err := limitsFor(asked, engine)
 	if err != nil {
 		return err
@@ -77,15 +75,15 @@ func (p *Provider) adjust(ctx context.Context, c container.InspectResponse, aske
 	return checkWarnings(updated.Warnings)
 }
 
-// crowded gives an error if a container has no PIDs left for a relay, which then dies in one of many ways.
-func (p *Provider) crowded(ctx context.Context, id string) error {
+// pidLimitError gives an error if a container has no PIDs left for a relay, which then dies in one of many ways.
+func (p *Provider) pidLimitError(ctx context.Context, id string) error {
 	answer, err := p.api.ContainerStatsOneShot(ctx, id)
 	if err != nil {
 		return nil //nolint:nilerr // No cause is known.
 	}
 	defer answer.Body.Close()
 	var stats container.StatsResponse
-	_ = json.NewDecoder(answer.Body).Decode(&stats) // Likewise.
+	_ = json.NewDecoder(answer.Body).Decode(&stats) // A failure leaves the limit at zero.
 	if pids := stats.PidsStats; pids.Limit > 0 && pids.Current+relayPIDs > pids.Limit {
 		return errs.LimitExceeded.Errorf("the sandbox is at its PID limit of %d, so no other server or command can connect to it; "+
 			"raise resources.pids, or end its processes with `sandbox-mcp stop`", pids.Limit)

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	helperWithin = time.Minute // a keychain may ask its owner first
-	tokenUser    = "<token>"   // a helper's way to say that the secret is an identity token
+	credentialHelperTimeout = time.Minute // a keychain may ask its owner first
+	tokenUser               = "<token>"   // a helper's way to say that the secret is an identity token
 )
 
 // hub returns the registry of an image that names none, and the name that its login is kept under.
@@ -53,7 +53,7 @@ func login(ctx context.Context, domain string, getenv func(string) string) (regi
 		helper = config.CredsStore
 	}
 	if helper != "" {
-		return askHelper(ctx, helper, server)
+		return askCredentialHelper(ctx, helper, server)
 	}
 	for _, name := range append([]string{server}, slices.Sorted(maps.Keys(config.Auths))...) {
 		if stored, ok := config.Auths[name]; ok && hostOf(name) == hostOf(server) {
@@ -81,8 +81,8 @@ func (s storedLogin) decode(server string) (registry.AuthConfig, error) {
 	}, nil
 }
 
-func askHelper(ctx context.Context, helper, server string) (registry.AuthConfig, error) {
-	ctx, cancel := context.WithTimeout(ctx, helperWithin)
+func askCredentialHelper(ctx context.Context, helper, server string) (registry.AuthConfig, error) {
+	ctx, cancel := context.WithTimeout(ctx, credentialHelperTimeout)
 	defer cancel()
 	program := "docker-credential-" + helper
 	command := exec.CommandContext(ctx, program, "get")
@@ -95,7 +95,7 @@ func askHelper(ctx context.Context, helper, server string) (registry.AuthConfig,
 		if bytes.ContainsRune(output, '{') {
 			output = nil
 		}
-		return registry.AuthConfig{}, fmt.Errorf("%s: %w %s", program, err, text.Head(strings.TrimSpace(string(output)), maxComplaint))
+		return registry.AuthConfig{}, fmt.Errorf("%s: %w %s", program, err, text.Head(strings.TrimSpace(string(output)), maxErrorText))
 	}
 	var answer struct{ Username, Secret string }
 	if json.Unmarshal(output, &answer) != nil {

@@ -66,7 +66,7 @@ func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
 		if workspace, err = boundWorkspace(spec); err != nil {
 			return nil, err
 		}
-		// A hidden file in the project is its own configuration.
+		// Cover only folders. A hidden file in the project is its configuration, which stays visible.
 		source, _ := filepath.EvalSymlinks(spec.Bind)
 		workspace = append(workspace, slices.DeleteFunc(covers(source, "", hidden), func(m mount.Mount) bool { return m.Type != mount.TypeTmpfs })...)
 	}
@@ -124,9 +124,9 @@ func boundWorkspace(spec provider.Spec) ([]mount.Mount, error) {
 	defer root.Close()
 	writable, frozen := []mount.Mount{bind(spec.Bind, "", false)}, []mount.Mount{}
 	for _, given := range spec.ReadOnly {
-		name := strings.TrimPrefix(strings.TrimPrefix(filepath.Clean(given), spec.Root+"/"), spec.Bind+"/")
-		if !filepath.IsLocal(name) || name == "." {
-			return nil, errs.InvalidArgument.Errorf("the read-only path %s is not in the workspace", given)
+		name, err := spec.InWorkspace(given)
+		if err != nil {
+			return nil, err
 		}
 		if strings.HasSuffix(given, "/") {
 			_ = root.Mkdir(name, 0o755) // It exists, or its parent does not.
@@ -135,7 +135,7 @@ func boundWorkspace(spec provider.Spec) ([]mount.Mount, error) {
 		if err != nil {
 			return nil, err
 		}
-		// A mount cannot be renamed, so each folder on the way is one too.
+		// Each folder on the way becomes a mount too, so that a command cannot rename it.
 		for i, step := range chain {
 			if source := filepath.Join(spec.Bind, step); i < len(chain)-1 {
 				writable = append(writable, bind(source, step, false))
@@ -163,7 +163,8 @@ func chainTo(root *os.Root, name string) (chain []string, err error) {
 			return nil, errs.InvalidArgument.Errorf("%s must be read-only, but is a link, which a container cannot hold in place; "+
 				"replace the link, or use the strategy copy_on_write", step)
 		}
-		if chain = append(chain, step); !info.IsDir() {
+		chain = append(chain, step)
+		if !info.IsDir() {
 			break
 		}
 	}

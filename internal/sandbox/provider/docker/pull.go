@@ -50,7 +50,7 @@ func (p *Provider) image(ctx context.Context, spec provider.Spec) (imageInfo, er
 
 func (p *Provider) pull(ctx context.Context, spec provider.Spec, domain string) error {
 	step := "pulling " + spec.Image
-	report(spec, step, 0, 0)
+	spec.Report(step, 0, 0)
 	// A public image needs no login, so a broken one matters only if the pull fails.
 	credentials, errLogin := login(ctx, domain, p.options.Getenv)
 	encoded, err := registry.EncodeAuthConfig(credentials)
@@ -60,7 +60,7 @@ func (p *Provider) pull(ctx context.Context, spec provider.Spec, domain string) 
 	events, err := p.api.ImagePull(ctx, spec.Image, image.PullOptions{RegistryAuth: encoded})
 	if err == nil {
 		defer events.Close()
-		err = followPull(events, func(done, total int64) { report(spec, step, done, total) })
+		err = followPull(events, func(done, total int64) { spec.Report(step, done, total) })
 	}
 	switch {
 	case err == nil:
@@ -73,7 +73,7 @@ func (p *Provider) pull(ctx context.Context, spec provider.Spec, domain string) 
 		err = fmt.Errorf("%w (your login could not be read: %w)", err, errLogin)
 	}
 	return errs.Unavailable.Errorf("the image %s is not on the Docker engine at %s, and pulling it failed: %w; check its name, or run `docker login %s`",
-		spec.Image, p.endpoint.host, plain{err}, domain)
+		spec.Image, p.endpoint.host, engineError{err}, domain)
 }
 
 // followPull reports the bytes of all layers together. The total grows as the engine learns their sizes.

@@ -13,10 +13,11 @@ import (
 	"syscall"
 	"time"
 
+	"sandbox-mcp/internal/support/hostcmd"
 	"sandbox-mcp/internal/support/text"
 )
 
-const maxComplaint = 300
+const maxErrorText = 300
 
 // sshDialer reaches an engine as the docker command does: through that command on the other machine.
 func sshDialer(address *url.URL) (func(context.Context, string, string) (net.Conn, error), error) {
@@ -48,27 +49,15 @@ type sshConn struct {
 }
 
 func startSSH(args []string) (net.Conn, error) {
-	syscall.ForkLock.RLock()
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(pair[0])
-		syscall.CloseOnExec(pair[1])
-	}
-	syscall.ForkLock.RUnlock()
+	conn, theirs, err := hostcmd.SocketPair()
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "ssh"), os.NewFile(uintptr(pair[1]), "ssh")
-	defer ours.Close()
 	defer theirs.Close()
-	conn, err := net.FileConn(ours)
-	if err != nil {
-		return nil, err
-	}
-	var complaint bytes.Buffer
+	var stderr bytes.Buffer
 	ssh := exec.Command("ssh", args...) //nolint:noctx // The connection outlives the dial.
-	ssh.Stdin, ssh.Stdout, ssh.Stderr, ssh.WaitDelay = theirs, theirs, &complaint, time.Second
-	// An interrupt at the terminal must leave the connection for the last checkpoint.
+	ssh.Stdin, ssh.Stdout, ssh.Stderr, ssh.WaitDelay = theirs, theirs, &stderr, time.Second
+	// Ctrl-C at the terminal must not end ssh, since the last checkpoint needs the connection.
 	ssh.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := ssh.Start(); err != nil {
 		return nil, errors.Join(err, conn.Close())
@@ -77,7 +66,7 @@ func startSSH(args []string) (net.Conn, error) {
 	go func() {
 		defer close(c.ended)
 		if err := ssh.Wait(); err != nil {
-			c.failure = fmt.Errorf("ssh: %w: %s", err, text.Head(strings.TrimSpace(complaint.String()), maxComplaint))
+			c.failure = fmt.Errorf("ssh: %w: %s", err, text.Head(strings.TrimSpace(stderr.String()), maxErrorText))
 		}
 	}()
 	return c, nil
@@ -93,7 +82,7 @@ func (c *sshConn) Write(p []byte) (int, error) {
 	return n, c.explain(err)
 }
 
-// explain puts what ssh said in place of a bare end of the stream.
+// explain replaces a bare end of the stream with the error of ssh, if it has one.
 func (c *sshConn) explain(err error) error {
 	if err == nil || errors.Is(err, net.ErrClosed) {
 		return err

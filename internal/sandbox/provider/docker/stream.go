@@ -17,28 +17,28 @@ import (
 )
 
 const (
-	settleWithin = 3 * time.Second
-	greeting     = "sandbox-mcp " // how every version of the protocol starts
-	readAhead    = 64 << 10
+	stopRecordTimeout = 3 * time.Second
+	greeting          = "sandbox-mcp " // how every version of the protocol starts
+	readAhead         = 64 << 10
 )
 
 // A stream is a relay's standard input and output. The engine frames the output, to mix standard error in.
 // When it ends by itself, Read's error says why.
 type stream struct {
 	net.Conn
-	frames    *bufio.Reader
-	left      int64 // of the present frame
-	complaint strings.Builder
-	end       error
+	frames *bufio.Reader
+	left   int64 // of the present frame
+	stderr strings.Builder
+	end    error
 
 	explain func(context.Context) error
-	life    context.Context //nolint:containedctx // Close must interrupt a Read that is asking the engine.
+	ctx     context.Context //nolint:containedctx // Close must interrupt a Read that is asking the engine.
 	cancel  context.CancelFunc
 }
 
 func newStream(attached types.HijackedResponse, explain func(context.Context) error) *stream {
-	life, cancel := context.WithCancel(context.Background())
-	return &stream{Conn: attached.Conn, frames: bufio.NewReaderSize(attached.Reader, readAhead), explain: explain, life: life, cancel: cancel}
+	ctx, cancel := context.WithCancel(context.Background())
+	return &stream{Conn: attached.Conn, frames: bufio.NewReaderSize(attached.Reader, readAhead), explain: explain, ctx: ctx, cancel: cancel}
 }
 
 func (s *stream) Close() error {
@@ -59,14 +59,14 @@ func (s *stream) Read(p []byte) (int, error) {
 	return n, s.end
 }
 
-// awaitGuest waits for the guest's greeting, and leaves it unread. An engine that cannot start a relay
-// says so in its place.
+// awaitGuest waits for the guest's greeting, and leaves it unread. If the engine cannot start the relay, its error
+// message comes instead.
 func (s *stream) awaitGuest(ctx context.Context) error {
 	stop := context.AfterFunc(ctx, func() { _ = s.Close() })
 	if _, err := s.Read(nil); err == nil {
-		if first, _ := s.frames.Peek(int(min(s.left, maxComplaint))); !bytes.HasPrefix(first, []byte(greeting)) {
-			s.complaint.Reset()
-			s.complaint.Write(first)
+		if first, _ := s.frames.Peek(int(min(s.left, maxErrorText))); !bytes.HasPrefix(first, []byte(greeting)) {
+			s.stderr.Reset()
+			s.stderr.Write(first)
 			s.fail(io.EOF)
 		}
 	}
@@ -87,23 +87,25 @@ func (s *stream) nextFrame() error {
 		s.left = size
 		return nil
 	}
-	kept := min(size, int64(maxComplaint-s.complaint.Len()))
-	if _, err := io.CopyN(&s.complaint, s.frames, kept); err != nil {
+	kept := min(size, int64(maxErrorText-s.stderr.Len()))
+	if _, err := io.CopyN(&s.stderr, s.frames, kept); err != nil {
 		return err
 	}
 	_, err := io.CopyN(io.Discard, s.frames, size-kept)
 	return err
 }
 
+// fail records the end of the stream, with the best cause that can be found.
 func (s *stream) fail(err error) {
-	if s.end = err; err == nil || s.life.Err() != nil {
+	s.end = err
+	if err == nil || s.ctx.Err() != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(s.life, 2*answerWithin)
+	ctx, cancel := context.WithTimeout(s.ctx, 2*pingTimeout)
 	defer cancel()
 	if cause := s.explain(ctx); cause != nil {
 		s.end = cause
-	} else if words := strings.TrimSpace(s.complaint.String()); words != "" {
+	} else if words := strings.TrimSpace(s.stderr.String()); words != "" {
 		s.end = errs.Unavailable.Errorf("its relay said %q", words)
 	}
 }

@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	spareHome   = "/home/sandbox" // for a user to whom the image gives no home of their own
-	maxAccounts = 1 << 20
+	fallbackHome = "/home/sandbox" // for a user to whom the image gives no home of their own
+	maxAccounts  = 1 << 20
 )
 
-// An account is whom the guest and commands run as.
+// An account is the user that the guest and commands run as.
 type account struct {
 	name     string // as the engine takes it
 	uid, gid int
@@ -28,13 +28,14 @@ type account struct {
 	ownHome  string // the one that the image gives the user
 }
 
-// account chooses the image's user, except in a folder of this machine, where files must stay the owner's.
+// account chooses the image's user. In a folder of this machine it chooses the local user instead, so that new files
+// belong to them.
 func (p *Provider) account(ctx context.Context, spec provider.Spec, image imageInfo, engine *system.Info) (account, error) {
 	name := image.user
 	if spec.Bind != "" {
 		name = strconv.Itoa(os.Getuid()) + ":" + strconv.Itoa(os.Getgid())
 		if slices.Contains(engine.SecurityOptions, "name=rootless") {
-			name = "0:0" // That is the owner, outside.
+			name = "0:0" // In a rootless engine, root is the local user.
 		}
 	}
 	user, group, _ := strings.Cut(name, ":")
@@ -42,24 +43,24 @@ func (p *Provider) account(ctx context.Context, spec provider.Spec, image imageI
 		home, _ := lookUpEnv(image.env, "HOME")
 		return account{name: name, ownHome: cmp.Or(home, "/root")}, nil
 	}
-	aide, remove, err := p.createAide(ctx, spec.ID, "", image.name)
+	helperContainer, remove, err := p.createHelperContainer(ctx, spec.ID, "", image.name)
 	if err != nil {
 		return account{}, p.failed("make a container to read the image's users from", err)
 	}
 	defer remove()
-	return p.lookUp(ctx, aide, name, image)
+	return p.lookUp(ctx, helperContainer, name, image)
 }
 
-func (p *Provider) lookUp(ctx context.Context, aide, name string, image imageInfo) (a account, err error) {
+func (p *Provider) lookUp(ctx context.Context, helperContainer, name string, image imageInfo) (a account, err error) {
 	const idField, groupField, homeField = 2, 3, 5
 	user, group, _ := strings.Cut(name, ":")
-	entry, err := p.entry(ctx, aide, "/etc/passwd", user)
+	entry, err := p.entry(ctx, helperContainer, "/etc/passwd", user)
 	if err != nil {
 		return a, err
 	}
 	gid := entry[groupField]
 	if group != "" {
-		groupEntry, err := p.entry(ctx, aide, "/etc/group", group)
+		groupEntry, err := p.entry(ctx, helperContainer, "/etc/group", group)
 		if err != nil {
 			return a, err
 		}
@@ -76,17 +77,18 @@ func (p *Provider) lookUp(ctx context.Context, aide, name string, image imageInf
 	if set, ok := lookUpEnv(image.env, "HOME"); ok {
 		home = set
 	}
-	if p.owns(ctx, aide, home, a.uid) {
+	if p.owns(ctx, helperContainer, home, a.uid) {
 		a.ownHome = home
 	} else {
-		a.home = spareHome
+		a.home = fallbackHome
 	}
 	return a, nil
 }
 
-// entry returns the fields of the line for a name or number. Without one, only the number is there: the key itself.
-func (p *Provider) entry(ctx context.Context, aide, file, key string) (fields [7]string, err error) {
-	_, content, err := p.get(ctx, aide, file, maxAccounts)
+// entry returns the fields of the line for a name or number. If there is no such line, only the number is set, to the
+// key.
+func (p *Provider) entry(ctx context.Context, helperContainer, file, key string) (fields [7]string, err error) {
+	_, content, err := p.get(ctx, helperContainer, file, maxAccounts)
 	if err != nil && !cerrdefs.IsNotFound(err) {
 		return fields, p.failed("read the image's "+file, err)
 	}
@@ -96,17 +98,18 @@ func (p *Provider) entry(ctx context.Context, aide, file, key string) (fields [7
 			return fields, nil
 		}
 	}
-	if fields[2] = key; key == "root" || key == "" {
+	fields[2] = key
+	if key == "root" || key == "" {
 		fields[2] = "0"
 	}
 	return fields, nil
 }
 
-func (p *Provider) owns(ctx context.Context, aide, folder string, uid int) bool {
+func (p *Provider) owns(ctx context.Context, helperContainer, folder string, uid int) bool {
 	if folder == "" || folder == "/" {
 		return false
 	}
-	header, _, err := p.get(ctx, aide, folder, 0)
+	header, _, err := p.get(ctx, helperContainer, folder, 0)
 	return err == nil && header.Uid == uid
 }
 

@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"sandbox-mcp/internal/support/errs"
 )
@@ -22,7 +21,7 @@ const (
 	Prefix = "sandbox-mcp-guest-linux-"
 
 	idLength = 16
-	// running names this program's file even after an upgrade has replaced it.
+	// running names this program's file on Linux, even after an upgrade has replaced it.
 	running = "/proc/self/exe"
 )
 
@@ -32,9 +31,6 @@ type Binary struct {
 	Size int64
 	ID   string // hex digits that differ between builds
 }
-
-// Open opens the executable for reading.
-func (b Binary) Open() (*os.File, error) { return os.Open(b.Path) }
 
 // Arch gives Go's name for an architecture that may be spelled as uname prints it.
 func Arch(name string) string {
@@ -47,32 +43,26 @@ func Arch(name string) string {
 	return name
 }
 
-// Find returns this program if it can be the guest on arch, or else the guest beside it. If there
-// is neither, the error is errs.Unavailable and says how to get one.
-func Find(arch string) (Binary, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return Binary{}, errs.Unavailable.Errorf("cannot find this program's own file, to copy it into the sandbox: %w", err)
-	}
-	if runtime.GOOS == "linux" {
-		if b, err := inspect(running, Arch(arch)); err == nil {
-			return b, nil
+// Find returns program if it can be the guest on arch, or else the guest beside it. An empty program is this
+// one. If there is no guest, the error is errs.Unavailable and says how to build one.
+func Find(program, arch string) (Binary, error) {
+	arch = Arch(arch)
+	file := program
+	if program == "" {
+		var err error
+		if program, err = os.Executable(); err != nil {
+			return Binary{}, errs.Unavailable.Errorf("cannot find this program's own file, to copy it into the sandbox: %w", err)
 		}
+		file = running
 	}
-	return Beside(self, arch)
-}
-
-// For is [Find] for another program than this one.
-func For(program, arch string) (Binary, error) {
-	if b, err := inspect(program, Arch(arch)); err == nil {
+	if b, err := inspect(file, arch); err == nil {
 		return b, nil
 	}
-	return Beside(program, arch)
+	return beside(program, arch)
 }
 
-// Beside returns the guest for arch that is in the folder of program, or of the file that it links to.
-func Beside(program, arch string) (Binary, error) {
-	arch = Arch(arch)
+// beside returns the guest for arch that is in the folder of program, or of the file that it links to.
+func beside(program, arch string) (Binary, error) {
 	path := filepath.Join(filepath.Dir(program), Prefix+arch)
 	b, err := inspect(path, arch)
 	if target, unresolved := filepath.EvalSymlinks(program); errors.Is(err, fs.ErrNotExist) && unresolved == nil {

@@ -27,14 +27,11 @@ func program(t *testing.T, path string, machine elf.Machine, segment elf.ProgTyp
 
 func TestAStaticProgramIsItsOwnGuest(t *testing.T) {
 	self := program(t, filepath.Join(t.TempDir(), "self"), elf.EM_X86_64, elf.PT_LOAD, "one")
-	first, err := For(self, "x86_64")
+	first, err := Find(self, "x86_64")
 	require.NoError(t, err)
 	assert.Equal(t, self, first.Path)
-	file, err := first.Open()
-	require.NoError(t, err)
-	require.NoError(t, file.Close())
 
-	second, err := For(program(t, self, elf.EM_X86_64, elf.PT_LOAD, "two"), "amd64")
+	second, err := Find(program(t, self, elf.EM_X86_64, elf.PT_LOAD, "two"), "amd64")
 	require.NoError(t, err)
 	assert.NotEqual(t, first.ID, second.ID)
 }
@@ -45,7 +42,7 @@ func TestTheGuestBesideAProgram(t *testing.T) {
 	link, beside := filepath.Join(t.TempDir(), "link"), filepath.Join(folder, Prefix+"arm64")
 	require.NoError(t, os.Symlink(self, link))
 	refused := func(words string) {
-		_, err := For(link, "aarch64")
+		_, err := Find(link, "aarch64")
 		require.ErrorIs(t, err, errs.Unavailable)
 		require.ErrorContains(t, err, words)
 		require.ErrorContains(t, err, "GOARCH=arm64 go build")
@@ -60,10 +57,10 @@ func TestTheGuestBesideAProgram(t *testing.T) {
 	refused("dynamically")
 
 	program(t, beside, elf.EM_AARCH64, elf.PT_LOAD, "")
-	found, err := For(link, "aarch64")
+	found, err := Find(link, "aarch64")
 	require.NoError(t, err)
 	assert.Equal(t, Prefix+"arm64", filepath.Base(found.Path))
 
-	_, err = Find("s390x")
+	_, err = Find("", "s390x")
 	require.ErrorContains(t, err, Prefix+"s390x")
 }

@@ -23,7 +23,7 @@ func (p *Provider) Check(ctx context.Context, spec provider.Spec) error {
 	if err := p.submit(ctx, p.manifestOf(trial, guests.architectures()), "?dryRun=All"); err != nil || p.options.AllowOpenNetwork {
 		return err
 	}
-	closed, opening, err := p.survey(ctx)
+	closed, opening, err := p.checkPolicies(ctx)
 	switch {
 	case err != nil:
 		return err

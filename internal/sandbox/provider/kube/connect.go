@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// connectFor covers the time by which a pod's status trails its container.
-	connectFor   = 5 * time.Second
-	answerWithin = 30 * time.Second
-	endWithin    = 3 * time.Second
+	// connectTimeout is how long Connect retries, since a pod's status lags behind its container.
+	connectTimeout  = 5 * time.Second
+	greetingTimeout = 30 * time.Second
+	shutdownTimeout = 3 * time.Second
 )
 
 // Connect implements [provider.Provider]. A pod that was deleted or evicted is errs.NotFound.
@@ -27,16 +27,16 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 		switch {
 		case err != nil:
 			return nil, err
-		case found.ending() != "":
-			return nil, errs.NotFound.Errorf("the pod %s/%s is gone: %s", p.options.Namespace, spec.ID, found.ending())
+		case found.endReason() != "":
+			return nil, errs.NotFound.Errorf("the pod %s/%s is gone: %s", p.options.Namespace, spec.ID, found.endReason())
 		case found.unfinished():
 			return nil, errs.NotFound.Errorf("the pod %s/%s was never finished", p.options.Namespace, spec.ID)
 		case found.superseded(spec):
 			return nil, errs.NotFound.Errorf("the pod %s/%s has the files of an earlier time", p.options.Namespace, spec.ID)
-		case last != nil && time.Since(start) > connectFor:
+		case last != nil && time.Since(start) > connectTimeout:
 			return nil, errs.Unavailable.Errorf("cannot connect to the pod %s/%s: %w", p.options.Namespace, spec.ID, last)
-		case found.status(worker).State.Running == nil:
-			if _, err := p.await(ctx, spec.ID, worker, spec.Image); err != nil {
+		case found.status(mainContainer).State.Running == nil:
+			if _, err := p.await(ctx, spec.ID, mainContainer, spec.Image); err != nil {
 				return nil, err
 			}
 		}
@@ -44,7 +44,8 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 		if err == nil || forbidden(err) {
 			return stream, err
 		}
-		if last = err; pause(ctx, 2*pollEvery) != nil {
+		last = err
+		if provider.Sleep(ctx, 2*pollInterval) != nil {
 			return nil, ctx.Err()
 		}
 	}
@@ -52,9 +53,9 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 
 // relay returns once the guest has begun its greeting, since exec reports most failures only in the stream.
 func (p *Provider) relay(ctx context.Context, to *pod) (io.ReadWriteCloser, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
-	stream, err := p.client.Exec(ctx, p.podPath(to.Metadata.Name), worker, guestPath, "guest", "relay", "--socket", guestSocket)
+	stream, err := p.client.Exec(ctx, p.podPath(to.Metadata.Name), mainContainer, guestPath, "guest", "relay", "--socket", guestSocket)
 	if err != nil {
 		return nil, err
 	}
@@ -74,14 +75,9 @@ func (p *Provider) relay(ctx context.Context, to *pod) (io.ReadWriteCloser, erro
 // endProcesses ends the commands and every host's connection now. The kubelet does so too, but only
 // seconds after the pod has gone, so a failure here loses nothing else.
 func (p *Provider) endProcesses(ctx context.Context, in *pod) {
-	ctx, cancel := context.WithTimeout(ctx, endWithin)
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
-	stream, err := p.relay(ctx, in)
-	if err != nil {
-		return
-	}
-	if session, err := wire.Connect(ctx, stream); err == nil {
-		_, _ = wire.Shutdown.Call(ctx, session, wire.None{})
-		_ = session.Close()
+	if stream, err := p.relay(ctx, in); err == nil {
+		_, _ = provider.CallOnce(ctx, stream, wire.Shutdown, wire.None{})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -22,12 +23,12 @@ import (
 )
 
 const (
-	deliverWithin = 5 * time.Minute
-	undoWithin    = 10 * time.Second
+	installTimeout = 5 * time.Minute
+	cleanupTimeout = 10 * time.Second
 )
 
-// receiveGuest names the machine, takes a size and then the guest from its input, and releases the
-// installer. Its arguments are the guest's mode and the home folder.
+// receiveGuest is the script that installs the guest. It prints the machine's architecture, reads a size and then the
+// guest from its input, and tells the init container to exit. Its arguments are the guest's mode and the home folder.
 const receiveGuest = `set -e
 echo "$(uname -m 2>/dev/null)"
 read -r size
@@ -50,15 +51,9 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	if err := p.closeNetwork(ctx, spec, guests); err != nil {
 		return err
 	}
-	report(spec, "starting a pod of "+spec.Image)
+	spec.Report("starting a pod of "+spec.Image, 0, 0)
 	_, err = p.launch(ctx, p.manifestOf(spec, guests.architectures()), spec, guests)
 	return err
-}
-
-func report(spec provider.Spec, step string) {
-	if spec.Progress != nil {
-		spec.Progress(step, 0, 0)
-	}
 }
 
 // guestSet holds the guests that there are, by architecture.
@@ -66,18 +61,11 @@ type guestSet map[string]guestbin.Binary
 
 func (g guestSet) architectures() []string { return slices.Sorted(maps.Keys(g)) }
 
-func (p *Provider) guest(arch string) (guestbin.Binary, error) {
-	if p.options.Binary != "" {
-		return guestbin.For(p.options.Binary, arch)
-	}
-	return guestbin.Find(arch)
-}
-
 func (p *Provider) guests() (guestSet, error) {
 	found := guestSet{}
 	var first error
 	for _, arch := range []string{runtime.GOARCH, "amd64", "arm64"} {
-		if guest, err := p.guest(arch); err == nil {
+		if guest, err := guestbin.Find(p.options.Binary, arch); err == nil {
 			found[arch] = guest
 		} else {
 			first = cmp.Or(first, err)
@@ -99,17 +87,17 @@ func (p *Provider) launch(ctx context.Context, m manifest, spec provider.Spec, g
 			p.discard(ctx, m)
 		}
 	}()
-	// A request that was given up could still make the pod after discard has looked for it.
+	// The request is not cancelled with ctx, or it could make the pod after discard has looked for it.
 	if err := p.submit(context.WithoutCancel(ctx), m, ""); err != nil {
 		return nil, err
 	}
 	if _, err := p.await(ctx, m.Metadata.Name, installer, spec.Image); err != nil {
 		return nil, err
 	}
-	if err := p.deliver(ctx, m.Metadata.Name, spec, guests); err != nil {
+	if err := p.installGuest(ctx, m.Metadata.Name, spec, guests); err != nil {
 		return nil, errs.Unavailable.Errorf("cannot put the guest into a pod of %q, which needs sh, cat and chmod: %w", spec.Image, cmp.Or(ctx.Err(), err))
 	}
-	return p.await(ctx, m.Metadata.Name, worker, spec.Image)
+	return p.await(ctx, m.Metadata.Name, mainContainer, spec.Image)
 }
 
 func (p *Provider) submit(ctx context.Context, m manifest, query string) error {
@@ -130,7 +118,7 @@ func (p *Provider) submit(ctx context.Context, m manifest, query string) error {
 // discard deletes the pod of a manifest, but no other of that name. If the cluster is out of reach, the
 // next Create finds the pod unfinished, and the manager replaces it.
 func (p *Provider) discard(ctx context.Context, m manifest) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoWithin)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 	defer cancel()
 	found, _ := p.get(ctx, m.Metadata.Name)
 	if found != nil && found.Metadata.Annotations[annotationSecret] == m.Metadata.Annotations[annotationSecret] {
@@ -138,11 +126,11 @@ func (p *Provider) discard(ctx context.Context, m manifest) {
 	}
 }
 
-func (p *Provider) deliver(ctx context.Context, name string, spec provider.Spec, guests guestSet) error {
-	ctx, cancel := context.WithTimeout(ctx, deliverWithin)
+func (p *Provider) installGuest(ctx context.Context, name string, spec provider.Spec, guests guestSet) error {
+	ctx, cancel := context.WithTimeout(ctx, installTimeout)
 	defer cancel()
-	// A program that cannot be read is closed to debuggers from its first instruction. Other kernels,
-	// such as gVisor's, may run only what they can read.
+	// The kernel hides a program that cannot be read from debuggers, from its first instruction on. Other kernels, such
+	// as gVisor's, may run only what they can read.
 	mode := "111"
 	if p.options.RuntimeClass != "" {
 		mode = "555"
@@ -177,7 +165,7 @@ func (p *Provider) deliver(ctx context.Context, name string, spec provider.Spec,
 // sendGuest leaves out the symbols and debugging tables, which follow all that the kernel loads.
 func sendGuest(stream *cluster.Stream, guest guestbin.Binary) error {
 	defer stream.CloseWrite() //nolint:errcheck // The script reports what did not arrive.
-	file, err := guest.Open()
+	file, err := os.Open(guest.Path)
 	if err != nil {
 		return err
 	}

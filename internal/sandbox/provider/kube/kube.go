@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	pageSize     = "250"
-	pollEvery    = 100 * time.Millisecond
-	deleteWithin = 30 * time.Second
+	pageSize      = "250"
+	pollInterval  = 100 * time.Millisecond
+	deleteTimeout = 30 * time.Second
 )
 
 // Kind is the kubernetes provider. Each connected process adds a relay to the pod, and a server and the
@@ -110,7 +110,8 @@ func list[T any](ctx context.Context, client *cluster.Client, path string, query
 		if err := client.Get(ctx, path+"?"+query.Encode(), &part); err != nil {
 			return nil, err
 		}
-		if all = append(all, part.Items...); part.Metadata.Continue == "" {
+		all = append(all, part.Items...)
+		if part.Metadata.Continue == "" {
 			return all, nil
 		}
 		query.Set("continue", part.Metadata.Continue)
@@ -153,28 +154,19 @@ func (p *Provider) Destroy(ctx context.Context, id string) error {
 	if err != nil || found == nil {
 		return err
 	}
-	if found.ending() == "" && found.status(worker).State.Running != nil {
+	if found.endReason() == "" && found.status(mainContainer).State.Running != nil {
 		p.endProcesses(ctx, found)
 	}
 	if err := p.client.Delete(ctx, p.podPath(id), found.Metadata.UID); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(deleteWithin); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(deleteTimeout); time.Now().Before(deadline); {
 		if left, err := p.get(ctx, id); err != nil || left == nil || left.Metadata.UID != found.Metadata.UID {
 			return err
 		}
-		if err := pause(ctx, pollEvery); err != nil {
+		if err := provider.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
 	return errs.Unavailable.Errorf("the pod %s/%s was deleted but is still there; look for a finalizer on it", p.options.Namespace, id)
-}
-
-func pause(ctx context.Context, length time.Duration) error {
-	select {
-	case <-time.After(length):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

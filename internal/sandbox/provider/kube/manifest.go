@@ -34,8 +34,8 @@ const (
 
 // What is where in a pod.
 const (
-	installer = "install" // the init container, which alone can write the guest
-	worker    = "sandbox"
+	installer     = "install" // the init container, which alone can write the guest
+	mainContainer = "sandbox"
 
 	ownFolder     = "/.sandbox-mcp"
 	guestFolder   = ownFolder + "/bin"
@@ -58,11 +58,12 @@ const (
 	requestedMemory = 128 << 20
 	requestedMillis = 50
 
-	// probePeriod is shorter than a guest's shortest life, so that the kubelet sees each.
+	// probePeriod, in seconds, is shorter than a guest's shortest life, so that the kubelet sees each guest.
 	probePeriod = 2
 )
 
-// awaitGuest is the installer's command. It has nothing to do when a node's restart runs it again.
+// awaitGuest is the init container's command: it waits until the guest is installed. It exits at once when a node's
+// restart runs it again.
 const awaitGuest = `trap 'exit 0' USR1; test -e ` + installedPath + ` || { read -r line; test -e ` + installedPath + `; }`
 
 func checkSpec(spec provider.Spec) error {
@@ -102,7 +103,7 @@ func (p *Provider) manifestOf(spec provider.Spec, architectures []string) manife
 	install := containerOf(spec, installer, "sh", "-c", awaitGuest)
 	install.Stdin, install.Mounts = true, []mount{{Volume: "guest", Path: guestFolder}, {Volume: "files", Path: filesFolder}}
 
-	work := containerOf(spec, worker, p.keepCommand(spec, secret)...)
+	work := containerOf(spec, mainContainer, p.keepCommand(spec, secret)...)
 	work.Env, work.Mounts = []variable{{"HOME", homeFor(spec.Root)}}, mountsFor(spec.Root)
 	if root := spec.RealRoot(homeFor(spec.Root)); root != spec.Root {
 		work.Mounts = append(work.Mounts, mount{Volume: "files", Path: root, SubPath: "workspace"})
@@ -113,7 +114,7 @@ func (p *Provider) manifestOf(spec provider.Spec, architectures []string) manife
 	m.Spec = podSpec{
 		InitContainers: []container{install}, Containers: []container{work}, Volumes: []volume{{Name: "guest"}, {Name: "files"}},
 		Security:     podSecurity{NonRoot: true, User: userID, Group: userID},
-		RuntimeClass: p.options.RuntimeClass, Hostname: worker,
+		RuntimeClass: p.options.RuntimeClass, Hostname: mainContainer,
 		RestartPolicy: "Always", // The files outlast a guest that the kernel killed.
 		DNSPolicy:     "None",   // A look-up fails at once, where one that the policy drops would hang.
 	}
@@ -141,7 +142,7 @@ func (p *Provider) keepCommand(spec provider.Spec, secret string) []string {
 }
 
 func containerOf(spec provider.Spec, name string, command ...string) container {
-	c := container{Name: name, Image: spec.Image, PullPolicy: "IfNotPresent", WorkingDir: "/", LastWords: "FallbackToLogsOnError"}
+	c := container{Name: name, Image: spec.Image, PullPolicy: "IfNotPresent", WorkingDir: "/", MessagePolicy: "FallbackToLogsOnError"}
 	for _, word := range command {
 		c.Command = append(c.Command, strings.ReplaceAll(word, "$", "$$")) // The kubelet expands $(NAME).
 	}

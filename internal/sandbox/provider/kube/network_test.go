@@ -43,12 +43,12 @@ func TestAClusterThatDoesNotEnforceIsRefused(t *testing.T) {
 	require.ErrorContains(t, s.provider(closedNetwork).Create(t.Context(), newSpec()), "apply deploy/sandboxes/networkpolicy.yaml")
 
 	spec := newSpec()
-	spec.Progress = func(step string, _, _ int64) { assert.Fail(t, "the verdict is kept, so there is no step", step) }
+	spec.Progress = func(step string, _, _ int64) { assert.Fail(t, "the result is kept, so there is no step", step) }
 	err = s.provider(closedNetwork, asAdmin).Create(t.Context(), spec)
 	require.ErrorIs(t, err, errs.Unavailable)
 	require.ErrorContains(t, err, "allow_open_network: true")
 	s.assertNoPods()
-	closed, _, err := s.provider().survey(t.Context())
+	closed, _, err := s.provider().checkPolicies(t.Context())
 	require.NoError(t, err)
 	assert.True(t, closed, "an account that may makes the policy")
 
@@ -80,11 +80,11 @@ func TestClosingOneWayIsNotEnough(t *testing.T) {
 
 func TestVerdictsAge(t *testing.T) {
 	ago := func(age time.Duration) time.Time { return time.Now().Add(-age) }
-	assert.True(t, verdict{At: ago(trustClosedFor / 2)}.fresh())
-	assert.False(t, verdict{At: ago(2 * trustClosedFor)}.fresh())
-	assert.False(t, verdict{At: ago(2 * trustOpenFor), Egress: true}.fresh())
-	assert.False(t, verdict{At: ago(-time.Hour)}.fresh())
-	assert.False(t, verdict{}.fresh())
+	assert.True(t, probeResult{At: ago(maxAgeClosed / 2)}.fresh())
+	assert.False(t, probeResult{At: ago(2 * maxAgeClosed)}.fresh())
+	assert.False(t, probeResult{At: ago(2 * maxAgeOpen), Egress: true}.fresh())
+	assert.False(t, probeResult{At: ago(-time.Hour)}.fresh())
+	assert.False(t, probeResult{}.fresh())
 }
 
 func TestSelectors(t *testing.T) {

@@ -2,7 +2,8 @@ package kube
 
 import "time"
 
-// These are the fields of Kubernetes objects that the provider sets or reads.
+// These types have the fields of Kubernetes objects that the provider sets or reads. They are written by hand because
+// the packages of k8s.io/api register all their types when the program starts, which every guest would wait for.
 
 type metadata struct {
 	Name        string            `json:"name,omitempty"`
@@ -60,17 +61,17 @@ type podSecurity struct {
 }
 
 type container struct {
-	Name       string     `json:"name"`
-	Image      string     `json:"image"`
-	PullPolicy string     `json:"imagePullPolicy"`
-	Command    []string   `json:"command"`
-	WorkingDir string     `json:"workingDir"`
-	Env        []variable `json:"env,omitempty"`
-	Stdin      bool       `json:"stdin,omitempty"`
-	Mounts     []mount    `json:"volumeMounts"`
-	Readiness  *tcpProbe  `json:"readinessProbe,omitempty"`
-	LastWords  string     `json:"terminationMessagePolicy"`
-	Resources  struct {
+	Name          string     `json:"name"`
+	Image         string     `json:"image"`
+	PullPolicy    string     `json:"imagePullPolicy"`
+	Command       []string   `json:"command"`
+	WorkingDir    string     `json:"workingDir"`
+	Env           []variable `json:"env,omitempty"`
+	Stdin         bool       `json:"stdin,omitempty"`
+	Mounts        []mount    `json:"volumeMounts"`
+	Readiness     *tcpProbe  `json:"readinessProbe,omitempty"`
+	MessagePolicy string     `json:"terminationMessagePolicy"`
+	Resources     struct {
 		Limits   quantities `json:"limits"`
 		Requests quantities `json:"requests"`
 	} `json:"resources"`

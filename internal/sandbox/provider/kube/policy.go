@@ -48,9 +48,9 @@ func closingPolicy(name string, labels map[string]string) networkPolicy {
 	return policy
 }
 
-// survey reports whether the namespace's policies close sandboxes both ways. Policies add up, so it also
-// names one that opens something: the probe would not notice a way that leads elsewhere than to a pod.
-func (p *Provider) survey(ctx context.Context) (closed bool, opening string, err error) {
+// checkPolicies reports whether the namespace's policies close sandboxes in both directions. Policies add up, so it
+// also names any that allows some traffic: the probe tries only other pods, and would miss a rule for anything else.
+func (p *Provider) checkPolicies(ctx context.Context) (closed bool, opening string, err error) {
 	policies, err := list[networkPolicy](ctx, p.client, p.policiesPath(), url.Values{})
 	var inward, outward bool
 	for _, policy := range policies {
@@ -73,7 +73,7 @@ func (p *Provider) openedBy(policy string) error {
 
 // closeNetwork makes sure that a new sandbox will have no network, or that the user accepts one.
 func (p *Provider) closeNetwork(ctx context.Context, spec provider.Spec, guests guestSet) error {
-	closed, opening, err := p.survey(ctx)
+	closed, opening, err := p.checkPolicies(ctx)
 	if err == nil && opening != "" && !p.options.AllowOpenNetwork {
 		return p.openedBy(opening)
 	}
@@ -95,7 +95,7 @@ func (p *Provider) addPolicy(ctx context.Context) error {
 		return p.explainPolicy(err)
 	}
 	// Another process has just made it, or else it was changed.
-	if closed, _, err := p.survey(ctx); err != nil || closed || p.options.AllowOpenNetwork {
+	if closed, _, err := p.checkPolicies(ctx); err != nil || closed || p.options.AllowOpenNetwork {
 		return err
 	}
 	return errs.Unavailable.Errorf("the NetworkPolicy %s/%s no longer closes sandboxes both ways; delete it, and it is made anew", p.options.Namespace, product)

@@ -20,31 +20,31 @@ import (
 )
 
 const (
-	trustClosedFor = time.Hour
-	trustOpenFor   = time.Minute // short, so that a cluster that was mended is soon accepted
+	maxAgeClosed = time.Hour
+	maxAgeOpen   = time.Minute // short, so that a cluster that was mended is soon accepted
 
-	// settleFor is how long a network plugin may take to apply a policy to a new pod.
-	settleFor   = 2 * time.Second
-	probeWithin = 30 * time.Second
-	// probeLife, in seconds, ends the pods of a process that died while probing.
-	probeLife = 15 * 60
+	// policyDelay is how long a network plugin may take to apply a policy to a new pod.
+	policyDelay  = 2 * time.Second
+	probeTimeout = 30 * time.Second
+	// probeDeadline, in seconds, ends the pods of a process that died while probing.
+	probeDeadline = 15 * 60
 )
 
-// A verdict is what a probe found.
-type verdict struct {
+// A probeResult says in which directions a pod that should be closed could be reached.
+type probeResult struct {
 	At      time.Time `json:"at"`
 	Egress  bool      `json:"egress_open"`
 	Ingress bool      `json:"ingress_open"`
 }
 
-func (v verdict) open() bool { return v.Egress || v.Ingress }
+func (v probeResult) open() bool { return v.Egress || v.Ingress }
 
-func (v verdict) fresh() bool {
+func (v probeResult) fresh() bool {
 	age := time.Since(v.At)
-	return age >= 0 && (age < trustOpenFor || age < trustClosedFor && !v.open())
+	return age >= 0 && (age < maxAgeOpen || age < maxAgeClosed && !v.open())
 }
 
-func (p *Provider) verdictPath() string {
+func (p *Provider) probeResultPath() string {
 	key := digest(p.client.Server() + "\n" + p.options.Namespace + "\n" + p.options.RuntimeClass)
 	return filepath.Join(p.options.StateDir, "kubernetes", "network-"+key[:16]+".json")
 }
@@ -57,15 +57,15 @@ func (p *Provider) requireEnforcement(ctx context.Context, spec provider.Spec, g
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	var v verdict
-	if kept, err := os.ReadFile(p.verdictPath()); err != nil || json.Unmarshal(kept, &v) != nil || !v.fresh() {
+	var v probeResult
+	if kept, err := os.ReadFile(p.probeResultPath()); err != nil || json.Unmarshal(kept, &v) != nil || !v.fresh() {
 		if v, err = p.probe(ctx, spec, guests); err != nil {
 			return err
 		}
-		// A verdict that is lost or torn only costs another probe.
+		// A result that is lost or half written only costs another probe.
 		encoded, _ := json.Marshal(v)
-		_ = os.MkdirAll(filepath.Dir(p.verdictPath()), 0o700)
-		_ = os.WriteFile(p.verdictPath(), encoded, 0o600)
+		_ = os.MkdirAll(filepath.Dir(p.probeResultPath()), 0o700)
+		_ = os.WriteFile(p.probeResultPath(), encoded, 0o600)
 	}
 	if !v.open() {
 		return nil
@@ -79,15 +79,15 @@ func (p *Provider) requireEnforcement(ctx context.Context, spec provider.Spec, g
 }
 
 // probe tries both ways between a pod that is closed as sandboxes are and one that is not.
-func (p *Provider) probe(ctx context.Context, wanted provider.Spec, guests guestSet) (verdict, error) {
-	report(wanted, "starting two pods to probe the network")
-	p.sweepProbes(ctx)
+func (p *Provider) probe(ctx context.Context, wanted provider.Spec, guests guestSet) (probeResult, error) {
+	wanted.Report("starting two pods to probe the network", 0, 0)
+	p.deleteEndedProbes(ctx)
 	var inside, outside *pod
 	starting, startCtx := errgroup.WithContext(ctx)
 	for network, started := range map[string]**pod{networkClosed: &inside, "open": &outside} {
 		spec := probeSpec(wanted.Image)
 		m := p.manifestOf(spec, guests.architectures())
-		m.Metadata.Labels[labelRole], m.Metadata.Labels[labelNetwork], m.Spec.Deadline = roleProbe, network, probeLife
+		m.Metadata.Labels[labelRole], m.Metadata.Labels[labelNetwork], m.Spec.Deadline = roleProbe, network, probeDeadline
 		defer p.discard(ctx, m)
 		starting.Go(func() (err error) {
 			*started, err = p.launch(startCtx, m, spec, guests)
@@ -95,22 +95,22 @@ func (p *Provider) probe(ctx context.Context, wanted provider.Spec, guests guest
 		})
 	}
 	if err := starting.Wait(); err != nil {
-		return verdict{}, err
+		return probeResult{}, err
 	}
-	report(wanted, "checking that the cluster enforces NetworkPolicy")
-	ctx, cancel := context.WithTimeout(ctx, probeWithin)
+	wanted.Report("checking that the cluster enforces NetworkPolicy", 0, 0)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	for start := time.Now(); ; {
-		settled := time.Since(start) > settleFor
+		delayOver := time.Since(start) > policyDelay
 		v, valid, err := p.tryBothWays(ctx, inside, outside)
-		if err == nil && valid && (!v.open() || settled) {
+		if err == nil && valid && (!v.open() || delayOver) {
 			return v, nil
 		}
 		if err == nil {
-			err = pause(ctx, settleFor/4)
+			err = provider.Sleep(ctx, policyDelay/4)
 		}
 		if err != nil {
-			return verdict{}, errs.Unavailable.Errorf("cannot tell whether the cluster enforces NetworkPolicy: %w", cmp.Or(ctx.Err(), err))
+			return probeResult{}, errs.Unavailable.Errorf("cannot tell whether the cluster enforces NetworkPolicy: %w", cmp.Or(ctx.Err(), err))
 		}
 	}
 }
@@ -122,9 +122,9 @@ func probeSpec(image string) provider.Spec {
 	}
 }
 
-// tryBothWays is valid only if each pod could reach itself beforehand, which no policy forbids. Else
-// a port that is not yet open would pass for a closed network.
-func (p *Provider) tryBothWays(ctx context.Context, inside, outside *pod) (v verdict, valid bool, err error) {
+// tryBothWays connects from each pod to the other. The result is valid only if each pod could first reach itself, which
+// no policy forbids. Otherwise a port that is not yet open would look like a closed network.
+func (p *Provider) tryBothWays(ctx context.Context, inside, outside *pod) (v probeResult, valid bool, err error) {
 	both := func(fromInside, fromOutside *pod) (in, out bool, err error) {
 		var group errgroup.Group
 		group.Go(func() (err error) { in, err = p.reaches(ctx, inside, fromInside); return err })
@@ -141,7 +141,7 @@ func (p *Provider) tryBothWays(ctx context.Context, inside, outside *pod) (v ver
 }
 
 func (p *Provider) reaches(ctx context.Context, from, to *pod) (bool, error) {
-	stream, err := p.client.Exec(ctx, p.podPath(from.Metadata.Name), worker,
+	stream, err := p.client.Exec(ctx, p.podPath(from.Metadata.Name), mainContainer,
 		guestPath, "guest", "pod", "dial", net.JoinHostPort(to.Status.IP, strconv.Itoa(beaconPort)))
 	if err != nil {
 		return false, err
@@ -153,11 +153,11 @@ func (p *Provider) reaches(ctx context.Context, from, to *pod) (bool, error) {
 	return string(answer) != "closed\n", err
 }
 
-// sweepProbes deletes what a process that died while probing left. The next probe tries again.
-func (p *Provider) sweepProbes(ctx context.Context) {
+// deleteEndedProbes deletes what a process that died while probing left. The next probe tries again.
+func (p *Provider) deleteEndedProbes(ctx context.Context) {
 	pods, _ := p.pods(ctx, roleProbe)
 	for _, pod := range pods {
-		if pod.ending() != "" {
+		if pod.endReason() != "" {
 			_ = p.client.Delete(ctx, p.podPath(pod.Metadata.Name), pod.Metadata.UID)
 		}
 	}

@@ -9,13 +9,14 @@ import (
 	"strings"
 	"time"
 
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
 
 const (
-	startWithin = 10 * time.Minute // for a large image
-	// scheduleWithin lets the scheduler find the room that a deleted pod is just giving up.
-	scheduleWithin = 3 * time.Second
+	startTimeout = 10 * time.Minute // for a large image
+	// scheduleTimeout lets the scheduler find the room that a deleted pod is just giving up.
+	scheduleTimeout = 3 * time.Second
 	// slowAfter is when a start is slow enough to ask the pod's events why, and to poll less often.
 	slowAfter = 5 * time.Second
 )
@@ -29,8 +30,8 @@ func (p *pod) status(name string) containerStatus {
 	return containerStatus{}
 }
 
-// lacks returns the condition of this type if it is false.
-func (p *pod) lacks(kind string) (condition, bool) {
+// falseCondition returns the condition of this type if it is false.
+func (p *pod) falseCondition(kind string) (condition, bool) {
 	for _, c := range p.Status.Conditions {
 		if c.Type == kind && c.Status == "False" {
 			return c, true
@@ -39,8 +40,8 @@ func (p *pod) lacks(kind string) (condition, bool) {
 	return condition{}, false
 }
 
-// ending says why the pod will run no more, or is empty.
-func (p *pod) ending() string {
+// endReason says why the pod will run no more, or is empty.
+func (p *pod) endReason() string {
 	switch {
 	case p == nil || !p.Metadata.Deleted.IsZero():
 		return "it was deleted"
@@ -52,22 +53,22 @@ func (p *pod) ending() string {
 
 // guestRuns goes by readiness. A pod that has not been ready yet has only just started its guest.
 func (p *pod) guestRuns() bool {
-	running := p.status(worker).State.Running
-	if running == nil || p.ending() != "" {
+	running := p.status(mainContainer).State.Running
+	if running == nil || p.endReason() != "" {
 		return false
 	}
-	unready, ok := p.lacks("Ready")
+	unready, ok := p.falseCondition("Ready")
 	return !ok || !unready.Since.After(running.Started)
 }
 
 // unfinished reports whether the pod never got its guest.
 func (p *pod) unfinished() bool {
-	install, work := p.status(installer), p.status(worker)
+	install, work := p.status(installer), p.status(mainContainer)
 	return install.State.Terminated == nil && install.Restarts == 0 && work.State.Running == nil && work.Last.Terminated == nil
 }
 
-// obstacle explains what keeps a container from running, unless waiting may mend it.
-func (s containerStatus) obstacle(image string) error {
+// startError says what keeps a container from running, or is nil if waiting may help.
+func (s containerStatus) startError(image string) error {
 	if waiting := s.State.Waiting; waiting != nil && strings.Contains(waiting.Reason, "Image") {
 		return errs.Unavailable.Errorf("the cluster cannot pull the image %q: %s; check its name, and the imagePullSecrets of the namespace's default service account",
 			image, cmp.Or(waiting.Message, waiting.Reason))
@@ -91,39 +92,40 @@ func (d *stateDetail) describe() string {
 
 // await returns the pod once one of its containers runs, and fails as soon as it is plain that it will not.
 func (p *Provider) await(ctx context.Context, name, container, image string) (*pod, error) {
-	for start := time.Now(); time.Since(start) < startWithin; {
+	for start := time.Now(); time.Since(start) < startTimeout; {
 		found, err := p.get(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		if reason := found.ending(); reason != "" {
+		if reason := found.endReason(); reason != "" {
 			return nil, errs.Unavailable.Errorf("the pod %s/%s did not start: %s", p.options.Namespace, name, reason)
 		}
 		if found.status(container).State.Running != nil && found.Status.IP != "" {
 			return found, nil
 		}
-		if err := cmp.Or(found.status(installer).obstacle(image), found.status(worker).obstacle(image)); err != nil {
+		if err := cmp.Or(found.status(installer).startError(image), found.status(mainContainer).startError(image)); err != nil {
 			return nil, err
 		}
-		if unscheduled, ok := found.lacks("PodScheduled"); ok && time.Since(start) > scheduleWithin {
+		if unscheduled, ok := found.falseCondition("PodScheduled"); ok && time.Since(start) > scheduleTimeout {
 			return nil, errs.Unavailable.Errorf("the cluster cannot schedule the pod: %s Remove sandboxes or add nodes; "+
 				"a node must run Linux on an architecture for which there is a guest", unscheduled.Message)
 		}
-		wait := pollEvery
+		wait := pollInterval
 		if time.Since(start) > slowAfter {
-			if wait = time.Second; container == installer {
-				err = p.nodeTrouble(ctx, found)
+			wait = time.Second
+			if container == installer {
+				err = p.errorInEvents(ctx, found)
 			}
 		}
-		if err := cmp.Or(err, pause(ctx, wait)); err != nil {
+		if err := cmp.Or(err, provider.Sleep(ctx, wait)); err != nil {
 			return nil, err
 		}
 	}
-	return nil, errs.Unavailable.Errorf("the pod %s/%s did not start within %v; `kubectl get events` may say why", p.options.Namespace, name, startWithin)
+	return nil, errs.Unavailable.Errorf("the pod %s/%s did not start within %v; `kubectl get events` may say why", p.options.Namespace, name, startTimeout)
 }
 
-// nodeTrouble finds a failure that the pod's status does not show, such as a runtime that the node lacks.
-func (p *Provider) nodeTrouble(ctx context.Context, of *pod) (trouble error) {
+// errorInEvents finds a failure that the pod's status does not show, such as a runtime that the node lacks.
+func (p *Provider) errorInEvents(ctx context.Context, of *pod) (failure error) {
 	// Without the events the wait only ends later.
 	events, _ := list[event](ctx, p.client, p.collection("events"), url.Values{"fieldSelector": {"involvedObject.uid=" + of.Metadata.UID}})
 	for _, e := range events {
@@ -131,8 +133,8 @@ func (p *Provider) nodeTrouble(ctx context.Context, of *pod) (trouble error) {
 		case "Pulling", "Pulled":
 			return nil
 		case "FailedCreatePodSandBox":
-			trouble = errs.Unavailable.Errorf("the node cannot set up the pod: %s; check kubernetes.runtime_class and the node's network plugin", e.Message)
+			failure = errs.Unavailable.Errorf("the node cannot set up the pod: %s; check kubernetes.runtime_class and the node's network plugin", e.Message)
 		}
 	}
-	return trouble
+	return failure
 }

@@ -20,9 +20,6 @@ import (
 const (
 	cgroupRoot = "/sys/fs/cgroup"
 	groupsFile = "cgroups"
-
-	cpuPeriod   = 100_000 // microseconds
-	minCPUQuota = 1000
 )
 
 // A group is a cgroup of one sandbox. Controller is "" in version 2, where one group has them all.
@@ -44,11 +41,11 @@ func cgroupLimits(r provider.Resources) (all []cgroupLimit) {
 		})
 	}
 	if r.CPUs > 0 {
-		quota := max(int64(r.CPUs*cpuPeriod), minCPUQuota)
+		quota := provider.CPUQuota(r.CPUs)
 		all = append(all, cgroupLimit{
 			"cpu", fmt.Sprintf("cpus %g", r.CPUs),
 			[][2]string{{"cpu.cfs_quota_us", strconv.FormatInt(quota, 10)}},
-			[][2]string{{"cpu.max", fmt.Sprint(quota, cpuPeriod)}},
+			[][2]string{{"cpu.max", fmt.Sprint(quota, provider.CPUPeriod)}},
 		})
 	}
 	if r.PIDs > 0 {

@@ -110,14 +110,9 @@ func (p *Provider) Inspect(ctx context.Context, project string, resources provid
 	if err != nil {
 		return found, err
 	}
-	session, err := wire.Connect(ctx, stream)
+	info, err := provider.CallOnce(ctx, stream, wire.Info, wire.None{})
 	if err != nil {
 		return found, fmt.Errorf("reach a trial sandbox: %w", err)
-	}
-	defer session.Close()
-	info, err := wire.Info.Call(ctx, session, wire.None{})
-	if err != nil {
-		return found, err
 	}
 	plan, err := p.driver.newMountPlan(onhost.Folder(dir), spec)
 	if err != nil {

@@ -192,14 +192,9 @@ func (plan *mountPlan) addWorkspace() error {
 // protect freezes a path of the workspace and the links that lead to it. It pins the folders above,
 // or a command could move them away and put others in their place.
 func (plan *mountPlan) protect(source, path string) error {
-	name := filepath.Clean(path)
-	for _, prefix := range []string{plan.spec.Root, plan.spec.Bind} {
-		if within(name, prefix) {
-			name, _ = filepath.Rel(prefix, name)
-		}
-	}
-	if !filepath.IsLocal(name) || name == "." {
-		return errs.InvalidArgument.Errorf("the read-only path %s is not in the workspace", path)
+	name, err := plan.spec.InWorkspace(path)
+	if err != nil {
+		return err
 	}
 	source = realPath(source)
 	if root, err := os.OpenRoot(source); err == nil {

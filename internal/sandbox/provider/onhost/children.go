@@ -7,26 +7,27 @@ import (
 	"time"
 )
 
-// spareLife is how long a spare waits for an environment.
-const spareLife = 30 * time.Second
+// spareTimeout is how long a spare waits for an environment.
+const spareTimeout = 30 * time.Second
 
 // children owns the processes that one provider started.
 //
-// Half of a guest's start is the program's own, before it needs to know its environment. So from its
-// second start on, which shows that it is no one-off command, a provider keeps one spare process ready.
+// Half of a guest's start is the start of the program itself, which does not depend on the environment. So a provider
+// keeps one spare process ready. It does so only from its second start on, so that a one-off command does not pay for
+// it.
 type children struct {
-	mutex    sync.Mutex
-	guests   map[*child]struct{}
-	starts   int
-	spare    *spare
-	wanted   bool // a spare is on its way, or there
-	closed   bool
-	routines sync.WaitGroup
+	mutex      sync.Mutex
+	guests     map[*child]struct{}
+	starts     int
+	spare      *spare
+	wanted     bool // a spare is on its way, or there
+	closed     bool
+	goroutines sync.WaitGroup
 }
 
 type spare struct {
 	*child
-	mounts string // the host's, of which a new mount namespace has a copy
+	mounts string // the host's mount table at its start; its namespace does not see later changes
 	taken  chan struct{}
 }
 
@@ -35,7 +36,7 @@ func mountTable() string {
 	return string(table)
 }
 
-// adopt reaps a guest when it exits. Waiting on its line blocks no thread.
+// adopt reaps a guest when it exits. Waiting for its control socket to close blocks no thread.
 func (c *children) adopt(guest *child, driver Driver) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
@@ -43,20 +44,21 @@ func (c *children) adopt(guest *child, driver Driver) {
 		c.guests = map[*child]struct{}{}
 	}
 	c.guests[guest] = struct{}{}
-	c.routines.Go(func() {
-		if _, err := io.Copy(io.Discard, guest.line); err == nil {
+	c.goroutines.Go(func() {
+		if _, err := io.Copy(io.Discard, guest.control); err == nil {
 			_ = guest.cmd.Wait()
 		} else {
 			_ = guest.cmd.Process.Release()
 		}
-		_ = guest.line.Close()
+		_ = guest.control.Close()
 		c.mutex.Lock()
 		defer c.mutex.Unlock()
 		delete(c.guests, guest)
 	})
-	if c.starts++; c.starts > 1 && !c.wanted {
+	c.starts++
+	if c.starts > 1 && !c.wanted {
 		c.wanted = true
-		c.routines.Go(func() { c.keepSpare(driver) })
+		c.goroutines.Go(func() { c.keepSpare(driver) })
 	}
 }
 
@@ -66,7 +68,8 @@ func (c *children) keepSpare(driver Driver) {
 	s.child, _ = spawn(driver) // The next start meets the same error, and reports it.
 	c.mutex.Lock()
 	offered := s.child != nil && !c.closed
-	if c.wanted = offered; offered {
+	c.wanted = offered
+	if offered {
 		c.spare = s
 	}
 	c.mutex.Unlock()
@@ -74,7 +77,7 @@ func (c *children) keepSpare(driver Driver) {
 		select {
 		case <-s.taken:
 			return
-		case <-time.After(spareLife):
+		case <-time.After(spareTimeout):
 			s = c.withdraw(s)
 		}
 	}
@@ -83,7 +86,7 @@ func (c *children) keepSpare(driver Driver) {
 	}
 }
 
-// withdraw gives up the spare, and returns nil if there is none or it is not the expected one. Nil expects any.
+// withdraw removes the spare and returns it. It returns nil if there is none, or if expected is set and is another.
 func (c *children) withdraw(expected *spare) *spare {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
@@ -114,11 +117,11 @@ func (c *children) close() {
 	c.mutex.Lock()
 	c.closed = true
 	for guest := range c.guests {
-		_ = guest.line.Close()
+		_ = guest.control.Close()
 	}
 	c.mutex.Unlock()
 	if s := c.withdraw(nil); s != nil {
 		s.kill()
 	}
-	c.routines.Wait()
+	c.goroutines.Wait()
 }

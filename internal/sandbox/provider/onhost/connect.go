@@ -75,11 +75,7 @@ func lockFolder(ctx context.Context, folder Folder) (unlock func(), err error) {
 			err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		}
 		if err == nil {
-			return func() {
-				// Closing alone would leave the lock with a child that is between fork and exec.
-				_ = unix.Flock(int(dir.Fd()), unix.LOCK_UN)
-				_ = dir.Close()
-			}, nil
+			return func() { unlockAndClose(dir) }, nil
 		}
 		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return nil, errors.Join(err, dir.Close())

@@ -38,7 +38,7 @@ func (v Variables) Harmless() Variables {
 	return kept
 }
 
-// harmless matches no pattern such as LC_*, since ssh users carry secrets in such names.
+// harmless lists every name. A pattern such as LC_* would be unsafe, because ssh users carry secrets in such variables.
 func harmless(name string) bool {
 	switch name {
 	case "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TZ", "TERM", "COLORTERM",

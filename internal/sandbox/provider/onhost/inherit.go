@@ -16,7 +16,7 @@ import (
 
 // The descriptors of a child.
 const (
-	lineFD = 3 + iota
+	controlFD = 3 + iota
 	socketFD
 	aliveFD
 	logFD
@@ -29,13 +29,14 @@ const (
 	// handoverVariable says that the descriptors are in place, and the settings on standard input.
 	handoverVariable = "SANDBOX_MCP_HANDOVER"
 
-	// trimDelay keeps the clean-up after the start out of the way of the first command.
+	// trimDelay postpones the freeing of memory after the start, so that it does not slow the first command.
 	trimDelay = 300 * time.Millisecond
 
 	usualGCPercent = 100
 )
 
-// QuickStart is a variable that spares a guest the collection of garbage until that clean-up. Commands must not inherit it.
+// QuickStart is a variable that makes a guest collect little garbage while it starts. [Ready] undoes it after a moment.
+// Commands must not inherit it.
 const QuickStart = "GOGC=400"
 
 // HandedOver reports whether this process has replaced an earlier one that called [Inherit].
@@ -49,7 +50,7 @@ func Inherit(settings any) (extra []int, err error) {
 		if extra, err = receiveDescriptors(); err != nil {
 			return nil, fmt.Errorf("wait for a sandbox (only sandbox-mcp itself runs this command): %w", err)
 		}
-		source = lineReader{}
+		source = controlReader{}
 		openCoverage()
 	}
 	if err := unix.FcntlFlock(aliveFD, unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
@@ -67,11 +68,11 @@ func Inherit(settings any) (extra []int, err error) {
 	return extra, mode.Unmarshal(encoded, settings)
 }
 
-// A lineReader does not own its descriptor, as an os.File would.
-type lineReader struct{}
+// A controlReader does not own its descriptor, as an os.File would.
+type controlReader struct{}
 
-func (lineReader) Read(p []byte) (int, error) {
-	n, err := unix.Read(lineFD, p)
+func (controlReader) Read(p []byte) (int, error) {
+	n, err := unix.Read(controlFD, p)
 	if n == 0 && err == nil {
 		return 0, io.EOF
 	}
@@ -80,7 +81,7 @@ func (lineReader) Read(p []byte) (int, error) {
 
 func receiveDescriptors() (extra []int, err error) {
 	control := make([]byte, unix.CmsgSpace(4*maxDescriptors))
-	_, size, _, _, err := unix.Recvmsg(lineFD, make([]byte, 1), control, 0)
+	_, size, _, _, err := unix.Recvmsg(controlFD, make([]byte, 1), control, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -104,9 +105,9 @@ func receiveDescriptors() (extra []int, err error) {
 // Ready tells the host that the start succeeded, and returns the socket to serve. From here on,
 // standard error goes to the environment's log, and no child inherits a descriptor of the start.
 func Ready() (net.Listener, error) {
-	unix.CloseOnExec(lineFD)
+	unix.CloseOnExec(controlFD)
 	unix.CloseOnExec(aliveFD)
-	closeStrays()
+	closeInherited()
 	writeCoverage()
 	socket := os.NewFile(socketFD, "socket")
 	listener, err := net.FileListener(socket)
@@ -114,7 +115,7 @@ func Ready() (net.Listener, error) {
 		return nil, err
 	}
 	// If the host has died, the guest serves the next one.
-	_, _ = unix.Write(lineFD, []byte(readyMark))
+	_, _ = unix.Write(controlFD, []byte(readyMark))
 	time.AfterFunc(trimDelay, func() {
 		debug.SetGCPercent(usualGCPercent)
 		trimMemory()
@@ -122,8 +123,8 @@ func Ready() (net.Listener, error) {
 	return listener, nil
 }
 
-// closeStrays closes the descriptors that whatever started the server left open to its children.
-func closeStrays() {
+// closeInherited closes the descriptors that the server inherited from its own parent, and would pass on to commands.
+func closeInherited() {
 	dir, err := os.Open("/dev/fd")
 	if err != nil {
 		return

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/fxamacker/cbor/v2"
@@ -17,6 +16,7 @@ import (
 
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/hostcmd"
 )
 
 const (
@@ -25,10 +25,10 @@ const (
 	// startTimeout is generous because hundreds of guests may start at once on a busy machine.
 	startTimeout = time.Minute
 
-	// maxComplaint is how much an error quotes of what a process said before it died.
-	maxComplaint = 2000
+	// maxErrorText is how much an error quotes of what a process printed before it died.
+	maxErrorText = 2000
 
-	// readyMark is in no text.
+	// readyMark is how a child says that it is ready. No error message holds this byte.
 	readyMark = "\x00"
 )
 
@@ -46,11 +46,11 @@ func Command(binary, subcommand string, environ []string) (*exec.Cmd, error) {
 
 // A child is a process that waits to be told which environment it serves.
 //
-// Its line carries descriptors and settings to it, and back [readyMark] or a complaint. The child
-// holds its end until it exits.
+// Its control socket carries descriptors and settings to it, and [readyMark] or an error message back. The child keeps
+// its end open until it exits.
 type child struct {
-	cmd  *exec.Cmd
-	line *net.UnixConn
+	cmd     *exec.Cmd
+	control *net.UnixConn
 }
 
 func spawn(driver Driver) (*child, error) {
@@ -58,44 +58,27 @@ func spawn(driver Driver) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := socketPair()
+	control, theirs, err := hostcmd.SocketPair()
 	if err != nil {
 		return nil, err
 	}
-	defer ours.Close()
 	defer theirs.Close()
-	line, err := net.FileConn(ours)
-	if err != nil {
-		return nil, err
-	}
 	cmd.Stderr = theirs
-	// The copies keep the child's runtime from taking the numbers of the descriptors to come.
-	for range firstFreeFD - lineFD {
+	// These copies reserve the numbers of the descriptors that the child will be sent, so that its runtime cannot take
+	// them.
+	for range firstFreeFD - controlFD {
 		cmd.ExtraFiles = append(cmd.ExtraFiles, theirs)
 	}
 	if err := cmd.Start(); err != nil {
-		return nil, errors.Join(err, line.Close())
+		return nil, errors.Join(err, control.Close())
 	}
-	return &child{cmd: cmd, line: line.(*net.UnixConn)}, nil
-}
-
-func socketPair() (a, b *os.File, err error) {
-	// Not every system can make them close-on-exec in one step.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	unix.CloseOnExec(fds[0])
-	unix.CloseOnExec(fds[1])
-	return os.NewFile(uintptr(fds[0]), "line"), os.NewFile(uintptr(fds[1]), "line"), nil
+	return &child{cmd: cmd, control: control}, nil
 }
 
 func (c *child) kill() {
 	_ = c.cmd.Process.Kill()
 	_ = c.cmd.Wait()
-	_ = c.line.Close()
+	_ = c.control.Close()
 }
 
 func (e *Environments) start(ctx context.Context, folder Folder, spec provider.Spec) (err error) {
@@ -117,7 +100,7 @@ func (e *Environments) start(ctx context.Context, folder Folder, spec provider.S
 func (e *Environments) assign(ctx context.Context, c *child, folder Folder, spec provider.Spec) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	stop := context.AfterFunc(ctx, func() { _ = c.line.Close() })
+	stop := context.AfterFunc(ctx, func() { _ = c.control.Close() })
 	defer stop()
 
 	settings, extra, settingsErr := e.driver.Settings(folder, spec, c.cmd.Process.Pid)
@@ -132,41 +115,42 @@ func (e *Environments) assign(ctx context.Context, c *child, folder Folder, spec
 	if err := errors.Join(settingsErr, socketErr, aliveErr, logErr); err != nil {
 		return err
 	}
-	// If the child has died, what it said explains more than the failure to write to it.
-	_, _, err := c.line.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil)
+	// If the child has died, its output explains more than the failure to write to it.
+	_, _, err := c.control.WriteMsgUnix([]byte{0}, unix.UnixRights(fds...), nil)
 	if err == nil {
-		err = cbor.NewEncoder(c.line).Encode(settings)
+		err = cbor.NewEncoder(c.control).Encode(settings)
 	}
-	_ = c.line.CloseWrite()
-	complaint, ready, readErr := c.answer()
+	_ = c.control.CloseWrite()
+	message, ready, readErr := c.awaitReady()
 	if ready {
 		return nil
 	}
-	if len(complaint) > 0 {
-		return errs.Unavailable.Errorf("%s", strings.TrimSpace(string(complaint)))
+	if len(message) > 0 {
+		return errs.Unavailable.Errorf("%s", strings.TrimSpace(string(message)))
 	}
 	return errs.Unavailable.Errorf("the guest ended as it started, perhaps for lack of memory: %w", errors.Join(io.EOF, err, readErr))
 }
 
-// answer reads until the child is ready or dead. The line is also its standard error, so a warning of
-// the runtime or of a preloaded library may come first.
-func (c *child) answer() (said []byte, ready bool, err error) {
-	for chunk := make([]byte, maxComplaint); err == nil; {
+// awaitReady reads until the child is ready or dead. The control socket is also its standard error, so a warning from
+// the runtime or a preloaded library may come first.
+func (c *child) awaitReady() (output []byte, ready bool, err error) {
+	for chunk := make([]byte, maxErrorText); err == nil; {
 		var n int
-		if n, err = c.line.Read(chunk); n > 0 && bytes.Contains(chunk[:n], []byte(readyMark)) {
+		n, err = c.control.Read(chunk)
+		if n > 0 && bytes.Contains(chunk[:n], []byte(readyMark)) {
 			return nil, true, nil
 		}
-		said = append(said, chunk[:min(max(n, 0), maxComplaint-len(said))]...)
+		output = append(output, chunk[:min(max(n, 0), maxErrorText-len(output))]...)
 	}
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return said, false, err
+	return output, false, err
 }
 
-// silent reports whether the child has neither complained nor died.
+// silent reports whether the child has neither printed anything nor died.
 func (c *child) silent() (silent bool) {
-	if raw, err := c.line.SyscallConn(); err == nil {
+	if raw, err := c.control.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			_, _, err := unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_PEEK)
 			silent = errors.Is(err, unix.EAGAIN)

@@ -18,6 +18,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	files "sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/sandbox/provider"
@@ -107,7 +108,7 @@ func (e *Environments) Create(ctx context.Context, spec provider.Spec) error {
 	if err := os.MkdirAll(e.dir, 0o700); err != nil {
 		return errs.Unavailable.Errorf("%w; choose another state folder with --state-dir", err)
 	}
-	defer e.holdOffSweeps()()
+	defer e.blockSweeps()()
 	draft := Folder(filepath.Join(e.dir, newPrefix+rand.Text()))
 	if err = e.fill(draft, spec); err == nil {
 		err = os.Rename(string(draft), string(folder))
@@ -137,7 +138,7 @@ func (e *Environments) fill(folder Folder, spec provider.Spec) error {
 	return e.driver.Prepare(folder, spec)
 }
 
-// writeLabels writes them unless they are there. They are not synced, so a power cut can take them.
+// writeLabels writes the labels if they are missing or blank. They are not synced, so a power cut can empty them.
 func writeLabels(folder Folder, spec provider.Spec) error {
 	if kept, _ := os.ReadFile(folder.Path("labels")); !text.Blank(kept) {
 		return nil
@@ -212,7 +213,7 @@ func (e *Environments) Destroy(ctx context.Context, id string) error {
 		return err
 	}
 	defer e.sweep()
-	defer e.holdOffSweeps()()
+	defer e.blockSweeps()()
 	trash := filepath.Join(e.dir, trashPrefix+rand.Text())
 	err := os.Rename(filepath.Join(e.dir, id), trash)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -221,7 +222,7 @@ func (e *Environments) Destroy(ctx context.Context, id string) error {
 		// A full disk can refuse the new name, and removing a sandbox is how a user makes room.
 		trash = filepath.Join(e.dir, id)
 	}
-	// A folder that a power cut brought back would be taken for a sandbox whose record was lost.
+	// Sync the rename. If a power cut undid it, the folder would look like a sandbox whose record was lost.
 	if dir, err := os.Open(e.dir); err == nil {
 		_ = dir.Sync() // The removal must go on regardless.
 		_ = dir.Close()
@@ -236,4 +237,28 @@ func (e *Environments) Destroy(ctx context.Context, id string) error {
 func (e *Environments) Close() error {
 	e.children.close()
 	return nil
+}
+
+// DiskUse implements [provider.Provider]. It passes over what it cannot read.
+func (e *Environments) DiskUse(ctx context.Context, id string) (size int64, err error) {
+	const blockSize = 512
+	folder, err := e.Folder(id)
+	if err != nil {
+		return 0, err
+	}
+	err = filepath.WalkDir(string(folder), func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return ctx.Err()
+		}
+		if info, err := entry.Info(); err == nil {
+			stat := info.Sys().(*syscall.Stat_t)
+			links := int64(1)
+			if !info.IsDir() {
+				links = max(int64(stat.Nlink), 1)
+			}
+			size += stat.Blocks * blockSize / links
+		}
+		return ctx.Err()
+	})
+	return size, err
 }

@@ -53,7 +53,7 @@ func TestSweepTakesOnlyWhatHasLostItsProcess(t *testing.T) {
 		require.NoError(t, err)
 		return names
 	}
-	release := New(dir, nil).holdOffSweeps()
+	release := New(dir, nil).blockSweeps()
 	assert.Len(t, left(), 3)
 	release()
 	assert.Equal(t, []string{filepath.Join(dir, "sandbox")}, left())

@@ -67,7 +67,7 @@ func (p *Process) End(ctx context.Context, signal syscall.Signal) error {
 	if err := p.process.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
-	for !p.exit.within(pollInterval) {
+	for !p.exit.exitsWithin(pollInterval) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}

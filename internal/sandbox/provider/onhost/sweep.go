@@ -3,7 +3,6 @@ package onhost
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,22 +18,24 @@ func (e *Environments) lockAll(how int) (unlock func()) {
 		_ = dir.Close()
 		return nil
 	}
-	return func() {
-		// Closing alone would leave the lock with a child that is between fork and exec.
-		_ = unix.Flock(int(dir.Fd()), unix.LOCK_UN)
-		_ = dir.Close()
-	}
+	return func() { unlockAndClose(dir) }
 }
 
-// holdOffSweeps is for as long as a half-made or half-removed folder is in use.
-func (e *Environments) holdOffSweeps() (release func()) {
+// unlockAndClose unlocks first, because a child between fork and exec has a copy of the descriptor.
+func unlockAndClose(dir *os.File) {
+	_ = unix.Flock(int(dir.Fd()), unix.LOCK_UN)
+	_ = dir.Close()
+}
+
+// blockSweeps keeps every process from sweeping, while a half-made or half-removed folder is in use.
+func (e *Environments) blockSweeps() (release func()) {
 	if unlock := e.lockAll(unix.LOCK_SH); unlock != nil {
 		return unlock
 	}
 	return func() {} // Then no sweep gets its lock either.
 }
 
-// sweep removes what a process left that died in Create or Destroy.
+// sweep removes the folders that a process left when it died in Create or Destroy.
 func (e *Environments) sweep() {
 	unlock := e.lockAll(unix.LOCK_EX | unix.LOCK_NB)
 	if unlock == nil {
@@ -42,9 +43,9 @@ func (e *Environments) sweep() {
 	}
 	entries, _ := os.ReadDir(e.dir)
 	unlock()
-	for _, entry := range slices.DeleteFunc(entries, func(entry os.DirEntry) bool {
-		return !strings.HasPrefix(entry.Name(), newPrefix) && !strings.HasPrefix(entry.Name(), trashPrefix)
-	}) {
-		_ = RemoveTree(filepath.Join(e.dir, entry.Name())) // The next sweep tries again.
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), newPrefix) || strings.HasPrefix(entry.Name(), trashPrefix) {
+			_ = RemoveTree(filepath.Join(e.dir, entry.Name())) // The next sweep tries again.
+		}
 	}
 }

@@ -59,7 +59,7 @@ func watchExit(pid int) exitWatch {
 	return exitWatch{pid: pid, fd: fd}
 }
 
-func (w exitWatch) within(wait time.Duration) bool {
+func (w exitWatch) exitsWithin(wait time.Duration) bool {
 	if w.fd < 0 {
 		return goneWithin(w.pid, wait)
 	}

@@ -1,9 +1,10 @@
 // Package cluster is a small client of the Kubernetes API: JSON requests, and exec over a WebSocket.
 //
-// Of client-go it uses only the transport, for TLS and credentials. The typed clients, rest and
-// clientcmd do work when the program starts, which every guest would pay for.
+// Of client-go it uses only the transport, for TLS and credentials. The typed clients, rest and clientcmd do work each
+// time the program starts, and the same program is every sandbox's guest and relay. clientcmd alone would add about a
+// millisecond to each start, and 17 modules to the build, so this package reads the kubeconfig itself.
 //
-// Every request has a time limit. A failure is errs.Unavailable, and wraps a [*Refusal] if the API
+// Every request has a timeout. A failure is errs.Unavailable, and wraps a [*Refusal] if the API
 // server itself answered.
 package cluster
 
@@ -29,12 +30,12 @@ import (
 )
 
 const (
-	dialWithin    = 5 * time.Second
-	requestWithin = 20 * time.Second
-	idleFor       = 30 * time.Second
-	maxAnswer     = 64 << 20
-	maxComplaint  = 4 << 10
-	maxAttempts   = 4 // of a request that the server asks to have again later
+	dialTimeout    = 5 * time.Second
+	requestTimeout = 20 * time.Second
+	idleTimeout    = 30 * time.Second
+	maxAnswer      = 64 << 20
+	maxErrorText   = 4 << 10
+	maxAttempts    = 4 // of a request that the server asks to have again later
 )
 
 // A Client talks to one API server. It is safe for concurrent use.
@@ -71,9 +72,9 @@ func newClient(options Options) (*Client, error) {
 		return nil, err
 	}
 	c.connections = &http.Transport{
-		Proxy: c.config.Proxy, DialContext: (&net.Dialer{Timeout: dialWithin}).DialContext,
-		TLSClientConfig: c.tls.Clone(), TLSHandshakeTimeout: dialWithin, IdleConnTimeout: idleFor,
-		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: 2 * dialWithin, PingTimeout: dialWithin},
+		Proxy: c.config.Proxy, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		TLSClientConfig: c.tls.Clone(), TLSHandshakeTimeout: dialTimeout, IdleConnTimeout: idleTimeout,
+		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: 2 * dialTimeout, PingTimeout: dialTimeout},
 	}
 	c.requests, err = transport.HTTPWrappersForConfig(c.config, c.connections)
 	return c, err
@@ -135,7 +136,7 @@ func (c *Client) Delete(ctx context.Context, path, uid string) error {
 }
 
 func (c *Client) do(ctx context.Context, method, path string, object, into any) error {
-	bounded, cancel := context.WithTimeout(ctx, requestWithin)
+	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	response, err := c.send(bounded, method, path, object)
 	if err != nil {
@@ -193,7 +194,7 @@ func (c *Client) unreachable(ctx context.Context, err error) error {
 
 func (c *Client) refused(response *http.Response) error {
 	refusal := &Refusal{}
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxComplaint)) // What came is enough to report.
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorText)) // What came is enough to report.
 	switch {
 	case json.Unmarshal(body, refusal) != nil || refusal.Kind != "Status":
 		return errs.Unavailable.Errorf("the Kubernetes cluster at %s answered %s; check its address and its health", c.server, response.Status)

@@ -199,7 +199,7 @@ func TestExec(t *testing.T) {
 			message[0] = stdoutChannel
 			_ = conn.WriteMessage(websocket.BinaryMessage, message)
 		}
-		for _, message := range []string{"", "\x03", "\x02" + strings.Repeat("e", 2*maxComplaint), "\x03" + r.URL.Query().Get("command")} {
+		for _, message := range []string{"", "\x03", "\x02" + strings.Repeat("e", 2*maxErrorText), "\x03" + r.URL.Query().Get("command")} {
 			_ = conn.WriteMessage(websocket.BinaryMessage, []byte(message))
 		}
 	})
@@ -215,7 +215,7 @@ func TestExec(t *testing.T) {
 			require.NoError(t, err)
 		} else {
 			require.ErrorContains(t, err, says)
-			assert.Less(t, len(err.Error()), maxComplaint+200)
+			assert.Less(t, len(err.Error()), maxErrorText+200)
 		}
 		_ = stream.Close()
 	}

@@ -36,16 +36,16 @@ const maxMessage = 32 << 10
 type Stream struct {
 	conn *websocket.Conn
 
-	output    io.Reader // the rest of the present message
-	complaint bytes.Buffer
-	end       error
+	output io.Reader // the rest of the present message
+	stderr bytes.Buffer
+	end    error
 
 	writing sync.Mutex
 }
 
 // Exec starts a command in a container of the pod at path. The stream outlives ctx.
 func (c *Client) Exec(ctx context.Context, path, container string, command ...string) (*Stream, error) {
-	bounded, cancel := context.WithTimeout(ctx, requestWithin)
+	bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	query := url.Values{"container": {container}, "command": command, "stdin": {"true"}, "stdout": {"true"}, "stderr": {"true"}}
 	request, err := http.NewRequestWithContext(bounded, http.MethodGet, c.server+path+"/exec?"+query.Encode(), nil)
@@ -110,13 +110,13 @@ func (s *Stream) next() error {
 	case stdoutChannel:
 		s.output = message
 	case stderrChannel:
-		_, _ = io.CopyN(&s.complaint, message, int64(maxComplaint-s.complaint.Len()))
+		_, _ = io.CopyN(&s.stderr, message, int64(maxErrorText-s.stderr.Len()))
 	case statusChannel:
 		var outcome struct {
 			Status  string `json:"status"`
 			Message string `json:"message"`
 		}
-		if err := json.NewDecoder(io.LimitReader(message, maxComplaint)).Decode(&outcome); errors.Is(err, io.EOF) {
+		if err := json.NewDecoder(io.LimitReader(message, maxErrorText)).Decode(&outcome); errors.Is(err, io.EOF) {
 			return nil
 		}
 		if outcome.Status == "Success" {
@@ -128,7 +128,7 @@ func (s *Stream) next() error {
 }
 
 func (s *Stream) failure(reason string) error {
-	if said := strings.TrimSpace(s.complaint.String()); said != "" {
+	if said := strings.TrimSpace(s.stderr.String()); said != "" {
 		return errs.Unavailable.Errorf("%q (%s)", said, reason)
 	}
 	return errs.Unavailable.Errorf("%s", reason)

@@ -51,12 +51,12 @@ type kubeconfig struct {
 		User user   `yaml:"user"`
 	} `yaml:"users"`
 	Contexts []struct {
-		Name    string  `yaml:"name"`
-		Context pairing `yaml:"context"`
+		Name    string      `yaml:"name"`
+		Context kubeContext `yaml:"context"`
 	} `yaml:"contexts"`
 }
 
-type pairing struct {
+type kubeContext struct {
 	Cluster string `yaml:"cluster"`
 	User    string `yaml:"user"`
 }
@@ -95,7 +95,7 @@ type merged struct {
 	current  string
 	servers  map[string]server
 	users    map[string]user
-	contexts map[string]pairing
+	contexts map[string]kubeContext
 }
 
 func (m *merged) add(path string) error {
@@ -144,7 +144,7 @@ func keepFirst[T any](all map[string]T, name string, value T) {
 }
 
 // find takes a URL only if a context has it, so that credentials never go to another server.
-func (m *merged) find(wanted string) (pairing, error) {
+func (m *merged) find(wanted string) (kubeContext, error) {
 	if context, ok := m.contexts[wanted]; ok {
 		return context, nil
 	}
@@ -154,11 +154,11 @@ func (m *merged) find(wanted string) (pairing, error) {
 			return context, nil
 		}
 	}
-	return pairing{}, fmt.Errorf("the kubeconfig has no context for %q; set kubernetes.context, or the pool's address, to one of %q", wanted, names)
+	return kubeContext{}, fmt.Errorf("the kubeconfig has no context for %q; set kubernetes.context, or the pool's address, to one of %q", wanted, names)
 }
 
 func (o Options) choose() (server, user, error) {
-	all := merged{servers: map[string]server{}, users: map[string]user{}, contexts: map[string]pairing{}}
+	all := merged{servers: map[string]server{}, users: map[string]user{}, contexts: map[string]kubeContext{}}
 	for _, path := range o.Files {
 		if err := all.add(path); err != nil {
 			return server{}, user{}, err

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	pluginWithin = 30 * time.Second
-	renewBefore  = 10 * time.Second
+	pluginTimeout = 30 * time.Second
+	renewBefore   = 10 * time.Second
 )
 
 type pluginConfig struct {
@@ -69,7 +69,7 @@ func (p *plugin) credential(ctx context.Context) (*credential, error) {
 
 // run gives the program no input, since ours may be the MCP client's.
 func (p *plugin) run(ctx context.Context) (*credential, error) {
-	ctx, cancel := context.WithTimeout(ctx, pluginWithin)
+	ctx, cancel := context.WithTimeout(ctx, pluginTimeout)
 	defer cancel()
 	request := pluginRequest{APIVersion: p.config.APIVersion, Kind: "ExecCredential"}
 	if p.config.WantsServer {
@@ -81,11 +81,11 @@ func (p *plugin) run(ctx context.Context) (*credential, error) {
 	for _, variable := range p.config.Env {
 		cmd.Env = append(cmd.Env, variable.Name+"="+variable.Value)
 	}
-	var complaint bytes.Buffer
-	cmd.Stderr, cmd.WaitDelay = &complaint, time.Second
+	var stderr bytes.Buffer
+	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
 	printed, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("the credential plugin %s failed: %w: %s", p.config.Command, err, strings.TrimSpace(complaint.String()+" "+p.config.InstallHint))
+		return nil, fmt.Errorf("the credential plugin %s failed: %w: %s", p.config.Command, err, strings.TrimSpace(stderr.String()+" "+p.config.InstallHint))
 	}
 	var answer struct {
 		Status credential `json:"status"`

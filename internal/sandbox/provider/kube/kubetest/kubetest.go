@@ -60,10 +60,10 @@ func (n *Namespace) command(args ...string) *exec.Cmd {
 func (n *Namespace) Kubectl(input string, args ...string) string {
 	n.tb.Helper()
 	cmd := n.command(args...)
-	var complaint strings.Builder
-	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaint
+	var stderr strings.Builder
+	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &stderr
 	out, err := cmd.Output()
-	require.NoError(n.tb, err, "kubectl %v: %s", args, &complaint)
-	assert.NotContains(n.tb, complaint.String(), "PodSecurity")
+	require.NoError(n.tb, err, "kubectl %v: %s", args, &stderr)
+	assert.NotContains(n.tb, stderr.String(), "PodSecurity")
 	return string(out)
 }
