@@ -83,7 +83,8 @@ func (g *Grep) Find(r io.Reader, binaryToo bool, found func(wire.Match) bool) er
 			return err
 		}
 		if shown, ok := g.match(g.line); ok && number != last {
-			if last = number; !found(wire.Match{Line: number, Text: shown}) {
+			last = number
+			if !found(wire.Match{Line: number, Text: shown}) {
 				return nil
 			}
 		}

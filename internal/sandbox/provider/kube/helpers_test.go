@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	testImage = kubetest.Image
-	patience  = time.Minute
+	testImage   = kubetest.Image
+	waitTimeout = time.Minute
 )
 
 // A site is a namespace of the test cluster, whose provider has exactly the server's role.

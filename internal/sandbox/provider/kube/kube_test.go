@@ -65,7 +65,7 @@ func TestLifeOfAPod(t *testing.T) {
 	require.Eventually(t, func() bool {
 		all, err := p.List(t.Context())
 		return err == nil && len(all) == 1 && !all[0].Running
-	}, patience, 5*pollInterval)
+	}, waitTimeout, 5*pollInterval)
 	box = providertest.Connect(t, p, spec)
 	assert.Zero(t, box.Info().Processes, "processes end with the last connection")
 	box.Sh("test -e file -a -e /tmp/file -a -e ~/file")
@@ -126,7 +126,7 @@ func TestNoRoom(t *testing.T) {
 	// A quota counts once its controller has seen it.
 	require.Eventually(t, func() bool {
 		return errs.ClassOf(p.submit(t.Context(), p.manifestOf(large, []string{"amd64"}), "?dryRun=All")) == errs.LimitExceeded
-	}, patience, pollInterval)
+	}, waitTimeout, pollInterval)
 	require.ErrorContains(t, p.Create(t.Context(), large), "exceeded quota: room")
 
 	err := p.Create(t.Context(), newSpec())
@@ -143,7 +143,7 @@ func TestUnfinishedAndForeignPods(t *testing.T) {
 	defer cancel()
 	result := make(chan error, 1)
 	go func() { result <- p.Create(ctx, spec) }()
-	require.Eventually(t, func() bool { found, _ := p.get(ctx, spec.ID); return found != nil }, patience, pollInterval/10)
+	require.Eventually(t, func() bool { found, _ := p.get(ctx, spec.ID); return found != nil }, waitTimeout, pollInterval/10)
 	cancel()
 	require.ErrorIs(t, <-result, context.Canceled)
 	s.assertNoPods()

@@ -2,7 +2,7 @@
 //
 // Of client-go it uses only the transport, for TLS and credentials. The typed clients, rest and clientcmd do work each
 // time the program starts, and the same program is every sandbox's guest and relay. clientcmd alone would add about a
-// millisecond to each start, and 17 modules to the build, so this package reads the kubeconfig itself.
+// millisecond to each start, and 12 modules to the build, so this package reads the kubeconfig itself.
 //
 // Every request has a timeout. A failure is errs.Unavailable, and wraps a [*Refusal] if the API
 // server itself answered.
