@@ -59,7 +59,7 @@ func Install(options service.Options, version string) service.Options {
 	removed := options.Removed
 	options.Removed = func(ctx context.Context, info sandbox.Info, opened *store.Store) {
 		// Not relaxed: a revocation must survive a power cut.
-		if err := auth.NewBridgeTokens(opened.Records(), auth.Scope{Tenant: info.Tenant, Sandbox: info.Thread}).RevokeAll(ctx); err != nil {
+		if err := auth.NewBridgeTokens(opened.Records(), auth.Scope{Tenant: info.Tenant, Sandbox: info.History}).RevokeAll(ctx); err != nil {
 			log.Warn("the bridge's tokens for a removed sandbox were not deleted", "sandbox", info.Name, "error", err)
 		}
 		if removed != nil {
@@ -82,7 +82,7 @@ type insideDoor struct {
 func openInside(ctx context.Context, link *service.Link, version string, log *slog.Logger) (service.Door, error) {
 	conn := link.Conn
 	// A new sandbox may have the key of one that was removed.
-	scope := auth.Scope{Tenant: conn.Tenant, Sandbox: conn.Thread, Door: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
+	scope := auth.Scope{Tenant: conn.Tenant, Sandbox: conn.History, Door: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
 	listener, err := link.Listen(ctx, serviceName)
 	if err != nil {
 		return nil, err

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/checkpoint"
-	"sandbox-mcp/internal/store/record"
 )
 
 const (
@@ -19,8 +19,8 @@ const (
 	pruneEvery = 10 * time.Minute
 	// keepRecent is how many checkpoints pruning leaves whatever their age and size.
 	keepRecent = 20
-	// cloneLife is the age at which a clone can only be that of a process that died.
-	cloneLife = 24 * time.Hour
+	// maxCloneAge is the age at which a clone can only be that of a process that died.
+	maxCloneAge = 24 * time.Hour
 )
 
 // CleanUpOptions steer [Manager.CleanUp].
@@ -31,9 +31,10 @@ type CleanUpOptions struct {
 
 // Cleaned says what a clean-up did, or would do.
 type Cleaned struct {
-	Stopped, Removed []Info
-	Pruned           int      // checkpoints
-	Notes            []string // what could not be done
+	Stopped []Info
+	Removed []Info   // evicted or destroyed
+	Pruned  int      // checkpoints
+	Notes   []string // what could not be done
 }
 
 // CleanUpInterval says how often a server should clean up under a configuration.
@@ -47,138 +48,167 @@ func CleanUpInterval(cfg *config.Loaded) time.Duration {
 	return max(interval, time.Second)
 }
 
-// CleanUp applies the lifecycles of all sandboxes in the store, of every project and tenant, and prunes
-// old checkpoints. What it removes keeps its history. A sandbox that cannot be saved is kept.
-func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options CleanUpOptions) (Cleaned, error) {
-	c := &cleaner{Manager: m, cfg: cfg, dryRun: options.DryRun, census: m.census()}
-	if !options.Timer && !options.DryRun {
-		if err := m.recoverAll(ctx, cfg, c.census); err != nil {
-			return Cleaned{}, err
-		}
-	}
-	all, err := m.entries().ListAll(ctx)
-	if err != nil {
-		return Cleaned{}, err
-	}
-	m.mu.Lock()
-	prune := !options.DryRun && (!options.Timer || m.options.Now().Sub(m.pruned) > pruneEvery)
-	if prune {
-		m.pruned = m.options.Now()
-	}
-	m.mu.Unlock()
-	known := cfg.Places.KnownProjects()
-	for _, e := range all {
-		err := c.tend(ctx, e)
-		if prune && e.Scope == scopeOf(cfg) {
-			rule := checkpoint.PruneRule{MaxAge: cfg.Config.Store.KeepFor, MaxBytes: int64(cfg.Config.Store.MaxSize), KeepRecent: keepRecent}
-			dropped, errPrune := m.history(e.identity).Prune(ctx, rule)
-			c.Pruned, err = c.Pruned+len(dropped), errors.Join(err, errPrune)
-		}
-		if ctx.Err() != nil {
-			return c.Cleaned, ctx.Err()
-		}
-		if note := e.lostFolder(known); note != "" && !options.Timer {
-			c.Notes = append(c.Notes, note)
-		}
-		if err != nil {
-			c.Notes = append(c.Notes, fmt.Sprintf("The sandbox %q was left as it is: %v", e.Name, err))
-		}
-	}
-	if prune {
-		removeOldClones(cfg)
-	}
-	return c.Cleaned, nil
+// A cleanUpStep is what clean-up does with one sandbox.
+type cleanUpStep string
+
+const (
+	stepKeep    cleanUpStep = "keep"
+	stepStop    cleanUpStep = "stop"
+	stepEvict   cleanUpStep = "evict"
+	stepDestroy cleanUpStep = "destroy"
+)
+
+// usage is what clean-up must know of a sandbox besides its record.
+type usage struct {
+	running bool // its environment runs
+	unused  bool // no process is connected to it
 }
 
-func removeOldClones(cfg *config.Loaded) {
+// planCleanUp decides what a sandbox's lifecycle asks for. It holds for one whose lock is free.
+func planCleanUp(r record, use usage, now time.Time) cleanUpStep {
+	idle := r.IdleTimeout > 0 && now.Sub(r.UsedAt) >= r.IdleTimeout
+	tooOld := r.MaxLifetime > 0 && now.Sub(r.CreatedAt) >= r.MaxLifetime
+	longRunning := r.Lifecycle == config.LifecycleLongRunning
+	switch {
+	case r.Phase == making: // The process that was making it has died.
+		return stepEvict
+	case r.DeleteWhenUnused && use.unused:
+		return stepDestroy
+	case r.Phase != ready, r.Lifecycle == config.LifecyclePersistent:
+		return stepKeep
+	case longRunning && tooOld, !longRunning && idle:
+		return stepEvict
+	case idle && use.running:
+		return stepStop
+	}
+	return stepKeep
+}
+
+// CleanUp applies the lifecycles of all sandboxes in the store, of every project and tenant, and prunes
+// old checkpoints. A sandbox that cannot be saved is kept.
+func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options CleanUpOptions) (cleaned Cleaned, _ error) {
+	list := m.engines.newListing()
+	if !options.Timer && !options.DryRun {
+		if err := m.recoverAllRecords(ctx, cfg, list); err != nil {
+			return cleaned, err
+		}
+	}
+	all, err := m.records.table().ListAll(ctx)
+	if err != nil {
+		return cleaned, err
+	}
+	prune := !options.DryRun && m.pruning.due(m.options.Now(), !options.Timer)
+	rule := checkpoint.PruneRule{MaxAge: cfg.Config.Store.KeepFor, MaxBytes: int64(cfg.Config.Store.MaxSize), KeepRecent: keepRecent}
+	known := cfg.Places.KnownProjects()
+
+	for _, r := range all {
+		step, err := m.cleanUpSandbox(ctx, cfg, &r, list, options.DryRun)
+		if err == nil && step == stepStop {
+			cleaned.Stopped = append(cleaned.Stopped, m.info(r))
+		} else if err == nil && step != stepKeep {
+			cleaned.Removed = append(cleaned.Removed, m.info(r))
+		}
+		if prune && r.Scope == Scope(cfg) {
+			dropped, errPrune := m.records.history(r.identity).Prune(ctx, rule)
+			cleaned.Pruned, err = cleaned.Pruned+len(dropped), errors.Join(err, errPrune)
+		}
+		if ctx.Err() != nil {
+			return cleaned, ctx.Err()
+		}
+		if note := r.lostFolderNote(known); note != "" && !options.Timer {
+			cleaned.Notes = append(cleaned.Notes, note)
+		}
+		if err != nil {
+			cleaned.Notes = append(cleaned.Notes, fmt.Sprintf("The sandbox %q was left as it is: %v", r.Name, err))
+		}
+	}
+	if prune {
+		deleteOldClones(cfg)
+	}
+	return cleaned, nil
+}
+
+// cleanUpSandbox plans and takes the step for one sandbox, and brings r up to date. It passes over a sandbox
+// whose lock is held.
+func (m *Manager) cleanUpSandbox(ctx context.Context, cfg *config.Loaded, r *record, list *listing, dryRun bool) (cleanUpStep, error) {
+	// If this process is killed, the record must say how lately its sandboxes were used.
+	if conn, _ := m.connections.get(r.identity); conn != nil && r.Phase == ready {
+		_, _ = m.heartbeat(ctx, r) // If the answer matters, it is asked for again below.
+	}
+	// Most sandboxes are kept whatever their usage, and need neither a lock nor a question to their engine.
+	if planCleanUp(*r, usage{running: true, unused: true}, m.options.Now()) == stepKeep {
+		return stepKeep, nil
+	}
+	unlock, err := m.records.tryLock(ctx, sandboxLock, r.identity)
+	if unlock == nil {
+		return stepKeep, err
+	}
+	defer unlock()
+	current, err := m.records.get(ctx, r.identity)
+	if err != nil || current == nil {
+		return stepKeep, err
+	}
+	*r = *current
+	use, err := m.usageOf(ctx, r, list, dryRun)
+	if err != nil {
+		return stepKeep, err
+	}
+
+	step := planCleanUp(*r, use, m.options.Now())
+	switch {
+	case dryRun:
+	case step == stepStop:
+		err = m.stop(ctx, *r)
+	case step == stepEvict:
+		err = m.evictAndAnnounce(ctx, cfg, *r)
+	case step == stepDestroy:
+		err = m.destroy(ctx, cfg, *r)
+	}
+	return step, err
+}
+
+// usageOf asks only as much as [planCleanUp] needs. What a running guest is doing counts as use, and moves r.UsedAt on.
+func (m *Manager) usageOf(ctx context.Context, r *record, list *listing, dryRun bool) (usage, error) {
+	if r.Phase == making {
+		return usage{}, nil
+	}
+	if r.DeleteWhenUnused && !dryRun {
+		if held, err := m.records.isHeld(ctx, usersLock, r.identity); err != nil || !held {
+			return usage{unused: !held}, err
+		}
+	}
+	running, err := list.running(ctx, *r)
+	if err != nil || !running {
+		return usage{}, err
+	}
+	if _, err = m.heartbeat(ctx, r); errors.Is(err, provider.ErrStopped) {
+		return usage{}, nil
+	}
+	return usage{running: true}, err
+}
+
+// A pruneSchedule knows when histories were last pruned.
+type pruneSchedule struct {
+	mu   sync.Mutex
+	last time.Time
+}
+
+// due reports whether to prune now, and if so counts that as done.
+func (s *pruneSchedule) due(now time.Time, force bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !force && now.Sub(s.last) <= pruneEvery {
+		return false
+	}
+	s.last = now
+	return true
+}
+
+func deleteOldClones(cfg *config.Loaded) {
 	clones, _ := os.ReadDir(clonesFolder(cfg)) // Mostly there is no such folder.
 	for _, clone := range clones {
-		if info, err := clone.Info(); err == nil && time.Since(info.ModTime()) > cloneLife {
+		if info, err := clone.Info(); err == nil && time.Since(info.ModTime()) > maxCloneAge {
 			_ = os.RemoveAll(filepath.Join(clonesFolder(cfg), clone.Name())) // The next clean-up tries again.
 		}
 	}
-}
-
-type cleaner struct {
-	*Manager
-	Cleaned
-	cfg    *config.Loaded
-	dryRun bool
-	census *census
-}
-
-// due says whether a sandbox has been idle for too long, or has lived for too long.
-func (e entry) due(now time.Time) (idle, old bool) {
-	if e.Phase != ready || e.Lifecycle == config.LifecyclePersistent {
-		return false, false
-	}
-	return e.IdleTimeout > 0 && now.Sub(e.UsedAt) >= e.IdleTimeout,
-		e.Lifecycle == config.LifecycleLongRunning && e.MaxLifetime > 0 && now.Sub(e.CreatedAt) >= e.MaxLifetime
-}
-
-func (c *cleaner) tend(ctx context.Context, seen entry) error {
-	c.mu.Lock()
-	connected := c.boxes[seen.identity] != nil
-	c.mu.Unlock()
-	// If this process is killed, the record must know how lately its sandboxes were used.
-	if connected && seen.Phase == ready {
-		_, _ = c.heartbeat(ctx, &seen) // One that matters is repeated below.
-	}
-	if idle, old := seen.due(c.options.Now()); !idle && !old && seen.Phase != making && !seen.DeleteWhenUnused {
-		return nil
-	}
-	unlock, err := c.options.Store.Records().TryLock(ctx, seen.lockName(), record.Exclusive)
-	if unlock == nil {
-		return err
-	}
-	defer unlock()
-	e, err := c.get(ctx, seen.identity)
-	switch {
-	case err != nil || e == nil:
-		return err
-	case e.Phase == making:
-		return c.retireOne(ctx, *e)
-	case e.DeleteWhenUnused && !c.dryRun:
-		if gone, err := c.removeIfUnused(ctx, c.cfg, *e); gone || err != nil {
-			if err == nil {
-				c.Removed = append(c.Removed, e.info())
-			}
-			return err
-		}
-	}
-	return c.expire(ctx, *e)
-}
-
-func (c *cleaner) expire(ctx context.Context, e entry) error {
-	running, err := c.census.running(ctx, e)
-	if err == nil && running {
-		if _, err = c.heartbeat(ctx, &e); errors.Is(err, provider.ErrStopped) {
-			running, err = false, nil
-		}
-	}
-	switch idle, old := e.due(c.options.Now()); {
-	case err != nil:
-		return err
-	case old || idle && e.Lifecycle != config.LifecycleLongRunning:
-		return c.retireOne(ctx, e)
-	case !idle || !running:
-		return nil
-	case !c.dryRun:
-		if err := c.halt(ctx, e); err != nil {
-			return err
-		}
-	}
-	c.Stopped = append(c.Stopped, e.info())
-	return nil
-}
-
-func (c *cleaner) retireOne(ctx context.Context, e entry) error {
-	if !c.dryRun {
-		if err := c.evict(ctx, e); err != nil {
-			return err
-		}
-		c.announceRemoval(ctx, c.cfg, e)
-	}
-	c.Removed = append(c.Removed, e.info())
-	return nil
 }

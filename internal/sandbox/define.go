@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (
@@ -41,7 +42,8 @@ func CheckName(name string) error {
 	return nil
 }
 
-// origin stands for the project. A git or empty source does so itself, so that every replica agrees.
+// origin identifies the project. For a git or empty source it does not depend on the folder, so that every
+// replica of a server agrees.
 func origin(cfg *config.Loaded) string {
 	switch source := cfg.Config.Workspace.Source; {
 	case source.Git != "":
@@ -61,18 +63,12 @@ func withoutCredentials(address string) string {
 	return address
 }
 
-func scopeOf(cfg *config.Loaded) string { return digest(origin(cfg)) }
+// Scope is what the sandboxes of one project have in common: a digest of its origin.
+func Scope(cfg *config.Loaded) string { return digest(origin(cfg)) }
 
-func (m *Manager) identify(cfg *config.Loaded, ref Ref) (identity, error) {
-	id := identity{ref.Tenant, scopeOf(cfg), ref.Name}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return cmp.Or(m.aliases[id], id), CheckName(ref.Name)
-}
-
-// keyed is what a key is made from, in the order of the JSON names. Secrets are not in it, nor is
-// anything that takes effect on the next call.
-type keyed struct {
+// keyParts are what a key is made from, in the order of the JSON names. When one changes, the sandbox is
+// rebuilt. Secrets are not among them, nor is anything that can take effect on the next call.
+type keyParts struct {
 	Depth        int        `json:"depth,omitempty"`
 	Image        string     `json:"image,omitempty"`
 	Instructions string     `json:"instructions,omitempty"`
@@ -91,14 +87,14 @@ type keyed struct {
 	Tenant       string     `json:"tenant,omitempty"`
 }
 
-func keyOf(e entry, cfg *config.Loaded) string {
+func keyOf(r record, cfg *config.Loaded) string {
 	w := cfg.Config.Workspace
-	k := keyed{
-		Depth: w.Source.Depth, Image: e.Image, Instructions: w.Instructions, Mounts: w.Mounts, Name: e.Name, Plugins: w.Plugins,
-		Project: origin(cfg), Provider: e.Engine.Provider, Ref: w.Source.Ref, Root: e.Root, Run: e.Run, Strategy: w.Strategy, Tenant: e.Tenant,
+	k := keyParts{
+		Depth: w.Source.Depth, Image: r.Image, Instructions: w.Instructions, Mounts: w.Mounts, Name: r.Name, Plugins: w.Plugins,
+		Project: origin(cfg), Provider: r.Engine.Provider, Ref: w.Source.Ref, Root: r.Root, Run: r.Run, Strategy: w.Strategy, Tenant: r.Tenant,
 	}
-	if e.ProjectID != "" {
-		k.Path = e.Project
+	if r.ProjectID != "" {
+		k.Path = r.Project
 	}
 	for _, step := range w.Setup {
 		k.Setup = append(k.Setup, append([]string{step.Run}, step.Parallel...))
@@ -115,8 +111,8 @@ func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices 
 	if err != nil {
 		return "", err
 	}
-	e, err := m.define(ctx, cfg, entry{identity: id, Choices: choices})
-	return e.Key, err
+	r, err := m.define(ctx, cfg, record{identity: id, Choices: choices})
+	return r.Key, err
 }
 
 // Rules returns what scans leave out under a configuration.
@@ -125,73 +121,105 @@ func Rules(cfg *config.Loaded) folder.Rules {
 	return folder.Rules{Exclude: w.Exclude, Caches: w.Caches, MaxFiles: w.MaxFiles, MaxSize: int64(w.MaxSize)}
 }
 
-// define returns an entry as the configuration would have it now.
-func (m *Manager) define(ctx context.Context, cfg *config.Loaded, e entry) (entry, error) {
-	c := &cfg.Config
-	pool, err := findPool(cfg, e.Choices.Pool)
-	if err != nil {
-		return e, err
-	}
-	// What auto once chose stays, so that a passing fault does not move a sandbox.
-	if auto := pool.Provider == config.ProviderAuto; auto && e.Auto && e.Pool == pool.Name {
-		pool.Provider = e.Engine.Provider
-	} else if e.Auto = auto; auto {
-		if pool.Provider, err = m.choose(ctx, cfg, pool); err != nil {
-			return e, err
+// wanted returns the record that a request should lead to. Old may be nil. The sandbox's lock is held.
+func (m *Manager) wanted(ctx context.Context, req request, old *record) (want record, err error) {
+	want = record{identity: req.id, Choices: req.choices}
+	switch {
+	case old != nil && req.mode == mustBeNew && (old.Phase == ready || req.parent != nil):
+		return want, errs.Conflict.Errorf("the sandbox %q exists, or has a history; choose another name, or destroy it first", req.id.Name)
+	case old != nil && req.mode != mustBeNew:
+		want = *old
+		if _, err := findPool(req.cfg, want.Choices.Pool); err != nil {
+			want.Choices.Pool, want.Choices.Image = "", "" // Its pool was removed, so its work moves to the default one.
 		}
 	}
-	if err := checkResources(m.options.Providers.Get(pool.Provider), c.Resources); err != nil {
-		return e, err
+	if want, err = m.define(ctx, req.cfg, want); err != nil {
+		return want, err
 	}
-	e.Pool, e.Engine, e.Image = pool.Name, m.engineOf(cfg, pool), ""
-	e.Located = e.Engine.Address != "" && pool.Address == ""
-	if pool.Provider == config.ProviderDocker || pool.Provider == config.ProviderKubernetes {
-		if e.Image = cmp.Or(e.Choices.Image, c.Image); e.Image == "" && !e.Auto {
-			return e, errs.InvalidArgument.Errorf("the %s provider needs an image; set image in the configuration, such as debian:bookworm", pool.Provider)
-		}
-		e.Image = cmp.Or(e.Image, DefaultImage)
-	} else if e.Choices.Image != "" {
-		return e, errs.InvalidArgument.Errorf("the %s provider runs no image; choose a pool whose provider is docker or kubernetes", pool.Provider)
+	want.Hidden, want.Protected = req.cfg.PrivatePaths(), readOnlyPaths(req.cfg, want.Bind)
+	want.Covered = nil
+	if !m.engines.properties(want.Engine).Unisolated {
+		p, _ := m.engines.open(want.Engine) // Its first use reports a failure.
+		want.Covered = coveredPaths(want, p)
 	}
-
-	if e.Strategy != c.Workspace.Strategy {
-		e.Strategy, e.View, e.Bind = c.Workspace.Strategy, nil, ""
+	if old != nil && want.Located {
+		want.Engine, err = m.keepEngine(ctx, old, want.Engine)
 	}
-	if e.Strategy != config.StrategyCopyOnWrite && e.Tenant != "" {
-		return e, errs.InvalidArgument.Errorf("the strategy %s works on the server's own machine, so it cannot keep tenants apart; use copy_on_write", e.Strategy)
-	}
-	if e.Project = c.Workspace.Source.Path; e.Strategy == config.StrategyNone {
-		e.Bind = e.Project
-	}
-	e.ProjectID = ""
-	if cfg.SourceID != e.Project {
-		e.ProjectID = cfg.SourceID
-	}
-	rules := Rules(cfg)
-	e.Root, e.Mounts, e.Resources = cmp.Or(c.Workspace.Root, e.Project, provider.DefaultRoot), c.Workspace.Mounts, c.Resources
-	e.Exclude, e.Caches, e.MaxFiles, e.MaxSize = rules.Exclude, rules.Caches, rules.MaxFiles, rules.MaxSize
-	e.Lifecycle, e.MaxLifetime = cmp.Or(e.Choices.Lifecycle, c.Lifecycle.Policy), c.Lifecycle.MaxLifetime
-	e.IdleTimeout = cmp.Or(e.Choices.IdleTimeout, c.Lifecycle.IdleTimeout)
-	// A process that is no run, such as diff, goes to the sandbox of the last one.
-	if e.Run = cmp.Or(m.options.Run, e.Run); c.Lifecycle.Reuse != config.ReuseNone {
-		e.Run = ""
-	}
-	e.Key = keyOf(e, cfg)
-	return e, nil
+	return want, err
 }
 
-// choose is auto. It never chooses local.
-func (m *Manager) choose(ctx context.Context, cfg *config.Loaded, pool config.Pool) (string, error) {
-	var reasons []string
-	for _, pool.Provider = range []string{config.ProviderNative, config.ProviderDocker} {
-		p, err := m.provider(m.engineOf(cfg, pool))
-		if err == nil {
-			err = p.Check(ctx, provider.Spec{Image: cfg.Config.Image})
-		}
-		if err == nil {
-			return pool.Provider, nil
-		}
-		reasons = append(reasons, pool.Provider+": "+err.Error())
+// define returns a record as the configuration would have it now, apart from the paths to protect.
+func (m *Manager) define(ctx context.Context, cfg *config.Loaded, r record) (record, error) {
+	c := &cfg.Config
+	pool, err := findPool(cfg, r.Choices.Pool)
+	if err != nil {
+		return r, err
 	}
-	return "", errs.Unavailable.Errorf("no provider can isolate a sandbox here, so nothing was run.\n%s", strings.Join(reasons, "\n"))
+	auto := pool.Provider == config.ProviderAuto
+	if auto && r.Auto && r.Pool == pool.Name {
+		pool.Provider = r.Engine.Provider // What auto once chose stays, so that a passing fault does not move a sandbox.
+	} else if auto {
+		if pool.Provider, err = m.engines.chooseAuto(ctx, cfg, pool); err != nil {
+			return r, err
+		}
+	}
+	kind := m.engines.kinds.Get(pool.Provider)
+	if err := checkResources(kind, c.Resources); err != nil {
+		return r, err
+	}
+	r.Auto, r.Pool, r.Engine = auto, pool.Name, m.engines.ofPool(cfg, pool)
+	r.Located = r.Engine.Address != "" && pool.Address == ""
+
+	r.Image = ""
+	switch image := cmp.Or(r.Choices.Image, c.Image); {
+	case kind.Properties.RunsImage && image == "" && !auto:
+		return r, errs.InvalidArgument.Errorf("the %s provider needs an image; set image in the configuration, such as debian:bookworm", kind.Name)
+	case kind.Properties.RunsImage:
+		r.Image = cmp.Or(image, DefaultImage)
+	case r.Choices.Image != "":
+		var names []string
+		for _, other := range m.engines.kinds {
+			if other.Properties.RunsImage {
+				names = append(names, other.Name)
+			}
+		}
+		return r, errs.InvalidArgument.Errorf("the %s provider runs no image; choose a pool whose provider is %s", kind.Name, strings.Join(names, " or "))
+	}
+
+	if r.Strategy != c.Workspace.Strategy {
+		r.Strategy, r.View, r.Bind = c.Workspace.Strategy, nil, ""
+	}
+	if r.Strategy != config.StrategyCopyOnWrite && r.Tenant != "" {
+		return r, errs.InvalidArgument.Errorf("the strategy %s works on the server's own machine, so it cannot keep tenants apart; use copy_on_write", r.Strategy)
+	}
+	r.Project, r.ProjectID = c.Workspace.Source.Path, ""
+	if r.Strategy == config.StrategyNone {
+		r.Bind = r.Project
+	}
+	if cfg.SourceID != r.Project {
+		r.ProjectID = cfg.SourceID
+	}
+	r = r.withRules(Rules(cfg))
+	r.Root, r.Mounts, r.Resources = cmp.Or(c.Workspace.Root, r.Project, provider.DefaultRoot), c.Workspace.Mounts, c.Resources
+	r.Lifecycle, r.MaxLifetime = cmp.Or(r.Choices.Lifecycle, c.Lifecycle.Policy), c.Lifecycle.MaxLifetime
+	r.IdleTimeout = cmp.Or(r.Choices.IdleTimeout, c.Lifecycle.IdleTimeout)
+	// A process that is no run, such as diff, goes to the sandbox of the last one.
+	r.Run = cmp.Or(m.options.Run, r.Run)
+	if c.Lifecycle.Reuse != config.ReuseNone {
+		r.Run = ""
+	}
+	r.Key = keyOf(r, cfg)
+	return r, nil
+}
+
+func checkResources(kind provider.Kind, asked config.Resources) error {
+	switch least := kind.Properties.MinResources; {
+	case asked.PIDs > 0 && asked.PIDs < least.PIDs:
+		return errs.InvalidArgument.Errorf("resources.pids is %d, and also counts the threads of the sandbox's own guest; "+
+			"with the %s provider set it to at least %d, or remove it", asked.PIDs, kind.Name, least.PIDs)
+	case asked.Memory > 0 && int64(asked.Memory) < least.Memory:
+		return errs.InvalidArgument.Errorf("resources.memory is %s, and also counts the sandbox's own guest; set it to at least %s, or remove it",
+			text.Size(int64(asked.Memory)), text.Size(least.Memory))
+	}
+	return nil
 }

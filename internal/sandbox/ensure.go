@@ -2,302 +2,323 @@ package sandbox
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
-	"slices"
+	"time"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/sandbox/provider"
-	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/workspace"
 )
 
-// lostFiles ends the notice of a rebuild.
-const lostFiles = "Caches, and files outside the workspace and the home folder, are gone."
+// The sandbox's lock is held throughout this file.
 
-func notFound(name string) error {
-	return errs.NotFound.Errorf("there is no sandbox %q; list the sandboxes, or create it first", name)
+// undoTimeout bounds the removal of what could not be finished.
+const undoTimeout = 2 * time.Minute
+
+// ensure makes a plan for a sandbox and carries it out. Old is the sandbox's record, or nil. Created says
+// that the connection is to an environment which had no ready record.
+func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *Conn, created bool, err error) {
+	if old != nil && old.Phase != ready {
+		if old, err = m.destroyIfNoHistory(ctx, req.cfg, *old); err != nil {
+			return nil, false, err
+		}
+	}
+	if old == nil && req.mode == mustExist {
+		if old, err = m.recoverRecord(ctx, req.cfg, req.id); err != nil {
+			return nil, false, err
+		}
+	}
+	want, err := m.wanted(ctx, req, old)
+	if err != nil {
+		return nil, false, err
+	}
+	p := makePlan(old, want, m.engines.properties(want.Engine), req.cfg.Config.Lifecycle.Snapshot)
+
+	switch p.action {
+	case actionCreate:
+	case actionResume:
+		conn, err = m.resume(ctx, req, *old, p)
+		if err == nil {
+			conn.restoreOnly.Store(nil)
+		}
+		if !errors.Is(err, errEnvironmentGone) {
+			return conn, false, err
+		}
+		// The provider may still have parts of it.
+		if err = m.deleteEnvironment(ctx, *old); err == nil {
+			old, err = m.destroyIfNoHistory(ctx, req.cfg, *old)
+		}
+		if err == nil && old == nil {
+			return m.ensure(ctx, req, nil)
+		}
+		p.notice = noticeWasGone
+	case actionReplace:
+		err = m.evict(ctx, old.withRules(want.rules()))
+		if p.mayLeaveOld && errors.Is(err, errs.Unavailable) {
+			p.notice = fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there: %v",
+				old.Key, old.Engine.Provider, err)
+			err = nil
+		} else if err != nil {
+			err = fmt.Errorf("the definition of the sandbox %q changed, but its old environment could not be saved, so it was kept: %w", old.Name, err)
+		}
+	case actionChangeStrategy:
+		err = m.changeStrategy(ctx, req.cfg, *old, want)
+	}
+	if p.ifTooLarge != nil && errs.ClassOf(err) == errs.LimitExceeded {
+		conn, err = m.resumeTooLarge(ctx, req, *old, *p.ifTooLarge, err)
+		return conn, false, err
+	}
+	if err != nil {
+		return nil, false, err
+	}
+
+	if conn, err = m.create(ctx, req, p.next); err != nil {
+		return nil, false, err
+	}
+	conn.notify(p.notice)
+	return conn, true, nil
 }
 
-// ensure resumes the recorded environment if it is still right, and else makes one. The lock is held.
-func (m *Manager) ensure(ctx context.Context, o order, old *entry) (_ *Conn, err error) {
-	if old != nil && old.Phase != ready {
-		if old, err = m.dropRemnant(ctx, o.cfg, *old); err != nil {
+// resume connects to an environment that is ready, unless this process is connected to it already.
+func (m *Manager) resume(ctx context.Context, req request, old record, p plan) (_ *Conn, err error) {
+	next, endedProcesses := p.next, false
+	if p.restart {
+		endedProcesses, _ = m.engines.newListing().running(ctx, old) // Stopping meets the same failure.
+		if err := m.stop(ctx, old); err != nil {
 			return nil, err
 		}
 	}
-	if old == nil && o.need == existing {
-		if old, err = m.find(ctx, o.cfg, o.id); err != nil {
+	// Clear the pending delete if no process holds the sandbox, or it would delete the next user's work.
+	if next.DeleteWhenUnused {
+		next.DeleteWhenUnused, _ = m.records.isHeld(ctx, usersLock, next.identity)
+	}
+
+	conn, _ := m.connections.get(next.identity)
+	if conn != nil && conn.alive() && conn.Key == next.Key {
+		conn.configure(req.cfg)
+	} else {
+		if conn, err = m.connect(ctx, req, &next, false); err != nil {
+			return nil, err
+		}
+		defer conn.closeIfFailed(&err)
+	}
+	if old.lingers() != next.lingers() || conn.Guest.Linger != next.lingers() {
+		if _, err := wire.SetLinger.Call(ctx, conn.Session, next.lingers()); err != nil {
 			return nil, err
 		}
 	}
-	want, err := m.wanted(ctx, o, old)
-	if err != nil {
+	if !reflect.DeepEqual(old, next) {
+		err := m.records.update(ctx, next, func(r *record) {
+			next.Setup = r.Setup // The set-up records its progress without the sandbox's lock.
+			*r = next
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := m.publish(ctx, conn); err != nil {
 		return nil, err
 	}
-	var notice string
-	switch {
-	case old == nil:
-	case old.Strategy != want.Strategy:
-		err = m.changeStrategy(ctx, o.cfg, *old, want)
-		// A restore must not write to the project once the configuration says that the sandbox is a copy.
-		if errs.ClassOf(err) == errs.LimitExceeded && old.Phase == ready && old.Strategy != config.StrategyNone {
-			return m.resumeOutdated(ctx, o.cfg, *old, want, err)
-		} else if err != nil {
-			return nil, err
-		}
-		notice = "The strategy changed, so the sandbox starts again from the project. Its history and home folder are kept."
-	case old.Phase == dormant:
-		notice = "The sandbox had been removed, and was rebuilt from its newest checkpoint. " + lostFiles
-	case old.Phase == ready && old.Key == want.Key && old.Engine == want.Engine && m.canProtect(*old, want):
-		conn, err := m.resume(ctx, o.cfg, *old, want)
-		if !errors.Is(err, errVanished) {
-			return conn, err
-		}
-		if err := m.deleteEnvironment(ctx, *old); err != nil {
-			return nil, err
-		}
-		if old, err = m.dropRemnant(ctx, o.cfg, *old); err != nil {
-			return nil, err
-		} else if old == nil {
-			return m.ensure(ctx, o, nil)
-		}
-		notice = "The sandbox's environment was gone, so it was rebuilt from its newest checkpoint. Its processes, and files outside the workspace, are gone, " +
-			"apart from the home folder as it was last saved."
-	default:
-		notice, err = m.replace(ctx, o.cfg, *old, want)
-		if errs.ClassOf(err) == errs.LimitExceeded {
-			return m.resumeOutdated(ctx, o.cfg, *old, want, err)
-		} else if err != nil {
-			return nil, err
-		}
+
+	if endedProcesses {
+		conn.notify(noticeRestarted)
 	}
-	conn, err := m.build(ctx, o, want)
-	if err != nil {
-		return nil, err
+	if !limitsInForce(conn.Guest.Limits, old.Resources, next.Resources) {
+		conn.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with those that it can have.")
 	}
-	conn.notify(notice)
+	conn.recordUse(ctx)
 	return conn, nil
 }
 
-// wanted returns the entry that an order should lead to. Old may be nil.
-func (m *Manager) wanted(ctx context.Context, o order, old *entry) (want entry, err error) {
-	want = entry{identity: o.id, Choices: o.choices}
-	switch {
-	case old != nil && o.need == fresh && (old.Phase == ready || o.fork != nil):
-		return want, errs.Conflict.Errorf("the sandbox %q exists, or has a history; choose another name, or destroy it first", o.id.Name)
-	case old != nil && o.need != fresh:
-		want = *old
-		if _, err := findPool(o.cfg, want.Choices.Pool); err != nil {
-			want.Choices.Pool, want.Choices.Image = "", "" // Its pool was removed, so its work moves to the default one.
-		}
+// limitsInForce reports whether a guest has the limits that were changed from old to want.
+func limitsInForce(has wire.Limits, old, want config.Resources) bool {
+	// The kernel rounds a limit. One that was lifted gives way to a default, which is not known here.
+	holds := func(has, old, want float64) bool {
+		near := func(limit float64) bool { return math.Abs(has-limit) <= limit/100 }
+		return old == want || want == 0 && !near(old) || near(want)
 	}
-	if want, err = m.define(ctx, o.cfg, want); err != nil {
-		return want, err
-	}
-	m.protect(o.cfg, &want)
-	if old != nil && want.Located {
-		want.Engine, err = m.settle(ctx, old, want.Engine)
-	}
-	return want, err
+	return holds(float64(has.Memory), float64(old.Memory), float64(want.Memory)) &&
+		holds(has.CPUs, old.CPUs, want.CPUs) && holds(float64(has.PIDs), float64(old.PIDs), float64(want.PIDs))
 }
 
-// replace saves and removes an environment that no longer fits the configuration.
-func (m *Manager) replace(ctx context.Context, cfg *config.Loaded, old, want entry) (notice string, err error) {
-	old.Exclude, old.Caches, old.MaxFiles, old.MaxSize = want.Exclude, want.Caches, want.MaxFiles, want.MaxSize
-	err = m.evict(ctx, old)
-	switch {
-	case err == nil && (old.Phase == making || old.Run != want.Run):
-		return "", nil
-	case err == nil && old.Key == want.Key && old.Engine == want.Engine:
-		return "A file that must be hidden or read-only came or went, so the sandbox was rebuilt. Its processes have ended. " + lostFiles, nil
-	case err == nil:
-		return "The sandbox's definition changed, so it was rebuilt from its newest checkpoint. Its processes have ended. " + lostFiles, nil
-	case errors.Is(err, errs.Unavailable) && old.Engine != want.Engine && cfg.Config.Lifecycle.Snapshot == config.SnapshotEachChange:
-		return fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there: %v", old.Key, old.Engine.Provider, err), nil
-	default:
-		return "", fmt.Errorf("the definition of the sandbox %q changed, but its old environment could not be saved, so it was kept: %w", old.Name, err)
-	}
-}
-
-// resumeOutdated goes on in an environment that is too large to be replaced, since only there can it be made
-// smaller. If it may show more than the wanted one would, it serves nothing but a restore.
-func (m *Manager) resumeOutdated(ctx context.Context, cfg *config.Loaded, old, want entry, cause error) (*Conn, error) {
-	kept := want
-	kept.Key, kept.Image, kept.Root, kept.Run = old.Key, old.Image, old.Root, old.Run
-	usable := old.Engine == want.Engine && old.Strategy == want.Strategy && slices.Equal(old.Mounts, want.Mounts) && m.canProtect(old, want)
-	if !usable {
-		kept = old
-	}
-	conn, err := m.resume(ctx, cfg, old, kept)
+// resumeTooLarge follows [plan.ifTooLarge]. Cause is why the environment could not be saved.
+func (m *Manager) resumeTooLarge(ctx context.Context, req request, old record, p plan, cause error) (*Conn, error) {
+	conn, err := m.resume(ctx, req, old, p)
 	if err != nil {
 		return nil, err
 	}
 	const loss = "That drops whatever a restore has moved aside. To keep all, the user can raise the limit."
-	if usable {
+	if p.restoreOnly {
+		conn.restoreOnly.Store(&cause)
+		conn.notify("The sandbox's isolation changed, so until it is rebuilt only restore works. The first call that finds it within its limits rebuilds it. " + loss)
+	} else {
+		conn.restoreOnly.Store(nil)
 		conn.notify(fmt.Sprintf("The sandbox's definition changed, but it is past a limit and cannot be saved, so it still has its old environment, with the workspace at %s. "+
 			"Delete what is too large, or call restore. It is then rebuilt when it next starts, as after the sandbox action stop. %s", conn.Root, loss))
+	}
+	return conn, nil
+}
+
+// create makes an environment and fills it. The set-up comes later: see [Conn.SetUp]. If it fails, nothing
+// new is left. If the process dies, the record says making, and the next request or clean-up deletes the rest.
+func (m *Manager) create(ctx context.Context, req request, r record) (*Conn, error) {
+	hadHistory, err := m.records.hasHistory(ctx, r.identity)
+	if err != nil {
+		return nil, err
+	}
+	now := m.options.Now()
+	r.Phase, r.Build, r.CreatedAt, r.UsedAt = making, rand.Text(), now, now
+	r.GitConfig, r.Setup, r.DeleteWhenUnused = "", "", false
+	if len(req.cfg.Config.Workspace.Setup) > 0 {
+		r.Setup = setupPending
+	}
+	if err := m.records.reserve(ctx, req.cfg, r); err != nil {
+		return nil, err
+	}
+
+	running, stopWatching := m.records.untilInterrupted(ctx, r.identity)
+	conn, madeEnvironment, err := m.makeEnvironment(running, req, &r, hadHistory)
+	if err == nil {
+		r.Phase = ready
+		if err = m.records.put(running, r); err == nil {
+			err = m.publish(running, conn)
+		}
+		conn.closeIfFailed(&err)
+	}
+	interrupted := context.Cause(running)
+	stopWatching()
+	if err == nil {
 		return conn, nil
 	}
-	conn.notify("The sandbox's isolation changed, so until it is rebuilt only restore works. The first call that finds it within its limits rebuilds it. " + loss)
-	conn.restoreOnly.Store(&cause)
-	return conn, nil
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	if err := m.undoCreate(ctx, req.cfg, r, madeEnvironment, hadHistory); err != nil {
+		m.options.Log.Warn("could not remove an unfinished sandbox; clean-up will", "sandbox", r.Name, "error", err)
+	}
+	if interrupted != nil {
+		return nil, interrupted
+	}
+	m.hooks.onError(ctx, req.cfg, r, err)
+	return nil, err
 }
 
-// resume connects to an environment that is ready, unless this process is connected already.
-func (m *Manager) resume(ctx context.Context, cfg *config.Loaded, old, want entry) (_ *Conn, err error) {
-	notice, err := m.protectAgain(ctx, old, want)
+// makeEnvironment has the provider make an environment, and connects to it. Made says whether there is now
+// an environment of this call's own, even with an error.
+func (m *Manager) makeEnvironment(ctx context.Context, req request, r *record, hadHistory bool) (conn *Conn, made bool, _ error) {
+	p, err := m.engines.open(r.Engine)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	// If all its users died before removing it, the doom must not fall on a newcomer's work.
-	if want.DeleteWhenUnused {
-		if unlock, _ := m.options.Store.Records().TryLock(ctx, want.usersLock(), record.Exclusive); unlock != nil {
-			unlock()
-			want.DeleteWhenUnused = false
+	if req.parent != nil {
+		if err := req.parent.Fork(ctx, req.checkpoint, r.Name, m.options.Now()); err != nil {
+			return nil, false, err
 		}
 	}
-	m.mu.Lock()
-	conn := m.boxes[want.identity]
-	m.mu.Unlock()
-	connected := conn != nil && conn.alive() && conn.Key == want.Key
-	if connected {
-		conn.configure(cfg)
-	} else if conn, err = m.connect(ctx, cfg, want); err != nil {
-		return nil, err
-	}
-	if !connected {
-		err = m.mendHome(ctx, conn.Session, conn.Guest, want, conn.notify)
-		if err == nil {
-			err = m.furnish(ctx, conn, &want)
-		}
-		if err == nil {
-			err = conn.Workspace.Adopt(ctx)
-		}
-	}
-	if err == nil && (old.lingers() != want.lingers() || conn.Guest.Linger != want.lingers()) {
-		_, err = wire.SetLinger.Call(ctx, conn.Session, want.lingers())
-	}
-	if err == nil && !reflect.DeepEqual(old, want) {
-		// The set-up records its progress without the lock.
-		err = m.amend(ctx, want, func(e *entry) {
-			want.Setup = e.Setup
-			*e = want
-		})
-	}
-	if err == nil && !connected {
-		err = m.attach(ctx, conn)
-	}
-	if err == nil {
-		err = m.admit(ctx, conn)
-	}
-	if err != nil {
-		if !connected {
-			conn.close()
-		}
-		return nil, err
-	}
-	if conn.notify(notice); !inForce(conn.Guest.Limits, old.Resources, want.Resources) {
-		conn.notify("The changed resources are not in force yet: stop the sandbox, and the next call starts it with those that it can have.")
-	}
-	conn.restoreOnly.Store(nil)
-	conn.touch(ctx)
-	return conn, nil
-}
-
-// errVanished is wrapped by the error for an environment that its provider no longer has.
-var errVanished = errors.New("the environment is gone")
-
-// dial reaches a guest.
-func (m *Manager) dial(ctx context.Context, engine provider.Engine, spec provider.Spec) (*wire.Session, wire.GuestInfo, error) {
-	p, err := m.provider(engine)
-	if err != nil {
-		return nil, wire.GuestInfo{}, err
-	}
-	// A guest may be just leaving, or be left over from another version.
-	for retries := 2; ; retries-- {
-		stream, err := p.Connect(ctx, spec)
-		if errors.Is(err, errs.NotFound) {
-			return nil, wire.GuestInfo{}, errs.Unavailable.Errorf("%w: %s", errVanished, err.Error())
+	if r.needsView() {
+		if err = m.views.create(ctx, req.cfg, r); err == nil {
+			err = m.records.put(ctx, *r)
 		}
 		if err != nil {
-			return nil, wire.GuestInfo{}, err
+			return nil, false, err
 		}
-		var info wire.GuestInfo
-		session, err := wire.Connect(ctx, stream)
-		if err == nil {
-			if info, err = wire.Info.Call(ctx, session, wire.None{}); err == nil {
-				return session, info, nil
+	}
+	r.Protected = readOnlyPaths(req.cfg, r.Bind)
+
+	err = p.Create(ctx, r.spec(ctx))
+	if errors.Is(err, errs.Conflict) {
+		// An environment with no record holds the only copy of its work, unless there is a history.
+		if !hadHistory && req.parent == nil {
+			conn, err = m.takeOver(ctx, req, r)
+			if !errors.Is(err, errEnvironmentGone) {
+				return conn, false, err
 			}
-			_ = session.Close() // The first error is the one to report.
-		}
-		if retries == 0 || ctx.Err() != nil || errors.Is(err, wire.ErrVersion) {
-			return nil, info, err
-		}
-	}
-}
-
-// connect returns a box that nothing else knows of yet.
-func (m *Manager) connect(ctx context.Context, cfg *config.Loaded, e entry) (*Conn, error) {
-	git, err := m.gitSettings(ctx, cfg, e.Tenant)
-	if err != nil {
-		return nil, err
-	}
-	custom, err := m.custom(ctx, cfg, e)
-	if err != nil {
-		return nil, err
-	}
-	session, guest, err := m.dial(ctx, e.Engine, e.spec(ctx))
-	if err != nil {
-		return nil, err
-	}
-	p, _ := m.provider(e.Engine) // It has just been dialled.
-	conn := &Conn{Info: e.info(), Session: session, Guest: guest, manager: m, provider: p, entry: e, folder: hostFolderOf(p, e.Key), used: e.UsedAt}
-	conn.git.Store(&git)
-	if conn.Status = Running; conn.Unisolated {
-		conn.Root = guest.Root
-	}
-	options := workspace.Options{History: m.history(e.identity), Session: session, InPlace: e.Bind != "", Custom: custom, Ignore: git.Ignore}
-	// A server's folder is not its tenants' own, and through it they would see each other's work.
-	if e.Tenant == "" && e.Bind == "" {
-		options.Project = m.Project(cfg)
-	}
-	conn.Workspace = workspace.New(options, workspace.Settings{})
-	conn.configure(cfg)
-	return conn, nil
-}
-
-func (m *Manager) attach(ctx context.Context, conn *Conn) (err error) {
-	if conn.leave, err = m.options.Store.Records().Lock(ctx, conn.entry.usersLock(), record.Shared); err != nil || m.options.Attach == nil {
-		return err
-	}
-	return m.options.Attach(ctx, conn)
-}
-
-// admit makes a box the one that calls get.
-func (m *Manager) admit(ctx context.Context, conn *Conn) error {
-	if err := m.watchForHooks(ctx, conn); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := m.life.Err(); err != nil {
-		return err
-	}
-	if m.boxes[conn.entry.identity] != conn {
-		if m.boxes[conn.entry.identity] = conn; m.options.Run != "" {
-			m.used[conn.entry.identity] = conn
-		}
-		m.tasks.Go(func() {
-			select {
-			case <-conn.Session.Done():
-			case <-m.life.Done():
+			if err := m.records.put(ctx, *r); err != nil {
+				return nil, false, err
 			}
-			conn.close()
-		})
+		}
+		if err = p.Destroy(ctx, r.Key); err == nil {
+			err = p.Create(ctx, r.spec(ctx))
+		}
 	}
-	return nil
+	if err != nil {
+		return nil, false, err
+	}
+	conn, err = m.connect(ctx, req, r, true)
+	return conn, true, err
+}
+
+// takeOver connects to an environment that has the wanted key but had no record, and keeps the choices in its
+// labels. If the environment has lost its files, r is left as the record of one that is still to be made.
+func (m *Manager) takeOver(ctx context.Context, req request, r *record) (*Conn, error) {
+	setup := r.Setup
+	r.Build, r.Setup = "", ""
+	// This also records it as ready, so that it is not taken for half made if this process dies.
+	if found, err := m.recoverRecord(ctx, req.cfg, r.identity); err == nil && found.Key == r.Key {
+		if kept, err := m.define(ctx, req.cfg, *found); err == nil && kept.Key == r.Key && kept.Engine == r.Engine {
+			*r = kept
+		}
+	}
+	conn, err := m.connect(ctx, req, r, false)
+	if errors.Is(err, errEnvironmentGone) {
+		r.Phase, r.Setup = making, setup
+	}
+	return conn, err
+}
+
+func (m *Manager) undoCreate(ctx context.Context, cfg *config.Loaded, r record, madeEnvironment, hadHistory bool) error {
+	if madeEnvironment {
+		if err := m.deleteEnvironment(ctx, r); err != nil {
+			return err
+		}
+	}
+	r.Phase = evicted
+	if hadHistory {
+		return m.records.put(ctx, r)
+	}
+	return m.destroy(ctx, cfg, r)
+}
+
+// destroyIfNoHistory takes a sandbox that has no usable environment, and returns its record. If it has no
+// history either, its process died while forking or destroying it, and a rebuild would pass the project's
+// files off as its own. It is then destroyed, and the result is nil.
+func (m *Manager) destroyIfNoHistory(ctx context.Context, cfg *config.Loaded, r record) (*record, error) {
+	if has, err := m.records.hasHistory(ctx, r.identity); err != nil || has {
+		return &r, err
+	}
+	if err := m.deleteEnvironment(ctx, r); err != nil {
+		return nil, err
+	}
+	r.Phase = evicted
+	return nil, m.destroy(ctx, cfg, r)
+}
+
+// changeStrategy has a sandbox start again from the source, since one kind of workspace cannot continue
+// another. The history and the home folder stay. It refuses while there is unapplied work.
+func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, want record) error {
+	work, err := m.unapplied(ctx, cfg, old)
+	if err != nil {
+		return err
+	}
+	if work.Any() {
+		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or remove the sandbox", old.Name, old.Strategy)
+	}
+	// This also drops the approvals, which were given for another kind of workspace.
+	if err := m.evictAndAnnounce(ctx, cfg, old.withRules(want.rules())); err != nil {
+		return err
+	}
+	// Only the history as it stands shows that an apply whose process died was complete.
+	m.Recover(ctx, cfg)
+	if err := m.records.history(old.identity).EndStrategy(ctx, old.Strategy, old.Strategy == config.StrategyNone); err != nil {
+		return err
+	}
+	if err := m.views.destroy(ctx, cfg, old); err != nil {
+		return err
+	}
+	want.Phase = evicted
+	return m.records.put(ctx, want)
 }

@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/store/checkpoint"
-	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
@@ -26,18 +23,22 @@ type Ending struct {
 // it only delivers the last file events. Current is the configuration as it stands, or nil if that cannot be
 // read: the end of a run destroys nothing that it would keep.
 func (m *Manager) Finish(ctx context.Context, ending Ending, current *config.Loaded) error {
-	m.mu.Lock()
-	all := maps.Clone(m.used)
-	maps.Copy(all, m.boxes)
-	m.mu.Unlock()
-	boxes := slices.Collect(maps.Values(all))
-	failures := make([]error, len(boxes))
+	conns := m.connections.all()
+	failures := make([]error, len(conns))
 	var group sync.WaitGroup
-	for i, conn := range boxes {
+	for i, conn := range conns {
 		group.Go(func() { failures[i] = m.finish(ctx, conn, ending, current) })
 	}
 	group.Wait()
 	return errors.Join(failures...)
+}
+
+// Abandon stands in for [Manager.Finish] once the store is deleted. It ends the sandboxes whose folders
+// went too, and leaves the others to be found by their labels.
+func (m *Manager) Abandon(ctx context.Context) {
+	for _, conn := range m.connections.all() {
+		conn.endIfDeleted(ctx)
+	}
 }
 
 func (e Ending) destroys(cfg *config.Loaded) bool {
@@ -52,22 +53,22 @@ func (m *Manager) finish(ctx context.Context, conn *Conn, ending Ending, current
 	if alive && isRun && ending.Aborted {
 		_, err = wire.KillOwned.Call(ctx, conn.Session, m.options.Run)
 	}
-	conn.flushHooks()
+	conn.flushFileHooks()
 	if alive && (isRun || m.options.Shared) {
 		err = errors.Join(err, lastCheckpoint(ctx, conn, cfg.Config.Lifecycle.Snapshot))
 	}
 	if isRun && ending.Err != nil {
-		m.runHook(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: conn.Name, Key: conn.Key, Error: maskSecrets(cfg, ending.Err.Error())})
+		m.hooks.onError(ctx, cfg, conn.record, ending.Err)
 	}
 	if errors.Is(err, wire.ErrLost) {
 		err = nil // It was stopped or removed meanwhile.
 	}
 	if alive {
-		conn.touch(ctx)
+		conn.recordUse(ctx)
 	}
 	conn.close()
-	doomed := isRun && ending.destroys(cfg) && (current == nil || ending.destroys(current))
-	return errors.Join(err, m.depart(ctx, cfg, conn.entry, doomed))
+	destroy := isRun && ending.destroys(cfg) && (current == nil || ending.destroys(current))
+	return errors.Join(err, m.destroyIfLastUser(ctx, cfg, conn.record, destroy))
 }
 
 func lastCheckpoint(ctx context.Context, conn *Conn, when string) (err error) {
@@ -83,40 +84,36 @@ func lastCheckpoint(ctx context.Context, conn *Conn, when string) (err error) {
 	return err
 }
 
-// depart removes a sandbox that is to go if no other process uses it, and else leaves that to the last one.
-func (m *Manager) depart(ctx context.Context, cfg *config.Loaded, left entry, doomed bool) error {
-	if e, err := m.get(ctx, left.identity); err != nil || e == nil || !doomed && !e.DeleteWhenUnused {
+// destroyIfLastUser deals with a sandbox that this process has left, if this run or an earlier one wants it
+// destroyed. While other processes use it, that is left to the last of them.
+func (m *Manager) destroyIfLastUser(ctx context.Context, cfg *config.Loaded, left record, wanted bool) error {
+	if r, err := m.records.get(ctx, left.identity); err != nil || r == nil || !wanted && !r.DeleteWhenUnused {
 		return err
 	}
-	unlock, err := m.lock(ctx, left.identity)
+	unlock, err := m.records.lock(ctx, sandboxLock, left.identity)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	e, err := m.get(ctx, left.identity)
-	if err != nil || e == nil || e.Key != left.Key || !e.CreatedAt.Equal(left.CreatedAt) {
-		return err
+	r, err := m.records.get(ctx, left.identity)
+	if err != nil || r == nil || r.Key != left.Key || !r.CreatedAt.Equal(left.CreatedAt) {
+		return err // The name has another environment by now, which this run did not use.
 	}
-	if gone, err := m.removeIfUnused(ctx, cfg, *e); err != nil || gone {
+	used, err := m.records.isHeld(ctx, usersLock, r.identity)
+	switch {
+	case err != nil:
 		return err
+	case used:
+		return m.records.update(ctx, *r, func(r *record) { r.DeleteWhenUnused = true })
 	}
-	return m.amend(ctx, *e, func(e *entry) { e.DeleteWhenUnused = true })
+	return m.destroy(ctx, cfg, *r)
 }
 
-func (m *Manager) removeIfUnused(ctx context.Context, cfg *config.Loaded, e entry) (bool, error) {
-	unlock, err := m.options.Store.Records().TryLock(ctx, e.usersLock(), record.Exclusive)
-	if unlock == nil {
-		return false, err
-	}
-	defer unlock()
-	return true, m.remove(ctx, cfg, e)
-}
-
-// Completed is called when a command has ended and its result is in hand. It removes a oneshot sandbox,
+// Completed is called when a command has ended and its result is in hand. It destroys a oneshot sandbox,
 // unless another command is still running in it, and reports whether it did.
 func (m *Manager) Completed(ctx context.Context, conn *Conn) (removed bool, err error) {
 	// The configuration may have changed since the connection was made.
-	if cmp.Or(conn.entry.Choices.Lifecycle, conn.Config().Config.Lifecycle.Policy) != config.LifecycleOneshot {
+	if cmp.Or(conn.record.Choices.Lifecycle, conn.Config().Config.Lifecycle.Policy) != config.LifecycleOneshot {
 		return false, nil
 	}
 	if guest, err := wire.Info.Call(ctx, conn.Session, wire.None{}); err == nil && guest.Commands > 0 {

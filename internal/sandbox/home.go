@@ -13,11 +13,10 @@ import (
 	"maps"
 	"slices"
 
-	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/store/checkpoint"
-	"sandbox-mcp/internal/store/record"
+	recordstore "sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace/gitrepo"
@@ -36,19 +35,25 @@ const (
 // deleting this record destroys it at once. Its JSON form is part of the state format.
 type savedHome struct {
 	Key []byte `json:"key"`           // for AES-CTR; the archive starts with its IV, and the store checks that it is whole
-	Git string `json:"git,omitempty"` // the entry's Home when it was saved
+	Git string `json:"git,omitempty"` // the record's GitConfig when it was saved
 
 	Behind bool `json:"behind,omitempty"` // a later environment was removed without being saved
 }
 
-func (m *Manager) homes() record.Table[savedHome] {
-	return record.NewTable[savedHome](m.options.Store.Records(), "home")
+// homes keeps the sandboxes' home folders in the store, between one environment and the next.
+type homes struct {
+	store   Store
+	engines *engines
+}
+
+func (hs homes) table() recordstore.Table[savedHome] {
+	return recordstore.NewTable[savedHome](hs.store.Records(), "home")
 }
 
 func (id identity) homePin() string { return "home/" + id.id() }
 
-// ownsHome reports whether the environment's home folder is the sandbox's, and not the user's own.
-func (e entry) ownsHome() bool { return e.Engine.Provider != config.ProviderLocal }
+// keeps reports whether the environment's home folder is the sandbox's, and not the user's own.
+func (hs homes) keeps(r record) bool { return !hs.engines.properties(r.Engine).Unisolated }
 
 func (h savedHome) crypt(iv []byte, r io.Reader) (io.Reader, error) {
 	block, err := aes.NewCipher(h.Key)
@@ -58,22 +63,22 @@ func (h savedHome) crypt(iv []byte, r io.Reader) (io.Reader, error) {
 	return cipher.StreamReader{S: cipher.NewCTR(block, iv), R: r}, nil
 }
 
-// saveHome replaces the saved home folder, once the new copy has been read back.
-func (m *Manager) saveHome(ctx context.Context, e entry, session *wire.Session) error {
-	// Until the set-up has been tried, the saved one has not been put back.
-	if !e.ownsHome() || !e.Setup.hasEnded() {
+// save replaces the saved home folder, once the new copy has been read back.
+func (hs homes) save(ctx context.Context, r record, session *wire.Session) error {
+	// Until a run of the set-up has ended, the saved folder has not been put back, and must not be replaced.
+	if !hs.keeps(r) || !r.Setup.hasEnded() {
 		return nil
 	}
 	guest, err := wire.Info.Call(ctx, session, wire.None{})
 	if err == nil {
-		err = m.mendHome(ctx, session, guest, e, func(...string) {}) // No call waits for a result.
+		_, err = hs.repair(ctx, r, session, guest) // No call waits for the notice.
 	}
 	if err != nil {
 		return err
 	}
 	var saved savedHome
-	err = m.homes().Update(ctx, e.Tenant, e.id(), func(old *savedHome) (*savedHome, error) {
-		saved = savedHome{Key: randomBytes(homeKeySize), Git: e.Home}
+	err = hs.table().Update(ctx, r.Tenant, r.id(), func(old *savedHome) (*savedHome, error) {
+		saved = savedHome{Key: randomBytes(homeKeySize), Git: r.GitConfig}
 		if old != nil {
 			saved.Key = old.Key
 		}
@@ -82,7 +87,7 @@ func (m *Manager) saveHome(ctx context.Context, e entry, session *wire.Session) 
 	if err != nil {
 		return err
 	}
-	store := m.options.Store.Checkpoints(e.Tenant)
+	store := hs.store.Checkpoints(r.Tenant)
 	batch, err := store.Begin(ctx)
 	if err != nil {
 		return err
@@ -93,7 +98,7 @@ func (m *Manager) saveHome(ctx context.Context, e entry, session *wire.Session) 
 		return err
 	}
 	defer packed.Close()
-	iv, limit := randomBytes(aes.BlockSize), max(e.MaxSize, minHomeLimit)
+	iv, limit := randomBytes(aes.BlockSize), max(r.MaxSize, minHomeLimit)
 	encrypted, err := saved.crypt(iv, packed)
 	if err != nil {
 		return err
@@ -115,15 +120,15 @@ func (m *Manager) saveHome(ctx context.Context, e entry, session *wire.Session) 
 	if err != nil {
 		return fmt.Errorf("save the home folder: %w", err)
 	}
-	return store.Pin(ctx, e.homePin(), []tree.Hash{root}, batch)
+	return store.Pin(ctx, r.homePin(), []tree.Hash{root}, batch)
 }
 
-// markHomeBehind has the next environment say that its home folder lacks the latest changes.
-func (m *Manager) markHomeBehind(ctx context.Context, e entry) error {
-	if !e.ownsHome() {
+// markBehind has the next environment say that its home folder lacks the latest changes.
+func (hs homes) markBehind(ctx context.Context, r record) error {
+	if !hs.keeps(r) {
 		return nil
 	}
-	return m.homes().Update(ctx, e.Tenant, e.id(), func(old *savedHome) (*savedHome, error) {
+	return hs.table().Update(ctx, r.Tenant, r.id(), func(old *savedHome) (*savedHome, error) {
 		saved := cmp.Or(old, &savedHome{Key: randomBytes(homeKeySize)})
 		saved.Behind = true
 		return saved, nil
@@ -136,17 +141,17 @@ func randomBytes(n int) []byte {
 	return random
 }
 
-// restoreHome puts the saved home folder into a new environment. It comes after all that is generated there,
-// which the guest then knows to leave out of the next copy.
-func (m *Manager) restoreHome(ctx context.Context, conn *Conn, e entry) error {
-	if !e.ownsHome() {
+// restore puts the saved home folder into a new environment. It must come after the set-up and git's settings:
+// the guest counts what is there by then as generated, and leaves it out when the folder is next saved.
+func (hs homes) restore(ctx context.Context, r record, conn *Conn) error {
+	if !hs.keeps(r) {
 		return nil
 	}
-	saved, err := m.homes().Get(ctx, e.Tenant, e.id())
+	saved, err := hs.table().Get(ctx, r.Tenant, r.id())
 	if err != nil {
 		return err
 	}
-	archive, err := m.readHome(ctx, e, saved)
+	archive, err := hs.read(ctx, r, saved)
 	if errors.Is(err, errs.Corrupt) {
 		conn.notify(fmt.Sprintf("The saved home folder is damaged, so the sandbox has a new one: %v.", err))
 	} else if err != nil {
@@ -156,50 +161,50 @@ func (m *Manager) restoreHome(ctx context.Context, conn *Conn, e entry) error {
 	if saved != nil && saved.Behind {
 		conn.notify("The old environment could not start, since a path that it showed is gone from the host. So the home folder may lack its latest changes.")
 	}
-	result, err := unpackHome(ctx, conn.Session, wire.HomeUnpackRequest{Skip: saved.outdated(e)}, archive)
+	result, err := unpackHome(ctx, conn.Session, wire.HomeUnpackRequest{Skip: saved.outdated(r)}, archive)
 	if failed := result.Failed; len(failed) > 0 {
 		conn.notify(fmt.Sprintf("Parts of the home folder could not be put back, since the new environment has something else there: %s.", text.Visible(text.Some(failed, len(failed)))))
 	}
 	return err
 }
 
-// mendHome follows a restart of the sandbox's machine. It puts the saved copy in place of each file that lost its
-// content. The rest stays, since it is newer than the copy.
-func (m *Manager) mendHome(ctx context.Context, session *wire.Session, guest wire.GuestInfo, e entry, notify func(...string)) error {
-	if !guest.HomeInDoubt || !e.ownsHome() || !e.Setup.hasEnded() {
-		return nil
+// repair is for after a restart of the sandbox's machine. It puts the saved copy in place of each file that
+// lost its content. The rest stays, since it is newer than the copy.
+func (hs homes) repair(ctx context.Context, r record, session *wire.Session, guest wire.GuestInfo) (notice string, _ error) {
+	if !guest.HomeInDoubt || !hs.keeps(r) || !r.Setup.hasEnded() {
+		return "", nil
 	}
-	saved, err := m.homes().Get(ctx, e.Tenant, e.id())
+	saved, err := hs.table().Get(ctx, r.Tenant, r.id())
 	if err != nil {
-		return err
+		return "", err
 	}
-	archive, err := m.readHome(ctx, e, saved)
+	archive, err := hs.read(ctx, r, saved)
 	if err != nil && !errors.Is(err, errs.Corrupt) {
-		return err
+		return "", err
 	}
 	defer archive.Close()
-	result, err := unpackHome(ctx, session, wire.HomeUnpackRequest{Skip: saved.outdated(e), Mend: true}, archive)
+	result, err := unpackHome(ctx, session, wire.HomeUnpackRequest{Skip: saved.outdated(r), Mend: true}, archive)
 	if mended := result.Mended; len(mended) > 0 {
-		notify(fmt.Sprintf("The sandbox's machine went down, and files in the home folder lost their content. They are back as last saved: %s.", text.Visible(text.Some(mended, len(mended)))))
+		notice = fmt.Sprintf("The sandbox's machine went down, and files in the home folder lost their content. They are back as last saved: %s.", text.Visible(text.Some(mended, len(mended))))
 	}
-	return err
+	return notice, err
 }
 
 // outdated lists what must not come back, since the user's settings have changed. The receiver may be nil.
-func (h *savedHome) outdated(e entry) []string {
-	if h == nil || h.Git == e.Home {
+func (h *savedHome) outdated(r record) []string {
+	if h == nil || h.Git == r.GitConfig {
 		return nil
 	}
 	return append(slices.Collect(maps.Keys(gitrepo.Settings{}.HomeFiles())), gitrepo.ProgramsFolder)
 }
 
-// readHome returns the decrypted archive. That is empty if there is none, and with an error.
-func (m *Manager) readHome(ctx context.Context, e entry, saved *savedHome) (io.ReadCloser, error) {
+// read returns the decrypted archive. That is empty if there is none, and with an error.
+func (hs homes) read(ctx context.Context, r record, saved *savedHome) (io.ReadCloser, error) {
 	empty := io.NopCloser(bytes.NewReader(nil))
 	if saved == nil {
 		return empty, nil
 	}
-	blob, err := openHome(ctx, m.options.Store.Checkpoints(e.Tenant), e.homePin())
+	blob, err := openPinnedHome(ctx, hs.store.Checkpoints(r.Tenant), r.homePin())
 	if err != nil || blob == nil {
 		return empty, err
 	}
@@ -217,8 +222,8 @@ func (m *Manager) readHome(ctx context.Context, e entry, saved *savedHome) (io.R
 	}{archive, blob}, nil
 }
 
-// openHome returns a pinned archive that is whole, or nil if there is none.
-func openHome(ctx context.Context, store checkpoint.Store, pin string) (io.ReadCloser, error) {
+// openPinnedHome returns a pinned archive that is whole, or nil if there is none.
+func openPinnedHome(ctx context.Context, store checkpoint.Store, pin string) (io.ReadCloser, error) {
 	roots, err := store.Pinned(ctx, pin)
 	if err != nil || len(roots) == 0 {
 		return nil, err
@@ -251,26 +256,26 @@ func unpackHome(ctx context.Context, session *wire.Session, request wire.HomeUnp
 	return result, stream.Wait()
 }
 
-func (m *Manager) deleteHome(ctx context.Context, id identity) error {
-	if saved, err := m.homes().Get(ctx, id.Tenant, id.id()); err != nil || saved == nil {
+func (hs homes) delete(ctx context.Context, id identity) error {
+	if saved, err := hs.table().Get(ctx, id.Tenant, id.id()); err != nil || saved == nil {
 		return err
 	}
-	if err := m.options.Store.Checkpoints(id.Tenant).Pin(ctx, id.homePin(), nil, nil); err != nil {
+	if err := hs.store.Checkpoints(id.Tenant).Pin(ctx, id.homePin(), nil, nil); err != nil {
 		return err
 	}
-	return m.homes().Delete(ctx, id.Tenant, id.id())
+	return hs.table().Delete(ctx, id.Tenant, id.id())
 }
 
 // SaveHome saves the home folder now, so that it also outlives an environment that is lost without warning.
-func (b *Conn) SaveHome(ctx context.Context) error {
-	unlock, err := b.manager.lock(ctx, b.entry.identity)
+func (c *Conn) SaveHome(ctx context.Context) error {
+	unlock, err := c.manager.records.lock(ctx, sandboxLock, c.record.identity)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	e, err := b.recorded(ctx)
+	r, err := c.currentRecord(ctx)
 	if err != nil {
 		return err
 	}
-	return b.manager.saveHome(ctx, *e, b.Session)
+	return c.manager.homes.save(ctx, *r, c.Session)
 }

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,148 +11,98 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
-	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/errs"
 )
 
+// askAtOnce is how many guests List asks at a time.
+const askAtOnce = 16
+
+// The statuses.
 const (
-	// askWithin bounds a question to an engine or a guest, so that one which hangs does not stop the others.
-	askWithin = 10 * time.Second
-	askAtOnce = 16
+	Running = "running"
+	Stopped = "stopped"
 )
 
-// A Filter selects among the project's sandboxes. But for Tenant, a zero field matches all.
+// Info describes a sandbox.
+type Info struct {
+	Ref
+	Key        string
+	History    string // its history's id in the store
+	Project    string // the id of the folder that it copies, if its source is one
+	Provider   string
+	Unisolated bool // its commands run on the host
+	InPlace    bool // its workspace is the user's folder itself
+	Pool       string
+	Image      string
+	Root       string
+	Lifecycle  string
+	Labels     map[string]string
+	CreatedAt  time.Time
+	UsedAt     time.Time
+
+	// List and Inspect set these.
+	Status    string
+	Processes int
+	Limits    provider.Resources // those in force
+	Notes     []string
+}
+
+func (m *Manager) info(r record) Info {
+	return Info{
+		Ref: Ref{r.Tenant, r.Name}, Key: r.Key, History: r.id(), Project: r.projectID(),
+		Provider: r.Engine.Provider, Unisolated: m.engines.properties(r.Engine).Unisolated, InPlace: r.Strategy == config.StrategyNone,
+		Pool: r.Pool, Image: r.Image, Root: r.Root, Lifecycle: r.Lifecycle, Labels: r.Choices.Labels,
+		CreatedAt: r.CreatedAt, UsedAt: r.UsedAt, Status: Stopped,
+	}
+}
+
+// A Filter selects among the project's sandboxes. Apart from Tenant, a zero field matches all.
 type Filter struct {
 	Tenant string
 	Pool   string
 	Labels map[string]string
 }
 
-func (f Filter) matches(e entry) bool {
+func (f Filter) matches(r record) bool {
 	for name, value := range f.Labels {
-		if has, ok := e.Choices.Labels[name]; !ok || has != value {
+		if has, ok := r.Choices.Labels[name]; !ok || has != value {
 			return false
 		}
 	}
-	return f.Pool == "" || f.Pool == e.Pool
+	return f.Pool == "" || f.Pool == r.Pool
 }
 
-// A census asks each engine once for its environments.
-type census struct {
-	manager *Manager
-	found   map[provider.Engine][]provider.Environment
-	failed  map[provider.Engine]error
-}
-
-func (m *Manager) census() *census {
-	return &census{m, map[provider.Engine][]provider.Environment{}, map[provider.Engine]error{}}
-}
-
-func (c *census) list(ctx context.Context, engine provider.Engine) ([]provider.Environment, error) {
-	if _, asked := c.failed[engine]; !asked {
-		ctx, cancel := context.WithTimeout(ctx, askWithin)
-		defer cancel()
-		p, err := c.manager.provider(engine)
-		if err == nil {
-			c.found[engine], err = p.List(ctx)
-		}
-		c.failed[engine] = err
-	}
-	return c.found[engine], c.failed[engine]
-}
-
-func (c *census) running(ctx context.Context, e entry) (bool, error) {
-	environments, err := c.list(ctx, e.Engine)
-	return slices.ContainsFunc(environments, func(env provider.Environment) bool { return env.ID == e.Key && env.Running }), err
-}
-
-// labelled returns the project's sandboxes as the labels in its pools describe them.
-func (c *census) labelled(ctx context.Context, cfg *config.Loaded) []entry {
-	var entries []entry
-	for _, pool := range poolsOf(cfg) {
-		if pool.Provider == config.ProviderAuto {
-			if pool.Provider, _ = c.manager.choose(ctx, cfg, pool); pool.Provider == "" {
-				continue
-			}
-		}
-		engine := c.manager.engineOf(cfg, pool)
-		environments, _ := c.list(ctx, engine) // The census keeps the failure.
-		for _, env := range environments {
-			var e entry
-			if json.Unmarshal([]byte(env.Labels[labelEntry]), &e) == nil && e.Key == env.ID && e.Scope == scopeOf(cfg) && CheckName(e.Name) == nil {
-				// When it was last used is not in its labels, and must not count against it.
-				e.Phase, e.Engine, e.UsedAt = ready, engine, c.manager.options.Now()
-				entries = append(entries, e)
-			}
-		}
-	}
-	return entries
-}
-
-// find recovers a sandbox that has no entry from its labels. The lock is held.
-func (m *Manager) find(ctx context.Context, cfg *config.Loaded, id identity) (*entry, error) {
-	for _, e := range m.census().labelled(ctx, cfg) {
-		if e.identity == id {
-			return &e, m.put(ctx, e)
-		}
-	}
-	return nil, notFound(id.Name)
-}
-
-// recoverAll gives an entry to each of the project's environments that has none.
-func (m *Manager) recoverAll(ctx context.Context, cfg *config.Loaded, c *census) error {
-	for _, e := range c.labelled(ctx, cfg) {
-		if known, err := m.get(ctx, e.identity); err != nil || known != nil {
-			if err != nil {
-				return err
-			}
-			continue
-		}
-		unlock, err := m.options.Store.Records().TryLock(ctx, e.lockName(), record.Exclusive)
-		if unlock == nil {
-			if err != nil {
-				return err
-			}
-			continue
-		}
-		// It may have been removed since the census, so look again under the lock.
-		if known, err := m.get(ctx, e.identity); err == nil && known == nil {
-			_, _ = m.find(ctx, cfg, e.identity) // Not finding it is no failure.
-		}
-		unlock()
-	}
-	return nil
-}
-
-// List returns the project's sandboxes by name. Of those that clean-up removed it has the ones with unapplied
-// work, as stopped. The notes tell of engines that could not be reached, whose sandboxes show as stopped too.
+// List returns the project's sandboxes by name. An evicted one is listed, as stopped, only if it has
+// unapplied work. The notes tell of engines that could not be reached, whose sandboxes show as stopped too.
 func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (infos []Info, notes []string, err error) {
-	c := m.census()
-	if err := m.recoverAll(ctx, cfg, c); err != nil {
+	list := m.engines.newListing()
+	if err := m.recoverAllRecords(ctx, cfg, list); err != nil {
 		return nil, nil, err
 	}
-	entries, err := m.entries().List(ctx, filter.Tenant, scopeOf(cfg)+"/")
+	all, err := m.records.table().List(ctx, filter.Tenant, Scope(cfg)+"/")
 	if err != nil {
 		return nil, nil, err
 	}
-	entries = slices.DeleteFunc(entries, func(e entry) bool { return !filter.matches(e) || e.Phase == dormant && !m.mayHaveWork(ctx, cfg, e) })
-	infos = make([]Info, len(entries))
+	all = slices.DeleteFunc(all, func(r record) bool { return !filter.matches(r) || r.Phase == evicted && !m.mayHaveWork(ctx, cfg, r) })
+	infos = make([]Info, len(all))
 	var group errgroup.Group
 	group.SetLimit(askAtOnce)
-	for i, e := range entries {
-		infos[i] = e.info()
-		if e.Phase == dormant {
+	for i, r := range all {
+		infos[i] = m.info(r)
+		if r.Phase == evicted {
 			continue
 		}
-		if running, _ := c.running(ctx, e); running {
+		if running, _ := list.running(ctx, r); running {
 			group.Go(func() error {
-				m.describe(ctx, e, &infos[i])
+				m.describe(ctx, r, &infos[i])
 				return nil
 			})
 		}
 	}
-	for engine, err := range c.failed {
+	for engine, err := range list.failed {
 		if err != nil {
 			notes = append(notes, fmt.Sprintf("The sandboxes in %s could not be listed: %v", engine.Provider, err))
 		}
@@ -168,11 +117,11 @@ func (m *Manager) otherSourceNotes(ctx context.Context, cfg *config.Loaded, tena
 	if tenant == "" {
 		return nil
 	}
-	entries, _ := m.entries().List(ctx, tenant, "") // A record of another source must not fail this one's list.
+	all, _ := m.records.table().List(ctx, tenant, "") // A record of another source must not fail this one's list.
 	var names []string
-	for _, e := range entries {
-		if e.Scope != scopeOf(cfg) {
-			names = append(names, e.Name)
+	for _, r := range all {
+		if r.Scope != Scope(cfg) {
+			names = append(names, r.Name)
 		}
 	}
 	if len(names) == 0 {
@@ -183,50 +132,45 @@ func (m *Manager) otherSourceNotes(ctx context.Context, cfg *config.Loaded, tena
 }
 
 // mayHaveWork is true also if that cannot be told, since a sandbox that is not listed is as good as lost.
-func (m *Manager) mayHaveWork(ctx context.Context, cfg *config.Loaded, e entry) bool {
-	git, err := m.gitSettings(ctx, cfg, e.Tenant)
-	if err != nil {
-		return true
-	}
-	work, err := m.unapplied(ctx, cfg, e, git.Ignore)
+func (m *Manager) mayHaveWork(ctx context.Context, cfg *config.Loaded, r record) bool {
+	work, err := m.unapplied(ctx, cfg, r)
 	return err != nil || work.Any()
 }
 
 // Inspect describes a sandbox without starting it. For one that is running, this is its heartbeat.
 func (m *Manager) Inspect(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
-	id, err := m.identify(cfg, ref)
+	id, r, err := m.lookUp(ctx, cfg, ref)
 	if err != nil {
 		return Info{}, err
 	}
-	e, err := m.get(ctx, id)
-	if err == nil && e == nil {
-		err = m.locked(ctx, cfg, ref, func(found entry) error {
-			e = &found
-			return nil
-		})
+	if r == nil { // Its labels may still tell of it.
+		recovered, unlock, err := m.lockRecord(ctx, cfg, id)
+		if err != nil {
+			return Info{}, err
+		}
+		unlock()
+		r = &recovered
 	}
-	if err != nil {
-		return Info{}, err
-	}
-	info := e.info()
-	if e.Phase == dormant {
+	info := m.info(*r)
+	if r.Phase == evicted {
 		info.Notes = []string{"It has no environment now. The next call rebuilds it from its newest checkpoint."}
 		return info, nil
 	}
-	running, err := m.census().running(ctx, *e)
+	running, err := m.engines.newListing().running(ctx, *r)
 	if running {
-		m.describe(ctx, *e, &info)
+		m.describe(ctx, *r, &info)
 	}
 	return info, err
 }
 
 // describe adds what a running guest says.
-func (m *Manager) describe(ctx context.Context, e entry, info *Info) {
-	if info.Status = Running; e.Phase != ready {
+func (m *Manager) describe(ctx context.Context, r record, info *Info) {
+	info.Status = Running
+	if r.Phase != ready {
 		info.Notes = []string{"It is still being made."}
 		return
 	}
-	guest, err := m.heartbeat(ctx, &e)
+	guest, err := m.heartbeat(ctx, &r)
 	if errors.Is(err, provider.ErrStopped) {
 		info.Status = Stopped
 		return
@@ -235,7 +179,7 @@ func (m *Manager) describe(ctx context.Context, e entry, info *Info) {
 		info.Notes = []string{fmt.Sprintf("It does not answer: %v", err)}
 		return
 	}
-	info.Processes, info.UsedAt, info.Notes = guest.Processes, e.UsedAt, guest.Notes
+	info.Processes, info.UsedAt, info.Notes = guest.Processes, r.UsedAt, guest.Notes
 	info.Limits = provider.Resources{Memory: guest.Limits.Memory, CPUs: guest.Limits.CPUs, PIDs: guest.Limits.PIDs}
 	if info.Unisolated {
 		info.Root = guest.Root
@@ -243,21 +187,19 @@ func (m *Manager) describe(ctx context.Context, e entry, info *Info) {
 }
 
 // heartbeat asks a running guest what it is doing, and counts what it reports as use. One that has stopped
-// since it was listed stays so, and is [ErrStopped].
-func (m *Manager) heartbeat(ctx context.Context, e *entry) (guest wire.GuestInfo, err error) {
-	ctx, cancel := context.WithTimeout(ctx, askWithin)
+// since it was listed stays so, and is [provider.ErrStopped].
+func (m *Manager) heartbeat(ctx context.Context, r *record) (guest wire.GuestInfo, err error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	m.mu.Lock()
-	conn := m.boxes[e.identity]
-	m.mu.Unlock()
-	if conn != nil && conn.Key == e.Key {
+	conn, _ := m.connections.get(r.identity)
+	if conn != nil && conn.Key == r.Key {
 		guest, err = wire.Info.Call(ctx, conn.Session, wire.None{})
 	}
-	if conn == nil || conn.Key != e.Key || errors.Is(err, wire.ErrLost) {
+	if conn == nil || conn.Key != r.Key || errors.Is(err, wire.ErrLost) {
 		var session *wire.Session
-		spec := e.spec(ctx)
+		spec := r.spec(ctx)
 		spec.NoStart = true
-		if session, guest, err = m.dial(ctx, e.Engine, spec); err == nil {
+		if session, guest, err = m.engines.dial(ctx, r.Engine, spec); err == nil {
 			_ = session.Close() // It has answered.
 		}
 	}
@@ -268,9 +210,75 @@ func (m *Manager) heartbeat(ctx context.Context, e *entry) (guest wire.GuestInfo
 	if now := m.options.Now(); guest.Processes > 0 || guest.Commands > 0 || active.After(now) {
 		active = now
 	}
-	if active.Sub(e.UsedAt) < min(e.IdleTimeout/10, time.Minute) || !active.After(e.UsedAt) {
+	// A write costs a sync, so a small step is not recorded.
+	if active.Sub(r.UsedAt) < min(r.IdleTimeout/10, time.Minute) || !active.After(r.UsedAt) {
 		return guest, nil
 	}
-	e.UsedAt = active
-	return guest, m.amend(ctx, *e, func(e *entry) { e.UsedAt = active })
+	r.UsedAt = active
+	return guest, m.records.update(ctx, *r, func(r *record) { r.UsedAt = active })
+}
+
+// DiskUse returns the bytes that a sandbox's environment takes, and starts nothing. Where the provider
+// cannot tell, that is the size of the files in the newest checkpoint.
+func (m *Manager) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int64, error) {
+	id, r, err := m.lookUp(ctx, cfg, ref)
+	if err != nil || r == nil || r.Phase == evicted {
+		return 0, err
+	}
+	// If the engine cannot be opened, List says so.
+	if p, err := m.engines.open(r.Engine); err == nil {
+		if size, err := p.DiskUse(ctx, r.Key); !errors.Is(err, errors.ErrUnsupported) {
+			return size, err
+		}
+	}
+	history := m.records.history(id)
+	head, err := history.Store.Head(ctx, history.ID())
+	var top tree.Tree
+	if head != nil && r.Bind == "" {
+		top, err = tree.Load(ctx, history.Store, head.Root)
+	}
+	if errs.ClassOf(err) == errs.Corrupt {
+		return 0, nil // A damaged sandbox must still be listed, so that it can be destroyed.
+	}
+	size, _ := top.Totals()
+	return size, err
+}
+
+// A Poller is for a caller that asks again and again whether a stopped sandbox has been started.
+// It is not safe for parallel use.
+type Poller struct {
+	manager *Manager
+	ref     Ref
+	gone    *record // the record of an environment that its engine no longer has
+}
+
+// Poller returns a poller for a sandbox.
+func (m *Manager) Poller(ref Ref) *Poller { return &Poller{manager: m, ref: ref} }
+
+// Running starts nothing. Once an environment is gone, as a stopped pod is, it asks only the store until
+// the sandbox is rebuilt.
+func (p *Poller) Running(ctx context.Context, cfg *config.Loaded) (bool, error) {
+	_, r, err := p.manager.lookUp(ctx, cfg, p.ref)
+	switch {
+	case err != nil:
+		return false, err
+	case r == nil: // Its labels may still tell of it.
+		info, err := p.manager.Inspect(ctx, cfg, p.ref)
+		return info.Status == Running, err
+	case r.Phase == evicted, p.gone != nil && p.gone.Build == r.Build:
+		return false, nil
+	}
+	environments, err := p.manager.engines.newListing().environments(ctx, r.Engine)
+	if err != nil {
+		return false, err
+	}
+	for _, env := range environments {
+		if env.ID == r.Key {
+			return env.Running, nil
+		}
+	}
+	if r.Phase == ready {
+		p.gone = r
+	}
+	return false, nil
 }

@@ -19,6 +19,7 @@ import (
 	"sandbox-mcp/internal/files/folder/foldertest"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/sandboxtest"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
@@ -38,7 +39,7 @@ func ensure(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) *sandbox.Conn 
 // sh runs a command, and takes no checkpoint.
 func sh(t *testing.T, conn *sandbox.Conn, command string) string {
 	t.Helper()
-	env, err := conn.Env(t.Context())
+	env, err := conn.Env()
 	require.NoError(t, err)
 	result, err := wire.Exec.Call(t.Context(), conn.Session, wire.ExecRequest{Command: command, Env: env.Vars})
 	require.NoError(t, err)
@@ -186,21 +187,58 @@ func TestCommandsRunOnceAHangingSetUpIsKilled(t *testing.T) {
 	require.NoError(t, conn.SetUp(t.Context(), sandbox.SetupForCommand, 0, sandbox.Env{}))
 }
 
+// slowCreate has each Create wait until the test lets it go on.
+type slowCreate struct {
+	provider.Provider
+	entered, proceed chan struct{}
+}
+
+func (p slowCreate) Create(ctx context.Context, spec provider.Spec) error {
+	p.entered <- struct{}{}
+	select {
+	case <-p.proceed:
+		return p.Provider.Create(ctx, spec)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (slowCreate) Close() error { return nil }
+
 func TestMakingASandboxOutlastsItsCaller(t *testing.T) {
 	t.Parallel()
 	site := sandboxtest.New(t, "")
+	slow := slowCreate{site.Native, make(chan struct{}, 2), make(chan struct{})}
+	m, cfg := site.Manager(sandbox.Options{Providers: site.NativeAs(slow)}), site.Config("workspace: {setup: ['echo once >> log']}")
 	ctx, cancel := context.WithCancel(t.Context())
-	var attached atomic.Int32
-	m := site.Manager(sandbox.Options{Attach: func(context.Context, *sandbox.Conn) error {
-		attached.Add(1)
+	go func() {
+		<-slow.entered
 		cancel()
-		return nil
-	}})
-	cfg := site.Config("workspace: {setup: ['sleep 0.2; echo once >> log']}")
+	}()
 	_, err := m.Ensure(ctx, cfg, first)
 	require.ErrorIs(t, err, context.Canceled)
+
+	close(slow.proceed)
 	assert.Equal(t, "once", sh(t, ensure(t, m, cfg), "cat log"))
-	assert.Equal(t, int32(1), attached.Load())
+	assert.Empty(t, slow.entered, "the second call made no environment of its own")
+}
+
+func TestDestroyInterruptsTheMakingOfASandbox(t *testing.T) {
+	t.Parallel()
+	site := sandboxtest.New(t, "")
+	slow, cfg := slowCreate{site.Native, make(chan struct{}), nil}, site.Config("")
+	maker, failed := site.Manager(sandbox.Options{Providers: site.NativeAs(slow)}), make(chan error, 1)
+	go func() {
+		_, err := maker.Ensure(t.Context(), cfg, first)
+		failed <- err
+	}()
+	<-slow.entered
+	_, err := site.Manager(sandbox.Options{}).Destroy(t.Context(), cfg, first)
+	require.NoError(t, err)
+	require.ErrorContains(t, <-failed, "while it was being set up")
+	names, err := maker.Names(t.Context(), cfg, "")
+	require.NoError(t, err)
+	assert.Empty(t, names)
 }
 
 func TestGitAndEmptySources(t *testing.T) {

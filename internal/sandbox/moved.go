@@ -21,28 +21,25 @@ import (
 // A folder is compared with a sandbox by this many files of its top, and of each folder there.
 const sampledFiles = 20
 
-// projectID is the id of the folder that the sandbox copies: see [config.KnownProject].
-func (e entry) projectID() string { return cmp.Or(e.ProjectID, e.Project) }
-
-// localEntries returns the local person's sandboxes that copy a folder, by scope. A damaged record is left
+// folderSandboxes returns the local person's sandboxes that copy a folder, by scope. A damaged record is left
 // to the call that needs it.
-func (m *Manager) localEntries(ctx context.Context, prefix string) (map[string][]entry, error) {
-	all, err := m.entries().List(ctx, "", prefix)
+func (m *Manager) folderSandboxes(ctx context.Context, prefix string) (map[string][]record, error) {
+	all, err := m.records.table().List(ctx, "", prefix)
 	if err != nil && !errors.Is(err, errs.Corrupt) {
 		return nil, err
 	}
-	byScope := map[string][]entry{}
-	for _, e := range all {
-		if e.Project != "" {
-			byScope[e.Scope] = append(byScope[e.Scope], e)
+	byScope := map[string][]record{}
+	for _, r := range all {
+		if r.Project != "" {
+			byScope[r.Scope] = append(byScope[r.Scope], r)
 		}
 	}
 	return byScope, nil
 }
 
-// Recognize settles which project the source's folder is, and brings its sandboxes along if it has moved.
+// Recognize decides which project the source's folder is, and brings its sandboxes along if it has moved.
 // Call it before any other use of a configuration, and then ask for the configuration again, since its ids
-// may have changed. The notice is mostly "".
+// may have changed. The notice may be empty.
 //
 // A folder that was renamed is known by its inode. One with a new inode is compared with the sandboxes: in the
 // old place it may be a backup or a new mount, and elsewhere it may have come from another disk. Neither counts
@@ -60,12 +57,12 @@ func (m *Manager) Recognize(ctx context.Context, cfg *config.Loaded) (notice str
 	}
 	known := places.KnownProjects()
 	id, sure := known.Identify(path)
-	projects, err := m.localEntries(ctx, digest(id)+"/")
+	projects, err := m.folderSandboxes(ctx, digest(id)+"/")
 	if err != nil {
 		return "", err
 	}
 	if own := projects[digest(id)]; len(own) == 0 || !sure && !m.resembles(ctx, own, known.Get(id), path) {
-		if projects, err = m.localEntries(ctx, ""); err != nil {
+		if projects, err = m.folderSandboxes(ctx, ""); err != nil {
 			return "", err
 		}
 		if moved := m.findMoved(ctx, projects, known, path, sure); moved != "" {
@@ -82,15 +79,15 @@ func (m *Manager) Recognize(ctx context.Context, cfg *config.Loaded) (notice str
 	if err := places.Remember(id, path); err != nil && id != cfg.SourceID {
 		return "", err
 	}
-	followed, err := m.follow(ctx, projects[digest(id)], path)
+	followed, err := m.followMove(ctx, projects[digest(id)], path)
 	return cmp.Or(followed, notice), err
 }
 
-func predecessorNotice(projects map[string][]entry, path string) string {
-	for _, entries := range projects {
-		if e := entries[0]; e.Project == path {
+func predecessorNotice(projects map[string][]record, path string) string {
+	for _, sandboxes := range projects {
+		if r := sandboxes[0]; r.Project == path {
 			return fmt.Sprintf("Another project was at %s before, and keeps its sandboxes. If this folder is that project, the user can run `sandbox-mcp adopt %s`.",
-				path, text.Join([]string{e.projectID()}))
+				path, text.Join([]string{r.projectID()}))
 		}
 	}
 	return ""
@@ -98,26 +95,26 @@ func predecessorNotice(projects map[string][]entry, path string) string {
 
 // findMoved returns the id of the one project that has lost its folder and is the folder at path, or "". A
 // folder that is sure to be another project's can only have had a backup restored into it.
-func (m *Manager) findMoved(ctx context.Context, projects map[string][]entry, known config.KnownProjects, path string, sure bool) string {
+func (m *Manager) findMoved(ctx context.Context, projects map[string][]record, known config.KnownProjects, path string, sure bool) string {
 	var found []string
-	for _, entries := range projects {
-		e := entries[0]
-		record := known.Get(e.projectID())
+	for _, sandboxes := range projects {
+		r := sandboxes[0]
+		project := known.Get(r.projectID())
 		switch {
-		case record.Folder.IsAt(record.Path):
+		case project.Folder.IsAt(project.Path):
 			continue
-		case e.Project == path:
-			if !m.resembles(ctx, entries, record, path) {
+		case r.Project == path:
+			if !m.resembles(ctx, sandboxes, project, path) {
 				continue
 			}
-		// Without a record, only its age tells the folder from a copy made since.
-		case sure, !record.Confirmed && !bornBefore(path, entries), !m.hasSameFiles(ctx, entries, path):
+		// If the project's inode was never noted, only its age tells the folder from a copy made since.
+		case sure, !project.Confirmed && !bornBefore(path, sandboxes), !m.hasSameFiles(ctx, sandboxes, path):
 			continue
-		case fileid.Of(e.Project).IsAt(e.Project) && m.resembles(ctx, entries, record, e.Project):
+		case fileid.Of(r.Project).IsAt(r.Project) && m.resembles(ctx, sandboxes, project, r.Project):
 			continue
 		}
-		if record.Find() == "" || record.Folder.IsAt(path) {
-			found = append(found, e.projectID())
+		if project.Find() == "" || project.Folder.IsAt(path) {
+			found = append(found, r.projectID())
 		}
 	}
 	if len(found) != 1 {
@@ -126,17 +123,18 @@ func (m *Manager) findMoved(ctx context.Context, projects map[string][]entry, kn
 	return found[0]
 }
 
-func bornBefore(path string, entries []entry) bool {
+func bornBefore(path string, sandboxes []record) bool {
 	born := fileid.Of(path).Born
-	return slices.ContainsFunc(entries, func(e entry) bool { return born <= e.CreatedAt.UnixNano() })
+	return slices.ContainsFunc(sandboxes, func(r record) bool { return born <= r.CreatedAt.UnixNano() })
 }
 
 // resembles reports whether the folder at path, where a project was, can be that project. Git decides if it
 // can, and else the names of the files.
-func (m *Manager) resembles(ctx context.Context, entries []entry, record config.KnownProject, path string) bool {
-	// A folder that is older than sandboxes which have no record is most likely the very one, however much it has changed.
-	presumed := !record.Confirmed && bornBefore(path, entries)
-	bases := m.bases(ctx, entries)
+func (m *Manager) resembles(ctx context.Context, sandboxes []record, project config.KnownProject, path string) bool {
+	// A folder that is older than the sandboxes is most likely the very one, however much it has changed.
+	// That counts only if the project's inode was never noted.
+	presumed := !project.Confirmed && bornBefore(path, sandboxes)
+	bases := m.bases(ctx, sandboxes)
 	return len(bases) == 0 || slices.ContainsFunc(bases, func(base tree.Hash) bool {
 		shares, decides := gitrepo.SharesCommits(ctx, m.options.Store.Checkpoints(""), base, path)
 		switch {
@@ -152,27 +150,27 @@ func (m *Manager) resembles(ctx context.Context, entries []entry, record config.
 
 // hasSameFiles reports whether most of a project's files are at path with the very same times, which mv keeps
 // and a clone does not.
-func (m *Manager) hasSameFiles(ctx context.Context, entries []entry, path string) bool {
-	return slices.ContainsFunc(m.bases(ctx, entries), func(base tree.Hash) bool {
+func (m *Manager) hasSameFiles(ctx context.Context, sandboxes []record, path string) bool {
+	return slices.ContainsFunc(m.bases(ctx, sandboxes), func(base tree.Hash) bool {
 		c := m.compare(ctx, base, path)
 		return c.sampled > 0 && 2*c.sameTime >= c.sampled
 	})
 }
 
 // bases returns the project as its sandboxes last saw it, leaving out those that cannot be read.
-func (m *Manager) bases(ctx context.Context, entries []entry) (bases []tree.Hash) {
-	for _, e := range entries {
-		if head, _ := m.history(e.identity).Recent(ctx, 1); len(head) > 0 && !slices.Contains(bases, head[0].Base) {
+func (m *Manager) bases(ctx context.Context, sandboxes []record) (bases []tree.Hash) {
+	for _, r := range sandboxes {
+		if head, _ := m.records.history(r.identity).Recent(ctx, 1); len(head) > 0 && !slices.Contains(bases, head[0].Base) {
 			bases = append(bases, head[0].Base)
 		}
 	}
 	return bases
 }
 
-// A likeness counts files of a stored state that a folder has too. Each count is part of the one before.
-type likeness struct{ sampled, present, sameSize, sameTime int }
+// fileCounts counts the files of a stored state that a folder has too. Each count is part of the one before.
+type fileCounts struct{ sampled, present, sameSize, sameTime int }
 
-func (m *Manager) compare(ctx context.Context, state tree.Hash, path string) (c likeness) {
+func (m *Manager) compare(ctx context.Context, state tree.Hash, path string) (c fileCounts) {
 	objects := m.options.Store.Checkpoints("")
 	count := func(folder string, listed tree.Tree) {
 		files := slices.DeleteFunc(slices.Clone(listed), func(e tree.Entry) bool { return e.Kind != tree.File })
@@ -203,19 +201,19 @@ func (m *Manager) compare(ctx context.Context, state tree.Hash, path string) (c 
 	return c
 }
 
-// follow points the records of a project's sandboxes at its folder. Their environments still have the old
+// followMove points the records of a project's sandboxes at its folder. Their environments still have the old
 // path, so the next call to each rebuilds it.
-func (m *Manager) follow(ctx context.Context, entries []entry, path string) (notice string, err error) {
-	for _, e := range entries {
-		from := e.Project
+func (m *Manager) followMove(ctx context.Context, sandboxes []record, path string) (notice string, err error) {
+	for _, r := range sandboxes {
+		from := r.Project
 		if from == string([]rune(path)) { // as JSON keeps it
 			continue
 		}
 		notice = MovedNotice(from, path)
-		err = errors.Join(err, m.amend(ctx, e, func(e *entry) {
-			e.ProjectID, e.Project, e.Bind = e.projectID(), path, config.Rebase(e.Bind, from, path)
-			for i, mount := range e.Mounts {
-				e.Mounts[i] = config.Rebase(mount, from, path)
+		err = errors.Join(err, m.records.update(ctx, r, func(r *record) {
+			r.ProjectID, r.Project, r.Bind = r.projectID(), path, config.Rebase(r.Bind, from, path)
+			for i, mount := range r.Mounts {
+				r.Mounts[i] = config.Rebase(mount, from, path)
 			}
 		}))
 	}
@@ -234,14 +232,14 @@ func (m *Manager) Adopt(ctx context.Context, cfg *config.Loaded, former string) 
 	if path == "" {
 		return nil, errs.InvalidArgument.Errorf("workspace.source is not a folder, so its sandboxes never move")
 	}
-	projects, err := m.localEntries(ctx, "")
+	projects, err := m.folderSandboxes(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	own, adopted := projects[scopeOf(cfg)], projects[digest(former)]
-	for _, entries := range projects {
-		if adopted == nil && entries[0].Project == former {
-			adopted = entries
+	own, adopted := projects[Scope(cfg)], projects[digest(former)]
+	for _, sandboxes := range projects {
+		if adopted == nil && sandboxes[0].Project == former {
+			adopted = sandboxes
 		}
 	}
 	switch {
@@ -254,25 +252,17 @@ func (m *Manager) Adopt(ctx context.Context, cfg *config.Loaded, former string) 
 	if err := cfg.Places.Adopt(adopted[0].projectID(), path); err != nil {
 		return nil, err
 	}
-	_, err = m.follow(ctx, adopted, path)
+	_, err = m.followMove(ctx, adopted, path)
 	return namesOf(adopted), err
 }
 
-func namesOf(entries []entry) []string {
-	names := make([]string, len(entries))
-	for i, e := range entries {
-		names[i] = e.Name
-	}
-	return names
-}
-
-// lostFolder says where to look for a sandbox whose project is no longer where it was, or returns "".
-func (e entry) lostFolder(known config.KnownProjects) string {
-	record := known.Get(e.projectID())
-	gone := fileid.Of(e.Project) == fileid.ID{} || record.ID != "" && !record.Folder.IsAt(record.Path)
-	if e.Tenant != "" || e.Project == "" || !gone {
+// lostFolderNote says where to look for a sandbox whose project is no longer where it was, or returns "".
+func (r record) lostFolderNote(known config.KnownProjects) string {
+	project := known.Get(r.projectID())
+	gone := fileid.Of(r.Project) == fileid.ID{} || project.ID != "" && !project.Folder.IsAt(project.Path)
+	if r.Tenant != "" || r.Project == "" || !gone {
 		return ""
 	}
 	return fmt.Sprintf("The sandbox %q belongs to %s, which was moved or deleted. Run `sandbox-mcp adopt %s` where the project is now, "+
-		"or in an empty folder to use diff, cp and rm.", e.Name, e.Project, text.Join([]string{e.projectID()}))
+		"or in an empty folder to use diff, cp and rm.", r.Name, r.Project, text.Join([]string{r.projectID()}))
 }

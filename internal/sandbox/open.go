@@ -1,45 +1,88 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"strings"
+	"time"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
 
-// A need says what a call expects of a name.
-type need int
+// Choices are what a sandbox was created with, in place of the configuration. A zero field follows the configuration.
+type Choices struct {
+	Pool        string            `json:"pool,omitempty"`
+	Image       string            `json:"image,omitempty"`
+	Lifecycle   string            `json:"lifecycle,omitempty"`
+	IdleTimeout time.Duration     `json:"idle_timeout,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+}
+
+func (c Choices) check() error {
+	for name := range c.Labels {
+		if name == "" || strings.HasPrefix(name, provider.LabelPrefix) {
+			return errs.InvalidArgument.Errorf("the label %q is empty or starts with %q, which is reserved; choose another name", name, provider.LabelPrefix)
+		}
+	}
+	switch c.Lifecycle {
+	case "", config.LifecycleOneshot, config.LifecycleSession, config.LifecycleLongRunning, config.LifecyclePersistent:
+	default:
+		return errs.InvalidArgument.Errorf("%q is not a lifecycle; choose oneshot, session, longrunning or persistent", c.Lifecycle)
+	}
+	if c.IdleTimeout < 0 {
+		return errs.InvalidArgument.Errorf("the idle timeout is negative; give a length of time such as 30m")
+	}
+	return nil
+}
+
+// inherit fills the zero fields from a parent's choices. An image is not taken to another pool.
+func (c Choices) inherit(parent Choices) Choices {
+	c.Pool, c.Lifecycle, c.IdleTimeout = cmp.Or(c.Pool, parent.Pool), cmp.Or(c.Lifecycle, parent.Lifecycle), cmp.Or(c.IdleTimeout, parent.IdleTimeout)
+	if c.Image == "" && c.Pool == parent.Pool {
+		c.Image = parent.Image
+	}
+	if c.Labels == nil {
+		c.Labels = parent.Labels
+	}
+	return c
+}
+
+// A mode says whether a request may, or must, create its sandbox.
+type mode int
 
 const (
-	existing need = iota
-	either
-	fresh
+	mustExist mode = iota
+	createIfMissing
+	mustBeNew
 )
 
-// An order asks for a sandbox.
-type order struct {
-	cfg      *config.Loaded
-	id       identity
-	need     need
-	choices  Choices
-	template *workspace.Template
-	fork     func(ctx context.Context) error // starts the history of a fresh one; may be nil
+// A request asks for a live sandbox.
+type request struct {
+	cfg     *config.Loaded
+	id      identity
+	mode    mode
+	choices Choices
+
+	// A fork starts its history at a checkpoint of its parent. The template, if not nil, has the same files.
+	parent     *workspace.Workspace
+	checkpoint string
+	template   *workspace.Template
 }
 
 // Open connects to a sandbox, starting or rebuilding it as needed. An unknown one is errs.NotFound.
-// While its connection lives this costs next to nothing, so call it for each operation.
+// While a connection lives, Open returns that same one and costs next to nothing, so call it for each operation.
 func (m *Manager) Open(ctx context.Context, cfg *config.Loaded, ref Ref) (*Conn, error) {
-	return m.request(ctx, ref, order{cfg: cfg, need: existing})
+	return m.open(ctx, ref, request{cfg: cfg, mode: mustExist})
 }
 
 // Ensure is Open, except that it creates a sandbox that is unknown.
 func (m *Manager) Ensure(ctx context.Context, cfg *config.Loaded, ref Ref) (*Conn, error) {
-	return m.request(ctx, ref, order{cfg: cfg, need: either})
+	return m.open(ctx, ref, request{cfg: cfg, mode: createIfMissing})
 }
 
 // Create makes a sandbox from the source. With no name it makes one up. One that exists is errs.Conflict.
@@ -47,169 +90,103 @@ func (m *Manager) Create(ctx context.Context, cfg *config.Loaded, ref Ref, choic
 	if err := choices.check(); err != nil {
 		return nil, err
 	}
-	if ref.Name == "" {
-		ref.Name = madeUpName()
-	}
-	return m.request(ctx, ref, order{cfg: cfg, need: fresh, choices: choices})
+	ref.Name = cmp.Or(ref.Name, randomName())
+	return m.open(ctx, ref, request{cfg: cfg, mode: mustBeNew, choices: choices})
 }
 
-func madeUpName() string { return "box-" + strings.ToLower(rand.Text()[:6]) }
+func randomName() string { return "box-" + strings.ToLower(rand.Text()[:6]) }
 
 // Fork makes the sandbox name from a checkpoint of another, or with "" from its present state. The
 // choices that are zero are the other's.
-func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Conn, checkpoint, name string, choices Choices) (*Conn, error) {
-	if name == "" {
-		name = madeUpName()
-	}
-	if err := CheckName(name); err != nil {
+func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Conn, checkpoint, name string, choices Choices) (_ *Conn, err error) {
+	name = cmp.Or(name, randomName())
+	if err := cmp.Or(CheckName(name), choices.check()); err != nil {
 		return nil, err
 	}
-	if err := choices.check(); err != nil {
-		return nil, err
+	if from.record.Strategy != config.StrategyCopyOnWrite {
+		return nil, errs.InvalidArgument.Errorf("a sandbox of the strategy %s cannot be forked; use copy_on_write", from.record.Strategy)
 	}
-	if from.entry.Strategy != config.StrategyCopyOnWrite {
-		return nil, errs.InvalidArgument.Errorf("a sandbox of the strategy %s cannot be forked; use copy_on_write", from.entry.Strategy)
-	}
-	o := order{cfg: cfg, need: fresh, choices: choices.over(from.entry.Choices)}
+	req := request{cfg: cfg, mode: mustBeNew, choices: choices.inherit(from.record.Choices), parent: from.Workspace, checkpoint: checkpoint}
 	if checkpoint == "" || checkpoint == workspace.NameNow {
-		p, err := m.provider(from.entry.Engine)
-		if err != nil {
-			return nil, err
-		}
-		path, _ := p.Folders(from.Key)
-		if checkpoint, o.template, err = from.Workspace.Template(ctx, path); err != nil {
+		folder, _ := from.provider.Folders(from.Key)
+		if req.checkpoint, req.template, err = from.Workspace.Template(ctx, folder); err != nil {
 			return nil, err
 		}
 	}
-	o.fork = func(ctx context.Context) error { return from.Workspace.Fork(ctx, checkpoint, name, m.options.Now()) }
-	return m.request(ctx, Ref{from.Tenant, name}, o)
+	return m.open(ctx, Ref{from.Tenant, name}, req)
 }
 
-func (c Choices) over(under Choices) Choices {
-	if c.Pool == "" {
-		c.Pool = under.Pool
-	}
-	if c.Image == "" && c.Pool == under.Pool {
-		c.Image = under.Image
-	}
-	if c.Lifecycle == "" {
-		c.Lifecycle = under.Lifecycle
-	}
-	if c.IdleTimeout == 0 {
-		c.IdleTimeout = under.IdleTimeout
-	}
-	if c.Labels == nil {
-		c.Labels = under.Labels
-	}
-	return c
-}
-
-// A flight is an order being carried out. It goes on when its caller gives up, so that a first copy which
-// takes longer than a client waits is there for the next call.
-type flight struct {
-	done chan struct{}
-	conn *Conn
-	err  error
-}
-
-func (m *Manager) request(ctx context.Context, ref Ref, o order) (_ *Conn, err error) {
+// open returns the present connection if it will do. Otherwise it carries out the request, one at a time
+// for each sandbox: a caller who finds another at work waits, and then looks again.
+func (m *Manager) open(ctx context.Context, ref Ref, req request) (_ *Conn, err error) {
 	for {
-		if o.id, err = m.identify(o.cfg, ref); err != nil {
+		if req.id, err = m.identify(req.cfg, ref); err != nil {
 			return nil, err
 		}
-		m.mu.Lock()
-		conn, running := m.boxes[o.id], m.flights[o.id]
-		if running == nil && conn != nil && o.need != fresh && conn.Config() == o.cfg && conn.alive() && conn.protected() && conn.RestoreOnly() == nil {
-			m.mu.Unlock()
+		conn, beingOpened := m.connections.get(req.id)
+		if conn != nil && !beingOpened && req.mode != mustBeNew && conn.fits(req.cfg) {
 			if conn.lost(ctx) {
 				conn.close()
 				continue
 			}
-			conn.touch(ctx)
+			conn.recordUse(ctx)
 			return conn, nil
 		}
-		if m.life.Err() != nil {
-			m.mu.Unlock()
-			return nil, errShuttingDown
+		o, started, err := m.connections.startOpening(ctx, req.id, func(ctx context.Context) (*Conn, error) {
+			conn, created, err := m.lockAndEnsure(ctx, req)
+			// The lock is free again, since the hook may use the sandbox through the command line.
+			// A sandbox with a set-up is ready only after that.
+			if created && !conn.SetupDue() {
+				m.hooks.onReady(ctx, req.cfg, conn.record)
+			}
+			return conn, err
+		})
+		if err != nil {
+			return nil, err
 		}
-		mine := running == nil
-		if mine {
-			running = m.launch(ctx, o)
-		}
-		m.mu.Unlock()
 		select {
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
-		case <-running.done:
+		case <-o.done:
 		}
-		// Those who waited for a build that was ended must not start it again.
-		if mine || errors.Is(running.err, errHalted) {
-			return running.conn, running.err
+		// Those who waited for a sandbox whose making was interrupted must not start it again.
+		if started || errors.Is(o.err, errInterrupted) {
+			return o.conn, o.err
 		}
 	}
 }
 
-// launch needs mu held.
-func (m *Manager) launch(ctx context.Context, o order) *flight {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	f := &flight{done: make(chan struct{})}
-	m.flights[o.id] = f
-	m.tasks.Go(func() {
-		defer cancel()
-		defer context.AfterFunc(m.life, cancel)()
-		// The lock is free again for the hook, which may use the sandbox through the command line.
-		if f.conn, f.err = m.carryOut(ctx, o); f.err == nil && f.conn.built {
-			f.conn.built = false
-			m.runHook(ctx, o.cfg, o.cfg.Config.Hooks.OnReady, event{Type: "ready", Sandbox: f.conn.Name, Key: f.conn.Key})
-		}
-		m.mu.Lock()
-		delete(m.flights, o.id)
-		m.mu.Unlock()
-		close(f.done)
-	})
-	return f
-}
-
-func (m *Manager) carryOut(ctx context.Context, o order) (*Conn, error) {
-	if err := o.cfg.CheckProject(); err != nil {
-		return nil, err
+func (m *Manager) lockAndEnsure(ctx context.Context, req request) (conn *Conn, created bool, _ error) {
+	if err := req.cfg.CheckProject(); err != nil {
+		return nil, false, err
 	}
-	unlock, err := m.lock(ctx, o.id)
+	unlock, err := m.records.lock(ctx, sandboxLock, req.id)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer unlock()
-	old, err := m.get(ctx, o.id)
+	old, err := m.records.get(ctx, req.id)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	if taken, err := m.takenByAnotherRun(ctx, o, old); err != nil {
-		return nil, err
-	} else if taken {
-		alias := o.id
-		alias.Name = alias.Name[:min(len(alias.Name), maxName-7)] + "-" + digest(m.options.Run)[:6]
-		m.mu.Lock()
-		m.aliases[o.id] = alias
-		m.mu.Unlock()
-		o.id, o.need = alias, either
-		conn, err := m.carryOut(ctx, o)
-		if err == nil {
-			conn.notify("Another run has that sandbox and lifecycle.reuse is none, so this run works in " + alias.Name + ".")
-		}
-		return conn, err
-	}
-	return m.ensure(ctx, o, old)
-}
 
-// takenByAnotherRun reports whether, under reuse: none, a run that is still going has the name. This
-// run then gets a name of its own, since one history cannot follow two environments.
-func (m *Manager) takenByAnotherRun(ctx context.Context, o order, old *entry) (bool, error) {
-	if o.need != either || o.cfg.Config.Lifecycle.Reuse != config.ReuseNone || m.options.Run == "" || old == nil || old.Run == m.options.Run || old.Run == "" {
-		return false, nil
+	// Under reuse: none, another run that is still going may have the name. This run then gets a name of
+	// its own, since one history cannot follow two environments.
+	run, taken := m.options.Run, false
+	ofAnotherRun := old != nil && old.Run != "" && run != "" && old.Run != run
+	if ofAnotherRun && req.mode == createIfMissing && req.cfg.Config.Lifecycle.Reuse == config.ReuseNone {
+		if taken, err = m.records.isHeld(ctx, usersLock, req.id); err != nil {
+			return nil, false, err
+		}
 	}
-	unlock, err := m.options.Store.Records().TryLock(ctx, o.id.usersLock(), record.Exclusive)
-	if unlock != nil {
-		unlock()
+	if !taken {
+		return m.ensure(ctx, req, old)
 	}
-	return unlock == nil, err
+	req.id.Name = req.id.Name[:min(len(req.id.Name), maxName-7)] + "-" + digest(run)[:6]
+	m.connections.setAlias(old.identity, req.id)
+	conn, created, err = m.lockAndEnsure(ctx, req)
+	if err == nil {
+		conn.notify("Another run has that sandbox and lifecycle.reuse is none, so this run works in " + req.id.Name + ".")
+	}
+	return conn, created, err
 }

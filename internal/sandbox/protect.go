@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,20 +12,17 @@ import (
 	"sandbox-mcp/internal/support/fileid"
 )
 
-// A protection is a path of the host that commands must not change, or must not read. It is a mount,
-// which cannot cover an absent file, and falls off one that the host replaces, as `git config` and most
-// editors do. So it is recorded with the file that it covered.
+// A protection is a path of the host that commands must not change, or must not read. A mount enforces
+// it. A mount cannot cover an absent file, and no longer covers one that the host replaces, as `git config` and
+// most editors do. So the record says which file was covered, and a change restarts or rebuilds the sandbox.
 type protection struct {
 	Path string `json:"path"`           // absolute, or in the bound folder, where a folder's ends with a slash
 	File string `json:"file,omitempty"` // see [fileid.ID]; "" if it is absent
 }
 
-// coveredPaths returns the hidden paths that the sandbox would see without a cover.
-func coveredPaths(e entry, p provider.Provider) (covered []protection) {
-	if e.Engine.Provider == config.ProviderLocal {
-		return nil
-	}
-	mounts, hidden := realPaths(e.Mounts), realPaths(e.Hidden)
+// coveredPaths returns the hidden paths that the sandbox would see without a cover. The provider may be nil.
+func coveredPaths(r record, p provider.Provider) (covered []protection) {
+	mounts, hidden := realPaths(r.Mounts), realPaths(r.Hidden)
 	for _, path := range hidden {
 		holds := func(folder string) bool { return folder != "" && folder != path && tree.Within(path, folder) }
 		info, err := os.Stat(path)
@@ -35,11 +31,11 @@ func coveredPaths(e entry, p provider.Provider) (covered []protection) {
 		}
 		shown := slices.ContainsFunc(mounts, holds)
 		switch {
-		case holds(e.Bind): // A file here is the project's own.
+		case holds(r.Bind): // A file here is the project's own.
 			shown = info.IsDir()
-		case holds(e.Project):
+		case holds(r.Project):
 			shown = false
-		case p != nil && !info.IsDir(): // The folders are this program's own, and stay as they are.
+		case p != nil && !info.IsDir(): // The hidden folders are this program's own, and are never replaced.
 			shown = shown || p.Shows(path)
 		}
 		if shown {
@@ -59,8 +55,8 @@ func realPaths(paths []string) (resolved []string) {
 	return resolved
 }
 
-// protections returns those that a bound folder needs now.
-func protections(cfg *config.Loaded, bind string) []protection {
+// readOnlyPaths returns the paths in a bound folder through which a command could make the host run something.
+func readOnlyPaths(cfg *config.Loaded, bind string) []protection {
 	if bind == "" {
 		return nil
 	}
@@ -105,33 +101,45 @@ func samePaths(a, b []protection) bool {
 	return slices.EqualFunc(a, b, func(a, b protection) bool { return a.Path == b.Path && (a.File == "") == (b.File == "") })
 }
 
-// protect brings an entry's protections up to date.
-func (m *Manager) protect(cfg *config.Loaded, e *entry) {
-	p, _ := m.provider(e.Engine) // Its first use reports the failure.
-	e.Hidden = cfg.PrivatePaths()
-	e.Protected, e.Covered = protections(cfg, e.Bind), coveredPaths(*e, p)
-}
-
-// canProtect reports whether the old environment can get the wanted protections, with a restart at most.
-func (m *Manager) canProtect(old, want entry) bool {
-	coversAtStart := m.properties(want).HidesAtStart
-	return samePaths(old.Protected, want.Protected) && (coversAtStart || samePaths(old.Covered, want.Covered))
-}
-
-// protected reports whether the box's protections still hold.
-func (b *Conn) protected() bool {
-	e := b.entry
-	e.Hidden = *b.hidden.Load()
-	return slices.Equal(e.Protected, protections(b.Config(), e.Bind)) && slices.Equal(e.Covered, coveredPaths(e, b.provider))
-}
-
-// protectAgain stops an environment whose protections fell off, since a start mounts them anew.
-func (m *Manager) protectAgain(ctx context.Context, old, want entry) (notice string, _ error) {
-	if slices.Equal(old.Protected, want.Protected) && slices.Equal(old.Covered, want.Covered) {
-		return "", nil
+// lacksBoundPath reports whether the host no longer has the bound folder, or a file that was mounted read-only in it.
+func (r record) lacksBoundPath() bool {
+	missing := func(path string) bool {
+		_, err := os.Stat(filepath.Join(r.Bind, path))
+		return err != nil
 	}
-	if running, _ := m.census().running(ctx, old); running {
-		notice = "A file that must be hidden or read-only, such as a secret or .git/config, came or was replaced on the host, so the sandbox was restarted to protect it. Its processes have ended."
+	return r.Bind != "" && (missing(".") || slices.ContainsFunc(r.Protected, func(p protection) bool { return p.File != "" && missing(p.Path) }))
+}
+
+// hostCommands lists what the configuration has the host run.
+func hostCommands(cfg *config.Loaded) [][]string {
+	c := &cfg.Config
+	commands := [][]string{c.Hooks.OnFile, c.Hooks.OnFileCreate, c.Hooks.OnFileChange, c.Hooks.OnFileDelete, c.Hooks.OnReady, c.Hooks.OnError, c.Hooks.OnDestroy}
+	for _, tool := range c.Bridge.Tools {
+		commands = append(commands, tool.Command)
 	}
-	return notice, m.halt(ctx, old)
+	for _, server := range c.Bridge.Servers {
+		commands = append(commands, server.Command)
+	}
+	for _, strategy := range c.Strategies.Custom {
+		commands = append(commands, strategy.Command)
+	}
+	return commands
+}
+
+func inProject(cfg *config.Loaded, word string) string {
+	if filepath.IsAbs(word) {
+		return word
+	}
+	return filepath.Join(cfg.Places.Project, word)
+}
+
+// hostPaths lists what the configuration has the host read or run in the project.
+func hostPaths(cfg *config.Loaded) []string {
+	var paths []string
+	for _, word := range append(slices.Concat(hostCommands(cfg)...), cfg.Places.ConfigFile, cfg.Places.UserFile) {
+		if path, inside := strings.CutPrefix(inProject(cfg, word), cfg.Config.Workspace.Source.Path+"/"); inside && tree.ValidPath(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
 }

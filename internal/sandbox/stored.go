@@ -2,22 +2,45 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/workspace"
 )
 
-// Scope is what the sandboxes of one project have in common.
-func Scope(cfg *config.Loaded) string { return scopeOf(cfg) }
-
 // Names lists the project's sandboxes, also those with no environment. It asks only the store.
 func (m *Manager) Names(ctx context.Context, cfg *config.Loaded, tenant string) ([]string, error) {
-	entries, err := m.entries().List(ctx, tenant, Scope(cfg)+"/")
-	names := make([]string, len(entries))
-	for i, e := range entries {
-		names[i] = e.Name
+	all, err := m.records.table().List(ctx, tenant, Scope(cfg)+"/")
+	return namesOf(all), err
+}
+
+// History returns a sandbox's history without starting it. An unknown sandbox is errs.NotFound, and has an
+// empty history with the id that it would have.
+func (m *Manager) History(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.History, error) {
+	id, r, err := m.lookUp(ctx, cfg, ref)
+	if err == nil && r == nil {
+		err = notFound(ref.Name)
 	}
-	return names, err
+	return m.records.history(id), err
+}
+
+// Stored returns a sandbox's workspace with no session, for reading its checkpoints. That neither starts
+// the sandbox nor counts as use of it.
+func (m *Manager) Stored(ctx context.Context, cfg *config.Loaded, ref Ref) (*workspace.Workspace, error) {
+	_, r, err := m.lookUp(ctx, cfg, ref)
+	if err != nil {
+		return nil, err
+	}
+	if r == nil {
+		return nil, notFound(ref.Name)
+	}
+	git, err := m.projects.gitSettings(ctx, cfg, ref.Tenant)
+	if err != nil {
+		return nil, err
+	}
+	options := m.workspaceOptions(*r, m.Project(cfg))
+	options.Ignore = git.Ignore
+	return workspace.New(options, workspace.Settings{Rules: Rules(cfg), Steering: hostPaths(cfg)}), nil
 }
 
 // SavedWork is [Manager.Unapplied] as of the newest checkpoint. It starts nothing.
@@ -29,27 +52,46 @@ func (m *Manager) SavedWork(ctx context.Context, cfg *config.Loaded, ref Ref) (w
 	return stored.Unapplied(ctx)
 }
 
-// Stored returns a sandbox's workspace with no session, for reading its checkpoints. That neither starts
-// the sandbox nor counts as use of it.
-func (m *Manager) Stored(ctx context.Context, cfg *config.Loaded, ref Ref) (*workspace.Workspace, error) {
-	id, err := m.identify(cfg, ref)
+// Unapplied returns the work that destroying a sandbox would lose. It makes no environment. A workspace
+// that is past a limit cannot tell, and gives errs.LimitExceeded.
+func (m *Manager) Unapplied(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Work, error) {
+	id, seen, err := m.lookUp(ctx, cfg, ref)
 	if err != nil {
-		return nil, err
+		return workspace.Work{}, err
 	}
-	e, err := m.get(ctx, id)
+	// While an environment is being made all work is in the history, and the lock may be held for long.
+	if seen != nil && seen.Phase == making {
+		if work, err := m.unapplied(ctx, cfg, *seen); err == nil {
+			return work, nil
+		}
+	}
+	r, unlock, err := m.lockRecord(ctx, cfg, id)
 	if err != nil {
-		return nil, err
+		return workspace.Work{}, err
 	}
-	if e == nil {
-		return nil, notFound(ref.Name)
-	}
-	git, err := m.gitSettings(ctx, cfg, ref.Tenant)
+	defer unlock()
+	return m.unapplied(ctx, cfg, r)
+}
+
+// unapplied looks at the environment, on a session of its own, or at the history if there is no environment.
+func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, r record) (none workspace.Work, _ error) {
+	git, err := m.projects.gitSettings(ctx, cfg, r.Tenant)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
-	options := workspace.Options{History: m.history(id), InPlace: e.Bind != "", Ignore: git.Ignore}
-	if ref.Tenant == "" && !options.InPlace {
-		options.Project = m.Project(cfg)
+	options := m.workspaceOptions(r, m.Project(cfg))
+	options.Ignore = git.Ignore
+	// If the view is a folder, its files tell without the strategy's program.
+	if options.Custom, err = m.views.open(ctx, cfg, r); err != nil && !options.Custom.OwnsFolder() {
+		return none, err
 	}
-	return workspace.New(options, workspace.Settings{Rules: Rules(cfg), Steering: hostPaths(cfg)}), nil
+	if r.Phase == ready {
+		options.Session, _, err = m.engines.dial(ctx, r.Engine, r.spec(ctx))
+		if err == nil {
+			defer options.Session.Close()
+		} else if !errors.Is(err, errEnvironmentGone) {
+			return none, err
+		}
+	}
+	return workspace.New(options, workspace.Settings{Rules: r.rules()}).Unapplied(ctx)
 }

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"log/slog"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/errs"
@@ -10,82 +11,54 @@ import (
 	"sandbox-mcp/internal/workspace/strategy"
 )
 
-func isCustom(name string) bool {
-	return name != config.StrategyCopyOnWrite && name != config.StrategyNone
+// views is all that the manager knows of custom strategies. Such a strategy makes one view of the project
+// for each sandbox, which outlives the sandbox's environments. A built-in strategy has no view.
+type views struct {
+	programs strategy.Registry
+	log      *slog.Logger
 }
 
-// createView asks a custom strategy for a view, unless the sandbox has one. A view outlives environments.
-func (m *Manager) createView(ctx context.Context, cfg *config.Loaded, e *entry) error {
-	if !isCustom(e.Strategy) || e.View != nil {
-		return nil
-	}
-	program, err := m.strategies.Open(ctx, cfg, e.Strategy)
+func (r record) needsView() bool {
+	return r.View == nil && r.Strategy != config.StrategyCopyOnWrite && r.Strategy != config.StrategyNone
+}
+
+// create puts a new view in r. If the view is a folder, that becomes the workspace.
+func (v *views) create(ctx context.Context, cfg *config.Loaded, r *record) error {
+	program, err := v.programs.Open(ctx, cfg, r.Strategy)
 	if err != nil {
 		return err
 	}
-	view, err := program.Create(ctx, strategy.CreateRequest{SandboxID: e.Key, PlanID: e.id(), Resource: e.Project})
-	if err != nil {
-		return err
+	view, err := program.Create(ctx, strategy.CreateRequest{SandboxID: r.Key, PlanID: r.id(), Resource: r.Project})
+	if err == nil {
+		r.View, r.Bind = &view, view.Folder
 	}
-	e.View, e.Bind = &view, view.Folder
-	return m.put(ctx, *e)
+	return err
 }
 
-// custom returns a sandbox's view, or nil if its strategy is built in.
-func (m *Manager) custom(ctx context.Context, cfg *config.Loaded, e entry) (custom *workspace.Custom, err error) {
-	if e.View != nil {
-		custom = &workspace.Custom{Ref: *e.View, Project: e.Project}
-		custom.Strategy, err = m.strategies.Open(ctx, cfg, e.Strategy)
+// open returns a sandbox's view, or nil if it has none. If the program fails, it returns the view with the error.
+func (v *views) open(ctx context.Context, cfg *config.Loaded, r record) (custom *workspace.Custom, err error) {
+	if r.View != nil {
+		custom = &workspace.Custom{Ref: *r.View, Project: r.Project}
+		custom.Strategy, err = v.programs.Open(ctx, cfg, r.Strategy)
 	}
 	return custom, err
 }
 
-// dropView has the strategy clean up. If the configuration no longer has it, the view is left where it is.
-func (m *Manager) dropView(ctx context.Context, cfg *config.Loaded, e entry) error {
-	if _, configured := cfg.Config.Strategies.Custom[e.Strategy]; e.View == nil || !configured {
-		if e.View != nil {
-			m.options.Log.Warn("a sandbox's strategy is not configured, so it could not clean up", "sandbox", e.Name, "strategy", e.Strategy, "folder", e.Bind)
-		}
+// destroy has the strategy clean up. If the configuration no longer has the strategy, the view is left where it is.
+func (v *views) destroy(ctx context.Context, cfg *config.Loaded, r record) error {
+	if r.View == nil {
 		return nil
 	}
-	custom, err := m.custom(ctx, cfg, e)
+	if _, configured := cfg.Config.Strategies.Custom[r.Strategy]; !configured {
+		v.log.Warn("a sandbox's strategy is not configured, so it could not clean up", "sandbox", r.Name, "strategy", r.Strategy, "folder", r.Bind)
+		return nil
+	}
+	program, err := v.programs.Open(ctx, cfg, r.Strategy)
 	if err == nil {
-		err = custom.Cleanup(ctx, custom.Ref)
+		err = program.Cleanup(ctx, *r.View)
 	}
 	if errors.Is(err, errs.NotFound) {
 		return nil
 	}
 	return err
-}
-
-// changeStrategy has a sandbox start again from the source, since one kind of workspace cannot continue
-// another. The history and the home folder stay. It refuses while there is unapplied work.
-func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, want entry) error {
-	git, err := m.gitSettings(ctx, cfg, old.Tenant)
-	if err != nil {
-		return err
-	}
-	work, err := m.unapplied(ctx, cfg, old, git.Ignore)
-	if err != nil {
-		return err
-	}
-	if work.Any() {
-		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or remove the sandbox", old.Name, old.Strategy)
-	}
-	old.Exclude, old.Caches, old.MaxFiles, old.MaxSize = want.Exclude, want.Caches, want.MaxFiles, want.MaxSize
-	if err := m.evict(ctx, old); err != nil {
-		return err
-	}
-	// This also drops the approvals, which were given for another kind of workspace.
-	m.announceRemoval(ctx, cfg, old)
-	// Only the history shows that an apply whose process died was complete.
-	m.Recover(ctx, cfg)
-	if err := m.history(old.identity).EndStrategy(ctx, old.Strategy, old.Strategy == config.StrategyNone); err != nil {
-		return err
-	}
-	if err := m.dropView(ctx, cfg, old); err != nil {
-		return err
-	}
-	want.Phase = dormant
-	return m.put(ctx, want)
 }

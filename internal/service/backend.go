@@ -79,7 +79,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	}
 	b.replaces.Store(replaces)
 	b.manager = sandbox.NewManager(sandbox.Options{
-		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Observer: b, Log: s.options.Log,
+		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Observer: b, Secrets: &b.secrets, Log: s.options.Log,
 	})
 	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
 	b.life, b.stop = context.WithCancel(context.Background())
@@ -142,7 +142,7 @@ func (b *backend) Removed(ctx context.Context, info sandbox.Info) {
 	loaded, err := b.config.Current()
 	if err == nil {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.
-		if ours, _ := b.manager.History(ctx, loaded, info.Ref); ours.ID() == info.Thread {
+		if ours, _ := b.manager.History(ctx, loaded, info.Ref); ours.ID() == info.History {
 			b.forgetEnvFiles(info.Ref)
 			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
 		} else if info.Project != "" {

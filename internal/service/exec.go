@@ -121,7 +121,7 @@ func (c *call) judgeCommand(line string, request ExecRequest) (gate.Action, erro
 
 // newCommand returns all that the guest needs for a command, apart from what to run.
 func (c *allowedCall) newCommand(ctx context.Context, cwd string, variables map[string]string, tty bool) (wire.ExecRequest, error) {
-	configured, err := c.conn.Env(ctx)
+	configured, err := c.conn.Env()
 	if err != nil {
 		return wire.ExecRequest{}, err
 	}

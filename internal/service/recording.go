@@ -68,7 +68,7 @@ func (l *lateRecordings) running(conn *sandbox.Conn) []*recording {
 
 // isOf reports whether it is of that sandbox, on whichever connection.
 func (r *recording) isOf(info sandbox.Info) bool {
-	return r.conn.Tenant == info.Tenant && r.conn.Thread == info.Thread
+	return r.conn.Tenant == info.Tenant && r.conn.History == info.History
 }
 
 // forget drops those of a sandbox that was removed, so that the next of its name is not told of them.

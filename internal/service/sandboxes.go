@@ -137,7 +137,7 @@ func (c *call) inspect(ctx context.Context) (Sandbox, error) {
 }
 
 func (c *call) diskUse(ctx context.Context, info sandbox.Info) (int64, error) {
-	history, errHistory := c.backend.store.HistoryUse(ctx, info.Tenant, info.Thread)
+	history, errHistory := c.backend.store.HistoryUse(ctx, info.Tenant, info.History)
 	files, errFiles := c.backend.manager.DiskUse(ctx, c.loaded, info.Ref)
 	return history + files, errors.Join(errHistory, errFiles)
 }

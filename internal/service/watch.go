@@ -72,7 +72,7 @@ func (c *allowedCall) watch(ctx context.Context, each func([]Event) error) error
 
 // awaitRestart does not start the sandbox itself, which would undo a stop.
 func (c *allowedCall) awaitRestart(ctx context.Context) (err error) {
-	lookout := c.backend.manager.Lookout(c.ref())
+	poller := c.backend.manager.Poller(c.ref())
 	for {
 		select {
 		case <-ctx.Done():
@@ -82,7 +82,7 @@ func (c *allowedCall) awaitRestart(ctx context.Context) (err error) {
 		if c.loaded, err = c.backend.service.Config(c.caller); err != nil {
 			return err
 		}
-		running, err := lookout.Running(ctx, c.loaded)
+		running, err := poller.Running(ctx, c.loaded)
 		if err != nil {
 			return err
 		}

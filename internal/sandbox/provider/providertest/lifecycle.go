@@ -125,7 +125,7 @@ func endsWithoutConnections(t *testing.T, f fixture) {
 		box.Sh("echo kept > file; sleep 300 >/dev/null 2>&1 &")
 		_ = box.Close()
 	}
-	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.False(c, find(c, f.provider, brief.ID).Running) }, patience, 5*tick)
+	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.False(c, find(c, f.provider, brief.ID).Running) }, timeout, 5*tick)
 	assert.True(t, find(t, f.provider, lingering.ID).Running)
 	if !f.StopLosesFiles {
 		box := Connect(t, f.provider, brief)

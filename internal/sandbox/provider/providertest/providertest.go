@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	patience = time.Minute
+	timeout = time.Minute
 	tick     = 20 * time.Millisecond
 )
 
@@ -121,7 +121,7 @@ func Connect(tb testing.TB, p provider.Provider, spec provider.Spec) Box {
 
 // connect ends its context on return, so every case also shows that a stream outlives that.
 func connect(ctx context.Context, p provider.Provider, spec provider.Spec) (*wire.Session, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	stream, err := p.Connect(ctx, spec)
 	if err != nil {
@@ -140,7 +140,7 @@ func Start(tb testing.TB, p provider.Provider, spec provider.Spec) Box {
 // Try runs a command, which may fail.
 func (b Box) Try(command string) wire.Result {
 	b.tb.Helper()
-	result, err := wire.Exec.Call(b.tb.Context(), b.Session, wire.ExecRequest{Command: command, Timeout: 3 * patience})
+	result, err := wire.Exec.Call(b.tb.Context(), b.Session, wire.ExecRequest{Command: command, Timeout: 3 * timeout})
 	require.NoError(b.tb, err, command)
 	return result
 }
@@ -165,7 +165,7 @@ func (b Box) awaitLoss() {
 	b.tb.Helper()
 	select {
 	case <-b.Done():
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		require.Fail(b.tb, "the connection outlived its environment")
 	}
 }

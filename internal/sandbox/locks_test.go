@@ -9,15 +9,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/store"
-	"sandbox-mcp/internal/store/record"
 )
 
-func TestAskingAboutAHaltIsNotOne(t *testing.T) {
+func TestAskingAboutAnInterruptIsNotOne(t *testing.T) {
 	t.Parallel()
 	opened, err := store.Open(t.Context(), store.Options{Dir: t.TempDir()})
 	require.NoError(t, err)
 	defer opened.Close()
-	m, id := &Manager{options: Options{Store: opened}}, identity{Scope: "project", Name: "default"}
+	rs, id := records{opened}, identity{Scope: "project", Name: "default"}
 
 	var (
 		askers   sync.WaitGroup
@@ -26,7 +25,7 @@ func TestAskingAboutAHaltIsNotOne(t *testing.T) {
 	for range 4 {
 		askers.Go(func() {
 			for range 200 {
-				if m.haltWanted(t.Context(), id) {
+				if rs.interruptWanted(t.Context(), id) {
 					mistaken.Add(1)
 				}
 			}
@@ -35,8 +34,8 @@ func TestAskingAboutAHaltIsNotOne(t *testing.T) {
 	askers.Wait()
 	assert.Zero(t, mistaken.Load())
 
-	unlock, err := opened.Records().Lock(t.Context(), id.haltLock(), record.Shared)
+	unlock, err := rs.share(t.Context(), interruptLock, id)
 	require.NoError(t, err)
 	defer unlock()
-	assert.True(t, m.haltWanted(t.Context(), id))
+	assert.True(t, rs.interruptWanted(t.Context(), id))
 }

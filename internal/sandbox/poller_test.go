@@ -24,13 +24,13 @@ func (p *countingLists) List(ctx context.Context) ([]provider.Environment, error
 	return p.Provider.List(ctx)
 }
 
-func TestALookoutSparesTheEngineOfWhatIsGone(t *testing.T) {
+func TestAPollerSparesTheEngineOfWhatIsGone(t *testing.T) {
 	t.Parallel()
 	site, ref := sandboxtest.New(t, ""), sandbox.Ref{Name: "watched"}
 	m, cfg, engine := site.Manager(sandbox.Options{}), site.Config("provider: native"), &countingLists{Provider: site.Native}
-	lookout := site.Manager(sandbox.Options{Providers: site.NativeAs(engine)}).Lookout(ref)
+	poller := site.Manager(sandbox.Options{Providers: site.NativeAs(engine)}).Poller(ref)
 	running := func() bool {
-		running, err := lookout.Running(t.Context(), cfg)
+		running, err := poller.Running(t.Context(), cfg)
 		require.NoError(t, err)
 		return running
 	}
@@ -51,6 +51,6 @@ func TestALookoutSparesTheEngineOfWhatIsGone(t *testing.T) {
 	assert.True(t, running())
 	_, err = m.Destroy(t.Context(), cfg, ref)
 	require.NoError(t, err)
-	_, err = lookout.Running(t.Context(), cfg)
+	_, err = poller.Running(t.Context(), cfg)
 	require.ErrorIs(t, err, errs.NotFound)
 }
