@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,7 +35,7 @@ type backend struct {
 	store    *store.Store
 	gate     *gate.Gate
 	manager  *sandbox.Manager
-	clients  *clients
+	locks    *lockSet
 	holds    *holds
 	late     lateRecordings
 	previews preview.Set
@@ -74,7 +75,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	}
 	b := &backend{
 		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
-		clients: &clients{records: opened.Records(), held: map[string]func(){}}, holds: newHolds(),
+		locks: newLockSet(opened.Records()), holds: &holds{taken: map[string]string{}, told: map[string]bool{}},
 		links: map[*sandbox.Conn]*Link{}, envFiles: map[sandbox.Ref]*sandboxEnvFiles{}, envReaders: map[*workspace.Project]*envfile.Reader{},
 	}
 	b.replaces.Store(replaces)
@@ -93,7 +94,8 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 }
 
 func (b *backend) close(ctx context.Context, outcome sandbox.Ending) error {
-	b.holds.release() // A client that restarts its server does not wait for the last checkpoint.
+	// A client that restarts its server gets its sandbox back without waiting for the last checkpoint.
+	b.locks.release(func(name string) bool { return strings.HasPrefix(name, agentLocks) })
 	b.previews.Close()
 	b.stopTimer()
 	b.timer.Wait()

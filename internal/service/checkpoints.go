@@ -76,7 +76,9 @@ func (s *Service) Restore(ctx context.Context, caller Caller, request RestoreReq
 		run: func(c *allowedCall) (RestoreResult, error) {
 			restore := workspace.RestoreRequest{Checkpoint: request.Checkpoint}
 			if !caller.User {
-				restore.Connected = c.backend.clients.connected
+				restore.Connected = func(ctx context.Context, id string) (bool, error) {
+					return c.backend.locks.heldAnywhere(ctx, clientLock(id))
+				}
 			}
 			restored, err := c.conn.Workspace.Restore(ctx, restore, c.cause(request.Checkpoint))
 			c.note(restored.Notice)

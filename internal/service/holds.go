@@ -27,42 +27,19 @@ func isDefaultName(name string) bool {
 	return name == DefaultSandbox || err == nil && n > 1 && name == defaultName(n)
 }
 
-// holds tells every process which sandboxes the agent of this one works in. Each hold is a shared lock,
-// which ends with the process even after a kill.
+// agentLocks starts the name of each lock that says that an agent works in a sandbox.
+const agentLocks = "agent/"
+
+// holds is which sandbox the agent of this process was given, by [call.holdPrefix].
 type holds struct {
-	mu      sync.Mutex
-	unlocks map[string]func() // by the lock's name
-	taken   map[string]string // the name that was chosen, by the project's prefix
-	told    map[string]bool   // whether a result has named it, likewise
+	mu    sync.Mutex
+	taken map[string]string // the name that was chosen
+	told  map[string]bool   // whether a result has named it
 }
 
 // holdPrefix starts the name of each lock that stands for one of the project's sandboxes.
 func (c *call) holdPrefix() string {
-	return "agent/" + sandbox.Scope(c.loaded) + "/" + c.caller.Tenant + "/"
-}
-
-// hold needs mu held.
-func (h *holds) hold(ctx context.Context, records record.Store, lock string) error {
-	if h.unlocks[lock] != nil {
-		return nil
-	}
-	unlock, err := records.Lock(ctx, lock, record.Shared)
-	if err == nil {
-		h.unlocks[lock] = unlock
-	}
-	return err
-}
-
-func (h *holds) release() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, unlock := range h.unlocks {
-		unlock()
-	}
-}
-
-func newHolds() *holds {
-	return &holds{unlocks: map[string]func(){}, taken: map[string]string{}, told: map[string]bool{}}
+	return agentLocks + sandbox.Scope(c.loaded) + "/" + c.caller.Tenant + "/"
 }
 
 // holdSandbox keeps other agents from being given a sandbox that this one was told to use, or made.
@@ -70,10 +47,7 @@ func (c *call) holdSandbox(ctx context.Context, name string) error {
 	if !c.caller.Holds || !isDefaultName(name) {
 		return nil
 	}
-	h := c.backend.holds
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.hold(ctx, c.backend.store.Records(), c.holdPrefix()+name)
+	return c.backend.locks.hold(ctx, c.holdPrefix()+name)
 }
 
 // ownSandbox returns the caller's sandbox. For one that has yet to choose, that is the first which no
@@ -86,14 +60,14 @@ func (c *call) ownSandbox(ctx context.Context, take bool) (string, error) {
 		}
 		return name, c.holdSandbox(ctx, name)
 	}
-	h, records, prefix := c.backend.holds, c.backend.store.Records(), c.holdPrefix()
+	h, locks, prefix := c.backend.holds, c.backend.locks, c.holdPrefix()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if name := h.taken[prefix]; name != "" {
 		return name, nil
 	}
 	// One process chooses at a time, since finding a name free and holding it are two steps.
-	done, err := records.Lock(ctx, prefix, record.Exclusive)
+	done, err := locks.records.Lock(ctx, prefix, record.Exclusive)
 	if err != nil {
 		return "", err
 	}
@@ -101,22 +75,18 @@ func (c *call) ownSandbox(ctx context.Context, take bool) (string, error) {
 	var name string
 	for n := 1; ; n++ {
 		name = defaultName(n)
-		if h.unlocks[prefix+name] != nil {
-			break
-		}
-		unlock, err := records.TryLock(ctx, prefix+name, record.Exclusive)
+		held, err := locks.heldAnywhere(ctx, prefix+name)
 		if err != nil {
 			return "", err
 		}
-		if unlock != nil {
-			unlock()
+		if !held || locks.heldHere(prefix+name) {
 			break
 		}
 	}
 	if !take {
 		return name, nil
 	}
-	if err := h.hold(ctx, records, prefix+name); err != nil {
+	if err := locks.hold(ctx, prefix+name); err != nil {
 		return "", err
 	}
 	h.taken[prefix] = name
@@ -198,17 +168,13 @@ func (c *call) describeOwnSandbox(ctx context.Context) string {
 }
 
 func (c *call) isFree(ctx context.Context, name string) bool {
-	records := c.backend.store.Records()
-	done, err := records.Lock(ctx, c.holdPrefix(), record.Exclusive)
+	done, err := c.backend.locks.records.Lock(ctx, c.holdPrefix(), record.Exclusive)
 	if err != nil {
 		return false
 	}
 	defer done()
-	unlock, _ := records.TryLock(ctx, c.holdPrefix()+name, record.Exclusive)
-	if unlock != nil {
-		unlock()
-	}
-	return unlock != nil
+	held, err := c.backend.locks.heldAnywhere(ctx, c.holdPrefix()+name)
+	return !held && err == nil
 }
 
 // introduce puts the notice of [call.chooseSandbox] in one result that a model reads. One that asks for

@@ -39,7 +39,8 @@ func layoutOf(loaded *config.Loaded) layout {
 
 func layoutIn(loaded *config.Loaded, conn *sandbox.Conn) layout {
 	l := layoutOf(loaded)
-	if l.root = conn.Root; conn.Unisolated || conn.Root == provider.MovedRoot(loaded.Config.Workspace.Source.Path) {
+	l.root = conn.Root
+	if conn.Unisolated || conn.Root == provider.MovedRoot(loaded.Config.Workspace.Source.Path) {
 		l.standIn = cmp.Or(loaded.Config.Workspace.Source.Path, workspaceLink)
 	}
 	return l

@@ -95,8 +95,10 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, op operation
 	if err == nil {
 		err = sandbox.CheckName(c.name)
 	}
-	if err == nil {
-		err = c.backend.clients.join(ctx, caller.ClientID)
+	if err == nil && caller.ClientID != "" {
+		if err = c.backend.locks.hold(ctx, clientLock(caller.ClientID)); err != nil {
+			err = fmt.Errorf("register the client: %w", err)
+		}
 	}
 	if err == nil {
 		result, err = take(ctx, c, op)

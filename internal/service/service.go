@@ -178,7 +178,7 @@ func (s *Service) Disconnect(caller Caller) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.backend != nil {
-			p.backend.clients.leave(caller.ClientID)
+			p.backend.locks.release(func(name string) bool { return name == clientLock(caller.ClientID) })
 		}
 	}
 }

@@ -121,7 +121,8 @@ func check(param config.Param, raw json.RawMessage) (json.RawMessage, []string, 
 }
 
 func scalar(param config.Param, raw json.RawMessage) (word string, err error) {
-	switch word = string(raw); param.Type {
+	word = string(raw)
+	switch param.Type {
 	case "string":
 		word, err = checkString(param, raw)
 	case "boolean":

@@ -33,7 +33,8 @@ func Describe(name string, tool config.HostTool) mcp.Tool {
 	}{Type: "object", Properties: map[string]property{}}
 	for _, argument := range slices.Sorted(maps.Keys(tool.Input)) {
 		param := tool.Input[argument]
-		if schema.Properties[argument] = describe(param); param.IsRequired() {
+		schema.Properties[argument] = describe(param)
+		if param.IsRequired() {
 			schema.Required = append(schema.Required, argument)
 		}
 	}
@@ -52,7 +53,8 @@ func describe(param config.Param) property {
 	if param.Type == "array" {
 		value = property{Type: param.Type, Items: new(value)}
 	}
-	if value.Description = param.Description; param.Default != nil {
+	value.Description = param.Description
+	if param.Default != nil {
 		value.Default = FromText(param.Type, *param.Default)
 	}
 	return value

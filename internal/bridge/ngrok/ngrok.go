@@ -30,16 +30,16 @@ const (
 	// SkipWarningHeader keeps the free plan from answering with its page for browsers.
 	SkipWarningHeader = "ngrok-skip-browser-warning"
 
-	defaultPatience = 15 * time.Second
-	// unbindPatience bounds the farewell to a service that has stopped answering.
-	unbindPatience = 2 * time.Second
+	defaultTimeout = 15 * time.Second
+	// unbindTimeout bounds the release of the endpoint, in case the service has stopped answering.
+	unbindTimeout = 2 * time.Second
 )
 
 // Options set up a [Tunnel].
 type Options struct {
-	Token    string
-	Log      *slog.Logger  // nil discards
-	Patience time.Duration // for opening; zero is 15 s
+	Token   string
+	Log     *slog.Logger  // nil discards
+	Timeout time.Duration // for opening; zero is 15 s
 
 	// Address is a host:port in place of ngrok's usual one, and then the only one that is dialled.
 	Address string
@@ -54,12 +54,12 @@ type Tunnel struct {
 	log      *slog.Logger
 	masker   *text.Masker
 
-	session context.Context
-	end     context.CancelCauseFunc
-	setback atomic.Pointer[error] // why the last connection failed
-	opened  atomic.Bool
-	closed  atomic.Bool
-	closing sync.Once
+	session     context.Context
+	end         context.CancelCauseFunc
+	lastFailure atomic.Pointer[error] // why the last connection failed
+	opened      atomic.Bool
+	closed      atomic.Bool
+	closing     sync.Once
 }
 
 // Open connects and binds an endpoint. ctx bounds only that.
@@ -75,12 +75,12 @@ func Open(ctx context.Context, options Options) (*Tunnel, error) {
 	t := &Tunnel{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), masker: text.NewMasker(token)}
 	// The SDK ends the session with the context that opened it, so that cannot be the caller's.
 	t.session, t.end = context.WithCancelCause(context.Background())
-	patience := cmp.Or(options.Patience, defaultPatience)
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("no answer within "+patience.String()))
+	timeout := cmp.Or(options.Timeout, defaultTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errors.New("no answer within "+timeout.String()))
 	defer cancel()
-	spare := context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })
+	stop := context.AfterFunc(ctx, func() { t.end(context.Cause(ctx)) })
 	err = t.open(token, options.Address, authorities)
-	if !spare() || t.session.Err() != nil {
+	if !stop() || t.session.Err() != nil {
 		err = cmp.Or(context.Cause(t.session), context.Cause(ctx))
 	}
 	if err != nil {
@@ -104,7 +104,7 @@ func readAuthorities(file string) (*x509.CertPool, error) {
 }
 
 func (t *Tunnel) open(token, address string, authorities *x509.CertPool) (err error) {
-	settings := []sdk.AgentOption{sdk.WithAuthtoken(token), sdk.WithAutoConnect(false), sdk.WithEventHandler(t.notice)}
+	settings := []sdk.AgentOption{sdk.WithAuthtoken(token), sdk.WithAutoConnect(false), sdk.WithEventHandler(t.onEvent)}
 	if address != "" {
 		settings = append(settings, sdk.WithAgentConnectURL(address))
 	}
@@ -153,11 +153,11 @@ func (c sessionConn) Close() error {
 	return c.Conn.Close()
 }
 
-// notice runs under the agent's lock, so it must not call the agent.
-func (t *Tunnel) notice(event sdk.Event) {
+// onEvent runs under the agent's lock, so it must not call the agent.
+func (t *Tunnel) onEvent(event sdk.Event) {
 	switch e := event.(type) {
 	case *sdk.EventAgentConnectSucceeded:
-		if t.setback.Swap(nil) != nil && t.opened.Load() {
+		if t.lastFailure.Swap(nil) != nil && t.opened.Load() {
 			t.log.Warn("the ngrok tunnel is connected again")
 		}
 	case *sdk.EventAgentDisconnected:
@@ -168,7 +168,7 @@ func (t *Tunnel) notice(event sdk.Event) {
 		// of a URL which the broken session still holds.
 		if code := codeOf(e.Error); refusesToken(code) || code != "" && !t.opened.Load() {
 			t.end(e.Error)
-		} else if t.setback.Swap(&e.Error) == nil && t.opened.Load() {
+		} else if t.lastFailure.Swap(&e.Error) == nil && t.opened.Load() {
 			t.log.Warn("the ngrok tunnel broke, and is being connected again", "error", t.masker.Mask(e.Error.Error()))
 		}
 	}
@@ -200,8 +200,8 @@ func (t *Tunnel) explain(doing string, err error) error {
 		return errs.Denied.Errorf("%s: the service refused the token (%s); set %s to the one on your ngrok dashboard", doing, code, TokenVariable)
 	}
 	why := err.Error()
-	if setback := t.setback.Load(); setback != nil {
-		why += ", after: " + (*setback).Error()
+	if lastFailure := t.lastFailure.Load(); lastFailure != nil {
+		why += ", after: " + (*lastFailure).Error()
 	}
 	return errs.Unavailable.Errorf("%s: %s", doing, strings.Join(strings.Fields(t.masker.Mask(why)), " "))
 }
@@ -228,11 +228,12 @@ func (t *Tunnel) Accept() (net.Conn, error) {
 func (t *Tunnel) Close() error {
 	t.closing.Do(func() {
 		t.closed.Store(true)
-		defer time.AfterFunc(unbindPatience, func() { t.end(net.ErrClosed) }).Stop()
+		defer time.AfterFunc(unbindTimeout, func() { t.end(net.ErrClosed) }).Stop()
 		if t.endpoint != nil {
 			_ = t.endpoint.Close() // The end of the session frees the URL too, if more slowly.
 		}
-		if t.end(net.ErrClosed); t.agent != nil {
+		t.end(net.ErrClosed)
+		if t.agent != nil {
 			_ = t.agent.Disconnect()
 		}
 	})

@@ -20,7 +20,7 @@ import (
 	"sandbox-mcp/test/testenv"
 )
 
-const patience, poll = time.Minute, 5 * time.Millisecond
+const timeout, poll = time.Minute, 5 * time.Millisecond
 
 // The SDK's goroutines notice the end of their session only at their next timer. That of a pause before
 // reconnecting is later than goleak waits, and the heartbeat's is too late to wait for.
@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 	if m.Run() != 0 {
 		return
 	}
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(timeout); ; {
 		err := goleak.Find(goleak.IgnoreTopFunction(heartbeat+"requester"), goleak.IgnoreTopFunction(heartbeat+"check"))
 		if err == nil {
 			return
@@ -68,7 +68,7 @@ func echoes(service *ngroktest.Service, url string, body []byte) bool {
 
 func requireGone(t *testing.T, service *ngroktest.Service) {
 	t.Helper()
-	require.Eventually(t, func() bool { sessions, online := service.State(); return sessions == 0 && !online }, patience, poll)
+	require.Eventually(t, func() bool { sessions, online := service.State(); return sessions == 0 && !online }, timeout, poll)
 }
 
 func TestCarriesReconnectsAndCloses(t *testing.T) {
@@ -79,7 +79,7 @@ func TestCarriesReconnectsAndCloses(t *testing.T) {
 	require.True(t, echoes(service, tunnel.URL(), bytes.Repeat([]byte("0123456789"), 200_000)))
 
 	service.Drop()
-	require.Eventually(t, func() bool { return echoes(service, tunnel.URL(), []byte("again")) }, patience, poll)
+	require.Eventually(t, func() bool { return echoes(service, tunnel.URL(), []byte("again")) }, timeout, poll)
 
 	require.NoError(t, tunnel.Close())
 	require.NoError(t, tunnel.Close())
@@ -99,8 +99,8 @@ func TestAFailedOpenLeavesNothing(t *testing.T) {
 		"no token":     {change: func(o *ngrok.Options) { o.Token = " " }, class: errs.InvalidArgument, says: ngrok.TokenVariable},
 		"bad token":    {change: func(o *ngrok.Options) { o.Token += "-typo" }, class: errs.Denied, says: "ERR_NGROK_107"},
 		"URL is taken": {change: func(*ngrok.Options) {}, faults: ngroktest.Faults{RefuseBind: true}, class: errs.Unavailable, says: "ERR_NGROK_334"},
-		"silent bind":  {change: func(o *ngrok.Options) { o.Patience = brief }, faults: ngroktest.Faults{IgnoreBind: true}, class: errs.Unavailable, says: "no answer"},
-		"wrong CA":     {change: func(o *ngrok.Options) { o.Patience, o.CAFile = brief, "" }, class: errs.Unavailable, says: "no answer"},
+		"silent bind":  {change: func(o *ngrok.Options) { o.Timeout = brief }, faults: ngroktest.Faults{IgnoreBind: true}, class: errs.Unavailable, says: "no answer"},
+		"wrong CA":     {change: func(o *ngrok.Options) { o.Timeout, o.CAFile = brief, "" }, class: errs.Unavailable, says: "no answer"},
 		"no CA":        {change: func(o *ngrok.Options) { o.CAFile = os.DevNull }, class: errs.InvalidArgument, says: "connect_cas"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -108,7 +108,7 @@ func TestAFailedOpenLeavesNothing(t *testing.T) {
 			service := ngroktest.Start(t)
 			service.Set(c.faults)
 			options := service.Options()
-			options.Patience = time.Hour
+			options.Timeout = time.Hour
 			c.change(&options)
 			_, err := ngrok.Open(t.Context(), options)
 			require.ErrorIs(t, err, c.class)

@@ -47,13 +47,15 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 	for b.ready == "" && b.err == nil && len(p) > 0 {
 		var n int
 		n, b.err = b.ReadCloser.Read(p)
-		if b.ready, b.held = b.masker.Split(b.held + string(p[:n])); errors.Is(b.err, io.EOF) {
+		b.ready, b.held = b.masker.Split(b.held + string(p[:n]))
+		if errors.Is(b.err, io.EOF) {
 			b.ready += b.masker.Mask(b.held)
 			b.response.Trailer = nil // the end of the body fills it in
 		}
 	}
 	n := copy(p, b.ready)
-	if b.ready = b.ready[n:]; b.ready != "" {
+	b.ready = b.ready[n:]
+	if b.ready != "" {
 		return n, nil
 	}
 	return n, b.err

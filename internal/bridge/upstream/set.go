@@ -34,34 +34,35 @@ type Set struct {
 	slots map[string]*slot
 }
 
-// A slot is the place of one server's connection.
+// A slot holds one server's connection.
 type slot struct {
 	lock    chan struct{} // unlike a mutex, a caller can give up waiting for it
 	current *connection
-	retired bool
+	removed bool
 }
 
 // NewSet returns a set that has started nothing.
 func NewSet(version string, over http.RoundTripper, hidden *secrets.List) *Set {
 	// A redirect would take the secret headers along.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Set{version: version, secrets: hidden, http: &http.Client{Transport: over, CheckRedirect: stay}, slots: map[string]*slot{}}
+	noRedirects := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &Set{version: version, secrets: hidden, http: &http.Client{Transport: over, CheckRedirect: noRedirects}, slots: map[string]*slot{}}
 }
 
 // Retain stops the servers that are not among these.
 func (s *Set) Retain(servers map[string]config.Server) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name, place := range s.slots {
+	for name, entry := range s.slots {
 		if _, kept := servers[name]; kept {
 			continue
 		}
 		delete(s.slots, name)
 		s.closing.Go(func() {
-			place.lock <- struct{}{}
-			defer func() { <-place.lock }()
-			if place.retired = true; place.current != nil {
-				place.current.Close()
+			entry.lock <- struct{}{}
+			defer func() { <-entry.lock }()
+			entry.removed = true
+			if entry.current != nil {
+				entry.current.Close()
 			}
 		})
 	}
@@ -75,19 +76,19 @@ func (s *Set) Close() {
 
 func (s *Set) connection(ctx context.Context, loaded *config.Loaded, name string) (*connection, error) {
 	s.mu.Lock()
-	place := s.slots[name]
-	if place == nil {
-		place = &slot{lock: make(chan struct{}, 1)}
-		s.slots[name] = place
+	entry := s.slots[name]
+	if entry == nil {
+		entry = &slot{lock: make(chan struct{}, 1)}
+		s.slots[name] = entry
 	}
 	s.mu.Unlock()
 	select {
-	case place.lock <- struct{}{}:
-		defer func() { <-place.lock }()
+	case entry.lock <- struct{}{}:
+		defer func() { <-entry.lock }()
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if place.retired {
+	if entry.removed {
 		return nil, errors.New("it was taken out of the configuration")
 	}
 	settings := loaded.Config.Bridge.Servers[name]
@@ -95,7 +96,7 @@ func (s *Set) connection(ctx context.Context, loaded *config.Loaded, name string
 	if err != nil {
 		return nil, err
 	}
-	if old := place.current; old != nil && old.fingerprint == fingerprint && old.Alive() {
+	if old := entry.current; old != nil && old.fingerprint == fingerprint && old.Alive() {
 		return old, nil
 	} else if old != nil {
 		old.Close()
@@ -104,8 +105,8 @@ func (s *Set) connection(ctx context.Context, loaded *config.Loaded, name string
 	if err != nil {
 		return nil, err
 	}
-	place.current = &connection{Conn: conn, fingerprint: fingerprint}
-	return place.current, nil
+	entry.current = &connection{Conn: conn, fingerprint: fingerprint}
+	return entry.current, nil
 }
 
 // fingerprintOf covers the values of secrets, so that a rotated one takes effect.

@@ -99,9 +99,11 @@ func (p *Proxy) admit(ctx context.Context, scheme string, to target) (route, err
 	if err != nil {
 		return route{}, err
 	}
-	approved := false
+	judged := false
 	if request.Addresses == nil {
-		if approved = request.Verdict.Decision != policy.Allow; approved {
+		// A name that the policy does not allow outright is resolved only once the gate has let it pass.
+		judged = request.Verdict.Decision != policy.Allow
+		if judged {
 			if err := p.judge(ctx, request); err != nil {
 				return route{}, err
 			}
@@ -111,7 +113,7 @@ func (p *Proxy) admit(ctx context.Context, scheme string, to target) (route, err
 	if len(request.Addresses) > 0 {
 		request.Addresses, request.Verdict = p.choose(rules, request, via != nil)
 	}
-	if !approved || request.Verdict.Decision == policy.Deny {
+	if !judged || request.Verdict.Decision == policy.Deny {
 		err = cmp.Or(p.judge(ctx, request), err)
 	}
 	return route{target: to, addresses: request.Addresses, decision: request.Verdict.Decision, via: via}, err

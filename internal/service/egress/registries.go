@@ -87,7 +87,8 @@ func (r *Registries) withAddresses(ctx context.Context, hosts []string) []string
 		lookups.Go(func() {
 			addresses, _ := resolver.LookupNetIP(ctx, "ip", to.host) // a name that does not resolve needs no address rule
 			for _, addr := range addresses {
-				if addr = addr.Unmap(); policy.Private(addr) && (addr.IsGlobalUnicast() || addr.IsLoopback()) {
+				addr = addr.Unmap()
+				if policy.Private(addr) && (addr.IsGlobalUnicast() || addr.IsLoopback()) {
 					more[i] = append(more[i], policy.HostPort(addr.String(), to.port))
 				}
 			}

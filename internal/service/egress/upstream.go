@@ -96,7 +96,7 @@ func connectThrough(ctx context.Context, via *url.URL, to target) (net.Conn, err
 	}
 	reader := bufio.NewReader(io.LimitReader(conn, maxHeaderBytes))
 	if err = request.Write(conn); err == nil {
-		err = readConsent(reader, request)
+		err = readConnectResponse(reader, request)
 	}
 	if err != nil {
 		conn.Close()
@@ -105,7 +105,7 @@ func connectThrough(ctx context.Context, via *url.URL, to target) (net.Conn, err
 	return withBuffered(conn, reader), nil
 }
 
-func readConsent(reader *bufio.Reader, request *http.Request) error {
+func readConnectResponse(reader *bufio.Reader, request *http.Request) error {
 	response, err := http.ReadResponse(reader, request) //nolint:bodyclose // what follows the header is the tunnel
 	if err != nil {
 		return err

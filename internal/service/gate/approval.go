@@ -253,13 +253,9 @@ func (g *Gate) auditAnswer(ctx context.Context, a Approval, by string, to status
 // removed, so that a later one of the same name inherits nothing.
 func (g *Gate) Forget(ctx context.Context, scope Scope) error {
 	// Raw rows, so that a damaged record goes too.
-	rows, err := g.store.List(ctx, recordKey(scope))
+	rows, err := g.store.List(ctx, record.Key{Kind: recordKind, Tenant: scope.Tenant, ID: scope.prefix()})
 	for _, row := range rows {
 		err = cmp.Or(err, g.approvals.Delete(ctx, row.Tenant, row.ID))
 	}
 	return err
-}
-
-func recordKey(scope Scope) record.Key {
-	return record.Key{Kind: recordKind, Tenant: scope.Tenant, ID: scope.prefix()}
 }

@@ -102,11 +102,11 @@ func configureClaude(_ context.Context, r *run) error {
 	r.addArgs("--mcp-config="+path.Join(r.folder, claudeServersFile), "--settings="+encode(settings))
 	r.setenv(permissionURLVariable, fmt.Sprintf("%s?permission&wait=%s", r.getenv(bridgeURLVariable), r.ApprovalWait))
 	// Each host that it would try on its own would become an approval.
-	r.suggest("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+	r.setDefault("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
 	if model, ok := r.route("anthropic", "model"); ok && r.getenv("ANTHROPIC_BASE_URL") == "" {
 		r.setenv("ANTHROPIC_BASE_URL", model.url)
 		if r.getenv("ANTHROPIC_API_KEY") == "" {
-			r.suggest("ANTHROPIC_AUTH_TOKEN", placeholderKey)
+			r.setDefault("ANTHROPIC_AUTH_TOKEN", placeholderKey)
 		}
 	}
 	return nil

@@ -163,8 +163,8 @@ func (r *run) setenv(name, value string) {
 	r.launch.Command.Env = append(r.launch.Command.Env, name+"="+value)
 }
 
-// suggest sets a variable unless the user has.
-func (r *run) suggest(name, value string) {
+// setDefault sets a variable unless the user has.
+func (r *run) setDefault(name, value string) {
 	if r.getenv(name) == "" {
 		r.setenv(name, value)
 	}

@@ -66,7 +66,7 @@ func project(ctx context.Context, r *run) error {
 	if old.Definition == definition {
 		return nil
 	}
-	if err := r.withdraw(ctx, old); err != nil {
+	if err := r.removeProjection(ctx, old); err != nil {
 		return err
 	}
 	err = r.projectRepositories(ctx)
@@ -84,8 +84,8 @@ func project(ctx context.Context, r *run) error {
 	return cmp.Or(err, r.write(ctx, marker, encode(r.projected)+"\n"))
 }
 
-// withdraw takes out the files of an earlier projection, and the plugins that are no longer wanted.
-func (r *run) withdraw(ctx context.Context, old projection) error {
+// removeProjection takes out the files of an earlier projection, and the plugins that are no longer wanted.
+func (r *run) removeProjection(ctx context.Context, old projection) error {
 	for _, name := range old.Paths {
 		if !path.IsAbs(name) || r.inWorkspace(name) || tree.Within(r.Root, path.Clean(name)) {
 			continue

@@ -196,7 +196,8 @@ func (s *Service) serve(session muxado.TypedStreamSession) {
 	_ = session.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if delete(s.sessions, session); s.bound == session {
+	delete(s.sessions, session)
+	if s.bound == session {
 		s.bound = nil
 	}
 }
