@@ -13,7 +13,7 @@ import (
 type Options struct {
 	Root     string       // the workspace's absolute path
 	State    string       // a private folder on a disk, for long output and the workspace's index
-	Listener net.Listener // where hosts connect; the guest closes it
+	Listener net.Listener // the Unix socket where hosts connect; the guest closes it
 	Linger   bool         // keep running with no connection
 
 	// Notes are what the provider has to say about this sandbox, for [wire.GuestInfo].

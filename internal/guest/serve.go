@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -105,13 +104,14 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 // accept serves each connection in a goroutine, until the listener is closed.
 func (g *guest) accept(ctx context.Context, serving *sync.WaitGroup) {
 	for {
-		conn, err := g.options.Listener.Accept()
+		accepted, err := g.options.Listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil { // Out of descriptors, for now.
 			time.Sleep(acceptRetryInterval)
 			continue
 		}
+		conn := accepted.(*net.UnixConn)
 		serving.Go(func() {
 			opened := time.Now()
 			if err := g.admit(ctx, conn); err != nil {
@@ -119,22 +119,14 @@ func (g *guest) accept(ctx context.Context, serving *sync.WaitGroup) {
 				_ = conn.Close()
 				return
 			}
-			_ = g.mux.Serve(ctx, limited(conn)) // The host reports a failed handshake.
+			_ = g.mux.Serve(ctx, threads.Polled(conn)) // The host reports a failed handshake.
 			g.connections.remove(conn, opened)
 		})
 	}
 }
 
-// limited makes a connection's system calls wait for a slot of [threads.Quick]. One without a descriptor makes none.
-func limited(conn net.Conn) io.ReadWriteCloser {
-	if socket, ok := conn.(threads.Pollable); ok {
-		return threads.Polled(socket)
-	}
-	return conn
-}
-
 // admit checks that a connection comes from a host, and registers it.
-func (g *guest) admit(ctx context.Context, conn net.Conn) (err error) {
+func (g *guest) admit(ctx context.Context, conn *net.UnixConn) (err error) {
 	peer := 0
 	if g.options.Guarded {
 		peer, err = outsidePeer(conn)

@@ -39,11 +39,7 @@ func isolateProcess() (adopts bool, err error) {
 
 // outsidePeer returns the process at the other end of a Unix socket, and refuses one that a command could have started.
 // Only a process that was put into the PID namespace from outside has no parent in it.
-func outsidePeer(conn net.Conn) (int, error) {
-	socket, ok := conn.(*net.UnixConn)
-	if !ok {
-		return 0, errors.New("refused: a guarded guest needs a Unix socket")
-	}
+func outsidePeer(socket *net.UnixConn) (int, error) {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return 0, err

@@ -118,22 +118,17 @@ func (f *server) send(_ context.Context, request wire.OpenRequest, stream host) 
 	return err
 }
 
-func (f *server) stat(_ context.Context, path wire.Path) (wire.FileInfo, error) {
-	return f.describe(path, true)
-}
-
-func (f *server) lstat(_ context.Context, path wire.Path) (wire.FileInfo, error) {
-	return f.describe(path, false)
-}
-
-func (f *server) describe(path wire.Path, follow bool) (wire.FileInfo, error) {
-	resolved, err := f.resolve(path, follow)
-	if err != nil {
-		return wire.FileInfo{}, err
+// stat returns the handler of [wire.Stat], or without follow that of [wire.Lstat].
+func (f *server) stat(follow bool) func(context.Context, wire.Path) (wire.FileInfo, error) {
+	return func(_ context.Context, path wire.Path) (wire.FileInfo, error) {
+		resolved, err := f.resolve(path, follow)
+		if err != nil {
+			return wire.FileInfo{}, err
+		}
+		info, err := describePath(resolved)
+		info.Name = filepath.Base(path.Name)
+		return info, err
 	}
-	info, err := describePath(resolved)
-	info.Name = filepath.Base(path.Name)
-	return info, err
 }
 
 // Open opens a file of the workspace at root for reading, as the read tool would.
