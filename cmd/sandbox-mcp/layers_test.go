@@ -72,6 +72,18 @@ func TestImportsPointDown(t *testing.T) {
 	}
 }
 
+// Every other package knows the store only by its contracts.
+func TestOnlyServiceAndCLIOpenTheStore(t *testing.T) {
+	contracts := []string{"store/record", "store/checkpoint", "store/audit"}
+	for pkg, imports := range dependencies(t, ".") {
+		for _, imported := range imports {
+			if within(imported, "store") && !within(imported, contracts...) {
+				assert.True(t, pkg == "service" || within(pkg, "cli", "store"), "%s imports %s", pkg, imported)
+			}
+		}
+	}
+}
+
 // A provider depends on the contract alone, so that one can be written without reading the manager.
 func TestProvidersKnowNoManager(t *testing.T) {
 	for pkg := range dependencies(t, internal+"sandbox/provider/...") {

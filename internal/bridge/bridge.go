@@ -26,7 +26,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/auth"
-	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/store/record"
 )
 
 // The variables that lead a sandbox's commands to the bridge. See also [RouteVariable].
@@ -57,13 +57,13 @@ func Install(options service.Options, version string) service.Options {
 		return openInside(ctx, link, version, log)
 	}
 	removed := options.Removed
-	options.Removed = func(ctx context.Context, info sandbox.Info, opened *store.Store) {
+	options.Removed = func(ctx context.Context, info sandbox.Info, records record.Store) {
 		// Not relaxed: a revocation must survive a power cut.
-		if err := auth.NewBridgeTokens(opened.Records(), auth.Scope{Tenant: info.Tenant, Sandbox: info.History}).RevokeAll(ctx); err != nil {
+		if err := auth.NewBridgeTokens(records, auth.Scope{Tenant: info.Tenant, Sandbox: info.History}).RevokeAll(ctx); err != nil {
 			log.Warn("the bridge's tokens for a removed sandbox were not deleted", "sandbox", info.Name, "error", err)
 		}
 		if removed != nil {
-			removed(ctx, info, opened)
+			removed(ctx, info, records)
 		}
 	}
 	return options

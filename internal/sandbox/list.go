@@ -207,7 +207,8 @@ func (m *Manager) heartbeat(ctx context.Context, r *record) (guest wire.GuestInf
 		return guest, err
 	}
 	active := time.Now().Add(-max(guest.Idle, 0))
-	if now := m.options.Now(); guest.Processes > 0 || guest.Commands > 0 || active.After(now) {
+	now := m.options.Now()
+	if guest.Processes > 0 || guest.Commands > 0 || active.After(now) {
 		active = now
 	}
 	// A write costs a sync, so a small step is not recorded.

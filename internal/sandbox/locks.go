@@ -10,7 +10,8 @@ import (
 )
 
 // The locks of a sandbox hold across processes, and end with the process that has them. Their names are
-// shared with other versions of the program.
+// shared with other versions of the program. The order is sandboxLock first, and then any one of usersLock,
+// setupLock and a pool's lock. Nobody waits to have interruptLock alone, so it can be shared at any point.
 const (
 	// sandboxLock is held to make, connect to, stop, evict or destroy the sandbox.
 	sandboxLock = "sandbox/"

@@ -139,7 +139,7 @@ func (b *backend) Removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
 	b.late.forget(info)
 	if b.service.options.Removed != nil {
-		b.service.options.Removed(ctx, info, b.store)
+		b.service.options.Removed(ctx, info, b.store.Records())
 	}
 	loaded, err := b.config.Current()
 	if err == nil {

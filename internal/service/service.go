@@ -28,6 +28,7 @@ import (
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -49,7 +50,7 @@ type Options struct {
 	// any command.
 	OpenDoor func(context.Context, *Link) (Door, error)
 	// Removed, if set, is called when a sandbox's environment is gone for good.
-	Removed func(context.Context, sandbox.Info, *store.Store)
+	Removed func(context.Context, sandbox.Info, record.Store)
 	// Publish, if set, makes a preview reachable, in place of a port on this machine's loopback.
 	// The caller's Sandbox is that of the preview.
 	Publish func(context.Context, Caller, preview.Target) (url string, err error)

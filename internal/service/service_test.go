@@ -17,7 +17,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/preview"
-	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/e2e"
 	"sandbox-mcp/test/testenv"
@@ -60,7 +60,7 @@ func TestADoorIsOpenedBeforeTheSetUp(t *testing.T) {
 	var removed []string
 	_, svc := start(t, service.Options{
 		OpenDoor: func(_ context.Context, link *service.Link) (service.Door, error) { return door(link.Conn.Name), nil },
-		Removed:  func(_ context.Context, info sandbox.Info, _ *store.Store) { removed = append(removed, info.Name) },
+		Removed:  func(_ context.Context, info sandbox.Info, _ record.Store) { removed = append(removed, info.Name) },
 	}, "workspace: {setup: ['echo $DOOR > seen']}\n")
 	assert.Equal(t, "default\ndefault\n", run(t, svc, agent(), "cat seen; echo $DOOR").Stdout)
 

@@ -69,15 +69,16 @@ func (s *Server) checkConfig(c *config.Config) error {
 	if c.Workspace.Strategy == config.StrategyNone {
 		return errs.InvalidArgument.Errorf("with the strategy none every user would work in the server's own folder; use copy_on_write")
 	}
-	if usesLocal(c) && !s.options.AllowUnisolated {
+	if usesUnisolated(c) && !s.options.AllowUnisolated {
 		return errs.InvalidArgument.Errorf("with the provider local every user could reach this machine, and the others' work and tokens; " +
 			"choose another provider, or give --allow-unisolated if they all may")
 	}
 	return nil
 }
 
-func usesLocal(c *config.Config) bool {
-	return c.Provider == config.ProviderLocal || slices.ContainsFunc(c.Pools, func(p config.Pool) bool { return p.Provider == config.ProviderLocal })
+func usesUnisolated(c *config.Config) bool {
+	unisolated := func(pool config.Pool) bool { return service.Providers.Get(pool.Provider).Properties.Unisolated }
+	return unisolated(config.Pool{Provider: c.Provider}) || slices.ContainsFunc(c.Pools, unisolated)
 }
 
 // checkAtStart checks the configuration and logs warnings. It does not use the store, so that a replica can start
@@ -92,7 +93,7 @@ func (s *Server) checkAtStart() error {
 		return err
 	}
 	s.stateDir = loaded.Places.StateDir
-	if usesLocal(c) {
+	if usesUnisolated(c) {
 		s.log.Warn("the provider local isolates nothing: every user can reach this machine and the others' work")
 	}
 	if path := c.Workspace.Source.Path; path != "" && loaded.SourceNamed() {

@@ -14,7 +14,6 @@ import (
 	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
-	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -131,15 +130,15 @@ func dropPreviews(ctx context.Context, records record.Store, prefix string, drop
 // lead to a later one of the same name. Any process that can remove a tenant's sandbox needs it.
 func ClosingPreviews(options service.Options) service.Options {
 	next, log := options.Removed, options.Log
-	options.Removed = func(ctx context.Context, info sandbox.Info, opened *store.Store) {
+	options.Removed = func(ctx context.Context, info sandbox.Info, records record.Store) {
 		if info.Tenant != "" {
-			_, err := dropPreviews(ctx, opened.Records(), "", func(p previewRecord) bool { return p.Tenant == info.Tenant && p.Sandbox == info.Name })
+			_, err := dropPreviews(ctx, records, "", func(p previewRecord) bool { return p.Tenant == info.Tenant && p.Sandbox == info.Name })
 			if err != nil && log != nil {
 				log.Warn("the previews of a removed sandbox stay until they expire", "sandbox", info.Name, "error", err)
 			}
 		}
 		if next != nil {
-			next(ctx, info, opened)
+			next(ctx, info, records)
 		}
 	}
 	return options
