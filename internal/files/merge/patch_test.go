@@ -118,3 +118,8 @@ func TestCount(t *testing.T) {
 	_, err := merge.WritePatch(t.Context(), &strings.Builder{}, store, changes)
 	require.ErrorIs(t, err, errs.Corrupt)
 }
+
+// The lines around a change in a client's settings may hold its secrets.
+func TestUnifiedShowsOnlyChangedLines(t *testing.T) {
+	assert.Equal(t, "--- f\n+++ f\n@@ -1 +1 @@\n-a\n+b\n@@ -2,0 +3 @@\n+c\n", merge.Unified("f", "a\nsecret\n", "b\nsecret\nc\n"))
+}
