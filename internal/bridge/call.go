@@ -22,6 +22,7 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/tools/reply"
 )
@@ -86,7 +87,7 @@ type plan struct {
 	arguments []byte // in one spelling, which is what is shown, approved and sent
 	target    string // what they go to
 	timeout   time.Duration
-	run       func(context.Context, *text.Masker) (output, error)
+	run       func(context.Context, *mask.Masker) (output, error)
 }
 
 // An output is what a tool gave: a command's result, or a server's text and media.
@@ -137,7 +138,7 @@ func (d *door) call(ctx context.Context, name string, arguments json.RawMessage)
 				return action, errs.Unavailable.Errorf("%w", context.Cause(ctx))
 			}
 		},
-		Run: func(masker *text.Masker) (output, *audit.Entry, error) { return p.carryOut(ctx, shortName, masker) },
+		Run: func(masker *mask.Masker) (output, *audit.Entry, error) { return p.carryOut(ctx, shortName, masker) },
 	})
 	if err != nil {
 		return nil, err
@@ -152,7 +153,7 @@ func (d *door) call(ctx context.Context, name string, arguments json.RawMessage)
 }
 
 // carryOut runs the plan within its timeout, and describes its end for the audit log.
-func (p plan) carryOut(ctx context.Context, name string, masker *text.Masker) (output, *audit.Entry, error) {
+func (p plan) carryOut(ctx context.Context, name string, masker *mask.Masker) (output, *audit.Entry, error) {
 	limited, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
 	started := time.Now()

@@ -10,6 +10,7 @@ import (
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -19,7 +20,7 @@ func planCommand(loaded *config.Loaded, name string, arguments json.RawMessage) 
 	if err != nil {
 		return plan{}, fmt.Errorf("%s: %w", name, err)
 	}
-	run := func(ctx context.Context, masker *text.Masker) (output, error) {
+	run := func(ctx context.Context, masker *mask.Masker) (output, error) {
 		result, err := call.Run(ctx, loaded, masker)
 		if err != nil {
 			return output{}, fmt.Errorf("%s: %w", name, err)

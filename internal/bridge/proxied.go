@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/bridge/upstream"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -41,7 +42,7 @@ func (d *door) planProxied(ctx context.Context, loaded *config.Loaded, name stri
 	if err != nil {
 		return plan{}, fmt.Errorf("%s: %w", name, err)
 	}
-	run := func(ctx context.Context, masker *text.Masker) (output, error) {
+	run := func(ctx context.Context, masker *mask.Masker) (output, error) {
 		result, err := d.servers.Call(ctx, loaded, server, tool, checked)
 		if err != nil {
 			return output{}, err
@@ -100,7 +101,7 @@ func flatten(result *mcp.CallToolResult) (body string, media []mcp.Content) {
 
 // maskedDefinition keeps only what holds through the bridge. An output schema, for one, would promise
 // structured content.
-func maskedDefinition(tool mcp.Tool, masker *text.Masker) mcp.Tool {
+func maskedDefinition(tool mcp.Tool, masker *mask.Masker) mcp.Tool {
 	schema := json.RawMessage(masker.Mask(string(upstream.Schema(tool))))
 	if !json.Valid(schema) {
 		schema = json.RawMessage(`{"type":"object"}`)

@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -51,7 +52,7 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 			return gate.Action{Subject: subject, Verdict: policy.Allowed(subject, "the configuration has this route")}, err
 		},
 		// The answer is a stream, which is masked as it passes.
-		Run: func(*text.Masker) (struct{}, *audit.Entry, error) {
+		Run: func(*mask.Masker) (struct{}, *audit.Entry, error) {
 			return struct{}{}, nil, request.Forward(w, d.transport, secrets.ForRoute(settings))
 		},
 	})

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 // maxSecretBytes is what one variable of a process's environment can hold on Linux.
@@ -81,7 +81,7 @@ func ValuesOf(secrets []Secret) []string {
 func (s Secret) String() string {
 	switch {
 	case s.literal != nil:
-		return text.Masked
+		return mask.Placeholder
 	case s.Env != "":
 		return "{env: " + s.Env + "}"
 	case s.File != "":
@@ -93,7 +93,7 @@ func (s Secret) String() string {
 // MarshalJSON encodes the reference, never the value.
 func (s Secret) MarshalJSON() ([]byte, error) {
 	if s.literal != nil {
-		return json.Marshal(text.Masked)
+		return json.Marshal(mask.Placeholder)
 	}
 	return json.Marshal(struct {
 		Env    string `json:"env,omitempty"`

@@ -9,6 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -104,7 +105,7 @@ func encode(v reflect.Value, f field) *yaml.Node {
 	switch value := v.Interface().(type) {
 	case Secret:
 		if value.literal != nil {
-			return stringNode(text.Masked)
+			return stringNode(mask.Placeholder)
 		}
 		node := encodeStruct(v, f)
 		node.Style = yaml.FlowStyle
@@ -182,13 +183,13 @@ func maskURL(address string) string {
 		return address
 	}
 	if at := strings.LastIndex(rest, "@"); at >= 0 {
-		rest = text.Masked + rest[at:]
+		rest = mask.Placeholder + rest[at:]
 	}
 	if before, query, ok := strings.Cut(rest, "?"); ok {
 		pairs := strings.Split(query, "&")
 		for i, pair := range pairs {
 			if name, _, _ := strings.Cut(pair, "="); matchesAny(strings.ToLower(name), "*pass* *secret* *token* *key* *auth* sig*") {
-				pairs[i] = name + "=" + text.Masked
+				pairs[i] = name + "=" + mask.Placeholder
 			}
 		}
 		rest = before + "?" + strings.Join(pairs, "&")

@@ -8,8 +8,8 @@ import (
 	"path"
 
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/atomicfile"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
@@ -107,5 +107,5 @@ func lostContent(ctx context.Context, session *wire.Session, file wire.Path) boo
 		return errors.Is(err, errs.NotFound)
 	}
 	first, err := base64.StdEncoding.DecodeString(start.Content)
-	return err == nil && text.Blank(first)
+	return err == nil && atomicfile.ContentLost(first)
 }

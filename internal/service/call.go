@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
@@ -37,7 +38,7 @@ type call struct {
 	tool    string
 	needs   needs
 	name    string       // of the sandbox
-	masker  *text.Masker // for the result; it grows as the call meets more secrets
+	masker  *mask.Masker // for the result; it grows as the call meets more secrets
 	layout  layout
 	notices []string
 }

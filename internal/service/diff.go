@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
@@ -50,7 +51,7 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 				}
 				omitted, masked, err := page.fill(ctx, d, c.masker)
 				if masked {
-					c.note("Secrets in this patch are shown as " + text.Masked + ", so do not apply it as text. The apply tool writes the real values, and the user's `sandbox-mcp diff` shows them.")
+					c.note("Secrets in this patch are shown as " + mask.Placeholder + ", so do not apply it as text. The apply tool writes the real values, and the user's `sandbox-mcp diff` shows them.")
 				}
 				if len(omitted) > 0 {
 					c.note("The patch leaves out what is too large for one, which apply still writes: " + some(c.layout.allShown(omitted)) + ".")
@@ -76,8 +77,8 @@ type pager struct {
 }
 
 // fill masks the patch before it is cut into pages, and reports whether that changed it.
-func (p *pager) fill(ctx context.Context, d *workspace.Difference, masker *text.Masker) (omitted []string, masked bool, err error) {
-	w := &text.MaskWriter{Masker: masker, To: p}
+func (p *pager) fill(ctx context.Context, d *workspace.Difference, masker *mask.Masker) (omitted []string, masked bool, err error) {
+	w := &mask.Writer{Masker: masker, To: p}
 	if omitted, err = d.WritePatch(ctx, w); err == nil {
 		err = w.Flush()
 	}

@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -176,19 +177,19 @@ func (c *allowedCall) maskNamedEnvFiles(ctx context.Context, names ...string) er
 // repairEnvFile puts the real values back where a command wrote their masks, and reports whether it did.
 func (c *allowedCall) repairEnvFile(ctx context.Context, good, now envfile.File) bool {
 	written, name := content.Text(now.Content), c.layout.shown(now.Path)
-	repaired, restored, whole := text.NewMasker(good.Secrets...).Unmask(content.Text(good.Content), written)
+	repaired, restored, whole := mask.New(good.Secrets...).Unmask(content.Text(good.Content), written)
 	if restored > 0 {
 		_, err := wire.Edit.Call(ctx, c.conn.Session, wire.EditRequest{Path: wire.Path{Name: "./" + now.Path}, Old: written, New: repaired})
 		if err != nil {
 			restored, whole = 0, false
 		} else {
 			c.note(fmt.Sprintf("A command wrote %s over %s in %s, so the real text was put back. Run again whatever read the file meanwhile.",
-				text.Masked, text.Count(restored, "secret"), name))
+				mask.Placeholder, text.Count(restored, "secret"), name))
 		}
 	}
 	if !whole {
 		c.note(fmt.Sprintf("%s has lost a secret, and holds %s, which is only how results show one. Call restore to get the value back, and change the file with edit.",
-			name, text.Masked))
+			name, mask.Placeholder))
 	}
 	return restored > 0
 }
@@ -198,8 +199,8 @@ func (c *call) noteMasked(state wire.Result) {
 	switch {
 	case !state.Masked:
 	case c.caller.User:
-		c.note("The output holds a secret, shown as " + text.Masked + ". For the exact bytes, write them to a file and use `sandbox-mcp cp`.")
+		c.note("The output holds a secret, shown as " + mask.Placeholder + ". For the exact bytes, write them to a file and use `sandbox-mcp cp`.")
 	default:
-		c.note("The output holds a secret, shown as " + text.Masked + ". Programs get the real value; do not copy the " + text.Masked + " into a command.")
+		c.note("The output holds a secret, shown as " + mask.Placeholder + ". Programs get the real value; do not copy the " + mask.Placeholder + " into a command.")
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 // A Link is the way by which what runs in a sandbox reaches the host: through the proxy, or through a
@@ -59,7 +59,7 @@ type Step[R any] struct {
 	Ask func(gate.Approval) bool
 	// Run does the step, once the gate has allowed it. It needs the masker only for text that it cuts. If it
 	// returns an entry, that goes in the audit log as the step's end. It is nil for a step that only asks.
-	Run func(*text.Masker) (R, *audit.Entry, error)
+	Run func(*mask.Masker) (R, *audit.Entry, error)
 }
 
 // Perform takes a step along the same path as every operation. Its result and its error are masked.
@@ -109,7 +109,7 @@ func (l *Link) Policy(ctx context.Context) (*policy.Policy, error) {
 }
 
 // HostMasker returns what to hide now in the answer of a program on the host.
-func (l *Link) HostMasker(ctx context.Context, loaded *config.Loaded) *text.Masker {
+func (l *Link) HostMasker(ctx context.Context, loaded *config.Loaded) *mask.Masker {
 	l.backend.readProjectEnv(ctx, loaded, true)
 	return l.Secrets.ForHost(loaded).With(l.Secrets.ProjectEnv(loaded)...)
 }

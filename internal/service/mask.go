@@ -10,13 +10,13 @@ import (
 
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/workspace"
 )
 
 // recordMasker returns what to hide in the approvals and audit entries of a call. Unlike the call's own
 // masker it never holds what an agent has chosen.
-func (c *call) recordMasker() *text.Masker {
+func (c *call) recordMasker() *mask.Masker {
 	if c.onHost {
 		return c.backend.secrets.ForHost(c.loaded)
 	}
@@ -74,7 +74,7 @@ func (c *call) maskOutput(result *ExecResult) {
 
 // maskAll masks every string in a result, so that a new field cannot be forgotten. It passes over only bytes,
 // and a field that is tagged mask:"-", which holds an id or a fixed word that a very short secret must not garble.
-func maskAll(masker *text.Masker, v reflect.Value) {
+func maskAll(masker *mask.Masker, v reflect.Value) {
 	// A map or a pointer may be shared with whoever supplied it, so it is replaced by a masked copy.
 	maskedCopy := func(v reflect.Value) reflect.Value {
 		c := reflect.New(v.Type()).Elem()

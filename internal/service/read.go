@@ -14,7 +14,7 @@ import (
 	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -54,7 +54,7 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 				read.Content = c.masker.Mask(plain)
 			}
 			if read.Content != plain {
-				c.note("The file holds a secret, shown as " + text.Masked + ". Programs get the real value, and write and edit keep it where you leave the " + text.Masked + " in place.")
+				c.note("The file holds a secret, shown as " + mask.Placeholder + ". Programs get the real value, and write and edit keep it where you leave the " + mask.Placeholder + " in place.")
 			}
 			return readResult(read), err
 		},

@@ -8,7 +8,7 @@ import (
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/sandbox"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -61,7 +61,7 @@ func (s *Service) Review(ctx context.Context, caller Caller, request ReviewReque
 			if err := c.needUser("review"); err != nil {
 				return result, err
 			}
-			c.masker = text.NewMasker(c.backend.secrets.Configured()...) // A person sees their own .env values.
+			c.masker = mask.New(c.backend.secrets.Configured()...) // A person sees their own .env values.
 			stored, err := c.backend.manager.Stored(ctx, c.loaded, c.ref())
 			if err != nil {
 				return result, err

@@ -10,13 +10,14 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
 // unmaskWrite returns a file's new content with the secrets that it holds now in place of their masks.
 // With raw, the content is bytes as base64 shows them, and else text as read shows it.
 func (c *allowedCall) unmaskWrite(ctx context.Context, write wire.WriteRequest, raw bool) ([]byte, error) {
-	if !strings.Contains(string(write.Content), text.Masked) {
+	if !strings.Contains(string(write.Content), mask.Placeholder) {
 		return write.Content, nil
 	}
 	data, err := c.contentToReplace(ctx, write.Path)
@@ -34,7 +35,7 @@ func (c *allowedCall) unmaskWrite(ctx context.Context, write wire.WriteRequest, 
 // edit changes a file as the caller sees it: a mask matches its secret, and nothing matches inside one.
 func (c *allowedCall) edit(ctx context.Context, request wire.EditRequest) (wire.EditResult, error) {
 	// A caller who spells out a whole secret knows what the file holds.
-	if !strings.Contains(request.Old+request.New, text.Masked) && (!c.masker.Touches(request.Old) || c.masker.Mask(request.Old) != request.Old) {
+	if !strings.Contains(request.Old+request.New, mask.Placeholder) && (!c.masker.Touches(request.Old) || c.masker.Mask(request.Old) != request.Old) {
 		return wire.Edit.Call(ctx, c.conn.Session, request)
 	}
 	data, err := c.contentToReplace(ctx, request.Path)
@@ -80,10 +81,10 @@ func (c *call) unmask(path wire.Path, present, edited string) (string, error) {
 	unmasked, restored, ok := c.masker.Unmask(present, edited)
 	if !ok {
 		return "", errs.Conflict.Errorf("%s holds a secret that is shown as %s, and it is unclear where it belongs in the new text, so nothing was written; "+
-			"change one line at a time with edit", path.Name, text.Masked)
+			"change one line at a time with edit", path.Name, mask.Placeholder)
 	}
 	if restored > 0 {
-		c.note(fmt.Sprintf("The file keeps the real text of %s where you saw %s.", text.Count(restored, "secret"), text.Masked))
+		c.note(fmt.Sprintf("The file keeps the real text of %s where you saw %s.", text.Count(restored, "secret"), mask.Placeholder))
 	}
 	return unmasked, nil
 }

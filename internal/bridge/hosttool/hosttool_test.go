@@ -12,7 +12,7 @@ import (
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/test/testenv/property"
 )
 
@@ -68,7 +68,7 @@ func TestDescribe(t *testing.T) {
 func TestAnExcerptShowsNoPartOfASecret(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		stream := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{"XYZZY", "a", "é\n"})).Draw(t, "stream"), "")
-		excerpt := hosttool.NewExcerpt(20, text.NewMasker("XYZZY"))
+		excerpt := hosttool.NewExcerpt(20, mask.New("XYZZY"))
 		for stream != "" {
 			n := rapid.IntRange(1, len(stream)).Draw(t, "piece")
 			_, _ = excerpt.Write([]byte(stream[:n]))

@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/hostcmd"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -54,7 +55,7 @@ func Prepare(ctx context.Context, loaded *config.Loaded, configured, argv []stri
 }
 
 // Run runs the command until it exits or ctx ends. Neither a non-zero exit nor a timeout is an error.
-func (c Call) Run(ctx context.Context, loaded *config.Loaded, masker *text.Masker) (Result, error) {
+func (c Call) Run(ctx context.Context, loaded *config.Loaded, masker *mask.Masker) (Result, error) {
 	cmd, err := Prepare(ctx, loaded, c.tool.Command, c.Argv, c.tool.Env)
 	if err != nil {
 		return Result{}, err
@@ -82,14 +83,14 @@ func exitCode(state *os.ProcessState) int {
 // An Excerpt keeps the start and the end of a stream, masked.
 type Excerpt struct {
 	half       int
-	masker     *text.Masker
+	masker     *mask.Masker
 	held       string // may be the start of a secret
 	head, tail string
 	dropped    int64
 }
 
 // NewExcerpt returns one that keeps about limit bytes. masker may be nil.
-func NewExcerpt(limit int, masker *text.Masker) *Excerpt {
+func NewExcerpt(limit int, masker *mask.Masker) *Excerpt {
 	return &Excerpt{half: limit / 2, masker: masker}
 }
 

@@ -21,7 +21,7 @@ import (
 	sdk "golang.ngrok.com/ngrok/v2"
 
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 const (
@@ -52,7 +52,7 @@ type Tunnel struct {
 	endpoint sdk.EndpointListener
 	agent    sdk.Agent
 	log      *slog.Logger
-	masker   *text.Masker
+	masker   *mask.Masker
 
 	session     context.Context
 	end         context.CancelCauseFunc
@@ -72,7 +72,7 @@ func Open(ctx context.Context, options Options) (*Tunnel, error) {
 	if err != nil {
 		return nil, errs.InvalidArgument.Errorf("read the authorities for ngrok: %w; check bridge.ngrok.connect_cas", err)
 	}
-	t := &Tunnel{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), masker: text.NewMasker(token)}
+	t := &Tunnel{log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), masker: mask.New(token)}
 	// The SDK ends the session with the context that opened it, so that cannot be the caller's.
 	t.session, t.end = context.WithCancelCause(context.Background())
 	timeout := cmp.Or(options.Timeout, defaultTimeout)

@@ -6,10 +6,10 @@ import (
 	"net/http"
 	"strings"
 
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
-func (r *Request) mask(response *http.Response, masker *text.Masker) error {
+func (r *Request) mask(response *http.Response, masker *mask.Masker) error {
 	if r.target.User != nil {
 		masker = masker.With(strings.TrimPrefix(response.Request.Header.Get("Authorization"), "Basic "))
 	}
@@ -38,7 +38,7 @@ func (r *Request) mask(response *http.Response, masker *text.Masker) error {
 type maskedBody struct {
 	io.ReadCloser
 	response    *http.Response
-	masker      *text.Masker
+	masker      *mask.Masker
 	ready, held string
 	err         error
 }

@@ -19,6 +19,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -95,7 +96,7 @@ func query(fixed, given *url.URL) string {
 }
 
 // Forward sends the request and streams the answer. If it fails it has written nothing.
-func (r *Request) Forward(w http.ResponseWriter, over http.RoundTripper, masker *text.Masker) (failure error) {
+func (r *Request) Forward(w http.ResponseWriter, over http.RoundTripper, masker *mask.Masker) (failure error) {
 	// An answer may start before the request has ended. Where this fails, that is so already.
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	r.incoming.Body = http.MaxBytesReader(w, r.incoming.Body, MaxBody)

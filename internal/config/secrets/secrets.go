@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 // A List is safe for parallel use, and its zero value is ready. It builds its maskers once for each loaded
@@ -28,23 +28,23 @@ type List struct {
 	inFiles       values
 	inProjectEnv  []string
 	current       bool // the maskers hide all of the above
-	records, host *text.Masker
+	records, host *mask.Masker
 }
 
 // ForRecords returns the masker for what no result, log or record may show.
-func (l *List) ForRecords(loaded *config.Loaded) *text.Masker {
+func (l *List) ForRecords(loaded *config.Loaded) *mask.Masker {
 	records, _ := l.maskers(loaded)
 	return records
 }
 
 // ForHost returns the masker for what comes from a program or server on the host, or describes a call of
 // one. It hides what [List.ForRecords] does, and also the secrets that never enter a sandbox.
-func (l *List) ForHost(loaded *config.Loaded) *text.Masker {
+func (l *List) ForHost(loaded *config.Loaded) *mask.Masker {
 	_, host := l.maskers(loaded)
 	return host
 }
 
-func (l *List) maskers(loaded *config.Loaded) (records, host *text.Masker) {
+func (l *List) maskers(loaded *config.Loaded) (records, host *mask.Masker) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if loaded != l.loaded {
@@ -60,7 +60,7 @@ func (l *List) maskers(loaded *config.Loaded) (records, host *text.Masker) {
 		if loaded.Config.Workspace.Strategy != config.StrategyNone {
 			everywhere = append(everywhere, l.ProjectEnv(loaded)...)
 		}
-		l.records = text.NewMasker(everywhere...)
+		l.records = mask.New(everywhere...)
 		l.host = l.records.With(slices.Concat(l.fixed.onHost, l.inFiles.onHost)...)
 		l.current = true
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 const (
@@ -43,7 +43,7 @@ func fixedValues(c *config.Config) (fixed values, files []config.KeyedSecret) {
 	}
 	for _, variable := range os.Environ() {
 		name, value, _ := strings.Cut(variable, "=")
-		if len(value) >= minNamed && text.NamesCredential(name) {
+		if len(value) >= minNamed && mask.NamesCredential(name) {
 			fixed.onHost = append(fixed.onHost, value)
 		}
 	}
@@ -65,12 +65,12 @@ func valuesOf(secrets []config.KeyedSecret) (v values) {
 
 // ForRoute returns the masker for a route's answers, which hides only that route's secrets. The answers are
 // a server's data, which no other secret has reached.
-func ForRoute(route config.Route) *text.Masker {
+func ForRoute(route config.Route) *mask.Masker {
 	masked := credentialsIn(route.URL)
 	for name, secret := range route.Headers {
 		masked = append(masked, valueOf(config.KeyedSecret{Secret: secret, Key: name}))
 	}
-	return text.NewMasker(masked...)
+	return mask.New(masked...)
 }
 
 // valueOf returns "" for a bare value that is a plain setting, such as an API's version, and for a secret
@@ -92,7 +92,7 @@ func valueOf(s config.KeyedSecret) string {
 
 func hasCredentialName(s config.KeyedSecret) bool {
 	name := s.Key[strings.LastIndexByte(s.Key, '.')+1:]
-	return text.NamesCredential(name) || text.NamesCredential(s.Env)
+	return mask.NamesCredential(name) || mask.NamesCredential(s.Env)
 }
 
 func credentialsIn(address string) []string {
@@ -103,7 +103,7 @@ func credentialsIn(address string) []string {
 	password, _ := parsed.User.Password()
 	found := []string{password}
 	for name, given := range parsed.Query() {
-		if text.NamesCredential(name) {
+		if mask.NamesCredential(name) {
 			found = append(found, given...)
 		}
 	}

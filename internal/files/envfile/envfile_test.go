@@ -13,12 +13,12 @@ import (
 
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
-func maskerOf(content string) *text.Masker {
-	return text.NewMasker(envfile.Secrets([]byte(content))...)
+func maskerOf(content string) *mask.Masker {
+	return mask.New(envfile.Secrets([]byte(content))...)
 }
 
 // In each file, the secrets stand between « and ».
@@ -51,7 +51,7 @@ func TestSecretsInFilesAsPeopleSaveThem(t *testing.T) {
 			file := strings.ReplaceAll(file, "\n", end)
 			plain, want := strings.NewReplacer("«", "", "»", "").Replace(file), ""
 			for i, part := range strings.Split(strings.ReplaceAll(file, "»", "«"), "«") {
-				want += []string{part, text.Masked}[i%2]
+				want += []string{part, mask.Placeholder}[i%2]
 			}
 			wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(plain)
 			require.NoError(t, err)

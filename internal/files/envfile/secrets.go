@@ -13,7 +13,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 // A value is masked wherever it appears from these lengths on. A shorter one would hide ordinary text, so
@@ -48,7 +48,7 @@ var known = sync.OnceValue(func() forms {
 	}
 })
 
-// Secrets returns what looks like a secret in a file's content, as values for a [text.Masker]: by the
+// Secrets returns what looks like a secret in a file's content, as values for a [mask.Masker]: by the
 // variable's name, by a known form of token, or as the password in an address.
 func Secrets(content []byte) []string {
 	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), content) // It replaces what it cannot decode.
@@ -106,7 +106,7 @@ func namesSecret(name string) bool {
 		"type", "algorithm", "ttl", "timeout", "expiry", "expiration", "in", "lifetime", "length", "size", "limit", "rounds", "enabled", "region":
 		return false
 	}
-	return text.NamesCredential(name)
+	return mask.NamesCredential(name)
 }
 
 type finder struct {
@@ -122,10 +122,10 @@ func (f *finder) add(name, before, value, after string) {
 	}
 	number := strings.Trim(value, "0123456789") == ""
 	switch {
-	case value == "", strings.Contains(value, text.Masked), f.reference.MatchString(value), f.path.MatchString(value), f.placeholder.MatchString(value):
+	case value == "", strings.Contains(value, mask.Placeholder), f.reference.MatchString(value), f.path.MatchString(value), f.placeholder.MatchString(value):
 	case number && len(value) < minNumber && !strings.Contains(strings.ToLower(name), "pass"):
 	case len(value) < minMixed, number && len(value) < minNumber, f.isWord(value):
-		f.found = append(f.found, text.Between(before, value, after))
+		f.found = append(f.found, mask.Between(before, value, after))
 	default:
 		f.found = append(f.found, value)
 	}

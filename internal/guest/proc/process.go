@@ -11,6 +11,7 @@ import (
 	"sandbox-mcp/internal/guest/cgroup"
 	"sandbox-mcp/internal/guest/output"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -85,7 +86,7 @@ func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*pro
 }
 
 func (t *Table) newProcess(request wire.ExecRequest, files stdio, also sink) *process {
-	masker := text.NewMasker(request.Secrets...)
+	masker := mask.New(request.Secrets...)
 	p := &process{
 		title:   text.Shorten(masker.Mask(cmp.Or(request.Command, text.Join(request.Argv))), maxTitle),
 		tty:     request.TTY,

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 const (
@@ -23,7 +23,7 @@ var buffers = sync.Pool{New: func() any { return new([pumpBuffer]byte) }}
 // A pump reads one output of a command until every process has closed it.
 type pump struct {
 	file    *os.File
-	masker  *text.Masker
+	masker  *mask.Masker
 	deliver func([]byte)
 	held    string      // may be the start of a secret
 	masked  atomic.Bool // it has hidden one

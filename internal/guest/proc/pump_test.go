@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/guest/threads"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 // On a busy machine a command's grace can run out before its pump has read anything.
@@ -20,7 +20,7 @@ func TestALatePumpSeesTheEndBeforeItIsDrained(t *testing.T) {
 	_, err = w.WriteString("sec")
 	require.NoError(t, errors.Join(err, w.Close()))
 
-	p := &pump{file: r, masker: text.NewMasker("secret"), drained: make(chan struct{}), ended: make(chan struct{})}
+	p := &pump{file: r, masker: mask.New("secret"), drained: make(chan struct{}), ended: make(chan struct{})}
 	// What may start a secret is delivered last. From then on, no read gets a slot.
 	p.deliver = func([]byte) {
 		for range cap(threads.Quick) {

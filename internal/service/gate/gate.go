@@ -19,7 +19,7 @@ import (
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 // A Scope names a sandbox.
@@ -42,7 +42,7 @@ type Action struct {
 	Digest  string
 	Verdict policy.Verdict
 	Detail  string       // more for the person, shown after the subject: the folder, the files
-	Masker  *text.Masker // the sandbox's secrets, or nil
+	Masker  *mask.Masker // the sandbox's secrets, or nil
 
 	// Connection marks a connection, whose Subject is [policy.HostPort], and which needs no Tool or Digest.
 	// Its approval is not used up: it covers that host and port until [Gate.Forget].

@@ -19,7 +19,7 @@ import (
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/mask"
 )
 
 type fixture struct {
@@ -285,7 +285,7 @@ func TestSecretsAreNeverStoredOrShown(t *testing.T) {
 	var seen []string
 	for _, line := range []string{"ls Hunter2", "sudo Hunter2", "touch Hunter2", "touch " + strings.Repeat("x", 228) + "Hunter2"} {
 		a := f.exec(line)
-		a.Detail, a.Masker = "with Hunter2", text.NewMasker("Hunter2")
+		a.Detail, a.Masker = "with Hunter2", mask.New("Hunter2")
 		seen = append(seen, fmt.Sprint(f.Check(t.Context(), a)))
 	}
 	assert.True(t, f.pending()[0].Always.IsZero())

@@ -3,6 +3,7 @@
 package atomicfile
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -34,3 +35,7 @@ func Replace(path string, content []byte, mode fs.FileMode) error {
 	}
 	return os.Rename(temp.Name(), path)
 }
+
+// ContentLost reports whether content is what a power cut leaves of a small file that was written without
+// [Replace] and not synced: nothing, or only zeros.
+func ContentLost(content []byte) bool { return len(bytes.TrimLeft(content, "\x00")) == 0 }

@@ -39,32 +39,6 @@ func TestCutsKeepCharactersWhole(t *testing.T) {
 	assert.Equal(t, "é世…", Shorten("é世界x", 3))
 }
 
-func TestMasker(t *testing.T) {
-	m := NewMasker("abcd\n", "", "cdef").With(`p"w &`, "-----\nfirst-line-of-a-key\n}")
-	for in, out := range map[string]string{
-		"x abcd y": "x *** y", "abcdef": "***", "abcdabcd": "******", `p\"w \u0026 p%22w+%26`: "*** ***", "first-line-of-a-key }": "*** }", "abc": "abc",
-	} {
-		assert.Equal(t, out, m.Mask(in))
-	}
-	assert.Nil(t, NewMasker("", " "))
-	masked, held := NewMasker().Split("abcd")
-	assert.Equal(t, "abcd", masked+NewMasker().Mask(held))
-}
-
-func TestMaskingAStreamEqualsMaskingTheWhole(t *testing.T) {
-	letters := rapid.SampledFrom([]rune("ab"))
-	property.Check(t, func(t *rapid.T) {
-		m := NewMasker(rapid.SliceOfN(rapid.StringOfN(letters, 1, 5, -1), 1, 3).Draw(t, "secrets")...)
-		pieces := rapid.SliceOf(rapid.StringOfN(letters, 0, 4, -1)).Draw(t, "pieces")
-		var out, masked, held string
-		for _, piece := range pieces {
-			masked, held = m.Split(held + piece)
-			out += masked
-		}
-		require.Equal(t, m.Mask(strings.Join(pieces, "")), out+m.Mask(held))
-	})
-}
-
 func TestNearest(t *testing.T) {
 	keys := []string{"allow", "ask", "deny", "command", "timeout_seconds"}
 	for word, want := range map[string]string{

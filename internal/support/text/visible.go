@@ -1,5 +1,5 @@
-// Package text prepares strings for people and models: it makes hidden characters visible, cuts on
-// character borders, masks secrets, suggests spellings and quotes for the shell. It does no I/O.
+// Package text prepares strings for people and models to read. It makes hidden characters visible, shortens without
+// splitting a character, formats sizes and lists, suggests spellings and quotes for the shell. It does no I/O.
 package text
 
 import (

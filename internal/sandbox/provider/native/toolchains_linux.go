@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"sandbox-mcp/internal/files/mirrors"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/support/atomicfile"
 )
 
 // A toolFolder is where a tool keeps its programs or its cache.
@@ -243,7 +243,7 @@ func writeIfBlank(dir, name, content string) error {
 		if !info.Mode().IsRegular() || info.Size() > int64(len(content)) {
 			return nil
 		}
-		if kept, err := root.ReadFile(name); err != nil || !text.Blank(kept) {
+		if kept, err := root.ReadFile(name); err != nil || !atomicfile.ContentLost(kept) {
 			return err
 		}
 	}

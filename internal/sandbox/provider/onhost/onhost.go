@@ -22,8 +22,8 @@ import (
 
 	files "sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/support/atomicfile"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
 )
 
 const (
@@ -140,7 +140,7 @@ func (e *Environments) fill(folder Folder, spec provider.Spec) error {
 
 // writeLabels writes the labels if they are missing or blank. They are not synced, so a power cut can empty them.
 func writeLabels(folder Folder, spec provider.Spec) error {
-	if kept, _ := os.ReadFile(folder.Path("labels")); !text.Blank(kept) {
+	if kept, _ := os.ReadFile(folder.Path("labels")); !atomicfile.ContentLost(kept) {
 		return nil
 	}
 	labels := url.Values{}

@@ -1,4 +1,4 @@
-package text
+package mask
 
 import (
 	"slices"
@@ -13,12 +13,13 @@ type run struct {
 	used          bool
 }
 
-// Unmask returns edited, a changed copy of the masked form of original, with the secrets back in place of
-// their masks, and how many those are. It knows a mask by the text before it on its line, or else by its
-// place among the others. It reports false if a secret would be lost while a mask is left unexplained.
+// Unmask puts secrets back into a text. edited is a changed copy of the masked form of original. Unmask replaces
+// each mask in it by the secret that it stood for, and returns how many it replaced. It recognises a mask by the
+// text before it on its line, or else by its position among the masks. ok is false if a secret would be lost while
+// some mask could not be matched to one.
 func (m *Masker) Unmask(original, edited string) (_ string, restored int, ok bool) {
 	blanked := []byte(original)
-	if !strings.Contains(edited, Masked) || !m.Blank(blanked) {
+	if !strings.Contains(edited, Placeholder) || !m.Blank(blanked) {
 		return edited, 0, true
 	}
 	olds, news := runsIn(string(blanked), original), runsIn(edited, edited)
@@ -91,7 +92,7 @@ func runsIn(blanked, plain string) (runs []*run) {
 		for at < len(blanked) && blanked[at] == '*' {
 			at++
 		}
-		if secret := blanked[start:at] != plain[start:at]; secret || at-start >= len(Masked) {
+		if secret := blanked[start:at] != plain[start:at]; secret || at-start >= len(Placeholder) {
 			runs = append(runs, &run{span: span{start, at}, secret: secret})
 		}
 	}

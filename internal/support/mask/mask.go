@@ -1,4 +1,9 @@
-package text
+// Package mask hides secret values in text.
+//
+// A [Masker] finds each value that it was given, also when it is escaped for JSON or a URL, split over the pieces
+// of a stream, or partly cut off. It keeps every line end, so line numbers stay right. It does not recognise other
+// encodings, such as base64. It does no I/O.
+package mask
 
 import (
 	"cmp"
@@ -9,8 +14,8 @@ import (
 	"strings"
 )
 
-// Masked stands where a secret was.
-const Masked = "***"
+// Placeholder is shown in place of a secret.
+const Placeholder = "***"
 
 const (
 	// minSecretLine is the shortest line of a multi-line secret that is masked by itself. Shorter ones,
@@ -22,7 +27,7 @@ const (
 	contextMark = "\x1f"
 )
 
-// Between returns a value for [NewMasker] that hides a secret only between two texts. That suits one
+// Between returns a value for [New] that hides a secret only where it stands between two texts. Use it for a secret
 // that is also an ordinary word.
 func Between(before, secret, after string) string {
 	return before + contextMark + secret + contextMark + after
@@ -44,9 +49,9 @@ type pattern struct {
 
 type span struct{ start, end int }
 
-// NewMasker returns a Masker for the values, which also knows them without surrounding space, escaped
-// for JSON or a URL, and line by line. With no value that holds more than space it returns nil.
-func NewMasker(secrets ...string) *Masker { return (*Masker)(nil).With(secrets...) }
+// New returns a Masker for the values. It also recognises each of them without its surrounding space, escaped for
+// JSON or a URL, and line by line. If every value is blank it returns nil.
+func New(secrets ...string) *Masker { return (*Masker)(nil).With(secrets...) }
 
 // With returns a Masker that hides these values too.
 func (m *Masker) With(secrets ...string) *Masker {
@@ -130,7 +135,7 @@ func (m *Masker) Touches(s string) bool {
 	})
 }
 
-// Mask replaces each secret in s by [Masked], line by line, so that lines keep their numbers. Secrets
+// Mask replaces each secret in s by [Placeholder], line by line, so that lines keep their numbers. Secrets
 // that overlap are hidden as one. Mask before cutting a text: half a secret is not recognised.
 func (m *Masker) Mask(s string) string { return hide(s, secretsOf(s, m.find(s))) }
 
@@ -179,7 +184,7 @@ func hide(s string, secrets []span) string {
 	copied := 0
 	for _, sp := range secrets {
 		out.WriteString(s[copied:sp.start])
-		out.WriteString(Masked)
+		out.WriteString(Placeholder)
 		copied = sp.end
 	}
 	return out.String() + s[copied:]
@@ -219,8 +224,8 @@ func (m *Masker) Split(s string) (masked, held string) {
 	return hide(s[:cut], secretsOf(s, found)), s[cut:]
 }
 
-// A MaskWriter masks what is written to it, and passes it on. Call Flush at the end.
-type MaskWriter struct {
+// A Writer masks what is written to it, and passes it on. Call Flush at the end.
+type Writer struct {
 	Masker *Masker
 	To     io.Writer
 	Found  bool // it has masked something
@@ -228,7 +233,7 @@ type MaskWriter struct {
 	held string
 }
 
-func (w *MaskWriter) Write(p []byte) (int, error) {
+func (w *Writer) Write(p []byte) (int, error) {
 	plain := w.held + string(p)
 	var masked string
 	masked, w.held = w.Masker.Split(plain)
@@ -236,13 +241,13 @@ func (w *MaskWriter) Write(p []byte) (int, error) {
 }
 
 // Flush passes on what was held back.
-func (w *MaskWriter) Flush() error {
+func (w *Writer) Flush() error {
 	plain := w.held
 	w.held = ""
 	return w.pass(plain, w.Masker.Mask(plain))
 }
 
-func (w *MaskWriter) pass(plain, masked string) error {
+func (w *Writer) pass(plain, masked string) error {
 	w.Found = w.Found || masked != plain
 	_, err := io.WriteString(w.To, masked)
 	return err
