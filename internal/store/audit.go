@@ -19,21 +19,10 @@ const maxAuditBytes = 64 << 20
 // bounds are kept without counting.
 type auditLog struct{ store *Store }
 
-// auditRow is the stored form of an entry. Its numbers are part of the format.
+// auditRow is the stored form of an entry. The tenant and the number are the row's key.
 type auditRow struct {
-	Time       int64      `cbor:"1,keyasint"`
-	Project    string     `cbor:"2,keyasint,omitempty"`
-	Sandbox    string     `cbor:"3,keyasint,omitempty"`
-	Kind       audit.Kind `cbor:"4,keyasint,omitempty"`
-	Client     string     `cbor:"5,keyasint,omitempty"`
-	Tool       string     `cbor:"6,keyasint,omitempty"`
-	Subject    string     `cbor:"7,keyasint,omitempty"`
-	Decision   string     `cbor:"8,keyasint,omitempty"`
-	Rule       string     `cbor:"9,keyasint,omitempty"`
-	Detail     string     `cbor:"10,keyasint,omitempty"`
-	Approval   string     `cbor:"11,keyasint,omitempty"`
-	ExitCode   *int       `cbor:"12,keyasint"`
-	DurationMS int64      `cbor:"13,keyasint,omitempty"`
+	Nanos int64 `cbor:"1,keyasint"` // Time
+	audit.Entry
 }
 
 func cut(s string) string {
@@ -44,12 +33,9 @@ func cut(s string) string {
 	return fmt.Sprintf("%s… [cut: %d more bytes]", head, len(s)-len(head))
 }
 
-func (l auditLog) encode(e *audit.Entry) []byte {
-	return l.store.rows.encode(&auditRow{
-		Time: e.Time.UnixNano(), Project: e.Project, Sandbox: e.Sandbox, Kind: e.Kind, Client: cut(e.Client), Tool: cut(e.Tool),
-		Subject: cut(e.Subject), Decision: e.Decision, Rule: cut(e.Rule), Detail: cut(e.Detail), Approval: e.Approval,
-		ExitCode: e.ExitCode, DurationMS: e.DurationMS,
-	}, e.Tenant, strconv.FormatInt(e.Seq, 10))
+func (l auditLog) encode(e audit.Entry) []byte {
+	e.Client, e.Tool, e.Subject, e.Rule, e.Detail = cut(e.Client), cut(e.Tool), cut(e.Subject), cut(e.Rule), cut(e.Detail)
+	return l.store.rows.encode(&auditRow{e.Time.UnixNano(), e}, e.Tenant, strconv.FormatInt(e.Seq, 10))
 }
 
 // decode gives a damaged entry as one that says so, which keeps the rest of the log readable.
@@ -58,11 +44,8 @@ func (l auditLog) decode(tenant string, seq int64, body []byte) (e audit.Entry, 
 	if !l.store.rows.decode(body, &row, tenant, strconv.FormatInt(seq, 10)) {
 		return audit.Entry{Seq: seq, Tenant: tenant, Detail: "this entry is damaged"}, false
 	}
-	return audit.Entry{
-		Seq: seq, Time: time.Unix(0, row.Time).UTC(), Tenant: tenant, Project: row.Project, Sandbox: row.Sandbox, Kind: row.Kind,
-		Client: row.Client, Tool: row.Tool, Subject: row.Subject, Decision: row.Decision, Rule: row.Rule, Detail: row.Detail,
-		Approval: row.Approval, ExitCode: row.ExitCode, DurationMS: row.DurationMS,
-	}, true
+	row.Seq, row.Time, row.Tenant = seq, time.Unix(0, row.Nanos).UTC(), tenant
+	return row.Entry, true
 }
 
 func (l auditLog) Append(ctx context.Context, e audit.Entry) error {
@@ -81,7 +64,7 @@ func (l auditLog) Append(ctx context.Context, e audit.Entry) error {
 			return err
 		}
 		e.Seq = last + 1
-		body := l.encode(&e)
+		body := l.encode(e)
 		total += int64(len(body))
 		err = tx.Exec(ctx, `INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)`,
 			e.Tenant, e.Seq, total, e.Time.UnixNano(), e.Project, e.Sandbox, string(e.Kind), e.Decision, body)

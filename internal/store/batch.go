@@ -257,8 +257,13 @@ func (b *batch) commit(ctx context.Context, finish func(tx sqldb.Tx, added *int6
 	})
 	if err == nil {
 		b.stored.forget()
-		b.publishTrees()
-		b.unclaimed = added
+		b.mu.Lock()
+		for hash, t := range b.fresh {
+			b.store.trees.add(b.store.tenant, hash, t) // The whole store may use them, now that they are committed.
+		}
+		clear(b.fresh)
+		b.freshEntries, b.unclaimed = 0, added
+		b.mu.Unlock()
 	}
 	b.packer.afterCommit(s, err)
 	return err
@@ -288,17 +293,6 @@ func (b *batch) indexPacks(ctx context.Context, tx sqldb.Tx, s sealedPacks) erro
 		}
 	}
 	return deleteRows(ctx, tx, "damaged", v.tenant, healed, objectKey)
-}
-
-// publishTrees moves the batch's decoded trees, which are now committed, into the store's cache.
-func (b *batch) publishTrees() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for hash, t := range b.fresh {
-		b.store.trees.add(b.store.tenant, hash, t)
-	}
-	clear(b.fresh)
-	b.freshEntries = 0
 }
 
 func (b *batch) Close() error {

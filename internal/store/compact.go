@@ -78,14 +78,14 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 	for _, p := range old {
 		ids, created = append(ids, p.id), max(created, p.created)
 	}
-	residents, err := v.objectsIn(ctx, v.db, ids)
+	live, err := v.objectsIn(ctx, v.db, ids)
 	if err != nil {
 		return err
 	}
 	packer := &packer{store: v}
 	defer packer.discard(ctx)
 	bucket := v.freshBucket()
-	for _, id := range residents {
+	for _, id := range live {
 		if err := v.copyFrames(ctx, bucket, packer, id); err != nil {
 			return explainDamage(id, err)
 		}
@@ -101,22 +101,18 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 		if err := v.index(ctx, tx, s, created); err != nil {
 			return err
 		}
-		return v.dropPacks(ctx, tx, ids)
+		// The old packs' files are deleted next, so make sure that no object is still in them.
+		left, err := v.objectsIn(ctx, tx, ids)
+		if err != nil {
+			return err
+		}
+		if len(left) > 0 {
+			return errs.Conflict.Errorf("a pack came into use while it was being rewritten; run gc again")
+		}
+		return deleteRows(ctx, tx, "packs", v.tenant, ids, plainKey)
 	})
 	packer.afterCommit(s, err)
 	return err
-}
-
-// dropPacks deletes packs from the index. It refuses if any object is still in one, since their files are deleted next.
-func (v tenantStore) dropPacks(ctx context.Context, tx sqldb.Tx, packs []int64) error {
-	left, err := v.objectsIn(ctx, tx, packs)
-	if err != nil {
-		return err
-	}
-	if len(left) > 0 {
-		return errs.Conflict.Errorf("a pack came into use while it was being rewritten; run gc again")
-	}
-	return deleteRows(ctx, tx, "packs", v.tenant, packs, plainKey)
 }
 
 // objectsIn returns the objects in some packs, in the order in which they are stored. The ids in packs must be sorted.

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 
@@ -268,9 +269,8 @@ func (v tenantStore) BlobReferences(ctx context.Context) ([]checkpoint.Reference
 		}
 	}
 	var references []checkpoint.Reference
-	for key, count := range counts {
-		references = append(references, checkpoint.Reference{Key: key, References: count})
+	for _, key := range slices.Sorted(maps.Keys(counts)) {
+		references = append(references, checkpoint.Reference{Key: key, References: counts[key]})
 	}
-	slices.SortFunc(references, func(a, b checkpoint.Reference) int { return strings.Compare(a.Key, b.Key) })
 	return references, nil
 }

@@ -112,7 +112,11 @@ func (v tenantStore) AwaitWriter(ctx context.Context, history string) (checkpoin
 	err := v.locks.Await(ctx, v.writerQueue(history), func() (ok bool, err error) {
 		if refused {
 			// After a refusal, poll with a read. That is cheaper than a write, and does not slow the lease's holder.
-			err = v.peek(ctx, history)
+			row, now, errRead := v.readHistory(ctx, v.db, history)
+			if errRead != nil {
+				return false, errRead
+			}
+			err = v.checkLeaseFree(history, row, now)
 		}
 		if err == nil {
 			l, err = v.acquire(ctx, history)
@@ -134,15 +138,6 @@ func (v tenantStore) AwaitWriter(ctx context.Context, history string) (checkpoin
 		v.renewers.Go(l.keepAlive)
 	}
 	return l, nil
-}
-
-// peek is checkLeaseFree without a transaction.
-func (v tenantStore) peek(ctx context.Context, history string) error {
-	row, now, err := v.readHistory(ctx, v.db, history)
-	if err != nil {
-		return err
-	}
-	return v.checkLeaseFree(history, row, now)
 }
 
 func (l *lease) keepAlive() {

@@ -60,67 +60,14 @@ func (r rowCodec) decode(body []byte, into any, key ...string) bool {
 	return ok && r.decoder.Unmarshal(raw, into) == nil
 }
 
-// checkpointRow is the stored form of a checkpoint. Its numbers are part of the format.
+// checkpointRow is the stored form of a checkpoint. The id is the row's key.
 type checkpointRow struct {
-	History        string            `cbor:"1,keyasint"`
-	Parent         string            `cbor:"2,keyasint,omitempty"`
-	CreatedAt      int64             `cbor:"3,keyasint"`
-	Reason         checkpoint.Reason `cbor:"4,keyasint"`
-	Label          string            `cbor:"5,keyasint,omitempty"`
-	Root           [32]byte          `cbor:"6,keyasint"`
-	Base           [32]byte          `cbor:"7,keyasint"`
-	Author         string            `cbor:"8,keyasint,omitempty"`
-	Minor          bool              `cbor:"9,keyasint,omitempty"`
-	Summary        string            `cbor:"10,keyasint,omitempty"`
-	Undo           string            `cbor:"11,keyasint,omitempty"`
-	Conversation   []messageRow      `cbor:"12,keyasint,omitempty"`
-	Artifacts      []artifactRow     `cbor:"13,keyasint,omitempty"`
-	AutoPullPaused bool              `cbor:"14,keyasint,omitempty"`
-	Rewound        string            `cbor:"15,keyasint,omitempty"`
-	Background     []string          `cbor:"16,keyasint,omitempty"`
-	Shared         bool              `cbor:"17,keyasint,omitempty"`
-	Applies        int64             `cbor:"20,keyasint,omitempty"`
-	Forks          []forkRow         `cbor:"21,keyasint,omitempty"`
-}
-
-type forkRow struct {
-	ID      string `cbor:"1,keyasint"`
-	Parent  string `cbor:"2,keyasint"`
-	Source  string `cbor:"3,keyasint,omitempty"`
-	At      int64  `cbor:"4,keyasint"`
-	Applies int64  `cbor:"5,keyasint,omitempty"`
-}
-
-type messageRow struct {
-	Role    string `cbor:"1,keyasint"`
-	Content string `cbor:"2,keyasint"`
-}
-
-type artifactRow struct {
-	ID        string `cbor:"1,keyasint"`
-	Name      string `cbor:"2,keyasint"`
-	MediaType string `cbor:"3,keyasint"`
-	Size      int64  `cbor:"4,keyasint"`
-	BlobKey   string `cbor:"5,keyasint"`
+	checkpoint.Checkpoint
+	Nanos int64 `cbor:"3,keyasint"` // CreatedAt
 }
 
 func (v tenantStore) encodeCheckpoint(c *checkpoint.Checkpoint) []byte {
-	row := checkpointRow{
-		History: c.History, Parent: c.Parent, CreatedAt: c.CreatedAt.UnixNano(), Reason: c.Reason, Label: c.Label,
-		Root: c.Root, Base: c.Base, Author: c.Author, Minor: c.Minor, AutoPullPaused: c.AutoPullPaused, Summary: c.Summary, Undo: c.Undo,
-		Rewound: c.Rewound, Background: c.Background, Shared: c.Shared,
-		Applies: c.Applies,
-	}
-	for _, f := range c.Forks {
-		row.Forks = append(row.Forks, forkRow(f))
-	}
-	for _, m := range c.Conversation {
-		row.Conversation = append(row.Conversation, messageRow(m))
-	}
-	for _, a := range c.Artifacts {
-		row.Artifacts = append(row.Artifacts, artifactRow(a))
-	}
-	return v.rows.encode(&row, v.tenant, c.ID)
+	return v.rows.encode(&checkpointRow{*c, c.CreatedAt.UnixNano()}, v.tenant, c.ID)
 }
 
 func (v tenantStore) decodeCheckpoint(id string, body []byte) (*checkpoint.Checkpoint, error) {
@@ -128,22 +75,8 @@ func (v tenantStore) decodeCheckpoint(id string, body []byte) (*checkpoint.Check
 	if !v.rows.decode(body, &row, v.tenant, id) {
 		return nil, errs.Corrupt.Errorf("the record of checkpoint %q is damaged or missing; %s", id, verifyRemedy)
 	}
-	c := &checkpoint.Checkpoint{
-		ID: id, History: row.History, Parent: row.Parent, CreatedAt: time.Unix(0, row.CreatedAt).UTC(), Reason: row.Reason, Label: row.Label,
-		Root: row.Root, Base: row.Base, Author: row.Author, Minor: row.Minor, AutoPullPaused: row.AutoPullPaused, Summary: row.Summary, Undo: row.Undo,
-		Rewound: row.Rewound, Background: row.Background, Shared: row.Shared,
-		Applies: row.Applies,
-	}
-	for _, f := range row.Forks {
-		c.Forks = append(c.Forks, checkpoint.ForkPoint(f))
-	}
-	for _, m := range row.Conversation {
-		c.Conversation = append(c.Conversation, checkpoint.Message(m))
-	}
-	for _, a := range row.Artifacts {
-		c.Artifacts = append(c.Artifacts, checkpoint.Artifact(a))
-	}
-	return c, nil
+	row.ID, row.CreatedAt = id, time.Unix(0, row.Nanos).UTC()
+	return &row.Checkpoint, nil
 }
 
 func (v tenantStore) encodePin(name string, roots []tree.Hash) []byte {

@@ -1,5 +1,5 @@
 // Package store keeps checkpoints, records and the audit log: in SQLite and pack files in the state
-// folder, or in PostgreSQL and S3. docs/storage.md describes the format.
+// folder, or in PostgreSQL and S3. docs/design.md describes the format.
 //
 // A pack is durable before the transaction that indexes it, and that transaction also records the
 // checkpoint, so a crash at any point leaves a valid store and at worst a pack that nothing names.

@@ -60,7 +60,14 @@ func (s *Store) verify(ctx context.Context) (report VerifyReport, err error) {
 	if err != nil {
 		return report, err
 	}
-	if err = s.verifyContent(ctx, &report); errors.Is(err, errs.Corrupt) {
+	tenants, err := s.tenants(ctx)
+	for i := 0; i < len(tenants) && err == nil; i++ {
+		err = s.forTenant(tenants[i]).verifyTenant(ctx, &report)
+	}
+	if err == nil {
+		err = s.verifyRows(ctx, &report)
+	}
+	if errors.Is(err, errs.Corrupt) {
 		faults, err = append(faults, err.Error()), nil
 	}
 	for _, fault := range faults {
@@ -88,19 +95,6 @@ func (s *Store) orphanedPacks() (damage []Damage) {
 		}
 	}
 	return damage
-}
-
-func (s *Store) verifyContent(ctx context.Context, report *VerifyReport) error {
-	tenants, err := s.tenants(ctx)
-	if err != nil {
-		return err
-	}
-	for _, tenant := range tenants {
-		if err := s.forTenant(tenant).verifyTenant(ctx, report); err != nil {
-			return err
-		}
-	}
-	return s.verifyRows(ctx, report)
 }
 
 func (s *Store) verifyRows(ctx context.Context, report *VerifyReport) error {

@@ -60,16 +60,12 @@ func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (App
 	// Read the project, and work out what the sandbox's work is. There is no project if the strategy does the writing.
 	var project *projectScan
 	if t.project != nil {
-		unlock, err := t.project.lock(ctx, t.Store, t.rules)
+		scanned, unlock, err := t.lockProject(ctx)
 		if err != nil {
 			return Applied{}, err
 		}
 		defer unlock()
-		scanned, err := t.scanProject(ctx, true)
-		if err != nil {
-			return Applied{}, err
-		}
-		project = &scanned
+		project = scanned
 	}
 	o, err := t.outgoing(ctx, project, request.Paths)
 	if err != nil {

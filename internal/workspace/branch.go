@@ -38,7 +38,7 @@ func (w *Workspace) guestGit() gitrepo.Guest {
 
 // planBranch plans an apply that puts the work on a branch, and leaves the project's working tree alone.
 func (o *outgoing) planBranch(ctx context.Context, request ApplyRequest) (*Plan, error) {
-	if err := checkPaths(ctx, o.batch, request.Paths, o.present, o.head.Base); err != nil {
+	if err := o.checkPaths(ctx, request.Paths, o.present, o.head.Base); err != nil {
 		return nil, err
 	}
 	work, err := o.difference(ctx)

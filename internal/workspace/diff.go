@@ -122,7 +122,7 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 		return err
 	}
 	t.writer.Release() // A slow reader must not hold up the sandbox.
-	if err := checkPaths(ctx, t.batch, request.Paths, from, to); err != nil {
+	if err := t.checkPaths(ctx, request.Paths, from, to); err != nil {
 		return err
 	}
 	selected := selection{newExclusions(t.rules, append(hiddenFrom, hiddenTo...)), t.ignored(ctx, to, from), request.Paths}

@@ -69,25 +69,20 @@ func (r rewrite) stage(ctx context.Context, to editor) error {
 	})
 }
 
-// keepsRecordedTime selects the files that get their recorded modification time back, which keeps build tools right.
-// Build outputs, which git ignores, get their old times. Sources get the current time, and so are newer than any
-// output. Git's index keeps its time too, because git compares its entries' times with that.
-func keepsRecordedTime(s selection) func(tree.Delta) bool {
-	return func(d tree.Delta) bool {
-		if tree.InGit(d.Path) {
-			return isGitIndex(d.Path) && !d.Old.Same(d.New)
-		}
-		return s.ignored.Ignored(d.Path, d.New.Kind == tree.Dir)
-	}
-}
-
 // rewrite returns the rewrite from the present state to target. It leaves excluded paths alone.
 func (t *txn) rewrite(ctx context.Context, target tree.Hash) rewrite {
-	excluded := newExclusions(t.rules, t.scanned.Hidden)
+	excluded, ignored := newExclusions(t.rules, t.scanned.Hidden), t.ignored(ctx, target, t.head.Base)
 	return rewrite{
 		objects: t.batch, from: t.present, to: target,
-		skip:     func(d tree.Delta) bool { return excluded.match(d) || t.inPlace && tree.InGit(d.Path) },
-		keepTime: keepsRecordedTime(selection{ignored: t.ignored(ctx, target, t.head.Base)}),
+		skip: func(d tree.Delta) bool { return excluded.match(d) || t.inPlace && tree.InGit(d.Path) },
+		// This keeps build tools right. Their outputs, which git ignores, get their old times. Sources get the current
+		// time, and so are newer than any output. Git's index keeps its time, which git compares its entries' with.
+		keepTime: func(d tree.Delta) bool {
+			if tree.InGit(d.Path) {
+				return isGitIndex(d.Path) && !d.Old.Same(d.New)
+			}
+			return ignored.Ignored(d.Path, d.New.Kind == tree.Dir)
+		},
 	}
 }
 

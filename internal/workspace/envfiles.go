@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 // NewEnvReader returns a reader of the project's .env files, for [Project.LastScan].
@@ -46,13 +47,9 @@ func storedSecrets(ctx context.Context, objects merge.Objects, ignored ignore.Si
 	if _, name := tree.Split(path); e.Kind != tree.File || !envfile.IsName(name) || !ignored.Ignored(path, false) {
 		return nil, nil
 	}
-	blob, err := objects.OpenBlob(ctx, e.Hash)
-	if err != nil {
-		return nil, err
-	}
-	defer blob.Close()
-	content, err := io.ReadAll(io.LimitReader(blob, envfile.MaxSize))
-	return envfile.Secrets(content), err
+	files := treeedit.Reader{Ctx: ctx, Objects: objects}
+	content := files.Content(e, envfile.MaxSize)
+	return envfile.Secrets(content), files.Err
 }
 
 // findSecrets sets Secrets from both versions of each changed .env file.

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"context"
-	"io"
 	"strings"
 
 	"sandbox-mcp/internal/files/ignore"
@@ -28,19 +27,9 @@ func mayBeRefresh(d tree.Delta) bool {
 // isRefresh reads both versions of an index, and reports whether they differ in file times alone. One that cannot be
 // read counts as changed.
 func (t *txn) isRefresh(ctx context.Context, d tree.Delta) bool {
-	read := func(e tree.Entry) []byte {
-		blob, err := t.batch.OpenBlob(ctx, e.Hash)
-		if err != nil {
-			return nil
-		}
-		defer blob.Close()
-		data := make([]byte, e.Size)
-		if _, err := io.ReadFull(blob, data); err != nil {
-			return nil
-		}
-		return data
-	}
-	return ignore.SameButStat(read(d.Old), read(d.New))
+	files := t.trees(ctx)
+	same := ignore.SameButStat(files.Content(d.Old, d.Old.Size), files.Content(d.New, d.New.Size))
+	return same && files.Err == nil
 }
 
 // isStaging reports whether a change is one that `git status` or `git add` makes: to the index, or a new object.

@@ -42,15 +42,6 @@ func (h History) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	return head, err
 }
 
-// origin returns the id of the first checkpoint, which tells a sandbox from an earlier one with the same name.
-func (h History) origin(ctx context.Context) (string, error) {
-	all, err := h.Store.List(ctx, h.ID())
-	if err != nil || len(all) == 0 {
-		return "", err
-	}
-	return all[0].ID, nil
-}
-
 // Find returns the checkpoint with an id or a label.
 func (h History) Find(ctx context.Context, name string) (*checkpoint.Checkpoint, error) {
 	found, err := h.Store.Get(ctx, name)

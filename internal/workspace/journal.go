@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 // Each write to a project, which is an apply or an undo, has a number and goes through these steps:
@@ -314,11 +315,11 @@ func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 	for _, m := range entry.Moves {
 		moved = append(moved, m.GitDir)
 	}
-	var errFiles, errBase error
-	entry.From, entry.To, errFiles = onlyDifferences(ctx, tx.batch, entry.From, entry.To, moved)
-	entry.OldBase, entry.NewBase, errBase = onlyDifferences(ctx, tx.batch, entry.OldBase, entry.NewBase, entry.BaseGits)
+	trees := treeedit.NewWriter(ctx, tx.batch)
+	entry.From, entry.To = onlyDifferences(trees, entry.From, entry.To, moved)
+	entry.OldBase, entry.NewBase = onlyDifferences(trees, entry.OldBase, entry.NewBase, entry.BaseGits)
 	last, err := p.lastNumber(ctx)
-	if err := errors.Join(errFiles, errBase, err); err != nil {
+	if err := errors.Join(trees.Err, err); err != nil {
 		return err
 	}
 	entry.Number, entry.At = last+1, time.Now()

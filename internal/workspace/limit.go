@@ -71,7 +71,16 @@ func (t *txn) moveAside(ctx context.Context) (notice string, _ error) {
 			text.Count(moved.Count, "path"), text.Visible(listPaths(moved.Paths)), text.Visible(moved.Folder))
 	}
 	if len(moved.Paths) == moved.Count {
-		without, err := t.without(ctx, t.head.Root, moved.Paths)
+		edit := t.trees(ctx).EditState(t.head.Root)
+		for _, path := range moved.Paths {
+			if tree.ValidPath(path) && edit.Lookup(t.head.Root, path).Exists() {
+				edit.Set(path, tree.Entry{})
+			}
+		}
+		without, err := edit.Finish()
+		if err == nil {
+			err = t.batch.Commit(ctx)
+		}
 		if err == nil {
 			err = journal(without)
 		}
@@ -80,19 +89,4 @@ func (t *txn) moveAside(ctx context.Context) (notice string, _ error) {
 		}
 	}
 	return notice, t.raiseLimits(ctx, t.head.Root)
-}
-
-// without stores a copy of a state that lacks some paths, and returns it.
-func (t *txn) without(ctx context.Context, root tree.Hash, paths []string) (tree.Hash, error) {
-	edit := t.trees(ctx).EditState(root)
-	for _, path := range paths {
-		if tree.ValidPath(path) && edit.Lookup(root, path).Exists() {
-			edit.Set(path, tree.Entry{})
-		}
-	}
-	root, err := edit.Finish()
-	if err != nil {
-		return root, err
-	}
-	return root, t.batch.Commit(ctx)
 }

@@ -85,7 +85,14 @@ func (t *txn) openSides(ctx context.Context, project *projectScan, paths []strin
 		options.Delivered = cmp.Or(last, &delivery{}).Tip
 	}
 	options.Covers = selection{excluded: newExclusions(t.rules, slices.Concat(t.scanned.Hidden, o.projectScan.hidden))}.covers
-	options.Owner = sync.OnceValues(func() (string, error) { return t.origin(ctx) })
+	options.Owner = sync.OnceValues(func() (string, error) {
+		// The first checkpoint's id tells a sandbox from an earlier one with the same name.
+		all, err := t.Store.List(ctx, t.ID())
+		if err != nil || len(all) == 0 {
+			return "", err
+		}
+		return all[0].ID, nil
+	})
 	options.Restored = func() (root, base tree.Hash, _ error) {
 		steps, err := o.steps()
 		if i := slices.IndexFunc(steps, func(c checkpoint.Checkpoint) bool {

@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"slices"
 	"strings"
@@ -18,6 +17,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 const (
@@ -87,7 +87,7 @@ func (p *Plan) moves() (moves gitrepo.Moves) {
 // plan plans an apply to the project's working tree. Git decides first which commits land, and on which states the
 // files must then be merged. The merge gives the project's new files and the sandbox's new base.
 func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error) {
-	if err := checkPaths(ctx, o.batch, request.Paths, o.present, o.head.Base); err != nil {
+	if err := o.checkPaths(ctx, request.Paths, o.present, o.head.Base); err != nil {
 		return nil, err
 	}
 	work, err := o.difference(ctx)
@@ -181,30 +181,27 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	if slices.ContainsFunc(o.selected.paths, tree.InGit) {
 		notes = append(notes, "No file in .git is ever applied. Commits come with an apply that names no paths.")
 	}
-	merged.Root, err = dropPrivileges(ctx, o.batch, o.projectScan.root, merged.Root)
+	merged.Root, err = dropPrivileges(o.trees(ctx), o.projectScan.root, merged.Root)
 	return merged, notes, err
 }
 
 // dropPrivileges clears the setuid and setgid bits of everything that is to be written. A folder keeps those that it
 // had.
-func dropPrivileges(ctx context.Context, store tree.Store, from, to tree.Hash) (tree.Hash, error) {
+func dropPrivileges(files *treeedit.Writer, from, to tree.Hash) (tree.Hash, error) {
 	const privileges = 0o6000
-	builder := tree.NewBuilder(store, to)
-	err := tree.Diff(ctx, store, from, to, func(d tree.Delta) error {
-		kept := uint32(0)
+	edit := files.EditState(to)
+	files.Diff(treeedit.Folder(from), treeedit.Folder(to), func(d tree.Delta) bool {
+		drop := uint32(privileges)
 		if d.Old.Kind == tree.Dir && d.New.Kind == tree.Dir {
-			kept = d.Old.Mode & privileges
+			drop &^= d.Old.Mode
 		}
-		if d.Old.Same(d.New) || d.New.Mode&privileges&^kept == 0 {
-			return nil
+		if !d.Old.Same(d.New) && d.New.Mode&drop != 0 {
+			d.New.Mode &^= drop
+			edit.Set(d.Path, d.New)
 		}
-		d.New.Mode &^= privileges &^ kept
-		return builder.Set(ctx, d.Path, d.New)
+		return true
 	})
-	if err != nil {
-		return to, err
-	}
-	return builder.Finish(ctx)
+	return edit.Finish()
 }
 
 // writes lists the changes between two states outside .git, and returns a hash of them, which is "" if there are none.
@@ -371,20 +368,13 @@ const (
 )
 
 // withMarkers lists the files that gain a pull's conflict markers, apart from those that the request names.
-func (o *outgoing) withMarkers(ctx context.Context, d *Difference) (marked []string, err error) {
-	count := func(e tree.Entry) int {
-		if e.Kind != tree.File || e.Size > maxMarked || err != nil {
+func (o *outgoing) withMarkers(ctx context.Context, d *Difference) (marked []string, _ error) {
+	files := treeedit.Reader{Ctx: ctx, Objects: d.objects}
+	count := func(e tree.Entry) (n int) {
+		if e.Size > maxMarked {
 			return 0
 		}
-		var blob io.ReadCloser
-		if blob, err = d.objects.OpenBlob(ctx, e.Hash); err != nil {
-			return 0
-		}
-		defer blob.Close()
-		var data []byte
-		data, err = io.ReadAll(blob)
-		n := 0
-		for line := range bytes.Lines(data) {
+		for line := range bytes.Lines(files.Content(e, maxMarked+1)) {
 			if line := string(bytes.TrimRight(line[:min(len(line), 32)], "\r\n")); line == "<<<<<<< "+labelSandbox || line == ">>>>>>> "+labelProject {
 				n++
 			}
@@ -398,5 +388,5 @@ func (o *outgoing) withMarkers(ctx context.Context, d *Difference) (marked []str
 			}
 		}
 	}
-	return marked, err
+	return marked, files.Err
 }

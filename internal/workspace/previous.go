@@ -41,7 +41,10 @@ var errNoStep = errs.NotFound.Errorf("there is no %q state: the history holds no
 // latestStep returns the newest of the recent checkpoints that is a step, and that no restore of previous has taken
 // back already. It returns nil if it needs older checkpoints to tell.
 func (h History) latestStep(ctx context.Context, recent []checkpoint.Checkpoint, alsoNoisy []string) (*checkpoint.Checkpoint, error) {
-	noisy := pathSet(alsoNoisy)
+	noisy := map[string]bool{}
+	for _, path := range alsoNoisy {
+		noisy[path] = true
+	}
 	for _, c := range recent {
 		for _, path := range c.Background {
 			noisy[path] = true
@@ -65,14 +68,6 @@ func (h History) latestStep(ctx context.Context, recent []checkpoint.Checkpoint,
 		}
 	}
 	return nil, nil
-}
-
-func pathSet(paths []string) map[string]bool {
-	set := make(map[string]bool, len(paths))
-	for _, path := range paths {
-		set[path] = true
-	}
-	return set
 }
 
 // isStep reports whether a call changed anything between the state before and checkpoint c, apart from git's index and

@@ -194,3 +194,17 @@ func (t *txn) scanProject(ctx context.Context, full bool) (projectScan, error) {
 	}
 	return t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base, full: full})
 }
+
+// lockProject locks the project and runs a full scan of it, so that no other apply is half written in the result.
+func (t *txn) lockProject(ctx context.Context) (_ *projectScan, unlock func(), _ error) {
+	unlock, err := t.project.lock(ctx, t.Store, t.rules)
+	if err != nil {
+		return nil, nil, err
+	}
+	project, err := t.scanProject(ctx, true)
+	if err != nil {
+		unlock()
+		return nil, nil, err
+	}
+	return &project, unlock, nil
+}

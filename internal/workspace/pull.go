@@ -42,16 +42,12 @@ func (w *Workspace) Pull(ctx context.Context, request PullRequest, cause Cause) 
 // pull reads the project, merges it with the workspace in the store, saves the present files, and then writes the
 // result into the workspace. The txn must have run a full scan.
 func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.Reason, cause Cause) (Pulled, error) {
-	unlock, err := t.project.lock(ctx, t.Store, t.rules)
+	project, unlock, err := t.lockProject(ctx)
 	if err != nil {
 		return Pulled{}, err
 	}
-	project, err := t.scanProject(ctx, true)
 	unlock()
-	if err != nil {
-		return Pulled{}, err
-	}
-	o, err := t.outgoing(ctx, &project, nil)
+	o, err := t.outgoing(ctx, project, nil)
 	if err != nil {
 		return Pulled{}, err
 	}
@@ -80,7 +76,7 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 // mergeIntoSandbox merges the project's changes into the sandbox's files, in the store only. Unless the request names
 // paths, the project's commits and the rest of .git come too.
 func (o *outgoing) mergeIntoSandbox(ctx context.Context, request PullRequest) (merged merge.Result, notes []string, err error) {
-	if err := checkPaths(ctx, o.batch, request.Paths, o.projectScan.root, o.head.Base, o.present); err != nil {
+	if err := o.checkPaths(ctx, request.Paths, o.projectScan.root, o.head.Base, o.present); err != nil {
 		return merged, nil, err
 	}
 	git := &gitrepo.Incoming{Base: o.head.Base, Source: o.projectScan.root}

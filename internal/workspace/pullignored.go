@@ -2,9 +2,6 @@ package workspace
 
 import (
 	"context"
-	"errors"
-	"io"
-	"io/fs"
 	"math"
 	"slices"
 	"strings"
@@ -12,6 +9,7 @@ import (
 
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 // maxEnvFile bounds the files of variables that a pull merges by line.
@@ -29,7 +27,7 @@ type ignoredPull struct {
 	base, project, target tree.Hash
 	onConflict            merge.Resolution
 
-	newBase   *tree.Builder
+	newBase   *treeedit.Draft // which also keeps the first error
 	seen      map[string]bool // the units that are decided, by their first path
 	stay      map[string]bool
 	merge     map[string]bool // the files that are merged by line
@@ -47,28 +45,23 @@ func (t *txn) mergePull(ctx context.Context, base, project, target tree.Hash, se
 	selected.paths = paths
 	p := ignoredPull{
 		txn: t, selected: selected, base: base, project: project, target: target, onConflict: options.OnConflict,
-		newBase: tree.NewBuilder(t.batch, base), seen: map[string]bool{}, stay: map[string]bool{}, merge: map[string]bool{},
+		newBase: t.trees(ctx).EditState(base), seen: map[string]bool{}, stay: map[string]bool{}, merge: map[string]bool{},
 	}
-	err = tree.Diff(ctx, t.batch, base, project, func(d tree.Delta) error {
+	p.newBase.Diff(treeedit.Folder(base), treeedit.Folder(project), func(d tree.Delta) bool {
 		switch {
-		case d.Old.IsLeaf() && d.Old.Same(d.New):
-			return nil
-		case !selected.reaches(d):
-			return fs.SkipDir
+		case d.Old.IsLeaf() && d.Old.Same(d.New), !selected.reaches(d):
+			return false
 		case d.Old.Kind != tree.Dir && d.New.Kind != tree.Dir:
-			return p.decide(ctx, withSideFiles(d.Path))
-		case !selected.isIgnored(d):
-			return nil
+			p.decide(ctx, withSideFiles(d.Path))
+			return false
+		case selected.isIgnored(d):
+			p.decide(ctx, []string{d.Path})
+			return false
+		default:
+			return true
 		}
-		if err := p.decide(ctx, []string{d.Path}); err != nil {
-			return err
-		}
-		return fs.SkipDir
 	})
-	if err != nil {
-		return merged, nil, err
-	}
-	if base, err = p.newBase.Finish(ctx); err != nil {
+	if base, err = p.newBase.Finish(); err != nil {
 		return merged, nil, err
 	}
 	options.Include = func(d tree.Delta) bool { return !p.stay[d.Path] && selected.reaches(d) }
@@ -105,14 +98,9 @@ type member struct {
 }
 
 // members returns those of the paths that exist anywhere, or nothing if none of them is ignored.
-func (p *ignoredPull) members(ctx context.Context, paths []string) (members []member, _ error) {
+func (p *ignoredPull) members(paths []string) (members []member) {
 	for _, path := range paths {
-		base, errBase := tree.Lookup(ctx, p.batch, p.base, path)
-		project, errProject := tree.Lookup(ctx, p.batch, p.project, path)
-		target, errTarget := tree.Lookup(ctx, p.batch, p.target, path)
-		if err := errors.Join(errBase, errProject, errTarget); err != nil {
-			return nil, err
-		}
+		base, project, target := p.newBase.Lookup(p.base, path), p.newBase.Lookup(p.project, path), p.newBase.Lookup(p.target, path)
 		isFolder := base.Kind == tree.Dir || project.Kind == tree.Dir
 		if !base.Exists() && !project.Exists() && !target.Exists() || isFolder && len(paths) > 1 {
 			continue
@@ -121,114 +109,99 @@ func (p *ignoredPull) members(ctx context.Context, paths []string) (members []me
 		members = append(members, member{path, base, project, target, ignored})
 	}
 	if !slices.ContainsFunc(members, func(m member) bool { return m.ignored }) {
-		return nil, nil
+		return nil
 	}
-	return members, nil
+	return members
 }
 
 // decide decides about one unit. If only the project changed it, or the request chooses a side, it comes whole from one
 // side. A .env file is merged if that is clean. Any other unit stays.
-func (p *ignoredPull) decide(ctx context.Context, paths []string) error {
+func (p *ignoredPull) decide(ctx context.Context, paths []string) {
 	if p.seen[paths[0]] {
-		return nil
+		return
 	}
 	p.seen[paths[0]] = true
-	members, err := p.members(ctx, paths)
-	if err != nil || len(members) == 0 {
-		return err
+	members := p.members(paths)
+	if len(members) == 0 {
+		return
 	}
 	var byProject, bySandbox, apart, asked bool
 	for _, m := range members {
 		if slices.ContainsFunc(p.selected.paths, func(path string) bool { return path != m.path && tree.Within(path, m.path) }) {
-			return nil // A part of it was asked for.
+			return // A part of it was asked for.
 		}
-		project, errProject := p.differ(ctx, m.path, m.base, m.project)
-		sandbox, errSandbox := p.differ(ctx, m.path, m.base, m.target)
-		sides, errSides := p.differ(ctx, m.path, m.target, m.project)
-		if err := errors.Join(errProject, errSandbox, errSides); err != nil {
-			return err
-		}
-		byProject, bySandbox, apart = byProject || project, bySandbox || sandbox, apart || sides
+		project, sandbox := p.differ(ctx, m.path, m.base, m.project), p.differ(ctx, m.path, m.base, m.target)
+		byProject, bySandbox, apart = byProject || project, bySandbox || sandbox, apart || p.differ(ctx, m.path, m.target, m.project)
 		asked = asked || slices.Contains(p.selected.paths, m.path)
 		if !m.ignored && project && sandbox && p.onConflict == merge.KeepSource {
 			asked = true // The project's file wins the conflict, and needs its own side files.
 		}
 	}
 
-	first := members[0]
-	switch {
+	switch first := members[0]; {
 	case asked && len(members) == 1 && first.project.Kind != tree.Dir && first.target.Kind != tree.Dir:
-		return nil // It is merged like any file.
+		// It is merged like any file.
 	case !bySandbox, !apart, asked && p.onConflict == merge.KeepSource:
-		return p.setBase(ctx, members, func(m member) tree.Entry { return m.target })
+		p.setBase(members, func(m member) tree.Entry { return m.target })
 	case asked && p.onConflict == merge.KeepTarget:
-		return p.setBase(ctx, members, func(m member) tree.Entry { return m.project })
+		p.setBase(members, func(m member) tree.Entry { return m.project })
+	case p.mergesCleanly(first):
+		p.merge[first.path] = true
+	default:
+		for _, m := range members {
+			// A tracked file that the sandbox changed goes through the usual merge.
+			p.stay[m.path] = m.ignored || m.target.Same(m.base)
+		}
+		if byProject {
+			p.conflicts = append(p.conflicts, first.path)
+		}
 	}
-	if p.merge[first.path], err = p.mergesCleanly(ctx, first); err != nil || p.merge[first.path] {
-		return err
-	}
-	for _, m := range members {
-		// A tracked file that the sandbox changed goes through the usual merge.
-		p.stay[m.path] = m.ignored || m.target.Same(m.base)
-	}
-	if byProject {
-		p.conflicts = append(p.conflicts, first.path)
-	}
-	return nil
 }
 
 // setBase makes one side's version of a unit the base. That side then seems unchanged, so the merge takes all of the
 // other side's version.
-func (p *ignoredPull) setBase(ctx context.Context, members []member, loser func(member) tree.Entry) error {
+func (p *ignoredPull) setBase(members []member, loser func(member) tree.Entry) {
 	for _, m := range members {
-		if !m.ignored {
-			continue
-		}
-		if e := loser(m); e != m.base {
-			if err := p.newBase.Set(ctx, m.path, e); err != nil {
-				return err
-			}
+		if m.ignored {
+			p.newBase.Change(m.path, m.base, loser(m))
 		}
 	}
-	return nil
 }
 
 // differ reports whether two versions of a path differ in more than times and the caches of test runs.
-func (p *ignoredPull) differ(ctx context.Context, path string, a, b tree.Entry) (bool, error) {
+func (p *ignoredPull) differ(ctx context.Context, path string, a, b tree.Entry) bool {
 	if isTestCache(path) {
-		return false, nil
+		return false
 	}
 	if isChange(tree.Delta{Old: a, New: b}) {
-		return true, nil
+		return true
 	}
-	return anyChange(ctx, p.batch, a.Subtree(), b.Subtree(), func(d tree.Delta) bool {
+	changed, err := anyChange(ctx, p.batch, a.Subtree(), b.Subtree(), func(d tree.Delta) bool {
 		d.Path = tree.Join(path, d.Path)
 		return isTestCache(d.Path) || isGitIndex(d.Path) || p.selected.excluded.match(d)
 	})
+	p.newBase.Fail(err)
+	return changed
 }
 
 // mergesCleanly reports whether m is a .env file whose two sets of changes merge without conflict. Other ignored text
 // is mostly generated, and merging two generated files gives nothing valid.
-func (p *ignoredPull) mergesCleanly(ctx context.Context, m member) (bool, error) {
+func (p *ignoredPull) mergesCleanly(m member) bool {
 	if _, name := tree.Split(m.path); !strings.HasPrefix(name, ".env") && !strings.HasSuffix(name, ".env") {
-		return false, nil
+		return false
 	}
 	var texts [3][]byte
 	for i, e := range []tree.Entry{m.base, m.project, m.target} {
 		if e.Kind != tree.File || e.Size > maxEnvFile || m.base.Mode != m.project.Mode && m.base.Mode != m.target.Mode {
-			return false, nil
+			return false
 		}
-		blob, err := p.batch.OpenBlob(ctx, e.Hash)
-		if err != nil {
-			return false, err
-		}
-		texts[i], err = io.ReadAll(blob)
-		if err = errors.Join(err, blob.Close()); err != nil || !merge.IsText(texts[i]) {
-			return false, err
+		texts[i] = p.newBase.Content(e, maxEnvFile+1)
+		if !merge.IsText(texts[i]) {
+			return false
 		}
 	}
 	_, conflicts := merge.Lines(texts[0], texts[1], texts[2], merge.Options{})
-	return conflicts == 0, nil
+	return conflicts == 0
 }
 
 // backdate makes the ignored files that arrive older than every source file that the sandbox has changed. They were
@@ -262,13 +235,11 @@ func (p *ignoredPull) backdate(ctx context.Context, merged tree.Hash) (tree.Hash
 		times[i] = d.New.MTime
 	}
 	slices.Sort(times)
-	builder := tree.NewBuilder(p.batch, merged)
+	edit := p.newBase.EditState(merged)
 	for _, d := range arriving {
 		rank, _ := slices.BinarySearch(times, d.New.MTime)
 		d.New.MTime = limit + int64(rank)
-		if err := builder.Set(ctx, d.Path, d.New); err != nil {
-			return merged, err
-		}
+		edit.Set(d.Path, d.New)
 	}
-	return builder.Finish(ctx)
+	return edit.Finish()
 }

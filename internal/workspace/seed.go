@@ -6,7 +6,6 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -128,10 +127,8 @@ func (s *Seed) Close() { _ = s.batch.Close() }
 func (s *Seed) hidden(reasons ...folder.Why) (paths []string) {
 	if s.template != nil {
 		for _, h := range s.template.hidden {
-			for _, why := range reasons {
-				if h.Why == why {
-					paths = append(paths, h.Path)
-				}
+			if slices.Contains(reasons, h.Why) {
+				paths = append(paths, h.Path)
 			}
 		}
 	}
@@ -238,12 +235,8 @@ func (s *Seed) fillAndRecord(ctx context.Context, fill func(context.Context) err
 			return err
 		}
 		defer lease.Release()
-		now := time.Now()
-		if !now.After(s.parent.CreatedAt) { // Clocks differ between replicas.
-			now = s.parent.CreatedAt.Add(time.Microsecond)
-		}
 		return s.history.Store.Append(ctx, checkpoint.Checkpoint{
-			ID: checkpoint.NewID(), History: s.history.ID(), Parent: s.parent.ID, CreatedAt: now, Reason: checkpoint.Initial,
+			ID: checkpoint.NewID(), History: s.history.ID(), Parent: s.parent.ID, CreatedAt: timeAfter(s.parent), Reason: checkpoint.Initial,
 			Root: s.root, Base: s.root, Summary: "the files that the sandbox started with",
 		}, s.parent.ID, lease, s.batch)
 	})
@@ -275,8 +268,10 @@ func (w *Workspace) Adopt(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if base, err = intersect(ctx, t.batch, t.present, scanned.root); err != nil {
-			return err
+		trees := t.trees(ctx)
+		base = intersect(trees, t.present, scanned.root)
+		if trees.Err != nil {
+			return trees.Err
 		}
 	}
 	return t.append(ctx, checkpoint.Checkpoint{Reason: checkpoint.Initial, Root: t.present, Base: base, Summary: "the files as they were found"}, Cause{})

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"slices"
@@ -77,22 +78,15 @@ func (s selection) changes(ctx context.Context, src tree.Source, from, to tree.H
 }
 
 // checkPaths refuses a path that is in none of the states, since it is most likely mistyped.
-func checkPaths(ctx context.Context, src tree.Source, paths []string, roots ...tree.Hash) error {
-next:
+func (t *txn) checkPaths(ctx context.Context, paths []string, roots ...tree.Hash) error {
+	files := t.trees(ctx)
 	for _, path := range paths {
 		if path != "" && !tree.ValidPath(path) {
 			return errs.InvalidArgument.Errorf("the path %q is not inside the workspace", path)
 		}
-		for _, root := range roots {
-			e, err := tree.Lookup(ctx, src, root, path)
-			if err != nil {
-				return err
-			}
-			if e.Exists() {
-				continue next
-			}
+		if !slices.ContainsFunc(roots, func(root tree.Hash) bool { return files.Lookup(root, path).Exists() }) {
+			return cmp.Or(files.Err, absent(path, "is on neither side, or is excluded; call diff to list what changed"))
 		}
-		return absent(path, "is on neither side, or is excluded; call diff to list what changed")
 	}
 	return nil
 }

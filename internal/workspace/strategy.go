@@ -69,13 +69,10 @@ type privateCopy struct{ hasProject bool }
 func (privateCopy) isProject() bool { return false }
 
 func (c privateCopy) checkApply(request ApplyRequest) error {
-	if !c.hasProject {
-		return errNoProject
-	}
-	if request.NoCommits && request.Branch != "" {
+	if c.hasProject && request.NoCommits && request.Branch != "" {
 		return errs.InvalidArgument.Errorf("a branch is made of commits, so it cannot go without them; leave out one of the two")
 	}
-	return nil
+	return c.checkPull() // Both need a project.
 }
 
 func (c privateCopy) checkPull() error {

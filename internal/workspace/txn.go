@@ -196,10 +196,7 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 		return err
 	}
 	c.History, c.Parent, c.Author, c.Applies = t.ID(), t.head.ID, cause.Author, t.head.Applies
-	// A checkpoint must be newer than its parent, even if the clocks of two replicas differ.
-	if c.CreatedAt = time.Now(); !c.CreatedAt.After(t.head.CreatedAt) {
-		c.CreatedAt = t.head.CreatedAt.Add(time.Microsecond)
-	}
+	c.CreatedAt = timeAfter(t.head)
 	if cause.Summary != "" {
 		c.Summary = text.Shorten(cause.Summary, maxSummary)
 	}
@@ -215,6 +212,14 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 	}
 	t.head = c
 	return nil
+}
+
+// timeAfter returns the time for a new checkpoint. It is later than the parent's, even if the clocks of two replicas differ.
+func timeAfter(parent checkpoint.Checkpoint) time.Time {
+	if now := time.Now(); now.After(parent.CreatedAt) {
+		return now
+	}
+	return parent.CreatedAt.Add(time.Microsecond)
 }
 
 // ignored returns the ignore rules of several states, to be asked together.

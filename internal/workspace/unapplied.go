@@ -57,8 +57,11 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	}
 	// Leave out what the project has too. If the project cannot be read, all of the work counts.
 	if work.Any() && w.project != nil {
-		if left, err := t.unappliedBesideProject(ctx); err == nil {
-			work = left
+		if project, unlock, err := t.lockProject(ctx); err == nil {
+			if left, err := t.unapplied(ctx, project); err == nil {
+				work = left
+			}
+			unlock()
 		}
 	}
 	if w.session != nil {
@@ -69,19 +72,6 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	others, err := w.isolation.otherChanges(ctx)
 	work.Changed = append(work.Changed, others...)
 	return work, err
-}
-
-func (t *txn) unappliedBesideProject(ctx context.Context) (Work, error) {
-	unlock, err := t.project.lock(ctx, t.Store, t.rules)
-	if err != nil {
-		return Work{}, err
-	}
-	defer unlock()
-	project, err := t.scanProject(ctx, true)
-	if err != nil {
-		return Work{}, err
-	}
-	return t.unapplied(ctx, &project)
 }
 
 // unapplied returns the sandbox's work, without the files whose content is safe in a commit or on a branch of the

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 
@@ -15,6 +14,7 @@ import (
 	"sandbox-mcp/internal/support/atomicfile"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/internal/workspace/treeedit"
 )
 
 // Undone is the result of an undo.
@@ -73,7 +73,7 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	if err != nil {
 		return Undone{}, err
 	}
-	if err := unchangedSince(ctx, batch, *last, project.root, target); err != nil {
+	if err := unchangedSince(treeedit.NewWriter(ctx, batch), *last, project.root, target); err != nil {
 		return Undone{}, err
 	}
 	files, _, err := writes(ctx, batch, project.root, target)
@@ -125,27 +125,19 @@ func (e journalEntry) wroteFiles(ctx context.Context, src tree.Source) bool {
 
 // unchangedSince gives a conflict unless each file that an apply wrote is still as the apply left it, and has its old
 // version in target.
-func unchangedSince(ctx context.Context, src tree.Source, last journalEntry, present, target tree.Hash) error {
+func unchangedSince(files *treeedit.Writer, last journalEntry, present, target tree.Hash) error {
 	var changed []string
-	err := tree.Diff(ctx, src, last.From, last.To, func(d tree.Delta) error {
-		if tree.InGit(d.Path) {
-			return fs.SkipDir
+	files.Diff(treeedit.Folder(last.From), treeedit.Folder(last.To), func(d tree.Delta) bool {
+		if !tree.InGit(d.Path) && d.Operation() != "" {
+			now, back := files.Lookup(present, d.Path), files.Lookup(target, d.Path)
+			if now.Kind != d.New.Kind || now.IsLeaf() && !now.Same(d.New) || d.Old.IsLeaf() && !back.Same(d.Old) {
+				changed = append(changed, d.Path)
+			}
 		}
-		if d.Operation() == "" {
-			return nil
-		}
-		now, err := tree.Lookup(ctx, src, present, d.Path)
-		if err != nil {
-			return err
-		}
-		back, err := tree.Lookup(ctx, src, target, d.Path)
-		if now.Kind != d.New.Kind || now.IsLeaf() && !now.Same(d.New) || d.Old.IsLeaf() && !back.Same(d.Old) {
-			changed = append(changed, d.Path)
-		}
-		return err
+		return !tree.InGit(d.Path)
 	})
-	if err == nil && len(changed) > 0 {
-		err = conflict(changed, "they changed in the project since the apply, so nothing was undone; put them back as the apply left them, or revert by hand")
+	if files.Err == nil && len(changed) > 0 {
+		return conflict(changed, "they changed in the project since the apply, so nothing was undone; put them back as the apply left them, or revert by hand")
 	}
-	return err
+	return files.Err
 }

@@ -25,23 +25,23 @@ const (
 // ends with a note that says so.
 const MaxText = 8 << 10
 
-// An Entry is one event. Mask secrets before appending it.
+// An Entry is one event. Mask secrets before appending it. Its CBOR keys are the stored format.
 type Entry struct {
-	Seq        int64     `json:"seq"`  // set by the log; it rises with each of a tenant's entries
-	Time       time.Time `json:"time"` // set by the log if zero
-	Tenant     string    `json:"tenant,omitempty"`
-	Project    string    `json:"project,omitempty"`
-	Sandbox    string    `json:"sandbox,omitempty"`
-	Kind       Kind      `json:"kind" mask:"-"`
-	Client     string    `json:"client,omitempty"`            // who asked: an MCP client, the command line, the bridge
-	Tool       string    `json:"tool,omitempty"`              // such as exec, write or apply
-	Subject    string    `json:"subject"`                     // the command line, path, host and port, or host tool
-	Decision   string    `json:"decision,omitempty" mask:"-"` // such as allow, ask, deny or approved
-	Rule       string    `json:"rule,omitempty"`              // what decided
-	Detail     string    `json:"detail,omitempty"`
-	Approval   string    `json:"approval,omitempty" mask:"-"` // the id of the approval concerned
-	ExitCode   *int      `json:"exit_code,omitempty"`
-	DurationMS int64     `json:"duration_ms,omitempty"`
+	Seq        int64     `json:"seq" cbor:"-"`  // set by the log; it rises with each of a tenant's entries
+	Time       time.Time `json:"time" cbor:"-"` // set by the log if zero
+	Tenant     string    `json:"tenant,omitempty" cbor:"-"`
+	Project    string    `json:"project,omitempty" cbor:"2,keyasint,omitempty"`
+	Sandbox    string    `json:"sandbox,omitempty" cbor:"3,keyasint,omitempty"`
+	Kind       Kind      `json:"kind" mask:"-" cbor:"4,keyasint,omitempty"`
+	Client     string    `json:"client,omitempty" cbor:"5,keyasint,omitempty"`            // who asked: an MCP client, the command line, the bridge
+	Tool       string    `json:"tool,omitempty" cbor:"6,keyasint,omitempty"`              // such as exec, write or apply
+	Subject    string    `json:"subject" cbor:"7,keyasint,omitempty"`                     // the command line, path, host and port, or host tool
+	Decision   string    `json:"decision,omitempty" mask:"-" cbor:"8,keyasint,omitempty"` // such as allow, ask, deny or approved
+	Rule       string    `json:"rule,omitempty" cbor:"9,keyasint,omitempty"`              // what decided
+	Detail     string    `json:"detail,omitempty" cbor:"10,keyasint,omitempty"`
+	Approval   string    `json:"approval,omitempty" mask:"-" cbor:"11,keyasint,omitempty"` // the id of the approval concerned
+	ExitCode   *int      `json:"exit_code,omitempty" cbor:"12,keyasint"`
+	DurationMS int64     `json:"duration_ms,omitempty" cbor:"13,keyasint,omitempty"`
 }
 
 // A Filter selects among one tenant's entries. But for Tenant, a zero field matches all.

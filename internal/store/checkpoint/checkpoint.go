@@ -31,53 +31,54 @@ const (
 	Apply     Reason = "apply"
 )
 
-// A Checkpoint is an immutable record of a workspace. Its strings may hold any bytes, but for ID.
+// A Checkpoint is an immutable record of a workspace. Its strings, apart from ID, may hold any bytes. The CBOR keys
+// of this type and its parts are the stored format: never change or reuse one.
 type Checkpoint struct {
-	ID             string // unique across a tenant's histories
-	History        string
-	Parent         string    // "" for the first of a history
-	CreatedAt      time.Time // kept to the nanosecond, and returned in UTC
-	Reason         Reason
-	Label          string
-	Root           tree.Hash // the files
-	Base           tree.Hash // what project and workspace last had in common; tree.Empty or zero if nothing
-	Author         string    // an opaque id of the client that made the change
-	Minor          bool      // the call itself changed only times or git's index, so a restore of previous passes over it
-	AutoPullPaused bool      // automatic pulls are suspended
-	Summary        string
-	Undo           string   // the checkpoint in which a restore saved the state before it
-	Rewound        string   // the checkpoint that a restore of previous went back to
-	Background     []string // some of the changed paths, which background processes wrote
-	Shared         bool     // background processes ran beside the call's command, and may have written other paths too
-	Conversation   []Message
-	Artifacts      []Artifact
+	ID             string     `cbor:"-"` // unique across a tenant's histories
+	History        string     `cbor:"1,keyasint"`
+	Parent         string     `cbor:"2,keyasint,omitempty"` // "" for the first of a history
+	CreatedAt      time.Time  `cbor:"-"`                    // kept to the nanosecond, and returned in UTC
+	Reason         Reason     `cbor:"4,keyasint"`
+	Label          string     `cbor:"5,keyasint,omitempty"`
+	Root           tree.Hash  `cbor:"6,keyasint"`            // the files
+	Base           tree.Hash  `cbor:"7,keyasint"`            // what project and workspace last had in common; tree.Empty or zero if nothing
+	Author         string     `cbor:"8,keyasint,omitempty"`  // an opaque id of the client that made the change
+	Minor          bool       `cbor:"9,keyasint,omitempty"`  // the call itself changed only times or git's index, so a restore of previous passes over it
+	AutoPullPaused bool       `cbor:"14,keyasint,omitempty"` // automatic pulls are suspended
+	Summary        string     `cbor:"10,keyasint,omitempty"`
+	Undo           string     `cbor:"11,keyasint,omitempty"` // the checkpoint in which a restore saved the state before it
+	Rewound        string     `cbor:"15,keyasint,omitempty"` // the checkpoint that a restore of previous went back to
+	Background     []string   `cbor:"16,keyasint,omitempty"` // some of the changed paths, which background processes wrote
+	Shared         bool       `cbor:"17,keyasint,omitempty"` // background processes ran beside the call's command, and may have written other paths too
+	Conversation   []Message  `cbor:"12,keyasint,omitempty"`
+	Artifacts      []Artifact `cbor:"13,keyasint,omitempty"`
 
-	Applies int64       // the number of the project's last apply or undo that Base includes
-	Forks   []ForkPoint // of a [ForkRoot]: the forks that led to its history, oldest first and its own last
+	Applies int64       `cbor:"20,keyasint,omitempty"` // the number of the project's last apply or undo that Base includes
+	Forks   []ForkPoint `cbor:"21,keyasint,omitempty"` // of a [ForkRoot]: the forks that led to its history, oldest first and its own last
 }
 
 // A ForkPoint says where a history began.
 type ForkPoint struct {
-	ID      string // of the history's [ForkRoot]
-	Parent  string // the first checkpoint of the history that was forked
-	Source  string // the checkpoint that was forked, or "" if it was a base
-	At      int64  // when that state was saved, in nanoseconds since 1970
-	Applies int64  // that history's Applies at the time of the fork
+	ID      string `cbor:"1,keyasint"`           // of the history's [ForkRoot]
+	Parent  string `cbor:"2,keyasint"`           // the first checkpoint of the history that was forked
+	Source  string `cbor:"3,keyasint,omitempty"` // the checkpoint that was forked, or "" if it was a base
+	At      int64  `cbor:"4,keyasint"`           // when that state was saved, in nanoseconds since 1970
+	Applies int64  `cbor:"5,keyasint,omitempty"` // that history's Applies at the time of the fork
 }
 
 // A Message is the tool call that caused a checkpoint, or the note of a snapshot.
 type Message struct {
-	Role    string
-	Content string
+	Role    string `cbor:"1,keyasint"`
+	Content string `cbor:"2,keyasint"`
 }
 
 // An Artifact is a file attached to a checkpoint. Its content is a blob, stored like any other.
 type Artifact struct {
-	ID        string
-	Name      string
-	MediaType string
-	Size      int64
-	BlobKey   string // see [ArtifactKey]
+	ID        string `cbor:"1,keyasint"`
+	Name      string `cbor:"2,keyasint"`
+	MediaType string `cbor:"3,keyasint"`
+	Size      int64  `cbor:"4,keyasint"`
+	BlobKey   string `cbor:"5,keyasint"` // see [ArtifactKey]
 }
 
 const (

@@ -61,17 +61,14 @@ func (r *repository) isShared(id, branch string) bool {
 	return len(r.revList(id, others.objects(), "-n", "1")) == 0
 }
 
-// PlanBranch plans to put the sandbox's commits, and its other changes as one more, on a branch of the project.
-// That is a new branch, or one that this sandbox made and the user has neither moved nor checked out.
-func (s *Sides) PlanBranch(request BranchRequest) (BranchPlan, error) {
-	plan, err := s.planBranch(request)
-	if err = cmp.Or(s.Err, err); err != nil {
-		return BranchPlan{}, fmt.Errorf("apply to branch %q: %w", request.Branch, err)
-	}
-	return plan, nil
-}
-
-func (s *Sides) planBranch(request BranchRequest) (plan BranchPlan, _ error) {
+// PlanBranch plans to put the sandbox's commits on a branch of the project, followed by a work commit of its other
+// changes. The branch must be new, or one that this sandbox made and the user has neither moved nor checked out.
+func (s *Sides) PlanBranch(request BranchRequest) (plan BranchPlan, err error) {
+	defer func() {
+		if err = cmp.Or(s.Err, err); err != nil {
+			err = fmt.Errorf("apply to branch %q: %w", request.Branch, err)
+		}
+	}()
 	if len(s.repositories) == 0 || s.repositories[0].dir != "" || s.repositories[0].project.refs == nil {
 		return plan, errs.InvalidArgument.Errorf("the project is not a git repository, or was none when the sandbox last pulled; apply without a branch")
 	}

@@ -225,7 +225,7 @@ func xdgFolder() string {
 // topOf returns the nearest folder with a .git, or else dir itself.
 func topOf(dir string) string {
 	for at := resolved(dir); at != filepath.Dir(at); at = filepath.Dir(at) {
-		if _, err := os.Lstat(filepath.Join(at, ".git")); err == nil {
+		if IsRepository(at) {
 			return at
 		}
 	}
@@ -245,4 +245,48 @@ func expandPath(dir, value string) string {
 		}
 	}
 	return filepath.Join(home, rest)
+}
+
+// SteeringPaths returns the absolute paths through which a change would have git run a program in the
+// repository that holds dir: its folders of hooks, where the links in those lead, and its files of settings.
+func SteeringPaths(ctx context.Context, dir string) ([]string, error) {
+	l, err := listConfig(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	// Every value counts, since the one in force may differ by branch.
+	folders := []string{filepath.Join(l.top, ".git/hooks")}
+	for _, s := range l.config {
+		if s.is("core", "hookspath") && s.value != "" && s.value != os.DevNull {
+			folders = append(folders, expandPath(l.top, s.value))
+		}
+	}
+	paths := slices.Concat(l.files, folders)
+	for _, folder := range folders {
+		hooks, _ := os.ReadDir(folder) // One that is not there has no links.
+		for _, hook := range hooks {
+			if target, err := os.Readlink(folder + "/" + hook.Name()); err == nil {
+				paths = append(paths, pathIn(resolved(folder), target))
+			}
+		}
+	}
+	// Return each path both with and without its links resolved, since an apply could replace either a link or its
+	// target.
+	var spellings []string
+	for _, path := range paths {
+		spellings = append(spellings, filepath.Clean(path), resolvedStart(path))
+	}
+	return spellings, nil
+}
+
+// resolvedStart resolves the links in as much of a path as exists.
+func resolvedStart(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	dir, name := filepath.Split(strings.TrimRight(path, "/"))
+	if dir == "" {
+		return path
+	}
+	return filepath.Join(resolvedStart(dir), name)
 }

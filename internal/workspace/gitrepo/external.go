@@ -59,7 +59,7 @@ func (w *sanitizeRun) gitFile(at string, file tree.Entry) {
 	var private tree.Entry
 	if common, ok := worktreeOf(gitDir, checkout); ok {
 		private = w.privateWorktree(common, gitDir)
-	} else if listedAsSubmodule(gitDir, checkout) || isSeparate(gitDir, checkout) {
+	} else if isGitDirOf(gitDir, checkout) {
 		private = w.repository(w.scanned(gitDir), gitDir)
 	} else {
 		w.warn("%s points to %s, which does not list this folder as its worktree, so git does not work there "+
@@ -89,11 +89,15 @@ func worktreeOf(gitDir, checkout string) (common string, ok bool) {
 	return common, listed == filepath.Join(checkout, ".git") || errors.Is(err, fs.ErrNotExist) && indexDescribes(gitDir, checkout)
 }
 
-// listedAsSubmodule reports whether a git folder names checkout as its working tree.
-func listedAsSubmodule(gitDir, checkout string) bool {
+// isGitDirOf reports whether a git folder belongs to checkout. That of a submodule names its working tree. One that was
+// made with --separate-git-dir records no such link, so there the index is the proof.
+func isGitDirOf(gitDir, checkout string) bool {
 	shared, _ := parseConfig(readHostFile(gitDir + "/config"))
 	own, _ := parseConfig(readHostFile(gitDir + "/config.worktree"))
-	return pointsTo(gitDir, cmp.Or(own.core("worktree"), shared.core("worktree"))) == checkout
+	if pointsTo(gitDir, cmp.Or(own.core("worktree"), shared.core("worktree"))) == checkout {
+		return true
+	}
+	return filepath.Base(gitDir) != ".git" && shared.core("bare") == "false" && shared.core("worktree") == "" && indexDescribes(gitDir, checkout)
 }
 
 // scanned stores a folder of the host, and returns its entry.
@@ -201,13 +205,6 @@ const (
 	// inodeOffset is where [ignore.IndexEntry.Stat] has the inode.
 	inodeOffset = 20
 )
-
-// isSeparate reports whether gitDir was made for checkout with --separate-git-dir. Git records no link back then, so
-// the index is the proof.
-func isSeparate(gitDir, checkout string) bool {
-	settings, _ := parseConfig(readHostFile(gitDir + "/config"))
-	return filepath.Base(gitDir) != ".git" && settings.core("bare") == "false" && settings.core("worktree") == "" && indexDescribes(gitDir, checkout)
-}
 
 // indexDescribes reports whether most entries of a repository's index have the inode numbers of the files in checkout.
 // That is so only if git has really worked there, and cannot be faked by planting a .git file.

@@ -116,7 +116,7 @@ func (m Move) whyNot(ctx context.Context, project string) (string, error) {
 		return "the project is no longer on the branch " + name, err
 	}
 	gitDir, err := g.run(ctx, "rev-parse", "--absolute-git-dir")
-	for _, op := range append(unfinishedOperations(), unfinishedOperation{"command of git's, or one left " + gitDir + "/index.lock behind", "index.lock"}) {
+	for _, op := range append(slices.Clone(unfinishedOperations), unfinishedOperation{"command of git's, or one left " + gitDir + "/index.lock behind", "index.lock"}) {
 		if _, absent := os.Lstat(filepath.Join(gitDir, op.file)); absent == nil {
 			return "the project is in the middle of a " + op.name, err
 		}
@@ -300,7 +300,5 @@ func (w *writer) moveRefs(base tree.Hash, gitDir string, from, to refs, like tre
 	if now.head() != old.head() {
 		d.Set("index", w.At(like, "index"))
 	}
-	root := w.EditState(base)
-	root.Set(gitDir, d.Done())
-	return root.Done().Hash
+	return w.withFolder(base, gitDir, d.Done())
 }

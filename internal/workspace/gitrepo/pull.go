@@ -266,8 +266,11 @@ func (r *repository) storeObjects(gitDir *treeedit.Draft) {
 				gitDir.Set(path, tree.Entry{})
 			}
 		}
-	} else if tips = slices.DeleteFunc(tips, r.sandboxHas); len(tips) == 0 {
-		return
+	} else {
+		known := slices.Concat(r.sandbox.objects(), r.project.objects())
+		if tips = slices.DeleteFunc(tips, func(id string) bool { return slices.Contains(known, id) }); len(tips) == 0 {
+			return
+		}
 	}
 	for _, file := range r.pack(tips) {
 		content, err := os.Open(file)
@@ -280,11 +283,6 @@ func (r *repository) storeObjects(gitDir *treeedit.Draft) {
 		r.Fail(errors.Join(err, content.Close()))
 		gitDir.Set("objects/pack/"+filepath.Base(file), e)
 	}
-}
-
-// sandboxHas reports whether an object is known to be in the sandbox once it has the project's.
-func (r *repository) sandboxHas(id string) bool {
-	return slices.Contains(r.sandbox.objects(), id) || slices.Contains(r.project.objects(), id)
 }
 
 // reflogCommits returns the commits that a git folder's reflogs name. Older stashes are kept nowhere else.

@@ -111,7 +111,7 @@ func (m *refMerge) move(name, value string) bool {
 func belongsToHead(name string) bool {
 	return strings.HasSuffix(name, "HEAD") || strings.HasPrefix(name, "MERGE_") || strings.HasPrefix(name, "BISECT_") ||
 		strings.HasPrefix(name, "sharedindex.") || slices.Contains([]string{"index", "AUTO_MERGE", "SQUASH_MSG"}, name) ||
-		slices.ContainsFunc(unfinishedOperations(), func(op unfinishedOperation) bool { return op.file == name })
+		slices.ContainsFunc(unfinishedOperations, func(op unfinishedOperation) bool { return op.file == name })
 }
 
 // followHead takes the project's index, and the files of any merge or rebase that the project is in the middle of.

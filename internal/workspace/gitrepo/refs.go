@@ -172,16 +172,14 @@ func projectRefName(name string) string {
 // An unfinishedOperation is an operation of git's that can stop half way, with the file that shows that it has.
 type unfinishedOperation struct{ name, file string }
 
-func unfinishedOperations() []unfinishedOperation {
-	return []unfinishedOperation{
-		{"rebase", "rebase-merge"}, {"rebase", "rebase-apply"}, {"merge", "MERGE_HEAD"}, {"cherry-pick", "CHERRY_PICK_HEAD"},
-		{"revert", "REVERT_HEAD"}, {"cherry-pick", "sequencer"}, {"bisect", "BISECT_LOG"},
-	}
+var unfinishedOperations = []unfinishedOperation{
+	{"rebase", "rebase-merge"}, {"rebase", "rebase-apply"}, {"merge", "MERGE_HEAD"}, {"cherry-pick", "CHERRY_PICK_HEAD"},
+	{"revert", "REVERT_HEAD"}, {"cherry-pick", "sequencer"}, {"bisect", "BISECT_LOG"},
 }
 
 // operation names what git is in the middle of in a git folder, or is "".
 func (r *reader) operation(gitDir tree.Entry) string {
-	for _, op := range unfinishedOperations() {
+	for _, op := range unfinishedOperations {
 		if r.At(gitDir, op.file).Exists() {
 			return op.name
 		}
@@ -191,7 +189,7 @@ func (r *reader) operation(gitDir tree.Entry) string {
 
 // ownOperation is operation for the sandbox, but passes over one that came from the project and was not continued.
 func (r *reader) ownOperation(base, sandbox tree.Entry) string {
-	if slices.ContainsFunc(unfinishedOperations(), func(op unfinishedOperation) bool { return !r.sameFiles(r.At(base, op.file), r.At(sandbox, op.file)) }) {
+	if slices.ContainsFunc(unfinishedOperations, func(op unfinishedOperation) bool { return !r.sameFiles(r.At(base, op.file), r.At(sandbox, op.file)) }) {
 		return r.operation(sandbox)
 	}
 	return ""

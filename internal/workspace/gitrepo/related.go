@@ -32,6 +32,6 @@ func SharesCommits(ctx context.Context, objects merge.Objects, state tree.Hash, 
 	if r.Err != nil || len(commits) == 0 {
 		return false, false
 	}
-	found, err := inProject(project).feed(ctx, strings.NewReader(strings.Join(commits, "\n")+"\n"), "cat-file", "--batch-check=%(objecttype)")
+	found, err := inProject(project).feed(ctx, strings.NewReader(lines(commits)), "cat-file", "--batch-check=%(objecttype)")
 	return slices.Contains(strings.Split(found, "\n"), "commit"), err == nil
 }

@@ -98,3 +98,36 @@ func (s Settings) HomeFiles() map[string][]byte {
 	}
 	return files
 }
+
+// clockTick is more than the step of the clock that dates files.
+const clockTick = 20 * time.Millisecond
+
+// A source is a file that settings were read from, as it was then.
+type source struct {
+	path string
+	info os.FileInfo // nil if it was absent
+	racy bool        // it may have changed while it was read
+}
+
+func sourcesOf(paths []string, readSince time.Time) []source {
+	sources := make([]source, len(paths))
+	for i, path := range paths {
+		sources[i].path = path
+		if info, err := os.Stat(path); err == nil {
+			sources[i].info = info
+			sources[i].racy = info.ModTime().After(readSince.Add(-clockTick)) && info.ModTime().Before(time.Now())
+		}
+	}
+	return sources
+}
+
+// Stale reports whether a file that the settings come from has changed since. It costs a few stats.
+func (s Settings) Stale() bool {
+	return slices.ContainsFunc(s.sources, func(then source) bool {
+		now, err := os.Stat(then.path)
+		if err != nil || then.info == nil {
+			return (err != nil) != (then.info == nil)
+		}
+		return then.racy || !os.SameFile(now, then.info) || now.Size() != then.info.Size() || !now.ModTime().Equal(then.info.ModTime())
+	})
+}

@@ -33,22 +33,10 @@ func newReader(ctx context.Context, objects merge.Objects) *reader {
 
 // text returns a file's content, or "" for anything else.
 func (r *reader) text(file tree.Entry) string {
-	if file.Kind != tree.File || r.Err != nil {
-		return ""
-	}
-	if file.Size > maxStored {
+	if file.Kind == tree.File && file.Size > maxStored {
 		r.Fail(errs.LimitExceeded.Errorf("git's file %q is larger than %d MiB", file.Name, maxStored>>20))
-		return ""
 	}
-	blob, err := r.Objects.OpenBlob(r.Ctx, file.Hash)
-	if err != nil {
-		r.Fail(err)
-		return ""
-	}
-	defer blob.Close()
-	data, err := io.ReadAll(io.LimitReader(blob, maxStored+1))
-	r.Fail(err)
-	return string(data)
+	return string(r.Content(file, maxStored+1))
 }
 
 // export writes a stored file to a path on the host.

@@ -171,15 +171,16 @@ func (r *reader) hasOtherRefs(base, ours tree.Entry) bool {
 	}
 	known := before.objects()
 	for name, value := range after {
-		if _, has := slices.BinarySearch(known, value); !has && isObjectName(value) && !isMirror(name) && (!r.skipApplied || !r.wasApplied(ours, name)) {
+		if _, has := slices.BinarySearch(known, value); has || !isObjectName(value) || isMirror(name) {
+			continue
+		}
+		if !r.skipApplied {
+			return true
+		}
+		// The last line of the reflog says whether an apply moved the branch.
+		if log := r.text(r.At(ours, "logs/"+name)); !strings.HasPrefix(log[strings.LastIndexByte(log, '\t')+1:], reflogPrefix) {
 			return true
 		}
 	}
 	return false
-}
-
-// wasApplied reports whether an apply was the last to move a branch.
-func (r *reader) wasApplied(gitDir tree.Entry, name string) bool {
-	log := r.text(r.At(gitDir, "logs/"+name))
-	return strings.HasPrefix(log[strings.LastIndexByte(log, '\t')+1:], reflogPrefix)
 }

@@ -143,7 +143,7 @@ func (p *program) call(ctx context.Context, tool string, arguments, result any) 
 		return failure.Code.Errorf("%s in the strategy %q failed: %s", tool, p.name, text.Head(failure.Message, maxMessage))
 	}
 	if result != nil && json.Unmarshal([]byte(said), result) != nil {
-		return p.malformed(tool, "it is not the JSON object that docs/strategies.md describes")
+		return p.malformed(tool, "it is not the JSON object that docs/host-tools.md describes")
 	}
 	return nil
 }

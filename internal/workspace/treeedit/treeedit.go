@@ -6,6 +6,7 @@ package treeedit
 
 import (
 	"context"
+	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -68,6 +69,22 @@ func (r *Reader) Lookup(state tree.Hash, path string) tree.Entry { return r.At(F
 // File returns the file or link at a path in a state, or the zero entry.
 func (r *Reader) File(state tree.Hash, path string) tree.Entry { return Leaf(r.Lookup(state, path)) }
 
+// Content returns the first limit bytes of a file, and nothing for any other entry.
+func (r *Reader) Content(file tree.Entry, limit int64) []byte {
+	if file.Kind != tree.File || r.Err != nil {
+		return nil
+	}
+	blob, err := r.Objects.OpenBlob(r.Ctx, file.Hash)
+	if err != nil {
+		r.Fail(err)
+		return nil
+	}
+	defer blob.Close()
+	data, err := io.ReadAll(io.LimitReader(blob, limit))
+	r.Fail(err)
+	return data
+}
+
 // Diff visits what differs below two entries. It goes into a folder only if visit returns true.
 func (r *Reader) Diff(from, to tree.Entry, visit func(tree.Delta) bool) {
 	r.Fail(tree.Diff(r.Ctx, r.Objects, from.Subtree(), to.Subtree(), func(d tree.Delta) error {
@@ -102,11 +119,21 @@ func (w *Writer) Merged(from, to, target tree.Entry, onConflict merge.Resolution
 	return merged
 }
 
-// Shared returns base with only those changes that both a and b made to it.
+// Shared is [merge.Shared]: base with the changes that both a and b made to it.
 func (w *Writer) Shared(base, a, b tree.Entry) tree.Entry {
 	shared, err := merge.Shared(w.Ctx, w.Batch, base, a, b)
 	w.Fail(err)
 	return shared
+}
+
+// PutTree stores a folder's listing.
+func (w *Writer) PutTree(listing tree.Tree) tree.Hash {
+	if w.Err != nil {
+		return tree.Empty
+	}
+	hash, err := w.Batch.PutTree(w.Ctx, listing)
+	w.Fail(err)
+	return hash
 }
 
 // Rewritten returns file with other content. If it is not a file, a new one takes its place.
