@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/url"
 	"os"
-	"sync/atomic"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -14,20 +13,10 @@ import (
 
 const rootsInput = "roots"
 
-// A root is the folder that the one client has named as its project, if any.
-type root struct{ folder atomic.Value }
-
-func (r *root) set(folder string) { r.folder.Store(folder) }
-
-func (r *root) get() string {
-	folder, _ := r.folder.Load().(string)
-	return folder
-}
-
 // findProject asks the client for its roots if the server has no project, as when an IDE starts it in / or the home
 // folder. It returns that question, or nil if the call can go on.
 func (s *Server) findProject(ctx context.Context, request mcp.CallToolRequest) *mcp.CallToolResult {
-	if s.options.Caller != nil || elicit.ClientOf(ctx).Capabilities.Roots == nil || s.service.HasProject(s.root.get()) {
+	if s.options.Caller != nil || elicit.ClientOf(ctx).Capabilities.Roots == nil || s.service.HasProject(*s.root.Load()) {
 		return nil
 	}
 	if _, replied := server.InputResponse(request.Params.InputResponses, rootsInput); !replied {
@@ -36,7 +25,7 @@ func (s *Server) findProject(ctx context.Context, request mcp.CallToolRequest) *
 	if listed := server.RootsResponse(request.Params.InputResponses, rootsInput); listed != nil {
 		for _, candidate := range listed.Roots {
 			if folder := localFolder(candidate.URI); folder != "" && s.service.HasProject(folder) {
-				s.root.set(folder)
+				s.root.Store(&folder)
 				break
 			}
 		}

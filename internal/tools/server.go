@@ -14,6 +14,7 @@ import (
 	"crypto/rand"
 	"io"
 	"log/slog"
+	"sync/atomic"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -61,7 +62,7 @@ type Server struct {
 	service  *service.Service
 	options  Options
 	clientID string
-	root     root
+	root     atomic.Pointer[string] // the project that the one client has named, or ""
 	feeds    *feeds
 }
 
@@ -71,6 +72,7 @@ func NewServer(svc *service.Service, options Options) *Server {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 	s := &Server{service: svc, options: options, clientID: rand.Text(), feeds: newFeeds(svc, options.Log)}
+	s.root.Store(new(""))
 	s.mcp = server.NewMCPServer(serverName, options.Version,
 		server.WithInstructions(cmp.Or(options.Instructions, instructions)),
 		server.WithToolCapabilities(false),
@@ -82,7 +84,7 @@ func NewServer(svc *service.Service, options Options) *Server {
 	}
 	s.addResources()
 	s.mcp.AddNotificationHandler(mcp.MethodNotificationRootsListChanged, func(context.Context, mcp.JSONRPCNotification) {
-		s.root.set("")
+		s.root.Store(new(""))
 	})
 	return s
 }
@@ -94,7 +96,7 @@ func (s *Server) MCP() *server.MCPServer { return s.mcp }
 func (s *Server) Close() { s.feeds.close() }
 
 func (s *Server) caller(ctx context.Context) service.Caller {
-	caller := service.Caller{ClientID: s.clientID, WorkDir: s.root.get(), Holds: true}
+	caller := service.Caller{ClientID: s.clientID, WorkDir: *s.root.Load(), Holds: true}
 	if s.options.Caller != nil {
 		caller = s.options.Caller(ctx)
 	}

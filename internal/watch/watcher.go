@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	defaultMerge = 50 * time.Millisecond
-	defaultPoll  = 500 * time.Millisecond
+	// mergeDelay is how long events are gathered after the first.
+	mergeDelay = 50 * time.Millisecond
+	// pollInterval is the least time between scans when polling.
+	pollInterval = 500 * time.Millisecond
 	// pollRest limits the cost of polling: the pause after a scan lasts at least this many times as long as the
 	// scan.
 	pollRest = 10
@@ -50,10 +52,6 @@ type Options struct {
 	Rules func() Skip
 	// RuleFile is a name, such as ".gitignore", whose change makes the watcher judge its folder again.
 	RuleFile string
-	// Merge is how long to gather events after the first. The default is 50 ms.
-	Merge time.Duration
-	// Poll is the least time between scans when polling. The default is 500 ms.
-	Poll time.Duration
 	// PollOnly polls even where inotify could be used.
 	PollOnly bool
 }
@@ -69,12 +67,6 @@ type Watcher struct {
 
 // New looks at root as it is now. Whatever happens after it returns will be reported.
 func New(root string, options Options) (*Watcher, error) {
-	if options.Merge <= 0 {
-		options.Merge = defaultMerge
-	}
-	if options.Poll <= 0 {
-		options.Poll = defaultPoll
-	}
 	w := &Watcher{options: options}
 	var err error
 	if w.state, err = openState(root, w.enter, w.leave); err != nil {
@@ -116,9 +108,9 @@ func (w *Watcher) Flush() Batch {
 }
 
 func (w *Watcher) wait(ctx context.Context) error {
-	pause := max(w.options.Poll, pollRest*w.lastScan)
+	pause := max(pollInterval, pollRest*w.lastScan)
 	if w.tracker != nil {
-		pause = w.options.Merge
+		pause = mergeDelay
 		select {
 		case <-w.tracker.Wake():
 		case <-ctx.Done():

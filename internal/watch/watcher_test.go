@@ -39,10 +39,11 @@ func show(batch watch.Batch) string {
 }
 
 func TestMergedEvents(t *testing.T) {
+	t.Parallel()
 	for _, polls := range []bool{false, true} {
 		root, outside := t.TempDir(), t.TempDir()
 		sh(t, root, "mkdir d; touch a b d/c")
-		w := start(t, root, watch.Options{PollOnly: polls, Poll: time.Millisecond, Merge: time.Millisecond})
+		w := start(t, root, watch.Options{PollOnly: polls})
 		for _, step := range [][2]string{
 			{"mkdir -p x/y; echo 1 >x/y/new; echo 2 >>x/y/new; echo 3 >a; rm b", "change a, delete b, create x/y/new"},
 			{"touch brief; rm brief; echo 45 >tmp; mv tmp a; mkfifo pipe", "change a"},

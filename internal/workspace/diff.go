@@ -25,7 +25,7 @@ type Difference struct {
 	Changed []tree.Change
 	Secrets []string // values from the ignored .env files among them, to be masked; only [Workspace.Diff] sets it
 
-	objects merge.Objects
+	objects tree.Objects
 	deltas  []tree.Delta
 	renames []merge.Rename
 	renamed map[string]merge.Rename // by the old path and by the new one

@@ -10,7 +10,6 @@ import (
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/ignore"
-	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/workspace/treeedit"
 )
@@ -43,7 +42,7 @@ func (p *Project) Scan(ctx context.Context, rules folder.Rules) (*folder.Snapsho
 
 // storedSecrets returns the secret values in a stored file, if it is an ignored .env file. An old state may hold values
 // that are no longer in any present file, and that the caller thus would not know to mask.
-func storedSecrets(ctx context.Context, objects merge.Objects, ignored ignore.Sides, path string, e tree.Entry) ([]string, error) {
+func storedSecrets(ctx context.Context, objects tree.Objects, ignored ignore.Sides, path string, e tree.Entry) ([]string, error) {
 	if _, name := tree.Split(path); e.Kind != tree.File || !envfile.IsName(name) || !ignored.Ignored(path, false) {
 		return nil, nil
 	}

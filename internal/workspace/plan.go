@@ -205,7 +205,7 @@ func dropPrivileges(files *treeedit.Writer, from, to tree.Hash) (tree.Hash, erro
 }
 
 // writes lists the changes between two states outside .git, and returns a hash of them, which is "" if there are none.
-func writes(ctx context.Context, objects merge.Objects, from, to tree.Hash) (Difference, string, error) {
+func writes(ctx context.Context, objects tree.Objects, from, to tree.Hash) (Difference, string, error) {
 	difference, digest, empty := Difference{objects: objects}, sha256.New(), true
 	err := tree.Diff(ctx, objects, from, to, func(d tree.Delta) error {
 		if tree.InGit(d.Path) {

@@ -2,7 +2,6 @@ package folder
 
 import (
 	"context"
-	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,12 +10,6 @@ import (
 
 	"sandbox-mcp/internal/files/tree"
 )
-
-// Objects is where [Fill] finds trees and content. It is safe for parallel use.
-type Objects interface {
-	tree.Source
-	OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error)
-}
 
 // A Donor is a folder on this machine that a scan found to be in the state Root. [Fill] copies files from it where
 // it can, which is faster than unpacking them, and shares blocks on file systems that allow it.
@@ -30,7 +23,7 @@ type Donor struct {
 // FillOptions say what to fill a folder with.
 type FillOptions struct {
 	Root     tree.Hash
-	Objects  Objects
+	Objects  tree.Objects            // must be safe for parallel use
 	Donor    *Donor                  // may be nil
 	Progress func(done, total int64) // in entries, from several goroutines; may be nil
 }

@@ -17,7 +17,7 @@ const (
 )
 
 func (r Rules) check(root *node) error {
-	size, count := totals(root.entries)
+	size, count := root.entries.Totals()
 	switch {
 	case r.MaxFiles > 0 && count > r.MaxFiles:
 		return errs.LimitExceeded.Errorf("the workspace has more than %d files (workspace.max_files); add the largest folders to workspace.exclude: %s",

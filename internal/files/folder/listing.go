@@ -174,17 +174,7 @@ func (l *listing) descend(i int, p place) {
 	}
 	l.node.slots[i].dir = sub
 	e.Hash = sub.hash // It is zero until a new node is sealed.
-	e.Size, e.Count = totals(sub.entries)
-}
-
-// totals is [tree.Tree.Totals] for entries among which some do not exist.
-func totals(entries tree.Tree) (size, count int64) {
-	for i := range entries {
-		if e := &entries[i]; e.Exists() {
-			size, count = size+e.Size, count+e.Count+1
-		}
-	}
-	return size, count
+	e.Size, e.Count = sub.entries.Totals()
 }
 
 // fail handles an error about name. The entry is either hidden or has gone, or else the whole scan fails.

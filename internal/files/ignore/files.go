@@ -21,20 +21,14 @@ type Files interface {
 	Open(path string, e tree.Entry) (io.ReadCloser, error)
 }
 
-// Objects is the part of a checkpoint store that [Stored] needs.
-type Objects interface {
-	tree.Source
-	OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error)
-}
-
 // Stored returns the files of a stored state, for as long as ctx lasts.
-func Stored(ctx context.Context, objects Objects, root tree.Hash) Files {
+func Stored(ctx context.Context, objects tree.Objects, root tree.Hash) Files {
 	return stored{ctx, objects, root}
 }
 
 type stored struct {
 	ctx     context.Context
-	objects Objects
+	objects tree.Objects
 	root    tree.Hash
 }
 

@@ -67,7 +67,7 @@ func (m *treeMerge) file(v versions) (pair, error) {
 }
 
 // readTexts returns the content of each entry, or nil unless all can be handled by line.
-func readTexts(ctx context.Context, objects Objects, entries ...tree.Entry) ([][]byte, error) {
+func readTexts(ctx context.Context, objects tree.Objects, entries ...tree.Entry) ([][]byte, error) {
 	for _, e := range entries {
 		if e.Kind == tree.File && e.Size > maxText {
 			return nil, nil

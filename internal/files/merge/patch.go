@@ -25,7 +25,7 @@ const (
 // changes of mode do not show. Each of the renames stands for two of the deltas.
 //
 // A binary file over 16 MiB is only said to differ, which git refuses to apply, and its path is returned.
-func WritePatch(ctx context.Context, w io.Writer, objects Objects, deltas []tree.Delta, renames ...Rename) (omitted []string, err error) {
+func WritePatch(ctx context.Context, w io.Writer, objects tree.Objects, deltas []tree.Delta, renames ...Rename) (omitted []string, err error) {
 	p := patch{ctx: ctx, objects: objects, out: bufio.NewWriter(w)}
 	renamed := make(map[string]Rename, 2*len(renames))
 	for _, r := range renames {
@@ -68,7 +68,7 @@ type Stat struct {
 }
 
 // Count compares the two sides of a delta by line.
-func Count(ctx context.Context, objects Objects, d tree.Delta) (Stat, error) {
+func Count(ctx context.Context, objects tree.Objects, d tree.Delta) (Stat, error) {
 	from, to := leafOnly(d.Old), leafOnly(d.New)
 	if sameContent(from, to) {
 		return Stat{}, nil
@@ -98,7 +98,7 @@ func sameContent(a, b tree.Entry) bool {
 }
 
 // open streams what git takes for an entry's content: a link's is its target.
-func open(ctx context.Context, objects Objects, e tree.Entry) (io.ReadCloser, error) {
+func open(ctx context.Context, objects tree.Objects, e tree.Entry) (io.ReadCloser, error) {
 	if e.Kind == tree.File {
 		return objects.OpenBlob(ctx, e.Hash)
 	}
@@ -107,7 +107,7 @@ func open(ctx context.Context, objects Objects, e tree.Entry) (io.ReadCloser, er
 
 type patch struct {
 	ctx     context.Context
-	objects Objects
+	objects tree.Objects
 	out     *bufio.Writer
 	omitted []string
 }
@@ -257,7 +257,7 @@ func (p *patch) lines(sign byte, t text, s span) {
 
 // WriteHunks writes the changed lines of one file or link for a person to read. Unlike [WritePatch] it
 // writes no header, keeps text that is not UTF-8 as it is, and writes nothing for a binary file.
-func WriteHunks(ctx context.Context, w io.Writer, objects Objects, d tree.Delta) error {
+func WriteHunks(ctx context.Context, w io.Writer, objects tree.Objects, d tree.Delta) error {
 	contents, err := readTexts(ctx, objects, leafOnly(d.Old), leafOnly(d.New))
 	if contents == nil {
 		return err

@@ -42,7 +42,7 @@ type Rename struct {
 func (r Rename) Delta() tree.Delta { return tree.Delta{Path: r.To, Old: r.Old, New: r.New} }
 
 // Renames finds the renames between two states, in order of their new paths. Include is as in [Options].
-func Renames(ctx context.Context, objects Objects, from, to tree.Hash, include func(tree.Delta) bool) ([]Rename, error) {
+func Renames(ctx context.Context, objects tree.Objects, from, to tree.Hash, include func(tree.Delta) bool) ([]Rename, error) {
 	deltas, err := leafChanges(ctx, objects, from, to, include)
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func Renames(ctx context.Context, objects Objects, from, to tree.Hash, include f
 // at least half is the same. Similar content is looked for in files of up to 8 MiB, until 128 MiB are read
 // or some seconds' work is done. If the deleted files times the added ones exceed a million,
 // only files of the same name are compared.
-func RenamesAmong(ctx context.Context, objects Objects, deltas []tree.Delta) ([]Rename, error) {
+func RenamesAmong(ctx context.Context, objects tree.Objects, deltas []tree.Delta) ([]Rename, error) {
 	return findRenames(ctx, objects, deltas, func(string) bool { return true })
 }
 
@@ -93,7 +93,7 @@ type chunk struct{ hash, bytes uint32 }
 
 type renameSearch struct {
 	ctx            context.Context
-	objects        Objects
+	objects        tree.Objects
 	deleted, added []*candidate // not yet paired
 	wanted         func(path string) bool
 	unread         int64 // what is left of maxSimilarBytes
@@ -122,7 +122,7 @@ func newRenameSearch(deltas []tree.Delta) *renameSearch {
 }
 
 // findRenames looks for similar content only for the deleted paths that are wanted.
-func findRenames(ctx context.Context, objects Objects, deltas []tree.Delta, wanted func(path string) bool) ([]Rename, error) {
+func findRenames(ctx context.Context, objects tree.Objects, deltas []tree.Delta, wanted func(path string) bool) ([]Rename, error) {
 	s := newRenameSearch(deltas)
 	s.ctx, s.objects, s.wanted = ctx, objects, wanted
 	s.pairEqual()

@@ -3,22 +3,15 @@ package merge
 import (
 	"context"
 	"errors"
-	"io"
 	"slices"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
 )
 
-// Objects is the part of a checkpoint store that a patch needs.
-type Objects interface {
-	tree.Source
-	OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error)
-}
-
 // A Batch is the part of a checkpoint batch that a merge needs.
 type Batch interface {
-	Objects
+	tree.Objects
 	tree.Sink
 	PutBytes(ctx context.Context, data []byte) (tree.Hash, error)
 }

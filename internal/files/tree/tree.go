@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"io"
 	"slices"
 	"strings"
 
@@ -101,11 +102,13 @@ func (t Tree) Find(name string) Entry {
 	return Entry{}
 }
 
-// Totals returns the Size and Count of an entry for this folder.
+// Totals returns the Size and Count of an entry for this folder. Zero entries, which a scan leaves in a listing
+// until it is complete, do not count.
 func (t Tree) Totals() (size, count int64) {
 	for i := range t {
-		size += t[i].Size
-		count += t[i].Count + 1
+		if e := &t[i]; e.Exists() {
+			size, count = size+e.Size, count+e.Count+1
+		}
 	}
 	return size, count
 }
@@ -113,6 +116,12 @@ func (t Tree) Totals() (size, count int64) {
 // A Source gives trees by their hash.
 type Source interface {
 	Tree(ctx context.Context, hash Hash) (Tree, error)
+}
+
+// Objects gives trees and the content of files by their hash. A checkpoint store is one.
+type Objects interface {
+	Source
+	OpenBlob(ctx context.Context, hash Hash) (io.ReadCloser, error)
 }
 
 // Load returns a tree from src, or nothing for [Empty].

@@ -27,7 +27,7 @@ type Landing struct {
 	// Changes go from the branch's files to those that it will have, and Objects holds their content.
 	// Paths are those that any of the commits touches. All paths start at the project's root.
 	Changes []tree.Delta
-	Objects merge.Objects
+	Objects tree.Objects
 	Files   tree.Hash // the files of the new tip, relative to the repository's folder
 	Paths   []string
 	// NoContent lists the LFS files whose content the sandbox lacks.

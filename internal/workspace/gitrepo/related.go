@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 )
 
@@ -16,7 +15,7 @@ const maxAsked = 1000
 // SharesCommits reports whether the project's repository has any commit that a stored state has had checked out or has
 // a ref to. An older backup or a new clone of the same repository does. Known is false if there is no telling, because
 // the state has no commits or the project has no readable repository.
-func SharesCommits(ctx context.Context, objects merge.Objects, state tree.Hash, project string) (shares, known bool) {
+func SharesCommits(ctx context.Context, objects tree.Objects, state tree.Hash, project string) (shares, known bool) {
 	r := newReader(ctx, objects)
 	gitDir := r.Lookup(state, ".git")
 	refs := r.refs(gitDir)

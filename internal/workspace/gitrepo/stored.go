@@ -27,7 +27,7 @@ type reader struct {
 	skipApplied bool // movedRefs passes over the branches that an apply set
 }
 
-func newReader(ctx context.Context, objects merge.Objects) *reader {
+func newReader(ctx context.Context, objects tree.Objects) *reader {
 	return &reader{Reader: &treeedit.Reader{Ctx: ctx, Objects: objects}}
 }
 

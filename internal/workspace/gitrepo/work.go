@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/workspace/treeedit"
 )
@@ -121,7 +120,7 @@ func (s *Sides) Delivered(file string) bool {
 
 // HasNewCommits reports whether the project has another HEAD, or new commits on a branch, tag or stash, in the later
 // of two states. A branch that an apply set does not count.
-func HasNewCommits(ctx context.Context, objects merge.Objects, before, after tree.Hash) (bool, error) {
+func HasNewCommits(ctx context.Context, objects tree.Objects, before, after tree.Hash) (bool, error) {
 	r := newReader(ctx, objects)
 	r.skipApplied = true
 	return len(r.movedRefs(before, after, false)) > 0, r.Err

@@ -30,7 +30,7 @@ func Leaf(e tree.Entry) tree.Entry {
 // A Reader reads stored trees.
 type Reader struct {
 	Ctx     context.Context
-	Objects merge.Objects
+	Objects tree.Objects
 	Err     error // the first failure
 }
 
