@@ -5,12 +5,12 @@
 # It runs none of them. The tests do, with no account and in a network namespace that has only loopback.
 set -euo pipefail
 SELF=$(realpath "$0")
-W=${TOOLS:-/var/tmp/sandbox-mcp-tools}/clients
-L=$W
 PACKAGES=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @modelcontextprotocol/inspector@2.12.0)
 
-# shellcheck source=.ci/engine-lib.sh
-. "${SELF%/*}/engine-lib.sh"
+# shellcheck source=.ci/lib.sh
+. "${SELF%/*}/lib.sh"
+W=$TOOLS/clients
+L=$W
 
 install() {
   command -v npm >/dev/null || apt_need nodejs npm

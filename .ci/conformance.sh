@@ -4,11 +4,14 @@
 #   conformance.sh down   does nothing
 set -euo pipefail
 VERSION=0.1.16
-PREFIX=${TOOLS:-/var/tmp/sandbox-mcp-tools}/conformance-$VERSION
+
+# shellcheck source=.ci/lib.sh
+. "$(dirname "$0")/lib.sh"
+PREFIX=$TOOLS/conformance-$VERSION
 
 up() {
   if [ ! -x "$PREFIX/run" ]; then
-    [ -x "$PREFIX/node/bin/node" ] || micromamba create -q -y -p "$PREFIX/node" -c conda-forge nodejs=24 >&2
+    conda_need "$PREFIX/node" nodejs=24
     PATH=$PREFIX/node/bin:$PATH npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --silent \
       "@modelcontextprotocol/conformance@$VERSION" >&2
     # The cache shortens the start-up, which each scenario pays.
@@ -22,5 +25,5 @@ up() {
 case ${1:-} in
   up) up ;;
   down) ;;
-  *) echo "usage: ${0##*/} up|down" >&2; exit 1 ;;
+  *) die "usage: up|down" ;;
 esac

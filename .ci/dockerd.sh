@@ -16,8 +16,8 @@ CG=sbx-docker-$(printf %s "$W" | sha256sum | cut -c1-8) # our own cgroup; no oth
 export DOCKER_HOST=unix://$W/docker.sock DOCKER_CONFIG=$W/cli
 unset DOCKER_CONTEXT DOCKER_TLS_VERIFY
 
-# shellcheck source=.ci/engine-lib.sh
-. "${SELF%/*}/engine-lib.sh"
+# shellcheck source=.ci/lib.sh
+. "${SELF%/*}/lib.sh"
 
 inner() { # child of the new PID namespace's init
   cd "$W" # Podman's monitor drops files where it starts

@@ -18,8 +18,8 @@ CG=sbx-kube-$(printf %s "$W" | sha256sum | cut -c1-8) # our own cgroup; no other
 NET=10.200.0 PODS=10.201 SERVICES=10.202.0            # exist only inside our namespaces
 export PATH=$KUBE_TOOLS/bin:$PATH:/usr/sbin:/sbin KUBECONFIG=$W/kubeconfig KUBECACHEDIR=$S/cache
 
-# shellcheck source=.ci/engine-lib.sh
-. "${SELF%/*}/engine-lib.sh"
+# shellcheck source=.ci/lib.sh
+. "${SELF%/*}/lib.sh"
 
 spawn() {
   local name=$1; shift
@@ -157,9 +157,7 @@ ready() { # every node Ready and untainted, and pods admissible
 up() {
   [ -d /sys/fs/cgroup/memory ] || die "written for cgroup v1 (hybrid)"
   apt_need containerd runc containernetworking-plugins etcd-server iptables iproute2 procps busybox-static catatonit socat openssl
-  [ "$(kubelet --version 2>/dev/null)" = "Kubernetes v$VERSION" ] && [ -x "$KUBE_TOOLS/bin/kubectl" ] ||
-    micromamba create -q -y -p "$KUBE_TOOLS" -c conda-forge "kubernetes-server=$VERSION" "kubernetes-client=$VERSION" >"$L/micromamba.log" 2>&1 ||
-    die "micromamba failed: $L/micromamba.log"
+  conda_need "$KUBE_TOOLS" "kubernetes-server=$VERSION" "kubernetes-client=$VERSION"
   if ! alive ns || ! alive relay; then
     down
     [ -z "$(ss -Hltn "sport = :$KUBE_PORT")" ] || die "port $KUBE_PORT is taken: set KUBE_PORT"

@@ -10,8 +10,8 @@ W=$(realpath -m "${2:-${TMPDIR:-/tmp}/sbx-postgres}")
 L=$W
 PORT=${PORT:-15439}
 
-# shellcheck source=.ci/engine-lib.sh
-. "${SELF%/*}/engine-lib.sh"
+# shellcheck source=.ci/lib.sh
+. "${SELF%/*}/lib.sh"
 
 pg() { # PROGRAM ARGUMENT...
   local bins=(/usr/lib/postgresql/*/bin)

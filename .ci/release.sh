@@ -1,26 +1,23 @@
 #!/bin/bash
 # Builds the release, installs it from the Linux archive and from a git URL, and runs the main job with each.
-#   release.sh         leaves out macOS on amd64, to save a cross-build
-#   release.sh --all   builds every archive
-# It takes goreleaser and actionlint from PATH, or else installs conda-forge's into $TOOLS. The git URL gives HEAD.
+#   release.sh         builds the program only for this machine, and checks its types for the other platforms.
+#                      Their archives and packages are made and checked with an empty program in its place.
+#   release.sh --all   builds the program for every platform
+# It installs goreleaser and actionlint from conda-forge into $TOOLS, unless PATH has them. The git URL gives HEAD.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
 export CGO_ENABLED=0
 
-die() { echo "release.sh: $*" >&2; exit 1; }
+# shellcheck source=.ci/lib.sh
+. .ci/lib.sh
+
 step() { echo "== $* (at $SECONDS s)"; }
 
-macs=(arm64)
-case ${1:-} in
-  --all) macs+=(amd64) ;;
-  "") export SKIP_INTEL_MAC=1 ;;
-  *) die "usage: release.sh [--all]" ;;
-esac
-
-tools=${TOOLS:-/var/tmp/sandbox-mcp-tools}/release
-PATH=$PATH:$tools/bin
-hash goreleaser actionlint 2>/dev/null || micromamba create -q -y -p "$tools" -c conda-forge goreleaser=2.11.2 actionlint=1.7.12
+[[ $* = "" || $* = --all ]] || die "usage: release.sh [--all]"
+PATH=$PATH:$TOOLS/release/bin
+hash goreleaser actionlint 2>/dev/null || conda_need "$TOOLS/release" goreleaser=2.11.2 actionlint=1.7.12
+arch=$(go env GOHOSTARCH)
 
 away=$(mktemp -d)
 trap 'rm -rf "$away"' EXIT
@@ -37,14 +34,30 @@ main_job() { # PROGRAM
   tail -n 1 "$away/job.log"
 }
 
+macs=(arm64 amd64)
+if [ $# = 0 ]; then
+  step "Check the types for other platforms"
+  macs=(arm64)
+  export SKIP_INTEL_MAC=1
+  go run ./test/cmd/typecheck ./cmd/sandbox-mcp darwin/arm64 "linux/$([ "$arch" = amd64 ] && echo arm64 || echo amd64)"
+  # GoReleaser finds this go first. The last argument of its `go build` is the package.
+  mkdir "$away/bin"
+  echo 'package main; func main() {}' >"$away/empty.go"
+  cat >"$away/bin/go" <<E
+#!/bin/bash
+[[ \$1 != build || \$GOOS/\$GOARCH = linux/$arch ]] || set -- "\${@:1:\$#-1}" "$away/empty.go"
+exec "$(command -v go)" "\$@"
+E
+  chmod +x "$away/bin/go"
+fi
+
 step "Build"
 actionlint
 # The check wants a remote to name the release by, which a checkout need not have. It contacts none.
 GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=remote.origin.url GIT_CONFIG_VALUE_0=https://example.com/owner/sandbox-mcp.git goreleaser check
-goreleaser release --snapshot --clean --parallelism 1
+PATH=$away/bin:$PATH goreleaser release --snapshot --clean --parallelism 1
 go build -o "$away/basic" ./examples/basic
 version=$(sed -E 's/.*"version":"([^"]+)".*/\1/' dist/metadata.json)
-arch=$(go env GOHOSTARCH)
 
 step "Check what was built"
 (cd dist && sha256sum --check --strict checksums.txt)
@@ -70,4 +83,6 @@ git clone --quiet "file://$checkout" "$away/source"
 GOBIN=$away/git go -C "$away/source" install ./cmd/sandbox-mcp
 rm -rf "$away/source"
 main_job "$away/git/sandbox-mcp"
+# Nobody must take an archive with the empty program for a release.
+[ $# -gt 0 ] || rm -rf dist
 step "Done"

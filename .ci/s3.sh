@@ -8,12 +8,12 @@ SELF=$(realpath "$0")
 W=$(realpath -m "${2:-${TMPDIR:-/tmp}/sbx-s3}")
 L=$W
 PORT=${PORT:-19433}
-PREFIX=${TOOLS:-/var/tmp/sandbox-mcp-tools}/seaweedfs
 ENDPOINT=http://127.0.0.1:$((PORT + 3))
 KEY=test SECRET=testsecret
 
-# shellcheck source=.ci/engine-lib.sh
-. "${SELF%/*}/engine-lib.sh"
+# shellcheck source=.ci/lib.sh
+. "${SELF%/*}/lib.sh"
+PREFIX=$TOOLS/seaweedfs
 
 request() { # PATH CURL-ARGUMENT...
   curl -fsS -m 5 --noproxy '*' --aws-sigv4 aws:amz:us-east-1:s3 --user "$KEY:$SECRET" \
@@ -23,8 +23,7 @@ writable() { { request test -I || request test -X PUT; } && request test/ready -
 
 up() {
   command -v curl >/dev/null || apt_need curl
-  [ -x "$PREFIX/bin/weed" ] || micromamba create -q -y -p "$PREFIX" -c conda-forge seaweedfs=4.18 >"$W/install.log" 2>&1 ||
-    die "micromamba failed: $W/install.log"
+  conda_need "$PREFIX" seaweedfs=4.18
   if ! alive weed; then
     local d=$W/data
     mkdir -p "$d"

@@ -1,5 +1,7 @@
 # shellcheck shell=bash
-# Functions that dockerd.sh and kube.sh share. They expect W, the engine's folder, and L, the folder for logs.
+# Functions that the scripts of this folder share. Some expect W, the service's folder, and L, the folder for logs.
+
+TOOLS=${TOOLS:-/var/tmp/sandbox-mcp-tools} # holds what is not installed from Debian
 
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 await() { # SECONDS COMMAND...
@@ -18,12 +20,25 @@ apt_update() { # waits out another apt's lock; any other failure is final
   for ((n = 0; n < 60; n++)); do out=$(LC_ALL=C apt-get update 2>&1) && return; [[ $out = *"Could not get lock"* ]] || break; sleep 2; done
   echo "$out"; return 1
 }
-apt_need() {
+# The scripts run side by side, so these two take turns. Each returns at once if it has nothing to install.
+apt_need() { # PACKAGE...
   local p miss=()
   for p; do [ "$(dpkg-query -Wf '${db:Status-Status}' "$p" 2>/dev/null)" = installed ] || miss+=("$p"); done
   ((${#miss[@]})) || return 0
   [ -x /usr/sbin/policy-rc.d ] || [ ! -d /run/systemd/system ] || die "install these yourself (apt would start their services): ${miss[*]}"
-  { apt_update && DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "${miss[@]}"; } >"$L/apt.log" 2>&1 || die "apt failed: $L/apt.log"
+  mkdir -p "$TOOLS"
+  (
+    flock 8
+    [ -n "$(find "$TOOLS/apt.updated" -mmin -60 2>/dev/null)" ] || { apt_update && touch "$TOOLS/apt.updated"; } || exit
+    DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-unsafe-io \
+      install -y --no-install-recommends "${miss[@]}" 8>&-
+  ) 8>"$TOOLS/apt.lock" >"$L/apt.log" 2>&1 || { tail -n 20 "$L/apt.log" >&2; die "apt failed: $L/apt.log"; }
+}
+conda_need() { # FOLDER PACKAGE...: installs from conda-forge, with the programs in FOLDER/bin
+  [ "$(cat "$1/installed" 2>/dev/null)" != "${*:2}" ] || return 0
+  mkdir -p "$TOOLS"
+  flock "$TOOLS/conda.lock" micromamba create -q -y -p "$1" -c conda-forge "${@:2}" >&2 || die "micromamba could not install ${*:2}"
+  echo "${*:2}" >"$1/installed"
 }
 
 private_run_and_sys() { # in new mount and network namespaces
