@@ -93,6 +93,7 @@ func TestReadOnlyFilesStaySoWhenTheHostReplacesThem(t *testing.T) {
 func TestLimitsTooSmallForTheGuest(t *testing.T) {
 	onNativeAndDocker(t, func(t *testing.T, w *e2e.World, base string) {
 		testenv.NeedRoot(t)
+		w.Binary = testenv.Binary(t) // With the race detector a guest needs more than the least memory.
 		w.Configure(base)
 		c, least := w.Serve(), map[string]string{}
 		for key, small := range map[string]string{"pids": "12", "memory": "4MiB"} {

@@ -18,6 +18,7 @@ import (
 // seconds of processor time. Unlike a clock, that holds on a busy machine.
 func serveCapped(t *testing.T, w *e2e.World) *e2e.Client {
 	t.Helper()
+	w.Binary = testenv.Binary(t) // The race detector alone needs more.
 	c := w.Serve()
 	for resource, most := range map[int]uint64{unix.RLIMIT_DATA: 512 << 20, unix.RLIMIT_CPU: 20} {
 		require.NoError(t, unix.Prlimit(c.Process.Cmd.Process.Pid, resource, &unix.Rlimit{Cur: most, Max: most}, nil))

@@ -67,6 +67,7 @@ func New(t testing.TB) *World {
 }
 
 func (w *World) removeSandboxes() {
+	w.Binary = testenv.Binary(w.t) // It starts faster than one with the race detector.
 	var listed Result
 	if json.Unmarshal([]byte(w.Try("ls", "--json").Stdout), &listed) == nil {
 		for _, box := range listed.Sandboxes {

@@ -63,7 +63,7 @@ func ReportingEnv(tb testing.TB) []string {
 	if folder := os.Getenv("GOCOVERDIR"); folder != "" {
 		env = append(env, "GOCOVERDIR="+folder)
 	}
-	if !Race {
+	if !raceEnabled {
 		return env
 	}
 	folder := tb.TempDir()
@@ -87,7 +87,7 @@ var staticBinary = sync.OnceValues(func() (string, error) {
 
 var binaryUnderTest = sync.OnceValues(func() (string, error) {
 	static, err := staticBinary()
-	if err != nil || !Race {
+	if err != nil || !raceEnabled {
 		return static, err
 	}
 	if path := os.Getenv(raceBinaryVariable); path != "" {

@@ -2,5 +2,4 @@
 
 package testenv
 
-// Race says whether the tests run under the race detector.
-const Race = true
+const raceEnabled = true

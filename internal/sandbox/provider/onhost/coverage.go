@@ -15,7 +15,7 @@ const coverageVariable = "GOCOVERDIR"
 
 var coverageFolder *os.File
 
-func coverageEnviron() []string {
+func instrumentationEnviron() []string {
 	return []string{coverageVariable + "=" + os.Getenv(coverageVariable)}
 }
 

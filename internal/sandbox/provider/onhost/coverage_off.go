@@ -1,7 +1,7 @@
-//go:build !coverage
+//go:build !coverage && !race
 
 package onhost
 
-func coverageEnviron() []string { return []string{} }
-func openCoverage()             {}
-func writeCoverage()            {}
+func instrumentationEnviron() []string { return []string{} }
+func openCoverage()                    {}
+func writeCoverage()                   {}

@@ -41,7 +41,7 @@ func Command(binary, subcommand string, environ []string) (*exec.Cmd, error) {
 		}
 	}
 	// A nil Env would pass on all of this process's variables.
-	return &exec.Cmd{Path: binary, Args: []string{"sandbox-mcp", subcommand}, Env: append(coverageEnviron(), environ...), Dir: "/"}, nil
+	return &exec.Cmd{Path: binary, Args: []string{"sandbox-mcp", subcommand}, Env: append(instrumentationEnviron(), environ...), Dir: "/"}, nil
 }
 
 // A child is a process that waits to be told which environment it serves.
