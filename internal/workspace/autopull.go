@@ -50,7 +50,7 @@ func (w *Workspace) autoPull(ctx context.Context) (notice string, err error) {
 // autoPullIfChanged returns at once, without the lease, if nothing has changed since it last ran.
 func (w *Workspace) autoPullIfChanged(ctx context.Context) (string, error) {
 	rules := w.settings.Load().Rules
-	// Another process may have died in an apply at any time.
+	// Another process may have died during an apply since the last call.
 	if err := w.project.Recover(ctx, w.Store, rules); err != nil {
 		return "", err
 	}

@@ -46,7 +46,7 @@ var redirection = sync.OnceValue(func() *regexp.Regexp {
 // head. In doubt a change counts as the call's own: a restore of previous then takes back too little, rather than too
 // much.
 func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, cause Cause) error {
-	// Where checkpoints are not automatic, one holds the changes of any number of calls.
+	// Only a checkpoint that follows a single call can be split like this, so manual mode is left out.
 	if c.Minor || c.Reason != checkpoint.Automatic && c.Reason != checkpoint.Named || t.session == nil || t.settings.Load().Manual {
 		return nil
 	}

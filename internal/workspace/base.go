@@ -159,7 +159,7 @@ func (t *txn) withRelatedApply(ctx context.Context, base, root tree.Hash, apply 
 			return nil
 		}
 		to = files.Shared(from, files.Shared(from, to, d.New), files.File(root, d.Path))
-		// What the applying sandbox had in its base already went with an earlier apply.
+		// The part that the other sandbox's base had already was brought by an earlier apply.
 		earlier := files.Shared(from, to, d.Old)
 		if undo {
 			from, to = to, earlier

@@ -232,10 +232,10 @@ func (o *outgoing) usersUncommitted(files *treeedit.Writer, path string) (droppe
 				name, before = old, files.File(apply.From, old)
 			}
 		}
-		// What has been committed since is no part of what the apply left uncommitted.
+		// Lines that have been committed since are no longer part of what the apply left uncommitted.
 		if then, known := o.git.CommittedAt(apply.Head, path); known {
 			after = files.Merged(then, committed, after, merge.KeepTarget)
-			// The commits count only in the lines that the apply changed.
+			// Take the later commits into account only in the lines that the apply changed.
 			before = files.Shared(after, files.Merged(then, committed, before, merge.KeepSource), files.Merged(then, committed, before, merge.KeepTarget))
 		}
 		users = files.Merged(after, before, users, merge.KeepTarget)

@@ -80,7 +80,7 @@ func (t *txn) recoverFromPowerCut(ctx context.Context) (bool, error) {
 			return pending, err
 		}
 	}
-	// A folder of the user's is never taken back, and one with no history has nothing to go back to.
+	// A folder of the host is never taken back, and a workspace with no history has nothing to go back to.
 	if !t.inPlace && t.head.ID != "" && t.scanned.Doubt.WholeAfter != t.head.ID {
 		if err := t.returnToLastCheckpoint(ctx); err != nil {
 			return false, err

@@ -61,9 +61,9 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	defer scanned.Close()
 	// The guest reports a deleted cache only once, so the notice must go with whatever this returns.
 	defer func() { outcome.Notices = append(outcome.Notices, cacheNotices(scanned)...) }()
-	level := w.timesOnly.Load()
+	timesOnly := w.timesOnly.Load()
 	pending := needsRecovery(scanned, head)
-	if !pending && (scanned.Root == head.Root || level != nil && *level == headAndState{head.ID, scanned.Root}) {
+	if !pending && (scanned.Root == head.Root || timesOnly != nil && *timesOnly == headAndState{head.ID, scanned.Root}) {
 		return Outcome{Head: head.ID}, nil
 	}
 
@@ -140,23 +140,21 @@ func (w *Workspace) SaveVerified(ctx context.Context, cause Cause) error {
 	if err := t.batch.Commit(ctx); err != nil {
 		return err
 	}
-	if t.checkFiles(ctx, t.head.Root) == nil {
+	checkFiles := func() error {
+		return tree.Walk(ctx, t.Store, t.head.Root, func(_ string, e tree.Entry) error {
+			if e.Kind != tree.File {
+				return nil
+			}
+			return t.Store.CheckBlob(ctx, e.Hash)
+		})
+	}
+	if checkFiles() == nil {
 		return nil
 	}
 	if err := t.repairBeforeReplacing(ctx, tree.Empty); err != nil {
 		return err
 	}
-	return t.checkFiles(ctx, t.head.Root)
-}
-
-// checkFiles reads every file of a state from the store, to see that none is damaged.
-func (t *txn) checkFiles(ctx context.Context, root tree.Hash) error {
-	return tree.Walk(ctx, t.Store, root, func(_ string, e tree.Entry) error {
-		if e.Kind != tree.File {
-			return nil
-		}
-		return t.Store.CheckBlob(ctx, e.Hash)
-	})
+	return checkFiles()
 }
 
 // save appends a checkpoint of the present state, unless that differs from the head in modification times alone.

@@ -16,7 +16,7 @@ import (
 	"sandbox-mcp/internal/support/text"
 )
 
-// A Progress is told of a slow step, from any goroutine. A total of 0 is unknown.
+// A Progress is called with the progress of a slow step, from any goroutine. A total of 0 means unknown.
 type Progress func(step string, done, total int64)
 
 func (p Progress) of(step string) func(done, total int64) {
@@ -45,7 +45,7 @@ func (w *Workspace) Template(ctx context.Context, path string) (string, *Templat
 	if err != nil {
 		return "", nil, err
 	}
-	// A copy keeps times, so they must be recorded too.
+	// A copy keeps the files' modification times, so the checkpoint must have them too.
 	if err := t.saveWithTimes(ctx, unsaved, unrecorded); err != nil {
 		return "", nil, err
 	}
@@ -81,41 +81,38 @@ type SeedOptions struct {
 // Seed returns the files for a new workspace: those of the head, or else those of the source. Caches are copied only
 // from a folder that holds exactly those files, since next to other sources a build tool would wrongly take them for up
 // to date.
-func (h History) Seed(ctx context.Context, options SeedOptions) (*Seed, error) {
+func (h History) Seed(ctx context.Context, options SeedOptions) (_ *Seed, err error) {
 	batch, err := h.Store.Begin(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s := &Seed{history: h, batch: batch, root: tree.Empty, rules: options.Rules, template: options.Template, progress: options.Progress}
-	if err := s.load(ctx, options); err != nil {
-		s.Close()
-		return nil, err
-	}
-	return s, nil
-}
-
-func (s *Seed) load(ctx context.Context, options SeedOptions) error {
-	head, err := s.history.Store.Head(ctx, s.history.ID())
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	head, err := h.Store.Head(ctx, h.ID())
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case describesWorkspace(head):
 		s.root = head.Root
-		return nil
+		return s, nil
 	case head != nil:
 		s.parent = *head
 	}
 	s.first = true
 	project, err := options.Source(ctx)
 	if err != nil || project == nil {
-		return err
+		return s, err
 	}
-	if err := project.Recover(ctx, s.history.Store, options.Rules); err != nil {
-		return err
+	if err := project.Recover(ctx, h.Store, options.Rules); err != nil {
+		return nil, err
 	}
-	scanned, err := project.scanInto(ctx, s.batch, projectScanOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
+	scanned, err := project.scanInto(ctx, batch, projectScanOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
 	s.root, s.template, s.warnings = scanned.root, &Template{scanned.donor, scanned.hidden}, slices.Concat(scanned.tornNotices, scanned.warnings)
-	return err
+	return s, err
 }
 
 // First reports whether the seed starts the history's history.

@@ -46,7 +46,9 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	var last *journalEntry
 	for _, apply := range slices.Backward(all.notUndone()) {
 		// Pass over an apply that left nothing to undo: it only moved a base, or made a branch that has been deleted.
-		if apply.Moves = apply.Moves.WithoutDeleted(ctx, p.path); len(apply.Moves) > 0 || apply.wroteFiles(ctx, batch) {
+		apply.Moves = apply.Moves.WithoutDeleted(ctx, p.path)
+		wroteFiles, err := anyChange(ctx, batch, apply.From, apply.To, func(d tree.Delta) bool { return tree.InGit(d.Path) })
+		if len(apply.Moves) > 0 || wroteFiles || err != nil {
 			last = &apply
 			break
 		}
@@ -116,11 +118,6 @@ func (p *Project) savePatch(ctx context.Context, objects checkpoint.Objects, num
 	}
 	path := filepath.Join(filepath.Dir(p.cache), "undone", fmt.Sprintf("%.8s-%d.patch", p.id(), number))
 	return path, atomicfile.Replace(path, patch.Bytes(), 0o600)
-}
-
-func (e journalEntry) wroteFiles(ctx context.Context, src tree.Source) bool {
-	changed, err := anyChange(ctx, src, e.From, e.To, func(d tree.Delta) bool { return tree.InGit(d.Path) })
-	return changed || err != nil
 }
 
 // unchangedSince gives a conflict unless each file that an apply wrote is still as the apply left it, and has its old

@@ -109,7 +109,7 @@ func (s *Sides) PlanBranch(request BranchRequest) (plan BranchPlan, err error) {
 	plan.ours, plan.Replayed = ours, replayed
 	now := r.commit(tip)
 	if r.isWorkCommit(tip) {
-		plan.Digest = fmt.Sprint(old, now.parents, now.files) // The commit's own name varies with the date.
+		plan.Digest = fmt.Sprint(old, now.parents, now.files) // A work commit's id depends on the time, so it cannot be in the digest.
 	}
 	plan.Lost = slices.DeleteFunc(plan.Lost, func(c Commit) bool { return r.leadsTo(r.project.head(), c.ID) })
 	if ref == r.sandbox.checkedOut() && ref != r.base.checkedOut() {

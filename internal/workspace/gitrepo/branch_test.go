@@ -46,7 +46,7 @@ type branchApply struct {
 
 // branching copies the project, runs a script in the copy, and returns that with a request for it.
 func (w *world) branching(script string) (string, branchApply) {
-	base, _ := w.view("main")
+	base, _ := w.sanitize("main")
 	box := w.store.Write(base)
 	w.sh(box, script)
 	request := gitrepo.BranchRequest{Branch: "agent/work", Sandbox: "it's", Guest: guestIn(box), Covers: func(string) bool { return true }}

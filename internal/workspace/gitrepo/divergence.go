@@ -113,7 +113,7 @@ func (r *repository) undoesApplies(d divergence) bool {
 // join returns a commit that has the work of both sides, given the project's commit onto. In onConflict, the source is
 // the project and the target is the sandbox, as in a pull.
 func (r *repository) join(d divergence, onto string, onConflict merge.Resolution) replayed {
-	// Markers cannot go in a commit. It gets the project's lines, and the files show both.
+	// Conflict markers must not go into a commit. So the commit gets the project's lines, and only the files show both.
 	options := replayOptions{onConflict: onConflict, keepEmptied: onConflict == merge.Markers}
 	if onConflict == merge.Markers {
 		options.onConflict = merge.KeepSource
@@ -237,15 +237,13 @@ func (r *repository) sideBranch(ref string) divergence {
 // destinations returns the project's commits in which the work on a branch may have ended up. For a branch of the
 // user's that is only the branch itself: a backport must land there even though the main branch has the same changes.
 func (r *repository) destinations(ref string) []string {
-	if r.project.refs[ref] != "" && ref != detached && ref != r.project.checkedOut() && !r.madeByApply(ref) {
-		return []string{r.projectTip(ref)}
+	if r.project.refs[ref] != "" && ref != detached && ref != r.project.checkedOut() {
+		moves, err := r.options.Applied()
+		r.Fail(err)
+		madeByApply := slices.ContainsFunc(moves, func(m Move) bool { return m.Dir == r.dir && m.Ref == ref && m.Old == "" })
+		if !madeByApply {
+			return []string{r.projectTip(ref)}
+		}
 	}
 	return []string{r.projectTip(ref), r.project.head()}
-}
-
-// madeByApply reports whether an apply created a branch of the project.
-func (r *repository) madeByApply(ref string) bool {
-	moves, err := r.options.Applied()
-	r.Fail(err)
-	return slices.ContainsFunc(moves, func(m Move) bool { return m.Dir == r.dir && m.Ref == ref && m.Old == "" })
 }

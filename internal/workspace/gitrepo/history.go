@@ -187,18 +187,6 @@ func (r *repository) changes(from, to string) (deltas []tree.Delta) {
 	return deltas
 }
 
-// cherryPick merges the changes between two commits into the files of a third.
-func (r *repository) cherryPick(from, to, onto string, options merge.Options) merge.Result {
-	r.changes(from, to) // This fails if they differ in too many paths.
-	base, source, target := r.commit(from).files, r.commit(to).files, r.commit(onto).files
-	if r.Err != nil {
-		return merge.Result{}
-	}
-	result, err := merge.Trees(r.Ctx, r.store, base, source, target, options)
-	r.Fail(err)
-	return result
-}
-
 // firstMerged returns the index of the first of tips whose changes since start are in one of the project's new commits
 // on heads, or -1. They may have got there by a squash, a rebase or by hand, and may have been changed by later
 // commits. A commit that the base has proves nothing, since the sandbox may have picked or merged it itself.
@@ -299,7 +287,13 @@ func (r *repository) replay(line []string, onto string, options replayOptions) r
 				continue
 			}
 		}
-		picked := r.cherryPick(c.parent(), id, result.tip, merge.Options{OnConflict: options.onConflict, Movable: func(tree.Delta) bool { return true }})
+		r.changes(c.parent(), id) // This fails if the commit changes too many paths.
+		base, target := r.commit(c.parent()).files, r.commit(result.tip).files
+		if r.Err != nil {
+			return result
+		}
+		picked, err := merge.Trees(r.Ctx, r.store, base, c.files, target, merge.Options{OnConflict: options.onConflict, Movable: func(tree.Delta) bool { return true }})
+		r.Fail(err)
 		for _, path := range picked.Conflicts {
 			result.conflicts = append(result.conflicts, tree.Join(r.dir, path))
 		}

@@ -31,7 +31,7 @@ type Move struct {
 	CheckedOut bool          `json:"checked_out,omitempty"`
 	Reason     string        `json:"reason"` // for the reflog
 	Index      []IndexChange `json:"index,omitempty"`
-	// Brought are the commits that the ref gains, by the names that they have on either side. Dropped are
+	// Brought lists the commits that the ref gains, and for replayed ones also their ids in the sandbox. Dropped lists
 	// those that it loses.
 	Brought []string `json:"brought,omitempty"`
 	Dropped []string `json:"dropped,omitempty"`

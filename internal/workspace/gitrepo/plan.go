@@ -125,7 +125,8 @@ func (r *repository) plan(plan *Plan, changed []string, commits bool) *Obstacle 
 	var conflicts []string
 	plan.Base, conflicts = r.checkOutChanges(before, r.base.head(), baseRefs.head())
 	if checkedOut.CheckedOut && r.base.checkedOut() == checkedOut.Ref {
-		// The commits may hold uncommitted lines that the user has since changed, which only the base can tell.
+		// The commits may hold lines that were uncommitted in the project, and that the user has changed since. Only a
+		// merge through the base sees that.
 		merged, err := merge.Trees(r.Ctx, r.Batch, before, plan.Base, plan.Project, merge.Options{})
 		r.Fail(err)
 		plan.Project, conflicts = merged.Root, append(conflicts, merged.Conflicts...)

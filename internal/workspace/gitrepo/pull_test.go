@@ -34,7 +34,7 @@ func (b batch) PutBlob(ctx context.Context, r io.Reader) (tree.Hash, int64, erro
 
 // sides compares a project and a sandbox's folder with a base.
 func (w *world) sides(project, owner string, base tree.Hash, box string) *gitrepo.Sides {
-	seen, _ := w.view(project)
+	seen, _ := w.sanitize(project)
 	checkouts, err := gitrepo.NewSanitizer(w.path(project)).Checkouts(w.Context(), w.store, seen)
 	require.NoError(w, err)
 	sides, err := gitrepo.Open(w.Context(), batch{w.store}, gitrepo.Options{
@@ -51,7 +51,7 @@ func (w *world) sides(project, owner string, base tree.Hash, box string) *gitrep
 func TestWhatCountsAsTheSandboxsWork(t *testing.T) {
 	w := newWorld(t)
 	w.sh("main", withSubmodule+"git tag -am v1 v1; git branch old HEAD~")
-	base, _ := w.view("main")
+	base, _ := w.sanitize("main")
 	for script, want := range map[string]struct {
 		left  string
 		waits bool
@@ -100,7 +100,7 @@ func (w *world) pull(base tree.Hash, box string) (string, gitrepo.Pulled) {
 	require.Empty(w, append(files.Conflicts, in.Conflicts...))
 	pulled, err := sides.Pull(in, files.Base, files.Root)
 	require.NoError(w, err)
-	project, _ := w.view("main")
+	project, _ := w.sanitize("main")
 	require.Equal(w, w.store.Describe(project), w.store.Describe(pulled.Base))
 	return w.store.Write(pulled.Root), pulled
 }
@@ -154,7 +154,7 @@ func TestPull(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.sh("main", c.setup)
-			base, _ := w.view("main")
+			base, _ := w.sanitize("main")
 			box := w.store.Write(base)
 			w.sh(box, c.sandbox)
 			w.sh("main", "BOX='"+box+"'; "+c.project)
@@ -171,7 +171,7 @@ func TestPull(t *testing.T) {
 
 func TestOwnCommitsOutlastEveryPull(t *testing.T) {
 	w := newWorld(t)
-	base, _ := w.view("main")
+	base, _ := w.sanitize("main")
 	box := w.store.Write(base)
 	w.sh(box, "commit own")
 	for _, script := range []string{"commit one", "git checkout -qb side; commit two", "git checkout -q main; git gc -q --prune=now"} {
@@ -186,7 +186,7 @@ func TestOwnCommitsOutlastEveryPull(t *testing.T) {
 func TestPacksThatTheProjectDroppedLeaveTheSandbox(t *testing.T) {
 	w := newWorld(t)
 	w.sh("main", "git checkout -qb doomed; commit doomed; git checkout -q main; git gc -q")
-	base, _ := w.view("main")
+	base, _ := w.sanitize("main")
 	box := w.store.Write(base)
 	w.sh(box, "git checkout -qb work doomed; commit own; echo 1 >own; git stash -q; echo 2 >own; git stash -q; git checkout -q main")
 	old := w.sh("main", "basename .git/objects/pack/*.pack")
@@ -204,7 +204,7 @@ func TestPullInAReftableRepository(t *testing.T) {
 		// So many refs take several blocks.
 		w.sh("main", "rm -rf .git; git init -q --ref-format=reftable --object-format="+format+`; commit start; git branch gone; git tag -am v1 v1
 			seq -f 'create refs/tags/a-tag-with-a-long-name-%g HEAD' 500 | git update-ref --stdin; git pack-refs`)
-		base, _ := w.view("main")
+		base, _ := w.sanitize("main")
 		box := w.store.Write(base)
 		w.sh(box, "commit own; git branch mine")
 		w.sh("main", "commit later; git branch -qD gone; git branch new; git tag -d a-tag-with-a-long-name-499")
@@ -216,7 +216,7 @@ func TestPullInAReftableRepository(t *testing.T) {
 
 func TestPullPutsNothingBeneathALink(t *testing.T) {
 	w := newWorld(t)
-	base, _ := w.view("main")
+	base, _ := w.sanitize("main")
 	box := w.store.Write(base)
 	w.sh(box, "ln -s /tmp nested")
 	w.sh("main", "git init -q nested/deep")

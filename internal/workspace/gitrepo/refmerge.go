@@ -125,7 +125,7 @@ func (m *refMerge) followHead() {
 		case !belongsToHead(name) || name == "HEAD" || stillNeeded || !moves && base.Hash == theirs.Hash:
 		case name != "index":
 			m.draft.Set(name, theirs)
-		// What the sandbox staged stays where the project only refreshed its index, as `git status` does.
+		// If the project only refreshed its index, as `git status` does, what the sandbox staged stays.
 		case moves || m.At(m.ours, name).Hash == base.Hash || m.staged(base) == "" || m.staged(base) != m.staged(theirs):
 			m.replaceIndex(theirs)
 		}

@@ -20,7 +20,7 @@ const (
 	stash        = "refs/stash"
 	// detached takes the place of a branch's name where HEAD is on none.
 	detached = "HEAD"
-	// projectRefs holds the project's version of a ref that the sandbox has its own of.
+	// projectRefs is where a sandbox keeps the project's version of a ref that both sides have moved.
 	projectRefs = "refs/project/"
 )
 
@@ -164,7 +164,7 @@ func isMirror(name string) bool {
 	return strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/") || strings.HasPrefix(name, projectRefs)
 }
 
-// projectRefName is where a sandbox keeps the project's version of a ref that it has its own of.
+// projectRefName returns the name below [projectRefs] for a ref.
 func projectRefName(name string) string {
 	return projectRefs + strings.TrimPrefix(branchName(name), "refs/")
 }

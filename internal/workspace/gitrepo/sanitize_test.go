@@ -53,18 +53,18 @@ func (w *world) scan(_ context.Context, dir string) (tree.Hash, error) {
 	return w.store.Scan(dir), nil
 }
 
-func (w *world) view(project string) (tree.Hash, []string) {
+func (w *world) sanitize(project string) (tree.Hash, []string) {
 	viewer := gitrepo.NewSanitizer(w.path(project))
 	root, err := viewer.Sanitize(w.Context(), w.store, w.store.Scan(w.path(project)), w.scan)
 	require.NoError(w, err)
 	return root, viewer.Warnings()
 }
 
-// sandbox copies the view of a project and then removes the world, which a sandbox cannot see.
+// sandbox copies a sanitized project and then removes the world, which a sandbox cannot see.
 func (w *world) sandbox(project string) string {
-	root, warnings := w.view(project)
+	root, warnings := w.sanitize(project)
 	require.Empty(w, warnings)
-	again, _ := w.view(project)
+	again, _ := w.sanitize(project)
 	require.Equal(w, root, again)
 	require.NoError(w, os.RemoveAll(w.dir))
 	return w.store.Write(root)
@@ -168,7 +168,7 @@ func TestViewFollowsOnlyWhatPointsBack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.sh("", "mkdir project; cd project; "+script)
-			_, warnings := w.view("project")
+			_, warnings := w.sanitize("project")
 			assert.Len(t, warnings, 1)
 			assert.Zero(t, w.scans)
 		})

@@ -21,7 +21,7 @@ const pathsNamed = 8
 type staging struct {
 	*export
 	BranchRequest
-	// wanted has those paths and their folders. A folder may be a submodule, or have replaced a file.
+	// wanted has the sandbox's paths, and the folders above them. A folder may be a submodule, or have replaced a file.
 	wanted map[string]bool
 
 	committed    []string // the paths that its commits changed
