@@ -11,9 +11,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"unicode"
 
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
@@ -244,4 +246,123 @@ func (f *folderServer) writeJournal(journal wire.Journal) error {
 		f.journal.Store(&journal)
 	}
 	return err
+}
+
+const intactFile = "whole"
+
+// A doubt records that the workspace may have lost writes. Nothing in a workspace is synced, so that can happen
+// whenever its [folder.Epoch] changes, as after a power cut. The doubt lasts until a host has compared the files with
+// their history.
+type doubt struct {
+	root, state string
+
+	mu     sync.Mutex
+	set    bool
+	intact intactState
+}
+
+// An intactState is the last state that a scan found and that was not checkpointed. A workspace that is still in this
+// state has lost nothing.
+type intactState struct {
+	After string // the head at that time
+	Root  tree.Hash
+}
+
+func (d *doubt) load() {
+	epoch := folder.EpochOf(d.root)
+	same, err := epoch.Recorded(d.state)
+	if errors.Is(err, fs.ErrNotExist) {
+		_ = epoch.Record(d.state) // On a full disk commands must still run. The next guest tries again.
+		return
+	}
+	d.set = !same
+	if d.set {
+		data, _ := os.ReadFile(filepath.Join(d.state, intactFile))
+		_ = json.Unmarshal(data, &d.intact) // If it is lost, no state counts as intact.
+	}
+}
+
+func (d *doubt) isSet() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.set
+}
+
+// scanned records the state that a scan found, and returns the doubt for the scan's result.
+func (d *doubt) scanned(request wire.ScanRequest, root tree.Hash) *wire.Doubt {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.set && d.intact.Root == root:
+		return &wire.Doubt{WholeAfter: d.intact.After}
+	case d.set:
+		return &wire.Doubt{}
+	}
+	if now := (intactState{request.After, root}); now.After != "" && now != d.intact {
+		d.intact = now
+		data, _ := json.Marshal(now)                                      // It holds nothing that could fail.
+		_ = os.WriteFile(filepath.Join(d.state, intactFile), data, 0o600) // Without it the state goes into a checkpoint.
+	}
+	return nil
+}
+
+func (d *doubt) clear(context.Context, wire.None) (wire.None, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.set = false
+	_ = folder.EpochOf(d.root).Record(d.state) // Without it the next guest has the files compared again.
+	return wire.None{}, nil
+}
+
+// lateRefreshFile holds a postponed refresh of git's indexes, in case another guest runs the next command.
+const lateRefreshFile = "late-refresh"
+
+func (f *folderServer) refreshGit(ctx context.Context, request wire.RefreshGitRequest) (wire.None, error) {
+	late, err := f.index.RefreshGit(ctx, request.KeepNew)
+	if late != nil {
+		f.late.Store(late)
+		// Without these files the index only stays stale until git mends it.
+		data, _ := json.Marshal(late)
+		_ = os.WriteFile(filepath.Join(f.state, lateRefreshFile), data, 0o600)
+		_ = f.index.Save(ctx, filepath.Join(f.state, folder.IndexFile))
+	}
+	return wire.None{}, err
+}
+
+func (f *folderServer) loadLateRefresh() {
+	var late folder.LateRefresh
+	if data, err := os.ReadFile(filepath.Join(f.state, lateRefreshFile)); err == nil && json.Unmarshal(data, &late) == nil {
+		f.late.Store(&late)
+	}
+}
+
+// aroundCommand makes a postponed refresh. It does so before a command that mentions git, or that may run it later
+// because it has a terminal or is in the background. Any other command runs first, and so sees the files exactly as
+// they were restored.
+func (f *folderServer) aroundCommand(ctx context.Context, request wire.ExecRequest) (after func()) {
+	f.loaded.Do(f.load)
+	// A command without MinFreeDisk is one of the host's own, not the agent's.
+	if f.late.Load() == nil || request.MinFreeDisk == nil {
+		return func() {}
+	}
+	refresh := func() {
+		f.refreshing.Lock()
+		defer f.refreshing.Unlock()
+		if late := f.late.Load(); late != nil {
+			_ = f.index.RefreshGitLate(context.WithoutCancel(ctx), late)
+			if f.late.CompareAndSwap(late, nil) {
+				_ = os.Remove(filepath.Join(f.state, lateRefreshFile))
+			}
+		}
+	}
+	if request.TTY || request.Background || namesGit(request.Command+" "+strings.Join(request.Argv, " ")) {
+		refresh()
+		return func() {}
+	}
+	return refresh
+}
+
+// namesGit reports whether a command line has the word git. The name .git does not count.
+func namesGit(line string) bool {
+	return slices.Contains(strings.FieldsFunc(line, func(r rune) bool { return r != '.' && !unicode.IsLetter(r) }), "git")
 }

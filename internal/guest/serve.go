@@ -3,17 +3,23 @@ package guest
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/guest/cgroup"
 	"sandbox-mcp/internal/guest/files"
@@ -189,4 +195,129 @@ func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 		info.Idle = min(time.Since(lastCall), time.Since(lastEnd))
 	}
 	return info, nil
+}
+
+const (
+	// exitDelay is how long a guest that does not linger outlives its last connection.
+	exitDelay = 3 * time.Second
+	// firstConnectionTimeout is longer, because an engine has to start a relay first.
+	firstConnectionTimeout = time.Minute
+)
+
+// connections tracks the connected hosts, and ends the guest when it has been without any for long enough.
+type connections struct {
+	mu       sync.Mutex
+	peers    map[net.Conn]int // the process at the other end, if it is a relay
+	linger   bool
+	lastCall time.Time
+	exitAt   time.Time
+	timer    *time.Timer
+}
+
+func newConnections(linger bool, exit func()) *connections {
+	c := &connections{peers: map[net.Conn]int{}, linger: linger, lastCall: time.Now(), exitAt: time.Now().Add(firstConnectionTimeout)}
+	c.timer = time.AfterFunc(firstConnectionTimeout, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if len(c.peers) == 0 && !c.linger {
+			exit()
+		}
+	})
+	return c
+}
+
+func (c *connections) close() { c.timer.Stop() }
+
+// add fails if ctx has ended. It checks that under the lock, so that the timer cannot end the guest in between.
+func (c *connections) add(ctx context.Context, conn net.Conn, peer int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ctx.Err() != nil {
+		return errors.New("the sandbox is stopping")
+	}
+	c.peers[conn] = peer
+	return nil
+}
+
+// remove postpones the exit only if there was a call since conn was opened. [wire.Info] is no call, so that polling
+// a sandbox's status does not keep it running.
+func (c *connections) remove(conn net.Conn, opened time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.peers, conn)
+	if end := time.Now().Add(exitDelay); c.lastCall.After(opened) || end.Before(c.exitAt) {
+		c.exitAt = end
+	}
+	c.timer.Reset(time.Until(c.exitAt))
+}
+
+func (c *connections) noteCall() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastCall = time.Now()
+}
+
+func (c *connections) setLinger(linger bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.linger = linger
+}
+
+func (c *connections) state() (count int, linger bool, lastCall time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.peers), c.linger, c.lastCall
+}
+
+// relays returns the process ids of the relays.
+func (c *connections) relays() map[int]bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pids := map[int]bool{}
+	for _, pid := range c.peers {
+		pids[pid] = true
+	}
+	return pids
+}
+
+const (
+	secretTimeout = 30 * time.Second
+
+	unknownPeerNote = "This runtime does not say who connects to the guest, so only a secret keeps commands from it, and gVisor lets them read that."
+)
+
+// errUnknownPeer is no reason to refuse a connection that gives the secret.
+var errUnknownPeer = errors.New("refused: this runtime does not say which process is connecting")
+
+// readSecretVariable moves [wire.SecretVariable] from the environment, which commands inherit, into the options. The
+// state is then in the folder that has the secret as its name. The guest refers to that folder by a descriptor, so that
+// no error message reveals the name.
+func readSecretVariable(options *Options) error {
+	options.Secret = os.Getenv(wire.SecretVariable)
+	if options.Secret == "" {
+		return nil
+	}
+	fd, err := unix.Open(filepath.Join(options.State, options.Secret), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("open the state in %s: %w", options.State, err)
+	}
+	options.State = fmt.Sprint("/proc/self/fd/", fd)
+	return os.Unsetenv(wire.SecretVariable)
+}
+
+// awaitSecret reads the bytes with which a host starts its stream, if the guest has a secret.
+func awaitSecret(conn net.Conn, secret string, hashed bool) error {
+	if secret == "" {
+		return nil
+	}
+	given := make([]byte, len(secret))
+	_ = conn.SetReadDeadline(time.Now().Add(secretTimeout))
+	_, err := io.ReadFull(conn, given)
+	if hashed {
+		given = fmt.Appendf(nil, "%x", sha256.Sum256(given))
+	}
+	if err != nil || subtle.ConstantTimeCompare(given, []byte(secret)) != 1 {
+		return errors.New("refused: only the host may connect to the guest")
+	}
+	return conn.SetReadDeadline(time.Time{})
 }

@@ -10,15 +10,21 @@ package review
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -69,4 +75,94 @@ func Serve(ctx context.Context, options Options, ready func(url string) error) (
 	// Shutdown would wait for the spare connections that a browser opens and never uses.
 	operations.finish()
 	return errors.Join(err, server.Close())
+}
+
+// A guard lets through only the requests of the page itself, or of a program that was given its address.
+type guard struct {
+	port  int
+	token string
+}
+
+func (g guard) url() string { return fmt.Sprintf("http://127.0.0.1:%d/?token=%s", g.port, g.token) }
+
+func (g guard) protect(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		header := w.Header()
+		header.Set("Content-Security-Policy", strictPolicy)
+		header.Set("Cache-Control", "no-store")
+		header.Set("Referrer-Policy", "no-referrer")
+		header.Set("X-Content-Type-Options", "nosniff")
+		header.Set("Cross-Origin-Opener-Policy", "same-origin")
+		header.Set("Cross-Origin-Resource-Policy", "same-origin")
+		switch {
+		case !g.isOwnHost(r.Host):
+			http.Error(w, "The review page answers only to 127.0.0.1 and localhost, on its own port.", http.StatusForbidden)
+		case !auth.FromOrigin(r, "http://"+r.Host):
+			http.Error(w, "The review page refuses requests from other pages.", http.StatusForbidden)
+		case !auth.Sum(g.token).Matches(tokenOf(r)):
+			header.Set("WWW-Authenticate", "Bearer")
+			http.Error(w, "Open the whole address that `sandbox-mcp ui` printed. Each run has a new token.", http.StatusUnauthorized)
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// isOwnHost compares the name itself and does not resolve it, since DNS can point any name at the loopback.
+func (g guard) isOwnHost(host string) bool {
+	const defaultPort = 80 // browsers leave it out
+	name, hasPort := strings.CutSuffix(host, fmt.Sprint(":", g.port))
+	return (hasPort || g.port == defaultPort) && (name == "127.0.0.1" || name == "localhost")
+}
+
+// tokenOf takes the token from the address only to show the page. An operation needs a header, which no
+// link or form can send.
+func tokenOf(r *http.Request) string {
+	if token := auth.Bearer(r); token != "" {
+		return token
+	}
+	if r.URL.Path == "/" {
+		return r.URL.Query().Get("token")
+	}
+	return ""
+}
+
+// strictPolicy lets a document load nothing, be framed nowhere, and turn no string into markup.
+const strictPolicy = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types 'none'"
+
+var (
+	//go:embed page/index.html
+	markup string
+	//go:embed page/style.css
+	style string
+	//go:embed page/dom.js
+	domScript string
+	//go:embed page/diff.js
+	diffScript string
+	//go:embed page/lists.js
+	listsScript string
+	//go:embed page/app.js
+	appScript string
+)
+
+// page serves one document with its style and script inside, so that no other request needs the token in
+// its address. The policy names the two by their hashes.
+func page() http.HandlerFunc {
+	script := domScript + diffScript + listsScript + appScript
+	document := strings.NewReplacer(
+		"<!-- style -->", "<style>"+style+"</style>",
+		"<!-- script -->", `<script type="module">`+script+"</script>",
+	).Replace(markup)
+	policy := fmt.Sprintf("%s; style-src %s; script-src %s; connect-src 'self'; img-src data:", strictPolicy, hashSource(style), hashSource(script))
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Security-Policy", policy)
+		w.Header().Set("Content-Type", "text/html; charset=utf-8")
+		_, _ = io.WriteString(w, document) // This fails only if the browser has gone.
+	}
+}
+
+func hashSource(content string) string {
+	sum := sha256.Sum256([]byte(content))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -181,4 +183,107 @@ func (b *backend) cleanUp(ctx context.Context, loaded *config.Loaded) {
 	if ctx.Err() == nil && (err != nil || len(cleaned.Notes) > 0) {
 		b.service.options.Log.Warn("clean-up was not complete", "error", err, "notes", cleaned.Notes)
 	}
+}
+
+// dropIfDeleted closes a backend whose state folder was deleted, so that the call opens a new one. p.mu is held.
+func (p *project) dropIfDeleted(ctx context.Context) (dropped bool) {
+	if p.backend != nil && p.backend.store.Deleted() {
+		_ = p.backend.close(ctx, sandbox.Ending{}) // Nothing of it can be kept.
+		p.backend = nil
+		return true
+	}
+	return false
+}
+
+// noteDeletion tells one result that the state folder was deleted.
+func (c *call) noteDeletion() {
+	if c.backend.replaces.Swap(false) {
+		c.note(fmt.Sprintf("The %s was deleted or moved, and the checkpoints and sandboxes in it are gone, with any work that was not applied. "+
+			"A new one is in use. The project is unharmed.", c.stateFolder()))
+	}
+}
+
+// blameDeletion replaces an error that came of the state folder's deletion during the call.
+func (c *call) blameDeletion(err error) error {
+	if err == nil || errors.Is(err, context.Canceled) || !c.backend.store.Deleted() {
+		return err
+	}
+	return errs.Unavailable.Errorf("the %s was deleted or moved during the call; call again, which starts with a new one", c.stateFolder())
+}
+
+func (c *call) stateFolder() string {
+	if c.caller.Remote {
+		return "state folder of the server"
+	}
+	return "state folder " + c.loaded.Places.StateDir
+}
+
+// recognition is what a backend has found out about which project its folder is.
+type recognition struct {
+	mu      sync.Mutex
+	checked atomic.Pointer[config.Loaded] // the last configuration that was looked at
+	notice  atomic.Pointer[string]        // until a result has carried it
+}
+
+// recognize returns the configuration with the right ids for the project, which may have moved. A folder
+// that comes or goes makes a new configuration, so most calls have nothing to do.
+func (b *backend) recognize(ctx context.Context, loaded *config.Loaded) (*config.Loaded, error) {
+	r := &b.recognition
+	if r.checked.Load() == loaded {
+		return loaded, nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	loaded, err := b.config.Current()
+	if err != nil || r.checked.Load() == loaded {
+		return loaded, err
+	}
+	notice, err := b.manager.Recognize(ctx, loaded)
+	if err != nil {
+		return nil, err
+	}
+	if loaded, err = b.config.Current(); err != nil {
+		return nil, err
+	}
+	last := r.checked.Load()
+	moved := last != nil && last.Places.Project != loaded.Places.Project
+	if moved && notice == "" { // Another process has seen to the sandboxes.
+		notice = sandbox.MovedNotice(last.Places.Project, loaded.Places.Project)
+	}
+	if notice != "" {
+		r.notice.Store(&notice)
+	}
+	if last == nil || moved {
+		b.manager.Recover(ctx, loaded)
+	}
+	r.checked.Store(loaded)
+	return loaded, nil
+}
+
+// noteMove tells a person or their agent, once, what became of the project's folder.
+func (c *call) noteMove() {
+	if !c.caller.User && !c.caller.Holds {
+		return
+	}
+	if notice := c.backend.recognition.notice.Swap(nil); notice != nil {
+		c.note(*notice)
+	}
+}
+
+// An AdoptResult names the sandboxes that a folder has taken over.
+type AdoptResult struct {
+	Sandboxes []string `json:"sandboxes"`
+}
+
+// Adopt makes the caller's folder the project that was at former, for when that could not be told.
+func (s *Service) Adopt(ctx context.Context, caller Caller, former string) (AdoptResult, error) {
+	c, err := s.newOperatorCall(ctx, caller)
+	if err != nil {
+		return AdoptResult{}, err
+	}
+	if err := c.loaded.CheckProject(); err != nil {
+		return AdoptResult{}, err
+	}
+	names, err := c.backend.manager.Adopt(ctx, c.loaded, former)
+	return AdoptResult{names}, err
 }

@@ -5,6 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/pack"
@@ -203,4 +207,145 @@ func (r *blobReader) Read(p []byte) (n int, err error) {
 		r.err = r.explain(err)
 	}
 	return n, r.err
+}
+
+const (
+	// A batch that asks about few objects, as an edit's does, never reads the index in bulk.
+	queriesBeforeBulk = 32
+	// One page costs about as much as this many single queries, which bounds what bulk reading can waste.
+	queriesPerPage = 32
+	pageRows       = 1024
+	maxListed      = 400_000
+)
+
+// An existenceCache tells a batch which objects the store has undamaged. It starts with one query for each object. As
+// the queries mount up, it reads the tenant's index page by page in key order, and answers from memory for the part
+// that it has read.
+//
+// Nothing leaves the index while a batch is open, so a yes stays true. A no can go stale, which only costs a second
+// copy of the object.
+type existenceCache struct {
+	store tenantStore
+
+	mu       sync.Mutex
+	queries  int
+	listed   []listedObject
+	complete bool
+
+	damaged     map[objectID]bool // replaced, never modified
+	damageFound int64
+}
+
+type listedObject struct {
+	id   objectID
+	size int64
+}
+
+// damage returns the objects that are known to be damaged.
+func (p *existenceCache) damage(ctx context.Context) (map[objectID]bool, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if found := p.store.damageFound.Load(); p.damaged == nil || found != p.damageFound {
+		damaged, err := p.store.knownDamage(ctx, p.store.db)
+		if err != nil {
+			return nil, err
+		}
+		p.damaged, p.damageFound = damaged, found
+	}
+	return p.damaged, nil
+}
+
+func (p *existenceCache) has(ctx context.Context, id objectID) (size int64, ok bool, err error) {
+	if damaged, err := p.damage(ctx); err != nil || damaged[id] {
+		return 0, false, err
+	}
+	listed, covered, err := p.listing(ctx, id)
+	if err != nil {
+		return 0, false, err
+	}
+	if !covered {
+		at, ok, err := p.store.lookup(ctx, p.store.db, id)
+		return at.size, ok, err
+	}
+	i, ok := slices.BinarySearchFunc(listed, id, func(o listedObject, id objectID) int { return o.id.compare(id) })
+	if !ok {
+		return 0, false, nil
+	}
+	return listed[i].size, true, nil
+}
+
+// listing returns the part of the index that is in memory, and whether id falls within it.
+func (p *existenceCache) listing(ctx context.Context, id objectID) (listed []listedObject, covered bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var last objectID
+	if len(p.listed) > 0 {
+		last = p.listed[len(p.listed)-1].id
+	}
+	if p.complete || id.compare(last) <= 0 {
+		return p.listed, true, nil
+	}
+	p.queries++
+	if p.queries < queriesBeforeBulk || p.queries%queriesPerPage != 0 || len(p.listed) >= maxListed {
+		return nil, false, nil
+	}
+	var o listedObject
+	before := len(p.listed)
+	err = p.store.db.Query(ctx, `SELECT id, size FROM objects WHERE tenant = ? AND id > ? ORDER BY id LIMIT ?`, p.store.tenant, last[:], pageRows).
+		Each(func() error { p.listed = append(p.listed, o); return nil }, &o.id, &o.size)
+	p.complete = err == nil && len(p.listed)-before < pageRows
+	return nil, false, err
+}
+
+// forget drops what a commit has made stale.
+func (p *existenceCache) forget() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listed, p.complete, p.damaged = nil, false, nil
+}
+
+// maxCachedEntries bounds the cache of trees to about 13 MB.
+const maxCachedEntries = 100_000
+
+// A treeCache keeps the decoded trees that were used last.
+type treeCache struct {
+	mu      sync.Mutex
+	lru     *simplelru.LRU[treeKey, tree.Tree]
+	entries int
+}
+
+// The tenant is in the key so that knowing a hash does not give access to another's tree.
+type treeKey struct {
+	tenant string
+	hash   tree.Hash
+}
+
+func newTreeCache() *treeCache {
+	c := &treeCache{}
+	// It fails only for a size below one.
+	c.lru, _ = simplelru.NewLRU(maxCachedEntries, func(_ treeKey, t tree.Tree) { c.entries -= weight(t) })
+	return c
+}
+
+// weight is what a tree counts towards maxCachedEntries. The cache's own bookkeeping counts as two entries.
+func weight(t tree.Tree) int { return cap(t) + 2 }
+
+func (c *treeCache) get(tenant string, hash tree.Hash) (tree.Tree, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lru.Get(treeKey{tenant, hash})
+}
+
+func (c *treeCache) add(tenant string, hash tree.Hash, t tree.Tree) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	key := treeKey{tenant, hash}
+	if c.lru.Contains(key) {
+		return
+	}
+	c.lru.Add(key, t)
+	// The newest stays even if it is too large, or each lookup in a huge folder would decode it again.
+	for c.entries += weight(t); c.entries > maxCachedEntries && c.lru.Len() > 1; {
+		c.lru.RemoveOldest()
+	}
 }

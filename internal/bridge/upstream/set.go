@@ -6,15 +6,20 @@
 package upstream
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"os/exec"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/mark3labs/mcp-go/mcp"
+	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"sandbox-mcp/internal/bridge/hosttool"
 	"sandbox-mcp/internal/config"
@@ -172,4 +177,78 @@ func (s *Set) Call(ctx context.Context, loaded *config.Loaded, server, tool stri
 	return use(ctx, s, loaded, server, false, func(c *connection) (*mcp.CallToolResult, error) {
 		return c.Call(ctx, tool, arguments)
 	})
+}
+
+const maxStderr = 2000
+
+// A connection is one life of a server, with what is known of it.
+type connection struct {
+	*mcpclient.Conn
+	fingerprint string
+	tools       atomic.Pointer[[]mcp.Tool]
+}
+
+func (s *Set) connect(ctx context.Context, loaded *config.Loaded, settings config.Server) (*mcpclient.Conn, error) {
+	if settings.URL == "" {
+		return mcpclient.Spawn(ctx, s.version, func(life context.Context) (*exec.Cmd, error) {
+			cmd, err := hosttool.Prepare(life, loaded, settings.Command, settings.Command, settings.Env)
+			if err == nil {
+				cmd.Stderr = hosttool.NewExcerpt(maxStderr, s.secrets.ForHost(loaded))
+			}
+			return cmd, err
+		})
+	}
+	headers, err := config.ResolveAll(settings.Headers)
+	if err != nil {
+		return nil, err
+	}
+	return mcpclient.Dial(ctx, s.version, settings.URL, headers, s.http)
+}
+
+func (c *connection) list(ctx context.Context) ([]mcp.Tool, error) {
+	tools, err := c.List(ctx)
+	if err == nil {
+		c.tools.Store(&tools)
+	}
+	return tools, err
+}
+
+// Schema returns the JSON Schema of a tool's arguments.
+func Schema(tool mcp.Tool) json.RawMessage {
+	if tool.RawInputSchema != nil {
+		return tool.RawInputSchema
+	}
+	return hosttool.Encode(tool.InputSchema)
+}
+
+// Check validates arguments, and returns them in one spelling, so that the server cannot read them
+// otherwise than the person who approves them. A schema that does not compile is left to its server.
+func Check(tool mcp.Tool, arguments json.RawMessage) (json.RawMessage, error) {
+	if len(arguments) == 0 || string(arguments) == "null" {
+		arguments = json.RawMessage("{}")
+	}
+	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(arguments))
+	canonical := hosttool.Encode(value)
+	if err != nil || canonical[0] != '{' {
+		return nil, errs.InvalidArgument.Errorf("the arguments must be a JSON object")
+	}
+	if schema := compile(Schema(tool)); schema != nil {
+		if err := schema.Validate(value); err != nil {
+			_, reasons, _ := strings.Cut(err.Error(), "\n") // the first line names the schema
+			return nil, errs.InvalidArgument.Errorf("the arguments do not fit the tool's schema:\n%s", reasons)
+		}
+	}
+	return canonical, nil
+}
+
+func compile(raw json.RawMessage) *jsonschema.Schema {
+	const location = "mem:///input.json"
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // the default would read the files that a $ref names
+	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(raw))
+	if err != nil || compiler.AddResource(location, document) != nil {
+		return nil
+	}
+	schema, _ := compiler.Compile(location)
+	return schema
 }

@@ -2,15 +2,27 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/native"
+	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -141,4 +153,192 @@ func checkConfig(in Input) (findings []Finding) {
 		findings = append(findings, Finding{Status: Warning, Subject: "setting", Detail: warning})
 	}
 	return append(findings, checkSecrets(in.Config.Config.Workspace.Secrets)...)
+}
+
+// checkTimeout keeps an engine that does not answer from holding up the report.
+const checkTimeout = 15 * time.Second
+
+func (p Provider) unisolated() bool { return service.Providers.Get(p.Name).Properties.Unisolated }
+
+func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	failures := make([]error, len(in.Providers))
+	var checks sync.WaitGroup
+	for i, p := range in.Providers {
+		checks.Go(func() { failures[i] = p.Check(ctx) })
+	}
+	checks.Wait()
+
+	for i, p := range in.Providers {
+		if p.Candidate && failures[i] == nil && chosen.Check == nil {
+			chosen = p
+		}
+	}
+	for i, p := range in.Providers {
+		f := Finding{Status: OK, Subject: p.Name, Detail: "works"}
+		switch err := failures[i]; {
+		case err != nil:
+			f.Status, f.Detail = Note, err.Error()
+			if p.Candidate && chosen.Check == nil {
+				f.Status = Failed
+			}
+			if p.Name == config.ProviderNative && sysctl(in.System, "kernel/apparmor_restrict_unprivileged_userns") == 1 {
+				f.Remedy = appArmorRemedy(in.Binary)
+			}
+		case p.Name == chosen.Name && p.unisolated():
+			f.Status, f.Detail = Warning, "would be used, with no isolation: commands have your rights, files and network"
+			f.Remedy = "set `provider: auto`"
+		case p.unisolated():
+			f.Detail = "works, with no isolation; used only if named"
+		case p.Name == chosen.Name:
+			f.Detail = "works, and would be used"
+		}
+		findings = append(findings, f)
+	}
+	return chosen, findings
+}
+
+// appArmorRemedy returns the commands that let this one program make namespaces. Commands in a sandbox
+// inherit the profile, but their seccomp filter refuses them new user namespaces.
+func appArmorRemedy(binary string) string {
+	pattern := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace(binary)
+	return `sudo tee /etc/apparmor.d/sandbox-mcp >/dev/null <<'END'
+abi <abi/4.0>,
+include <tunables/global>
+profile sandbox-mcp "` + pattern + `" flags=(unconfined) {
+  userns,
+}
+END
+sudo apparmor_parser -r /etc/apparmor.d/sandbox-mcp`
+}
+
+func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
+	var asked provider.Resources
+	if in.Config != nil {
+		r := in.Config.Config.Resources
+		asked = provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
+	}
+	switch {
+	case p.unisolated():
+		return []Finding{{Status: Note, Subject: "limits", Detail: "none: this provider enforces no limit"}}
+	case p.Inspect == nil:
+		return []Finding{
+			{Status: OK, Subject: "limits asked for", Detail: describeLimits(asked) + "; `sandbox-mcp info` shows those in force"},
+			{Status: OK, Subject: "toolchains", Detail: "those of the image"},
+		}
+	}
+	found, err := p.Inspect(ctx)
+	if err != nil {
+		return []Finding{{Status: Failed, Subject: "trial sandbox", Detail: err.Error()}}
+	}
+	findings := []Finding{
+		{Status: OK, Subject: "limits in force", Detail: describeLimits(found.Limits)},
+		{Status: OK, Subject: "toolchains", Detail: strings.Join(append([]string{"the system's folders"}, found.Toolchains...), "\n")},
+		{Status: OK, Subject: "warm caches", Detail: linesOrNone(found.Caches)},
+		{Status: OK, Subject: "generated settings", Detail: linesOrNone(found.Settings)},
+	}
+	for _, note := range found.Notes {
+		findings = append(findings, Finding{Status: Warning, Subject: p.Name, Detail: note})
+	}
+	return findings
+}
+
+func describeLimits(r provider.Resources) string { return cmp.Or(service.Limits(r).String(), "none") }
+
+func linesOrNone(items []string) string { return cmp.Or(strings.Join(items, "\n"), "none") }
+
+// checkSecrets only warns, since the server may have a variable that this shell lacks.
+func checkSecrets(secrets map[string]config.Secret) (findings []Finding) {
+	for _, name := range slices.Sorted(maps.Keys(secrets)) {
+		if _, err := secrets[name].Resolve(); err != nil {
+			findings = append(findings, Finding{Status: Warning, Subject: "secret " + name, Detail: err.Error()})
+		}
+	}
+	return findings
+}
+
+const (
+	// A watch covers one folder, and a large project has some tens of thousands.
+	enoughWatches   = 65_536
+	enoughInstances = 128
+
+	enoughSpace  = 2 << 30
+	leastSpace   = 16 << 20
+	enoughInodes = 100_000
+)
+
+// sysctl returns a number from /proc/sys, or -1 if this system has none of that name.
+func sysctl(system fs.FS, name string) int64 {
+	content, _ := fs.ReadFile(system, "proc/sys/"+name)
+	value, err := strconv.ParseInt(strings.TrimSpace(string(content)), 10, 64)
+	if err != nil {
+		return -1
+	}
+	return value
+}
+
+func checkInotify(system fs.FS) (findings []Finding) {
+	for _, limit := range []struct {
+		name   string
+		enough int64
+	}{{"watches", enoughWatches}, {"instances", enoughInstances}} {
+		value := sysctl(system, "fs/inotify/max_user_"+limit.name)
+		if value < 0 {
+			continue
+		}
+		f := Finding{Status: OK, Subject: "inotify " + limit.name, Detail: strconv.FormatInt(value, 10)}
+		if value < limit.enough {
+			f.Status, f.Detail = Warning, f.Detail+"; where they run out, each call scans the whole workspace"
+			f.Remedy = fmt.Sprintf("echo fs.inotify.max_user_%s=%d | sudo tee -a /etc/sysctl.d/60-sandbox-mcp.conf && sudo sysctl --system",
+				limit.name, 8*limit.enough)
+		}
+		findings = append(findings, f)
+	}
+	return findings
+}
+
+const moveState = "choose another folder with --state-dir or SANDBOX_MCP_STATE_DIR"
+
+// checkDisk looks at the state folder, or at the folder in which it would be made.
+func checkDisk(stateDir string) []Finding {
+	dir := stateDir
+	info, err := os.Stat(dir)
+	for errors.Is(err, fs.ErrNotExist) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+		info, err = os.Stat(dir)
+	}
+	if err == nil && !info.IsDir() {
+		err = unix.ENOTDIR
+	}
+	if err == nil {
+		err = unix.Access(dir, unix.W_OK|unix.X_OK)
+	}
+	var disk unix.Statfs_t
+	if err == nil {
+		err = unix.Statfs(dir, &disk)
+	}
+	if err != nil {
+		return []Finding{{Status: Failed, Subject: "state folder", Detail: fmt.Sprintf("cannot write to %s: %v", dir, err), Remedy: moveState}}
+	}
+	folder := Finding{Status: OK, Subject: "state folder", Detail: stateDir}
+	if dir == stateDir && info.Mode()&0o077 != 0 {
+		folder.Status, folder.Detail, folder.Remedy = Warning, stateDir+" is open to other users", "chmod 700 "+text.Quote(stateDir)
+	}
+	return []Finding{folder, checkSpace(int64(disk.Bavail)*int64(disk.Bsize), disk.Ffree, disk.Files)} //nolint:unconvert // Its type differs between systems.
+}
+
+// checkSpace checks the free bytes and inodes. A file system that makes inodes as needed reports a total of 0.
+func checkSpace(bytes int64, inodes, totalInodes uint64) Finding {
+	f := Finding{Status: Warning, Subject: "disk", Detail: text.Size(bytes) + " free"}
+	f.Remedy = "remove sandboxes with `sandbox-mcp rm` and run `sandbox-mcp gc`, or " + moveState
+	switch {
+	case bytes < leastSpace:
+		f.Status = Failed
+	case totalInodes > 0 && inodes < enoughInodes:
+		f.Detail += fmt.Sprintf(", but room for only %d more files", inodes)
+	case bytes >= enoughSpace:
+		f.Status, f.Remedy = OK, ""
+	}
+	return f
 }

@@ -8,7 +8,14 @@
 package folder
 
 import (
+	"bufio"
+	"bytes"
 	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"os"
 	"slices"
 	"strings"
 
@@ -219,5 +226,142 @@ func (s *Snapshot) Hidden() []Hidden {
 		}
 	}
 	visit("", s.root)
+	return found
+}
+
+// savedMagic starts a saved index. It is only a cache: one of another format is passed over. So is one
+// of another [Epoch], which comes next, since a file can lose its content and keep its times.
+const savedMagic = "sandbox-mcp index 2\n"
+
+// Save writes what the index knows to a file, if that changed since it was loaded or saved.
+func (x *Index) Save(ctx context.Context, file string) error {
+	if err := x.lock(ctx); err != nil {
+		return err
+	}
+	defer x.unlock()
+	if !x.unsaved || x.root == nil {
+		return nil
+	}
+	// Another process may be writing too. The checksum tells a torn file, which costs only a slower scan.
+	out, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	sum := crc32.NewIEEE()
+	w := bufio.NewWriterSize(io.MultiWriter(out, sum), 64<<10)
+	_, _ = w.WriteString(savedMagic + EpochOf(x.path).encode()) // Flush reports a failure.
+	saveNode(w, x.root)
+	if err = w.Flush(); err == nil {
+		_, err = out.Write(sum.Sum(nil))
+	}
+	err = errors.Join(err, out.Close())
+	x.unsaved = err != nil
+	return err
+}
+
+func saveNode(w *bufio.Writer, n *node) {
+	encoded := n.entries.Encode()
+	out := append(binary.BigEndian.AppendUint32(w.AvailableBuffer(), uint32(len(encoded))), encoded...)
+	for _, s := range n.slots {
+		out = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(out, uint64(s.ctime)), s.inode)
+	}
+	_, _ = w.Write(out) // Flush reports a failure.
+	for _, s := range n.slots {
+		if s.dir != nil {
+			saveNode(w, s.dir)
+		}
+	}
+}
+
+// Load starts a new index from what Save wrote. A file that is missing or damaged is passed over.
+func (x *Index) Load(file string) {
+	data, err := os.ReadFile(file)
+	end := len(data) - crc32.Size
+	if err != nil || end < len(savedMagic) || string(data[:len(savedMagic)]) != savedMagic ||
+		crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
+		return
+	}
+	data = data[len(savedMagic):end]
+	if start := bytes.IndexByte(data, '\n') + 1; EpochOf(x.path).is(string(data[:start])) {
+		x.root, _ = loadNode(data[start:], 0)
+	}
+}
+
+// loadNode returns nil for data that is malformed.
+func loadNode(data []byte, depth int) (*node, []byte) {
+	const stampSize = 16
+	if len(data) < 4 || depth > tree.MaxDepth || int64(binary.BigEndian.Uint32(data)) > int64(len(data)-4) {
+		return nil, nil
+	}
+	end := 4 + int(binary.BigEndian.Uint32(data))
+	entries, err := tree.Decode(data[4:end])
+	if err != nil || len(data)-end < stampSize*len(entries) {
+		return nil, nil
+	}
+	n := &node{entries: entries, slots: make([]slot, len(entries)), hash: tree.Sum(data[4:end]), sealed: true}
+	data = data[end:]
+	for i := range n.slots {
+		n.slots[i].stamp = stamp{int64(binary.BigEndian.Uint64(data)), binary.BigEndian.Uint64(data[8:])}
+		data = data[stampSize:]
+	}
+	for i := range n.slots {
+		if entries[i].Kind == tree.Dir {
+			if n.slots[i].dir, data = loadNode(data, depth+1); n.slots[i].dir == nil {
+				return nil, nil
+			}
+		}
+	}
+	return n, data
+}
+
+// Last returns the state that the index last saw or loaded, without looking at the folder. It is nil if
+// there is none, or while the index is in use.
+func (x *Index) Last() *Snapshot {
+	select {
+	case x.busy <- struct{}{}:
+		defer x.unlock()
+	default:
+		return nil
+	}
+	if x.root == nil {
+		return nil
+	}
+	return &Snapshot{Root: x.root.hash, index: x, root: x.root}
+}
+
+// A Finder finds files by name in one snapshot after another, at the cost of what changed between them.
+type Finder struct {
+	root  *node
+	found []string
+}
+
+// Find returns the files and links whose names match, outside the folders whose names are to be skipped.
+// Both tests must be the same in each call. For a nil snapshot it repeats its last answer.
+func (f *Finder) Find(s *Snapshot, match, skip func(name string) bool) []string {
+	if s == nil {
+		return f.found
+	}
+	var found []string
+	var visit func(path string, n, before *node)
+	visit = func(path string, n, before *node) {
+		if before != nil && n.hash == before.hash {
+			for _, known := range f.found {
+				if tree.Within(known, path) {
+					found = append(found, known)
+				}
+			}
+			return
+		}
+		for i := range n.entries {
+			switch name, sub := n.entries[i].Name, n.slots[i].dir; {
+			case sub == nil && match(name):
+				found = append(found, tree.Join(path, name))
+			case sub != nil && !skip(name):
+				visit(tree.Join(path, name), sub, before.sub(name))
+			}
+		}
+	}
+	visit("", s.root, f.root)
+	f.root, f.found = s.root, found
 	return found
 }

@@ -1,8 +1,10 @@
 package folder
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -15,6 +17,7 @@ import (
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/watch"
 )
 
@@ -251,4 +254,136 @@ func (s *scanner) names(fd int, n *node, p place, room *scratch) ([]string, erro
 	}
 	room.names = names
 	return names, nil
+}
+
+const (
+	largestShown = 3  // how many paths an error about a limit names
+	negligible   = 20 // it leaves out one that is this many times smaller than the first
+)
+
+func (r Rules) check(root *node) error {
+	size, count := root.entries.Totals()
+	switch {
+	case r.MaxFiles > 0 && count > r.MaxFiles:
+		return errs.LimitExceeded.Errorf("the workspace has more than %d files (workspace.max_files); add the largest folders to workspace.exclude: %s",
+			r.MaxFiles, largest(root, func(e tree.Entry) int64 { return e.Count }, func(n int64) string { return fmt.Sprintf("at least %d files", n) }))
+	case r.MaxSize > 0 && size > r.MaxSize:
+		return errs.LimitExceeded.Errorf("the workspace holds %s, more than %s (workspace.max_size); add the largest folders to workspace.exclude: %s",
+			text.Size(size), text.Size(r.MaxSize), largest(root, func(e tree.Entry) int64 { return e.Size }, text.Size))
+	}
+	return nil
+}
+
+// largest names the heaviest entries of the root. It goes down while one subfolder holds nearly all of one.
+func largest(root *node, weight func(tree.Entry) int64, show func(int64) string) string {
+	heaviest := func(n *node) []int {
+		order := make([]int, len(n.entries))
+		for i := range order {
+			order[i] = i
+		}
+		slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(weight(n.entries[b]), weight(n.entries[a])) })
+		return order
+	}
+	var named []string
+	order := heaviest(root)
+	for _, i := range order {
+		e, at := root.entries[i], root.slots[i].dir
+		if weight(e) <= weight(root.entries[order[0]])/negligible || len(named) == largestShown {
+			break
+		}
+		path := e.Name
+		for at != nil && len(at.entries) > 0 {
+			j := heaviest(at)[0]
+			if at.entries[j].Kind != tree.Dir || weight(at.entries[j]) < weight(e)-weight(e)/10 || weight(at.entries[j]) == 0 {
+				break
+			}
+			e, path, at = at.entries[j], path+"/"+at.entries[j].Name, at.slots[j].dir
+		}
+		if e.Kind == tree.Dir {
+			path += "/"
+		}
+		named = append(named, fmt.Sprintf("%s (%s)", text.Visible(path), show(weight(e))))
+	}
+	if named == nil {
+		return "the files lie in the top folder"
+	}
+	return strings.Join(named, ", ")
+}
+
+// steadyTries is how often a scan looks again for a quiet moment, where it cannot pause the writers.
+const steadyTries = 3
+
+// Steady asks for a state that the folder was in at one moment, as a crash could have left it. A
+// database is then whole, together with its journal.
+//
+// Two passes in a row that find the same state prove it. If they differ, the writers are paused for one
+// more. Where they cannot be, the scan tries a few times, and [Snapshot.Changing] names what never held still.
+type Steady struct {
+	// Quiet, if not nil, reports that nothing can have written since the scan began, which spares the second pass.
+	Quiet func() bool
+	// Pause, if not nil, stops the writers.
+	Pause func() (resume func())
+	// Spool gets what is read during a pause, so that the writers need not wait until it is fetched.
+	Spool *Spool
+	// Changing is files that are known to change. If there are any, the scan starts with the pause.
+	Changing []string
+}
+
+// scanSteady scans as [Steady] describes. It returns the paths that kept changing.
+func (x *Index) scanSteady(ctx context.Context, options ScanOptions) (changing []string, _ error) {
+	steady := options.Steady
+	changing = steady.Changing
+	if len(changing) == 0 {
+		last := x.root
+		if err := x.pass(ctx, options, nil); err != nil {
+			return nil, err
+		}
+		if last != nil && last.hash == x.root.hash || steady.Quiet != nil && steady.Quiet() {
+			return nil, nil
+		}
+		again := options
+		again.Full, again.Blobs, again.Progress = false, nil, nil
+		for range steadyTries {
+			last = x.root
+			if err := x.pass(ctx, again, nil); err != nil || last.hash == x.root.hash {
+				return nil, err
+			}
+			changing = differing(nil, "", last, x.root)
+			if steady.Pause != nil {
+				break
+			}
+		}
+	}
+	if steady.Pause == nil {
+		return changing, nil
+	}
+	resume := steady.Pause()
+	defer resume()
+	options.Blobs = steady.Spool
+	return nil, x.pass(ctx, options, changing)
+}
+
+// differing appends the files and links that differ between two nodes, either of which may be nil.
+func differing(paths []string, path string, before, after *node) []string {
+	if before == after {
+		return paths
+	}
+	var was, now tree.Tree
+	if before != nil {
+		was = before.entries
+	}
+	if after != nil {
+		now = after.entries
+	}
+	for a, b := range tree.Pairs(was, now) {
+		if a == b {
+			continue
+		}
+		name := max(a.Name, b.Name)
+		if a.IsLeaf() || b.IsLeaf() {
+			paths = append(paths, tree.Join(path, name))
+		}
+		paths = differing(paths, tree.Join(path, name), before.sub(name), after.sub(name))
+	}
+	return paths
 }

@@ -1,7 +1,11 @@
 package folder
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,4 +35,40 @@ func copyInKernel(dst, src int, size int64) (bool, error) {
 		}
 	}
 	return true, nil
+}
+
+func bootID() string { return kernelValue("/proc/sys/kernel/random/boot_id") }
+
+// diskSequence returns the number that the kernel gave the folder's disk when it was attached. Unlike a
+// mount's id, it is the same in every namespace.
+func diskSequence(path string) string {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil {
+		return ""
+	}
+	device := fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(st.Dev), unix.Minor(st.Dev))
+	return cmp.Or(kernelValue(device+"/diskseq"), kernelValue(device+"/../diskseq")) // A partition has its disk's.
+}
+
+func kernelValue(file string) string {
+	value, _ := os.ReadFile(file) // Not every kernel or file system has it.
+	return strings.TrimSpace(string(value))
+}
+
+const (
+	renameExchange  = unix.RENAME_EXCHANGE
+	renameNoReplace = unix.RENAME_NOREPLACE
+)
+
+func renameWith(from, to location, flags uint) error {
+	return unix.Renameat2(from.dir, from.name, to.dir, to.name, flags)
+}
+
+// hasWriter reports whether a process has the file open for writing, which is when it cannot be leased.
+func hasWriter(fd int) bool {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
+	if err == nil {
+		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_UNLCK) // Closing the file does it too.
+	}
+	return errors.Is(err, unix.EAGAIN)
 }

@@ -10,7 +10,15 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
 
+	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -137,4 +145,70 @@ type Environment struct {
 	ID      string
 	Labels  map[string]string
 	Running bool
+}
+
+// DefaultRoot is the workspace's path for a git or empty source.
+const DefaultRoot = "/workspace"
+
+// MovedRoot is where the workspace of a project is if [Spec.RealRoot] moves it.
+func MovedRoot(project string) string { return path.Join("/projects", path.Base(project)) }
+
+// RealRoot returns where a provider mounts the workspace, given the home folder inside. That is Root, unless
+// the project's own path is right in a folder that must stay writable, such as /tmp. A write to ../side would
+// then succeed and be in no checkpoint, so the workspace moves, and the provider has Root lead to it.
+// It stays for the sake of mounts beside or in it, which relative paths must reach.
+func (s Spec) RealRoot(home string) string {
+	parent := path.Dir(s.Root)
+	if s.Root != s.Project || !wire.IsToolFolder(parent, home) || wire.IsToolFolder(s.Root, home) ||
+		slices.ContainsFunc(s.Mounts, func(mount string) bool { return path.Dir(mount) == parent || tree.Within(mount, s.Root) }) {
+		return s.Root
+	}
+	return MovedRoot(s.Root)
+}
+
+// CPUPeriod is the period of [CPUQuota], in microseconds.
+const CPUPeriod = 100_000
+
+// CPUQuota returns the cgroup quota for a number of processors, and at least the smallest that the kernel takes.
+func CPUQuota(cpus float64) int64 { return max(int64(math.Round(cpus*CPUPeriod)), 1000) }
+
+// Report calls Progress if it is set.
+func (s Spec) Report(step string, done, total int64) {
+	if s.Progress != nil {
+		s.Progress(step, done, total)
+	}
+}
+
+// InWorkspace returns an entry of ReadOnly as a path relative to the workspace.
+func (s Spec) InWorkspace(path string) (string, error) {
+	name := filepath.Clean(path)
+	for _, top := range []string{s.Root, s.Bind} {
+		if top != "" {
+			name = strings.TrimPrefix(name, top+"/")
+		}
+	}
+	if !filepath.IsLocal(name) || name == "." {
+		return "", errs.InvalidArgument.Errorf("the read-only path %s is not in the workspace", path)
+	}
+	return name, nil
+}
+
+// CallOnce makes one call on a new stream to a guest, and closes the stream.
+func CallOnce[Req, Res any](ctx context.Context, stream io.ReadWriteCloser, method wire.Method[Req, Res], request Req) (Res, error) {
+	session, err := wire.Connect(ctx, stream)
+	if err != nil {
+		return *new(Res), err
+	}
+	defer session.Close()
+	return method.Call(ctx, session, request)
+}
+
+// Sleep waits between two polls of an engine. It fails if ctx ends first.
+func Sleep(ctx context.Context, length time.Duration) error {
+	select {
+	case <-time.After(length):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

@@ -2,6 +2,8 @@ package preview
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -11,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"sandbox-mcp/internal/service/auth"
 )
 
 // CookiePrefix starts the names of this program's own cookies. Browsers send a host's cookies to all
@@ -115,4 +119,71 @@ func dropOwnCookies(header http.Header) {
 	if kept := strings.TrimSpace(strings.Join(slices.DeleteFunc(cookies, isOwnCookie), ";")); kept != "" {
 		header.Set("Cookie", kept)
 	}
+}
+
+// refusal says why a request may come from another site's page, or returns "". Other loopback
+// origins pass, since a front end on one port calls its API on another.
+func refusal(r *http.Request) string {
+	if !isLoopback(r.Host) {
+		return "This preview answers only to localhost and 127.0.0.1."
+	}
+	const foreign = "This preview refuses requests from other sites. Open its URL directly, or from a page on localhost."
+	if page := r.Header.Get("Origin"); page != "" {
+		if !isLoopbackURL(page) {
+			return foreign
+		}
+		return ""
+	}
+	// Scripts, images and frames are fetched without an Origin. Following a link is fine.
+	followsLink := r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document"
+	if r.Header.Get("Sec-Fetch-Site") == "cross-site" && !followsLink && !isLoopbackURL(r.Referer()) {
+		return foreign
+	}
+	return ""
+}
+
+func isLoopbackURL(address string) bool {
+	parsed, err := url.Parse(address)
+	return err == nil && isLoopback(parsed.Host)
+}
+
+// isLoopback also takes the names below localhost, which browsers keep on this machine.
+func isLoopback(host string) bool {
+	name := auth.HostName(host)
+	return auth.IsLoopback(name) || strings.HasSuffix(name, ".localhost")
+}
+
+// ownName is the same for all ports of a sandbox, so that a front end and its API share their cookies.
+func ownName(sandbox string) string {
+	sum := sha256.Sum256([]byte(sandbox))
+	return fmt.Sprintf("sandbox-%x.localhost", sum[:4])
+}
+
+// underOwnName keeps a sandbox from the cookies of the user's other local applications, which a browser
+// shares between all ports of a host. It sends a browser to a name of the sandbox's own, and passes
+// no cookie of a browser's under any other. Other clients may be unable to resolve that name, and stay.
+func underOwnName(target Target) http.Handler {
+	name, withCookies, withoutCookies := ownName(target.Sandbox), proxy(target, true), proxy(target, false)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		host, destination := auth.HostName(r.Host), r.Header.Get("Sec-Fetch-Dest")
+		// Not every browser sends Sec-Fetch-Dest with a WebSocket.
+		browser := destination != "" || r.Header.Get("Origin") != "" && strings.HasPrefix(r.UserAgent(), "Mozilla/")
+		// Safari leaves names below localhost to the system, which may not know them.
+		safari := strings.Contains(r.UserAgent(), "Safari/") && !strings.Contains(r.UserAgent(), "Chrome/")
+		switch {
+		case !browser || host == name || strings.HasSuffix(host, "."+name):
+			withCookies.ServeHTTP(w, r)
+		case destination != "document" || r.Method != http.MethodGet || safari:
+			withoutCookies.ServeHTTP(w, r)
+		default:
+			to := name
+			if subdomain, ok := strings.CutSuffix(host, ".localhost"); ok {
+				to = subdomain + "." + name
+			}
+			if _, port, err := net.SplitHostPort(r.Host); err == nil {
+				to = net.JoinHostPort(to, port)
+			}
+			http.Redirect(w, r, "http://"+to+r.URL.RequestURI(), http.StatusTemporaryRedirect)
+		}
+	})
 }

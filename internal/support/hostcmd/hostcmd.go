@@ -4,6 +4,9 @@ package hostcmd
 
 import (
 	"context"
+	"errors"
+	"net"
+	"os"
 	"os/exec"
 	"syscall"
 	"time"
@@ -19,4 +22,26 @@ func New(ctx context.Context, stop syscall.Signal, argv []string) *exec.Cmd {
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setsid: true}, pipeTimeout
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, stop) }
 	return cmd
+}
+
+// SocketPair returns a connection and its other end, as a file to give to a child. The caller closes both.
+func SocketPair() (*net.UnixConn, *os.File, error) {
+	// Not every system can make the sockets close-on-exec in one step, so no fork may come between.
+	syscall.ForkLock.RLock()
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(pair[0])
+		syscall.CloseOnExec(pair[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "socket"), os.NewFile(uintptr(pair[1]), "socket")
+	defer ours.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn.(*net.UnixConn), theirs, nil
 }

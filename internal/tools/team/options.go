@@ -1,11 +1,16 @@
 package team
 
 import (
+	"crypto/tls"
 	"log/slog"
 	"net"
+	"net/http"
+	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"sandbox-mcp/internal/config"
@@ -111,4 +116,107 @@ func (s *Server) checkAtStart() error {
 		s.log.Warn("lifecycle.destroy_on_complete, on_abort and reuse have no effect here: the end of a replica is not the end of anyone's work")
 	}
 	return nil
+}
+
+// A site is the names that the server answers to.
+type site struct {
+	scheme   string
+	names    []string // the host that it listens on, and then those of public
+	public   []string // origins
+	previews *url.URL // without the wildcard label; may be nil
+}
+
+func newSite(o Options, bound string) (site, error) {
+	s := site{scheme: "http", names: []string{strings.ToLower(bound)}}
+	if o.TLSCert != "" {
+		s.scheme = "https"
+	}
+	for _, address := range o.PublicURLs {
+		public := auth.ParseOrigin(strings.TrimSuffix(address, mcpPath))
+		if public == nil || strings.Contains(public.Host, "*") {
+			return s, errs.InvalidArgument.Errorf("--public-url %q is not a server's address; write it as https://mcp.example.com", address)
+		}
+		s.public, s.names = append(s.public, public.String()), append(s.names, public.Hostname())
+	}
+	if o.PreviewURL == "" {
+		return s, nil
+	}
+	scheme, domain, _ := strings.Cut(o.PreviewURL, "://*.")
+	if s.previews = auth.ParseOrigin(scheme + "://" + domain); s.previews == nil || strings.Contains(domain, "*") || auth.IsAddress(s.previews.Hostname()) {
+		return s, errs.InvalidArgument.Errorf("--preview-url %q is not a wildcard address; write it as https://*.preview.example.net", o.PreviewURL)
+	}
+	for _, name := range s.names[1:] {
+		if _, taken := s.previewOf(name); taken {
+			return s, errs.InvalidArgument.Errorf("--preview-url covers %s; give previews a domain of their own", name)
+		}
+	}
+	return s, nil
+}
+
+// private reports whether only this machine is meant to reach the server.
+func (s site) private() bool { return auth.IsLoopback(s.names[0]) && len(s.public) == 0 }
+
+func (s site) answersTo(host string) bool { return auth.KnownHost(host, s.names...) }
+
+// trusts reports whether a request comes from no page, or from one of the server's own origin. Other
+// ports of the loopback do not count, since previews are there.
+func (s site) trusts(r *http.Request) bool {
+	return auth.FromOrigin(r, append([]string{s.scheme + "://" + r.Host}, s.public...)...)
+}
+
+// previewOf returns the label of a host beneath the previews' domain.
+func (s site) previewOf(host string) (label string, ok bool) {
+	if s.previews == nil {
+		return "", false
+	}
+	return strings.CutSuffix(auth.HostName(host), "."+s.previews.Hostname())
+}
+
+// tlsConfig returns what puts TLS on a listener, if the options ask for it.
+func (s *Server) tlsConfig() (func(net.Listener) net.Listener, error) {
+	if s.options.TLSCert == "" {
+		return func(plain net.Listener) net.Listener { return plain }, nil
+	}
+	c := &certificate{files: [2]string{s.options.TLSCert, s.options.TLSKey}, log: s.log}
+	if _, err := c.current(nil); err != nil {
+		return nil, errs.InvalidArgument.Errorf("read --tls-cert and --tls-key: %w; both must be PEM, and belong together", err)
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}, GetCertificate: c.current}
+	return func(plain net.Listener) net.Listener { return tls.NewListener(plain, config) }, nil
+}
+
+// A certificate follows its files, so that a renewal needs no restart.
+type certificate struct {
+	files [2]string
+	log   *slog.Logger
+
+	mu     sync.Mutex
+	stamps [2]stamp
+	loaded *tls.Certificate
+}
+
+type stamp struct{ size, modified int64 }
+
+func (c *certificate) current(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var stamps [2]stamp
+	for i, file := range c.files {
+		if info, err := os.Stat(file); err == nil {
+			stamps[i] = stamp{info.Size(), info.ModTime().UnixNano()}
+		}
+	}
+	if c.loaded != nil && stamps == c.stamps {
+		return c.loaded, nil
+	}
+	c.stamps = stamps
+	switch pair, err := tls.LoadX509KeyPair(c.files[0], c.files[1]); {
+	case err == nil:
+		c.loaded = &pair
+	case c.loaded == nil:
+		return nil, err
+	default:
+		c.log.Warn("the changed certificate cannot be used, so the last one stays", "error", err)
+	}
+	return c.loaded, nil
 }

@@ -7,15 +7,20 @@
 package kube
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
@@ -169,4 +174,128 @@ func (p *Provider) Destroy(ctx context.Context, id string) error {
 		}
 	}
 	return errs.Unavailable.Errorf("the pod %s/%s was deleted but is still there; look for a finalizer on it", p.options.Namespace, id)
+}
+
+// Check implements [provider.Provider]. It asks for the permissions, has the cluster judge a pod without
+// making it, and probes the network. With no image in the spec it tries no pod.
+func (p *Provider) Check(ctx context.Context, spec provider.Spec) error {
+	guests, err := p.guests()
+	if err != nil {
+		return err
+	}
+	if err := p.checkAccess(ctx); err != nil || spec.Image == "" {
+		return err
+	}
+	trial := probeSpec(spec.Image)
+	if err := p.submit(ctx, p.manifestOf(trial, guests.architectures()), "?dryRun=All"); err != nil || p.options.AllowOpenNetwork {
+		return err
+	}
+	closed, opening, err := p.checkPolicies(ctx)
+	switch {
+	case err != nil:
+		return err
+	case opening != "":
+		return p.openedBy(opening)
+	case !closed:
+		// This policy is for probes alone, so that no sandbox comes to rely on it.
+		policy := closingPolicy(trial.ID, map[string]string{labelRole: roleProbe, labelNetwork: networkClosed})
+		if err := p.client.Post(ctx, p.policiesPath(), policy, &policy); err != nil {
+			return p.explainPolicy(err)
+		}
+		defer p.client.Delete(context.WithoutCancel(ctx), p.policiesPath()+"/"+trial.ID, policy.Metadata.UID) //nolint:errcheck // Left behind, it does no harm.
+	}
+	return p.requireEnforcement(ctx, trial, guests)
+}
+
+func (p *Provider) checkAccess(ctx context.Context) error {
+	var missing []string
+	for _, needed := range []access{
+		{Verb: "create", Resource: "pods"}, {Verb: "get", Resource: "pods"}, {Verb: "list", Resource: "pods"}, {Verb: "delete", Resource: "pods"},
+		{Verb: "get", Resource: "pods", Subresource: "exec"}, {Verb: "create", Resource: "pods", Subresource: "exec"},
+	} {
+		var review accessReview
+		needed.Namespace = p.options.Namespace
+		review.Spec.Access = needed
+		if err := p.client.Post(ctx, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review, &review); err != nil {
+			return err
+		}
+		if !review.Status.Allowed {
+			missing = append(missing, needed.Verb+" "+path.Join(needed.Resource, needed.Subresource))
+		}
+	}
+	if len(missing) > 0 {
+		return errs.Unavailable.Errorf("in the namespace %s this account lacks the Kubernetes permissions to %s; grant the RBAC role in deploy/sandboxes/role.yaml",
+			p.options.Namespace, strings.Join(missing, ", "))
+	}
+	return nil
+}
+
+const (
+	// connectTimeout is how long Connect retries, since a pod's status lags behind its container.
+	connectTimeout  = 5 * time.Second
+	greetingTimeout = 30 * time.Second
+	shutdownTimeout = 3 * time.Second
+)
+
+// Connect implements [provider.Provider]. A pod that was deleted or evicted is errs.NotFound.
+func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWriteCloser, error) {
+	var last error
+	for start := time.Now(); ; {
+		found, err := p.get(ctx, spec.ID)
+		switch {
+		case err != nil:
+			return nil, err
+		case found.endReason() != "":
+			return nil, errs.NotFound.Errorf("the pod %s/%s is gone: %s", p.options.Namespace, spec.ID, found.endReason())
+		case found.unfinished():
+			return nil, errs.NotFound.Errorf("the pod %s/%s was never finished", p.options.Namespace, spec.ID)
+		case found.superseded(spec):
+			return nil, errs.NotFound.Errorf("the pod %s/%s has the files of an earlier time", p.options.Namespace, spec.ID)
+		case last != nil && time.Since(start) > connectTimeout:
+			return nil, errs.Unavailable.Errorf("cannot connect to the pod %s/%s: %w", p.options.Namespace, spec.ID, last)
+		case found.status(mainContainer).State.Running == nil:
+			if _, err := p.await(ctx, spec.ID, mainContainer, spec.Image); err != nil {
+				return nil, err
+			}
+		}
+		stream, err := p.relay(ctx, found)
+		if err == nil || forbidden(err) {
+			return stream, err
+		}
+		last = err
+		if provider.Sleep(ctx, 2*pollInterval) != nil {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// relay returns once the guest has begun its greeting, since exec reports most failures only in the stream.
+func (p *Provider) relay(ctx context.Context, to *pod) (io.ReadWriteCloser, error) {
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	stream, err := p.client.Exec(ctx, p.podPath(to.Metadata.Name), mainContainer, guestPath, "guest", "relay", "--socket", guestSocket)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
+	_, _ = io.WriteString(stream, to.Metadata.Annotations[annotationSecret]) // A dead stream shows in the read, with its cause.
+	output := bufio.NewReader(stream)
+	if _, err := output.Peek(1); !stop() || err != nil {
+		_ = stream.Close()
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	return struct {
+		io.Reader
+		io.WriteCloser
+	}{output, stream}, nil
+}
+
+// endProcesses ends the commands and every host's connection now. The kubelet does so too, but only
+// seconds after the pod has gone, so a failure here loses nothing else.
+func (p *Provider) endProcesses(ctx context.Context, in *pod) {
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
+	defer cancel()
+	if stream, err := p.relay(ctx, in); err == nil {
+		_, _ = provider.CallOnce(ctx, stream, wire.Shutdown, wire.None{})
+	}
 }
