@@ -44,6 +44,7 @@ func TestHostTool(t *testing.T) {
 }
 
 func TestMCPServer(t *testing.T) {
+	testenv.Slow(t)
 	w := world(t, "mcp-server")
 	bin := t.TempDir()
 	output, err := exec.Command(testenv.NeedProgram(t, "go"), "build", "-o", filepath.Join(bin, "signer"), "./mcp-server").CombinedOutput()

@@ -42,6 +42,7 @@ func (h *host) shell(t *testing.T, carrier string) func(stdin string, args ...st
 }
 
 func TestTheShellsClient(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	h := newHost(t, allowAll+"bridge: {servers: {docs: "+stdioServer(t, "")+"}, tools: {"+sayTool+`, fail: {command: [sh, -c, "sleep 0.05; exit 3"]}}}`)
 	h.open(bridge.RemoteOptions{KeepAlive: 10 * time.Millisecond})

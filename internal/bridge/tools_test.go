@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/bridge"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestHostTools(t *testing.T) {
@@ -64,6 +65,7 @@ func TestTheConfigurationIsReadForEachCall(t *testing.T) {
 }
 
 func TestGivingUpEndsTheProcessGroup(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	sleep := e2e.UniqueSleep()
 	command := fmt.Sprintf(`[sh, -c, "echo started; %s & wait"]`, sleep)

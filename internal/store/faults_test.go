@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/sqldb"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 // A hook runs before each storage step, and can fail it.
@@ -220,6 +221,7 @@ func TestACommitCanBeRepeatedAfterAnyFailure(t *testing.T) {
 }
 
 func TestEachStepOfGCFails(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	s := open(t, embedded(t))
 	for n, reached := 0, true; reached; n++ {

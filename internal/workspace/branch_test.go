@@ -52,6 +52,7 @@ func TestABranchKeepsWhatEarlierAppliesPutThere(t *testing.T) {
 }
 
 func TestABranchLosesNoCommitInSilence(t *testing.T) {
+	testenv.Slow(t)
 	w := newRepository(t, map[string]string{"a": "0\n"})
 	b := w.box("default", nil)
 	gittest.Sh(t, b.dir, "echo 1 >a; git commit -qam precious; echo 1 >loose")
@@ -79,6 +80,7 @@ func TestASandboxsOwnBranchIsNoNews(t *testing.T) {
 }
 
 func TestTheSandboxFollowsOnceItsBranchIsMerged(t *testing.T) {
+	testenv.Slow(t)
 	w := newRepository(t, map[string]string{"a": "0\n"})
 	b := w.box("default", nil)
 	gittest.Sh(t, b.dir, "echo 1 >a; git commit -qam own; echo 1 >loose")
@@ -107,6 +109,7 @@ func TestWhatIsStagedOutlastsAGitStatusOfTheUsers(t *testing.T) {
 }
 
 func TestCommitsThatLeftTheBranchAreUnappliedAgain(t *testing.T) {
+	testenv.Slow(t)
 	w := newRepository(t, map[string]string{"a": "0\n"})
 	gittest.Sh(t, w.dir, "git branch old $(git commit-tree -m old HEAD^{tree})")
 	b := w.box("default", nil)

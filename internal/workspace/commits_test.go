@@ -490,6 +490,7 @@ func TestTheUsersUncommittedWorkStays(t *testing.T) {
 }
 
 func TestTheBase(t *testing.T) {
+	testenv.Slow(t)
 	runDays(t, map[string]string{
 		"a restore takes an applied commit back": `
 			snapshot before
@@ -638,6 +639,7 @@ func TestCommitsLandInAReftableRepository(t *testing.T) {
 }
 
 func TestABranchThatMovesDuringTheApprovalStopsTheApply(t *testing.T) {
+	testenv.Slow(t)
 	for _, meddle := range []string{"git commit -q --allow-empty -m later", "git switch -qc other", "touch .git/index.lock"} {
 		w := newRepository(t, map[string]string{"a": "0\n"})
 		b := w.box("default", nil)

@@ -26,6 +26,7 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
+	"sandbox-mcp/test/testenv"
 )
 
 // failing refuses to record checkpoints of one reason, or ends its caller as a crash would.
@@ -46,6 +47,7 @@ func (f failing) Append(ctx context.Context, c checkpoint.Checkpoint, head strin
 }
 
 func TestAnEditThatIsNotRecordedIsUndone(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for reason, operation := range map[checkpoint.Reason]func(*box) error{
 		checkpoint.Restore: func(b *box) error {

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 func greeting(version int) string { return fmt.Sprintf("%s%d\n", greetingPrefix, version) }
@@ -117,6 +118,7 @@ func TestFolderEntriesCannotClimbOut(t *testing.T) {
 }
 
 func TestHandshakeFailures(t *testing.T) {
+	testenv.Slow(t)
 	for said, want := range map[string]string{
 		greeting(Version + 1):       fmt.Sprintf("speaks version %d and this program %d", Version+1, Version),
 		"exec format error\n":       `"exec format error"`,

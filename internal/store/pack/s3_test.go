@@ -10,9 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestABucketThatFallsSilentInATransferIsUnavailable(t *testing.T) {
+	testenv.Slow(t)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
 			w.Header().Set("Last-Modified", time.Now().UTC().Format(http.TimeFormat))

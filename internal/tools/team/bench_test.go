@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 const clientsAtOnce = 50
@@ -51,6 +52,7 @@ func together(t testing.TB, clients []*e2e.Client, calls int, tool string, args 
 }
 
 func TestFiftyClientsAtOnce(t *testing.T) {
+	testenv.Slow(t)
 	onEachStore(t, func(_ *testing.T, d *deployment) { crowd(d, d.replica(Options{}), 3) })
 }
 

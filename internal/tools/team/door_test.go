@@ -24,6 +24,7 @@ import (
 
 	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestOnlyALiveTokenPasses(t *testing.T) {
@@ -78,6 +79,7 @@ func TestHostAndOrigin(t *testing.T) {
 }
 
 func TestBodySize(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	d := embedded(t)
 	ann, r := d.token("ann"), d.replica(Options{})

@@ -34,6 +34,7 @@ func serveEcho(t *testing.T, d *deployment, c *e2e.Client) {
 }
 
 func TestAnyReplicaServesAPreviewToItsOwnerAlone(t *testing.T) {
+	testenv.Slow(t)
 	onEachStore(t, func(t *testing.T, d *deployment) {
 		options := Options{PreviewURL: "http://*.preview.test"}
 		ann, bob, one, two := d.token("ann"), d.token("bob"), d.replica(options), d.replica(options)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 const asksForTouch = "policy: {default: allow, commands: {ask: ['touch *']}}\n"
@@ -85,6 +86,7 @@ func TestTenantsSeeNothingOfEachOther(t *testing.T) {
 }
 
 func TestPoolsCountEachUserAndTellNothingOfOthers(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	d := embedded(t)
 	d.configure("pools: [{name: small, max_total: 2, max_per_user: 1}]")
@@ -99,6 +101,7 @@ func TestPoolsCountEachUserAndTellNothingOfOthers(t *testing.T) {
 }
 
 func TestTheOperatorReachesATenant(t *testing.T) {
+	testenv.Slow(t)
 	onEachStore(t, func(t *testing.T, d *deployment) {
 		d.configure(asksForTouch)
 		r := d.replica(Options{})

@@ -165,6 +165,7 @@ func TestApplyBranchRefusesUnmergedFiles(t *testing.T) {
 }
 
 func TestApplyBranchLeavesTheUsersBranchesAlone(t *testing.T) {
+	testenv.Slow(t)
 	w := newWorld(t)
 	_, request := w.branching("commit own")
 	with := func(branch string) branchApply { r := request; r.Branch = branch; return r }

@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/files/tree/treetest"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace/gitrepo"
+	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/gittest"
 )
 
@@ -115,6 +116,7 @@ printf '[broken\nHUSH' >.git/worktrees/side/config.worktree; touch .git/index.lo
 }
 
 func TestViewMakesGitWorkApartFromTheHost(t *testing.T) {
+	testenv.Slow(t)
 	const status = "git status --short; git branch --show-current; git log --format=%s; git submodule status; git stash list; git tag"
 	for name, c := range map[string]struct{ setup, project string }{
 		"worktree":               {"git tag v1; git pack-refs --all; git worktree add -q -b side ../side; commit later; cd ../side; commit own", "side"},

@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestMain(m *testing.M) {
@@ -33,6 +34,7 @@ func open(t *testing.T, options local.Options) (*local.Provider, provider.Spec) 
 }
 
 func TestConformance(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	state := filepath.Join(t.TempDir(), strings.Repeat("longer than a socket's path ", 5))
 	providertest.Run(t, providertest.Subject{
