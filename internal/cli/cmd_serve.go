@@ -88,7 +88,7 @@ func runServe(ctx context.Context, g *globals, opts serveOptions) error {
 	if err != nil {
 		return err
 	}
-	g.svc = service.New(server.Equip(g.serviceOptions(log)))
+	g.svc = service.New(server.ServiceOptions(g.serviceOptions(log)))
 	return withTunnel(ctx, g, opts, log, func() error { return server.Serve(ctx, g.svc) })
 }
 

@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -182,9 +181,8 @@ func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 	running, lastEnd := g.table.Activity()
 	info := wire.GuestInfo{
 		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.limitsInForce(g.limits),
-		GitLFS: g.hasGitLFS(),
-		Notes:  g.options.Notes, Root: g.options.Root, Shell: g.table.Shell(), Home: os.Getenv("HOME"), Path: os.Getenv("PATH"),
-		UID: os.Getuid(), GID: os.Getgid(), OS: runtime.GOOS, Arch: runtime.GOARCH, HomeInDoubt: homeInDoubt(g.options.State),
+		Notes: g.options.Notes, Root: g.options.Root, Path: os.Getenv("PATH"), GitLFS: g.hasGitLFS(),
+		Home: os.Getenv("HOME"), HomeInDoubt: homeInDoubt(g.options.State),
 	}
 	if g.unknownPeer.Load() {
 		info.Notes = append(slices.Clip(info.Notes), unknownPeerNote)

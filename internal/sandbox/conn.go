@@ -15,6 +15,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/workspace"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
@@ -89,14 +90,6 @@ func (c *Conn) RestoreOnly() error {
 	return nil
 }
 
-// Dir returns where commands start, relative to the workspace's root.
-func (c *Conn) Dir() string {
-	if cfg := c.Config(); cfg.Config.Workspace.Source.Path == cfg.Places.Project {
-		return cfg.Places.Start
-	}
-	return ""
-}
-
 // Prepare runs before each call that reads or changes files. It returns lines for the call's result:
 // what happened to the sandbox, and what happened in the project.
 func (c *Conn) Prepare(ctx context.Context) ([]string, error) {
@@ -138,14 +131,7 @@ func (c *Conn) configure(cfg *config.Loaded) {
 	})
 }
 
-func (c *Conn) alive() bool {
-	select {
-	case <-c.Session.Done():
-		return false
-	default:
-		return true
-	}
-}
+func (c *Conn) alive() bool { return !poll.Closed(c.Session.Done()) }
 
 // fits reports whether the connection can serve a call under a configuration as it is.
 func (c *Conn) fits(cfg *config.Loaded) bool {

@@ -181,7 +181,7 @@ func (m *Manager) describe(ctx context.Context, r record, info *Info) {
 		return
 	}
 	info.Processes, info.UsedAt, info.Notes = guest.Processes, r.UsedAt, guest.Notes
-	info.Limits = provider.Resources{Memory: guest.Limits.Memory, CPUs: guest.Limits.CPUs, PIDs: guest.Limits.PIDs}
+	info.Limits = provider.Resources(guest.Limits)
 	if info.Unisolated {
 		info.Root = guest.Root
 	}

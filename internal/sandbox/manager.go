@@ -112,9 +112,6 @@ type progressKey struct{}
 // WithProgress returns a context whose calls report slow steps, such as a first copy. Report is called
 // often, from several goroutines, until ctx ends.
 func WithProgress(ctx context.Context, report workspace.Progress) context.Context {
-	if report == nil {
-		return ctx
-	}
 	return context.WithValue(ctx, progressKey{}, workspace.Progress(func(step string, done, total int64) {
 		if ctx.Err() == nil {
 			report(step, done, total)

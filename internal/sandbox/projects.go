@@ -93,7 +93,7 @@ func (m *Manager) recoverApply(ctx context.Context, project *workspace.Project, 
 		return
 	}
 	if err := project.Recover(ctx, m.options.Store.Checkpoints(""), rules); err != nil && ctx.Err() == nil {
-		m.options.Log.Warn("could not settle an interrupted apply", "error", err)
+		m.options.Log.Warn("could not recover from an interrupted apply", "error", err)
 	}
 }
 

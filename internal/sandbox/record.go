@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
-	"sync"
 	"time"
 
 	"sandbox-mcp/internal/config"
@@ -13,6 +12,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	recordstore "sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/workspace"
 	"sandbox-mcp/internal/workspace/strategy"
 )
@@ -221,36 +221,17 @@ func (rs records) isHeld(ctx context.Context, lock string, id identity) (bool, e
 	return unlock == nil, err
 }
 
-func (rs records) interruptWanted(ctx context.Context, id identity) bool {
-	unlock, err := rs.lock(ctx, askLock, id)
-	if err != nil {
-		return false
-	}
-	defer unlock()
-	held, err := rs.isHeld(ctx, interruptLock, id)
-	return held && err == nil
-}
-
 // untilInterrupted returns a context that ends with errInterrupted once any process holds interruptLock.
 func (rs records) untilInterrupted(ctx context.Context, id identity) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(interruptPoll):
-			}
-			if rs.interruptWanted(ctx, id) {
-				cancel(errInterrupted)
+	return poll.While(ctx, interruptPoll, func(ctx context.Context) error {
+		if unlock, err := rs.lock(ctx, askLock, id); err == nil {
+			defer unlock()
+			if held, err := rs.isHeld(ctx, interruptLock, id); held && err == nil {
+				return errInterrupted
 			}
 		}
+		return nil
 	})
-	return ctx, func() {
-		cancel(nil)
-		watcher.Wait()
-	}
 }
 
 // interruptSetup ends a run of the set-up in any process, and waits until it has taken back what it wrote.

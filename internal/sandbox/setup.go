@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
@@ -84,14 +85,7 @@ type setupRun struct {
 	refused atomic.Bool // a command has been refused for it
 }
 
-func (r *setupRun) running() bool {
-	select {
-	case <-r.done:
-		return false
-	default:
-		return true
-	}
-}
+func (r *setupRun) running() bool { return !poll.Closed(r.done) }
 
 // SetupDue reports whether [Conn.SetUp] may have something to do.
 func (c *Conn) SetupDue() bool { return c.record.Setup != "" && !c.isSetUp.Load() }

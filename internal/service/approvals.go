@@ -20,16 +20,6 @@ func (s *Service) Approvals(ctx context.Context, caller Caller) ([]gate.Approval
 	return c.backend.gate.Pending(ctx, caller.Tenant, c.projectFilter())
 }
 
-// Approval returns one approval that waits, in any project.
-func (s *Service) Approval(ctx context.Context, caller Caller, id string) (gate.Approval, error) {
-	c, err := s.newCall(ctx, caller)
-	if err != nil {
-		return gate.Approval{}, err
-	}
-	c.actForOwner(ctx, id)
-	return c.backend.gate.Get(ctx, c.caller.Tenant, id)
-}
-
 // Approve grants an approval. With always it also records a narrow rule for that approval's project in
 // the user's own configuration. Only a [Caller.User] may.
 func (s *Service) Approve(ctx context.Context, caller Caller, id string, always bool) (gate.Approval, error) {
@@ -108,7 +98,7 @@ func (s *Service) Audit(ctx context.Context, caller Caller, request AuditRequest
 	}
 	filter := audit.Filter{
 		Tenant: caller.Tenant, Sandbox: request.Sandbox, Kind: audit.Kind(request.Kind), Decision: request.Decision,
-		Since: request.Since, AfterSeq: request.AfterSeq, Limit: request.Limit,
+		Since: request.Since, Limit: request.Limit,
 	}
 	if !request.AllProjects {
 		filter.Project = c.projectFilter()

@@ -19,6 +19,7 @@ import (
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -159,12 +160,7 @@ func (b *backend) Removed(ctx context.Context, info sandbox.Info) {
 }
 
 func (b *backend) cleanUpOnTimer(ctx context.Context, loaded *config.Loaded) {
-	for wait := min(firstCleanUp, sandbox.CleanUpInterval(loaded)); ; wait = sandbox.CleanUpInterval(loaded) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
+	for wait := min(firstCleanUp, sandbox.CleanUpInterval(loaded)); poll.Sleep(ctx, wait) == nil; wait = sandbox.CleanUpInterval(loaded) {
 		if newer, err := b.config.Current(); err == nil {
 			loaded = newer
 		}

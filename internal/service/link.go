@@ -20,6 +20,7 @@ import (
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/mask"
+	"sandbox-mcp/internal/support/poll"
 )
 
 // A Link is the way by which what runs in a sandbox reaches the host: through the proxy, or through a
@@ -161,7 +162,7 @@ func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (_ *Link, err 
 	b.mu.Lock()
 	l := b.links[conn]
 	if l == nil {
-		maps.DeleteFunc(b.links, func(old *sandbox.Conn, _ *Link) bool { return isClosed(old.Session.Done()) })
+		maps.DeleteFunc(b.links, func(old *sandbox.Conn, _ *Link) bool { return poll.Closed(old.Session.Done()) })
 		l = b.newLink(conn, scopeOf(conn.Config(), conn.Ref))
 		b.links[conn] = l
 	}
@@ -199,13 +200,4 @@ func (l *Link) env(ctx context.Context) (sandbox.Env, error) {
 	}
 	env.Vars = slices.Concat(proxy, door)
 	return env, err
-}
-
-func isClosed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
@@ -41,7 +42,7 @@ func (r *recording) wait(ctx context.Context) bool {
 	return r.isDone()
 }
 
-func (r *recording) isDone() bool { return isClosed(r.done) }
+func (r *recording) isDone() bool { return poll.Closed(r.done) }
 
 // lateRecordings are those whose calls have returned, until a later result tells how they ended.
 type lateRecordings struct {

@@ -226,7 +226,6 @@ type AuditRequest struct {
 	Kind        string
 	Decision    string
 	Since       time.Time
-	AfterSeq    int64
 	Limit       int // only the newest this many
 }
 

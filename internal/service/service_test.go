@@ -85,7 +85,7 @@ func TestWhatOnlyAPersonMayDo(t *testing.T) {
 		require.ErrorIs(t, err, errs.Denied)
 	}
 	require.ErrorIs(t, failure(svc.Destroy(ctx, agent(), service.DestroyRequest{Force: true})), errs.ApprovalRequired)
-	require.NoError(t, failure(svc.Approval(ctx, person(), id)))
+	require.NoError(t, failure(svc.Deny(ctx, person(), id)), "it still waits")
 }
 
 func TestATenantSeesOnlyTheirOwn(t *testing.T) {

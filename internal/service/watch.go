@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 // restartPoll is how often a watch looks whether its stopped sandbox has been started again.
@@ -74,10 +75,8 @@ func (c *allowedCall) watch(ctx context.Context, each func([]Event) error) error
 func (c *allowedCall) awaitRestart(ctx context.Context) (err error) {
 	poller := c.backend.manager.Poller(c.ref())
 	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(restartPoll):
+		if err := poll.Sleep(ctx, restartPoll); err != nil {
+			return err
 		}
 		if c.loaded, err = c.backend.service.Config(c.caller); err != nil {
 			return err

@@ -78,7 +78,7 @@ func (l auditLog) Append(ctx context.Context, e audit.Entry) error {
 }
 
 func (l auditLog) List(ctx context.Context, f audit.Filter) ([]audit.Entry, error) {
-	query, args := `SELECT seq, body FROM audit WHERE tenant = ? AND seq > ?`, []any{f.Tenant, f.AfterSeq}
+	query, args := `SELECT seq, body FROM audit WHERE tenant = ?`, []any{f.Tenant}
 	add := func(wanted bool, clause string, value any) {
 		if wanted {
 			query, args = query+clause, append(args, value)

@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/support/poll"
 )
 
 // A lease is valid while three things hold: its token is in the history's row, that row has not expired, and a process
@@ -143,12 +144,7 @@ func (v tenantStore) AwaitWriter(ctx context.Context, history string) (checkpoin
 func (l *lease) keepAlive() {
 	defer l.renewer.Done()
 	options := l.store.options
-	for pause := options.RenewAfter; ; {
-		select {
-		case <-l.ended.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := options.RenewAfter; poll.Sleep(l.ended, pause) == nil; {
 		switch err := l.Renew(l.ended); {
 		case err == nil:
 			pause = options.RenewAfter

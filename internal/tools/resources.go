@@ -21,6 +21,7 @@ import (
 
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -307,9 +308,7 @@ func (f *feeds) notifySubscribers(ctx context.Context, current *feed) {
 		case <-ctx.Done():
 			return
 		}
-		select {
-		case <-time.After(notifyDelay):
-		case <-ctx.Done():
+		if poll.Sleep(ctx, notifyDelay) != nil {
 			return
 		}
 		f.mu.Lock()

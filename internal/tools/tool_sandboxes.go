@@ -62,27 +62,27 @@ func manageSandbox(svc *service.Service, ctx context.Context, caller service.Cal
 	if err != nil {
 		return sandboxOutput{}, err
 	}
-	var box service.Sandbox
+	var sandbox service.Sandbox
 	switch in.Action {
 	case actionList:
 		listed, err := svc.List(ctx, caller, service.ListRequest{Pool: in.Pool})
 		return sandboxOutput{Sandboxes: listed.Sandboxes, Notices: listed.Notices}, err
 	case actionCreate:
-		box, err = svc.Create(ctx, caller, service.CreateRequest{Name: in.Name, Pool: in.Pool, Lifecycle: in.Lifecycle})
+		sandbox, err = svc.Create(ctx, caller, service.CreateRequest{Name: in.Name, Pool: in.Pool, Lifecycle: in.Lifecycle})
 	case actionFork:
-		box, err = svc.Fork(ctx, caller, service.ForkRequest{
+		sandbox, err = svc.Fork(ctx, caller, service.ForkRequest{
 			Target: target, Name: in.Name, Checkpoint: in.Checkpoint, Pool: in.Pool, Lifecycle: in.Lifecycle,
 		})
 	case actionInfo:
-		box, err = svc.Info(ctx, caller, target)
+		sandbox, err = svc.Info(ctx, caller, target)
 	case actionStop:
-		box, err = svc.Stop(ctx, caller, target)
+		sandbox, err = svc.Stop(ctx, caller, target)
 	case actionStart:
-		box, err = svc.Start(ctx, caller, target)
+		sandbox, err = svc.Start(ctx, caller, target)
 	case actionDestroy:
-		box, err = svc.Destroy(ctx, caller, service.DestroyRequest{Target: target})
+		sandbox, err = svc.Destroy(ctx, caller, service.DestroyRequest{Target: target})
 	}
-	return sandboxOutput{Sandbox: &box, Notices: box.Notices}, err
+	return sandboxOutput{Sandbox: &sandbox, Notices: sandbox.Notices}, err
 }
 
 // target returns the sandbox to act on, and refuses any argument that the action would ignore. Above all, a destroy
@@ -111,31 +111,31 @@ func renderSandbox(p *printer, _ sandboxInput, out sandboxOutput) {
 	if out.Sandbox != nil {
 		p.line("%s", describeSandbox(*out.Sandbox))
 	}
-	for _, box := range out.Sandboxes {
-		p.line("%s", describeSandbox(box))
+	for _, sandbox := range out.Sandboxes {
+		p.line("%s", describeSandbox(sandbox))
 	}
 	if p.Len() == 0 {
 		p.line("There are no sandboxes yet. The default one is made on first use.")
 	}
 }
 
-func describeSandbox(box service.Sandbox) string {
-	if box.Status == service.StatusDestroyed {
-		return box.Name + ": destroyed, with its history"
+func describeSandbox(sandbox service.Sandbox) string {
+	if sandbox.Status == service.StatusDestroyed {
+		return sandbox.Name + ": destroyed, with its history"
 	}
-	provider := box.Provider
-	if box.Unisolated {
+	provider := sandbox.Provider
+	if sandbox.Unisolated {
 		provider += " (no isolation)"
 	}
-	if box.Image != "" {
-		provider += ", image " + text.Line(box.Image)
+	if sandbox.Image != "" {
+		provider += ", image " + text.Line(sandbox.Image)
 	}
 	var limits string
-	if box.Limits != (service.Limits{}) {
-		limits = "; limits in force: " + box.Limits.String()
+	if sandbox.Limits != (service.Limits{}) {
+		limits = "; limits in force: " + sandbox.Limits.String()
 	}
 	return fmt.Sprintf("%s: %s, provider %s, lifecycle %s, processes %d, key %s%s",
-		box.Name, box.Status, provider, box.Lifecycle, box.Processes, box.Key, limits)
+		sandbox.Name, sandbox.Status, provider, sandbox.Lifecycle, sandbox.Processes, sandbox.Key, limits)
 }
 
 func previewTool() tool {

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/support/poll"
 )
 
 // A tag marks the processes of one command. It is stored as their soft RLIMIT_LOCKS, which Linux does not enforce but
@@ -45,7 +47,7 @@ func familyOf(processes ...*process) family {
 	var f family
 	for _, p := range processes {
 		switch {
-		case !isClosed(p.exited):
+		case !poll.Closed(p.exited):
 			f.leaders = append(f.leaders, p.pid)
 		case !p.tagged && !p.finished():
 			f.sessions = append(f.sessions, p.pid)

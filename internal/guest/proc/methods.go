@@ -15,6 +15,7 @@ import (
 	"sandbox-mcp/internal/guest/output"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -291,7 +292,7 @@ func (t *Table) killOwned(_ context.Context, owner string) (wire.None, error) {
 	owned := slices.DeleteFunc(t.all(), func(p *process) bool { return p.owner != owner })
 	for _, p := range owned {
 		p.mu.Lock()
-		p.killed = p.killed || !isClosed(p.exited)
+		p.killed = p.killed || !poll.Closed(p.exited)
 		p.mu.Unlock()
 	}
 	f := familyOf(owned...)
@@ -311,7 +312,7 @@ func (t *Table) signal(_ context.Context, request wire.SignalRequest) (wire.None
 	}
 	t.spawning.Lock() // A process id cannot be reused before it is reaped.
 	defer t.spawning.Unlock()
-	if !isClosed(p.exited) {
+	if !poll.Closed(p.exited) {
 		_ = syscall.Kill(-p.pid, number)
 	}
 	return wire.None{}, nil
@@ -325,7 +326,7 @@ func (t *Table) resize(_ context.Context, request wire.ResizeRequest) (wire.None
 	if !p.tty {
 		return wire.None{}, errs.InvalidArgument.Errorf("process %s has no terminal", p.id)
 	}
-	if err := resize(p.input.file, request.Size); err != nil && !isClosed(p.exited) {
+	if err := resize(p.input.file, request.Size); err != nil && !poll.Closed(p.exited) {
 		return wire.None{}, err
 	}
 	return wire.None{}, nil

@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/guest/output"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/mask"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -105,7 +106,7 @@ func (t *Table) newProcess(request wire.ExecRequest, files stdio, also sink) *pr
 		pump := &pump{file: file, masker: masker, drained: make(chan struct{}), ended: make(chan struct{})}
 		pump.deliver = func(data []byte) {
 			p.log.Append(output.Stream(i), data)
-			if also != nil && !isClosed(pump.drained) {
+			if also != nil && !poll.Closed(pump.drained) {
 				also(output.Stream(i), data)
 			}
 		}
@@ -186,14 +187,14 @@ func (p *process) end(reason *bool) {
 	p.ending.Lock()
 	defer p.ending.Unlock()
 	p.mu.Lock()
-	*reason = *reason || !isClosed(p.exited)
+	*reason = *reason || !poll.Closed(p.exited)
 	p.mu.Unlock()
 	familyOf(p).end()
 }
 
 // finished reports whether the command is done and no process has its output open any more.
 func (p *process) finished() bool {
-	return isClosed(p.done) && !slices.ContainsFunc(p.pumps, func(pump *pump) bool { return !isClosed(pump.ended) })
+	return poll.Closed(p.done) && !slices.ContainsFunc(p.pumps, func(pump *pump) bool { return !poll.Closed(pump.ended) })
 }
 
 func (p *process) exitCode() int {
@@ -205,7 +206,7 @@ func (p *process) exitCode() int {
 
 // state is a result without output.
 func (t *Table) state(p *process) wire.Result {
-	result := wire.Result{Process: p.id, Running: !isClosed(p.done)}
+	result := wire.Result{Process: p.id, Running: !poll.Closed(p.done)}
 	result.Masked = slices.ContainsFunc(p.pumps, func(pump *pump) bool { return pump.masked.Load() })
 	if result.Running {
 		result.Duration, result.Limits = time.Since(p.started), t.options.Limits.HitSince(p.hits)

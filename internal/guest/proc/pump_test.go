@@ -10,6 +10,7 @@ import (
 
 	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/support/mask"
+	"sandbox-mcp/internal/support/poll"
 )
 
 // On a busy machine a command's grace can run out before its pump has read anything.
@@ -30,7 +31,7 @@ func TestALatePumpSeesTheEndBeforeItIsDrained(t *testing.T) {
 	p.drain()
 	go p.run()
 	<-p.drained
-	assert.True(t, isClosed(p.ended))
+	assert.True(t, poll.Closed(p.ended))
 	for range cap(threads.Quick) {
 		threads.Quick.Leave()
 	}

@@ -22,6 +22,7 @@ import (
 	"sandbox-mcp/internal/guest/output"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -114,9 +115,6 @@ func NewTable(options Options) (*Table, error) {
 	})
 	return t, nil
 }
-
-// Shell returns the path of the shell that runs commands, or "" if there is none.
-func (t *Table) Shell() string { return t.shell }
 
 func (t *Table) reap() {
 	t.spawning.Lock()
@@ -216,7 +214,7 @@ func (t *Table) Activity() (running int, lastEnd time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range t.processes {
-		if !isClosed(p.done) {
+		if !poll.Closed(p.done) {
 			running++
 		}
 	}
@@ -281,15 +279,6 @@ func (t *Table) postNotice(notice wire.Notice) {
 			p.notices = append(p.notices, notice)
 		}
 		p.mu.Unlock()
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 
@@ -359,7 +348,7 @@ func (a *activityLog) report(context.Context, wire.None) (wire.Activity, error) 
 		report.Foreground = report.Now
 	}
 	for _, p := range a.table.all() {
-		if !isClosed(p.done) && len(report.Commands) < wire.MaxActiveCommands {
+		if !poll.Closed(p.done) && len(report.Commands) < wire.MaxActiveCommands {
 			report.Commands = append(report.Commands, p.title)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/guest/cgroup"
 	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -143,7 +144,7 @@ func (w *watchdog) jobs() map[int]*job {
 // one's.
 func (w *watchdog) stop(j *job, reason string) {
 	p := j.command
-	if p == nil || isClosed(p.done) {
+	if p == nil || poll.Closed(p.done) {
 		w.mu.Lock()
 		if len(w.unreported) < maxUnreported {
 			w.unreported = append(w.unreported, "A process that an earlier command left running was stopped: "+reason)
@@ -385,7 +386,7 @@ func (d *disk) responsibleJobs(jobs map[int]*job) (writers []*job) {
 		}
 		// Do not blame an idle background server for what a checkpoint or another program wrote.
 		cpu := j.cpu - before.cpu
-		awaited := j.command != nil && j.command.awaited && !isClosed(j.command.done)
+		awaited := j.command != nil && j.command.awaited && !poll.Closed(j.command.done)
 		suspect := awaited && j.faults-before.faults > idleFaults || cpu > max(time.Since(d.baselineAt)/idleShare, quietInterval)
 		if suspect && cpu >= most {
 			busiest, most = j, cpu

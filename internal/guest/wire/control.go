@@ -35,13 +35,10 @@ type GuestInfo struct {
 	Connections int
 	Linger      bool
 	Root        string
-	Shell       string
 	Home        string
 	HomeInDoubt bool   // a power cut may have damaged it; see [HomeUnpackRequest]
 	Path        string // the PATH of its own environment
 	GitLFS      bool   // git-lfs is on that PATH
-	UID, GID    int
-	OS, Arch    string
 	Limits      Limits
 	Notes       []string // from the provider, such as why a limit is not in force
 }

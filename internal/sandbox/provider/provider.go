@@ -15,7 +15,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
@@ -201,14 +200,4 @@ func CallOnce[Req, Res any](ctx context.Context, stream io.ReadWriteCloser, meth
 	}
 	defer session.Close()
 	return method.Call(ctx, session, request)
-}
-
-// Sleep waits between two polls of an engine. It fails if ctx ends first.
-func Sleep(ctx context.Context, length time.Duration) error {
-	select {
-	case <-time.After(length):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

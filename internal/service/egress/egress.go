@@ -14,13 +14,13 @@ import (
 	"net"
 	"net/netip"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
 
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -136,23 +136,12 @@ func (p *Proxy) withdrawn(ctx context.Context, way route) bool {
 
 // whileAllowed returns a context that ends soon after the policy withdraws a route.
 func (p *Proxy) whileAllowed(ctx context.Context, way route) (_ context.Context, stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		for ctx.Err() == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(recheckInterval):
-				if p.withdrawn(ctx, way) {
-					cancel()
-				}
-			}
+	return poll.While(ctx, recheckInterval, func(ctx context.Context) error {
+		if p.withdrawn(ctx, way) {
+			return context.Canceled
 		}
+		return nil
 	})
-	return ctx, func() {
-		cancel()
-		watching.Wait()
-	}
 }
 
 func (p *Proxy) judge(ctx context.Context, request Request) error {

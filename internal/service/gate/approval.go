@@ -13,6 +13,7 @@ import (
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -174,16 +175,12 @@ func (g *Gate) Get(ctx context.Context, tenant, id string) (Approval, error) {
 // Await reports whether an approval stopped waiting before ctx ended. [Gate.Check] then gives the answer.
 // It polls, since the person may answer through another process.
 func (g *Gate) Await(ctx context.Context, a Approval) bool {
-	for {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(awaitPoll):
-		}
+	for poll.Sleep(ctx, awaitPoll) == nil {
 		if _, err := g.Get(ctx, a.Tenant, a.ID); errors.Is(err, errs.NotFound) {
 			return true
 		}
 	}
+	return false
 }
 
 // TenantOf returns whose approval has this id, or "" if it finds none. It is for the operator alone.

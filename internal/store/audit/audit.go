@@ -52,8 +52,7 @@ type Filter struct {
 	Kind     Kind
 	Decision string
 	Since    time.Time // at or after
-	AfterSeq int64
-	Limit    int // only the newest this many
+	Limit    int       // only the newest this many
 }
 
 // A Log keeps entries. It is safe for parallel use, by any number of processes.

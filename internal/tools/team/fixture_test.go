@@ -115,7 +115,7 @@ func (d *deployment) replica(o Options) *replica {
 	s, err := New(o)
 	require.NoError(d.t, err)
 	flags := config.Flags{Project: d.Project, StateDir: d.State, Config: filepath.Join(d.Root, "config.yaml")}
-	svc := service.New(s.Equip(ClosingPreviews(service.Options{Flags: flags, Log: o.Log, Binary: testenv.Binary(d.t)})))
+	svc := service.New(s.ServiceOptions(ClosingPreviews(service.Options{Flags: flags, Log: o.Log, Binary: testenv.Binary(d.t)})))
 	go func() {
 		defer close(r.done)
 		err := s.Serve(ctx, svc)

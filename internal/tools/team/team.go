@@ -73,8 +73,8 @@ func New(options Options) (*Server, error) {
 	}, nil
 }
 
-// Equip adds this server's hooks and settings to the options of the service that it will serve.
-func (s *Server) Equip(options service.Options) service.Options {
+// ServiceOptions adds this server's hooks and settings to the options of the service that it will serve.
+func (s *Server) ServiceOptions(options service.Options) service.Options {
 	options.Serving, options.Shared, options.Publish, options.Unpublish = true, true, s.publish, s.unpublish
 	options.Flags.KeyFile, options.Flags.Team = s.options.TLSKey, true
 	return options

@@ -23,6 +23,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -57,7 +58,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 		if !c.State.Running {
 			failedStart = cmp.Or(failedStart, err)
 		}
-		if attempt == connectAttempts || provider.Sleep(ctx, pollInterval) != nil {
+		if attempt == connectAttempts || poll.Sleep(ctx, pollInterval) != nil {
 			return nil, cmp.Or(p.whyStopped(ctx, c.ID), failedStart, p.pidLimitError(ctx, c.ID), err)
 		}
 	}

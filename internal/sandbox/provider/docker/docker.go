@@ -28,6 +28,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -226,7 +227,7 @@ func (p *Provider) removeContainer(ctx context.Context, name string) error {
 			return nil
 		}
 		// A conflict means that another process is removing it.
-		if !cerrdefs.IsConflict(err) || time.Now().After(deadline) || provider.Sleep(ctx, pollInterval) != nil {
+		if !cerrdefs.IsConflict(err) || time.Now().After(deadline) || poll.Sleep(ctx, pollInterval) != nil {
 			return p.failed("remove the container", err)
 		}
 	}

@@ -24,6 +24,7 @@ import (
 
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -133,7 +134,7 @@ func nameTaken(err error) bool {
 // awaitHelperContainer waits for another process's helper container to go, and removes it at the deadline.
 func (p *Provider) awaitHelperContainer(ctx context.Context, name string, deadline time.Time) error {
 	for time.Now().Before(deadline) {
-		if err := provider.Sleep(ctx, pollInterval); err != nil {
+		if err := poll.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 		if _, err := p.api.ContainerInspect(ctx, name); cerrdefs.IsNotFound(err) {

@@ -21,6 +21,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -290,7 +291,7 @@ func (p *Provider) await(ctx context.Context, name, container, image string) (*p
 				err = p.errorInEvents(ctx, found)
 			}
 		}
-		if err := cmp.Or(err, provider.Sleep(ctx, wait)); err != nil {
+		if err := cmp.Or(err, poll.Sleep(ctx, wait)); err != nil {
 			return nil, err
 		}
 	}

@@ -24,6 +24,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -169,7 +170,7 @@ func (p *Provider) Destroy(ctx context.Context, id string) error {
 		if left, err := p.get(ctx, id); err != nil || left == nil || left.Metadata.UID != found.Metadata.UID {
 			return err
 		}
-		if err := provider.Sleep(ctx, pollInterval); err != nil {
+		if err := poll.Sleep(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
@@ -263,7 +264,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 			return stream, err
 		}
 		last = err
-		if provider.Sleep(ctx, 2*pollInterval) != nil {
+		if poll.Sleep(ctx, 2*pollInterval) != nil {
 			return nil, ctx.Err()
 		}
 	}

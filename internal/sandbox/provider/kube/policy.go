@@ -22,6 +22,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/kube/cluster"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -212,7 +213,7 @@ func (p *Provider) probe(ctx context.Context, wanted provider.Spec, guests guest
 			return v, nil
 		}
 		if err == nil {
-			err = provider.Sleep(ctx, policyDelay/4)
+			err = poll.Sleep(ctx, policyDelay/4)
 		}
 		if err != nil {
 			return probeResult{}, errs.Unavailable.Errorf("cannot tell whether the cluster enforces NetworkPolicy: %w", cmp.Or(ctx.Err(), err))

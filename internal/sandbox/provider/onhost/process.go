@@ -67,7 +67,7 @@ func (p *Process) End(ctx context.Context, signal syscall.Signal) error {
 	if err := p.process.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
-	for !p.exit.exitsWithin(pollInterval) {
+	for !p.exit.awaitExit(pollInterval) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -80,8 +80,8 @@ func (p *Process) release() {
 	_ = p.process.Release()
 }
 
-// goneWithin stands in for a handle on a process where the system gives none.
-func goneWithin(pid int, wait time.Duration) bool {
+// awaitGone stands in for a handle on a process where the system gives none.
+func awaitGone(pid int, wait time.Duration) bool {
 	time.Sleep(wait)
 	return unix.Kill(pid, 0) != nil
 }

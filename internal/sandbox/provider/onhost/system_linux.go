@@ -59,9 +59,9 @@ func watchExit(pid int) exitWatch {
 	return exitWatch{pid: pid, fd: fd}
 }
 
-func (w exitWatch) exitsWithin(wait time.Duration) bool {
+func (w exitWatch) awaitExit(wait time.Duration) bool {
 	if w.fd < 0 {
-		return goneWithin(w.pid, wait)
+		return awaitGone(w.pid, wait)
 	}
 	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}}, int(wait.Milliseconds()))
 	return ready > 0

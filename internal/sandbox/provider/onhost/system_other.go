@@ -29,7 +29,7 @@ type exitWatch struct{ pid int }
 
 func watchExit(pid int) exitWatch { return exitWatch{pid: pid} }
 
-func (w exitWatch) exitsWithin(wait time.Duration) bool { return goneWithin(w.pid, wait) }
+func (w exitWatch) awaitExit(wait time.Duration) bool { return awaitGone(w.pid, wait) }
 
 func (exitWatch) close() {}
 

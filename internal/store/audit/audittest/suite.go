@@ -70,10 +70,9 @@ func filters(t *testing.T, log audit.Log) {
 		e.Tenant, e.Subject, e.Time = "filters", strconv.Itoa(i), time.Unix(int64(100+i), 0)
 		require.NoError(t, log.Append(t.Context(), e))
 	}
-	first := list(t, log, audit.Filter{Tenant: "filters"})[0].Seq
 	for f, want := range map[audit.Filter]string{
 		{}: "012", {Project: "p"}: "01", {Sandbox: "s"}: "02", {Kind: audit.Command}: "2", {Decision: "deny"}: "0",
-		{Since: time.Unix(101, 0)}: "12", {AfterSeq: first}: "12", {Limit: 2}: "12", {Project: "p", Limit: 1}: "1", {Project: "q", Sandbox: "z"}: "",
+		{Since: time.Unix(101, 0)}: "12", {Limit: 2}: "12", {Project: "p", Limit: 1}: "1", {Project: "q", Sandbox: "z"}: "",
 	} {
 		f.Tenant = "filters"
 		got := ""

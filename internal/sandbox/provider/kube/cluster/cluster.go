@@ -27,6 +27,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 const (
@@ -177,10 +178,8 @@ func (c *Client) send(ctx context.Context, method, path string, object any) (*ht
 		}
 		_ = response.Body.Close()
 		seconds, _ := strconv.Atoi(cmp.Or(response.Header.Get("Retry-After"), "1"))
-		select {
-		case <-time.After(time.Duration(seconds) * time.Second):
-		case <-ctx.Done():
-			return nil, fmt.Errorf("it is overloaded: %w", ctx.Err())
+		if err := poll.Sleep(ctx, time.Duration(seconds)*time.Second); err != nil {
+			return nil, fmt.Errorf("it is overloaded: %w", err)
 		}
 	}
 }
