@@ -13,12 +13,12 @@
 //
 // Apply and pull open the [Sides]: each repository as the base, the project and the sandbox have it. "Ours" is always
 // the sandbox's version, "theirs" the project's, and "was" the one that they last shared. Both operations start from
-// where the sandbox's HEAD is (divergence.go) and which files go with that (start.go).
+// where the sandbox's HEAD is and which files go with that (divergence.go).
 //
 //   - An apply is planned in plan.go. A commit lands when a branch of the project is moved to it: landing.go works that
 //     out for each branch, transfer.go copies the objects, and move.go sets the refs.
 //   - An apply to a named branch is in branch.go. It delivers the sandbox's uncommitted changes as a work commit.
-//   - A pull decides about the commits in pull.go, and merges the git folders in mergegitdir.go and refmerge.go.
+//   - A pull decides about the commits in pull.go, and merges the git folders in mergegitdir.go.
 package gitrepo
 
 import (
