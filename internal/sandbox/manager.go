@@ -34,20 +34,17 @@ type Store interface {
 	Checkpoints(tenant string) checkpoint.Store
 }
 
-// An Observer keeps things about a sandbox that must go with its environment, such as approvals and tokens.
-type Observer interface {
-	// Removed says that a sandbox was destroyed, or was evicted by clean-up or by a change of strategy.
-	// The sandbox's lock is held, so no new sandbox can have the name yet.
-	Removed(ctx context.Context, info Info)
-}
-
-// Options set up a Manager. For [Manager.Key], Store and Observer may be nil.
+// Options set up a Manager. For [Manager.Key], Store and Removed may be nil.
 type Options struct {
 	Store     Store
 	Providers provider.Kinds
 	Host      provider.Host
-	Observer  Observer
 	Secrets   *secrets.List // what to mask for hooks; nil is a list of the manager's own
+
+	// Removed drops what must go with an environment, such as approvals and tokens. It is called when a sandbox is
+	// destroyed, or is evicted by clean-up or by a change of strategy. The sandbox's lock is held, so no new
+	// sandbox can have the name yet.
+	Removed func(ctx context.Context, info Info)
 
 	// Run is a random id for a process that is a run: a server, or a command that executes something.
 	// Give it as the Owner of commands, so that an abort ends them.
@@ -83,7 +80,7 @@ func NewManager(options Options) *Manager {
 	}
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	m := &Manager{options: options, records: records{options.Store}, tasks: newTasks()}
-	m.engines = newEngines(options.Providers, options.Host)
+	m.engines = &engines{kinds: options.Providers, host: options.Host, opened: map[provider.Engine]provider.Provider{}}
 	m.connections = newConnections(m.tasks)
 	m.projects = newProjects(options.Store)
 	m.homes = homes{store: options.Store, engines: m.engines}

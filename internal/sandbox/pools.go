@@ -147,10 +147,6 @@ type engines struct {
 	opened map[provider.Engine]provider.Provider
 }
 
-func newEngines(kinds provider.Kinds, host provider.Host) *engines {
-	return &engines{kinds: kinds, host: host, opened: map[provider.Engine]provider.Provider{}}
-}
-
 func (es *engines) properties(engine provider.Engine) provider.Properties {
 	return es.kinds.Get(engine.Provider).Properties
 }

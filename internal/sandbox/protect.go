@@ -22,7 +22,7 @@ type protection struct {
 
 // coveredPaths returns the hidden paths that the sandbox would see without a cover. The provider may be nil.
 func coveredPaths(r record, p provider.Provider) (covered []protection) {
-	mounts, hidden := realPaths(r.Mounts), realPaths(r.Hidden)
+	mounts, hidden := provider.RealPaths(r.Mounts), provider.RealPaths(r.Hidden)
 	for _, path := range hidden {
 		holds := func(folder string) bool { return folder != "" && folder != path && tree.Within(path, folder) }
 		info, err := os.Stat(path)
@@ -43,16 +43,6 @@ func coveredPaths(r record, p provider.Provider) (covered []protection) {
 		}
 	}
 	return covered
-}
-
-// realPaths leaves out those that do not exist.
-func realPaths(paths []string) (resolved []string) {
-	for _, path := range paths {
-		if target, err := filepath.EvalSymlinks(path); err == nil {
-			resolved = append(resolved, target)
-		}
-	}
-	return resolved
 }
 
 // readOnlyPaths returns the paths in a bound folder through which a command could make the host run something.

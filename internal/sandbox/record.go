@@ -221,14 +221,21 @@ func (rs records) isHeld(ctx context.Context, lock string, id identity) (bool, e
 	return unlock == nil, err
 }
 
+func (rs records) interruptWanted(ctx context.Context, id identity) bool {
+	unlock, err := rs.lock(ctx, askLock, id)
+	if err != nil {
+		return false
+	}
+	defer unlock()
+	held, err := rs.isHeld(ctx, interruptLock, id)
+	return held && err == nil
+}
+
 // untilInterrupted returns a context that ends with errInterrupted once any process holds interruptLock.
 func (rs records) untilInterrupted(ctx context.Context, id identity) (_ context.Context, stop func()) {
 	return poll.While(ctx, interruptPoll, func(ctx context.Context) error {
-		if unlock, err := rs.lock(ctx, askLock, id); err == nil {
-			defer unlock()
-			if held, err := rs.isHeld(ctx, interruptLock, id); held && err == nil {
-				return errInterrupted
-			}
+		if rs.interruptWanted(ctx, id) {
+			return errInterrupted
 		}
 		return nil
 	})

@@ -105,7 +105,7 @@ func (m *Manager) evictAndAnnounce(ctx context.Context, cfg *config.Loaded, r re
 	if err := m.evict(ctx, r); err != nil {
 		return err
 	}
-	m.options.Observer.Removed(ctx, m.info(r))
+	m.options.Removed(ctx, m.info(r))
 	m.hooks.onDestroy(ctx, cfg, r)
 	return nil
 }
@@ -116,7 +116,7 @@ func (m *Manager) destroy(ctx context.Context, cfg *config.Loaded, r record) err
 	if err := m.deleteEnvironment(ctx, r); err != nil {
 		return err
 	}
-	m.options.Observer.Removed(ctx, m.info(r))
+	m.options.Removed(ctx, m.info(r))
 	// Only the history shows that an apply whose process died was complete.
 	m.recoverApply(ctx, m.projects.ofRecord(r), r.rules())
 	if err := m.views.destroy(ctx, cfg, r); err != nil {

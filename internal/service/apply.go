@@ -98,7 +98,7 @@ func (c *call) noteApplied(request ApplyRequest, plan *workspace.Plan) {
 		c.note("These run or steer programs on the host: " + some(c.layout.allShown(plan.Steering)) + ".")
 	}
 	// A person reads the list of changes before they approve, or with a dry run.
-	if marked := markedPaths(plan); request.DryRun && len(marked) > 0 {
+	if marked := slices.Sorted(maps.Keys(plan.Marks)); request.DryRun && len(marked) > 0 {
 		c.note("Untracked or ignored in the project: " + some(c.layout.allShown(marked)) + ".")
 	}
 }
@@ -261,8 +261,6 @@ func (c *call) branchesMoved(plan *workspace.Plan, files bool) (moved []BranchMo
 	}
 	return moved
 }
-
-func markedPaths(plan *workspace.Plan) []string { return slices.Sorted(maps.Keys(plan.Marks)) }
 
 // describePlan shows a person each commit, each file with its count of lines, and then the patch.
 func (c *call) describePlan(ctx context.Context, plan *workspace.Plan) (string, error) {

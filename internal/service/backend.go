@@ -83,7 +83,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	}
 	b.replaces.Store(replaces)
 	b.manager = sandbox.NewManager(sandbox.Options{
-		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Observer: b, Secrets: &b.secrets, Log: s.options.Log,
+		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Removed: b.removed, Secrets: &b.secrets, Log: s.options.Log,
 	})
 	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
 	b.life, b.stop = context.WithCancel(context.Background())
@@ -137,8 +137,8 @@ func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
 	return scope
 }
 
-// Removed implements [sandbox.Observer].
-func (b *backend) Removed(ctx context.Context, info sandbox.Info) {
+// removed is the [sandbox.Options.Removed] of the manager.
+func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	b.previews.CloseSandbox(info.Key)
 	b.late.forget(info)
 	if b.service.options.Removed != nil {

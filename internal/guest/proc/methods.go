@@ -196,7 +196,7 @@ func (t *Table) wait(ctx context.Context, request wire.WaitRequest) (wire.Result
 		case <-ctx.Done():
 		}
 	}
-	result := t.result(p, request.Excerpt)
+	result := t.result(p, wire.DefaultExcerpt)
 	result.Matched = matched
 	return result, nil
 }
@@ -255,7 +255,7 @@ func (t *Table) input(ctx context.Context, request wire.InputRequest) (wire.Resu
 		defer cancel()
 		p.awaitAnswer(waiting, answered)
 	}
-	return t.result(p, request.Excerpt), nil
+	return t.result(p, wire.DefaultExcerpt), nil
 }
 
 func (p *process) awaitAnswer(ctx context.Context, changed <-chan struct{}) {
@@ -279,7 +279,7 @@ func (t *Table) kill(ctx context.Context, request wire.ProcessRequest) (wire.Res
 		return wire.Result{}, err
 	}
 	p.end(&p.killed)
-	return t.wait(ctx, wire.WaitRequest{Process: p.id, Wait: killTimeout, Excerpt: request.Excerpt})
+	return t.wait(ctx, wire.WaitRequest{Process: p.id, Wait: killTimeout})
 }
 
 func (t *Table) killOwned(_ context.Context, owner string) (wire.None, error) {

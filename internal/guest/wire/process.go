@@ -125,10 +125,7 @@ type ProcessInfo struct {
 }
 
 // A ProcessRequest names a process.
-type ProcessRequest struct {
-	Process string
-	Excerpt int
-}
+type ProcessRequest struct{ Process string }
 
 // An OutputRequest selects lines, from each of the two streams. With none of Offset, Limit and Pattern,
 // it is the first page.
@@ -146,7 +143,6 @@ type WaitRequest struct {
 	Process string
 	Wait    time.Duration
 	Pattern string
-	Excerpt int
 }
 
 // An InputRequest writes to a process, and then waits up to Wait for it to answer or end.
@@ -155,7 +151,6 @@ type InputRequest struct {
 	Data    []byte
 	Close   bool // on a terminal, this types the end-of-file character
 	Wait    time.Duration
-	Excerpt int
 }
 
 // A SignalRequest names a signal as in "SIGINT", since numbers differ between systems.

@@ -192,6 +192,16 @@ func (s Spec) InWorkspace(path string) (string, error) {
 	return name, nil
 }
 
+// RealPaths resolves the links in paths of the host, and leaves out those that do not exist.
+func RealPaths(paths []string) (resolved []string) {
+	for _, path := range paths {
+		if target, err := filepath.EvalSymlinks(path); err == nil && path != "" {
+			resolved = append(resolved, target)
+		}
+	}
+	return resolved
+}
+
 // CallOnce makes one call on a new stream to a guest, and closes the stream.
 func CallOnce[Req, Res any](ctx context.Context, stream io.ReadWriteCloser, method wire.Method[Req, Res], request Req) (Res, error) {
 	session, err := wire.Connect(ctx, stream)

@@ -91,8 +91,8 @@ func (s *Site) Manager(options sandbox.Options) *sandbox.Manager {
 	if options.Providers == nil {
 		options.Providers = s.Providers()
 	}
-	if options.Observer == nil {
-		options.Observer = noObserver{}
+	if options.Removed == nil {
+		options.Removed = func(context.Context, sandbox.Info) {}
 	}
 	m := sandbox.NewManager(options)
 	s.tb.Cleanup(func() { assert.NoError(s.tb, m.Close()) })
@@ -116,10 +116,6 @@ func (s *Site) NativeAs(p provider.Provider) provider.Kinds {
 	kinds[0].Open = func(provider.Engine, provider.Host) (provider.Provider, error) { return p, nil }
 	return kinds
 }
-
-type noObserver struct{}
-
-func (noObserver) Removed(context.Context, sandbox.Info) {}
 
 // Store opens the store in a folder.
 func (s *Site) Store(dir string) *store.Store {

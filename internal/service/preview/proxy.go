@@ -39,14 +39,10 @@ func silent() *log.Logger { return log.New(io.Discard, "", 0) }
 
 func innerHost(port int) string { return "localhost:" + strconv.Itoa(port) }
 
-func (d Dial) to(port int) func(context.Context, string, string) (net.Conn, error) {
-	return func(ctx context.Context, _, _ string) (net.Conn, error) { return d(ctx, port) }
-}
-
 // transport keeps no idle connection, so it needs no closing, and never meets a server that has restarted.
 func transport(dial Dial, port int) *http.Transport {
 	return &http.Transport{
-		DialContext:            dial.to(port),
+		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, port) },
 		DisableKeepAlives:      true,
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: maxResponseHeader,

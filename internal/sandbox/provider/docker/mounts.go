@@ -45,7 +45,7 @@ func (plan *plan) mountsTwice() bool {
 
 // userMounts gives the workspace, and the paths of this machine that the spec names.
 func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
-	spec, hidden := plan.spec, slices.Clip(realPaths(plan.spec.Hidden))
+	spec, hidden := plan.spec, slices.Clip(provider.RealPaths(plan.spec.Hidden))
 	for _, name := range spec.Mounts {
 		if _, err := os.Stat(name); err != nil || !filepath.IsAbs(name) {
 			return nil, errs.InvalidArgument.Errorf("%s is not an absolute path that exists; take it out of workspace.mounts", name)
@@ -55,7 +55,7 @@ func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
 			return nil, errs.InvalidArgument.Errorf("workspace.mounts names %s, which a sandbox must not see; name another folder", name)
 		}
 		mounts = append(mounts, bind(name, filepath.Clean(name), true))
-		for _, m := range covers(source, name, realPaths(append(hidden, spec.Project))) {
+		for _, m := range covers(source, name, provider.RealPaths(append(hidden, spec.Project))) {
 			if !tree.Within(m.Target, spec.Root) { // The workspace is there instead.
 				mounts = append(mounts, m)
 			}
@@ -84,16 +84,6 @@ func (plan *plan) userMounts() (mounts []mount.Mount, err error) {
 	slices.Reverse(mounts)
 	slices.SortStableFunc(mounts, func(a, b mount.Mount) int { return strings.Compare(a.Target, b.Target) })
 	return slices.CompactFunc(mounts, func(a, b mount.Mount) bool { return a.Target == b.Target }), nil
-}
-
-// realPaths leaves out those that do not exist.
-func realPaths(paths []string) (resolved []string) {
-	for _, path := range paths {
-		if target, err := filepath.EvalSymlinks(path); err == nil && path != "" {
-			resolved = append(resolved, target)
-		}
-	}
-	return resolved
 }
 
 // covers gives an empty file or folder for each hidden path in the folder source, which is shown at target.
