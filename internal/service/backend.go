@@ -78,7 +78,8 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	}
 	b := &backend{
 		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
-		locks: newLockSet(opened.Records()), holds: &holds{taken: map[string]string{}, told: map[string]bool{}},
+		locks: &lockSet{records: opened.Records(), unlocks: map[string]func(){}},
+		holds: &holds{taken: map[string]string{}, told: map[string]bool{}},
 		links: map[*sandbox.Conn]*Link{}, envFiles: map[sandbox.Ref]*sandboxEnvFiles{}, envReaders: map[*workspace.Project]*envfile.Reader{},
 	}
 	b.replaces.Store(replaces)

@@ -79,9 +79,8 @@ func (s *Service) RunHarness(ctx context.Context, caller Caller, request Harness
 			}
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), harnessFinishTimeout)
 			defer cancel()
-			if _, errKill := wire.KillOwned.Call(ctx, c.conn.Session, command.Owner); err == nil {
-				err = errKill
-			}
+			_, errKill := wire.KillOwned.Call(ctx, c.conn.Session, command.Owner)
+			err = cmp.Or(err, errKill)
 			// These come first, since finishing the command destroys a oneshot sandbox.
 			after, _ := c.checkpoint(ctx, line)
 			unapplied := c.unappliedChanges(ctx)

@@ -201,10 +201,6 @@ type lockSet struct {
 	unlocks map[string]func()
 }
 
-func newLockSet(records record.Store) *lockSet {
-	return &lockSet{records: records, unlocks: map[string]func(){}}
-}
-
 // hold can be repeated.
 func (l *lockSet) hold(ctx context.Context, name string) error {
 	l.mu.Lock()

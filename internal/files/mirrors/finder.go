@@ -195,7 +195,8 @@ func (q *query) golang(ctx context.Context) {
 	// GOSUMDB is NAME[+KEY] [URL].
 	database, address, _ := strings.Cut(env.GOSUMDB, " ")
 	name, _, _ := strings.Cut(database, "+")
-	if bare := q.add(withScheme(cmp.Or(address, name))); address != "" {
+	bare := q.add(withScheme(cmp.Or(address, name)))
+	if address != "" {
 		database += " " + bare
 	}
 	q.Env["GOSUMDB"] = database

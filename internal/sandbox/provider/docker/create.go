@@ -214,7 +214,8 @@ func limitsFor(asked provider.Resources, engine *system.Info) (limits container.
 	}
 	// On cgroups version 2, Podman has quotas but reports none. An engine that really lacks them warns: see
 	// [checkWarnings].
-	if all := float64(engine.NCPU); engine.CPUCfsQuota || asked.CPUs > 0 && engine.CgroupVersion == "2" {
+	if engine.CPUCfsQuota || asked.CPUs > 0 && engine.CgroupVersion == "2" {
+		all := float64(engine.NCPU)
 		limits.CPUPeriod, limits.CPUQuota = provider.CPUPeriod, provider.CPUQuota(min(cmp.Or(asked.CPUs, all), all))
 	} else if asked.CPUs > 0 {
 		lacking = append(lacking, "resources.cpus")

@@ -250,7 +250,8 @@ func (p *Provider) put(ctx context.Context, id, folder string, items ...item) er
 		return err
 	}
 	defer response.Body.Close()
-	if message, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorText)); response.StatusCode != http.StatusOK {
+	message, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorText))
+	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("%s: %s", response.Status, bytes.TrimSpace(message))
 	}
 	return nil

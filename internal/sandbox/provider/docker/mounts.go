@@ -127,7 +127,8 @@ func boundWorkspace(spec provider.Spec) ([]mount.Mount, error) {
 		}
 		// Each folder on the way becomes a mount too, so that a command cannot rename it.
 		for i, step := range chain {
-			if source := filepath.Join(spec.Bind, step); i < len(chain)-1 {
+			source := filepath.Join(spec.Bind, step)
+			if i < len(chain)-1 {
 				writable = append(writable, bind(source, step, false))
 			} else {
 				frozen = append(frozen, bind(source, step, true))

@@ -157,8 +157,9 @@ func (p *Provider) installGuest(ctx context.Context, name string, spec provider.
 	go func() { sent <- sendGuest(stream, guest) }()
 	said, err := io.ReadAll(io.LimitReader(output, int64(output.Size())))
 	_ = stream.Close()
+	errSend := <-sent
 	// The installer's end kills the script, so its exit code means nothing.
-	if errSend := <-sent; string(said) != "installed\n" {
+	if string(said) != "installed\n" {
 		return errors.Join(cmp.Or(err, io.ErrUnexpectedEOF), errSend)
 	}
 	return nil
