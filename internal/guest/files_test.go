@@ -35,7 +35,7 @@ func TestWriteReadAndEdit(t *testing.T) {
 	sh(t, s, "ln -s a/b folder; ln -s folder/c link; ln -s new/target dangling")
 	assert.False(t, call(t, s, wire.Write, wire.WriteRequest{Path: named("link"), Content: []byte("one\ntwo\n")}).Created)
 	assert.True(t, call(t, s, wire.Write, wire.WriteRequest{Path: named("dangling"), Content: []byte("x")}).Created)
-	assert.Equal(t, 2, call(t, s, wire.Edit, wire.EditRequest{Path: named("link"), Old: "two", New: "2"}).Line)
+	assert.Equal(t, 2, call(t, s, wire.Edit, wire.EditRequest{Path: named("link"), Edits: []wire.Replacement{{Old: "two", New: "2"}}}).Line)
 	assert.Equal(t, "x", sh(t, s, "test -L link && test -L dangling && cat new/target"))
 
 	for _, path := range []wire.Path{named("a/b/c"), named(root + "/link"), named("folder/../b/c"), {Dir: "a", Name: "./b/c"}, {Dir: root + "/a/b", Name: "c"}} {
@@ -52,7 +52,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	before := sh(t, s, "mkfifo pipe; mkdir folder; ln -s loop loop; echo x > file; dd of=huge bs=1 seek=1000000000 count=0;"+listing)
 	for _, name := range []string{"pipe", "/dev/zero", "loop", "file/below", "", "a\x00", "new/" + strings.Repeat("n", 300) + "/"} {
 		require.Error(t, failure(t, s, wire.Read, wire.ReadRequest{Path: named(name)}), name)
-		require.Error(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named(name), Old: "x"}), name)
+		require.Error(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named(name), Edits: []wire.Replacement{{Old: "x"}}}), name)
 		if !strings.HasPrefix(name, "/") {
 			require.ErrorIs(t, failure(t, s, wire.Write, wire.WriteRequest{Path: named(name)}), errs.InvalidArgument, name)
 		}
@@ -60,8 +60,8 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	require.ErrorIs(t, failure(t, s, wire.Read, wire.ReadRequest{Path: named("pipe")}), errs.InvalidArgument)
 	require.ErrorIs(t, failure(t, s, wire.Write, wire.WriteRequest{Path: named("x/y/" + strings.Repeat("n", 300))}), errs.InvalidArgument)
 	require.ErrorIs(t, failure(t, s, wire.Write, wire.WriteRequest{Path: named("folder")}), errs.InvalidArgument)
-	require.ErrorIs(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named("folder"), Old: "x"}), errs.InvalidArgument)
-	require.ErrorIs(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named("huge"), Old: "x"}), errs.LimitExceeded)
+	require.ErrorIs(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named("folder"), Edits: []wire.Replacement{{Old: "x"}}}), errs.InvalidArgument)
+	require.ErrorIs(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named("huge"), Edits: []wire.Replacement{{Old: "x"}}}), errs.LimitExceeded)
 	require.ErrorIs(t, failure(t, s, wire.Remove, wire.RemoveRequest{Path: named("."), All: true}), errs.InvalidArgument)
 	err := failure(t, s, wire.Read, wire.ReadRequest{Path: named("absent.txt")})
 	require.ErrorIs(t, err, errs.NotFound)
@@ -76,7 +76,7 @@ func TestConcurrentEditsAllLand(t *testing.T) {
 	var edits sync.WaitGroup
 	for i := range 20 {
 		edits.Go(func() {
-			assert.NoError(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named("file"), Old: "end", New: fmt.Sprint(i, "\nend")}))
+			assert.NoError(t, failure(t, s, wire.Edit, wire.EditRequest{Path: named("file"), Edits: []wire.Replacement{{Old: "end", New: fmt.Sprint(i, "\nend")}}}))
 		})
 	}
 	edits.Wait()
@@ -164,4 +164,18 @@ func TestSearch(t *testing.T) {
 	require.ErrorIs(t, failure(t, s, wire.Search, request{Pattern: "("}), errs.InvalidArgument)
 	require.ErrorIs(t, failure(t, s, wire.Search, request{Glob: "["}), errs.InvalidArgument)
 	require.ErrorIs(t, failure(t, s, wire.Search, request{Path: named("absent")}), errs.NotFound)
+}
+
+func TestSearchFindsAFileByItsOwnPath(t *testing.T) {
+	s := guesttest.Start(t, t.TempDir())
+	names := []string{"app/[id]/page.tsx", "app/[[...slug]]/(shop)/page.tsx", "{{cookiecutter.name}}/{a,b}.py", "open[.txt", `back\slash[1]`, "[!x]/what?*.md"}
+	for _, name := range names {
+		call(t, s, wire.Write, wire.WriteRequest{Path: named(name)})
+	}
+	for _, name := range names {
+		assert.Equal(t, []string{name}, call(t, s, wire.Search, wire.SearchRequest{Glob: name}).Paths)
+	}
+	for _, glob := range []string{"**/[id]/**", "app/[id]/*.{ts,tsx}", "[a-c]pp/*/page.tsx"} {
+		assert.Equal(t, names[:1], call(t, s, wire.Search, wire.SearchRequest{Glob: glob}).Paths, glob)
+	}
 }

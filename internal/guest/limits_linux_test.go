@@ -58,7 +58,7 @@ func TestAtThePIDLimit(t *testing.T) {
 	work := map[string]func(path wire.Path) error{
 		"write and edit": func(path wire.Path) error {
 			_, errWrite := wire.Write.Call(ctx, s, wire.WriteRequest{Path: path, Content: append(make([]byte, size), "old"...)})
-			_, errEdit := wire.Edit.Call(ctx, s, wire.EditRequest{Path: path, Old: "old", New: "new"})
+			_, errEdit := wire.Edit.Call(ctx, s, wire.EditRequest{Path: path, Edits: []wire.Replacement{{Old: "old", New: "new"}}})
 			return errors.Join(errWrite, errEdit)
 		},
 		"read": func(wire.Path) error {

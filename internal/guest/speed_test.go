@@ -38,10 +38,10 @@ func BenchmarkFlood(b *testing.B) {
 func BenchmarkEdit(b *testing.B) {
 	s := guesttest.Start(b, b.TempDir())
 	sh(b, s, "seq 1000 > file; echo left >> file")
-	request := wire.EditRequest{Path: named("file"), Old: "left", New: "right"}
+	request := wire.EditRequest{Path: named("file"), Edits: []wire.Replacement{{Old: "left", New: "right"}}}
 	for b.Loop() {
 		call(b, s, wire.Edit, request)
-		request.Old, request.New = request.New, request.Old
+		request.Edits[0] = wire.Replacement{Old: request.Edits[0].New, New: request.Edits[0].Old}
 	}
 }
 

@@ -176,10 +176,12 @@ func (c *allowedCall) maskNamedEnvFiles(ctx context.Context, names ...string) er
 
 // repairEnvFile puts the real values back where a command wrote their masks, and reports whether it did.
 func (c *allowedCall) repairEnvFile(ctx context.Context, good, now envfile.File) bool {
-	written, name := content.Text(now.Content), c.layout.shown(now.Path)
-	repaired, restored, whole := mask.New(good.Secrets...).Unmask(content.Text(good.Content), written)
+	name := c.layout.shown(now.Path)
+	utf8, _ := content.LookupCharset("")
+	written := utf8.Decode(string(now.Content))
+	repaired, restored, whole := mask.New(good.Secrets...).Unmask(utf8.Decode(string(good.Content)), written)
 	if restored > 0 {
-		_, err := wire.Edit.Call(ctx, c.conn.Session, wire.EditRequest{Path: wire.Path{Name: "./" + now.Path}, Old: written, New: repaired})
+		_, err := wire.Edit.Call(ctx, c.conn.Session, wire.EditRequest{Path: wire.Path{Name: "./" + now.Path}, Whole: &wire.Replacement{Old: written, New: repaired}})
 		if err != nil {
 			restored, whole = 0, false
 		} else {

@@ -54,7 +54,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 		service.ProcessRequest{Action: service.ProcessList},
 		service.ReadRequest{Path: "work"},
 		service.WriteRequest{Path: "work"},
-		service.EditRequest{Path: "work", OldText: "old"},
+		service.EditRequest{Path: "work", Replacement: service.Replacement{OldText: "old", NewText: new("")}},
 		service.RestoreRequest{Checkpoint: service.CheckpointBase},
 		service.CreateRequest{Name: "new"},
 		service.DestroyRequest{Force: true},

@@ -20,17 +20,19 @@ import (
 
 // Read gives a page of a file or folder, as it is now or at a checkpoint.
 func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) (ReadResult, error) {
+	charset, errCharset := content.LookupCharset(request.Charset)
 	return perform(ctx, s, caller, operation[ReadResult]{
 		tool: "read", target: request.Target, needs: needs{sandbox: true, showsContent: true},
 		judge: func(c *call) (gate.Action, error) {
 			if request.Offset < 0 || request.Limit < 0 {
 				return gate.Action{}, errs.InvalidArgument.Errorf("offset and limit must not be negative")
 			}
-			return unjudged(request.Path), cmp.Or(checkPath("path", request.Path), checkEncoding(request.Encoding), c.mayName(request.Checkpoint))
+			return unjudged(request.Path), cmp.Or(checkPath("path", request.Path), checkEncoding(request.Encoding), errCharset, c.mayName(request.Checkpoint))
 		},
 		run: func(c *allowedCall) (ReadResult, error) {
 			page := wire.ReadRequest{
 				Path: c.layout.file(request.Path), Base64: request.Encoding == EncodingBase64, Offset: request.Offset, Limit: request.Limit,
+				Charset: request.Charset, Numbered: request.LineNumbers,
 			}
 			readPage := func(page wire.ReadRequest) (wire.ReadResult, error) {
 				if request.Checkpoint != "" {
@@ -42,7 +44,11 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 			if err == nil {
 				err = c.maskNamedEnvFiles(ctx, request.Path)
 			}
+			c.maskIn(charset)
 			c.note(shortLine(read.Note))
+			if read.Invalid {
+				c.note(invalidNote(read))
+			}
 			plain := read.Content
 			switch {
 			case err != nil || c.masker == nil || plain == "":
@@ -60,6 +66,17 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 		},
 	})
 }
+
+func invalidNote(read wire.ReadResult) string {
+	note := "The file is not valid " + strings.ToUpper(cmp.Or(read.Charset, "utf-8")) + ", and \ufffd stands for the bytes that are not."
+	if read.Marked {
+		return note + " Its byte-order mark overrides charset, so read those with encoding base64."
+	}
+	return note + " Name its encoding in charset, such as windows-1252, shift_jis or gbk. Without that, edit changes only plain ASCII in it."
+}
+
+// shownText replaces the bytes that are not UTF-8. Mask the text first, since a secret may have such bytes.
+func shownText(s string) string { return strings.ToValidUTF8(s, "\ufffd") }
 
 // blankEncoded hides the secrets in a page of base64. It reads beyond the page, whose ends may cut one.
 func (c *call) blankEncoded(read wire.ReadResult, page wire.ReadRequest, readPage func(wire.ReadRequest) (wire.ReadResult, error)) (string, error) {
@@ -124,8 +141,8 @@ func storedInfo(e tree.Entry) wire.FileInfo {
 
 func readResult(read wire.ReadResult) ReadResult {
 	result := ReadResult{
-		Kind: read.Kind, Content: read.Content, Size: read.Size, Mode: octal(read.Mode), MediaType: read.MediaType,
-		Charset: read.Encoding, Truncated: read.Truncated, NextOffset: read.NextOffset, Image: read.Image,
+		Kind: read.Kind, Content: shownText(read.Content), Size: read.Size, Mode: octal(read.Mode), MediaType: read.MediaType,
+		Charset: read.Charset, Marked: read.Marked, Truncated: read.Truncated, NextOffset: read.NextOffset, Image: read.Image,
 	}
 	for _, info := range read.Entries {
 		entry := Entry{Name: info.Name, Kind: EntryOther, Mode: octal(info.Mode), Target: info.Target}

@@ -82,11 +82,13 @@ const (
 // A ReadRequest asks for a page of a file or folder.
 type ReadRequest struct {
 	Target
-	Path       string `json:"path"`
-	Offset     int64  `json:"offset,omitempty"`
-	Limit      int64  `json:"limit,omitempty"`
-	Encoding   string `json:"encoding,omitempty"`
-	Checkpoint string `json:"checkpoint,omitempty"`
+	Path        string `json:"path"`
+	Offset      int64  `json:"offset,omitempty"`
+	Limit       int64  `json:"limit,omitempty"`
+	Encoding    string `json:"encoding,omitempty"`
+	Charset     string `json:"charset,omitempty"`
+	LineNumbers bool   `json:"line_numbers,omitempty"` // the page leaves room for them, and whoever shows it adds them
+	Checkpoint  string `json:"checkpoint,omitempty"`
 }
 
 // A WriteRequest gives a file's whole content.
@@ -95,16 +97,24 @@ type WriteRequest struct {
 	Path     string `json:"path"`
 	Content  string `json:"content"`
 	Encoding string `json:"encoding,omitempty"`
+	Charset  string `json:"charset,omitempty"`
 	Mode     string `json:"mode,omitempty"` // in octal
 }
 
 // An EditRequest replaces text in a file.
 type EditRequest struct {
 	Target
-	Path       string `json:"path"`
-	OldText    string `json:"old_text"`
-	NewText    string `json:"new_text"`
-	ReplaceAll bool   `json:"replace_all,omitempty"`
+	Path string `json:"path"`
+	Replacement
+	Edits   []Replacement `json:"edits,omitempty"` // in place of the one
+	Charset string        `json:"charset,omitempty"`
+}
+
+// A Replacement is one edit of a file.
+type Replacement struct {
+	OldText    string  `json:"old_text"`
+	NewText    *string `json:"new_text"` // a pointer, since one that was forgotten must not delete OldText
+	ReplaceAll bool    `json:"replace_all,omitempty"`
 }
 
 // A SearchRequest looks for lines, or with no pattern for files.
@@ -114,6 +124,8 @@ type SearchRequest struct {
 	Glob       string `json:"glob,omitempty"`
 	Path       string `json:"path,omitempty"`
 	IgnoreCase bool   `json:"ignore_case,omitempty"`
+	Context    int    `json:"context,omitempty"` // lines before and after each match
+	Charset    string `json:"charset,omitempty"`
 }
 
 // A SnapshotRequest adds a named checkpoint.

@@ -87,7 +87,8 @@ type ReadResult struct {
 	Size       int64   `json:"size"`
 	Mode       string  `json:"mode" mask:"-"` // in octal
 	MediaType  string  `json:"media_type,omitempty"`
-	Charset    string  `json:"charset,omitempty"` // of text that was converted to UTF-8
+	Charset    string  `json:"charset,omitempty"` // unless it is UTF-8 without a mark
+	Marked     bool    `json:"byte_order_mark,omitempty"`
 	Truncated  bool    `json:"truncated,omitempty"`
 	NextOffset int64   `json:"next_offset,omitempty"`
 	Entries    []Entry `json:"entries,omitempty"`
@@ -129,17 +130,27 @@ type EditResult struct {
 
 // A SearchResult has matches, or without a pattern paths.
 type SearchResult struct {
-	Matches   []Match  `json:"matches,omitzero"`
-	Paths     []string `json:"paths,omitzero"`
-	Truncated bool     `json:"truncated,omitempty"`
+	Matches   []Match   `json:"matches,omitzero"`
+	Paths     []string  `json:"paths,omitzero"`
+	Truncated bool      `json:"truncated,omitempty"`
+	Searched  *Searched `json:"searched,omitempty"` // only if nothing was found
 	Notes
 }
 
-// A Match is a line that a search found.
+// Searched says where a search looked.
+type Searched struct {
+	Path    string   `json:"path"`              // absolute
+	Files   int      `json:"files"`             // that fit the glob
+	Ignored []string `json:"ignored,omitempty"` // the first few paths that it left out
+}
+
+// A Match is a line that a search found. A line of context between two matches is given only once.
 type Match struct {
-	Path string `json:"path"`
-	Line int    `json:"line"`
-	Text string `json:"text"`
+	Path   string   `json:"path"`
+	Line   int      `json:"line"`
+	Text   string   `json:"text"`
+	Before []string `json:"before,omitempty"`
+	After  []string `json:"after,omitempty"`
 }
 
 // A SnapshotResult names a new checkpoint.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/guest/wire"
@@ -14,9 +15,11 @@ import (
 	"sandbox-mcp/internal/support/text"
 )
 
+// maskIn has the call also hide its secrets as they read in a charset, since they are known by their bytes.
+func (c *call) maskIn(charset content.Charset) { c.masker = c.masker.Converted(charset.Decode) }
+
 // unmaskWrite returns a file's new content with the secrets that it holds now in place of their masks.
-// With raw, the content is bytes as base64 shows them, and else text as read shows it.
-func (c *allowedCall) unmaskWrite(ctx context.Context, write wire.WriteRequest, raw bool) ([]byte, error) {
+func (c *allowedCall) unmaskWrite(ctx context.Context, write wire.WriteRequest) ([]byte, error) {
 	if !strings.Contains(string(write.Content), mask.Placeholder) {
 		return write.Content, nil
 	}
@@ -25,8 +28,10 @@ func (c *allowedCall) unmaskWrite(ctx context.Context, write wire.WriteRequest, 
 		return nil, err
 	}
 	present := string(data)
-	if !raw {
-		present = content.Text(data)
+	if write.Text {
+		charset, _ := content.LookupCharset(write.Charset) // It was checked with the other arguments.
+		c.maskIn(charset)
+		present = content.Decode(write.Path.Name, data, charset).Text
 	}
 	unmasked, err := c.unmask(write.Path, present, string(write.Content))
 	return []byte(unmasked), err
@@ -34,30 +39,37 @@ func (c *allowedCall) unmaskWrite(ctx context.Context, write wire.WriteRequest, 
 
 // edit changes a file as the caller sees it: a mask matches its secret, and nothing matches inside one.
 func (c *allowedCall) edit(ctx context.Context, request wire.EditRequest) (wire.EditResult, error) {
-	// A caller who spells out a whole secret knows what the file holds.
-	if !strings.Contains(request.Old+request.New, mask.Placeholder) && (!c.masker.Touches(request.Old) || c.masker.Mask(request.Old) != request.Old) {
+	charset, _ := content.LookupCharset(request.Charset) // It was checked with the other arguments.
+	c.maskIn(charset)
+	if !slices.ContainsFunc(request.Edits, func(r wire.Replacement) bool {
+		// A caller who spells out a whole secret knows what the file holds.
+		return strings.Contains(r.Old+r.New, mask.Placeholder) || c.masker.Touches(r.Old) && c.masker.Mask(r.Old) == r.Old
+	}) {
 		return wire.Edit.Call(ctx, c.conn.Session, request)
 	}
 	data, err := c.contentToReplace(ctx, request.Path)
 	if err != nil {
 		return wire.EditResult{}, err
 	}
-	present := content.Text(data)
-	shown := c.masker.Mask(present)
-	if shown == present {
+	c.maskIn(charset) // The file may have brought more secrets.
+	present := content.Decode(request.Path.Name, data, charset)
+	shown := c.masker.Mask(present.Text)
+	if shown == present.Text {
 		return wire.Edit.Call(ctx, c.conn.Session, request)
 	}
-	request.Old = c.masker.Mask(request.Old)
-	edited, result, err := content.Edit([]byte(shown), request)
+	for i, r := range request.Edits {
+		request.Edits[i].Old = c.masker.Mask(r.Old)
+	}
+	edited, result, err := present.Showing(shown).Edit(request.Edits)
 	if err != nil {
 		return result, err
 	}
-	unmasked, err := c.unmask(request.Path, present, string(edited))
+	unmasked, err := c.unmask(request.Path, present.Text, edited.Text)
 	if err != nil {
 		return result, err
 	}
-	// With the whole text as the old one, a file that has changed meanwhile is left alone.
-	written, err := wire.Edit.Call(ctx, c.conn.Session, wire.EditRequest{Path: request.Path, Old: present, New: unmasked})
+	request.Edits, request.Whole = nil, &wire.Replacement{Old: present.Text, New: unmasked}
+	written, err := wire.Edit.Call(ctx, c.conn.Session, request)
 	result.Path = written.Path
 	return result, err
 }

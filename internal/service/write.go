@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"fmt"
 	"strconv"
 	"strings"
 
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
@@ -33,7 +35,7 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 		},
 		run: func(c *allowedCall) (_ WriteResult, err error) {
 			write.Path = c.layout.file(request.Path)
-			if write.Content, err = c.unmaskWrite(ctx, write, request.Encoding == EncodingBase64); err != nil {
+			if write.Content, err = c.unmaskWrite(ctx, write); err != nil {
 				return WriteResult{}, err
 			}
 			written, err := wire.Write.Call(ctx, c.conn.Session, write)
@@ -42,6 +44,9 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 			}
 			if err != nil {
 				return WriteResult{}, err
+			}
+			if written.KeptCRLF {
+				c.note("The file keeps its CRLF line ends. To change them, use a command.")
 			}
 			result := WriteResult{Operation: Modified, Checkpoint: c.recordFile(ctx, request.Path, written.Path)}
 			if written.Created {
@@ -53,8 +58,9 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 }
 
 func (r WriteRequest) decode() (wire.WriteRequest, error) {
-	write := wire.WriteRequest{Content: []byte(r.Content)}
-	if err := checkPath("path", r.Path); err != nil {
+	write := wire.WriteRequest{Content: []byte(r.Content), Text: r.Encoding != EncodingBase64, Charset: r.Charset}
+	_, errCharset := content.LookupCharset(r.Charset)
+	if err := cmp.Or(checkPath("path", r.Path), errCharset); err != nil {
 		return write, err
 	}
 	if r.Mode != "" {
@@ -78,31 +84,30 @@ func writeDetail(request WriteRequest, content []byte) string {
 	if request.Mode != "" {
 		heading += ", mode " + request.Mode
 	}
+	if request.Charset != "" {
+		heading += ", charset " + request.Charset
+	}
 	return heading + "):\n" + string(content)
 }
 
 // Edit replaces text in a file, and leaves every other byte alone.
 func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) (EditResult, error) {
+	edits, errDecode := request.decode()
 	return perform(ctx, s, caller, operation[EditResult]{
 		tool: "edit", target: request.Target, needs: needs{sandbox: true, changesFiles: true, written: request.Path},
 		judge: func(c *call) (gate.Action, error) {
-			if err := checkPath("path", request.Path); err != nil {
-				return gate.Action{}, err
-			}
-			if request.OldText == "" {
-				return gate.Action{}, errs.InvalidArgument.Errorf("old_text must not be empty; to make or replace a whole file, call write")
+			if errDecode != nil {
+				return gate.Action{}, errDecode
 			}
 			action := gate.Action{Subject: request.Path, Verdict: c.loaded.Policy.FileWrite(request.Path)}
 			if action.Verdict.Decision == policy.Ask {
 				request.Target = Target{}
-				action.Digest, action.Detail = digest(request), editDetail(request)
+				action.Digest, action.Detail = digest(request), editDetail(edits)
 			}
 			return action, nil
 		},
 		run: func(c *allowedCall) (EditResult, error) {
-			edited, err := c.edit(ctx, wire.EditRequest{
-				Path: c.layout.file(request.Path), Old: request.OldText, New: request.NewText, ReplaceAll: request.ReplaceAll,
-			})
+			edited, err := c.edit(ctx, wire.EditRequest{Path: c.layout.file(request.Path), Charset: request.Charset, Edits: edits})
 			if err != nil {
 				return EditResult{}, err
 			}
@@ -111,12 +116,40 @@ func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) 
 	})
 }
 
-func editDetail(request EditRequest) string {
-	heading := "Replace:\n"
-	if request.ReplaceAll {
-		heading = "Replace every:\n"
+func (r EditRequest) decode() (edits []wire.Replacement, _ error) {
+	given := r.Edits
+	if len(given) == 0 {
+		given = []Replacement{r.Replacement}
+	} else if r.OldText != "" || r.NewText != nil && *r.NewText != "" || r.ReplaceAll {
+		return nil, errs.InvalidArgument.Errorf("with edits, put old_text, new_text and replace_all inside each of them, and not beside")
 	}
-	return heading + request.OldText + "\nWith:\n" + request.NewText
+	for i, edit := range given {
+		subject := "edit"
+		if len(r.Edits) > 0 {
+			subject = fmt.Sprintf("edits[%d]", i)
+		}
+		switch {
+		case edit.OldText == "":
+			return nil, errs.InvalidArgument.Errorf(`%s needs an "old_text" that is not empty; to make or replace a whole file, call write`, subject)
+		case edit.NewText == nil:
+			return nil, errs.InvalidArgument.Errorf(`%s needs the argument "new_text"; an empty one deletes old_text`, subject)
+		}
+		edits = append(edits, wire.Replacement{Old: edit.OldText, New: *edit.NewText, All: edit.ReplaceAll})
+	}
+	_, errCharset := content.LookupCharset(r.Charset)
+	return edits, cmp.Or(checkPath("path", r.Path), errCharset)
+}
+
+func editDetail(edits []wire.Replacement) string {
+	details := make([]string, len(edits))
+	for i, edit := range edits {
+		heading := "Replace:\n"
+		if edit.All {
+			heading = "Replace every:\n"
+		}
+		details[i] = heading + edit.Old + "\nWith:\n" + edit.New
+	}
+	return strings.Join(details, "\n\n")
 }
 
 // recordFile checkpoints the change of a file that the caller named, and that lies at resolved.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"math"
 	"reflect"
@@ -23,6 +24,7 @@ type param struct {
 	doc      string
 	required bool
 	enum     []string
+	items    []param // of each object in a list
 }
 
 func fieldsOf(t reflect.Type) map[string]reflect.StructField {
@@ -61,6 +63,8 @@ func schemaOf(t reflect.Type) schema {
 		return schema{Type: "array", Items: new(schemaOf(t.Elem()))}
 	case reflect.Map:
 		return schema{Type: "object", Values: new(schemaOf(t.Elem()))}
+	case reflect.Struct:
+		return schema{Type: "object"}
 	default:
 		return schema{Type: "string"}
 	}
@@ -79,6 +83,9 @@ func (s schema) String() string {
 func (s schema) remedy() string {
 	switch s.Type {
 	case "array":
+		if s.Items.Type == "object" {
+			return "write it as [{…}, {…}], without quotes around it"
+		}
 		return `write it as ["a", "b"]`
 	case "object":
 		return `write it as {"NAME": "value"}, with each value in quotes`
@@ -93,17 +100,24 @@ func (s schema) remedy() string {
 }
 
 func (s spec) schema(fields map[string]reflect.StructField) json.RawMessage {
+	encoded, _ := json.Marshal(objectOf(s.params, fields)) // strings and maps of them always encode
+	return encoded
+}
+
+func objectOf(params []param, fields map[string]reflect.StructField) schema {
 	object := schema{Type: "object", Properties: map[string]schema{}}
-	for _, p := range s.params {
+	for _, p := range params {
 		property := schemaOf(fields[p.name].Type)
 		property.Description, property.Enum = p.doc, p.enum
+		if p.items != nil {
+			property.Items = new(objectOf(p.items, fieldsOf(fields[p.name].Type.Elem())))
+		}
 		object.Properties[p.name] = property
 		if p.required {
 			object.Required = append(object.Required, p.name)
 		}
 	}
-	encoded, _ := json.Marshal(object) // strings and maps of them always encode
-	return encoded
+	return object
 }
 
 // decode fills input. Unlike encoding/json, it matches names case-sensitively. A null counts as left out, since
@@ -152,6 +166,17 @@ func (s spec) unknown(name string, given map[string]json.RawMessage) error {
 }
 
 func (p param) decode(raw json.RawMessage, field reflect.Value) error {
+	var items []json.RawMessage
+	if p.items != nil && json.Unmarshal(raw, &items) == nil {
+		field.Set(reflect.MakeSlice(field.Type(), len(items), len(items)))
+		fields := fieldsOf(field.Type().Elem())
+		for i, item := range items {
+			if err := (spec{name: fmt.Sprintf("%s[%d]", p.name, i), params: p.items}).decode(item, fields, field.Index(i)); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	if !decodeValue(raw, field) {
 		want := schemaOf(field.Type())
 		return errs.InvalidArgument.Errorf("the argument %q must be of type %s, and is %s; %s", p.name, want, kindOf(raw, want), want.remedy())

@@ -97,6 +97,30 @@ func TestEdit(t *testing.T) {
 	assert.Equal(t, "0755", read.Mode)
 }
 
+func TestSeveralEditsAreOneStep(t *testing.T) {
+	c := shortWorld(t).Serve()
+	written := c.Call("write", args{"path": "list", "content": "a\nb\n"}).Checkpoint
+	first, second := args{"old_text": "a", "new_text": "c"}, args{"old_text": "c\nb", "new_text": "d"}
+	failed := c.Try("edit", args{"path": "list", "edits": []args{first, first}})
+	failed.Refused(t, "not_found")
+	assert.Contains(t, failed.Text, "edit 2 of 2")
+	c.Try("edit", args{"path": "list", "old_text": "a"}).Refused(t, "invalid_argument")
+	c.Try("edit", args{"path": "list", "old_text": "a", "new_text": "", "edits": []args{first}}).Refused(t, "invalid_argument")
+
+	assert.Equal(t, 2, c.Call("edit", args{"path": "list", "edits": []args{first, second}}).Replacements)
+	assert.Equal(t, "d\n", c.Sh("cat list"))
+	assert.Equal(t, c.Call("read", args{"path": "list", "checkpoint": written}).Content, c.Call("read", args{"path": "list", "checkpoint": "previous"}).Content)
+}
+
+func TestNumberedPagesAreNeverCut(t *testing.T) {
+	c := shortWorld(t).Serve()
+	c.Sh("yes x | head -n 50000 > short")
+	page := c.Call("read", args{"path": "short", "offset": 10000, "line_numbers": true})
+	assert.True(t, strings.HasPrefix(page.Text, "10000\tx\n10001\tx\n"))
+	assert.True(t, strings.HasPrefix(page.Content, "x\nx\n"))
+	assert.Equal(t, strings.Count(page.Content, "\n"), strings.Count(page.Text, "\tx\n"))
+}
+
 func TestSearch(t *testing.T) {
 	c := repository(t).Serve()
 	c.Sh(`mkdir build src; echo needle > build/x.go; printf 'a\nNeedle\n' > src/y.go; printf 'needle\0' > bin; seq 100000 > many`)
@@ -105,7 +129,10 @@ func TestSearch(t *testing.T) {
 	assert.Equal(t, "src/y.go:2:Needle", found.Text)
 	assert.Equal(t, []string{"src/y.go"}, c.Call("search", args{"glob": "**/*.go"}).Paths)
 	assert.Len(t, c.Call("search", args{"pattern": "needle", "path": "build"}).Matches, 1)
-	assert.Equal(t, []e2e.Match{}, c.Call("search", args{"pattern": "absent"}).Matches)
+	absent := c.Call("search", args{"pattern": "absent", "glob": "*.go"})
+	assert.Equal(t, []e2e.Match{}, absent.Matches)
+	assert.Regexp(t, `^\[no matches in /.*: searched 1 file\b.*\n.*ignored, such as build;`, absent.Text)
+	assert.Equal(t, "many:1:1\nmany-2-2\nmany:3:3\nmany-4-4\n--\nmany-8-8\nmany:9:9\nmany-10-10", c.Call("search", args{"pattern": "^[139]$", "context": 1}).Text)
 
 	flood := c.Call("search", args{"pattern": "[0-9]"})
 	assert.True(t, flood.Truncated)

@@ -75,7 +75,7 @@ func Secrets(content []byte) []string {
 		}
 	}
 	f.findAnywhere(string(decoded))
-	// A value that is not UTF-8 is shown with a character for each byte.
+	// Some loaders, such as Java's, take each byte that is not UTF-8 for a character.
 	for _, secret := range f.found {
 		if !utf8.ValidString(secret) {
 			shown, _ := charmap.ISO8859_1.NewDecoder().String(secret)

@@ -26,12 +26,14 @@ const (
 	searchBatch    = 128 // files that are searched in parallel
 	maxSearchBytes = 1 << 20
 	matchCost      = 12 // of a result's line, beside its path and text
+	maxIgnored     = 5  // that a result names
 )
 
 // A search is one walk. Its paths are absolute and without links.
 type search struct {
 	request          wire.SearchRequest
 	root, dir, start string
+	globs            []string     // the readings of the request's glob
 	rules            *ignore.Repo // nil where nothing is ignored
 	greps            []*content.Grep
 	pending          []string
@@ -67,18 +69,22 @@ func (f *server) search(ctx context.Context, request wire.SearchRequest) (wire.S
 		return s.visit(ctx, path, entry)
 	})
 	s.grepPending(ctx)
+	if s.result.Files == 0 && !doublestar.ValidatePattern(s.request.Glob) {
+		return s.result, errs.InvalidArgument.Errorf("glob %q is malformed, and is no file's name; one looks like **/*.{go,md}", request.Glob)
+	}
+	s.result.Start = s.start
 	return s.result, cmp.Or(err, ctx.Err())
 }
 
 func (f *server) newSearch(request wire.SearchRequest) (*search, error) {
 	request.Path.Name = cmp.Or(request.Path.Name, ".")
 	request.Glob = strings.TrimPrefix(request.Glob, "./")
-	if !doublestar.ValidatePattern(request.Glob) {
-		return nil, errs.InvalidArgument.Errorf("glob %q is malformed; one looks like **/*.{go,md}", request.Glob)
+	if request.IgnoreCase {
+		request.Glob = strings.ToLower(request.Glob)
 	}
-	s := &search{request: request, budget: min(cmp.Or(request.MaxBytes, wire.DefaultRead), maxSearchBytes)}
+	s := &search{request: request, globs: readings(request.Glob), budget: min(cmp.Or(request.MaxBytes, wire.DefaultRead), maxSearchBytes)}
 	for i := 0; request.Pattern != "" && i < cap(threads.Disk); i++ {
-		grep, err := content.NewGrep(request.Pattern, request.IgnoreCase)
+		grep, err := content.NewGrep(request)
 		if err != nil {
 			return nil, err
 		}
@@ -89,6 +95,24 @@ func (f *server) newSearch(request wire.SearchRequest) (*search, error) {
 	s.dir, dirErr = f.resolve(wire.Path{Dir: request.Path.Dir, Name: "."}, true)
 	s.start, startErr = f.resolve(request.Path, true)
 	return s, cmp.Or(rootErr, dirErr, startErr)
+}
+
+// readings returns the valid ways to take a glob. Brackets, braces and backslashes also occur in names, such as
+// app/[id]/page.tsx, so each kind may be a part of the glob's syntax or stand for itself.
+func readings(glob string) []string {
+	globs := []string{glob}
+	for _, signs := range []string{`\`, "[]", "{}"} {
+		if !strings.ContainsAny(glob, signs) {
+			continue
+		}
+		for _, reading := range globs {
+			for _, sign := range strings.Split(signs, "") {
+				reading = strings.ReplaceAll(reading, sign, `\`+sign)
+			}
+			globs = append(globs, reading)
+		}
+	}
+	return slices.DeleteFunc(globs, func(glob string) bool { return !doublestar.ValidatePattern(glob) })
 }
 
 func relative(folder, path string) string {
@@ -109,10 +133,12 @@ func (s *search) visit(ctx context.Context, path string, entry fs.DirEntry) erro
 		}
 	case entry.IsDir() || !s.globMatches(path):
 	case s.greps == nil:
+		s.result.Files++
 		if shown := s.show(path); s.spend(len(shown)) {
 			s.result.Paths = append(s.result.Paths, shown)
 		}
 	case entry.Type().IsRegular():
+		s.result.Files++
 		s.pending = append(s.pending, path)
 		if len(s.pending) == searchBatch {
 			s.grepPending(ctx)
@@ -132,7 +158,11 @@ func (s *search) skips(path string, entry fs.DirEntry) bool {
 	if strings.Count(path[len(s.start):], "/") > tree.MaxDepth {
 		return true
 	}
-	return s.rules != nil && s.rules.Ignored(relative(s.root, path), entry.IsDir())
+	ignored := s.rules != nil && s.rules.Ignored(relative(s.root, path), entry.IsDir())
+	if ignored && len(s.result.Ignored) < maxIgnored && (entry.IsDir() || s.globMatches(path)) {
+		s.result.Ignored = append(s.result.Ignored, s.show(path))
+	}
+	return ignored
 }
 
 // globMatches accepts a glob that is relative to the searched folder, or to the folder that results are relative to.
@@ -149,9 +179,9 @@ func (s *search) globMatches(path string) bool {
 	}
 	return slices.ContainsFunc(names, func(name string) bool {
 		if s.request.IgnoreCase {
-			return doublestar.MatchUnvalidated(strings.ToLower(glob), strings.ToLower(name))
+			name = strings.ToLower(name)
 		}
-		return doublestar.MatchUnvalidated(glob, name)
+		return slices.ContainsFunc(s.globs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, name) })
 	})
 }
 
@@ -171,17 +201,18 @@ func (s *search) spend(size int) bool {
 
 func (s *search) grepPending(ctx context.Context) {
 	found := make([][]wire.Match, len(s.pending))
-	var next atomic.Int64
+	var next, unreadable atomic.Int64
 	var workers sync.WaitGroup
 	for _, grep := range s.greps {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(found)); i = next.Add(1) - 1 {
-				threads.Disk.Do(func() { found[i] = s.grepFile(ctx, grep, s.pending[i]) })
+				threads.Disk.Do(func() { found[i] = s.grepFile(ctx, grep, s.pending[i], &unreadable) })
 			}
 		})
 	}
 	threads.Disk.Without(workers.Wait)
 	s.pending = s.pending[:0]
+	s.result.Unreadable += int(unreadable.Load())
 	for _, match := range slices.Concat(found...) {
 		if !s.spend(len(match.Path) + len(match.Text)) {
 			return
@@ -191,7 +222,7 @@ func (s *search) grepPending(ctx context.Context) {
 }
 
 // grepFile passes over a file that it cannot read.
-func (s *search) grepFile(ctx context.Context, grep *content.Grep, path string) []wire.Match {
+func (s *search) grepFile(ctx context.Context, grep *content.Grep, path string, unreadable *atomic.Int64) []wire.Match {
 	file, _, err := openResolved(path, path)
 	if err != nil {
 		return nil
@@ -199,10 +230,13 @@ func (s *search) grepFile(ctx context.Context, grep *content.Grep, path string) 
 	defer file.Close()
 	var matches []wire.Match
 	shown, room := s.show(path), s.budget
-	_ = grep.Find(cancellable{file, ctx}, path == s.start, func(match wire.Match) bool {
+	missed, _ := grep.Find(cancellable{file, ctx}, path == s.start, func(match wire.Match) bool {
 		match.Path = shown
 		matches, room = append(matches, match), room-len(shown)-len(match.Text)-matchCost
 		return room >= 0
 	})
+	if missed {
+		unreadable.Add(1)
+	}
 	return matches
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -27,12 +28,43 @@ import (
 const (
 	newFileMode   = 0o666 // less the umask, as for a command
 	newFolderMode = 0o777
+	maxSample     = 16 << 20
 )
 
 func stagingName() string { return folder.TempPrefix + rand.Text() }
 
 func (f *server) write(_ context.Context, request wire.WriteRequest) (wire.WriteResult, error) {
-	return f.replace(wire.CreateRequest{Path: request.Path, Mode: request.Mode}, &f.changing, writeAll(request.Content))
+	f.changing.Lock()
+	defer f.changing.Unlock()
+	data, keptCRLF := request.Content, false
+	if request.Text {
+		old, err := f.sample(request.Path)
+		if err != nil {
+			return wire.WriteResult{}, err
+		}
+		if data, keptCRLF, err = content.Write(old, request); err != nil {
+			return wire.WriteResult{}, err
+		}
+	}
+	result, err := f.replace(wire.CreateRequest{Path: request.Path, Mode: request.Mode}, new(sync.Mutex), writeAll(data))
+	result.KeptCRLF = keptCRLF
+	return result, err
+}
+
+// sample returns enough of a file to tell how it is saved, or nothing if there is none that may be read.
+func (f *server) sample(path wire.Path) ([]byte, error) {
+	file, _, err := f.open(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxSample+utf8.UTFMax))
+	if len(data) == maxSample+utf8.UTFMax {
+		data = []byte(text.Head(string(data), maxSample))
+	}
+	return data, err
 }
 
 func writeAll(data []byte) func(*os.File) error {
@@ -73,10 +105,21 @@ func (f *server) edit(_ context.Context, request wire.EditRequest) (wire.EditRes
 	if int64(data.Len()) != info.Size() {
 		return wire.EditResult{}, errs.Conflict.Errorf("%s is changing while it is read; try again when its writer has finished", request.Path.Name)
 	}
-	edited, result, err := content.Edit(data.Bytes(), request)
+	charset, err := content.LookupCharset(request.Charset)
+	if err != nil {
+		return wire.EditResult{}, err
+	}
+	var result wire.EditResult
+	before := content.Decode(request.Path.Name, data.Bytes(), charset)
+	var after content.File
+	if request.Whole != nil {
+		after, err = before.Swap(request.Whole.Old, request.Whole.New)
+	} else {
+		after, result, err = before.Edit(request.Edits)
+	}
 	result.Path = file.Name()
-	if err == nil && !bytes.Equal(edited, data.Bytes()) {
-		_, err = f.replace(wire.CreateRequest{Path: wire.Path{Name: file.Name()}}, new(sync.Mutex), writeAll(edited))
+	if err == nil && after.Text != before.Text {
+		_, err = f.replace(wire.CreateRequest{Path: wire.Path{Name: file.Name()}}, new(sync.Mutex), writeAll(after.Bytes()))
 	}
 	return result, err
 }

@@ -67,9 +67,11 @@ type FileInfo struct {
 type ReadRequest struct {
 	Path     Path
 	Base64   bool
-	Offset   int64 // lines or entries from 1, where 0 is 1 too; with Base64, bytes from 0
-	Limit    int64 // lines, entries or bytes; zero is as many as fit
-	MaxBytes int   // of Content or of the entries' names; zero is DefaultRead
+	Charset  string // of a file without a byte-order mark; empty is UTF-8
+	Numbered bool   // the page must leave room for a number before each line
+	Offset   int64  // lines or entries from 1, where 0 is 1 too; with Base64, bytes from 0
+	Limit    int64  // lines, entries or bytes; zero is as many as fit
+	MaxBytes int    // of Content or of the entries' names; zero is DefaultRead
 }
 
 // The kinds of a [ReadResult].
@@ -83,10 +85,12 @@ const (
 // A ReadResult is a page of a file or folder.
 type ReadResult struct {
 	Kind       string
-	Content    string // UTF-8 text, or base64 if that was asked for
+	Content    string // text, in which a UTF-8 file keeps its invalid bytes, or base64 if that was asked for
 	Image      []byte
 	MediaType  string // of an image or binary file
-	Encoding   string // of text that was converted: utf-16le, utf-16be or latin-1
+	Charset    string // unless it is UTF-8 without a mark
+	Marked     bool   // the file starts with a byte-order mark, which Content lacks
+	Invalid    bool   // the page or the file's start has bytes that are no text in the charset
 	Size       int64
 	Mode       fs.FileMode
 	Entries    []FileInfo
@@ -100,19 +104,31 @@ type WriteRequest struct {
 	Path    Path
 	Content []byte
 	Mode    *fs.FileMode // nil keeps that of an existing file
+	// Text has Content saved in Charset, with the byte-order mark and line ends of the file that it replaces.
+	Text    bool
+	Charset string
 }
 
 // A WriteResult says what a write did.
 type WriteResult struct {
-	Created bool
-	Path    string // absolute, with links resolved
+	Created  bool
+	KeptCRLF bool   // the text's line ends were changed to the file's
+	Path     string // absolute, with links resolved
 }
 
 // An EditRequest replaces text in a file.
 type EditRequest struct {
-	Path       Path
-	Old, New   string
-	ReplaceAll bool
+	Path    Path
+	Charset string
+	Edits   []Replacement // made in order, all or none
+	// Whole, if set, is made instead. Its Old is the file's whole text, and its New is taken as it is.
+	Whole *Replacement
+}
+
+// A Replacement puts New in place of Old, which must occur once unless All is set.
+type Replacement struct {
+	Old, New string
+	All      bool
 }
 
 // An EditResult says what an edit did.
@@ -128,6 +144,8 @@ type SearchRequest struct {
 	Pattern    string // RE2
 	Glob       string // one without a slash matches names at any depth
 	IgnoreCase bool
+	Context    int // lines before and after each match
+	Charset    string
 	Ignore     []string // the user's global ignore patterns
 	MaxBytes   int      // of paths and text together; zero is DefaultRead
 }
@@ -138,13 +156,19 @@ type SearchResult struct {
 	Matches   []Match
 	Paths     []string
 	Truncated bool
+
+	Start      string   // where the search began, as an absolute path
+	Files      int      // how many files there fit the glob
+	Ignored    []string // the first few folders and files that were left out as ignored
+	Unreadable int      // files that are not UTF-8, if the pattern has more than ASCII
 }
 
 // A Match is a line, or for a long line the part around the match.
 type Match struct {
-	Path string
-	Line int
-	Text string
+	Path    string
+	Line    int
+	Text    string
+	Context bool `cbor:",omitempty"` // it does not match, but is near a line that does
 }
 
 // A MkdirRequest makes a folder. A zero Mode is 0755.

@@ -1,158 +1,139 @@
-// Package content reads and edits the content of files as people save it: UTF-8, UTF-16 or Latin-1, with
-// any line ends and lines of any length. It opens no file, so a stored one reads as a live one does.
+// Package content reads, searches, edits and replaces the content of files as people save it, with any line
+// ends and lines of any length. It opens no file, so a stored one reads as a live one does.
+//
+// A byte-order mark decides a file's encoding; else the charset that the caller names; else it is UTF-8.
+// Nothing is guessed, and no change leaves a file in two encodings. Text from a UTF-8 file keeps its invalid
+// bytes, so that the host can mask a secret that has some.
 package content
 
 import (
 	"bufio"
 	"bytes"
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"io"
-	"unicode/utf16"
+	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"sandbox-mcp/internal/support/errs"
 )
-
-// sniffSize is how much of a file decides what it is.
-const sniffSize = 8 << 10
-
-const byteOrderMark = "\ufeff"
-
-// An encoding of text. In the first, a byte that is not UTF-8 stands for its Latin-1 character.
-type encoding string
 
 const (
-	plain   encoding = ""
-	latin1  encoding = "latin-1"
-	utf16le encoding = "utf-16le"
-	utf16be encoding = "utf-16be"
+	// sniffSize is how much of a file decides whether it is binary.
+	sniffSize = 8 << 10
+
+	utf8Name      = "utf-8"
+	byteOrderMark = "\ufeff"
+	undecodable   = "\ufffd"
+	nameCharset   = "name its encoding in charset, such as windows-1252, shift_jis or gbk"
 )
 
-func (e encoding) wide() bool { return e == utf16le || e == utf16be }
+// A Charset is the way in which a file's text is saved.
+type Charset struct {
+	name     string
+	encoding encoding.Encoding
+	mark     string // the bytes of the file's byte-order mark
+}
 
-// sniff judges a file by its start.
-func sniff(start []byte) (e encoding, isText bool) {
-	start = start[:min(len(start), sniffSize)]
-	for _, e := range []encoding{utf16le, utf16be} {
-		if e.fits(start) {
-			return e, true
+// LookupCharset finds a charset by its name in the WHATWG Encoding Standard. The empty name is UTF-8.
+func LookupCharset(name string) (Charset, error) {
+	found, err := htmlindex.Get(cmp.Or(name, utf8Name))
+	if err != nil || found == encoding.Replacement {
+		return Charset{}, errs.InvalidArgument.Errorf("charset %.40q is not known; the usual ones are utf-8, utf-16le, utf-16be, "+
+			"windows-1252 (Latin-1), windows-1250, windows-1251, shift_jis (cp932), euc-jp, gbk (cp936), gb18030, big5 and euc-kr (cp949)", name)
+	}
+	name, err = htmlindex.Name(found)
+	if name == utf8Name {
+		found = encoding.Nop
+	}
+	return Charset{name: name, encoding: found}, err
+}
+
+// of returns the charset of a file that starts with these bytes.
+func (c Charset) of(start []byte) Charset {
+	for _, marked := range [...]struct{ mark, name string }{{byteOrderMark, utf8Name}, {"\xff\xfe", "utf-16le"}, {"\xfe\xff", "utf-16be"}} {
+		if bytes.HasPrefix(start, []byte(marked.mark)) {
+			c, _ = LookupCharset(marked.name)
+			c.mark = marked.mark
 		}
 	}
+	return c
+}
+
+func (c Charset) decoder() transform.Transformer { return unicode.BOMOverride(c.encoding.NewDecoder()) }
+
+// Decode returns the text that these bytes stand for.
+func (c Charset) Decode(data string) string {
+	text, _, _ := transform.String(c.decoder(), data) // A decoder replaces what it cannot read.
+	return text
+}
+
+// reader returns the text of r, which is at the start of a file in this charset.
+func (c Charset) reader(r *bufio.Reader) *bufio.Reader {
+	if c.name == utf8Name && c.mark == "" {
+		return r
+	}
+	return bufio.NewReaderSize(transform.NewReader(r, c.decoder()), r.Size())
+}
+
+// A File is the whole content of a file.
+type File struct {
+	Text string // without the byte-order mark
+
+	name    string
+	data    string
+	charset Charset
+	invalid bool // some bytes are no text in the charset
+}
+
+// Decode returns the file that holds data. Errors call it by name.
+func Decode(name string, data []byte, charset Charset) File {
+	f := File{name: name, data: string(data), charset: charset.of(data)}
+	if f.charset.name == utf8Name {
+		f.Text = f.data[len(f.charset.mark):]
+		f.invalid = !utf8.ValidString(f.Text)
+	} else if f.Text = f.charset.Decode(f.data); strings.Contains(f.Text, undecodable) {
+		again, err := f.encode(f.Text)
+		f.invalid = err != nil || f.charset.mark+again != f.data
+	}
+	return f
+}
+
+// Bytes returns the file as it is saved.
+func (f File) Bytes() []byte { return []byte(f.data) }
+
+// encode returns the bytes for a piece of text, or an error that names a character which the charset lacks.
+func (f File) encode(text string) (string, error) {
+	encoded, done, err := transform.String(f.charset.encoding.NewEncoder(), text)
+	if err != nil {
+		lacking, _ := utf8.DecodeRuneInString(text[done:])
+		return "", errs.InvalidArgument.Errorf("the charset %s has no %q (%[2]U), so %s was not changed; use another character, or convert the file to UTF-8 first",
+			f.charset.name, lacking, f.name)
+	}
+	return encoded, nil
+}
+
+// isText judges a file by its start.
+func isText(start []byte) bool {
 	odd := 0
 	for _, b := range start {
 		if b == 0 {
-			return plain, false
+			return false
 		}
-		if isControl(rune(b)) {
+		if b < ' ' && (b < '\a' || b > '\r') && b != '\x1b' {
 			odd++
 		}
 	}
-	return plain, odd*20 <= len(start) || utf8.Valid(start)
+	return odd*20 <= len(start) || utf8.Valid(start)
 }
 
-func isControl(r rune) bool { return r < ' ' && (r < '\a' || r > '\r') && r != '\x1b' }
-
-// fits reports whether start looks like UTF-16: it has a byte-order mark, or is mostly ASCII.
-func (e encoding) fits(start []byte) bool {
-	const leastUnmarked = 4
-	units, ascii := len(start)/2, 0
-	for i := range units {
-		unit := e.unit(start[2*i:])
-		if isControl(unit) {
-			return false
-		}
-		if unit < utf8.RuneSelf {
-			ascii++
-		}
-	}
-	return (units > 0 && e.unit(start) == '\ufeff') || (units >= leastUnmarked && ascii*4 >= units*3)
-}
-
-func (e encoding) unit(data []byte) rune {
-	if e == utf16be {
-		return rune(binary.BigEndian.Uint16(data))
-	}
-	return rune(binary.LittleEndian.Uint16(data))
-}
-
-// next returns the first character of data, and its width.
-func (e encoding) next(data []byte) (rune, int) {
-	if !e.wide() {
-		if r, width := utf8.DecodeRune(data); width > 1 {
-			return r, width
-		}
-		return rune(data[0]), 1
-	}
-	if len(data) < 2 {
-		return utf8.RuneError, 1
-	}
-	r := e.unit(data)
-	if !utf16.IsSurrogate(r) {
-		return r, 2
-	}
-	if len(data) >= 4 {
-		if pair := utf16.DecodeRune(r, e.unit(data[2:])); pair != utf8.RuneError {
-			return pair, 4
-		}
-	}
-	return utf8.RuneError, 2
-}
-
-func (e encoding) decode(data []byte) string {
-	if !e.wide() && utf8.Valid(data) {
-		return string(data)
-	}
-	text := make([]byte, 0, len(data))
-	for len(data) > 0 {
-		r, width := e.next(data)
-		text, data = utf8.AppendRune(text, r), data[width:]
-	}
-	return string(text)
-}
-
-// Text returns all of a file as [Read] and [Edit] see it.
-func Text(data []byte) string {
-	encoding, _ := sniff(data)
-	return encoding.decode(data)
-}
-
-// encode reports false if the encoding lacks a character of text.
-func (e encoding) encode(to []byte, text string) ([]byte, bool) {
-	switch e {
-	case plain:
-		return append(to, text...), true
-	case latin1:
-		for _, r := range text {
-			if r > 0xff {
-				return nil, false
-			}
-			to = append(to, byte(r))
-		}
-		return to, true
-	}
-	var order binary.AppendByteOrder = binary.LittleEndian
-	if e == utf16be {
-		order = binary.BigEndian
-	}
-	for _, unit := range utf16.Encode([]rune(text)) {
-		to = order.AppendUint16(to, unit)
-	}
-	return to, true
-}
-
-// isLatin1 reports whether data has bytes beyond ASCII, and none of them is UTF-8.
-func isLatin1(data []byte) bool {
-	beyond := false
-	for i, b := range data {
-		if b >= utf8.RuneSelf {
-			if _, width := utf8.DecodeRune(data[i:]); width > 1 {
-				return false
-			}
-			beyond = true
-		}
-	}
-	return beyond
+func isASCII(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r >= utf8.RuneSelf })
 }
 
 func peek(r *bufio.Reader) ([]byte, error) {
@@ -161,18 +142,6 @@ func peek(r *bufio.Reader) ([]byte, error) {
 		err = nil
 	}
 	return start, err
-}
-
-// narrow turns UTF-16 into UTF-8, without its byte-order mark.
-func (e encoding) narrow(r *bufio.Reader) *bufio.Reader {
-	if !e.wide() {
-		return r
-	}
-	order := unicode.LittleEndian
-	if e == utf16be {
-		order = unicode.BigEndian
-	}
-	return bufio.NewReaderSize(unicode.UTF16(order, unicode.UseBOM).NewDecoder().Reader(r), r.Size())
 }
 
 // readLine appends to buffer up to a line's end, or until it holds at least limit bytes.

@@ -41,22 +41,38 @@ func Read(r io.Reader, info wire.FileInfo, request wire.ReadRequest) (wire.ReadR
 		err = readBytes(r, request, budget, &result)
 		return result, err
 	}
+	charset, err := LookupCharset(request.Charset)
+	if err != nil {
+		return result, err
+	}
 	buffered := bufio.NewReaderSize(r, bufferSize)
 	start, err := peek(buffered)
 	if err != nil {
 		return result, err
 	}
-	encoding, isText := sniff(start)
-	switch mediaType := mediaType(start); {
-	case strings.HasPrefix(mediaType, "image/") && (!isText || !utf8.Valid(start)):
+	mediaType := mediaType(start)
+	if strings.HasPrefix(mediaType, "image/") && (!isText(start) || !utf8.Valid(start)) {
 		result.MediaType = mediaType
 		err = readImage(buffered, &result)
-	case !isText:
-		result.Kind, result.MediaType = wire.KindBinary, mediaType
-	default:
-		result.Encoding = string(encoding)
-		err = readLines(encoding.narrow(buffered), request, budget, &result)
+		return result, err
 	}
+	charset = charset.of(start)
+	lines := charset.reader(buffered)
+	if start, err = peek(lines); err != nil {
+		return result, err
+	}
+	if !isText(start) {
+		result.Kind, result.MediaType = wire.KindBinary, mediaType
+		return result, nil
+	}
+	if charset.name != utf8Name || charset.mark != "" {
+		result.Charset, result.Marked = charset.name, charset.mark != ""
+	}
+	// The sample may end in the middle of a character.
+	sample := text.Head(string(start), sniffSize-utf8.UTFMax)
+	err = readLines(lines, request, budget, &result)
+	result.Invalid = !utf8.ValidString(sample) || !utf8.ValidString(result.Content) ||
+		charset.name != utf8Name && strings.Contains(result.Content, undecodable)
 	return result, err
 }
 
@@ -134,16 +150,16 @@ func readLines(r *bufio.Reader, request wire.ReadRequest, budget int, result *wi
 		} else if err != nil {
 			return err
 		}
-		line := plain.decode(raw)
+		line := string(raw)
+		if request.Numbered {
+			budget = max(budget-len(fmt.Sprint(first+count, "\t")), utf8.UTFMax)
+		}
 		if count > 0 && (count == request.Limit || page.Len()+len(line) > budget) {
 			result.Truncated, result.NextOffset = true, first+count
 			break
 		}
 		shown := text.Head(line, budget)
 		page.WriteString(shown)
-		if result.Encoding == "" && !bytes.HasPrefix(raw, []byte(shown)) {
-			result.Encoding = string(latin1)
-		}
 		if len(shown) < len(line) {
 			cutLine(r, first, offset, endsLine(raw), result)
 			break
@@ -157,7 +173,7 @@ func readLines(r *bufio.Reader, request wire.ReadRequest, budget int, result *wi
 func cutLine(r *bufio.Reader, number, offset int64, consumed bool, result *wire.ReadResult) {
 	result.Truncated = true
 	result.Note = fmt.Sprintf("Line %d is too long, and only its start is shown. Search it, or read it with encoding base64", number)
-	if !encoding(result.Encoding).wide() {
+	if result.Charset == "" {
 		result.Note += fmt.Sprintf(" from offset %d", offset)
 	}
 	result.Note += "."
