@@ -74,7 +74,7 @@ func TestAnImageWithOpinions(t *testing.T) {
 			[]string{"USER app", `ENTRYPOINT ["false"]`, `CMD ["x"]`, "WORKDIR /workspace", "VOLUME /data", "HEALTHCHECK CMD false"},
 			[]item{fileItem("workspace/old", ""), fileItem("home/someone/project/old", "")}, "1000:1001 /home/app",
 		},
-		"a number and a volume":  {[]string{"USER 4242:staff", "VOLUME /workspace"}, nil, "4242:50 /home/sandbox"},
+		"a number and a volume":    {[]string{"USER 4242:staff", "VOLUME /workspace"}, nil, "4242:50 /home/sandbox"},
 		"the state folder's owner": {[]string{"USER daemon"}, nil, "1:1 /home/sandbox"},
 	} {
 		t.Run(name, func(t *testing.T) {

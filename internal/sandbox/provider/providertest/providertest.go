@@ -18,7 +18,7 @@ import (
 
 const (
 	timeout = time.Minute
-	tick     = 20 * time.Millisecond
+	tick    = 20 * time.Millisecond
 )
 
 // A Subject is a provider under test, and what it can do.
