@@ -6,9 +6,12 @@ import (
 	"io"
 	"os"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
+	"sandbox-mcp/internal/files/merge"
+	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/text"
 )
@@ -30,8 +33,8 @@ const (
 )
 
 type diffOptions struct {
-	from, to, color string
-	namesOnly       bool
+	from, to, color, charset string
+	namesOnly                bool
 }
 
 func newDiffCommand(g *globals) *cobra.Command {
@@ -41,8 +44,9 @@ func newDiffCommand(g *globals) *cobra.Command {
 		Short: "Show what changed in the sandbox",
 		Long: `Show what changed in the sandbox, as a patch. Ignored files are left out unless PATH names them.
 
-A file or pipe gets the exact bytes, which git apply takes. A terminal gets colours, and control
-characters as visible escapes.`,
+A file or pipe gets the exact bytes, which git apply takes. A terminal, --color=always and --charset
+get a form for reading: it has UTF-16 as text, and escapes for control characters and for bytes that
+are not UTF-8.`,
 		Example: `  sandbox-mcp diff
   sandbox-mcp diff --from green --name-status
   sandbox-mcp diff --from project src/ > fix.patch`,
@@ -51,6 +55,7 @@ characters as visible escapes.`,
 	cmd.Flags().StringVar(&opts.from, "from", "", "the older `checkpoint`, or project for your present files (default: base)")
 	cmd.Flags().StringVar(&opts.to, "to", "", "the newer `checkpoint` (default: now)")
 	cmd.Flags().BoolVar(&opts.namesOnly, "name-status", false, "list the changed files, with no patch")
+	cmd.Flags().StringVar(&opts.charset, "charset", "", "show lines that are not UTF-8 as text in this `encoding`, such as shift_jis")
 	choiceFlag(cmd, &opts.color, "color", "when to colour", colorAuto, colorAlways, colorNever)
 	_ = cmd.RegisterFlagCompletionFunc("from", complete(g, checkpointNames))
 	_ = cmd.RegisterFlagCompletionFunc("to", complete(g, checkpointNames))
@@ -58,7 +63,16 @@ characters as visible escapes.`,
 }
 
 func runDiff(ctx context.Context, g *globals, opts diffOptions, paths []string) error {
+	charset, err := content.LookupCharset(opts.charset)
+	if err != nil {
+		return err
+	}
+	terminal := isTerminal(g.stdout)
+	colored := opts.color == colorAlways || opts.color == colorAuto && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	request := service.DiffRequest{Paths: paths, From: opts.from, To: opts.to, Whole: true}
+	if !g.json && (terminal || colored || opts.charset != "") {
+		request.Style = merge.Readable
+	}
 	result, err := withApprovals(ctx, g, func(caller service.Caller, _ *progress) (service.DiffResult, error) {
 		result, err := g.service().Diff(ctx, caller, request)
 		if err == nil && result.ChangedCount == 0 {
@@ -69,14 +83,12 @@ func runDiff(ctx context.Context, g *globals, opts diffOptions, paths []string) 
 	if err != nil {
 		return err
 	}
-	terminal := isTerminal(g.stdout)
-	colored := opts.color == colorAlways || opts.color == colorAuto && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 	return g.show(result, func(w io.Writer) {
 		switch {
 		case opts.namesOnly:
 			writeChanges(w, result.Changes)
-		case terminal || colored:
-			writePatch(w, result.Patch, colored)
+		case request.Style == merge.Readable:
+			writePatch(w, result.Patch, charset, colored)
 		default:
 			_, _ = io.WriteString(w, result.Patch) // the flush reports a failure
 		}
@@ -100,7 +112,7 @@ func workElsewhere(ctx context.Context, g *globals, caller service.Caller) (noti
 }
 
 // writePatch writes a patch for a person to read.
-func writePatch(w io.Writer, patch string, colored bool) {
+func writePatch(w io.Writer, patch string, charset content.Charset, colored bool) {
 	inHunks := false // there, "--- a" is a removed line and no header
 	for line := range strings.Lines(patch) {
 		var color string
@@ -115,6 +127,9 @@ func writePatch(w io.Writer, patch string, colored bool) {
 			color = green
 		case line[0] == '-':
 			color = red
+		}
+		if !utf8.ValidString(line) {
+			line = charset.Decode(line)
 		}
 		line = text.Visible(strings.TrimSuffix(line, "\n"))
 		if colored && color != "" {

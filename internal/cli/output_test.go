@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/service"
 )
 
@@ -30,7 +31,7 @@ func TestACellStaysInItsPlace(t *testing.T) {
 
 func TestALineLikeAHeaderIsColouredAsALine(t *testing.T) {
 	var out strings.Builder
-	writePatch(&out, "diff --git a/f b/f\n--- a/f\n@@ -1 +1 @@\n--- a comment\n+++ x\n same\n", true)
+	writePatch(&out, "diff --git a/f b/f\n--- a/f\n@@ -1 +1 @@\n--- a comment\n+++ x\n same\n", content.Charset{}, true)
 	assert.Equal(t, []string{
 		bold + "diff --git a/f b/f" + plain, bold + "--- a/f" + plain, cyan + "@@ -1 +1 @@" + plain,
 		red + "--- a comment" + plain, green + "+++ x" + plain, " same", "",

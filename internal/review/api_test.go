@@ -135,7 +135,7 @@ func TestReviewSaysWhatLinesCannot(t *testing.T) {
 	assert.Equal(t, "link", files["link"].Remark)
 	assert.Equal(t, "executable", files["run"].Remark)
 	assert.True(t, files["binary"].Binary)
-	assert.Contains(t, files["latin"].Hunks, "+caf\ufffd")
+	assert.Contains(t, files["latin"].Hunks, `+caf\xe9`)
 	assert.True(t, files["long"].Cut)
 	assert.Equal(t, 100000, files["long"].Added)
 	assert.NotContains(t, files, "ignored.log")

@@ -298,10 +298,10 @@ func (c *call) describePlan(ctx context.Context, plan *workspace.Plan) (string, 
 			continue
 		}
 		page := &pager{size: room}
-		if _, _, err := page.fill(ctx, d, c.recordMasker()); err != nil {
+		if _, _, err := page.fill(ctx, d, merge.Readable, c.recordMasker()); err != nil {
 			return "", err
 		}
-		b.WriteString("\n" + page.text())
+		b.WriteString("\n" + escapeInvalid(page.text()))
 		room -= len(page.text())
 		if page.full {
 			fmt.Fprintf(&b, "The patch goes on: see `sandbox-mcp diff --sandbox %s`.", c.name)

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"math"
 	"strings"
+	"unicode/utf8"
 
+	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
@@ -49,7 +51,7 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 				if caller.User && !caller.Remote {
 					c.masker = nil // A person's own patch must apply.
 				}
-				omitted, masked, err := page.fill(ctx, d, c.masker)
+				omitted, masked, err := page.fill(ctx, d, request.Style, c.masker)
 				if masked {
 					c.note("Secrets in this patch are shown as " + mask.Placeholder + ", so do not apply it as text. The apply tool writes the real values, and the user's `sandbox-mcp diff` shows them.")
 				}
@@ -77,9 +79,9 @@ type pager struct {
 }
 
 // fill masks the patch before it is cut into pages, and reports whether that changed it.
-func (p *pager) fill(ctx context.Context, d *workspace.Difference, masker *mask.Masker) (omitted []string, masked bool, err error) {
+func (p *pager) fill(ctx context.Context, d *workspace.Difference, style merge.Style, masker *mask.Masker) (omitted []string, masked bool, err error) {
 	w := &mask.Writer{Masker: masker, To: p}
-	if omitted, err = d.WritePatch(ctx, w); err == nil {
+	if omitted, err = d.WritePatch(ctx, w, style); err == nil {
 		err = w.Flush()
 	}
 	if errors.Is(err, errPageFull) {
@@ -108,6 +110,19 @@ func (p *pager) text() string {
 		return page[:end+1]
 	}
 	return page
+}
+
+// escapeInvalid spells out each byte that is not UTF-8, as in \xe9. JSON would make them all look the same.
+func escapeInvalid(s string) string {
+	var escaped strings.Builder
+	for i, r := range s {
+		if r == utf8.RuneError && !strings.HasPrefix(s[i:], "\ufffd") {
+			escaped.WriteString(text.Visible(s[i : i+1]))
+		} else {
+			escaped.WriteRune(r)
+		}
+	}
+	return escaped.String()
 }
 
 // some names the first few of a list.

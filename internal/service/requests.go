@@ -4,6 +4,7 @@ import (
 	"io"
 	"time"
 
+	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/guest/wire"
 )
 
@@ -159,7 +160,8 @@ type DiffRequest struct {
 	Paths  []string `json:"paths,omitempty"`
 	Offset int      `json:"offset,omitempty"` // in bytes of the patch
 	// Whole asks for the entire patch and every change, not one page.
-	Whole bool `json:"-"`
+	Whole bool        `json:"-"`
+	Style merge.Style `json:"-"`
 }
 
 // An ApplyRequest writes the sandbox's changes to the project.

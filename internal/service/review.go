@@ -116,7 +116,7 @@ func (f *fileReviews) add(ctx context.Context, d *workspace.Difference, branch s
 		f.list = append(f.list, FileReview{
 			Change: Change{change.Path, string(change.Operation), change.From}, Branch: branch, Mark: f.marks[change.Path],
 			To: d.RenamedTo(i), Remark: remarkOn(d.Sides(i)),
-			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: page.text(), Cut: page.full,
+			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: escapeInvalid(page.text()), Cut: page.full,
 		})
 		f.room = max(f.room-page.kept.Len(), 0)
 	}

@@ -85,9 +85,9 @@ func (d *Difference) shown(i int) tree.Delta {
 	}
 }
 
-// WritePatch writes a patch that git apply takes, and returns the paths that were too large for one.
-func (d *Difference) WritePatch(ctx context.Context, w io.Writer) (omitted []string, err error) {
-	return merge.WritePatch(ctx, w, d.objects, d.deltas, d.renames...)
+// WritePatch writes a patch, and returns the paths that were too large for one.
+func (d *Difference) WritePatch(ctx context.Context, w io.Writer, style merge.Style) (omitted []string, err error) {
+	return merge.WritePatch(ctx, w, style, d.objects, d.deltas, d.renames...)
 }
 
 // Sides returns the old and the new entry of Changed[i].

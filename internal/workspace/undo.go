@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/atomicfile"
@@ -109,7 +110,7 @@ func (p *Project) savePatch(ctx context.Context, objects checkpoint.Objects, num
 		return "", err
 	}
 	var patch bytes.Buffer
-	omitted, err := changes.WritePatch(ctx, &patch)
+	omitted, err := changes.WritePatch(ctx, &patch, merge.Exact)
 	if err == nil && len(omitted) > 0 {
 		err = conflict(omitted, "their sandbox was removed and they are too large for a patch, so an undo would delete the only copy; revert by hand")
 	}

@@ -49,6 +49,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	c.Try("write", args{"path": "japanese", "content": "x"}).Refused(t, "invalid_argument")
 	c.Try("write", args{"path": "japanese", "content": "😀", "charset": "shift_jis"}).Refused(t, "invalid_argument")
 	c.Try("edit", args{"path": "japanese", "old_text": `\`, "new_text": "/", "replace_all": true}).Refused(t, "invalid_argument")
+	readable := w.Run("diff", "--charset", "shift_jis", "japanese", "utf-16be")
+	assert.Contains(t, readable, "+表示")
+	assert.Contains(t, readable, "+😀")
+	assert.Contains(t, w.Run("diff", "--color=always", "latin-1"), `+\x93caf\xe9\x94`)
+	assert.Contains(t, w.Run("diff", "latin-1"), "GIT binary patch")
 	c.Call("apply", nil)
 	for name, form := range forms {
 		assert.Equal(t, savedAs(t, form.charset, form.mark+"new\r\nfirst\r\n"+form.word+"\r\n"+form.word+"\r\n"), w.Get(name), name)

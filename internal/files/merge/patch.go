@@ -16,6 +16,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	unicodetext "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"sandbox-mcp/internal/files/tree"
 )
 
@@ -25,13 +28,22 @@ const (
 	maxBinaryPatch = 16 << 20
 )
 
-// WritePatch writes the changes to files and links among deltas as a patch that git apply takes. The
-// patch is valid UTF-8: other text goes as a binary patch. Git knows no mode but "executable", so other
-// changes of mode do not show. Each of the renames stands for two of the deltas.
+// A Style says whom a patch is for.
+type Style int
+
+const (
+	// Exact is a patch that git apply takes. It is valid UTF-8: other text goes as a binary patch.
+	Exact Style = iota
+	// Readable is for a person. It has UTF-16 converted and other text as it is, and only names a binary file.
+	Readable
+)
+
+// WritePatch writes the changes to files and links among deltas as a patch. Git knows no mode but
+// "executable", so other changes of mode do not show. Each of the renames stands for two of the deltas.
 //
 // A binary file over 16 MiB is only said to differ, which git refuses to apply, and its path is returned.
-func WritePatch(ctx context.Context, w io.Writer, objects tree.Objects, deltas []tree.Delta, renames ...Rename) (omitted []string, err error) {
-	p := patch{ctx: ctx, objects: objects, out: bufio.NewWriter(w)}
+func WritePatch(ctx context.Context, w io.Writer, style Style, objects tree.Objects, deltas []tree.Delta, renames ...Rename) (omitted []string, err error) {
+	p := patch{ctx: ctx, style: style, objects: objects, out: bufio.NewWriter(w)}
 	renamed := make(map[string]Rename, 2*len(renames))
 	for _, r := range renames {
 		renamed[r.From], renamed[r.To] = r, r
@@ -78,7 +90,7 @@ func Count(ctx context.Context, objects tree.Objects, d tree.Delta) (Stat, error
 	if sameContent(from, to) {
 		return Stat{}, nil
 	}
-	contents, err := readTexts(ctx, objects, from, to)
+	contents, _, err := readableTexts(ctx, objects, from, to)
 	if contents == nil {
 		return Stat{Binary: true}, err
 	}
@@ -112,6 +124,7 @@ func open(ctx context.Context, objects tree.Objects, e tree.Entry) (io.ReadClose
 
 type patch struct {
 	ctx     context.Context
+	style   Style
 	objects tree.Objects
 	out     *bufio.Writer
 	omitted []string
@@ -152,6 +165,9 @@ func (p *patch) content(path, oldName, newName string, from, to tree.Entry) erro
 	if sameContent(from, to) {
 		return nil
 	}
+	if p.style == Readable {
+		return p.readable(oldName, newName, from, to)
+	}
 	contents, err := readTexts(p.ctx, p.objects, from, to)
 	if err != nil {
 		return err
@@ -168,11 +184,59 @@ func (p *patch) content(path, oldName, newName string, from, to tree.Entry) erro
 	if !readable {
 		return p.binary(to)
 	}
-	if len(contents[0])+len(contents[1]) > 0 {
+	p.changedLines(oldName, newName, contents)
+	return nil
+}
+
+func (p *patch) changedLines(oldName, newName string, contents [][]byte) {
+	if !bytes.Equal(contents[0], contents[1]) {
 		fmt.Fprintf(p.out, "--- %s\n+++ %s\n", endName(oldName), endName(newName))
 		p.hunks(cut(contents...), contextLines)
 	}
-	return nil
+}
+
+// readable is [patch.content] in the style [Readable].
+func (p *patch) readable(oldName, newName string, from, to tree.Entry) error {
+	contents, remark, err := readableTexts(p.ctx, p.objects, from, to)
+	if err == nil {
+		err = p.index(from, to, true)
+	}
+	switch {
+	case err != nil:
+	case contents == nil:
+		fmt.Fprintf(p.out, "Binary files %s and %s differ\n", oldName, newName)
+	default:
+		fmt.Fprint(p.out, remark)
+		p.changedLines(oldName, newName, contents)
+	}
+	return err
+}
+
+// readableTexts is [readTexts] for a person: it also takes UTF-16 with a byte-order mark, and converts it. If that
+// hides a change of encoding, remark is a line that tells it.
+func readableTexts(ctx context.Context, objects tree.Objects, from, to tree.Entry) (texts [][]byte, remark string, _ error) {
+	var converted []string
+	texts, err := readConverted(ctx, objects, func(data []byte) []byte {
+		// A script that only starts like UTF-16 must show as a shell reads it.
+		if IsText(data) {
+			converted = append(converted, "8-bit text")
+			return data
+		}
+		name := "UTF-16LE"
+		if bytes.HasPrefix(data, []byte("\xfe\xff")) {
+			name = "UTF-16BE"
+		}
+		converted = append(converted, name)
+		// Without a mark it stays binary. So it does if a part cannot be decoded, since a change there would not show.
+		if decoded, _, _ := transform.Bytes(unicodetext.BOMOverride(transform.Nop), data); !bytes.Contains(decoded, []byte("\ufffd")) {
+			return decoded
+		}
+		return data
+	}, from, to)
+	if texts != nil && from.Exists() && to.Exists() && converted[0] != converted[1] {
+		remark = fmt.Sprintf("\\ Converted from %s to %s\n", converted[0], converted[1])
+	}
+	return texts, remark, err
 }
 
 func isPrintable(data []byte) bool { return utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 }
@@ -260,14 +324,15 @@ func (p *patch) lines(sign byte, t text, s span) {
 	}
 }
 
-// WriteHunks writes the changed lines of one file or link for a person to read. Unlike [WritePatch] it
-// writes no header, keeps text that is not UTF-8 as it is, and writes nothing for a binary file.
+// WriteHunks writes the changed lines of one file or link in the style [Readable], with no header.
+// It writes nothing for a binary file.
 func WriteHunks(ctx context.Context, w io.Writer, objects tree.Objects, d tree.Delta) error {
-	contents, err := readTexts(ctx, objects, leafOnly(d.Old), leafOnly(d.New))
+	contents, remark, err := readableTexts(ctx, objects, leafOnly(d.Old), leafOnly(d.New))
 	if contents == nil {
 		return err
 	}
 	p := patch{out: bufio.NewWriter(w)}
+	fmt.Fprint(p.out, remark)
 	p.hunks(cut(contents...), contextLines)
 	return p.out.Flush()
 }

@@ -33,7 +33,7 @@ func patch(t *testing.T, from, to treetest.Files) (text string, omitted []string
 	changes := deltas(t, store, from, to)
 	renames, err := merge.RenamesAmong(t.Context(), store, changes)
 	require.NoError(t, err)
-	omitted, err = merge.WritePatch(t.Context(), &out, store, changes, renames...)
+	omitted, err = merge.WritePatch(t.Context(), &out, merge.Exact, store, changes, renames...)
 	require.NoError(t, err)
 	require.True(t, utf8.ValidString(out.String()))
 	return out.String(), omitted
@@ -115,11 +115,29 @@ func TestCount(t *testing.T) {
 		assert.Equal(t, want, stat)
 	}
 	store.Lose("1\n2\n")
-	_, err := merge.WritePatch(t.Context(), &strings.Builder{}, store, changes)
+	_, err := merge.WritePatch(t.Context(), &strings.Builder{}, merge.Exact, store, changes)
 	require.ErrorIs(t, err, errs.Corrupt)
 }
 
 // The lines around a change in a client's settings may hold its secrets.
 func TestUnifiedShowsOnlyChangedLines(t *testing.T) {
 	assert.Equal(t, "--- f\n+++ f\n@@ -1 +1 @@\n-a\n+b\n@@ -2,0 +3 @@\n+c\n", merge.Unified("f", "a\nsecret\n", "b\nsecret\nc\n"))
+}
+
+func TestAPersonSeesTextThatIsNotUTF8(t *testing.T) {
+	const wide = "\xff\xfea\x00\n\x00"
+	for _, c := range []struct{ from, to, want string }{
+		{"caf\xe9\n", "th\xe9\n", "-caf\xe9\n+th\xe9\n"},
+		{wide, wide + "\xe9\x00\n\x00", " a\n+é\n"},
+		{wide, "a\n", "\\ Converted from UTF-16LE to 8-bit text\n"},
+		{"", "\xff\xfe;rm x\n", "+\xff\xfe;rm x\n"},
+		{wide + "\x00\xd8", wide + "\x01\xd8", "Binary files a/file and b/file differ\n"},
+		{"a", "\x00", "Binary files a/file and b/file differ\n"},
+	} {
+		var out strings.Builder
+		store := treetest.New(t)
+		_, err := merge.WritePatch(t.Context(), &out, merge.Readable, store, deltas(t, store, treetest.Files{"file": c.from}, treetest.Files{"file": c.to}))
+		require.NoError(t, err)
+		assert.True(t, strings.HasSuffix(out.String(), c.want), "%q", out.String())
+	}
 }

@@ -348,6 +348,11 @@ func (m *treeMerge) file(v versions) (pair, error) {
 
 // readTexts returns the content of each entry, or nil unless all can be handled by line.
 func readTexts(ctx context.Context, objects tree.Objects, entries ...tree.Entry) ([][]byte, error) {
+	return readConverted(ctx, objects, func(data []byte) []byte { return data }, entries...)
+}
+
+// readConverted is [readTexts] for what convert makes of each content.
+func readConverted(ctx context.Context, objects tree.Objects, convert func([]byte) []byte, entries ...tree.Entry) ([][]byte, error) {
 	for _, e := range entries {
 		if e.Kind == tree.File && e.Size > maxText {
 			return nil, nil
@@ -361,6 +366,7 @@ func readTexts(ctx context.Context, objects tree.Objects, entries ...tree.Entry)
 		}
 		texts[i], err = io.ReadAll(io.LimitReader(content, maxText+1))
 		content.Close()
+		texts[i] = convert(texts[i])
 		if err != nil || !IsText(texts[i]) {
 			return nil, err
 		}
