@@ -7,11 +7,17 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 )
 
-const queuedNotifications = 256
+const (
+	queuedNotifications = 256
+
+	// rootsTimeout keeps a client that declares roots, and never lists them, from holding up its calls for good.
+	rootsTimeout = 10 * time.Second
+)
 
 // A session is the one client, as mcp-go sees it.
 type session struct {
@@ -127,14 +133,16 @@ func (s *session) RequestElicitation(ctx context.Context, request mcp.Elicitatio
 	return result, err
 }
 
-// ListRoots treats an error from the client as an empty list.
+// ListRoots treats an error from the client, or its silence, as an empty list.
 func (s *session) ListRoots(ctx context.Context, _ mcp.ListRootsRequest) (*mcp.ListRootsResult, error) {
-	raw, err := s.request(ctx, mcp.MethodListRoots, nil)
+	limited, cancel := context.WithTimeout(ctx, rootsTimeout)
+	defer cancel()
+	raw, _ := s.request(limited, mcp.MethodListRoots, nil) // It fails only when limited ends.
 	result := &mcp.ListRootsResult{}
 	if json.Unmarshal(raw, result) != nil {
 		result.Roots = nil
 	}
-	return result, err
+	return result, ctx.Err()
 }
 
 // request asks the client, and returns its result, which is nil if it answered with an error.

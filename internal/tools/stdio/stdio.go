@@ -1,4 +1,4 @@
-// Package stdio serves an mcp-go server over a pair of streams, with one message on each line.
+// Package stdio serves an mcp-go server over a pair of streams, with one message or batch on each line.
 //
 // It replaces mcp-go's own transport, which reads lines of any length, lets slow calls use up a fixed set of
 // workers, and can run only once in a process. Here a line's length is limited, a line that is too long or
@@ -47,6 +47,7 @@ type transport struct {
 	session *session
 	limit   int
 	workers sync.WaitGroup
+	batches bool // the revision has them; only the goroutine that reads lines uses this
 
 	mu    sync.Mutex
 	calls map[string]context.CancelCauseFunc
@@ -72,46 +73,61 @@ func Serve(ctx context.Context, mcpServer *server.MCPServer, limit int, in io.Re
 }
 
 func (t *transport) receive(ctx context.Context, lines <-chan line) error {
+	answer := func(response mcp.JSONRPCMessage) {
+		if response != nil {
+			t.session.send(ctx, response)
+		}
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case next := <-lines:
-			switch {
+			switch data := bytes.TrimSpace(next.data); {
 			case errors.Is(next.err, io.EOF):
 				return nil
 			case next.err != nil:
 				return fmt.Errorf("read a request: %w", next.err)
 			case next.tooLong:
-				t.refuse(ctx, next.envelope(), errs.LimitExceeded.Errorf(
-					"the request is over the limit of %s; send large content in several calls", text.Size(int64(t.limit))))
-			case len(bytes.TrimSpace(next.data)) > 0:
-				t.dispatch(ctx, next.data)
+				answer(refusal(next.envelope(), errs.LimitExceeded.Errorf(
+					"the request is over the limit of %s; send large content in several calls", text.Size(int64(t.limit)))))
+			case t.batches && bytes.HasPrefix(data, []byte("[")):
+				t.dispatchBatch(ctx, data)
+			case len(data) > 0:
+				t.dispatch(ctx, data, answer)
 			}
 		}
 	}
 }
 
-func (t *transport) dispatch(ctx context.Context, data []byte) {
+// dispatch calls answer exactly once, now or later. It passes nil if the message gets no response.
+func (t *transport) dispatch(ctx context.Context, data []byte, answer func(mcp.JSONRPCMessage)) {
 	var message envelope
 	switch err := json.Unmarshal(data, &message); {
 	case err != nil && json.Valid(data):
-		t.session.send(ctx, protocolError(message.ID, mcp.INVALID_REQUEST, "A message must be one JSON-RPC object"))
+		answer(protocolError(message.ID, mcp.INVALID_REQUEST, "A message must be one JSON-RPC object"))
 	case err != nil:
-		t.session.send(ctx, protocolError(nil, mcp.PARSE_ERROR, "The line is not JSON"))
+		answer(protocolError(nil, mcp.PARSE_ERROR, "The line is not JSON"))
 	case message.Method == "" && (message.Result != nil || message.Error != nil):
 		t.session.answered(message)
+		answer(nil)
 	case message.Method == string(mcp.MethodNotificationCancelled):
 		t.cancel(data)
+		answer(nil)
 	case message.ID == nil || message.Method == string(mcp.MethodInitialize):
-		t.handle(ctx, message, data) // in order, since what follows depends on it
+		response := t.respond(ctx, message, data) // in order, since what follows depends on it
+		if success, ok := response.(mcp.JSONRPCResponse); ok {
+			hello, _ := success.Result.(mcp.InitializeResult)
+			t.batches = hello.ProtocolVersion == batchRevision
+		}
+		answer(response)
 	default:
-		t.begin(ctx, message, data)
+		t.begin(ctx, message, data, answer)
 	}
 }
 
 // begin registers a call before the next line is read, so that no cancellation can overtake it.
-func (t *transport) begin(ctx context.Context, message envelope, data []byte) {
+func (t *transport) begin(ctx context.Context, message envelope, data []byte, answer func(mcp.JSONRPCMessage)) {
 	key := idKey(message.ID)
 	t.mu.Lock()
 	_, taken := t.calls[key]
@@ -124,10 +140,10 @@ func (t *transport) begin(ctx context.Context, message envelope, data []byte) {
 	switch {
 	case taken:
 		cancel(nil)
-		t.session.send(ctx, protocolError(nil, mcp.INVALID_REQUEST, "The request's id is in use"))
+		answer(protocolError(nil, mcp.INVALID_REQUEST, "The request's id is in use"))
 	case full:
 		cancel(nil)
-		t.refuse(ctx, message, errs.LimitExceeded.Errorf("%d calls are at work, which is the limit; wait for some to end", MaxCalls))
+		answer(refusal(message, errs.LimitExceeded.Errorf("%d calls are at work, which is the limit; wait for some to end", MaxCalls)))
 	default:
 		t.workers.Go(func() {
 			response := t.respond(call, message, data)
@@ -135,16 +151,11 @@ func (t *transport) begin(ctx context.Context, message envelope, data []byte) {
 			delete(t.calls, key)
 			t.mu.Unlock()
 			cancel(nil)
-			if response != nil && !errors.Is(context.Cause(call), errCancelled) {
-				t.session.send(ctx, response)
+			if errors.Is(context.Cause(call), errCancelled) {
+				response = nil
 			}
+			answer(response)
 		})
-	}
-}
-
-func (t *transport) handle(ctx context.Context, message envelope, data []byte) {
-	if response := t.respond(ctx, message, data); response != nil {
-		t.session.send(ctx, response)
 	}
 }
 
@@ -173,15 +184,14 @@ func (t *transport) cancel(data []byte) {
 	}
 }
 
-// refuse answers a tool call with a failure that the model can read, and anything else with an error.
-func (t *transport) refuse(ctx context.Context, message envelope, err error) {
+// refusal answers a tool call with a failure that the model can read, and anything else with an error.
+func refusal(message envelope, err error) mcp.JSONRPCMessage {
 	if message.ID == nil || message.Method != string(mcp.MethodToolsCall) {
-		t.session.send(ctx, protocolError(message.ID, mcp.INVALID_REQUEST, fmt.Sprintf("%s: %v", errs.ClassOf(err), err)))
-		return
+		return protocolError(message.ID, mcp.INVALID_REQUEST, fmt.Sprintf("%s: %v", errs.ClassOf(err), err))
 	}
 	failure := reply.Failure(err)
 	failure.ResultType = mcp.ResultTypeComplete
-	t.session.send(ctx, mcp.NewJSONRPCResultResponse(requestID(message.ID), failure))
+	return mcp.NewJSONRPCResultResponse(requestID(message.ID), failure)
 }
 
 func protocolError(id json.RawMessage, code int, message string) mcp.JSONRPCError {

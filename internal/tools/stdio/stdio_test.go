@@ -154,6 +154,30 @@ func TestRequestsToTheClient(t *testing.T) {
 	assert.Contains(t, p.exchange(cancel("gone")), `"notifications/cancelled","params":{"requestId":4}`)
 }
 
+func TestBatchesOnTheRevisionThatHasThem(t *testing.T) {
+	p := connect(t)
+	batch := func(messages ...string) string { return "[" + strings.Join(messages, ",") + "]" }
+	p.exchange(strings.Replace(hello, "2025-11-25", "2025-03-26", 1))
+
+	p.send(batch(`{"jsonrpc":"2.0","method":"notifications/initialized"}`, cancel(7)))
+	p.send(batch(call(1, "hang"), ping, "17"))
+	assert.Contains(t, p.exchange(call(2, "roots")), "roots/list", "a batch holds up no other call, and notifications get no answer")
+	assert.Contains(t, p.exchange(batch(`{"jsonrpc":"2.0","id":1,"result":{"roots":[]}}`)), `"id":2,"result"`)
+	assert.Regexp(t, `^\[\{[^{]*"id":"ping","result":\{\}\},\{[^{]*"error":\{"code":-32600[^{]*\]$`, p.exchange(cancel(1)))
+
+	assert.Contains(t, p.exchange("[]"), `"code":-32600`)
+	assert.Contains(t, p.exchange("[1,"), `"code":-32700`)
+}
+
+func TestAClientThatNeverListsItsRootsHasNone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := connect(t)
+		assert.Contains(t, p.exchange(call(1, "roots")), "roots/list")
+		assert.Contains(t, p.next(), "notifications/cancelled")
+		assert.Contains(t, p.next(), `"id":1,"result"`)
+	})
+}
+
 func TestTheEndOfInput(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
