@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -20,9 +21,10 @@ import (
 )
 
 type serveOptions struct {
-	http   bool // a flag of the HTTP server was given
-	team   team.Options
-	tunnel bool
+	http    bool // a flag of the HTTP server was given
+	team    team.Options
+	tunnel  bool
+	scratch string
 }
 
 func newServeCommand(g *globals) *cobra.Command {
@@ -33,7 +35,8 @@ func newServeCommand(g *globals) *cobra.Command {
 		Short: "Run the MCP server",
 		Long: `Run the MCP server on standard input and output. An agent's client starts this command; see install.
 
-Without --sandbox it takes the first of default, default-2, ... that no other agent is using.
+Without --sandbox it takes the first of default, default-2, ... that no other agent is using. Without --project each
+call goes to the project that the client is in, as its MCP roots say, or else to the one in which the server started.
 
 Logs go to standard error. The end of the input, SIGINT and SIGTERM all finish the run in order.
 
@@ -52,6 +55,7 @@ Logs are then JSON, and a signal starts a drain.`,
 	}
 	cmd.Flags().AddFlagSet(httpFlags)
 	cmd.Flags().BoolVar(&opts.tunnel, "ngrok", false, "also open the bridge, and nothing else, through ngrok, with the token in $NGROK_AUTHTOKEN")
+	cmd.Flags().StringVar(&opts.scratch, "scratch", "", "work on this `folder` while there is no project, instead of refusing calls")
 	return cmd
 }
 
@@ -79,6 +83,8 @@ func runServe(ctx context.Context, g *globals, opts serveOptions) error {
 		return errs.InvalidArgument.Errorf("a server's users come from their tokens; leave out --user and --org")
 	case !opts.http:
 		return serveStdio(ctx, g, opts)
+	case opts.scratch != "":
+		return errs.InvalidArgument.Errorf("--scratch is only for a server on standard input; leave it out")
 	case opts.team.Address == "":
 		return errs.InvalidArgument.Errorf("the flags of the HTTP server need its address; add --http HOST:PORT")
 	}
@@ -95,6 +101,9 @@ func runServe(ctx context.Context, g *globals, opts serveOptions) error {
 // serveStdio serves one client until it leaves. Clients end their servers with a signal, so here a signal
 // finishes the run and does not abort it.
 func serveStdio(ctx context.Context, g *globals, opts serveOptions) error {
+	if opts.scratch != "" && !filepath.IsAbs(opts.scratch) {
+		return errs.InvalidArgument.Errorf("a client may start the server in any folder; give --scratch an absolute path")
+	}
 	log := g.logger(slog.LevelInfo)
 	options := g.serviceOptions(log)
 	options.Serving = true
@@ -103,7 +112,9 @@ func serveStdio(ctx context.Context, g *globals, opts serveOptions) error {
 		if isTerminal(g.stdin) {
 			g.note("Waiting for an MCP client on standard input. To add this server to one, run `%s install`.", program)
 		}
-		return tools.ServeStdio(ctx, g.svc, tools.Options{Version: buildVersion().Version, Log: log, Sandbox: g.namedSandbox()}, g.stdin, g.stdout)
+		return tools.ServeStdio(ctx, g.svc, tools.Options{
+			Version: buildVersion().Version, Log: log, Sandbox: g.namedSandbox(), Project: g.flags.Project, Scratch: opts.scratch,
+		}, g.stdin, g.stdout)
 	})
 	if g.stdoutClosed(err) {
 		err = nil

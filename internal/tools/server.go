@@ -14,9 +14,7 @@ import (
 	"crypto/rand"
 	"io"
 	"log/slog"
-	"sync/atomic"
 
-	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
 	"sandbox-mcp/internal/service"
@@ -47,12 +45,18 @@ type Options struct {
 	Sandbox string       // the default sandbox; if it is empty, see [service.Caller.Holds]
 	Log     *slog.Logger // nil discards
 
+	// Project is the folder that --project has named, if any. The server then does not follow the client's roots.
+	Project string
+	// Scratch, if set, is the absolute path of a folder that stands in for the project while neither the server nor the
+	// client is in one. It is made when it is first needed.
+	Scratch string
+
 	// Instructions replace the usual ones, which are for a person whose own folder is the project.
 	Instructions string
 
 	// Caller returns the caller of a request, for a transport with many clients. If it leaves Sandbox or Client
 	// empty, the server fills them in. If Caller is nil, the only client is the local user's, and its MCP roots
-	// may name the project.
+	// name the project.
 	Caller func(context.Context) service.Caller
 }
 
@@ -62,7 +66,7 @@ type Server struct {
 	service  *service.Service
 	options  Options
 	clientID string
-	root     atomic.Pointer[string] // the project that the one client has named, or ""
+	follower *follower
 	feeds    *feeds
 }
 
@@ -72,7 +76,7 @@ func NewServer(svc *service.Service, options Options) *Server {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 	s := &Server{service: svc, options: options, clientID: rand.Text(), feeds: newFeeds(svc, options.Log)}
-	s.root.Store(new(""))
+	s.follower = newFollower(svc, options)
 	s.mcp = server.NewMCPServer(serverName, options.Version,
 		server.WithInstructions(cmp.Or(options.Instructions, instructions)),
 		server.WithToolCapabilities(false),
@@ -83,9 +87,6 @@ func NewServer(svc *service.Service, options Options) *Server {
 		s.mcp.AddTool(tool.describe(), s.handler(tool))
 	}
 	s.addResources()
-	s.mcp.AddNotificationHandler(mcp.MethodNotificationRootsListChanged, func(context.Context, mcp.JSONRPCNotification) {
-		s.root.Store(new(""))
-	})
 	return s
 }
 
@@ -96,7 +97,7 @@ func (s *Server) MCP() *server.MCPServer { return s.mcp }
 func (s *Server) Close() { s.feeds.close() }
 
 func (s *Server) caller(ctx context.Context) service.Caller {
-	caller := service.Caller{ClientID: s.clientID, WorkDir: *s.root.Load(), Holds: true}
+	caller := service.Caller{ClientID: s.clientID, WorkDir: s.follower.workDir(), Holds: true}
 	if s.options.Caller != nil {
 		caller = s.options.Caller(ctx)
 	}

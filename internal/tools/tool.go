@@ -23,6 +23,14 @@ func definitions() []tool {
 	}
 }
 
+// Names lists the tools.
+func Names() (names []string) {
+	for _, t := range definitions() {
+		names = append(names, t.name)
+	}
+	return names
+}
+
 // An effect is what a tool may do, as its annotations tell it.
 type effect uint8
 
@@ -69,6 +77,7 @@ func define[In any, Out noticed](
 			return nil, err
 		}
 		return func(ctx context.Context, svc *service.Service, caller service.Caller) (*mcp.CallToolResult, error) {
+			capWait(ctx, in)
 			out, err := run(svc, ctx, caller, in)
 			if err != nil {
 				return nil, err
@@ -120,14 +129,41 @@ func (s *Server) call(ctx context.Context, t tool, request mcp.CallToolRequest) 
 	if err != nil {
 		return nil, err
 	}
-	if question := s.findProject(ctx, request); question != nil {
+	caller := s.caller(ctx)
+	if s.options.Caller != nil {
+		return s.run(ctx, caller, request, invoke), nil
+	}
+
+	// The one local client's roots say which project the call is for.
+	if question := askForRoots(ctx, request); question != nil {
 		return question, nil
 	}
-	caller := s.caller(ctx)
+	here, err := s.follower.locate(request)
+	if err != nil {
+		return nil, err
+	}
+	caller.WorkDir = here.workDir
+	result := s.run(ctx, caller, request, invoke)
+	switch {
+	case !result.NeedsInput() && ctx.Err() == nil: // The model reads neither a question nor a cancelled call's result.
+		reply.AddNotices(result, s.follower.notices(ctx, here))
+	case result.NeedsInput() && elicit.ClientOf(ctx).Capabilities.Roots != nil:
+		// The request that brings the answer must name its project too.
+		result.InputRequests[rootsInput] = mcp.NewRootsInputRequest()
+	}
+	return result, nil
+}
+
+// run runs a call whose caller is known, with its progress and its approval.
+func (s *Server) run(ctx context.Context, caller service.Caller, request mcp.CallToolRequest, invoke invocation) *mcp.CallToolResult {
 	if meta := request.Params.Meta; meta != nil && meta.ProgressToken != nil {
 		progress := startProgress(ctx, s.mcp, meta.ProgressToken)
 		defer progress.stop()
 		caller.Progress = progress.report
 	}
-	return elicit.Run(ctx, s.service, caller, request, func() (*mcp.CallToolResult, error) { return invoke(ctx, s.service, caller) })
+	result, err := elicit.Run(ctx, s.service, caller, request, func() (*mcp.CallToolResult, error) { return invoke(ctx, s.service, caller) })
+	if err != nil {
+		return reply.Failure(err)
+	}
+	return result
 }

@@ -141,24 +141,6 @@ func TestProgressOfASlowStart(t *testing.T) {
 	})
 }
 
-func TestRootsNameTheProject(t *testing.T) {
-	onBothRevisions(t, func(t *testing.T, revision string) {
-		w := world(t)
-		w.Put("marker", "the project\n")
-		w.Dir = w.Home
-		w.ServeTo(e2e.ClientOptions{Revision: revision}).Try("exec", args{"command": "true"}).Refused(t, "limit_exceeded", "--project")
-		useless := w.ServeTo(e2e.ClientOptions{Revision: revision, Roots: []string{"/"}})
-		useless.Try("exec", args{"command": "true"}).Refused(t, "limit_exceeded", "--project")
-
-		c := w.ServeTo(e2e.ClientOptions{Revision: revision, Roots: []string{w.Home, w.Path("absent"), w.Project}})
-		assert.Equal(t, "the project\n", c.Sh("cat marker"))
-
-		w.Dir = w.Project
-		elsewhere := w.ServeTo(e2e.ClientOptions{Revision: revision, Roots: []string{t.TempDir()}})
-		assert.Equal(t, "the project\n", elsewhere.Sh("cat marker"), "roots count only where there is no project")
-	})
-}
-
 func TestBrokenAndOversizedLinesAreSurvived(t *testing.T) {
 	p := world(t).Start()
 	replies := bufio.NewScanner(p.Stdout)

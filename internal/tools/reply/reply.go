@@ -43,6 +43,17 @@ func Failure(err error) *mcp.CallToolResult {
 	return failed
 }
 
+// AddNotices appends notices to the text of a result from [Success] or [Failure].
+func AddNotices(r *mcp.CallToolResult, notices []string) {
+	limit := MaxText
+	if r.IsError {
+		limit = MaxFailure
+	}
+	if body, ok := r.Content[0].(mcp.TextContent); ok && len(notices) > 0 {
+		r.Content[0] = mcp.NewTextContent(compose(body.Text, notices, limit))
+	}
+}
+
 func result(body string, object any) *mcp.CallToolResult {
 	r := mcp.NewToolResultText(body)
 	r.Meta = &mcp.Meta{}
