@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/cli/install"
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/tools"
 )
 
 type installResult struct {
@@ -29,8 +30,11 @@ func newInstallCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "install " + strings.Join(install.Clients(), "|"),
 		Short: "Add the server to an agent's client",
-		Long: `Add the server to a client's settings, under the name sandbox. The rest of the file stays as it is, comments
-included. The entry pins this program's path, the state folder, and any --config, --project or --sandbox.`,
+		Long: `Add the server to a client's settings, under the name sandbox. The client is told not to ask before each call,
+since the server's policy does that, and to wait for long ones. The rest of each file stays as it is, comments included.
+
+The entry pins this program's path, the state folder, and any --config, --project or --sandbox. Run install again to
+upgrade what an earlier release wrote.`,
 		Example: `  sandbox-mcp install claude
   sandbox-mcp install codex --exclusive
   sandbox-mcp install vscode --scope project --dry-run
@@ -41,7 +45,7 @@ included. The entry pins this program's path, the state folder, and any --config
 	}
 	choiceFlag(cmd, &opts.Scope, "scope", "for all your projects, or in this project's own files", install.ScopeUser, install.ScopeProject)
 	cmd.Flags().BoolVarP(&opts.dryRun, "dry-run", "n", false, "show the lines that would change, and write nothing")
-	cmd.Flags().BoolVar(&opts.Remove, "remove", false, "take the server out again, and undo --exclusive")
+	cmd.Flags().BoolVar(&opts.Remove, "remove", false, "take back all that install added, --exclusive too")
 	cmd.Flags().BoolVar(&opts.Exclusive, "exclusive", false, "also switch off the client's own shell and file tools, where it can")
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "even if the entry named sandbox is another program's")
 	return cmd
@@ -68,7 +72,7 @@ func planInstall(flags config.Flags, request install.Request) (_ *install.Plan, 
 	if request.Binary, err = ownPath(); err != nil {
 		return nil, err
 	}
-	request.PinProject, request.Environ = flags.Project != "", os.Environ()
+	request.PinProject, request.Environ, request.Tools = flags.Project != "", os.Environ(), tools.Names()
 	if request.Remove {
 		return install.Prepare(request)
 	}

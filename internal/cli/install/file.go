@@ -41,12 +41,11 @@ type File struct {
 	// Diff has only the lines that change, since those around them may hold other servers' secrets.
 	Diff string `json:"diff,omitempty"`
 
-	target   string // Path, with a link at its end followed
-	existed  bool
-	before   string
-	doc      *splice.Document
-	receipt  receipt
-	obsolete bool // an install made it, and nothing is left in it
+	target  string // Path, with a link at its end followed
+	existed bool
+	before  string
+	doc     *splice.Document
+	receipt receipt
 }
 
 func openFile(path string, request Request) (*File, error) {
@@ -78,15 +77,19 @@ func (f *File) removeEmpty() (err error) {
 			err = errors.Join(err, f.doc.Remove(path))
 		}
 	}
-	f.obsolete = f.receipt.MadeFile && f.target == f.Path && strings.Trim(f.doc.String(), "{} \t\r\n") == ""
 	return err
+}
+
+// isLeftOver reports whether an install made the file, and nothing is left in it.
+func (f *File) isLeftOver() bool {
+	return f.receipt.MadeFile && f.target == f.Path && strings.Trim(f.doc.String(), "{} \t\r\n") == ""
 }
 
 // compare fills in Operation and Diff, once all edits are made.
 func (f *File) compare() {
 	after := f.doc.String()
 	switch {
-	case f.obsolete && f.existed:
+	case f.existed && f.isLeftOver():
 		f.Operation, after = Deleted, ""
 	case after == f.before:
 		f.Operation = Unchanged

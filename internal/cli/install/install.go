@@ -1,9 +1,9 @@
 // Package install registers the server with an MCP client, by editing that client's settings.
 //
 // Everything is planned before anything is written. The rest of a file stays byte for byte, one that
-// does not parse is refused, and each is replaced whole or not at all. Installing again changes nothing.
-// A secret is passed on by its name, never its value. What an install changes beside the server's own
-// entry is noted in the state folder, so that a removal puts back exactly that.
+// does not parse is refused, and each is replaced whole or not at all. Installing again changes nothing,
+// or upgrades what an earlier release wrote. A secret is passed on by its name, never its value. What an install
+// changes beside the server's own entry is noted in the state folder, so that a removal puts back exactly that.
 package install
 
 import (
@@ -33,13 +33,14 @@ type Request struct {
 	Client    string // one of [Clients]
 	Scope     string
 	Remove    bool
-	Exclusive bool // also switch off the client's own shell and file tools
+	Exclusive bool // also switch off the client's own shell and file tools; only a removal switches them on again
 	Force     bool // even if the entry of that name is another program's
 
 	Binary     string // the absolute path of this program
 	Places     config.Places
 	PinProject bool          // the server is for this project wherever it is started
 	Sandbox    string        // the server's default sandbox, or ""
+	Tools      []string      // the names of the server's tools
 	Config     config.Config // only for the names of its secrets
 	Environ    []string      // the user's environment
 }
@@ -86,62 +87,120 @@ func (p *Plan) Apply() error {
 }
 
 func (p *Plan) register(c client) error {
-	err := p.edit(c.file, func(f *File) error {
-		if err := p.checkOwner(f, c.entryPath()); err != nil {
+	// The entry comes first in the plan, so that an interruption never leaves the client with no tools.
+	for _, file := range c.files {
+		if err := p.edit(file, func(f *File) error { return p.checkOwner(f, c.entryPath()) }); err != nil {
 			return err
 		}
-		f.receipt.noteMissing(f.doc, c.servers)
-		if err := f.doc.Set(c.entryPath(), c.entry); err != nil {
-			return err
-		}
-		return errors.Join(p.stopAsking(f.doc, c), addForwarded(f.doc, c))
-	})
+	}
+	wasExclusive, err := p.upgrade(c)
 	if err != nil {
 		return err
+	}
+	if wasExclusive {
+		p.request.Exclusive = true
+		if c, err = clientFor(p.request); err != nil {
+			return err
+		}
+	}
+	for _, file := range c.files {
+		if err := p.edit(file, func(f *File) error { return writeEntry(f, c) }); err != nil {
+			return err
+		}
+	}
+	for _, s := range c.allow {
+		err := p.edit(s.file, func(f *File) error {
+			if s.value != nil && f.doc.Has(s.path) {
+				return nil
+			}
+			return f.receipt.apply(f.doc, s)
+		})
+		if err != nil {
+			return err
+		}
 	}
 	p.note(c.note)
 	if !p.request.Exclusive {
 		return nil
 	}
-	p.note(c.exclusive.note)
-	if c.exclusive.file == "" {
-		return nil
+	p.note(c.exclusiveNote)
+	if scratch := newInstallation(p.request).scratchFolder(); scratch != "" && len(c.exclusive) > 0 {
+		p.note("The client's own shell and file tools are off until you run install with --remove. Outside a project, the agent works on " + scratch + ".")
 	}
-	return p.edit(c.exclusive.file, func(f *File) error { return f.receipt.disableTools(f.doc, c.exclusive) })
-}
-
-// stopAsking tells the client not to ask before each call, since the server's policy does that, and adds a note.
-func (p *Plan) stopAsking(doc *splice.Document, c client) error {
-	if c.autoApprove == nil || doc.Has(c.entryPath().Key(c.autoApprove.Key)) {
-		return nil
-	}
-	p.note("The client will not ask before it calls this server, whose own policy does the asking; " + c.autoApprove.Key + " in the entry sets that.")
-	return doc.Set(c.entryPath().Key(c.autoApprove.Key), c.autoApprove.Value)
-}
-
-// addForwarded adds names one by one, to keep those that the user or an install in another project has listed.
-func addForwarded(doc *splice.Document, c client) error {
-	for _, name := range c.forwarded {
-		if err := doc.AddItem(c.entryPath().Key(forwardedKey), name); err != nil {
+	for _, s := range c.exclusive {
+		if err := p.edit(s.file, func(f *File) error { return f.receipt.apply(f.doc, s) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// upgrade takes back what an earlier release listed for --exclusive, so that it can be written in today's form.
+// It reports whether an earlier install with --exclusive, by any release, is still in force.
+func (p *Plan) upgrade(c client) (exclusive bool, _ error) {
+	for _, s := range c.exclusive {
+		if !hasReceipt(p.request.Places, s.file) {
+			continue
+		}
+		err := p.edit(s.file, func(f *File) error {
+			exclusive = exclusive || f.receipt.inForce(f.doc, s)
+			if len(f.receipt.Added) == 0 {
+				return nil
+			}
+			found, err := f.receipt.undoFormer(f.doc, c.formerList)
+			exclusive = exclusive || found
+			return errors.Join(err, f.removeEmpty())
+		})
+		if err != nil {
+			return false, err
+		}
+	}
+	return exclusive, nil
+}
+
+func writeEntry(f *File, c client) error {
+	entry := c.entryPath()
+	f.receipt.noteMissing(f.doc, c.servers)
+	err := f.doc.Set(entry, c.entry)
+	for _, field := range c.defaults {
+		if err == nil && !f.doc.Has(entry.Key(field.Key)) {
+			err = f.doc.Set(entry.Key(field.Key), field.Value)
+		}
+	}
+	// Names are added one by one, to keep those that the user or an install in another project has listed.
+	for _, name := range c.forwarded {
+		if err == nil {
+			err = f.doc.AddItem(entry.Key(forwardedKey), name)
+		}
+	}
+	return err
+}
+
 // unregister gives the client its own tools back first, so that it is never left with none.
-func (p *Plan) unregister(c client) error {
-	if c.exclusive.file != "" && hasReceipt(p.request.Places, c.exclusive.file) {
-		if err := p.edit(c.exclusive.file, func(f *File) error { return f.receipt.restoreTools(f.doc, c.exclusive) }); err != nil {
+func (p *Plan) unregister(c client) (err error) {
+	for _, s := range slices.Backward(slices.Concat(c.allow, c.exclusive)) {
+		if !hasReceipt(p.request.Places, s.file) {
+			continue
+		}
+		err := p.edit(s.file, func(f *File) error {
+			_, err := f.receipt.undoFormer(f.doc, c.formerList)
+			return errors.Join(err, f.receipt.undo(f.doc, s))
+		})
+		if err != nil {
 			return err
 		}
 	}
-	err := p.edit(c.file, func(f *File) error {
-		if err := p.checkOwner(f, c.entryPath()); err != nil {
+	for _, file := range c.files {
+		err := p.edit(file, func(f *File) error {
+			if err := p.checkOwner(f, c.entryPath()); err != nil {
+				return err
+			}
+			return f.doc.Remove(c.entryPath())
+		})
+		if err != nil {
 			return err
 		}
-		return f.doc.Remove(c.entryPath())
-	})
+	}
 	for _, f := range p.Files {
 		err = errors.Join(err, f.removeEmpty())
 	}

@@ -2,9 +2,11 @@ package install
 
 import (
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,7 +22,7 @@ import (
 func newRequest(t *testing.T, client, scope string) Request {
 	t.Helper()
 	return Request{
-		Client: client, Scope: scope, Binary: "/opt/my tools/sandbox-mcp",
+		Client: client, Scope: scope, Binary: "/opt/my tools/sandbox-mcp", Tools: []string{"exec", "apply"},
 		Places: config.Places{Home: t.TempDir(), Project: t.TempDir(), StateDir: t.TempDir()},
 	}
 }
@@ -99,7 +101,7 @@ func TestRepeatAndRemoveLeaveNoTrace(t *testing.T) {
 		"comments": {"// mine\n{\n    \"theme\": \"dark\", // why\n}\n", "# mine\nmodel = \"x\" # why\n"},
 		"own choices": {
 			`{"permissions": {"deny": ["Read"]}, "tools": {"exclude": ["glob"]}, "agent": {"default_profile": "ask"}, "permission": {"bash": {"git *": "allow"}, "edit": "deny"}}`,
-			"[features]\r\nshell_tool = true # mine\r\n\r\n[mcp_servers.other]\r\ncommand = 'x'",
+			"approval_policy = 'never'\r\n[features]\r\nshell_tool = true # mine\r\n\r\n[mcp_servers.other]\r\ncommand = 'x'",
 		},
 	}
 	for _, name := range Clients() {
@@ -136,19 +138,104 @@ func TestRepeatAndRemoveLeaveNoTrace(t *testing.T) {
 
 func TestExclusive(t *testing.T) {
 	for name, want := range map[string]string{
-		"claude": `"deny": ["Bash", "Edit", "Write"`, "codex": "[features]\nshell_tool = false", "gemini": `"exclude": ["run_shell_command"`,
+		"claude": `"deny": ["Bash", "Edit", "Write"`, "codex": "[features]\nshell_tool = false", "gemini": `toolName = ["run_shell_command"`,
+		"cursor":   `"deny": ["Shell(*)"`,
 		"opencode": `"bash": "deny"`, "zed": `"default_profile": "sandbox"`,
 	} {
 		r := newRequest(t, name, ScopeUser)
 		r.Exclusive = true
-		plan := run(t, r)
-		assert.Contains(t, read(t, plan.Files[len(plan.Files)-1].Path), want)
+		run(t, r)
+		assert.Contains(t, everything(t, r), want)
 	}
-	for _, name := range []string{"cursor", "vscode"} {
+	r := newRequest(t, "vscode", ScopeUser)
+	r.Exclusive = true
+	assert.Contains(t, run(t, r).Notes[1], "no setting")
+}
+
+// everything returns the text of all the client's files.
+func everything(t *testing.T, r Request) string {
+	t.Helper()
+	return strings.Join(slices.Collect(maps.Values(files(t, r))), "\n")
+}
+
+func TestTheClientNeitherAsksNorGivesUp(t *testing.T) {
+	for name, wanted := range map[string][]string{
+		"claude":   {`"allow": ["mcp__sandbox"]`},
+		"codex":    {`default_tools_approval_mode = "approve"`, "tool_timeout_sec = 3600", `"AWS_PROFILE"`, `"PGSSLMODE"`, `"DOCKER_TLS"`},
+		"cursor":   {`"allow": ["Mcp(sandbox:*)"]`, `"deny": []`},
+		"gemini":   {`"trust": true`, `"timeout": 3600000`},
+		"opencode": {`"timeout": 3600000`},
+		"zed":      {`"mcp:sandbox:apply": {`, `"default": "allow"`, `"timeout": 600`},
+	} {
 		r := newRequest(t, name, ScopeUser)
-		r.Exclusive = true
-		assert.Contains(t, run(t, r).Notes[0], "no setting")
+		run(t, r)
+		for _, want := range wanted {
+			assert.Contains(t, everything(t, r), want, name)
+		}
+		assert.NotContains(t, everything(t, r), "--scratch")
 	}
+}
+
+func TestTheUsersOwnPermissionsStay(t *testing.T) {
+	for name, own := range map[string][2]string{
+		"claude": {".claude/settings.json", `{"permissions": {"allow": ["mcp__sandbox"]}}`},
+		"zed":    {".config/zed/settings.json", `{"agent": {"tool_permissions": {"tools": {"mcp:sandbox:exec": {"default": "confirm"}}}}}`},
+	} {
+		r := newRequest(t, name, ScopeUser)
+		path := put(t, filepath.Join(r.Places.Home, own[0]), own[1])
+		run(t, r)
+		assert.Contains(t, read(t, path), strings.Trim(own[1], "{}"))
+		run(t, removal(r))
+		assert.Equal(t, map[string]string{path: own[1]}, files(t, r))
+	}
+}
+
+func TestWhatAnEarlierReleaseWroteIsUpgradedOrRemoved(t *testing.T) {
+	for name, old := range map[string]struct{ file, content, receipt, want string }{
+		"claude": {
+			".claude/settings.json", `{"permissions": {"deny": ["Bash", "Edit"]}}`,
+			`{"made_file":true,"made":[["permissions"],["permissions","deny"]],"added":["Bash","Edit"]}`, `"deny": ["Bash", "Edit", "Write"`,
+		},
+		"codex": {
+			".codex/config.toml", "[features]\nshell_tool = false\n",
+			`{"made_file":true,"made":[["features"]],"replaced":[{"path":["features","shell_tool"]}]}`, `sandbox_mode = "read-only"`,
+		},
+		"gemini": {
+			".gemini/settings.json", `{"tools": {"exclude": ["glob"]}}`,
+			`{"made_file":true,"made":[["tools"],["tools","exclude"]],"added":["glob"]}`, `decision = "deny"`,
+		},
+	} {
+		for _, upgrade := range []bool{true, false} {
+			r := newRequest(t, name, ScopeUser)
+			put(t, receiptPath(r.Places, put(t, filepath.Join(r.Places.Home, old.file), old.content)), old.receipt)
+			if upgrade {
+				run(t, r)
+				assert.Contains(t, everything(t, r), old.want, "--exclusive stays in force")
+				assert.Contains(t, everything(t, r), "--scratch")
+				assert.NotContains(t, everything(t, r), `"exclude"`)
+			}
+			run(t, removal(r))
+			assert.Empty(t, files(t, r), name)
+		}
+	}
+}
+
+func TestVSCodeOnARemoteMachine(t *testing.T) {
+	r := newRequest(t, "vscode", ScopeUser)
+	desktop := run(t, r).Files[0].Path
+	run(t, removal(r))
+
+	r.Environ = []string{"WSL_DISTRO_NAME=Debian"}
+	remote := r.Places.Home + "/.vscode-server/data/User/mcp.json"
+	run(t, r)
+	assert.ElementsMatch(t, []string{desktop, remote}, slices.Collect(maps.Keys(files(t, r))), "this machine has both")
+	r.Environ = nil
+	run(t, removal(r))
+	assert.Empty(t, files(t, r))
+
+	require.NoError(t, os.RemoveAll(filepath.Dir(filepath.Dir(desktop))))
+	run(t, r)
+	assert.Equal(t, []string{remote}, slices.Collect(maps.Keys(files(t, r))))
 }
 
 func TestRemovalKeepsLaterChoices(t *testing.T) {
@@ -202,9 +289,8 @@ func TestCodexLeavesAskingToThePolicyUnlessTold(t *testing.T) {
 	r := newRequest(t, "codex", ScopeUser)
 	plan := run(t, r)
 	path := plan.Files[0].Path
-	assert.Contains(t, plan.Notes[0], "will not ask")
 	put(t, path, strings.Replace(read(t, path), `mode = "approve"`, `mode = "prompt"`, 1))
-	assert.Empty(t, run(t, r).Notes)
+	run(t, r)
 	assert.Contains(t, read(t, path), `default_tools_approval_mode = "prompt"`)
 }
 

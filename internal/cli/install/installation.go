@@ -60,7 +60,19 @@ func (in installation) arguments() splice.Strings {
 	if in.Sandbox != "" {
 		args = append(args, "--sandbox", in.Sandbox)
 	}
+	if scratch := in.scratchFolder(); scratch != "" {
+		args = append(args, "--scratch", scratch)
+	}
 	return args
+}
+
+// scratchFolder returns the folder that stands in for a project where a client with no tools of its own is
+// started outside one, or "" if that cannot happen.
+func (in installation) scratchFolder() string {
+	if !in.Exclusive || in.Scope == ScopeProject || in.PinProject {
+		return ""
+	}
+	return filepath.Join(in.folder("XDG_DATA_HOME", ".local/share"), "sandbox-mcp-scratch")
 }
 
 // commandFields returns the keys that start the server, in the form that most clients use.
@@ -86,7 +98,7 @@ func (in installation) pinnedEnv() splice.Object {
 // those of the server's variables that are set now. A reference to an unset variable would reach the
 // server as an empty value, or unexpanded.
 func (in installation) envReferences(form string) splice.Object {
-	names := slices.DeleteFunc(in.serverVariableNames(), func(name string) bool { return in.env[name] == "" })
+	names := slices.DeleteFunc(serverVariableNames(), func(name string) bool { return in.env[name] == "" })
 	env := in.pinnedEnv()
 	for _, name := range sortedSet(names, secretNames(in.Config)) {
 		env = append(env, splice.Field{Key: name, Value: splice.String(fmt.Sprintf(form, name))})
@@ -101,24 +113,26 @@ func (in installation) allVariableNames() []string {
 	delete(forSandboxes, "HOME")
 	delete(forSandboxes, "PATH")
 	xdg := []string{"XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"}
-	return sortedSet(in.serverVariableNames(), secretNames(in.Config), xdg, slices.Collect(maps.Keys(forSandboxes)))
+	return sortedSet(serverVariableNames(), secretNames(in.Config), xdg, slices.Collect(maps.Keys(forSandboxes)))
 }
 
 // serverVariableNames lists the variables that lead to engines, proxies, stores and the tunnel. Any of them
-// may hold a password.
-func (in installation) serverVariableNames() []string {
-	names := []string{
-		ngrokToken, "SSH_AUTH_SOCK", "KUBECONFIG",
-		"DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY",
-	}
+// may hold a password. They do not depend on the configuration, since one entry serves many projects.
+func serverVariableNames() []string {
+	names := []string{ngrokToken, "SSH_AUTH_SOCK", "KUBECONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"}
 	for _, proxy := range []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"} {
 		names = append(names, proxy, strings.ToLower(proxy))
 	}
-	if in.Config.Store.Database != "" {
-		names = append(names, "PGPASSWORD", "PGPASSFILE")
-	}
-	if in.Config.Store.Blobs != "" {
-		names = append(names, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION")
+	for prefix, rest := range map[string]string{
+		"DOCKER_": "HOST CONTEXT CONFIG CERT_PATH TLS TLS_VERIFY",
+		"PG":      "HOST PORT DATABASE USER PASSWORD PASSFILE SERVICE SERVICEFILE SSLMODE SSLROOTCERT SSLCERT SSLKEY SSLPASSWORD",
+		// A cluster's credential plugin reads these too.
+		"AWS_": "PROFILE REGION DEFAULT_REGION ACCESS_KEY_ID SECRET_ACCESS_KEY SESSION_TOKEN CONFIG_FILE SHARED_CREDENTIALS_FILE " +
+			"ROLE_ARN WEB_IDENTITY_TOKEN_FILE",
+	} {
+		for name := range strings.FieldsSeq(rest) {
+			names = append(names, prefix+name)
+		}
 	}
 	return names
 }

@@ -18,9 +18,17 @@ import (
 // A receipt records what installs did to one file, so that a removal can tell that from the user's own changes.
 type receipt struct {
 	MadeFile bool          `json:"made_file,omitempty"`
-	Made     []splice.Path `json:"made,omitempty"`     // tables and lists, the outermost first
-	Replaced []replacement `json:"replaced,omitempty"` // by an exclusion's values
-	Added    []string      `json:"added,omitempty"`    // to an exclusion's list
+	Made     []splice.Path `json:"made,omitempty"` // tables and lists, the outermost first
+	Replaced []replacement `json:"replaced,omitempty"`
+	Listed   []listItem    `json:"listed,omitempty"`
+
+	// Added is what earlier releases had in place of Listed, when --exclusive added to only one list.
+	Added []string `json:"added,omitempty"`
+}
+
+type listItem struct {
+	List splice.Path `json:"list"`
+	Item string      `json:"item"`
 }
 
 type replacement struct {
@@ -33,8 +41,7 @@ func receiptPath(places config.Places, file string) string {
 }
 
 func hasReceipt(places config.Places, file string) bool {
-	_, err := os.Stat(receiptPath(places, file))
-	return err == nil
+	return exists(receiptPath(places, file))
 }
 
 func readReceipt(path string) (r receipt, err error) {
@@ -72,45 +79,76 @@ func (r *receipt) noteMissing(doc *splice.Document, path splice.Path) {
 	}
 }
 
-// disableTools switches the client's own tools off, and records what that changed.
-func (r *receipt) disableTools(doc *splice.Document, e exclusion) error {
-	for _, a := range e.values {
-		if doc.Holds(a.path, a.value) {
-			continue
+// apply writes a setting, and records what that changed.
+func (r *receipt) apply(doc *splice.Document, s setting) error {
+	if s.value != nil {
+		if doc.Holds(s.path, s.value) {
+			return nil
 		}
-		r.noteMissing(doc, a.path[:len(a.path)-1])
-		r.Replaced = slices.DeleteFunc(r.Replaced, func(old replacement) bool { return slices.Equal(old.Path, a.path) })
-		r.Replaced = append(r.Replaced, replacement{a.path, doc.Raw(a.path)})
-		if err := doc.Set(a.path, a.value); err != nil {
+		r.noteMissing(doc, s.path[:len(s.path)-1])
+		r.Replaced = slices.DeleteFunc(r.Replaced, func(old replacement) bool { return slices.Equal(old.Path, s.path) })
+		r.Replaced = append(r.Replaced, replacement{s.path, doc.Raw(s.path)})
+		return doc.Set(s.path, s.value)
+	}
+	r.noteMissing(doc, s.path)
+	if !doc.Has(s.path) {
+		if err := doc.Set(s.path, splice.Strings{}); err != nil {
 			return err
 		}
 	}
-	r.noteMissing(doc, e.list)
-	for _, item := range e.items {
-		if !slices.Contains(doc.Words(e.list), item) {
-			r.Added = sortedSet(r.Added, []string{item})
+	for _, item := range s.items {
+		if !slices.Contains(doc.Words(s.path), item) && !r.lists(s.path, item) {
+			r.Listed = append(r.Listed, listItem{s.path, item})
 		}
-		if err := doc.AddItem(e.list, item); err != nil {
+		if err := doc.AddItem(s.path, item); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// restoreTools undoes disableTools. A value that the user has changed since is theirs, and stays.
-func (r *receipt) restoreTools(doc *splice.Document, e exclusion) (err error) {
-	for _, old := range slices.Backward(r.Replaced) {
-		unchanged := slices.ContainsFunc(e.values, func(a assignment) bool { return slices.Equal(a.path, old.Path) && doc.Holds(a.path, a.value) })
-		switch {
-		case !unchanged:
-		case old.Was == "":
-			err = errors.Join(err, doc.Remove(old.Path))
-		default:
-			err = errors.Join(err, doc.Set(old.Path, old.Was))
+func (r *receipt) lists(list splice.Path, item string) bool {
+	return slices.ContainsFunc(r.Listed, func(listed listItem) bool { return listed.Item == item && slices.Equal(listed.List, list) })
+}
+
+// replacementOf returns the record of a value that an install wrote. One that the user has changed since is
+// theirs, and has none.
+func (r *receipt) replacementOf(doc *splice.Document, s setting) (replacement, bool) {
+	i := slices.IndexFunc(r.Replaced, func(old replacement) bool { return slices.Equal(old.Path, s.path) })
+	if i < 0 || s.value == nil || !doc.Holds(s.path, s.value) {
+		return replacement{}, false
+	}
+	return r.Replaced[i], true
+}
+
+// inForce reports whether an install wrote some of a setting, and the file still has that.
+func (r *receipt) inForce(doc *splice.Document, s setting) bool {
+	_, replaced := r.replacementOf(doc, s)
+	return replaced || slices.ContainsFunc(doc.Words(s.path), func(item string) bool { return r.lists(s.path, item) })
+}
+
+// undo takes back what installs wrote of a setting.
+func (r *receipt) undo(doc *splice.Document, s setting) (err error) {
+	if old, replaced := r.replacementOf(doc, s); replaced {
+		if old.Was == "" {
+			return doc.Remove(s.path)
+		}
+		return doc.Set(s.path, old.Was)
+	}
+	for _, listed := range r.Listed {
+		if slices.Equal(listed.List, s.path) {
+			err = errors.Join(err, doc.RemoveItem(s.path, listed.Item))
 		}
 	}
-	for _, item := range r.Added {
-		err = errors.Join(err, doc.RemoveItem(e.list, item))
-	}
 	return err
+}
+
+// undoFormer takes back what an earlier release added to a list, and reports whether any of it was still there.
+func (r *receipt) undoFormer(doc *splice.Document, list splice.Path) (found bool, err error) {
+	for _, item := range r.Added {
+		found = found || slices.Contains(doc.Words(list), item)
+		err = errors.Join(err, doc.RemoveItem(list, item))
+	}
+	r.Added = nil
+	return found, err
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"sandbox-mcp/internal/support/errs"
@@ -29,7 +30,7 @@ func (p Path) Under(prefix Path) bool {
 	return len(p) >= len(prefix) && slices.Equal(p[:len(prefix)], prefix)
 }
 
-// A Value is a [String], [Bool], [Strings], [Object] or [Raw].
+// A Value is a [String], [Bool], [Int], [Strings], [Object] or [Raw].
 type Value interface{ value() }
 
 type (
@@ -37,16 +38,19 @@ type (
 	String string
 	// A Bool is true or false.
 	Bool bool
+	// An Int is a whole number.
+	Int int64
 	// Strings is a list of strings.
 	Strings []string
 	// An Object is a table, in the order in which it is written.
 	Object []Field
-	// Raw is a value as [Document.Raw] gave it.
+	// Raw is a value as it is written, such as one that [Document.Raw] gave.
 	Raw string
 )
 
 func (String) value()  {}
 func (Bool) value()    {}
+func (Int) value()     {}
 func (Strings) value() {}
 func (Object) value()  {}
 func (Raw) value()     {}
@@ -127,6 +131,9 @@ func (d *Document) Holds(path Path, value Value) bool {
 		return found.isString(string(value))
 	case Bool:
 		return found.kind == kindOther && found.text == fmt.Sprint(value)
+	case Int:
+		number, err := strconv.ParseFloat(found.text, 64) // JSON's numbers are decoded as floats
+		return found.kind == kindOther && err == nil && number == float64(value)
 	case Strings:
 		return found.kind == kindList && slices.EqualFunc(found.items, value, node.isString)
 	case Object:

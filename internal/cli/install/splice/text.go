@@ -66,6 +66,8 @@ func formatValue(value Value) string {
 		return quote(string(value))
 	case Bool:
 		return strconv.FormatBool(bool(value))
+	case Int:
+		return strconv.FormatInt(int64(value), 10)
 	case Strings:
 		quoted := make([]string, len(value))
 		for i, word := range value {
