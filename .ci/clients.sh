@@ -1,11 +1,14 @@
 #!/bin/bash
-# The real clients for tests: Claude Code, Codex and the MCP Inspector, from npm, at pinned versions.
+# The real clients for tests: Claude Code, Codex, Gemini CLI, OpenCode and the MCP Inspector, from npm, at pinned versions.
 #   clients.sh [up]   install; prints the export of TEST_CLIENTS, the folder that holds their programs
 #   clients.sh down   nothing runs, so this does nothing
 # It runs none of them. The tests do, with no account and in a network namespace that has only loopback.
 set -euo pipefail
 SELF=$(realpath "$0")
 PACKAGES=(@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @modelcontextprotocol/inspector@2.12.0)
+# OpenCode's main package would fetch its program for every kind of Linux.
+OPENCODE=opencode-linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/')
+OTHERS=(@google/gemini-cli@0.72.0 "$OPENCODE@1.19.5")
 
 # shellcheck source=.ci/lib.sh
 . "${SELF%/*}/lib.sh"
@@ -27,9 +30,19 @@ install() {
   echo "${PACKAGES[*]}" >"$W/installed"
 }
 
+# These two are installed apart, without the optional packages in which the first two have their programs.
+install_others() {
+  rm -rf "$W/others"
+  npm install --prefix "$W/others" --ignore-scripts --omit=optional --no-audit --no-fund --save-exact "${OTHERS[@]}" >"$W/install.log" 2>&1 ||
+    die "npm failed: $W/install.log"
+  echo "${OTHERS[*]}" >"$W/others/installed"
+}
+
 up() {
   mkdir -p "$W"; exec 9>"$W/lock"; flock 9
   [ "$(cat "$W/installed" 2>/dev/null)" = "${PACKAGES[*]}" ] || install
+  [ "$(cat "$W/others/installed" 2>/dev/null)" = "${OTHERS[*]}" ] || install_others
+  ln -sf "$W"/others/node_modules/{.bin/gemini,"$OPENCODE/bin/opencode"} "$W/bin/"
   echo "export TEST_CLIENTS='$W/bin'"
 }
 

@@ -206,6 +206,9 @@ func responseEvents(id string, call *step) []event {
 		if call.server != "" {
 			item.Namespace = "mcp__" + call.server
 		}
+		if call.tool == "apply_patch" { // Its input is the patch itself.
+			item = part{Type: "custom_tool_call", CallID: id, Name: call.tool, Input: encode(call.input)}
+		}
 	}
 	return []event{
 		{Type: "response.created", Response: &part{ID: "resp_" + id}},

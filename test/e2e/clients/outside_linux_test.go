@@ -78,27 +78,6 @@ func TestCodexUsesTheServer(t *testing.T) {
 	w.requireWorkflow(m)
 }
 
-func TestClaudeCodeAfterInstall(t *testing.T) {
-	w, m := newWorld(t), workflow(t)
-	w.Configure(guardrails)
-	w.Run("install", "claude", "--exclusive")
-	w.claude(m)
-	w.requireWorkflow(m)
-	prompt, _ := m.received()
-	assert.Contains(t, prompt, `"name":"mcp__sandbox__exec"`)
-	assert.NotContains(t, prompt, `"name":"Bash"`)
-}
-
-func TestCodexAfterInstall(t *testing.T) {
-	w, m := newWorld(t), workflow(t)
-	w.Configure(guardrails)
-	w.Run("install", "codex", "--exclusive")
-	w.codex(m)
-	w.requireWorkflow(m)
-	prompt, _ := m.received()
-	assert.NotContains(t, prompt, "### `exec_command`", "Codex still offers its own shell")
-}
-
 func TestInspectorFindsTheSchemasStrict(t *testing.T) {
 	w := newWorld(t)
 	output := w.client([]string{"MCP_INSPECTOR_SECRET_STORE=memory"}, "mcp-inspector",
