@@ -144,6 +144,7 @@ type group struct {
 func commandGroups(g *globals) []group {
 	return []group{
 		{"Run", []*cobra.Command{
+			newWithCommand(g),
 			newServeCommand(g),
 			newExecCommand(g),
 			newShellCommand(g),

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"sandbox-mcp/internal/bridge"
+	"sandbox-mcp/internal/cli/launch"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/errs"
@@ -81,6 +82,8 @@ func runServe(ctx context.Context, g *globals, opts serveOptions) error {
 	switch {
 	case g.identity.User != "":
 		return errs.InvalidArgument.Errorf("a server's users come from their tokens; leave out --user and --org")
+	case !opts.http && os.Getenv(launch.SecretVariable) != "":
+		return launch.ServeNoTools(ctx, buildVersion().Version, g.stdin, g.stdout)
 	case !opts.http:
 		return serveStdio(ctx, g, opts)
 	case opts.scratch != "":

@@ -1,0 +1,84 @@
+package launch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// exitSignal plus a signal's number is the exit code of a program that the signal ended.
+const exitSignal = 128
+
+// runClient runs the client in this process's group, so that it has the terminal as if the user had started it.
+func runClient(ctx context.Context, program string, command Command) (int, error) {
+	signals := make(chan os.Signal, 4)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // nohup keeps its meaning
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	defer signal.Stop(signals)
+	if err := ctx.Err(); err != nil {
+		return 0, err
+	}
+
+	client := exec.Command(program, command.Args...)
+	client.Env = append(os.Environ(), command.Env...)
+	client.Stdin, client.Stdout, client.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if err := client.Start(); err != nil {
+		return 0, fmt.Errorf("start %s: %w", program, err)
+	}
+	var status syscall.WaitStatus
+	exited := make(chan error, 1)
+	go func() { exited <- awaitExit(client.Process.Pid, &status) }()
+
+	for interrupted := ctx.Done(); ; {
+		select {
+		case <-interrupted:
+			// The command line gives SIGINT back to the system after the first signal, but the client still needs us.
+			signal.Notify(signals, syscall.SIGINT)
+			interrupted = nil
+		case received := <-signals:
+			// The terminal sends the signals of its keys to the client too.
+			if fromKey := received == syscall.SIGINT || received == syscall.SIGQUIT; !fromKey || !inForeground() {
+				_ = client.Process.Signal(received) // It fails only if the client has just exited.
+			}
+		case err := <-exited:
+			if status.Signaled() {
+				return exitSignal + int(status.Signal()), err
+			}
+			return status.ExitStatus(), err
+		}
+	}
+}
+
+// awaitExit waits for a child. If the child suspends itself, as on Ctrl-Z, so does this process, since it is the one
+// that the user's shell watches.
+func awaitExit(pid int, status *syscall.WaitStatus) error {
+	for {
+		_, err := syscall.Wait4(pid, status, syscall.WUNTRACED, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil || status.Exited() || status.Signaled():
+			return err
+		case inForeground():
+			_ = syscall.Kill(os.Getpid(), syscall.SIGTSTP) // The shell continues the whole group.
+		}
+	}
+}
+
+// inForeground reports whether this process has a terminal, and is in its foreground.
+func inForeground() bool {
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer terminal.Close()
+	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
+	return err == nil && group == syscall.Getpgrp()
+}
