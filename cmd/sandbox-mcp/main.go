@@ -3,14 +3,21 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 
 	"sandbox-mcp/internal/cli"
+	"sandbox-mcp/internal/cli/launch/claude/relay"
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
 )
 
-func main() { os.Exit(run(os.Args[1:])) }
+func main() {
+	if name := filepath.Base(os.Args[0]); name == relay.ShellName || name == relay.ToolsName {
+		os.Exit(relay.Main(os.Args))
+	}
+	os.Exit(run(os.Args[1:]))
+}
 
 // run looks for a sandbox's own commands first, so that they pay nothing for the command line.
 func run(args []string) int {

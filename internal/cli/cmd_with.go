@@ -12,13 +12,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"sandbox-mcp/internal/cli/launch"
+	"sandbox-mcp/internal/cli/launch/claude"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 )
 
 // launchClients lists the clients that with can start.
 func launchClients() []launch.Client {
-	return []launch.Client{}
+	return []launch.Client{claude.Client()}
 }
 
 func newWithCommand(g *globals) *cobra.Command {

@@ -31,6 +31,8 @@ type Caller struct {
 	Remote bool
 	// WorkDir replaces the folder from which the project is found, as an MCP client's root does.
 	WorkDir string
+	// Hides, if set, is called for each search. It returns which paths the client's own rules keep from the agent.
+	Hides func() func(path string) bool
 	// Progress, if set, is told of long work. It may be called often, and from any goroutine.
 	Progress func(Progress)
 }

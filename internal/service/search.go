@@ -36,6 +36,10 @@ func (s *Service) Search(ctx context.Context, caller Caller, request SearchReque
 			if err != nil {
 				return SearchResult{}, err
 			}
+			if caller.Hides != nil {
+				hides := caller.Hides()
+				found.Matches = slices.DeleteFunc(found.Matches, func(match wire.Match) bool { return hides(match.Path) })
+			}
 			result := SearchResult{Truncated: found.Truncated}
 			if len(found.Matches)+len(found.Paths) == 0 {
 				result.Searched = &Searched{Path: found.Start, Files: found.Files, Ignored: found.Ignored}

@@ -45,6 +45,7 @@ type Client struct {
 
 // A Command is how a client is started.
 type Command struct {
+	Dir  string   // "" is the launcher's own
 	Args []string // all of them, the user's included
 	Env  []string // NAME=value, on top of the launcher's own
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -27,8 +28,12 @@ func runClient(ctx context.Context, program string, command Command) (int, error
 		return 0, err
 	}
 
+	// The attributes tie the client to the thread that starts it.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	client := exec.Command(program, command.Args...)
-	client.Env = append(os.Environ(), command.Env...)
+	client.Dir, client.SysProcAttr = command.Dir, clientAttributes()
+	client.Env = append(client.Environ(), command.Env...)
 	client.Stdin, client.Stdout, client.Stderr = os.Stdin, os.Stdout, os.Stderr
 	if err := client.Start(); err != nil {
 		return 0, fmt.Errorf("start %s: %w", program, err)

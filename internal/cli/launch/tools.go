@@ -20,6 +20,7 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/internal/tools/elicit"
+	"sandbox-mcp/internal/tools/reply"
 	"sandbox-mcp/internal/tools/stdio"
 )
 
@@ -54,6 +55,18 @@ func (l *Launch) NewTools(instructions string, without ...string) Tools {
 		}
 	})
 	return Tools{l, s.MCP()}
+}
+
+// Guard has each tool call fail for as long as check does.
+func (t Tools) Guard(check func() error) {
+	t.mcp.Use(func(next server.ToolHandlerFunc) server.ToolHandlerFunc {
+		return func(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			if err := check(); err != nil {
+				return reply.Failure(err), nil
+			}
+			return next(ctx, request)
+		}
+	})
 }
 
 // ServeStream serves the tools on a stream that has proved to be the client's, until it or ctx ends.

@@ -88,7 +88,7 @@ func (g *Gate) claim(ctx context.Context, a Action) (*stored, error) {
 		if !old.live(now) {
 			found = fresh
 		}
-		if found.Status != pending && !a.Connection {
+		if found.Status != pending && !a.Connection && (found.Status == refused || !a.Early) {
 			return nil, nil
 		}
 		return found, nil

@@ -50,6 +50,8 @@ type Action struct {
 	// HarnessAsks leaves a verdict that asks to the prompt of a harness in the sandbox. The gate then gives
 	// [ErrHarnessAsks] and keeps no approval, since any program there could claim that a person gave one.
 	HarnessAsks bool
+	// Early marks a check ahead of the call itself. It leaves an approval that was given for that call.
+	Early bool
 }
 
 // Digest returns a hash that differs for any two different lists.
@@ -118,6 +120,9 @@ func (g *Gate) Check(ctx context.Context, a Action) error {
 		entry.Approval, entry.Detail = approval.ID, listParts(approval.Parts, policy.Ask)
 		switch approval.Status {
 		case approved:
+			if a.Early {
+				return nil
+			}
 			entry.Decision = string(approved)
 		case refused:
 			entry.Decision, refusal = string(policy.Deny), approval.refusal()
