@@ -50,7 +50,7 @@ func newRootCommand(g *globals) *cobra.Command {
 		Short: "Sandboxes with undo for coding agents",
 		Long: `sandbox-mcp gives a coding agent an isolated copy of your project to work in. Every change there is
 checkpointed, and nothing reaches your files until it is applied.`,
-		Example: `  sandbox-mcp install claude
+		Example: `  sandbox-mcp with claude
   sandbox-mcp exec -- go test ./...
   sandbox-mcp diff
   sandbox-mcp apply`,
