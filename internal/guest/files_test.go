@@ -143,6 +143,9 @@ func TestSearch(t *testing.T) {
 		"src/deep/z.go src/y.go":     {Glob: "**/*.{go,rs}"},
 		"src/deep/z.go":              {Glob: "deep/*", Path: named("src")},
 		"top.md":                     {Glob: "*.MD", IgnoreCase: true},
+		"build/x.go":                 {Glob: "build/*.go"},
+		"env.local":                  {Glob: "env.local"},
+		"top.md:1":                   {Pattern: "needle", Glob: "!*.go"},
 		"build/x.go:1":               {Pattern: "needle", Path: named("build")},
 		".git/note:1":                {Pattern: "needle", Path: named(".git")},
 		"src/blob:1":                 {Pattern: "needle", Path: named("src/blob")},
@@ -175,7 +178,7 @@ func TestSearchFindsAFileByItsOwnPath(t *testing.T) {
 	for _, name := range names {
 		assert.Equal(t, []string{name}, call(t, s, wire.Search, wire.SearchRequest{Glob: name}).Paths)
 	}
-	for _, glob := range []string{"**/[id]/**", "app/[id]/*.{ts,tsx}", "[a-c]pp/*/page.tsx"} {
+	for _, glob := range []string{"**/[id]/**", "app/[id]", "app/[id]/", "app/[id]/*.{ts,tsx}", "[a-c]pp/*/page.tsx"} {
 		assert.Equal(t, names[:1], call(t, s, wire.Search, wire.SearchRequest{Glob: glob}).Paths, glob)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -110,6 +111,9 @@ func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) 
 			edited, err := c.edit(ctx, wire.EditRequest{Path: c.layout.file(request.Path), Charset: request.Charset, Edits: edits})
 			if err != nil {
 				return EditResult{}, err
+			}
+			if !slices.ContainsFunc(edits, func(r wire.Replacement) bool { return r.Old != r.New }) {
+				c.note("new_text is the same as old_text, so nothing changed.")
 			}
 			return EditResult{Replacements: edited.Replacements, Line: edited.Line, Checkpoint: c.recordFile(ctx, request.Path, edited.Path)}, nil
 		},

@@ -127,11 +127,11 @@ func searchTool() tool {
 	return define(spec{
 		name: "search",
 		description: "Find lines by pattern in the sandbox, or with no pattern list files by glob. " +
-			"Skips .git, ignored and binary files unless path points into them.",
+			"Skips .git, ignored and binary files unless path names them.",
 		effect: readOnly,
 		params: []param{
 			{name: "pattern", doc: "RE2 regular expression"},
-			{name: "glob", doc: "Such as *.go or src/**/*.ts"},
+			{name: "glob", doc: "Such as *.go, src/**/*.ts or !*.md"},
 			{name: "path", doc: "Folder or file to search"},
 			{name: "ignore_case"},
 			{name: "context", doc: "Lines before and after each match"},
@@ -176,6 +176,9 @@ func renderSearched(p *printer, request service.SearchRequest, searched *service
 		p.line("[no matches in %s: no file there fits the glob]", where)
 	default:
 		p.line("[no matches in %s: searched %s chosen by the glob]", where, files)
+	}
+	if strings.Contains(request.Pattern, `\n`) || strings.Contains(request.Pattern, "\n") {
+		p.line("[a match cannot span lines: search for one, and set context]")
 	}
 	if len(searched.Ignored) > 0 {
 		p.line("[skipped what is ignored, such as %s; to search that, name it in path]", showPath(strings.Join(searched.Ignored, ", ")))

@@ -34,6 +34,8 @@ type search struct {
 	request          wire.SearchRequest
 	root, dir, start string
 	globs            []string     // the readings of the request's glob
+	negated          bool         // the files that fit it are left out
+	named            string       // an ignored path that the glob starts with, and that is searched all the same
 	rules            *ignore.Repo // nil where nothing is ignored
 	greps            []*content.Grep
 	pending          []string
@@ -69,7 +71,7 @@ func (f *server) search(ctx context.Context, request wire.SearchRequest) (wire.S
 		return s.visit(ctx, path, entry)
 	})
 	s.grepPending(ctx)
-	if s.result.Files == 0 && !doublestar.ValidatePattern(s.request.Glob) {
+	if (s.result.Files == 0 || s.negated) && !doublestar.ValidatePattern(s.request.Glob) {
 		return s.result, errs.InvalidArgument.Errorf("glob %q is malformed, and is no file's name; one looks like **/*.{go,md}", request.Glob)
 	}
 	s.result.Start = s.start
@@ -82,7 +84,12 @@ func (f *server) newSearch(request wire.SearchRequest) (*search, error) {
 	if request.IgnoreCase {
 		request.Glob = strings.ToLower(request.Glob)
 	}
-	s := &search{request: request, globs: readings(request.Glob), budget: min(cmp.Or(request.MaxBytes, wire.DefaultRead), maxSearchBytes)}
+	// Without a star, the exclamation mark is more likely a part of a name.
+	negated := strings.HasPrefix(request.Glob, "!") && strings.Contains(request.Glob, "*")
+	if negated {
+		request.Glob = request.Glob[1:]
+	}
+	s := &search{request: request, globs: readings(request.Glob), negated: negated, budget: min(cmp.Or(request.MaxBytes, wire.DefaultRead), maxSearchBytes)}
 	for i := 0; request.Pattern != "" && i < cap(threads.Disk); i++ {
 		grep, err := content.NewGrep(request)
 		if err != nil {
@@ -101,6 +108,9 @@ func (f *server) newSearch(request wire.SearchRequest) (*search, error) {
 // app/[id]/page.tsx, so each kind may be a part of the glob's syntax or stand for itself.
 func readings(glob string) []string {
 	globs := []string{glob}
+	if strings.Contains(glob, "/") && !strings.Contains(filepath.Base(glob), "*") {
+		globs = append(globs, strings.TrimSuffix(glob, "/")+"/**") // It may name a folder.
+	}
 	for _, signs := range []string{`\`, "[]", "{}"} {
 		if !strings.ContainsAny(glob, signs) {
 			continue
@@ -158,11 +168,18 @@ func (s *search) skips(path string, entry fs.DirEntry) bool {
 	if strings.Count(path[len(s.start):], "/") > tree.MaxDepth {
 		return true
 	}
-	ignored := s.rules != nil && s.rules.Ignored(relative(s.root, path), entry.IsDir())
-	if ignored && len(s.result.Ignored) < maxIgnored && (entry.IsDir() || s.globMatches(path)) {
+	if s.rules == nil || s.named != "" && tree.Within(path, s.named) || !s.rules.Ignored(relative(s.root, path), entry.IsDir()) {
+		return false
+	}
+	startsGlob := func(name string) bool { return strings.HasPrefix(s.request.Glob+"/", s.fold(name)+"/") }
+	if !s.negated && slices.ContainsFunc([]string{path, relative(s.start, path), s.show(path)}, startsGlob) {
+		s.named = path
+		return false
+	}
+	if len(s.result.Ignored) < maxIgnored && (entry.IsDir() || s.globMatches(path)) {
 		s.result.Ignored = append(s.result.Ignored, s.show(path))
 	}
-	return ignored
+	return true
 }
 
 // globMatches accepts a glob that is relative to the searched folder, or to the folder that results are relative to.
@@ -177,12 +194,17 @@ func (s *search) globMatches(path string) bool {
 	} else if strings.Contains(glob, "/") {
 		names = []string{relative(s.start, path), s.show(path)}
 	}
-	return slices.ContainsFunc(names, func(name string) bool {
-		if s.request.IgnoreCase {
-			name = strings.ToLower(name)
-		}
-		return slices.ContainsFunc(s.globs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, name) })
+	return s.negated != slices.ContainsFunc(names, func(name string) bool {
+		return slices.ContainsFunc(s.globs, func(glob string) bool { return doublestar.MatchUnvalidated(glob, s.fold(name)) })
 	})
+}
+
+// fold gives a name the case of the request's glob.
+func (s *search) fold(name string) string {
+	if s.request.IgnoreCase {
+		return strings.ToLower(name)
+	}
+	return name
 }
 
 func (s *search) show(path string) string {

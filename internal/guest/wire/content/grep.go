@@ -44,7 +44,7 @@ func NewGrep(request wire.SearchRequest) (*Grep, error) {
 		compiled, err = regexp.Compile("(?i)" + pattern)
 	}
 	if err != nil {
-		return nil, errs.InvalidArgument.Errorf("pattern is not an RE2 expression: %w; put a backslash before a sign that stands for itself", err)
+		return nil, errs.InvalidArgument.Errorf("pattern is not an RE2 expression: %w; put a backslash before a sign that stands for itself, or use glob to find files by name", err)
 	}
 	g := &Grep{pattern: compiled, beyondASCII: !isASCII(pattern), charset: charset, context: request.Context, reader: bufio.NewReaderSize(nil, bufferSize)}
 	if prefix, _ := compiled.LiteralPrefix(); prefix == "" {
