@@ -5,8 +5,25 @@ import (
 	"strings"
 )
 
+// A flagMatcher matches a deny or ask pattern with the commands that spell its flags in another way.
+type flagMatcher interface {
+	matches(f form) bool
+	// mightMatch reports whether it could match, for some value of the form's computed words.
+	mightMatch(f form) bool
+}
+
+// compileFlags returns nil if the pattern's words have no other spellings.
+func compileFlags(words []word) flagMatcher {
+	switch {
+	case slices.ContainsFunc(words, func(w word) bool { return w.is("--") }):
+		return nil
+	case freeFlagOrder(words):
+		return compileFileFlags(words)
+	}
+	return compileGitPattern(words)
+}
+
 // A flagPattern is a pattern for a program whose flags mean the same in any order and grouping.
-// A nil one matches nothing.
 type flagPattern struct {
 	letters string
 	long    []string
@@ -14,16 +31,7 @@ type flagPattern struct {
 }
 
 func freeFlagOrder(words []word) bool {
-	if len(words) < 2 {
-		return false
-	}
-	switch words[0].text {
-	case "rm", "cp", "mv", "chmod", "chown":
-		return true
-	case "git": // its own options are not those of the subcommand: git -c, git switch -c
-		return !strings.HasPrefix(words[1].text, "-")
-	}
-	return false
+	return len(words) > 1 && slices.Contains([]string{"rm", "cp", "mv", "chmod", "chown"}, words[0].text)
 }
 
 func isShortFlags(s string) bool { return strings.HasPrefix(s, "-") && onlyOf(s[1:], alphanumeric) }
@@ -38,8 +46,6 @@ func normalizeFlags(words []word) (normalized []word) {
 		names = []string{"--force", "-f", "--recursive", "-r", "R", "r"}
 	case words[0].is("chmod"), words[0].is("chown"):
 		names = []string{"--recursive", "-R"}
-	case words[0].is("git") && slices.Contains([]string{"push", "clean", "checkout", "switch", "branch", "tag", "add", "rm"}, words[1].text):
-		names = []string{"--force", "-f"}
 	}
 	for i := 1; i < len(words) && !words[i].is("--"); i++ {
 		flag := words[i].text
@@ -78,10 +84,7 @@ func splitFlags(words []word) (letters string, rest []word) {
 	return string(found), rest
 }
 
-func compileFlags(words []word) *flagPattern {
-	if !freeFlagOrder(words) || slices.ContainsFunc(words, func(w word) bool { return w.is("--") }) {
-		return nil
-	}
+func compileFileFlags(words []word) flagMatcher {
 	if normalized := normalizeFlags(words); normalized != nil {
 		words = normalized
 	}
@@ -103,7 +106,7 @@ func compileFlags(words []word) *flagPattern {
 // without returns the words other than flags, and the flags other than the pattern's. It fails if one
 // of the pattern's is missing.
 func (p *flagPattern) without(words []word) (rest []word, extra string, ok bool) {
-	if p == nil || !freeFlagOrder(words) {
+	if !freeFlagOrder(words) {
 		return nil, "", false
 	}
 	for _, flag := range p.long {
@@ -123,53 +126,33 @@ func (p *flagPattern) without(words []word) (rest []word, extra string, ok bool)
 	return rest, extra, true
 }
 
-// matches tries the words both as given and normalized, because a flag inside a wildcard, as in `git push -u
+// matches tries the words both as given and normalized, because a flag inside a wildcard, as in `rm -v
 // *--force*`, is not normalized.
-func (p *flagPattern) matches(words []word) bool {
-	return p != nil && (p.matchesAsGiven(words) || p.matchesAsGiven(normalizeFlags(words)))
-}
-
-func (p *flagPattern) matchesAsGiven(words []word) bool {
-	rest, extra, ok := p.without(words)
-	if !ok {
-		return false
-	}
-	if last := len(rest) - 1; rest[last].fromXargs && extra == "" && p.rest.matches(texts(rest[:last])) {
-		return true
-	}
-	if extra == "" {
-		return p.rest.matches(texts(rest))
-	}
-	// Further flags must fall under a *: at the end, after the program or after its subcommand.
-	return slices.ContainsFunc([]int{len(rest), 1, min(2, len(rest))}, func(at int) bool {
-		return p.rest.matches(texts(slices.Concat(rest[:at], []word{{text: "-" + extra}}, rest[at:])))
+func (p *flagPattern) matches(f form) bool {
+	return slices.ContainsFunc([][]word{f.words, normalizeFlags(f.words)}, func(words []word) bool {
+		rest, extra, ok := p.without(words)
+		if extra != "" {
+			extra = "-" + extra
+		}
+		return ok && p.rest.matchesWithFlags(rest, extra, 1)
 	})
 }
 
-func (p *flagPattern) mightMatch(words []word) bool {
-	return p != nil && slices.ContainsFunc([][]word{words, normalizeFlags(words)}, func(words []word) bool {
+func (p *flagPattern) mightMatch(f form) bool {
+	return slices.ContainsFunc([][]word{f.words, normalizeFlags(f.words)}, func(words []word) bool {
 		rest, _, ok := p.without(words)
 		return ok && p.rest.mightMatch(rest)
 	})
 }
 
-// regroupFlags serves patterns with an operator, which are matched as text. For each group of short flags in the
-// pattern that has the same letters as the command's flags, it returns the command rewritten with that group, so
-// that `rm -f -r x` also reads as `rm -rf x`.
-func regroupFlags(words []word, g glob) []string {
-	if !freeFlagOrder(words) {
-		return nil
+// matchesWithFlags matches words from which the flags were taken. The flags that the pattern does not name, extra,
+// must fall under a *: at the end, after the first head words, or one word later.
+func (g glob) matchesWithFlags(words []word, extra string, head int) bool {
+	if extra == "" {
+		last := len(words) - 1
+		return g.matches(texts(words)) || (words[last].fromXargs && g.matches(texts(words[:last])))
 	}
-	letters, rest := splitFlags(words)
-	at := 1
-	if words[0].is("git") {
-		at = min(2, len(rest))
-	}
-	var out []string
-	for group := range strings.FieldsSeq(string(g)) {
-		if isShortFlags(group) && onlyOf(letters, group[1:]) && onlyOf(group[1:], letters) {
-			out = append(out, texts(slices.Concat(rest[:at], []word{{text: group}}, rest[at:])))
-		}
-	}
-	return out
+	return slices.ContainsFunc([]int{len(words), head, min(head+1, len(words))}, func(at int) bool {
+		return g.matches(texts(slices.Concat(words[:at], []word{{text: extra}}, words[at:])))
+	})
 }

@@ -13,6 +13,19 @@ type form struct {
 	// harmless says that only harmless wrappers were taken off. Allow rules are tried on such a form, provided
 	// that its assignments are harmless too.
 	harmless bool
+
+	git *gitCommand // nil unless the form is a call of git
+	// restricted is what deny and ask rules see in place of the form, or nil. It lacks the flags that a message only
+	// mentions.
+	restricted *form
+}
+
+// forRestrictions returns the form as deny and ask rules see it.
+func (f form) forRestrictions() form {
+	if f.restricted != nil {
+		f.words, f.text = f.restricted.words, f.restricted.text
+	}
+	return f
 }
 
 func (f form) with(words []word, harmless bool) form {
@@ -53,6 +66,11 @@ func (u unwrapper) record(f form) bool {
 	f.text = texts(f.words)
 	if !u.spend(len(f.text) + len(f.assigns) + formCost) {
 		return false
+	}
+	f.git, f.restricted = parseGit(f.words), nil
+	if f.git != nil && len(f.git.messages) > 0 {
+		words := f.git.hideMentions(f.words)
+		f.restricted = &form{words: words, text: texts(words)}
 	}
 	u.part.forms = append(u.part.forms, f)
 	return true

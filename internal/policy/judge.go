@@ -43,12 +43,34 @@ type finding struct {
 // restriction returns the strictest deny or ask rule that matches a command, if any does.
 func (l *layer) restriction(p *part) ruling {
 	var r ruling
+	forms := l.formsOf(p)
 	for i := range l.restrictions {
-		if rule := &l.restrictions[i]; rule.decision.rank() > r.decision.rank() && slices.ContainsFunc(p.forms, rule.restricts) {
+		if rule := &l.restrictions[i]; rule.decision.rank() > r.decision.rank() && slices.ContainsFunc(forms, rule.restricts) {
 			r = rule.ruling
 		}
 	}
 	return r
+}
+
+// formsOf returns the forms of a command that deny and ask rules are tried on. A push with --force-with-lease counts
+// as one with --force, unless a rule that names the former matches it: its author tells the two apart.
+func (l *layer) formsOf(p *part) []form {
+	hasLease := func(f form) bool { return f.git.has(forceWithLease) }
+	if !slices.ContainsFunc(p.forms, hasLease) {
+		return p.forms
+	}
+	named := slices.ContainsFunc(slices.Concat(l.restrictions, l.allowances), func(rule pattern) bool {
+		return strings.Contains(rule.rule, forceWithLease) && slices.ContainsFunc(p.forms, func(f form) bool {
+			return rule.allows(f, l) || (rule.decision != Allow && rule.restricts(f))
+		})
+	})
+	forms := slices.Clone(p.forms)
+	for i, f := range forms {
+		if named && hasLease(f) {
+			forms[i].git = f.git.withLeaseApart()
+		}
+	}
+	return forms
 }
 
 // allowance returns the first allow rule that matches a command, if any does.
@@ -66,9 +88,9 @@ func (l *layer) allowance(p *part) ruling {
 // unknown returns the ruling on a command whose program or arguments are not known until it runs. For any other
 // command it returns the zero ruling.
 func (l *layer) unknown(p *part) ruling {
-	why := p.unknown
+	why, forms := p.unknown, l.formsOf(p)
 	for i := 0; i < len(l.restrictions) && why == ""; i++ {
-		if rule := &l.restrictions[i]; slices.ContainsFunc(p.forms, rule.mightRestrict) && !slices.ContainsFunc(p.forms, rule.restricts) {
+		if rule := &l.restrictions[i]; slices.ContainsFunc(forms, rule.mightRestrict) && !slices.ContainsFunc(forms, rule.restricts) {
 			why = "a word that is computed at run time might match the " + string(rule.decision) + ` rule "` + rule.rule + `"`
 		}
 	}

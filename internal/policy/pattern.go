@@ -14,7 +14,9 @@ type pattern struct {
 	// These are for a simple pattern.
 	assigns []glob
 	words   glob
-	flags   *flagPattern
+	flags   flagMatcher // or nil
+	// commands are those in a pattern with an operator whose flags have other spellings.
+	commands []pattern
 	// hasSyntax says that the pattern holds an expansion or a compound command. Deny and ask rules then also
 	// compare it with the line as it is written.
 	hasSyntax bool
@@ -50,6 +52,15 @@ func compilePattern(r ruling, text string) pattern {
 	default:
 		p.shape, p.whole = operatorShape, newGlob(operatorText(a.source, items))
 		p.hasSyntax = slices.ContainsFunc(items, func(it item) bool { return it.command == nil }) || strings.ContainsAny(text, "$`({?[")
+		for _, it := range items {
+			if it.command == nil {
+				continue
+			}
+			words := it.command.forms[0].words
+			if flags := compileFlags(words); flags != nil {
+				p.commands = append(p.commands, pattern{words: newGlob(raws(words)), flags: flags})
+			}
+		}
 	}
 	return p
 }
@@ -127,6 +138,7 @@ func (p *pattern) restricts(f form) bool {
 	if p.shape != simpleShape {
 		return false
 	}
+	f = f.forRestrictions()
 	if p.matchesWritten(f) || (p.hasSyntax && p.whole.matches(raws(slices.Concat(f.assigns, f.words)))) {
 		return true
 	}
@@ -137,7 +149,7 @@ func (p *pattern) restricts(f form) bool {
 		return true
 	}
 	anyCommand := p.words == "" && strings.HasSuffix(string(p.whole), "*") // as in LD_PRELOAD=*
-	return anyCommand || (p.hasSyntax && p.words.matches(raws(f.words))) || p.flags.matches(f.words)
+	return anyCommand || (p.hasSyntax && p.words.matches(raws(f.words))) || (p.flags != nil && p.flags.matches(f))
 }
 
 // mightRestrict reports whether a deny or ask pattern could match a form, for some value of its computed words.
@@ -145,6 +157,7 @@ func (p *pattern) mightRestrict(f form) bool {
 	if p.shape != simpleShape {
 		return false
 	}
+	f = f.forRestrictions()
 	possible := all(p.assigns, func(g glob) bool {
 		return slices.ContainsFunc(f.assigns, func(w word) bool {
 			return wildcard(string(g), w.text) || (w.computed && strings.HasPrefix(string(g), assignedName(w)+"="))
@@ -153,7 +166,7 @@ func (p *pattern) mightRestrict(f form) bool {
 	if !possible || (len(p.assigns) > 0 && (p.words == "" || p.words.matches(f.text)) && !p.hasAssignments(f)) {
 		return possible
 	}
-	return slices.ContainsFunc(f.words, isComputed) && (p.words.mightMatch(f.words) || p.flags.mightMatch(f.words))
+	return slices.ContainsFunc(f.words, isComputed) && (p.words.mightMatch(f.words) || (p.flags != nil && p.flags.mightMatch(f)))
 }
 
 // matchesRun tries a pattern with an operator on items. If anchored is set, the pattern must match all of them.
@@ -201,9 +214,12 @@ func (p *pattern) feedItem(from states, a *analysis, seq *sequence, it item) sta
 			for _, assign := range f.assigns {
 				at = at.or(g.feed(at, assign.text+" "))
 			}
-			to = to.or(g.feed(at, f.text))
-			for _, regrouped := range regroupFlags(f.words, g) {
-				to = to.or(g.feed(at, regrouped))
+			to = to.or(g.feed(at, f.forRestrictions().text))
+			// A command that is one of the pattern's in another spelling also reads as the pattern spells it.
+			for _, own := range p.commands {
+				if own.flags.matches(f) {
+					to = to.or(g.feed(at, string(own.words)))
+				}
 			}
 		}
 	}

@@ -86,7 +86,7 @@ func (u unwrapper) git(f form) {
 		return
 	}
 	if !strings.HasPrefix(f.words[1].text, "-") {
-		u.gitSubcommand(f.with(f.words[1:], false))
+		u.gitSubcommand(f.with(f.words, false))
 		return
 	}
 	p := u.options(gitOptions, f.words[1:])
@@ -101,10 +101,14 @@ func (u unwrapper) git(f form) {
 
 // gitSubcommand unwraps the subcommands that run a command.
 func (u unwrapper) gitSubcommand(f form) {
-	switch words := f.words; {
+	switch words := f.words[1:]; {
 	case len(words) < 2:
 	case words[0].is("rebase"):
-		u.laterTextOption(f, "-x", "--exec")
+		for _, flag := range parseGit(f.words).flags {
+			if slices.Contains(flag.names, "--exec") && flag.value.text != "" {
+				u.runText(f, flag.value)
+			}
+		}
 	case words[0].is("bisect") && words[1].is("run"):
 		u.inner(f.with(words[2:], false))
 	case words[0].is("submodule") && words[1].is("foreach"):

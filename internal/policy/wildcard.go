@@ -106,6 +106,9 @@ func (g glob) wantsWord(at int, w word) bool {
 		return false
 	}
 	wanted, _, _ := strings.Cut(string(g[at:]), " ")
+	if w.isMessage && strings.HasPrefix(strings.TrimLeft(wanted, "*"), "-") {
+		return false
+	}
 	if wanted == "*" || !w.isPath() {
 		return wanted != "*"
 	}

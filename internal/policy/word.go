@@ -25,6 +25,7 @@ type word struct {
 	hasPlaceholder bool // fixed text into which xargs or find puts a name
 	fromXargs      bool // it stands for the words that xargs appends, perhaps none
 	pipe           bool // a process substitution
+	isMessage      bool // git takes it as a message, so it is never a flag
 }
 
 func fixedWord(s string) word { return word{text: s, raw: s, source: quote(s)} }

@@ -93,7 +93,7 @@ func (u unwrapper) unwrap(name string, f form) {
 	case "xvfb-run":
 		u.wrapper(f, xvfbOptions, 0, false)
 	case "su":
-		u.laterTextOption(f, "-c", "--command")
+		u.su(f)
 	case "trap":
 		u.trap(f)
 	case "git":
@@ -263,12 +263,12 @@ func (u unwrapper) textOption(f form, p parsed, names ...string) {
 	}
 }
 
-// laterTextOption is textOption for a program that takes options after its operands too.
-func (u unwrapper) laterTextOption(f form, short, long string) {
+// su takes options after its operands too.
+func (u unwrapper) su(f form) {
 	for i, w := range f.words {
-		if (w.is(short) || w.is(long)) && i+1 < len(f.words) {
+		if (w.is("-c") || w.is("--command")) && i+1 < len(f.words) {
 			u.runText(f.with(f.words, false), f.words[i+1])
-		} else if value, ok := strings.CutPrefix(w.text, long+"="); ok {
+		} else if value, ok := strings.CutPrefix(w.text, "--command="); ok {
 			u.runText(f.with(f.words, false), word{text: value, computed: w.computed})
 		}
 	}
