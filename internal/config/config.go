@@ -37,7 +37,7 @@ type Config struct {
 	Pools      []Pool             `json:"pools" doc:"Named places to run. The first is the default."`
 	Strategies Strategies         `json:"strategies" doc:"Programs that isolate changes in their own way."`
 	Store      Store              `json:"store" doc:"Where records and checkpoints are kept."`
-	Projects   map[string]Project `json:"projects" doc:"Grants for single projects, by folder. Only the user's own file may have them."`
+	Projects   map[string]Project `json:"projects" doc:"Grants and rules for single projects, by folder. Only the user's own file may have them."`
 }
 
 // The providers.

@@ -16,17 +16,36 @@ import (
 // syntax tree, and is refused unless the new lines parse to that tree.
 type editor struct{ doc *document }
 
-// add appends an item to the list at path, unless it is there.
-func (e *editor) add(path []string, item *yaml.Node) error {
+// add appends to the list at path those of the items that are not there.
+func (e *editor) add(path []string, added ...*yaml.Node) error {
 	return e.change(path, func(old *yaml.Node) *yaml.Node {
 		if old == nil {
-			return listNode(item)
+			return listNode(added...)
 		}
-		if slices.ContainsFunc(items(old), func(other *yaml.Node) bool { return sameTree(other, item) }) {
+		missing := slices.DeleteFunc(slices.Clone(added), func(item *yaml.Node) bool {
+			return slices.ContainsFunc(items(old), func(other *yaml.Node) bool { return sameTree(other, item) })
+		})
+		if len(missing) == 0 {
 			return old
 		}
-		return withItems(old, append(slices.Clone(items(old)), item))
+		return withItems(old, slices.Concat(items(old), missing))
 	})
+}
+
+// merge adds a tree at path: lists gain the items that they lack, and other values are set.
+func (e *editor) merge(path []string, tree *yaml.Node) error {
+	switch tree.Kind {
+	case yaml.SequenceNode:
+		return e.add(path, tree.Content...)
+	case yaml.ScalarNode:
+		return e.set(path, tree)
+	}
+	for i := 0; i < len(tree.Content); i += 2 {
+		if err := e.merge(append(slices.Clip(path), tree.Content[i].Value), tree.Content[i+1]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // remove deletes an item of the list at path.
@@ -137,7 +156,7 @@ func (e *editor) spliceMap(old, changed *yaml.Node, end int) []string {
 	return e.splice(end, end, indent, &yaml.Node{Kind: yaml.MappingNode, Content: changed.Content[len(old.Content):]})
 }
 
-// spliceList is spliceMap for a block list that gained its last item or lost one.
+// spliceList is spliceMap for a block list that gained items at its end or lost one.
 func (e *editor) spliceList(old, changed *yaml.Node, end int) []string {
 	if len(changed.Content) > len(old.Content) {
 		return e.splice(end, end, old.Column-1, listNode(changed.Content[len(old.Content):]...))
@@ -160,18 +179,22 @@ func (e *editor) dashLine(item *yaml.Node) int {
 
 // splice returns the lines with those from start to end replaced by a node.
 func (e *editor) splice(start, end, indent int, node *yaml.Node) []string {
-	var out strings.Builder
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	_ = encoder.Encode(quoted(node)) // a failure shows as lines that do not parse to the tree
 	var lines []string
-	for line := range strings.Lines(out.String()) {
+	for line := range strings.Lines(formatYAML(node)) {
 		lines = append(lines, strings.Repeat(" ", indent)+strings.TrimSuffix(line, "\n"))
 	}
 	if end == len(e.doc.lines) {
 		lines = append(lines, "")
 	}
 	return slices.Concat(e.doc.lines[:start], lines, e.doc.lines[end:])
+}
+
+func formatYAML(node *yaml.Node) string {
+	var out strings.Builder
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	_ = encoder.Encode(quoted(node)) // a failure shows as lines that do not parse to the tree
+	return out.String()
 }
 
 // quoted puts new text that has line ends or the like on one line, with escapes.

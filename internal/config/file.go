@@ -28,6 +28,12 @@ func readRegular(path string, limit int64) ([]byte, error) {
 	return raw, err
 }
 
+// ReadText reads another program's settings with the same care as our own, and returns their text.
+func ReadText(path string) (string, error) {
+	raw, err := readRegular(path, maxFileBytes)
+	return decodeText(raw), err
+}
+
 func openRegular(path string) (*os.File, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {

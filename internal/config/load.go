@@ -39,6 +39,7 @@ type Loaded struct {
 	origins         origins
 	known           KnownProjects
 	sourceNamed     bool
+	userHasPolicy   bool // the user's own file has a policy block
 	untrustedPolicy Policy
 	trustLapsed     bool              // the project's file was trusted, and a warning says that it no longer is
 	trustedDigests  map[string]string // the digests of the project's files that trust covers, by absolute path
@@ -79,6 +80,8 @@ func load(places Places, in *inputs) (*Loaded, error) {
 	if err != nil {
 		return nil, err
 	}
+	_, l.userHasPolicy = l.origins["policy"]
+	l.addProjectRules()
 	if places.ConfigFile != "" {
 		err = l.addNamed(in)
 	} else {
@@ -165,8 +168,14 @@ func (l *Loaded) addTrusted(file *content, role Role) error {
 	if file == nil {
 		return nil
 	}
+	// The last block alone says what it extends, or the user's could loosen a project's that counts on asking.
+	extends := l.Config.Policy.Extends
+	l.Config.Policy.Extends = ""
 	if err := l.add(file, File{Path: file.path, Role: role, Trusted: true}, l.origins); err != nil {
 		return err
+	}
+	if l.origins["policy"].file != file.path {
+		l.Config.Policy.Extends = extends
 	}
 	l.Spec.Scripts = maps.Clone(l.Config.Workspace.Scripts)
 	return nil

@@ -87,17 +87,27 @@ func (d *decoder) checkRule(node *yaml.Node) error {
 	}
 	switch {
 	case rule == "":
-		return errors.New("the rule is empty; remove it")
 	case folded || (node.Style&yaml.LiteralStyle != 0 && strings.Contains(rule, "\n")):
 		return errors.New("this one rule runs over several lines; start each rule with \"- \" at the same indentation, or put it in quotes")
 	case node.Style == 0 && rule[0] == '-':
 		return fmt.Errorf("the rule %q starts with a dash; put a space after the dash of a list item", text.Shorten(rule, maxQuoted))
+	}
+	return checkRuleText(rule, node.Style == 0)
+}
+
+// CheckRule says why a file with this pattern in quotes would be refused, or returns nil.
+func CheckRule(pattern string) error { return checkRuleText(strings.TrimSpace(pattern), false) }
+
+func checkRuleText(rule string, unquoted bool) error {
+	switch {
+	case rule == "":
+		return errors.New("the rule is empty; remove it")
 	case strings.IndexAny(rule, "“”‘’„«") == 0:
 		return errors.New("the rule starts with a typographic quote; use \" or '")
 	case strings.ContainsFunc(rule, invisible):
 		return fmt.Errorf("the rule %+q holds an invisible character or an unusual space; type it again", text.Shorten(rule, maxQuoted))
 	}
-	if why := notationMistake(rule, node.Style == 0); why != "" {
+	if why := notationMistake(rule, unquoted); why != "" {
 		return fmt.Errorf("the rule %q %s", text.Shorten(rule, maxQuoted), why)
 	}
 	return nil

@@ -93,7 +93,7 @@ func (l *Loaded) describeOrigin(key string) string {
 		return at.String() + " (untrusted)"
 	case set:
 		return at.String()
-	case !written && strings.HasPrefix(key, "policy."):
+	case (!written || l.Config.Policy.Extends != "") && strings.HasPrefix(key, "policy."):
 		return "starter policy"
 	}
 	return "default"
@@ -122,7 +122,11 @@ func encode(v reflect.Value, f field) *yaml.Node {
 		if f.kind == kindURL {
 			value = maskURL(value)
 		}
-		return stringNode(value)
+		node := stringNode(value)
+		if f.kind == kindRule {
+			node.Style = yaml.DoubleQuotedStyle // without quotes, a comma or a dash may be refused as a slip
+		}
+		return node
 	}
 	switch v.Kind() {
 	case reflect.Struct:

@@ -21,23 +21,47 @@ import (
 // AddGrants records grants for the project under `projects` in the user's own file, and returns that
 // file's path. Those that are there already are not repeated.
 func AddGrants(places Places, grants policy.Grants) (string, error) {
-	tree := encode(reflect.ValueOf(Project(grants)), field{})
+	project := Project{Commands: grants.Commands, FileWrites: grants.FileWrites, Hosts: grants.Hosts, HostTools: grants.HostTools, Apply: grants.Apply}
 	return editUserFile(places, func(e *editor) error {
-		for i := 0; i < len(tree.Content); i += 2 {
-			path, value := []string{"projects", places.Project, tree.Content[i].Value}, tree.Content[i+1]
-			var err error
-			if value.Kind != yaml.SequenceNode {
-				err = e.set(path, value)
-			}
-			for _, item := range value.Content {
-				err = errors.Join(err, e.add(path, item))
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
+		return e.merge([]string{"projects", places.Project}, encode(reflect.ValueOf(project), field{}))
 	})
+}
+
+// AddRules adds rules to the user's own file: some for all projects, and some for this one. What no rule matches is
+// decided as before. It returns the file's path, and whether the file lacked any of the rules.
+func (l *Loaded) AddRules(everywhere, here Patterns) (path string, changed bool, err error) {
+	path, err = editUserFile(l.Places, func(e *editor) error {
+		before := e.doc
+		_, block := lookup(before.root, "policy")
+		err := e.merge(nil, l.rulesTree(everywhere, here, block != nil))
+		changed = e.doc != before
+		return err
+	})
+	return path, changed, err
+}
+
+// FormatRules returns, as YAML, what [Loaded.AddRules] would add to a file that has none of the rules.
+func (l *Loaded) FormatRules(everywhere, here Patterns) string {
+	tree := l.rulesTree(everywhere, here, l.userHasPolicy)
+	if len(tree.Content) == 0 {
+		return ""
+	}
+	return formatYAML(tree)
+}
+
+func (l *Loaded) rulesTree(everywhere, here Patterns, hasBlock bool) *yaml.Node {
+	tree := mapNode()
+	block := Policy{Commands: everywhere.Commands, Hosts: everywhere.Hosts, HostTools: everywhere.HostTools}
+	if block.patterns() > 0 {
+		if !hasBlock {
+			block.Extends = extendsStarter // A new block would otherwise make everything ask.
+		}
+		put(tree, "policy", encode(reflect.ValueOf(block), field{}))
+	}
+	if project := encode(reflect.ValueOf(Project{Rules: here}), field{}); len(project.Content) > 0 {
+		put(tree, "projects", put(mapNode(), l.ProjectID, project))
+	}
+	return tree
 }
 
 // AddPool appends a pool to the user's own file, and returns that file's path. A name that is taken

@@ -44,7 +44,7 @@ func (p *Policy) CommandWithInput(line string, env map[string]string, stdin stri
 			findings = append(findings, finding{l.withOrigin(f.ruling), f.text})
 		}
 	}
-	return p.verdict(run, rulings, findings), nil
+	return p.withHint(p.verdict(run, rulings, findings)), nil
 }
 
 func envWords(env map[string]string) []word {

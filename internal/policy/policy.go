@@ -30,6 +30,7 @@ type Policy struct {
 	granted []template // grants.Commands
 
 	root, start string
+	defaultHint string
 }
 
 // A layer is one policy block. Each layer judges an action by itself, and the strictest answer wins.
@@ -42,7 +43,7 @@ type layer struct {
 
 // New compiles a policy. A bad decision or host pattern is [errs.InvalidArgument].
 func New(spec Spec) (*Policy, error) {
-	p := &Policy{grants: spec.Grants, scripts: map[string]*script{}, root: spec.Root, start: spec.Start}
+	p := &Policy{grants: spec.Grants, scripts: map[string]*script{}, root: spec.Root, start: spec.Start, defaultHint: spec.DefaultHint}
 	scripts := compileScripts(spec.Scripts, spec.UntrustedScripts)
 	for _, s := range scripts {
 		p.scripts[s.name] = s
@@ -81,7 +82,7 @@ func newLayer(rules Rules, untrusted bool) (*layer, error) {
 func (p *Policy) FileWrite(name string) Verdict {
 	file := p.fromRoot(p.start, name)
 	granted := slices.ContainsFunc(p.grants.FileWrites, func(g string) bool { return p.fromRoot("", g) == file })
-	return p.decide(KindFileWrite, name, granted, (*layer).fileWrite).withAlways(Grants{FileWrites: []string{file}})
+	return p.withHint(p.decide(KindFileWrite, name, granted, (*layer).fileWrite)).withAlways(Grants{FileWrites: []string{file}})
 }
 
 // fromRoot turns a path that is relative to a folder of the workspace into one that is relative to its root.
@@ -127,4 +128,13 @@ func (p *Policy) decide(kind Kind, subject string, granted bool, judge func(*lay
 		r = r.stricter(l.withOrigin(judge(l)))
 	}
 	return verdictOf(r.withGrant(granted).part(kind, subject))
+}
+
+// withHint adds [Spec.DefaultHint] to a verdict, once.
+func (p *Policy) withHint(v Verdict) Verdict {
+	i := slices.IndexFunc(v.Parts, func(part Part) bool { return part.Decision == Ask && part.Rule == "default" })
+	if i >= 0 && p.defaultHint != "" {
+		v.Parts[i].Reason += "; " + p.defaultHint
+	}
+	return v
 }

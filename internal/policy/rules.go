@@ -126,6 +126,9 @@ type Spec struct {
 	Scripts map[string]string // trusted scripts by name
 	Grants  Grants
 
+	// DefaultHint is added to the reason of the first part that asks by default, where the user may not expect that.
+	DefaultHint string
+
 	// Root is the workspace's path, and Start is the folder in it where relative paths begin. They let a grant
 	// match a file however a call writes its path.
 	Root, Start string
