@@ -25,12 +25,12 @@ several are a program and its arguments. The exit code is 0 whatever the decisio
 	check.Flags().SetInterspersed(false)
 	cmd := &cobra.Command{
 		Use:     "policy",
-		Short:   "Ask what the policy would decide",
+		Short:   "Ask what the policy would decide, or import a client's rules",
 		Example: check.Example,
 		Args:    needs(0, 0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(check)
+	cmd.AddCommand(check, newPolicyImportCommand(g))
 	return cmd
 }
 
