@@ -10,12 +10,15 @@ import (
 // no record of that, as in a file that a colleague committed, they are recognised by all being there.
 func ExclusiveDenials(places config.Places, file string, denials []string) ([]string, error) {
 	r, err := readReceipt(receiptPath(places, file))
-	if err != nil || len(r.Added) > 0 {
-		return r.Added, err
+	if err != nil {
+		return nil, err
 	}
-	tools := claude(installation{}).exclusive.items
-	if slices.ContainsFunc(tools, func(tool string) bool { return !slices.Contains(denials, tool) }) {
-		return nil, nil
+	exclusive := claude(installation{}).exclusive[0]
+	recorded := slices.DeleteFunc(slices.Clone(exclusive.items), func(tool string) bool {
+		return !r.lists(exclusive.path, tool) && !slices.Contains(r.Added, tool)
+	})
+	if len(recorded) > 0 || slices.ContainsFunc(exclusive.items, func(tool string) bool { return !slices.Contains(denials, tool) }) {
+		return recorded, nil
 	}
-	return tools, nil
+	return exclusive.items, nil
 }
