@@ -40,7 +40,7 @@ func (s *Service) Step(ctx context.Context, caller Caller, request StepRequest) 
 			}
 			// The line writes only to standard output, which leaves standard error to carry the folder.
 			command.Command = "exec 9>&2 2>&1 </dev/null; eval " + text.Quote(c.action.Verdict.Command) + " 9>&-\n" +
-				`{ set -- $?; set +x; } 2>/dev/null; command pwd -P >&9; exit "$1"`
+				`{ set -- $?; set +x; } 2>/dev/null; command pwd -P >&9 2>/dev/null; exit "$1"`
 			state, err := runAttached(ctx, c.conn.Session, command, StreamRequest{Stdout: request.Output})
 			if folder := strings.TrimSuffix(state.Stderr, "\n"); path.IsAbs(folder) {
 				result.Folder = path.Clean(folder)

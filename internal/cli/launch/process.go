@@ -2,7 +2,6 @@ package launch
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,6 +16,7 @@ import (
 const exitSignal = 128
 
 // runClient runs the client in this process's group, so that it has the terminal as if the user had started it.
+// On Ctrl-Z the client suspends that whole group.
 func runClient(ctx context.Context, program string, command Command) (int, error) {
 	signals := make(chan os.Signal, 4)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM)
@@ -38,9 +38,8 @@ func runClient(ctx context.Context, program string, command Command) (int, error
 	if err := client.Start(); err != nil {
 		return 0, fmt.Errorf("start %s: %w", program, err)
 	}
-	var status syscall.WaitStatus
 	exited := make(chan error, 1)
-	go func() { exited <- awaitExit(client.Process.Pid, &status) }()
+	go func() { exited <- client.Wait() }()
 
 	for interrupted := ctx.Done(); ; {
 		select {
@@ -54,25 +53,13 @@ func runClient(ctx context.Context, program string, command Command) (int, error
 				_ = client.Process.Signal(received) // It fails only if the client has just exited.
 			}
 		case err := <-exited:
-			if status.Signaled() {
-				return exitSignal + int(status.Signal()), err
+			if client.ProcessState == nil {
+				return 0, err
 			}
-			return status.ExitStatus(), err
-		}
-	}
-}
-
-// awaitExit waits for a child. If the child suspends itself, as on Ctrl-Z, so does this process, since it is the one
-// that the user's shell watches.
-func awaitExit(pid int, status *syscall.WaitStatus) error {
-	for {
-		_, err := syscall.Wait4(pid, status, syscall.WUNTRACED, nil)
-		switch {
-		case errors.Is(err, syscall.EINTR):
-		case err != nil || status.Exited() || status.Signaled():
-			return err
-		case inForeground():
-			_ = syscall.Kill(os.Getpid(), syscall.SIGTSTP) // The shell continues the whole group.
+			if status, _ := client.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
+				return exitSignal + int(status.Signal()), nil
+			}
+			return client.ProcessState.ExitCode(), nil
 		}
 	}
 }
