@@ -2,6 +2,8 @@ package claude
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -114,6 +116,24 @@ func TestToolsThatCouldActOnTheHostAreRefused(t *testing.T) {
 	require.NoError(t, os.Mkdir(s.start, 0o700))
 	require.NoError(t, os.Symlink(s.start, s.configFolder()+"/plans"))
 	assert.Equal(t, "deny", decide("Write", `{"file_path":"~/.claude/plans/a.md"}`))
+}
+
+func TestTheHookNeedsTheSecretAndOurPrefix(t *testing.T) {
+	s := newSession(t)
+	s.Secret = "secret"
+	post := func(secret, prefix string) *httptest.ResponseRecorder {
+		r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"hook_event_name":"PreToolUse","tool_name":"Skill","tool_input":{}}`))
+		r.Header.Set("Authorization", "Bearer "+secret)
+		r.Header.Set(prefixHeader, prefix)
+		answer := httptest.NewRecorder()
+		s.serveHook(answer, r)
+		return answer
+	}
+	assert.Equal(t, http.StatusForbidden, post("wrong", s.prefix()).Code)
+	require.ErrorContains(t, s.requireHook(), "hooks are switched off")
+	assert.Contains(t, post("secret", "/another/prefix").Body.String(), `"permissionDecision":"deny"`)
+	assert.JSONEq(t, "{}", post("secret", s.prefix()).Body.String())
+	require.NoError(t, s.requireHook())
 }
 
 func TestACommandThatWentToTheBackgroundMovesNoFolder(t *testing.T) {

@@ -196,6 +196,8 @@ func (s *session) launchSettings(files []settingsFile, hookURL string) ([]byte, 
 	}
 	parts.Env["NO_PROXY"], parts.Env["no_proxy"] = encode(noProxy), encode(noProxy)
 	parts.Env[prefixVariable], parts.Env[launch.SecretVariable] = encode(s.prefix()), encode(s.Secret)
+	// A skill can ask for PowerShell, whose lines do not go through the prefix.
+	parts.Env["CLAUDE_CODE_USE_POWERSHELL_TOOL"] = encode("0")
 
 	// Only the hook's answer lets a Write pass unasked.
 	parts.Permissions["ask"] = encode(append(anchorRules(given.Permissions.Ask, anchor), "Write"))
