@@ -40,7 +40,7 @@ When the agent exits, its unapplied work is listed. The exit code is the agent's
 be started.`,
 		Example: `  sandbox-mcp with claude
   sandbox-mcp with claude -- --continue
-  sandbox-mcp with codex --sandbox fix -- exec 'Fix the failing test'`,
+  sandbox-mcp with claude --sandbox fix -- -p 'Fix the failing test'`,
 		ValidArgs:   names,
 		Annotations: map[string]string{passesExitCode: "", stdoutIsProtocol: ""},
 		Args: func(cmd *cobra.Command, args []string) error {
