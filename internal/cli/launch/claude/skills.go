@@ -42,7 +42,7 @@ func (s *session) copySkills(ctx context.Context, command string) (notes []strin
 		}
 		s.skills.copied[folder] = true
 		if _, err := s.Service.CopyIn(ctx, user, service.CopyRequest{HostPath: onHost, SandboxPath: filepath.Dir(folder) + "/"}); err != nil {
-			notes = append(notes, fmt.Sprintf("%s could not be copied into the sandbox: %v. Get its files with Read, and write them under /tmp.", folder, err))
+			notes = append(notes, fmt.Sprintf("%s could not be copied into the sandbox: %v. Write ~ for the home folder in its path, and run the command again.", folder, err))
 		}
 	}
 	return notes
