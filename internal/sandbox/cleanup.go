@@ -149,7 +149,7 @@ func (m *Manager) cleanUpSandbox(ctx context.Context, cfg *config.Loaded, r *rec
 		return stepKeep, err
 	}
 	*r = *current
-	use, err := m.usageOf(ctx, r, list, dryRun)
+	use, err := m.usageOf(ctx, r, list)
 	if err != nil {
 		return stepKeep, err
 	}
@@ -168,11 +168,11 @@ func (m *Manager) cleanUpSandbox(ctx context.Context, cfg *config.Loaded, r *rec
 }
 
 // usageOf asks only as much as [planCleanUp] needs. What a running guest is doing counts as use, and moves r.UsedAt on.
-func (m *Manager) usageOf(ctx context.Context, r *record, list *listing, dryRun bool) (usage, error) {
+func (m *Manager) usageOf(ctx context.Context, r *record, list *listing) (usage, error) {
 	if r.Phase == making {
 		return usage{}, nil
 	}
-	if r.DeleteWhenUnused && !dryRun {
+	if r.DeleteWhenUnused {
 		if held, err := m.records.isHeld(ctx, usersLock, r.identity); err != nil || !held {
 			return usage{unused: !held}, err
 		}

@@ -36,6 +36,29 @@ func background(t *testing.T, conn *sandbox.Conn, owner string) {
 	require.NoError(t, err)
 }
 
+func TestADryRunListsAPendingDelete(t *testing.T) {
+	t.Parallel()
+	site := sandboxtest.New(t, "")
+	cfg := site.Config("lifecycle: {policy: persistent, destroy_on_complete: true}")
+	run, last, collector := site.Manager(sandbox.Options{Run: "run"}), site.Manager(sandbox.Options{}), site.Manager(sandbox.Options{})
+	ensure(t, run, cfg)
+	conn := ensure(t, last, cfg)
+	require.NoError(t, run.Finish(t.Context(), sandbox.Ending{}, nil))
+	removed := func(dryRun bool) int {
+		cleaned, err := collector.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: dryRun})
+		require.NoError(t, err)
+		return len(cleaned.Removed)
+	}
+	assert.Zero(t, removed(true), "it is still in use")
+
+	// The last user goes without finishing, as if it were killed.
+	require.NoError(t, conn.Session.Close())
+	require.Eventually(t, func() bool { return removed(true) == 1 }, time.Minute, 5*time.Millisecond)
+	assert.Equal(t, 1, environments(t, site))
+	assert.Equal(t, 1, removed(false))
+	assert.Zero(t, environments(t, site))
+}
+
 func TestLifecycles(t *testing.T) {
 	t.Parallel()
 	site := sandboxtest.New(t, "")
