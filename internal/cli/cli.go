@@ -156,6 +156,7 @@ func commandGroups(g *globals) []group {
 			newBridgeCommand(g),
 		}},
 		{"Review and undo", []*cobra.Command{
+			newStatusCommand(g),
 			newDiffCommand(g),
 			newApplyCommand(g),
 			newPullCommand(g),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -34,7 +35,7 @@ const (
 
 type diffOptions struct {
 	from, to, color, charset string
-	namesOnly                bool
+	namesOnly, stat          bool
 }
 
 func newDiffCommand(g *globals) *cobra.Command {
@@ -44,21 +45,28 @@ func newDiffCommand(g *globals) *cobra.Command {
 		Short: "Show what changed in the sandbox",
 		Long: `Show what changed in the sandbox, as a patch. Ignored files are left out unless PATH names them.
 
+--from and --to also take the name of another sandbox, for its present files. Where a checkpoint has the
+same name, it means the checkpoint, and sandbox:NAME means the sandbox.
+
 A file or pipe gets the exact bytes, which git apply takes. A terminal, --color=always and --charset
 get a form for reading: it has UTF-16 as text, and escapes for control characters and for bytes that
 are not UTF-8.`,
 		Example: `  sandbox-mcp diff
+  sandbox-mcp diff --stat
+  sandbox-mcp --sandbox try-b diff --from try-a
   sandbox-mcp diff --from green --name-status
   sandbox-mcp diff --from project src/ > fix.patch`,
 		RunE: func(cmd *cobra.Command, args []string) error { return runDiff(cmd.Context(), g, opts, args) },
 	}
-	cmd.Flags().StringVar(&opts.from, "from", "", "the older `checkpoint`, or project for your present files (default: base)")
-	cmd.Flags().StringVar(&opts.to, "to", "", "the newer `checkpoint` (default: now)")
+	cmd.Flags().StringVar(&opts.from, "from", "", "the older `checkpoint`, another sandbox, or project for your present files (default: base)")
+	cmd.Flags().StringVar(&opts.to, "to", "", "the newer `checkpoint`, or another sandbox (default: now)")
 	cmd.Flags().BoolVar(&opts.namesOnly, "name-status", false, "list the changed files, with no patch")
 	cmd.Flags().StringVar(&opts.charset, "charset", "", "show lines that are not UTF-8 as text in this `encoding`, such as shift_jis")
+	cmd.Flags().BoolVar(&opts.stat, "stat", false, "count the changed lines of each file, with no patch")
+	cmd.MarkFlagsMutuallyExclusive("stat", "name-status")
 	choiceFlag(cmd, &opts.color, "color", "when to colour", colorAuto, colorAlways, colorNever)
-	_ = cmd.RegisterFlagCompletionFunc("from", complete(g, checkpointNames))
-	_ = cmd.RegisterFlagCompletionFunc("to", complete(g, checkpointNames))
+	_ = cmd.RegisterFlagCompletionFunc("from", complete(g, diffSides))
+	_ = cmd.RegisterFlagCompletionFunc("to", complete(g, diffSides))
 	return cmd
 }
 
@@ -69,7 +77,7 @@ func runDiff(ctx context.Context, g *globals, opts diffOptions, paths []string) 
 	}
 	terminal := isTerminal(g.stdout)
 	colored := opts.color == colorAlways || opts.color == colorAuto && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-	request := service.DiffRequest{Paths: paths, From: opts.from, To: opts.to, Whole: true}
+	request := service.DiffRequest{Paths: paths, From: opts.from, To: opts.to, Whole: true, Stat: opts.stat}
 	if !g.json && (terminal || colored || opts.charset != "") {
 		request.Style = merge.Readable
 	}
@@ -85,6 +93,8 @@ func runDiff(ctx context.Context, g *globals, opts diffOptions, paths []string) 
 	}
 	return g.show(result, func(w io.Writer) {
 		switch {
+		case opts.stat:
+			writeStats(w, result.Stats, colored)
 		case opts.namesOnly:
 			writeChanges(w, result.Changes)
 		case request.Style == merge.Readable:
@@ -93,6 +103,47 @@ func runDiff(ctx context.Context, g *globals, opts diffOptions, paths []string) 
 			_, _ = io.WriteString(w, result.Patch) // the flush reports a failure
 		}
 	})
+}
+
+func diffSides(ctx context.Context, g *globals) []string {
+	return append(checkpointNames(ctx, g), sandboxNames(ctx, g)...)
+}
+
+// writeStats writes a line for each file and a sum, as git diff --stat does.
+func writeStats(w io.Writer, stats []service.FileStat, colored bool) {
+	const maxBar, maxPadding = 40, 60
+	if len(stats) == 0 {
+		return
+	}
+	var names []string
+	var width, most, added, deleted int
+	for _, stat := range stats {
+		name := text.Line(stat.Path)
+		if stat.From != "" {
+			name = text.Line(stat.From) + " => " + name
+		}
+		names = append(names, name)
+		width, most = max(width, min(utf8.RuneCountInString(name), maxPadding)), max(most, stat.Added+stat.Deleted)
+		added, deleted = added+stat.Added, deleted+stat.Deleted
+	}
+	bar := func(sign, color string, lines int) string {
+		if lines == 0 {
+			return ""
+		}
+		signs := strings.Repeat(sign, max(lines*maxBar/max(most, maxBar), 1))
+		if colored {
+			return color + signs + plain
+		}
+		return signs
+	}
+	for i, stat := range stats {
+		count := fmt.Sprintf("%*d %s%s", len(strconv.Itoa(most)), stat.Added+stat.Deleted, bar("+", green, stat.Added), bar("-", red, stat.Deleted))
+		if stat.Binary {
+			count = "Bin"
+		}
+		fmt.Fprintf(w, " %-*s | %s\n", width, names[i], strings.TrimRight(count, " "))
+	}
+	writeLine(w, " %s changed, %s(+), %s(-)", text.Count(len(stats), "file"), text.Count(added, "insertion"), text.Count(deleted, "deletion"))
 }
 
 // workElsewhere returns a notice for each other sandbox that has work, if none was named. It is for a

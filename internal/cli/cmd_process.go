@@ -25,7 +25,8 @@ func newProcessCommand(g *globals) *cobra.Command {
 		Use:     "process",
 		Aliases: []string{"ps"},
 		Short:   "List and steer the sandbox's commands",
-		Long:    "List and steer the commands that run in the sandbox or whose output was kept, whoever started them.",
+		Long: `List and steer the commands that run in the sandbox or whose output was kept, whoever started them.
+A daemon is a process that has outlived its command, as after &, nohup or setsid. It can only be killed.`,
 		Example: "  sandbox-mcp process\n  sandbox-mcp process output p1",
 		Args:    needs(0, 0),
 		RunE:    list,
@@ -157,7 +158,7 @@ func runProcessInput(ctx context.Context, g *globals, request service.ProcessReq
 func newProcessKillCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:     "kill ID",
-		Short:   "End a command and all its descendants",
+		Short:   "End a command or a daemon, and all its descendants",
 		Example: "  sandbox-mcp process kill p1",
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -185,15 +186,17 @@ func showOutput(g *globals, result service.ExecResult) error {
 func writeProcesses(w io.Writer, result service.ExecResult) {
 	rows := [][]string{{"ID", "STATE", "STARTED", "TIME", "OUTPUT", "COMMAND"}}
 	for _, p := range result.Processes {
-		state := "running"
+		state, output := "running", text.Size(p.OutputBytes)
 		switch {
+		case p.Daemon:
+			state, output = "daemon", ""
 		case p.TimedOut:
 			state = "timed out"
 		case p.ExitCode != nil:
 			state = fmt.Sprintf("exit %d", *p.ExitCode)
 		}
 		took := (time.Duration(p.DurationMS) * time.Millisecond).Round(time.Second)
-		rows = append(rows, []string{p.Process, state, stamp(p.StartedAt), took.String(), text.Size(p.OutputBytes), text.Shorten(p.Command, commandColumn)})
+		rows = append(rows, []string{p.Process, state, stamp(p.StartedAt), took.String(), output, text.Shorten(p.Command, commandColumn)})
 	}
 	writeTable(w, rows)
 }

@@ -144,14 +144,23 @@ func (s *streams) stdoutClosed(err error) bool {
 }
 
 func writeChanges(w io.Writer, changes service.Changes) {
+	more := changes.ChangedCount
 	for _, change := range changes.Changed {
+		if change.Folded {
+			continue
+		}
+		more--
 		if change.From == "" {
 			writeLine(w, "%-8s  %s", change.Operation, change.Path)
 		} else {
 			writeLine(w, "%-8s  %s (from %s)", change.Operation, change.Path, change.From)
 		}
 	}
-	if more := changes.ChangedCount - len(changes.Changed); more > 0 {
+	for _, folder := range changes.IgnoredFolders {
+		writeLine(w, "%-8s  %s/ (%s)", folder.Operation, folder.Path, text.Count(folder.Count, "ignored file"))
+		more -= folder.Count
+	}
+	if more > 0 {
 		writeLine(w, "and %d more", more)
 	}
 }

@@ -2,8 +2,10 @@ package guest_test
 
 import (
 	"context"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/guest/guesttest"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
 )
 
 // Each of these is tied to the command in a different way, or in one way only.
@@ -71,7 +74,7 @@ func TestEveryDescendantEndsAndNothingElse(t *testing.T) {
 				// The bystander's command may be listed too, and a command may run before it is listed.
 				eventually(t, func() bool {
 					for _, p := range call(t, s.other, wire.ProcessList, wire.None{}) {
-						if p.Running {
+						if p.Running && !p.Daemon {
 							s.process = p.Process
 						}
 					}
@@ -88,6 +91,42 @@ func TestEveryDescendantEndsAndNothingElse(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestDaemonsAreListedAndEndedOneByOne(t *testing.T) {
+	outsider := exec.CommandContext(t.Context(), "sleep", "600")
+	require.NoError(t, outsider.Start())
+	t.Cleanup(func() { _ = outsider.Wait() })
+	s := guesttest.Start(t, t.TempDir())
+	background(t, s, wire.ExecRequest{Command: "(setsid sleep 600 &); sleep 600"})
+	call(t, s, wire.Exec, wire.ExecRequest{Secrets: []string{"hunter2"}, Command: `exec >/dev/null 2>&1
+		setsid sleep 601 &
+		nohup sleep 602 &
+		(sh -c 'sleep 604; :' hunter2 &)`})
+	daemons := map[string]string{}
+	listed := func(commands ...string) func() bool {
+		return func() bool {
+			clear(daemons)
+			for _, p := range call(t, s, wire.ProcessList, wire.None{}) {
+				if p.Daemon {
+					daemons[p.Command] = p.Process
+				}
+			}
+			return slices.Equal(commands, slices.Sorted(maps.Keys(daemons)))
+		}
+	}
+	const shell = "sh -c sleep 604; : ***"
+	eventually(t, listed(shell, "sleep 601", "sleep 602"))
+
+	id := daemons[shell]
+	_, err := wire.ProcessWait.Call(t.Context(), s, wire.WaitRequest{Process: id})
+	require.ErrorIs(t, err, errs.InvalidArgument)
+	assert.True(t, call(t, s, wire.ProcessKill, wire.ProcessRequest{Process: id}).Killed)
+	assert.True(t, listed("sleep 601", "sleep 602")(), "its child went too, and the daemon in the same session stayed: %v", daemons)
+	_, err = wire.ProcessKill.Call(t.Context(), s, wire.ProcessRequest{Process: id})
+	require.ErrorIs(t, err, errs.NotFound)
+	_, err = wire.ProcessKill.Call(t.Context(), s, wire.ProcessRequest{Process: id[:strings.LastIndexByte(id, 'd')+1] + strconv.Itoa(outsider.Process.Pid)})
+	require.ErrorIs(t, err, errs.NotFound, "an id cannot name just any process")
 }
 
 func TestTimeout(t *testing.T) {

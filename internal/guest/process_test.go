@@ -66,7 +66,7 @@ func TestASlowCommandBecomesAHandle(t *testing.T) {
 	call(t, second, wire.PostNotice, notice)
 	assert.Empty(t, call(t, second, wire.Exec, wire.ExecRequest{Command: "touch go"}).Notices)
 	ended := call(t, second, wire.ProcessWait, wire.WaitRequest{Process: started.Process, Pattern: "never"})
-	assert.Equal(t, wire.Result{Process: started.Process, ExitCode: 3, Stdout: "early\nlate\n", Notices: []wire.Notice{notice}, Duration: ended.Duration}, ended)
+	assert.Equal(t, wire.Result{Process: started.Process, ExitCode: 3, Stdout: "early\nlate\n", Notices: []wire.Notice{notice}, Duration: ended.Duration, Beside: true}, ended)
 
 	list := call(t, second, wire.ProcessList, wire.None{})
 	require.Len(t, list, 1)

@@ -92,16 +92,16 @@ func (c *Conn) RestoreOnly() error {
 
 // Prepare runs before each call that reads or changes files. It returns lines for the call's result:
 // what happened to the sandbox, and what happened in the project.
-func (c *Conn) Prepare(ctx context.Context) ([]string, error) {
+func (c *Conn) Prepare(ctx context.Context) (workspace.Prepared, error) {
 	if err := c.refreshGitConfig(ctx); err != nil {
-		return nil, err
+		return workspace.Prepared{}, err
 	}
-	notice, err := c.Workspace.Prepare(ctx)
+	prepared, err := c.Workspace.Prepare(ctx)
 	if err != nil {
-		return nil, err
+		return workspace.Prepared{}, err
 	}
-	c.notify(notice)
-	return c.Notices(), nil
+	prepared.Notes = append(c.Notices(), prepared.Notes...)
+	return prepared, nil
 }
 
 // Ignore returns the user's global ignore patterns.

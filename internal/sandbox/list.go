@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -350,8 +351,41 @@ func (m *Manager) Unapplied(ctx context.Context, cfg *config.Loaded, ref Ref) (w
 	return m.unapplied(ctx, cfg, r)
 }
 
-// unapplied looks at the environment, on a session of its own, or at the history if there is no environment.
-func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, r record) (none workspace.Work, _ error) {
+// unapplied looks at the environment, or at the history if there is none.
+func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, r record) (workspace.Work, error) {
+	return lookAt(ctx, m, cfg, r, r.spec(ctx), (*workspace.Workspace).Unapplied)
+}
+
+// Status looks at the files of a running sandbox, and at the newest checkpoint of any other. It starts nothing.
+func (m *Manager) Status(ctx context.Context, cfg *config.Loaded, info Info) (workspace.Status, error) {
+	_, r, err := m.lookUp(ctx, cfg, info.Ref)
+	if err != nil || r == nil {
+		return workspace.Status{}, cmp.Or(err, notFound(info.Name))
+	}
+	if info.Status != Running {
+		r.Phase = evicted // Its engine is not asked, and may be out of reach.
+	}
+	spec := r.spec(ctx)
+	spec.NoStart = true
+	return lookAt(ctx, m, cfg, *r, spec, (*workspace.Workspace).Status)
+}
+
+// Files returns a sandbox's present files, for a diff in another. It makes no environment, and changes no file.
+func (m *Manager) Files(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Files, error) {
+	id, err := m.identify(cfg, ref)
+	if err != nil {
+		return workspace.Files{}, err
+	}
+	r, unlock, err := m.lockRecord(ctx, cfg, id)
+	if err != nil {
+		return workspace.Files{}, err
+	}
+	defer unlock()
+	return lookAt(ctx, m, cfg, r, r.spec(ctx), (*workspace.Workspace).Files)
+}
+
+// lookAt calls look with a sandbox's workspace: on a session of its own, or with none if there is no environment to reach.
+func lookAt[T any](ctx context.Context, m *Manager, cfg *config.Loaded, r record, spec provider.Spec, look func(*workspace.Workspace, context.Context) (T, error)) (none T, _ error) {
 	git, err := m.projects.gitSettings(ctx, cfg, r.Tenant)
 	if err != nil {
 		return none, err
@@ -363,12 +397,12 @@ func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, r record) (
 		return none, err
 	}
 	if r.Phase == ready {
-		options.Session, _, err = m.engines.dial(ctx, r.Engine, r.spec(ctx))
+		options.Session, _, err = m.engines.dial(ctx, r.Engine, spec)
 		if err == nil {
 			defer options.Session.Close()
-		} else if !errors.Is(err, errEnvironmentGone) {
+		} else if !errors.Is(err, errEnvironmentGone) && (!spec.NoStart || !errors.Is(err, provider.ErrStopped)) {
 			return none, err
 		}
 	}
-	return workspace.New(options, workspace.Settings{Rules: r.rules()}).Unapplied(ctx)
+	return look(workspace.New(options, workspace.Settings{Rules: r.rules()}), ctx)
 }

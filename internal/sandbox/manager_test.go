@@ -125,9 +125,9 @@ func TestWorkFollowsItsName(t *testing.T) {
 	<-conn.Session.Done()
 	conn = ensure(t, m, cfg)
 	assert.Equal(t, "1\n2\n3", sh(t, conn, "test -e ~/set-up && cat work"))
-	notices, err := conn.Prepare(t.Context())
+	prepared, err := conn.Prepare(t.Context())
 	require.NoError(t, err)
-	assert.Contains(t, notices[0], "rebuilt")
+	assert.Contains(t, prepared.Notes[0], "rebuilt")
 
 	_, err = m.Ensure(t.Context(), site.Config("workspace: {strategy: none}"), first)
 	require.ErrorIs(t, err, errs.Conflict)

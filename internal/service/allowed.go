@@ -25,6 +25,9 @@ type allowedCall struct {
 
 	began time.Time // when the sandbox was ready
 	due   time.Time // when the caller's wait is over
+
+	// othersWrote is set for a call that changes files, and reports whether another such call has overlapped with it.
+	othersWrote func() bool
 }
 
 // prepare connects to the sandbox, lets it follow the project, and sees to its set-up.
@@ -38,11 +41,14 @@ func (c *allowedCall) prepare(ctx context.Context) error {
 		// Following the project would have to wait for a checkpoint that is being taken.
 		if len(c.backend.late.running(c.conn)) == 0 {
 			c.noteLateRecordings()
-			notices, err := c.conn.Prepare(c.withProgress(ctx))
+			prepared, err := c.conn.Prepare(c.withProgress(ctx))
 			if retry && errors.Is(err, wire.ErrLost) {
 				continue
 			}
-			c.note(notices...)
+			c.noteAll(prepared.Notes, prepared.Lasting)
+			if prepared.Behind != "" {
+				c.noteOnce([2]string{c.name, prepared.Behind}, "The project changed since the sandbox last pulled; a pull brings that in.")
+			}
 			if err != nil {
 				return err
 			}
@@ -86,7 +92,7 @@ func (c *allowedCall) useConn(ctx context.Context, conn *sandbox.Conn) error {
 	}
 	c.conn, c.link, c.layout = conn, link, layoutIn(c.loaded, conn)
 	if conn.Unisolated {
-		c.note("No isolation: the provider local runs commands on the host, with the user's files and network.")
+		c.noteOnce(conn.Key, "No isolation: the provider local runs commands on the host, with the user's files and network.")
 	}
 	return nil
 }

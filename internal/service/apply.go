@@ -93,7 +93,7 @@ func (c *call) judgeApply(ctx context.Context, request ApplyRequest, plan *works
 }
 
 func (c *call) noteApplied(request ApplyRequest, plan *workspace.Plan) {
-	c.note(slices.Concat(plan.Surprises, plan.Notes)...)
+	c.noteAll(slices.Concat(plan.Surprises, plan.Notes), plan.Lasting)
 	if len(plan.Steering) > 0 && (request.DryRun || c.caller.User) {
 		c.note("These run or steer programs on the host: " + some(c.layout.allShown(plan.Steering)) + ".")
 	}
@@ -164,9 +164,9 @@ func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) 
 			}
 			pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Audience: c.audience()},
 				c.cause(cmp.Or(some(request.Paths), "from the project")))
-			c.note(pulled.Notes...)
+			c.noteAll(pulled.Notes, pulled.Lasting)
 			return PullResult{
-				Changes: c.layout.changes(pulled.Changed, pulled.Count, MaxChanges), Checkpoint: pulled.Checkpoint,
+				Changes: c.layout.outcome(pulled.Outcome), Checkpoint: pulled.Checkpoint,
 				Conflicts: c.layout.allShown(pulled.Conflicts),
 			}, err
 		},

@@ -43,8 +43,9 @@ type backend struct {
 	late     lateRecordings
 	previews preview.Set
 	secrets  secrets.List
-	warned   atomic.Pointer[config.Loaded] // the configuration whose warnings a result has carried
-	replaces atomic.Bool                   // it replaces one whose state folder was deleted, and no result has said so yet
+	told     toldNotes
+	writers  writerCounts
+	replaces atomic.Bool // it replaces one whose state folder was deleted, and no result has said so yet
 
 	recognition recognition
 
@@ -79,7 +80,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	b := &backend{
 		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
 		locks: &lockSet{records: opened.Records(), unlocks: map[string]func(){}},
-		holds: &holds{taken: map[string]string{}, told: map[string]bool{}},
+		holds: &holds{taken: map[string]string{}},
 		links: map[*sandbox.Conn]*Link{}, envFiles: map[sandbox.Ref]*sandboxEnvFiles{}, envReaders: map[*workspace.Project]*envfile.Reader{},
 	}
 	b.replaces.Store(replaces)

@@ -3,9 +3,7 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"sandbox-mcp/internal/config"
@@ -41,6 +39,7 @@ type call struct {
 	masker  *mask.Masker // for the result; it grows as the call meets more secrets
 	layout  layout
 	notices []string
+	lasting []lastingNote // those of the notices that are given once
 }
 
 // newCall opens the caller's project. By itself it serves the methods that concern no single sandbox,
@@ -82,37 +81,18 @@ func (c *call) needUser(action string) error {
 	return nil
 }
 
-// note adds lines to the result, each only once.
-func (c *call) note(notices ...string) {
-	for _, notice := range notices {
-		if notice != "" && !slices.Contains(c.notices, notice) {
-			c.notices = append(c.notices, notice)
-		}
-	}
-}
-
 func (c *call) noteConfiguration() {
 	if !c.caller.Remote {
-		c.note(c.loaded.Stale)
+		c.noteOnce(c.loaded, c.loaded.Stale)
 	} else if c.loaded.Stale != "" { // The cause may quote the operator's file.
-		c.note("The server's configuration no longer loads, so the last good one stays in force. Tell its operator, whose log says why.")
+		c.noteOnce(c.loaded, "The server's configuration no longer loads, so the last good one stays in force. Tell its operator, whose log says why.")
 	}
 	if now, opened := c.loaded.Config.Store, c.backend.opened; now.Database != opened.Database || now.Blobs != opened.Blobs {
-		c.note("The configuration names another store now, which takes effect when this server is restarted.")
+		c.noteOnce(c.loaded, "The configuration names another store now, which takes effect when this server is restarted.")
 	}
-}
-
-// noteWarnings puts a new configuration's warnings in one result, since nobody reads a server's log. A
-// result that asks for approval does not count: the client may be shown a prompt in its place.
-func (c *call) noteWarnings(failure error) {
-	if options := &c.backend.service.options; !options.Serving || options.Shared || c.backend.warned.Load() == c.loaded {
-		return
-	}
-	if !errors.Is(failure, errs.ApprovalRequired) {
-		c.backend.warned.Store(c.loaded)
-	}
-	if warnings := c.loaded.Warnings; len(warnings) > 0 {
-		c.note(fmt.Sprintf("Tell the user that `sandbox-mcp config` shows %s. The first: %s.", text.Count(len(warnings), "warning"), shortLine(warnings[0])))
+	// Nobody reads a server's log.
+	if options, warnings := &c.backend.service.options, c.loaded.Warnings; options.Serving && !options.Shared && len(warnings) > 0 {
+		c.noteOnce(c.loaded, fmt.Sprintf("Tell the user that `sandbox-mcp config` shows %s. The first: %s.", text.Count(len(warnings), "warning"), shortLine(warnings[0])))
 	}
 }
 

@@ -84,7 +84,7 @@ func (s *Service) Restore(ctx context.Context, caller Caller, request RestoreReq
 			c.note(restored.Notice)
 			return RestoreResult{
 				Checkpoint: cmp.Or(restored.Checkpoint, restored.Head), Undo: restored.Undo,
-				Changes: c.layout.changes(restored.Changed, restored.Count, MaxChanges),
+				Changes: c.layout.outcome(restored.Outcome),
 			}, err
 		},
 	})

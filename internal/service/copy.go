@@ -58,7 +58,7 @@ func (s *Service) CopyIn(ctx context.Context, caller Caller, request CopyRequest
 			}
 			copying := copier{allowedCall: c}
 			err = copying.send(ctx, request.HostPath, info, to)
-			_, copying.result.Checkpoint = c.recordCommand(ctx, c.action.Subject)
+			_, copying.result.Checkpoint = c.recordCommand(ctx, c.action.Subject, false)
 			return copying.result, err
 		},
 	})

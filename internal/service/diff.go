@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -41,15 +43,23 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 			if err != nil {
 				return result, err
 			}
+			others, err := c.otherSandboxes(ctx, request.From, request.To)
+			if err != nil {
+				return result, err
+			}
 			page, listed := &pager{skip: request.Offset, size: patchPage}, MaxChanges
 			if request.Whole {
 				page.size, listed = math.MaxInt, math.MaxInt
 			}
-			err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths}, func(d *workspace.Difference) error {
+			err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths, Others: others}, func(d *workspace.Difference) error {
 				result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
 				c.maskStored(d.Secrets)
 				if caller.User && !caller.Remote {
 					c.masker = nil // A person's own patch must apply.
+				}
+				if request.Stat {
+					result.Stats, err = statsOf(ctx, d, result.Changed)
+					return err
 				}
 				omitted, masked, err := page.fill(ctx, d, request.Style, c.masker)
 				if masked {
@@ -67,6 +77,60 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 			return result, err
 		},
 	})
+}
+
+// SandboxPrefix marks a side of a diff as the name of a sandbox. It is needed only where a checkpoint has that name too.
+const SandboxPrefix = "sandbox:"
+
+// otherSandboxes returns the present files of those sides of a diff that name a sandbox.
+func (c *allowedCall) otherSandboxes(ctx context.Context, sides ...string) (map[string]workspace.Files, error) {
+	others := map[string]workspace.Files{}
+	for _, side := range sides {
+		name, explicit := strings.CutPrefix(side, SandboxPrefix)
+		if !explicit && (side == "" || workspace.IsReserved(side)) {
+			continue
+		}
+		ref := sandbox.Ref{Tenant: c.caller.Tenant, Name: name}
+		if !explicit {
+			names, err := c.backend.manager.Names(ctx, c.loaded, ref.Tenant)
+			if err != nil {
+				return nil, err
+			}
+			_, err = c.conn.Workspace.Find(ctx, name)
+			switch isSandbox := slices.Contains(names, name); {
+			case err == nil:
+				if isSandbox {
+					c.note(fmt.Sprintf("%q is both a checkpoint and a sandbox, and this diff is of the checkpoint. For the sandbox, give %s.", name, SandboxPrefix+name))
+				}
+				continue
+			case !errors.Is(err, errs.NotFound):
+				return nil, err
+			case !isSandbox:
+				return nil, fmt.Errorf("%w. No sandbox has that name either", err)
+			}
+		}
+		files, err := c.backend.manager.Files(ctx, c.loaded, ref)
+		if err != nil {
+			return nil, err
+		}
+		others[side] = files
+	}
+	return others, nil
+}
+
+// statsOf counts the lines of the listed changes of d.
+func statsOf(ctx context.Context, d *workspace.Difference, listed []Change) (stats []FileStat, _ error) {
+	for i, change := range listed {
+		if d.RenamedTo(i) != "" {
+			continue
+		}
+		stat, err := d.Stat(ctx, i)
+		if err != nil {
+			return nil, err
+		}
+		stats = append(stats, FileStat{change, stat.Added, stat.Deleted, stat.Binary})
+	}
+	return stats, nil
 }
 
 var errPageFull = errors.New("the page is full")

@@ -189,7 +189,7 @@ func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, fail
 	if failure != nil && ctx.Err() == nil {
 		return result, failure // It did not start, or the sandbox was lost.
 	}
-	result.Changes, result.Checkpoint = c.recordCommand(ctx, c.action.Subject)
+	result.Changes, result.Checkpoint = c.recordCommand(ctx, c.action.Subject, state.Beside)
 	c.maskOutput(&result)
 	if !state.Running {
 		c.commandEnded(ctx)

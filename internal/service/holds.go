@@ -34,7 +34,6 @@ const agentLocks = "agent/"
 type holds struct {
 	mu    sync.Mutex
 	taken map[string]string // the name that was chosen
-	told  map[string]bool   // whether a result has named it
 }
 
 // holdPrefix starts the name of each lock that stands for one of the project's sandboxes.
@@ -131,13 +130,9 @@ func (c *call) chooseSandbox(ctx context.Context, target Target) (introduction s
 		return "", nil
 	}
 	if c.name != c.caller.Sandbox {
-		c.note(fmt.Sprintf("The sandbox %q is not this session's own, and another agent may be at work in it. Leave out sandbox to use %q.", c.name, c.caller.Sandbox))
+		c.noteOnce(c.ref(), fmt.Sprintf("The sandbox %q is not this session's own, and another agent may be at work in it. Leave out sandbox to use %q.", c.name, c.caller.Sandbox))
 	}
-	h := c.backend.holds
-	h.mu.Lock()
-	told := h.told[c.holdPrefix()]
-	h.mu.Unlock()
-	if told {
+	if c.backend.told.has(c.caller.ClientID, c.introduction()) {
 		return "", nil
 	}
 	return c.describeOwnSandbox(ctx), nil
@@ -177,18 +172,13 @@ func (c *call) isFree(ctx context.Context, name string) bool {
 	return !held && err == nil
 }
 
-// introduce puts the notice of [call.chooseSandbox] in one result that a model reads. One that asks for
-// approval does not count: the client may be shown a prompt in its place.
-func (c *call) introduce(introduction string, failure error) {
-	if introduction == "" {
-		return
-	}
-	h := c.backend.holds
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if prefix := c.holdPrefix(); !h.told[prefix] {
-		h.told[prefix] = !errors.Is(failure, errs.ApprovalRequired)
-		c.note(introduction)
+// introduction stands for the notice of [call.chooseSandbox], whose words change with the work in the sandbox.
+func (c *call) introduction() lastingNote { return lastingNote{subject: c.holdPrefix()} }
+
+// introduce puts that notice in one result that a model reads: see [call.dropToldNotes].
+func (c *call) introduce(notice string, failure error) {
+	if notice != "" && (errors.Is(failure, errs.ApprovalRequired) || c.backend.told.add(c.caller.ClientID, c.introduction())) {
+		c.note(notice)
 	}
 }
 

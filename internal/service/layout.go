@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace"
 )
 
 const (
@@ -154,6 +155,24 @@ func (l layout) changes(changed []tree.Change, count, limit int) Changes {
 			shown.From = l.shown(change.From)
 		}
 		changes.Changed = append(changes.Changed, shown)
+	}
+	return changes
+}
+
+// outcome lists what a call did to the workspace.
+func (l layout) outcome(outcome workspace.Outcome) Changes {
+	changes := l.changes(outcome.Changed, outcome.Count, MaxChanges)
+	changes.Shared = outcome.Shared
+	for _, folder := range outcome.Ignored {
+		// One file says more than its folder does, in as many lines.
+		within := func(c tree.Change) bool { return tree.Within(c.Path, folder.Path) }
+		if folder.Count == 1 && slices.ContainsFunc(outcome.Changed, within) {
+			continue
+		}
+		changes.IgnoredFolders = append(changes.IgnoredFolders, IgnoredFolder{l.shown(folder.Path), string(folder.Operation), folder.Count})
+		for i := range changes.Changed {
+			changes.Changed[i].Folded = changes.Changed[i].Folded || within(outcome.Changed[i])
+		}
 	}
 	return changes
 }

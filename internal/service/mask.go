@@ -11,6 +11,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/mask"
+	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -55,12 +56,19 @@ func masked[R any](c *call, result R, err error) (R, error) {
 // outputCut matches what the guest puts where it leaves out a part of a command's output.
 var outputCut = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[ \n]?\[\.\.\.(?: [^\]\n]*\.\.\.)?\][ \n]?`) })
 
-// maskOutput hides what a cut has left of a secret that the guest did not know when the command began.
+// maskOutput hides what a cut has left of a secret that the guest did not know when the command began. It also
+// drops the terminal codes that break up a secret, as grep --color does, since the text for a model has none.
 func (c *call) maskOutput(result *ExecResult) {
-	if c.masker == nil || !result.Truncated {
+	if c.masker == nil {
 		return
 	}
 	for _, output := range []*string{&result.Stdout, &result.Stderr} {
+		if plain := text.Plain(*output); plain != *output && c.masker.Mask(plain) != plain {
+			*output = plain
+		}
+		if !result.Truncated {
+			continue
+		}
 		var whole strings.Builder
 		from, lead := 0, ""
 		for _, cut := range outputCut().FindAllStringIndex(*output, -1) {

@@ -109,9 +109,7 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, op operation
 	if hasNotes {
 		c.noteMove()
 		c.introduce(introduction, err)
-	}
-	c.noteWarnings(err)
-	if hasNotes {
+		c.dropToldNotes(err)
 		notes.addNotices(c.notices)
 	}
 	return masked(c, result, c.blameDeletion(err))
@@ -163,6 +161,11 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 		if err := allowed.prepare(ctx); err != nil {
 			return result, err
 		}
+	}
+	if op.needs.changesFiles && allowed.conn != nil {
+		var leave func()
+		allowed.othersWrote, leave = c.backend.writers.enter(allowed.conn.Ref)
+		defer leave()
 	}
 	result, err = op.run(allowed)
 

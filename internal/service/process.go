@@ -65,7 +65,7 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 			c.noteMasked(state)
 			result := commandResult(state)
 			result.Process = request.Process
-			result.Changes, result.Checkpoint = c.recordCommand(ctx, request.Action+" "+request.Process)
+			result.Changes, result.Checkpoint = c.recordCommand(ctx, request.Action+" "+request.Process, state.Beside)
 			c.maskOutput(&result)
 			if !state.Running {
 				c.commandEnded(ctx)
@@ -98,8 +98,8 @@ func (c *allowedCall) listProcesses(ctx context.Context) (ExecResult, error) {
 	processes := make([]Process, len(listed))
 	for i, p := range listed {
 		processes[i] = Process{
-			Process: p.Process, Command: p.Command, Running: p.Running, TimedOut: p.TimedOut, TTY: p.TTY,
-			StartedAt: p.Started, DurationMS: p.Duration.Milliseconds(), OutputBytes: p.OutputBytes,
+			Process: p.Process, Command: c.masker.MaskCut(p.Command), Running: p.Running, TimedOut: p.TimedOut, TTY: p.TTY,
+			StartedAt: p.Started, DurationMS: p.Duration.Milliseconds(), OutputBytes: p.OutputBytes, Daemon: p.Daemon,
 		}
 		if !p.Running {
 			processes[i].ExitCode = &p.ExitCode

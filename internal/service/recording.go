@@ -101,8 +101,11 @@ func (b *backend) finishRecordings(ctx context.Context) {
 	}
 }
 
+// A recorder takes a checkpoint.
+type recorder func(context.Context, workspace.Cause) (workspace.Outcome, error)
+
 // startRecording runs work until it is done, the sandbox's connection ends, or the service is closed.
-func (c *allowedCall) startRecording(cause workspace.Cause, work func(context.Context, workspace.Cause) (workspace.Outcome, error)) *recording {
+func (c *allowedCall) startRecording(cause workspace.Cause, work recorder) *recording {
 	r := &recording{conn: c.conn, summary: text.Shorten(cause.Summary, maxQuoted), done: make(chan struct{})}
 	life, earlier := c.backend.life, c.backend.late.running(c.conn)
 	c.backend.tasks.Go(func() {
@@ -130,17 +133,62 @@ func (c *allowedCall) awaitRecording(ctx context.Context, r *recording) bool {
 	return false
 }
 
+// writerCounts tells whether calls of this process that change a sandbox's files overlap. The guest can tell only
+// of commands, and not of the time between a command's end and its checkpoint.
+type writerCounts struct {
+	mu     sync.Mutex
+	counts map[sandbox.Ref]*writerCount
+}
+
+type writerCount struct{ present, ever int }
+
+// enter counts a call until it calls leave. Overlapped reports whether another was counted at any time since.
+func (w *writerCounts) enter(ref sandbox.Ref) (overlapped func() bool, leave func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.counts == nil {
+		w.counts = map[sandbox.Ref]*writerCount{}
+	}
+	count := cmp.Or(w.counts[ref], &writerCount{})
+	w.counts[ref] = count
+	count.present++
+	count.ever++
+	// The count is dropped when the last call leaves, so it stays at one only for a call that is alone.
+	overlapped = func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		return count.ever > 1
+	}
+	return overlapped, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		if count.present--; count.present == 0 {
+			delete(w.counts, ref)
+		}
+	}
+}
+
 // recordCommand takes the checkpoint after a command, which may have changed or made .env files. It returns
-// the checkpoint's id if there was anything to record.
-func (c *allowedCall) recordCommand(ctx context.Context, subject string) (_ Changes, checkpoint string) {
+// the checkpoint's id if there was anything to record. Beside is that of [wire.Result].
+func (c *allowedCall) recordCommand(ctx context.Context, subject string, beside bool) (_ Changes, checkpoint string) {
 	// If the sandbox cannot answer, the checkpoint says so, and all that was known is still masked.
 	if len(c.envSecrets(c.conn.Ref)) > 0 {
 		_ = c.maskSandboxEnv(ctx, envfile.Query{})
 	}
-	outcome, recorded := c.checkpoint(ctx, subject)
+	outcome, recorded := c.checkpointWith(ctx, subject, func(ctx context.Context, cause workspace.Cause) (workspace.Outcome, error) {
+		if c.othersWrote == nil || cause.Action == workspace.Watches { // The command was at work before this call, or has only just begun.
+			outcome, err := c.conn.Workspace.Record(ctx, cause)
+			outcome.Shared = beside && outcome.Count > 0
+			return outcome, err
+		}
+		return c.conn.Workspace.RecordCommand(ctx, cause, func() bool { return beside || c.othersWrote() })
+	})
+	if len(outcome.Earlier) > 0 {
+		c.note("Before this command began, others changed: " + some(c.layout.allShown(outcome.Earlier)) + ".")
+	}
 	// Ask even if it lists no change, since the checkpoint of another call may have taken this one's.
 	_ = c.maskSandboxEnv(ctx, envfile.Query{Search: !recorded})
-	return c.layout.changes(outcome.Changed, outcome.Count, MaxChanges), outcome.Checkpoint
+	return c.layout.outcome(outcome), outcome.Checkpoint
 }
 
 // cause describes the call for a checkpoint.
@@ -159,6 +207,10 @@ func (c *allowedCall) cause(subject string) workspace.Cause {
 // checkpoint runs when the call's work is done, so a failure is only a notice. A person's call waits for
 // it, since that process may end with the call. Any other returns when it is due.
 func (c *allowedCall) checkpoint(ctx context.Context, subject string) (_ workspace.Outcome, recorded bool) {
+	return c.checkpointWith(ctx, subject, c.conn.Workspace.Record)
+}
+
+func (c *allowedCall) checkpointWith(ctx context.Context, subject string, record recorder) (_ workspace.Outcome, recorded bool) {
 	if !c.caller.User {
 		due := c.due
 		if len(c.backend.late.running(c.conn)) > 0 {
@@ -168,7 +220,7 @@ func (c *allowedCall) checkpoint(ctx context.Context, subject string) (_ workspa
 		ctx, cancel = context.WithDeadline(ctx, due)
 		defer cancel()
 	}
-	r := c.startRecording(c.cause(subject), c.conn.Workspace.Record)
+	r := c.startRecording(c.cause(subject), record)
 	finished := c.awaitRecording(ctx, r)
 	c.noteLateRecordings()
 	if !finished {

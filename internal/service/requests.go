@@ -160,7 +160,9 @@ type DiffRequest struct {
 	Paths  []string `json:"paths,omitempty"`
 	Offset int      `json:"offset,omitempty"` // in bytes of the patch
 	// Whole asks for the entire patch and every change, not one page.
-	Whole bool        `json:"-"`
+	Whole bool `json:"-"`
+	// Stat asks for each file's count of lines, and no patch.
+	Stat  bool        `json:"-"`
 	Style merge.Style `json:"-"`
 }
 

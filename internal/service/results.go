@@ -22,12 +22,23 @@ type Change struct {
 	Path      string `json:"path"`
 	Operation string `json:"operation" mask:"-"`
 	From      string `json:"from,omitempty"` // of an added path: the deleted one that it was renamed from
+	Folded    bool   `json:"-"`              // one of [Changes.IgnoredFolders] counts it, so text need not list it
+}
+
+// An IgnoredFolder sums up the changes in a folder that git ignores.
+type IgnoredFolder struct {
+	Path      string `json:"path"`
+	Operation string `json:"operation" mask:"-"` // of all its changes, or else modified
+	Count     int    `json:"count"`
 }
 
 // Changes lists the first changes, and counts all.
 type Changes struct {
 	Changed      []Change `json:"changed,omitempty"`
 	ChangedCount int      `json:"changed_count,omitempty"`
+
+	IgnoredFolders []IgnoredFolder `json:"ignored_folders,omitempty"`
+	Shared         bool            `json:"shared,omitempty"` // something else ran meanwhile, and may have made any of them
 }
 
 // An ExecResult is the state of a command, or for the action list that of all.
@@ -78,6 +89,7 @@ type Process struct {
 	StartedAt   time.Time `json:"started_at"`
 	DurationMS  int64     `json:"duration_ms"`
 	OutputBytes int64     `json:"output_bytes"`
+	Daemon      bool      `json:"daemon,omitempty"` // it has outlived the command that started it
 }
 
 // A ReadResult is a page of a file or folder.
@@ -200,10 +212,19 @@ type Checkpoint struct {
 // A DiffResult is a page of a patch, whose paths start at the workspace's root, as git's do.
 type DiffResult struct {
 	Changes
-	Patch      string `json:"patch,omitempty"`
-	Truncated  bool   `json:"truncated,omitempty"`
-	NextOffset int    `json:"next_offset,omitempty"`
+	Patch      string     `json:"patch,omitempty"`
+	Stats      []FileStat `json:"stats,omitempty"` // in place of the patch
+	Truncated  bool       `json:"truncated,omitempty"`
+	NextOffset int        `json:"next_offset,omitempty"`
 	Notes
+}
+
+// A FileStat counts the changed lines of one file. A renamed one is listed once, under its new path.
+type FileStat struct {
+	Change
+	Added   int  `json:"added"`
+	Deleted int  `json:"deleted"`
+	Binary  bool `json:"binary,omitempty"`
 }
 
 // An ApplyResult says what was written to the project, or with DryRun what would be. The changes are those to

@@ -114,7 +114,7 @@ func (f *fileReviews) add(ctx context.Context, d *workspace.Difference, branch s
 			}
 		}
 		f.list = append(f.list, FileReview{
-			Change: Change{change.Path, string(change.Operation), change.From}, Branch: branch, Mark: f.marks[change.Path],
+			Change: Change{Path: change.Path, Operation: string(change.Operation), From: change.From}, Branch: branch, Mark: f.marks[change.Path],
 			To: d.RenamedTo(i), Remark: remarkOn(d.Sides(i)),
 			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: escapeInvalid(page.text()), Cut: page.full,
 		})

@@ -180,6 +180,7 @@ func (s *Service) Disconnect(caller Caller) {
 		defer p.mu.Unlock()
 		if p.backend != nil {
 			p.backend.locks.release(func(name string) bool { return name == clientLock(caller.ClientID) })
+			p.backend.told.forget(caller.ClientID)
 		}
 	}
 }

@@ -14,6 +14,7 @@ const (
 	// maxChangeText leaves room in a result for a full excerpt of output beside the changes.
 	maxChangeText = 3_000
 	maxPathText   = 200
+	maxFolders    = 8
 )
 
 // A printer collects what the model is shown of a result: text, and perhaps an image.
@@ -47,11 +48,17 @@ func (p *printer) changes(heading string, changes service.Changes) {
 	if changes.ChangedCount == 0 {
 		return
 	}
+	if changes.Shared {
+		heading += ", by this command or by others that ran beside it"
+	}
 	p.line("%s %s:", text.Count(changes.ChangedCount, "file"), heading)
 	start, shown := p.Len(), 0
 	for _, change := range changes.Changed {
 		if p.Len()-start > maxChangeText {
 			break
+		}
+		if change.Folded {
+			continue
 		}
 		if change.From == "" {
 			p.line("  %s %s", change.Operation, showPath(change.Path))
@@ -59,6 +66,10 @@ func (p *printer) changes(heading string, changes service.Changes) {
 			p.line("  %s %s (from %s)", change.Operation, showPath(change.Path), showPath(change.From))
 		}
 		shown++
+	}
+	for _, folder := range changes.IgnoredFolders[:min(len(changes.IgnoredFolders), maxFolders)] {
+		p.line("  %s %s/ (%s)", folder.Operation, showPath(folder.Path), text.Count(folder.Count, "ignored file"))
+		shown += folder.Count
 	}
 	if rest := changes.ChangedCount - shown; rest > 0 {
 		p.line("  and %d more", rest)

@@ -39,14 +39,14 @@ func execTool() tool {
 func processTool() tool {
 	return define(spec{
 		name: "process",
-		description: "Act on a command that exec left running or whose output was cut: list them, page or filter all of its output, " +
+		description: "Act on a command that exec left running or whose output was cut: list them and daemons, page or filter all of its output, " +
 			"wait for its end or a pattern, send it input, or kill it and its descendants.",
 		effect: destructive | openWorld,
 		params: []param{
 			{name: "action", required: true, enum: []string{
 				service.ProcessList, service.ProcessOutput, service.ProcessWait, service.ProcessInput, service.ProcessKill,
 			}},
-			{name: "process", doc: "The id from exec"},
+			{name: "process", doc: "The id from exec or list"},
 			{name: "input", doc: "input: text to send; add \\n for Enter"},
 			{name: "close_stdin", doc: "input: then end its input"},
 			{name: "wait_seconds", doc: "How long to wait (wait: default 45)"},
@@ -69,10 +69,10 @@ func renderProcess(p *printer, request service.ProcessRequest, result service.Ex
 }
 
 func renderCommand(p *printer, r service.ExecResult) {
-	p.block(numbered(r.Stdout, r.StdoutLines))
-	if r.Stderr != "" {
+	p.block(numbered(text.Plain(r.Stdout), r.StdoutLines))
+	if stderr := text.Plain(r.Stderr); stderr != "" {
 		p.line("[stderr]")
-		p.block(numbered(r.Stderr, r.StderrLines))
+		p.block(numbered(stderr, r.StderrLines))
 	}
 	p.line("[%s]", commandState(r))
 	switch {
@@ -131,12 +131,15 @@ func renderProcesses(p *printer, processes []service.Process) {
 		p.line("No command is running, and no output is kept.")
 	}
 	for _, process := range processes {
+		took, command := (time.Duration(process.DurationMS) * time.Millisecond).Round(time.Second/10), text.Shorten(text.Line(process.Command), maxCommandText)
+		if process.Daemon {
+			p.line("%s  running as a daemon, %s: %s", process.Process, took, command)
+			continue
+		}
 		state := "running"
 		if process.ExitCode != nil {
 			state = fmt.Sprintf("exit code %d", *process.ExitCode)
 		}
-		p.line("%s  %s, %s, %s of output: %s", process.Process, state,
-			(time.Duration(process.DurationMS) * time.Millisecond).Round(time.Second/10), text.Size(process.OutputBytes),
-			text.Shorten(text.Line(process.Command), maxCommandText))
+		p.line("%s  %s, %s, %s of output: %s", process.Process, state, took, text.Size(process.OutputBytes), command)
 	}
 }

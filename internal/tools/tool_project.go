@@ -12,18 +12,23 @@ func diffTool() tool {
 			"Leaves out .git, and ignored files unless paths names them.",
 		effect: readOnly,
 		params: []param{
-			{name: "from", doc: "An id, a label, previous, project or base (the default)"},
+			{name: "from", doc: "An id, a label, another sandbox, previous, project or base (the default)"},
 			{name: "to", doc: "Likewise (default now)"},
 			{name: "paths", doc: "Only these files or folders"},
 			{name: "offset", doc: "Where to continue a long patch"},
 		},
-	}, (*service.Service).Diff, func(p *printer, _ service.DiffRequest, r service.DiffResult) {
+	}, (*service.Service).Diff, func(p *printer, request service.DiffRequest, r service.DiffResult) {
 		if r.ChangedCount == 0 {
 			p.line("No changes.")
 			return
 		}
-		p.changes("changed", r.Changes)
+		if request.Offset == 0 {
+			p.changes("changed", r.Changes)
+		}
 		p.block(r.Patch)
+		if request.Offset > 0 && r.Patch == "" {
+			p.line("The patch ends before that offset.")
+		}
 		if r.NextOffset > 0 {
 			p.line("[the patch goes on: continue with offset=%d]", r.NextOffset)
 		}

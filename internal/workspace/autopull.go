@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
@@ -31,56 +30,56 @@ type projectStatus struct {
 
 // autoPull pulls the project's changes if the sandbox has no work of its own. A failure must not stop the call that
 // follows, so it becomes a notice, which is given once. The caller holds w.prepareMu.
-func (w *Workspace) autoPull(ctx context.Context) (notice string, err error) {
+func (w *Workspace) autoPull(ctx context.Context) (Prepared, error) {
 	if w.project == nil {
-		return "", nil
+		return Prepared{}, nil
 	}
-	notice, err = w.autoPullIfChanged(ctx)
+	prepared, err := w.autoPullIfChanged(ctx)
 	if err == nil || errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
 		w.projectStatus.failure = ""
-		return notice, err
+		return prepared, err
 	}
 	if w.projectStatus.failure == err.Error() {
-		return "", nil
+		return Prepared{}, nil
 	}
 	w.projectStatus.failure = err.Error()
-	return fmt.Sprintf("The sandbox does not follow the project for now: %v.", err), nil
+	return Prepared{Notes: []string{fmt.Sprintf("The sandbox does not follow the project for now: %v.", err)}}, nil
 }
 
 // autoPullIfChanged returns at once, without the lease, if nothing has changed since it last ran.
-func (w *Workspace) autoPullIfChanged(ctx context.Context) (string, error) {
+func (w *Workspace) autoPullIfChanged(ctx context.Context) (Prepared, error) {
 	rules := w.settings.Load().Rules
 	// Another process may have died during an apply since the last call.
 	if err := w.project.Recover(ctx, w.Store, rules); err != nil {
-		return "", err
+		return Prepared{}, err
 	}
 	head, err := w.headWithCurrentBase(ctx)
 	if err != nil {
-		return "", err
+		return Prepared{}, err
 	}
 	fingerprint, err := w.project.fingerprint(ctx, rules)
 	if err != nil {
-		return "", err
+		return Prepared{}, err
 	}
 	last := w.projectStatus
 	if last.fingerprint == fingerprint && last.base == head.Base && (!last.behind || head.AutoPullPaused || last.head == head.ID) {
-		return "", nil
+		return Prepared{}, nil
 	}
 	t, err := w.begin(ctx)
 	if err != nil {
-		return "", err
+		return Prepared{}, err
 	}
 	defer t.release()
 	now := projectStatus{fingerprint: fingerprint, announced: last.announced, applies: last.applies, work: last.work}
 	if last.base != t.head.Base || !last.behind {
 		now.announced = t.head.Base
 	}
-	notice, err := t.pullOrNotify(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
+	prepared, err := t.pullOrNotify(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
 	if err == nil {
 		now.base, now.head = t.head.Base, t.head.ID
 		w.projectStatus = now
 	}
-	return notice, err
+	return prepared, err
 }
 
 // headWithCurrentBase returns the head. If an undo, or an apply by a related fork, has moved the base, it first appends
@@ -117,23 +116,23 @@ func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkp
 	return &t.head, nil
 }
 
-// pullOrNotify pulls if the sandbox has no work of its own. Otherwise it returns a notice that the project has changed,
+// pullOrNotify pulls if the sandbox has no work of its own. Otherwise it reports that the project has changed,
 // unless that change was announced already. It notes what it finds in now. If moved is false, the project and the base
 // are as they were last time.
-func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) (string, error) {
+func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) (Prepared, error) {
 	project := projectScan{root: now.announced}
 	if moved {
 		var err error
 		if project, err = t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base}); err != nil {
-			return "", err
+			return Prepared{}, err
 		}
 		if ahead, err := t.compare(ctx, t.head.Base, project.root); err != nil || !ahead.any {
-			return "", err
+			return Prepared{}, err
 		}
 	}
 	may, err := t.mayAutoPull(ctx, project.root, &now.work)
 	if err != nil {
-		return "", err
+		return Prepared{}, err
 	}
 	if may {
 		pulled, err := t.pull(ctx, PullRequest{}, checkpoint.AutoPull, Cause{})
@@ -141,27 +140,32 @@ func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) 
 			pulled.Notes = slices.Insert(pulled.Notes, 0, fmt.Sprintf("The project changed, and the sandbox followed: %s pulled.", text.Count(pulled.Count, "file")))
 		}
 		if errs.ClassOf(err) != errs.Conflict {
-			return strings.Join(pulled.Notes, " "), err
+			return Prepared{Notes: pulled.Notes, Lasting: pulled.Lasting}, err
 		}
 	}
 	announced := now.announced
 	now.behind, now.announced = true, project.root
 	if !moved {
-		return "", nil
+		return Prepared{}, nil
 	}
 	// Keep what was read, so that the next call need not read the project's changes again.
 	if err := t.batch.Commit(ctx); err != nil {
-		return "", err
+		return Prepared{}, err
 	}
 	if stored, err := t.batch.HasTree(ctx, announced); err != nil || !stored {
 		announced = t.head.Base
 	}
-	files, errFiles := t.difference(ctx, announced, project.root, t.present, project.hidden)
-	commits, errCommits := gitrepo.HasNewCommits(ctx, t.batch, announced, project.root)
-	if err := errors.Join(errFiles, errCommits); err != nil || len(files.Changed) == 0 && !commits {
-		return "", err
+	if moved, err := t.projectMoved(ctx, announced, project); err != nil || !moved {
+		return Prepared{}, err
 	}
-	return "The project changed since the sandbox last pulled; a pull brings that in.", nil
+	return Prepared{Behind: t.head.Base.String()}, nil
+}
+
+// projectMoved reports whether the project has other files than in an earlier state, apart from ignored ones, or new commits.
+func (t *txn) projectMoved(ctx context.Context, since tree.Hash, project projectScan) (bool, error) {
+	files, errFiles := t.difference(ctx, since, project.root, t.present, project.hidden)
+	commits, errCommits := gitrepo.HasNewCommits(ctx, t.batch, since, project.root)
+	return len(files.Changed) > 0 || commits, errors.Join(errFiles, errCommits)
 }
 
 // mayAutoPull reports whether automatic pulls are on and the sandbox has no work of its own. It asks about the head

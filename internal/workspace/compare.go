@@ -21,10 +21,11 @@ const maxPaired = 2000
 
 // A comparison sums up how two states differ.
 type comparison struct {
-	any    bool // they differ in more than modification times and a refresh of git's index
-	major  bool // they differ in more than what `git add` writes, too
-	count  int
-	listed []tree.Change
+	any     bool // they differ in more than modification times and a refresh of git's index
+	major   bool // they differ in more than what `git add` writes, too
+	count   int
+	listed  []tree.Change
+	folders []IgnoredFolder
 
 	folderGone bool
 	pastLimit  bool // the workspace had more changes, which were too large for a checkpoint
@@ -32,7 +33,7 @@ type comparison struct {
 }
 
 func (c comparison) outcome(checkpoint string) Outcome {
-	return Outcome{Checkpoint: checkpoint, Head: checkpoint, Changed: c.listed, Count: c.count}
+	return Outcome{Checkpoint: checkpoint, Head: checkpoint, Changed: c.listed, Count: c.count, Ignored: c.folders}
 }
 
 func (t *txn) compare(ctx context.Context, from, to tree.Hash) (comparison, error) {
@@ -78,6 +79,7 @@ func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comp
 		return c, err
 	}
 	sides := t.ignored(ctx, rules, t.head.Base)
+	c.folders = ignoredFolders(changes, sides)
 	var last []tree.Change
 	c.listed = nil
 	for _, change := range changes {
@@ -92,6 +94,45 @@ func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comp
 	}
 	c.listed = append(c.listed, last[:min(len(last), MaxListed-len(c.listed))]...)
 	return c, nil
+}
+
+// An IgnoredFolder sums up the changes in a folder that git ignores, such as node_modules.
+type IgnoredFolder struct {
+	Path      string
+	Operation tree.Operation // of all its changes, or else modified
+	Count     int
+}
+
+// ignoredFolders finds the outermost ignored folders among changes, which are in the order of a walk. It returns at
+// most MaxListed.
+func ignoredFolders(changes []tree.Change, sides ignore.Sides) (folders []IgnoredFolder) {
+	outermost := map[string]string{"": ""}
+	var find func(dir string) string
+	find = func(dir string) string {
+		found, known := outermost[dir]
+		if !known {
+			parent, _ := tree.Split(dir)
+			if found = find(parent); found == "" && sides.Ignored(dir, true) {
+				found = dir
+			}
+			outermost[dir] = found
+		}
+		return found
+	}
+	for _, change := range changes {
+		dir, _ := tree.Split(change.Path)
+		switch path, last := find(dir), len(folders)-1; {
+		case path == "":
+		case last >= 0 && folders[last].Path == path:
+			folders[last].Count++
+			if folders[last].Operation != change.Operation {
+				folders[last].Operation = tree.Modified
+			}
+		case len(folders) < MaxListed:
+			folders = append(folders, IgnoredFolder{path, change.Operation, 1})
+		}
+	}
+	return folders
 }
 
 // testCaches are the files and folders that running tests or linters leaves behind, and that nobody means as a change.

@@ -17,6 +17,25 @@ type DiffRequest struct {
 	From  string // the default is base
 	To    string // the default is now
 	Paths []string
+	// Others has the files of other sandboxes, under the names that From and To use for them.
+	Others map[string]Files
+}
+
+// Files are the state of a workspace, for another of the same project to compare with.
+type Files struct {
+	root   tree.Hash
+	hidden []folder.Hidden
+}
+
+// Files stores the present state, and takes no checkpoint. Without a session it gives the newest checkpoint's.
+// Use the result at once, since nothing keeps it from the garbage collector.
+func (w *Workspace) Files(ctx context.Context) (Files, error) {
+	t, err := w.beginLatest(ctx)
+	if err != nil {
+		return Files{}, err
+	}
+	defer t.release()
+	return Files{t.present, t.scanned.Hidden}, t.batch.Commit(ctx)
 }
 
 // A Difference is a set of changes to files and links, without .git, and without the ignored files
@@ -113,11 +132,17 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	if err := t.updateBase(ctx); err != nil {
 		return err
 	}
-	from, hiddenFrom, err := t.filesOf(ctx, cmp.Or(request.From, NameBase))
+	filesOf := func(name string) (tree.Hash, []folder.Hidden, error) {
+		if other, ok := request.Others[name]; ok {
+			return other.root, other.hidden, nil
+		}
+		return t.filesOf(ctx, name)
+	}
+	from, hiddenFrom, err := filesOf(cmp.Or(request.From, NameBase))
 	if err != nil {
 		return err
 	}
-	to, hiddenTo, err := t.filesOf(ctx, cmp.Or(request.To, NameNow))
+	to, hiddenTo, err := filesOf(cmp.Or(request.To, NameNow))
 	if err != nil {
 		return err
 	}

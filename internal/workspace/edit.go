@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"strings"
+	"slices"
 	"time"
 
 	"sandbox-mcp/internal/files/folder"
@@ -175,20 +175,32 @@ func (t *txn) repairBeforeReplacing(ctx context.Context, target tree.Hash) error
 // labelInDoubt labels a checkpoint of the files as a power cut left them. Having a label keeps it from being pruned.
 const labelInDoubt = "in-doubt"
 
+// Prepared is what [Workspace.Prepare] has to tell, which is mostly nothing.
+type Prepared struct {
+	Notes   []string // lines for the call's result
+	Lasting []string // those of the notes that will hold for later calls too
+	// Behind is set if the project has changed again, and the sandbox could not follow. It is the same until the next
+	// pull or apply.
+	Behind string
+}
+
 // Prepare runs before each call. It recovers from a power cut or an interrupted edit, and pulls the project's
-// changes if the sandbox has no work of its own. The notice, which is mostly "", is a line for the call's result.
-func (w *Workspace) Prepare(ctx context.Context) (string, error) {
+// changes if the sandbox has no work of its own.
+func (w *Workspace) Prepare(ctx context.Context) (Prepared, error) {
 	w.prepareMu.Lock()
 	defer w.prepareMu.Unlock()
 	var recovery string
 	if !w.recovered {
 		var err error
 		if recovery, err = w.recover(ctx); errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
-			return "", err
+			return Prepared{}, err
 		}
 	}
-	notice, err := w.autoPull(ctx)
-	return strings.TrimSpace(recovery + " " + notice), err
+	prepared, err := w.autoPull(ctx)
+	if recovery != "" {
+		prepared.Notes = slices.Insert(prepared.Notes, 0, recovery)
+	}
+	return prepared, err
 }
 
 // recover checks once for a power cut or an interrupted edit, and recovers from it. If that fails, commands must still

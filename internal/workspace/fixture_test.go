@@ -133,9 +133,12 @@ func (b *box) apply(paths ...string) workspace.Applied {
 
 func (b *box) prepare() string {
 	b.t.Helper()
-	notice, err := b.Prepare(b.t.Context())
+	prepared, err := b.Prepare(b.t.Context())
 	require.NoError(b.t, err)
-	return notice
+	if prepared.Behind != "" {
+		prepared.Notes = append(prepared.Notes, "Behind: a pull brings that in.")
+	}
+	return strings.Join(prepared.Notes, " ")
 }
 
 func (b *box) diff(request workspace.DiffRequest) (changed string) {

@@ -22,6 +22,11 @@ const (
 	NameNow      = "now"
 )
 
+// IsReserved reports whether a name is one of those.
+func IsReserved(name string) bool {
+	return name == NameBase || name == NamePrevious || name == NameProject || name == NameNow
+}
+
 // A History is one sandbox's checkpoints. It needs no environment, so it can be read while the sandbox is stopped or
 // evicted.
 type History struct {

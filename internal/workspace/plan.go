@@ -38,7 +38,8 @@ type Plan struct {
 	Marks map[string]string
 	// Surprises are warnings that whoever approves must see first. Notes say what stays behind in the sandbox.
 	Surprises, Notes []string
-	Digest           string // a hash of all that is written, or "" if nothing is
+	Lasting          []string // those of the notes that will hold for the next apply too
+	Digest           string   // a hash of all that is written, or "" if nothing is
 
 	from, to, base tree.Hash // the project before and after, and the new base
 	baseGits       []string
@@ -110,7 +111,10 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{from: o.projectScan.root, to: merged.Root, landings: git.Landings, thenPull: git.Pull, Notes: append(notes, git.Notes...)}
+	plan := &Plan{from: o.projectScan.root, to: merged.Root, landings: git.Landings, thenPull: git.Pull, Notes: slices.Concat(notes, git.Notes), Lasting: notes}
+	if slices.ContainsFunc(request.Paths, tree.InGit) {
+		plan.Notes = append(plan.Notes, "No file in .git is ever applied. Commits come with an apply that names no paths.")
+	}
 	if plan.base, plan.baseGits, err = o.git.NewBase(git, merged.Base); err != nil {
 		return nil, err
 	}
@@ -118,6 +122,8 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 		note := "These stay in the sandbox: " + listPaths(left) + "."
 		if !withCommits {
 			note += " To bring the commits over, " + request.Audience.instruction("apply with no paths, and commits true", "apply") + "."
+		} else {
+			plan.Lasting = append(plan.Lasting, note)
 		}
 		plan.Notes = append(plan.Notes, note)
 	}
@@ -177,9 +183,6 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	}
 	if len(unreachable) > 0 {
 		notes = append(notes, fmt.Sprintf("Left out because in the project they cannot be read, or have a %s: %s. Only the user can change that.", folder.CacheTag, listPaths(unreachable)))
-	}
-	if slices.ContainsFunc(o.selected.paths, tree.InGit) {
-		notes = append(notes, "No file in .git is ever applied. Commits come with an apply that names no paths.")
 	}
 	merged.Root, err = dropPrivileges(o.trees(ctx), o.projectScan.root, merged.Root)
 	return merged, notes, err

@@ -28,6 +28,7 @@ type Pulled struct {
 	Outcome
 	Conflicts []string // the files in which OnConflict resolved a conflict
 	Notes     []string
+	Lasting   []string // those of the notes that will hold for the next pull too
 }
 
 // Pull merges the project's changes into the workspace, all or nothing.
@@ -56,11 +57,11 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 		return Pulled{}, err
 	}
 	defer o.close()
-	merged, notes, err := o.mergeIntoSandbox(ctx, request)
+	merged, pulled, err := o.mergeIntoSandbox(ctx, request)
 	if err != nil {
 		return Pulled{}, err
 	}
-	pulled := Pulled{Outcome: Outcome{Head: t.head.ID}, Conflicts: merged.Conflicts, Notes: append(notes, project.tornNotices...)}
+	pulled.Head, pulled.Conflicts, pulled.Notes = t.head.ID, merged.Conflicts, append(pulled.Notes, project.tornNotices...)
 	files, errFiles := t.compare(ctx, t.present, merged.Root)
 	base, errBase := t.compare(ctx, t.head.Base, merged.Base)
 	if err := errors.Join(errFiles, errBase); err != nil || !files.any && !base.any && !t.head.AutoPullPaused && len(merged.Conflicts) == 0 {
@@ -78,47 +79,51 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 }
 
 // mergeIntoSandbox merges the project's changes into the sandbox's files, in the store only. Unless the request names
-// paths, the project's commits and the rest of .git come too.
-func (o *outgoing) mergeIntoSandbox(ctx context.Context, request PullRequest) (merged merge.Result, notes []string, err error) {
+// paths, the project's commits and the rest of .git come too. Of pulled, it sets only the notes.
+func (o *outgoing) mergeIntoSandbox(ctx context.Context, request PullRequest) (merged merge.Result, pulled Pulled, err error) {
 	if err := o.checkPaths(ctx, request.Paths, o.projectScan.root, o.head.Base, o.present); err != nil {
-		return merged, nil, err
+		return merged, pulled, err
 	}
 	git := &gitrepo.Incoming{Base: o.head.Base, Source: o.projectScan.root}
 	if len(request.Paths) == 0 {
 		if git, err = o.git.Incoming(request.OnConflict); err != nil {
-			return merged, nil, request.Audience.explainObstacle(err, "pulled")
+			return merged, pulled, request.Audience.explainObstacle(err, "pulled")
 		}
 	}
 	base, err := o.baseForPull(ctx, git.Base, git.Source)
 	if err != nil {
-		return merged, nil, err
+		return merged, pulled, err
 	}
 	selected := selection{newExclusions(o.rules, slices.Concat(o.projectScan.hidden, o.scanned.Hidden)), o.selected.ignored, request.Paths}
 	merged, stayed, err := o.mergePull(ctx, base, git.Source, o.present, selected, merge.Options{
 		OnConflict: request.OnConflict, SourceLabel: labelProject, TargetLabel: labelSandbox,
 	})
 	if err = errors.Join(err, selected.ignored.Err()); err != nil {
-		return merged, nil, err
+		return merged, pulled, err
 	}
 	merged.Conflicts = slices.Compact(slices.Sorted(slices.Values(append(merged.Conflicts, git.Conflicts...))))
 	if request.OnConflict == merge.Fail && len(merged.Conflicts) > 0 {
-		return merged, nil, conflict(merged.Conflicts, "both the project and the sandbox changed them, so nothing was pulled; "+
+		return merged, pulled, conflict(merged.Conflicts, "both the project and the sandbox changed them, so nothing was pulled; "+
 			request.Audience.instruction(`pull again with on_conflict "markers", "project" or "sandbox"`, "pull --on-conflict markers|project|sandbox"))
 	}
 	if len(stayed) > 0 {
-		notes = append(notes, fmt.Sprintf("Not pulled, because git ignores them and both sides changed them: %s. To take one side's version whole, %s; markers merges a text file.",
+		pulled.Notes = append(pulled.Notes, fmt.Sprintf("Not pulled, because git ignores them and both sides changed them: %s. To take one side's version whole, %s; markers merges a text file.",
 			listPaths(stayed), request.Audience.pullOneSide()))
+		if len(request.Paths) == 0 {
+			pulled.Lasting = slices.Clone(pulled.Notes)
+		}
 	}
 	if len(merged.Unmarked) > 0 {
-		notes = append(notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", listPaths(merged.Unmarked), request.Audience.pullOneSide()))
+		pulled.Notes = append(pulled.Notes, fmt.Sprintf("Markers cannot show the conflicts in %s, which keep the sandbox's version; %s.", listPaths(merged.Unmarked), request.Audience.pullOneSide()))
 	}
 	if len(request.Paths) > 0 {
 		merged.Base, err = o.unselectedAsBefore(ctx, selected, base, merged.Base)
-		return merged, notes, err
+		return merged, pulled, err
 	}
-	pulled, err := o.git.Pull(git, merged.Base, merged.Root)
-	merged.Root, merged.Base = pulled.Root, pulled.Base
-	return merged, append(notes, pulled.Notes...), err
+	withGit, err := o.git.Pull(git, merged.Base, merged.Root)
+	merged.Root, merged.Base = withGit.Root, withGit.Base
+	pulled.Notes = append(pulled.Notes, withGit.Notes...)
+	return merged, pulled, err
 }
 
 // unselectedAsBefore is for a pull of some paths. At all other paths it takes the adjustments of baseForPull back out

@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -40,11 +39,18 @@ type Cause struct {
 
 // An Outcome is what a call did to the workspace.
 type Outcome struct {
-	Checkpoint string        // the id of the new checkpoint, or "" if there was nothing to record
-	Head       string        // the newest checkpoint; "" if checkpoints are not automatic
-	Changed    []tree.Change // at most MaxListed, ignored files last, without .git
-	Count      int           // of all changes
-	Notices    []string      // lines for the call's result
+	Checkpoint string          // the id of the new checkpoint, or "" if there was nothing to record
+	Head       string          // the newest checkpoint; "" if checkpoints are not automatic
+	Changed    []tree.Change   // at most MaxListed, ignored files last, without .git
+	Count      int             // of all changes
+	Notices    []string        // lines for the call's result
+	Ignored    []IgnoredFolder // those that hold some of the changes
+
+	// [Workspace.RecordCommand] alone sets these.
+	Shared  bool     // something else ran meanwhile, and may have made any of the changes
+	Earlier []string // the files, apart from ignored ones, that other commands changed before this one began
+
+	overtaken bool // another call took a checkpoint after this one began
 }
 
 // unrecorded is the cause of changes that no call reported, such as those of a background process.
@@ -73,7 +79,9 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	}
 	defer scanned.Close()
 	// The guest reports a deleted cache only once, so the notice must go with whatever this returns.
-	defer func() { outcome.Notices = append(outcome.Notices, cacheNotices(scanned)...) }()
+	defer func() {
+		outcome.Notices, outcome.overtaken = append(outcome.Notices, cacheNotices(scanned)...), cause.precedes(head)
+	}()
 	timesOnly := w.timesOnly.Load()
 	pending := needsRecovery(scanned, head)
 	if !pending && (scanned.Root == head.Root || timesOnly != nil && *timesOnly == headAndState{head.ID, scanned.Root}) {
@@ -238,7 +246,7 @@ type SnapshotRequest struct {
 
 func (r SnapshotRequest) check() error {
 	switch {
-	case slices.Contains([]string{NameBase, NamePrevious, NameProject, NameNow}, r.Label):
+	case IsReserved(r.Label):
 		return errs.InvalidArgument.Errorf("the label %q has a meaning of its own; choose another", r.Label)
 	case utf8.RuneCountInString(r.Label) > MaxLabel || text.Line(r.Label) != r.Label:
 		return errs.InvalidArgument.Errorf("a label is one line of at most %d visible characters; put the rest in the note", MaxLabel)
@@ -335,8 +343,7 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 	if err != nil {
 		return nil //nolint:nilerr // The files are here already, and must be saved even if the guest has just gone.
 	}
-	asked := time.Now()
-	onGuestClock := func(moment time.Time) int64 { return activity.Now - int64(asked.Sub(moment)) }
+	onGuestClock := guestClock(activity)
 	saved := onGuestClock(t.head.CreatedAt)
 	if activity.Background < max(saved, 1) || activity.Foreground > max(saved, 0) {
 		return nil
@@ -347,39 +354,17 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 			outputs = append(outputs, path.Base(match[1]))
 		}
 	}
-	// beforeCall reports whether a file was written after the head and before the call. An older time proves nothing,
-	// since a command can move or unpack a file with its old time.
-	beforeCall := func(e tree.Entry) bool {
-		return !cause.Began.IsZero() && e.MTime > saved-int64(saveTime) && e.MTime < onGuestClock(cause.Began)-int64(clockTick)
-	}
-
-	own, folders := false, map[string]tree.Entry{}
+	own, writes := false, newWriteTimes(cause, t.head, onGuestClock)
 	err = tree.Diff(ctx, t.batch, t.head.Root, c.Root, func(d tree.Delta) error {
-		if d.New.Kind == tree.Dir {
-			folders[d.Path] = d.New
-		}
+		writes.visit(d)
 		if isStaging(d) || isTestCache(d.Path) {
 			return fs.SkipDir
 		}
 		if !isChange(d) {
 			return nil
 		}
-		// A folder's time shows when a file in it was created or deleted. No tree holds the time of the root.
-		dir, name := tree.Split(d.Path)
-		background := cause.Action == Watches || c.Reason == checkpoint.Named
-		switch {
-		case background:
-		case !d.New.Exists():
-			background = beforeCall(folders[dir])
-		case cause.Action == Runs && d.New.Size > 0 && slices.Contains(outputs, name):
-			background = true
-		case strings.Contains(cause.Call, name):
-			// The call names the file, and may have moved it here with an older time.
-		case d.Old.Exists():
-			background = d.Old.Mode == d.New.Mode && d.New.MTime > d.Old.MTime && beforeCall(d.New)
-		default:
-			background = beforeCall(d.New) && (dir == "" || beforeCall(folders[dir]))
-		}
+		background := cause.Action == Watches || c.Reason == checkpoint.Named || writes.beforeCall(d) ||
+			cause.Action == Runs && d.New.Size > 0 && slices.Contains(outputs, path.Base(d.Path))
 		own = own || !background
 		if background && d.New.IsLeaf() && len(c.Background) < maxBackground {
 			c.Background = append(c.Background, d.Path)

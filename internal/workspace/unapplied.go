@@ -39,19 +39,11 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	if w.isolation.isProject() {
 		return Work{}, nil
 	}
-	t, err := w.beginMaybeEmpty(ctx)
+	t, err := w.beginLatest(ctx)
 	if err != nil {
 		return Work{}, err
 	}
 	defer t.release()
-	if w.session != nil {
-		if err := t.scan(ctx, true); err != nil {
-			return Work{}, err
-		}
-	}
-	if err := t.updateBase(ctx); err != nil {
-		return Work{}, err
-	}
 	work, err := t.unapplied(ctx, nil)
 	if err != nil {
 		return work, err
@@ -65,14 +57,39 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 			unlock()
 		}
 	}
+	err = t.addWorkElsewhere(ctx, &work)
+	return work, err
+}
+
+// beginLatest starts a txn on the workspace's files, or without a session on those of the newest checkpoint.
+func (w *Workspace) beginLatest(ctx context.Context) (*txn, error) {
+	t, err := w.beginMaybeEmpty(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if w.session != nil {
+		err = t.scan(ctx, true)
+	}
+	if err == nil {
+		err = t.updateBase(ctx)
+	}
+	if err != nil {
+		t.release()
+		return nil, err
+	}
+	return t, nil
+}
+
+// addWorkElsewhere adds the work that no checkpoint holds: that in other worktrees, and that of a custom strategy.
+func (t *txn) addWorkElsewhere(ctx context.Context, work *Work) (err error) {
+	if t.session != nil {
 		if work.Worktrees, err = t.dirtyWorktrees(ctx); err != nil {
-			return work, err
+			return err
 		}
 	}
-	others, err := w.isolation.otherChanges(ctx)
+	others, err := t.isolation.otherChanges(ctx)
 	work.Changed = append(work.Changed, others...)
-	return work, err
+	return err
 }
 
 // unapplied returns the sandbox's work, without the files whose content is safe in a commit or on a branch of the
@@ -83,6 +100,10 @@ func (t *txn) unapplied(ctx context.Context, project *projectScan) (Work, error)
 		return Work{}, err
 	}
 	defer o.close()
+	return o.work(ctx)
+}
+
+func (o *outgoing) work(ctx context.Context) (_ Work, err error) {
 	work := Work{Git: len(o.git.Unapplied(nil)) > 0}
 	work.Changed, err = o.notInProject(ctx)
 	if !work.Git {
@@ -95,6 +116,48 @@ func (t *txn) unapplied(ctx context.Context, project *projectScan) (Work, error)
 		work.Changed = nil
 	}
 	return work, cmp.Or(o.git.Err, err)
+}
+
+// A Status says how a sandbox stands beside the project.
+type Status struct {
+	Work
+	Branch       string // see [gitrepo.Sides.Branch]
+	Commits      int    // those that are unapplied
+	ProjectMoved bool   // it has changes that the sandbox has not pulled
+}
+
+// Status looks at the newest checkpoint if there is no session. Unlike a call, it pulls nothing.
+func (w *Workspace) Status(ctx context.Context) (status Status, _ error) {
+	t, err := w.beginLatest(ctx)
+	if err != nil {
+		return status, err
+	}
+	defer t.release()
+	var project *projectScan
+	if w.project != nil {
+		var unlock func()
+		if project, unlock, err = t.lockProject(ctx); err != nil {
+			return status, err
+		}
+		unlock()
+		if status.ProjectMoved, err = t.projectMoved(ctx, t.head.Base, *project); err != nil {
+			return status, err
+		}
+	}
+	o, err := t.outgoing(ctx, project, nil)
+	if err != nil {
+		return status, err
+	}
+	defer o.close()
+	status.Branch, status.Commits = o.git.Branch(), o.git.UnappliedCommits()
+	if w.isolation.isProject() {
+		return Status{Branch: status.Branch}, o.git.Err
+	}
+	if status.Work, err = o.work(ctx); err != nil {
+		return status, err
+	}
+	err = t.addWorkElsewhere(ctx, &status.Work)
+	return status, err
 }
 
 // listDirtyWorktrees prints the worktrees outside the workspace in which git finds changes, or fails.

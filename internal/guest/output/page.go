@@ -7,6 +7,8 @@ import (
 	"iter"
 	"regexp"
 	"strings"
+
+	"sandbox-mcp/internal/support/text"
 )
 
 // maxPiece bounds the memory that one endless line takes.
@@ -58,13 +60,17 @@ func (l *Log) pieces(ctx context.Context, stream Stream, from, to int64) iter.Se
 	}
 }
 
-func (p piece) bare() []byte { return bytes.TrimRight(p.text, "\r\n") }
+// matches tries the line as it was printed, and as a model is shown it, without terminal codes.
+func (p piece) matches(pattern *regexp.Regexp) bool {
+	line := bytes.TrimRight(p.text, "\r\n")
+	return pattern.Match(line) || bytes.ContainsAny(line, "\x1b\r\b") && pattern.MatchString(text.Plain(string(line)))
+}
 
 // Find reports whether a line after the mark matches. It moves the mark past the complete lines that do not.
 func (l *Log) Find(ctx context.Context, mark *Mark, pattern *regexp.Regexp) bool {
 	for stream, end := range l.End() {
 		for p := range l.pieces(ctx, Stream(stream), mark[stream], end) {
-			if pattern.Match(p.bare()) {
+			if p.matches(pattern) {
 				return true
 			}
 			mark[stream] = p.start
@@ -101,7 +107,7 @@ func (l *Log) Pages(ctx context.Context, query Query) (stdout, stderr Page) {
 
 func (l *Log) page(ctx context.Context, stream Stream, end int64, query Query) Page {
 	var page Page
-	var text strings.Builder
+	var lines strings.Builder
 	count, last := 0, 0
 	for p := range l.pieces(ctx, stream, l.seekLine(stream, query.Offset), end) {
 		if p.number < query.Offset {
@@ -112,29 +118,29 @@ func (l *Log) page(ctx context.Context, stream Stream, end int64, query Query) P
 		if !ok || p.number == last {
 			continue
 		}
-		if count > 0 && (count == query.Limit || text.Len()+len(line) > query.Budget) {
+		if count > 0 && (count == query.Limit || lines.Len()+len(line) > query.Budget) {
 			page.Next = p.number
 			break
 		}
 		if len(line) > query.Budget {
 			line, page.Cut = query.shorten(line), true
 		}
-		if count > 0 && !strings.HasSuffix(text.String(), "\n") {
-			text.WriteByte('\n')
+		if count > 0 && !strings.HasSuffix(lines.String(), "\n") {
+			lines.WriteByte('\n')
 		}
-		text.WriteString(line)
+		lines.WriteString(line)
 		count, last = count+1, p.number
 		if query.Pattern != nil {
 			page.Numbers = append(page.Numbers, p.number)
 		}
 	}
-	page.Text = text.String()
+	page.Text = lines.String()
 	return page
 }
 
 func (q Query) render(p piece) (string, bool) {
 	switch {
-	case q.Pattern != nil && !q.Pattern.Match(p.bare()):
+	case q.Pattern != nil && !p.matches(q.Pattern):
 		return "", false
 	case p.dropped == 0:
 		return string(p.text), true

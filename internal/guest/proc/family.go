@@ -41,6 +41,8 @@ type family struct {
 	owners   []tag
 	adopted  bool   // every child of this process
 	known    []task // earlier members, which may have lost the parent that made them members
+
+	onlyDescendants bool // sharing a session with a member is not enough
 }
 
 func familyOf(processes ...*process) family {
@@ -81,7 +83,7 @@ func (f family) members(tasks []task) []task {
 				continue
 			}
 			members, parents[t.pid], grew = append(members, t), true, true
-			sessions[t.session] = t.session != ownSession && t.session > 1
+			sessions[t.session] = !f.onlyDescendants && t.session != ownSession && t.session > 1
 		}
 	}
 	return members

@@ -43,15 +43,15 @@ func (t *Table) Handle(mux *wire.Mux) {
 }
 
 func (t *Table) exec(ctx context.Context, request wire.ExecRequest) (wire.Result, error) {
-	t.activity.begin()
+	beside := t.activity.begin()
 	defer t.activity.end()
 	defer t.Around(ctx, request)()
-	p, err := t.start(request, request.Background || request.TTY, nil)
+	p, err := t.start(request, request.Background || request.TTY, beside, nil)
 	if err != nil {
 		return wire.Result{}, err
 	}
 	if request.Background {
-		return wire.Result{Process: p.id, Running: true}, nil
+		return wire.Result{Process: p.id, Running: true, Beside: beside}, nil
 	}
 	// A caller whose timeout is no longer than its wait expects to see the timeout.
 	if request.Timeout > 0 && request.Timeout <= request.Wait {
@@ -84,7 +84,7 @@ func (t *Table) finalResult(p *process, excerpt int) wire.Result {
 
 // attach runs a command with its input and output on the stream.
 func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wire.Stream) error {
-	t.activity.begin()
+	beside := t.activity.begin()
 	after := t.Around(ctx, request)
 	endCall := sync.OnceFunc(func() {
 		after()
@@ -92,7 +92,7 @@ func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wi
 	})
 	defer endCall()
 	announced := make(chan struct{})
-	p, err := t.start(request, true, func(from output.Stream, data []byte) {
+	p, err := t.start(request, true, beside, func(from output.Stream, data []byte) {
 		<-announced
 		event := wire.AttachEvent{Stdout: data}
 		if from == output.Stderr {
@@ -139,7 +139,7 @@ func (t *Table) list(context.Context, wire.None) ([]wire.ProcessInfo, error) {
 			OutputBytes: size[output.Stdout] + size[output.Stderr],
 		})
 	}
-	return list, nil
+	return append(list, t.listDaemons()...), nil
 }
 
 // findWithPattern gives a nil pattern for an empty one.
@@ -198,6 +198,7 @@ func (t *Table) wait(ctx context.Context, request wire.WaitRequest) (wire.Result
 	}
 	result := t.result(p, wire.DefaultExcerpt)
 	result.Matched = matched
+	t.activity.refresh()
 	return result, nil
 }
 
@@ -274,6 +275,10 @@ func (p *process) awaitAnswer(ctx context.Context, changed <-chan struct{}) {
 }
 
 func (t *Table) kill(ctx context.Context, request wire.ProcessRequest) (wire.Result, error) {
+	if t.isDaemonID(request.Process) {
+		defer t.activity.refresh()
+		return t.killDaemon(request.Process)
+	}
 	p, err := t.find(request.Process)
 	if err != nil {
 		return wire.Result{}, err

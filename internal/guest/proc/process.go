@@ -26,6 +26,8 @@ const (
 // A process is a command: its first process and all of that one's descendants.
 type process struct {
 	id, owner string
+	serial    int  // how many commands had been started, with this one
+	beside    bool // see [activityLog.begin]
 	title     string
 	tty       bool
 	awaited   bool // not started in the background
@@ -59,7 +61,7 @@ type process struct {
 // A sink gets a copy of a command's output, until the command is done.
 type sink func(output.Stream, []byte)
 
-func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*process, error) {
+func (t *Table) start(request wire.ExecRequest, keepInput, beside bool, also sink) (*process, error) {
 	program, err := t.prepare(request)
 	if err != nil {
 		return nil, err
@@ -71,6 +73,7 @@ func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*pro
 		err = explainStart("the command's input and output", err)
 	} else {
 		p = t.newProcess(request, files, also)
+		p.beside = beside
 		err = t.launch(p, request.Owner, program, files.child)
 	}
 	closeAll(files.theirs...)
@@ -88,6 +91,7 @@ func (t *Table) start(request wire.ExecRequest, keepInput bool, also sink) (*pro
 
 func (t *Table) newProcess(request wire.ExecRequest, files stdio, also sink) *process {
 	masker := mask.New(request.Secrets...)
+	t.masker.Store(masker)
 	p := &process{
 		title:   text.Shorten(masker.Mask(cmp.Or(request.Command, text.Join(request.Argv))), maxTitle),
 		tty:     request.TTY,
@@ -206,7 +210,7 @@ func (p *process) exitCode() int {
 
 // state is a result without output.
 func (t *Table) state(p *process) wire.Result {
-	result := wire.Result{Process: p.id, Running: !poll.Closed(p.done)}
+	result := wire.Result{Process: p.id, Running: !poll.Closed(p.done), Beside: p.beside || t.Started() > p.serial}
 	result.Masked = slices.ContainsFunc(p.pumps, func(pump *pump) bool { return pump.masked.Load() })
 	if result.Running {
 		result.Duration, result.Limits = time.Since(p.started), t.options.Limits.HitSince(p.hits)

@@ -1,6 +1,8 @@
 package proc
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -30,6 +32,14 @@ func listTasks() []task {
 		}
 	}
 	return tasks
+}
+
+// describeTask returns a process's name, and how long it has run.
+func describeTask(t task) (argv []string, age time.Duration) {
+	if info, err := unix.SysctlKinfoProc("kern.proc.pid", t.pid); err == nil {
+		argv = []string{unix.ByteSliceToString(info.Proc.P_comm[:])}
+	}
+	return argv, time.Since(time.Unix(0, t.born))
 }
 
 // mayRun reports whether a process is neither stopped, ended nor traced.

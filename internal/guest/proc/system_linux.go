@@ -136,6 +136,16 @@ func mayRun(pid int) bool {
 // clockTick is the unit of times in /proc.
 const clockTick = 10 * time.Millisecond
 
+// describeTask returns a process's arguments, and how long it has run.
+func describeTask(t task) (argv []string, age time.Duration) {
+	threads.Quick.Enter()
+	defer threads.Quick.Leave()
+	line, _ := os.ReadFile("/proc/" + strconv.Itoa(t.pid) + "/cmdline") // It has just ended.
+	var sinceBoot unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &sinceBoot) // Every kernel has this clock.
+	return strings.Split(strings.TrimRight(string(line), "\x00"), "\x00"), max(time.Duration(sinceBoot.Nano())-time.Duration(t.born)*clockTick, 0)
+}
+
 // readUsage gives zeros for a process that has gone.
 func readUsage(pid int) (used usage) {
 	threads.Quick.Enter()

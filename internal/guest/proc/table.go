@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"sandbox-mcp/internal/guest/output"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/mask"
 	"sandbox-mcp/internal/support/poll"
 )
 
@@ -64,6 +66,7 @@ type Table struct {
 
 	watchdog watchdog
 	activity activityLog
+	masker   atomic.Pointer[mask.Masker] // of the latest command, for the arguments of daemons
 
 	// pausing is held while the processes are paused, and shared by those who start one.
 	pausing sync.RWMutex
@@ -156,7 +159,7 @@ func (t *Table) launch(p *process, owner string, program program, files [3]*os.F
 		t.owners[owner] = tag(mathrand.Uint32()|1<<31) << serialBits
 	}
 	t.count++
-	p.id, p.owner = fmt.Sprintf("%s%d", t.prefix, t.count), owner
+	p.id, p.serial, p.owner = fmt.Sprintf("%s%d", t.prefix, t.count), t.count, owner
 	p.tag = t.owners[owner] | tag(t.count)&serialMask
 	var err error
 	if p.pid, p.tagged, err = program.fork(files, p.tty, p.tag); err != nil {
@@ -181,6 +184,9 @@ func (t *Table) find(id string) (*process, error) {
 		if p.id == id {
 			return p, nil
 		}
+	}
+	if t.isDaemonID(id) {
+		return nil, errs.InvalidArgument.Errorf("%q is the id of a daemon, which can only be killed; its output goes to the command that started it, or where that sent it", id)
 	}
 	return nil, errs.NotFound.Errorf("no process %q in this sandbox; the process tool's list action shows those that are kept", id)
 }
@@ -295,11 +301,22 @@ type activityLog struct {
 	lateEnd    int64    // when the last of those ended by itself
 }
 
-func (a *activityLog) begin() {
+// begin reports whether other commands' processes are running, or were until after the last call.
+func (a *activityLog) begin() (beside bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	beside = a.waiting > 0 || a.busy
+	a.update()
+	a.waiting++
+	return beside || a.busy
+}
+
+// refresh is for a call that may have seen the end of the last process, so that the next command counts as alone.
+func (a *activityLog) refresh() {
+	a.table.reap() // A process that was just killed counts as alive until then.
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.update()
-	a.waiting++
 }
 
 func (a *activityLog) end() {

@@ -21,7 +21,7 @@ const (
 	// it returns, the command ends with every descendant.
 	Exec Method[ExecRequest, Result] = "exec"
 
-	// ProcessList gives the running commands and the ended ones whose output is kept, oldest first.
+	// ProcessList gives the running commands and the ended ones whose output is kept, oldest first, and then the daemons.
 	ProcessList Method[None, []ProcessInfo] = "process.list"
 
 	// ProcessOutput gives a page of a process's output.
@@ -33,7 +33,8 @@ const (
 	// ProcessInput writes to a process's standard input. A closed one is errs.Conflict.
 	ProcessInput Method[InputRequest, Result] = "process.input"
 
-	// ProcessKill ends a process and every descendant, also those of a command that has exited.
+	// ProcessKill ends a process and every descendant, also those of a command that has exited. It takes a
+	// daemon's id too, which no other method does.
 	ProcessKill Method[ProcessRequest, Result] = "process.kill"
 
 	// ProcessSignal sends a signal to a command's process group.
@@ -93,6 +94,8 @@ type Result struct {
 	Truncated      bool
 	Masked         bool // the output held a secret
 
+	Beside bool // processes of another command may have run since the call before this command's
+
 	Limits  []string // a sentence for each resource limit that was hit while it ran
 	Notices []Notice
 
@@ -122,6 +125,7 @@ type ProcessInfo struct {
 	Started     time.Time
 	Duration    time.Duration
 	OutputBytes int64
+	Daemon      bool // it is no command, but a process that has outlived the one that started it
 }
 
 // A ProcessRequest names a process.

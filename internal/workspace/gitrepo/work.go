@@ -80,18 +80,54 @@ func (s *Sides) Unapplied(landings []Landing) (left []string) {
 	return left
 }
 
+// ownRefs lists the sandbox's refs that may lead to commits which neither the base nor those in known do.
+func (r *repository) ownRefs(known []string) []string {
+	inherited := r.base.objects()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.sandbox.refs)), func(name string) bool {
+		id := r.sandbox.refs[name]
+		return !isObjectName(id) || isMirror(name) || id == r.project.refs[name] || slices.Contains(known, id) || slices.Contains(inherited, id) && len(r.appliedRefs()[id]) == 0
+	})
+}
+
+// Branch returns the branch that the sandbox has checked out. That is HEAD for none, and "" without a repository.
+func (s *Sides) Branch() string {
+	dir := s.Lookup(s.options.Sandbox, s.gitDirOf(s.options.Sandbox, ""))
+	if !s.isGitDir(dir) {
+		return ""
+	}
+	return branchName(s.refs(dir).checkedOut())
+}
+
+// UnappliedCommits counts the commits on the sandbox's branches whose changes the project lacks, along first parents.
+func (s *Sides) UnappliedCommits() int {
+	commits := map[string]bool{}
+	for _, r := range s.repositories {
+		known := r.project.objects()
+		for _, name := range r.ownRefs(known) {
+			tip := r.sandbox.refs[name]
+			if name != detached && !strings.HasPrefix(name, branches) || !r.canReadCommits() || !r.has(tip) {
+				continue
+			}
+			unknown := r.between(tip, known...)
+			for _, id := range r.diverge("", "", tip, r.destinations(name)...).own {
+				if slices.Contains(unknown, id) {
+					commits[id] = true
+				}
+			}
+		}
+	}
+	return len(commits)
+}
+
 func (r *repository) unapplied(landings []Landing) (left []string) {
-	known, inherited := r.project.objects(), r.base.objects()
+	known := r.project.objects()
 	for _, l := range landings {
 		if l.repository == r {
 			known = append(known, l.New, l.ours)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.sandbox.refs)) {
+	for _, name := range r.ownRefs(known) {
 		id := r.sandbox.refs[name]
-		if !isObjectName(id) || isMirror(name) || id == r.project.refs[name] || slices.Contains(known, id) || slices.Contains(inherited, id) && len(r.appliedRefs()[id]) == 0 {
-			continue
-		}
 		what := strings.NewReplacer(branches, "the branch ", "refs/tags/", "the tag ", stash, "a stash").Replace(name)
 		if r.has(id) {
 			isBranch := name == detached || strings.HasPrefix(name, branches)
