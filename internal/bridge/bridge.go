@@ -118,6 +118,26 @@ func (in *insideDoor) Variables(ctx context.Context) ([]string, error) {
 	return variables, nil
 }
 
+// OpenRoute implements [service.Door]. The route has a port of its own, since the door's connections go to
+// the oldest process that uses the sandbox.
+func (in *insideDoor) OpenRoute(ctx context.Context, name string, route config.Route) (string, error) {
+	grant, err := in.issue(ctx)
+	if err != nil {
+		return "", err
+	}
+	listener, err := in.link.Listen(ctx, fmt.Sprintf("route-%x", rand.Uint64()))
+	if err != nil {
+		return "", err
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+	d := &door{
+		link: in.link, tokens: in.tokens, base: "http://" + listener.Addr().String(), version: in.version, log: in.log,
+		ownRoutes: map[string]config.Route{name: route},
+	}
+	in.link.Go(func() { _ = d.serve(listener) }) // it fails only when it is closed, or the session ends
+	return d.routeURL(grant, name), nil
+}
+
 // offerScript puts the shell's client on the PATH. MCP works without it, so a failure is only logged.
 func (in *insideDoor) offerScript(ctx context.Context, c *config.Config) []string {
 	conn := in.link.Conn

@@ -17,6 +17,7 @@ import (
 
 	"sandbox-mcp/internal/bridge/route"
 	"sandbox-mcp/internal/bridge/upstream"
+	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/service"
@@ -29,10 +30,11 @@ import (
 )
 
 const (
-	mcpPath   = "/mcp"
-	tokenPath = "/token"
-	shellPath = "/" + scriptName
-	routePath = "/route/"
+	mcpPath        = "/mcp"
+	tokenPath      = "/token"
+	shellPath      = "/" + scriptName
+	permissionPath = "/permission"
+	routePath      = "/route/"
 
 	// clientName stands for the bridge in approvals and the audit log.
 	clientName = "bridge"
@@ -54,8 +56,9 @@ type door struct {
 	base      string // the URL that callers know, without a slash at its end
 	version   string
 	log       *slog.Logger
-	approver  *approver     // nil unless the client may answer approvals
-	keepAlive time.Duration // zero is [defaultKeepAlive]
+	approver  *approver               // nil unless the client may answer approvals
+	keepAlive time.Duration           // zero is [defaultKeepAlive]
+	ownRoutes map[string]config.Route // besides those of the configuration
 
 	// The first request makes these.
 	built     sync.Once
@@ -140,6 +143,8 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		d.withBody(w, r, d.serveMCP)
 	case shellPath:
 		d.withBody(w, r, d.serveShell)
+	case permissionPath:
+		d.withBody(w, r, d.servePermission)
 	default:
 		refuse(w, http.StatusNotFound, errs.NotFound.Errorf("the bridge has no such path; MCP is at %s", mcpPath))
 	}
@@ -231,7 +236,12 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 	if err != nil {
 		return err
 	}
-	settings, known := loaded.Config.Bridge.Routes[name]
+	settings, known := d.ownRoutes[name]
+	why := "the user's run has this route"
+	if !known {
+		settings, known = loaded.Config.Bridge.Routes[name]
+		why = "the configuration has this route"
+	}
 	if !known {
 		return errs.NotFound.Errorf("the bridge has no route %q; only the user can add one, under bridge.routes", text.Shorten(name, maxQuoted))
 	}
@@ -241,7 +251,7 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 		Judge: func() (_ gate.Action, err error) {
 			request, err = route.Prepare(settings, r, path)
 			subject := r.Method + " " + name + path
-			return gate.Action{Subject: subject, Verdict: policy.Allowed(subject, "the configuration has this route")}, err
+			return gate.Action{Subject: subject, Verdict: policy.Allowed(subject, why)}, err
 		},
 		// The answer is a stream, which is masked as it passes.
 		Run: func(*mask.Masker) (struct{}, *audit.Entry, error) {

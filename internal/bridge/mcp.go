@@ -74,7 +74,7 @@ func (d *door) serveMCP(w http.ResponseWriter, r *http.Request, body []byte) {
 func (d *door) dispatch(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	name, _ := request.Params.Arguments.(calledName)
 	if name == PermissionTool {
-		return d.permit(ctx, request.Params.RawArguments), nil
+		return d.permit(ctx, request), nil
 	}
 	var result *mcp.CallToolResult
 	var err error

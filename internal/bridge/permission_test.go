@@ -44,11 +44,12 @@ func TestThePermissionToolFollowsThePolicy(t *testing.T) {
 	for _, denied := range []e2e.Args{
 		{}, use("Bash", "command", "go vet && sudo id"), use("Bash", "Command", "go vet"), use("Bash", "command", "make"),
 		use("Write", "file_path", "/a"), use("NotebookEdit", "notebook_path", "/a"), use("Edit", "other", "/a"),
+		use("apply_patch", "command", "*** Begin Patch\n  *** Delete File: a\n"), use("apply_patch", "command", "no file"),
 		use("WebFetch", "url", "http://other.example"), use("WebFetch", "url", "docs"), use("WebSearch", "query", "a"),
 	} {
 		assert.Contains(t, permit(t, c, denied), `"behavior":"deny","message":"`, denied)
 	}
-	assert.JSONEq(t, `{"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "go vet"}}}`,
+	assert.JSONEq(t, `{"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}}`,
 		permit(t, c, e2e.Args{"tool_name": "Bash", "input": `{"command": "go vet"}`, "hook_event_name": "PreToolUse"}))
 }
 

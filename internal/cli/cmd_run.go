@@ -21,9 +21,10 @@ func newRunCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run " + strings.Join(harness.Names(), "|") + " [-- ARG...]",
 		Short: "Run a coding agent inside the sandbox",
-		Long: `Run a coding agent inside the sandbox, with the workspace's instructions, skills and plugins, the host
-tools and the policy. The words after -- are the agent's own. Without --sandbox it takes the first of
-default, default-2, ... that no other agent is using.
+		Long: `Run a coding agent inside the sandbox, with your instructions and skills, the host tools and the policy.
+It reaches its model with ANTHROPIC_API_KEY or OPENAI_API_KEY, which stays outside the sandbox. The words
+after -- are the agent's own. Without --sandbox it takes the first of default, default-2, ... that no
+other agent is using.
 
 When it ends, so does everything that it started, and what changed is listed. The exit code is the
 agent's, or 125 if it could not be run. Ctrl-C ends a headless agent after a checkpoint; an interactive
@@ -52,7 +53,7 @@ one gets it like any other key.`,
 	}
 	streamFlags(cmd, &request.StreamRequest)
 	cmd.Flags().Var(durationValue{&request.Timeout}, "timeout", "end the agent after this long")
-	cmd.Flags().Var(durationValue{&request.ApprovalWait}, "approval-wait", "how long Claude Code waits for you to approve an action")
+	cmd.Flags().Var(durationValue{&request.ApprovalWait}, "approval-wait", "how long the agent waits for you to approve an action")
 	return cmd
 }
 
@@ -95,12 +96,6 @@ func runHarness(ctx context.Context, g *globals, request service.HarnessRequest)
 		return status
 	}
 	summarizeRun(g, result)
-	if status != nil && ctx.Err() == nil && result.ChangedCount == 0 {
-		loaded, err := g.service().Config(g.caller())
-		if err == nil && len(loaded.Config.Bridge.Routes)+len(loaded.Config.Workspace.Secrets) == 0 {
-			g.note("The sandbox has neither your login nor your key. If the agent could not reach its model, give it a route under bridge.routes; see docs/host-tools.md.")
-		}
-	}
 	return status
 }
 

@@ -60,7 +60,14 @@ func (s *Service) RunHarness(ctx context.Context, caller Caller, request Harness
 			return askedByUser(line), err
 		},
 		run: func(c *allowedCall) (result HarnessResult, _ error) {
-			command, err := c.prepareHarness(ctx, request)
+			routes, closeRoutes := context.WithCancel(context.WithoutCancel(ctx))
+			defer closeRoutes()
+			command, err := c.prepareHarness(ctx, request, func(name string, route config.Route) (string, error) {
+				if c.link.door == nil {
+					return "", errs.Unavailable.Errorf("this sandbox has no bridge, which a route needs")
+				}
+				return c.link.door.OpenRoute(routes, name, route)
+			})
 			if err != nil {
 				return result, err
 			}
@@ -95,7 +102,7 @@ func (s *Service) RunHarness(ctx context.Context, caller Caller, request Harness
 }
 
 // prepareHarness projects the user's settings into the sandbox, and returns the command that starts the harness.
-func (c *allowedCall) prepareHarness(ctx context.Context, request HarnessRequest) (wire.ExecRequest, error) {
+func (c *allowedCall) prepareHarness(ctx context.Context, request HarnessRequest, openRoute func(string, config.Route) (string, error)) (wire.ExecRequest, error) {
 	command, err := c.newCommand(ctx, request.Cwd, request.Env, request.TTY)
 	if err != nil {
 		return command, err
@@ -112,7 +119,7 @@ func (c *allowedCall) prepareHarness(ctx context.Context, request HarnessRequest
 	command.Owner = cmp.Or(command.Owner, rand.Text())
 	launch, err := request.Harness.Prepare(ctx, harness.Request{
 		Session: c.conn.Session, Root: c.conn.Root, Config: c.loaded, Environment: c.conn.CreatedAt.UTC().String(),
-		Command: command, Args: request.Argv, ApprovalWait: request.ApprovalWait,
+		Command: command, Args: request.Argv, ApprovalWait: request.ApprovalWait, OpenRoute: openRoute,
 		Progress: func(step string) {
 			if c.caller.Progress != nil {
 				c.caller.Progress(Progress{Message: c.masker.Mask(step)})

@@ -49,6 +49,9 @@ type Door interface {
 	// Variables returns, as NAME=value, what leads a command to the door. It is asked for each command, so
 	// it must be quick.
 	Variables(ctx context.Context) ([]string, error)
+	// OpenRoute serves a route that is not in the configuration until ctx ends, and returns its URL. This
+	// process serves it, whichever serves the door, so it may use this process's variables.
+	OpenRoute(ctx context.Context, name string, route config.Route) (string, error)
 }
 
 // A Step is one thing that a sandbox asks of the host.

@@ -56,6 +56,8 @@ type door string
 
 func (d door) Variables(context.Context) ([]string, error) { return []string{"DOOR=" + string(d)}, nil }
 
+func (door) OpenRoute(context.Context, string, config.Route) (string, error) { return "", nil }
+
 func TestADoorIsOpenedBeforeTheSetUp(t *testing.T) {
 	var removed []string
 	_, svc := start(t, service.Options{

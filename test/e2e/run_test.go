@@ -13,10 +13,21 @@ import (
 	"sandbox-mcp/test/e2e"
 )
 
-// harnessWorld has a codex that runs its last argument as a shell line, and no other harness.
+// fakeCodex runs its last argument as a shell line, once it has answered what run asks first.
+const fakeCodex = `#!/bin/sh
+for line; do :; done
+PATH=/usr/bin:/bin
+case $line in
+--version) echo 9.0.0 ;;
+app-server) echo '{"id":2,"result":{"data":[{"hooks":[{"source":"sessionFlags","tool":"sandbox_permission"}]}]}}' ;;
+*) eval "$line" ;;
+esac
+`
+
+// harnessWorld has [fakeCodex], and no other harness.
 func harnessWorld(t *testing.T, yaml string) *e2e.World {
 	w := world(t)
-	require.NoError(t, os.Chmod(w.Put("bin/codex", "#!/bin/sh\nfor line; do :; done\nPATH=/usr/bin:/bin\neval \"$line\"\n"), 0o755))
+	require.NoError(t, os.Chmod(w.Put("bin/codex", fakeCodex), 0o755))
 	w.Put("AGENTS.md", "The repository's own.\n")
 	w.Configure("workspace: {instructions: Be brief., env: {PATH: /workspace/bin}}\n" + yaml)
 	return w
@@ -30,7 +41,6 @@ func TestRunPassesStreamsAndExitCodeThrough(t *testing.T) {
 	stdout, _ := command.Output()
 	assert.Equal(t, 7, command.ProcessState.ExitCode(), stderr.String())
 	assert.Equal(t, "Be brief.\nThe repository's own.\npiped\n", string(stdout))
-	assert.Contains(t, stderr.String(), "Codex cannot deny by default")
 	assert.Contains(t, stderr.String(), "1 change to apply:\nadded     made\n")
 
 	_, rest, _ := strings.Cut(stderr.String(), "Undo this run with `sandbox-mcp ")
@@ -39,10 +49,9 @@ func TestRunPassesStreamsAndExitCodeThrough(t *testing.T) {
 	assert.Empty(t, w.Run("diff"))
 }
 
-func TestRunSaysThatAFailedHarnessHadNoKey(t *testing.T) {
+func TestRunSaysFirstThatThereIsNoKey(t *testing.T) {
 	w := harnessWorld(t, "")
-	assert.Contains(t, w.Try("run", "codex", "--", "exit 1").Stderr, "bridge.routes")
-	assert.NotContains(t, w.Try("run", "codex", "--", "true").Stderr, "bridge.routes")
+	assert.Regexp(t, "(?s)OPENAI_API_KEY.*`sandbox-mcp with codex`.*started", w.Try("run", "codex", "--", "echo started >&2").Stderr)
 }
 
 func TestRunEndsWhatTheHarnessLeftBehind(t *testing.T) {

@@ -3,30 +3,28 @@ package harness
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"encoding/json"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"sandbox-mcp/internal/support/errs"
 )
 
 const (
-	// permissionTool is the bridge's, which lists it only at a URL with the query "permission".
-	permissionTool = "sandbox_permission"
 	// permissionURLVariable keeps what differs between runs out of the projected file.
 	permissionURLVariable = "SANDBOX_MCP_PERMISSION_URL"
 	claudeServersFile     = "sandbox-mcp.json"
-	// hookTimeout outlasts any person's absence, since a hook that times out stops nothing.
-	hookTimeout = 20 * 24 * time.Hour
+	// claudeHookVersion is the oldest that is known to block a call whose hook fails.
+	claudeHookVersion = "2.1.358"
 )
 
 func claudeCode() Harness {
 	return Harness{
 		Name: "claude", title: "Claude Code", npmPackage: "@anthropic-ai/claude-code",
 		folderVariable: "CLAUDE_CONFIG_DIR", usualFolder: ".claude", instructionsFile: "CLAUDE.md",
-		headlessWords:  []string{"-p", "--print"},
+		headlessWords: []string{"-p", "--print"},
+		ownFolders:    []string{"rules", "commands", "agents"}, loginFile: ".credentials.json",
 		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "install"}, removePlugin: []string{"plugin", "uninstall"},
 		files: claudeFiles, configure: configureClaude,
 	}
@@ -57,6 +55,8 @@ type claudeSettings struct {
 	Hooks map[string][]claudeHooks `json:"hooks,omitempty"`
 	// It is set even when false, to overrule the repository's settings.
 	DisableAllHooks *bool `json:"disableAllHooks,omitempty"`
+	// It is always false, or in plan mode a model would decide which commands may change things.
+	AutoModeInPlans bool `json:"useAutoModeDuringPlan"`
 }
 
 type claudeHooks struct {
@@ -70,24 +70,36 @@ type claudeHook struct {
 	Tool          string            `json:"tool"`
 	Input         map[string]string `json:"input"`
 	Timeout       int               `json:"timeout"`
+	OnFailure     string            `json:"onFailure"`
 	StatusMessage string            `json:"statusMessage"`
 }
 
-// configureClaude sends each judged call to the permission tool. Headless, ask rules do that even for
-// what Claude Code holds harmless. On a terminal it would show its own prompt instead, so a hook does.
-func configureClaude(_ context.Context, r *run) error {
+// configureClaude sends each judged call to the permission tool. Headless, ask rules do that even for what
+// Claude Code holds harmless. A hook does it on a terminal, where Claude Code would show its own prompt
+// instead, and in plan mode, where Claude Code must go on refusing what is not harmless.
+func configureClaude(ctx context.Context, r *run) error {
+	planning, err := claudePlans(ctx, r)
+	if err != nil {
+		return err
+	}
 	var settings claudeSettings
 	settings.Permissions.Allow = []string{"mcp__" + bridgeName} // those calls pass the gate on the host
 	conflicting := []string{"--settings", "--permission-prompt-tool"}
-	if r.Command.TTY && !r.Headless(r.Args) {
+	if r.interactive() || planning {
+		if err := r.requireVersion(ctx, claudeHookVersion); err != nil {
+			return err
+		}
 		conflicting = append(conflicting, "--bare", "--safe-mode")
 		settings.DisableAllHooks = new(false)
-		settings.Permissions.DefaultMode = "default" // so that a person is asked if the hook fails
+		if !planning {
+			settings.Permissions.DefaultMode = "default" // so that a person sees what the policy asks about
+		}
 		settings.Hooks = map[string][]claudeHooks{"PreToolUse": {{strings.Join(judgedTools(), "|"), []claudeHook{{
 			Type: "mcp_tool", Server: bridgeName, Tool: permissionTool,
-			Input:         map[string]string{"hook_event_name": "PreToolUse", "tool_name": "${tool_name}", "input": "${tool_input}"},
-			Timeout:       int(hookTimeout.Seconds()),
-			StatusMessage: "Asking the sandbox's policy",
+			Input: map[string]string{
+				"hook_event_name": "PreToolUse", "tool_name": "${tool_name}", "input": "${tool_input}", "permission_mode": "${permission_mode}",
+			},
+			Timeout: int(hookTimeout.Seconds()), OnFailure: "block", StatusMessage: hookStatus,
 		}}}}}
 	} else {
 		settings.Permissions.Ask = judgedTools()
@@ -100,14 +112,43 @@ func configureClaude(_ context.Context, r *run) error {
 	}
 	// With a space in place of =, the first would take the user's prompt for a second file.
 	r.addArgs("--mcp-config="+path.Join(r.folder, claudeServersFile), "--settings="+encode(settings))
-	r.setenv(permissionURLVariable, fmt.Sprintf("%s?permission&wait=%s", r.getenv(bridgeURLVariable), r.ApprovalWait))
+	r.setenv(permissionURLVariable, r.permissionURL("claude"))
 	// Each host that it would try on its own would become an approval.
 	r.setDefault("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
-	if model, ok := r.route("anthropic", "model"); ok && r.getenv("ANTHROPIC_BASE_URL") == "" {
-		r.setenv("ANTHROPIC_BASE_URL", model.url)
-		if r.getenv("ANTHROPIC_API_KEY") == "" {
-			r.setDefault("ANTHROPIC_AUTH_TOKEN", placeholderKey)
-		}
+	if r.getenv(anthropic().urlVariable) != "" {
+		return nil // The user has chosen its way to the model.
+	}
+	model, err := r.route(anthropic(), anyModelRoute)
+	if err != nil || model.url == "" {
+		return cmp.Or(err, r.noteMissingKey(ctx, anthropic()))
+	}
+	r.setenv(anthropic().urlVariable, model.url)
+	if r.getenv(anthropic().keyVariable) == "" {
+		r.setDefault("ANTHROPIC_AUTH_TOKEN", placeholderKey)
 	}
 	return nil
+}
+
+// claudePlans reports whether Claude Code will start in plan mode.
+func claudePlans(ctx context.Context, r *run) (bool, error) {
+	args := options(r.Args)
+	for i, arg := range slices.Backward(args) {
+		if mode, found := strings.CutPrefix(arg, "--permission-mode="); found {
+			return mode == "plan", nil
+		} else if arg == "--permission-mode" && i+1 < len(args) {
+			return args[i+1] == "plan", nil
+		}
+	}
+	for _, name := range []string{path.Join(r.Root, ".claude/settings.local.json"), path.Join(r.Root, ".claude/settings.json"), path.Join(r.folder, "settings.json")} {
+		content, err := r.read(ctx, name)
+		if err != nil {
+			return false, err
+		}
+		var settings claudeSettings
+		_ = json.Unmarshal([]byte(content), &settings) // Claude Code reports what it cannot read.
+		if mode := settings.Permissions.DefaultMode; mode != "" {
+			return mode == "plan", nil
+		}
+	}
+	return false, nil
 }

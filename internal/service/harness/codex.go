@@ -1,24 +1,34 @@
 package harness
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
-	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
-// codexToolTimeout, in seconds, leaves the ending of a host tool's call to the bridge.
-const codexToolTimeout = 24 * 60 * 60
+// codexHookVersion is the oldest that is known to block a call whose hook fails.
+const codexHookVersion = "0.177.0"
 
 func codex() Harness {
 	return Harness{
 		Name: "codex", title: "Codex", npmPackage: "@openai/codex",
 		folderVariable: "CODEX_HOME", usualFolder: ".codex", instructionsFile: "AGENTS.md",
-		headlessWords:  []string{"exec", "e", "review"},
+		headlessWords: []string{"exec", "e", "review"},
+		ownFolders:    []string{"prompts"}, sharedSkills: []string{".agents/skills"}, loginFile: "auth.json",
 		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "add"}, removePlugin: []string{"plugin", "remove"},
 		configure: configureCodex,
 	}
@@ -27,14 +37,32 @@ func codex() Harness {
 // configureCodex gives its settings as arguments, since Codex itself rewrites config.toml. A string in
 // JSON is one in TOML too.
 func configureCodex(ctx context.Context, r *run) error {
+	conflicting := regexp.MustCompile(`^(-c=?|--config=)?\s*(hooks|features\.(codex_)?hooks)\s*[.=]|^(-c=?|--config=)?\s*features\s*=|^--disable[= ](codex_)?hooks$`)
+	args := options(r.Args)
+	for i, arg := range args {
+		if i > 0 && args[i-1] == "--disable" {
+			arg = "--disable " + arg
+		}
+		if conflicting.MatchString(arg) {
+			return errs.InvalidArgument.Errorf("%.80q would keep the policy from Codex; leave it out, and put hooks of your own in the repository's .codex/hooks.json", arg)
+		}
+	}
+	if err := r.requireVersion(ctx, codexHookVersion); err != nil {
+		return err
+	}
 	settings := []string{
 		`sandbox_mode="danger-full-access"`, // its own sandbox cannot start inside ours
 		"features.shell_snapshot=false",     // a snapshot would put the environment's secrets on disk
 		"allow_login_shell=false",           // a login shell would reset PATH
 		"shell_environment_policy.ignore_default_excludes=true",
 		"check_for_update_on_startup=false",
+		"analytics.enabled=false", // its host would become an approval
+		"features.hooks=true",
+		fmt.Sprintf(`hooks.PreToolUse=[{matcher="^(Bash|apply_patch)$",hooks=[{type="mcp_tool",server=%q,tool=%q,timeout=%d,onFailure="block",statusMessage=%q,`+
+			`input={hook_event_name="PreToolUse",tool_name="${tool_name}",input="${tool_input}"}}]}]`,
+			bridgeName, permissionTool, int(hookTimeout.Seconds()), hookStatus),
 		fmt.Sprintf(`mcp_servers.%s={url=%s,bearer_token_env_var=%q,required=true,default_tools_approval_mode="approve",tool_timeout_sec=%d}`,
-			bridgeName, encode(r.getenv(bridgeURLVariable)), bridgeTokenVariable, codexToolTimeout),
+			bridgeName, encode(r.permissionURL("codex")), bridgeTokenVariable, int(toolTimeout.Seconds())),
 	}
 	if len(r.plugins()) == 0 {
 		// It would fetch its catalogue at each start, and each of three hosts would become an approval.
@@ -48,50 +76,81 @@ func configureCodex(ctx context.Context, r *run) error {
 		settings = append(settings, fmt.Sprintf(`mcp_servers.%s={url=%s,env_http_headers={%s},required=true,default_tools_approval_mode="approve"}`,
 			s.name, encode(s.url), strings.Join(headers, ",")))
 	}
-	if model, ok := r.route("openai", "model"); ok {
-		settings = append(settings, `model_provider="route"`,
-			fmt.Sprintf(`model_providers.route={name="sandbox-mcp",base_url=%s,wire_api="responses"}`, encode(model.versioned())))
+	model, err := r.route(openAI(), anyModelRoute)
+	if err != nil {
+		return err
 	}
-	rules := flatten(r.Config.Spec)
-	if rules.fallback != policy.Allow {
-		// In a project that it does not trust, Codex asks about each command that no rule allows.
-		start := r.Command.Dir
-		if !path.IsAbs(start) {
-			start = path.Join(r.Root, start)
-		}
-		settings = append(settings, "projects={"+strings.Join(slices.Compact([]string{codexUntrusted(r.Root), codexUntrusted(start)}), ",")+"}")
+	if model.url != "" {
+		settings = append(settings, `model_provider="route"`,
+			fmt.Sprintf(`model_providers.route={name="sandbox-mcp",base_url=%s,wire_api="responses"}`, encode(model.versioned)))
+	} else if err := r.noteMissingKey(ctx, openAI()); err != nil {
+		return err
 	}
 	for _, setting := range settings {
 		r.addArgs("-c", setting)
 	}
-	if rules.fallback == policy.Deny {
-		r.note("Codex cannot deny by default: it asks about a command that no rule matches.")
+	hook, err := findCodexHook(ctx, r)
+	if err != nil {
+		return err
 	}
-	if rules.fileWrite != policy.Allow {
-		r.note(fmt.Sprintf("Codex has no rule for writing files, and does not enforce file_write: %s.", rules.fileWrite))
+	r.addArgs("-c", fmt.Sprintf("hooks.state={%s={enabled=true,trusted_hash=%s}}", encode(hook.Key), encode(hook.Hash)))
+	// The home of an older sandbox holds a copy of the policy as it then was, which Codex would go on applying.
+	_, err = wire.Remove.Call(ctx, r.Session, wire.RemoveRequest{Path: wire.Path{Name: path.Join(r.folder, "rules", "sandbox-mcp.rules")}})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	if rules.fallback == policy.Allow && slices.ContainsFunc(rules.commands, func(each rule) bool { return each.decision != policy.Allow }) {
-		r.note("Codex applies deny and ask rules only to plain commands: a line with a redirection passes them.")
-	}
-	file, lost := codexRules(rules.commands)
-	r.noteUnenforced(lost)
-	return r.write(ctx, path.Join(r.folder, "rules", "sandbox-mcp.rules"), file)
+	return err
 }
 
-func codexUntrusted(folder string) string { return encode(folder) + `={trust_level="untrusted"}` }
+// A codexHook is a hook as Codex lists it.
+type codexHook struct {
+	Key    string `json:"key"`
+	Source string `json:"source"`
+	Tool   string `json:"tool"`
+	Hash   string `json:"currentHash"`
+}
 
-// codexRules writes the rules that are whole words at the start of a command, which is all that Codex
-// matches. An exact command becomes such a prefix only if that is stricter.
-func codexRules(rules []rule) (file string, lost []rule) {
-	decisions := map[policy.Decision]string{policy.Allow: "allow", policy.Ask: "prompt", policy.Deny: "forbidden"}
-	for _, each := range rules {
-		prefix, open := strings.CutSuffix(strings.TrimSpace(each.pattern), " *")
-		if prefix == "" || strings.ContainsAny(prefix, "*"+shellSyntax) || !open && each.decision == policy.Allow {
-			lost = append(lost, each)
-			continue
-		}
-		why := fmt.Sprintf("the sandbox's policy has the %s rule %q", each.decision, each.pattern)
-		file += fmt.Sprintf("prefix_rule(pattern=%s, decision=%q, justification=%s)\n", encode(strings.Fields(prefix)), decisions[each.decision], encode(why))
+// findCodexHook asks Codex for our hook. Codex skips a hook in silence unless it is given the hash that it
+// computes for it, and its switch for trusting hooks would trust the repository's too.
+func findCodexHook(ctx context.Context, r *run) (codexHook, error) {
+	probe := r.launch.Command
+	probe.Argv, probe.TTY, probe.Timeout = append(slices.Clone(probe.Argv), "app-server"), false, probeTimeout
+	running, err := wire.Start(ctx, r.Session, probe)
+	if err != nil {
+		return codexHook{}, err
 	}
-	return file, lost
+	// A failure to write means that it has ended, which its output explains.
+	_, _ = io.WriteString(running, `{"id":1,"method":"initialize","params":{"clientInfo":{"name":"sandbox-mcp","version":"1"}}}`+"\n"+
+		`{"id":2,"method":"hooks/list","params":{}}`+"\n")
+	answers, stdout := io.Pipe()
+	var stderr strings.Builder
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		_, err := running.Wait(stdout, &stderr)
+		stdout.CloseWithError(err)
+	})
+	var answer struct {
+		ID     int `json:"id"`
+		Result struct {
+			Data []struct {
+				Hooks []codexHook `json:"hooks"`
+			} `json:"data"`
+		} `json:"result"`
+	}
+	for decoder := json.NewDecoder(io.LimitReader(answers, maxRead)); err == nil && answer.ID != 2; {
+		err = decoder.Decode(&answer)
+	}
+	_ = running.CloseWrite() // It ends with its input.
+	_, _ = io.Copy(io.Discard, answers)
+	waiting.Wait()
+	for _, folder := range answer.Result.Data {
+		for _, hook := range folder.Hooks {
+			if hook.Source == "sessionFlags" && hook.Tool == permissionTool {
+				return hook, nil
+			}
+		}
+	}
+	return codexHook{}, cmp.Or(ctx.Err(), error(errs.Unavailable.Errorf(
+		"Codex does not load the hook that holds it to the policy, so it was not started; check that its settings in the sandbox are valid and allow hooks. %s",
+		text.Tail(strings.TrimSpace(stderr.String()), failureTail))))
 }

@@ -1,9 +1,10 @@
 // Package harness prepares a coding agent to run inside a sandbox: Claude Code, Codex or OpenCode.
 //
-// The workspace's instructions, skills and plugins are projected into the harness's own folder in the
-// sandbox's home, once for each definition and environment. Nothing is written to the workspace. A secret reaches the
-// harness only in its environment, and the token of a repository of skills not at all. Whatever part of
-// the policy a harness cannot enforce is reported at each start.
+// The user's and the workspace's instructions, skills and plugins are projected into the harness's own folder
+// in the sandbox's home, once for each definition and environment. Nothing is written to the workspace. The
+// key to the model and the token of a repository of skills never enter the sandbox, and any other secret
+// reaches the harness only in its environment. Each harness asks the bridge before a command or a file write,
+// and does neither without an answer. One that cannot be set up to do so is not started.
 package harness
 
 import (
@@ -11,15 +12,29 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/mod/semver"
+
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
-	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
+)
+
+const (
+	// permissionTool is the bridge's, which lists it only at a URL with the query "permission".
+	permissionTool = "sandbox_permission"
+	// hookTimeout outlasts any person's absence.
+	hookTimeout = 20 * 24 * time.Hour
+	hookStatus  = "Asking the sandbox's policy"
+	// toolTimeout leaves the ending of a host tool's call to the bridge.
+	toolTimeout = 24 * time.Hour
+	// probeTimeout bounds a question to the harness's program before it starts.
+	probeTimeout = time.Minute
 )
 
 // A Harness describes one agent program.
@@ -31,6 +46,12 @@ type Harness struct {
 	folderVariable, usualFolder string
 	instructionsFile            string
 	headlessWords               []string // any of these among its arguments means that it shows no interface
+	// ownFolders, in the user's own folder on the host, hold instructions in Markdown.
+	ownFolders []string
+	// sharedSkills are the folders in the home, besides its own, where it looks for skills.
+	sharedSkills []string
+	// loginFile is where it keeps a login that was made in the sandbox: in its folder, or with ~/ in the home.
+	loginFile string
 
 	// addMarketplace and addPlugin start a command that takes one more word. Without them, configure
 	// must see to plugins.
@@ -85,6 +106,8 @@ type Request struct {
 	// ApprovalWait is how long a harness that asks the bridge for permission waits for a person.
 	ApprovalWait time.Duration
 	Progress     func(step string)
+	// OpenRoute serves a route from this process until the run ends, and returns its URL in the sandbox.
+	OpenRoute func(name string, route config.Route) (string, error)
 }
 
 // A Launch is a harness that is ready to start.
@@ -178,74 +201,33 @@ func (r *run) addArgs(args ...string) {
 
 func (r *run) note(notice string) { r.launch.Notices = append(r.launch.Notices, text.Line(notice)) }
 
-// shellSyntax is what makes a pattern more than a list of words.
-const shellSyntax = "|&;<>()$`'\"\\\n"
-
-// A rule is a pattern for commands, with its decision.
-type rule struct {
-	pattern  string
-	decision policy.Decision
+// permissionURL returns the bridge's address with the query that its permission tool reads.
+func (r *run) permissionURL(dialect string) string {
+	address := fmt.Sprintf("%s?permission=%s&wait=%s", r.getenv(bridgeURLVariable), dialect, r.ApprovalWait)
+	if !r.interactive() {
+		address += "&headless"
+	}
+	return address
 }
 
-// flatRules is a policy for a harness that judges by a list of its own.
-type flatRules struct {
-	commands            []rule // from the loosest to the strictest
-	fallback, fileWrite policy.Decision
-}
+func (r *run) interactive() bool { return r.Command.TTY && !r.Headless(r.Args) }
 
-// flatten merges the user's rules with those of a project that is not trusted, never to the looser side.
-func flatten(spec policy.Spec) flatRules {
-	layers := []policy.Rules{spec.Rules}
-	if spec.Untrusted != nil {
-		layers = append(layers, *spec.Untrusted)
+// requireVersion refuses a harness that would go ahead when its hook fails.
+func (r *run) requireVersion(ctx context.Context, oldest string) error {
+	probe := r.launch.Command
+	probe.Argv, probe.TTY, probe.Timeout = []string{r.Name, "--version"}, false, probeTimeout
+	result, err := wire.Exec.Call(ctx, r.Session, probe)
+	if err != nil {
+		return err
 	}
-	flat := flatRules{fallback: policy.Allow, fileWrite: policy.Allow}
-	decisions := map[string]policy.Decision{}
-	var patterns []string
-	for _, layer := range layers {
-		flat.fallback = policy.Stricter(flat.fallback, cmp.Or(layer.Default, policy.Ask))
-		flat.fileWrite = policy.Stricter(flat.fileWrite, cmp.Or(layer.Capabilities.FileWrite, layer.Default, policy.Ask))
-		patterns = slices.Concat(patterns, layer.Commands.Allow, layer.Commands.Ask, layer.Commands.Deny)
+	version := regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(result.Stdout)
+	if version == "" {
+		return errs.Unavailable.Errorf("`%s --version` gave no version in the sandbox; mend its installation. It printed: %s",
+			r.Name, text.Tail(strings.TrimSpace(result.Stdout+result.Stderr), failureTail))
 	}
-	for _, pattern := range patterns {
-		decisions[pattern] = policy.Allow
-		for _, layer := range layers {
-			decisions[pattern] = policy.Stricter(decisions[pattern], decisionOf(layer, pattern))
-		}
+	if semver.Compare("v"+version, "v"+oldest) < 0 {
+		return errs.Unavailable.Errorf("%s %s is too old to be held to the policy; update it to %s or later with `npm install -g %s`",
+			r.title, version, oldest, r.npmPackage)
 	}
-	for _, decision := range []policy.Decision{policy.Allow, policy.Ask, policy.Deny} {
-		for _, pattern := range patterns {
-			if decisions[pattern] == decision {
-				flat.commands = append(flat.commands, rule{pattern, decision})
-				delete(decisions, pattern)
-			}
-		}
-	}
-	return flat
-}
-
-func decisionOf(layer policy.Rules, pattern string) policy.Decision {
-	switch {
-	case slices.Contains(layer.Commands.Deny, pattern):
-		return policy.Deny
-	case slices.Contains(layer.Commands.Ask, pattern):
-		return policy.Ask
-	case slices.Contains(layer.Commands.Allow, pattern):
-		return policy.Allow
-	}
-	return cmp.Or(layer.Default, policy.Ask)
-}
-
-// noteUnenforced names the deny and ask rules among those that a harness could not be given. An allow
-// rule that is left out only makes it stricter.
-func (r *run) noteUnenforced(rules []rule) {
-	var named []string
-	for _, lost := range rules {
-		if lost.decision != policy.Allow {
-			named = append(named, fmt.Sprintf("%s %q", lost.decision, text.Shorten(lost.pattern, 80)))
-		}
-	}
-	if len(named) > 0 {
-		r.note(fmt.Sprintf("%s cannot express these rules, and does not enforce them: %s.", r.title, strings.Join(named, ", ")))
-	}
+	return nil
 }

@@ -21,6 +21,10 @@ import (
 
 // fakeProgram records its calls, and fails for a plugin named broken.
 const fakeProgram = `#!/bin/sh
+case "$*" in
+--version) echo "${VERSION:-9.0.0}"; exit ;;
+*app-server) echo '{"id":2,"result":{"data":[{"hooks":[{"source":"'${SOURCE:-sessionFlags}'","tool":"sandbox_permission"}]}]}}'; exit ;;
+esac
 echo "$*" >> "$HOME/calls"
 case "$*" in *broken*) echo no such plugin; exit 3; esac
 `
@@ -29,11 +33,23 @@ case "$*" in *broken*) echo no such plugin; exit 3; esac
 type fixture struct {
 	t               *testing.T
 	home, root, bin string
+	userHome        string // on the host
+	opened          map[string]config.Route
 	request         Request
 }
 
 func newFixture(t *testing.T, yaml string) *fixture {
-	f := &fixture{t: t, home: t.TempDir(), root: t.TempDir(), bin: t.TempDir()}
+	f := &fixture{t: t, home: t.TempDir(), root: t.TempDir(), bin: t.TempDir(), userHome: t.TempDir(), opened: map[string]config.Route{}}
+	for _, name := range []string{"CLAUDE_CONFIG_DIR", "CODEX_HOME", "OPENCODE_CONFIG_DIR", "XDG_CONFIG_HOME"} {
+		t.Setenv(name, "")
+	}
+	var cleared []string
+	for _, a := range []api{anthropic(), openAI()} {
+		for _, name := range append(a.otherKeys, a.keyVariable, a.urlVariable) {
+			t.Setenv(name, "")
+			cleared = append(cleared, name+"=")
+		}
+	}
 	for _, name := range Names() {
 		put(t, filepath.Join(f.bin, name), fakeProgram)
 	}
@@ -44,7 +60,12 @@ func newFixture(t *testing.T, yaml string) *fixture {
 			bridgeURLVariable + "=http://127.0.0.1:1/mcp", bridgeTokenVariable + "=bridge-token",
 			"SANDBOX_MCP_ROUTE_ANTHROPIC=http://127.0.0.1:1/a", "SANDBOX_MCP_ROUTE_OPENAI=http://127.0.0.1:1/o",
 		}},
+		OpenRoute: func(name string, route config.Route) (string, error) {
+			f.opened[name] = route
+			return "http://127.0.0.1:2/" + name, nil
+		},
 	}
+	f.request.Command.Env = append(f.request.Command.Env, cleared...)
 	f.configure(yaml)
 	return f
 }
@@ -55,7 +76,7 @@ func put(t *testing.T, name, content string) {
 }
 
 func (f *fixture) configure(yaml string) {
-	places := config.Places{Project: f.root, StateDir: f.t.TempDir(), ConfigFile: filepath.Join(f.t.TempDir(), "config.yaml")}
+	places := config.Places{Project: f.root, Home: f.userHome, StateDir: f.t.TempDir(), ConfigFile: filepath.Join(f.t.TempDir(), "config.yaml")}
 	put(f.t, places.ConfigFile, yaml)
 	var err error
 	f.request.Config, err = config.Load(places)
@@ -202,7 +223,7 @@ func TestRepositoriesOfSkills(t *testing.T) {
 	info, err := os.Stat(filepath.Join(f.home, ".config/opencode/skills/single/bin/run"))
 	require.NoError(t, err)
 	assert.NotZero(t, info.Mode()&0o100)
-	assert.Len(t, launch.Notices, 2)
+	assert.Len(t, launch.Notices, 3, "no key, a name that is taken, and no manifest")
 }
 
 func TestRefusals(t *testing.T) {
@@ -265,4 +286,83 @@ func TestClaudeCodeAsksByHookOnATerminal(t *testing.T) {
 	assert.Contains(t, everything(f.prepare("claude", "-p")), "--permission-prompt-tool")
 	_, err := f.try("claude", "--bare")
 	require.ErrorIs(t, err, errs.InvalidArgument)
+}
+
+func TestAHarnessThatWouldNotAskIsNotStarted(t *testing.T) {
+	f := newFixture(t, "{}")
+	for _, args := range [][]string{
+		{"codex", "--disable", "hooks"}, {"codex", "exec", "-c", "features.hooks=false"}, {"codex", "--config=hooks.PreToolUse=[]"},
+		{"opencode", "--pure"}, {"claude", "-p", "--permission-mode=plan", "--bare"},
+	} {
+		_, err := f.try(args[0], args[1:]...)
+		require.ErrorContains(t, err, "would keep the policy", args)
+	}
+	f.prepare("codex", "-c", "features.plugins=true", "exec", "hooks are broken")
+
+	f.request.Command.Env = append(f.request.Command.Env, "SOURCE=project")
+	_, err := f.try("codex")
+	require.ErrorContains(t, err, "does not load the hook")
+
+	f.request.Command.Env = append(f.request.Command.Env, "VERSION=0.99.0")
+	_, err = f.try("codex")
+	require.ErrorContains(t, err, "too old")
+	put(t, filepath.Join(f.root, ".claude/settings.json"), `{"permissions":{"defaultMode":"plan"}}`)
+	_, err = f.try("claude", "-p")
+	require.ErrorContains(t, err, "too old", "plan mode needs the hook")
+}
+
+func TestAKeyInTheEnvironmentBecomesARoute(t *testing.T) {
+	f := newFixture(t, "{}")
+	t.Setenv("ANTHROPIC_API_KEY", subscriptionPrefix+"01-made-up")
+	for _, name := range Names() {
+		assert.Contains(t, strings.Join(f.prepare(name).Notices, ""), "`sandbox-mcp with")
+	}
+	assert.Empty(t, f.opened)
+	put(t, filepath.Join(f.home, ".codex/auth.json"), "{}")
+	assert.Empty(t, f.prepare("codex").Notices, "the user has logged in inside")
+
+	t.Setenv("ANTHROPIC_API_KEY", "made-up-key")
+	t.Setenv("ANTHROPIC_BASE_URL", "https://gateway.example.com/anthropic")
+	launch := f.prepare("opencode")
+	assert.Empty(t, launch.Notices)
+	assert.Equal(t, "https://gateway.example.com/anthropic", f.opened["anthropic"].URL)
+	assert.Contains(t, everything(launch), `"baseURL":"http://127.0.0.1:2/anthropic/v1"`)
+	assert.NotContains(t, everything(launch)+encode(launch.Command.Secrets), "made-up-key")
+
+	t.Setenv("ANTHROPIC_BASE_URL", "gateway.example.com")
+	_, err := f.try("claude")
+	require.ErrorContains(t, err, "ANTHROPIC_BASE_URL is not")
+	f.configure("bridge: {routes: {anthropic: {url: 'https://a.example.com'}}}")
+	assert.Contains(t, f.prepare("claude").Command.Env, "ANTHROPIC_BASE_URL=http://127.0.0.1:1/a")
+}
+
+func TestBringsTheUsersOwnFilesAndNoCredentials(t *testing.T) {
+	f := newFixture(t, "workspace: {instructions: Configured.}")
+	for name, content := range map[string]string{
+		"dotfiles/CLAUDE.md": "See @style.md, @~/notes/more.md and @.credentials.json", ".claude/style.md": "@CLAUDE.md", "notes/more.md": "more",
+		".claude/rules/go/a.md": "rule", "dotfiles/review/SKILL.md": "skill", "dotfiles/review/bin/get-token.sh": "script",
+		".claude/.credentials.json": "private", ".claude/settings.json": "private", ".claude/rules/data.json": "private",
+		".claude/skills/loose.json": "private", "dotfiles/review/.env": "private", "dotfiles/review/token.json": "private", "keys/plain": "private",
+	} {
+		put(t, filepath.Join(f.userHome, name), content)
+	}
+	for name, target := range map[string]string{
+		".claude/CLAUDE.md": "dotfiles/CLAUDE.md", ".claude/skills/review": "dotfiles/review", ".claude/skills/keys": "keys", ".claude/rules/go/up": ".claude/rules",
+		"dotfiles/review/login.md": ".claude/.credentials.json", "dotfiles/review/more": "keys", ".claude/rules/login.md": ".claude/.credentials.json",
+	} {
+		require.NoError(t, os.Symlink(filepath.Join(f.userHome, target), filepath.Join(f.userHome, name)))
+	}
+	assert.Contains(t, strings.Join(f.prepare("claude").Notices, ""), "token.json (named like a credential)")
+	assert.Subset(t, f.files(), map[string]string{
+		".claude/CLAUDE.md": "See @style.md, @~/notes/more.md and @.credentials.json\n\nConfigured.\n", ".claude/style.md": "@CLAUDE.md", "notes/more.md": "more",
+		".claude/rules/go/a.md": "rule", ".claude/skills/review/SKILL.md": "skill", ".claude/skills/review/bin/get-token.sh": "script",
+	})
+	assert.NotContains(t, encode(f.files()), "private")
+	info, err := os.Stat(filepath.Join(f.home, ".claude/skills/review/bin/get-token.sh"))
+	require.NoError(t, err)
+	assert.NotZero(t, info.Mode()&0o100)
+
+	require.NoError(t, os.Remove(filepath.Join(f.userHome, ".claude/skills/review")))
+	f.prepare("claude")
+	assert.NotContains(t, f.files(), ".claude/skills/review/SKILL.md")
 }

@@ -2,31 +2,61 @@ package harness
 
 import (
 	"context"
-	"encoding/json"
-	"strings"
+	_ "embed"
+	"net/url"
+	"path"
+	"slices"
 
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/support/errs"
 )
+
+const (
+	openCodeName       = "opencode"
+	openCodePluginFile = "sandbox-mcp.js"
+	// openCodeMaxOutput, as lines and as bytes, is more than any result of the bridge, which does the cutting.
+	openCodeMaxOutput = 128 << 10
+)
+
+// openCodePlugin asks the bridge before each call that the policy has a say in.
+//
+//go:embed opencode.js
+var openCodePlugin string
 
 func openCode() Harness {
 	return Harness{
-		Name: "opencode", title: "OpenCode", npmPackage: "opencode-ai",
+		Name: openCodeName, title: "OpenCode", npmPackage: "opencode-ai",
 		folderVariable: "OPENCODE_CONFIG_DIR", usualFolder: ".config/opencode", instructionsFile: "AGENTS.md",
 		headlessWords: []string{"run"},
-		configure:     configureOpenCode,
+		ownFolders:    []string{"agents", "commands"}, sharedSkills: []string{".agents/skills", ".claude/skills"},
+		loginFile: "~/.local/share/opencode/auth.json",
+		files:     openCodeFiles, configure: configureOpenCode,
+	}
+}
+
+func openCodeFiles(r *run) []file {
+	return []file{
+		{Path: path.Join(r.folder, openCodePluginFile), Content: openCodePlugin},
+		// Without these two, it loads no plugin until it has fetched a library from npm, which ours does not use.
+		{Path: path.Join(r.folder, "node_modules", ".keep"), Existing: keep},
+		{Path: path.Join(r.folder, "package-lock.json"), Content: `{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}` + "\n", Existing: keep},
 	}
 }
 
 type openCodeSettings struct {
 	AutoUpdate bool                        `json:"autoupdate"`
 	Servers    map[string]remoteServer     `json:"mcp"`
-	Plugins    []string                    `json:"plugin,omitempty"`
+	Plugins    []string                    `json:"plugin"`
 	Providers  map[string]openCodeProvider `json:"provider,omitempty"`
+	// The last member that matches decides.
 	Permission struct {
-		Bash              json.RawMessage `json:"bash"`
-		Edit              policy.Decision `json:"edit"`
 		ExternalDirectory policy.Decision `json:"external_directory"`
+		UntilPluginLoads  policy.Decision `json:"**"`
 	} `json:"permission"`
+	ToolOutput struct {
+		MaxLines int `json:"max_lines"`
+		MaxBytes int `json:"max_bytes"`
+	} `json:"tool_output"`
 }
 
 type openCodeProvider struct {
@@ -38,38 +68,38 @@ type openCodeProvider struct {
 
 // configureOpenCode gives its settings in a variable, which unlike a file in the home folder counts for
 // more than the repository's opencode.json.
-func configureOpenCode(_ context.Context, r *run) error {
+func configureOpenCode(ctx context.Context, r *run) error {
+	if slices.Contains(options(r.Args), "--pure") {
+		return errs.InvalidArgument.Errorf("--pure would keep the policy from OpenCode; leave it out")
+	}
+	plugin := url.URL{Scheme: "file", Path: path.Join(r.folder, openCodePluginFile)}
 	settings := openCodeSettings{
-		Servers: r.remoteServers("remote", "{env:%s}", r.getenv(bridgeURLVariable)), Plugins: r.plugins(), Providers: map[string]openCodeProvider{},
+		Servers: r.remoteServers("remote", "{env:%s}", r.getenv(bridgeURLVariable)),
+		// Ours is the last, so that it judges a call as the others have left it.
+		Plugins: append(r.plugins(), plugin.String()), Providers: map[string]openCodeProvider{},
 	}
-	for _, name := range []string{"anthropic", "openai"} {
-		if model, ok := r.route(name); ok {
+	bridge := settings.Servers[bridgeName]
+	bridge.Timeout = toolTimeout.Milliseconds()
+	settings.Servers[bridgeName] = bridge
+	settings.Permission.ExternalDirectory, settings.Permission.UntilPluginLoads = policy.Allow, policy.Deny
+	settings.ToolOutput.MaxLines, settings.ToolOutput.MaxBytes = openCodeMaxOutput, openCodeMaxOutput
+	apis := []api{anthropic(), openAI()}
+	for _, a := range apis {
+		model, err := r.route(a)
+		if err != nil {
+			return err
+		}
+		if model.url != "" {
 			var provider openCodeProvider
-			provider.Options.BaseURL, provider.Options.APIKey = model.versioned(), placeholderKey
-			settings.Providers[name] = provider
+			provider.Options.BaseURL, provider.Options.APIKey = model.versioned, placeholderKey
+			settings.Providers[a.name] = provider
 		}
 	}
-	rules := flatten(r.Config.Spec)
-	bash, lost := openCodeRules(rules)
-	r.noteUnenforced(lost)
-	settings.Permission.Bash, settings.Permission.Edit, settings.Permission.ExternalDirectory = []byte(bash), rules.fileWrite, policy.Allow
 	r.setenv("OPENCODE_CONFIG_CONTENT", encode(settings))
-	return nil
-}
-
-// openCodeRules writes an object whose order counts: the last pattern that matches decides. To OpenCode
-// a ? is a wildcard too, and it reads {env:…} and {file:…} anywhere in its settings.
-func openCodeRules(rules flatRules) (object string, lost []rule) {
-	members := []string{`"*":` + encode(rules.fallback)}
-	for _, each := range rules.commands {
-		switch {
-		case each.pattern == "*":
-			members = []string{`"*":` + encode(each.decision)} // it overrules all that came before
-		case strings.ContainsAny(each.pattern, "{"+shellSyntax), each.decision == policy.Allow && strings.Contains(each.pattern, "?"):
-			lost = append(lost, each)
-		default:
-			members = append(members, encode(each.pattern)+":"+encode(each.decision))
-		}
+	r.setenv(permissionURLVariable, r.permissionURL(openCodeName))
+	r.setDefault("OPENCODE_DISABLE_MODELS_FETCH", "1") // its host would become an approval
+	if len(settings.Providers) == 0 {
+		return r.noteMissingKey(ctx, apis...)
 	}
-	return "{" + strings.Join(members, ",") + "}", lost
+	return nil
 }

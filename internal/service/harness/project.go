@@ -34,6 +34,7 @@ const (
 type file struct {
 	Path, Content string
 	Existing      existing
+	Executable    bool
 }
 
 // existing says what becomes of a file that the image, the set-up or the harness has put there.
@@ -72,7 +73,7 @@ func project(ctx context.Context, r *run) error {
 	if err := r.removeProjection(ctx, old); err != nil {
 		return err
 	}
-	err = r.projectRepositories(ctx)
+	err = r.projectRepositories(ctx, files)
 	for i := 0; i < len(files) && err == nil; i++ {
 		err = r.projectFile(ctx, files[i])
 	}
@@ -121,10 +122,12 @@ func (r *run) removeProjection(ctx context.Context, old projection) error {
 	return nil
 }
 
-func (r *run) plannedFiles() (files []file, _ error) {
+// plannedFiles lists the user's own files first, so that the configuration's replace them.
+func (r *run) plannedFiles() ([]file, error) {
 	workspace := &r.Config.Config.Workspace
-	if instructions := strings.TrimSpace(workspace.Instructions); instructions != "" {
-		files = append(files, file{path.Join(r.folder, r.instructionsFile), instructions + "\n", extend})
+	own, files := r.ownFiles()
+	if instructions := strings.TrimSpace(strings.TrimSpace(own) + "\n\n" + strings.TrimSpace(workspace.Instructions)); instructions != "" {
+		files = append(files, file{Path: path.Join(r.folder, r.instructionsFile), Content: instructions + "\n", Existing: extend})
 	}
 	for i, skill := range workspace.Skills {
 		if skill.File == "" {
@@ -170,6 +173,10 @@ func (r *run) projectFile(ctx context.Context, f file) error {
 		if old != "" {
 			f.Content = strings.TrimRight(old, "\n") + "\n\n" + f.Content
 		}
+	}
+	if f.Executable {
+		_, err := wire.Write.Call(ctx, r.Session, wire.WriteRequest{Path: wire.Path{Name: f.Path}, Content: []byte(f.Content), Mode: new(fs.FileMode(0o755))})
+		return err
 	}
 	return r.write(ctx, f.Path, f.Content)
 }
@@ -283,8 +290,13 @@ func repositoryName(url string) string {
 	return loneSkill
 }
 
-func (r *run) projectRepositories(ctx context.Context) error {
+func (r *run) projectRepositories(ctx context.Context, files []file) error {
 	taken := map[string]bool{}
+	for _, f := range files {
+		if name := path.Base(path.Dir(f.Path)); f.Path == r.skillPath(name, manifest) {
+			taken[name] = true
+		}
+	}
 	for i, skill := range r.Config.Config.Workspace.Skills {
 		if skill.Git == "" {
 			continue

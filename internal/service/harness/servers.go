@@ -5,11 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -19,10 +17,6 @@ const (
 
 	bridgeURLVariable   = "SANDBOX_MCP_BRIDGE_URL"
 	bridgeTokenVariable = "SANDBOX_MCP_BRIDGE_TOKEN"
-	routeVariablePrefix = "SANDBOX_MCP_ROUTE_"
-
-	// placeholderKey satisfies a harness that will not start without a key. A route drops it.
-	placeholderKey = "held-by-sandbox-mcp"
 )
 
 // A server is an MCP server from the workspace's skills.
@@ -67,54 +61,23 @@ type remoteServer struct {
 	Type    string            `json:"type"`
 	URL     string            `json:"url"`
 	Headers map[string]string `json:"headers,omitempty"`
+	Timeout int64             `json:"timeout,omitempty"` // in milliseconds
 }
 
 // remoteServers lists the bridge and the skills' servers. reference is the harness's format for the
 // value of a variable.
 func (r *run) remoteServers(kind, reference, bridgeURL string) map[string]remoteServer {
 	servers := map[string]remoteServer{
-		bridgeName: {kind, bridgeURL, map[string]string{"Authorization": "Bearer " + fmt.Sprintf(reference, bridgeTokenVariable)}},
+		bridgeName: {Type: kind, URL: bridgeURL, Headers: map[string]string{"Authorization": "Bearer " + fmt.Sprintf(reference, bridgeTokenVariable)}},
 	}
 	for _, s := range r.servers {
 		headers := map[string]string{}
 		for header, variable := range s.headers {
 			headers[header] = fmt.Sprintf(reference, variable)
 		}
-		servers[s.name] = remoteServer{kind, s.url, headers}
+		servers[s.name] = remoteServer{Type: kind, URL: s.url, Headers: headers}
 	}
 	return servers
-}
-
-// A route leads to a model's API through the host.
-type route struct {
-	url     string // in the sandbox
-	hasPath bool   // its target has one, such as /v1
-}
-
-// route returns the first of these routes that is configured.
-func (r *run) route(names ...string) (route, bool) {
-	for _, name := range names {
-		if configured, ok := r.Config.Config.Bridge.Routes[name]; ok {
-			// No error: another process, with another environment, may be serving the bridge.
-			if _, err := config.ResolveAll(configured.Headers); err != nil {
-				r.note(fmt.Sprintf("%s may not reach its model: bridge.routes.%s.headers.%v.", r.title, name, err))
-			}
-			target, err := url.Parse(configured.URL)
-			return route{
-				url:     strings.TrimSuffix(r.getenv(routeVariablePrefix+strings.ToUpper(name)), "/"),
-				hasPath: err == nil && strings.Trim(target.Path, "/") != "",
-			}, true
-		}
-	}
-	return route{}, false
-}
-
-// versioned returns the address for a client whose base URL holds the API's version.
-func (r route) versioned() string {
-	if r.hasPath {
-		return r.url
-	}
-	return r.url + "/v1"
 }
 
 func encode(value any) string {

@@ -156,11 +156,11 @@ func TestCodexInsideASandbox(t *testing.T) {
 		shell("ls && touch second"), shell("mkdir asked"), shell("echo 42 > answer.txt && sh check.sh"),
 	)
 	w.configureEverything(m, "openai", "default: allow\n  commands: {deny: ['touch *'], ask: ['mkdir *']}")
-	stderr := w.run("codex", "--", "exec", "go")
+	stderr := w.run("codex", "--approval-wait", "0s", "--", "exec", "go")
 
 	w.requireEverything(m)
-	assert.Contains(t, m.result(3), "deny rule")
-	assert.Contains(t, m.result(4), "Rejected")
+	assert.Contains(t, m.result(3), `"touch *"`)
+	assert.Contains(t, m.result(4), "sandbox-mcp approve")
 	assert.Contains(t, m.result(5), "check-passed")
 	assert.Contains(t, stderr, "1 change to apply:\nmodified  answer.txt\n")
 }
@@ -169,8 +169,8 @@ func TestCodexKeepsToAnAllowlist(t *testing.T) {
 	shell := func(line string) step { return step{"", "exec_command", command("cmd", line)} }
 	w, m := newWorld(t), newModel(t, shell("sh check.sh"), shell("touch made"))
 	w.Configure(fmt.Sprintf("policy: {commands: {allow: ['sh check.sh *']}}\nbridge: {routes: {model: {url: %q}}}", m.URL))
-	stderr := w.run("codex", "--", "exec", "go")
+	stderr := w.run("codex", "--approval-wait", "0s", "--", "exec", "go")
 	assert.Contains(t, m.result(0), "check-failed")
-	assert.Contains(t, m.result(1), "Rejected")
+	assert.Contains(t, m.result(1), "sandbox-mcp approve")
 	assert.Contains(t, stderr, "no changes to apply")
 }
