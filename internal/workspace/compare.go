@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/files/folder"
+	"sandbox-mcp/internal/files/gitindex"
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
@@ -194,7 +195,7 @@ func mayBeRefresh(d tree.Delta) bool {
 // read counts as changed.
 func (t *txn) isRefresh(ctx context.Context, d tree.Delta) bool {
 	files := t.trees(ctx)
-	same := ignore.SameButStat(files.Content(d.Old, d.Old.Size), files.Content(d.New, d.New.Size))
+	same := gitindex.SameButStat(files.Content(d.Old, d.Old.Size), files.Content(d.New, d.New.Size))
 	return same && files.Err == nil
 }
 

@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/gitindex"
 	"sandbox-mcp/internal/files/tree"
 )
 
@@ -41,7 +41,7 @@ const (
 	leastRead      = 8 << 10
 )
 
-// A gitStat is [ignore.IndexEntry.Stat].
+// A gitStat is [gitindex.Entry.Stat].
 type gitStat []byte
 
 // The words of a gitStat.
@@ -93,13 +93,13 @@ type gitIndex struct {
 // An earlierIndex is a parsed index from before a copy or edit. It may recognise files that the present one does
 // not.
 type earlierIndex struct {
-	entries map[string]ignore.IndexEntry
+	entries map[string]gitindex.Entry
 	second  int64 // of its date
 }
 
 func (g gitIndex) parse() earlierIndex {
-	entries := ignore.IndexEntries(g.data)
-	w := earlierIndex{make(map[string]ignore.IndexEntry, len(entries)), g.st.Mtim.Nano() / int64(time.Second)}
+	entries := gitindex.Entries(g.data)
+	w := earlierIndex{make(map[string]gitindex.Entry, len(entries)), g.st.Mtim.Nano() / int64(time.Second)}
 	for _, e := range entries {
 		w.entries[e.Name] = e
 	}
@@ -117,7 +117,7 @@ const (
 
 // certaintyOf says what the earlier index proves about a file. Git itself does not trust an entry that was modified
 // in the same second as its index, or one whose size it has set to 0.
-func (w earlierIndex) certaintyOf(e ignore.IndexEntry, file stamp, size int64) certainty {
+func (w earlierIndex) certaintyOf(e gitindex.Entry, file stamp, size int64) certainty {
 	earlier := w.entries[e.Name]
 	switch stat := gitStat(earlier.Stat); {
 	case !bytes.Equal(earlier.Object, e.Object) || !stat.has(file) || size == 0 || stat.word(wordSize) != uint32(size):
@@ -270,7 +270,7 @@ func (r *refresh) repository(checkout string, top *node, file string) error {
 		return nil
 	}
 	index := r.at.readGitFile(file)
-	entries := ignore.IndexEntries(index.data)
+	entries := gitindex.Entries(index.data)
 	if len(entries) == 0 || !index.intact(len(entries[0].Object)) {
 		return nil
 	}
@@ -306,7 +306,7 @@ func (r *refresh) repository(checkout string, top *node, file string) error {
 
 // examine looks at a file that the index does not recognise. known counts only if the file still has the stamp
 // seen.
-func (r *refresh) examine(file string, e ignore.IndexEntry, seen stamp, known certainty) (st unix.Stat_t, _ certainty) {
+func (r *refresh) examine(file string, e gitindex.Entry, seen stamp, known certainty) (st unix.Stat_t, _ certainty) {
 	dir, name, err := r.at.parent(file)
 	if err == nil {
 		st, err = statAt(dir, name)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"sync"
 
+	"sandbox-mcp/internal/files/gitindex"
 	"sandbox-mcp/internal/files/tree"
 )
 
@@ -97,7 +98,7 @@ func (r *Repo) tracked(path string, isDir bool) bool {
 	defer r.mu.Unlock()
 	dir, _ := tree.Split(path)
 	repo := r.scope(dir).repo
-	return r.index(repo).tracks(repo.relative(repo.dir, path), isDir)
+	return r.index(repo).Tracks(repo.relative(repo.dir, path), isDir)
 }
 
 func (r *Repo) scope(dir string) *scope {
@@ -124,7 +125,7 @@ func (r *Repo) inherit(s *scope) {
 	s.excluded = parent.matches(s.dir, true)
 	// What a package manager clones into an ignored folder is ignored with it, unlike a submodule.
 	if r.stat(tree.Join(s.dir, ".git")).Exists() &&
-		(!s.excluded || r.index(parent.repo).has(parent.repo.relative(parent.repo.dir, s.dir))) {
+		(!s.excluded || r.index(parent.repo).Has(parent.repo.relative(parent.repo.dir, s.dir))) {
 		s.repo, s.excluded = r.openRepository(s.dir), false
 		return
 	}
@@ -194,7 +195,7 @@ const (
 // parsed holds the field of its file's role.
 type parsed struct {
 	patterns   *Patterns
-	index      *index
+	index      *gitindex.Index
 	ignoreCase bool
 	pointer    string
 }

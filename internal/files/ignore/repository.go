@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"sandbox-mcp/internal/files/gitindex"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -27,7 +28,7 @@ type repository struct {
 	gitDir          string // "" if there is none within reach
 	fold            bool
 	exclude, global *Patterns
-	index           *index
+	index           *gitindex.Index
 	indexRead       bool
 }
 
@@ -68,17 +69,17 @@ func (r *Repo) follow(dir, file string) string {
 	return ""
 }
 
-func (r *Repo) index(repo *repository) *index {
+func (r *Repo) index(repo *repository) *gitindex.Index {
 	if repo.indexRead {
 		return repo.index
 	}
-	repo.indexRead, repo.index = true, &index{}
+	repo.indexRead, repo.index = true, &gitindex.Index{}
 	if repo.gitDir == "" || !r.stat(repo.gitDir+"/index").Exists() {
 		return repo.index
 	}
 	repo.index = r.load(repo.gitDir+"/index", asIndex, repo.fold).index
-	if own := repo.index; own != nil && own.shared != "" {
-		repo.index = own.joined(r.load(repo.gitDir+"/"+own.shared, asIndex, repo.fold).index, repo.fold)
+	if shared := repo.index.SharedFile(); shared != "" {
+		repo.index = repo.index.Joined(r.load(repo.gitDir+"/"+shared, asIndex, repo.fold).index, folding(repo.fold))
 	}
 	return repo.index
 }
@@ -151,12 +152,20 @@ func parse(data []byte, as role, fold bool) parsed {
 	case asPatterns:
 		return parsed{patterns: compile(Lines(data), fold)}
 	case asIndex:
-		return parsed{index: parseIndex(data, fold)}
+		return parsed{index: gitindex.Parse(data, folding(fold))}
 	case asConfig:
 		return parsed{ignoreCase: ignoresCase(string(data))}
 	default:
 		return parsed{pointer: strings.TrimRight(strings.TrimPrefix(string(data), "gitdir: "), "\r\n")}
 	}
+}
+
+// folding returns what an index must do to its paths, or nil.
+func folding(fold bool) func(string) string {
+	if fold {
+		return lower
+	}
+	return nil
 }
 
 // ignoresCase finds core.ignoreCase in the form that git writes it.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/gitindex"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/workspace/treeedit"
 )
@@ -202,7 +202,7 @@ func (w *sanitizeRun) withBorrowed(store tree.Entry, host string, depth int) tre
 const (
 	// indexSample is about how many entries of an index are compared with a folder.
 	indexSample = 200
-	// inodeOffset is where [ignore.IndexEntry.Stat] has the inode.
+	// inodeOffset is where [gitindex.Entry.Stat] has the inode.
 	inodeOffset = 20
 )
 
@@ -213,7 +213,7 @@ func indexDescribes(gitDir, checkout string) bool {
 		return false
 	}
 	data, _ := os.ReadFile(gitDir + "/index") // What cannot be read has no entries.
-	entries := ignore.IndexEntries(data)
+	entries := gitindex.Entries(data)
 	votes := 0
 	for i := 0; i < len(entries); i += len(entries)/indexSample + 1 {
 		path := filepath.Join(checkout, entries[i].Name)

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync"
 
-	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/gitindex"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/workspace/treeedit"
 )
@@ -19,7 +19,7 @@ import (
 
 // An index is the parsed index of one git folder.
 type index struct {
-	entries map[string]ignore.IndexEntry
+	entries map[string]gitindex.Entry
 	hides   func(path string) bool
 }
 
@@ -34,8 +34,8 @@ func (r *reader) index(gitDir tree.Entry) index {
 	if file.Size <= maxStored {
 		data = []byte(r.text(file))
 	}
-	x = index{entries: map[string]ignore.IndexEntry{}, hides: ignore.SkipsWorktree(data)}
-	for _, e := range ignore.IndexEntries(data) {
+	x = index{entries: map[string]gitindex.Entry{}, hides: gitindex.SkipsWorktree(data)}
+	for _, e := range gitindex.Entries(data) {
 		x.entries[e.Name] = e
 	}
 	const remembered = 4

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"sandbox-mcp/internal/files/ignore"
+	"sandbox-mcp/internal/files/gitindex"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/workspace/treeedit"
@@ -286,5 +286,5 @@ func (m *refMerge) staged(index tree.Entry) string {
 	if index.Size > maxStored {
 		return ""
 	}
-	return ignore.Staged([]byte(m.text(index)))
+	return gitindex.Staged([]byte(m.text(index)))
 }

@@ -1,4 +1,8 @@
-package ignore
+// Package gitindex reads git's index file, in versions 2 to 4, with SHA-1 or SHA-256 names, split or sparse.
+//
+// The bytes may come from a sandbox, so every length is checked and the names are bounded. It does no I/O, and runs no
+// git. Each function says what it answers for an index that cannot be read.
+package gitindex
 
 import (
 	"bytes"
@@ -23,8 +27,8 @@ const (
 	maxNameBytes = 256 << 20
 )
 
-// An index lists the paths that a repository tracks. A nil one could not be read, and tracks nothing.
-type index struct {
+// An Index lists the paths that a repository tracks. A nil one could not be read, and tracks nothing.
+type Index struct {
 	names   []string // in the file's order; a sparse folder's ends in a slash
 	sorted  []string
 	shared  string // names the file that holds the rest of a split index
@@ -36,8 +40,10 @@ type index struct {
 	content hash.Hash // if not nil, is given each entry's mode, object, flags and name
 }
 
-func parseIndex(data []byte, fold bool) *index {
-	x := readIndex(data, false)
+// Parse returns nil for an index that cannot be read. Unless fold is nil, paths are looked up in the form that it gives
+// them, as for core.ignoreCase.
+func Parse(data []byte, fold func(string) string) *Index {
+	x := read(data, false)
 	if x != nil {
 		x.offsets = nil // The result is cached.
 		x.sort(fold)
@@ -48,16 +54,16 @@ func parseIndex(data []byte, fold bool) *index {
 // Staged returns a value that is the same for two of git's index files if they stage the same, whatever
 // times they record. It is "" for one that is split or cannot be read.
 func Staged(data []byte) string {
-	x := readIndex(data, true)
+	x := read(data, true)
 	if x == nil || x.shared != "" {
 		return ""
 	}
 	return string(x.content.Sum(nil))
 }
 
-// readIndex reads versions 2 to 4. The file does not say how long its object names are, but only
+// read reads versions 2 to 4. The file does not say how long its object names are, but only
 // the right length makes every entry and extension fit.
-func readIndex(data []byte, withContent bool) *index {
+func read(data []byte, withContent bool) *Index {
 	if len(data) < indexHeader || string(data[:4]) != "DIRC" {
 		return nil
 	}
@@ -65,7 +71,7 @@ func readIndex(data []byte, withContent bool) *index {
 		if len(data) < indexHeader+hashSize {
 			break
 		}
-		x := &index{hashSize: hashSize}
+		x := &Index{hashSize: hashSize}
 		if withContent {
 			x.content = sha256.New()
 		}
@@ -77,19 +83,19 @@ func readIndex(data []byte, withContent bool) *index {
 	return nil
 }
 
-func (x *index) sort(fold bool) {
+func (x *Index) sort(fold func(string) string) {
 	x.sorted = x.names
-	if !fold && slices.IsSorted(x.names) {
+	if fold == nil && slices.IsSorted(x.names) {
 		return
 	}
 	x.sorted = slices.Clone(x.names)
-	for i := 0; fold && i < len(x.sorted); i++ {
-		x.sorted[i] = lower(x.sorted[i])
+	for i := 0; fold != nil && i < len(x.sorted); i++ {
+		x.sorted[i] = fold(x.sorted[i])
 	}
 	slices.Sort(x.sorted)
 }
 
-func (x *index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
+func (x *Index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
 	version, count := binary.BigEndian.Uint32(data[4:]), binary.BigEndian.Uint32(data[8:])
 	if version < 2 || version > 4 {
 		return nil, false
@@ -156,7 +162,7 @@ func offsetNumber(data []byte, at int) (value, next int) {
 	return 0, len(data)
 }
 
-func (x *index) readExtensions(data []byte, hashSize int) bool {
+func (x *Index) readExtensions(data []byte, hashSize int) bool {
 	for len(data) >= 8 {
 		size := int64(binary.BigEndian.Uint32(data[4:]))
 		if size > int64(len(data)-8) {
@@ -171,12 +177,20 @@ func (x *index) readExtensions(data []byte, hashSize int) bool {
 	return len(data) == 0
 }
 
-// joined returns a split index together with its shared part.
-func (x *index) joined(shared *index, fold bool) *index {
+// SharedFile names the file in the git folder that holds the rest of a split index. It is "" for any other.
+func (x *Index) SharedFile() string {
+	if x == nil {
+		return ""
+	}
+	return x.shared
+}
+
+// Joined returns a split index together with its shared part.
+func (x *Index) Joined(shared *Index, fold func(string) string) *Index {
 	if shared == nil {
 		return nil
 	}
-	whole := &index{names: slices.Clone(x.names)}
+	whole := &Index{names: slices.Clone(x.names)}
 	gone := readBitmap(x.deleted, len(shared.names))
 	for i, name := range shared.names {
 		if !gone[i] {
@@ -212,8 +226,8 @@ func readBitmap(data []byte, n int) []bool {
 	return bits
 }
 
-// tracks reports whether the index has path, or for a folder anything beneath it.
-func (x *index) tracks(path string, isDir bool) bool {
+// Tracks reports whether the index has path, or for a folder anything beneath it.
+func (x *Index) Tracks(path string, isDir bool) bool {
 	if x == nil {
 		return false
 	}
@@ -228,8 +242,8 @@ func (x *index) tracks(path string, isDir bool) bool {
 	return i < len(x.sorted) && strings.HasPrefix(x.sorted[i], path+"/")
 }
 
-// has reports whether path itself is an entry, as a submodule's folder is.
-func (x *index) has(path string) bool {
+// Has reports whether path itself is an entry, as a submodule's folder is.
+func (x *Index) Has(path string) bool {
 	if x == nil {
 		return false
 	}
@@ -237,26 +251,26 @@ func (x *index) has(path string) bool {
 	return found
 }
 
-// An IndexEntry is a file in git's index. Its slices are part of the index's bytes.
-type IndexEntry struct {
+// An Entry is a file in git's index. Its slices are part of the index's bytes.
+type Entry struct {
 	Name   string
 	Stat   []byte // ten big-endian words: ctime and mtime in two each, device, inode, mode, user, group and size
 	Object []byte
 }
 
-// IndexEntries returns the entries that git compares with files: not those that are unmerged, hidden by a
+// Entries returns the entries that git compares with files: not those that are unmerged, hidden by a
 // sparse checkout or assumed unchanged. An index that is split or cannot be read has none.
-func IndexEntries(data []byte) []IndexEntry {
+func Entries(data []byte) []Entry {
 	const flagsSpecial = 0xf000
-	x := readIndex(data, false)
+	x := read(data, false)
 	if x == nil || x.shared != "" {
 		return nil
 	}
-	entries := make([]IndexEntry, 0, len(x.names))
+	entries := make([]Entry, 0, len(x.names))
 	for i, name := range x.names {
 		entry := data[x.offsets[i]:]
 		if binary.BigEndian.Uint16(entry[entryStat+x.hashSize:])&flagsSpecial == 0 {
-			entries = append(entries, IndexEntry{name, entry[:entryStat], entry[entryStat : entryStat+x.hashSize]})
+			entries = append(entries, Entry{name, entry[:entryStat], entry[entryStat : entryStat+x.hashSize]})
 		}
 	}
 	return entries
@@ -264,7 +278,7 @@ func IndexEntries(data []byte) []IndexEntry {
 
 // SameButStat reports whether two indexes differ only in what they remember of each file's inode, times and size.
 func SameButStat(a, b []byte) bool {
-	entries := IndexEntries(a)
+	entries := Entries(a)
 	if len(a) != len(b) || len(entries) == 0 {
 		return false
 	}
@@ -279,7 +293,7 @@ func SameButStat(a, b []byte) bool {
 }
 
 // Describes reports whether the entry was last compared with a file of this size and modification time.
-func (e IndexEntry) Describes(size, mtime int64) bool {
+func (e Entry) Describes(size, mtime int64) bool {
 	word := func(i int) uint32 { return binary.BigEndian.Uint32(e.Stat[4*i:]) }
 	return word(9) == uint32(size) && int64(word(2))*int64(time.Second)+int64(word(3)) == mtime
 }
@@ -288,17 +302,17 @@ func (e IndexEntry) Describes(size, mtime int64) bool {
 // checkout. An index that is split or cannot be read may keep out any.
 func SkipsWorktree(data []byte) func(path string) bool {
 	const flagSkip = 0x4000 // in the second word of flags
-	x := readIndex(data, false)
+	x := read(data, false)
 	if x == nil || x.shared != "" {
 		return func(string) bool { return true }
 	}
-	skipped := &index{}
+	skipped := &Index{}
 	for i, name := range x.names {
 		flags := data[x.offsets[i]+entryStat+x.hashSize:]
 		if binary.BigEndian.Uint16(flags)&flagMore != 0 && binary.BigEndian.Uint16(flags[2:])&flagSkip != 0 {
 			skipped.names = append(skipped.names, name)
 		}
 	}
-	skipped.sort(false)
-	return func(path string) bool { return skipped.tracks(path, false) }
+	skipped.sort(nil)
+	return func(path string) bool { return skipped.Tracks(path, false) }
 }
