@@ -247,7 +247,7 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 	}
 	var request *route.Request
 	_, err = service.Perform(r.Context(), d.link, service.Step[struct{}]{
-		Config: loaded, Client: clientName, Tool: "route", OnHost: true,
+		Config: loaded, Client: clientName, Tool: "route", OnHost: true, From: r.RemoteAddr,
 		Judge: func() (_ gate.Action, err error) {
 			request, err = route.Prepare(settings, r, path)
 			subject := r.Method + " " + name + path

@@ -38,6 +38,10 @@ func withApprovals[Res any](ctx context.Context, g *globals, try func(service.Ca
 		if isTerminal(g.stderr) {
 			caller.Progress = bar.update
 		}
+		caller.Ask = func(ctx context.Context, approval gate.Approval) (gate.Reply, error) {
+			bar.stop()
+			return g.askBesideCommand(ctx, approval)
+		}
 		result, err := try(caller, bar)
 		bar.stop()
 		waiting, ok := errors.AsType[*gate.ApprovalError](err)
@@ -74,6 +78,37 @@ func askApproval(ctx context.Context, g *globals, approval gate.Approval) error 
 		_, err = g.service().Deny(ctx, g.caller(), approval.ID)
 	}
 	return err
+}
+
+// askBesideCommand asks about something that a running command does. The user may be typing to that command, so only a
+// clear answer counts.
+func (s *streams) askBesideCommand(ctx context.Context, approval gate.Approval) (gate.Reply, error) {
+	choices := "[y]es"
+	if approval.Tool == gate.ToolConnect {
+		choices += " for this sandbox"
+	}
+	if !approval.Always.IsZero() {
+		choices += ", [a]lways in this project"
+	}
+	choices = "Approve? " + choices + ", [n]o: "
+	var question strings.Builder
+	question.WriteString("\n")
+	writeApproval(&question, approval)
+
+	defer s.terminal.borrow()()
+	for shown := question.String() + choices; ; shown = choices {
+		answer, err := s.ask(ctx, shown)
+		switch {
+		case err != nil:
+			return gate.Dismissed, err
+		case isYes(answer):
+			return gate.Yes, nil
+		case answer == "n" || answer == "no":
+			return gate.No, nil
+		case (answer == "a" || answer == "always") && !approval.Always.IsZero():
+			return gate.Always, nil
+		}
+	}
 }
 
 // asRun does work as a run, whose ending the sandbox's lifecycle acts on. A signal aborts the run.

@@ -10,6 +10,7 @@ import (
 
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/text"
 )
 
 func newApprovalsCommand(g *globals) *cobra.Command {
@@ -40,7 +41,8 @@ func newApproveCommand(g *globals) *cobra.Command {
 		Use:   "approve ID",
 		Short: "Let an action that waits run",
 		Long: `Let an action that waits run once, when the agent tries it again. The approval of a connection covers its
-host and port for the sandbox's life.`,
+host and port for the life of the sandbox and its forks. A connection that you refused can still be approved, by the id
+in the audit log.`,
 		Example:           "  sandbox-mcp approve 7k2m9qxd\n  sandbox-mcp approve 7k2m9qxd --always",
 		Args:              needs(1, 1),
 		ValidArgsFunction: complete(g, approvalIDs),
@@ -95,6 +97,9 @@ func writeApproval(w io.Writer, approval gate.Approval) {
 	writeLine(w, "%s  %s in the sandbox %s needs approval (expires %s)", approval.ID, approval.Tool, approval.Sandbox, stamp(approval.ExpiresAt))
 	writeIndented(w, "  | ", approval.Subject)
 	writeIndented(w, "  : ", approval.Detail)
+	if approval.Command != "" {
+		writeLine(w, "  for the command: %s", text.Line(approval.Command))
+	}
 	writeParts(w, approval.Parts)
 	if !approval.Always.IsZero() {
 		writeLine(w, "  always would allow %s", strings.Join(approval.Always.Entries(), "; "))

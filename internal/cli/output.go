@@ -29,6 +29,7 @@ import (
 type streams struct {
 	stdin, stdout, stderr *os.File
 	json                  bool // --json was given
+	terminal              sharedTerminal
 }
 
 // show prints a result: as JSON with --json, and otherwise as render writes it. Its notices follow.

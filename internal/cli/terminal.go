@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
@@ -48,24 +49,106 @@ func (s *streams) input() io.Reader {
 // passed on, and once the command has started so is every key, Ctrl-C too. Until then the terminal is left
 // as it is, for a progress bar or a question. Call restore when the command has ended.
 func (s *streams) lendTerminal(request *service.StreamRequest) (restore func()) {
+	s.terminal.share(request)
 	if !request.TTY || !isTerminal(s.stdin) || inBackground(s.stdin) {
 		return func() {}
 	}
 	sizes, stopSizes := watchSize(s.stdin)
 	request.Size, request.Resize = terminalSize(s.stdin), sizes
 
-	var saved *term.State
 	started := request.Started
 	request.Started = func() {
 		started()
-		saved, _ = term.MakeRaw(int(s.stdin.Fd())) // without it, input still arrives line by line
+		s.terminal.makeRaw(s.stdin)
 	}
 	return func() {
 		stopSizes()
-		if saved != nil {
-			_ = term.Restore(int(s.stdin.Fd()), saved) // it fails only if the terminal is gone
+		s.terminal.restore()
+	}
+}
+
+// A sharedTerminal is the user's terminal, which a question can borrow from an attached command.
+type sharedTerminal struct {
+	mu    sync.Mutex // held for each read or write of the command's, and for a whole question
+	raw   *os.File   // set while it is in raw mode
+	saved *term.State
+}
+
+// share makes those of a command's streams that are the terminal give way to a question.
+func (t *sharedTerminal) share(request *service.StreamRequest) {
+	if file, ok := request.Stdin.(*os.File); ok && isTerminal(file) {
+		request.Stdin = sharedStream{t, file}
+	}
+	for _, output := range []*io.Writer{&request.Stdout, &request.Stderr} {
+		if file, ok := (*output).(*os.File); ok && isTerminal(file) {
+			*output = sharedStream{t, file}
 		}
 	}
+}
+
+func (t *sharedTerminal) makeRaw(file *os.File) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if saved, err := term.MakeRaw(int(file.Fd())); err == nil { // Without it, input still arrives line by line.
+		t.raw, t.saved = file, saved
+	}
+}
+
+func (t *sharedTerminal) restore() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.raw != nil {
+		_ = term.Restore(int(t.raw.Fd()), t.saved) // It fails only if the terminal is gone.
+		t.raw = nil
+	}
+}
+
+// borrow puts the terminal in its usual mode, and keeps the command from it. So the command can neither read an answer
+// nor write over its question.
+func (t *sharedTerminal) borrow() (giveBack func()) {
+	t.mu.Lock()
+	if t.raw == nil {
+		return t.mu.Unlock
+	}
+	_ = term.Restore(int(t.raw.Fd()), t.saved) // These fail only if the terminal is gone.
+	return func() {
+		defer t.mu.Unlock()
+		_, _ = term.MakeRaw(int(t.raw.Fd()))
+	}
+}
+
+type sharedStream struct {
+	terminal *sharedTerminal
+	file     *os.File
+}
+
+func (s sharedStream) Write(p []byte) (int, error) {
+	s.terminal.mu.Lock()
+	defer s.terminal.mu.Unlock()
+	return s.file.Write(p)
+}
+
+// Read never blocks in the file's own Read, which would take the answer to a later question.
+func (s sharedStream) Read(p []byte) (int, error) {
+	for {
+		hasInput(s.file, time.Hour)
+		s.terminal.mu.Lock()
+		if hasInput(s.file, 0) {
+			defer s.terminal.mu.Unlock()
+			return s.file.Read(p)
+		}
+		s.terminal.mu.Unlock()
+	}
+}
+
+// hasInput waits until a Read would not block, and reports whether it is so. It uses select, since on macOS poll does
+// not work for terminals.
+func hasInput(terminal *os.File, wait time.Duration) bool {
+	fd, timeout := int(terminal.Fd()), unix.NsecToTimeval(wait.Nanoseconds())
+	var set unix.FdSet
+	set.Set(fd)
+	ready, err := unix.Select(fd+1, &set, nil, nil, &timeout)
+	return ready > 0 || (err != nil && !errors.Is(err, unix.EINTR))
 }
 
 // watchSize sends a terminal's size each time that it changes.
@@ -132,23 +215,19 @@ func (s *streams) ask(ctx context.Context, question string) (string, error) {
 }
 
 // readAnswer reads one line. A terminal delivers one line for each read, so nothing typed after it is lost.
-func readAnswer(ctx context.Context, terminal io.Reader) (string, error) {
-	lines := make(chan string, 1)
-	// A read cannot be cancelled. If ctx ends first the process is about to end, and the read with it.
-	go func() {
-		line := make([]byte, maxAnswer)
-		n, _ := terminal.Read(line)
-		lines <- string(line[:n])
-	}()
-	select {
-	case line := <-lines:
-		if line == "" {
-			return "", errNoAnswer
+func readAnswer(ctx context.Context, terminal *os.File) (string, error) {
+	const cancelPoll = 100 * time.Millisecond
+	for !hasInput(terminal, cancelPoll) {
+		if err := ctx.Err(); err != nil {
+			return "", err
 		}
-		return strings.ToLower(strings.TrimSpace(line)), nil
-	case <-ctx.Done():
-		return "", ctx.Err()
 	}
+	line := make([]byte, maxAnswer)
+	n, _ := terminal.Read(line)
+	if n == 0 {
+		return "", errNoAnswer
+	}
+	return strings.ToLower(strings.TrimSpace(string(line[:n]))), nil
 }
 
 func isYes(answer string) bool { return answer == "y" || answer == "yes" }

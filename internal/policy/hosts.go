@@ -24,27 +24,38 @@ type hostRule struct {
 func (p *Policy) Host(host string, port int) Verdict {
 	host = canonicalHost(host)
 	addr, _ := netip.ParseAddr(host)
-	return p.connection(host, port, addr)
+	return p.connection(host, port, addr, Deny)
 }
 
 // Address judges a connection to host, which resolved to addr. It is never looser than [Policy.Host]. A private
 // address is denied unless a rule names it by its address, by a range or, for loopback, as "localhost". Neither a
 // wildcard nor another name that resolves to the address counts.
 func (p *Policy) Address(host string, port int, addr netip.Addr) Verdict {
-	return p.connection(canonicalHost(host), port, addr.Unmap().WithZone(""))
+	return p.connection(canonicalHost(host), port, addr.Unmap().WithZone(""), Deny)
 }
 
-func (p *Policy) connection(host string, port int, addr netip.Addr) Verdict {
+// Registry is [Policy.Address] for one of the user's own package registries. A private address that no rule names asks,
+// since such a registry is often a mirror on their own network. A link-local one may be a cloud's metadata service, and
+// stays denied.
+func (p *Policy) Registry(host string, port int, addr netip.Addr) Verdict {
+	if addr = addr.Unmap(); !addr.IsGlobalUnicast() && !addr.IsLoopback() {
+		return p.Address(host, port, addr)
+	}
+	return p.connection(canonicalHost(host), port, addr.WithZone(""), Ask)
+}
+
+// connection gives a private address that no rule names the decision private.
+func (p *Policy) connection(host string, port int, addr netip.Addr, private Decision) Verdict {
 	subject := HostPort(host, port)
 	granted := slices.ContainsFunc(p.grants.Hosts, func(g string) bool { return strings.EqualFold(g, subject) })
 	return p.decide(KindNetwork, subject, granted, func(l *layer) ruling {
-		return l.connection(host, port, addr)
+		return l.connection(host, port, addr, private)
 	}).withAlways(Grants{Hosts: []string{subject}})
 }
 
-func (l *layer) connection(host string, port int, addr netip.Addr) ruling {
+func (l *layer) connection(host string, port int, addr netip.Addr, private Decision) ruling {
 	if isLocalhost(host) && !addr.IsValid() { // either of its addresses may be the one that a rule names
-		v4, v6 := l.connection(host, port, loopback4()), l.connection(host, port, netip.IPv6Loopback())
+		v4, v6 := l.connection(host, port, loopback4(), private), l.connection(host, port, netip.IPv6Loopback(), private)
 		if v6.decision.rank() < v4.decision.rank() {
 			return v6
 		}
@@ -70,7 +81,7 @@ func (l *layer) connection(host string, port int, addr netip.Addr) ruling {
 	}
 	// An untrusted layer can only tighten, so only the user's own layer has to name a private address.
 	if byAddress.decision == "" && Private(addr) && !l.untrusted {
-		byAddress = ruling{Deny, "private address", addr.String() + " is a loopback, private or link-local address, and no hosts rule names it"}
+		byAddress = ruling{private, "private address", addr.String() + " is a loopback, private or link-local address, and no hosts rule names it"}
 	}
 	return byName.stricter(byAddress)
 }

@@ -23,6 +23,7 @@ type api struct {
 	options Options
 	project string
 	list    listCache
+	away    *time.Timer // fires when no tab has asked for the approvals for a while
 
 	chooseFirst sync.Once
 	opensOn     string
@@ -166,7 +167,20 @@ type approval struct {
 	Rules []string `json:"rules,omitempty"` // that "always" would add
 }
 
+// awayAfter is how long after a tab's last request its user still counts as there to be asked. A hidden tab asks every
+// five seconds.
+const awayAfter = 12 * time.Second
+
+// leave stops commands from being held for the page.
+func (a *api) leave() {
+	_ = a.reader.SetReviewing(context.Background(), a.caller(), false) // The page's next request meets the same failure.
+}
+
 func (a *api) approvals(ctx context.Context, _ request) ([]approval, error) {
+	a.away.Reset(awayAfter)
+	if err := a.reader.SetReviewing(ctx, a.caller(), true); err != nil {
+		return nil, err
+	}
 	waiting, err := a.reader.Approvals(ctx, a.caller())
 	shown := make([]approval, len(waiting))
 	for i, one := range waiting {

@@ -56,6 +56,8 @@ func Serve(ctx context.Context, options Options, ready func(url string) error) (
 
 	access := guard{port: listener.Addr().(*net.TCPAddr).Port, token: rand.Text()}
 	operations := &api{reader: reader, options: options, project: loaded.Places.Project}
+	operations.away = time.AfterFunc(awayAfter, operations.leave)
+	defer operations.away.Stop()
 	server := &http.Server{
 		Handler:     access.protect(operations.routes()),
 		BaseContext: func(net.Listener) context.Context { return ctx },

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -62,6 +63,9 @@ const (
 	setupFailedNotice = "The set-up has failed, so what it installs may be missing. It runs again before the next command once a file or the configuration " +
 		"has changed, or at once with the sandbox action start."
 )
+
+// ErrSetupRunning is wrapped by the error of a call whose wait for the set-up is over.
+var ErrSetupRunning = errors.New("the set-up is still running")
 
 // A setupRun is one attempt at the set-up. It goes on when its caller gives up, and holds no lock that
 // other calls need.
@@ -181,8 +185,8 @@ func (c *Conn) reportSetup(run *setupRun, need SetupNeed, waited bool) error {
 			progress = "it is the process " + *process
 		}
 		if strict {
-			return errs.Unavailable.Errorf("the set-up is still running, so nothing was done; call again to go on waiting. If it hangs, %s: "+
-				"the process tool shows its output, and commands run once it is killed", progress)
+			return errs.Unavailable.Errorf("%w, so nothing was done; call again to go on waiting. If it hangs, %s: "+
+				"the process tool shows its output, and commands run once it is killed", ErrSetupRunning, progress)
 		}
 		c.notify("The set-up is still running, so files may be missing or half written; " + progress + ".")
 	case run.err == nil:
@@ -351,7 +355,9 @@ func runSetup(ctx context.Context, conn *Conn, run *setupRun) error {
 	// A step that exits with 0 ends its shell, and the next gets a new one.
 	for first := 0; first < len(steps); first = log.step + 1 {
 		log.step = first
-		command, err := wire.Start(ctx, conn.Session, wire.ExecRequest{Command: setupScript(log.mark, steps, first), Env: env.Vars, Secrets: env.Secrets, Owner: run.owner, MinFreeDisk: minFree})
+		command, err := wire.Start(ctx, conn.Session, wire.ExecRequest{
+			Command: setupScript(log.mark, steps, first), Title: setupTitle(steps), Env: env.Vars, Secrets: env.Secrets, Owner: run.owner, MinFreeDisk: minFree,
+		})
 		if err != nil {
 			return err
 		}
@@ -369,9 +375,17 @@ func runSetup(ctx context.Context, conn *Conn, run *setupRun) error {
 	return nil
 }
 
+// setupTitle names the set-up in the list of processes, and in a question about what it does.
+func setupTitle(steps []config.Step) string {
+	var commands []string
+	for _, step := range steps {
+		commands = append(commands, cmp.Or(step.Run, strings.Join(step.Parallel, " & ")))
+	}
+	return "workspace.setup: " + strings.Join(commands, "; ")
+}
+
 func setupScript(mark string, steps []config.Step, first int) string {
 	var script strings.Builder
-	script.WriteString(": workspace.setup\n") // It names the script in the list of processes.
 	// Descriptor 9 keeps the marks in sight, whatever a step redirects.
 	script.WriteString("exec 2>&1 9>&1\n")
 	say := func(step, member int) string { return fmt.Sprintf("echo %s:%d:%d >&9", mark, step, member) }

@@ -20,8 +20,9 @@ type allowedCall struct {
 	audited   chan error // set by [allowedCall.auditEnd]
 
 	// These are set once it is connected, which for an operation that needs the sandbox is before it runs.
-	conn *sandbox.Conn
-	link *Link
+	conn  *sandbox.Conn
+	link  *Link
+	asker *asker // nil unless its caller can ask
 
 	began time.Time // when the sandbox was ready
 	due   time.Time // when the caller's wait is over
@@ -90,7 +91,9 @@ func (c *allowedCall) useConn(ctx context.Context, conn *sandbox.Conn) error {
 		c.note(conn.Notices()...)
 		return err
 	}
+	c.stopAsking()
 	c.conn, c.link, c.layout = conn, link, layoutIn(c.loaded, conn)
+	c.startAsking(ctx)
 	if conn.Unisolated {
 		c.noteOnce(conn.Key, "No isolation: the provider local runs commands on the host, with the user's files and network.")
 	}
@@ -112,8 +115,12 @@ func (c *allowedCall) setUp(ctx context.Context, need sandbox.SetupNeed) error {
 	if c.conn.SetupDue() && need != sandbox.SetupUnneeded && need != sandbox.SetupInTheWay {
 		env, err = c.link.env(ctx)
 	}
-	if err == nil {
+	// A wait in which the person was asked something does not count.
+	for again := err == nil; again; {
+		_, ended := c.asked()
 		err = c.conn.SetUp(c.withProgress(ctx), need, wait, env)
+		given, _ := c.asked()
+		again = given > ended && errors.Is(err, sandbox.ErrSetupRunning)
 	}
 	if secrets := c.conn.SetupSecrets(); len(secrets) > 0 && !c.loaded.Config.Workspace.ShowEnvSecrets {
 		c.maskEnvValues(secrets)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"sandbox-mcp/internal/config"
@@ -33,6 +34,7 @@ type call struct {
 	onHost  bool // it meets the secrets that stay on the host
 
 	// These are for a call that takes the path.
+	id      string // tells which call started a command
 	tool    string
 	needs   needs
 	name    string       // of the sandbox
@@ -40,6 +42,8 @@ type call struct {
 	layout  layout
 	notices []string
 	lasting []lastingNote // those of the notices that are given once
+
+	commandOver atomic.Bool // its command can no longer make use of an answer
 }
 
 // newCall opens the caller's project. By itself it serves the methods that concern no single sandbox,

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"errors"
 
 	"sandbox-mcp/internal/service/gate"
@@ -33,6 +34,13 @@ type Caller struct {
 	WorkDir string
 	// Hides, if set, is called for each search. It returns which paths the client's own rules keep from the agent.
 	Hides func() func(path string) bool
+	// Replicated is set when the caller's next request may reach another process.
+	Replicated bool
+	// Ask, if set, puts an approval that a running command needs to the person, and returns their reply. It is called
+	// only during a call, for one question at a time, and must return when its context ends.
+	Ask func(context.Context, gate.Approval) (gate.Reply, error)
+	// AsksAnyTime is set if Ask also works between calls.
+	AsksAnyTime bool
 	// Progress, if set, is told of long work. It may be called often, and from any goroutine.
 	Progress func(Progress)
 }

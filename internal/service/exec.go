@@ -140,7 +140,7 @@ func (c *allowedCall) newCommand(ctx context.Context, cwd string, variables map[
 	}
 	return wire.ExecRequest{
 		Dir: c.layout.folder(cwd), Env: append(env, assignments(variables)...), Secrets: hidden, Owner: c.backend.service.run, TTY: tty,
-		MinFreeDisk: new(int64(c.loaded.Config.Resources.MinFreeDisk)),
+		Title: c.action.Subject, Call: c.id, MinFreeDisk: new(int64(c.loaded.Config.Resources.MinFreeDisk)),
 	}, nil
 }
 
@@ -172,6 +172,7 @@ func commandDetail(request ExecRequest) string {
 
 // finishCommand audits a command and checkpoints what it did, even if its caller has gone.
 func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, failure error) (ExecResult, error) {
+	c.commandOver.Store(!state.Running)
 	result := commandResult(state)
 	c.noteWriteBeside(state)
 	c.noteMasked(state)
@@ -208,6 +209,11 @@ func commandResult(state wire.Result) ExecResult {
 	}
 	for _, limit := range state.Limits[:min(len(state.Limits), maxGuestNotices)] {
 		result.Limits = append(result.Limits, shortLine(limit))
+	}
+	for _, waiting := range state.Waiting[:min(len(state.Waiting), maxGuestNotices)] {
+		if state.Running {
+			result.Notices = append(result.Notices, shortLine(waiting))
+		}
 	}
 	for _, notice := range state.Notices[:min(len(state.Notices), maxGuestNotices)] {
 		refused := Connection{Host: notice.Host, Port: notice.Port, Approval: notice.Approval, ID: notice.Approval, Reason: shortLine(notice.Text)}

@@ -39,7 +39,10 @@ type Link struct {
 	scope   gate.Scope
 	given   secrets.History // the values of workspace.secrets that this connection's commands have had
 
+	questions *questions
+
 	starting sync.Mutex
+	watching bool // for the guest's questions
 	network  *network
 	door     Door
 }
@@ -64,7 +67,9 @@ type Step[R any] struct {
 
 	// Judge checks the request, and returns what is about to be done with the policy's verdict on it.
 	Judge func() (gate.Action, error)
-	// Ask, if set, holds the step while a person is asked, and reports whether they have answered.
+	// From is the remote address of the connection that it came by. It lets a question name the very command.
+	From string
+	// Ask, if set, replaces the usual way of asking a person, and reports whether they have answered.
 	Ask func(gate.Approval) bool
 	// Run does the step, once the gate has allowed it. It needs the masker only for text that it cuts. If it
 	// returns an entry, that goes in the audit log as the step's end. It is nil for a step that only asks.
@@ -72,7 +77,12 @@ type Step[R any] struct {
 }
 
 // Perform takes a step along the same path as every operation. Its result and its error are masked.
+//
+// A step that needs approval is held while a person is asked. With nobody to ask, it fails at once.
 func Perform[R any](ctx context.Context, link *Link, step Step[R]) (R, error) {
+	if step.Ask == nil && link.Conn != nil {
+		step.Ask = func(approval gate.Approval) bool { return link.hold(ctx, approval, step.From) }
+	}
 	c := &call{
 		backend: link.backend, loaded: step.Config, caller: Caller{Tenant: link.scope.Tenant, Client: step.Client},
 		scope: link.scope, name: link.scope.Sandbox, linked: true, onHost: step.OnHost,
@@ -161,7 +171,7 @@ func (s *Service) Outside(ctx context.Context, caller Caller) (_ *Link, historyI
 }
 
 func (b *backend) newLink(conn *sandbox.Conn, scope gate.Scope) *Link {
-	return &Link{Conn: conn, Store: b.store, Secrets: &b.secrets, backend: b, scope: scope}
+	return &Link{Conn: conn, Store: b.store, Secrets: &b.secrets, backend: b, scope: scope, questions: newQuestions()}
 }
 
 // linkTo returns the link of a connection. The first call for a connection starts its proxy and its door,
@@ -178,6 +188,12 @@ func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (_ *Link, err 
 
 	l.starting.Lock()
 	defer l.starting.Unlock()
+	if !l.watching {
+		if err := l.watchQuestions(ctx); err != nil {
+			return nil, err
+		}
+		l.watching = true
+	}
 	if l.network == nil {
 		if l.network, err = startNetwork(ctx, l); err != nil {
 			return nil, err
@@ -238,7 +254,10 @@ func startNetwork(ctx context.Context, link *Link) (*network, error) {
 	}
 	life, stop := context.WithCancel(link.backend.life)
 	n := &network{link: link, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
-	n.proxy = egress.New(egress.Options{StateDir: link.Conn.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge, Inside: n.inside})
+	n.proxy = egress.New(egress.Options{
+		StateDir: link.Conn.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge, Inside: n.inside,
+		IsRegistry: func(ctx context.Context, host string, port int) bool { return n.registries(ctx, host, port) != nil },
+	})
 	link.backend.tasks.Go(func() {
 		defer stop()
 		_ = n.proxy.Serve(life, listener) // it fails only when the session ends, which each call reports
@@ -254,33 +273,44 @@ func (n *network) inside(address string) egress.Dial {
 	return func(ctx context.Context) (net.Conn, error) { return wire.Dial(ctx, n.link.Conn.Session, port.(int)) }
 }
 
+// registries returns the user's package registries, if a host is one of them. Those of a team server are its operator's,
+// which a tenant's approval must not open.
+func (n *network) registries(ctx context.Context, host string, port int) []string {
+	if n.link.scope.Tenant != "" {
+		return nil
+	}
+	return n.link.backend.service.registries.Group(ctx, n.link.Conn.Config(), host, port)
+}
+
 // judge takes a connection along the path, and the proxy then makes it. The guest is told of a refusal
 // before the client is, so that the refusal is in the command's result.
 func (n *network) judge(ctx context.Context, request egress.Request) error {
 	loaded := n.link.Conn.Config()
 	_, refusal := Perform(ctx, n.link, Step[struct{}]{
-		Config: loaded, Client: proxyService,
+		Config: loaded, Client: proxyService, From: request.From,
 		Judge: func() (gate.Action, error) {
-			return gate.Action{Subject: request.Subject(), Verdict: request.Verdict, Connection: true}, nil
+			action := gate.Action{Subject: request.Subject(), Verdict: request.Verdict, Connection: true}
+			if request.Verdict.Decision == policy.Ask {
+				action.Group = n.registries(ctx, request.Host, request.Port)
+			}
+			if action.Group != nil {
+				action.Question = fmt.Sprintf("Let sandbox %q and its forks use your package registries from now on?", n.link.scope.Sandbox)
+			}
+			return action, nil
 		},
 	})
 	if refusal == nil {
 		return nil
 	}
-	masker := n.link.Secrets.ForRecords(loaded)
-	notice := wire.Notice{Host: masker.Mask(request.Host), Port: request.Port}
-	why := refusal.Error()
-	if waiting, ok := errors.AsType[*gate.ApprovalError](refusal); ok {
-		notice.Approval = waiting.ID
-		why = fmt.Sprintf("it needs approval. %s, then try again.", waiting.Advice())
-	} else if parts := request.Verdict.Deciding(); request.Verdict.Decision == policy.Deny && len(parts) > 0 {
-		why = parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
+	reported := refusal
+	if parts := request.Verdict.Deciding(); request.Verdict.Decision == policy.Deny && len(parts) > 0 {
+		why := parts[0].Reason + ". Only the user can allow it, under policy.hosts in the configuration."
 		if auth.IsLoopback(request.Host) {
 			why += " That is the host's loopback; for the sandbox's own, bypass the proxy, as with `http_proxy= COMMAND`."
 		}
+		reported = errors.New(why)
 	}
-	notice.Text = masker.Mask(fmt.Sprintf("The connection to %s was refused: %s", text.Line(request.Subject()), why))
-	_, _ = wire.PostNotice.Call(ctx, n.link.Conn.Session, notice) // the client is told either way
+	n.link.report(ctx, wire.Notice{Host: request.Host, Port: request.Port}, "The connection to "+text.Line(request.Subject()), reported)
 	return refusal
 }
 
@@ -315,10 +345,15 @@ func (n *network) follow(ctx context.Context, loaded *config.Loaded) error {
 		return nil // its loopback is the host's
 	}
 	current, err := n.link.backend.service.registries.Policy(ctx, loaded)
-	if err == nil {
-		n.forwardPorts(ctx, current.LoopbackPorts())
+	if err != nil {
+		return err
 	}
-	return err
+	ports := current.LoopbackPorts()
+	if n.link.scope.Tenant == "" {
+		ports = append(ports, egress.LoopbackRegistries(loaded)...)
+	}
+	n.forwardPorts(ctx, ports)
+	return nil
 }
 
 func (n *network) forwardPorts(ctx context.Context, allowed []netip.AddrPort) {

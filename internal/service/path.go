@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -117,11 +118,12 @@ func perform[R any](ctx context.Context, s *Service, caller Caller, op operation
 
 // take is the one path of every action: judge, approve, run and audit. Its callers mask what it returns.
 func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err error) {
-	c.tool, c.needs = op.tool, op.needs
+	c.id, c.tool, c.needs = rand.Text(), op.tool, op.needs
 	if op.query != nil {
 		return op.query(c)
 	}
 	allowed := &allowedCall{call: c}
+	defer allowed.stopAsking()
 	defer func() {
 		if err != nil && ctx.Err() != nil {
 			allowed.keepRecording()
@@ -181,11 +183,16 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 // approve puts an action through the gate, and returns nil if it may run now.
 func (c *call) approve(ctx context.Context, action gate.Action, ask func(gate.Approval) bool) error {
 	action.Scope, action.Client, action.Tool, action.Masker = c.scope, c.caller.Client, c.tool, c.recordMasker()
-	err := c.backend.gate.Check(ctx, action)
-	if waiting, ok := errors.AsType[*gate.ApprovalError](err); ok && ask != nil && ask(waiting.Approval) {
-		return c.backend.gate.Check(ctx, action)
+	action.Held = ask != nil
+	// An equal action that was held beside this one may use the answer up, and this one then asks for its own.
+	const maxRounds = 4
+	for round := 0; ; round++ {
+		err := c.backend.gate.Check(ctx, action)
+		waiting, ok := errors.AsType[*gate.ApprovalError](err)
+		if !ok || ask == nil || round == maxRounds || !ask(waiting.Approval) {
+			return err
+		}
 	}
-	return err
 }
 
 // approvePlan is the gate of an operation with judgePlan. The workspace calls it before it writes anything.

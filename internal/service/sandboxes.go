@@ -94,6 +94,9 @@ func (s *Service) Fork(ctx context.Context, caller Caller, request ForkRequest) 
 			if err != nil {
 				return Sandbox{}, err
 			}
+			if err := c.backend.gate.Inherit(ctx, c.scope, conn.Name); err != nil {
+				return Sandbox{}, fmt.Errorf("the sandbox %q was made, but lacks its parent's approvals: %w", conn.Name, err)
+			}
 			return c.setUpNew(ctx, conn)
 		},
 	})

@@ -68,6 +68,7 @@ type Server struct {
 	clientID string
 	follower *follower
 	feeds    *feeds
+	calls    elicit.Calls
 }
 
 // NewServer returns a server, which must be closed. It does no I/O.
@@ -93,8 +94,11 @@ func NewServer(svc *service.Service, options Options) *Server {
 // MCP returns the protocol server, for a transport to serve.
 func (s *Server) MCP() *server.MCPServer { return s.mcp }
 
-// Close ends every subscription and waits for it. It leaves the service open.
-func (s *Server) Close() { s.feeds.close() }
+// Close ends every subscription, and every call that waits for a reply, and waits for them. It leaves the service open.
+func (s *Server) Close() {
+	s.calls.Close()
+	s.feeds.close()
+}
 
 func (s *Server) caller(ctx context.Context) service.Caller {
 	caller := service.Caller{ClientID: s.clientID, WorkDir: s.follower.workDir(), Holds: true}

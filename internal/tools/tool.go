@@ -161,7 +161,9 @@ func (s *Server) run(ctx context.Context, caller service.Caller, request mcp.Cal
 		defer progress.stop()
 		caller.Progress = progress.report
 	}
-	result, err := elicit.Run(ctx, s.service, caller, request, func() (*mcp.CallToolResult, error) { return invoke(ctx, s.service, caller) })
+	result, err := s.calls.Run(ctx, caller, request, func(ctx context.Context, caller service.Caller) (*mcp.CallToolResult, error) {
+		return elicit.Run(ctx, s.service, caller, request, func() (*mcp.CallToolResult, error) { return invoke(ctx, s.service, caller) })
+	})
 	if err != nil {
 		return reply.Failure(err)
 	}

@@ -77,10 +77,9 @@ func TestElicitation(t *testing.T) {
 			return *answer.Load()
 		}})
 		for code, answers := range map[string][]mcp.ElicitationResponse{
-			"denied": {{Action: "accept", Content: args{"approve": false}}},
+			"denied": {{Action: "accept", Content: args{"approve": false}}, {Action: "decline", Content: args{"approve": true}}},
 			"approval_required": {
 				{Action: "cancel"},
-				{Action: "decline", Content: args{"approve": true}},
 				{Action: "accept"},
 				{Action: "accept", Content: args{"approve": "true"}},
 				{Action: "accept", Content: args{"Approve": true}},

@@ -110,6 +110,7 @@ func (c Client) Run(ctx context.Context, program string, options Options) (int, 
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	l := &Launch{Options: options, Program: program, Places: loaded.Places, Caller: caller, Dir: dir, Secret: rand.Text(), ctx: serving}
 	l.asker.turn = make(chan struct{}, 1)
+	l.Caller.Ask, l.Caller.AsksAnyTime = l.asker.ask, true
 	defer l.workers.Wait()
 	defer stop()
 	command, err := c.Prepare(ctx, l)

@@ -126,21 +126,34 @@ type asker struct {
 	turn    chan struct{}                                 // holds a value while a question is open
 }
 
+// ask is the launch's [service.Caller.Ask].
+func (a *asker) ask(ctx context.Context, approval gate.Approval) (gate.Reply, error) {
+	select {
+	case a.turn <- struct{}{}:
+		defer func() { <-a.turn }()
+	case <-ctx.Done():
+		return gate.Dismissed, ctx.Err()
+	}
+	session := a.session.Load()
+	if session == nil {
+		return gate.Dismissed, nil
+	}
+	return elicit.Put(ctx, *session, approval)
+}
+
 // Ask puts an approval to the user in their client, and reports whether they gave it. It works at any time, also
 // while a step runs. A no is errs.Denied. With false and no error the approval still waits, as when the client is
 // headless.
 func (l *Launch) Ask(ctx context.Context, approval gate.Approval) (bool, error) {
-	select {
-	case l.asker.turn <- struct{}{}:
-		defer func() { <-l.asker.turn }()
-	case <-ctx.Done():
-		return false, ctx.Err()
+	state, err := l.Service.Offer(ctx, l.Caller, approval)
+	if err != nil {
+		return false, err
 	}
-	session := l.asker.session.Load()
-	if session == nil {
-		return false, nil
+	reply, err := l.asker.ask(ctx, approval)
+	if err != nil {
+		return false, err
 	}
-	return elicit.Ask(ctx, l.Service, l.Caller, *session, approval)
+	return l.Service.Answer(ctx, l.Caller, approval, state, reply)
 }
 
 // WithApproval makes a call to the service. If that needs an approval, it asks the user, and on a yes calls again.

@@ -47,7 +47,7 @@ type service struct {
 
 type host struct {
 	connection uint64
-	incoming   chan uint64
+	incoming   chan wire.Incoming
 }
 
 type waiter struct {
@@ -133,7 +133,7 @@ func join(ctx context.Context, conn *net.TCPConn, stream *wire.Stream) error {
 }
 
 func (r *Router) listen(ctx context.Context, request wire.ListenRequest, stream *wire.Stream) error {
-	h := &host{connection: wire.ConnectionOf(ctx), incoming: make(chan uint64, maxWaiting)}
+	h := &host{connection: wire.ConnectionOf(ctx), incoming: make(chan wire.Incoming, maxWaiting)}
 	s, err := r.register(request, h)
 	if err != nil {
 		return err
@@ -141,8 +141,8 @@ func (r *Router) listen(ctx context.Context, request wire.ListenRequest, stream 
 	defer r.unregister(s, h)
 	for err = stream.Send(s.port()); err == nil; {
 		select {
-		case id := <-h.incoming:
-			err = stream.Send(id)
+		case incoming := <-h.incoming:
+			err = stream.Send(incoming)
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -221,7 +221,7 @@ func (r *Router) route(s *service, conn *net.TCPConn) {
 	}
 	r.count++
 	r.waiting[r.count] = waiter{conn, s.hosts[0]}
-	s.hosts[0].incoming <- r.count
+	s.hosts[0].incoming <- wire.Incoming{Number: r.count, Peer: conn.RemoteAddr().(*net.TCPAddr).Port}
 }
 
 func (r *Router) take(ctx context.Context, id uint64, stream *wire.Stream) error {

@@ -36,6 +36,12 @@ func (t *Table) Handle(mux *wire.Mux) {
 	wire.ProcessSignal.Handle(mux, t.signal)
 	wire.ProcessResize.Handle(mux, t.resize)
 	wire.KillOwned.Handle(mux, t.killOwned)
+	wire.Hold.Handle(mux, t.hold)
+	wire.Questions.Handle(mux, t.switchboard.watch)
+	wire.Asked.Handle(mux, func(_ context.Context, number uint64) (wire.None, error) {
+		t.switchboard.finish(number)
+		return wire.None{}, nil
+	})
 	wire.PostNotice.Handle(mux, func(_ context.Context, notice wire.Notice) (wire.None, error) {
 		t.postNotice(notice)
 		return wire.None{}, nil
@@ -46,7 +52,7 @@ func (t *Table) exec(ctx context.Context, request wire.ExecRequest) (wire.Result
 	beside := t.activity.begin()
 	defer t.activity.end()
 	defer t.Around(ctx, request)()
-	p, err := t.start(request, request.Background || request.TTY, beside, nil)
+	p, err := t.start(ctx, request, request.Background || request.TTY, beside, nil)
 	if err != nil {
 		return wire.Result{}, err
 	}
@@ -57,9 +63,11 @@ func (t *Table) exec(ctx context.Context, request wire.ExecRequest) (wire.Result
 	if request.Timeout > 0 && request.Timeout <= request.Wait {
 		request.Wait = request.Timeout + killTimeout
 	}
+	waiting, cancel := p.waitClock.withTimeout(context.Background(), request.Wait)
+	defer cancel()
 	select {
 	case <-p.done:
-	case <-after(request.Wait):
+	case <-waiting.Done():
 	case <-ctx.Done():
 		p.end(&p.killed)
 		return wire.Result{}, ctx.Err()
@@ -92,7 +100,7 @@ func (t *Table) attach(ctx context.Context, request wire.ExecRequest, stream *wi
 	})
 	defer endCall()
 	announced := make(chan struct{})
-	p, err := t.start(request, true, beside, func(from output.Stream, data []byte) {
+	p, err := t.start(ctx, request, true, beside, func(from output.Stream, data []byte) {
 		<-announced
 		event := wire.AttachEvent{Stdout: data}
 		if from == output.Stderr {
@@ -182,11 +190,8 @@ func (t *Table) wait(ctx context.Context, request wire.WaitRequest) (wire.Result
 	if err != nil {
 		return wire.Result{}, err
 	}
-	if request.Wait > 0 {
-		var cancel func()
-		ctx, cancel = context.WithTimeout(ctx, request.Wait)
-		defer cancel()
-	}
+	ctx, cancel := p.waitClock.withTimeout(ctx, request.Wait)
+	defer cancel()
 	matched := false
 	if pattern != nil {
 		matched = p.awaitMatch(ctx, pattern)
@@ -252,7 +257,7 @@ func (t *Table) input(ctx context.Context, request wire.InputRequest) (wire.Resu
 		return wire.Result{}, errs.Conflict.Errorf("process %s: %w; it has ended, or its input was closed before", p.id, err)
 	}
 	if request.Wait > 0 {
-		waiting, cancel := context.WithTimeout(ctx, request.Wait)
+		waiting, cancel := p.waitClock.withTimeout(ctx, request.Wait)
 		defer cancel()
 		p.awaitAnswer(waiting, answered)
 	}

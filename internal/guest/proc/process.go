@@ -40,6 +40,11 @@ type process struct {
 	input     *input // nil if it has none
 	pumps     []*pump
 
+	call       string // see [wire.ExecRequest.Call]
+	connection uint64 // of the host that started it
+	// These measure its timeout and the waits for it. See [wire.OpenHold] for when they stop.
+	timeoutClock, waitClock clock
+
 	exited chan struct{} // closed once status is set
 	status syscall.WaitStatus
 	done   chan struct{} // closed once its output is in, and ended and limits are set
@@ -54,6 +59,7 @@ type process struct {
 	timedOut    bool
 	killed      bool
 	notices     []wire.Notice
+	waiting     []string // see [wire.Result.Waiting]
 	stopReasons []string // why the watchdog stopped it
 	lastInput   output.Mark
 }
@@ -61,7 +67,7 @@ type process struct {
 // A sink gets a copy of a command's output, until the command is done.
 type sink func(output.Stream, []byte)
 
-func (t *Table) start(request wire.ExecRequest, keepInput, beside bool, also sink) (*process, error) {
+func (t *Table) start(ctx context.Context, request wire.ExecRequest, keepInput, beside bool, also sink) (*process, error) {
 	program, err := t.prepare(request)
 	if err != nil {
 		return nil, err
@@ -73,7 +79,7 @@ func (t *Table) start(request wire.ExecRequest, keepInput, beside bool, also sin
 		err = explainStart("the command's input and output", err)
 	} else {
 		p = t.newProcess(request, files, also)
-		p.beside = beside
+		p.beside, p.call, p.connection = beside, request.Call, wire.ConnectionOf(ctx)
 		err = t.launch(p, request.Owner, program, files.child)
 	}
 	closeAll(files.theirs...)
@@ -93,7 +99,7 @@ func (t *Table) newProcess(request wire.ExecRequest, files stdio, also sink) *pr
 	masker := mask.New(request.Secrets...)
 	t.masker.Store(masker)
 	p := &process{
-		title:   text.Shorten(masker.Mask(cmp.Or(request.Command, text.Join(request.Argv))), maxTitle),
+		title:   text.Shorten(masker.Mask(cmp.Or(request.Title, request.Command, text.Join(request.Argv))), maxTitle),
 		tty:     request.TTY,
 		awaited: !request.Background,
 		started: time.Now(),
@@ -132,9 +138,11 @@ func (t *Table) supervise(p *process, request wire.ExecRequest, keepInput bool) 
 		workers.Go(func() { _, _ = p.input.writeLocked(context.Background(), request.Stdin, !keepInput) })
 	}
 	p.oomKills = oomKills()
+	timeout, cancel := p.timeoutClock.withTimeout(context.Background(), request.Timeout)
+	defer cancel()
 	select {
 	case <-p.exited:
-	case <-after(request.Timeout):
+	case <-timeout.Done():
 		p.end(&p.timedOut)
 	case <-t.stopped:
 	}
@@ -155,14 +163,6 @@ func (t *Table) await(c <-chan struct{}) bool {
 	case <-t.stopped:
 		return false
 	}
-}
-
-// after is a channel that never fires for a duration of zero.
-func after(d time.Duration) <-chan time.Time {
-	if d <= 0 {
-		return nil
-	}
-	return time.After(d)
 }
 
 func (t *Table) finish(p *process) {
@@ -220,6 +220,7 @@ func (t *Table) state(p *process) wire.Result {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	result.TimedOut, result.Killed, result.Notices = p.timedOut, p.killed, slices.Clone(p.notices)
+	result.Waiting = slices.Compact(slices.Sorted(slices.Values(p.waiting)))
 	result.Limits = slices.Concat(p.stopReasons, result.Limits)
 	return result
 }

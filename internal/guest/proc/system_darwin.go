@@ -60,3 +60,6 @@ func oomKills() int64                    { return 0 }
 
 // PIDs lists the processes of this PID namespace, and there is none here.
 func PIDs() []int { return nil }
+
+func socketsFrom(int) []string   { return nil }
+func hasOpen(int, []string) bool { return false }

@@ -11,7 +11,7 @@ import (
 const (
 	// PortDial answers with None once it is connected; raw bytes follow.
 	PortDial StreamMethod[int] = "port.dial"
-	// PortListen answers with the port, and then with a number for each connection.
+	// PortListen answers with the port, and then with an [Incoming] for each connection.
 	PortListen StreamMethod[ListenRequest] = "port.listen"
 	// PortAccept takes the connection of that number; raw bytes follow.
 	PortAccept StreamMethod[uint64] = "port.accept"
@@ -35,6 +35,12 @@ func HoldPreview(ctx context.Context, s *Session, port int) (*Stream, error) {
 // MaxAccepted is how many connections of one [Listener] may be open at once. More wait their turn.
 const MaxAccepted = 256
 
+// An Incoming is a connection that waits for [PortAccept].
+type Incoming struct {
+	Number uint64
+	Peer   int // the port that it comes from
+}
+
 // A ListenRequest registers a connection for a service.
 type ListenRequest struct {
 	Service string
@@ -48,7 +54,7 @@ func Dial(ctx context.Context, s *Session, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &conn{Stream: stream, port: port}, nil
+	return &conn{Stream: stream, port: port, peer: port}, nil
 }
 
 // openLasting opens a stream that outlives ctx, which bounds the wait for its first message.
@@ -114,17 +120,17 @@ func (l *Listener) Accept() (net.Conn, error) {
 		return nil, l.session.link.lost()
 	}
 	release := sync.OnceFunc(func() { <-l.slots })
-	var id uint64
-	if err := l.stream.recvOne(&id); err != nil {
+	var incoming Incoming
+	if err := l.stream.recvOne(&incoming); err != nil {
 		release()
 		return nil, err
 	}
-	stream, err := PortAccept.Open(context.Background(), l.session, id)
+	stream, err := PortAccept.Open(context.Background(), l.session, incoming.Number)
 	if err != nil {
 		release()
 		return nil, err
 	}
-	return &conn{Stream: stream, port: l.port, release: release}, nil
+	return &conn{Stream: stream, port: l.port, peer: incoming.Peer, release: release}, nil
 }
 
 // Close hands the service to the next session. Accepted connections stay open.
@@ -139,6 +145,7 @@ func loopback(port int) net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1
 type conn struct {
 	*Stream
 	port    int
+	peer    int
 	release func()
 	reading sync.Mutex
 }
@@ -157,7 +164,7 @@ func (c *conn) Close() error {
 }
 
 func (c *conn) LocalAddr() net.Addr  { return loopback(c.port) }
-func (c *conn) RemoteAddr() net.Addr { return loopback(c.port) }
+func (c *conn) RemoteAddr() net.Addr { return loopback(c.peer) }
 
 func (c *conn) SetDeadline(t time.Time) error      { return c.setDeadline(c.raw.SetDeadline, t) }
 func (c *conn) SetReadDeadline(t time.Time) error  { return c.setDeadline(c.raw.SetReadDeadline, t) }

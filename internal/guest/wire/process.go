@@ -61,6 +61,8 @@ type ExecRequest struct {
 	Env     []string // NAME=value, on top of the guest's own; the last of a name wins
 	Secrets []string // values to mask in the output, before it is stored
 	Owner   string   // any text, for [KillOwned]
+	Title   string   // what people are shown in place of the command, if set
+	Call    string   // any text, for [Question]
 
 	// MinFreeDisk, if not nil, sets the bytes that all commands must leave free from now on. Zero is a default.
 	MinFreeDisk *int64
@@ -98,6 +100,7 @@ type Result struct {
 
 	Limits  []string // a sentence for each resource limit that was hit while it ran
 	Notices []Notice
+	Waiting []string // a sentence for each approval that it is held for
 
 	Matched bool // ProcessWait: the pattern was found
 

@@ -204,7 +204,7 @@ async function act(operation, request, describe) {
 async function settle(approval, operation, always) {
   const rules = always && h("ul", approval.rules.map((rule) => h("li", h("code", rule))));
   if (always && !await ask("Allow this from now on?", "Always allow", h("p", "This goes in your own configuration, for this project:"), rules)) return;
-  act(operation, { approval: approval.id, always }, () => (operation === "deny" ? "Denied." : "Approved. It runs when it is tried again."));
+  act(operation, { approval: approval.id, always }, () => (operation === "deny" ? "Denied." : approval.command ? "Approved. A command that still waits for it goes on." : "Approved. It runs when it is tried again."));
 }
 
 function capture() {

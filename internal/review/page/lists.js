@@ -85,6 +85,7 @@ function approvalCard(approval) {
       h("h3.grow", `${approval.tool} in ${approval.sandbox}`),
       h("span.faint", approval.client && `from ${approval.client} · `, `expires ${clock(approval.expires_at)}`)),
     h("pre.card", block(approval.subject)),
+    approval.command && h("p", "For the command ", h("code", approval.command)),
     approval.detail && h("pre.card", hasPatch ? colouredText(approval.detail) : block(approval.detail)),
     h("ul.faint", asking.map((part) => h("li", h("code", part.text), ` ${part.reason}`))),
     h("div.row",

@@ -38,7 +38,11 @@ type Request struct {
 	Port      int
 	Addresses []netip.Addr // those that the verdict is about; none if the name was not resolved
 	Verdict   policy.Verdict
+	From      string // the client's address in the sandbox
 }
+
+// fromKey carries [Request.From] in a context.
+type fromKey struct{}
 
 // Subject returns host:port, as approvals and grants spell it.
 func (r Request) Subject() string { return policy.HostPort(r.Host, r.Port) }
@@ -58,9 +62,12 @@ type Options struct {
 
 	// Judge acts on a verdict, allowed or not: it looks for an approval, audits, and tells the sandbox
 	// of a refusal. It returns nil to let the connection go on, and otherwise an error whose text the
-	// client is shown. It must not wait for a person. It is called once for a request, and a second
+	// client is shown. It may wait for a person. It is called once for a request, and a second
 	// time if an approved name then resolves to an address that is denied. It cannot lift a denial.
 	Judge func(ctx context.Context, r Request) error
+
+	// IsRegistry reports whether a host is one of the user's package registries: see [policy.Policy.Registry]. It may be nil.
+	IsRegistry func(ctx context.Context, host string, port int) bool
 
 	// StateDir is where our own listeners are registered.
 	StateDir string
@@ -97,6 +104,7 @@ func (p *Proxy) admit(ctx context.Context, scheme string, to target) (route, err
 		return route{}, err
 	}
 	request := Request{Host: to.host, Port: to.port, Addresses: to.fixedAddresses(), Verdict: rules.Host(to.host, to.port)}
+	request.From, _ = ctx.Value(fromKey{}).(string)
 	via, err := p.upstream.proxyFor(scheme, to)
 	if err != nil {
 		return route{}, err
@@ -113,7 +121,7 @@ func (p *Proxy) admit(ctx context.Context, scheme string, to target) (route, err
 		request.Addresses, err = p.resolve(ctx, to.host, via != nil)
 	}
 	if len(request.Addresses) > 0 {
-		request.Addresses, request.Verdict = p.choose(rules, request, via != nil)
+		request.Addresses, request.Verdict = p.choose(ctx, rules, request, via != nil)
 	}
 	if !judged || request.Verdict.Decision == policy.Deny {
 		err = cmp.Or(p.judge(ctx, request), err)
@@ -129,7 +137,7 @@ func (p *Proxy) withdrawn(ctx context.Context, way route) bool {
 	}
 	verdict := rules.Host(way.host, way.port)
 	if len(way.addresses) > 0 {
-		_, verdict = p.choose(rules, Request{Host: way.host, Port: way.port, Addresses: way.addresses}, way.via != nil)
+		_, verdict = p.choose(ctx, rules, Request{Host: way.host, Port: way.port, Addresses: way.addresses}, way.via != nil)
 	}
 	return policy.Stricter(verdict.Decision, way.decision) != way.decision
 }
@@ -170,10 +178,16 @@ func (p *Proxy) resolve(ctx context.Context, host string, hasUpstream bool) ([]n
 // choose returns the addresses that have the loosest verdict, and that verdict. So a rule for
 // 127.0.0.1 is enough for localhost, although that also means ::1. An upstream proxy may dial any of
 // them, so with one the strictest verdict counts.
-func (p *Proxy) choose(rules *policy.Policy, r Request, hasUpstream bool) (chosen []netip.Addr, best policy.Verdict) {
+func (p *Proxy) choose(ctx context.Context, rules *policy.Policy, r Request, hasUpstream bool) (chosen []netip.Addr, best policy.Verdict) {
 	for _, addr := range r.Addresses {
 		addr = addr.Unmap()
 		verdict := rules.Address(r.Host, r.Port, addr)
+		if verdict.Decision == policy.Deny && p.options.IsRegistry != nil {
+			// Finding the registries can be slow, so it comes last.
+			if milder := rules.Registry(r.Host, r.Port, addr); milder.Decision != policy.Deny && p.options.IsRegistry(ctx, r.Host, r.Port) {
+				verdict = milder
+			}
+		}
 		if why := ownListener(p.options.StateDir, addr, r.Port); why != "" {
 			part := policy.Part{Kind: policy.KindNetwork, Text: r.Subject(), Decision: policy.Deny, Rule: "built-in", Reason: why}
 			verdict = policy.Verdict{Decision: policy.Deny, Parts: []policy.Part{part}}

@@ -5,21 +5,26 @@ import (
 	"context"
 	"maps"
 	"net"
+	"net/netip"
 	"net/url"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/mirrors"
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/service/auth"
 )
 
 // findTimeout leaves room for a JVM to start on a busy machine.
 const findTimeout = 30 * time.Second
 
-// Registries is the preset of that name: the registries that the user's own package managers report.
-// They are asked only if the preset is on, and the answer is kept in the state folder. Use one for a
+// Registries are those that the user's own package managers report. They are asked only if the preset of that
+// name is on or a connection needs approval, and the answer is kept in the state folder.
+// Use one for a
 // process. The zero value is ready, and safe for parallel use.
 type Registries struct {
 	// Resolver finds the mirrors that have private addresses. The default is the system's.
@@ -30,6 +35,68 @@ type Registries struct {
 	expires time.Time
 	policy  *policy.Policy
 	env     map[string]string
+
+	found map[config.Places]mirrors.Registries // for [Registries.Group]
+}
+
+// Group returns all the registries, as host:port, if a host is one of them. It leaves out those that the policy denies.
+func (r *Registries) Group(ctx context.Context, loaded *config.Loaded, host string, port int) []string {
+	subject, hosts := policy.HostPort(host, port), []string{}
+	for _, local := range LoopbackRegistries(loaded) {
+		hosts = append(hosts, local.String(), policy.HostPort("localhost", int(local.Port())))
+	}
+	// Most ports of the loopback are other things, and not worth starting the package managers for.
+	if auth.IsLoopback(host) && !slices.Contains(hosts, subject) {
+		return nil
+	}
+	hosts = append(hosts, r.find(ctx, loaded.Places).Hosts...)
+	if !slices.Contains(hosts, subject) {
+		return nil
+	}
+	slices.Sort(hosts)
+	return slices.DeleteFunc(slices.Compact(hosts), func(registry string) bool {
+		to, err := targetOf(&url.URL{Host: registry})
+		var addr netip.Addr
+		if fixed := to.fixedAddresses(); len(fixed) > 0 {
+			addr = fixed[0]
+		}
+		return err != nil || (registry != subject && loaded.Policy.Registry(to.host, to.port, addr).Decision == policy.Deny)
+	})
+}
+
+func (r *Registries) find(ctx context.Context, places config.Places) mirrors.Registries {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.found[places].Time) >= mirrors.MaxAge {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), findTimeout)
+		defer cancel()
+		if r.found == nil {
+			r.found = map[config.Places]mirrors.Registries{}
+		}
+		r.found[places] = reportedRegistries(ctx, places)
+	}
+	return r.found[places]
+}
+
+// LoopbackRegistries returns the registries on this machine that the user's settings name and the policy does not deny.
+// Programs bypass the proxy for the loopback, so these need forwarding. It starts no program.
+func LoopbackRegistries(loaded *config.Loaded) (found []netip.AddrPort) {
+	settings := mirrors.Settings{}
+	for _, variable := range os.Environ() {
+		name, value, _ := strings.Cut(variable, "=")
+		settings[name] = value
+	}
+	settings["HOME"] = loaded.Places.Home
+	for _, file := range settings.Files(loaded.Places.Home) {
+		for _, address := range strings.Split(file.Content, "://")[1:] {
+			end := strings.IndexAny(address, "/\"'<,| \n")
+			to, err := netip.ParseAddrPort(strings.Replace(address[:max(end, 0)], "localhost:", "127.0.0.1:", 1))
+			if err == nil && to.Addr().IsLoopback() && loaded.Policy.Registry(to.Addr().String(), int(to.Port()), to.Addr()).Decision != policy.Deny {
+				found = append(found, to)
+			}
+		}
+	}
+	return found
 }
 
 // Policy returns the policy to judge connections by: the loaded one, with the preset's hosts if it is on.

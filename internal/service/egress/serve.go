@@ -56,7 +56,8 @@ func (p *Proxy) Forward(ctx context.Context, listener net.Listener, to netip.Add
 		go func() { // finish waits for it, through near
 			defer near.Close()
 			// A raw connection has no way to be told why it failed. Judge has reported a refusal.
-			if way, far, err := p.open(l.ctx, target{host: to.Addr().Unmap().String(), port: int(to.Port())}); err == nil {
+			from := context.WithValue(l.ctx, fromKey{}, near.RemoteAddr().String())
+			if way, far, err := p.open(from, target{host: to.Addr().Unmap().String(), port: int(to.Port())}); err == nil {
 				allowed, stop := p.whileAllowed(l.ctx, way)
 				defer stop()
 				join(allowed, near, far)
@@ -90,15 +91,15 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		http.Error(w, "sandbox-mcp: "+err.Error(), http.StatusBadRequest)
 	case r.Method == http.MethodConnect:
-		h.connect(w, to)
+		h.connect(w, r, to)
 	default:
 		h.relay(w, r, to)
 	}
 }
 
 // connect does not use the request's context, which ends if the client half closes after its request.
-func (h *handler) connect(w http.ResponseWriter, to target) {
-	way, far, err := h.open(h.life, to)
+func (h *handler) connect(w http.ResponseWriter, r *http.Request, to target) {
+	way, far, err := h.open(context.WithValue(h.life, fromKey{}, r.RemoteAddr), to)
 	if err != nil {
 		w.Header().Set("Connection", "close") // what the client sent ahead is not a request
 		fail(w, to, err)
@@ -122,7 +123,7 @@ func (h *handler) connect(w http.ResponseWriter, to target) {
 type routeKey struct{}
 
 func (h *handler) relay(w http.ResponseWriter, r *http.Request, to target) {
-	way, err := h.admit(r.Context(), r.URL.Scheme, to)
+	way, err := h.admit(context.WithValue(r.Context(), fromKey{}, r.RemoteAddr), r.URL.Scheme, to)
 	if err != nil {
 		fail(w, to, err)
 		return

@@ -38,8 +38,11 @@ type Approval struct {
 	Tool      string        `json:"tool"`
 	Subject   string        `json:"subject"`
 	Detail    string        `json:"detail,omitempty"`
-	Parts     []policy.Part `json:"parts,omitempty"` // those that ask come first
-	Always    policy.Grants `json:"always,omitzero"` // what `approve --always` records; zero if nothing can be
+	Question  string        `json:"question,omitempty"` // see [Action.Question]
+	Held      bool          `json:"held,omitempty"`     // see [Action.Held]
+	Command   string        `json:"command,omitempty"`  // the running command that needs it
+	Parts     []policy.Part `json:"parts,omitempty"`    // those that ask come first
+	Always    policy.Grants `json:"always,omitzero"`    // what `approve --always` records; zero if nothing can be
 	CreatedAt time.Time     `json:"created_at"`
 	ExpiresAt time.Time     `json:"expires_at"`
 }
@@ -62,7 +65,7 @@ type stored struct {
 }
 
 func (s *stored) live(now time.Time) bool {
-	return s != nil && (now.Before(s.ExpiresAt) || (s.Lasting && s.Status == approved))
+	return s != nil && (now.Before(s.ExpiresAt) || (s.Lasting && s.Status != pending))
 }
 
 func (s *stored) waits(now time.Time) bool { return s.live(now) && s.Status == pending }
@@ -74,6 +77,9 @@ func (g *Gate) claim(ctx context.Context, a Action) (*stored, error) {
 	now, err := g.store.Now(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if len(a.Group) > 0 {
+		a.Subject, a.Verdict.Always = strings.Join(a.Group, ", "), policy.Grants{Hosts: a.Group}
 	}
 	key := a.prefix() + Digest(a.Tool, a.Subject, a.Digest, a.Verdict.Command)
 	if a.Connection { // a granted host is reached often, and needs no write
@@ -99,6 +105,8 @@ func (g *Gate) claim(ctx context.Context, a Action) (*stored, error) {
 	return found, err
 }
 
+func newID() string { return strings.ToLower(rand.Text()[:idLength]) }
+
 func newApproval(a Action, now time.Time) Approval {
 	always := a.Verdict.Always
 	if entries := strings.Join(always.Entries(), "\n"); len(entries) > maxStored || a.Masker.Mask(entries) != entries ||
@@ -106,8 +114,9 @@ func newApproval(a Action, now time.Time) Approval {
 		always = policy.Grants{} // a secret must not end up in a configuration file
 	}
 	return Approval{
-		ID: strings.ToLower(rand.Text()[:idLength]), Scope: a.Scope, Client: a.Client, Tool: a.Tool,
+		ID: newID(), Scope: a.Scope, Client: a.Client, Tool: a.Tool,
 		Subject: cut(a.Masker.Mask(a.Subject), policy.MaxCommand), Detail: cut(a.Masker.Mask(a.Detail), maxStored),
+		Question: a.Masker.Mask(a.Question), Held: a.Held,
 		Parts: shownParts(a), Always: always, CreatedAt: now, ExpiresAt: now.Add(Lifetime),
 	}
 }
@@ -205,25 +214,34 @@ func notWaiting(id string) error {
 		"`sandbox-mcp approvals` lists those that wait", id)
 }
 
-// Approve lets the call that waits under id run once, or opens a connection's host and port. by names
-// the door that the person used. Call it only for a person, never for a tool.
+// Approve lets the call that waits under id run once, or opens a connection's host and port, even a refused
+// one. by names the door that the person used. Call it only for a person, never for a tool.
 func (g *Gate) Approve(ctx context.Context, tenant, id, by string) (Approval, error) {
 	return g.decide(ctx, tenant, id, by, approved)
 }
 
 // Deny refuses an approval. The next same call is denied, and the one after asks anew; a connection
-// stays denied for [Lifetime].
+// stays denied until [Gate.Forget].
 func (g *Gate) Deny(ctx context.Context, tenant, id, by string) (Approval, error) {
 	return g.decide(ctx, tenant, id, by, refused)
 }
 
 func (g *Gate) decide(ctx context.Context, tenant, id, by string, to status) (Approval, error) {
-	s, now, err := g.find(ctx, tenant, id)
+	now, err := g.store.Now(ctx)
 	if err != nil {
 		return Approval{}, err
 	}
+	open := func(s stored) bool {
+		return s.ID == id && (s.waits(now) || (s.Lasting && s.Status == refused && to == approved))
+	}
+	all, err := g.approvals.List(ctx, tenant, "")
+	i := slices.IndexFunc(all, open)
+	if i < 0 {
+		return Approval{}, cmp.Or(err, notWaiting(id))
+	}
+	s := all[i]
 	err = g.approvals.Update(ctx, tenant, s.Key, func(old *stored) (*stored, error) {
-		if !old.waits(now) || old.ID != id {
+		if old == nil || !open(*old) {
 			return nil, notWaiting(id)
 		}
 		return old.answered(to, now), nil
@@ -244,6 +262,33 @@ func (g *Gate) auditAnswer(ctx context.Context, a Approval, by string, to status
 		Tenant: a.Tenant, Project: a.Project, Sandbox: a.Sandbox, Kind: audit.Approval, Client: by,
 		Tool: a.Tool, Subject: a.Subject, Decision: string(to), Approval: a.ID,
 	})
+}
+
+// SetCommand records which running command needs an approval that waits.
+func (g *Gate) SetCommand(ctx context.Context, a Approval, command string) error {
+	s, _, err := g.find(ctx, a.Tenant, a.ID)
+	if err != nil || s.Command == command {
+		return err
+	}
+	return g.approvals.Update(ctx, a.Tenant, s.Key, func(old *stored) (*stored, error) {
+		if old != nil && old.ID == a.ID {
+			old.Command = command
+		}
+		return old, nil
+	})
+}
+
+// Inherit gives a fork the answers about connections that its parent has.
+func (g *Gate) Inherit(ctx context.Context, parent Scope, fork string) error {
+	all, err := g.approvals.List(ctx, parent.Tenant, parent.prefix())
+	for _, s := range all {
+		if s.Lasting && s.Status != pending {
+			s.ID, s.Sandbox = newID(), fork
+			s.Key = s.prefix() + strings.TrimPrefix(s.Key, parent.prefix())
+			err = cmp.Or(err, g.approvals.Update(ctx, s.Tenant, s.Key, func(*stored) (*stored, error) { return &s, nil }))
+		}
+	}
+	return err
 }
 
 // Forget drops all of a sandbox's approvals and connection grants. Call it when the sandbox is
@@ -271,9 +316,10 @@ type Reply int
 
 // The replies.
 const (
-	Dismissed Reply = iota // cancel, decline, or anything but a clear answer
+	Dismissed Reply = iota // anything but a clear answer from a person
 	Yes
 	No
+	Always // yes, and record [Approval.Always] for the project
 )
 
 // Offer returns the state to send with an elicitation about an approval: random, unrelated to the
@@ -314,7 +360,7 @@ func (g *Gate) Answer(ctx context.Context, a Approval, state string, reply Reply
 		i := slices.IndexFunc(old.Offers, func(o offer) bool { return o.Hash == hash && now.Before(o.ExpiresAt) })
 		valid = i >= 0
 		switch {
-		case valid && reply == Yes:
+		case valid && (reply == Yes || reply == Always):
 			return old.answered(approved, now), nil
 		case valid && reply == No:
 			return nil, nil

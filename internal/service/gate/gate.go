@@ -39,14 +39,19 @@ type Action struct {
 	Subject string
 	// Digest is [Digest] of the exact arguments and of what they stand for. It is read only when the
 	// verdict asks, and an approval covers no other.
-	Digest  string
-	Verdict policy.Verdict
-	Detail  string       // more for the person, shown after the subject: the folder, the files
-	Masker  *mask.Masker // the sandbox's secrets, or nil
+	Digest   string
+	Verdict  policy.Verdict
+	Detail   string       // more for the person, shown after the subject: the folder, the files
+	Question string       // the first line of the prompt, if the usual one does not fit
+	Masker   *mask.Masker // the sandbox's secrets, or nil
 
 	// Connection marks a connection, whose Subject is [policy.HostPort], and which needs no Tool or Digest.
-	// Its approval is not used up: it covers that host and port until [Gate.Forget].
+	// Its approval is not used up: it covers that host and port until [Gate.Forget], and so does a refusal.
 	Connection bool
+	// Group, if set, lists the hosts and ports that share one approval with this connection.
+	Group []string
+	// Held marks what a running command does, and can wait for the answer.
+	Held bool
 	// HarnessAsks leaves a verdict that asks to the prompt of a harness in the sandbox. The gate then gives
 	// [ErrHarnessAsks] and keeps no approval, since any program there could claim that a person gave one.
 	HarnessAsks bool

@@ -111,9 +111,17 @@ func instead(p policy.Part) string {
 		"or ask the user to run it or to change policy.commands."
 }
 
+// Summary says in a few words what needs approval.
+func (a Approval) Summary() string {
+	subject := text.Shorten(text.Line(a.Subject), maxPartWidth)
+	if a.Tool == ToolConnect {
+		return "the connection to " + subject
+	}
+	return a.Tool + ": " + subject
+}
+
 func (a Approval) refusal() error {
-	return errs.Denied.Errorf("the user refused %s: %s. Do not try it again; ask what they want instead",
-		a.Tool, text.Shorten(text.Line(a.Subject), maxPartWidth))
+	return errs.Denied.Errorf("the user refused %s. Do not try it again; ask what they want instead", a.Summary())
 }
 
 // Remedy returns the command with which a person approves.
@@ -129,8 +137,7 @@ func (a Approval) Advice() string {
 
 func (a Approval) explain() string {
 	if a.Tool == ToolConnect {
-		return fmt.Sprintf("the connection to %s needs approval. %s, then try again",
-			text.Shorten(text.Line(a.Subject), maxPartWidth), a.Advice())
+		return fmt.Sprintf("%s needs approval. %s, then try again", a.Summary(), a.Advice())
 	}
 	return fmt.Sprintf("this %s call needs a person's approval, so nothing was done:%s\n"+
 		"%s, then repeat exactly the same call.", a.Tool, table(a.Parts), a.Advice())
@@ -146,11 +153,15 @@ func (a Approval) Prompt() string {
 	if len(asking) == 1 && asking[0].Text == a.Subject {
 		why = "Why: " + text.Line(asking[0].Reason)
 	}
+	if a.Command != "" {
+		why = "For the command: " + text.Line(a.Command) + "\n" + why
+	}
 	lines := []string{a.question(), subject, why}
 	switch count, width := strings.Count(subject, "\n")+1, utf8.RuneCountInString(subject); {
 	case a.Tool == "apply":
 		// Its subject only sums up the detail, and starts with what matters most.
 		lines[1] = text.Shorten(text.Line(a.Subject), 3*lineWidth)
+	case a.Tool == ToolConnect && count == 1 && width <= 4*lineWidth: // A group of hosts is worth a longer line.
 	case count > 1 || width > lineWidth:
 		lines = []string{
 			fmt.Sprintf("Long %s (%s, %s), too long to show in three lines. %s",
@@ -191,6 +202,9 @@ func (a Approval) noun() string {
 }
 
 func (a Approval) question() string {
+	if a.Question != "" {
+		return text.Line(a.Question)
+	}
 	switch a.Tool {
 	case "exec":
 		return fmt.Sprintf("Run this command in sandbox %q?", a.Sandbox)
@@ -199,7 +213,7 @@ func (a Approval) question() string {
 	case "apply":
 		return fmt.Sprintf("Apply the changes of sandbox %q to your project?", a.Sandbox)
 	case ToolConnect:
-		return fmt.Sprintf("Let sandbox %q connect here for the rest of its life?", a.Sandbox)
+		return fmt.Sprintf("Let sandbox %q and its forks connect here from now on?", a.Sandbox)
 	}
 	return fmt.Sprintf("Allow this call of %s for sandbox %q?", text.Line(a.Tool), a.Sandbox)
 }

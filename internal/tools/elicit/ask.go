@@ -2,12 +2,11 @@ package elicit
 
 import (
 	"context"
-	"encoding/json"
+	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
-	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
 )
 
@@ -18,17 +17,16 @@ func SessionOf(ctx context.Context) (server.SessionWithElicitation, bool) {
 	return session, ok && showsForms(ctx)
 }
 
-// Ask puts an approval to a session outside any call, and waits for the reply. Its results are those of
-// [service.Service.Answer].
-func Ask(ctx context.Context, svc *service.Service, caller service.Caller, session server.SessionWithElicitation, approval gate.Approval) (bool, error) {
-	state, err := svc.Offer(ctx, caller, approval)
-	if err != nil {
-		return false, err
+// Put shows an approval in a session, and returns the reply. It stores nothing.
+func Put(ctx context.Context, session server.SessionWithElicitation, approval gate.Approval) (gate.Reply, error) {
+	var client string
+	if described, ok := session.(server.SessionWithClientInfo); ok {
+		client = described.GetClientInfo().Name
 	}
-	question := mcp.ElicitationParams{Message: approval.Prompt(), RequestedSchema: json.RawMessage(form)}
-	result, err := session.RequestElicitation(ctx, mcp.ElicitationRequest{Params: question})
+	asked := time.Now()
+	result, err := session.RequestElicitation(ctx, mcp.ElicitationRequest{Params: formFor(approval)})
 	if err != nil {
-		return false, err
+		return gate.Dismissed, err
 	}
-	return svc.Answer(ctx, caller, approval, state, replyOf(result))
+	return replyOf(client, result, asked), nil
 }

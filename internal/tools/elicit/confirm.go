@@ -3,6 +3,7 @@ package elicit
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -17,8 +18,8 @@ func CanConfirm(ctx context.Context) bool { return showsForms(ctx) }
 // Any client can claim a yes, so this is only for what the client then does itself. It grants no approval.
 func Confirm(request mcp.CallToolRequest, message string) (question *mcp.CallToolResult, yes bool) {
 	if _, replied := server.InputResponse(request.Params.InputResponses, inputName); !replied {
-		params := mcp.ElicitationParams{Message: message, RequestedSchema: json.RawMessage(form)}
+		params := mcp.ElicitationParams{Message: message, RequestedSchema: json.RawMessage(onceForm)}
 		return server.NewInputRequestBuilder(inputName).Elicit(inputName, params).ToolResult(), false
 	}
-	return nil, replyOf(server.ElicitationResponse(request.Params.InputResponses, inputName)) == gate.Yes
+	return nil, replyOf("", server.ElicitationResponse(request.Params.InputResponses, inputName), time.Time{}) == gate.Yes
 }

@@ -8,6 +8,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -18,8 +21,16 @@ import (
 
 const (
 	inputName = "approval"
-	// form has a required field with no default, since Codex accepts any other form without asking.
-	form = `{"type":"object","properties":{"approve":{"type":"boolean","description":"Allow this once"}},"required":["approve"]}`
+
+	// Each form has a required field with no default, since Codex accepts any other form without asking.
+	onceForm       = `{"type":"object","properties":{"approve":{"type":"boolean","description":"Allow this once"}},"required":["approve"]}`
+	sandboxField   = `"approve":{"type":"boolean","description":"Allow it for this sandbox and its forks"}`
+	projectField   = `"project":{"type":"boolean","default":false,"description":"And for every sandbox of this project, from now on"}`
+	sandboxForm    = `{"type":"object","properties":{` + sandboxField + `},"required":["approve"]}`
+	connectionForm = `{"type":"object","properties":{` + sandboxField + `,` + projectField + `},"required":["approve"]}`
+
+	// readingTime is about what a person needs to read a question and decline it. It is ample for a busy machine.
+	readingTime = 3 * time.Second
 )
 
 // Run runs a call. If the call needs approval and the client can show a form, the result is the question,
@@ -38,11 +49,14 @@ func Run(
 		if err != nil {
 			return nil, err
 		}
-		question := mcp.ElicitationParams{Message: waiting.Prompt(), RequestedSchema: json.RawMessage(form)}
-		return server.NewInputRequestBuilder(state).Elicit(inputName, question).ToolResult(), nil
+		// The time only tells a no from a dismissal, so it needs no protection.
+		state += "." + strconv.FormatInt(time.Now().UnixMilli(), 10)
+		return server.NewInputRequestBuilder(state).Elicit(inputName, formFor(waiting.Approval)).ToolResult(), nil
 	}
-	reply := replyOf(server.ElicitationResponse(request.Params.InputResponses, inputName))
-	approved, err := svc.Answer(ctx, caller, waiting.Approval, request.Params.RequestState, reply)
+	state, stamp, _ := strings.Cut(request.Params.RequestState, ".")
+	asked, _ := strconv.ParseInt(stamp, 10, 64)
+	reply := replyOf(ClientOf(ctx).Name, server.ElicitationResponse(request.Params.InputResponses, inputName), time.UnixMilli(asked))
+	approved, err := svc.Answer(ctx, caller, waiting.Approval, state, reply)
 	switch {
 	case err != nil:
 		return nil, err
@@ -52,7 +66,28 @@ func Run(
 	return call()
 }
 
-func replyOf(result *mcp.ElicitationResult) gate.Reply {
+func formFor(approval gate.Approval) mcp.ElicitationParams {
+	form := connectionForm
+	switch {
+	case approval.Tool != gate.ToolConnect:
+		form = onceForm
+	case approval.Always.IsZero() || approval.Tenant != "":
+		form = sandboxForm
+	}
+	return mcp.ElicitationParams{Message: approval.Prompt(), RequestedSchema: json.RawMessage(form)}
+}
+
+// replyOf reads a client's reply to a question that was put at the time asked.
+//
+// By the protocol a decline is a person's no, and a client with nobody to ask cancels. Codex also declines when it runs
+// headless, and only its speed gives that away.
+func replyOf(client string, result *mcp.ElicitationResult, asked time.Time) gate.Reply {
+	if result != nil && result.Action == mcp.ElicitationResponseActionDecline {
+		if strings.HasPrefix(strings.ToLower(client), "codex") && time.Since(asked) < readingTime {
+			return gate.Dismissed
+		}
+		return gate.No
+	}
 	if result == nil || result.Action != mcp.ElicitationResponseActionAccept {
 		return gate.Dismissed
 	}
@@ -63,6 +98,9 @@ func replyOf(result *mcp.ElicitationResult) gate.Reply {
 	}
 	switch string(fields["approve"]) {
 	case "true":
+		if string(fields["project"]) == "true" {
+			return gate.Always
+		}
 		return gate.Yes
 	case "false":
 		return gate.No

@@ -208,9 +208,11 @@ func admissionOf(ctx context.Context) admission {
 // id identifies the client in checkpoints. It is a digest, so that it does not reveal the session's id.
 func (c client) id() string { return gate.Digest(c.tenant, c.token, c.session)[:32] }
 
-func callerOf(ctx context.Context) service.Caller {
+func (s *Server) callerOf(ctx context.Context) service.Caller {
 	who := admissionOf(ctx).client
-	return service.Caller{Tenant: who.tenant, ClientID: who.id(), Remote: true}
+	loaded, err := s.service.Config(service.Caller{})
+	replicated := err != nil || loaded.Config.Store.Database != ""
+	return service.Caller{Tenant: who.tenant, ClientID: who.id(), Remote: true, Replicated: replicated}
 }
 
 // observeTool records a tool call for the log and the metrics. It is called only for tools that exist, so a client

@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"sandbox-mcp/test/testenv"
+)
+
+func TestAHeldConnectionIsAskedAboutOnTheTerminal(t *testing.T) {
+	testenv.NeedProgram(t, "curl")
+	origin := testenv.Origin(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
+	u := sandboxUser(t, fmt.Sprintf("policy: {default: allow, hosts: {ask: [%q]}}", origin.Listener.Addr()))
+	line := fmt.Sprintf(`curl -fsS %s; read -r typed; echo "[$typed]"`, origin.URL)
+
+	for _, flags := range [][]string{{"--sandbox", "lines"}, {"--sandbox", "keys", "--tty"}} {
+		c := newConsole(t)
+		cmd := c.start(u.command(append(append([]string{"exec"}, flags...), "--", line)...))
+		c.await("for the command: curl -fsS")
+		c.await("[n]o: ")
+		c.press("meant for the command\n")
+		c.await("command\r\nApprove?")
+		c.press("y\n")
+		c.await("hello")
+		c.press("mine\n")
+		c.await("[mine]")
+		assert.Zero(t, exitCode(cmd))
+	}
+
+	c := newConsole(t)
+	cmd := c.start(u.command("exec", "--", "curl -fsS "+origin.URL))
+	c.await("[n]o: ")
+	c.press("n\n")
+	assert.NotZero(t, exitCode(cmd))
+	c.await("the user refused")
+}
