@@ -1,6 +1,7 @@
 #!/bin/bash
 # The MCP conformance suite from npm, with the Node that it needs from conda-forge. It starts nothing.
-#   conformance.sh up     install; prints an export of TEST_CONFORMANCE, the program that internal/tools/team's test runs
+#   conformance.sh up     install; prints exports of TEST_CONFORMANCE, the program that internal/tools/team's test runs,
+#                         and of SANDBOX_MCP_TEST_NODE, that Node
 #   conformance.sh down   does nothing
 set -euo pipefail
 VERSION=0.1.16
@@ -19,7 +20,7 @@ up() {
       "$PREFIX/node/bin/node" "$PREFIX/node_modules/.bin/conformance" >"$PREFIX/run"
     chmod +x "$PREFIX/run"
   fi
-  printf 'export TEST_CONFORMANCE=%q\n' "$PREFIX/run"
+  printf 'export TEST_CONFORMANCE=%q SANDBOX_MCP_TEST_NODE=%q\n' "$PREFIX/run" "$PREFIX/node/bin/node"
 }
 
 case ${1:-} in

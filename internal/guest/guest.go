@@ -59,6 +59,7 @@ type Options struct {
 
 const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR --socket PATH|@NAME [--linger] [--guarded] [--close-parents] [--pids N]
        sandbox-mcp guest relay --socket PATH|@NAME
+       sandbox-mcp guest connect HOST PORT
        sandbox-mcp guest pod prepare VOLUME HOME SIZE
        sandbox-mcp guest pod keep --root DIR --state DIR --socket @NAME --beacon ADDRESS --digest HEX [--linger] [--pids N] [--note TEXT]...
        sandbox-mcp guest pod dial ADDRESS`
@@ -80,6 +81,8 @@ func Main(args []string) int {
 			err = serveCommand(args[1:])
 		case "relay":
 			err = relayCommand(args[1:])
+		case "connect":
+			err = connectCommand(args[1:])
 		case "pod":
 			err = podCommand(args[1:])
 		}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"sandbox-mcp/internal/guest/wire"
 )
 
 // probeDialTimeout is long for a packet between two pods, and allows for one retransmission.
@@ -50,6 +52,7 @@ func preparePod(volume, home, size string) error {
 	uid, gid := strconv.Itoa(os.Getuid()), strconv.Itoa(os.Getgid())
 	return errors.Join(
 		os.Chmod(filepath.Join(volume, "tmp"), os.ModeSticky|0o777),
+		os.WriteFile(filepath.Join(volume, "ssh_config"), []byte(wire.SSHConfig(self)), 0o644),
 		copyAccounts("/etc/passwd", filepath.Join(volume, "passwd"), "sandbox", "x", uid, gid, "", home, "/bin/sh"),
 		copyAccounts("/etc/group", filepath.Join(volume, "group"), "sandbox", "x", gid, ""),
 	)

@@ -90,6 +90,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	files.Handle(&g.mux, options.Root)
 	g.handleControl()
 	handleHome(&g.mux, options.Root, options.State)
+	handleToolchains(&g.mux, options.Root, options.State)
 	workspace := newFolderServer(options.Root, options.State, table, g.busy)
 	workspace.handle(&g.mux)
 

@@ -215,7 +215,7 @@ func (m *Manager) makeEnvironment(ctx context.Context, req request, r *record, h
 		return nil, false, err
 	}
 	if req.parent != nil {
-		if err := req.parent.Fork(ctx, req.checkpoint, r.Name, m.options.Now()); err != nil {
+		if err := req.parent.Workspace.Fork(ctx, req.checkpoint, r.Name, m.options.Now()); err != nil {
 			return nil, false, err
 		}
 	}
@@ -248,7 +248,11 @@ func (m *Manager) makeEnvironment(ctx context.Context, req request, r *record, h
 	if err != nil {
 		return nil, false, err
 	}
-	conn, err = m.connect(ctx, req, r, true)
+	if req.parent != nil {
+		conn, err = m.connectFork(ctx, req, r, p)
+	} else {
+		conn, err = m.connect(ctx, req, r, true)
+	}
 	return conn, true, err
 }
 

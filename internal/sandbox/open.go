@@ -70,7 +70,7 @@ type request struct {
 	choices Choices
 
 	// A fork starts its history at a checkpoint of its parent. The template, if not nil, has the same files.
-	parent     *workspace.Workspace
+	parent     *Conn
 	checkpoint string
 	template   *workspace.Template
 }
@@ -107,7 +107,7 @@ func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Conn, chec
 	if from.record.Strategy != config.StrategyCopyOnWrite {
 		return nil, errs.InvalidArgument.Errorf("a sandbox of the strategy %s cannot be forked; use copy_on_write", from.record.Strategy)
 	}
-	req := request{cfg: cfg, mode: mustBeNew, choices: choices.inherit(from.record.Choices), parent: from.Workspace, checkpoint: checkpoint}
+	req := request{cfg: cfg, mode: mustBeNew, choices: choices.inherit(from.record.Choices), parent: from, checkpoint: checkpoint}
 	if checkpoint == "" || checkpoint == workspace.NameNow {
 		folder, _ := from.provider.Folders(from.Key)
 		if req.checkpoint, req.template, err = from.Workspace.Template(ctx, folder); err != nil {

@@ -80,6 +80,10 @@ type Provider interface {
 	// DiskUse returns the bytes of all the environment's own files, and 0 for one that is gone. A provider
 	// that cannot tell gives errors.ErrUnsupported.
 	DiskUse(ctx context.Context, id string) (int64, error)
+
+	// CopyCaches gives an environment that has never run a copy of what another's commands added to their tools'
+	// caches, and names the caches that it left out. A provider that cannot reach the files gives errors.ErrUnsupported.
+	CopyCaches(ctx context.Context, parentID string, spec Spec) (left []string, err error)
 }
 
 // Defaults has the methods of a [Provider] whose environments have nothing to do with this machine.
@@ -96,6 +100,11 @@ func (Defaults) Shows(string) bool { return false }
 
 // DiskUse implements [Provider].
 func (Defaults) DiskUse(context.Context, string) (int64, error) { return 0, errors.ErrUnsupported }
+
+// CopyCaches implements [Provider].
+func (Defaults) CopyCaches(context.Context, string, Spec) ([]string, error) {
+	return nil, errors.ErrUnsupported
+}
 
 // A Spec describes an environment. It comes with each call, so that a provider remembers nothing of the
 // configuration that could go stale. Connect gets the one that Create got, except that Linger,

@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"archive/tar"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -177,7 +178,8 @@ func (p *Provider) createFolders(ctx context.Context, id string, plan *plan) err
 	if err != nil {
 		return err
 	}
-	var items []item
+	ssh := wire.SSHConfig(guestPath)
+	items := []item{{tar.Header{Name: wire.SSHConfigFile[1:], Mode: 0o644, Size: int64(len(ssh))}, strings.NewReader(ssh)}}
 	if plan.links() {
 		items = append(items, linkItem(provider.DefaultRoot, root))
 	}
@@ -189,9 +191,6 @@ func (p *Provider) createFolders(ctx context.Context, id string, plan *plan) err
 	}
 	if user.uid != 0 && plan.spec.Bind == "" {
 		items = append(items, folderItem(root, 0o755, user.uid, user.gid))
-	}
-	if len(items) == 0 {
-		return nil
 	}
 	return p.put(ctx, id, "/", items...)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -161,6 +162,7 @@ func mountsFor(root string) []mount {
 		{Volume: "files", Path: stateFolder, SubPath: "state"},
 		{Volume: "files", Path: "/etc/passwd", SubPath: "passwd", ReadOnly: true},
 		{Volume: "files", Path: "/etc/group", SubPath: "group", ReadOnly: true},
+		{Volume: "files", Path: wire.SSHConfigFile, SubPath: "ssh_config", ReadOnly: true},
 		{Volume: "files", Path: homeFor(root), SubPath: "home"},
 	}
 	if root != "/tmp" {

@@ -71,15 +71,19 @@ type mountPlan struct {
 	root, home string // paths inside the sandbox
 	project    string // a path on the host, as are those below
 	bind       string
+	binary     string   // the guest
 	hidden     []string // the product's own folders
 	forbidden  []string // what else must be hidden if a mount shows it
 
 	mounts []mount
+	caches []string // where tools keep theirs, whether or not the host has them
 	notes  []string
 }
 
 func (d *driver) newMountPlan(folder onhost.Folder, spec provider.Spec) (*mountPlan, error) {
 	plan := &mountPlan{folder: folder, spec: spec, host: d.host, variables: d.host.Harmless(), project: realPath(spec.Project), bind: realPath(spec.Bind)}
+	self, _ := os.Executable() // Only ssh needs it.
+	plan.binary = cmp.Or(d.Binary, self)
 	for _, path := range append([]string{d.StateDir}, spec.Hidden...) {
 		if path != "" {
 			plan.hidden = append(plan.hidden, realPath(path))
@@ -141,7 +145,7 @@ func (plan *mountPlan) complete(groups []group) error {
 		mount{Kind: writable, Source: plan.folder.Path("home"), Target: plan.home},
 	)
 	plan.addToolchains()
-	for _, step := range []func() error{plan.addIdentity, plan.addMounts, plan.addWorkspace} {
+	for _, step := range []func() error{plan.addIdentity, plan.addSSH, plan.addMounts, plan.addWorkspace} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/wire"
 )
 
 const hostname = "sandbox"
@@ -106,11 +107,13 @@ func (plan *mountPlan) guardKernel() {
 }
 
 // addIdentity writes the /etc/hosts and /etc/passwd that programs need to look up the sandbox's host name, a user whom
-// only a directory service knows, and a home folder that is not at its usual path.
+// only a directory service knows, and the home folder. Java and ssh take that from there, and not from HOME.
 func (plan *mountPlan) addIdentity() error {
 	files := map[string][]byte{"hosts": []byte("127.0.0.1 localhost " + hostname + "\n::1 localhost\n")}
 	users, _ := os.ReadFile("/etc/passwd")
-	if !bytes.Contains(users, fmt.Appendf(nil, ":x:%d:", os.Geteuid())) || plan.home == fallbackHome {
+	_, entry, _ := bytes.Cut(users, fmt.Appendf(nil, ":x:%d:", os.Geteuid()))
+	entry, _, _ = bytes.Cut(entry, []byte("\n"))
+	if !bytes.Contains(entry, []byte(":"+plan.home+":")) {
 		name := plan.variables["USER"]
 		if name == "" || strings.ContainsAny(name, ":\n") {
 			name = "user"
@@ -135,6 +138,20 @@ func (plan *mountPlan) addIdentity() error {
 		plan.add(mount{Kind: readOnly, Source: plan.folder.Path(name), Target: plan.follow("/etc/" + name)})
 	}
 	return nil
+}
+
+// addSSH replaces ssh's system-wide settings, and shows the program that they name. The host's would not serve: they
+// are for its network, and ssh refuses an included file whose owner is unknown in the user namespace.
+func (plan *mountPlan) addSSH() error {
+	const settings, guest = "/etc/ssh/ssh_config", "/.sandbox-mcp/sandbox-mcp"
+	if !exists(settings) || !exists(plan.binary) {
+		return nil
+	}
+	plan.add(
+		mount{Kind: readOnly, Source: realPath(plan.binary), Target: guest, Optional: true},
+		mount{Kind: readOnly, Source: plan.folder.Path("ssh_config"), Target: plan.follow(settings)},
+	)
+	return os.WriteFile(plan.folder.Path("ssh_config"), []byte(wire.SSHConfig(guest)), 0o644)
 }
 
 // hostSockets lists the sockets that listen on the host. A read-only mount does not stop a connection.

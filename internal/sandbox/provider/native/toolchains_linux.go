@@ -68,6 +68,7 @@ func (plan *mountPlan) addToolchains() {
 	}
 	if repository := plan.user().MavenRepository(); repository != "" {
 		plan.cache(repository, overlay)
+		plan.caches = append(plan.caches, repository)
 	}
 	for _, local := range plan.user().LocalPaths() {
 		plan.show(local)
@@ -127,6 +128,9 @@ func (plan *mountPlan) addToolFolder(p toolFolder, dir string) {
 	}
 	if moved && (p.written || !present && len(p.cached) > 0) {
 		plan.private(dir)
+	}
+	for _, part := range p.cached {
+		plan.caches = append(plan.caches, filepath.Join(dir, part))
 	}
 	if !present {
 		return
