@@ -24,20 +24,21 @@ import "time"
 
 // Config is the effective configuration. Paths on the host are absolute. Treat it as read-only.
 type Config struct {
-	Provider   string             `json:"provider" enum:"auto,native,docker,kubernetes,local" doc:"Where sandboxes run. local has no isolation, and auto never chooses it."`
-	Image      string             `json:"image" harmless:"yes" doc:"The image for docker and kubernetes."`
-	Runtime    string             `json:"runtime" doc:"The Docker runtime, such as runsc for gVisor."`
-	Resources  Resources          `json:"resources" harmless:"yes" doc:"Limits on one sandbox."`
-	Workspace  Workspace          `json:"workspace" doc:"What a sandbox holds, and how it is set up."`
-	Lifecycle  Lifecycle          `json:"lifecycle" doc:"When a sandbox is stopped, checkpointed and removed."`
-	Policy     Policy             `json:"policy" harmless:"yes" doc:"What is allowed, asked about and denied."`
-	Hooks      Hooks              `json:"hooks" doc:"Programs that run on the host, with the event as JSON on standard input."`
-	Bridge     Bridge             `json:"bridge" doc:"What a sandbox may call on the host."`
-	Kubernetes Kubernetes         `json:"kubernetes" doc:"Settings of the kubernetes provider."`
-	Pools      []Pool             `json:"pools" doc:"Named places to run. The first is the default."`
-	Strategies Strategies         `json:"strategies" doc:"Programs that isolate changes in their own way."`
-	Store      Store              `json:"store" doc:"Where records and checkpoints are kept."`
-	Projects   map[string]Project `json:"projects" doc:"Grants and rules for single projects, by folder. Only the user's own file may have them."`
+	Provider    string                `json:"provider" enum:"auto,native,docker,kubernetes,local" doc:"Where sandboxes run. local has no isolation, and auto never chooses it."`
+	Image       string                `json:"image" harmless:"yes" doc:"The image for docker and kubernetes."`
+	Runtime     string                `json:"runtime" doc:"The Docker runtime, such as runsc for gVisor."`
+	Resources   Resources             `json:"resources" harmless:"yes" doc:"Limits on one sandbox."`
+	Workspace   Workspace             `json:"workspace" doc:"What a sandbox holds, and how it is set up."`
+	Lifecycle   Lifecycle             `json:"lifecycle" doc:"When a sandbox is stopped, checkpointed and removed."`
+	Policy      Policy                `json:"policy" harmless:"yes" doc:"What is allowed, asked about and denied."`
+	Hooks       Hooks                 `json:"hooks" doc:"Programs that run on the host, with the event as JSON on standard input."`
+	Bridge      Bridge                `json:"bridge" doc:"What a sandbox may call on the host."`
+	Credentials map[string]Credential `json:"credentials" doc:"Secrets that the proxy adds to HTTPS requests, by host. They never enter a sandbox."`
+	Kubernetes  Kubernetes            `json:"kubernetes" doc:"Settings of the kubernetes provider."`
+	Pools       []Pool                `json:"pools" doc:"Named places to run. The first is the default."`
+	Strategies  Strategies            `json:"strategies" doc:"Programs that isolate changes in their own way."`
+	Store       Store                 `json:"store" doc:"Where records and checkpoints are kept."`
+	Projects    map[string]Project    `json:"projects" doc:"Grants and rules for single projects, by folder. Only the user's own file may have them."`
 }
 
 // The providers.

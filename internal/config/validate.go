@@ -42,6 +42,7 @@ func (l *Loaded) validate() error {
 	c.skills(l.Config.Workspace.Skills)
 	c.strategies(l.Config.Strategies)
 	c.bridge(&l.Config.Bridge)
+	c.credentials(l.Config.Credentials)
 	c.pools(l.Config.Pools)
 	c.store(l.Config.Store)
 	for _, folder := range sortedKeys(l.Config.Projects) {

@@ -25,6 +25,7 @@ import (
 	"sandbox-mcp/internal/guest/ports"
 	"sandbox-mcp/internal/guest/proc"
 	"sandbox-mcp/internal/guest/threads"
+	"sandbox-mcp/internal/guest/trust"
 	"sandbox-mcp/internal/guest/wire"
 )
 
@@ -88,6 +89,9 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	router.Handle(&g.mux)
 	table.Handle(&g.mux)
 	files.Handle(&g.mux, options.Root)
+	authorities := &trust.Files{Root: options.Root}
+	authorities.Handle(&g.mux)
+	defer authorities.Close()
 	g.handleControl()
 	handleHome(&g.mux, options.Root, options.State)
 	handleToolchains(&g.mux, options.Root, options.State)

@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/service/credentials"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
@@ -48,6 +49,7 @@ type backend struct {
 	replaces atomic.Bool // it replaces one whose state folder was deleted, and no result has said so yet
 
 	recognition recognition
+	credentials *credentials.Keeper
 
 	mu         sync.Mutex
 	links      map[*sandbox.Conn]*Link
@@ -89,6 +91,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	})
 	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
 	b.life, b.stop = context.WithCancel(context.Background())
+	b.credentials = credentials.NewKeeper(b.life, opened.Records(), &b.secrets)
 	ticking, stopTimer := context.WithCancel(b.life)
 	b.stopTimer = stopTimer
 	if s.options.Serving {

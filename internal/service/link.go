@@ -215,6 +215,9 @@ func (l *Link) env(ctx context.Context) (sandbox.Env, error) {
 	// learns no other: not the token of the source, nor what only other sandboxes had.
 	env := sandbox.Env{Secrets: l.given.Add(config.ValuesOf(slices.Collect(maps.Values(loaded.Config.Workspace.Secrets))))}
 	proxy, err := l.network.variables(ctx)
+	if err == nil {
+		proxy, err = l.withCredentials(ctx, loaded, proxy)
+	}
 	if err != nil {
 		return env, err
 	}
@@ -256,6 +259,7 @@ func startNetwork(ctx context.Context, link *Link) (*network, error) {
 	n := &network{link: link, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
 	n.proxy = egress.New(egress.Options{
 		StateDir: link.Conn.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge, Inside: n.inside,
+		Intercept:  link.credentials().Intercept,
 		IsRegistry: func(ctx context.Context, host string, port int) bool { return n.registries(ctx, host, port) != nil },
 	})
 	link.backend.tasks.Go(func() {

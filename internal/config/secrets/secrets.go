@@ -1,7 +1,7 @@
 // Package secrets is the one list of the user's secrets that are masked.
 //
-// Its sources are the configuration and the project's .env files. A value stays on the list after it was
-// changed or taken out, since files and processes hold it for much longer. The list is never stored.
+// Its sources are the configuration, its commands for credentials, and the project's .env files. A value stays on the
+// list after it was changed or taken out, since files and processes hold it for much longer. The list is never stored.
 //
 // What a sandbox's own .env files hold is not on the list. An agent can write anything there, and would so
 // choose what a person does not see of an approval or of the audit log.
@@ -23,6 +23,7 @@ import (
 type List struct {
 	configured History
 	projectEnv History
+	used       History // the values of credentials that the proxy has sent
 
 	mu            sync.Mutex
 	loaded        *config.Loaded       // what the fields below were made for
@@ -58,7 +59,7 @@ func (l *List) maskers(loaded *config.Loaded) (records, host *mask.Masker) {
 		l.inFiles, l.current = read, false
 	}
 	if !l.current {
-		everywhere := l.configured.Add(slices.Concat(l.fixed.everywhere, l.inFiles.everywhere))
+		everywhere := l.configured.Add(slices.Concat(l.fixed.everywhere, l.inFiles.everywhere, l.used.Values()))
 		// With the strategy none the agent writes the project's files too.
 		if loaded.Config.Workspace.Strategy != config.StrategyNone {
 			everywhere = append(everywhere, l.ProjectEnv(loaded)...)
@@ -68,6 +69,16 @@ func (l *List) maskers(loaded *config.Loaded) (records, host *mask.Masker) {
 		l.current = true
 	}
 	return l.records, l.host
+}
+
+// AddUsed notes a value that the proxy is about to send. If a command printed it, no other source has it.
+func (l *List) AddUsed(value string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(value) >= minNamed && !slices.Contains(l.used.Values(), value) {
+		l.used.Add([]string{value})
+		l.current = false
+	}
 }
 
 // AddProjectEnv notes the secrets that the project's .env files hold now.

@@ -76,6 +76,10 @@ type Options struct {
 	// that ignore NO_PROXY ask the proxy for it. That leaves no sandbox, so it is not judged. It may be nil.
 	Inside func(address string) Dial
 
+	// Intercept returns what answers the HTTPS requests for a host and port that were admitted, or nil to leave
+	// their TLS closed. dial is the admitted way there. It may be nil.
+	Intercept func(ctx context.Context, host string, port int, dial Dial) (Interception, error)
+
 	Resolver Resolver          // the default is the system's
 	Upstream *httpproxy.Config // the default is what this process's environment says
 }

@@ -99,22 +99,39 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // connect does not use the request's context, which ends if the client half closes after its request.
 func (h *handler) connect(w http.ResponseWriter, r *http.Request, to target) {
-	way, far, err := h.open(context.WithValue(h.life, fromKey{}, r.RemoteAddr), to)
-	if err != nil {
+	var inner Interception
+	var far net.Conn
+	way, err := h.admit(context.WithValue(h.life, fromKey{}, r.RemoteAddr), "https", to)
+	if err == nil {
+		inner, err = h.intercept(h.life, way)
+	}
+	if err == nil && inner == nil {
+		far, err = way.tunnel(h.life)
+	}
+	switch {
+	case err != nil:
 		w.Header().Set("Connection", "close") // what the client sent ahead is not a request
 		fail(w, to, err)
 		return
+	case inner != nil:
+		defer inner.Close()
+	default:
+		defer far.Close()
 	}
-	defer far.Close()
 	near, buffer, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		fail(w, to, err)
 		return
 	}
 	defer near.Close()
-	if _, err := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
-		allowed, stop := h.whileAllowed(h.life, way)
-		defer stop()
+	if _, err := io.WriteString(near, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
+		return
+	}
+	allowed, stop := h.whileAllowed(h.life, way)
+	defer stop()
+	if inner != nil {
+		serveIntercepted(allowed, withBuffered(near, buffer.Reader), to, inner)
+	} else {
 		join(allowed, withBuffered(near, buffer.Reader), far)
 	}
 }
@@ -123,9 +140,24 @@ func (h *handler) connect(w http.ResponseWriter, r *http.Request, to target) {
 type routeKey struct{}
 
 func (h *handler) relay(w http.ResponseWriter, r *http.Request, to target) {
-	way, err := h.admit(context.WithValue(r.Context(), fromKey{}, r.RemoteAddr), r.URL.Scheme, to)
+	ctx := r.Context()
+	if r.URL.Scheme == "https" {
+		ctx = h.life // BusyBox's wget, which leaves TLS to the proxy, half closes, and that ends the request's context.
+	}
+	way, err := h.admit(context.WithValue(ctx, fromKey{}, r.RemoteAddr), r.URL.Scheme, to)
+	var inner Interception
+	if err == nil && r.URL.Scheme == "https" {
+		inner, err = h.intercept(ctx, way)
+	}
 	if err != nil {
 		fail(w, to, err)
+		return
+	}
+	allowed, stop := h.whileAllowed(ctx, way)
+	defer stop()
+	if inner != nil {
+		defer inner.Close()
+		inner.ServeHTTP(w, r.WithContext(allowed))
 		return
 	}
 	w.Header()["Content-Type"] = nil // or the server would guess one that the origin did not send
@@ -141,8 +173,6 @@ func (h *handler) relay(w http.ResponseWriter, r *http.Request, to target) {
 			return nil
 		},
 	}
-	allowed, stop := h.whileAllowed(r.Context(), way)
-	defer stop()
 	relay.ServeHTTP(w, r.WithContext(context.WithValue(allowed, routeKey{}, way)))
 }
 
