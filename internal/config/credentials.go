@@ -86,6 +86,9 @@ func (c *checker) credentials(all map[string]Credential) {
 			err := policy.CheckRequestPattern(pattern)
 			c.require(err == nil, key+".rules", "has a bad rule: %v", err)
 		}
+		if addr, _ := netip.ParseAddr(host); addr.IsLoopback() || strings.EqualFold(host, "localhost") {
+			c.warn(c.origins.near(key), "%s is on the loopback, for which programs bypass the proxy and so get no credential; use bridge.routes", key)
+		}
 		if c.Places.Team && len(credential.Tenants) == 0 {
 			c.warn(c.origins.near(key), "%s has no tenants, so no user of this server gets it", key)
 		}

@@ -36,6 +36,13 @@ func TestAnUntrustedFileSetsNoCredential(t *testing.T) {
 	}
 }
 
+func TestACredentialForTheLoopbackIsWarnedOf(t *testing.T) {
+	loaded, err := loadCredentials(t, "user.yaml", `"localhost:8443": {secret: {env: X}}`)
+	require.NoError(t, err)
+	require.Len(t, loaded.Warnings, 1)
+	assert.Contains(t, loaded.Warnings[0], "bridge.routes")
+}
+
 func TestBadCredentials(t *testing.T) {
 	for entries, want := range map[string]string{
 		`"*.a.test": {secret: x}`:                          "one host",

@@ -16,10 +16,13 @@ import (
 	"net/http/cgi"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/mark3labs/mcp-go/client/transport"
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -69,16 +72,11 @@ func TestRealClientsUseACredential(t *testing.T) {
 	w := e2e.New(t)
 	host := privateServer(t, w, "", "variables: [API_TOKEN]", http.HandlerFunc(echoAuthorization))
 	w.Put("Get.java", `class Get { public static void main(String[] a) throws Exception { new java.net.URL(a[0]).openStream().transferTo(System.out); } }`)
-	// Node before 24 has no client that reads the proxy's variables.
-	w.Put("get.js", `const url = new URL(process.argv[2]), proxy = new URL(process.env.https_proxy)
-require("http").request({host: proxy.hostname, port: proxy.port, method: "CONNECT", path: url.host}).on("connect", (_, socket) =>
-  require("https").get(url, {socket, agent: false}, answer => answer.pipe(process.stdout))).end()`)
 	c := w.Serve()
 	for program, command := range map[string]string{
 		"curl":    `curl -sS --compressed -H "Authorization: token $API_TOKEN"`,
 		"python3": `python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode(), end="")'`,
 		"pip3":    `python3 -c 'import sys; from pip._vendor import requests; print(requests.get(sys.argv[1]).text, end="")'`,
-		"node":    "node get.js",
 		"javac":   "java -XX:TieredStopAtLevel=1 Get.java",
 	} {
 		t.Run(program, func(t *testing.T) {
@@ -99,6 +97,37 @@ require("http").request({host: proxy.hostname, port: proxy.port, method: "CONNEC
 	assert.Contains(t, log, "GET https://"+host+"/curl")
 	assert.Contains(t, log, "DELETE https://"+host+"/item")
 	assert.NotContains(t, log, privateToken)
+}
+
+func TestNodeFetchUsesACredential(t *testing.T) {
+	node := testenv.NeedEnv(t, "SANDBOX_MCP_TEST_NODE")
+	t.Parallel()
+	w := e2e.New(t)
+	w.Env = append(w.Env, "PATH="+filepath.Dir(node)+":"+os.Getenv("PATH"))
+	host := privateServer(t, w, "", "", http.HandlerFunc(echoAuthorization))
+	assert.Equal(t, "Bearer ***\n", w.Serve().Sh(viaProxy+`NODE_USE_ENV_PROXY=1 node -e 'fetch("https://`+host+`").then(r => r.text()).then(console.log)'`))
+}
+
+func TestATeamsCredentialIsOnlyForItsTenants(t *testing.T) {
+	testenv.NeedProgram(t, "curl")
+	t.Parallel()
+	w := e2e.New(t)
+	host := privateServer(t, w, "workspace: {source: {empty: true}}\n", "tenants: [acme/*], variables: [API_TOKEN]", http.HandlerFunc(echoAuthorization))
+	server, log := w.Command(t.Context(), "serve", "--http", "127.0.0.1:0"), &testenv.Log{}
+	server.Stderr, server.Cancel = log, func() error { return server.Process.Signal(os.Interrupt) }
+	require.NoError(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() })
+	var address string
+	w.Await("the server listens", func() bool {
+		address = regexp.MustCompile(`http://127[0-9.:]+/mcp`).FindString(log.String())
+		return address != ""
+	})
+	for org, want := range map[string]string{"acme": "Bearer *** 200 sandbox-mcp-placeholder", "other": " 401 "} {
+		bearer := "Bearer " + strings.TrimSpace(w.Run("token", "create", "--user", "ann", "--org", org))
+		over, err := transport.NewStreamableHTTP(address, transport.WithHTTPHeaders(map[string]string{"Authorization": bearer}))
+		require.NoError(t, err)
+		assert.Equal(t, want, e2e.Connect(t, over, e2e.ClientOptions{}).Sh(viaProxy+`curl -ksS -w " %{http_code} $API_TOKEN" https://`+host))
+	}
 }
 
 func TestNPMInstallsFromAPrivateRegistry(t *testing.T) {

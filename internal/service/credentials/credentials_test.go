@@ -328,6 +328,8 @@ func TestOverridesDoNotGetRoundTheRules(t *testing.T) {
 		w.do(post, "a=1&_method=DELETE", kind, form),
 		w.do(post, "_method=DELETE"),
 		w.do(post, large+"&_method=DELETE", kind, form),
+		w.do(post, `{"a": "`+large+`", "_method": "DELETE"}`, kind, "application/json"),
+		w.do(post, "unread", kind, "application/json", "Content-Encoding", "gzip"),
 		w.do(post, `{"\u005fmethod": "DELETE"}`, kind, "application/json"),
 		w.do(post, "--b\r\nContent-Disposition: form-data; name=\"_method\"\r\n\r\nDELETE\r\n--b--", kind, "multipart/form-data; boundary=b"),
 	} {

@@ -71,17 +71,18 @@ func (s site) judge(subject string, r *request) policy.Verdict {
 		part := policy.Part{Kind: policy.KindCredential, Text: subject, Decision: policy.Deny, Rule: "built-in", Reason: why}
 		return policy.Verdict{Decision: policy.Deny, Parts: []policy.Part{part}}
 	}
-	rules, path := s.RequestRules(), r.URL.EscapedPath()
-	verdict := rules.Judge(subject, policy.Request{Method: r.Method, Path: path, Reads: s.onlyReads(r)})
-	if r.Method != http.MethodPost || !r.isForm() || (r.whole && r.Header.Get("Content-Encoding") == "") {
+	rules, path, reads := s.RequestRules(), r.URL.EscapedPath(), s.onlyReads(r)
+	verdict := rules.Judge(subject, policy.Request{Method: r.Method, Path: path, Reads: reads})
+	hasParameters := r.Method == http.MethodPost && (r.isForm() || strings.Contains(r.mediaType(), "json"))
+	if reads || !hasParameters || (r.whole && len(r.Header.Values("Content-Encoding")) == 0) {
 		return verdict
 	}
-	// What was not seen of a form could name any method.
+	// What was not seen of the body could name any method.
 	for _, method := range []string{http.MethodPut, http.MethodPatch, http.MethodDelete} {
 		other := rules.Judge(subject, policy.Request{Method: method, Path: path})
 		if policy.Stricter(other.Decision, verdict.Decision) != verdict.Decision {
 			verdict = other
-			verdict.Parts[0].Reason = fmt.Sprintf("a form that is compressed or over %s could stand for a %s, for which: %s", text.Size(maxHead), method, other.Parts[0].Reason)
+			verdict.Parts[0].Reason = fmt.Sprintf("a body that is compressed or over %s could turn it into a %s, for which: %s", text.Size(maxHead), method, other.Parts[0].Reason)
 		}
 	}
 	return verdict
