@@ -45,6 +45,11 @@ func runGC(ctx context.Context, g *globals, request service.GCRequest) error {
 			writeLine(w, "%s %s.", removed, name)
 		}
 		writeLine(w, "%s %s in %s.", freed, text.Size(r.FreedBytes), text.Count(r.Objects, "object"))
+		if r.WaitingBytes > 0 {
+			// The time is rounded up, so that a gc in the minute that is shown frees it all.
+			writeLine(w, "Another %s is unused, but was stored recently. Run gc after %s to free it, or now with --grace 0s.",
+				text.Size(r.WaitingBytes), r.WaitingUntil.Add(time.Minute).Local().Format("2006-01-02 15:04"))
+		}
 	})
 }
 

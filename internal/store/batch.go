@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"io"
 	"sync"
@@ -31,6 +30,8 @@ type batch struct {
 	closed atomic.Bool
 	packer packer
 	stored existenceCache
+	// readBack returns the packs with nothing cached from before the batch, in which to check stored chunks.
+	readBack func() pack.Bucket
 
 	mu           sync.Mutex
 	fresh        map[tree.Hash]tree.Tree
@@ -50,7 +51,7 @@ func (v tenantStore) Begin(ctx context.Context) (checkpoint.Batch, error) {
 	}
 	return &batch{
 		store: v, unlock: unlock, sweeps: sweeps, packer: packer{store: v}, stored: existenceCache{store: v},
-		fresh: map[tree.Hash]tree.Tree{},
+		readBack: sync.OnceValue(v.freshBucket), fresh: map[tree.Hash]tree.Tree{},
 	}, nil
 }
 
@@ -65,7 +66,7 @@ func (b *batch) has(ctx context.Context, id objectID) (size int64, ok bool, err 
 	if err := b.usable(ctx); err != nil {
 		return 0, false, err
 	}
-	if at, ok := b.packer.find(id); ok {
+	if at, ok := b.packer.findWhole(id); ok {
 		return at.size, true, nil
 	}
 	return b.stored.has(ctx, id)
@@ -88,7 +89,7 @@ func (b *batch) HasTree(ctx context.Context, hash tree.Hash) (bool, error) {
 	}
 	// A tree with damage below it counts as absent. The caller then offers its content again, which repairs the damage.
 	err = newWalker(b.Tree, func(id objectID) error {
-		if _, healed := b.packer.find(id); damaged[id] && !healed {
+		if _, healed := b.packer.findWhole(id); damaged[id] && !healed {
 			return errs.Corrupt
 		}
 		return nil
@@ -103,8 +104,14 @@ func (b *batch) put(ctx context.Context, id objectID, content []byte) error {
 	if _, ok, err := b.has(ctx, id); ok || err != nil {
 		return err
 	}
-	return b.packer.put(ctx, func(w *pack.Writer) (objectID, int64, bool, error) {
-		return id, int64(len(content)), true, b.store.codec.Encode(w, content)
+	if !id.isTree() && len(content) >= pack.FrameSize {
+		_, _, err := b.putChunked(ctx, bytes.NewReader(content))
+		return err
+	}
+	return b.packer.put(ctx, func(w *pack.Writer) ([]written, error) {
+		start := w.Size()
+		err := b.store.codec.Encode(w, content)
+		return []written{writtenSince(w, start, id, int64(len(content)))}, err
 	})
 }
 
@@ -124,32 +131,7 @@ func (b *batch) PutBlob(ctx context.Context, r io.Reader) (hash tree.Hash, size 
 		hash, err = b.PutBytes(ctx, part)
 		return hash, int64(len(part)), err
 	}
-	err = b.packer.put(ctx, func(w *pack.Writer) (id objectID, _ int64, keep bool, err error) {
-		if hash, size, err = b.stream(ctx, w, r, buffer); err != nil {
-			return id, 0, false, err
-		}
-		_, known, err := b.has(ctx, blobID(hash))
-		return blobID(hash), size, !known, err
-	})
-	return hash, size, err
-}
-
-// stream encodes the full frame that is in buffer, and then the rest of r.
-func (b *batch) stream(ctx context.Context, w io.Writer, r io.Reader, buffer *pack.Buffer) (hash tree.Hash, size int64, err error) {
-	sum := sha256.New()
-	for part := buffer[:pack.FrameSize]; ; {
-		sum.Write(part)
-		size += int64(len(part))
-		if err := errors.Join(b.usable(ctx), b.store.codec.Encode(w, part)); err != nil {
-			return hash, 0, err
-		}
-		if len(part) < pack.FrameSize {
-			return tree.Hash(sum.Sum(nil)), size, nil
-		}
-		if part, err = readFrame(r, buffer); err != nil {
-			return hash, 0, err
-		}
-	}
+	return b.putChunked(ctx, io.MultiReader(bytes.NewReader(part), r))
 }
 
 // readFrame returns less than a frame only at the end of r. io.ReadFull would not do, as it hides
@@ -191,14 +173,20 @@ func (b *batch) PutTree(ctx context.Context, t tree.Tree) (tree.Hash, error) {
 	return hash, nil
 }
 
-// openPending returns nil unless the object is in the batch and not yet committed.
-func (b *batch) openPending(ctx context.Context, id objectID) io.ReadCloser {
-	at, ok := b.packer.find(id)
-	if !ok {
-		return nil
+// openPending reads an object that is in the batch and not yet committed.
+func (b *batch) openPending(ctx context.Context, id objectID, at placed) (io.ReadCloser, error) {
+	// Even a new blob can be damaged, since it may share chunks that were stored long ago.
+	explain := func(err error) error {
+		if errors.Is(err, errs.Corrupt) {
+			b.packer.markBroken(id)
+		}
+		return b.store.recordDamage(ctx, id, err)
 	}
-	content := b.store.codec.NewReader(at.pack.Open(ctx, at.start, at.length), id.hash(), at.size)
-	return &blobReader{ReadCloser: content, ctx: ctx, explain: func(err error) error { return explainDamage(id, err) }}
+	content, err := b.store.openContent(ctx, at.pack.Open(ctx, at.start, at.length), id.hash(), at.size, &b.packer)
+	if err != nil {
+		return nil, explain(err)
+	}
+	return &blobReader{ReadCloser: content, ctx: ctx, explain: explain}, nil
 }
 
 func (b *batch) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
@@ -208,9 +196,13 @@ func (b *batch) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
 	if ok {
 		return t, nil
 	}
-	r := b.openPending(ctx, treeID(hash))
-	if r == nil {
+	at, pending := b.packer.find(treeID(hash))
+	if !pending {
 		return b.store.Tree(ctx, hash)
+	}
+	r, err := b.openPending(ctx, treeID(hash), at)
+	if err != nil {
+		return nil, err
 	}
 	defer r.Close()
 	var encoded bytes.Buffer
@@ -221,8 +213,8 @@ func (b *batch) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
 }
 
 func (b *batch) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadCloser, error) {
-	if r := b.openPending(ctx, blobID(hash)); r != nil {
-		return r, nil
+	if at, pending := b.packer.find(blobID(hash)); pending {
+		return b.openPending(ctx, blobID(hash), at)
 	}
 	return b.store.OpenBlob(ctx, hash)
 }
@@ -288,7 +280,7 @@ func (b *batch) indexPacks(ctx context.Context, tx sqldb.Tx, s sealedPacks) erro
 	}
 	var healed []objectID
 	for id := range damaged {
-		if _, ok := s.objects[id]; ok {
+		if _, ok := b.packer.findWhole(id); ok {
 			healed = append(healed, id)
 		}
 	}

@@ -24,7 +24,7 @@ func fixtureFiles() files {
 }
 
 // readFixture checks what every fixture holds, and returns its labelled checkpoint.
-func readFixture(t *testing.T, folder string) *checkpoint.Checkpoint {
+func readFixture(t *testing.T, folder string, chunked bool) *checkpoint.Checkpoint {
 	t.Helper()
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS(folder)))
@@ -35,6 +35,9 @@ func readFixture(t *testing.T, folder string) *checkpoint.Checkpoint {
 	require.NoError(t, err)
 	require.Equal(t, "note", c.Conversation[0].Content)
 	require.NoError(t, s.Checkpoints("").CheckBlob(t.Context(), blobOf("artifact").hash()))
+	chunks, err := s.forTenant("").readChunks(t.Context(), s.bucket, blobOf(fixtureFiles()["long"]))
+	require.NoError(t, err)
+	require.Equal(t, chunked, chunks != nil)
 	requireSaved(t, s, c.ID, fixtureFiles())
 	requireRecord(t, s)
 	entries, err := s.Audit().List(t.Context(), audit.Filter{})
@@ -42,6 +45,7 @@ func readFixture(t *testing.T, folder string) *checkpoint.Checkpoint {
 	require.Equal(t, "ls", entries[0].Subject)
 	save(t, s, "t", contentFor(1))
 	gc(t, s, GCOptions{})
+	requireSaved(t, s, c.ID, fixtureFiles())
 	return c
 }
 
@@ -68,12 +72,13 @@ func formatOf(t *testing.T, s *Store) (format int) {
 func backToFormat1(t *testing.T, s *Store) {
 	t.Helper()
 	tamper(t, s, `ALTER TABLE records_2 RENAME TO records`)
+	tamper(t, s, `ALTER TABLE pins_2 RENAME TO pins`)
 	tamper(t, s, `UPDATE meta SET format = 1`)
 }
 
 func TestFormat1IsRead(t *testing.T) {
 	t.Parallel()
-	readFixture(t, "testdata/format1")
+	readFixture(t, "testdata/format1", false)
 }
 
 func TestFormat2IsRead(t *testing.T) {
@@ -88,7 +93,7 @@ func TestFormat2IsRead(t *testing.T) {
 	if os.Getenv("SANDBOX_MCP_WRITE_FIXTURE") != "" {
 		writeFixture(t, folder, want)
 	}
-	got := readFixture(t, folder)
+	got := readFixture(t, folder, true)
 	want.Root, want.Base = got.Root, got.Base
 	require.Equal(t, want, *got)
 }
@@ -120,11 +125,11 @@ func TestFormat1IsUpgradedBesideOtherProcesses(t *testing.T) {
 		c := save(t, old, "t", fixtureFiles())
 		putRecord(t, old)
 		backToFormat1(t, old)
-		readAsOld := func() error {
-			_, err := old.db.Query(t.Context(), `SELECT COUNT(*) FROM records`).One(new(int))
+		readAsOld := func(table string) error {
+			_, err := old.db.Query(t.Context(), `SELECT COUNT(*) FROM `+table).One(new(int))
 			return err
 		}
-		require.NoError(t, readAsOld())
+		require.NoError(t, readAsOld("records"))
 
 		var starts sync.WaitGroup
 		for range 6 {
@@ -137,7 +142,8 @@ func TestFormat1IsUpgradedBesideOtherProcesses(t *testing.T) {
 		}
 		starts.Wait()
 		require.Equal(t, 2, formatOf(t, old))
-		unavailable(t, readAsOld())
+		unavailable(t, readAsOld("records"))
+		unavailable(t, readAsOld("pins")) // Or its garbage collection would delete chunks.
 		s := open(t, options)
 		requireSaved(t, s, c.ID, fixtureFiles())
 		requireRecord(t, s)

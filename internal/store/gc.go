@@ -11,6 +11,7 @@ import (
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
 	"sandbox-mcp/internal/support/errs"
@@ -38,11 +39,16 @@ type GCReport struct {
 	Packs      int   `json:"packs"`     // removed or rewritten
 	Leftovers  int   `json:"leftovers"` // files of processes that died
 	FreedBytes int64 `json:"freed_bytes"`
+
+	// WaitingBytes are not needed either, but stay for the grace period. A collection after WaitingUntil frees them all.
+	WaitingBytes int64     `json:"waiting_bytes,omitempty"`
+	WaitingUntil time.Time `json:"waiting_until,omitzero"`
 }
 
 // A collection is one run of the garbage collector.
 type collection struct {
 	store  *Store
+	grace  time.Duration
 	cutoff int64 // packs created after this are left alone
 	dryRun bool
 	// A thorough collection waits for open batches, and rewrites a pack that has any garbage in it.
@@ -133,7 +139,7 @@ func (s *Store) collect(ctx context.Context, options GCOptions, thorough bool) (
 	if err != nil {
 		return GCReport{}, err
 	}
-	c := &collection{store: s, cutoff: now.Add(-options.Grace).UnixNano(), dryRun: options.DryRun, thorough: thorough}
+	c := &collection{store: s, grace: options.Grace, cutoff: now.Add(-options.Grace).UnixNano(), dryRun: options.DryRun, thorough: thorough}
 	c.report.DryRun = options.DryRun
 	// One tenant's damage does not let the others' garbage pile up.
 	var damaged error
@@ -260,7 +266,7 @@ type rootSet struct {
 }
 
 func (s *Store) tenants(ctx context.Context) ([]string, error) {
-	return sqldb.Column[string](s.db.Query(ctx, `SELECT tenant FROM threads UNION SELECT tenant FROM packs UNION SELECT tenant FROM pins
+	return sqldb.Column[string](s.db.Query(ctx, `SELECT tenant FROM threads UNION SELECT tenant FROM packs UNION SELECT tenant FROM pins_2
 		UNION SELECT tenant FROM checkpoints ORDER BY 1`))
 }
 
@@ -337,7 +343,7 @@ func (v tenantStore) addPinRoots(ctx context.Context, q sqldb.Querier, into *roo
 		name string
 		body []byte
 	)
-	return q.Query(ctx, `SELECT name, body FROM pins WHERE tenant = ?`, v.tenant).Each(func() error {
+	return q.Query(ctx, `SELECT name, body FROM pins_2 WHERE tenant = ?`, v.tenant).Each(func() error {
 		if roots, err := v.decodePin(name, body); err != nil {
 			into.damage = append(into.damage, v.damageTo("pin", name, "it fails its checksum"))
 		} else {
@@ -353,6 +359,47 @@ type walker struct {
 	load  func(context.Context, tree.Hash) (tree.Tree, error)
 	visit func(objectID) error // may be nil
 	seen  map[objectID]struct{}
+
+	// These are set if the walker goes on from a large blob to its chunks.
+	large      map[objectID]int64 // see [tenantStore.largeBlobs]
+	loadChunks func(context.Context, objectID) ([]tree.Hash, error)
+}
+
+// newChunkWalker returns a walker that reaches chunks too, once [walker.findLarge] has been called. It reads from bucket.
+// The error about a damaged object goes through onDamage, and if that returns nil, the walk goes on.
+func (v tenantStore) newChunkWalker(bucket pack.Bucket, onDamage func(error) error) *walker {
+	explain := func(id objectID, err error) error {
+		if errors.Is(err, errs.Corrupt) {
+			return onDamage(explainDamage(id, err))
+		}
+		return err
+	}
+	w := newWalker(func(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
+		t, err := v.readTree(ctx, bucket, hash)
+		return t, explain(treeID(hash), err)
+	}, nil)
+	w.loadChunks = func(ctx context.Context, id objectID) ([]tree.Hash, error) {
+		chunks, err := v.readChunks(ctx, bucket, id)
+		return chunks, explain(id, err)
+	}
+	return w
+}
+
+// findLarge learns which blobs may have chunks. Call it after reading the roots to walk. It walks again from each blob
+// that was stored afresh since it was reached, because the new copy may have other chunks.
+func (w *walker) findLarge(ctx context.Context, v tenantStore) (err error) {
+	before := w.large
+	if w.large, err = v.largeBlobs(ctx); err != nil {
+		return err
+	}
+	var again []objectID
+	for id, packID := range w.large {
+		if w.reached(id) && before[id] != packID {
+			delete(w.seen, id)
+			again = append(again, id)
+		}
+	}
+	return w.walk(ctx, again...)
 }
 
 func newWalker(load func(context.Context, tree.Hash) (tree.Tree, error), visit func(objectID) error) *walker {
@@ -377,20 +424,35 @@ func (w *walker) walk(ctx context.Context, roots ...objectID) error {
 				return err
 			}
 		}
-		if !id.isTree() {
-			continue
-		}
-		t, err := w.load(ctx, id.hash())
-		if err != nil {
+		var err error
+		if stack, err = w.appendChildren(ctx, stack, id); err != nil {
 			return err
-		}
-		for i := range t {
-			if child, ok := entryObject(&t[i]); ok && !w.reached(child) {
-				stack = append(stack, child)
-			}
 		}
 	}
 	return ctx.Err()
+}
+
+// appendChildren appends the objects that id refers to directly, and that have not been reached.
+func (w *walker) appendChildren(ctx context.Context, ids []objectID, id objectID) ([]objectID, error) {
+	if id.isTree() {
+		t, err := w.load(ctx, id.hash())
+		for i := range t {
+			if child, ok := entryObject(&t[i]); ok && !w.reached(child) {
+				ids = append(ids, child)
+			}
+		}
+		return ids, err
+	}
+	if _, large := w.large[id]; !large {
+		return ids, nil
+	}
+	chunks, err := w.loadChunks(ctx, id)
+	for _, hash := range chunks {
+		if !w.reached(blobID(hash)) {
+			ids = append(ids, blobID(hash))
+		}
+	}
+	return ids, err
 }
 
 // entryObject returns the stored object that an entry refers to, if any.

@@ -67,7 +67,7 @@ func TestGCKeepsWhatIsReachable(t *testing.T) {
 		planned := gc(t, s, GCOptions{DryRun: true})
 		require.Equal(t, before, packs(t, s))
 		require.NoError(t, v.CheckBlob(ctx, blobOf(large(2)).hash()))
-		require.Equal(t, GCReport{DryRun: true, Objects: 2, Packs: 1, Leftovers: 1, FreedBytes: planned.FreedBytes}, planned)
+		require.Equal(t, GCReport{DryRun: true, Objects: 2 + len(chunksOf(t, s, large(2))), Packs: 1, Leftovers: 1, FreedBytes: planned.FreedBytes}, planned)
 		require.InDelta(t, len(large(2)), planned.FreedBytes, 1000)
 		planned.DryRun = false
 		require.Equal(t, planned, gc(t, s, GCOptions{}))
@@ -190,6 +190,7 @@ func TestTidy(t *testing.T) {
 		save(t, s, "old", files{"a": large(2)})
 		c := save(t, s, "t", files{"a": large(1)})
 		deleteHistory(t, s, "old")
+		garbage := 4 + len(chunksOf(t, s, large(2)))
 		require.Zero(t, tidy(tidyInterval/2), "too soon")
 		b := begin(t, s)
 		require.Zero(t, tidy(tidyInterval), "busy")
@@ -202,7 +203,7 @@ func TestTidy(t *testing.T) {
 				break
 			}
 		}
-		require.Equal(t, 4, report.Objects)
+		require.Equal(t, garbage, report.Objects)
 		require.Equal(t, 1, report.Packs, "a pack with little garbage stays")
 		requireSaved(t, s, c.ID, files{"a": large(1)})
 	})
@@ -211,7 +212,7 @@ func TestTidy(t *testing.T) {
 func TestTidyRefusesDamage(t *testing.T) {
 	t.Parallel()
 	for _, statement := range []string{
-		`UPDATE packs SET name = x'00' WHERE name IS NOT NULL`,
+		`UPDATE packs SET name = x'78' WHERE name IS NOT NULL`,
 		`DELETE FROM packs WHERE name IS NOT NULL`,
 		`UPDATE packs SET data = zeroblob(size) WHERE name IS NULL`,
 		`DELETE FROM objects WHERE size > 100000`,

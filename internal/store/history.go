@@ -216,12 +216,12 @@ func (v tenantStore) DeleteHistory(ctx context.Context, history string, lease ch
 func (v tenantStore) Pin(ctx context.Context, name string, roots []tree.Hash, batch checkpoint.Batch) error {
 	return v.commitWith(ctx, batch, func(tx sqldb.Tx, _ *int64) error {
 		if len(roots) == 0 {
-			return tx.Exec(ctx, `DELETE FROM pins WHERE tenant = ? AND name = ?`, v.tenant, name)
+			return tx.Exec(ctx, `DELETE FROM pins_2 WHERE tenant = ? AND name = ?`, v.tenant, name)
 		}
 		if err := v.requireStored(ctx, tx, pinnedObjects(roots)); err != nil {
 			return err
 		}
-		return tx.Exec(ctx, `INSERT INTO pins VALUES (?, ?, ?) ON CONFLICT (tenant, name) DO UPDATE SET body = excluded.body`,
+		return tx.Exec(ctx, `INSERT INTO pins_2 VALUES (?, ?, ?) ON CONFLICT (tenant, name) DO UPDATE SET body = excluded.body`,
 			v.tenant, name, v.encodePin(name, roots))
 	})
 }
@@ -233,7 +233,7 @@ func pinnedObjects(roots []tree.Hash) []objectID {
 
 func (v tenantStore) Pinned(ctx context.Context, name string) ([]tree.Hash, error) {
 	var body []byte
-	if found, err := v.db.Query(ctx, `SELECT body FROM pins WHERE tenant = ? AND name = ?`, v.tenant, name).One(&body); !found || err != nil {
+	if found, err := v.db.Query(ctx, `SELECT body FROM pins_2 WHERE tenant = ? AND name = ?`, v.tenant, name).One(&body); !found || err != nil {
 		return nil, err
 	}
 	return v.decodePin(name, body)

@@ -106,22 +106,44 @@ func (v tenantStore) openFrames(ctx context.Context, bucket pack.Bucket, id obje
 	}
 }
 
-// copyObject writes an object's content to w.
-func (v tenantStore) copyObject(ctx context.Context, bucket pack.Bucket, id objectID, w io.Writer) error {
+// checkObject reads an object's own frames to their end. It reports whether they are a list, whose chunks it does not
+// read. It records no damage.
+func (v tenantStore) checkObject(ctx context.Context, bucket pack.Bucket, id objectID) (isList bool, err error) {
 	frames, at, err := v.openFrames(ctx, bucket, id)
 	if err != nil {
-		return err
+		return false, err
 	}
-	content := v.codec.NewReader(frames, id.hash(), at.size)
+	defer frames.Close()
+	return v.checkFrames(frames, id, at.size)
+}
+
+func (v tenantStore) checkFrames(frames io.Reader, id objectID, size int64) (isList bool, err error) {
+	content := v.codec.NewReader(io.NopCloser(frames), id.hash(), size)
 	defer content.Close()
-	_, err = io.Copy(w, content)
-	return err
+	chunks, err := content.Chunks()
+	if err == nil && chunks == nil {
+		_, err = io.Copy(io.Discard, content)
+	}
+	if err != nil {
+		return false, err
+	}
+	// In a run of chunks, any more bytes would be taken for the next one's.
+	if n, _ := frames.Read(make([]byte, 1)); n > 0 {
+		return false, errs.Corrupt.Errorf("its place in the index is too long")
+	}
+	return chunks != nil, nil
 }
 
 // readTree reads a tree from its pack, bypassing the cache. It records no damage.
 func (v tenantStore) readTree(ctx context.Context, bucket pack.Bucket, hash tree.Hash) (tree.Tree, error) {
+	frames, at, err := v.openFrames(ctx, bucket, treeID(hash))
+	if err != nil {
+		return nil, err
+	}
+	content := v.codec.NewReader(frames, hash, at.size)
+	defer content.Close()
 	var encoded bytes.Buffer
-	if err := v.copyObject(ctx, bucket, treeID(hash), &encoded); err != nil {
+	if _, err := encoded.ReadFrom(content); err != nil {
 		return nil, err
 	}
 	return tree.Decode(encoded.Bytes())
@@ -174,7 +196,11 @@ func (v tenantStore) OpenBlob(ctx context.Context, hash tree.Hash) (io.ReadClose
 	if err != nil {
 		return nil, explain(err)
 	}
-	return &blobReader{ReadCloser: v.codec.NewReader(frames, hash, at.size), ctx: ctx, explain: explain}, nil
+	content, err := v.openContent(ctx, frames, hash, at.size, nil)
+	if err != nil {
+		return nil, explain(err)
+	}
+	return &blobReader{ReadCloser: content, ctx: ctx, explain: explain}, nil
 }
 
 func (v tenantStore) CheckBlob(ctx context.Context, hash tree.Hash) error {

@@ -14,19 +14,20 @@ import (
 )
 
 const (
-	// A pack is sealed once it passes packTarget. An object is never split, so a pack can be larger.
+	// A pack is sealed once it passes packTarget. What one blob adds is never split, so a pack can be larger.
 	packTarget       = 64 << 20
 	parallelSeals    = 4
 	rowsPerStatement = 64
 )
 
-// A packer writes objects into new packs. A goroutine has a pack to itself while it writes one object, so that a long
+// A packer writes objects into new packs. A goroutine has a pack to itself while it writes one blob or tree, so that a long
 // stream blocks nobody, and a failed one can be cut off again.
 type packer struct {
 	store tenantStore
 
 	mu      sync.Mutex
 	objects map[objectID]placed
+	broken  map[objectID]bool // those of objects that failed a read, and may be put again
 	packs   []*pack.Writer
 	idle    []*pack.Writer
 }
@@ -36,20 +37,52 @@ type placed struct {
 	pack *pack.Writer
 }
 
+// written is an object that was just written to a pack.
+type written struct {
+	span
+	id objectID
+}
+
+// writtenSince describes the object that lies between start and the end of w.
+func writtenSince(w *pack.Writer, start int64, id objectID, size int64) written {
+	return written{span{start, w.Size() - start, size}, id}
+}
+
+// find returns the place of an object that is not committed yet. A nil packer has none.
 func (p *packer) find(id objectID) (placed, bool) {
+	if p == nil {
+		return placed{}, false
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	at, ok := p.objects[id]
 	return at, ok
 }
 
-// put calls write for an object's frames. It keeps them unless write fails or says not to, or another
-// goroutine was quicker with the same object.
-func (p *packer) put(ctx context.Context, write func(*pack.Writer) (id objectID, size int64, keep bool, err error)) error {
+// findWhole is find, but passes over an object that failed a read.
+func (p *packer) findWhole(id objectID) (placed, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	at, ok := p.objects[id]
+	return at, ok && !p.broken[id]
+}
+
+func (p *packer) markBroken(id objectID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.broken == nil {
+		p.broken = map[objectID]bool{}
+	}
+	p.broken[id] = true
+}
+
+// put calls write for the frames of an object, which it returns last, after any chunks that it wrote for it. The frames
+// are kept unless write fails or returns nothing, or another goroutine was quicker with the same object.
+func (p *packer) put(ctx context.Context, write func(*pack.Writer) ([]written, error)) error {
 	w := p.take()
 	start := w.Size()
-	id, size, keep, err := write(w)
-	if err != nil || !keep || !p.place(id, placed{span{start, w.Size() - start, size}, w}) {
+	objects, err := write(w)
+	if err != nil || len(objects) == 0 || !p.place(w, objects) {
 		w.Rewind(start)
 	}
 	if w.Size() >= packTarget {
@@ -77,16 +110,20 @@ func (p *packer) take() *pack.Writer {
 
 const packSuffix = ".pack"
 
-func (p *packer) place(id objectID, at placed) bool {
+func (p *packer) place(w *pack.Writer, objects []written) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if _, known := p.objects[id]; known {
+	id := objects[len(objects)-1].id
+	if _, known := p.objects[id]; known && !p.broken[id] {
 		return false
 	}
+	delete(p.broken, id)
 	if p.objects == nil {
 		p.objects = map[objectID]placed{}
 	}
-	p.objects[id] = at
+	for _, o := range objects {
+		p.objects[o.id] = placed{o.span, w}
+	}
 	return true
 }
 

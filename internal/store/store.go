@@ -276,7 +276,7 @@ CREATE TABLE IF NOT EXISTS checkpoints (
 	label BYTEA, added BIGINT NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (tenant, id));
 CREATE UNIQUE INDEX IF NOT EXISTS checkpoints_by_thread ON checkpoints (tenant, thread, seq);
 CREATE INDEX IF NOT EXISTS checkpoints_by_label ON checkpoints (tenant, thread, label, seq) WHERE label IS NOT NULL;
-CREATE TABLE IF NOT EXISTS pins (
+CREATE TABLE IF NOT EXISTS pins_2 (
 	tenant BYTEA NOT NULL, name BYTEA NOT NULL, body BYTEA NOT NULL, PRIMARY KEY (tenant, name)) CLUSTERED;
 
 CREATE TABLE IF NOT EXISTS records_2 (
@@ -315,11 +315,15 @@ func (s *Store) identify(ctx context.Context) (string, error) {
 // upgrade takes a store from format 1 to 2, unless another process just has. Every row stays valid as it is.
 //
 // A program of format 1 would misread the new records, and it checks the version only when it starts. So the table of
-// records is renamed, and an old program that is still running can neither apply nor open a sandbox. It can still
+// records is renamed, and an old program that is still running can neither apply nor open a sandbox. It would also
+// take chunks for garbage, so the table of pins is renamed too, without which it cannot collect any. It can still
 // checkpoint the sandboxes that it has open, whose guests no newer program talks to.
 func upgrade(ctx context.Context, tx sqldb.Tx) error {
 	first, err := tx.Query(ctx, `UPDATE meta SET format = 2 WHERE format = 1 RETURNING format`).One(new(int64))
 	if err != nil || !first {
+		return err
+	}
+	if err := tx.Exec(ctx, `ALTER TABLE pins RENAME TO pins_2`); err != nil {
 		return err
 	}
 	return tx.Exec(ctx, `ALTER TABLE records RENAME TO records_2`)

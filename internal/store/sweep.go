@@ -2,12 +2,10 @@ package store
 
 import (
 	"context"
-	"errors"
 	"io"
 	"slices"
 	"time"
 
-	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
@@ -19,6 +17,7 @@ type packUse struct {
 	id, size, created int64
 	name              string // "" for one that is inline
 	live              int64
+	young             int64 // the part of live that only the grace period keeps
 	objects           int
 }
 
@@ -28,17 +27,16 @@ type sweepPlan struct {
 	packs []*packUse
 }
 
+// marks are the objects that a collection keeps.
+type marks struct {
+	*walker
+	young map[objectID]bool // those that only the grace period keeps
+}
+
 // collectTenant collects one tenant's garbage. The long parts, marking and compacting, run while writers go on. Writers
 // wait only while it marks what they added meanwhile, and deletes the rows.
 func (c *collection) collectTenant(ctx context.Context, v tenantStore) error {
-	bucket := v.freshBucket()
-	marks := newWalker(func(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
-		t, err := v.readTree(ctx, bucket, hash)
-		if errors.Is(err, errs.Corrupt) {
-			err = refuseDamaged(explainDamage(treeID(hash), err))
-		}
-		return t, err
-	}, nil)
+	marks := &marks{walker: v.newChunkWalker(v.freshBucket(), refuseDamaged), young: map[objectID]bool{}}
 	plan, err := c.plan(ctx, v, marks)
 	if err != nil {
 		return err
@@ -49,10 +47,25 @@ func (c *collection) collectTenant(ctx context.Context, v tenantStore) error {
 		}
 	}
 	c.report.Objects += len(plan.dead)
+	c.reportWaiting(plan.packs)
 	return c.compact(ctx, v, plan.packs)
 }
 
-func (c *collection) sweep(ctx context.Context, v tenantStore, marks *walker) (plan sweepPlan, err error) {
+// reportWaiting counts the garbage that the grace period keeps.
+func (c *collection) reportWaiting(packs []*packUse) {
+	for _, p := range packs {
+		waiting := p.young
+		if p.created > c.cutoff {
+			waiting += p.size - p.live
+		}
+		c.report.WaitingBytes += waiting
+		if until := time.Unix(0, p.created).Add(c.grace).UTC(); waiting > 0 && until.After(c.report.WaitingUntil) {
+			c.report.WaitingUntil = until
+		}
+	}
+}
+
+func (c *collection) sweep(ctx context.Context, v tenantStore, marks *marks) (plan sweepPlan, err error) {
 	unlock, err := v.holdOffBatches(ctx, v.tag(), c.thorough)
 	if unlock == nil {
 		return plan, err
@@ -76,7 +89,7 @@ func (c *collection) sweep(ctx context.Context, v tenantStore, marks *walker) (p
 
 // plan marks all that is needed now, and returns the rest. The result is exact only while no commit can finish.
 // Otherwise it may list new objects as dead.
-func (c *collection) plan(ctx context.Context, v tenantStore, marks *walker) (plan sweepPlan, err error) {
+func (c *collection) plan(ctx context.Context, v tenantStore, marks *marks) (plan sweepPlan, err error) {
 	if err := c.mark(ctx, v, marks); err != nil {
 		return plan, err
 	}
@@ -112,7 +125,7 @@ func (v tenantStore) listPacks(ctx context.Context, q sqldb.Querier) (packs []*p
 }
 
 // countLive counts each marked object towards its pack, and returns the unmarked ones.
-func (v tenantStore) countLive(ctx context.Context, q sqldb.Querier, marks *walker, packs []*packUse) (dead []objectID, err error) {
+func (v tenantStore) countLive(ctx context.Context, q sqldb.Querier, marks *marks, packs []*packUse) (dead []objectID, err error) {
 	byID := make(map[int64]*packUse, len(packs))
 	for _, p := range packs {
 		byID[p.id] = p
@@ -129,6 +142,9 @@ func (v tenantStore) countLive(ctx context.Context, q sqldb.Querier, marks *walk
 			missing--
 			p.live += length
 			p.objects++
+			if marks.young[id] {
+				p.young += length
+			}
 		}
 		return nil
 	}, &id, &packID, &length)
@@ -140,7 +156,7 @@ func (v tenantStore) countLive(ctx context.Context, q sqldb.Querier, marks *walk
 
 // mark marks all that checkpoints and pins need, and all that is younger than the grace period. A young tree keeps the
 // old objects below it, because a batch that finds a tree stored relies on everything below it.
-func (c *collection) mark(ctx context.Context, v tenantStore, marks *walker) error {
+func (c *collection) mark(ctx context.Context, v tenantStore, marks *marks) error {
 	roots, err := v.readRoots(ctx)
 	if err != nil {
 		return err
@@ -148,16 +164,21 @@ func (c *collection) mark(ctx context.Context, v tenantStore, marks *walker) err
 	if err := checkNoDamage(roots.damage); err != nil {
 		return err
 	}
-	for _, h := range roots.owners {
-		if err := marks.walk(ctx, h.roots...); err != nil {
-			return err
-		}
-	}
 	young, err := sqldb.Column[objectID](v.db.Query(ctx,
 		`SELECT id FROM objects WHERE tenant = ? AND pack IN (SELECT id FROM packs WHERE tenant = ? AND created > ?)`, v.tenant, v.tenant, c.cutoff))
 	if err != nil {
 		return err
 	}
+	marks.visit = nil
+	if err := marks.findLarge(ctx, v); err != nil {
+		return err
+	}
+	for _, h := range roots.owners {
+		if err := marks.walk(ctx, h.roots...); err != nil {
+			return err
+		}
+	}
+	marks.visit = func(id objectID) error { marks.young[id] = true; return nil }
 	return marks.walk(ctx, young...)
 }
 
@@ -363,14 +384,16 @@ func (v tenantStore) objectsIn(ctx context.Context, q sqldb.Querier, packs []int
 	return ids, err
 }
 
-// copyFrames copies an object without compressing it again, and checks it against its hash on the way.
+// copyFrames copies an object without compressing it again, and checks it on the way.
 func (v tenantStore) copyFrames(ctx context.Context, bucket pack.Bucket, to *packer, id objectID) error {
 	frames, at, err := v.openFrames(ctx, bucket, id)
 	if err != nil {
 		return err
 	}
 	defer frames.Close()
-	return to.put(ctx, func(w *pack.Writer) (objectID, int64, bool, error) {
-		return id, at.size, true, drain(v.codec.NewReader(io.NopCloser(io.TeeReader(frames, w)), id.hash(), at.size), nil)
+	return to.put(ctx, func(w *pack.Writer) ([]written, error) {
+		start := w.Size()
+		_, err := v.checkFrames(io.TeeReader(frames, w), id, at.size)
+		return []written{writtenSince(w, start, id, at.size)}, err
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
@@ -129,6 +128,8 @@ type inspection struct {
 
 	mu       sync.Mutex
 	problems map[objectID]string
+	lists    []objectID                       // the blobs that are lists of chunks
+	chunks   map[objectID]bool                // the damaged objects that are chunks of those
 	beneath  map[objectID]map[objectID]string // for a tree, the damaged objects that it reaches, with a path to each
 }
 
@@ -144,8 +145,14 @@ func (v tenantStore) verifyTenant(ctx context.Context, report *VerifyReport) err
 	if err != nil {
 		return err
 	}
-	in := &inspection{store: v, indexed: map[objectID]bool{}, problems: map[objectID]string{}, beneath: map[objectID]map[objectID]string{}}
+	in := &inspection{
+		store: v, indexed: map[objectID]bool{}, problems: map[objectID]string{}, chunks: map[objectID]bool{},
+		beneath: map[objectID]map[objectID]string{},
+	}
 	if err := in.readAll(ctx, report); err != nil {
+		return err
+	}
+	if err := in.checkLists(ctx); err != nil {
 		return err
 	}
 	damage, err := in.affectedCheckpoints(ctx, c.owners)
@@ -180,14 +187,41 @@ func (in *inspection) readAll(ctx context.Context, report *VerifyReport) error {
 	for part := range slices.Chunk(ids, pageRows) {
 		group.Go(func() error {
 			for _, id := range part {
-				if err := in.note(id, v.copyObject(ctx, bucket, id, io.Discard)); err != nil {
+				isList, err := v.checkObject(ctx, bucket, id)
+				if err := in.note(id, err); err != nil {
 					return err
+				}
+				if isList {
+					in.mu.Lock()
+					in.lists = append(in.lists, id)
+					in.mu.Unlock()
 				}
 			}
 			return nil
 		})
 	}
 	return group.Wait()
+}
+
+// checkLists counts a blob as damaged if one of its chunks is. So a chunk is read once, however many blobs share it.
+func (in *inspection) checkLists(ctx context.Context) error {
+	bucket := in.store.freshBucket()
+	for _, id := range in.lists {
+		chunks, err := in.store.readChunks(ctx, bucket, id)
+		if err := in.note(id, err); err != nil {
+			return err
+		}
+		for _, hash := range chunks {
+			chunk := blobID(hash)
+			if !in.indexed[chunk] {
+				in.problems[chunk] = errNotIndexed.Error()
+			}
+			if problem, bad := in.problems[chunk]; bad {
+				in.problems[id], in.chunks[chunk] = chunkProblem(chunk, problem), true
+			}
+		}
+	}
+	return nil
 }
 
 // note records damage, and returns any other failure.
@@ -262,6 +296,9 @@ func (in *inspection) affectedCheckpoints(ctx context.Context, owners []rootOwne
 	var all []Damage
 	for _, id := range slices.SortedFunc(maps.Keys(in.problems), objectID.compare) {
 		use, isNeeded := needed[id]
+		if in.chunks[id] && !isNeeded {
+			continue // The blobs that it is part of are reported.
+		}
 		d := in.store.damageTo(id.kind(), id.hash().String(), in.problems[id], use.Checkpoints...)
 		d.Path, d.Harmless = use.Path, !isNeeded
 		all = append(all, d)

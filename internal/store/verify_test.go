@@ -144,10 +144,11 @@ func TestVerifyReports(t *testing.T) {
 	t.Parallel()
 	s := open(t, embedded(t))
 	c, id := save(t, s, "t", files{"a/b/c": large(1)}), blobOf(large(1))
+	objects := 4 + len(chunksOf(t, s, large(1)))
 	rewrite(t, s, id, flip)
 	report, err := s.Verify(t.Context())
 	require.NoError(t, err)
-	require.Equal(t, VerifyReport{Checkpoints: 1, Objects: 4, Bytes: report.Bytes, Damage: []Damage{{
+	require.Equal(t, VerifyReport{Checkpoints: 1, Objects: objects, Bytes: report.Bytes, Damage: []Damage{{
 		Kind: "blob", Subject: id.hash().String(), Problem: "a frame fails its checksum", Path: "a/b/c", Checkpoints: []string{c.ID},
 	}}}, report)
 
@@ -202,7 +203,7 @@ func TestDamagedPinsRecordsAndAuditEntries(t *testing.T) {
 	require.NoError(t, table.Put(ctx, "", "bad", "x"))
 	require.NoError(t, s.Checkpoints("").Pin(ctx, "pin", []tree.Hash{tree.Empty}, nil))
 	require.NoError(t, s.Audit().Append(ctx, audit.Entry{Subject: "x"}))
-	for _, name := range []string{"records_2", "pins", "audit"} {
+	for _, name := range []string{"records_2", "pins_2", "audit"} {
 		tamper(t, s, `UPDATE `+name+` SET body = substr(body, 2)`)
 	}
 	require.NoError(t, table.Put(ctx, "", "good", "y"))

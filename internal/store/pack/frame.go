@@ -1,7 +1,8 @@
 // Package pack stores many objects in few files, and reads them back.
 //
-// An object is a run of frames, and a pack is a run of objects; the caller keeps the index. A [Reader]
-// never yields a frame that fails its checksum, nor the last frame of an object that fails its hash.
+// An object is a run of frames, which hold its content or a list of its chunks. A pack is a run of objects; the caller
+// keeps the index. A [Reader] never yields a frame that fails its checksum, nor the last frame of an object that fails
+// its hash.
 package pack
 
 import (
@@ -30,6 +31,7 @@ const (
 	headerSize    = 9
 	encodingPlain = 0
 	encodingMinLZ = 1 // a quarter larger than the fastest zstd, in well under half the time
+	encodingList  = 2
 )
 
 // A Codec makes and reads frames. Its zero value is ready, and it is safe for parallel use.
@@ -49,8 +51,7 @@ func (c *Codec) Borrow() *Buffer {
 // Return takes a buffer back.
 func (c *Codec) Return(b *Buffer) { c.buffers.Put(b) }
 
-// Encode writes content to w as frames. An object can be written in several calls, if each but the
-// last gives a multiple of [FrameSize].
+// Encode writes content to w as frames.
 func (c *Codec) Encode(w io.Writer, content []byte) error {
 	buffer := c.Borrow()
 	defer c.Return(buffer)
@@ -59,15 +60,20 @@ func (c *Codec) Encode(w io.Writer, content []byte) error {
 		if payload == nil || len(payload) >= len(part) {
 			payload, encoding = part, encodingPlain
 		}
-		frame := buffer[:headerSize+copy(buffer[headerSize:], payload)]
-		binary.LittleEndian.PutUint32(frame[4:], uint32(len(frame)-headerSize))
-		frame[8] = encoding
-		binary.LittleEndian.PutUint32(frame, crc32.ChecksumIEEE(frame[4:]))
-		if _, err := w.Write(frame); err != nil {
+		if err := writeFrame(w, buffer[:headerSize+copy(buffer[headerSize:], payload)], encoding); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// writeFrame fills in the header of a frame, and writes it.
+func writeFrame(w io.Writer, frame []byte, encoding byte) error {
+	binary.LittleEndian.PutUint32(frame[4:], uint32(len(frame)-headerSize))
+	frame[8] = encoding
+	binary.LittleEndian.PutUint32(frame, crc32.ChecksumIEEE(frame[4:]))
+	_, err := w.Write(frame)
+	return err
 }
 
 // A Reader yields one object's content. Damage is errs.Corrupt, and other failures are the source's.
@@ -76,6 +82,7 @@ type Reader struct {
 	source         io.ReadCloser
 	want           tree.Hash
 	left           int64
+	chunked        bool // the frames are those of its chunks, and so of any size
 	sum            hash.Hash
 	frame, content *Buffer
 	ready          []byte
@@ -100,43 +107,62 @@ func (r *Reader) Read(p []byte) (int, error) {
 }
 
 // next returns the content of the next frame, with io.EOF if it is the last.
-func (r *Reader) next() (content []byte, err error) {
-	if r.left > 0 {
-		if content, err = r.decodeFrame(); err != nil {
-			return nil, err
-		}
-		if int64(len(content)) != min(r.left, FrameSize) {
-			return nil, errs.Corrupt.Errorf("it has the wrong size")
-		}
-		r.sum.Write(content)
-		r.left -= int64(len(content))
-		if r.left > 0 {
-			return content, nil
-		}
+func (r *Reader) next() ([]byte, error) {
+	if r.left <= 0 {
+		return r.finish(nil)
 	}
+	encoding, payload, err := r.readFrame()
+	if err != nil {
+		return nil, err
+	}
+	return r.accept(encoding, payload)
+}
+
+// accept is next for a frame that has been read.
+func (r *Reader) accept(encoding byte, payload []byte) ([]byte, error) {
+	content, err := r.decode(encoding, payload)
+	if err != nil {
+		return nil, err
+	}
+	if size := int64(len(content)); size == 0 || !r.chunked && size != min(r.left, FrameSize) {
+		return nil, errs.Corrupt.Errorf("it has the wrong size")
+	}
+	r.sum.Write(content)
+	r.left -= int64(len(content))
+	if r.left > 0 {
+		return content, nil
+	}
+	return r.finish(content)
+}
+
+// finish returns the last frame's content, if the object is whole.
+func (r *Reader) finish(content []byte) ([]byte, error) {
 	if r.left < 0 || tree.Hash(r.sum.Sum(nil)) != r.want {
 		return nil, errs.Corrupt.Errorf("its content does not match its hash")
 	}
 	return content, io.EOF
 }
 
-func (r *Reader) decodeFrame() ([]byte, error) {
+func (r *Reader) readFrame() (encoding byte, payload []byte, _ error) {
 	if err := r.fill(r.frame[:headerSize]); err != nil {
-		return nil, err
+		return 0, nil, err
 	}
 	length := binary.LittleEndian.Uint32(r.frame[4:])
 	if length > FrameSize {
-		return nil, errs.Corrupt.Errorf("a frame has an impossible length")
+		return 0, nil, errs.Corrupt.Errorf("a frame has an impossible length")
 	}
 	frame := r.frame[:headerSize+length]
-	payload := frame[headerSize:]
-	if err := r.fill(payload); err != nil {
-		return nil, err
+	if err := r.fill(frame[headerSize:]); err != nil {
+		return 0, nil, err
 	}
 	if binary.LittleEndian.Uint32(frame) != crc32.ChecksumIEEE(frame[4:]) {
-		return nil, errs.Corrupt.Errorf("a frame fails its checksum")
+		return 0, nil, errs.Corrupt.Errorf("a frame fails its checksum")
 	}
-	switch frame[8] {
+	return frame[8], frame[headerSize:], nil
+}
+
+func (r *Reader) decode(encoding byte, payload []byte) ([]byte, error) {
+	switch encoding {
 	case encodingPlain:
 		return payload, nil
 	case encodingMinLZ:
