@@ -79,6 +79,9 @@ func (l *layer) connection(host string, port int, addr netip.Addr, private Decis
 	if byName.decision == "" {
 		byName = l.network()
 	}
+	if byAddress.decision == "" && byName.decision != Deny && err == nil && slices.Contains(l.hostPorts, netip.AddrPortFrom(addr, uint16(port))) {
+		return ruling{Ask, RuleHostService, "it is a service on your machine, and no hosts rule names it"}
+	}
 	// An untrusted layer can only tighten, so only the user's own layer has to name a private address.
 	if byAddress.decision == "" && Private(addr) && !l.untrusted {
 		byAddress = ruling{private, "private address", addr.String() + " is a loopback, private or link-local address, and no hosts rule names it"}
@@ -102,10 +105,10 @@ func isLocalhost(host string) bool {
 	return host == "localhost" || strings.HasSuffix(host, ".localhost")
 }
 
-// LoopbackPorts returns, in order, the addresses on the host's loopback that a rule names with
-// a port and that the policy as a whole does not deny. These are the ones to forward into a sandbox.
+// LoopbackPorts returns, in order, the addresses on the host's loopback that a rule names with a port, or that are
+// from [Policy.WithHostPorts], and that the policy as a whole does not deny. These are the ones to forward into a sandbox.
 func (p *Policy) LoopbackPorts() []netip.AddrPort {
-	var out []netip.AddrPort
+	out := slices.Clone(p.layers[0].hostPorts)
 	for _, r := range p.layers[0].hosts {
 		addr := r.addresses.Addr()
 		if r.name == "localhost" {
@@ -113,10 +116,11 @@ func (p *Policy) LoopbackPorts() []netip.AddrPort {
 		} else if !r.addresses.IsSingleIP() {
 			continue
 		}
-		if r.port != 0 && addr.IsLoopback() && p.Host(addr.String(), r.port).Decision != Deny {
+		if r.port != 0 && addr.IsLoopback() {
 			out = append(out, netip.AddrPortFrom(addr, uint16(r.port)))
 		}
 	}
+	out = slices.DeleteFunc(out, func(a netip.AddrPort) bool { return p.Host(a.Addr().String(), int(a.Port())).Decision == Deny })
 	slices.SortFunc(out, netip.AddrPort.Compare)
 	return slices.Compact(out)
 }

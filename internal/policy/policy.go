@@ -15,6 +15,7 @@ package policy
 import (
 	"cmp"
 	"maps"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -39,6 +40,8 @@ type layer struct {
 	commandRules
 	untrusted bool
 	hosts     []hostRule // strictest first
+	// hostPorts are asked about although no rule names them: see [Policy.WithHostPorts].
+	hostPorts []netip.AddrPort
 }
 
 // New compiles a policy. A bad decision or host pattern is [errs.InvalidArgument].
@@ -62,7 +65,7 @@ func New(spec Spec) (*Policy, error) {
 		l.linkScripts(scripts)
 		p.layers = append(p.layers, l)
 	}
-	return p, nil
+	return p.WithHostPorts(LoopbackAddresses(spec.Grants.Hosts...)...), nil
 }
 
 func newLayer(rules Rules, untrusted bool) (*layer, error) {

@@ -141,3 +141,24 @@ func TestRulesThatMeanLessThanTheySeem(t *testing.T) {
 	assert.Empty(t, compile(t, commands("", "", "", "git push, git *")).Warnings())
 	assert.Len(t, compile(t, Spec{Rules: Rules{Hosts: Lists{Allow: list("5432, 192.168.1.*, *, *:80"), Deny: list(".example.com")}}}).Warnings(), 3)
 }
+
+func TestHostPortsAskOnlyWhereNothingElseDenies(t *testing.T) {
+	database := netip.MustParseAddrPort("127.0.0.1:5432")
+	for want, specs := range map[Decision][]Spec{
+		Ask:   {{Rules: Starter()}, {Rules: Rules{Default: Allow}}},
+		Allow: {{Rules: Starter(), Grants: Grants{Hosts: []string{database.String()}}}},
+		Deny: {
+			{Rules: Rules{Default: Allow, Capabilities: Capabilities{Network: Deny}}},
+			{Rules: Rules{Default: Allow, Hosts: Lists{Deny: list("127.0.0.0/8")}}},
+			{Rules: Starter(), Untrusted: &Rules{Default: Deny}},
+		},
+	} {
+		for _, spec := range specs {
+			p := compile(t, spec).WithHostPorts(database)
+			assert.Equal(t, want, p.Host("127.0.0.1", 5432).Decision, "%+v", spec)
+			assert.Equal(t, want == Deny, len(p.LoopbackPorts()) == 0, "%+v", spec)
+			assert.Equal(t, Deny, p.Host("127.0.0.1", 5433).Decision)
+			assert.Equal(t, Deny, p.Address("a.example", 5432, database.Addr()).Decision)
+		}
+	}
+}

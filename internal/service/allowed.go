@@ -24,6 +24,8 @@ type allowedCall struct {
 	link  *Link
 	asker *asker // nil unless its caller can ask
 
+	ownVariables map[string]string // what the request gave its command
+
 	began time.Time // when the sandbox was ready
 	due   time.Time // when the caller's wait is over
 
@@ -126,5 +128,6 @@ func (c *allowedCall) setUp(ctx context.Context, need sandbox.SetupNeed) error {
 		c.maskEnvValues(secrets)
 	}
 	c.note(c.conn.Notices()...)
+	c.explainSetup(ctx, err)
 	return err
 }

@@ -130,7 +130,7 @@ func (c *allowedCall) newCommand(ctx context.Context, cwd string, variables map[
 		return wire.ExecRequest{}, err
 	}
 	env, hidden := slices.Concat(configured.Vars, linked.Vars), slices.Concat(configured.Secrets, linked.Secrets)
-	c.masker = c.masker.With(hidden...)
+	c.masker, c.ownVariables = c.masker.With(hidden...), variables
 	// A person's terminal shows their own files as they are, and must echo each key at once.
 	if !c.caller.User || !tty {
 		hidden = append(hidden, c.envSecrets(c.conn.Ref)...)
@@ -191,6 +191,7 @@ func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, fail
 		return result, failure // It did not start, or the sandbox was lost.
 	}
 	result.Changes, result.Checkpoint = c.recordCommand(ctx, c.action.Subject, state.Beside)
+	c.explainFailure(ctx, state, &result)
 	c.maskOutput(&result)
 	if !state.Running {
 		c.commandEnded(ctx)

@@ -39,7 +39,8 @@ type Link struct {
 	scope   gate.Scope
 	given   secrets.History // the values of workspace.secrets that this connection's commands have had
 
-	questions *questions
+	questions    *questions
+	outsidePaths outsidePaths
 
 	starting sync.Mutex
 	watching bool // for the guest's questions
@@ -233,11 +234,12 @@ const proxyService = "proxy"
 
 // A network is one connection's proxy and forwarded ports. They end with its session.
 type network struct {
-	link     *Link
-	proxy    *egress.Proxy
-	port     int
-	life     context.Context
-	ownPorts sync.Map // the ports of our listeners in the sandbox, by address
+	link      *Link
+	proxy     *egress.Proxy
+	port      int
+	life      context.Context
+	ownPorts  sync.Map // the ports of our listeners in the sandbox, by address
+	hostPorts hostPorts
 
 	mu        sync.Mutex
 	following *config.Loaded
@@ -258,7 +260,7 @@ func startNetwork(ctx context.Context, link *Link) (*network, error) {
 	life, stop := context.WithCancel(link.backend.life)
 	n := &network{link: link, port: listener.Port(), life: life, forwards: map[uint16]forward{}}
 	n.proxy = egress.New(egress.Options{
-		StateDir: link.Conn.Config().Places.StateDir, Policy: link.Policy, Judge: n.judge, Inside: n.inside,
+		StateDir: link.Conn.Config().Places.StateDir, Policy: n.policy, Judge: n.judge, Inside: n.inside,
 		Intercept:  link.credentials().Intercept,
 		IsRegistry: func(ctx context.Context, host string, port int) bool { return n.registries(ctx, host, port) != nil },
 	})
@@ -323,7 +325,11 @@ func (n *network) judge(ctx context.Context, request egress.Request) error {
 func (n *network) variables(ctx context.Context) ([]string, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if loaded := n.link.Conn.Config(); loaded != n.following {
+	newPorts, err := n.hostPorts.refresh(ctx, n.link)
+	if err != nil {
+		return nil, err
+	}
+	if loaded := n.link.Conn.Config(); loaded != n.following || newPorts {
 		if err := n.follow(ctx, loaded); err != nil {
 			return nil, err
 		}
@@ -339,6 +345,7 @@ func (n *network) follow(ctx context.Context, loaded *config.Loaded) error {
 		return err
 	}
 	variables := egress.Env(n.port, configured.Env)
+	egress.AddToolchainVariables(variables, configured.Env, n.link.Conn.Guest.Home)
 	for name, value := range mirrors {
 		if _, set := configured.Env[name]; !set && configured.Secrets[name].IsZero() {
 			variables[name] = value
@@ -348,7 +355,7 @@ func (n *network) follow(ctx context.Context, loaded *config.Loaded) error {
 	if n.link.Conn.Unisolated {
 		return nil // its loopback is the host's
 	}
-	current, err := n.link.backend.service.registries.Policy(ctx, loaded)
+	current, err := n.policy(ctx)
 	if err != nil {
 		return err
 	}

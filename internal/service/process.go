@@ -66,6 +66,9 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 			result := commandResult(state)
 			result.Process = request.Process
 			result.Changes, result.Checkpoint = c.recordCommand(ctx, request.Action+" "+request.Process, state.Beside)
+			if request.Action == ProcessWait {
+				c.explainFailure(ctx, state, &result)
+			}
 			c.maskOutput(&result)
 			if !state.Running {
 				c.commandEnded(ctx)

@@ -48,9 +48,8 @@ func (s *Service) Step(ctx context.Context, caller Caller, request StepRequest) 
 					result.Folder = path.Join(cmp.Or(c.layout.standIn, c.layout.root), inside)
 				}
 			}
-			c.noteWriteBeside(state)
-			state.Stdout, state.Stderr, state.Truncated = "", "", false
 			result.ExecResult, err = c.finishCommand(ctx, state, err)
+			result.Stdout, result.Stderr, result.Truncated = "", "", false
 			return result, err
 		},
 	})

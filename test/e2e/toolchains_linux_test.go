@@ -121,6 +121,7 @@ func TestSSHReachesAnAllowedHost(t *testing.T) {
 	assert.Empty(t, c.Sh("printf %s $SSH_AUTH_SOCK; ! test -e ~/.ssh"))
 	withoutKey := c.Exec(ssh + "true")
 	assert.Contains(t, withoutKey.Stderr, "Permission denied (publickey)")
+	assert.Contains(t, withoutKey.Text, "never enter a sandbox")
 
 	w.Put(authorized, c.Sh("ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519 && cat ~/.ssh/id_ed25519.pub"))
 	assert.Equal(t, "1000000\n", c.Sh("head -c 1000000 /dev/zero | "+ssh+"wc -c"))

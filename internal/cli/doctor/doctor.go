@@ -93,6 +93,11 @@ func Run(ctx context.Context, in Input) Report {
 	report.Sections = append(report.Sections,
 		Section{"Machine", append(checkInotify(in.System), checkDisk(in.Places.StateDir)...)},
 		Section{"Configuration", checkConfig(in)})
+	if in.Config != nil && in.Config.Config.Workspace.Source.Path != "" && in.Config.CheckProject() == nil && !chosen.unisolated() {
+		if needs := checkProject(in.Config, chosen.Inspect != nil); len(needs) > 0 {
+			report.Sections = append(report.Sections, Section{"What the project needs from outside", needs})
+		}
+	}
 	report.OK = !slices.ContainsFunc(report.Sections, func(s Section) bool {
 		return slices.ContainsFunc(s.Findings, func(f Finding) bool { return f.Status == Failed })
 	})

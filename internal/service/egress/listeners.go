@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/listening"
 )
 
 // listenersFolder holds a file for each of our listeners, named PORT-RANDOM and locked by its process.
@@ -68,6 +70,11 @@ func register(folder string, port int) (release func(), err error) {
 		os.Remove(path)
 		file.Close()
 	}, nil
+}
+
+// HostServices returns where something listens on the host's loopback, apart from our own listeners.
+func HostServices(ctx context.Context, stateDir string) []netip.AddrPort {
+	return slices.DeleteFunc(listening.OnLoopback(ctx), func(a netip.AddrPort) bool { return ownListener(stateDir, a.Addr(), int(a.Port())) != "" })
 }
 
 // ownListener says why an address is, or may be, one of our own listeners, or returns "".

@@ -2,6 +2,8 @@ package team
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
@@ -130,4 +132,16 @@ func TestTheOperatorReachesATenant(t *testing.T) {
 		asAnn("rm", "--force")
 		require.Empty(t, ann.Call("sandbox", e2e.Args{"action": "list"}).Sandboxes)
 	})
+}
+
+func TestATenantLearnsNothingOfTheServersMachineFromAFailure(t *testing.T) {
+	t.Setenv("OPERATORS_TOKEN", "value")
+	service := httptest.NewServer(http.NotFoundHandler())
+	defer service.Close()
+	d := embedded(t)
+	result := d.replica(Options{}).as(d.token("ann")).Exec("echo $OPERATORS_TOKEN; curl -fsS " + service.URL)
+	require.Contains(t, result.Stderr, "connect")
+	assert.Empty(t, result.Approvals)
+	assert.NotContains(t, result.Text, "OPERATORS_TOKEN")
+	assert.NotContains(t, result.Text, "service")
 }

@@ -1,0 +1,16 @@
+package egress
+
+import (
+	"cmp"
+	"strings"
+)
+
+// AddToolchainVariables adds to the result of [Env] what Node needs to heed it, and tells Java the home folder, which it
+// would take from an /etc/passwd that may not know the user.
+func AddToolchainVariables(env, configured map[string]string, home string) {
+	env["NODE_USE_ENV_PROXY"] = cmp.Or(configured["NODE_USE_ENV_PROXY"], "1")
+	if home = cmp.Or(configured["HOME"], home); home != "" {
+		// Java splits its options at spaces, and knows quotes but no escapes.
+		AddJavaOptions(env, `-Duser.home="`+strings.ReplaceAll(home, `"`, `"'"'"`)+`"`)
+	}
+}
