@@ -24,7 +24,7 @@ func TestAHeldConnectionIsAskedAboutOnTheTerminal(t *testing.T) {
 		c.await("[n]o: ")
 		c.press("meant for the command\n")
 		c.await("command\r\nApprove?")
-		c.press("y\n")
+		c.press("y\x1b[121;1:3u\n") // with the report of a released key
 		c.await("hello")
 		c.press("mine\n")
 		c.await("[mine]")

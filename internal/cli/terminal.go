@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -53,13 +54,14 @@ func (s *streams) lendTerminal(request *service.StreamRequest) (restore func()) 
 	if !request.TTY || !isTerminal(s.stdin) || inBackground(s.stdin) {
 		return func() {}
 	}
-	sizes, stopSizes := watchSize(s.stdin)
+	redraw := make(chan struct{}, 1)
+	sizes, stopSizes := watchSize(s.stdin, redraw)
 	request.Size, request.Resize = terminalSize(s.stdin), sizes
 
 	started := request.Started
 	request.Started = func() {
 		started()
-		s.terminal.makeRaw(s.stdin)
+		s.terminal.makeRaw(s.stdin, redraw)
 	}
 	return func() {
 		stopSizes()
@@ -69,9 +71,10 @@ func (s *streams) lendTerminal(request *service.StreamRequest) (restore func()) 
 
 // A sharedTerminal is the user's terminal, which a question can borrow from an attached command.
 type sharedTerminal struct {
-	mu    sync.Mutex // held for each read or write of the command's, and for a whole question
-	raw   *os.File   // set while it is in raw mode
-	saved *term.State
+	mu     sync.Mutex // held for each read or write of the command's, and for a whole question
+	raw    *os.File   // set while it is in raw mode
+	saved  *term.State
+	redraw chan<- struct{} // has the command draw its screen again
 }
 
 // share makes those of a command's streams that are the terminal give way to a question.
@@ -86,11 +89,11 @@ func (t *sharedTerminal) share(request *service.StreamRequest) {
 	}
 }
 
-func (t *sharedTerminal) makeRaw(file *os.File) {
+func (t *sharedTerminal) makeRaw(file *os.File, redraw chan<- struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if saved, err := term.MakeRaw(int(file.Fd())); err == nil { // Without it, input still arrives line by line.
-		t.raw, t.saved = file, saved
+		t.raw, t.saved, t.redraw = file, saved, redraw
 	}
 }
 
@@ -114,6 +117,10 @@ func (t *sharedTerminal) borrow() (giveBack func()) {
 	return func() {
 		defer t.mu.Unlock()
 		_, _ = term.MakeRaw(int(t.raw.Fd()))
+		select {
+		case t.redraw <- struct{}{}:
+		default:
+		}
 	}
 }
 
@@ -151,20 +158,29 @@ func hasInput(terminal *os.File, wait time.Duration) bool {
 	return ready > 0 || (err != nil && !errors.Is(err, unix.EINTR))
 }
 
-// watchSize sends a terminal's size each time that it changes.
-func watchSize(terminal *os.File) (_ <-chan wire.Size, stop func()) {
+// watchSize sends a terminal's size each time that it changes. On redraw it sends a narrower one for a moment, since
+// only a change of size makes a full-screen program draw everything.
+func watchSize(terminal *os.File, redraw <-chan struct{}) (_ <-chan wire.Size, stop func()) {
+	const moment = 200 * time.Millisecond
 	changed, sizes, done := make(chan os.Signal, 1), make(chan wire.Size), make(chan struct{})
 	signal.Notify(changed, syscall.SIGWINCH)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
+		var widen <-chan time.Time
 		for {
+			var narrower uint16
 			select {
 			case <-changed:
+			case <-widen:
+			case <-redraw:
+				narrower, widen = 1, time.After(moment)
 			case <-done:
 				return
 			}
+			size := terminalSize(terminal)
+			size.Cols -= narrower
 			select {
-			case sizes <- terminalSize(terminal):
+			case sizes <- size:
 			case <-done:
 				return
 			}
@@ -227,7 +243,9 @@ func readAnswer(ctx context.Context, terminal *os.File) (string, error) {
 	if n == 0 {
 		return "", errNoAnswer
 	}
-	return strings.ToLower(strings.TrimSpace(string(line[:n]))), nil
+	// A full-screen program may have asked the terminal to report released keys and changes of focus.
+	answer := regexp.MustCompile(`\x1b\[[0-?]*[@-~]`).ReplaceAllString(string(line[:n]), "")
+	return strings.ToLower(strings.TrimSpace(answer)), nil
 }
 
 func isYes(answer string) bool { return answer == "y" || answer == "yes" }
