@@ -39,6 +39,7 @@ type folderServer struct {
 	root, state string
 	table       *proc.Table
 	busy        func() bool // see [guest.busy]
+	relays      func() map[int]bool
 
 	index   *folder.Index
 	caches  *folder.Caches
@@ -55,8 +56,8 @@ type folderServer struct {
 	refreshing sync.Mutex
 }
 
-func newFolderServer(root, state string, table *proc.Table, busy func() bool) *folderServer {
-	f := &folderServer{root: root, state: state, table: table, busy: busy, index: folder.NewOwnIndex(root), doubt: doubt{root: root, state: state}}
+func newFolderServer(root, state string, table *proc.Table, busy func() bool, relays func() map[int]bool) *folderServer {
+	f := &folderServer{root: root, state: state, table: table, busy: busy, relays: relays, index: folder.NewOwnIndex(root), doubt: doubt{root: root, state: state}}
 	table.Around = f.aroundCommand
 	return f
 }
@@ -165,17 +166,21 @@ func (f *folderServer) scanOptions(request wire.ScanRequest, spool *folder.Spool
 	quiet := func() bool { return !busy && f.table.Started() == started }
 	options := folder.ScanOptions{
 		Rules: request.Rules, Watch: true,
-		Full: request.Full || busy, // File events may be incomplete while something is writing.
 		Processes: func() []int {
 			switch {
 			case quiet():
 				return nil
 			case os.Getpid() == 1:
-				return watch.AllProcesses()
+				// The guest and its relays hide their memory, and hold no file of the workspace.
+				relays := f.relays()
+				return slices.DeleteFunc(watch.AllProcesses(), func(pid int) bool { return pid == 1 || relays[pid] })
 			default:
 				return f.table.PIDs()
 			}
 		},
+	}
+	if request.Full {
+		options.Depth = folder.Full
 	}
 	if !request.Outline {
 		options.Steady = &folder.Steady{Quiet: quiet, Pause: f.table.Pause, Spool: spool, Changing: request.Changing}
@@ -211,6 +216,7 @@ func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest,
 		return drain(stream, err)
 	}
 	editor.Careful = request.Careful || request.CarefulIfBusy && f.quietAt.Load() != int64(f.table.Started())
+	editor.Checked = request.CarefulIfBusy
 	f.caches.Add(request.Caches)
 	if request.Journal.Head != "" {
 		if err := f.writeJournal(request.Journal); err != nil {

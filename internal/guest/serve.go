@@ -95,7 +95,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	g.handleControl()
 	handleHome(&g.mux, options.Root, options.State)
 	handleToolchains(&g.mux, options.Root, options.State)
-	workspace := newFolderServer(options.Root, options.State, table, g.busy)
+	workspace := newFolderServer(options.Root, options.State, table, g.busy, g.connections.relays)
 	workspace.handle(&g.mux)
 
 	var serving sync.WaitGroup

@@ -2,8 +2,11 @@ package watch
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -29,48 +32,79 @@ func AllProcesses() []int {
 	return pids
 }
 
-// HeldFiles returns the files that these processes can write to without an event and without moving
-// their times: those that they have mapped shared and writable, and unless [KeepsTimes], those that they
-// have open for writing. It passes over a process that it may not look into.
-func HeldFiles(root string, pids []int) Held {
-	var (
-		held Held
-		top  unix.Stat_t
-	)
+// HeldFiles returns the files below root that these processes can write to without an event. Those that they merely
+// have open are listed only with withOpen, which costs a system call for each descriptor. Unless [KeepsTimes], such
+// files are always listed, and count as mapped.
+func HeldFiles(root string, pids []int, withOpen bool) Held {
 	if len(pids) == 0 {
-		return held
+		return Held{}
 	}
+	var top unix.Stat_t
 	root, err := filepath.EvalSymlinks(root)
 	if err != nil || unix.Stat(root, &top) != nil {
-		return held
+		return Held{}
 	}
-	keepsTimes := KeepsTimes(root)
-	add := func(name string, device, inode uint64) {
-		path, inside := strings.CutPrefix(name, root+"/")
-		if inside {
-			held.Paths = append(held.Paths, path)
-		}
-		// A file may be held by another of its names. An overlay may show another device than its own.
-		if inside || device == top.Dev {
-			held.Inodes = append(held.Inodes, inode)
-		}
-	}
+	f := heldFinder{prefix: root + "/", device: top.Dev, keepsTimes: KeepsTimes(root)}
 	for _, pid := range pids {
-		process := "/proc/" + strconv.Itoa(pid)
-		eachMapping(process, add)
-		if !keepsTimes {
-			eachOpenForWriting(process, add)
+		process, maps, err := readMappings("/proc/" + strconv.Itoa(pid))
+		f.addMappings(maps)
+		if len(maps) > 0 && (withOpen || !f.keepsTimes) {
+			err = f.addOpen(process)
 		}
+		// Any other error means that it has ended.
+		f.held.Hidden = f.held.Hidden || errors.Is(err, fs.ErrPermission)
 	}
-	return held
+	for _, files := range []*Files{&f.held.Mapped, &f.held.Open} {
+		slices.Sort(files.Paths)
+		slices.Sort(files.Inodes)
+		files.Paths, files.Inodes = slices.Compact(files.Paths), slices.Compact(files.Inodes)
+	}
+	return f.held
 }
 
-func eachMapping(process string, visit func(name string, device, inode uint64)) {
-	maps, _ := os.ReadFile(process + "/maps") // It has ended, or is another user's.
+// readMappings returns a process's list of mappings, and the folder in /proc that had it. That is the folder of
+// another thread if the first one has ended.
+func readMappings(process string) (folder string, maps []byte, err error) {
+	if maps, err = os.ReadFile(process + "/maps"); len(maps) > 0 || errors.Is(err, fs.ErrPermission) {
+		return process, maps, err
+	}
+	threads, err := os.ReadDir(process + "/task")
+	for i := 0; len(threads) > 1 && i < len(threads) && len(maps) == 0 && !errors.Is(err, fs.ErrPermission); i++ {
+		folder = process + "/task/" + threads[i].Name()
+		maps, err = os.ReadFile(folder + "/maps")
+	}
+	return folder, maps, err
+}
+
+// A heldFinder is one run of HeldFiles.
+type heldFinder struct {
+	prefix     string
+	device     uint64
+	keepsTimes bool
+	held       Held
+}
+
+func (f *heldFinder) add(mapped bool, name string, device, inode uint64) {
+	files := &f.held.Open
+	if mapped {
+		files = &f.held.Mapped
+	}
+	path, inside := strings.CutPrefix(name, f.prefix)
+	if inside {
+		files.Paths = append(files.Paths, path)
+	}
+	// A file may be held by another of its names. An overlay may show another device than its own.
+	if inside || device == f.device {
+		files.Inodes = append(files.Inodes, inode)
+	}
+}
+
+// addMappings adds the shared mappings. One that is not writable counts as open, since mprotect can change that.
+func (f *heldFinder) addMappings(maps []byte) {
 	for line := range bytes.Lines(maps) {
 		// A line has the addresses, the permissions, the offset, the device, the inode and the name.
 		_, rest, _ := bytes.Cut(line, []byte(" "))
-		if len(rest) < len("rw-s") || rest[1] != 'w' || rest[3] != 's' {
+		if len(rest) < len("rw-s") || rest[3] != 's' {
 			continue
 		}
 		fields := strings.SplitN(strings.TrimSuffix(string(rest), "\n"), " ", 5)
@@ -82,22 +116,24 @@ func eachMapping(process string, visit func(name string, device, inode uint64)) 
 		minor, _ := strconv.ParseUint(minorText, 16, 32)
 		inode, _ := strconv.ParseUint(fields[3], 10, 64)
 		name := strings.ReplaceAll(strings.TrimLeft(fields[4], " "), `\012`, "\n")
-		visit(name, unix.Mkdev(uint32(major), uint32(minor)), inode)
+		f.add(rest[1] == 'w', name, unix.Mkdev(uint32(major), uint32(minor)), inode)
 	}
 }
 
-func eachOpenForWriting(process string, visit func(name string, device, inode uint64)) {
-	entries, _ := os.ReadDir(process + "/fd") // It has ended, or is another user's.
+// addOpen adds the files that a process has open for writing.
+func (f *heldFinder) addOpen(process string) error {
+	entries, err := os.ReadDir(process + "/fd")
 	for _, entry := range entries {
 		link := process + "/fd/" + entry.Name()
+		name, _ := os.Readlink(link) // It was closed meanwhile. A pipe or socket has no path either.
 		// The link's own mode says how the file was opened.
 		var st unix.Stat_t
-		if unix.Lstat(link, &st) != nil || st.Mode&unix.S_IWUSR == 0 {
+		if !strings.HasPrefix(name, "/") || unix.Lstat(link, &st) != nil || st.Mode&unix.S_IWUSR == 0 {
 			continue
 		}
-		name, err := os.Readlink(link)
-		if err == nil && unix.Stat(link, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
-			visit(name, st.Dev, st.Ino)
+		if unix.Stat(link, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFREG {
+			f.add(!f.keepsTimes, name, st.Dev, st.Ino)
 		}
 	}
+	return err
 }

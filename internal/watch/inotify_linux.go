@@ -105,6 +105,8 @@ func (in *inotify) read(record func(path string, m mark), lost func()) {
 
 func markOf(mask uint32) mark {
 	switch {
+	case mask&unix.IN_DELETE != 0:
+		return removed | deleted
 	case mask&goneEvents != 0:
 		return removed
 	case mask&createEvents != 0:

@@ -27,4 +27,22 @@ func KeepsTimes(string) bool { return true }
 func AllProcesses() []int { return nil }
 
 // HeldFiles finds none here: there is no /proc.
-func HeldFiles(string, []int) Held { return Held{} }
+func HeldFiles(string, []int, bool) Held { return Held{} }
+
+// Links is never made here.
+type Links struct{}
+
+// NewLinks gives [ErrUnsupported].
+func NewLinks() (*Links, error) { return nil, ErrUnsupported }
+
+// Add gives [ErrUnsupported].
+func (*Links) Add(int, string) error { return ErrUnsupported }
+
+// AddLinked gives [ErrUnsupported].
+func (*Links) AddLinked(int, string) error { return ErrUnsupported }
+
+// Changed cannot rule it out.
+func (*Links) Changed() bool { return true }
+
+// Close does nothing.
+func (*Links) Close() error { return nil }

@@ -1,9 +1,9 @@
 // Package watch reports changes below a folder.
 //
 // A [Tracker] tells a scanner which paths to look at again. It either reports every change that was complete before
-// [Tracker.Collect] was called, or asks for a rescan. The kernel imposes two exceptions: a write through a memory
-// mapping is reported only once the file is closed (until then [HeldFiles] names the file), and a write through a
-// hard link is reported under that name alone.
+// [Tracker.Collect] was called, or asks for a rescan. The kernel imposes two exceptions. A write through a memory
+// mapping or by asynchronous I/O is reported only once the file is closed, and until then [HeldFiles] names the file.
+// A write through a hard link is reported under that name alone, and [Links] notices it.
 //
 // A [Watcher] turns this into merged events for files, and polls where no tracker can be had.
 //
@@ -42,13 +42,34 @@ type Touch struct {
 	// Closed says that a writer closed it. That writer may have written through a mapping, which causes no other
 	// event.
 	Closed bool
+	// Transient says that it was created, changed and deleted. It may have been a hard link to a file that is still there.
+	Transient bool
 }
 
-// Held lists the files that a process can change without causing an event or changing their times.
+// Held lists the files that processes can change without causing an event.
 type Held struct {
-	Paths  []string // of those below the root
-	Inodes []uint64 // of all, and maybe of a few other files
+	Mapped Files // their times may not change either
+	Open   Files // their times change
+	Hidden bool  // some process does not show what it holds
 }
+
+// Files are some files that are in use.
+type Files struct {
+	Paths  []string // of those that are used by a name below the root
+	Inodes []uint64 // of all, and maybe of a few other files; sorted
+}
+
+// Has reports whether an inode is among the files.
+func (f Files) Has(inode uint64) bool {
+	_, found := slices.BinarySearch(f.Inodes, inode)
+	return found
+}
+
+// Has reports whether an inode is held in either way.
+func (h Held) Has(inode uint64) bool { return h.Mapped.Has(inode) || h.Open.Has(inode) }
+
+// Any reports whether a file is known to be held.
+func (h Held) Any() bool { return len(h.Mapped.Inodes)+len(h.Open.Inodes) > 0 }
 
 // Dirty is what happened between two calls of [Tracker.Collect].
 type Dirty struct {
@@ -196,7 +217,9 @@ func (t *Tracker) Collect() (Dirty, error) {
 	var dirty Dirty
 	for path, m := range marks {
 		if !beneathReplaced(marks, path) {
-			dirty.Paths = append(dirty.Paths, Touch{Path: path, Replaced: m.replaced(), Changed: m&changed != 0, Closed: m&closed != 0})
+			dirty.Paths = append(dirty.Paths, Touch{
+				Path: path, Replaced: m.replaced(), Changed: m&changed != 0, Closed: m&closed != 0, Transient: m&transient == transient,
+			})
 		}
 		if m.replaced() {
 			t.drop(path)
@@ -257,7 +280,10 @@ const (
 	created mark = 1 << iota // or renamed to
 	removed                  // or renamed from
 	changed
-	closed // by the last holder of a descriptor or mapping that could write
+	closed  // by the last holder of a descriptor or mapping that could write
+	deleted // removed, and not by a rename
+
+	transient = created | changed | deleted
 )
 
 func (m mark) gone() bool     { return m&removed != 0 }

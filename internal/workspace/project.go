@@ -131,9 +131,9 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 	defer p.mu.Unlock()
 	var changing []string
 	store := func(ctx context.Context, path string, known tree.Hash) (projectScan, error) {
-		how := folder.ScanOptions{Rules: options.rules, Full: options.full, Blobs: batch, Progress: options.progress}
+		how := folder.ScanOptions{Rules: options.rules, Blobs: batch, Progress: options.progress}
 		if options.full {
-			how.Steady = &folder.Steady{}
+			how.Depth, how.Steady = folder.Full, &folder.Steady{}
 		}
 		// The user's programs cannot be paused, so a full scan is repeated once if files changed during it.
 		for try := 1; ; try++ {

@@ -44,6 +44,9 @@ type Editor struct {
 	// Careful protects files that somebody saves during the edit: a path that is not what its op expects is left
 	// as it is, and gives a [ChangedError]. It is set by default for a folder that belongs to the user.
 	Careful bool
+	// Checked is a cheaper guard for a folder in which nothing is running. Before it changes anything, the edit makes
+	// sure that what it replaces is as the last scan saw it, and otherwise gives a [ChangedError].
+	Checked bool
 
 	index   *Index
 	access  *access
@@ -110,7 +113,7 @@ func (e *Editor) Commit() error {
 	if e.index.isWorkspace {
 		e.index.lastEdit = e.takeNotes()
 	}
-	c := committer{Editor: e, at: cursor{access: e.access}, now: time.Now().UnixNano()}
+	c := committer{Editor: e, at: cursor{access: e.access}, now: time.Now().UnixNano(), checked: map[string]stamp{}}
 	defer c.at.release()
 	return c.run()
 }
@@ -176,10 +179,8 @@ type committer struct {
 
 func (c *committer) run() error {
 	for _, op := range c.ops {
-		if op.Old.IsLeaf() {
-			if err := c.check(op.Path, op.Old); err != nil {
-				return err
-			}
+		if err := c.checkFirst(op); err != nil {
+			return err
 		}
 	}
 	if !c.Careful || !slices.ContainsFunc(c.ops, Op.displaces) {
@@ -220,11 +221,32 @@ func (c *committer) change() error {
 	return c.syncFolders()
 }
 
-// check makes sure that path holds the file or link want, or nothing.
+// checkFirst checks what an op replaces, before anything is changed.
+func (c *committer) checkFirst(op Op) error {
+	switch {
+	case c.Careful && op.Old.IsLeaf():
+		return c.compare(op.Path, op.Old)
+	case c.Careful || !c.Checked || op.Old.Kind == tree.Dir || !op.Old.Exists() && !op.New.IsLeaf():
+		return nil
+	}
+	if c.index.root != nil {
+		if n, i := c.index.root.find(op.Path); n != nil && n.entries[i].Same(op.Old) {
+			c.checked[op.Path] = n.slots[i].stamp
+		}
+	}
+	return c.compare(op.Path, op.Old)
+}
+
+// check is compare, if the edit is careful.
 func (c *committer) check(path string, want tree.Entry) error {
 	if !c.Careful {
 		return nil
 	}
+	return c.compare(path, want)
+}
+
+// compare makes sure that path holds the file or link want, or nothing.
+func (c *committer) compare(path string, want tree.Entry) error {
 	dir, name, err := c.at.parent(path)
 	var st unix.Stat_t
 	if err == nil {
@@ -254,9 +276,6 @@ func (c *committer) hash(path string, dir int, name string) (tree.Hash, error) {
 		return tree.Hash{}, err
 	}
 	defer unix.Close(fd)
-	if c.checked == nil {
-		c.checked = map[string]stamp{}
-	}
 	c.checked[path] = stampOf(&st).trusted(c.index.now())
 	hash, _, err := digest(context.Background(), newSource(fd, &st), st.Size, nil)
 	return hash, err

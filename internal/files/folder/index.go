@@ -58,9 +58,10 @@ type Index struct {
 	exclude, caches *ignore.Patterns
 	root            *node
 	rootInode       uint64
-	unreliableTimes bool       // see [watch.KeepsTimes]
-	held            watch.Held // at the last mappingCheck
-	relist          bool       // remembered names are not to be trusted
+	unreliableTimes bool            // see [watch.KeepsTimes]
+	held            watch.Held      // at the last mappingCheck
+	maybeMapped     map[uint64]bool // the inodes that had a writer when they were last read, and a process was hidden
+	relist          bool            // remembered names are not to be trusted
 	unsaved         bool
 	tracking        tracking
 	lastEdit        editNotes
@@ -69,7 +70,7 @@ type Index struct {
 // NewIndex returns an empty index of a folder that belongs to the user. Scans change nothing in it, and
 // leave out what they cannot read.
 func NewIndex(path string) *Index {
-	return &Index{path: path, busy: make(chan struct{}, 1), now: fileClock}
+	return &Index{path: path, busy: make(chan struct{}, 1), now: fileClock, maybeMapped: map[uint64]bool{}}
 }
 
 // NewOwnIndex returns an empty index of a workspace. To read a file or folder whose mode forbids it, a scan changes
@@ -101,12 +102,17 @@ type node struct {
 	watch   int   // the generation of the tracker that watches it
 	sealed  bool
 	hides   bool  // something at or beneath it is hidden
+	shares  bool  // a file in it or beneath it is linked or held
 	before  *node // what it replaces, until it is sealed
 }
 
 type slot struct {
 	stamp
 	dir *node
+
+	// With either of these, a file can change through a name that is not watched.
+	linked bool // it has several names
+	held   bool // a process held it, perhaps by a name that is gone
 }
 
 // A stamp is compared, together with a file's entry, to tell that the file is unchanged without reading it. The

@@ -101,11 +101,16 @@ func (l *listing) look(i int, name string, marked *marks) {
 		return
 	}
 	l.count++
-	linked := e.Kind == tree.File && st.Nlink > 1
-	if linked {
-		l.tracking.hardLinks.Store(true)
+	if e.Kind == tree.File {
+		isNew := l.place.fresh || was.Kind != tree.File || marked != nil && marked.renew
+		if err := l.watchFile(name, &st, isNew, wasSlot.linked); err != nil {
+			l.fail(name, err)
+			return
+		}
+		e = entryOf(name, &st)
+		n.slots[i].linked, n.slots[i].held = st.Nlink > 1, l.mappings.held.Has(st.Ino)
 	}
-	mustRead := l.rereadAll || marked != nil && marked.reread || l.mappings.isMapped(st.Ino)
+	mustRead := l.rereadAll || marked != nil && marked.reread || l.mappings.held.Mapped.Has(st.Ino)
 	switch now := stampOf(&st); {
 	case e.Kind == tree.Dir:
 		n.entries[i] = e
@@ -114,7 +119,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 			marks: marked, full: l.place.full, renew: l.place.renew,
 		})
 	case !mustRead && now == wasSlot.stamp && was.Kind == e.Kind && was.MTime == e.MTime && was.Size == e.Size && was.Mode == e.Mode:
-		n.entries[i], n.slots[i] = was, wasSlot
+		n.entries[i], n.slots[i].stamp = was, now
 	case e.Kind == tree.Link:
 		if e.Target, err = readLink(l.fd, name); err != nil {
 			l.fail(name, err)
@@ -122,7 +127,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 		}
 		n.entries[i], n.slots[i].stamp = e, now.trusted(l.since)
 	default:
-		if linked {
+		if n.slots[i].linked {
 			l.linked.Store(true)
 		}
 		if e.Size > jobBytes && !now.predates(l.since) {
@@ -131,6 +136,31 @@ func (l *listing) look(i int, name string, marked *marks) {
 		n.entries[i] = e
 		l.stale = append(l.stale, i)
 	}
+}
+
+// watchFile has a file watched for writes through other names, unless it is already. It then brings st up to date,
+// since what happened before the watch began causes no event.
+func (l *listing) watchFile(name string, st *unix.Stat_t, isNew, wasLinked bool) (err error) {
+	t := &l.tracking
+	if t.links == nil || t.linksFailed.Load() {
+		return nil
+	}
+	add := func(add func(dir int, name string) error) {
+		// A file of the user's that cannot be read is left out of the scan.
+		if err := add(l.fd, name); err != nil && (l.isWorkspace || !errors.Is(err, fs.ErrPermission)) {
+			t.linksFailed.Store(true)
+		}
+		if *st, err = statAt(l.fd, name); err == nil && kindOf(st) != tree.File {
+			err = unix.ENOENT
+		}
+	}
+	if isNew && t.everyFile {
+		add(t.links.Add)
+	}
+	if err == nil && st.Nlink > 1 && (isNew || !wasLinked) {
+		add(t.links.AddLinked)
+	}
+	return err
 }
 
 // admit reports whether the rules let an entry into the scan.
@@ -218,6 +248,7 @@ func seal(n *node) (changed bool) {
 			e.Size, e.Count = s.dir.entries.Totals()
 			n.hides = n.hides || s.dir.hides
 		}
+		n.shares = n.shares || s.linked || s.held || s.dir != nil && s.dir.shares
 		n.entries[kept], n.slots[kept] = *e, s
 		kept++
 	}

@@ -59,7 +59,7 @@ func (s *scanner) read(options ScanOptions) error {
 	if s.recent.Load() {
 		time.Sleep(tick)
 	}
-	if s.recent.Load() || !s.mappings.done && (total > bufferSize || files > jobFiles || options.Full && files > 0) {
+	if s.recent.Load() || !s.mappings.done && (total > bufferSize || files > jobFiles || files > 0 && (options.Depth == Full || s.linked.Load())) {
 		s.mappings = s.checkMappings(options)
 	}
 	if len(s.jobs) == 1 {
@@ -101,7 +101,7 @@ func (s *scanner) run(ctx context.Context, j job, blobs BlobSink) error {
 			*e = tree.Entry{}
 			continue
 		}
-		*e, j.node.slots[i].stamp = entryOf(e.Name, &st), s.mappings.stamp(&st)
+		*e, j.node.slots[i].stamp = entryOf(e.Name, &st), s.stampToKeep(fd, &st)
 		e.Hash, e.Size, err = digest(ctx, newSource(fd, &st), e.Size, blobs)
 		unix.Close(fd)
 		if err != nil {
@@ -109,6 +109,27 @@ func (s *scanner) run(ctx context.Context, j job, blobs BlobSink) error {
 		}
 	}
 	return nil
+}
+
+// stampToKeep returns the stamp for an open file that is about to be read. It is zero if the file could change and
+// keep its stamp: see [mappingCheck].
+func (s *scanner) stampToKeep(fd int, st *unix.Stat_t) stamp {
+	if !s.mappings.done {
+		return stamp{}
+	}
+	// A hidden process does not show its mappings, but the kernel still tells whether anybody can write to the file.
+	maybeMapped := s.mappings.held.Hidden && hasWriter(fd)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if maybeMapped {
+		s.maybeMapped[st.Ino] = true
+	} else {
+		delete(s.maybeMapped, st.Ino)
+	}
+	if maybeMapped || s.mappings.held.Mapped.Has(st.Ino) {
+		return stamp{}
+	}
+	return stampOf(st).trusted(s.mappings.at)
 }
 
 func (c *cursor) openFile(path string) (int, unix.Stat_t, error) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -22,15 +23,31 @@ import (
 	"sandbox-mcp/internal/watch"
 )
 
+// A Depth says how far a scan of a watched folder relies on file events. One that is not watched is scanned in full.
+type Depth uint8
+
+// The depths.
+const (
+	// Events looks only at what had events, and at the files that are known to be linked or held. Where [watch.Links]
+	// is not to be had, it misses a write through a new hard link in a folder that is not watched.
+	Events Depth = iota
+	// Exact is Events where that misses nothing, and otherwise Full.
+	Exact
+	// Full looks at every file.
+	Full
+)
+
 // ScanOptions say how to scan.
 type ScanOptions struct {
 	Rules Rules
 
 	// Watch lets the index watch a large folder, so that later scans look only at what changed.
 	Watch bool
-	// Full looks at every file even so.
-	Full bool
-	// Processes, if not nil, lists those that may have files of the folder mapped.
+	Depth Depth
+	// Reread is files to read even if they seem unchanged.
+	Reread []string
+	// Processes, if not nil, lists those that may hold files of the folder. In a workspace every scan looks into them.
+	// The user has too many for that, so in the user's folder only a full scan is sure to notice a new mapping.
 	Processes func() []int
 	// Steady, if not nil, makes the state one that the folder was in at one moment.
 	Steady *Steady
@@ -62,7 +79,7 @@ func (x *Index) Scan(ctx context.Context, options ScanOptions) (*Snapshot, error
 	snapshot := &Snapshot{Since: x.now(), index: x, before: x.root}
 	var err error
 	if options.Steady == nil {
-		err = x.pass(ctx, options, nil)
+		err = x.pass(ctx, options)
 	} else {
 		snapshot.spool = options.Steady.Spool
 		snapshot.Changing, err = x.scanSteady(ctx, options)
@@ -70,13 +87,13 @@ func (x *Index) Scan(ctx context.Context, options ScanOptions) (*Snapshot, error
 	if err != nil {
 		return nil, err
 	}
-	snapshot.Root, snapshot.root, snapshot.Held = x.root.hash, x.root, x.held.Inodes
+	snapshot.Root, snapshot.root, snapshot.Held = x.root.hash, x.root, slices.Concat(x.held.Mapped.Inodes, slices.Collect(maps.Keys(x.maybeMapped)))
 	return snapshot, nil
 }
 
-// pass brings the index up to date. It reads the files at reread even if they seem unchanged.
-func (x *Index) pass(ctx context.Context, options ScanOptions, reread []string) error {
-	root, err := x.scan(ctx, options, reread)
+// pass brings the index up to date.
+func (x *Index) pass(ctx context.Context, options ScanOptions) error {
+	root, err := x.scan(ctx, options)
 	if err != nil {
 		x.tracking.stop()
 		return err
@@ -85,7 +102,7 @@ func (x *Index) pass(ctx context.Context, options ScanOptions, reread []string) 
 	return nil
 }
 
-func (x *Index) scan(ctx context.Context, options ScanOptions, reread []string) (*node, error) {
+func (x *Index) scan(ctx context.Context, options ScanOptions) (*node, error) {
 	since := x.now()
 	a, st, err := x.open(toRead)
 	if err != nil {
@@ -98,19 +115,27 @@ func (x *Index) scan(ctx context.Context, options ScanOptions, reread []string) 
 	}
 	// Checking the mappings of all the user's processes is slow, so a scan of the user's folder starts without it.
 	// It is not needed as long as every stamp is unchanged.
+	//
+	// The check comes before the events are collected, so a file that is closed in between has its event.
 	var mappings mappingCheck
-	reread = slices.Concat(reread, x.held.Paths)
-	if options.Full && x.unreliableTimes || x.isWorkspace || options.Processes == nil {
+	heldBefore := x.held
+	if options.Depth == Full && x.unreliableTimes || x.isWorkspace || options.Processes == nil {
 		mappings = x.checkMappings(options)
 	}
-	marked, complete := x.tracking.begin(x, options.Watch)
-	for _, path := range slices.Concat(reread, x.held.Paths) {
-		marked = marked.with(watch.Touch{Path: path, Closed: true})
-	}
+	events := x.tracking.begin(x, options.Watch)
+	// A process that hides what it holds may be writing to any file without an event.
+	blind := x.isWorkspace && x.held.Hidden
 	// Where a write through a mapping changes no time, only an event shows that a file was mapped and closed
 	// again. Without a complete list of events, every file must be read.
-	rereadAll := x.unreliableTimes && !complete && options.Processes != nil && (options.Watch || options.Full)
-	full := options.Full || !complete
+	rereadAll := x.unreliableTimes && (blind || !events.complete || events.linked && x.isWorkspace) && options.Processes != nil && (options.Watch || options.Depth == Full)
+	full := !events.complete || events.linked || blind || options.Depth == Full || options.Depth == Exact && !x.tracking.seesNewLinks()
+	marked := events.marked.withHeld(heldBefore).withHeld(x.held)
+	for _, path := range options.Reread {
+		marked = marked.with(watch.Touch{Path: path, Changed: true})
+	}
+	if !full {
+		marked = x.markShared(marked, heldBefore)
+	}
 	if !full && marked == nil {
 		return x.root, nil
 	}
@@ -190,6 +215,7 @@ type place struct {
 	marks *marks
 	full  bool // look at all that is beneath, and not only at what is marked
 	renew bool // its watch was dropped
+	fresh bool // it was not watched before this scan, and neither were its files
 }
 
 var errTagged = errors.New("the folder is a cache")
@@ -205,7 +231,7 @@ func (s *scanner) list(fd int, p place) (*node, error) {
 	n := &node{before: p.old, watch: s.tracking.generation}
 	p.renew = p.renew || p.marks != nil && p.marks.renew
 	if p.old == nil || p.renew || p.old.watch != n.watch {
-		p.full = true
+		p.full, p.fresh = true, true
 		if s.tracking.add(p.path) {
 			s.watched.Store(true)
 			// What was added before the watch began shows only in a fresh listing.
@@ -336,17 +362,17 @@ func (x *Index) scanSteady(ctx context.Context, options ScanOptions) (changing [
 	changing = steady.Changing
 	if len(changing) == 0 {
 		last := x.root
-		if err := x.pass(ctx, options, nil); err != nil {
+		if err := x.pass(ctx, options); err != nil {
 			return nil, err
 		}
 		if last != nil && last.hash == x.root.hash || steady.Quiet != nil && steady.Quiet() {
 			return nil, nil
 		}
 		again := options
-		again.Full, again.Blobs, again.Progress = false, nil, nil
+		again.Depth, again.Reread, again.Blobs, again.Progress = Events, nil, nil, nil
 		for range steadyTries {
 			last = x.root
-			if err := x.pass(ctx, again, nil); err != nil || last.hash == x.root.hash {
+			if err := x.pass(ctx, again); err != nil || last.hash == x.root.hash {
 				return nil, err
 			}
 			changing = differing(nil, "", last, x.root)
@@ -360,8 +386,8 @@ func (x *Index) scanSteady(ctx context.Context, options ScanOptions) (changing [
 	}
 	resume := steady.Pause()
 	defer resume()
-	options.Blobs = steady.Spool
-	return nil, x.pass(ctx, options, changing)
+	options.Blobs, options.Reread = steady.Spool, slices.Concat(options.Reread, changing)
+	return nil, x.pass(ctx, options)
 }
 
 // differing appends the files and links that differ between two nodes, either of which may be nil.

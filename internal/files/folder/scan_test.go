@@ -191,7 +191,7 @@ func TestEventsGiveTheSameStateAsAFullScan(t *testing.T) {
 	defer x.Close()
 	same := func(what string) {
 		t.Helper()
-		watched, err := x.Scan(t.Context(), ScanOptions{Watch: true, Full: random.IntN(20) == 0})
+		watched, err := x.Scan(t.Context(), ScanOptions{Watch: true, Depth: Depth(random.IntN(20)/19) * Full})
 		require.NoError(t, err)
 		full, err := NewOwnIndex(dir).Scan(t.Context(), ScanOptions{})
 		require.NoError(t, err)

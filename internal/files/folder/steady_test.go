@@ -54,14 +54,14 @@ func TestWritesThroughAMappingAreSeen(t *testing.T) {
 }
 
 func followMapping(t *testing.T, x *Index, path string) {
-	sees := func(want string, full bool) {
+	sees := func(want string, depth Depth) {
 		t.Helper()
-		snapshot, err := x.Scan(t.Context(), ScanOptions{Watch: true, Full: full, Processes: func() []int { return []int{os.Getpid()} }})
+		snapshot, err := x.Scan(t.Context(), ScanOptions{Watch: true, Depth: depth, Processes: func() []int { return []int{os.Getpid()} }})
 		require.NoError(t, err)
 		assert.Equal(t, tree.Sum([]byte(want)), snapshot.tree("my data").Find("db").Hash, want)
 	}
-	sees("v0", true)
-	sees("v0", true)
+	sees("v0", Full)
+	sees("v0", Full)
 	// The clock must move on, as [later] claims.
 	for st, _ := statAt(unix.AT_FDCWD, path); !stampOf(&st).predates(fileClock()); {
 		runtime.Gosched()
@@ -71,19 +71,23 @@ func followMapping(t *testing.T, x *Index, path string) {
 	require.Equal(t, "v0", string(page)) // On a tmpfs, a write after a read moves no time.
 	copy(page, "v1")
 	require.NoError(t, unix.Munmap(page))
-	sees("v1", false)
+	sees("v1", Events)
 
 	page = mapFile(t, path)
 	copy(page, "v2")
-	sees("v2", !x.isWorkspace) // In the user's folder, only a full scan looks for new mappings.
+	if x.isWorkspace {
+		sees("v2", Events)
+	} else {
+		sees("v2", Full) // In the user's folder, only a full scan looks for new mappings.
+	}
 	copy(page, "v3")
-	sees("v3", false)
+	sees("v3", Events)
 	copy(page, "v4")
-	sees("v4", true)
+	sees("v4", Full)
 	x.Close() // No event tells of what follows.
 	copy(page, "v5")
 	require.NoError(t, unix.Munmap(page))
-	sees("v5", false)
+	sees("v5", Events)
 }
 
 func TestAMappedFileIsNotCopiedFromADonor(t *testing.T) {
@@ -95,7 +99,7 @@ func TestAMappedFileIsNotCopiedFromADonor(t *testing.T) {
 	page := mapFile(t, filepath.Join(from, "db"))
 	defer func() { assert.NoError(t, unix.Munmap(page)) }()
 	copy(page, "v1")
-	seen := s.scan(t, later(NewIndex(from)), ScanOptions{Full: true, Processes: func() []int { return []int{os.Getpid()} }})
+	seen := s.scan(t, later(NewIndex(from)), ScanOptions{Depth: Full, Processes: func() []int { return []int{os.Getpid()} }})
 	copy(page, "v2")
 	_, err := Fill(t.Context(), to, FillOptions{Root: seen.Root, Objects: s, Donor: &Donor{Path: from, Root: seen.Root, Since: seen.Since, Held: seen.Held}})
 	require.NoError(t, err)

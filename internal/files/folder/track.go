@@ -2,12 +2,9 @@ package folder
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/watch"
@@ -20,6 +17,9 @@ const (
 	watchFor = 5 * time.Minute
 	// watchRetry is how long to go without after watching failed.
 	watchRetry = time.Minute
+	// everyFileUpTo is the number of entries up to which each file of the user's folder is watched for new links. The
+	// user's marks are limited, and a workspace has more need of them.
+	everyFileUpTo = 50_000
 )
 
 // marks is a tree of the paths at which something happened.
@@ -53,8 +53,42 @@ func (m *marks) with(touch watch.Touch) *marks {
 			m = m.below[name]
 		}
 	}
-	m.renew, m.reread = m.renew || touch.Replaced, m.reread || touch.Closed
+	// A long write sets the file's times when it begins, and causes its event when it ends.
+	m.renew, m.reread = m.renew || touch.Replaced, m.reread || touch.Closed || touch.Changed
 	return top
+}
+
+// withHeld adds the files that processes hold. Those that are only open need no more than a look at their stamps.
+func (m *marks) withHeld(held watch.Held) *marks {
+	for _, path := range held.Mapped.Paths {
+		m = m.with(watch.Touch{Path: path, Changed: true})
+	}
+	for _, path := range held.Open.Paths {
+		m = m.with(watch.Touch{Path: path})
+	}
+	return m
+}
+
+// markShared marks the files that may have changed through another name without any event: those that are held, or were
+// until now, and without [watch.Links] all that have several names.
+func (x *Index) markShared(marked *marks, heldBefore watch.Held) *marks {
+	all := x.tracking.links == nil
+	if !all && !x.held.Any() && !heldBefore.Any() {
+		return marked
+	}
+	var visit func(path string, n *node)
+	visit = func(path string, n *node) {
+		for i := 0; n.shares && i < len(n.slots); i++ {
+			switch s := &n.slots[i]; {
+			case s.dir != nil && s.dir.shares:
+				visit(tree.Join(path, n.entries[i].Name), s.dir)
+			case s.held, s.linked && (all || s.stamp == stamp{} || x.held.Has(s.inode)):
+				marked = marked.with(watch.Touch{Path: tree.Join(path, n.entries[i].Name)})
+			}
+		}
+	}
+	visit("", x.root)
+	return marked
 }
 
 // tracking is the part of an index that follows events. Without a tracker every scan is full.
@@ -62,42 +96,55 @@ type tracking struct {
 	tracker    *watch.Tracker
 	generation int // rises whenever every watch is lost
 	failed     atomic.Bool
-	hardLinks  atomic.Bool // the folder has held a file with several names
 	retry      time.Time
 	idle       *time.Timer
+
+	links       *watch.Links // may be nil beside a tracker
+	everyFile   bool         // links watches every file, and not only those with several names
+	linksFailed atomic.Bool
 }
 
-// begin returns what happened since the last scan, and whether that is all of it.
-func (t *tracking) begin(x *Index, wanted bool) (marked *marks, complete bool) {
+func (t *tracking) seesNewLinks() bool { return t.links != nil && t.everyFile }
+
+// fileEvents is what happened since the last scan.
+type fileEvents struct {
+	marked   *marks
+	complete bool // no event was lost
+	linked   bool // some file may have changed through another of its names
+}
+
+// begin returns what happened since the last scan.
+func (t *tracking) begin(x *Index, wanted bool) (events fileEvents) {
 	if t.tracker == nil {
 		if wanted && x.root != nil && time.Now().After(t.retry) {
 			t.start(x)
 		}
-		return nil, false
+		return events
 	}
 	t.idle.Reset(watchFor)
+	events.linked = t.links != nil && t.links.Changed()
 	dirty, err := t.tracker.Collect()
 	if err != nil {
 		t.giveUp()
-		return nil, false
+		return events
 	}
 	if dirty.Rescan {
 		t.generation++
-		return nil, false
+		return events
 	}
-	complete = true
+	events.complete = true
 	for _, touch := range dirty.Paths {
-		marked = marked.with(touch)
-		// A file may have been written through a name that is gone now.
-		if _, name := tree.Split(touch.Path); touch.Replaced && t.hardLinks.Load() && !strings.HasPrefix(name, TempPrefix) {
-			complete = false
+		events.marked = events.marked.with(touch)
+		if _, name := tree.Split(touch.Path); touch.Transient && !t.seesNewLinks() && !strings.HasPrefix(name, TempPrefix) {
+			events.linked = true
 		}
 	}
-	return marked, complete
+	return events
 }
 
 func (t *tracking) start(x *Index) {
-	if _, count := x.root.entries.Totals(); count < watchFrom && !x.unreliableTimes {
+	_, count := x.root.entries.Totals()
+	if count < watchFrom && !x.unreliableTimes {
 		return
 	}
 	tracker, err := watch.NewTracker(x.path)
@@ -107,6 +154,8 @@ func (t *tracking) start(x *Index) {
 	}
 	t.tracker, t.idle = tracker, time.AfterFunc(watchFor, x.Close)
 	t.generation++
+	t.links, _ = watch.NewLinks() // Without it, each scan looks at the files that have several names.
+	t.everyFile = x.isWorkspace || count <= everyFileUpTo
 }
 
 // add watches a folder, and reports whether there is a tracker.
@@ -122,6 +171,9 @@ func (t *tracking) add(path string) bool {
 
 // end follows a scan that succeeded.
 func (t *tracking) end(added bool) {
+	if t.linksFailed.Load() {
+		t.closeLinks()
+	}
 	if t.failed.Load() {
 		t.giveUp()
 	} else if added {
@@ -141,6 +193,15 @@ func (t *tracking) stop() {
 		t.tracker = nil
 	}
 	t.failed.Store(false)
+	t.closeLinks()
+}
+
+func (t *tracking) closeLinks() {
+	if t.links != nil {
+		_ = t.links.Close() // Nothing depends on it any more.
+		t.links = nil
+	}
+	t.linksFailed.Store(false)
 }
 
 // Close stops watching the folder. The index can still be used.
@@ -157,29 +218,15 @@ func (x *Index) Close() {
 // after its last change.
 type mappingCheck struct {
 	done bool
-	at   int64    // on the file system's clock
-	held []uint64 // inodes
+	at   int64 // on the file system's clock
+	held watch.Held
 }
 
 // checkMappings finds the files that processes have mapped now.
 func (x *Index) checkMappings(options ScanOptions) mappingCheck {
 	at := x.now()
 	if options.Processes != nil {
-		x.held = watch.HeldFiles(x.path, options.Processes())
-		slices.Sort(x.held.Inodes)
+		x.held = watch.HeldFiles(x.path, options.Processes(), x.isWorkspace)
 	}
-	return mappingCheck{done: true, at: at, held: x.held.Inodes}
-}
-
-func (c mappingCheck) isMapped(inode uint64) bool {
-	_, found := slices.BinarySearch(c.held, inode)
-	return found
-}
-
-// stamp returns the stamp for a file that is about to be read.
-func (c mappingCheck) stamp(st *unix.Stat_t) stamp {
-	if !c.done || c.isMapped(st.Ino) {
-		return stamp{}
-	}
-	return stampOf(st).trusted(c.at)
+	return mappingCheck{done: true, at: at, held: x.held}
 }
