@@ -154,3 +154,30 @@ func (l *Loaded) PrivatePaths() []string {
 	slices.Sort(paths)
 	return slices.DeleteFunc(slices.Compact(paths), func(path string) bool { return path == "" })
 }
+
+// Excluded returns the patterns of what is never copied into a sandbox: workspace.exclude, and the files of secrets that
+// lie in the source folder.
+func (l *Loaded) Excluded() []string {
+	w := &l.Config.Workspace
+	patterns := slices.Clip(w.Exclude)
+	if w.Source.Path == "" || w.Strategy == StrategyNone {
+		return patterns // With none there is no copy, and only a checkpoint could bring the file back.
+	}
+	var files []string
+	for _, secret := range l.Config.Secrets() {
+		if secret.File == "" {
+			continue
+		}
+		// The content is where links lead. A file that is absent may be made later.
+		source, _ := filepath.EvalSymlinks(w.Source.Path)
+		target, err := filepath.EvalSymlinks(secret.File)
+		if err != nil {
+			source, target = w.Source.Path, secret.File
+		}
+		if name, inside := strings.CutPrefix(target, source+"/"); inside {
+			files = append(files, "/"+strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, ` `, `\ `).Replace(name))
+		}
+	}
+	slices.Sort(files)
+	return append(patterns, slices.Compact(files)...) // They come last, so that no "!" pattern brings one back.
+}

@@ -118,7 +118,7 @@ func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices 
 // Rules returns what scans leave out under a configuration.
 func Rules(cfg *config.Loaded) folder.Rules {
 	w := cfg.Config.Workspace
-	return folder.Rules{Exclude: w.Exclude, Caches: w.Caches, MaxFiles: w.MaxFiles, MaxSize: int64(w.MaxSize)}
+	return folder.Rules{Exclude: cfg.Excluded(), Caches: w.Caches, MaxFiles: w.MaxFiles, MaxSize: int64(w.MaxSize)}
 }
 
 // wanted returns the record that a request should lead to. Old may be nil. The sandbox's lock is held.

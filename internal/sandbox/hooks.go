@@ -50,8 +50,13 @@ func (h hooks) onReady(ctx context.Context, cfg *config.Loaded, r record) {
 	h.run(ctx, cfg, cfg.Config.Hooks.OnReady, event{Type: "ready", Sandbox: r.Name, Key: r.Key})
 }
 
-func (h hooks) onError(ctx context.Context, cfg *config.Loaded, r record, err error) {
-	h.run(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: r.Name, Key: r.Key, Error: h.secrets.ForHost(cfg).Mask(err.Error())})
+// onError also masks envSecrets, which are those of the sandbox's .env files.
+func (h hooks) onError(ctx context.Context, cfg *config.Loaded, r record, err error, envSecrets ...string) {
+	masker := h.secrets.ForHost(cfg)
+	if !cfg.Config.Workspace.ShowEnvSecrets {
+		masker = masker.With(envSecrets...)
+	}
+	h.run(ctx, cfg, cfg.Config.Hooks.OnError, event{Type: "error", Sandbox: r.Name, Key: r.Key, Error: masker.MaskCut(err.Error())})
 }
 
 // onDestroy tells of an environment that was deleted. R is the record from before that.
@@ -109,7 +114,7 @@ func (h hooks) watchFiles(ctx context.Context, conn *Conn) error {
 	// The stream outlasts ctx, but only once it is open.
 	life, cancel := context.WithCancel(h.tasks.life)
 	defer context.AfterFunc(ctx, cancel)()
-	stream, err := wire.Watch.Open(life, conn.Session, wire.WatchRequest{Hooks: true, Ignore: conn.Ignore(), Exclude: c.Workspace.Exclude})
+	stream, err := wire.Watch.Open(life, conn.Session, wire.WatchRequest{Hooks: true, Ignore: conn.Ignore(), Exclude: conn.Config().Excluded()})
 	if err == nil {
 		err = stream.Recv(&wire.Events{})
 	}

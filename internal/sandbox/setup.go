@@ -213,7 +213,7 @@ func (c *Conn) startSetup(ctx context.Context, extra Env) (_ *setupRun, err erro
 		case ran && run.err == nil:
 			c.manager.hooks.onReady(ctx, run.cfg, c.record)
 		case run.failed:
-			c.manager.hooks.onError(ctx, run.cfg, c.record, run.err)
+			c.manager.hooks.onError(ctx, run.cfg, c.record, run.err, c.SetupSecrets()...)
 		}
 	})
 	if err != nil {

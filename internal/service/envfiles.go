@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/files/envfile"
+	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/sandbox"
@@ -24,8 +25,9 @@ const maxEnvFiles = 256
 type sandboxEnvFiles struct {
 	values secrets.History
 
-	lock  chan struct{} // holds a value while a call asks the sandbox and notes the answer
-	files map[string]envVersions
+	lock     chan struct{} // holds a value while a call asks the sandbox and notes the answer
+	files    map[string]envVersions
+	recorded map[tree.Hash]bool // the versions that the [envHistory] has; nil until that is read
 }
 
 type envVersions struct {
@@ -133,6 +135,8 @@ func (c *allowedCall) maskSandboxEnv(ctx context.Context, query envfile.Query) e
 	if err != nil {
 		return err
 	}
+	c.recallEnvHistory(ctx, env)
+	c.extendEnvHistory(ctx, env, files)
 	var values []string
 	for _, file := range files {
 		values = append(values, file.Secrets...)

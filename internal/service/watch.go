@@ -46,7 +46,7 @@ func (s *Service) Watch(ctx context.Context, caller Caller, target Target, each 
 }
 
 func (c *allowedCall) watch(ctx context.Context, each func([]Event) error) error {
-	stream, err := wire.Watch.Open(ctx, c.conn.Session, wire.WatchRequest{Ignore: c.conn.Ignore(), Exclude: c.loaded.Config.Workspace.Exclude})
+	stream, err := wire.Watch.Open(ctx, c.conn.Session, wire.WatchRequest{Ignore: c.conn.Ignore(), Exclude: c.loaded.Excluded()})
 	if err != nil {
 		return err
 	}
