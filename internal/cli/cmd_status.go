@@ -86,6 +86,9 @@ func writeStatus(w io.Writer, s service.SandboxStatus) {
 	if len(s.Worktrees) > 0 {
 		work = append(work, "uncommitted work in the git worktrees "+text.Some(s.Worktrees, statusPaths))
 	}
+	if len(s.UncheckedWorktrees) > 0 {
+		work = append(work, "whatever is uncommitted in the git worktrees "+text.Some(s.UncheckedWorktrees, statusPaths))
+	}
 	switch {
 	case s.Error != "":
 		row("unapplied", "not known: %s", s.Error)
@@ -128,7 +131,7 @@ func nextCommand(sandboxes []service.SandboxStatus, named bool) (command, why st
 	}
 	for _, s := range sandboxes {
 		switch {
-		case len(s.Worktrees) > 0:
+		case len(s.Worktrees)+len(s.UncheckedWorktrees) > 0:
 			return in(s) + " shell", "to commit the work in those worktrees"
 		case s.Processes > 0:
 			return in(s) + " process", "to see what is running"

@@ -31,6 +31,8 @@ type SandboxStatus struct {
 	CommitCount  int      `json:"commit_count"`
 	OtherGit     bool     `json:"other_git,omitempty"` // it has work in git and no commit is counted, as with a stash
 	Worktrees    []string `json:"worktrees,omitempty"` // outside the workspace, with uncommitted work
+	// UncheckedWorktrees are those outside the workspace of a stopped sandbox. They may have uncommitted work.
+	UncheckedWorktrees []string `json:"unchecked_worktrees,omitempty"`
 
 	ProjectMoved bool              `json:"project_moved"`
 	Processes    int               `json:"processes"`
@@ -96,6 +98,7 @@ func (c *call) statusOf(ctx context.Context, info sandbox.Info) SandboxStatus {
 	}
 	status.Branch, status.ProjectMoved, status.Worktrees = found.Branch, found.ProjectMoved, found.Worktrees
 	status.Changed, status.ChangedCount = layoutOf(c.loaded).changes(found.Changed, 0, MaxChanges).Changed, len(found.Changed)
+	status.UncheckedWorktrees = found.UncheckedWorktrees
 	status.CommitCount, status.OtherGit = found.Commits, found.Git && found.Commits == 0
 	return status
 }

@@ -16,6 +16,7 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace"
 )
 
 // Write replaces a file's content, all at once.
@@ -158,14 +159,17 @@ func editDetail(edits []wire.Replacement) string {
 
 // recordFile checkpoints the change of a file that the caller named, and that lies at resolved.
 func (c *allowedCall) recordFile(ctx context.Context, name, resolved string) string {
-	outcome, _ := c.checkpoint(ctx, name)
 	inside, err := c.layout.inWorkspace(resolved)
+	outcome, _ := c.checkpointWith(ctx, name, func(ctx context.Context, cause workspace.Cause) (workspace.Outcome, error) {
+		cause.Edited = inside
+		return c.conn.Workspace.Record(ctx, cause)
+	})
 	switch configured := &c.loaded.Config.Workspace; {
 	case err != nil:
 		c.note("That file is outside the workspace, so no checkpoint holds it and apply leaves it out.")
 		return outcome.Checkpoint
-	case ignore.Compile(configured.Exclude).Match(inside, false) || ignore.Compile(configured.Caches).Match(inside, false):
-		c.note("That file is under workspace.exclude or workspace.caches, so no checkpoint holds it and apply leaves it out.")
+	case ignore.Compile(c.loaded.Excluded()).Match(inside, false) || ignore.Compile(configured.Caches).Match(inside, false):
+		c.note("That file is under workspace.exclude or workspace.caches, or holds a secret, so no checkpoint holds it and apply leaves it out.")
 		return outcome.Checkpoint
 	}
 	return cmp.Or(outcome.Checkpoint, outcome.Head) // a call beside this one may have recorded the change

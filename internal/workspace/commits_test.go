@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/files/folder/foldertest"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/support/errs"
@@ -23,6 +24,7 @@ import (
 //	apply [ARG...], pull [MODE]  ARG is a path, --no-commits or --branch=NAME
 //	diff, undo, restore NAME, snapshot LABEL, setup: SHELL, fork NAME, in NAME, rm NAME
 //	work, no work                whether removing the sandbox would lose anything
+//	edit: PATH LINE              the write tool
 //	= TEXT                       the last step's output, with runs of spaces as one
 //	~ TEXT, ! TEXT               the last step's output has the text; it was a conflict with the text
 type day struct {
@@ -83,6 +85,10 @@ func (d *day) step(word, rest string) {
 	case "agent:":
 		d.output = gittest.Sh(d, b.dir, dayShell+rest)
 		b.write()
+	case "edit:":
+		path, line, _ := strings.Cut(rest, " ")
+		foldertest.Put(d, b.dir, path, line+"\n")
+		_, d.failed = b.Record(d.Context(), workspace.Cause{Edited: path})
 	case "setup:":
 		gittest.Sh(d, b.dir, dayShell+rest)
 		_, d.failed = b.Save(d.Context(), checkpoint.Setup, workspace.Cause{})
@@ -449,9 +455,18 @@ func TestTheUsersUncommittedWorkStays(t *testing.T) {
 			apply
 			user: words a
 			= fix`,
-		"a reset and an edit next to it": morning + "agent: git reset -q --hard; put a 2 fix\napply\n! 1 conflict in a",
-		"moved by an apply":              morning + "agent: mv notes moved\napply\nagent: git stash -qu\napply\nuser: cat moved\n= notes",
-		"or is warned of":                morning + "agent: git clean -qf; echo x >notes\napply\n~ replaces most of what is in untracked files of the project: notes",
+		"a reset and an edit next to it":             morning + "agent: git reset -q --hard; put a 2 fix\napply\n! 1 conflict in a",
+		"moved by an apply":                          morning + "agent: mv notes moved\napply\nagent: git stash -qu\napply\nuser: cat moved\n= notes",
+		"cleaned and written in one command":         morning + "agent: git clean -qf; seq 99 >notes\napply\n! 1 conflict in notes\napply notes\n= m:notes",
+		"the same, restored and edited":              morning + "agent: git clean -qf; echo x >notes\nedit: notes y\nrestore previous\nedit: notes z\napply\n! 1 conflict in notes",
+		"the same, and settled in a pull":            morning + "agent: git clean -qf; echo x >notes\nuser: echo more >>notes\npull sandbox\napply\nuser: cat notes\n= x",
+		"replaced by the write tool":                 morning + "edit: notes x\napply\n~ replaces most of what is in untracked files of the project: notes",
+		"added to by a command":                      morning + "agent: seq 99 >>notes\napply\n= m:notes",
+		"dropped long ago":                           morning + "agent: git clean -qf\nedit: notes x\n" + strings.Repeat("edit: busy 1\nedit: busy 2\n", 105) + "apply\n! 1 conflict in notes",
+		"edited long ago":                            morning + "agent: put a 1 evening\n" + strings.Repeat("edit: busy 1\nedit: busy 2\n", 105) + "apply\nuser: words a\n= evening",
+		"cleaned before a fork whose source is gone": morning + "agent: git clean -qf\nedit: notes x\nfork try\nin try\nrm default\napply\n! 1 conflict in notes",
+		"checked out before such a fork":             morning + "agent: git checkout -q a\nagent: put a 1 fix; git add a\nfork try\nin try\nrm default\napply\n! 1 conflict in a",
+		"added to before such a fork":                morning + "agent: put a 9 fix; echo x >>notes\nfork try\nin try\nrm default\napply\nuser: words a notes\n= morning fix notes x",
 		"a reset to a commit that has the file": `
 			agent: echo first >new; ci add; git rm -q new; ci remove
 			user: echo mine >new

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 
@@ -14,9 +15,8 @@ import (
 	"sandbox-mcp/internal/workspace/treeedit"
 )
 
-// stepsSearched is how many checkpoints back dropOf looks for the step at which a file lost the user's uncommitted
-// work.
-const stepsSearched = 200
+// restoresSearched is how many checkpoints back the latest restore or fork is looked for.
+const restoresSearched = 200
 
 // An outgoing is the sandbox's work: what apply writes, diff shows and a pull keeps. Close it.
 //
@@ -29,13 +29,15 @@ type outgoing struct {
 	projectScan projectScan // the project's files, or the base if there is no project
 	selected    selection   // with the paths that were asked for
 	applies     func() (applyLog, error)
-	steps       func() ([]checkpoint.Checkpoint, error) // the sandbox's recent checkpoints, newest first
+	// states returns the present files, then every checkpoint from the newest to the oldest, and then the base.
+	states func() ([]checkpoint.Checkpoint, error)
 
 	// The work is the difference between these two.
 	start tree.Hash // the base, moved to the commit from which the work starts
 	root  tree.Hash // the sandbox's files, with what it hid or dropped put back
 
 	dropped []droppedFile
+	edited  []editedFile
 	renames map[int64]map[string]string // a cache: for each apply's number, the old path of each file that it renamed
 }
 
@@ -74,7 +76,10 @@ func (t *txn) openSides(ctx context.Context, project *projectScan, paths []strin
 		all, err := t.project.readLog(ctx)
 		return all.notUndone(), err
 	})
-	o.steps = sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return t.ancestry(ctx, stepsSearched) })
+	o.states = sync.OnceValues(func() ([]checkpoint.Checkpoint, error) {
+		history, err := t.ancestry(ctx, math.MaxInt32)
+		return slices.Concat([]checkpoint.Checkpoint{{Root: t.present}}, history, []checkpoint.Checkpoint{{Root: t.head.Base}}), err
+	})
 	if project != nil {
 		checkouts, errCheckouts := t.project.sanitizer.Checkouts(ctx, t.batch, project.root)
 		last, errLast := t.project.deliveries().Get(ctx, projectTenant, t.ID())
@@ -93,8 +98,9 @@ func (t *txn) openSides(ctx context.Context, project *projectScan, paths []strin
 		}
 		return all[0].ID, nil
 	})
+	recent := sync.OnceValues(func() ([]checkpoint.Checkpoint, error) { return t.ancestry(ctx, restoresSearched) })
 	options.Restored = func() (root, base tree.Hash, _ error) {
-		steps, err := o.steps()
+		steps, err := recent()
 		if i := slices.IndexFunc(steps, func(c checkpoint.Checkpoint) bool {
 			return c.Reason == checkpoint.Restore || c.Reason == checkpoint.ForkRoot
 		}); i >= 0 {
@@ -180,11 +186,11 @@ func (o *outgoing) leaveOutNonWork(ctx context.Context) error {
 		if !d.New.IsLeaf() {
 			now = cmp.Or(renamedTo()[now], now)
 		}
-		history, err := o.steps()
+		states, err := o.states()
 		files.Fail(err)
-		states := slices.Concat([]checkpoint.Checkpoint{{Root: o.present}}, history, []checkpoint.Checkpoint{{Root: o.head.Base}})
 		asDropped, ok := o.dropOf(files.Writer, file, now, states)
 		if !ok {
+			o.edited = append(o.edited, editedFile{file, now})
 			continue
 		}
 		restored, clean := o.withUsersWork(files.Writer, file, files.File(o.present, now))
@@ -264,6 +270,11 @@ func (o *outgoing) withUsersWork(files *treeedit.Writer, file droppedFile, versi
 	return files.Merge(file.committed, file.users, version, merge.KeepTarget)
 }
 
+func (o *outgoing) hasUsersWork(files *treeedit.Writer, file droppedFile, version tree.Entry) bool {
+	merged, clean := o.withUsersWork(files, file, version)
+	return clean && merged.Same(version)
+}
+
 // dropOf decides whether the user's uncommitted lines left a file through git (a stash, reset, checkout or clean) or
 // rm, as opposed to an ordinary edit, which is the sandbox's work.
 //
@@ -271,16 +282,14 @@ func (o *outgoing) withUsersWork(files *treeedit.Writer, file droppedFile, versi
 // what git's index and stash show. The file's present path is now. If the lines were dropped, it returns the file as of
 // the commit that git took it back to.
 func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, states []checkpoint.Checkpoint) (_ droppedFile, dropped bool) {
-	in := func(c checkpoint.Checkpoint) tree.Entry {
-		return cmp.Or(files.File(c.Root, now), files.File(c.Root, file.path))
-	}
-	has := func(version tree.Entry) bool {
-		merged, clean := o.withUsersWork(files, file, version)
-		return clean && merged.Same(version)
-	}
+	in := func(c checkpoint.Checkpoint) tree.Entry { return editedFile{file, now}.in(files, c) }
+	has := func(version tree.Entry) bool { return o.hasUsersWork(files, file, version) }
 	for i := 0; i+1 < len(states); i++ {
 		after, before := states[i], states[i+1]
 		is, was := in(after), in(before)
+		if i > 0 && was.Same(is) && after.Reason != checkpoint.Pull && in(states[i-1]).Same(is) {
+			continue // Most steps leave the file alone, and this version has been looked at.
+		}
 		_, clean := o.withUsersWork(files, file, is)
 		switch {
 		case has(is):
@@ -298,10 +307,12 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 		// If this version existed before and came back, as by a restore or by a stash and its pop, continue at the step
 		// that first made it. That does not hold for a version from before the user's lines arrived, which git brought
 		// back.
-		earlier := slices.IndexFunc(states[i+1:len(states)-1], func(c checkpoint.Checkpoint) bool { return in(c).Same(is) })
-		if earlier >= 0 && (after.Reason == checkpoint.Restore || !clean && has(files.File(states[i+1+earlier].Base, file.path))) {
-			i += earlier
-			continue
+		if restored := after.Reason == checkpoint.Restore; restored || !clean {
+			earlier := slices.IndexFunc(states[i+1:len(states)-1], func(c checkpoint.Checkpoint) bool { return in(c).Same(is) })
+			if earlier >= 0 && (restored || has(files.File(states[i+1+earlier].Base, file.path))) {
+				i += earlier
+				continue
+			}
 		}
 		step := o.git.Step(before.Root, after.Root, file.path)
 		if after.Reason == checkpoint.Pull || after.Reason == checkpoint.AutoPull {

@@ -115,6 +115,9 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 	if slices.ContainsFunc(request.Paths, tree.InGit) {
 		plan.Notes = append(plan.Notes, "No file in .git is ever applied. Commits come with an apply that names no paths.")
 	}
+	if err := o.refuseDoubtfulEdits(ctx, plan, request.Audience); err != nil {
+		return nil, err
+	}
 	if plan.base, plan.baseGits, err = o.git.NewBase(git, merged.Base); err != nil {
 		return nil, err
 	}

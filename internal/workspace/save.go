@@ -31,6 +31,7 @@ type Cause struct {
 	Author  string // an id of the client, or "" for the user
 	Summary string // a short line for the history, such as "exec: make test"
 	Call    string // the tool call in full
+	Edited  string // the file that the call itself wrote, if it is a write or an edit
 
 	// Action and Began are used to tell the call's own changes from those of background processes.
 	Action Action
@@ -192,14 +193,20 @@ func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (
 		t.timesOnly.Store(&headAndState{t.head.ID, t.scanned.Root})
 		return Outcome{Head: t.head.ID}, nil
 	}
-	next := t.nextCheckpoint(reason, changes)
+	next, before := t.nextCheckpoint(reason, changes), t.head.Root
 	if reason == checkpoint.Setup {
 		next.Label = string(reason)
 	}
 	if err := t.append(ctx, next, cause); err != nil {
 		return Outcome{}, err
 	}
-	return t.outcome(changes), nil
+	outcome := t.outcome(changes)
+	// The checkpoint is stored, so a failure here costs only the notice.
+	if added, _ := t.worktreesOutside(ctx, before); len(added) > 0 {
+		outcome.Notices = append(outcome.Notices, fmt.Sprintf("A git worktree outside the workspace (%s) is in no diff or checkpoint, and its uncommitted work can be lost. "+
+			"Commit there, since apply brings its branch, or use a fork of the sandbox in its place.", text.Visible(listPaths(added))))
+	}
+	return outcome, nil
 }
 
 // saveWithTimes is save for a caller that needs modification times recorded too. If only times inside .git changed, it

@@ -196,7 +196,7 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 		return err
 	}
 	c.History, c.Parent, c.Author, c.Applies = t.ID(), t.head.ID, cause.Author, t.head.Applies
-	c.CreatedAt = timeAfter(t.head)
+	c.CreatedAt, c.Edited = timeAfter(t.head), cause.Edited
 	if cause.Summary != "" {
 		c.Summary = text.Shorten(cause.Summary, maxSummary)
 	}

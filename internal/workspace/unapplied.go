@@ -124,6 +124,9 @@ type Status struct {
 	Branch       string // see [gitrepo.Sides.Branch]
 	Commits      int    // those that are unapplied
 	ProjectMoved bool   // it has changes that the sandbox has not pulled
+
+	// UncheckedWorktrees are those outside the workspace of a stopped sandbox. They may have uncommitted work.
+	UncheckedWorktrees []string
 }
 
 // Status looks at the newest checkpoint if there is no session. Unlike a call, it pulls nothing.
@@ -156,6 +159,11 @@ func (w *Workspace) Status(ctx context.Context) (status Status, _ error) {
 	if status.Work, err = o.work(ctx); err != nil {
 		return status, err
 	}
+	if w.session == nil {
+		if status.UncheckedWorktrees, err = t.worktreesOutside(ctx, o.projectScan.root); err != nil {
+			return status, err
+		}
+	}
 	err = t.addWorkElsewhere(ctx, &status.Work)
 	return status, err
 }
@@ -177,6 +185,35 @@ func (t *txn) dirtyWorktrees(ctx context.Context) ([]string, error) {
 	}
 	out, err := t.guestGit().Run(ctx, listDirtyWorktrees)
 	return strings.FieldsFunc(out, func(r rune) bool { return r == '\n' }), err
+}
+
+// worktreesOutside lists the git worktrees that the present state has registered since an earlier one, and whose files
+// it does not hold.
+func (t *txn) worktreesOutside(ctx context.Context, earlier tree.Hash) (outside []string, _ error) {
+	const registry = ".git/worktrees"
+	files := t.trees(ctx)
+	firstLine := func(file tree.Entry) string {
+		const maxPath = 4096
+		line, _, _ := strings.Cut(string(files.Content(file, maxPath)), "\n")
+		return line
+	}
+	for _, worktree := range files.List(files.Lookup(t.present, registry)) {
+		own := registry + "/" + worktree.Name
+		pointer := files.At(worktree, "gitdir")
+		if !pointer.Exists() || pointer.Same(files.Lookup(earlier, own+"/gitdir")) {
+			continue
+		}
+		// A history does not know where its workspace lies, so each end of the path is tried.
+		gitFile, held := firstLine(pointer), false
+		for rest := gitFile; rest != "" && !held; {
+			_, rest, _ = strings.Cut(rest, "/")
+			held = tree.ValidPath(rest) && strings.HasSuffix(firstLine(files.Lookup(t.present, rest)), own)
+		}
+		if !held {
+			outside = append(outside, strings.TrimSuffix(gitFile, "/.git"))
+		}
+	}
+	return outside, files.Err
 }
 
 // A Review is what an apply would write, or what one checkpoint changed. It is valid until the function that got it returns.
