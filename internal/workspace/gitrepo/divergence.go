@@ -131,6 +131,9 @@ func (r *repository) join(d divergence, onto string, onConflict merge.Resolution
 	}
 	// In a replay of the sandbox's commits, the sandbox is the source.
 	options.onConflict = map[merge.Resolution]merge.Resolution{merge.KeepSource: merge.KeepTarget, merge.KeepTarget: merge.KeepSource}[options.onConflict]
+	if !d.merged && !d.rewrote && onto != "" && r.isPublished(d.own[0]) {
+		return r.mergeCommits(d.ours, onto, options)
+	}
 	return r.replay(d.own, onto, options)
 }
 

@@ -72,7 +72,7 @@ func (r *repository) landings(plan *Plan) (landings []Landing, _ *Obstacle) {
 		switch {
 		case obstacle == nil:
 			l := r.landing(ref, tip)
-			l.ours, l.Replayed = d.ours, tip != d.ours
+			l.ours, l.Replayed = d.ours, tip != d.ours && r.commit(tip).parent() != d.ours
 			if l.Replayed {
 				l.Brought = append(l.Brought, d.own[max(0, len(d.own)-historyWindow):]...)
 			}

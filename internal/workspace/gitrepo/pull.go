@@ -75,6 +75,7 @@ func (r *repository) incoming(in *Incoming, onConflict merge.Resolution) *Obstac
 			r.pullSideBranch(a, ref)
 		}
 	}
+	r.keepFetched(a)
 
 	joined := replayed{tip: r.project.head()}
 	switch {
@@ -157,6 +158,8 @@ func (r *repository) noteJoined(in *Incoming, d divergence, joined replayed) {
 	case joined.tip == d.ours:
 	case d.rewrote && r.leadsTo(joined.tip, d.ours):
 		note("The project's new commits were replayed on the history that the sandbox rewrote.")
+	case len(d.own) > 0 && r.commit(joined.tip).parent() == d.ours:
+		note("The project's commits were merged in, since a remote has commits of the sandbox's, which a replay would rewrite.")
 	case len(d.own) > 0:
 		note("The sandbox's %s replayed on the project's; before, it was at %s.", map[bool]string{true: "commit was", false: "commits were"}[len(d.own) == 1], short(d.ours))
 	case d.merged:
