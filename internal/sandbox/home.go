@@ -287,11 +287,14 @@ func (c *Conn) SaveHome(ctx context.Context) error {
 // that r says are there, or were lost. It notes in r what it wrote.
 func (c *Conn) writeGitConfig(ctx context.Context, r *record) error {
 	git, err := c.manager.projects.gitSettings(ctx, c.Config(), r.Tenant)
-	want := digest([]any{git.HomeFiles(), git.Programs, git.Notices})
-	isUsersHome := c.Unisolated && c.Guest.Home == c.Config().Places.Home
-	if err != nil || c.Guest.Home == "" || isUsersHome {
+	if err != nil || c.Guest.Home == "" {
 		return err
 	}
+	if c.hasUsersHome() {
+		return c.writeRemotesOnHost(git)
+	}
+	git = c.withRemotes(git)
+	want := digest([]any{git.HomeFiles(), git.Programs, git.Notices})
 	if r.GitConfig == want && !c.lostGitConfig(ctx, git) {
 		return nil
 	}

@@ -46,6 +46,7 @@ type Link struct {
 	watching bool // for the guest's questions
 	network  *network
 	door     Door
+	remotes  remotes
 }
 
 // A Door is a server inside a sandbox that leads to the host, as the bridge does.
@@ -222,11 +223,15 @@ func (l *Link) env(ctx context.Context) (sandbox.Env, error) {
 	if err != nil {
 		return env, err
 	}
+	git, err := l.remotes.variables(ctx, l)
+	if err != nil {
+		return env, err
+	}
 	var door []string
 	if l.door != nil {
 		door, err = l.door.Variables(ctx)
 	}
-	env.Vars = slices.Concat(proxy, door)
+	env.Vars = slices.Concat(proxy, git, door)
 	return env, err
 }
 

@@ -40,6 +40,18 @@ func TestATenantGetsOnlyWhatIsCommitted(t *testing.T) {
 	assert.Equal(t, "private: ignored", r.as(d.token("bob")).Sh("cat .env"))
 }
 
+func TestATenantDoesNotReachTheOperatorsRemotes(t *testing.T) {
+	t.Parallel()
+	d := embedded(t)
+	d.Commit("first")
+	d.Git("clone", "-q", "--bare", ".", d.Root+"/remote.git")
+	d.Git("remote", "add", "origin", d.Root+"/remote.git")
+	d.configure("workspace: {source: {path: .}}")
+	ann := d.replica(Options{}).as(d.token("ann"))
+	assert.Contains(t, ann.Sh("! git fetch 2>&1"), "does not appear to be a git repository")
+	assert.NotContains(t, ann.Sh("git config --list"), "remote-http")
+}
+
 func TestATenantGetsNothingOfAFolderThatIsNoRepository(t *testing.T) {
 	t.Parallel()
 	d := embedded(t)

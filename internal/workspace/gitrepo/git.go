@@ -19,6 +19,8 @@
 //     out for each branch, transfer.go copies the objects, and move.go sets the refs.
 //   - An apply to a named branch is in branch.go. It delivers the sandbox's uncommitted changes as a work commit.
 //   - A pull decides about the commits in pull.go, and merges the git folders in mergegitdir.go.
+//
+// A sandbox's git reaches the project's [Remotes] through a [Mirror]. Only that uses the user's credentials.
 package gitrepo
 
 import (

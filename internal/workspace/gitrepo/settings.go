@@ -29,6 +29,7 @@ type Settings struct {
 	Ignore   []string           // the global ignore patterns
 	Programs map[string]Program // by their paths in the home folder
 	Notices  []string           // of the filters and hooks that stay behind
+	Remotes  Remotes
 
 	config     config
 	fallback   config // written to a file of lower precedence than config, so that `git lfs install` can override it
@@ -61,6 +62,11 @@ func LoadSettings(ctx context.Context, project string) (Settings, error) {
 	settings := Settings{Ignore: ignore.Lines([]byte(read(excludes))), attributes: read(locate("attributesfile", "attributes"))}
 	carried := collectPrograms(all.config, all.top)
 	settings.Programs, settings.Notices = carried.programs, carried.notices
+	if all.top == resolved(project) {
+		var files []string
+		settings.Remotes, files = findRemotes(all.top, all.config)
+		all.files = append(all.files, files...)
+	}
 	settings.config = append(slices.DeleteFunc(all.config, func(s setting) bool { return !s.isPortable() }).scrubbed(), carried.config...)
 	settings.sources = sourcesOf(append(all.files, carried.files...), started)
 	return settings, nil
