@@ -30,6 +30,8 @@ type Caller struct {
 	User bool
 	// Remote is set when the server's folder is not the caller's own: apply and pull are unavailable.
 	Remote bool
+	// RecordsLater leaves the call's checkpoint to a later [Service.Record], so that several calls can share one.
+	RecordsLater bool
 	// WorkDir replaces the folder from which the project is found, as an MCP client's root does.
 	WorkDir string
 	// Hides, if set, is called for each search. It returns which paths the client's own rules keep from the agent.

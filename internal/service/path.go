@@ -42,6 +42,9 @@ type operation[R any] struct {
 	// ask, if set, holds the call while a person is asked, and reports whether they have answered. Without
 	// it, a call that needs approval fails at once, and its caller repeats it later.
 	ask func(gate.Approval) bool
+	// unaudited keeps an allowed action out of the audit log. It is for one that neither changes the workspace nor
+	// shows a file's content, and that a client does so often that it would bury the others.
+	unaudited bool
 }
 
 // needs are what an operation asks of the path. The zero value suits one that only deals with the manager.
@@ -145,7 +148,7 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 	// Approve. This comes before the sandbox is prepared, so that a refused call makes and pulls nothing.
 	if op.judgePlan != nil && action.Verdict.Decision != policy.Deny {
 		allowed.judgePlan = op.judgePlan
-	} else {
+	} else if !op.unaudited || action.Verdict.Decision != policy.Allow {
 		if action.Verdict.Decision == policy.Ask && allowed.conn == nil && !c.linked {
 			// Nobody should be asked about a call that cannot run.
 			if _, err := c.history(ctx); err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {

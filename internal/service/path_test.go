@@ -29,8 +29,9 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 		"Config", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
 		"Approvals", "Approval", "Approve", "Deny", "Offer", "Answer", "Audit",
 		"Pools", "AddPool", "RemovePool", "GC", "Verify", "Adopt", "Strategies", // for the operator alone
-		"Outside", // its link takes each step through the gate
-		"Dialer",  // for a preview that has passed the gate
+		"Outside",            // its link takes each step through the gate
+		"Dialer",             // for a preview that has passed the gate
+		"Stat", "ListFolder", // they take the path, but see no content and are not audited
 	}
 	w, svc := start(t, service.Options{}, e2e.OpenPolicy)
 	ctx := t.Context()
@@ -47,7 +48,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	require.NoError(t, err)
 	// A parameter gets the value here that has its type, or else the zero value.
 	arguments := []any{
-		ctx, person(),
+		ctx, person(), "work",
 		service.ExecRequest{Command: "touch ran"},
 		service.StreamRequest{Command: "touch ran"},
 		service.HarnessRequest{Harness: claude},

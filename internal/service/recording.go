@@ -211,6 +211,9 @@ func (c *allowedCall) checkpoint(ctx context.Context, subject string) (_ workspa
 }
 
 func (c *allowedCall) checkpointWith(ctx context.Context, subject string, record recorder) (_ workspace.Outcome, recorded bool) {
+	if c.caller.RecordsLater {
+		return workspace.Outcome{}, false
+	}
 	if !c.caller.User {
 		due := c.due
 		if len(c.backend.late.running(c.conn)) > 0 {

@@ -35,6 +35,9 @@ type StreamRequest struct {
 	Timeout time.Duration
 	TTY     bool
 	Size    wire.Size
+	// ClientEnv holds variables that an agent's client sets for every command, such as PAGER. The model cannot
+	// choose them, so they are not judged.
+	ClientEnv map[string]string
 
 	// Stdin may be nil. It is first read once the command has passed the gate, and a Read that is
 	// blocked when the command ends is left behind.
@@ -43,6 +46,7 @@ type StreamRequest struct {
 	Resize         <-chan wire.Size // may be nil
 	Signals        <-chan string    // names such as "SIGINT"; may be nil
 	Started        func()           // if set, it runs just before the command starts
+	Running        func(id string)  // if set, it is given the process's id before any output
 }
 
 // The actions of a [ProcessRequest].

@@ -37,6 +37,7 @@ func (s *Service) Stream(ctx context.Context, caller Caller, request StreamReque
 				return ExecResult{}, err
 			}
 			command.Timeout, command.Size = request.Timeout, request.Size
+			command.Env = append(assignments(request.ClientEnv), command.Env...)
 			switch judged := c.action.Verdict.Command; {
 			case line == "":
 				command.Command = shellLine
@@ -65,6 +66,9 @@ func runAttached(ctx context.Context, session *wire.Session, command wire.ExecRe
 		return wire.Result{}, err
 	}
 	defer running.Close()
+	if request.Running != nil {
+		request.Running(running.Process)
+	}
 	// A command may end without reading its input, so a failure to feed it is none of the call's.
 	go func() {
 		if request.Stdin != nil {

@@ -208,7 +208,7 @@ func (a Approval) question() string {
 	switch a.Tool {
 	case "exec":
 		return fmt.Sprintf("Run this command in sandbox %q?", a.Sandbox)
-	case "write", "edit":
+	case "write", "edit", "remove":
 		return fmt.Sprintf("Change this file in sandbox %q?", a.Sandbox)
 	case "apply":
 		return fmt.Sprintf("Apply the changes of sandbox %q to your project?", a.Sandbox)
