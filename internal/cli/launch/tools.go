@@ -8,7 +8,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync/atomic"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
@@ -51,9 +52,10 @@ func (l *Launch) NewTools(instructions string, without ...string) Tools {
 	s.MCP().DeleteTools(without...)
 	s.MCP().AddNotificationHandler(string(mcp.MethodNotificationInitialized), func(ctx context.Context, _ mcp.JSONRPCNotification) {
 		if session, ok := elicit.SessionOf(ctx); ok {
-			l.asker.session.Store(&session)
+			l.asker.add(session)
 		}
 	})
+	s.MCP().GetHooks().AddOnUnregisterSession(func(_ context.Context, session server.ClientSession) { l.asker.remove(session) })
 	return Tools{l, s.MCP()}
 }
 
@@ -71,22 +73,20 @@ func (t Tools) Guard(check func() error) {
 
 // ServeStream serves the tools on a stream that has proved to be the client's, until it or ctx ends.
 func (t Tools) ServeStream(ctx context.Context, in io.Reader, out io.Writer) error {
-	defer t.launch.asker.session.Store(nil)
 	return stdio.Serve(server.WithSupportedProtocolVersions(ctx, []string{revision}), t.mcp, tools.MaxRequest, in, out)
 }
 
-// ListenHTTP serves the tools on the loopback, to a client that sends [Launch.Secret] as its bearer token.
-func (t Tools) ListenHTTP() (url string, _ error) {
+// Handler serves the tools over HTTP, to a client that sends [Launch.Secret] as its bearer token.
+func (t Tools) Handler() http.Handler {
 	protocol := server.NewStreamableHTTPServer(t.mcp, server.WithStateful(true), server.WithStreamableHTTPProtocolVersions(revision),
 		server.WithMaxRequestBodyBytes(tools.MaxRequest), server.WithStreamableHTTPLogger(t.launch.Log))
-	address, err := t.launch.ListenHTTP(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !t.launch.IsSecret(auth.Bearer(r)) {
 			http.Error(w, "this needs the launch's secret", http.StatusForbidden)
 			return
 		}
 		protocol.ServeHTTP(w, r)
-	}))
-	return "http://" + address + "/mcp", err
+	})
 }
 
 // IsSecret reports whether a connection knows the launch's secret.
@@ -122,8 +122,33 @@ func (l *Launch) ListenHTTP(handler http.Handler) (address string, _ error) {
 
 // An asker puts one question at a time to the person behind the client.
 type asker struct {
-	session atomic.Pointer[server.SessionWithElicitation] // nil unless the client is connected and can show a form
-	turn    chan struct{}                                 // holds a value while a question is open
+	turn chan struct{} // holds a value while a question is open
+
+	mu sync.Mutex
+	// sessions are those that are open and can show a form, oldest first. Codex has one for each conversation and subagent.
+	sessions []server.SessionWithElicitation
+}
+
+func (a *asker) add(session server.SessionWithElicitation) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.sessions = append(a.sessions, session)
+}
+
+func (a *asker) remove(closed server.ClientSession) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.sessions = slices.DeleteFunc(a.sessions, func(session server.SessionWithElicitation) bool { return session.SessionID() == closed.SessionID() })
+}
+
+// newest returns nil if there is no session.
+func (a *asker) newest() server.SessionWithElicitation {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.sessions) == 0 {
+		return nil
+	}
+	return a.sessions[len(a.sessions)-1]
 }
 
 // ask is the launch's [service.Caller.Ask].
@@ -134,11 +159,11 @@ func (a *asker) ask(ctx context.Context, approval gate.Approval) (gate.Reply, er
 	case <-ctx.Done():
 		return gate.Dismissed, ctx.Err()
 	}
-	session := a.session.Load()
+	session := a.newest()
 	if session == nil {
 		return gate.Dismissed, nil
 	}
-	return elicit.Put(ctx, *session, approval)
+	return elicit.Put(ctx, session, approval)
 }
 
 // Ask puts an approval to the user in their client, and reports whether they gave it. It works at any time, also
