@@ -13,13 +13,14 @@ import (
 
 	"sandbox-mcp/internal/cli/launch"
 	"sandbox-mcp/internal/cli/launch/claude"
+	"sandbox-mcp/internal/cli/launch/codex"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 )
 
 // launchClients lists the clients that with can start.
 func launchClients() []launch.Client {
-	return []launch.Client{claude.Client()}
+	return []launch.Client{claude.Client(), codex.Client()}
 }
 
 func newWithCommand(g *globals) *cobra.Command {
@@ -100,7 +101,7 @@ func runWith(ctx context.Context, g *globals, client launch.Client, args []strin
 	if err != nil {
 		return err
 	}
-	summarizeLaunch(context.WithoutCancel(ctx), g)
+	summarizeLaunch(context.WithoutCancel(ctx), g, client)
 	if code != 0 {
 		return exitStatus(code)
 	}
@@ -108,10 +109,14 @@ func runWith(ctx context.Context, g *globals, client launch.Client, args []strin
 }
 
 // summarizeLaunch says what is unapplied, and the next command.
-func summarizeLaunch(ctx context.Context, g *globals) {
+func summarizeLaunch(ctx context.Context, g *globals, client launch.Client) {
 	var flag string
 	if g.sandbox != service.DefaultSandbox || g.sandboxNamed {
 		flag = " --sandbox " + g.sandbox
+	}
+	// The client has just printed a command of its own for this, which would go on outside the sandbox.
+	if isTerminal(g.stdout) {
+		g.note("%s: to resume in the sandbox, run `%[1]s with %s%s -- %s`.", program, client.Name, flag, client.Resume)
 	}
 	switch work, err := savedWork(ctx, g); {
 	case err != nil:

@@ -35,6 +35,8 @@ type Client struct {
 	Name    string // of the program, and on our command line
 	Title   string // for people
 	Package string // on npm
+	// Resume is the client's arguments that continue its last conversation.
+	Resume string
 	// MinVersion is the oldest version that is known to run nothing on the host when the launcher fails.
 	MinVersion string
 

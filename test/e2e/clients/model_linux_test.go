@@ -203,7 +203,12 @@ func responseEvents(id string, call *step) []event {
 	item := part{Type: "message", ID: "msg_" + id, Role: "assistant", Content: encode([]part{{Type: "output_text", Text: new(finalAnswer)}})}
 	if call != nil {
 		item = part{Type: "function_call", CallID: id, Name: call.tool, Arguments: encode(call.input)}
-		if call.server != "" {
+		switch {
+		case !json.Valid([]byte(call.input)): // Codex takes a patch, or a script, as free text.
+			item.Type, item.Arguments, item.Input = "custom_tool_call", nil, encode(call.input)
+		case call.server == "collaboration": // Codex's own tools for subagents
+			item.Namespace = call.server
+		case call.server != "":
 			item.Namespace = "mcp__" + call.server
 		}
 		if call.tool == "apply_patch" { // Its input is the patch itself.

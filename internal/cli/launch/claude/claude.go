@@ -42,7 +42,7 @@ const instructions = "You work in a sandbox: an isolated copy of the project at 
 
 // Client returns Claude Code.
 func Client() launch.Client {
-	return launch.Client{Name: "claude", Title: "Claude Code", Package: "@anthropic-ai/claude-code", MinVersion: "2.1.358", Prepare: prepare}
+	return launch.Client{Name: "claude", Title: "Claude Code", Package: "@anthropic-ai/claude-code", Resume: "--continue", MinVersion: "2.1.358", Prepare: prepare}
 }
 
 // A session serves one launch of Claude Code.
