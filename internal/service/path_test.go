@@ -23,7 +23,7 @@ import (
 // the sandbox and the project alone, unless it is listed here, so a new one cannot go round the gate unnoticed.
 func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	// These only read what is stored. They must work, and change as little.
-	queries := []string{"List", "Info", "Snapshots", "Review", "Timeline", "OtherWork", "DefaultWork"}
+	queries := []string{"List", "Info", "Snapshots", "Review", "Timeline", "OtherWork", "DefaultWork", "CheckStep"}
 	// These are about the configuration, the store or the gate itself, and do nothing in a sandbox.
 	others := []string{
 		"Config", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
@@ -51,6 +51,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 		ctx, person(), "work",
 		service.ExecRequest{Command: "touch ran"},
 		service.StreamRequest{Command: "touch ran"},
+		service.StepRequest{Command: "touch ran"},
 		service.HarnessRequest{Harness: claude},
 		service.ProcessRequest{Action: service.ProcessList},
 		service.ReadRequest{Path: "work"},
