@@ -27,7 +27,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	// These are about the configuration, the store or the gate itself, and do nothing in a sandbox.
 	others := []string{
 		"Config", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
-		"Approvals", "Approval", "Approve", "Deny", "Offer", "Answer", "Audit",
+		"Approvals", "Approval", "Approve", "Deny", "Offer", "Answer", "SetReviewing", "Audit",
 		"Pools", "AddPool", "RemovePool", "GC", "Verify", "Adopt", "Strategies", // for the operator alone
 		"Outside",            // its link takes each step through the gate
 		"Dialer",             // for a preview that has passed the gate
