@@ -98,7 +98,7 @@ func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r record) (*Conn
 
 // fillAndDial is dial for an empty workspace, which it fills from the newest checkpoint, or else from the source.
 // A workspace on this machine is filled directly before the guest starts. Any other is filled through the guest.
-func (m *Manager) fillAndDial(ctx context.Context, req request, r record) (_ *Conn, err error) {
+func (m *Manager) fillAndDial(ctx context.Context, req request, r record) (*Conn, error) {
 	from := source{manager: m, cfg: req.cfg, tenant: r.Tenant}
 	defer from.deleteClone()
 	seed, err := m.records.history(r.identity).Seed(ctx, workspace.SeedOptions{
@@ -109,26 +109,26 @@ func (m *Manager) fillAndDial(ctx context.Context, req request, r record) (_ *Co
 	}
 	defer seed.Close()
 
-	onHost := m.engines.properties(r.Engine).OnHost
-	if onHost {
+	var conn *Conn
+	dial := func() (err error) {
+		conn, err = m.dial(ctx, req.cfg, r)
+		return err
+	}
+	if m.engines.properties(r.Engine).OnHost {
 		p, _ := m.engines.open(r.Engine) // It has just made the environment.
 		folder, state := p.Folders(r.Key)
-		if err := seed.FillFolder(ctx, folder, state); err != nil {
-			return nil, err
-		}
+		err = seed.FillFolder(ctx, folder, state, dial)
+	} else if err = dial(); err == nil {
+		err = seed.Send(ctx, conn.Session)
 	}
-	conn, err := m.dial(ctx, req.cfg, r)
+	if conn != nil {
+		conn.closeIfFailed(&err)
+	}
 	if err != nil {
 		return nil, err
 	}
-	defer conn.closeIfFailed(&err)
 	conn.notify(from.notice)
 	conn.notify(seed.Notices()...)
-	if !onHost {
-		if err := seed.Send(ctx, conn.Session); err != nil {
-			return nil, err
-		}
-	}
 	return conn, nil
 }
 

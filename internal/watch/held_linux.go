@@ -22,14 +22,44 @@ func KeepsTimes(path string) bool {
 
 // AllProcesses lists the processes that this one can see.
 func AllProcesses() []int {
-	entries, _ := os.ReadDir("/proc") // Without /proc there is none to see.
+	names, _ := readNames("/proc") // Without /proc there is none to see.
 	var pids []int
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+	for _, name := range names {
+		if name[0] >= '1' && name[0] <= '9' {
+			pid, _ := strconv.Atoi(name)
 			pids = append(pids, pid)
 		}
 	}
 	return pids
+}
+
+// readAll reads a file or folder of /proc. Each scan does that for each process, and [os.ReadFile] would make more
+// than twice the system calls.
+func readAll(path string, read func(fd int, buffer []byte) (int, error)) ([]byte, error) {
+	const step = 8 << 10
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	data := make([]byte, 0, step)
+	for {
+		data = slices.Grow(data, step/2)
+		n, err := read(fd, data[len(data):cap(data)])
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		if n <= 0 {
+			return data, err
+		}
+		data = data[:len(data)+n]
+	}
+}
+
+func readNames(path string) (names []string, err error) {
+	entries, err := readAll(path, unix.ReadDirent)
+	_, _, names = unix.ParseDirent(entries, -1, nil)
+	return names, err
 }
 
 // HeldFiles returns the files below root that these processes can write to without an event. Those that they merely
@@ -65,13 +95,13 @@ func HeldFiles(root string, pids []int, withOpen bool) Held {
 // readMappings returns a process's list of mappings, and the folder in /proc that had it. That is the folder of
 // another thread if the first one has ended.
 func readMappings(process string) (folder string, maps []byte, err error) {
-	if maps, err = os.ReadFile(process + "/maps"); len(maps) > 0 || errors.Is(err, fs.ErrPermission) {
+	if maps, err = readAll(process+"/maps", unix.Read); len(maps) > 0 || errors.Is(err, fs.ErrPermission) {
 		return process, maps, err
 	}
-	threads, err := os.ReadDir(process + "/task")
+	threads, err := readNames(process + "/task")
 	for i := 0; len(threads) > 1 && i < len(threads) && len(maps) == 0 && !errors.Is(err, fs.ErrPermission); i++ {
-		folder = process + "/task/" + threads[i].Name()
-		maps, err = os.ReadFile(folder + "/maps")
+		folder = process + "/task/" + threads[i]
+		maps, err = readAll(folder+"/maps", unix.Read)
 	}
 	return folder, maps, err
 }
@@ -122,9 +152,9 @@ func (f *heldFinder) addMappings(maps []byte) {
 
 // addOpen adds the files that a process has open for writing.
 func (f *heldFinder) addOpen(process string) error {
-	entries, err := os.ReadDir(process + "/fd")
+	entries, err := readNames(process + "/fd")
 	for _, entry := range entries {
-		link := process + "/fd/" + entry.Name()
+		link := process + "/fd/" + entry
 		name, _ := os.Readlink(link) // It was closed meanwhile. A pipe or socket has no path either.
 		// The link's own mode says how the file was opened.
 		var st unix.Stat_t

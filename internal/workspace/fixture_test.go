@@ -76,7 +76,7 @@ func (w *world) box(name string, template *workspace.Template) *box {
 	defer seed.Close()
 	b, state := &box{t: w, dir: foldertest.Temp(w)}, w.TempDir()
 	if !w.remote {
-		require.NoError(w, seed.FillFolder(w.Context(), b.dir, state))
+		require.NoError(w, seed.FillFolder(w.Context(), b.dir, state, func() error { return nil }))
 	}
 	b.session = guesttest.New(w, guest.Options{Root: b.dir, State: state, Linger: true}).Connect(w)
 	if w.remote {

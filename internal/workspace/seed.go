@@ -141,8 +141,9 @@ func (s *Seed) Notices() []string {
 	return append(s.warnings, fmt.Sprintf("The sandbox lacks %s of the project that the server may not read: %s.", text.Count(len(paths), "path"), listPaths(paths)))
 }
 
-// FillFolder fills an empty workspace on this machine, and leaves an index of it in the guest's state folder.
-func (s *Seed) FillFolder(ctx context.Context, workspace, state string) error {
+// FillFolder fills an empty workspace on this machine, and leaves an index of it in the guest's state folder. It then
+// calls filled, while the first checkpoint may still be on its way to the disk.
+func (s *Seed) FillFolder(ctx context.Context, workspace, state string, filled func() error) error {
 	return s.fillAndRecord(ctx, func(ctx context.Context) error {
 		options := folder.FillOptions{Root: s.root, Objects: s.batch, Progress: s.progress.of("copying the workspace")}
 		if s.template != nil {
@@ -164,7 +165,10 @@ func (s *Seed) FillFolder(ctx context.Context, workspace, state string) error {
 				return err
 			}
 		}
-		return index.Save(ctx, filepath.Join(state, folder.IndexFile))
+		if err := index.Save(ctx, filepath.Join(state, folder.IndexFile)); err != nil {
+			return err
+		}
+		return filled()
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -37,7 +38,7 @@ func copyInKernel(dst, src int, size int64) (bool, error) {
 	return true, nil
 }
 
-func bootID() string { return kernelValue("/proc/sys/kernel/random/boot_id") }
+var bootID = sync.OnceValue(func() string { return kernelValue("/proc/sys/kernel/random/boot_id") })
 
 // diskSequence returns the number that the kernel gave the folder's disk when it was attached. Unlike a
 // mount's id, it is the same in every namespace.

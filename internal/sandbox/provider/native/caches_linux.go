@@ -67,7 +67,7 @@ func (plan *mountPlan) cacheStorage() map[string]string {
 	storage := map[string]string{}
 	var taken []string
 	for i := range plan.caches {
-		plan.caches[i] = realPath(plan.caches[i])
+		plan.caches[i] = plan.realPath(plan.caches[i])
 	}
 	slices.Sort(plan.caches)
 	for _, target := range plan.caches {

@@ -63,6 +63,7 @@ func (m mount) showsHost() bool {
 
 // A mountPlan lists what a sandbox sees. It is made on the host, and a [builder] carries it out inside.
 type mountPlan struct {
+	resolver
 	folder    onhost.Folder
 	spec      provider.Spec
 	host      onhost.Variables
@@ -81,12 +82,13 @@ type mountPlan struct {
 }
 
 func (d *driver) newMountPlan(folder onhost.Folder, spec provider.Spec) (*mountPlan, error) {
-	plan := &mountPlan{folder: folder, spec: spec, host: d.host, variables: d.host.Harmless(), project: realPath(spec.Project), bind: realPath(spec.Bind)}
+	plan := &mountPlan{resolver: resolver{}, folder: folder, spec: spec, host: d.host, variables: d.host.Harmless()}
+	plan.project, plan.bind = plan.realPath(spec.Project), plan.realPath(spec.Bind)
 	self, _ := os.Executable() // Only ssh needs it.
 	plan.binary = cmp.Or(d.Binary, self)
 	for _, path := range append([]string{d.StateDir}, spec.Hidden...) {
 		if path != "" {
-			plan.hidden = append(plan.hidden, realPath(path))
+			plan.hidden = append(plan.hidden, plan.realPath(path))
 		}
 	}
 	plan.root = filepath.Clean(spec.Root)
@@ -125,7 +127,7 @@ func (plan *mountPlan) add(mounts ...mount) { plan.mounts = append(plan.mounts, 
 
 // follow returns a path without its links, and recreates those in the sandbox.
 func (plan *mountPlan) follow(path string) string {
-	resolved, links := resolve(path)
+	resolved, links := plan.resolve(path)
 	plan.add(links...)
 	return resolved
 }
@@ -164,7 +166,7 @@ func (plan *mountPlan) addMounts() error {
 		if !filepath.IsAbs(path) || !exists(path) {
 			return errs.InvalidArgument.Errorf("workspace.mounts names %s, which does not exist; create it or remove the entry", path)
 		}
-		source, links := resolve(path)
+		source, links := plan.resolve(path)
 		plan.add(links...)
 		inWorkspace := within(source, plan.root)
 		if source == "/" || source == plan.project || source == plan.root || withinAny(source, plan.hidden...) ||
@@ -203,14 +205,14 @@ func (plan *mountPlan) protect(source, path string) error {
 	if err != nil {
 		return err
 	}
-	source = realPath(source)
+	source = plan.realPath(source)
 	if root, err := os.OpenRoot(source); err == nil {
 		if strings.HasSuffix(path, "/") {
 			_ = root.Mkdir(name, 0o755) // It exists, or its parent does not.
 		}
 		_ = root.Close()
 	}
-	resolved, links := resolve(filepath.Join(source, name))
+	resolved, links := plan.resolve(filepath.Join(source, name))
 	// A file in a folder's place, such as the .git of a worktree, says where that folder is.
 	for _, err := os.Lstat(resolved); errors.Is(err, syscall.ENOTDIR); _, err = os.Lstat(resolved) {
 		resolved = filepath.Dir(resolved)
@@ -264,7 +266,7 @@ func enclosing(sorted []mount, path string) mount {
 // hideForbidden hides whatever must stay out of sight and lies in a folder that is shown.
 func (plan *mountPlan) hideForbidden() {
 	var covers []mount
-	for _, path := range slices.Concat(plan.hidden, []string{plan.project}, plan.forbidden, hostSockets()) {
+	for _, path := range slices.Concat(plan.hidden, []string{plan.project}, plan.forbidden, plan.hostSockets()) {
 		if m := enclosing(plan.mounts, path); m.showsHost() {
 			covers = append(covers, mount{Kind: hide, Target: path})
 		}
@@ -282,7 +284,7 @@ func (plan *mountPlan) hideForbidden() {
 // linkIntoHome is for a sandbox whose home folder is not at the user's path. Each mount below that path, the workspace
 // included, gets a link in the home folder, where tools and people look for it.
 func (plan *mountPlan) linkIntoHome() {
-	usual := realPath(plan.host["HOME"])
+	usual := plan.realPath(plan.host["HOME"])
 	if plan.home != fallbackHome || filepath.Dir(plan.root) != usual {
 		return
 	}
@@ -308,15 +310,20 @@ func (plan *mountPlan) machineSettings() []string {
 		paths = append(paths, found...)
 	}
 	// A tool also looks below the prefix that it was installed in.
-	for _, bin := range filepath.SplitList(plan.variables["PATH"]) {
+	prefixes := filepath.SplitList(plan.variables["PATH"])
+	for i, bin := range prefixes {
+		prefixes[i] = filepath.Dir(bin)
+	}
+	slices.Sort(prefixes)
+	for _, prefix := range slices.Compact(prefixes) {
 		for _, name := range []string{"etc/npmrc", "etc/gitconfig", "pip.conf", ".condarc"} {
-			if path := filepath.Join(filepath.Dir(bin), name); filepath.IsAbs(path) && exists(path) {
+			if path := filepath.Join(prefix, name); filepath.IsAbs(path) && exists(path) {
 				paths = append(paths, path)
 			}
 		}
 	}
 	for i := range paths {
-		paths[i] = realPath(paths[i])
+		paths[i] = plan.realPath(paths[i])
 	}
 	slices.Sort(paths)
 	return slices.Compact(paths)

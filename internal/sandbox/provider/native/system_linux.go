@@ -148,14 +148,14 @@ func (plan *mountPlan) addSSH() error {
 		return nil
 	}
 	plan.add(
-		mount{Kind: readOnly, Source: realPath(plan.binary), Target: guest, Optional: true},
+		mount{Kind: readOnly, Source: plan.realPath(plan.binary), Target: guest, Optional: true},
 		mount{Kind: readOnly, Source: plan.folder.Path("ssh_config"), Target: plan.follow(settings)},
 	)
 	return os.WriteFile(plan.folder.Path("ssh_config"), []byte(wire.SSHConfig(guest)), 0o644)
 }
 
 // hostSockets lists the sockets that listen on the host. A read-only mount does not stop a connection.
-func hostSockets() []string {
+func (r resolver) hostSockets() []string {
 	table, _ := os.ReadFile("/proc/net/unix")
 	var paths []string
 	for line := range strings.Lines(string(table)) {
@@ -167,7 +167,7 @@ func hostSockets() []string {
 	var sockets []string
 	for _, path := range slices.Compact(paths) {
 		if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-			sockets = append(sockets, realPath(path))
+			sockets = append(sockets, r.realPath(path))
 		}
 	}
 	return sockets
@@ -188,15 +188,23 @@ func exists(path ...string) bool {
 	return err == nil
 }
 
+// A resolver remembers the text of each link that it has read, and "" for each path that is no link. A plan resolves
+// hundreds of paths, and most begin alike.
+type resolver map[string]string
+
 // resolve returns the path without links, and the links that lead there. Parts that are missing stay as they are.
-func resolve(path string) (resolved string, links []mount) {
+func (r resolver) resolve(path string) (resolved string, links []mount) {
 	resolved = "/"
 	pending := strings.Split(path, "/")
 	for len(pending) > 0 {
 		next := filepath.Join(resolved, pending[0])
 		pending = pending[1:]
-		text, err := os.Readlink(next)
-		if err != nil || len(links) == maxLinks {
+		text, known := r[next]
+		if !known {
+			text, _ = os.Readlink(next) // It is no link.
+			r[next] = text
+		}
+		if text == "" || len(links) == maxLinks {
 			resolved = next
 			continue
 		}
@@ -210,16 +218,18 @@ func resolve(path string) (resolved string, links []mount) {
 }
 
 // realPath returns the absolute path without links, or "" for "".
-func realPath(path string) string {
+func (r resolver) realPath(path string) string {
 	if path == "" {
 		return ""
 	}
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
 	}
-	resolved, _ := resolve(path)
+	resolved, _ := r.resolve(path)
 	return resolved
 }
+
+func realPath(path string) string { return resolver{}.realPath(path) }
 
 func read(path string) string {
 	content, _ := os.ReadFile(path) // A missing file counts as empty.

@@ -152,7 +152,7 @@ func (plan *mountPlan) showable(path string) string {
 	if !filepath.IsAbs(path) {
 		return ""
 	}
-	resolved, links := resolve(path)
+	resolved, links := plan.resolve(path)
 	if plan.tooWide(resolved) || withinAny(resolved, plan.hidden...) || leadsThrough(links, plan.project, plan.bind) {
 		return ""
 	}
@@ -263,12 +263,12 @@ func (plan *mountPlan) addPrograms(dir string, seen map[string]bool) {
 	if !filepath.IsAbs(dir) || !exists(dir) {
 		return
 	}
-	if resolved, links := resolve(dir); withinAny(resolved, plan.project, plan.bind) || leadsThrough(links, plan.project, plan.bind) {
+	if resolved, links := plan.resolve(dir); withinAny(resolved, plan.project, plan.bind) || leadsThrough(links, plan.project, plan.bind) {
 		plan.addVirtualenv(dir, seen)
 		return
 	}
 	plan.show(dir)
-	dir = realPath(dir)
+	dir = plan.realPath(dir)
 	// The distribution's own links stay within the system's folders, and there are thousands.
 	if seen[dir] || plan.tooWide(dir) || withinAny(dir, plan.hidden...) || withinAny(dir, "/usr/bin", "/usr/sbin", "/bin", "/sbin", "/nix/store") {
 		return
@@ -306,7 +306,7 @@ func (plan *mountPlan) addLinked(program string, seen map[string]bool) {
 
 // addVirtualenv follows the project's links only to a virtualenv, and to an installation of Python.
 func (plan *mountPlan) addVirtualenv(bin string, seen map[string]bool) {
-	resolved, links := resolve(bin)
+	resolved, links := plan.resolve(bin)
 	plan.add(links...)
 	if !withinAny(resolved, plan.project, plan.bind) {
 		if filepath.Base(resolved) == "bin" && exists(filepath.Dir(resolved), "pyvenv.cfg") {
@@ -314,7 +314,7 @@ func (plan *mountPlan) addVirtualenv(bin string, seen map[string]bool) {
 		}
 		return
 	}
-	program, links := resolve(filepath.Join(resolved, "python"))
+	program, links := plan.resolve(filepath.Join(resolved, "python"))
 	if name := filepath.Base(program); strings.HasPrefix(name, "python") || strings.HasPrefix(name, "pypy") {
 		if found, _ := fs.Glob(os.DirFS(filepath.Join(program, "../..")), "lib*/p*/os.py"); len(found) > 0 {
 			plan.add(links...)
