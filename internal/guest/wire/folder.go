@@ -113,9 +113,18 @@ type Fetch struct {
 // A part is a piece of an item: an op with its content, a file, or an encoded tree.
 type part struct {
 	Op   *folder.Op `cbor:",omitempty"` // in an item's first part
-	Data []byte     `cbor:",omitempty"`
+	Data partData   `cbor:",omitempty"`
 	Hole bool       `cbor:",omitempty"` // stands for a full part of zeros
 	More bool       `cbor:",omitempty"`
+}
+
+// partData is bytes that are decoded into the room that it has already.
+type partData []byte
+
+// UnmarshalBinary implements encoding.BinaryUnmarshaler.
+func (d *partData) UnmarshalBinary(data []byte) error {
+	*d = append((*d)[:0], data...)
+	return nil
 }
 
 // zeros is never written to.
@@ -181,12 +190,14 @@ func ReceiveItem(s *Stream, use func(op folder.Op, content io.Reader) error) err
 
 type itemReader struct {
 	stream *Stream
+	buffer partData
 	part
 }
 
 func (r *itemReader) next() error {
-	r.part = part{}
+	r.part = part{Data: r.buffer[:0]}
 	err := r.stream.Recv(&r.part)
+	r.buffer = r.Data
 	if r.Hole {
 		r.Data = zeros[:]
 	}

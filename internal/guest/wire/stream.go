@@ -47,13 +47,29 @@ type Stream struct {
 	result     error
 }
 
+// messageBuffers hold encoded messages. A large file is hundreds of them, and with a new buffer for each, collecting the
+// garbage would cost more than sending it.
+var messageBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+const maxPooledMessage = 1 << 20
+
+func releaseBuffer(buffer *[]byte) {
+	if cap(*buffer) <= maxPooledMessage {
+		messageBuffers.Put(buffer)
+	}
+}
+
 // Send sends one message.
-func (s *Stream) Send(message any) error {
-	frame, err := appendMessage(nil, message, s.sendLimit)
-	if err != nil {
+func (s *Stream) Send(message any) (err error) {
+	buffer := messageBuffers.Get().(*[]byte)
+	if *buffer, err = appendMessage((*buffer)[:0], message, s.sendLimit); err != nil {
 		return err
 	}
-	return s.write(frame)
+	if err := s.write(*buffer); err != nil {
+		return err // The session may still hold the buffer.
+	}
+	releaseBuffer(buffer)
+	return nil
 }
 
 // Write sends raw bytes.
@@ -90,11 +106,16 @@ func (s *Stream) write(frames []byte) error {
 
 // Recv decodes the next message into a pointer. It gives io.EOF after the last one.
 func (s *Stream) Recv(message any) error {
-	payload, err := s.recvFrame(frameMessage)
-	if err != nil {
+	if err := s.expect(frameMessage); err != nil {
 		return err
 	}
-	if err := decoder().Unmarshal(payload, message); err != nil {
+	buffer := messageBuffers.Get().(*[]byte)
+	defer releaseBuffer(buffer) // The decoder copies what it keeps.
+	var err error
+	if *buffer, err = s.payload(*buffer); err != nil {
+		return err
+	}
+	if err := decoder().Unmarshal(*buffer, message); err != nil {
 		return violation("%.200s", err.Error())
 	}
 	return nil
@@ -147,7 +168,7 @@ func (s *Stream) recvFrame(kind frameKind) ([]byte, error) {
 	if err := s.expect(kind); err != nil {
 		return nil, err
 	}
-	return s.payload()
+	return s.payload(nil)
 }
 
 func (s *Stream) expect(kind frameKind) error {
@@ -191,7 +212,7 @@ func (s *Stream) advance() error {
 	case s.kind == frameEOF:
 		s.sawEOF = true
 	case s.kind == frameEnd:
-		payload, err := s.payload()
+		payload, err := s.payload(nil)
 		if err != nil {
 			return err
 		}
@@ -201,8 +222,9 @@ func (s *Stream) advance() error {
 	return nil
 }
 
-func (s *Stream) payload() ([]byte, error) {
-	payload := make([]byte, s.left)
+// payload reads the rest of the frame, into buffer if that has the room.
+func (s *Stream) payload(buffer []byte) ([]byte, error) {
+	payload := slices.Grow(buffer[:0], s.left)[:s.left]
 	if _, err := io.ReadFull(s.raw, payload); err != nil {
 		return nil, s.explain(err)
 	}
