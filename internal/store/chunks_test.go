@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -224,4 +225,23 @@ func TestGCSaysWhatWaitsForTheGracePeriod(t *testing.T) {
 	report = gc(t, s, grace)
 	require.Equal(t, used, report.FreedBytes)
 	require.Zero(t, report.WaitingBytes)
+}
+
+func TestPruneCountsChunks(t *testing.T) {
+	t.Parallel()
+	s, v := open(t, embedded(t)), noise(1, 2<<20)
+	alone := save(t, s, "t", files{"file": noise(2, 2<<20)})
+	first := save(t, s, "t", files{"file": v})
+	save(t, s, "t", files{"file": v + "more"})
+	prune := func(maxBytes int64) []string {
+		lease, err := s.Checkpoints("").AwaitWriter(t.Context(), "t")
+		require.NoError(t, err)
+		defer lease.Release()
+		dropped, err := s.Checkpoints("").Prune(t.Context(), "t", lease, checkpoint.PruneRule{MaxBytes: maxBytes})
+		require.NoError(t, err)
+		return dropped
+	}
+	require.Equal(t, []string{alone.ID}, prune(1<<20))
+	require.Equal(t, []string{first.ID}, prune(1))
+	require.InEpsilon(t, len(v), historyUse(t, s, "t"), 0.01)
 }

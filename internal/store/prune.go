@@ -2,13 +2,11 @@ package store
 
 import (
 	"context"
-	"errors"
 	"slices"
 
-	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/sqldb"
-	"sandbox-mcp/internal/support/errs"
 )
 
 func (v tenantStore) Prune(ctx context.Context, history string, lease checkpoint.Lease, rule checkpoint.PruneRule) ([]string, error) {
@@ -21,6 +19,10 @@ func (v tenantStore) Prune(ctx context.Context, history string, lease checkpoint
 		return nil, err
 	}
 	drop, err := v.planPrune(ctx, chain, rule)
+	if err != nil {
+		return nil, err
+	}
+	inherited, err := v.inheritedBytes(ctx, chain, drop)
 	if err != nil {
 		return nil, err
 	}
@@ -41,6 +43,11 @@ func (v tenantStore) Prune(ctx context.Context, history string, lease checkpoint
 				}
 			}
 			parent = c.ID
+		}
+		if inherited > 0 {
+			if err := tx.Exec(ctx, `UPDATE checkpoints SET added = added + ? WHERE tenant = ? AND id = ?`, inherited, v.tenant, head); err != nil {
+				return err
+			}
 		}
 		return deleteRows(ctx, tx, "checkpoints", v.tenant, dropped, plainKey)
 	})
@@ -116,22 +123,9 @@ func (v tenantStore) overBudget(ctx context.Context, kept, candidates []*checkpo
 	if err != nil || total <= budget {
 		return nil, err
 	}
-	w := newWalker(func(ctx context.Context, hash tree.Hash) (tree.Tree, error) {
-		t, err := v.readTree(ctx, v.cached, hash)
-		if errors.Is(err, errs.Corrupt) {
-			return nil, nil // Damage must not let a history grow without bound.
-		}
-		return t, err
-	}, nil)
-	for _, c := range kept {
-		if err := w.walk(ctx, rootsOf(c)...); err != nil {
-			return nil, err
-		}
-	}
-	w.visit = func(id objectID) error {
-		at, _, err := v.lookup(ctx, v.db, id)
-		used += at.length
-		return err
+	w, err := v.walkerBeyond(ctx, kept, &used)
+	if err != nil {
+		return nil, err
 	}
 	for i, c := range slices.Backward(candidates) {
 		if err := w.walk(ctx, rootsOf(c)...); err != nil {
@@ -142,4 +136,49 @@ func (v tenantStore) overBudget(ctx context.Context, kept, candidates []*checkpo
 		}
 	}
 	return nil, nil
+}
+
+// walkerBeyond returns a walker that adds to used the stored bytes of each object that kept does not reach.
+func (v tenantStore) walkerBeyond(ctx context.Context, kept []*checkpoint.Checkpoint, used *int64) (*walker, error) {
+	w := v.newChunkWalker(v.cached, func(error) error { return nil }) // Damage must not let a history grow without bound.
+	if err := w.findLarge(ctx, v); err != nil {
+		return nil, err
+	}
+	for _, c := range kept {
+		if err := w.walk(ctx, rootsOf(c)...); err != nil {
+			return nil, err
+		}
+	}
+	w.visit = func(id objectID) error {
+		at, _, err := v.lookup(ctx, v.db, id)
+		*used += at.length
+		return err
+	}
+	return w, nil
+}
+
+// inheritedBytes returns how much of what the dropped checkpoints added is still needed by the others, as most chunks of
+// a large file are. Those bytes must go on counting towards [Store.HistoryUse]. A small amount is not worth the walk.
+func (v tenantStore) inheritedBytes(ctx context.Context, chain []*checkpoint.Checkpoint, drop map[string]bool) (int64, error) {
+	if len(drop) == 0 {
+		return 0, nil
+	}
+	var (
+		id                 string
+		each, added, freed int64
+	)
+	err := v.db.Query(ctx, `SELECT id, added FROM checkpoints WHERE tenant = ? AND thread = ?`, v.tenant, chain[0].History).Each(func() error {
+		if drop[id] {
+			added += each
+		}
+		return nil
+	}, &id, &each)
+	if err != nil || added < pack.FrameSize {
+		return 0, err
+	}
+	w, err := v.walkerBeyond(ctx, slices.DeleteFunc(slices.Clone(chain), func(c *checkpoint.Checkpoint) bool { return drop[c.ID] }), &freed)
+	for i := 0; i < len(chain) && err == nil; i++ {
+		err = w.walk(ctx, rootsOf(chain[i])...)
+	}
+	return max(added-freed, 0), err
 }
