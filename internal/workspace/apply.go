@@ -67,7 +67,7 @@ func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (App
 	// Read the project, and work out what the sandbox's work is. There is no project if the strategy does the writing.
 	var project *projectScan
 	if t.project != nil {
-		scanned, unlock, err := t.lockProject(ctx)
+		scanned, unlock, err := t.lockProjectLazily(ctx)
 		if err != nil {
 			return Applied{}, err
 		}

@@ -24,7 +24,6 @@ type projectStatus struct {
 	head        string    // the head's id at the time
 	applies     int64     // the number of the last write to the project that the base was checked against
 	work        ownWork   // what kept the sandbox from pulling
-	announced   tree.Hash // the project's state that the last notice was about
 	failure     string    // the error that the last notice was about
 }
 
@@ -35,6 +34,9 @@ func (w *Workspace) autoPull(ctx context.Context) (Prepared, error) {
 		return Prepared{}, nil
 	}
 	prepared, err := w.autoPullIfChanged(ctx)
+	if errors.Is(err, errProjectChanged) {
+		return Prepared{}, nil // The next call looks again.
+	}
 	if err == nil || errors.Is(err, wire.ErrLost) || ctx.Err() != nil {
 		w.projectStatus.failure = ""
 		return prepared, err
@@ -70,10 +72,7 @@ func (w *Workspace) autoPullIfChanged(ctx context.Context) (Prepared, error) {
 		return Prepared{}, err
 	}
 	defer t.release()
-	now := projectStatus{fingerprint: fingerprint, announced: last.announced, applies: last.applies, work: last.work}
-	if last.base != t.head.Base || !last.behind {
-		now.announced = t.head.Base
-	}
+	now := projectStatus{fingerprint: fingerprint, applies: last.applies, work: last.work}
 	prepared, err := t.pullOrNotify(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
 	if err == nil {
 		now.base, now.head = t.head.Base, t.head.ID
@@ -117,15 +116,14 @@ func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkp
 }
 
 // pullOrNotify pulls if the sandbox has no work of its own. Otherwise it reports that the project has changed,
-// unless that change was announced already. It notes what it finds in now. If moved is false, the project and the base
-// are as they were last time.
+// and stores none of its files. It notes what it finds in now. If moved is false, the project and the base are as they
+// were last time, and there is nothing new to report.
 func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) (Prepared, error) {
-	project := projectScan{root: now.announced}
+	project, err := t.readProject(ctx, projectScanOptions{lazy: true})
+	if err != nil {
+		return Prepared{}, err
+	}
 	if moved {
-		var err error
-		if project, err = t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base}); err != nil {
-			return Prepared{}, err
-		}
 		if ahead, err := t.compare(ctx, t.head.Base, project.root); err != nil || !ahead.any {
 			return Prepared{}, err
 		}
@@ -143,28 +141,20 @@ func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) 
 			return Prepared{Notes: pulled.Notes, Lasting: pulled.Lasting}, err
 		}
 	}
-	announced := now.announced
-	now.behind, now.announced = true, project.root
+	now.behind = true
 	if !moved {
 		return Prepared{}, nil
 	}
-	// Keep what was read, so that the next call need not read the project's changes again.
-	if err := t.batch.Commit(ctx); err != nil {
-		return Prepared{}, err
-	}
-	if stored, err := t.batch.HasTree(ctx, announced); err != nil || !stored {
-		announced = t.head.Base
-	}
-	if moved, err := t.projectMoved(ctx, announced, project); err != nil || !moved {
+	if moved, err := t.projectMoved(ctx, project); err != nil || !moved {
 		return Prepared{}, err
 	}
 	return Prepared{Behind: t.head.Base.String()}, nil
 }
 
-// projectMoved reports whether the project has other files than in an earlier state, apart from ignored ones, or new commits.
-func (t *txn) projectMoved(ctx context.Context, since tree.Hash, project projectScan) (bool, error) {
-	files, errFiles := t.difference(ctx, since, project.root, t.present, project.hidden)
-	commits, errCommits := gitrepo.HasNewCommits(ctx, t.batch, since, project.root)
+// projectMoved reports whether the project has other files than the base, apart from ignored ones, or new commits.
+func (t *txn) projectMoved(ctx context.Context, project projectScan) (bool, error) {
+	files, errFiles := t.difference(ctx, t.head.Base, project.root, t.present, project.hidden)
+	commits, errCommits := gitrepo.HasNewCommits(ctx, t.batch, t.head.Base, project.root)
 	return len(files.Changed) > 0 || commits, errors.Join(errFiles, errCommits)
 }
 
@@ -173,9 +163,6 @@ func (t *txn) projectMoved(ctx context.Context, since tree.Hash, project project
 func (t *txn) mayAutoPull(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
 	if t.head.AutoPullPaused {
 		return false, nil
-	}
-	if stored, err := t.batch.HasTree(ctx, project); err != nil || !stored {
-		project = t.head.Base
 	}
 	before := t.present
 	if may, err := t.hasNoWork(ctx, project, work); err != nil || !may {

@@ -154,7 +154,7 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	unapplied := request.From == "" && request.To == ""
 	if unapplied && w.project != nil {
 		// Show exactly what an apply would take. If the project cannot be read, show the difference from the base.
-		if project, err := t.scanProject(ctx, false); err == nil {
+		if project, err := t.scanProject(ctx, projectScanOptions{lazy: true}); err == nil {
 			if o, err := t.outgoing(ctx, &project, request.Paths); err == nil {
 				o.close()
 				from, to, selected = o.start, o.root, o.selected
@@ -196,7 +196,7 @@ func (t *txn) filesOf(ctx context.Context, name string) (_ tree.Hash, _ []folder
 		if t.project == nil {
 			return tree.Hash{}, nil, errNoProject
 		}
-		project, err := t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base})
+		project, err := t.readProject(ctx, projectScanOptions{})
 		return project.root, project.hidden, err
 	default:
 		found, err := t.resolve(ctx, name)

@@ -323,10 +323,15 @@ func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 		return err
 	}
 	entry.Number, entry.At = last+1, time.Now()
+	// The whole new base is stored now too, since the project's files cannot be read once they are written over.
+	batch, err := storeLazy(ctx, tx.batch, append(entry.trees(), tx.entry.NewBase)...)
+	if err != nil {
+		return err
+	}
 
 	ctx, cancel := uninterrupted(ctx)
 	defer cancel()
-	if err := tx.store.Pin(ctx, p.pin(entry.Number), entry.trees(), tx.batch); err != nil {
+	if err := tx.store.Pin(ctx, p.pin(entry.Number), entry.trees(), batch); err != nil {
 		return err
 	}
 	if err := p.journal().Put(ctx, projectTenant, p.id(), entry); err != nil {

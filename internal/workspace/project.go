@@ -122,6 +122,7 @@ type projectScanOptions struct {
 	rules    folder.Rules
 	known    tree.Hash // a stored state that is likely to be similar, or zero
 	full     bool
+	lazy     bool // store a file only when it is needed; the batch must be a lazyBatch
 	progress func(done, total int64)
 }
 
@@ -135,13 +136,16 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 		if options.full {
 			how.Depth, how.Steady = folder.Full, &folder.Steady{}
 		}
+		if options.lazy {
+			how.Blobs = nil
+		}
 		// The user's programs cannot be paused, so a full scan is repeated once if files changed during it.
 		for try := 1; ; try++ {
 			snapshot, err := p.scanFolder(ctx, path, how)
 			if err != nil {
 				return projectScan{}, err
 			}
-			root, changed, err := ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules)
+			root, changed, err := addScan(ctx, batch, snapshot, known, options)
 			if err == nil && options.full && try == 1 && len(changed) > 0 && len(snapshot.Changing) == 0 {
 				continue
 			}
@@ -170,6 +174,17 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 	return result, err
 }
 
+// addScan is ingest for a scan of the user's folder.
+func addScan(ctx context.Context, batch checkpoint.Batch, snapshot *folder.Snapshot, known tree.Hash, options projectScanOptions) (_ tree.Hash, changed []string, _ error) {
+	if lazy, ok := batch.(*lazyBatch); ok && options.lazy {
+		// If git is at work just now, ingest takes its files as they come.
+		if err := lazy.add(ctx, snapshot, known, options.full); !errors.Is(err, errProjectChanged) {
+			return snapshot.Root, nil, err
+		}
+	}
+	return ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules)
+}
+
 // write changes the project's files. If one of them has changed since it was scanned, that is a conflict.
 func (p *Project) write(ctx context.Context, change rewrite) error {
 	p.mu.Lock()
@@ -192,21 +207,39 @@ func (p *Project) write(ctx context.Context, change rewrite) error {
 	return err
 }
 
-// scanProject brings the base up to date, and reads the project into the batch.
-func (t *txn) scanProject(ctx context.Context, full bool) (projectScan, error) {
+// scanProject brings the base up to date, and calls readProject.
+func (t *txn) scanProject(ctx context.Context, options projectScanOptions) (projectScan, error) {
 	if err := t.updateBase(ctx); err != nil {
 		return projectScan{}, err
 	}
-	return t.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, known: t.head.Base, full: full})
+	return t.readProject(ctx, options)
+}
+
+// readProject makes the project readable through the txn's batch. It sets the rules and the known state itself.
+func (t *txn) readProject(ctx context.Context, options projectScanOptions) (projectScan, error) {
+	options.rules, options.known = t.rules, t.head.Base
+	if options.lazy {
+		t.batch = makeLazy(t.batch)
+	}
+	return t.project.scanInto(ctx, t.batch, options)
 }
 
 // lockProject locks the project and runs a full scan of it, so that no other apply is half written in the result.
 func (t *txn) lockProject(ctx context.Context) (_ *projectScan, unlock func(), _ error) {
+	return t.lockAndScanProject(ctx, projectScanOptions{full: true})
+}
+
+// lockProjectLazily is lockProject for an operation that needs few of the project's files. See [lazyBatch].
+func (t *txn) lockProjectLazily(ctx context.Context) (_ *projectScan, unlock func(), _ error) {
+	return t.lockAndScanProject(ctx, projectScanOptions{full: true, lazy: true})
+}
+
+func (t *txn) lockAndScanProject(ctx context.Context, options projectScanOptions) (_ *projectScan, unlock func(), _ error) {
 	unlock, err := t.project.lock(ctx, t.Store, t.rules)
 	if err != nil {
 		return nil, nil, err
 	}
-	project, err := t.scanProject(ctx, true)
+	project, err := t.scanProject(ctx, options)
 	if err != nil {
 		unlock()
 		return nil, nil, err

@@ -207,7 +207,11 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 	if c.Base, err = t.withoutExcluded(ctx, c.Base, c.Root); err != nil {
 		return err
 	}
-	if err := t.Store.Append(ctx, c, t.head.ID, t.writer, t.batch); err != nil {
+	batch, err := storeLazy(ctx, t.batch, c.Root, c.Base)
+	if err != nil {
+		return err
+	}
+	if err := t.Store.Append(ctx, c, t.head.ID, t.writer, batch); err != nil {
 		return err
 	}
 	t.head = c

@@ -50,7 +50,7 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	}
 	// Leave out what the project has too. If the project cannot be read, all of the work counts.
 	if work.Any() && w.project != nil {
-		if project, unlock, err := t.lockProject(ctx); err == nil {
+		if project, unlock, err := t.lockProjectLazily(ctx); err == nil {
 			if left, err := t.unapplied(ctx, project); err == nil {
 				work = left
 			}
@@ -139,11 +139,11 @@ func (w *Workspace) Status(ctx context.Context) (status Status, _ error) {
 	var project *projectScan
 	if w.project != nil {
 		var unlock func()
-		if project, unlock, err = t.lockProject(ctx); err != nil {
+		if project, unlock, err = t.lockProjectLazily(ctx); err != nil {
 			return status, err
 		}
 		unlock()
-		if status.ProjectMoved, err = t.projectMoved(ctx, t.head.Base, *project); err != nil {
+		if status.ProjectMoved, err = t.projectMoved(ctx, *project); err != nil {
 			return status, err
 		}
 	}
@@ -259,7 +259,7 @@ func (t *txn) reviewUnapplied(ctx context.Context, audience Audience, use func(*
 	review := &Review{Checkpoint: head.ID, CanApply: t.project != nil}
 	var scanned *projectScan
 	if review.CanApply {
-		project, err := t.scanProject(ctx, false)
+		project, err := t.scanProject(ctx, projectScanOptions{lazy: true})
 		if err != nil {
 			return err
 		}
