@@ -47,11 +47,11 @@ func (s *Service) Stream(ctx context.Context, caller Caller, request StreamReque
 				command.Command = judged
 			}
 			state, err := runAttached(ctx, c.conn.Session, command, request)
+			result, err := c.finishCommand(ctx, state, err)
 			if request.Stdout != nil || request.Stderr != nil {
-				c.noteWriteBeside(state)
-				state.Stdout, state.Stderr, state.Truncated = "", "", false
+				result.Stdout, result.Stderr, result.Truncated = "", "", false
 			}
-			return c.finishCommand(ctx, state, err)
+			return result, err
 		},
 	})
 }

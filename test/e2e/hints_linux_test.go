@@ -109,6 +109,8 @@ func TestWhatIsAbsentIsExplained(t *testing.T) {
 		assert.Empty(t, c.Exec(command).Notices, "it was said before")
 	}
 	assert.Empty(t, c.Exec("cat nothing; echo $OTHER_TOKEN; false").Notices)
+	assert.Contains(t, w.Try("exec", "--", "cat settings").Stderr, "workspace.mounts")
+	assert.NotContains(t, w.Try("exec", "--", "cat settings").Stderr, "workspace.mounts")
 
 	w.Configure(fmt.Sprintf("workspace: {mounts: [%q, %q], secrets: {SHOP_TOKEN: {env: SHOP_TOKEN}}}\n", shared, w.Root+"/lib"))
 	c.Process.Close()
