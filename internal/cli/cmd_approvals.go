@@ -95,6 +95,9 @@ func writeApprovals(w io.Writer, waiting []gate.Approval) {
 // writeApproval writes all that a person needs to decide. Nothing is cut.
 func writeApproval(w io.Writer, approval gate.Approval) {
 	writeLine(w, "%s  %s in the sandbox %s needs approval (expires %s)", approval.ID, approval.Tool, approval.Sandbox, stamp(approval.ExpiresAt))
+	if approval.Question != "" {
+		writeLine(w, "  %s", text.Line(approval.Question))
+	}
 	writeIndented(w, "  | ", approval.Subject)
 	writeIndented(w, "  : ", approval.Detail)
 	if approval.Command != "" {

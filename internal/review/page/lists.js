@@ -84,6 +84,7 @@ function approvalCard(approval) {
     h("div.row",
       h("h3.grow", `${approval.tool} in ${approval.sandbox}`),
       h("span.faint", approval.client && `from ${approval.client} · `, `expires ${clock(approval.expires_at)}`)),
+    approval.question && h("p", approval.question),
     h("pre.card", block(approval.subject)),
     approval.command && h("p", "For the command ", h("code", approval.command)),
     approval.detail && h("pre.card", hasPatch ? colouredText(approval.detail) : block(approval.detail)),
@@ -97,7 +98,7 @@ function approvalCard(approval) {
 let settling;
 function drawApprovals() {
   const { approvals } = state;
-  if (!changed("approvals", approvals.map((approval) => approval.id))) return;
+  if (!changed("approvals", approvals.map((approval) => [approval.id, approval.command]))) return;
   const list = byId("approvals");
   fill(list, approvals.map(approvalCard));
   byId("waiting").hidden = approvals.length === 0;
