@@ -23,7 +23,7 @@ import (
 // the sandbox and the project alone, unless it is listed here, so a new one cannot go round the gate unnoticed.
 func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	// These only read what is stored. They must work, and change as little.
-	queries := []string{"List", "Info", "Snapshots", "Review", "Timeline", "OtherWork", "DefaultWork", "CheckStep"}
+	queries := []string{"List", "Info", "Status", "Snapshots", "Review", "Timeline", "OtherWork", "DefaultWork", "CheckStep"}
 	// These are about the configuration, the store or the gate itself, and do nothing in a sandbox.
 	others := []string{
 		"Config", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
