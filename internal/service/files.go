@@ -108,6 +108,7 @@ func (s *Service) RemoveFile(ctx context.Context, caller Caller, path string) (N
 // A RecordRequest describes earlier calls, for the checkpoint that they share.
 type RecordRequest struct {
 	Tool, Subject string
+	Edited        []string  // the files that they wrote themselves, with no command
 	Began         time.Time // when the first of them began
 }
 
@@ -121,7 +122,14 @@ func (s *Service) Record(ctx context.Context, caller Caller, request RecordReque
 				return Notes{}, err
 			}
 			c.began, c.due = request.Began, time.Now().Add(DefaultWait)
-			c.recordCommand(ctx, request.Subject, false)
+			c.checkpointWith(ctx, request.Subject, func(ctx context.Context, cause workspace.Cause) (workspace.Outcome, error) {
+				for _, name := range request.Edited {
+					if inside, err := c.layout.inWorkspace(name); err == nil {
+						cause.Edited = append(cause.Edited, inside)
+					}
+				}
+				return c.conn.Workspace.Record(ctx, cause)
+			})
 			return Notes{}, nil
 		},
 	})

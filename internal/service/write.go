@@ -161,7 +161,7 @@ func editDetail(edits []wire.Replacement) string {
 func (c *allowedCall) recordFile(ctx context.Context, name, resolved string) string {
 	inside, err := c.layout.inWorkspace(resolved)
 	outcome, _ := c.checkpointWith(ctx, name, func(ctx context.Context, cause workspace.Cause) (workspace.Outcome, error) {
-		cause.Edited = inside
+		cause.Edited = []string{inside}
 		return c.conn.Workspace.Record(ctx, cause)
 	})
 	switch configured := &c.loaded.Config.Workspace; {

@@ -88,7 +88,7 @@ func (d *day) step(word, rest string) {
 	case "edit:":
 		path, line, _ := strings.Cut(rest, " ")
 		foldertest.Put(d, b.dir, path, line+"\n")
-		_, d.failed = b.Record(d.Context(), workspace.Cause{Edited: path})
+		_, d.failed = b.Record(d.Context(), workspace.Cause{Edited: []string{path}})
 	case "setup:":
 		gittest.Sh(d, b.dir, dayShell+rest)
 		_, d.failed = b.Save(d.Context(), checkpoint.Setup, workspace.Cause{})

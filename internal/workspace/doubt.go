@@ -71,7 +71,7 @@ func (o *outgoing) replacedByCommand(files *treeedit.Writer, file editedFile, st
 		if is.Same(was) || after.Reason == checkpoint.Restore || mostlyGone(files, file.users, was) || !mostlyGone(files, file.users, is) {
 			continue
 		}
-		return after.Edited != file.path && after.Edited != file.now && mostlyGone(files, was, is)
+		return !slices.Contains(after.Edited, file.path) && !slices.Contains(after.Edited, file.now) && mostlyGone(files, was, is)
 	}
 	return true
 }

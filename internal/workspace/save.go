@@ -28,10 +28,10 @@ const MaxListed = 50
 
 // A Cause says who changed the workspace, and how. It is stored, so the caller must mask secrets in it.
 type Cause struct {
-	Author  string // an id of the client, or "" for the user
-	Summary string // a short line for the history, such as "exec: make test"
-	Call    string // the tool call in full
-	Edited  string // the file that the call itself wrote, if it is a write or an edit
+	Author  string   // an id of the client, or "" for the user
+	Summary string   // a short line for the history, such as "exec: make test"
+	Call    string   // the tool call in full
+	Edited  []string // the files that the call itself wrote, if it is a write, an edit or a patch
 
 	// Action and Began are used to tell the call's own changes from those of background processes.
 	Action Action

@@ -61,7 +61,7 @@ func TestWithCodexHeadless(t *testing.T) {
 	m := newModel(t,
 		codexShell("sh check.sh; cat .env; env"),
 		step{"", "apply_patch", threeFilePatch},
-		step{"", "apply_patch", "*** Begin Patch\n*** Update File: .env\n@@\n API_TOKEN=***\n+MORE=1\n*** End Patch\n"},
+		step{"", "apply_patch", "*** Begin Patch\n*** Update File: .env\n@@\n API_TOKEN=***\n+MORE=1\n*** Update File: notes.txt\n@@\n-a draft that git has never seen\n+reworded entirely\n*** End Patch\n"},
 		step{"", "exec", `const {session_id} = await tools.exec_command({cmd: "read -r x; echo $x > typed.txt; wc -c < .env", tty: true, yield_time_ms: 250});
 text((await tools.write_stdin({session_id, chars: "hello\n", yield_time_ms: 30000})).output)`},
 		codexShell("sh check.sh && git add -A && git commit -qm Mend"),
@@ -82,6 +82,7 @@ command = "env"
 args = ["-u", "SANDBOX_MCP_LAUNCH", %q, "--state-dir", %q, "serve", "--sandbox", "other"]
 required = true`, w.Binary, w.State))
 	w.Run("install", "codex", "--exclusive")
+	w.Put("notes.txt", "a draft that git has never seen\n")
 	before, head := w.Get(settings), w.Git("rev-parse", "HEAD")
 
 	exit := w.Try("with", "codex", "--", "exec", "go")
@@ -108,6 +109,7 @@ required = true`, w.Binary, w.State))
 	w.Run("apply")
 	assert.Equal(t, "Mend", strings.TrimSpace(w.Git("log", "-1", "--format=%s")))
 	assert.Equal(t, "hello\n", w.Get("typed.txt"))
+	assert.Equal(t, "reworded entirely\n", w.Get("notes.txt"), "a patch may replace uncommitted work, as an edit may")
 	assert.NoFileExists(t, w.Path("first"))
 }
 

@@ -96,7 +96,11 @@ func (r *recorder) record(ctx context.Context) {
 	if len(r.subjects) == 0 {
 		return
 	}
-	notes, err := r.launch.Service.Record(ctx, r.launch.Caller, service.RecordRequest{Tool: r.tool, Subject: strings.Join(r.subjects, ", "), Began: r.began})
+	request := service.RecordRequest{Tool: r.tool, Subject: strings.Join(r.subjects, ", "), Began: r.began}
+	if r.tool == toolPatch {
+		request.Edited = r.subjects
+	}
+	notes, err := r.launch.Service.Record(ctx, r.launch.Caller, request)
 	if err != nil {
 		notes.Notices = []string{"No checkpoint was taken after " + r.tool + ": " + err.Error() + ". The next step tries again."}
 	}
