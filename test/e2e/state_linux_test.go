@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -77,6 +78,7 @@ func writeStateFixture(t *testing.T, w *e2e.World, fixture string) {
 	const base = "provider: native\n"
 	w.Configure(base)
 	w.Put("a.txt", "original\n")
+	w.Put("chunked", strings.Repeat("line\n", 100_000))
 	w.Commit("Start")
 	w.Git("config", "user.name", "Test")
 	w.Git("config", "user.email", "test@example.com")
@@ -110,6 +112,7 @@ func TestStateOfFormat2(t *testing.T) {
 	assert.Contains(t, w.Run("audit"), "echo applied")
 	assert.Equal(t, "Applied\nStart\n", project())
 	assert.Equal(t, "Applied\nStart\n?? b.txt\nkept\n", w.Run("exec", "--", look+"; cat ~/note"))
+	assert.Equal(t, "100000\n", w.Run("exec", "--", "grep -cx line chunked"))
 	assert.Equal(t, "Forked\nApplied\nStart\n", w.Run("exec", "--sandbox", "other", "--", look))
 	w.Run("gc", "--grace", "0s")
 
