@@ -127,12 +127,13 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 	f.latest.Store(snapshot)
 	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Held: snapshot.Held, Journal: f.journal.Load(), Listings: snapshot.Changed(wire.MaxListings)}
 	result.Doubt = f.doubt.scanned(request, snapshot.Root)
+	result.Activity = f.table.Report()
 	f.caches.Note(snapshot)
 	if request.DeletedCaches {
 		deleted := f.caches.TakeDeleted()
 		result.DeletedCaches = deleted[:min(len(deleted), wire.MaxHidden)]
 	}
-	if request.Full {
+	if request.Hidden {
 		if result.Hidden, err = reportable(snapshot.Hidden()); err != nil {
 			return err
 		}
@@ -165,7 +166,7 @@ func (f *folderServer) scanOptions(request wire.ScanRequest, spool *folder.Spool
 	busy := f.busy()
 	quiet := func() bool { return !busy && f.table.Started() == started }
 	options := folder.ScanOptions{
-		Rules: request.Rules, Watch: true,
+		Rules: request.Rules, Watch: true, Depth: request.Depth,
 		Processes: func() []int {
 			switch {
 			case quiet():
@@ -178,9 +179,6 @@ func (f *folderServer) scanOptions(request wire.ScanRequest, spool *folder.Spool
 				return f.table.PIDs()
 			}
 		},
-	}
-	if request.Full {
-		options.Depth = folder.Full
 	}
 	if !request.Outline {
 		options.Steady = &folder.Steady{Quiet: quiet, Pause: f.table.Pause, Spool: spool, Changing: request.Changing}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
@@ -46,11 +47,14 @@ func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause
 	if err := w.isolation.checkApply(request); err != nil {
 		return Applied{}, err
 	}
-	t, err := w.beginScanned(ctx)
+	t, err := w.begin(ctx)
 	if err != nil {
 		return Applied{}, err
 	}
 	defer t.release()
+	if err := t.scan(ctx, folder.Exact); err != nil {
+		return Applied{}, err
+	}
 	applied, err := t.apply(ctx, request, cause)
 	if err != nil || request.DryRun || !applied.thenPull {
 		return applied, err
@@ -67,7 +71,7 @@ func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (App
 	// Read the project, and work out what the sandbox's work is. There is no project if the strategy does the writing.
 	var project *projectScan
 	if t.project != nil {
-		scanned, unlock, err := t.lockProjectLazily(ctx)
+		scanned, unlock, err := t.lockProjectForApply(ctx)
 		if err != nil {
 			return Applied{}, err
 		}

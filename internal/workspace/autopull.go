@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/store/checkpoint"
@@ -52,10 +53,11 @@ func (w *Workspace) autoPull(ctx context.Context) (Prepared, error) {
 func (w *Workspace) autoPullIfChanged(ctx context.Context) (Prepared, error) {
 	rules := w.settings.Load().Rules
 	// Another process may have died during an apply since the last call.
-	if err := w.project.Recover(ctx, w.Store, rules); err != nil {
+	lastWrite, err := w.project.recoveredNumber(ctx, w.Store, rules)
+	if err != nil {
 		return Prepared{}, err
 	}
-	head, err := w.headWithCurrentBase(ctx)
+	head, err := w.headWithCurrentBase(ctx, lastWrite)
 	if err != nil {
 		return Prepared{}, err
 	}
@@ -82,11 +84,10 @@ func (w *Workspace) autoPullIfChanged(ctx context.Context) (Prepared, error) {
 }
 
 // headWithCurrentBase returns the head. If an undo, or an apply by a related fork, has moved the base, it first appends
-// a checkpoint with the new base.
-func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkpoint, error) {
-	head, errHead := w.head(ctx)
-	last, errLast := w.project.lastNumber(ctx)
-	if err := errors.Join(errHead, errLast); err != nil || last <= max(head.Applies, w.projectStatus.applies) {
+// a checkpoint with the new base. LastWrite is the number of the project's last write.
+func (w *Workspace) headWithCurrentBase(ctx context.Context, lastWrite int64) (*checkpoint.Checkpoint, error) {
+	head, err := w.head(ctx)
+	if err != nil || lastWrite <= max(head.Applies, w.projectStatus.applies) {
 		return head, err
 	}
 	t, err := w.begin(ctx)
@@ -101,7 +102,7 @@ func (w *Workspace) headWithCurrentBase(ctx context.Context) (*checkpoint.Checkp
 	if t.head.Base != before {
 		// An interrupted edit is recognised by the id of the head, so the scan must undo it before the head changes.
 		moved := t.head
-		if err := t.scan(ctx, false); err != nil {
+		if err := t.scan(ctx, folder.Events); err != nil {
 			return nil, err
 		}
 		next := t.nextCheckpoint(checkpoint.Apply, comparison{})
@@ -159,7 +160,8 @@ func (t *txn) projectMoved(ctx context.Context, project projectScan) (bool, erro
 }
 
 // mayAutoPull reports whether automatic pulls are on and the sandbox has no work of its own. It asks about the head
-// first, which is cheap, and says yes only after a full scan.
+// first, which is cheap, and says yes only after a scan. Events will do for that, since a pull overwrites no file that
+// differs from what was scanned.
 func (t *txn) mayAutoPull(ctx context.Context, project tree.Hash, work *ownWork) (bool, error) {
 	if t.head.AutoPullPaused {
 		return false, nil
@@ -168,7 +170,7 @@ func (t *txn) mayAutoPull(ctx context.Context, project tree.Hash, work *ownWork)
 	if may, err := t.hasNoWork(ctx, project, work); err != nil || !may {
 		return false, err
 	}
-	if err := t.scan(ctx, true); err != nil || t.present == before {
+	if err := t.scan(ctx, folder.Events); err != nil || t.present == before {
 		return err == nil, err
 	}
 	return t.hasNoWork(ctx, project, work)

@@ -190,7 +190,7 @@ func (t *txn) filesOf(ctx context.Context, name string) (_ tree.Hash, _ []folder
 	}
 	switch {
 	case name == NameNow || name == NameProject && t.isolation.isProject():
-		err := t.scan(ctx, true)
+		err := t.scan(ctx, folder.Events)
 		return t.present, t.scanned.Hidden, err
 	case name == NameProject:
 		if t.project == nil {

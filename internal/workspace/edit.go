@@ -117,7 +117,7 @@ func (t *txn) editAndRecord(ctx context.Context, target tree.Hash, next checkpoi
 		Careful: next.Reason != checkpoint.Restore, CarefulIfBusy: !force,
 	})
 	if err == nil {
-		_, err = t.scanOnce(ctx, false)
+		_, err = t.scanOnce(ctx, folder.Events)
 	}
 	if err == nil {
 		err = t.noteNewlyExcluded(ctx, target)
@@ -131,7 +131,7 @@ func (t *txn) editAndRecord(ctx context.Context, target tree.Hash, next checkpoi
 		err = t.append(ctx, next, cause)
 	}
 	if err != nil {
-		_ = t.scan(ctx, true) // This undoes the edit. If it fails, the next scan does.
+		_ = t.scan(ctx, folder.Full) // This undoes the edit. If it fails, the next scan does.
 		return Outcome{}, err
 	}
 	if !t.inPlace {
@@ -248,8 +248,8 @@ func followsPowerCut(c checkpoint.Checkpoint) bool {
 // whole, it saves them in a checkpoint of their own, and takes the workspace back to the last good one. Its results are
 // those of scanOnce.
 func (t *txn) recoverFromPowerCut(ctx context.Context) (bool, error) {
-	if !t.scannedFully {
-		if pending, err := t.scanOnce(ctx, true); err != nil || t.scanned.Doubt == nil {
+	if !t.knowsHidden {
+		if pending, err := t.scanOnce(ctx, folder.Full); err != nil || t.scanned.Doubt == nil {
 			return pending, err
 		}
 	}
@@ -262,7 +262,7 @@ func (t *txn) recoverFromPowerCut(ctx context.Context) (bool, error) {
 	if _, err := wire.FolderTrust.Call(ctx, t.session, wire.None{}); err != nil {
 		return false, err
 	}
-	pending, err := t.scanOnce(ctx, true)
+	pending, err := t.scanOnce(ctx, folder.Full)
 	if err == nil && t.scanned.Doubt != nil {
 		err = errs.Unavailable.Errorf("the sandbox's guest still doubts its files after they were checked; stop the sandbox, and call again")
 	}

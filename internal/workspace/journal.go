@@ -170,15 +170,25 @@ func (e journalEntry) trees() []tree.Hash { return []tree.Hash{e.From, e.To, e.O
 // Recover deals with a write whose process died: it is finished if it was recorded, and rolled back if not. It waits
 // for a write that is still running.
 func (p *Project) Recover(ctx context.Context, store checkpoint.Store, rules folder.Rules) error {
+	_, err := p.recoveredNumber(ctx, store, rules)
+	return err
+}
+
+// recoveredNumber is Recover followed by lastNumber. It mostly reads the journal only once.
+func (p *Project) recoveredNumber(ctx context.Context, store checkpoint.Store, rules folder.Rules) (int64, error) {
 	entry, err := p.journal().Get(ctx, projectTenant, p.id())
-	if err != nil || entry == nil || entry.Done {
-		return err
+	if err != nil || entry == nil {
+		return 0, err
+	}
+	if entry.Done {
+		return entry.Number, nil
 	}
 	unlock, err := p.lock(ctx, store, rules)
-	if err == nil {
-		unlock()
+	if err != nil {
+		return 0, err
 	}
-	return err
+	defer unlock()
+	return p.lastNumber(ctx)
 }
 
 // finishOrRollBack closes an open journal entry, and reports whether the write stands. It does if it was recorded, or
@@ -221,7 +231,7 @@ func (p *Project) rollBack(ctx context.Context, store checkpoint.Store, rules fo
 	p.mu.Unlock()
 	// The user may save a file during the rollback. The next try sees that, and leaves the file alone.
 	for retries := 3; ; retries-- {
-		project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, full: true})
+		project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, depth: folder.Full, steady: true})
 		if err != nil {
 			return err
 		}

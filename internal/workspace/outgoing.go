@@ -67,7 +67,7 @@ func (t *txn) outgoing(ctx context.Context, project *projectScan, paths []string
 // openSides is the first half of outgoing, which reads stored states and runs no git. findWork is the second half.
 func (t *txn) openSides(ctx context.Context, project *projectScan, paths []string) (*outgoing, error) {
 	o := &outgoing{txn: t, projectScan: projectScan{root: t.head.Base}, root: t.present, renames: map[int64]map[string]string{}}
-	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present}
+	options := gitrepo.Options{Base: t.head.Base, Project: t.head.Base, Sandbox: t.present, Indexes: &t.gitIndexes}
 	if project != nil {
 		o.projectScan, options.Project, options.Path = *project, project.root, t.project.path
 	}

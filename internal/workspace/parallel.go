@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/files/tree"
-	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/store/checkpoint"
 )
 
@@ -51,11 +50,7 @@ func (w *Workspace) changesSince(ctx context.Context, cause Cause, id string) (O
 	if err != nil {
 		return Outcome{}, err
 	}
-	activity, err := wire.ProcessActivity.Call(ctx, w.session, wire.None{})
-	if err != nil {
-		return Outcome{}, err
-	}
-	writes := newWriteTimes(cause, *from, guestClock(activity))
+	writes := w.newWriteTimes(cause, *from)
 	batch, err := w.Store.Begin(ctx)
 	if err != nil {
 		return Outcome{}, err
@@ -90,10 +85,9 @@ func (w *Workspace) changesSince(ctx context.Context, cause Cause, id string) (O
 	return outcome, err
 }
 
-// guestClock returns a function that gives a moment as the guest's clock, and so a file's time, has it. The report must be new.
-func guestClock(activity wire.Activity) func(time.Time) int64 {
-	asked := time.Now()
-	return func(moment time.Time) int64 { return activity.Now - int64(asked.Sub(moment)) }
+// onGuestClock gives a moment as the guest's clock, and so a file's time, has it. Each scan compares the two clocks.
+func (w *Workspace) onGuestClock(moment time.Time) int64 {
+	return moment.UnixNano() + w.guestAhead.Load()
 }
 
 // writeTimes tells from the times of files which changes were made between a checkpoint and the start of a call.
@@ -103,12 +97,12 @@ type writeTimes struct {
 	folders      map[string]tree.Entry
 }
 
-func newWriteTimes(cause Cause, saved checkpoint.Checkpoint, onGuestClock func(time.Time) int64) writeTimes {
-	w := writeTimes{call: cause.Call, saved: onGuestClock(saved.CreatedAt) - int64(saveTime), folders: map[string]tree.Entry{}}
+func (w *Workspace) newWriteTimes(cause Cause, saved checkpoint.Checkpoint) writeTimes {
+	times := writeTimes{call: cause.Call, saved: w.onGuestClock(saved.CreatedAt) - int64(saveTime), folders: map[string]tree.Entry{}}
 	if !cause.Began.IsZero() {
-		w.began = onGuestClock(cause.Began) - int64(clockTick)
+		times.began = w.onGuestClock(cause.Began) - int64(clockTick)
 	}
-	return w
+	return times
 }
 
 // visit must see each delta of a walk, to learn the times of the folders.

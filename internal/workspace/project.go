@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -121,8 +122,10 @@ type projectScan struct {
 type projectScanOptions struct {
 	rules    folder.Rules
 	known    tree.Hash // a stored state that is likely to be similar, or zero
-	full     bool
-	lazy     bool // store a file only when it is needed; the batch must be a lazyBatch
+	depth    folder.Depth
+	reread   []string // see [folder.ScanOptions]
+	steady   bool     // look again if files change during the scan
+	lazy     bool     // store a file only when it is needed; the batch must be a lazyBatch
 	progress func(done, total int64)
 }
 
@@ -132,21 +135,21 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 	defer p.mu.Unlock()
 	var changing []string
 	store := func(ctx context.Context, path string, known tree.Hash) (projectScan, error) {
-		how := folder.ScanOptions{Rules: options.rules, Blobs: batch, Progress: options.progress}
-		if options.full {
-			how.Depth, how.Steady = folder.Full, &folder.Steady{}
+		how := folder.ScanOptions{Rules: options.rules, Depth: options.depth, Reread: options.reread, Blobs: batch, Progress: options.progress}
+		if options.steady {
+			how.Steady = &folder.Steady{}
 		}
 		if options.lazy {
 			how.Blobs = nil
 		}
-		// The user's programs cannot be paused, so a full scan is repeated once if files changed during it.
+		// The user's programs cannot be paused, so a steady scan is repeated once if files changed during it.
 		for try := 1; ; try++ {
 			snapshot, err := p.scanFolder(ctx, path, how)
 			if err != nil {
 				return projectScan{}, err
 			}
 			root, changed, err := addScan(ctx, batch, snapshot, known, options)
-			if err == nil && options.full && try == 1 && len(changed) > 0 && len(snapshot.Changing) == 0 {
+			if err == nil && options.steady && try == 1 && len(changed) > 0 && len(snapshot.Changing) == 0 {
 				continue
 			}
 			changing = slices.Concat(changing, snapshot.Changing, changed)
@@ -178,7 +181,7 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 func addScan(ctx context.Context, batch checkpoint.Batch, snapshot *folder.Snapshot, known tree.Hash, options projectScanOptions) (_ tree.Hash, changed []string, _ error) {
 	if lazy, ok := batch.(*lazyBatch); ok && options.lazy {
 		// If git is at work just now, ingest takes its files as they come.
-		if err := lazy.add(ctx, snapshot, known, options.full); !errors.Is(err, errProjectChanged) {
+		if err := lazy.add(ctx, snapshot, known, options.steady); !errors.Is(err, errProjectChanged) {
 			return snapshot.Root, nil, err
 		}
 	}
@@ -224,27 +227,45 @@ func (t *txn) readProject(ctx context.Context, options projectScanOptions) (proj
 	return t.project.scanInto(ctx, t.batch, options)
 }
 
-// lockProject locks the project and runs a full scan of it, so that no other apply is half written in the result.
-func (t *txn) lockProject(ctx context.Context) (_ *projectScan, unlock func(), _ error) {
-	return t.lockAndScanProject(ctx, projectScanOptions{full: true})
-}
-
-// lockProjectLazily is lockProject for an operation that needs few of the project's files. See [lazyBatch].
-func (t *txn) lockProjectLazily(ctx context.Context) (_ *projectScan, unlock func(), _ error) {
-	return t.lockAndScanProject(ctx, projectScanOptions{full: true, lazy: true})
-}
-
-func (t *txn) lockAndScanProject(ctx context.Context, options projectScanOptions) (_ *projectScan, unlock func(), _ error) {
+// lockProject locks the project and runs a steady scan of it, so that no other apply is half written in the result.
+func (t *txn) lockProject(ctx context.Context, options projectScanOptions) (_ *projectScan, unlock func(), _ error) {
 	unlock, err := t.project.lock(ctx, t.Store, t.rules)
 	if err != nil {
 		return nil, nil, err
 	}
+	options.steady = true
 	project, err := t.scanProject(ctx, options)
 	if err != nil {
 		unlock()
 		return nil, nil, err
 	}
 	return &project, unlock, nil
+}
+
+// maxReread is how many files an apply reads again in the project. For more, a full scan is as quick.
+const maxReread = 1000
+
+// lockProjectForApply is lockProject at the cost of what changed. A mapping or a hard link can change a file of the
+// user's without an event, so it reads each file that the sandbox has changed or deleted, and trusts events for the rest.
+func (t *txn) lockProjectForApply(ctx context.Context) (_ *projectScan, unlock func(), _ error) {
+	options := projectScanOptions{depth: folder.Events, lazy: true}
+	err := tree.Diff(ctx, t.batch, t.head.Base, t.present, func(d tree.Delta) error {
+		switch {
+		case !d.Old.Exists() || tree.InGit(d.Path):
+			return fs.SkipDir
+		case len(options.reread) == maxReread:
+			return fs.SkipAll
+		case d.Old.Kind == tree.File && !d.Old.Same(d.New):
+			options.reread = append(options.reread, d.Path)
+		}
+		return nil
+	})
+	if errors.Is(err, fs.SkipAll) {
+		options.depth, options.reread = folder.Full, nil
+	} else if err != nil {
+		return nil, nil, err
+	}
+	return t.lockProject(ctx, options)
 }
 
 // NewEnvReader returns a reader of the project's .env files, for [Project.LastScan].

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/checkpoint"
@@ -45,9 +46,13 @@ func (w *Workspace) Pull(ctx context.Context, request PullRequest, cause Cause) 
 }
 
 // pull reads the project, merges it with the workspace in the store, saves the present files, and then writes the
-// result into the workspace. The txn must have run a full scan.
+// result into the workspace. The txn must have run a scan.
 func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.Reason, cause Cause) (Pulled, error) {
-	project, unlock, err := t.lockProject(ctx)
+	depth := folder.Full
+	if reason == checkpoint.AutoPull {
+		depth = folder.Events
+	}
+	project, unlock, err := t.lockProject(ctx, projectScanOptions{depth: depth})
 	if err != nil {
 		return Pulled{}, err
 	}

@@ -59,7 +59,7 @@ func (w *Workspace) Restore(ctx context.Context, request RestoreRequest, cause C
 	return restored, err
 }
 
-// restore does the work of [Workspace.Restore] after a full scan, which found the changes in unsaved.
+// restore does the work of [Workspace.Restore] after a scan, which found the changes in unsaved.
 func (t *txn) restore(ctx context.Context, request RestoreRequest, unsaved comparison, cause Cause) (Restored, error) {
 	// Find the files to go back to, and the base that goes with them.
 	target, err := t.resolveScanned(ctx, request.Checkpoint, unsaved)
@@ -106,7 +106,7 @@ func (t *txn) restore(ctx context.Context, request RestoreRequest, unsaved compa
 	// The strategy goes back first, because that may change the files too.
 	tried, err := t.isolation.restore(ctx, request.Checkpoint, target)
 	if err == nil && tried {
-		err = t.scan(ctx, true)
+		err = t.scan(ctx, folder.Full)
 	}
 	if err != nil {
 		return Restored{}, err
@@ -282,13 +282,13 @@ func (w *Workspace) TakeBackSetup(ctx context.Context, since string, revert bool
 		err = t.edit(ctx, before.Root, wire.EditFolderRequest{Journal: wire.Journal{Head: saved, From: t.present, To: before.Root}, Careful: true})
 	}
 	if err == nil {
-		_, err = t.scanOnce(ctx, false)
+		_, err = t.scanOnce(ctx, folder.Events)
 	}
 	if err == nil {
 		err = t.append(ctx, t.nextCheckpoint(checkpoint.Automatic, comparison{}), Cause{Summary: "back to before the set-up"})
 	}
 	if err != nil {
-		_ = t.scan(ctx, true) // This undoes the edit. If it fails, the next scan does.
+		_ = t.scan(ctx, folder.Full) // This undoes the edit. If it fails, the next scan does.
 		return saved, "", err
 	}
 	return t.head.ID, saved, nil

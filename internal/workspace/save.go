@@ -79,6 +79,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 		return Outcome{}, withLimitRemedy(err, head.ID)
 	}
 	defer scanned.Close()
+	w.guestAhead.Store(int64(scanned.GuestAhead))
 	// The guest reports a deleted cache only once, so the notice must go with whatever this returns.
 	defer func() {
 		outcome.Notices, outcome.overtaken = append(outcome.Notices, cacheNotices(scanned)...), cause.precedes(head)
@@ -95,9 +96,9 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	}
 	defer t.release()
 	if pending || t.head.ID != head.ID {
-		err = t.scan(ctx, false)
+		err = t.scan(ctx, folder.Events)
 	} else {
-		err = t.storeScan(ctx, scanned, false)
+		err = t.storeScan(ctx, scanned, wire.ScanRequest{Rules: t.rules})
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -182,9 +183,11 @@ func (w *Workspace) SaveVerified(ctx context.Context, cause Cause) error {
 // save appends a checkpoint of the present state, unless that differs from the head in modification times alone.
 func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (Outcome, error) {
 	changes, err := t.compare(ctx, t.head.Root, t.present)
-	if err == nil && changes.folderGone && !t.scannedFully {
-		t.present = t.head.Root // The folder may have become a cache instead. Only a full scan can tell.
-		changes, err = t.rescan(ctx)
+	if err == nil && changes.folderGone && !t.knowsHidden {
+		t.present = t.head.Root // The folder may have become a cache instead. Only the list of hidden paths can tell.
+		if err = t.scan(ctx, folder.Events); err == nil {
+			changes, err = t.compare(ctx, t.head.Root, t.present)
+		}
 	}
 	if err != nil {
 		return Outcome{}, err
@@ -346,12 +349,7 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 	if c.Minor || c.Reason != checkpoint.Automatic && c.Reason != checkpoint.Named || t.session == nil || t.settings.Load().Manual {
 		return nil
 	}
-	activity, err := wire.ProcessActivity.Call(ctx, t.session, wire.None{})
-	if err != nil {
-		return nil //nolint:nilerr // The files are here already, and must be saved even if the guest has just gone.
-	}
-	onGuestClock := guestClock(activity)
-	saved := onGuestClock(t.head.CreatedAt)
+	activity, saved := t.scanned.Activity, t.onGuestClock(t.head.CreatedAt)
 	if activity.Background < max(saved, 1) || activity.Foreground > max(saved, 0) {
 		return nil
 	}
@@ -361,8 +359,8 @@ func (t *txn) noteBackground(ctx context.Context, c *checkpoint.Checkpoint, caus
 			outputs = append(outputs, path.Base(match[1]))
 		}
 	}
-	own, writes := false, newWriteTimes(cause, t.head, onGuestClock)
-	err = tree.Diff(ctx, t.batch, t.head.Root, c.Root, func(d tree.Delta) error {
+	own, writes := false, t.newWriteTimes(cause, t.head)
+	err := tree.Diff(ctx, t.batch, t.head.Root, c.Root, func(d tree.Delta) error {
 		writes.visit(d)
 		if isStaging(d) || isTestCache(d.Path) {
 			return fs.SkipDir

@@ -110,7 +110,7 @@ func (h History) Seed(ctx context.Context, options SeedOptions) (_ *Seed, err er
 	if err := project.Recover(ctx, h.Store, options.Rules); err != nil {
 		return nil, err
 	}
-	scanned, err := project.scanInto(ctx, batch, projectScanOptions{rules: options.Rules, full: true, progress: s.progress.of("reading the project")})
+	scanned, err := project.scanInto(ctx, batch, projectScanOptions{rules: options.Rules, depth: folder.Full, steady: true, progress: s.progress.of("reading the project")})
 	s.root, s.template, s.warnings = scanned.root, &Template{scanned.donor, scanned.hidden}, slices.Concat(scanned.tornNotices, scanned.warnings)
 	return s, err
 }
@@ -258,14 +258,14 @@ func (w *Workspace) Adopt(ctx context.Context) error {
 	if describesWorkspace(&t.head) {
 		return nil
 	}
-	if err := t.scan(ctx, true); err != nil {
+	if err := t.scan(ctx, folder.Full); err != nil {
 		return err
 	}
 	base := tree.Empty
 	if w.inPlace {
 		base = t.present
 	} else if w.project != nil {
-		scanned, err := w.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, full: true})
+		scanned, err := w.project.scanInto(ctx, t.batch, projectScanOptions{rules: t.rules, depth: folder.Full, steady: true})
 		if err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ type txn struct {
 
 	present       tree.Hash // the workspace's files at the last scan, all of which are in the batch or the store
 	scanned       wire.ScanResult
-	scannedFully  bool     // a full scan has run, so scanned.Hidden is complete
+	knowsHidden   bool     // a scan has listed scanned.Hidden
 	newlyExcluded []string // paths that an earlier state had, and that scans now leave out
 	changing      []string // files that changed during every try to fetch them, and so may be inconsistent
 }
@@ -82,7 +82,7 @@ func (w *Workspace) beginScanned(ctx context.Context) (*txn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := t.scan(ctx, true); err != nil {
+	if err := t.scan(ctx, folder.Full); err != nil {
 		t.release()
 		return nil, err
 	}
@@ -100,10 +100,9 @@ func needsRecovery(scanned *wire.Scanned, head *checkpoint.Checkpoint) bool {
 	return scanned.Doubt != nil || scanned.Journal != nil && scanned.Journal.Head == head.ID
 }
 
-// scan brings t.present up to date. First it recovers from a power cut, and undoes an edit that was interrupted. A full
-// scan checks every file, while any other trusts the guest's file watcher.
-func (t *txn) scan(ctx context.Context, full bool) error {
-	pending, err := t.scanOnce(ctx, full)
+// scan brings t.present up to date. First it recovers from a power cut, and undoes an edit that was interrupted.
+func (t *txn) scan(ctx context.Context, depth folder.Depth) error {
+	pending, err := t.scanOnce(ctx, depth)
 	if err == nil && t.scanned.Doubt != nil {
 		pending, err = t.recoverFromPowerCut(ctx)
 	}
@@ -126,26 +125,30 @@ func (t *txn) scan(ctx context.Context, full bool) error {
 	if err := t.edit(ctx, target, wire.EditFolderRequest{Careful: true}); err != nil {
 		return err
 	}
-	_, err = t.scanOnce(ctx, full)
+	_, err = t.scanOnce(ctx, depth)
 	return err
 }
 
-// rescan runs a full scan, and returns how the workspace differs from the head.
+// rescan runs a scan that misses nothing, and returns how the workspace differs from the head.
 func (t *txn) rescan(ctx context.Context) (comparison, error) {
-	if err := t.scan(ctx, true); err != nil {
+	if err := t.scan(ctx, folder.Exact); err != nil {
 		return comparison{}, err
 	}
 	return t.compare(ctx, t.head.Root, t.present)
 }
 
 // scanOnce scans and stores the workspace without any recovery, and reports whether it needs one.
-func (t *txn) scanOnce(ctx context.Context, full bool) (bool, error) {
-	scanned, err := wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full})
+func (t *txn) scanOnce(ctx context.Context, depth folder.Depth) (bool, error) {
+	if depth == folder.Exact && t.inPlace {
+		depth = folder.Full // The guest cannot see what the host's processes hold.
+	}
+	request := wire.ScanRequest{Rules: t.rules, Depth: depth, Hidden: true}
+	scanned, err := wire.Scan(ctx, t.session, request)
 	if err != nil {
 		return false, withLimitRemedy(err, t.head.ID)
 	}
 	defer scanned.Close()
-	return needsRecovery(scanned, &t.head), t.storeScan(ctx, scanned, full)
+	return needsRecovery(scanned, &t.head), t.storeScan(ctx, scanned, request)
 }
 
 // withLimitRemedy adds to an error about a size limit what an agent can do, since it may not change the configuration.
@@ -158,7 +161,7 @@ func withLimitRemedy(err error, head string) error {
 }
 
 // storeScan fetches what the store lacks of a scan, and makes that the present state.
-func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, full bool) (err error) {
+func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, request wire.ScanRequest) (err error) {
 	before, hidden := t.present, t.scanned.Hidden
 	for try := 1; ; try++ {
 		t.present, t.changing, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules)
@@ -169,14 +172,16 @@ func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, full bool) (
 			break
 		}
 		// Some files changed after the scan, so what was fetched mixes two moments. Scan again.
-		scanned, err = wire.Scan(ctx, t.session, wire.ScanRequest{Rules: t.rules, Full: full, Changing: t.changing[:min(len(t.changing), maxChanging)]})
+		request.Changing = t.changing[:min(len(t.changing), maxChanging)]
+		scanned, err = wire.Scan(ctx, t.session, request)
 		if err != nil {
 			return withLimitRemedy(err, t.head.ID)
 		}
 		defer scanned.Close()
 	}
-	t.scanned, t.scannedFully = scanned.ScanResult, t.scannedFully || full
-	if !full {
+	t.guestAhead.Store(int64(scanned.GuestAhead))
+	t.scanned, t.knowsHidden = scanned.ScanResult, t.knowsHidden || request.Hidden
+	if !request.Hidden {
 		t.scanned.Hidden = hidden
 	}
 	return t.noteNewlyExcluded(ctx, before)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
@@ -50,7 +51,7 @@ func (w *Workspace) Unapplied(ctx context.Context) (Work, error) {
 	}
 	// Leave out what the project has too. If the project cannot be read, all of the work counts.
 	if work.Any() && w.project != nil {
-		if project, unlock, err := t.lockProjectLazily(ctx); err == nil {
+		if project, unlock, err := t.lockProject(ctx, projectScanOptions{depth: folder.Full, lazy: true}); err == nil {
 			if left, err := t.unapplied(ctx, project); err == nil {
 				work = left
 			}
@@ -68,7 +69,7 @@ func (w *Workspace) beginLatest(ctx context.Context) (*txn, error) {
 		return nil, err
 	}
 	if w.session != nil {
-		err = t.scan(ctx, true)
+		err = t.scan(ctx, folder.Full)
 	}
 	if err == nil {
 		err = t.updateBase(ctx)
@@ -139,7 +140,7 @@ func (w *Workspace) Status(ctx context.Context) (status Status, _ error) {
 	var project *projectScan
 	if w.project != nil {
 		var unlock func()
-		if project, unlock, err = t.lockProjectLazily(ctx); err != nil {
+		if project, unlock, err = t.lockProject(ctx, projectScanOptions{depth: folder.Full, lazy: true}); err != nil {
 			return status, err
 		}
 		unlock()

@@ -68,7 +68,7 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 		}
 		return Undone{}, err
 	}
-	project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, full: true})
+	project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, depth: folder.Full, steady: true})
 	if err != nil {
 		return Undone{}, err
 	}

@@ -32,6 +32,7 @@ import (
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // Options say what a workspace consists of.
@@ -66,6 +67,9 @@ type Workspace struct {
 	// timesOnly remembers the last scan that differed from the head in modification times alone, so that the same scan
 	// does not take the lease again.
 	timesOnly atomic.Pointer[headAndState]
+
+	guestAhead atomic.Int64 // see [Workspace.onGuestClock]
+	gitIndexes gitrepo.IndexCache
 
 	prepareMu     sync.Mutex // held by Prepare; it guards the fields below
 	recovered     bool

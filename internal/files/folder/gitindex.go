@@ -13,6 +13,7 @@ import (
 	"io"
 	"math"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -97,8 +98,8 @@ type earlierIndex struct {
 	second  int64 // of its date
 }
 
-func (g gitIndex) parse() earlierIndex {
-	entries := gitindex.Entries(g.data)
+func (g gitIndex) parse(only []string) earlierIndex {
+	entries := gitindex.EntriesAt(g.data, only)
 	w := earlierIndex{make(map[string]gitindex.Entry, len(entries)), g.st.Mtim.Nano() / int64(time.Second)}
 	for _, e := range entries {
 		w.entries[e.Name] = e
@@ -157,10 +158,21 @@ type editNotes struct {
 	replaced map[string]gitIndex // by path
 	added    map[string]bool     // the indexes that replaced none
 	recorded map[string]int64    // the modification times of the files that got the current time instead
+	only     []string            // sorted; if not nil, the edit changed nothing else that an index may list, and nothing in a .git
 }
 
 func (e *Editor) takeNotes() editNotes {
-	notes := editNotes{map[string]gitIndex{}, map[string]bool{}, map[string]int64{}}
+	notes := editNotes{replaced: map[string]gitIndex{}, added: map[string]bool{}, recorded: map[string]int64{}}
+	// If no refresh followed the edit before, the next one has to make up for it.
+	if e.index.lastEdit.recorded == nil && !slices.ContainsFunc(e.ops, func(op Op) bool { return tree.InGit(op.Path) }) {
+		notes.only = []string{}
+		for _, op := range e.ops {
+			if op.New.IsLeaf() {
+				notes.only = append(notes.only, op.Path)
+			}
+		}
+		slices.Sort(notes.only)
+	}
 	for _, op := range e.ops {
 		switch {
 		case !op.rewrites():
@@ -216,7 +228,7 @@ func (x *Index) refreshGit(notes editNotes) error {
 	}
 	defer a.close()
 	r := refresh{
-		at: cursor{access: a}, root: x.path, recorded: notes.recorded, kept: notes.added,
+		at: cursor{access: a}, root: x.path, recorded: notes.recorded, kept: notes.added, only: notes.only,
 		earlier: func(path string) gitIndex { return notes.replaced[path] },
 		origin:  func(n *node, i int) stamp { return n.slots[i].stamp },
 	}
@@ -231,16 +243,34 @@ type refresh struct {
 	kept     map[string]bool            // the indexes to leave alone
 	earlier  func(path string) gitIndex // has no data if there is none
 	origin   func(n *node, i int) stamp // what the earlier index would know an entry by
+	only     []string                   // if not nil, the files to refresh; sorted
 	read     int64
+}
+
+// onlyIn returns the part of r.only that lies in a folder, relative to it. It reports false if there is nothing to
+// refresh there.
+func (r *refresh) onlyIn(dir string) (only []string, ok bool) {
+	if r.only == nil || dir == "" {
+		return r.only, r.only == nil || len(r.only) > 0
+	}
+	i, _ := slices.BinarySearch(r.only, dir+"/")
+	for ; i < len(r.only) && strings.HasPrefix(r.only[i], dir+"/"); i++ {
+		only = append(only, r.only[i][len(dir)+1:])
+	}
+	return only, only != nil
 }
 
 func (r *refresh) run(root *node) (err error) {
 	defer r.at.release()
 	var visit func(dir string, n *node)
 	visit = func(dir string, n *node) {
+		only, ok := r.onlyIn(dir)
+		if !ok {
+			return
+		}
 		for i := range n.entries {
 			if e := &n.entries[i]; e.Name == ".git" {
-				err = errors.Join(err, r.repository(dir, n, r.gitDir(dir, e.Kind)+"/index"))
+				err = errors.Join(err, r.repository(dir, n, r.gitDir(dir, e.Kind)+"/index", only))
 			} else if sub := n.slots[i].dir; sub != nil {
 				visit(tree.Join(dir, e.Name), sub)
 			}
@@ -265,20 +295,17 @@ func (r *refresh) gitDir(checkout string, kind tree.Kind) string {
 	return path.Join(checkout, target)
 }
 
-func (r *refresh) repository(checkout string, top *node, file string) error {
+func (r *refresh) repository(checkout string, top *node, file string, only []string) error {
 	if !tree.ValidPath(file) || !tree.InGit(file) || r.kept[file] {
 		return nil
 	}
 	index := r.at.readGitFile(file)
-	entries := gitindex.Entries(index.data)
-	if len(entries) == 0 || !index.intact(len(entries[0].Object)) {
-		return nil
-	}
+	entries := gitindex.EntriesAt(index.data, only)
 	earlier := sync.OnceValue(func() earlierIndex {
 		if replaced := r.earlier(file); replaced.data != nil {
-			return replaced.parse()
+			return replaced.parse(only)
 		}
-		return index.parse() // A worktree's index came from outside the donor's folder.
+		return index.parse(only) // A worktree's index came from outside the donor's folder.
 	})
 	date, changed := index.st.Mtim.Nano(), false
 	for _, e := range entries {
@@ -292,10 +319,14 @@ func (r *refresh) repository(checkout string, top *node, file string) error {
 		if known == likely {
 			date = min(date, st.Mtim.Nano())
 		}
-		if known != unknown {
-			stat.set(&st)
-			changed = true
+		if known == unknown {
+			continue
 		}
+		if !changed && !index.intact(len(e.Object)) {
+			return nil
+		}
+		stat.set(&st)
+		changed = true
 	}
 	if !changed {
 		return nil

@@ -37,13 +37,14 @@ type Index struct {
 	offsets  []int // where each name's entry starts in the file
 	hashSize int
 
+	only    []string  // if not nil, the names to keep; sorted
 	content hash.Hash // if not nil, is given each entry's mode, object, flags and name
 }
 
 // Parse returns nil for an index that cannot be read. Unless fold is nil, paths are looked up in the form that it gives
 // them, as for core.ignoreCase.
 func Parse(data []byte, fold func(string) string) *Index {
-	x := read(data, false)
+	x := read(data, false, nil)
 	if x != nil {
 		x.offsets = nil // The result is cached.
 		x.sort(fold)
@@ -54,7 +55,7 @@ func Parse(data []byte, fold func(string) string) *Index {
 // Staged returns a value that is the same for two of git's index files if they stage the same, whatever
 // times they record. It is "" for one that is split or cannot be read.
 func Staged(data []byte) string {
-	x := read(data, true)
+	x := read(data, true, nil)
 	if x == nil || x.shared != "" {
 		return ""
 	}
@@ -63,7 +64,7 @@ func Staged(data []byte) string {
 
 // read reads versions 2 to 4. The file does not say how long its object names are, but only
 // the right length makes every entry and extension fit.
-func read(data []byte, withContent bool) *Index {
+func read(data []byte, withContent bool, only []string) *Index {
 	if len(data) < indexHeader || string(data[:4]) != "DIRC" {
 		return nil
 	}
@@ -71,7 +72,7 @@ func read(data []byte, withContent bool) *Index {
 		if len(data) < indexHeader+hashSize {
 			break
 		}
-		x := &Index{hashSize: hashSize}
+		x := &Index{hashSize: hashSize, only: only}
 		if withContent {
 			x.content = sha256.New()
 		}
@@ -100,7 +101,8 @@ func (x *Index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
 	if version < 2 || version > 4 {
 		return nil, false
 	}
-	name, total := "", 0
+	var name []byte
+	total := 0
 	for rest = data[indexHeader:]; count > 0; count-- {
 		entry := rest
 		if name, rest, ok = readEntry(rest, entryStat+hashSize, version, name); !ok {
@@ -110,17 +112,30 @@ func (x *Index) readEntries(data []byte, hashSize int) (rest []byte, ok bool) {
 		if total > maxNameBytes {
 			return nil, false
 		}
-		x.names, x.offsets = append(x.names, name), append(x.offsets, len(data)-len(entry))
+		if x.only != nil && !x.wants(name) {
+			continue
+		}
+		x.names, x.offsets = append(x.names, string(name)), append(x.offsets, len(data)-len(entry))
 		if x.content != nil {
-			x.content.Write(slices.Concat(entry[entryMode:entryMode+4], entry[entryStat:entryStat+hashSize+2], []byte(name), []byte{0}))
+			x.content.Write(slices.Concat(entry[entryMode:entryMode+4], entry[entryStat:entryStat+hashSize+2], name, []byte{0}))
 		}
 	}
 	return rest, true
 }
 
-func readEntry(data []byte, at int, version uint32, previous string) (name string, rest []byte, ok bool) {
+// wants reports whether name is in x.only. Entries are sorted too, so it drops the names that were passed.
+func (x *Index) wants(name []byte) bool {
+	for len(x.only) > 0 && x.only[0] < string(name) {
+		x.only = x.only[1:]
+	}
+	return len(x.only) > 0 && x.only[0] == string(name)
+}
+
+// readEntry returns the name in the room of the previous one.
+func readEntry(data []byte, at int, version uint32, previous []byte) (name, rest []byte, ok bool) {
+	name = previous[:0]
 	if len(data) < at+2 {
-		return "", nil, false
+		return nil, nil, false
 	}
 	flags := binary.BigEndian.Uint16(data[at:])
 	at += 2
@@ -130,21 +145,21 @@ func readEntry(data []byte, at int, version uint32, previous string) (name strin
 	if version == 4 {
 		var strip int
 		if strip, at = offsetNumber(data, at); strip > len(previous) {
-			return "", nil, false
+			return nil, nil, false
 		}
 		name = previous[:len(previous)-strip]
 	}
 	length := bytes.IndexByte(data[min(at, len(data)):], 0)
 	if length < 0 {
-		return "", nil, false
+		return nil, nil, false
 	}
-	name += string(data[at : at+length])
+	name = append(name, data[at:at+length]...)
 	end := at + length + 1
 	if version < 4 {
 		end = (end + 7) &^ 7
 	}
 	if end > len(data) || min(len(name), flagLength) != int(flags&flagLength) {
-		return "", nil, false
+		return nil, nil, false
 	}
 	return name, data[end:], true
 }
@@ -260,9 +275,12 @@ type Entry struct {
 
 // Entries returns the entries that git compares with files: not those that are unmerged, hidden by a
 // sparse checkout or assumed unchanged. An index that is split or cannot be read has none.
-func Entries(data []byte) []Entry {
+func Entries(data []byte) []Entry { return EntriesAt(data, nil) }
+
+// EntriesAt is Entries for some paths, which must be sorted, or for all if paths is nil. It is many times quicker.
+func EntriesAt(data []byte, paths []string) []Entry {
 	const flagsSpecial = 0xf000
-	x := read(data, false)
+	x := read(data, false, paths)
 	if x == nil || x.shared != "" {
 		return nil
 	}
@@ -302,7 +320,7 @@ func (e Entry) Describes(size, mtime int64) bool {
 // checkout. An index that is split or cannot be read may keep out any.
 func SkipsWorktree(data []byte) func(path string) bool {
 	const flagSkip = 0x4000 // in the second word of flags
-	x := read(data, false)
+	x := read(data, false, nil)
 	if x == nil || x.shared != "" {
 		return func(string) bool { return true }
 	}

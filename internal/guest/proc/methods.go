@@ -27,7 +27,6 @@ const (
 func (t *Table) Handle(mux *wire.Mux) {
 	wire.Exec.Handle(mux, t.exec)
 	wire.Attach.Handle(mux, t.attach)
-	wire.ProcessActivity.Handle(mux, t.activity.report)
 	wire.ProcessList.Handle(mux, t.list)
 	wire.ProcessOutput.Handle(mux, t.output)
 	wire.ProcessWait.Handle(mux, t.wait)

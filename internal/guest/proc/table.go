@@ -358,7 +358,9 @@ func (a *activityLog) update() {
 	})
 }
 
-func (a *activityLog) report(context.Context, wire.None) (wire.Activity, error) {
+// Report says what has run with no call waiting for it.
+func (t *Table) Report() wire.Activity {
+	a := &t.activity
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.update()
@@ -366,10 +368,10 @@ func (a *activityLog) report(context.Context, wire.None) (wire.Activity, error) 
 	if a.waiting > 0 {
 		report.Foreground = report.Now
 	}
-	for _, p := range a.table.all() {
+	for _, p := range t.all() {
 		if !poll.Closed(p.done) && len(report.Commands) < wire.MaxActiveCommands {
 			report.Commands = append(report.Commands, p.title)
 		}
 	}
-	return report, nil
+	return report
 }

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
@@ -45,7 +46,9 @@ type RefreshGitRequest struct{ KeepNew bool }
 // A ScanRequest asks for the workspace's present state.
 type ScanRequest struct {
 	Rules folder.Rules
-	Full  bool // trust no file events, and list the hidden paths
+	Depth folder.Depth `cbor:",omitempty"`
+	// Hidden asks for the paths that the scan left out.
+	Hidden bool `cbor:",omitempty"`
 
 	// Outline says that no file will be fetched, so the state need not be that of one moment.
 	Outline bool `cbor:",omitempty"`
@@ -68,6 +71,8 @@ type ScanResult struct {
 	Doubt   *Doubt          `cbor:",omitempty"`
 
 	DeletedCaches []string `cbor:",omitempty"`
+	// Activity helps to tell a call's changes from those of background processes.
+	Activity Activity
 
 	// Listings are the encoded trees that the host is likely to need, by path. Fetching them would cost a round trip
 	// for each level of folders.
@@ -101,7 +106,7 @@ type EditFolderRequest struct {
 	Careful bool     // see [folder.Editor]
 	Caches  []string `cbor:",omitempty"` // those that the edit brings in
 
-	// CarefulIfBusy sets Careful if a command may have written since the last scan began.
+	// CarefulIfBusy sets Careful if a command may have written since the last scan began, and otherwise Checked.
 	CarefulIfBusy bool `cbor:",omitempty"`
 }
 
@@ -232,7 +237,10 @@ func cutShort(err error) error {
 // Scanned is a state of the workspace, whose trees the guest keeps until Close.
 type Scanned struct {
 	ScanResult
-	stream *Stream
+	GuestAhead time.Duration // how far the guest's clock is ahead of this one
+
+	stream   *Stream
+	fetching bool
 }
 
 // Scan scans the workspace. The result lasts as long as ctx, and the caller must close it.
@@ -245,11 +253,16 @@ func Scan(ctx context.Context, s *Session, request ScanRequest) (*Scanned, error
 	if err := stream.Recv(&scanned.ScanResult); err != nil {
 		return nil, errors.Join(cutShort(err), stream.Close())
 	}
+	scanned.GuestAhead = time.Duration(scanned.Activity.Now - time.Now().UnixNano())
 	return scanned, nil
 }
 
 // Close releases the state. It can be repeated.
-func (s *Scanned) Close() { _ = s.stream.Close() }
+func (s *Scanned) Close() {
+	// Between fetches the handler is waiting for the next, and the stream's end is enough to end it.
+	s.stream.idle.Store(!s.fetching)
+	_ = s.stream.Close()
+}
 
 // Trees is [folder.Snapshot.Trees].
 func (s *Scanned) Trees(_ context.Context, paths []string, visit func(tree.Tree) error) error {
@@ -286,6 +299,7 @@ func (s *Scanned) Files(_ context.Context, paths []string, visit folder.Visitor)
 
 func (s *Scanned) fetch(paths []string, request func([]string) Fetch, visit folder.Visitor) error {
 	for some := range slices.Chunk(paths, fetchPaths) {
+		s.fetching = true
 		if err := s.stream.Send(request(some)); err != nil {
 			return err
 		}
@@ -294,6 +308,7 @@ func (s *Scanned) fetch(paths []string, request func([]string) Fetch, visit fold
 				return cutShort(err)
 			}
 		}
+		s.fetching = false
 	}
 	return nil
 }

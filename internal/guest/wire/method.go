@@ -61,7 +61,7 @@ func (m StreamMethod[Req]) Open(ctx context.Context, s *Session, request Req) (*
 	stream := &Stream{raw: raw, link: s.link, sendLimit: MaxRequest, recvLimit: MaxResponse}
 	release := sync.OnceFunc(func() {
 		_ = raw.Close()
-		if !stream.ended.Load() {
+		if !stream.ended.Load() && !stream.idle.Load() {
 			s.cancel(raw.StreamID())
 		}
 	})

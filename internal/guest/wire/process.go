@@ -176,9 +176,6 @@ type AttachEvent struct {
 	Result         *Result `cbor:",omitempty"`
 }
 
-// ProcessActivity helps to tell a call's changes from those of background processes.
-const ProcessActivity Method[None, Activity] = "process.activity"
-
 // MaxActiveCommands bounds [Activity.Commands].
 const MaxActiveCommands = 32
 

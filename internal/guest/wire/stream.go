@@ -44,6 +44,7 @@ type Stream struct {
 	left       int // unread bytes of the current frame
 	sawEOF     bool
 	ended      atomic.Bool
+	idle       atomic.Bool // the handler is waiting for a message, so closing need not cancel it
 	result     error
 }
 

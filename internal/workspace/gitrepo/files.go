@@ -17,33 +17,91 @@ import (
 // content. So to turn a blob into a file, the code here looks for a side that has that blob checked out, and takes its
 // file.
 
-// An index is the parsed index of one git folder.
+// An index is the index of one git folder.
 type index struct {
-	entries map[string]gitindex.Entry
-	hides   func(path string) bool
+	data     []byte
+	searches int
+	entries  map[string]gitindex.Entry // nil until all is called
+	hides    func() func(path string) bool
+}
+
+// entry returns the entry at a path. Most operations ask for few, and parsing all costs as much as many searches.
+func (x *index) entry(path string) (_ gitindex.Entry, ok bool) {
+	const maxSearches = 16
+	if x.searches < maxSearches {
+		x.searches++
+		if found := gitindex.EntriesAt(x.data, []string{path}); len(found) > 0 {
+			return found[0], true
+		}
+		return gitindex.Entry{}, false
+	}
+	e, ok := x.all()[path]
+	return e, ok
+}
+
+func (x *index) all() map[string]gitindex.Entry {
+	if x.entries == nil {
+		x.entries = map[string]gitindex.Entry{}
+		for _, e := range gitindex.Entries(x.data) {
+			x.entries[e.Name] = e
+		}
+	}
+	return x.entries
 }
 
 // index returns the index of a git folder. One that cannot be read is empty.
-func (r *reader) index(gitDir tree.Entry) index {
+func (r *reader) index(gitDir tree.Entry) *index {
 	file := r.At(gitDir, "index")
 	x, known := r.indexes[file.Hash]
 	if known {
 		return x
 	}
-	var data []byte
+	x = &index{}
 	if file.Size <= maxStored {
-		data = []byte(r.text(file))
+		x.data = r.Content(file, maxStored+1)
 	}
-	x = index{entries: map[string]gitindex.Entry{}, hides: gitindex.SkipsWorktree(data)}
-	for _, e := range gitindex.Entries(data) {
-		x.entries[e.Name] = e
-	}
+	x.hides = sync.OnceValue(func() func(string) bool { return gitindex.SkipsWorktree(x.data) })
 	const remembered = 4
 	if r.indexes == nil || len(r.indexes) == remembered {
-		r.indexes = map[tree.Hash]index{}
+		r.indexes = map[tree.Hash]*index{}
 	}
 	r.indexes[file.Hash] = x
 	return x
+}
+
+// An IndexCache remembers single entries of stored indexes from one operation to the next, since reading an index
+// costs as much as the project is large. The zero value is ready, and it is safe for parallel use.
+type IndexCache struct {
+	mu      sync.Mutex
+	entries map[indexPath]gitindex.Entry // with no name for one that is absent
+}
+
+type indexPath struct {
+	index tree.Hash
+	path  string
+}
+
+// staged returns a path's entry in the index of a git folder.
+func (s *Sides) staged(gitDir tree.Entry, path string) (_ gitindex.Entry, ok bool) {
+	const remembered = 4096
+	cache, key := s.options.Indexes, indexPath{s.At(gitDir, "index").Hash, path}
+	cache.mu.Lock()
+	e, known := cache.entries[key]
+	cache.mu.Unlock()
+	if known {
+		return e, e.Name != ""
+	}
+	e, ok = s.index(gitDir).entry(path)
+	if s.Err != nil {
+		return e, ok
+	}
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if cache.entries == nil || len(cache.entries) == remembered {
+		cache.entries = map[indexPath]gitindex.Entry{}
+	}
+	cache.entries[key] = gitindex.Entry{Name: e.Name, Stat: bytes.Clone(e.Stat), Object: bytes.Clone(e.Object)}
+	return e, ok
 }
 
 // isCheckoutOf reports whether a side's file is what git would check out for a blob: it has the same bytes, is the LFS
@@ -62,7 +120,7 @@ func (r *repository) isCheckoutOf(s side, path string, file, blob tree.Entry) bo
 	if content, ok := r.lfsContent(blob); ok {
 		return content == file.Hash
 	}
-	staged, ok := r.index(s.dir).entries[path]
+	staged, ok := r.staged(s.dir, path)
 	return ok && hex.EncodeToString(staged.Object) == name && staged.Describes(file.Size, file.MTime)
 }
 
@@ -190,7 +248,7 @@ func (s *Sides) Untracked(file string) bool {
 	if r == nil || !r.file(r.project.state, path).Exists() {
 		return false
 	}
-	_, staged := r.index(r.project.dir).entries[path]
+	_, staged := r.staged(r.project.dir, path)
 	return !staged && r.canRunGit() && !r.inCommit(r.project.head(), path).Exists()
 }
 
@@ -217,7 +275,7 @@ func (s *Sides) Hidden(state tree.Hash, file string) bool {
 		return false
 	}
 	gitDir := r.Lookup(state, r.gitDir)
-	return r.At(gitDir, "info/sparse-checkout").Exists() && r.index(gitDir).hides(path)
+	return r.At(gitDir, "info/sparse-checkout").Exists() && r.index(gitDir).hides()(path)
 }
 
 // A Step says what git did to one file between two states of the sandbox.
@@ -233,8 +291,8 @@ func (s *Sides) Step(before, after tree.Hash, file string) (step Step) {
 	r, path := s.repositoryOf(file)
 	was, now := r.Lookup(before, r.gitDir), r.Lookup(after, r.gitDir)
 	if !r.sameContent(was, now, "index") {
-		a, inBefore := r.index(was).entries[path]
-		b, inAfter := r.index(now).entries[path]
+		a, inBefore := r.staged(was, path)
+		b, inAfter := r.staged(now, path)
 		// An index that cannot be read has no entries, and may have had any.
 		step.Wrote = !inBefore && !inAfter || !bytes.Equal(a.Stat, b.Stat) || !bytes.Equal(a.Object, b.Object)
 		committed := r.inCommit(r.startCommit(), path)

@@ -220,7 +220,7 @@ func (r *repository) keepSparseCheckout(gitDir *treeedit.Draft, workspace tree.H
 		return
 	}
 	var hidden []byte
-	paths := slices.Sorted(maps.Keys(r.index(gitDir.Done()).entries))
+	paths := slices.Sorted(maps.Keys(r.index(gitDir.Done()).all()))
 	for _, path := range paths {
 		if !r.file(workspace, path).Exists() && r.Hidden(r.sandbox.state, tree.Join(r.dir, path)) {
 			hidden = append(append(hidden, path...), 0)
@@ -252,7 +252,7 @@ func (r *repository) storeObjects(gitDir *treeedit.Draft) {
 	tips := r.made
 	if repacked && r.canReadCommits() {
 		needed := slices.Concat(r.refs(gitDir.Done()).objects(), r.reflogCommits(gitDir.Done()))
-		for _, staged := range r.index(gitDir.Done()).entries {
+		for _, staged := range r.index(gitDir.Done()).all() {
 			needed = append(needed, fmt.Sprintf("%x", staged.Object))
 		}
 		lacking, err := r.store.missing(r.Ctx, needed)

@@ -40,6 +40,8 @@ type Options struct {
 	Owner func() (string, error)
 	// Delivered is the tip of the last branch that an apply put the sandbox's work on, or "".
 	Delivered string
+
+	Indexes *IndexCache // may be nil
 }
 
 // Sides are the repositories as the base, the project and the sandbox have them. They answer which work is whose. Git
@@ -85,6 +87,9 @@ type side struct {
 
 // Open reads the three states.
 func Open(ctx context.Context, batch Batch, options Options) (*Sides, error) {
+	if options.Indexes == nil {
+		options.Indexes = &IndexCache{}
+	}
 	s := &Sides{writer: newWriter(ctx, batch), options: options, blobs: batch}
 	if options.Path == "" {
 		return s, nil
@@ -267,7 +272,7 @@ type reader struct {
 	*treeedit.Reader
 
 	stashes     map[tree.Hash]string // the newest stash of each git folder
-	indexes     map[tree.Hash]index
+	indexes     map[tree.Hash]*index
 	skipApplied bool // movedRefs passes over the branches that an apply set
 }
 
