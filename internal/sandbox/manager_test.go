@@ -248,7 +248,7 @@ func TestGitAndEmptySources(t *testing.T) {
 	m := site.Manager(sandbox.Options{})
 	conn := ensure(t, m, site.Config("workspace: {source: {git: 'file://"+origin+"', ref: old, depth: 1}}"))
 	assert.Equal(t, "/workspace\n1", sh(t, conn, "pwd -P; cat a; git status --short"))
-	_, err := conn.Workspace.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{})
+	_, err := conn.Workspace.PlanApply(t.Context(), workspace.ApplyRequest{})
 	require.ErrorIs(t, err, errs.Unavailable)
 	clones, err := os.ReadDir(filepath.Join(site.State, "clones"))
 	require.NoError(t, err)

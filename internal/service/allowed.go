@@ -15,9 +15,9 @@ import (
 // An allowedCall is a call that the gate has allowed. It alone makes, reaches, stops or destroys a sandbox.
 type allowedCall struct {
 	*call
-	action    gate.Action // as it was judged
-	judgePlan func(*call, *workspace.Plan) (gate.Action, error)
-	audited   chan error // set by [allowedCall.auditEnd]
+	action  gate.Action       // as it was judged
+	applied workspace.Applied // what an operation with a plan wrote
+	audited chan error        // set by [allowedCall.auditEnd]
 
 	// These are set once it is connected, which for an operation that needs the sandbox is before it runs.
 	conn  *sandbox.Conn

@@ -30,19 +30,15 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 			}
 			return gate.Action{Subject: "the sandbox's changes", Verdict: c.applyVerdict()}, c.needOwnProject()
 		},
-		run: func(c *allowedCall) (ApplyResult, error) {
+		plan: func(c *call) (workspace.ApplyRequest, string, error) {
 			paths, err := c.layout.allInWorkspace(request.Paths)
-			if err != nil {
-				return ApplyResult{}, err
-			}
-			applied, err := c.conn.Workspace.Apply(ctx, workspace.ApplyRequest{
+			return workspace.ApplyRequest{
 				Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
 				NoCommits: request.Commits != nil && !*request.Commits, Audience: c.audience(),
-				Approve: c.approvePlan,
-			}, c.cause(cmp.Or(request.Branch, some(request.Paths), "to the project")))
-			if err != nil {
-				return ApplyResult{}, err
-			}
+			}, cmp.Or(request.Branch, some(request.Paths), "to the project"), err
+		},
+		run: func(c *allowedCall) (ApplyResult, error) {
+			applied := c.applied
 			c.noteApplied(request, &applied.Plan)
 			changed := applied.Changed
 			if request.Branch != "" && len(applied.Branches) > 0 {

@@ -36,8 +36,11 @@ type operation[R any] struct {
 
 	// judgeInPlace, if set, replaces the action where the workspace is the user's own folder.
 	judgeInPlace func(*call, workspaceReader) (gate.Action, error)
-	// judgePlan is for an operation that writes to the project, since only its plan says what it would
-	// write. Unless judge denies the operation outright, the gate decides in [allowedCall.approvePlan].
+	// plan is for an operation that writes to the project. It says what to apply, and [take] plans that, approves
+	// it and writes it. Run then only reports [allowedCall.applied].
+	plan func(*call) (_ workspace.ApplyRequest, subject string, _ error)
+	// judgePlan, if set, moves the gate's decision to when the plan shows what would be written. Judge can then only
+	// deny the operation outright.
 	judgePlan func(*call, *workspace.Plan) (gate.Action, error)
 	// ask, if set, holds the call while a person is asked, and reports whether they have answered. Without
 	// it, a call that needs approval fails at once, and its caller repeats it later.
@@ -146,9 +149,8 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 	}
 
 	// Approve. This comes before the sandbox is prepared, so that a refused call makes and pulls nothing.
-	if op.judgePlan != nil && action.Verdict.Decision != policy.Deny {
-		allowed.judgePlan = op.judgePlan
-	} else if !op.unaudited || action.Verdict.Decision != policy.Allow {
+	waitsForPlan := op.plan != nil && op.judgePlan != nil && action.Verdict.Decision != policy.Deny
+	if !waitsForPlan && (!op.unaudited || action.Verdict.Decision != policy.Allow) {
 		if action.Verdict.Decision == policy.Ask && allowed.conn == nil && !c.linked {
 			// Nobody should be asked about a call that cannot run.
 			if _, err := c.history(ctx); err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {
@@ -172,6 +174,11 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 		allowed.othersWrote, leave = c.backend.writers.enter(allowed.conn.Ref)
 		defer leave()
 	}
+	if op.plan != nil {
+		if allowed.applied, err = op.apply(ctx, allowed); err != nil {
+			return result, err
+		}
+	}
 	result, err = op.run(allowed)
 
 	// Audit. The gate has recorded its decision, and this is how the action ended.
@@ -181,6 +188,31 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 		}
 	}
 	return result, err
+}
+
+// apply is the service's only way to write a sandbox's work to the project: plan, approve and write.
+func (op operation[R]) apply(ctx context.Context, c *allowedCall) (none workspace.Applied, _ error) {
+	request, subject, err := op.plan(c.call)
+	if err != nil {
+		return none, err
+	}
+	pending, err := c.conn.Workspace.PlanApply(ctx, request)
+	if err != nil {
+		return none, err
+	}
+	defer pending.Close()
+
+	// Without judgePlan the gate has decided already. A plan without a digest writes nothing.
+	if op.judgePlan != nil && pending.Plan.Digest != "" {
+		action, err := op.judgePlan(c.call, pending.Plan)
+		if err != nil {
+			return none, err
+		}
+		if err := c.approve(ctx, action, nil); err != nil {
+			return none, err
+		}
+	}
+	return pending.Write(ctx, c.cause(subject))
 }
 
 // approve puts an action through the gate, and returns nil if it may run now.
@@ -196,15 +228,6 @@ func (c *call) approve(ctx context.Context, action gate.Action, ask func(gate.Ap
 			return err
 		}
 	}
-}
-
-// approvePlan is the gate of an operation with judgePlan. The workspace calls it before it writes anything.
-func (c *allowedCall) approvePlan(ctx context.Context, plan *workspace.Plan) error {
-	action, err := c.judgePlan(c.call, plan)
-	if err != nil {
-		return err
-	}
-	return c.approve(ctx, action, nil)
 }
 
 // auditEnd records how the action ended, even if its caller has gone. The entry is written in the

@@ -29,11 +29,6 @@ type ApplyRequest struct {
 
 	// Reviewed, if set, is the [Review.Digest] that the plan must still have.
 	Reviewed string
-
-	// Approve, if not nil, sees the plan before anything is written. It is not called for a dry run, or if there is
-	// nothing to write. Its error stops the apply. The sandbox is locked while it runs, so it must not wait for a
-	// person.
-	Approve func(ctx context.Context, plan *Plan) error
 }
 
 // Applied is the result of an apply: its plan, without the content of the files.
@@ -42,75 +37,75 @@ type Applied struct {
 	Checkpoint string
 }
 
-// Apply merges the sandbox's changes into the project and lands its commits, all or nothing.
-func (w *Workspace) Apply(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
+// A PendingApply is an apply that is planned, and not yet written. Close it soon: it holds the locks of the sandbox and
+// of the project, so its holder must not wait for a person.
+type PendingApply struct {
+	Plan *Plan
+
+	request       ApplyRequest
+	txn           *txn
+	work          *outgoing
+	unlockProject func()
+}
+
+// PlanApply works out what an apply of the sandbox's changes and commits would write. Conflicts show here.
+func (w *Workspace) PlanApply(ctx context.Context, request ApplyRequest) (*PendingApply, error) {
 	if err := w.isolation.checkApply(request); err != nil {
-		return Applied{}, err
+		return nil, err
 	}
 	t, err := w.begin(ctx)
 	if err != nil {
-		return Applied{}, err
+		return nil, err
 	}
-	defer t.release()
-	if err := t.scan(ctx, folder.Exact); err != nil {
-		return Applied{}, err
+	p := &PendingApply{request: request, txn: t}
+	if err := p.makePlan(ctx); err != nil {
+		p.Close()
+		return nil, err
 	}
-	applied, err := t.apply(ctx, request, cause)
-	if err != nil || request.DryRun || !applied.thenPull {
-		return applied, err
-	}
-	// The project has all of the sandbox's work now, so its version wins any conflict.
-	if _, err := t.pull(ctx, PullRequest{OnConflict: merge.KeepSource}, checkpoint.AutoPull, Cause{}); err != nil {
-		applied.Notes = append(applied.Notes, fmt.Sprintf("The sandbox is not on the project's new commit yet, since it could not pull: %v.", err))
-	}
-	return applied, nil
+	return p, nil
 }
 
-// apply is the part of an apply that holds the project's lock: read, plan, approve, write.
-func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (Applied, error) {
-	// Read the project, and work out what the sandbox's work is. There is no project if the strategy does the writing.
+func (p *PendingApply) makePlan(ctx context.Context) (err error) {
+	t := p.txn
+	if err := t.scan(ctx, folder.Exact); err != nil {
+		return err
+	}
+	// There is no project if the strategy does the writing.
 	var project *projectScan
 	if t.project != nil {
 		scanned, unlock, err := t.lockProjectForApply(ctx)
 		if err != nil {
-			return Applied{}, err
+			return err
 		}
-		defer unlock()
-		project = scanned
+		project, p.unlockProject = scanned, unlock
 	}
-	o, err := t.outgoing(ctx, project, request.Paths)
-	if err != nil {
-		return Applied{}, err
+	if p.work, err = t.outgoing(ctx, project, p.request.Paths); err != nil {
+		return err
 	}
-	defer o.close()
+	plan := p.work.plan
+	if p.request.Branch != "" {
+		plan = p.work.planBranch
+	}
+	if p.Plan, err = plan(ctx, p.request); err != nil {
+		return err
+	}
+	if err := t.checkReviewed(ctx, p.request.Reviewed, p.Plan); err != nil {
+		return err
+	}
+	return t.isolation.completePlan(ctx, p.request, p.Plan)
+}
 
-	// Plan. Conflicts show here, before anything is written.
-	makePlan := o.plan
-	if request.Branch != "" {
-		makePlan = o.planBranch
+// Write carries out the plan, all or nothing. For a dry run it only returns the plan. Call it at most once.
+func (p *PendingApply) Write(ctx context.Context, cause Cause) (Applied, error) {
+	t, request, plan := p.txn, p.request, p.Plan
+	if request.DryRun {
+		return Applied{Plan: *plan}, nil
 	}
-	plan, err := makePlan(ctx, request)
-	if err != nil {
-		return Applied{}, err
-	}
-	if err := t.checkReviewed(ctx, request.Reviewed, plan); err != nil {
-		return Applied{}, err
-	}
-	if err := t.isolation.completePlan(ctx, request, plan); err != nil || request.DryRun {
-		return Applied{Plan: *plan}, err
-	}
-
-	// Get approval, and then make sure that the user has not moved a branch meanwhile.
-	if plan.Digest != "" && request.Approve != nil {
-		if err := request.Approve(ctx, plan); err != nil {
-			return Applied{}, err
-		}
-	}
+	// The user may have moved a branch since the plan was made.
 	if err := plan.moves().Check(ctx, t.projectPath); err != nil {
 		return Applied{}, request.Audience.explainObstacle(err, "written")
 	}
-
-	id, err := t.isolation.write(ctx, o, request, plan, cause)
+	id, err := t.isolation.write(ctx, p.work, request, plan, cause)
 	if err != nil {
 		return Applied{}, err
 	}
@@ -118,7 +113,32 @@ func (t *txn) apply(ctx context.Context, request ApplyRequest, cause Cause) (App
 		// The branch is written in any case. Without this record, its work merely goes on counting as unapplied.
 		_ = t.project.deliveries().Put(ctx, projectTenant, t.ID(), delivery{Tip: plan.landings[0].New})
 	}
-	return Applied{*plan, id}, nil
+	p.releaseProject()
+
+	applied := Applied{*plan, id}
+	if plan.thenPull {
+		// The project has all of the sandbox's work now, so its version wins any conflict.
+		if _, err := t.pull(ctx, PullRequest{OnConflict: merge.KeepSource}, checkpoint.AutoPull, Cause{}); err != nil {
+			applied.Notes = append(applied.Notes, fmt.Sprintf("The sandbox is not on the project's new commit yet, since it could not pull: %v.", err))
+		}
+	}
+	return applied, nil
+}
+
+func (p *PendingApply) releaseProject() {
+	if p.work != nil {
+		p.work.close()
+	}
+	if p.unlockProject != nil {
+		p.unlockProject()
+	}
+	p.work, p.unlockProject = nil, nil
+}
+
+// Close releases the locks. The content of the plan's files cannot be read afterwards.
+func (p *PendingApply) Close() {
+	p.releaseProject()
+	p.txn.release()
 }
 
 // writeToProject changes the project's files and branches, and records the new base in a checkpoint. It returns that

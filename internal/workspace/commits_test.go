@@ -1,7 +1,6 @@
 package workspace_test
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -660,11 +659,11 @@ func TestABranchThatMovesDuringTheApprovalStopsTheApply(t *testing.T) {
 		b := w.box("default", nil)
 		gittest.Sh(t, b.dir, "echo 1 >a; git commit -qam own")
 		var want map[string]string
-		_, err := b.Apply(t.Context(), workspace.ApplyRequest{Approve: func(context.Context, *workspace.Plan) error {
+		_, err := b.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{}, func(*workspace.Plan) error {
 			gittest.Sh(t, w.dir, meddle)
 			want = w.list()
 			return nil
-		}}, workspace.Cause{})
+		})
 		require.ErrorIs(t, err, errs.Conflict, meddle)
 		assert.Equal(t, want, w.list(), meddle)
 	}

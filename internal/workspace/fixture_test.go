@@ -124,6 +124,21 @@ func (b *box) restore(name string) workspace.Restored {
 	return restored
 }
 
+// Apply plans and writes. Each of between sees the plan before it is written, and its error stops the apply.
+func (b *box) Apply(ctx context.Context, request workspace.ApplyRequest, cause workspace.Cause, between ...func(*workspace.Plan) error) (workspace.Applied, error) {
+	pending, err := b.PlanApply(ctx, request)
+	if err != nil {
+		return workspace.Applied{}, err
+	}
+	defer pending.Close()
+	for _, see := range between {
+		if err := see(pending.Plan); err != nil {
+			return workspace.Applied{}, err
+		}
+	}
+	return pending.Write(ctx, cause)
+}
+
 func (b *box) apply(paths ...string) workspace.Applied {
 	b.t.Helper()
 	applied, err := b.Apply(b.t.Context(), workspace.ApplyRequest{Paths: paths}, workspace.Cause{})

@@ -28,7 +28,7 @@ const (
 )
 
 // A Plan is what an apply writes. The approval prompt, the dry run and the review page all show the same plan that is
-// then carried out. The content of its differences can be read only until the function that was given it returns.
+// then carried out. The content of its differences can be read only while its [PendingApply] or [Review] lasts.
 type Plan struct {
 	Difference          // between the project's present files and those after the apply
 	Branches   []Branch // the checked-out one last

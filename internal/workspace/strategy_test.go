@@ -80,13 +80,10 @@ func TestACustomFolderIsWrittenByItsStrategyAlone(t *testing.T) {
 
 	assert.Empty(t, b.apply().Checkpoint)
 	b.write("a", "new")
-	for _, request := range []workspace.ApplyRequest{
-		{Paths: []string{"a"}},
-		{Approve: func(context.Context, *workspace.Plan) error { return errs.InvalidArgument }},
-	} {
-		_, err := b.Apply(t.Context(), request, workspace.Cause{})
-		require.ErrorIs(t, err, errs.InvalidArgument)
-	}
+	_, errPaths := b.Apply(t.Context(), workspace.ApplyRequest{Paths: []string{"a"}}, workspace.Cause{})
+	require.ErrorIs(t, errPaths, errs.InvalidArgument)
+	_, errRefused := b.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{}, func(*workspace.Plan) error { return errs.Denied })
+	require.ErrorIs(t, errRefused, errs.Denied)
 	assert.Empty(t, fake.calls)
 
 	assert.NotEmpty(t, b.apply().Checkpoint)

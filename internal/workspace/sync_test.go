@@ -1,7 +1,6 @@
 package workspace_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -186,14 +185,14 @@ func TestApprovalSeesThePlan(t *testing.T) {
 		require.NoError(t, os.Symlink(target, filepath.Join(b.dir, name)))
 	}
 	var digests []string
-	refuse := workspace.ApplyRequest{Approve: func(_ context.Context, plan *workspace.Plan) error {
+	refuse := func(plan *workspace.Plan) error {
 		assert.Equal(t, []string{"app/.VSCode/tasks.json", "cfg/mcp", "leaves", "notify.sh", "to-git", "tools/hooks/pre-commit"}, plan.Steering)
 		digests = append(digests, plan.Digest)
 		return errs.Denied
-	}}
+	}
 	for _, content := range []string{"x", "x", "y"} {
 		b.write("plain", content)
-		_, err := b.Apply(t.Context(), refuse, workspace.Cause{})
+		_, err := b.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{}, refuse)
 		require.ErrorIs(t, err, errs.Denied)
 	}
 	assert.Equal(t, digests[0], digests[1])
@@ -208,11 +207,11 @@ func TestAnEditDuringAnApplyIsNeverOverwritten(t *testing.T) {
 		b := w.box("default", nil)
 		b.write("a", "2", "m", "", "z", "2")
 		var want map[string]string
-		_, err := b.Apply(t.Context(), workspace.ApplyRequest{Approve: func(context.Context, *workspace.Plan) error {
+		_, err := b.Apply(t.Context(), workspace.ApplyRequest{}, workspace.Cause{}, func(*workspace.Plan) error {
 			w.put(raced, "the user's")
 			want = w.list()
 			return nil
-		}}, workspace.Cause{})
+		})
 		conflict, ok := errors.AsType[*workspace.ConflictError](err)
 		require.True(t, ok, "%v", err)
 		assert.Equal(t, []string{raced}, conflict.Paths)
@@ -251,7 +250,7 @@ func TestCommits(t *testing.T) {
 	assert.NotContains(t, b.get(".git/config"), "CANARY")
 	gittest.Sh(t, b.dir, "echo 2 >> a; git commit -qam 'Add two'; echo 3 > loose")
 
-	applied, err := b.Apply(t.Context(), workspace.ApplyRequest{Branch: "agent", Approve: func(context.Context, *workspace.Plan) error { return nil }}, workspace.Cause{})
+	applied, err := b.Apply(t.Context(), workspace.ApplyRequest{Branch: "agent"}, workspace.Cause{})
 	require.NoError(t, err)
 	assert.Len(t, applied.Branches[0].Commits, 2)
 	assert.Equal(t, "a\nloose", gittest.Sh(t, w.dir, "git ls-tree --name-only agent"))
