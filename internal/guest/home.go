@@ -4,6 +4,8 @@ import (
 	"archive/tar"
 	"bufio"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -57,6 +60,9 @@ func handleHome(mux *wire.Mux, root, state string) {
 			return err
 		}
 		return out.Flush()
+	})
+	wire.HomeStat.Handle(mux, func(context.Context, wire.None) (wire.HomeState, error) {
+		return findHome(os.Getenv("HOME"), root, state).stat(changeTime(mark))
 	})
 	wire.HomeUnpack.Handle(mux, func(_ context.Context, request wire.HomeUnpackRequest, stream *wire.Stream) error {
 		in := bufio.NewReader(stream)
@@ -135,11 +141,28 @@ func (h home) pack(to io.Writer, since int64) error {
 	return p.out.Close()
 }
 
+// stat describes what pack would write.
+func (h home) stat(since int64) (wire.HomeState, error) {
+	if h.path == "" {
+		return wire.HomeState{}, nil
+	}
+	sum := sha256.New()
+	p := packer{home: h, out: tar.NewWriter(sum), since: since, outline: true}
+	if err := p.folder(""); err != nil || !p.wrote {
+		return wire.HomeState{}, err
+	}
+	return wire.HomeState{Stamp: hex.EncodeToString(sum.Sum(nil)), Size: p.size}, nil
+}
+
 type packer struct {
 	home
 	out     *tar.Writer
 	since   int64
 	waiting []*tar.Header // the enclosing folders, which are written only once something in them is
+	wrote   bool
+
+	outline bool  // write each file's change time in place of its content
+	size    int64 // of the files in an outline
 }
 
 // skippable reports whether an error is about a path that has gone, or that commands cannot read either.
@@ -180,9 +203,13 @@ func (p *packer) entry(name string) error {
 	if p.since == 0 {
 		header.PAXRecords = map[string]string{maybeGenerated: "1"}
 	}
-	changed := changeTime(full) >= p.since
+	changedAt := changeTime(full)
+	changed := changedAt >= p.since
 	switch {
 	case info.IsDir():
+		if p.outline {
+			header.ModTime = time.Time{} // A cache or a temporary file changes it too.
+		}
 		header.Typeflag, p.waiting = tar.TypeDir, append(p.waiting, header)
 		// Making a cache in a folder changes the folder's time too, so its own time counts only if it is empty.
 		if err = p.folder(name); err == nil && changed && isEmpty(full) {
@@ -190,6 +217,10 @@ func (p *packer) entry(name string) error {
 		}
 		p.waiting = p.waiting[:max(len(p.waiting)-1, 0)]
 		return err
+	case changed && info.Mode().IsRegular() && p.outline:
+		header.Typeflag, header.ChangeTime = tar.TypeReg, time.Unix(0, changedAt)
+		p.size += info.Size()
+		return p.write(header)
 	case changed && info.Mode().IsRegular():
 		return p.file(full, header)
 	case changed && info.Mode().Type() == fs.ModeSymlink:
@@ -217,7 +248,7 @@ func (p *packer) write(header *tar.Header) error {
 			return err
 		}
 	}
-	p.waiting = nil
+	p.waiting, p.wrote = nil, true
 	return nil
 }
 

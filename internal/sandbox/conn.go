@@ -55,6 +55,7 @@ type Conn struct {
 	usedAt    time.Time // as recorded
 	notices   []string
 	fileWatch *fileWatch
+	homeSaver *homeSaver
 }
 
 // Env is what a command needs besides the guest's own environment.

@@ -14,6 +14,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
@@ -40,7 +41,12 @@ type savedHome struct {
 	Key []byte `json:"key"`           // for AES-CTR; the archive starts with its IV, and the store checks that it is whole
 	Git string `json:"git,omitempty"` // the record's GitConfig when it was saved
 
-	Behind bool `json:"behind,omitempty"` // a later environment was removed without being saved
+	Behind bool `json:"behind,omitempty"` // a later environment was evicted without being saved
+
+	// These describe the archive, and are empty while it is being replaced.
+	Stamp string    `json:"stamp,omitempty"` // see [wire.HomeState]
+	Size  int64     `json:"size,omitempty"`
+	At    time.Time `json:"at,omitzero"`
 }
 
 // homes keeps the sandboxes' home folders in the store, between one environment and the next.
@@ -79,6 +85,11 @@ func (hs homes) save(ctx context.Context, r record, session *wire.Session) error
 	if err != nil {
 		return err
 	}
+	// It is taken first, so that a change during the save counts as unsaved.
+	state, err := wire.HomeStat.Call(ctx, session, wire.None{})
+	if err != nil {
+		return err
+	}
 	var saved savedHome
 	err = hs.table().Update(ctx, r.Tenant, r.id(), func(old *savedHome) (*savedHome, error) {
 		saved = savedHome{Key: randomBytes(homeKeySize), Git: r.GitConfig}
@@ -101,7 +112,7 @@ func (hs homes) save(ctx context.Context, r record, session *wire.Session) error
 		return err
 	}
 	defer packed.Close()
-	iv, limit := randomBytes(aes.BlockSize), max(r.MaxSize, minHomeLimit)
+	iv, limit := randomBytes(aes.BlockSize), r.homeLimit()
 	encrypted, err := saved.crypt(iv, packed)
 	if err != nil {
 		return err
@@ -111,7 +122,7 @@ func (hs homes) save(ctx context.Context, r record, session *wire.Session) error
 		return fmt.Errorf("save the home folder: %w", err)
 	}
 	if archive.Size >= limit {
-		return errs.LimitExceeded.Errorf("the sandbox's home folder holds more than %s apart from ~/.cache; delete some of it, or raise workspace.max_size", text.Size(limit))
+		return r.errHomeTooLarge()
 	}
 	root, err := batch.PutTree(ctx, tree.Tree{archive})
 	if err == nil {
@@ -123,7 +134,17 @@ func (hs homes) save(ctx context.Context, r record, session *wire.Session) error
 	if err != nil {
 		return fmt.Errorf("save the home folder: %w", err)
 	}
-	return store.Pin(ctx, r.homePin(), []tree.Hash{root}, batch)
+	if err := store.Pin(ctx, r.homePin(), []tree.Hash{root}, batch); err != nil {
+		return err
+	}
+	saved.Stamp, saved.Size, saved.At = state.Stamp, archive.Size, time.Now()
+	return hs.table().Put(ctx, r.Tenant, r.id(), saved)
+}
+
+func (r record) homeLimit() int64 { return max(r.MaxSize, minHomeLimit) }
+
+func (r record) errHomeTooLarge() error {
+	return errs.LimitExceeded.Errorf("the sandbox's home folder holds more than %s apart from ~/.cache; delete some of it, or raise workspace.max_size", text.Size(r.homeLimit()))
 }
 
 // markBehind has the next environment say that its home folder lacks the latest changes.

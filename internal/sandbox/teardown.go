@@ -99,11 +99,12 @@ func (m *Manager) finish(ctx context.Context, conn *Conn, ending Ending, current
 		_, err = wire.KillOwned.Call(ctx, conn.Session, m.options.Run)
 	}
 	conn.flushFileHooks()
+	conn.finishSavingHome(ctx)
 	if alive && (isRun || m.options.Shared) {
 		err = errors.Join(err, lastCheckpoint(ctx, conn, cfg.Config.Lifecycle.Snapshot))
 	}
 	if isRun && ending.Err != nil {
-		m.hooks.onError(ctx, cfg, conn.record, ending.Err)
+		m.hooks.onError(ctx, cfg, conn.record, ending.Err, conn.SetupSecrets()...)
 	}
 	if errors.Is(err, wire.ErrLost) {
 		err = nil // It was stopped or removed meanwhile.

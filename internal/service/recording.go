@@ -211,6 +211,7 @@ func (c *allowedCall) checkpoint(ctx context.Context, subject string) (_ workspa
 }
 
 func (c *allowedCall) checkpointWith(ctx context.Context, subject string, record recorder) (_ workspace.Outcome, recorded bool) {
+	defer c.conn.SaveHomeSoon()
 	if c.caller.RecordsLater {
 		return workspace.Outcome{}, false
 	}

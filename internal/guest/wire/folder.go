@@ -366,9 +366,18 @@ const (
 	// next environment gets its own.
 	HomePack StreamMethod[None] = "home.pack"
 
+	// HomeStat describes what [HomePack] would stream now. It reads no file.
+	HomeStat Method[None, HomeState] = "home.stat"
+
 	// HomeUnpack takes an archive, which may be no bytes at all. A [HomeUnpacked] answers its end.
 	HomeUnpack StreamMethod[HomeUnpackRequest] = "home.unpack"
 )
+
+// A HomeState stands for the content of a home folder.
+type HomeState struct {
+	Stamp string // changes whenever the content does; "" if there is nothing to pack
+	Size  int64  // of its files
+}
 
 // A HomeUnpackRequest says what to put back. Once it is carried out, the home folder is not in doubt.
 type HomeUnpackRequest struct {
