@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,10 +31,22 @@ func runApprovals(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
+	elsewhere, err := g.service().WorktreeApprovals(ctx, g.caller())
+	if err != nil {
+		return err
+	}
 	result := struct {
 		Approvals []gate.Approval `json:"approvals"`
-	}{append([]gate.Approval{}, waiting...)}
-	return g.show(result, func(w io.Writer) { writeApprovals(w, waiting) })
+		Worktrees map[string]int  `json:"worktrees,omitempty"` // how many wait in each of the other checkouts
+	}{append([]gate.Approval{}, waiting...), elsewhere}
+	return g.show(result, func(w io.Writer) {
+		if len(waiting) > 0 || len(elsewhere) == 0 {
+			writeApprovals(w, waiting)
+		}
+		for _, folder := range slices.Sorted(maps.Keys(elsewhere)) {
+			writeLine(w, "The checkout %s has %s waiting: see `%s --project %s approvals`.", folder, text.Count(elsewhere[folder], "approval"), program, text.Quote(folder))
+		}
+	})
 }
 
 func newApproveCommand(g *globals) *cobra.Command {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/text"
 )
@@ -142,7 +143,12 @@ func explainResult(g *globals, result service.ExecResult) {
 		g.note("%s: %s", program, limit)
 	}
 	for _, connection := range result.Refused {
-		g.note("%s: %s", program, text.Line(connection.Reason))
+		reason := connection.Reason
+		if connection.Approval != "" {
+			reason = fmt.Sprintf("The connection to %s needs your approval. Run `%s approve %s`, and then try again.",
+				policy.HostPort(connection.Host, connection.Port), program, connection.Approval)
+		}
+		g.note("%s: %s", program, text.Line(reason))
 	}
 	g.notices(result)
 }

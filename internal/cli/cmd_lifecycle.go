@@ -91,11 +91,11 @@ func newRmCommand(g *globals) *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use:               "rm [NAME...]",
-		Short:             "Remove a sandbox and its history",
-		Long:              "Remove a sandbox and its history. One that holds work which was not applied needs --force.",
+		Short:             "Destroy a sandbox and its history",
+		Long:              "Destroy a sandbox and its history. One that holds work which was not applied needs --force.",
 		Example:           "  sandbox-mcp rm try-2 try-3\n  sandbox-mcp rm --force",
 		ValidArgsFunction: complete(g, sandboxNames),
-		RunE:              forEachSandbox(g, "Removed", destroy),
+		RunE:              forEachSandbox(g, "Destroyed", destroy),
 	}
 	cmd.Flags().BoolVarP(&force, "force", "f", false, "give up work that was not applied")
 	return cmd

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,7 +22,7 @@ func newGCCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "gc",
 		Short: "Clean up idle sandboxes and free disk space",
-		Long: `Stop and remove the sandboxes whose lifecycle says so, prune old automatic checkpoints, and free what no
+		Long: `Stop, evict or destroy the sandboxes whose lifecycle says so, prune old automatic checkpoints, and free what no
 checkpoint needs. It is safe beside running servers, and refuses a damaged store.`,
 		Example: "  sandbox-mcp gc --dry-run\n  sandbox-mcp gc --grace 0s",
 		Args:    needs(0, 0),
@@ -34,15 +35,22 @@ checkpoint needs. It is safe beside running servers, and refuses a damaged store
 
 func runGC(ctx context.Context, g *globals, request service.GCRequest) error {
 	return perform(ctx, g, (*service.Service).GC, request, func(w io.Writer, r service.GCResult) {
-		stopped, removed, freed := "Stopped", "Removed", "Freed"
+		stopped, evicted, destroyed, freed := "Stopped", "Evicted", "Destroyed", "Freed"
 		if request.DryRun {
-			stopped, removed, freed = "Would stop", "Would remove", "Would free"
+			stopped, evicted, destroyed, freed = "Would stop", "Would evict", "Would destroy", "Would free"
 		}
 		for _, name := range r.Stopped {
 			writeLine(w, "%s %s.", stopped, name)
 		}
+		// Sandboxes of different projects may have the same name.
+		withHistory := slices.Clone(r.Destroyed)
 		for _, name := range r.Removed {
-			writeLine(w, "%s %s.", removed, name)
+			if i := slices.Index(withHistory, name); i >= 0 {
+				withHistory = slices.Delete(withHistory, i, i+1)
+				writeLine(w, "%s %s.", destroyed, name)
+			} else {
+				writeLine(w, "%s %s; its history and home folder stay.", evicted, name)
+			}
 		}
 		writeLine(w, "%s %s in %s.", freed, text.Size(r.FreedBytes), text.Count(r.Objects, "object"))
 		if r.WaitingBytes > 0 {

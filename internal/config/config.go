@@ -29,7 +29,7 @@ type Config struct {
 	Runtime     string                `json:"runtime" doc:"The Docker runtime, such as runsc for gVisor."`
 	Resources   Resources             `json:"resources" harmless:"yes" doc:"Limits on one sandbox."`
 	Workspace   Workspace             `json:"workspace" doc:"What a sandbox holds, and how it is set up."`
-	Lifecycle   Lifecycle             `json:"lifecycle" doc:"When a sandbox is stopped, checkpointed and removed."`
+	Lifecycle   Lifecycle             `json:"lifecycle" doc:"When a sandbox is stopped, checkpointed, evicted and destroyed."`
 	Policy      Policy                `json:"policy" harmless:"yes" doc:"What is allowed, asked about and denied."`
 	Hooks       Hooks                 `json:"hooks" doc:"Programs that run on the host, with the event as JSON on standard input."`
 	Bridge      Bridge                `json:"bridge" doc:"What a sandbox may call on the host."`
@@ -59,14 +59,14 @@ type Resources struct {
 	MinFreeDisk Size `json:"min_free_disk" doc:"A command is stopped before it leaves less than this free on a disk. Unset, 1GiB, or a fifth of a small disk."`
 }
 
-// Lifecycle says when a sandbox is stopped, checkpointed and removed.
+// Lifecycle says when a sandbox is stopped, checkpointed, evicted and destroyed.
 type Lifecycle struct {
 	Policy            string        `json:"policy" enum:"oneshot,session,longrunning,persistent" doc:"How long a sandbox lives."`
 	IdleTimeout       time.Duration `json:"idle_timeout" doc:"How long a sandbox may go unused. 0 is for ever."`
-	MaxLifetime       time.Duration `json:"max_lifetime" doc:"The age at which a longrunning sandbox is removed. 0 is never."`
+	MaxLifetime       time.Duration `json:"max_lifetime" doc:"The age at which a longrunning sandbox is evicted. 0 is never."`
 	Reuse             string        `json:"reuse" enum:"thread,none" doc:"With none, each run of the server gets a new sandbox."`
 	Snapshot          string        `json:"snapshot" enum:"each-change,after-setup,after-run,none" doc:"When automatic checkpoints are taken."`
-	DestroyOnComplete bool          `json:"destroy_on_complete" doc:"Remove the sandbox when the run finishes."`
+	DestroyOnComplete bool          `json:"destroy_on_complete" doc:"Destroy the sandbox when the run finishes."`
 	OnAbort           string        `json:"on_abort" enum:"stop,destroy" doc:"What an aborted run does to its sandbox."`
 }
 
@@ -97,7 +97,7 @@ type Hooks struct {
 	OnFileDelete []string      `json:"on_file_delete" kind:"command" doc:"Runs when a file is deleted."`
 	OnReady      []string      `json:"on_ready" kind:"command" doc:"Runs when a sandbox is ready."`
 	OnError      []string      `json:"on_error" kind:"command" doc:"Runs when a run fails."`
-	OnDestroy    []string      `json:"on_destroy" kind:"command" doc:"Runs when a sandbox is removed."`
+	OnDestroy    []string      `json:"on_destroy" kind:"command" doc:"Runs when a sandbox is evicted or destroyed."`
 	Timeout      time.Duration `json:"timeout" doc:"How long one hook may run."`
 }
 

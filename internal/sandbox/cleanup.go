@@ -31,10 +31,11 @@ type CleanUpOptions struct {
 
 // Cleaned says what a clean-up did, or would do.
 type Cleaned struct {
-	Stopped []Info
-	Removed []Info   // evicted or destroyed
-	Pruned  int      // checkpoints
-	Notes   []string // what could not be done
+	Stopped   []Info
+	Removed   []Info   // evicted or destroyed
+	Destroyed []Info   // those of Removed whose history went too
+	Pruned    int      // checkpoints
+	Notes     []string // what could not be done
 }
 
 // CleanUpInterval says how often a server should clean up under a configuration.
@@ -107,6 +108,9 @@ func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options Clean
 			cleaned.Stopped = append(cleaned.Stopped, m.info(r))
 		} else if err == nil && step != stepKeep {
 			cleaned.Removed = append(cleaned.Removed, m.info(r))
+		}
+		if err == nil && step == stepDestroy {
+			cleaned.Destroyed = append(cleaned.Destroyed, m.info(r))
 		}
 		if prune && r.Scope == Scope(cfg) {
 			dropped, errPrune := m.records.history(r.identity).Prune(ctx, rule)

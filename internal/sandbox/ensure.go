@@ -309,7 +309,7 @@ func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, w
 		return err
 	}
 	if work.Any() {
-		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or remove the sandbox", old.Name, old.Strategy)
+		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or destroy the sandbox", old.Name, old.Strategy)
 	}
 	// This also drops the approvals, which were given for another kind of workspace.
 	if err := m.evictAndAnnounce(ctx, cfg, old.withRules(want.rules())); err != nil {

@@ -246,7 +246,7 @@ func (m *Manager) Adopt(ctx context.Context, cfg *config.Loaded, former string) 
 	case adopted == nil:
 		return nil, errs.NotFound.Errorf("no project at %s has sandboxes; `sandbox-mcp gc --dry-run` names those that have lost their folder", former)
 	case len(own) > 0 && own[0].Scope != adopted[0].Scope:
-		return nil, errs.Conflict.Errorf("this folder has sandboxes of its own (%s); apply their work, and remove them with `sandbox-mcp rm` first",
+		return nil, errs.Conflict.Errorf("this folder has sandboxes of its own (%s); apply their work, and destroy them with `sandbox-mcp rm` first",
 			strings.Join(namesOf(own), ", "))
 	}
 	if err := cfg.Places.Adopt(adopted[0].projectID(), path); err != nil {

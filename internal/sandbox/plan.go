@@ -26,7 +26,7 @@ const (
 	lostFiles = "Caches, and files outside the workspace and the home folder, are gone."
 
 	noticeNewStrategy   = "The strategy changed, so the sandbox starts again from the project. Its history and home folder are kept."
-	noticeWasEvicted    = "The sandbox had been removed, and was rebuilt from its newest checkpoint. " + lostFiles
+	noticeWasEvicted    = "The sandbox had been evicted, and was rebuilt from its newest checkpoint. " + lostFiles
 	noticeNewDefinition = "The sandbox's definition changed, so it was rebuilt from its newest checkpoint. Its processes have ended. " + lostFiles
 	noticeNewProtection = "A file that must be hidden or read-only came or went, so the sandbox was rebuilt. Its processes have ended. " + lostFiles
 	noticeRestarted     = "A file that must be hidden or read-only, such as a secret or .git/config, came or was replaced on the host, " +

@@ -195,7 +195,7 @@ const (
 // interruptPoll is how often a long step looks at interruptLock.
 const interruptPoll = time.Second
 
-var errInterrupted = errs.Unavailable.Errorf("the sandbox was stopped, restored, rebuilt or removed while it was being set up; call again")
+var errInterrupted = errs.Unavailable.Errorf("the sandbox was stopped, restored, rebuilt, evicted or destroyed while it was being set up; call again")
 
 func (id identity) lockName(lock string) string { return lock + id.id() + "/" + id.Tenant }
 

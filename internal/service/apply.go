@@ -123,7 +123,7 @@ func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (
 			undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
 			result := ApplyResult{Changes: c.allChanges(undone.Changed)}
 			if undone.Patch != "" {
-				c.note("The sandbox " + undone.Sandbox + " that made that apply was removed, so its changes are kept as a patch: " + undone.Patch)
+				c.note("The sandbox " + undone.Sandbox + " that made that apply was destroyed, so its changes are kept as a patch: " + undone.Patch)
 			} else if err == nil && undone.Sandbox != c.name {
 				c.note("That apply was made by the sandbox " + undone.Sandbox + ", which has the work as unapplied again.")
 			}

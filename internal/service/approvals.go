@@ -8,6 +8,7 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
 // Approvals lists what waits for a person in the caller's project, oldest first. In / or the home
@@ -18,6 +19,27 @@ func (s *Service) Approvals(ctx context.Context, caller Caller) ([]gate.Approval
 		return nil, err
 	}
 	return c.backend.gate.Pending(ctx, caller.Tenant, c.projectFilter())
+}
+
+// WorktreeApprovals counts what waits for a person in the other git worktrees of the caller's project, by their folders.
+func (s *Service) WorktreeApprovals(ctx context.Context, caller Caller) (map[string]int, error) {
+	c, err := s.newCall(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	counts, repository := map[string]int{}, gitrepo.MainGitDir(c.loaded.Places.Project)
+	if repository == "" || c.projectFilter() == "" {
+		return counts, nil
+	}
+	waiting, err := c.backend.gate.Pending(ctx, caller.Tenant, "")
+	known := c.loaded.Places.KnownProjects()
+	for _, approval := range waiting {
+		folder := cmp.Or(known.Get(approval.Project).Path, approval.Project)
+		if approval.Project != c.scope.Project && gitrepo.MainGitDir(folder) == repository {
+			counts[folder]++
+		}
+	}
+	return counts, err
 }
 
 // Approve grants an approval. With always it also records a narrow rule for that approval's project in

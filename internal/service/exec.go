@@ -237,8 +237,8 @@ func (c *allowedCall) commandEnded(ctx context.Context) {
 	defer cancel()
 	switch removed, err := c.backend.manager.Completed(ctx, c.conn); {
 	case err != nil:
-		c.note(fmt.Sprintf("This oneshot sandbox could not be removed: %v.", err))
+		c.note(fmt.Sprintf("This oneshot sandbox could not be destroyed: %v.", err))
 	case removed:
-		c.note("This was a oneshot sandbox: it has been removed, with its files and checkpoints.")
+		c.note("This was a oneshot sandbox: it has been destroyed, with its files and checkpoints.")
 	}
 }

@@ -42,7 +42,7 @@ func masked[R any](c *call, result R, err error) (R, error) {
 		failed.message = c.masker.Mask(strings.Replace(err.Error(), absent.Error(), absent.Naming(c.layout.shown(absent.Path)), 1))
 	}
 	if errors.Is(err, wire.ErrLost) {
-		c.note("The sandbox was stopped, removed or killed during the call. The next call starts it again.")
+		c.note("The sandbox was stopped, evicted, destroyed or killed during the call. The next call starts it again.")
 	}
 	if errs.ClassOf(err) == errs.Internal && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
 		failed.cause = errs.Unavailable.Errorf("%w", err)

@@ -68,7 +68,7 @@ func (s *Service) RemovePool(ctx context.Context, caller Caller, name string, fo
 	}
 	for _, pool := range pools {
 		if pool.Name == name && pool.Sandboxes > 0 && !force {
-			return errs.Conflict.Errorf("the pool %q is in use by %s; remove those first, or give --force", name, text.Count(pool.Sandboxes, "environment"))
+			return errs.Conflict.Errorf("the pool %q is in use by %s; destroy those sandboxes first, or give --force", name, text.Count(pool.Sandboxes, "environment"))
 		}
 	}
 	_, err = config.RemovePool(c.loaded.Places, name)
@@ -87,7 +87,10 @@ func (s *Service) GC(ctx context.Context, caller Caller, request GCRequest) (GCR
 		cleaned, err = c.backend.manager.CleanUp(ctx, c.loaded, sandbox.CleanUpOptions{DryRun: request.DryRun})
 		return err
 	}})
-	return GCResult{GCReport: report, Stopped: names(cleaned.Stopped), Removed: names(cleaned.Removed), Pruned: cleaned.Pruned, Notes: Notes{cleaned.Notes}}, err
+	return GCResult{
+		GCReport: report, Stopped: names(cleaned.Stopped), Removed: names(cleaned.Removed), Destroyed: names(cleaned.Destroyed),
+		Pruned: cleaned.Pruned, Notes: Notes{cleaned.Notes},
+	}, err
 }
 
 func names(infos []sandbox.Info) []string {

@@ -218,7 +218,7 @@ func (op operation[R]) apply(ctx context.Context, c *allowedCall) (none workspac
 // approve puts an action through the gate, and returns nil if it may run now.
 func (c *call) approve(ctx context.Context, action gate.Action, ask func(gate.Approval) bool) error {
 	action.Scope, action.Client, action.Tool, action.Masker = c.scope, c.caller.Client, c.tool, c.recordMasker()
-	action.Held = ask != nil
+	action.Held, action.ByPerson = ask != nil, c.caller.User
 	// An equal action that was held beside this one may use the answer up, and this one then asks for its own.
 	const maxRounds = 4
 	for round := 0; ; round++ {

@@ -24,7 +24,7 @@ func TestAGrantedConnectionEndsWhenAnotherProjectCleansUp(t *testing.T) {
 	require.Empty(t, connect())
 
 	require.NoError(t, failure(svc.Stop(t.Context(), agent(), service.Target{})))
-	require.Contains(t, w.Run("--project", t.TempDir(), "gc"), "Removed default")
+	require.Contains(t, w.Run("--project", t.TempDir(), "gc"), "Evicted default")
 	assert.Len(t, connect(), 1)
 }
 

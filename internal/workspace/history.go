@@ -46,7 +46,7 @@ func (h History) Recent(ctx context.Context, limit int) ([]checkpoint.Checkpoint
 func (h History) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
 	head, err := h.Store.Head(ctx, h.ID())
 	if err == nil && head == nil {
-		err = errs.NotFound.Errorf("the sandbox %q has no history: it was removed; call again, or create it", h.Name)
+		err = errs.NotFound.Errorf("the sandbox %q has no history: it was destroyed; call again, or create it", h.Name)
 	}
 	return head, err
 }

@@ -71,7 +71,7 @@ func (w *Workspace) begin(ctx context.Context) (*txn, error) {
 	t, err := w.beginMaybeEmpty(ctx)
 	if err == nil && t.head.ID == "" {
 		t.release()
-		return nil, errs.NotFound.Errorf("the sandbox %q was removed meanwhile; call again, or create it", w.Name)
+		return nil, errs.NotFound.Errorf("the sandbox %q was destroyed meanwhile; call again, or create it", w.Name)
 	}
 	return t, err
 }

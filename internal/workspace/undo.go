@@ -23,7 +23,7 @@ type Undone struct {
 	Sandbox string // that made the apply
 	Changed []tree.Change
 	Moves   gitrepo.Moves // that put branches back
-	Patch   string        // the file that has the undone changes, if their sandbox was removed
+	Patch   string        // the file that has the undone changes, if their sandbox was destroyed
 }
 
 // UndoApply takes back the latest apply that has not been undone yet. If a sandbox is named, it must have made that
@@ -112,7 +112,7 @@ func (p *Project) savePatch(ctx context.Context, objects checkpoint.Objects, num
 	var patch bytes.Buffer
 	omitted, err := changes.WritePatch(ctx, &patch, merge.Exact)
 	if err == nil && len(omitted) > 0 {
-		err = conflict(omitted, "their sandbox was removed and they are too large for a patch, so an undo would delete the only copy; revert by hand")
+		err = conflict(omitted, "their sandbox was destroyed and they are too large for a patch, so an undo would delete the only copy; revert by hand")
 	}
 	if err != nil {
 		return "", err

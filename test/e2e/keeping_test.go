@@ -81,3 +81,18 @@ func TestALaterProcessMasksAReplacedEnvSecret(t *testing.T) {
 	assert.Equal(t, envShown, w.Serve().Call("read", args{"path": "log", "checkpoint": "old"}).Content)
 	assertHidden(t, envKey, w.Serve().Call("diff", nil))
 }
+
+func TestAPersonIsToldOfApprovalsInTheirOwnWords(t *testing.T) {
+	w := repository(t)
+	w.Configure("policy: {commands: {ask: [touch], deny: [rmdir]}}\n")
+	side := w.Root + "/side"
+	w.Git("worktree", "add", "-q", side)
+	asked := w.Try("--project", side, "exec", "touch x").Stderr
+	assert.Contains(t, asked, "needs your approval")
+	assert.Contains(t, asked, "Run `sandbox-mcp approve ")
+	assert.NotContains(t, asked+w.Try("exec", "rmdir x").Stderr, "the user")
+
+	assert.Contains(t, w.Run("approvals"), "The checkout "+side+" has 1 approval waiting")
+	assert.NotContains(t, w.Run("--project", side, "approvals"), "The checkout")
+	assert.Equal(t, "Nothing waits for approval.\n", w.Run("--project", t.TempDir(), "approvals"))
+}

@@ -140,7 +140,7 @@ func TestASandboxStaysOnTheEngineThatWasFound(t *testing.T) {
 	require.NoError(t, os.Remove(link))
 	assert.Equal(t, "1\n2\n1\n", on(first, "cat work /tmp/outside"))
 	removed := w.Try("rm", "--force")
-	assert.Equal(t, e2e.Exit{Stdout: "Removed default.\n"}, removed)
+	assert.Equal(t, e2e.Exit{Stdout: "Destroyed default.\n"}, removed)
 	assert.NotContains(t, w.Run("ls"), "default")
 }
 

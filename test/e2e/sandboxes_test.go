@@ -85,7 +85,7 @@ func TestLifecycles(t *testing.T) {
 	w := world(t)
 	c := w.Serve()
 	c.Call("sandbox", args{"action": "create", "name": "once", "lifecycle": "oneshot"})
-	assert.Contains(t, c.Call("exec", args{"command": "true", "sandbox": "once"}).Text, "removed")
+	assert.Contains(t, c.Call("exec", args{"command": "true", "sandbox": "once"}).Text, "destroyed")
 	assert.Empty(t, sandboxNames(c))
 
 	w.Run("exec", "--", "touch kept")

@@ -57,6 +57,8 @@ type Action struct {
 	HarnessAsks bool
 	// Early marks a check ahead of the call itself. It leaves an approval that was given for that call.
 	Early bool
+	// ByPerson says that a person reads the refusal, and so is not told to ask the user.
+	ByPerson bool
 }
 
 // Digest returns a hash that differs for any two different lists.
@@ -72,6 +74,7 @@ func Digest(parts ...string) string {
 // An ApprovalError is the [errs.ApprovalRequired] failure of an action that waits for a person.
 type ApprovalError struct {
 	Approval
+	byPerson bool
 }
 
 func (e *ApprovalError) Error() string { return e.explain() }
@@ -112,7 +115,7 @@ func (g *Gate) Check(ctx context.Context, a Action) error {
 	case policy.Allow:
 	case policy.Deny:
 		parts := shownParts(a)
-		entry.Detail, refusal = listParts(parts, policy.Deny), denial(parts)
+		entry.Detail, refusal = listParts(parts, policy.Deny), denial(parts, a.ByPerson)
 	case policy.Ask:
 		if a.HarnessAsks {
 			entry.Rule, entry.Detail = "", "left to the harness's own prompt"
@@ -132,7 +135,7 @@ func (g *Gate) Check(ctx context.Context, a Action) error {
 		case refused:
 			entry.Decision, refusal = string(policy.Deny), approval.refusal()
 		default:
-			refusal = &ApprovalError{approval.Approval}
+			refusal = &ApprovalError{approval.Approval, a.ByPerson}
 		}
 	default:
 		return errs.Internal.Errorf("%s reached the gate without a verdict", a.Tool)

@@ -85,15 +85,19 @@ func cut(s string, limit int) string {
 	return fmt.Sprintf("%s\n[%s not shown]\n%s", head, text.Size(int64(len(s)-len(head)-len(tail))), tail)
 }
 
-func denial(parts []policy.Part) error {
+func denial(parts []policy.Part, byPerson bool) error {
 	var first policy.Part
 	if len(parts) > 0 {
 		first = parts[0]
 	}
-	if len(parts) == 1 {
-		return errs.Denied.Errorf("the policy denies %s. %s", describe(first), instead(first))
+	advice := instead(first)
+	if byPerson {
+		advice = "To allow it, change the policy in the configuration."
 	}
-	return errs.Denied.Errorf("the policy denies this, so no part of it ran:%s\n%s", table(parts), instead(first))
+	if len(parts) == 1 {
+		return errs.Denied.Errorf("the policy denies %s. %s", describe(first), advice)
+	}
+	return errs.Denied.Errorf("the policy denies this, so no part of it ran:%s\n%s", table(parts), advice)
 }
 
 func instead(p policy.Part) string {
@@ -135,7 +139,11 @@ func (a Approval) Advice() string {
 	return fmt.Sprintf("Ask the user to run `%s` in their own terminal", a.Remedy())
 }
 
-func (a Approval) explain() string {
+func (e *ApprovalError) explain() string {
+	a := e.Approval
+	if e.byPerson {
+		return fmt.Sprintf("this needs your approval, so nothing was done:%s\nRun `%s`, and then the same command again.", table(a.Parts), a.Remedy())
+	}
 	if a.Tool == ToolConnect {
 		return fmt.Sprintf("%s needs approval. %s, then try again", a.Summary(), a.Advice())
 	}

@@ -61,6 +61,18 @@ func IsRepository(folder string) bool {
 	return err == nil
 }
 
+// MainGitDir returns the git folder that a checkout shares with the other worktrees of its repository, or "".
+func MainGitDir(checkout string) string {
+	if !IsRepository(checkout) {
+		return ""
+	}
+	gitDir := filepath.Join(checkout, ".git")
+	if target, isLink := strings.CutPrefix(readHostFile(gitDir), "gitdir: "); isLink {
+		gitDir = pointsTo(checkout, target)
+	}
+	return cmp.Or(pointsTo(gitDir, readHostFile(gitDir+"/commondir")), resolved(gitDir))
+}
+
 // CloneHead checks the commit that a project has checked out into dir, which must be empty. Nothing else of
 // the project comes along: no other commit, ref or object, and no setting, hook or reflog.
 func CloneHead(ctx context.Context, project, dir string) error {
