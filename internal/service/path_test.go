@@ -27,7 +27,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	// These are about the configuration, the store or the gate itself, and do nothing in a sandbox.
 	others := []string{
 		"Config", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
-		"Approvals", "Approval", "Approve", "Deny", "Offer", "Answer", "SetReviewing", "Audit",
+		"Approvals", "WorktreeApprovals", "Approval", "Approve", "Deny", "Offer", "Answer", "SetReviewing", "Audit",
 		"Pools", "AddPool", "RemovePool", "GC", "Verify", "Adopt", "Strategies", // for the operator alone
 		"Outside",            // its link takes each step through the gate
 		"Dialer",             // for a preview that has passed the gate
@@ -117,7 +117,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 func TestOnlyThePathHandsOutASandbox(t *testing.T) {
 	names, err := filepath.Glob("*.go")
 	require.NoError(t, err)
-	var makers, bypasses []string
+	var makers, bypasses, appliers []string
 	for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
 		file, err := parser.ParseFile(token.NewFileSet(), name, nil, 0)
 		require.NoError(t, err)
@@ -128,6 +128,9 @@ func TestOnlyThePathHandsOutASandbox(t *testing.T) {
 					makers = append(makers, functionOf(stack))
 				}
 			case *ast.SelectorExpr:
+				if node.Sel.Name == "PlanApply" {
+					appliers = append(appliers, name+": "+functionOf(stack))
+				}
 				changes := slices.Contains([]string{"Open", "Ensure", "Create", "Fork", "Stop", "Destroy"}, node.Sel.Name)
 				if changes && mentions(node.X, "manager") && !slices.ContainsFunc(stack, takesAllowedCall) {
 					bypasses = append(bypasses, functionOf(stack))
@@ -137,6 +140,7 @@ func TestOnlyThePathHandsOutASandbox(t *testing.T) {
 		})
 	}
 	assert.Equal(t, []string{"take"}, makers)
+	assert.Equal(t, []string{"path.go: apply"}, appliers, "only the path holds a plan that can be written")
 	assert.Equal(t, []string{"dialer"}, bypasses, "only a preview that has passed the gate connects again by itself")
 }
 
