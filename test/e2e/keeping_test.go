@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"os"
+	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +12,28 @@ import (
 	"sandbox-mcp/test/e2e"
 	"sandbox-mcp/test/testenv"
 )
+
+func TestTheHomeFolderOutlivesAContainerThatVanishes(t *testing.T) {
+	testenv.Slow(t)
+	testenv.NeedEnv(t, "DOCKER_HOST")
+	docker := testenv.NeedProgram(t, "docker")
+	w := world(t)
+	w.Configure(e2e.OpenPolicy + onBusybox)
+	vanish := func(container string) {
+		output, err := exec.CommandContext(t.Context(), docker, "rm", "-f", strings.TrimSpace(container)).CombinedOutput()
+		require.NoError(t, err, "%s", output)
+	}
+	const container = `sed -n 's|.*/containers/\([0-9a-f]*\)/hostname.*|\1|p' /proc/self/mountinfo`
+
+	vanish(w.Run("exec", "echo one > ~/kept; touch ~/deleted; "+container))
+	c := w.Serve()
+	assert.Equal(t, "one\n", c.Sh("cat ~/kept"))
+
+	id := c.Sh("echo two > ~/kept; rm ~/deleted; " + container)
+	c.Process.Close()
+	vanish(id)
+	assert.Equal(t, "two\n", w.Run("exec", "cat ~/kept; test ! -e ~/deleted"))
+}
 
 func TestAWorktreeOutsideTheWorkspaceIsNamedAtOnce(t *testing.T) {
 	testenv.Slow(t)
@@ -84,7 +108,7 @@ func TestALaterProcessMasksAReplacedEnvSecret(t *testing.T) {
 
 func TestAPersonIsToldOfApprovalsInTheirOwnWords(t *testing.T) {
 	w := repository(t)
-	w.Configure("policy: {commands: {ask: [touch], deny: [rmdir]}}\n")
+	w.Configure("policy: {commands: {ask: ['touch *'], deny: ['rmdir *']}}\n")
 	side := w.Root + "/side"
 	w.Git("worktree", "add", "-q", side)
 	asked := w.Try("--project", side, "exec", "touch x").Stderr
