@@ -1,8 +1,8 @@
 // Package bridge lets an agent in a sandbox call chosen tools and services of the host, without ever
 // holding the user's credentials.
 //
-// A door serves one sandbox, on that sandbox's own loopback or to one that runs elsewhere. Each request
-// needs a live token of that door. Each call reads the configuration afresh, takes the service's one
+// An endpoint serves one sandbox, on that sandbox's own loopback or to one that runs elsewhere. Each request
+// needs a live token of that endpoint. Each call reads the configuration afresh, takes the service's one
 // path through the gate ([service.Perform]), and is bounded in time and output. The host's secrets are
 // masked in all that goes back. A sandbox never answers for a person, so it cannot approve its own call.
 //
@@ -53,7 +53,7 @@ func RouteVariable(route string) string {
 // and revokes the tokens of each that it removes. A Removed hook that they had still runs.
 func Install(options service.Options, version string) service.Options {
 	log := cmp.Or(options.Log, slog.New(slog.DiscardHandler))
-	options.OpenDoor = func(ctx context.Context, link *service.Link) (service.Door, error) {
+	options.OpenEndpoint = func(ctx context.Context, link *service.Link) (service.Endpoint, error) {
 		return openInside(ctx, link, version, log)
 	}
 	removed := options.Removed
@@ -69,9 +69,9 @@ func Install(options service.Options, version string) service.Options {
 	return options
 }
 
-// An insideDoor is the door on a sandbox's own loopback, as one connection to the sandbox knows it.
-type insideDoor struct {
-	*door
+// An insideEndpoint is the endpoint on a sandbox's own loopback, as one connection to the sandbox knows it.
+type insideEndpoint struct {
+	*endpoint
 
 	mu        sync.Mutex
 	grant     auth.Grant
@@ -79,24 +79,24 @@ type insideDoor struct {
 	hasScript bool // the shell's client has been put in the sandbox
 }
 
-func openInside(ctx context.Context, link *service.Link, version string, log *slog.Logger) (service.Door, error) {
+func openInside(ctx context.Context, link *service.Link, version string, log *slog.Logger) (service.Endpoint, error) {
 	conn := link.Conn
 	// A new sandbox may have the key of one that was removed.
-	scope := auth.Scope{Tenant: conn.Tenant, Sandbox: conn.History, Door: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
+	scope := auth.Scope{Tenant: conn.Tenant, Sandbox: conn.History, Endpoint: conn.Key + "@" + strconv.FormatInt(conn.CreatedAt.UnixMicro(), 10)}
 	listener, err := link.Listen(ctx, serviceName)
 	if err != nil {
 		return nil, err
 	}
-	d := &door{
+	e := &endpoint{
 		link: link, tokens: auth.NewBridgeTokens(link.Store.RelaxedRecords(), scope),
 		base: "http://" + listener.Addr().String(), version: version, log: log,
 	}
-	link.Go(func() { _ = d.serve(listener) }) // it fails only when the session ends, which each call reports
-	return &insideDoor{door: d}, nil
+	link.Go(func() { _ = e.serve(listener) }) // it fails only when the session ends, which each call reports
+	return &insideEndpoint{endpoint: e}, nil
 }
 
-// Variables implements [service.Door].
-func (in *insideDoor) Variables(ctx context.Context) ([]string, error) {
+// Variables implements [service.Endpoint].
+func (in *insideEndpoint) Variables(ctx context.Context) ([]string, error) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	// The wall clock, since the other stands still while a laptop sleeps.
@@ -118,9 +118,9 @@ func (in *insideDoor) Variables(ctx context.Context) ([]string, error) {
 	return variables, nil
 }
 
-// OpenRoute implements [service.Door]. The route has a port of its own, since the door's connections go to
+// OpenRoute implements [service.Endpoint]. The route has a port of its own, since the endpoint's connections go to
 // the oldest process that uses the sandbox.
-func (in *insideDoor) OpenRoute(ctx context.Context, name string, route config.Route) (string, error) {
+func (in *insideEndpoint) OpenRoute(ctx context.Context, name string, route config.Route) (string, error) {
 	grant, err := in.issue(ctx)
 	if err != nil {
 		return "", err
@@ -130,16 +130,16 @@ func (in *insideDoor) OpenRoute(ctx context.Context, name string, route config.R
 		return "", err
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
-	d := &door{
+	e := &endpoint{
 		link: in.link, tokens: in.tokens, base: "http://" + listener.Addr().String(), version: in.version, log: in.log,
 		ownRoutes: map[string]config.Route{name: route},
 	}
-	in.link.Go(func() { _ = d.serve(listener) }) // it fails only when it is closed, or the session ends
-	return d.routeURL(grant, name), nil
+	in.link.Go(func() { _ = e.serve(listener) }) // it fails only when it is closed, or the session ends
+	return e.routeURL(grant, name), nil
 }
 
 // offerScript puts the shell's client on the PATH. MCP works without it, so a failure is only logged.
-func (in *insideDoor) offerScript(ctx context.Context, c *config.Config) []string {
+func (in *insideEndpoint) offerScript(ctx context.Context, c *config.Config) []string {
 	conn := in.link.Conn
 	folder := cmp.Or(conn.Guest.Home, "/tmp") + "/.sandbox-mcp/bin"
 	if conn.Unisolated { // its home is the user's own
@@ -155,13 +155,13 @@ func (in *insideDoor) offerScript(ctx context.Context, c *config.Config) []strin
 	return []string{"PATH=" + cmp.Or(c.Workspace.Env["PATH"], conn.Guest.Path, "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
 }
 
-func (d *door) issue(ctx context.Context) (auth.Grant, error) {
+func (e *endpoint) issue(ctx context.Context) (auth.Grant, error) {
 	if rand.N(sweepOdds) == 0 {
-		if err := d.tokens.Sweep(ctx); err != nil {
-			d.log.Warn("the bridge's expired tokens were not deleted", "error", err)
+		if err := e.tokens.Sweep(ctx); err != nil {
+			e.log.Warn("the bridge's expired tokens were not deleted", "error", err)
 		}
 	}
-	grant, err := d.tokens.Issue(ctx)
+	grant, err := e.tokens.Issue(ctx)
 	if err != nil {
 		return grant, fmt.Errorf("issue the bridge's token: %w", err)
 	}

@@ -36,22 +36,22 @@ const (
 )
 
 // list returns the tools in order of name, and what kept any server from giving its own.
-func (d *door) list(ctx context.Context) (tools []mcp.Tool, problems []string) {
+func (e *endpoint) list(ctx context.Context) (tools []mcp.Tool, problems []string) {
 	tools = []mcp.Tool{}
-	loaded, err := d.link.Config()
+	loaded, err := e.link.Config()
 	if err != nil {
 		return tools, []string{err.Error()}
 	}
 	settings := &loaded.Config.Bridge
-	masker := d.link.HostMasker(ctx, loaded)
-	d.servers.Retain(settings.Servers)
+	masker := e.link.HostMasker(ctx, loaded)
+	e.servers.Retain(settings.Servers)
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	names := slices.Sorted(maps.Keys(settings.Servers))
 	offered, failed := make([][]mcp.Tool, len(names)), make([]error, len(names))
 	var listing sync.WaitGroup
 	for i, name := range names {
-		listing.Go(func() { offered[i], failed[i] = d.servers.List(ctx, loaded, name) })
+		listing.Go(func() { offered[i], failed[i] = e.servers.List(ctx, loaded, name) })
 	}
 	listing.Wait()
 	for name, tool := range settings.Tools {
@@ -60,7 +60,7 @@ func (d *door) list(ctx context.Context) (tools []mcp.Tool, problems []string) {
 	for i, server := range names {
 		if failed[i] != nil {
 			problems = append(problems, masker.Mask(failed[i].Error()))
-			d.log.Warn("the bridge lacks a server's tools", "server", server, "error", problems[len(problems)-1])
+			e.log.Warn("the bridge lacks a server's tools", "server", server, "error", problems[len(problems)-1])
 		}
 		for _, tool := range offered[i] {
 			tool.Name = server + "_" + tool.Name
@@ -100,17 +100,17 @@ type output struct {
 }
 
 // call runs a tool, if the gate lets it. Its result and its error are masked.
-func (d *door) call(ctx context.Context, name string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
-	loaded, err := d.link.Config()
+func (e *endpoint) call(ctx context.Context, name string, arguments json.RawMessage) (*mcp.CallToolResult, error) {
+	loaded, err := e.link.Config()
 	if err != nil {
 		return nil, err
 	}
 	settings, shortName := &loaded.Config.Bridge, text.Shorten(name, maxQuoted)
-	d.servers.Retain(settings.Servers)
+	e.servers.Retain(settings.Servers)
 	var p plan
 	release := func() {}
 	defer func() { release() }()
-	out, err := service.Perform(ctx, d.link, service.Step[output]{
+	out, err := service.Perform(ctx, e.link, service.Step[output]{
 		Config: loaded, Client: clientName, Tool: shortName, OnHost: true, ReadsProject: true,
 		Judge: func() (action gate.Action, err error) {
 			_, isCommand := settings.Tools[name]
@@ -123,7 +123,7 @@ func (d *door) call(ctx context.Context, name string, arguments json.RawMessage)
 			case isCommand:
 				p, err = planCommand(loaded, name, arguments)
 			default:
-				p, err = d.planProxied(ctx, loaded, name, arguments)
+				p, err = e.planProxied(ctx, loaded, name, arguments)
 			}
 			if err != nil {
 				return action, err
@@ -131,8 +131,8 @@ func (d *door) call(ctx context.Context, name string, arguments json.RawMessage)
 			action.Subject, action.Detail, action.Digest = name+" "+string(p.arguments), p.target, gate.Digest(name, string(p.arguments), p.target)
 			// The slot comes before the gate, so that a call which gets none does not use up its approval.
 			select {
-			case d.slots <- struct{}{}:
-				release = func() { <-d.slots }
+			case e.slots <- struct{}{}:
+				release = func() { <-e.slots }
 				return action, nil
 			case <-time.After(p.timeout):
 				return action, errs.LimitExceeded.Errorf("this sandbox is already running %d tools on the host, which is the limit; call again later", maxCalls)
@@ -239,12 +239,12 @@ type proxiedResult struct {
 	Truncated bool   `json:"truncated,omitempty"`
 }
 
-func (d *door) planProxied(ctx context.Context, loaded *config.Loaded, name string, arguments json.RawMessage) (plan, error) {
+func (e *endpoint) planProxied(ctx context.Context, loaded *config.Loaded, name string, arguments json.RawMessage) (plan, error) {
 	server := serverOf(&loaded.Config.Bridge, name)
 	settings, tool := loaded.Config.Bridge.Servers[server], strings.TrimPrefix(name, server+"_")
 	ctx, cancel := context.WithTimeout(ctx, max(settings.Timeout, listTimeout))
 	defer cancel()
-	definition, err := d.servers.Find(ctx, loaded, server, tool)
+	definition, err := e.servers.Find(ctx, loaded, server, tool)
 	if err != nil {
 		return plan{}, err
 	}
@@ -256,7 +256,7 @@ func (d *door) planProxied(ctx context.Context, loaded *config.Loaded, name stri
 		return plan{}, fmt.Errorf("%s: %w", name, err)
 	}
 	run := func(ctx context.Context, masker *mask.Masker) (output, error) {
-		result, err := d.servers.Call(ctx, loaded, server, tool, checked)
+		result, err := e.servers.Call(ctx, loaded, server, tool, checked)
 		if err != nil {
 			return output{}, err
 		}

@@ -27,7 +27,7 @@ func (h *host) ping(token string, headers ...string) int {
 	return h.send(http.MethodPost, h.Access.URL, ping, append(headers, "Authorization", "Bearer "+token)...).status
 }
 
-func TestTheDoor(t *testing.T) {
+func TestTheEndpoint(t *testing.T) {
 	t.Parallel()
 	h := start(t, allowAll)
 	good, base := h.Access.Token, strings.TrimSuffix(h.Access.URL, "/mcp")

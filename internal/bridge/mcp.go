@@ -42,10 +42,10 @@ func queryOf(ctx context.Context) url.Values {
 	return query
 }
 
-func (d *door) mcpHandler() http.Handler {
+func (e *endpoint) mcpHandler() http.Handler {
 	hooks := &server.Hooks{}
 	hooks.AddAfterListTools(func(ctx context.Context, _ any, _ *mcp.ListToolsRequest, result *mcp.ListToolsResult) {
-		result.Tools, _ = d.list(ctx)
+		result.Tools, _ = e.list(ctx)
 		if queryOf(ctx).Has(permissionQuery) {
 			result.Tools = append(result.Tools, permissionDefinition())
 		}
@@ -53,34 +53,34 @@ func (d *door) mcpHandler() http.Handler {
 	hooks.AddBeforeCallTool(func(_ context.Context, _ any, request *mcp.CallToolRequest) {
 		request.Params.Name, request.Params.Arguments = dispatcher, calledName(request.Params.Name)
 	})
-	protocol := server.NewMCPServer("sandbox-mcp-bridge", d.version,
+	protocol := server.NewMCPServer("sandbox-mcp-bridge", e.version,
 		server.WithInstructions(instructions), server.WithToolCapabilities(false), server.WithRecovery(), server.WithHooks(hooks))
-	protocol.AddTool(mcp.NewTool(dispatcher), d.dispatch)
+	protocol.AddTool(mcp.NewTool(dispatcher), e.dispatch)
 	return server.NewStreamableHTTPServer(protocol,
 		server.WithSessionIdManager(&sessions{open: map[string]bool{}}), server.WithDisableStreaming(true),
-		server.WithDisableLocalhostProtection(true), // the door has checked Host, and knows its public name
-		server.WithMaxRequestBodyBytes(maxRequest), server.WithStreamableHTTPLogger(d.log))
+		server.WithDisableLocalhostProtection(true), // the endpoint has checked Host, and knows its public name
+		server.WithMaxRequestBodyBytes(maxRequest), server.WithStreamableHTTPLogger(e.log))
 }
 
-func (d *door) serveMCP(w http.ResponseWriter, r *http.Request, body []byte) {
+func (e *endpoint) serveMCP(w http.ResponseWriter, r *http.Request, body []byte) {
 	stream := &eventWriter{ResponseWriter: w, header: http.Header{}}
 	defer stream.finish()
-	defer d.keepAliveWith(stream.keepAlive)()
+	defer e.keepAliveWith(stream.keepAlive)()
 	r = r.WithContext(context.WithValue(r.Context(), queryKey{}, r.URL.Query()))
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	d.mcp.ServeHTTP(stream, r)
+	e.mcp.ServeHTTP(stream, r)
 }
 
-func (d *door) dispatch(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+func (e *endpoint) dispatch(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	name, _ := request.Params.Arguments.(calledName)
 	if name == PermissionTool {
-		return d.permit(ctx, request), nil
+		return e.permit(ctx, request), nil
 	}
 	var result *mcp.CallToolResult
 	var err error
-	call := func() (*mcp.CallToolResult, error) { return d.call(ctx, string(name), request.Params.RawArguments) }
-	if d.approver != nil {
-		result, err = elicit.Run(ctx, d.approver.service, d.approver.caller, request, call)
+	call := func() (*mcp.CallToolResult, error) { return e.call(ctx, string(name), request.Params.RawArguments) }
+	if e.approver != nil {
+		result, err = elicit.Run(ctx, e.approver.service, e.approver.caller, request, call)
 	} else {
 		result, err = call()
 	}
@@ -124,8 +124,8 @@ const (
 )
 
 // keepAliveWith calls send at each keep-alive interval. Its stop waits for a send in progress.
-func (d *door) keepAliveWith(send func()) (stop func()) {
-	ticker, done := time.NewTicker(cmp.Or(d.keepAlive, defaultKeepAlive)), make(chan struct{})
+func (e *endpoint) keepAliveWith(send func()) (stop func()) {
+	ticker, done := time.NewTicker(cmp.Or(e.keepAlive, defaultKeepAlive)), make(chan struct{})
 	var sending sync.WaitGroup
 	sending.Go(func() {
 		defer ticker.Stop()

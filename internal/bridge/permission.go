@@ -84,12 +84,12 @@ func (u toolUse) field(name string) (value string) {
 }
 
 // permit answers a call of the permission tool.
-func (d *door) permit(ctx context.Context, request mcp.CallToolRequest) *mcp.CallToolResult {
+func (e *endpoint) permit(ctx context.Context, request mcp.CallToolRequest) *mcp.CallToolResult {
 	use, query := readToolUse(request.Params.RawArguments), queryOf(ctx)
 	codex := query.Get(permissionQuery) == "codex"
 	// Codex has no prompt that a hook can call for, but it shows a form.
 	harnessAsks := use.Hook && !query.Has("headless") && (!codex || elicit.CanConfirm(ctx))
-	said, subject, _ := d.decide(ctx, use, harnessAsks, query)
+	said, subject, _ := e.decide(ctx, use, harnessAsks, query)
 	if !use.Hook {
 		return mcp.NewToolResultText(string(hosttool.Encode(said)))
 	}
@@ -115,13 +115,13 @@ func (d *door) permit(ctx context.Context, request mcp.CallToolRequest) *mcp.Cal
 
 // servePermission is the permission tool for a caller without MCP, which OpenCode's plugin is. If an approval
 // still waits, the answer has the command that grants it.
-func (d *door) servePermission(w http.ResponseWriter, r *http.Request, body []byte) {
+func (e *endpoint) servePermission(w http.ResponseWriter, r *http.Request, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
-	stop := d.keepAliveWith(func() {
+	stop := e.keepAliveWith(func() {
 		_, _ = io.WriteString(w, "\n") // A caller that has gone ends the request's context.
 		flush(w)
 	})
-	said, _, err := d.decide(r.Context(), readToolUse(body), false, r.URL.Query())
+	said, _, err := e.decide(r.Context(), readToolUse(body), false, r.URL.Query())
 	stop()
 	var remedy string
 	if waiting, ok := errors.AsType[*gate.ApprovalError](err); ok {
@@ -153,8 +153,8 @@ type hookDecision struct {
 //
 // The decision has an input only if a configured script was expanded in the command. Harnesses limit the size
 // of an answer, so it cannot repeat the content of a write.
-func (d *door) decide(ctx context.Context, use toolUse, harnessAsks bool, query url.Values) (said decision, subject string, err error) {
-	loaded, err := d.link.Config()
+func (e *endpoint) decide(ctx context.Context, use toolUse, harnessAsks bool, query url.Values) (said decision, subject string, err error) {
+	loaded, err := e.link.Config()
 	if use.Tool == "" || use.Input == nil {
 		err = errs.InvalidArgument.Errorf("the permission tool needs tool_name and input")
 	}
@@ -166,10 +166,10 @@ func (d *door) decide(ctx context.Context, use toolUse, harnessAsks bool, query 
 		wait = defaultWait
 	}
 	said.Behavior = "allow"
-	_, err = service.Perform(ctx, d.link, service.Step[struct{}]{
+	_, err = service.Perform(ctx, e.link, service.Step[struct{}]{
 		Config: loaded, Client: HarnessClient, Tool: text.Shorten(use.Tool, maxQuoted), OnHost: true, ReadsProject: true,
 		Judge: func() (gate.Action, error) {
-			rules, err := d.link.Policy(ctx)
+			rules, err := e.link.Policy(ctx)
 			if err != nil {
 				return gate.Action{}, err
 			}
@@ -188,9 +188,9 @@ func (d *door) decide(ctx context.Context, use toolUse, harnessAsks bool, query 
 			defer cancel()
 			// On a terminal, OpenCode shows this itself, and a line of ours would garble its screen.
 			if query.Get(permissionQuery) != "opencode" || query.Has("headless") && wait > 0 {
-				d.log.Warn("a harness waits for approval", "tool", approval.Tool, "subject", text.Shorten(approval.Subject, maxQuoted), "run", approval.Remedy())
+				e.log.Warn("a harness waits for approval", "tool", approval.Tool, "subject", text.Shorten(approval.Subject, maxQuoted), "run", approval.Remedy())
 			}
-			return d.link.AwaitAnswer(ctx, approval)
+			return e.link.AwaitAnswer(ctx, approval)
 		},
 	})
 	if errors.Is(err, gate.ErrHarnessAsks) {

@@ -54,7 +54,7 @@ type Access struct {
 type Remote struct {
 	Access Access
 
-	door     *door
+	endpoint *endpoint
 	listener net.Listener
 	done     chan struct{}
 	err      error
@@ -70,31 +70,31 @@ func Open(ctx context.Context, svc *service.Service, caller service.Caller, opti
 	if err != nil {
 		return nil, err
 	}
-	r := &Remote{done: make(chan struct{}), door: &door{
+	r := &Remote{done: make(chan struct{}), endpoint: &endpoint{
 		link: link, version: options.Version, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), keepAlive: options.KeepAlive,
-		tokens: auth.NewBridgeTokens(link.Store.Records(), auth.Scope{Tenant: caller.Tenant, Sandbox: historyID, Door: rand.Text()}),
+		tokens: auth.NewBridgeTokens(link.Store.Records(), auth.Scope{Tenant: caller.Tenant, Sandbox: historyID, Endpoint: rand.Text()}),
 	}}
 	if options.Elicit {
-		r.door.approver = &approver{svc, caller}
+		r.endpoint.approver = &approver{svc, caller}
 	}
 	if err := r.listen(ctx, loaded, options); err != nil {
 		return nil, err
 	}
 	if b := &loaded.Config.Bridge; len(b.Tools)+len(b.Servers)+len(b.Routes) == 0 {
-		r.door.log.Warn("the bridge has nothing to offer yet; add tools, servers or routes under bridge in the configuration")
+		r.endpoint.log.Warn("the bridge has nothing to offer yet; add tools, servers or routes under bridge in the configuration")
 	}
-	grant, err := r.door.issue(ctx)
+	grant, err := r.endpoint.issue(ctx)
 	if err != nil {
 		return nil, errors.Join(err, r.listener.Close())
 	}
-	r.Access.URL, r.Access.RefreshURL = r.door.base+mcpPath, r.door.base+tokenPath
+	r.Access.URL, r.Access.RefreshURL = r.endpoint.base+mcpPath, r.endpoint.base+tokenPath
 	r.Access.Token, r.Access.RefreshToken, r.Access.Routes = grant.Access, grant.Refresh, map[string]string{}
 	for name := range loaded.Config.Bridge.Routes {
-		r.Access.Routes[name] = r.door.routeURL(grant, name)
+		r.Access.Routes[name] = r.endpoint.routeURL(grant, name)
 	}
 	go func() {
 		defer close(r.done)
-		r.err = r.door.serve(r.listener)
+		r.err = r.endpoint.serve(r.listener)
 	}()
 	return r, nil
 }
@@ -106,12 +106,12 @@ func (r *Remote) listen(ctx context.Context, loaded *config.Loaded, options Remo
 			return errs.InvalidArgument.Errorf("a bridge behind ngrok opens no port on this machine; leave out --listen")
 		}
 		tunnel, err := ngrok.Open(ctx, ngrok.Options{
-			Token: options.NgrokToken, Log: r.door.log, Address: settings.Ngrok.ConnectURL, CAFile: settings.Ngrok.ConnectCAs,
+			Token: options.NgrokToken, Log: r.endpoint.log, Address: settings.Ngrok.ConnectURL, CAFile: settings.Ngrok.ConnectCAs,
 		})
 		if err != nil {
 			return err
 		}
-		r.listener, r.door.base, r.Access.Headers = tunnel, tunnel.URL(), map[string]string{ngrok.SkipWarningHeader: "1"}
+		r.listener, r.endpoint.base, r.Access.Headers = tunnel, tunnel.URL(), map[string]string{ngrok.SkipWarningHeader: "1"}
 		return nil
 	}
 	if _, _, err := net.SplitHostPort(options.Listen); err != nil && options.Listen != "" {
@@ -120,11 +120,11 @@ func (r *Remote) listen(ctx context.Context, loaded *config.Loaded, options Remo
 	if r.listener, err = egress.Listen(loaded.Places.StateDir, cmp.Or(options.Listen, "127.0.0.1:0")); err != nil {
 		return errs.Unavailable.Errorf("open the bridge: %w; choose another address with --listen", err)
 	}
-	r.door.base = "http://" + r.listener.Addr().String()
+	r.endpoint.base = "http://" + r.listener.Addr().String()
 	if settings.PublicURL != "" {
-		r.door.base, r.Access.Listen = strings.TrimSuffix(strings.TrimRight(settings.PublicURL, "/"), mcpPath), r.listener.Addr().String()
+		r.endpoint.base, r.Access.Listen = strings.TrimSuffix(strings.TrimRight(settings.PublicURL, "/"), mcpPath), r.listener.Addr().String()
 	} else if !auth.IsLoopback(auth.HostName(r.listener.Addr().String())) {
-		r.door.log.Warn("the bridge's tokens will cross the network in clear; put a proxy with TLS in front, and set bridge.public_url", "address", r.listener.Addr())
+		r.endpoint.log.Warn("the bridge's tokens will cross the network in clear; put a proxy with TLS in front, and set bridge.public_url", "address", r.listener.Addr())
 	}
 	return nil
 }
@@ -139,7 +139,7 @@ func (r *Remote) Close(ctx context.Context) error {
 	<-r.done
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), revokeTimeout)
 	defer cancel()
-	err := r.door.tokens.Revoke(ctx)
+	err := r.endpoint.tokens.Revoke(ctx)
 	if errors.Is(r.err, net.ErrClosed) {
 		return err
 	}

@@ -48,7 +48,7 @@ func installScript(ctx context.Context, session *wire.Session, folder string) er
 }
 
 // serveShell always answers a command line with 200, since wget shows no other body.
-func (d *door) serveShell(w http.ResponseWriter, r *http.Request, body []byte) {
+func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, body []byte) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	if r.Method != http.MethodPost {
 		_, _ = io.WriteString(w, script)
@@ -58,11 +58,11 @@ func (d *door) serveShell(w http.ResponseWriter, r *http.Request, body []byte) {
 	var output string
 	var code int
 	if err == nil {
-		stop := d.keepAliveWith(func() {
+		stop := e.keepAliveWith(func() {
 			_, _ = io.WriteString(w, "\n") // A caller that has gone ends the request's context.
 			flush(w)
 		})
-		output, code, err = d.runWords(r.Context(), words)
+		output, code, err = e.runWords(r.Context(), words)
 		stop()
 	}
 	if err != nil {
@@ -83,14 +83,14 @@ func readWords(body string) (words []string, _ error) {
 	return words, nil
 }
 
-func (d *door) runWords(ctx context.Context, words []string) (output string, code int, err error) {
+func (e *endpoint) runWords(ctx context.Context, words []string) (output string, code int, err error) {
 	asJSON := slices.Contains(words, "--json")
 	words = slices.DeleteFunc(words, func(w string) bool { return w == "--json" })
 	switch {
 	case len(words) == 0 || slices.Contains([]string{"help", "-h", "--help"}, words[0]):
 		return shellUsage, 0, nil
 	case len(words) == 1 && words[0] == "list":
-		tools, problems := d.list(ctx)
+		tools, problems := e.list(ctx)
 		if asJSON {
 			return string(hosttool.Encode(tools)) + "\n", 0, nil
 		}
@@ -99,9 +99,9 @@ func (d *door) runWords(ctx context.Context, words []string) (output string, cod
 		return "", 0, errs.InvalidArgument.Errorf("%s", strings.TrimSpace(shellUsage))
 	}
 	var result *mcp.CallToolResult
-	arguments, err := d.argumentsOf(ctx, words[1], words[2:])
+	arguments, err := e.argumentsOf(ctx, words[1], words[2:])
 	if err == nil {
-		result, err = d.call(ctx, words[1], arguments)
+		result, err = e.call(ctx, words[1], arguments)
 	}
 	if err != nil && !asJSON {
 		return "", 0, err
@@ -142,11 +142,11 @@ func (s signature) kind(argument string) string {
 	return kind
 }
 
-func (d *door) argumentsOf(ctx context.Context, tool string, words []string) (json.RawMessage, error) {
+func (e *endpoint) argumentsOf(ctx context.Context, tool string, words []string) (json.RawMessage, error) {
 	if len(words) == 1 && strings.HasPrefix(strings.TrimSpace(words[0]), "{") {
 		return json.RawMessage(words[0]), nil
 	}
-	takes, values := d.signature(ctx, tool), map[string]json.RawMessage{}
+	takes, values := e.signature(ctx, tool), map[string]json.RawMessage{}
 	for _, word := range words {
 		name, value, paired := strings.Cut(word, "=")
 		if !paired || values[name] != nil {
@@ -158,8 +158,8 @@ func (d *door) argumentsOf(ctx context.Context, tool string, words []string) (js
 }
 
 // signature is empty for a tool that cannot be found, which its call then reports.
-func (d *door) signature(ctx context.Context, name string) signature {
-	loaded, err := d.link.Config()
+func (e *endpoint) signature(ctx context.Context, name string) signature {
+	loaded, err := e.link.Config()
 	if err != nil {
 		return signature{}
 	}
@@ -169,7 +169,7 @@ func (d *door) signature(ctx context.Context, name string) signature {
 	if server := serverOf(&loaded.Config.Bridge, name); server != "" {
 		ctx, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
-		if tool, _ := d.servers.Find(ctx, loaded, server, name[len(server)+1:]); tool != nil {
+		if tool, _ := e.servers.Find(ctx, loaded, server, name[len(server)+1:]); tool != nil {
 			return signatureOf(*tool)
 		}
 	}

@@ -83,7 +83,7 @@ func (c *allowedCall) connect(ctx context.Context) error {
 	return c.useConn(ctx, conn)
 }
 
-// useConn makes conn the call's connection, with its proxy and its door running.
+// useConn makes conn the call's connection, with its proxy and its endpoint running.
 func (c *allowedCall) useConn(ctx context.Context, conn *sandbox.Conn) error {
 	link, err := c.backend.linkTo(ctx, conn)
 	if err != nil {

@@ -63,10 +63,10 @@ func (s *Service) RunHarness(ctx context.Context, caller Caller, request Harness
 			routes, closeRoutes := context.WithCancel(context.WithoutCancel(ctx))
 			defer closeRoutes()
 			command, err := c.prepareHarness(ctx, request, func(name string, route config.Route) (string, error) {
-				if c.link.door == nil {
+				if c.link.endpoint == nil {
 					return "", errs.Unavailable.Errorf("this sandbox has no bridge, which a route needs")
 				}
-				return c.link.door.OpenRoute(routes, name, route)
+				return c.link.endpoint.OpenRoute(routes, name, route)
 			})
 			if err != nil {
 				return result, err

@@ -29,7 +29,7 @@ import (
 )
 
 // A Link is the way by which what runs in a sandbox reaches the host: through the proxy, or through a
-// [Door]. Each thing that it asks for is a [Step].
+// [Endpoint]. Each thing that it asks for is a [Step].
 type Link struct {
 	Conn    *sandbox.Conn // nil for a sandbox that runs elsewhere
 	Store   *store.Store
@@ -45,17 +45,17 @@ type Link struct {
 	starting sync.Mutex
 	watching bool // for the guest's questions
 	network  *network
-	door     Door
+	endpoint Endpoint
 	remotes  remotes
 }
 
-// A Door is a server inside a sandbox that leads to the host, as the bridge does.
-type Door interface {
-	// Variables returns, as NAME=value, what leads a command to the door. It is asked for each command, so
+// An Endpoint is a server inside a sandbox that leads to the host, as the bridge does.
+type Endpoint interface {
+	// Variables returns, as NAME=value, what leads a command to the endpoint. It is asked for each command, so
 	// it must be quick.
 	Variables(ctx context.Context) ([]string, error)
 	// OpenRoute serves a route that is not in the configuration until ctx ends, and returns its URL. This
-	// process serves it, whichever serves the door, so it may use this process's variables.
+	// process serves it, whichever serves the endpoint, so it may use this process's variables.
 	OpenRoute(ctx context.Context, name string, route config.Route) (string, error)
 }
 
@@ -140,7 +140,7 @@ func (l *Link) AwaitAnswer(ctx context.Context, approval gate.Approval) bool {
 	return l.backend.gate.Await(ctx, approval)
 }
 
-// Listen opens a port for a door in the sandbox. The listener fails when the connection's session ends.
+// Listen opens a port for an endpoint in the sandbox. The listener fails when the connection's session ends.
 // The proxy leads to it as well, for clients that ignore NO_PROXY.
 func (l *Link) Listen(ctx context.Context, name string) (net.Listener, error) {
 	listener, err := wire.Listen(ctx, l.Conn.Session, name, 0)
@@ -176,7 +176,7 @@ func (b *backend) newLink(conn *sandbox.Conn, scope gate.Scope) *Link {
 	return &Link{Conn: conn, Store: b.store, Secrets: &b.secrets, backend: b, scope: scope, questions: newQuestions()}
 }
 
-// linkTo returns the link of a connection. The first call for a connection starts its proxy and its door,
+// linkTo returns the link of a connection. The first call for a connection starts its proxy and its endpoint,
 // and the next finishes what a failed one began.
 func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (_ *Link, err error) {
 	b.mu.Lock()
@@ -201,15 +201,15 @@ func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (_ *Link, err 
 			return nil, err
 		}
 	}
-	if openDoor := b.service.options.OpenDoor; l.door == nil && openDoor != nil {
-		if l.door, err = openDoor(ctx, l); err != nil {
+	if openEndpoint := b.service.options.OpenEndpoint; l.endpoint == nil && openEndpoint != nil {
+		if l.endpoint, err = openEndpoint(ctx, l); err != nil {
 			return nil, err
 		}
 	}
 	return l, nil
 }
 
-// env returns what a command needs besides the configured variables: the way to the proxy and to the door.
+// env returns what a command needs besides the configured variables: the way to the proxy and to the endpoint.
 func (l *Link) env(ctx context.Context) (sandbox.Env, error) {
 	loaded := l.Conn.Config()
 	l.Secrets.ForRecords(loaded) // A secret's file may have changed since the call began, and the list must keep this value too.
@@ -227,11 +227,11 @@ func (l *Link) env(ctx context.Context) (sandbox.Env, error) {
 	if err != nil {
 		return env, err
 	}
-	var door []string
-	if l.door != nil {
-		door, err = l.door.Variables(ctx)
+	var endpoint []string
+	if l.endpoint != nil {
+		endpoint, err = l.endpoint.Variables(ctx)
 	}
-	env.Vars = slices.Concat(proxy, git, door)
+	env.Vars = slices.Concat(proxy, git, endpoint)
 	return env, err
 }
 

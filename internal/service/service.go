@@ -46,9 +46,9 @@ type Options struct {
 	// Binary is the program that runs as the guest. Empty is this one.
 	Binary string
 
-	// OpenDoor, if set, is called for each new connection to a sandbox, once its proxy is ready and before
+	// OpenEndpoint, if set, is called for each new connection to a sandbox, once its proxy is ready and before
 	// any command.
-	OpenDoor func(context.Context, *Link) (Door, error)
+	OpenEndpoint func(context.Context, *Link) (Endpoint, error)
 	// Removed, if set, is called when a sandbox's environment is gone for good.
 	Removed func(context.Context, sandbox.Info, record.Store)
 	// Publish, if set, makes a preview reachable, in place of a port on this machine's loopback.

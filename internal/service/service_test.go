@@ -52,19 +52,23 @@ func run(tb testing.TB, svc *service.Service, caller service.Caller, command str
 
 func failure[T any](_ T, err error) error { return err }
 
-type door string
+type endpoint string
 
-func (d door) Variables(context.Context) ([]string, error) { return []string{"DOOR=" + string(d)}, nil }
+func (d endpoint) Variables(context.Context) ([]string, error) {
+	return []string{"ENDPOINT=" + string(d)}, nil
+}
 
-func (door) OpenRoute(context.Context, string, config.Route) (string, error) { return "", nil }
+func (endpoint) OpenRoute(context.Context, string, config.Route) (string, error) { return "", nil }
 
-func TestADoorIsOpenedBeforeTheSetUp(t *testing.T) {
+func TestAEndpointIsOpenedBeforeTheSetUp(t *testing.T) {
 	var removed []string
 	_, svc := start(t, service.Options{
-		OpenDoor: func(_ context.Context, link *service.Link) (service.Door, error) { return door(link.Conn.Name), nil },
-		Removed:  func(_ context.Context, info sandbox.Info, _ record.Store) { removed = append(removed, info.Name) },
-	}, "workspace: {setup: ['echo $DOOR > seen']}\n")
-	assert.Equal(t, "default\ndefault\n", run(t, svc, agent(), "cat seen; echo $DOOR").Stdout)
+		OpenEndpoint: func(_ context.Context, link *service.Link) (service.Endpoint, error) {
+			return endpoint(link.Conn.Name), nil
+		},
+		Removed: func(_ context.Context, info sandbox.Info, _ record.Store) { removed = append(removed, info.Name) },
+	}, "workspace: {setup: ['echo $ENDPOINT > seen']}\n")
+	assert.Equal(t, "default\ndefault\n", run(t, svc, agent(), "cat seen; echo $ENDPOINT").Stdout)
 
 	require.NoError(t, failure(svc.Destroy(t.Context(), person(), service.DestroyRequest{Force: true})))
 	assert.Equal(t, []string{"default"}, removed)

@@ -40,9 +40,9 @@ var ErrInvalidToken = errs.Denied.Errorf("the token is missing, wrong, expired, 
 
 // A Scope says where tokens are good.
 type Scope struct {
-	Tenant  string
-	Sandbox string // the name of its history
-	Door    string // differs for each environment, and for each bridge to the outside
+	Tenant   string
+	Sandbox  string // the name of its history
+	Endpoint string // differs for each environment, and for each bridge to the outside
 }
 
 // A Grant is the tokens that are issued together.
@@ -52,9 +52,9 @@ type Grant struct {
 
 // A grantRecord is what is kept of a grant: hashes, and no token. Its JSON form is part of the state format.
 type grantRecord struct {
-	ID     string       `json:"id"`
-	Door   string       `json:"door"`
-	Hashes []grantEntry `json:"hashes"`
+	ID       string       `json:"id"`
+	Endpoint string       `json:"door"` // the stored name
+	Hashes   []grantEntry `json:"hashes"`
 }
 
 type grantEntry struct {
@@ -70,13 +70,13 @@ func (h grantEntry) live(now time.Time) bool { return now.Before(h.UsedAt.Add(h.
 // for one scope and one purpose. It expires once it has gone unused for its lifetime, so a holder that is
 // at work is never cut off. BridgeTokens holds no state of its own, and is safe for parallel use.
 type BridgeTokens struct {
-	grants tokenTable[grantRecord]
-	door   string
+	grants   tokenTable[grantRecord]
+	endpoint string
 }
 
 // NewBridgeTokens returns the tokens of a scope.
 func NewBridgeTokens(store record.Store, scope Scope) *BridgeTokens {
-	return &BridgeTokens{door: scope.Door, grants: tokenTable[grantRecord]{
+	return &BridgeTokens{endpoint: scope.Endpoint, grants: tokenTable[grantRecord]{
 		Table: record.NewTable[grantRecord](store, bridgeKind), store: store, tokenPrefix: BridgePrefix,
 		tenant: scope.Tenant, idPrefix: string(Sum(scope.Sandbox)[:32]) + "/",
 	}}
@@ -96,7 +96,7 @@ func (b *BridgeTokens) Issue(ctx context.Context) (Grant, error) {
 	if err != nil {
 		return Grant{}, err
 	}
-	s := grantRecord{ID: b.grants.idPrefix + random(idLength), Door: b.door}
+	s := grantRecord{ID: b.grants.idPrefix + random(idLength), Endpoint: b.endpoint}
 	grant := Grant{Access: s.mint(Access, GrantLifetime, now), Refresh: s.mint(Refresh, RefreshLifetime, now), Route: s.mint(Route, GrantLifetime, now)}
 	return grant, b.grants.Put(ctx, b.grants.tenant, s.ID, s)
 }
@@ -143,7 +143,7 @@ func (b *BridgeTokens) find(ctx context.Context, purpose Purpose, token string) 
 }
 
 func (b *BridgeTokens) match(s *grantRecord, purpose Purpose, token string, now time.Time) *grantEntry {
-	if s == nil || s.Door != b.door {
+	if s == nil || s.Endpoint != b.endpoint {
 		return nil
 	}
 	for i, h := range s.Hashes {
@@ -174,12 +174,12 @@ func (b *BridgeTokens) use(ctx context.Context, id string, purpose Purpose, toke
 	})
 }
 
-// Revoke ends the tokens of the scope's door.
+// Revoke ends the tokens of the scope's endpoint.
 func (b *BridgeTokens) Revoke(ctx context.Context) error {
-	return b.remove(ctx, b.grants.idPrefix, func(s grantRecord) bool { return s.Door == b.door })
+	return b.remove(ctx, b.grants.idPrefix, func(s grantRecord) bool { return s.Endpoint == b.endpoint })
 }
 
-// RevokeAll ends the tokens of the scope's sandbox, whatever their door.
+// RevokeAll ends the tokens of the scope's sandbox, whatever their endpoint.
 func (b *BridgeTokens) RevokeAll(ctx context.Context) error {
 	// The rows are not decoded, so a damaged record is deleted like any other.
 	rows, err := b.grants.store.List(ctx, record.Key{Kind: bridgeKind, Tenant: b.grants.tenant, ID: b.grants.idPrefix})

@@ -26,7 +26,7 @@ func open(t testing.TB) fixture {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, opened.Close()) })
 	f := fixture{records: opened.RelaxedRecords(), pass: func(d time.Duration) { passed.Add(int64(d)) }}
-	f.BridgeTokens = NewBridgeTokens(f.records, Scope{Sandbox: "a", Door: "1"})
+	f.BridgeTokens = NewBridgeTokens(f.records, Scope{Sandbox: "a", Endpoint: "1"})
 	f.grant, err = f.Issue(t.Context())
 	require.NoError(t, err)
 	return f
@@ -40,8 +40,8 @@ func (f fixture) rows(t *testing.T) []record.Row {
 
 func TestATokenHasOneScopeAndPurpose(t *testing.T) {
 	f, ctx := open(t), t.Context()
-	require.NoError(t, NewBridgeTokens(f.records, Scope{Sandbox: "a", Door: "1"}).Check(ctx, Access, f.grant.Access))
-	for _, scope := range []Scope{{Sandbox: "b", Door: "1"}, {Sandbox: "a", Door: "2"}, {Tenant: "t", Sandbox: "a", Door: "1"}} {
+	require.NoError(t, NewBridgeTokens(f.records, Scope{Sandbox: "a", Endpoint: "1"}).Check(ctx, Access, f.grant.Access))
+	for _, scope := range []Scope{{Sandbox: "b", Endpoint: "1"}, {Sandbox: "a", Endpoint: "2"}, {Tenant: "t", Sandbox: "a", Endpoint: "1"}} {
 		require.ErrorIs(t, NewBridgeTokens(f.records, scope).Check(ctx, Access, f.grant.Access), ErrInvalidToken)
 	}
 	for _, wrong := range []string{"", BridgePrefix, BridgePrefix + strings.Repeat("\x00", 40), f.grant.Access + "A", f.grant.Access[:30], f.grant.Refresh, f.grant.Route} {
@@ -94,7 +94,7 @@ func TestRefresh(t *testing.T) {
 
 func TestRevoke(t *testing.T) {
 	f, ctx := open(t), t.Context()
-	for _, scope := range []Scope{{Sandbox: "a", Door: "2"}, {Sandbox: "b", Door: "1"}} {
+	for _, scope := range []Scope{{Sandbox: "a", Endpoint: "2"}, {Sandbox: "b", Endpoint: "1"}} {
 		_, err := NewBridgeTokens(f.records, scope).Issue(ctx)
 		require.NoError(t, err)
 	}

@@ -49,8 +49,8 @@ const (
 	maxCalls = 16
 )
 
-// A door is the bridge for one sandbox.
-type door struct {
+// An endpoint is the bridge for one sandbox.
+type endpoint struct {
 	link      *service.Link
 	tokens    *auth.BridgeTokens
 	base      string // the URL that callers know, without a slash at its end
@@ -77,13 +77,13 @@ type approver struct {
 }
 
 // serve answers until the listener fails. It then ends every call and server, and waits for them.
-func (d *door) serve(listener net.Listener) error {
+func (e *endpoint) serve(listener net.Listener) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	var connections sync.WaitGroup
 	server := &http.Server{
-		Handler: d, BaseContext: func(net.Listener) context.Context { return ctx },
+		Handler: e, BaseContext: func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaders,
-		ErrorLog: slog.NewLogLogger(d.log.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(e.log.Handler(), slog.LevelDebug),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
@@ -97,69 +97,69 @@ func (d *door) serve(listener net.Listener) error {
 	cancel()
 	_ = server.Close() // It can only repeat the listener's error.
 	connections.Wait()
-	if d.servers != nil {
-		d.servers.Close()
-		d.transport.CloseIdleConnections()
+	if e.servers != nil {
+		e.servers.Close()
+		e.transport.CloseIdleConnections()
 	}
 	return err
 }
 
-func (d *door) build() {
-	d.address, _ = url.Parse(d.base) // It comes from a listener, a tunnel or the checked configuration.
-	d.transport = &http.Transport{
+func (e *endpoint) build() {
+	e.address, _ = url.Parse(e.base) // It comes from a listener, a tunnel or the checked configuration.
+	e.transport = &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: headerTimeout}).DialContext, ForceAttemptHTTP2: true,
 		TLSHandshakeTimeout: headerTimeout, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: maxCalls, MaxResponseHeaderBytes: maxHeaders,
 	}
-	d.servers = upstream.NewSet(d.version, d.transport, d.link.Secrets)
-	d.slots, d.memory = make(chan struct{}, maxCalls), semaphore.NewWeighted(maxInFlight)
-	d.mcp = d.mcpHandler()
+	e.servers = upstream.NewSet(e.version, e.transport, e.link.Secrets)
+	e.slots, e.memory = make(chan struct{}, maxCalls), semaphore.NewWeighted(maxInFlight)
+	e.mcp = e.mcpHandler()
 }
 
 // ServeHTTP does without a mux, which would answer a path that holds ".." with a redirect.
-func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	d.built.Do(d.build)
-	if !auth.KnownHost(r.Host, auth.HostName(d.address.Host)) || !auth.FromOrigin(r, d.address.Scheme+"://"+d.address.Host) {
+func (e *endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	e.built.Do(e.build)
+	if !auth.KnownHost(r.Host, auth.HostName(e.address.Host)) || !auth.FromOrigin(r, e.address.Scheme+"://"+e.address.Host) {
 		refuse(w, http.StatusForbidden, errs.Denied.Errorf("the request's Host or Origin is not the bridge's own; web pages cannot call it"))
 		return
 	}
 	path := r.URL.EscapedPath()
 	// The user's proxy may or may not take the public URL's own path off.
-	if rest, ok := strings.CutPrefix(path, d.address.EscapedPath()+"/"); ok {
+	if rest, ok := strings.CutPrefix(path, e.address.EscapedPath()+"/"); ok {
 		path = "/" + rest
 	}
 	if rest, ok := strings.CutPrefix(path, routePath); ok {
-		d.serveRoute(w, r, rest)
+		e.serveRoute(w, r, rest)
 		return
 	}
 	if path == tokenPath {
-		d.serveToken(w, r)
+		e.serveToken(w, r)
 		return
 	}
-	if !admitted(w, d.tokens.Check(r.Context(), auth.Access, auth.Bearer(r))) {
+	if !admitted(w, e.tokens.Check(r.Context(), auth.Access, auth.Bearer(r))) {
 		return
 	}
 	switch strings.TrimSuffix(path, "/") {
 	case mcpPath:
-		d.withBody(w, r, d.serveMCP)
+		e.withBody(w, r, e.serveMCP)
 	case shellPath:
-		d.withBody(w, r, d.serveShell)
+		e.withBody(w, r, e.serveShell)
 	case permissionPath:
-		d.withBody(w, r, d.servePermission)
+		e.withBody(w, r, e.servePermission)
 	default:
 		refuse(w, http.StatusNotFound, errs.NotFound.Errorf("the bridge has no such path; MCP is at %s", mcpPath))
 	}
 }
 
 // withBody reads a request whole, so that keep-alives may follow. Requests wait for room in memory first.
-func (d *door) withBody(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter, *http.Request, []byte)) {
+func (e *endpoint) withBody(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter, *http.Request, []byte)) {
 	size := r.ContentLength
 	if size < 0 || size > maxRequest {
 		size = maxRequest
 	}
-	if d.memory.Acquire(r.Context(), size) != nil {
+	if e.memory.Acquire(r.Context(), size) != nil {
 		return
 	}
-	defer d.memory.Release(size)
+	defer e.memory.Release(size)
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		refuse(w, http.StatusRequestEntityTooLarge, errs.LimitExceeded.Errorf("the request is over the limit of %d MiB; send less", maxRequest>>20))
@@ -184,7 +184,7 @@ func admitted(w http.ResponseWriter, err error) bool {
 }
 
 // serveToken takes the refresh token as OAuth's form has it, or as the bearer.
-func (d *door) serveToken(w http.ResponseWriter, r *http.Request) {
+func (e *endpoint) serveToken(w http.ResponseWriter, r *http.Request) {
 	if r.Method != http.MethodPost {
 		w.Header().Set("Allow", http.MethodPost)
 		refuse(w, http.StatusMethodNotAllowed, errs.InvalidArgument.Errorf("POST the refresh token to get an access token"))
@@ -195,7 +195,7 @@ func (d *door) serveToken(w http.ResponseWriter, r *http.Request) {
 	if refresh == "" {
 		refresh = auth.Bearer(r)
 	}
-	access, err := d.tokens.Refresh(r.Context(), refresh)
+	access, err := e.tokens.Refresh(r.Context(), refresh)
 	if admitted(w, err) {
 		answer(w, http.StatusOK, struct {
 			Token     string `json:"access_token"`
@@ -215,28 +215,28 @@ func answer(w http.ResponseWriter, status int, body any) {
 }
 
 // routeURL carries its own token, since the only credential that a model's client sends is its made-up key.
-func (d *door) routeURL(grant auth.Grant, name string) string {
-	return d.base + routePath + grant.Route + "/" + name
+func (e *endpoint) routeURL(grant auth.Grant, name string) string {
+	return e.base + routePath + grant.Route + "/" + name
 }
 
 // serveRoute takes the escaped path after [routePath].
-func (d *door) serveRoute(w http.ResponseWriter, r *http.Request, path string) {
+func (e *endpoint) serveRoute(w http.ResponseWriter, r *http.Request, path string) {
 	key, path, _ := strings.Cut(path, "/")
-	if !admitted(w, d.tokens.Check(r.Context(), auth.Route, key)) {
+	if !admitted(w, e.tokens.Check(r.Context(), auth.Route, key)) {
 		return
 	}
 	name, _, _ := strings.Cut(path, "/")
-	if err := d.forward(w, r, name, path[len(name):]); err != nil {
+	if err := e.forward(w, r, name, path[len(name):]); err != nil {
 		refuse(w, statusOf(err), err)
 	}
 }
 
-func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string) error {
-	loaded, err := d.link.Config()
+func (e *endpoint) forward(w http.ResponseWriter, r *http.Request, name, path string) error {
+	loaded, err := e.link.Config()
 	if err != nil {
 		return err
 	}
-	settings, known := d.ownRoutes[name]
+	settings, known := e.ownRoutes[name]
 	why := "the user's run has this route"
 	if !known {
 		settings, known = loaded.Config.Bridge.Routes[name]
@@ -246,7 +246,7 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 		return errs.NotFound.Errorf("the bridge has no route %q; only the user can add one, under bridge.routes", text.Shorten(name, maxQuoted))
 	}
 	var request *route.Request
-	_, err = service.Perform(r.Context(), d.link, service.Step[struct{}]{
+	_, err = service.Perform(r.Context(), e.link, service.Step[struct{}]{
 		Config: loaded, Client: clientName, Tool: "route", OnHost: true, From: r.RemoteAddr,
 		Judge: func() (_ gate.Action, err error) {
 			request, err = route.Prepare(settings, r, path)
@@ -255,7 +255,7 @@ func (d *door) forward(w http.ResponseWriter, r *http.Request, name, path string
 		},
 		// The answer is a stream, which is masked as it passes.
 		Run: func(*mask.Masker) (struct{}, *audit.Entry, error) {
-			return struct{}{}, nil, request.Forward(w, d.transport, secrets.ForRoute(settings))
+			return struct{}{}, nil, request.Forward(w, e.transport, secrets.ForRoute(settings))
 		},
 	})
 	return err
