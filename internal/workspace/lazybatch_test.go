@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
 
@@ -45,4 +46,28 @@ func TestTheUsersFilesAreStoredOnlyWhenPulledOrAppliedOver(t *testing.T) {
 			assert.Empty(t, report.Damage)
 		})
 	}
+}
+
+func TestOnlyASaveOfAFileThatAnApplyNeedsStopsIt(t *testing.T) {
+	w := newWorld(t, map[string]string{"a": "0"})
+	b := w.box("default", nil)
+	b.write("a", "agent")
+	w.put("b", "user")
+	pending, err := b.PlanApply(t.Context(), workspace.ApplyRequest{})
+	require.NoError(t, err)
+	w.put("b", "user, again") // The apply does not need this one.
+	w.put("a", "saved")
+	_, err = pending.Write(t.Context(), workspace.Cause{})
+	pending.Close()
+	require.ErrorIs(t, err, errs.Conflict)
+	assert.Equal(t, "saved", w.get("a"))
+
+	w.put("a", "0")
+	pending, err = b.PlanApply(t.Context(), workspace.ApplyRequest{})
+	require.NoError(t, err)
+	defer pending.Close()
+	w.put("b", "user, once more")
+	_, err = pending.Write(t.Context(), workspace.Cause{})
+	require.NoError(t, err)
+	assert.Equal(t, "agent", w.get("a"))
 }
