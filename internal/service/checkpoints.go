@@ -64,7 +64,7 @@ func (s *Service) Restore(ctx context.Context, caller Caller, request RestoreReq
 	return perform(ctx, s, caller, operation[RestoreResult]{
 		tool: "restore", target: request.Target,
 		needs: needs{sandbox: true, existing: true, restoreOnly: true, setup: sandbox.SetupInTheWay, storesState: true},
-		judge: func(c *call) (gate.Action, error) {
+		judge: func(*call) (gate.Action, error) {
 			if request.Checkpoint == "" {
 				return gate.Action{}, errs.InvalidArgument.Errorf("checkpoint must not be empty: give an id, a label, previous or base")
 			}
