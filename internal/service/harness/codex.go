@@ -150,7 +150,7 @@ func findCodexHook(ctx context.Context, r *run) (codexHook, error) {
 			}
 		}
 	}
-	return codexHook{}, cmp.Or(ctx.Err(), error(errs.Unavailable.Errorf(
+	return codexHook{}, cmp.Or(ctx.Err(), errs.Unavailable.Errorf(
 		"Codex does not load the hook that holds it to the policy, so it was not started; check that its settings in the sandbox are valid and allow hooks. %s",
-		text.Tail(strings.TrimSpace(stderr.String()), failureTail))))
+		text.Tail(strings.TrimSpace(stderr.String()), failureTail)))
 }
