@@ -136,7 +136,11 @@ func (s *storm) link(folders []string) string {
 }
 
 func (s *storm) blow(linkFolders []string) {
-	switch s.IntN(16) {
+	step := s.IntN(16)
+	if linkFolders == nil {
+		step = 4 + s.IntN(12)
+	}
+	switch step {
 	case 0:
 		s.links = append(s.links, s.link(linkFolders))
 	case 1:
@@ -192,29 +196,35 @@ func TestAStormOfLinksMappingsAndWriters(t *testing.T) {
 	testenv.Slow(t)
 	for seed, c := range []struct {
 		name, parent string
-		withoutLinks bool
+		noFanotify   bool
+		linking      bool // links cause many full scans, which would hide other faults
 		depth        Depth
 	}{
-		{"events", os.TempDir(), false, Events},
-		{"events on a tmpfs", "/dev/shm", false, Events},
-		{"exact without fanotify", os.TempDir(), true, Exact},
+		{"events", os.TempDir(), false, true, Events},
+		{"events with no hard links", os.TempDir(), false, false, Events},
+		{"events on a tmpfs", "/dev/shm", false, true, Events},
+		{"exact without fanotify", os.TempDir(), true, true, Exact},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := newStorm(t, c.parent, uint64(seed))
-			if c.withoutLinks {
+			if c.noFanotify {
 				s.index.tracking.closeLinks()
 			} else if s.index.tracking.links == nil {
 				t.Skip("this system does not offer fanotify")
 			}
-			if c.withoutLinks && !watch.KeepsTimes(c.parent) {
+			if c.noFanotify && !watch.KeepsTimes(c.parent) {
 				t.Skip("on a tmpfs only fanotify shows a write through a mapping of a link outside")
+			}
+			var linkFolders []string
+			if c.linking {
+				linkFolders = []string{s.outside, s.dir + "/links", s.dir + "/excluded"}
 			}
 			for round := range 200 {
 				if round%4 == 0 {
 					s.scanBesideAWriter()
 				}
 				for range 1 + s.IntN(3) {
-					s.blow([]string{s.outside, s.dir + "/links", s.dir + "/excluded"})
+					s.blow(linkFolders)
 				}
 				s.tick()
 				s.check(c.depth, fmt.Sprint("round ", round))
@@ -249,6 +259,17 @@ func TestLinksAreFollowedWithoutFanotify(t *testing.T) {
 	s.write(inside)
 	require.NoError(t, os.Remove(inside))
 	s.check(Events, "a link that came and went")
+}
+
+func TestAFileThatStaysOpenIsLookedAt(t *testing.T) {
+	s := newStorm(t, os.TempDir(), 0)
+	file := s.openFile(s.dir + "/rest/0")
+	defer file.Close()
+	s.tick()
+	page := s.mapOpen(file)
+	copy(page, s.text())
+	require.NoError(t, unix.Munmap(page))
+	s.check(Events, "a mapping that came and went")
 }
 
 func TestEventsSpareTheOtherFiles(t *testing.T) {
