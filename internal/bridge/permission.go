@@ -94,7 +94,9 @@ func (e *endpoint) permit(ctx context.Context, request mcp.CallToolRequest) *mcp
 		return mcp.NewToolResultText(string(hosttool.Encode(said)))
 	}
 	if codex && said.Behavior == "ask" {
-		question, yes := elicit.Confirm(request, "The sandbox's policy asks about this. Allow it?\n"+text.Visible(subject))
+		// The gate's prompt warns of a subject that is too long for the screen, which Codex would cut with no mark.
+		shown := gate.Approval{Question: "Allow this?", Subject: subject, Parts: []policy.Part{{Text: subject, Decision: policy.Ask, Reason: said.Message}}}
+		question, yes := elicit.Confirm(ctx, request, shown.Prompt())
 		if question != nil {
 			return question
 		}

@@ -36,6 +36,8 @@ type Caller struct {
 	WorkDir string
 	// Hides, if set, is called for each search. It returns which paths the client's own rules keep from the agent.
 	Hides func() func(path string) bool
+	// SkillFolders, if set, lists the user's folders of skills on the host, which the caller's steps may name.
+	SkillFolders func() []string
 	// Replicated is set when the caller's next request may reach another process.
 	Replicated bool
 	// Ask, if set, puts an approval that a running command needs to the person, and returns their reply. It is called

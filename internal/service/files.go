@@ -31,7 +31,7 @@ func (s *Service) Stat(ctx context.Context, caller Caller, path string, follow b
 		stat = wire.Stat
 	}
 	return perform(ctx, s, caller, lookUp(path, func(c *allowedCall) (StatResult, error) {
-		info, err := stat.Call(ctx, c.conn.Session, c.layout.file(path))
+		info, err := stat.Call(ctx, c.conn.Session, c.readablePath(ctx, path))
 		return StatResult{Info: info}, err
 	}))
 }
@@ -39,7 +39,7 @@ func (s *Service) Stat(ctx context.Context, caller Caller, path string, follow b
 // ListFolder describes what is in a folder, without following the links in it.
 func (s *Service) ListFolder(ctx context.Context, caller Caller, path string) (StatResult, error) {
 	return perform(ctx, s, caller, lookUp(path, func(c *allowedCall) (StatResult, error) {
-		entries, err := wire.ReadDir(ctx, c.conn.Session, c.layout.file(path))
+		entries, err := wire.ReadDir(ctx, c.conn.Session, c.readablePath(ctx, path))
 		return StatResult{Entries: entries}, err
 	}))
 }
@@ -64,7 +64,7 @@ func (s *Service) ReadFile(ctx context.Context, caller Caller, path string) (Fil
 		tool: "read", needs: needs{sandbox: true, showsContent: true},
 		judge: func(*call) (gate.Action, error) { return unjudged(path), checkPath("path", path) },
 		run: func(c *allowedCall) (FileResult, error) {
-			file, _, err := wire.Open(ctx, c.conn.Session, wire.OpenRequest{Path: c.layout.file(path)})
+			file, _, err := wire.Open(ctx, c.conn.Session, wire.OpenRequest{Path: c.readablePath(ctx, path)})
 			if err != nil {
 				return FileResult{}, err
 			}

@@ -39,16 +39,16 @@ func (s *Service) Step(ctx context.Context, caller Caller, request StepRequest) 
 				return result, err
 			}
 			// The line writes only to standard output, which leaves standard error to carry the folder.
-			command.Command = "exec 9>&2 2>&1 </dev/null; eval " + text.Quote(c.action.Verdict.Command) + " 9>&-\n" +
+			command.Command = "exec 9>&2 2>&1 </dev/null; eval " + text.Quote(c.withSkills(ctx, c.action.Verdict.Command)) + " 9>&-\n" +
 				`{ set -- $?; set +x; } 2>/dev/null; command pwd -P >&9 2>/dev/null; exit "$1"`
-			state, err := runAttached(ctx, c.conn.Session, command, StreamRequest{Stdout: request.Output})
+			state, finished, err := c.runStreamed(ctx, command, StreamRequest{Stdout: request.Output})
+			result.ExecResult = finished
 			if folder := strings.TrimSuffix(state.Stderr, "\n"); path.IsAbs(folder) {
 				result.Folder = path.Clean(folder)
 				if inside, ok := under(c.layout.root, result.Folder); ok {
 					result.Folder = path.Join(cmp.Or(c.layout.standIn, c.layout.root), inside)
 				}
 			}
-			result.ExecResult, err = c.finishCommand(ctx, state, err)
 			result.Stdout, result.Stderr, result.Truncated = "", "", false
 			return result, err
 		},

@@ -44,10 +44,9 @@ func (s *Service) Stream(ctx context.Context, caller Caller, request StreamReque
 			case request.Command == "" && judged == line:
 				command.Argv = request.Argv
 			default:
-				command.Command = judged
+				command.Command = c.withSkills(ctx, judged)
 			}
-			state, err := runAttached(ctx, c.conn.Session, command, request)
-			result, err := c.finishCommand(ctx, state, err)
+			_, result, err := c.runStreamed(ctx, command, request)
 			if request.Stdout != nil || request.Stderr != nil {
 				result.Stdout, result.Stderr, result.Truncated = "", "", false
 			}

@@ -12,13 +12,11 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
-	"regexp"
 	"sync"
-
-	"golang.org/x/mod/semver"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/service"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -32,13 +30,9 @@ const ServerName = "sandbox"
 
 // A Client is an agent's program that can be launched.
 type Client struct {
-	Name    string // of the program, and on our command line
-	Title   string // for people
-	Package string // on npm
+	agents.Program
 	// Resume is the client's arguments that continue its last conversation.
 	Resume string
-	// MinVersion is the oldest version that is known to run nothing on the host when the launcher fails.
-	MinVersion string
 
 	// Prepare starts what serves the client, with [Launch.Go], and returns how to start the client. It fails if
 	// anything in the user's arguments or settings would let the agent work on the host.
@@ -85,14 +79,7 @@ func (c Client) Find(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", errs.Unavailable.Errorf("ask %s for its version: %w; check that it starts", program, err)
 	}
-	version := regexp.MustCompile(`\d+\.\d+\.\d+`).Find(output)
-	if version == nil {
-		return "", errs.Unavailable.Errorf("%s --version names no version; check that this program is %s", program, c.Title)
-	}
-	if semver.Compare("v"+string(version), "v"+c.MinVersion) < 0 {
-		return "", errs.Unavailable.Errorf("%s %s is too old to be kept in a sandbox; update it to %s or later", c.Title, version, c.MinVersion)
-	}
-	return program, nil
+	return program, c.CheckVersion(string(output), "")
 }
 
 // Run runs the program that [Client.Find] gave, on this process's standard streams, and returns its exit code.
@@ -113,6 +100,7 @@ func (c Client) Run(ctx context.Context, program string, options Options) (int, 
 	l := &Launch{Options: options, Program: program, Places: loaded.Places, Caller: caller, Dir: dir, Secret: rand.Text(), ctx: serving}
 	l.asker.turn = make(chan struct{}, 1)
 	l.Caller.Ask, l.Caller.AsksAnyTime = l.asker.ask, true
+	l.Caller.SkillFolders = func() []string { return c.SkillFolders(loaded.Places.Home) }
 	defer l.workers.Wait()
 	defer stop()
 	command, err := c.Prepare(ctx, l)

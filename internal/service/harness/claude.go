@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -15,14 +16,11 @@ const (
 	// permissionURLVariable keeps what differs between runs out of the projected file.
 	permissionURLVariable = "SANDBOX_MCP_PERMISSION_URL"
 	claudeServersFile     = "sandbox-mcp.json"
-	// claudeHookVersion is the oldest that is known to block a call whose hook fails.
-	claudeHookVersion = "2.1.358"
 )
 
 func claudeCode() Harness {
 	return Harness{
-		Name: "claude", title: "Claude Code", npmPackage: "@anthropic-ai/claude-code",
-		folderVariable: "CLAUDE_CONFIG_DIR", usualFolder: ".claude", instructionsFile: "CLAUDE.md",
+		Program: agents.ClaudeCode(), instructionsFile: "CLAUDE.md",
 		headlessWords: []string{"-p", "--print"},
 		ownFolders:    []string{"rules", "commands", "agents"}, loginFile: ".credentials.json",
 		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "install"}, removePlugin: []string{"plugin", "uninstall"},
@@ -37,7 +35,7 @@ func claudeFiles(r *run) []file {
 	return []file{
 		{Path: path.Join(r.folder, claudeServersFile), Content: encode(servers) + "\n"},
 		// The first-start dialogue ends the program if it cannot reach Anthropic directly.
-		{Path: path.Join(cmp.Or(r.getenv(r.folderVariable), r.home), ".claude.json"), Content: `{"hasCompletedOnboarding":true}` + "\n", Existing: keep},
+		{Path: path.Join(cmp.Or(r.getenv(r.FolderVariable), r.home), ".claude.json"), Content: `{"hasCompletedOnboarding":true}` + "\n", Existing: keep},
 	}
 }
 
@@ -86,7 +84,7 @@ func configureClaude(ctx context.Context, r *run) error {
 	settings.Permissions.Allow = []string{"mcp__" + bridgeName} // those calls pass the gate on the host
 	conflicting := []string{"--settings", "--permission-prompt-tool"}
 	if r.interactive() || planning {
-		if err := r.requireVersion(ctx, claudeHookVersion); err != nil {
+		if err := r.requireVersion(ctx); err != nil {
 			return err
 		}
 		conflicting = append(conflicting, "--bare", "--safe-mode")

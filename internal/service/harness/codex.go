@@ -16,19 +16,16 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
 
-// codexHookVersion is the oldest that is known to block a call whose hook fails.
-const codexHookVersion = "0.177.0"
-
 func codex() Harness {
 	return Harness{
-		Name: "codex", title: "Codex", npmPackage: "@openai/codex",
-		folderVariable: "CODEX_HOME", usualFolder: ".codex", instructionsFile: "AGENTS.md",
+		Program: agents.Codex(), instructionsFile: "AGENTS.md",
 		headlessWords: []string{"exec", "e", "review"},
-		ownFolders:    []string{"prompts"}, sharedSkills: []string{".agents/skills"}, loginFile: "auth.json",
+		ownFolders:    []string{"prompts"}, loginFile: "auth.json",
 		addMarketplace: []string{"plugin", "marketplace", "add"}, addPlugin: []string{"plugin", "add"}, removePlugin: []string{"plugin", "remove"},
 		configure: configureCodex,
 	}
@@ -47,7 +44,7 @@ func configureCodex(ctx context.Context, r *run) error {
 			return errs.InvalidArgument.Errorf("%.80q would keep the policy from Codex; leave it out, and put hooks of your own in the repository's .codex/hooks.json", arg)
 		}
 	}
-	if err := r.requireVersion(ctx, codexHookVersion); err != nil {
+	if err := r.requireVersion(ctx); err != nil {
 		return err
 	}
 	settings := []string{

@@ -12,15 +12,13 @@ import (
 	"context"
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/mod/semver"
-
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -39,17 +37,12 @@ const (
 
 // A Harness describes one agent program.
 type Harness struct {
-	Name string // also that of its program
+	agents.Program
 
-	title, npmPackage string
-	// Its settings are in the folder that folderVariable names, or else in usualFolder of the home.
-	folderVariable, usualFolder string
-	instructionsFile            string
-	headlessWords               []string // any of these among its arguments means that it shows no interface
+	instructionsFile string
+	headlessWords    []string // any of these among its arguments means that it shows no interface
 	// ownFolders, in the user's own folder on the host, hold instructions in Markdown.
 	ownFolders []string
-	// sharedSkills are the folders in the home, besides its own, where it looks for skills.
-	sharedSkills []string
 	// loginFile is where it keeps a login that was made in the sandbox: in its folder, or with ~/ in the home.
 	loginFile string
 
@@ -144,15 +137,15 @@ func (h Harness) Prepare(ctx context.Context, request Request) (Launch, error) {
 }
 
 func locate(ctx context.Context, r *run) (err error) {
-	if r.inherited, err = wire.Getenv.Call(ctx, r.Session, []string{"HOME", r.folderVariable}); err != nil {
+	if r.inherited, err = wire.Getenv.Call(ctx, r.Session, []string{"HOME", r.FolderVariable}); err != nil {
 		return err
 	}
 	r.home = r.getenv("HOME")
-	r.folder = cmp.Or(r.getenv(r.folderVariable), path.Join(r.home, r.usualFolder))
+	r.folder = cmp.Or(r.getenv(r.FolderVariable), path.Join(r.home, r.UsualFolder))
 	for _, folder := range []string{r.home, r.folder} {
 		if !path.IsAbs(folder) || r.inWorkspace(folder) {
 			return errs.InvalidArgument.Errorf("%s needs a folder for its settings outside the workspace, which %q is not; set HOME or %s in workspace.env to one",
-				r.title, folder, r.folderVariable)
+				r.Title, folder, r.FolderVariable)
 		}
 	}
 	return nil
@@ -171,7 +164,7 @@ func checkInstalled(ctx context.Context, r *run) error {
 	}
 	return errs.Unavailable.Errorf("%s is not installed in the sandbox: there is no %s on its PATH. The native provider shows the programs on your own PATH, "+
 		"so run `npm install -g %s` on this machine, and then `sandbox-mcp stop`. For a container, add that command to the image or to workspace.setup",
-		r.title, r.Name, r.npmPackage)
+		r.Title, r.Name, r.Package)
 }
 
 // getenv returns a variable as the harness will see it.
@@ -213,21 +206,12 @@ func (r *run) permissionURL(dialect string) string {
 func (r *run) interactive() bool { return r.Command.TTY && !r.Headless(r.Args) }
 
 // requireVersion refuses a harness that would go ahead when its hook fails.
-func (r *run) requireVersion(ctx context.Context, oldest string) error {
+func (r *run) requireVersion(ctx context.Context) error {
 	probe := r.launch.Command
 	probe.Argv, probe.TTY, probe.Timeout = []string{r.Name, "--version"}, false, probeTimeout
 	result, err := wire.Exec.Call(ctx, r.Session, probe)
 	if err != nil {
 		return err
 	}
-	version := regexp.MustCompile(`\d+\.\d+\.\d+`).FindString(result.Stdout)
-	if version == "" {
-		return errs.Unavailable.Errorf("`%s --version` gave no version in the sandbox; mend its installation. It printed: %s",
-			r.Name, text.Tail(strings.TrimSpace(result.Stdout+result.Stderr), failureTail))
-	}
-	if semver.Compare("v"+version, "v"+oldest) < 0 {
-		return errs.Unavailable.Errorf("%s %s is too old to be held to the policy; update it to %s or later with `npm install -g %s`",
-			r.title, version, oldest, r.npmPackage)
-	}
-	return nil
+	return r.CheckVersion(result.Stdout, result.Stderr)
 }

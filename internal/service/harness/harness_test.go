@@ -125,14 +125,14 @@ func TestProjectsIntoEachHarnessOwnFolder(t *testing.T) {
 			f := newFixture(t, `workspace:
   instructions: Be brief.
   skills: [{file: review.md, content: a}, {file: review/more.txt, content: b}, {file: SKILL.md, content: c}, {file: ~/.toolrc, content: d}]`)
-			put(t, filepath.Join(f.home, h.usualFolder, h.instructionsFile), "From the image.\n")
+			put(t, filepath.Join(f.home, h.UsualFolder, h.instructionsFile), "From the image.\n")
 			launch := f.prepare(h.Name, "one", "two words")
 			assert.Equal(t, []string{"one", "two words"}, launch.Command.Argv[len(launch.Command.Argv)-2:])
 			assert.Subset(t, f.files(), map[string]string{
-				h.usualFolder + "/" + h.instructionsFile:     "From the image.\n\nBe brief.\n",
-				h.usualFolder + "/skills/review/SKILL.md":    "a",
-				h.usualFolder + "/skills/review/more.txt":    "b",
-				h.usualFolder + "/skills/workspace/SKILL.md": "c",
+				h.UsualFolder + "/" + h.instructionsFile:     "From the image.\n\nBe brief.\n",
+				h.UsualFolder + "/skills/review/SKILL.md":    "a",
+				h.UsualFolder + "/skills/review/more.txt":    "b",
+				h.UsualFolder + "/skills/workspace/SKILL.md": "c",
 				".toolrc": "d",
 			})
 			inWorkspace, err := os.ReadDir(f.root)
@@ -207,7 +207,7 @@ func TestRepositoriesOfSkills(t *testing.T) {
 		gittest.Sh(t, dir, "git init -q; git add .; git commit -qm Start")
 		return "{git: 'file://" + dir + "'},"
 	}
-	f := newFixture(t, "workspace: {skills: ["+repository("single.git", manifest, "bin/run")+
+	f := newFixture(t, "workspace: {skills: ["+repository("single.git", "SKILL.md", "bin/run")+
 		repository("many", "README.md", "skills/a/SKILL.md", "skills/a/inner/SKILL.md", "skills/single/SKILL.md")+repository("plain", "notes")+"]}")
 	launch := f.prepare("opencode")
 	skills := map[string]string{}

@@ -14,6 +14,7 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -69,7 +70,7 @@ func (r *run) route(a api, otherNames ...string) (route, error) {
 		}
 		// No error: another process, with another environment, may be serving the bridge.
 		if _, err := config.ResolveAll(configured.Headers); err != nil {
-			r.note(fmt.Sprintf("%s may not reach its model: bridge.routes.%s.headers.%v.", r.title, name, err))
+			r.note(fmt.Sprintf("%s may not reach its model: bridge.routes.%s.headers.%v.", r.Title, name, err))
 		}
 		address := strings.TrimSuffix(r.getenv(routeVariablePrefix+strings.ToUpper(name)), "/")
 		if target, err := url.Parse(configured.URL); err == nil && strings.Trim(target.Path, "/") != "" {
@@ -109,10 +110,10 @@ func (r *run) noteMissingKey(ctx context.Context, apis ...api) error {
 		variables = append(variables, a.keyVariable)
 	}
 	instead := "`sandbox-mcp with " + r.Name + "`"
-	if r.Name == openCodeName {
+	if r.Name == agents.OpenCode().Name {
 		instead = "`sandbox-mcp install opencode`, or `sandbox-mcp with` for Claude Code and Codex"
 	}
 	r.note(fmt.Sprintf("There is no API key in %s, and your login never enters a sandbox, so %s is not logged in. Set the key, which stays outside too. To keep your login, use %s.",
-		strings.Join(variables, " or "), r.title, instead))
+		strings.Join(variables, " or "), r.Title, instead))
 	return nil
 }

@@ -8,11 +8,11 @@ import (
 	"slices"
 
 	"sandbox-mcp/internal/policy"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 )
 
 const (
-	openCodeName       = "opencode"
 	openCodePluginFile = "sandbox-mcp.js"
 	// openCodeMaxOutput, as lines and as bytes, is more than any result of the bridge, which does the cutting.
 	openCodeMaxOutput = 128 << 10
@@ -25,12 +25,11 @@ var openCodePlugin string
 
 func openCode() Harness {
 	return Harness{
-		Name: openCodeName, title: "OpenCode", npmPackage: "opencode-ai",
-		folderVariable: "OPENCODE_CONFIG_DIR", usualFolder: ".config/opencode", instructionsFile: "AGENTS.md",
+		Program: agents.OpenCode(), instructionsFile: "AGENTS.md",
 		headlessWords: []string{"run"},
-		ownFolders:    []string{"agents", "commands"}, sharedSkills: []string{".agents/skills", ".claude/skills"},
-		loginFile: "~/.local/share/opencode/auth.json",
-		files:     openCodeFiles, configure: configureOpenCode,
+		ownFolders:    []string{"agents", "commands"},
+		loginFile:     "~/.local/share/opencode/auth.json",
+		files:         openCodeFiles, configure: configureOpenCode,
 	}
 }
 
@@ -96,7 +95,7 @@ func configureOpenCode(ctx context.Context, r *run) error {
 		}
 	}
 	r.setenv("OPENCODE_CONFIG_CONTENT", encode(settings))
-	r.setenv(permissionURLVariable, r.permissionURL(openCodeName))
+	r.setenv(permissionURLVariable, r.permissionURL(r.Name))
 	r.setDefault("OPENCODE_DISABLE_MODELS_FETCH", "1") // its host would become an approval
 	if len(settings.Providers) == 0 {
 		return r.noteMissingKey(ctx, apis...)

@@ -1,176 +1,39 @@
 package harness
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
-	"regexp"
-	"slices"
-	"strings"
 
-	"sandbox-mcp/internal/files/tree"
-	"sandbox-mcp/internal/support/mask"
-	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/service/agents"
 )
-
-const (
-	// maxOwnFile, maxOwnBytes and maxOwnFiles bound what is brought from the user's home.
-	maxOwnFile  = 8 << 20
-	maxOwnBytes = 64 << 20
-	maxOwnFiles = 5000
-	// maxLeftOut is how many of the files that stay behind are named.
-	maxLeftOut = 5
-)
-
-// A collector gathers the user's own instructions and skills on the host. Logins, settings and conversations
-// lie beside them, so it takes only Markdown files and the folders of skills.
-type collector struct {
-	files   []file
-	bytes   int64
-	leftOut []string // each with its reason
-}
 
 // ownFiles returns the user's own instructions for this harness, and the files that go with them.
-func (r *run) ownFiles() (instructions string, _ []file) {
+func (r *run) ownFiles() (instructions string, files []file) {
 	home := r.Config.Places.Home
 	if home == "" {
 		return "", nil
 	}
-	usual := filepath.Join(home, r.usualFolder)
-	if name, found := strings.CutPrefix(r.usualFolder, ".config/"); found && os.Getenv("XDG_CONFIG_HOME") != "" {
-		usual = filepath.Join(os.Getenv("XDG_CONFIG_HOME"), name)
-	}
-	folder := cmp.Or(os.Getenv(r.folderVariable), usual)
+	folder := r.Folder(home)
 
-	var c collector
-	c.addInstructions(filepath.Join(folder, r.instructionsFile), path.Join(r.folder, r.instructionsFile), home, r.home)
-	if len(c.files) > 0 {
-		instructions, c.files = c.files[0].Content, c.files[1:]
+	var c agents.Collector
+	c.AddInstructions(filepath.Join(folder, r.instructionsFile), path.Join(r.folder, r.instructionsFile), home, r.home)
+	if len(c.Files) > 0 {
+		instructions, c.Files = c.Files[0].Content, c.Files[1:]
 	}
 	for _, name := range r.ownFolders {
-		c.addFolder(filepath.Join(folder, name), path.Join(r.folder, name), "", nil)
+		c.AddMarkdown(filepath.Join(folder, name), path.Join(r.folder, name))
 	}
-	c.addSkills(filepath.Join(folder, "skills"), r.skillPath())
-	for _, name := range r.sharedSkills {
-		c.addSkills(filepath.Join(home, name), path.Join(r.home, name))
+	c.AddSkills(filepath.Join(folder, "skills"), r.skillPath())
+	for _, name := range r.SharedSkills {
+		c.AddSkills(filepath.Join(home, name), path.Join(r.home, name))
 	}
-	if count := len(c.leftOut); count > 0 {
-		r.note(fmt.Sprintf("Of your own instructions and skills, the sandbox lacks %s: %s.",
-			text.Count(count, "file"), strings.Join(c.leftOut[:min(count, maxLeftOut)], ", ")))
+	if notice := c.Notice(); notice != "" {
+		r.note(notice)
 	}
-	return instructions, slices.DeleteFunc(c.files, func(f file) bool { return r.inWorkspace(f.Path) })
-}
-
-// addInstructions adds a file, and the Markdown files that it imports with @PATH.
-func (c *collector) addInstructions(from, to, hostHome, home string) {
-	if slices.ContainsFunc(c.files, func(f file) bool { return f.Path == to }) || !c.add(from, to, "") {
-		return
-	}
-	for _, match := range regexp.MustCompile(`(?:^|\s)@([^\s/]\S*\.md)\b`).FindAllStringSubmatch(c.files[len(c.files)-1].Content, -1) {
-		source, target := filepath.Join(filepath.Dir(from), match[1]), path.Join(path.Dir(to), match[1])
-		if name, inHome := strings.CutPrefix(match[1], "~/"); inHome {
-			source, target = filepath.Join(hostHome, name), path.Join(home, name)
-		}
-		if tree.Within(target, home) || tree.Within(target, path.Dir(to)) {
-			c.addInstructions(source, target, hostHome, home)
+	for _, f := range c.Files {
+		if !r.inWorkspace(f.Path) {
+			files = append(files, file{Path: f.Path, Content: f.Content, Executable: f.Executable})
 		}
 	}
-}
-
-// addSkills adds each folder that has a manifest.
-func (c *collector) addSkills(from, to string) {
-	for _, name := range c.list(from) {
-		skill, err := filepath.EvalSymlinks(filepath.Join(from, name))
-		if err != nil {
-			continue
-		}
-		if _, err := os.Stat(filepath.Join(skill, manifest)); err == nil {
-			c.addFolder(skill, path.Join(to, name), skill, nil)
-		}
-	}
-}
-
-// addFolder follows links, with which many people keep these files in a repository. skill is as for
-// [collector.add], and above lists the folders that led here.
-func (c *collector) addFolder(from, to, skill string, above []string) {
-	from, err := filepath.EvalSymlinks(from)
-	if err != nil || slices.Contains(above, from) {
-		return
-	}
-	if skill != "" && !tree.Within(from, skill) {
-		c.leaveOut(from, "outside its skill")
-		return
-	}
-	for _, name := range c.list(from) {
-		source := filepath.Join(from, name)
-		if info, err := os.Stat(source); err == nil && info.IsDir() {
-			c.addFolder(source, path.Join(to, name), skill, append(above, from))
-		} else if skill != "" || isMarkdown(name) {
-			c.add(source, path.Join(to, name), skill)
-		}
-	}
-}
-
-// list leaves out hidden names, such as .env and .git, and what a package manager can make again.
-func (c *collector) list(folder string) (names []string) {
-	entries, err := os.ReadDir(folder)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		c.leaveOut(folder, "unreadable")
-	}
-	for _, entry := range entries {
-		if name := entry.Name(); !strings.HasPrefix(name, ".") && !slices.Contains([]string{"node_modules", "__pycache__", "venv"}, name) {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// add takes a Markdown file, or any file that really lies in the folder skill and holds no credential.
-func (c *collector) add(from, to, skill string) (added bool) {
-	resolved, err := filepath.EvalSymlinks(from)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false
-	}
-	info, errStat := os.Stat(resolved)
-	switch {
-	case err != nil || errStat != nil || !info.Mode().IsRegular():
-		c.leaveOut(from, "unreadable")
-	case !isMarkdown(resolved) && (skill == "" || !tree.Within(resolved, skill)):
-		c.leaveOut(from, "a link to another kind of file")
-	case namesCredentials(filepath.Base(resolved)):
-		c.leaveOut(from, "named like a credential")
-	case info.Size() > maxOwnFile || c.bytes+info.Size() > maxOwnBytes || len(c.files) >= maxOwnFiles:
-		c.leaveOut(from, "over the limit")
-	default:
-		content, err := os.ReadFile(resolved)
-		if err != nil {
-			c.leaveOut(from, "unreadable")
-			return false
-		}
-		c.bytes += info.Size()
-		c.files = append(c.files, file{Path: to, Content: string(content), Executable: info.Mode()&0o100 != 0})
-		return true
-	}
-	return false
-}
-
-func (c *collector) leaveOut(name, why string) { c.leftOut = append(c.leftOut, name+" ("+why+")") }
-
-func isMarkdown(name string) bool { return strings.EqualFold(filepath.Ext(name), ".md") }
-
-// namesCredentials goes by the names of data files, since a script or a page may well be about tokens.
-func namesCredentials(name string) bool {
-	name = strings.ToLower(name)
-	extension := filepath.Ext(name)
-	switch stem := strings.TrimSuffix(name, extension); extension {
-	case ".env", ".pem", ".key", ".p12", ".pfx", ".jks":
-		return true
-	case "", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".txt", ".pickle":
-		return stem == "auth" || strings.HasPrefix(stem, "id_") || strings.HasSuffix(stem, "account") || mask.NamesCredential(stem)
-	}
-	return strings.HasPrefix(name, ".")
+	return instructions, files
 }

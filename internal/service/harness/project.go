@@ -17,6 +17,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace/gitrepo"
@@ -187,7 +188,7 @@ func (r *run) read(ctx context.Context, name string) (string, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	} else if err != nil {
-		return "", fmt.Errorf("read the settings of %s: %w", r.title, err)
+		return "", fmt.Errorf("read the settings of %s: %w", r.Title, err)
 	}
 	defer reader.Close()
 	if info.Size > maxRead {
@@ -199,7 +200,7 @@ func (r *run) read(ctx context.Context, name string) (string, error) {
 
 func (r *run) write(ctx context.Context, name, content string) error {
 	if _, err := wire.Write.Call(ctx, r.Session, wire.WriteRequest{Path: wire.Path{Name: name}, Content: []byte(content)}); err != nil {
-		return fmt.Errorf("write the settings of %s: %w", r.title, err)
+		return fmt.Errorf("write the settings of %s: %w", r.Title, err)
 	}
 	return nil
 }
@@ -251,12 +252,8 @@ func (r *run) pluginCommand(ctx context.Context, words []string, plugin string) 
 		text.Join(command.Argv), result.ExitCode, strings.Join(lines, "\n"))
 }
 
-const (
-	// manifest makes a folder a skill, for every harness.
-	manifest = "SKILL.md"
-	// loneSkill names a manifest that is given without a folder.
-	loneSkill = "workspace"
-)
+// loneSkill names a manifest that is given without a folder.
+const loneSkill = "workspace"
 
 func (r *run) skillPath(parts ...string) string {
 	return path.Join(r.folder, "skills", path.Join(parts...))
@@ -270,13 +267,13 @@ func (r *run) skillFile(skill config.Skill) (file, error) {
 	switch stem, isMarkdown := strings.CutSuffix(name, ".md"); {
 	case inHome:
 		target = path.Join(r.home, name)
-	case name == manifest:
-		target = r.skillPath(loneSkill, manifest)
+	case name == agents.Manifest:
+		target = r.skillPath(loneSkill, agents.Manifest)
 	case !strings.Contains(name, "/") && (isMarkdown || path.Ext(name) == ""):
-		target = r.skillPath(stem, manifest)
+		target = r.skillPath(stem, agents.Manifest)
 	}
 	if name == "." || !fs.ValidPath(name) || r.inWorkspace(target) {
-		return file{}, errs.InvalidArgument.Errorf("%q is no place for a skill; give a path such as review/%s, or one that starts with ~/ and lies outside the workspace", skill.File, manifest)
+		return file{}, errs.InvalidArgument.Errorf("%q is no place for a skill; give a path such as review/%s, or one that starts with ~/ and lies outside the workspace", skill.File, agents.Manifest)
 	}
 	return file{Path: target, Content: skill.Content}, nil
 }
@@ -293,7 +290,7 @@ func repositoryName(url string) string {
 func (r *run) projectRepositories(ctx context.Context, files []file) error {
 	taken := map[string]bool{}
 	for _, f := range files {
-		if name := path.Base(path.Dir(f.Path)); f.Path == r.skillPath(name, manifest) {
+		if name := path.Base(path.Dir(f.Path)); f.Path == r.skillPath(name, agents.Manifest) {
 			taken[name] = true
 		}
 	}
@@ -337,7 +334,7 @@ func (r *run) projectRepository(ctx context.Context, skill config.Skill, taken m
 	}
 	if len(folders) == 0 {
 		folders = []string{"."}
-		r.note(fmt.Sprintf("The repository %s has no %s, so %s will not offer it as a skill.", repositoryName(skill.Git), manifest, r.title))
+		r.note(fmt.Sprintf("The repository %s has no %s, so %s will not offer it as a skill.", repositoryName(skill.Git), agents.Manifest, r.Title))
 	}
 	for _, folder := range folders {
 		name := path.Base(folder)
@@ -363,7 +360,7 @@ func findSkills(files fs.FS) (folders []string, _ error) {
 		if err != nil || !entry.IsDir() {
 			return err
 		}
-		if _, missing := fs.Lstat(files, path.Join(name, manifest)); missing == nil {
+		if _, missing := fs.Lstat(files, path.Join(name, agents.Manifest)); missing == nil {
 			folders = append(folders, name)
 			return fs.SkipDir
 		}

@@ -24,7 +24,7 @@ func Put(ctx context.Context, session server.SessionWithElicitation, approval ga
 		client = described.GetClientInfo().Name
 	}
 	asked := time.Now()
-	result, err := session.RequestElicitation(ctx, mcp.ElicitationRequest{Params: formFor(approval)})
+	result, err := session.RequestElicitation(ctx, mcp.ElicitationRequest{Params: formFor(client, approval)})
 	if err != nil {
 		return gate.Dismissed, err
 	}

@@ -2,7 +2,6 @@ package elicit
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
@@ -16,9 +15,9 @@ func CanConfirm(ctx context.Context) bool { return showsForms(ctx) }
 
 // Confirm returns the question for a request that has no reply yet, and otherwise whether the reply is yes.
 // Any client can claim a yes, so this is only for what the client then does itself. It grants no approval.
-func Confirm(request mcp.CallToolRequest, message string) (question *mcp.CallToolResult, yes bool) {
+func Confirm(ctx context.Context, request mcp.CallToolRequest, message string) (question *mcp.CallToolResult, yes bool) {
 	if _, replied := server.InputResponse(request.Params.InputResponses, inputName); !replied {
-		params := mcp.ElicitationParams{Message: message, RequestedSchema: json.RawMessage(onceForm)}
+		params := mcp.ElicitationParams{Message: message, RequestedSchema: onceForm(ClientOf(ctx).Name)}
 		return server.NewInputRequestBuilder(inputName).Elicit(inputName, params).ToolResult(), false
 	}
 	return nil, replyOf("", server.ElicitationResponse(request.Params.InputResponses, inputName), time.Time{}) == gate.Yes

@@ -22,13 +22,6 @@ import (
 const (
 	inputName = "approval"
 
-	// Each form has a required field with no default, since Codex accepts any other form without asking.
-	onceForm       = `{"type":"object","properties":{"approve":{"type":"boolean","description":"Allow this once"}},"required":["approve"]}`
-	sandboxField   = `"approve":{"type":"boolean","description":"Allow it for this sandbox and its forks"}`
-	projectField   = `"project":{"type":"boolean","default":false,"description":"And for every sandbox of this project, from now on"}`
-	sandboxForm    = `{"type":"object","properties":{` + sandboxField + `},"required":["approve"]}`
-	connectionForm = `{"type":"object","properties":{` + sandboxField + `,` + projectField + `},"required":["approve"]}`
-
 	// readingTime is about what a person needs to read a question and decline it. It is ample for a busy machine.
 	readingTime = 3 * time.Second
 )
@@ -51,7 +44,7 @@ func Run(
 		}
 		// The time only tells a no from a dismissal, so it needs no protection.
 		state += "." + strconv.FormatInt(time.Now().UnixMilli(), 10)
-		return server.NewInputRequestBuilder(state).Elicit(inputName, formFor(waiting.Approval)).ToolResult(), nil
+		return server.NewInputRequestBuilder(state).Elicit(inputName, formFor(ClientOf(ctx).Name, waiting.Approval)).ToolResult(), nil
 	}
 	state, stamp, _ := strings.Cut(request.Params.RequestState, ".")
 	asked, _ := strconv.ParseInt(stamp, 10, 64)
@@ -66,16 +59,46 @@ func Run(
 	return call()
 }
 
-func formFor(approval gate.Approval) mcp.ElicitationParams {
-	form := connectionForm
-	switch {
-	case approval.Tool != gate.ToolConnect:
-		form = onceForm
-	case approval.Always.IsZero() || approval.Tenant != "":
-		form = sandboxForm
-	}
-	return mcp.ElicitationParams{Message: approval.Prompt(), RequestedSchema: json.RawMessage(form)}
+// A form is the schema of what a person fills in.
+type form struct {
+	Type       string `json:"type"`
+	Properties struct {
+		Approve checkBox `json:"approve"`
+		Project checkBox `json:"project,omitzero"`
+	} `json:"properties"`
+	Required []string `json:"required"`
 }
+
+type checkBox struct {
+	Type        string `json:"type"`
+	Default     *bool  `json:"default,omitempty"`
+	Description string `json:"description"`
+}
+
+// onceForm asks for a yes to one call. Its field is required, since Codex accepts any other form without asking.
+func onceForm(client string) form {
+	f := form{Type: "object", Required: []string{"approve"}}
+	f.Properties.Approve = checkBox{Type: "boolean", Description: "Allow this once"}
+	// Without a default Codex selects True, so that a stray Enter would approve. Other clients get none, since
+	// there a person who chose Accept and forgot the box would refuse.
+	if isCodex(client) {
+		f.Properties.Approve.Default = new(false)
+	}
+	return f
+}
+
+func formFor(client string, approval gate.Approval) mcp.ElicitationParams {
+	f := onceForm(client)
+	if approval.Tool == gate.ToolConnect {
+		f.Properties.Approve.Description = "Allow it for this sandbox and its forks"
+		if !approval.Always.IsZero() && approval.Tenant == "" {
+			f.Properties.Project = checkBox{Type: "boolean", Default: new(false), Description: "And for every sandbox of this project, from now on"}
+		}
+	}
+	return mcp.ElicitationParams{Message: approval.Prompt(), RequestedSchema: f}
+}
+
+func isCodex(client string) bool { return strings.HasPrefix(strings.ToLower(client), "codex") }
 
 // replyOf reads a client's reply to a question that was put at the time asked.
 //
@@ -83,7 +106,7 @@ func formFor(approval gate.Approval) mcp.ElicitationParams {
 // headless, and only its speed gives that away.
 func replyOf(client string, result *mcp.ElicitationResult, asked time.Time) gate.Reply {
 	if result != nil && result.Action == mcp.ElicitationResponseActionDecline {
-		if strings.HasPrefix(strings.ToLower(client), "codex") && time.Since(asked) < readingTime {
+		if isCodex(client) && time.Since(asked) < readingTime {
 			return gate.Dismissed
 		}
 		return gate.No

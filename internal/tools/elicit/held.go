@@ -119,7 +119,7 @@ func (c *Calls) await(ctx context.Context, call *runningCall) (*mcp.CallToolResu
 	select {
 	case q := <-call.questions:
 		if state, ok := c.pause(call, q); ok {
-			return server.NewInputRequestBuilder(state).Elicit(inputName, formFor(q.approval)).ToolResult(), nil
+			return server.NewInputRequestBuilder(state).Elicit(inputName, formFor(ClientOf(ctx).Name, q.approval)).ToolResult(), nil
 		}
 	case <-ctx.Done():
 	case <-call.done:

@@ -98,7 +98,7 @@ func TestRunCodexAsksOnATerminal(t *testing.T) {
 	w.Env = append(w.Env, "OPENAI_API_KEY="+modelKey, "OPENAI_BASE_URL="+m.URL+"/v1")
 	term := w.onTerminal("run", "codex", "--", "go")
 	w.Await("a question", func() bool { return strings.Contains(term.screen(), "Allowthisonce") })
-	term.press("\r", finalAnswer)
+	term.press("1", finalAnswer)
 	assert.Equal(t, "42\n", w.Run("exec", "--", "cat answer.txt"), m.result(0))
 }
 

@@ -145,7 +145,7 @@ func TestWithCodexOnATerminal(t *testing.T) {
 	}
 	awaitForm("mkdir refused")
 	assert.Contains(t, term.screen(), "mkdirrefusedWhy")
-	term.press("2", "")
+	term.press("\r", "") // Enter alone refuses.
 	awaitForm("mkdir asked")
 	term.press("1", "")
 	awaitForm("1 commit")

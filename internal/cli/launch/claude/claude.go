@@ -27,6 +27,7 @@ import (
 
 	"sandbox-mcp/internal/cli/launch"
 	"sandbox-mcp/internal/cli/launch/claude/relay"
+	"sandbox-mcp/internal/service/agents"
 )
 
 // ours starts the name of each of our tools, as the model sees it.
@@ -42,7 +43,7 @@ const instructions = "You work in a sandbox: an isolated copy of the project at 
 
 // Client returns Claude Code.
 func Client() launch.Client {
-	return launch.Client{Name: "claude", Title: "Claude Code", Package: "@anthropic-ai/claude-code", Resume: "--continue", MinVersion: "2.1.358", Prepare: prepare}
+	return launch.Client{Program: agents.ClaudeCode(), Resume: "--continue", Prepare: prepare}
 }
 
 // A session serves one launch of Claude Code.
@@ -51,13 +52,12 @@ type session struct {
 	start     string // the folder that the client starts in
 	arguments arguments
 	shell     shell
-	skills    skills
 	subagents sync.Map    // their ids and names
 	hooked    atomic.Bool // the client has called the hook
 }
 
 func prepare(_ context.Context, l *launch.Launch) (launch.Command, error) {
-	s := &session{Launch: l, start: filepath.Join(l.Places.Project, l.Places.Start), skills: skills{copied: map[string]bool{}}}
+	s := &session{Launch: l, start: filepath.Join(l.Places.Project, l.Places.Start)}
 	var err error
 	if s.arguments, err = parseArguments(l.Args); err != nil {
 		return launch.Command{}, err

@@ -79,13 +79,11 @@ func (s *session) matches(pattern, anchor, path string) bool {
 
 // sandboxPath returns the absolute form of a path that one of our tools takes.
 func (s *session) sandboxPath(path string) string {
-	if !filepath.IsAbs(path) {
-		path = filepath.Join(s.start, path)
-	}
+	path = s.hostPath(hookCall{}, path)
 	if inside, ok := below("/workspace", path); ok && !s.inProject(path) {
 		return filepath.Join(s.Places.Project, inside)
 	}
-	return filepath.Clean(path)
+	return path
 }
 
 // hiddenFiles returns which files the user's rules keep out of a search.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/cli/launch"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -46,7 +47,7 @@ type settingsFile struct {
 
 // configFolder is where Claude Code keeps the user's settings, plans and memory.
 func (s *session) configFolder() string {
-	return cmp.Or(os.Getenv("CLAUDE_CONFIG_DIR"), filepath.Join(s.Places.Home, ".claude"))
+	return agents.ClaudeCode().Folder(s.Places.Home)
 }
 
 // userSettings reads the user's settings as they are now, with the source that overrules the others last.

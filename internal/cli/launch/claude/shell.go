@@ -105,14 +105,14 @@ func (s *session) runLine(ctx context.Context, request relay.Request, output io.
 		}
 	}
 
-	notes, code := s.copySkills(ctx, command), relay.ExitNotRun
+	code := relay.ExitNotRun
 	lines := &lineWriter{to: output}
 	var result service.StepResult
 	err := s.WithApproval(ctx, func() (err error) {
 		result, err = s.Service.Step(ctx, s.Caller, service.StepRequest{Command: command, Cwd: cmp.Or(folder, s.start), Output: lines})
 		return err
 	})
-	notes = append(notes, result.Limits...)
+	notes := slices.Clone(result.Limits)
 	for _, refused := range result.Refused {
 		notes = append(notes, refused.Reason)
 	}

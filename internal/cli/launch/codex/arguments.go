@@ -71,7 +71,7 @@ func takesValue(flag string) bool {
 // worksElsewhere reports whether a subcommand runs a command or an agent other than through our exec-server.
 func worksElsewhere(subcommand string) bool {
 	return slices.Contains([]string{
-		"agents", "app", "app-server", "apply", "cloud", "debug", "exec-server", "mcp-server", "queue", "remote-control", "sandbox",
+		"a", "agents", "app", "app-server", "apply", "cloud", "debug", "exec-server", "mcp-server", "queue", "remote-control", "sandbox",
 	}, subcommand)
 }
 

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/cli/launch"
+	"sandbox-mcp/internal/service/agents"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -68,15 +69,11 @@ func fixedSettings() []setting {
 
 // Client describes Codex to the launcher.
 func Client() launch.Client {
-	return launch.Client{Name: "codex", Title: "Codex", Package: "@openai/codex", Resume: "resume --last", MinVersion: "0.177.3", Prepare: prepare}
+	return launch.Client{Program: agents.Codex(), Resume: "resume --last", Prepare: prepare}
 }
 
 func prepare(ctx context.Context, l *launch.Launch) (launch.Command, error) {
-	home, err := filepath.Abs(cmp.Or(os.Getenv("CODEX_HOME"), filepath.Join(l.Places.Home, ".codex")))
-	if err != nil {
-		return launch.Command{}, err
-	}
-	if err := checkEnvironment(home); err != nil {
+	if err := checkEnvironment(agents.Codex().Folder(l.Places.Home)); err != nil {
 		return launch.Command{}, err
 	}
 	arguments, err := parseArguments(l.Args)
@@ -87,7 +84,7 @@ func prepare(ctx context.Context, l *launch.Launch) (launch.Command, error) {
 	if err != nil {
 		return launch.Command{}, err
 	}
-	executor, err := newExecutor(l, home, servers)
+	executor, err := newExecutor(l, servers)
 	if err != nil {
 		return launch.Command{}, err
 	}

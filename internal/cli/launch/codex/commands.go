@@ -59,13 +59,13 @@ func (e *executor) runCommand(ctx context.Context, r startRequest, p *process) (
 	}
 	e.recorder.flush(ctx)
 	request := service.StreamRequest{
-		Command: e.skills.redirectArguments(ctx, r.line()), ClientEnv: r.clientEnv(), TTY: r.TTY,
+		Command: r.line(), ClientEnv: r.clientEnv(), TTY: r.TTY,
 		Stdout: p.writer("stdout"), Stderr: p.writer("stderr"), Signals: p.signals,
 		Running: func(id string) {
 			p.started(func(ctx context.Context, data []byte) error { return e.sendInput(ctx, id, data) })
 		},
 	}
-	if folder := e.inSandbox(ctx, r.Cwd); folder != "." {
+	if folder := e.inSandbox(r.Cwd); folder != "." {
 		request.Cwd = folder
 	}
 	if r.TTY {

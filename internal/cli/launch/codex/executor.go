@@ -26,7 +26,6 @@ type executor struct {
 	source, start string
 
 	servers  mcpServers
-	skills   *skills
 	recorder *recorder
 
 	connected     chan struct{} // closed once Codex has connected
@@ -36,7 +35,7 @@ type executor struct {
 	notices []string // for the output of the next command, since a file operation's answer has no room for them
 }
 
-func newExecutor(l *launch.Launch, codexHome string, servers mcpServers) (*executor, error) {
+func newExecutor(l *launch.Launch, servers mcpServers) (*executor, error) {
 	loaded, err := l.Service.Config(l.Caller)
 	if err != nil {
 		return nil, err
@@ -48,7 +47,7 @@ func newExecutor(l *launch.Launch, codexHome string, servers mcpServers) (*execu
 		e.start = filepath.Join(e.source, l.Places.Start)
 	}
 	e.markConnected = sync.OnceFunc(func() { close(e.connected) })
-	e.skills, e.recorder = findSkills(l, codexHome), newRecorder(l, e.keep)
+	e.recorder = newRecorder(l, e.keep)
 	return e, nil
 }
 
@@ -74,7 +73,7 @@ func (e *executor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // inSandbox returns the service's name for a path of Codex's. One in the project becomes relative, so that it is right
 // wherever the provider has put the workspace, and reads like those of our own tools.
-func (e *executor) inSandbox(ctx context.Context, path fileURL) string {
+func (e *executor) inSandbox(path fileURL) string {
 	name := string(path)
 	if tree.Within(name, e.source) {
 		relative, _ := filepath.Rel(e.start, name) // two absolute paths always have one
@@ -83,7 +82,7 @@ func (e *executor) inSandbox(ctx context.Context, path fileURL) string {
 		}
 		return relative
 	}
-	return e.skills.redirect(ctx, name)
+	return name
 }
 
 // keep holds notices until a command's output can carry them.

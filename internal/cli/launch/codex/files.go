@@ -54,7 +54,7 @@ type metadata struct {
 }
 
 func (e *executor) stat(ctx context.Context, file fileURL, follow bool) (wire.FileInfo, error) {
-	result, err := e.Service.Stat(ctx, e.Caller, e.inSandbox(ctx, file), follow)
+	result, err := e.Service.Stat(ctx, e.Caller, e.inSandbox(file), follow)
 	e.keep(result.Notes)
 	return result.Info, err
 }
@@ -88,7 +88,7 @@ type fileContent struct {
 
 func (e *executor) readFile(ctx context.Context, r fileRequest) (fileContent, error) {
 	e.recorder.noteRead(ctx, r.Path)
-	result, err := e.Service.ReadFile(ctx, e.Caller, e.inSandbox(ctx, r.Path))
+	result, err := e.Service.ReadFile(ctx, e.Caller, e.inSandbox(r.Path))
 	e.keep(result.Notes)
 	return fileContent{base64.StdEncoding.EncodeToString(result.Content)}, err
 }
@@ -111,7 +111,7 @@ func (e *executor) remove(ctx context.Context, r fileRequest) (empty, error) {
 
 // change changes one file of a patch.
 func (e *executor) change(ctx context.Context, r fileRequest, do func(service.Caller, string) (service.Notes, error)) (empty, error) {
-	caller, name := e.Caller, e.inSandbox(ctx, r.Path)
+	caller, name := e.Caller, e.inSandbox(r.Path)
 	caller.RecordsLater = true
 	err := e.WithApproval(ctx, func() error {
 		if err := r.Sandbox.check(); err != nil {
@@ -184,7 +184,7 @@ func (e *executor) walk(ctx context.Context, r walkRequest) (walkResult, error) 
 
 // list returns the files and folders in a folder. With followLinks, a link to a folder counts as one.
 func (e *executor) list(ctx context.Context, folder fileURL, followLinks bool) (entries []walkEntry, _ error) {
-	listed, err := e.Service.ListFolder(ctx, e.Caller, e.inSandbox(ctx, folder))
+	listed, err := e.Service.ListFolder(ctx, e.Caller, e.inSandbox(folder))
 	e.keep(listed.Notes)
 	for _, info := range listed.Entries {
 		child := fileURL(path.Join(string(folder), info.Name))
