@@ -11,8 +11,8 @@ import (
 	"sandbox-mcp/internal/support/poll"
 )
 
-// A switchboard passes the questions about held connections to the hosts.
-type switchboard struct {
+// A questionRouter passes the questions about held connections to the hosts.
+type questionRouter struct {
 	mu    sync.Mutex
 	hosts []*questionHost // oldest first
 	count uint64
@@ -25,17 +25,17 @@ type questionHost struct {
 	gone       <-chan struct{}
 }
 
-func (s *switchboard) watch(ctx context.Context, _ wire.None, stream *wire.Stream) error {
+func (r *questionRouter) watch(ctx context.Context, _ wire.None, stream *wire.Stream) error {
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
 	host := &questionHost{connection: wire.ConnectionOf(ctx), questions: make(chan wire.Question), gone: ctx.Done()}
-	s.mu.Lock()
-	s.hosts = append(s.hosts, host)
-	s.mu.Unlock()
+	r.mu.Lock()
+	r.hosts = append(r.hosts, host)
+	r.mu.Unlock()
 	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.hosts = slices.DeleteFunc(s.hosts, func(other *questionHost) bool { return other == host })
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.hosts = slices.DeleteFunc(r.hosts, func(other *questionHost) bool { return other == host })
 	}()
 	err := stream.Send(wire.None{})
 	for err == nil {
@@ -50,21 +50,21 @@ func (s *switchboard) watch(ctx context.Context, _ wire.None, stream *wire.Strea
 }
 
 // ask gives a question to the host on a connection, or else to the newest, and waits until it has finished with it.
-func (s *switchboard) ask(ctx context.Context, connection uint64, question wire.Question) {
+func (r *questionRouter) ask(ctx context.Context, connection uint64, question wire.Question) {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
-	s.mu.Lock()
+	r.mu.Lock()
 	var host *questionHost
-	for _, host = range s.hosts {
+	for _, host = range r.hosts {
 		if host.connection == connection {
 			break
 		}
 	}
-	s.count++
-	question.Number = s.count
-	s.open[question.Number] = finish
-	s.mu.Unlock()
-	defer s.finish(question.Number)
+	r.count++
+	question.Number = r.count
+	r.open[question.Number] = finish
+	r.mu.Unlock()
+	defer r.finish(question.Number)
 	if host == nil {
 		return
 	}
@@ -80,12 +80,12 @@ func (s *switchboard) ask(ctx context.Context, connection uint64, question wire.
 	}
 }
 
-func (s *switchboard) finish(number uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if finish := s.open[number]; finish != nil {
+func (r *questionRouter) finish(number uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if finish := r.open[number]; finish != nil {
 		finish()
-		delete(s.open, number)
+		delete(r.open, number)
 	}
 }
 
@@ -114,7 +114,7 @@ func (t *Table) hold(ctx context.Context, request wire.HoldRequest, stream *wire
 	for _, p := range held {
 		resumes = append(resumes, p.waitClock.stop())
 	}
-	t.switchboard.ask(ctx, connection, question)
+	t.questions.ask(ctx, connection, question)
 	for _, resume := range resumes {
 		resume()
 	}

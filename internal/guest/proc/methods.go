@@ -36,9 +36,9 @@ func (t *Table) Handle(mux *wire.Mux) {
 	wire.ProcessResize.Handle(mux, t.resize)
 	wire.KillOwned.Handle(mux, t.killOwned)
 	wire.Hold.Handle(mux, t.hold)
-	wire.Questions.Handle(mux, t.switchboard.watch)
+	wire.Questions.Handle(mux, t.questions.watch)
 	wire.Asked.Handle(mux, func(_ context.Context, number uint64) (wire.None, error) {
-		t.switchboard.finish(number)
+		t.questions.finish(number)
 		return wire.None{}, nil
 	})
 	wire.PostNotice.Handle(mux, func(_ context.Context, notice wire.Notice) (wire.None, error) {

@@ -64,10 +64,10 @@ type Table struct {
 	stopped chan struct{} // closed by Close
 	workers sync.WaitGroup
 
-	watchdog    watchdog
-	activity    activityLog
-	switchboard switchboard
-	masker      atomic.Pointer[mask.Masker] // of the latest command, for the arguments of daemons
+	watchdog  watchdog
+	activity  activityLog
+	questions questionRouter
+	masker    atomic.Pointer[mask.Masker] // of the latest command, for the arguments of daemons
 
 	// pausing is held while the processes are paused, and shared by those who start one.
 	pausing sync.RWMutex
@@ -105,7 +105,7 @@ func NewTable(options Options) (*Table, error) {
 	t.shell = findShell(t.environ)
 	t.watchdog.table, t.watchdog.started = t, make(chan struct{}, 1)
 	t.activity.table = t
-	t.switchboard.open = map[uint64]context.CancelFunc{}
+	t.questions.open = map[uint64]context.CancelFunc{}
 	t.workers.Go(t.watchdog.run)
 	signal.Notify(t.exits, syscall.SIGCHLD)
 	t.workers.Go(func() {

@@ -23,8 +23,7 @@ import (
 const findTimeout = 30 * time.Second
 
 // Registries are those that the user's own package managers report. They are asked only if the preset of that
-// name is on or a connection needs approval, and the answer is kept in the state folder.
-// Use one for a
+// name is on or a connection needs approval, and the answer is kept in the state folder. Use one for a
 // process. The zero value is ready, and safe for parallel use.
 type Registries struct {
 	// Resolver finds the mirrors that have private addresses. The default is the system's.

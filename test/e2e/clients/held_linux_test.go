@@ -171,6 +171,13 @@ func TestHeadlessClientsLeaveAConnectionWaiting(t *testing.T) {
 			w.Run("with", "codex", "--", "exec", "go")
 			return m
 		},
+		// In this mode Codex answers some forms by itself.
+		"with codex yolo": func(w world, line string) *model {
+			m := newModel(w.t, codexShell(line))
+			w.setUpCodex(m.URL, "")
+			w.Run("with", "codex", "--", "exec", "--yolo", "go")
+			return m
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)

@@ -18,6 +18,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -32,6 +33,9 @@ import (
 
 // ours starts the name of each of our tools, as the model sees it.
 const ours = "mcp__" + launch.ServerName + "__"
+
+// maxRelayRequest is more than any line that a program can be started with.
+const maxRelayRequest = 16 << 20
 
 const instructions = "You work in a sandbox: an isolated copy of the project at the same path. Bash runs there. " +
 	"For files use " + ours + "read, " + ours + "edit, " + ours + "write and " + ours + "search, with absolute paths. " +
@@ -131,11 +135,13 @@ func (s *session) serveRelay(ctx context.Context, conn net.Conn, tools launch.To
 	defer cancel()
 	context.AfterFunc(ctx, func() { conn.Close() })
 
-	in := bufio.NewReader(conn)
+	limited := &io.LimitedReader{R: conn, N: maxRelayRequest}
+	in := bufio.NewReader(limited)
 	var request relay.Request
 	if line, err := in.ReadBytes('\n'); err != nil || json.Unmarshal(line, &request) != nil || !s.IsSecret(request.Secret) {
 		return
 	}
+	limited.N = math.MaxInt64 // The tools bound each of their own messages.
 	if request.Tools {
 		_ = tools.ServeStream(ctx, in, conn) // The client shows that its server has gone.
 		return

@@ -84,6 +84,7 @@ func TestTheUsersRulesHoldForOurTools(t *testing.T) {
 		{"write", "sub/gen/b.go", "allow"},
 		{"read", "gen/b.go", "allow"},
 		{"write", s.Places.Home + "/notes/a", "deny"},
+		{"write", "~/notes/a", "deny"},
 		{"edit", "sub/yarn.lock", "ask"},
 	} {
 		call := hookCall{Tool: ours + c.tool, Input: encode(toolInput{Path: c.path})}
