@@ -36,6 +36,10 @@ func TestAStepGetsTheUsersSkillsWithoutTheirSecrets(t *testing.T) {
 	read, err := svc.ReadFile(t.Context(), caller, skills+"/mine/run.sh")
 	require.NoError(t, err)
 	assert.Equal(t, "echo ran", string(read.Content))
+
+	inSkill, err := svc.Stream(t.Context(), caller, service.StreamRequest{Command: "sh run.sh", Cwd: skills + "/mine"})
+	require.NoError(t, err)
+	assert.Equal(t, "ran\n", inSkill.Stdout)
 }
 
 // cancelOnLine ends a command once it has printed a line.

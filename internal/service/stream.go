@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"path"
 	"sync"
 
 	"sandbox-mcp/internal/guest/wire"
@@ -35,6 +36,9 @@ func (s *Service) Stream(ctx context.Context, caller Caller, request StreamReque
 			command, err := c.newCommand(ctx, request.Cwd, request.Env, request.TTY)
 			if err != nil {
 				return ExecResult{}, err
+			}
+			if path.IsAbs(request.Cwd) {
+				command.Dir = c.readablePath(ctx, request.Cwd).Name
 			}
 			command.Timeout, command.Size = request.Timeout, request.Size
 			command.Env = append(assignments(request.ClientEnv), command.Env...)
