@@ -55,14 +55,36 @@ func (p *Proxy) Forward(ctx context.Context, listener net.Listener, to netip.Add
 		}
 		go func() { // finish waits for it, through near
 			defer near.Close()
-			// A raw connection has no way to be told why it failed. Judge has reported a refusal.
-			from := context.WithValue(l.ctx, fromKey{}, near.RemoteAddr().String())
-			if way, far, err := p.open(from, target{host: to.Addr().Unmap().String(), port: int(to.Port())}); err == nil {
-				allowed, stop := p.whileAllowed(l.ctx, way)
-				defer stop()
-				join(allowed, near, far)
-			}
+			p.forward(l.ctx, near, target{host: to.Addr().Unmap().String(), port: int(to.Port())})
 		}()
+	}
+}
+
+// forward closes a connection that fails, since it cannot know how to tell its client why. Judge has reported a refusal.
+// A registry's clients speak HTTP, and get a 403: they take a closed connection for a fault, and retry for minutes.
+func (p *Proxy) forward(ctx context.Context, near net.Conn, to target) {
+	way, far, err := p.open(context.WithValue(ctx, fromKey{}, near.RemoteAddr().String()), to)
+	switch {
+	case err == nil:
+		allowed, stop := p.whileAllowed(ctx, way)
+		defer stop()
+		join(allowed, near, far)
+	case isRefusal(err) && p.options.IsRegistry != nil && p.options.IsRegistry(ctx, to.host, to.port):
+		status, message := failure(to, err)
+		answerOnce(near, status, message)
+	}
+}
+
+// answerOnce gives an HTTP answer once the client has begun its request. It then reads on until the client leaves, since
+// closing with the request unread would reset the connection, and might lose the answer.
+func answerOnce(conn net.Conn, status int, message string) {
+	defer time.AfterFunc(headerTimeout, func() { conn.Close() }).Stop()
+	answer := http.Response{
+		StatusCode: status, ProtoMajor: 1, ProtoMinor: 1, Close: true,
+		ContentLength: int64(len(message)), Body: io.NopCloser(strings.NewReader(message)),
+	}
+	if _, err := io.CopyN(io.Discard, conn, 1); err == nil && answer.Write(conn) == nil {
+		_, _ = io.Copy(io.Discard, conn)
 	}
 }
 
@@ -211,11 +233,21 @@ func newTransport() *http.Transport {
 }
 
 func fail(w http.ResponseWriter, to target, err error) {
+	status, message := failure(to, err)
+	http.Error(w, message, status)
+}
+
+func failure(to target, err error) (status int, message string) {
 	status, what := http.StatusBadGateway, "could not connect"
-	if class := errs.ClassOf(err); class == errs.Denied || class == errs.ApprovalRequired {
+	if isRefusal(err) {
 		status, what = http.StatusForbidden, "refused the connection"
 	}
-	http.Error(w, fmt.Sprintf("sandbox-mcp %s to %s: %v", what, to, err), status)
+	return status, fmt.Sprintf("sandbox-mcp %s to %s: %v", what, to, err)
+}
+
+func isRefusal(err error) bool {
+	class := errs.ClassOf(err)
+	return class == errs.Denied || class == errs.ApprovalRequired
 }
 
 // silent keeps a sandbox from filling the server's log with broken connections.

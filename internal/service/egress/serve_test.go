@@ -265,6 +265,15 @@ func TestForwardedPortIsJudgedOnEachConnection(t *testing.T) {
 	assert.Empty(t, rest(send(t, near.Addr().String(), "")))
 }
 
+func TestRefusedRegistryPortAnswersInHTTP(t *testing.T) {
+	far := tcpServer(t, shout).String()
+	w, near := newWorld(t), loopback(t)
+	w.options.IsRegistry = func(context.Context, string, int) bool { return true }
+	start(t, func(ctx context.Context) error { return w.Forward(ctx, near, netip.MustParseAddrPort(far)) })
+	answer := finish(send(t, near.Addr().String(), "GET /tape HTTP/1.1\r\nHost: x\r\n\r\n"))
+	assert.Regexp(t, "(?s)^HTTP/1.1 403 Forbidden.*refused the connection to "+far, answer)
+}
+
 func TestOverTheGuestsStream(t *testing.T) {
 	w := newWorld(t)
 	far := w.host("far.test", tcpServer(t, shout))
