@@ -192,6 +192,15 @@ func TestViewCaches(t *testing.T) {
 	assert.NoFileExists(t, m.home+"/mine")
 }
 
+func TestPnpmFindsItsStoreWithoutVariablesThatNpmWarnsOf(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.put(".local/share/pnpm/store/file", "warm")
+	box := m.start()
+	assert.Equal(t, "warm", box.Sh(`cat "$(sed -n s/^store-dir=//p ~/.config/pnpm/rc)/file"`))
+	assert.NotRegexp(t, "npm_config_(store|cache)_dir", box.Sh("env"))
+}
+
 func TestViewCacheWithoutOverlay(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)

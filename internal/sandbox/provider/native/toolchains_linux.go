@@ -22,6 +22,8 @@ type toolFolder struct {
 	cached   []string // parts to overlay
 	programs string   // a part that installs write to; pip fails under pyenv if it cannot
 	written  bool     // the tool writes beside those parts, so the folder itself must be private
+	// pnpmKey leads pnpm to the folder in place of the variable. npm reads that too, and would warn of it at each run.
+	pnpmKey string
 }
 
 func toolFolders() []toolFolder {
@@ -49,11 +51,11 @@ func toolFolders() []toolFolder {
 		{variable: "GOCACHE", usual: ".cache/go-build", cached: all},
 		{variable: "UV_CACHE_DIR", usual: ".cache/uv", cached: all},
 		{variable: "PIP_CACHE_DIR", usual: ".cache/pip", cached: all},
-		{variable: "npm_config_cache_dir", usual: ".cache/pnpm", cached: all},
+		{variable: "npm_config_cache_dir", usual: ".cache/pnpm", cached: all, pnpmKey: "cache-dir"},
 		{variable: "COREPACK_HOME", usual: ".cache/node/corepack", cached: all},
 		{variable: "PLAYWRIGHT_BROWSERS_PATH", usual: ".cache/ms-playwright", cached: all},
 		{variable: "npm_config_cache", usual: ".npm", cached: []string{"_cacache"}, written: true},
-		{variable: "npm_config_store_dir", usual: ".local/share/pnpm/store", cached: all},
+		{variable: "npm_config_store_dir", usual: ".local/share/pnpm/store", cached: all, pnpmKey: "store-dir"},
 		{usual: ".m2/repository", cached: all},
 		{variable: "GRADLE_USER_HOME", usual: ".gradle", cached: []string{"caches", "wrapper"}, written: true},
 	}
@@ -122,8 +124,7 @@ func (plan *mountPlan) addToolFolder(p toolFolder, dir string) {
 	}
 	moved := dir != filepath.Join(plan.variables["HOME"], p.usual)
 	present := exists(dir)
-	// Left to itself, pnpm starts a new store on the workspace's mount.
-	if p.variable != "" && plan.variables[p.variable] == "" && (moved && len(p.cached) > 0 || present && (moved || p.variable == "npm_config_store_dir")) {
+	if p.variable != "" && p.pnpmKey == "" && plan.variables[p.variable] == "" && moved && (present || len(p.cached) > 0) {
 		plan.variables[p.variable] = dir
 	}
 	if moved && (p.written || !present && len(p.cached) > 0) {
@@ -226,12 +227,27 @@ func (plan *mountPlan) user() mirrors.Settings { return mirrors.Settings(plan.ho
 // caches. It runs before each start, and writes the files that are missing or blank: a power cut can empty them, and a
 // tool without its settings would turn to another registry.
 func (plan *mountPlan) writeSettings() (err error) {
-	for _, file := range plan.user().Files(plan.variables["HOME"]) {
+	for _, file := range append(plan.user().Files(plan.variables["HOME"]), plan.pnpmSettings()) {
 		dir, _ := filepath.Rel(string(plan.folder), plan.private(filepath.Dir(file.Path))) // It lies in the folder.
 		top, below, _ := strings.Cut(filepath.Join(dir, filepath.Base(file.Path)), "/")
 		err = errors.Join(err, writeIfBlank(plan.folder.Path(top), below, file.Content))
 	}
 	return err
+}
+
+// pnpmSettings names pnpm's folders even where they are the usual ones. Left to itself, it starts a new store on the
+// workspace's mount.
+func (plan *mountPlan) pnpmSettings() mirrors.File {
+	file, moved := mirrors.File{Path: filepath.Join(plan.variables["HOME"], ".config/pnpm/rc")}, plan.user().MovedCaches()
+	for _, p := range toolFolders() {
+		if p.pnpmKey == "" {
+			continue
+		}
+		if dir := plan.locate(p, moved, nil); filepath.IsAbs(dir) {
+			file.Content += p.pnpmKey + "=" + dir + "\n"
+		}
+	}
+	return file
 }
 
 // writeIfBlank stays within dir, whatever links commands have made there.
