@@ -97,7 +97,9 @@ func writeStatus(w io.Writer, s service.SandboxStatus) {
 	default:
 		row("unapplied", "%s", strings.Join(work, ", "))
 	}
-	if s.ProjectMoved {
+	if s.Follows {
+		row("project", "has moved on, and the sandbox will follow by itself")
+	} else if s.ProjectMoved {
 		row("project", "has moved on since the last pull")
 	}
 	if s.Processes > 0 {
@@ -135,7 +137,7 @@ func nextCommand(sandboxes []service.SandboxStatus, named bool) (command, why st
 			return in(s) + " shell", "to commit the work in those worktrees"
 		case s.Processes > 0:
 			return in(s) + " process", "to see what is running"
-		case s.ProjectMoved:
+		case s.ProjectMoved && !s.Follows:
 			return in(s) + " pull", "to bring in your changes"
 		}
 	}

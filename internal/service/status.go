@@ -35,6 +35,7 @@ type SandboxStatus struct {
 	UncheckedWorktrees []string `json:"unchecked_worktrees,omitempty"`
 
 	ProjectMoved bool              `json:"project_moved"`
+	Follows      bool              `json:"follows,omitempty"` // it will pull by itself, before its next call
 	Processes    int               `json:"processes"`
 	Approvals    []WaitingApproval `json:"approvals"`
 	Error        string            `json:"error,omitempty"` // why its work is not known
@@ -98,7 +99,7 @@ func (c *call) statusOf(ctx context.Context, info sandbox.Info) SandboxStatus {
 	}
 	status.Branch, status.ProjectMoved, status.Worktrees = found.Branch, found.ProjectMoved, found.Worktrees
 	status.Changed, status.ChangedCount = layoutOf(c.loaded).changes(found.Changed, 0, MaxChanges).Changed, len(found.Changed)
-	status.UncheckedWorktrees = found.UncheckedWorktrees
+	status.UncheckedWorktrees, status.Follows = found.UncheckedWorktrees, found.Follows
 	status.CommitCount, status.OtherGit = found.Commits, found.Git && found.Commits == 0
 	return status
 }

@@ -125,6 +125,7 @@ type Status struct {
 	Branch       string // see [gitrepo.Sides.Branch]
 	Commits      int    // those that are unapplied
 	ProjectMoved bool   // it has changes that the sandbox has not pulled
+	Follows      bool   // the sandbox will pull those by itself, before its next call
 
 	// UncheckedWorktrees are those outside the workspace of a stopped sandbox. They may have uncommitted work.
 	UncheckedWorktrees []string
@@ -145,6 +146,11 @@ func (w *Workspace) Status(ctx context.Context) (status Status, _ error) {
 		}
 		unlock()
 		if status.ProjectMoved, err = t.projectMoved(ctx, *project); err != nil {
+			return status, err
+		}
+	}
+	if status.ProjectMoved && !t.head.AutoPullPaused {
+		if status.Follows, err = t.hasNoWork(ctx, project.root, &ownWork{}); err != nil {
 			return status, err
 		}
 	}
