@@ -144,7 +144,7 @@ func explainResult(g *globals, result service.ExecResult) {
 	}
 	for _, connection := range result.Refused {
 		reason := connection.Reason
-		if connection.Approval != "" {
+		if connection.Approval != "" && connection.Host != "" { // A push, for one, has no host.
 			reason = fmt.Sprintf("The connection to %s needs your approval. Run `%s approve %s`, and then try again.",
 				policy.HostPort(connection.Host, connection.Port), program, connection.Approval)
 		}

@@ -112,7 +112,7 @@ func (r remoteGate) Push(ctx context.Context, request gitserver.Request, push *g
 			subject := pushSubject(remote, push)
 			verdict, err := loaded.Policy.Denial(pushCommands(remote, push)...)
 			return gate.Action{
-				Subject: subject, Detail: pushDetail(push), Digest: digest(push, remote.URL),
+				Subject: subject, Gist: pushGist(push), Detail: pushDetail(push), Digest: digest(push, remote.URL),
 				Verdict:  verdict.MustAsk(subject, "a push uses your credentials, and always asks"),
 				Question: fmt.Sprintf("Push to %s from sandbox %q?", remote.Name, r.link.scope.Sandbox),
 			}, err
@@ -196,6 +196,26 @@ func describeUpdate(u gitrepo.Update) string {
 	default:
 		return fmt.Sprintf("update %s (%s)", name, gained)
 	}
+}
+
+// pushGist names the commits in a line: first those that the remote would lose, and the newest first.
+func pushGist(push *gitrepo.Push) string {
+	var lost, gained, parts []string
+	for _, u := range push.Updates {
+		for _, commit := range u.Lost.Newest {
+			lost = append(lost, commit.Subject)
+		}
+		for _, commit := range u.Gained.Newest {
+			gained = append(gained, commit.Subject)
+		}
+	}
+	if len(lost) > 0 {
+		parts = append(parts, "Drops: "+strings.Join(lost, "; "))
+	}
+	if len(gained) > 0 {
+		parts = append(parts, "Adds: "+strings.Join(gained, "; "))
+	}
+	return strings.Join(parts, ". ")
 }
 
 // pushDetail lists the options, then every ref, and then the commits, so that a cut takes only those.

@@ -112,7 +112,7 @@ func (w *remoteWorld) pullAndPush(c *e2e.Client, url string) {
 	out = gitWorks(c, "git switch -qc work; head -c 2000000 /dev/urandom >large; git add large; ci fix; git push -u origin work; git status -sb")
 	assert.Contains(t, out, "[new branch]      work -> work")
 	assert.Contains(t, out, "## work...origin/work\n")
-	assert.Regexp(t, `(?s)^Push to origin .*\ncreate work \(\+3 commits\) at .* fix\n.* mine`, w.asked())
+	assert.Regexp(t, `(?s)^Push to origin .*\ncreate work \(\+3 commits\) at [^\n]*\nAdds: fix; .* fix\n.* mine`, w.asked())
 	assert.Equal(t, "fix\n", w.remoteLog("-1 work"))
 	assert.Equal(t, before, w.Fingerprint(".git"))
 	w.Await("the mirrors are deleted", func() bool {
@@ -255,6 +255,7 @@ func TestAPushWaitsForApproveIfNobodyCanBeAsked(t *testing.T) {
 	gitWorks(c, "git push origin HEAD~:main")
 	assert.Equal(t, "one\n", w.remoteLog("-1"))
 	assert.Regexp(t, `push.*update main \(\+1 commit\)`, w.Run("audit"))
+	assert.Contains(t, w.Try("exec", "--", "git push").Stderr, "sandbox-mcp: The push to origin ")
 }
 
 func TestThePolicyHoldsForAScriptThatUsesARemote(t *testing.T) {

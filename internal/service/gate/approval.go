@@ -14,6 +14,7 @@ import (
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/poll"
+	"sandbox-mcp/internal/support/text"
 )
 
 const (
@@ -39,6 +40,7 @@ type Approval struct {
 	Subject   string        `json:"subject"`
 	Detail    string        `json:"detail,omitempty"`
 	Question  string        `json:"question,omitempty"` // see [Action.Question]
+	Gist      string        `json:"gist,omitempty"`     // see [Action.Gist]
 	Held      bool          `json:"held,omitempty"`     // see [Action.Held]
 	Command   string        `json:"command,omitempty"`  // the running command that needs it
 	Parts     []policy.Part `json:"parts,omitempty"`    // those that ask come first
@@ -116,7 +118,7 @@ func newApproval(a Action, now time.Time) Approval {
 	return Approval{
 		ID: newID(), Scope: a.Scope, Client: a.Client, Tool: a.Tool,
 		Subject: cut(a.Masker.Mask(a.Subject), policy.MaxCommand), Detail: cut(a.Masker.Mask(a.Detail), maxStored),
-		Question: a.Masker.Mask(a.Question), Held: a.Held,
+		Question: a.Masker.Mask(a.Question), Gist: text.Shorten(a.Masker.Mask(a.Gist), 2*lineWidth), Held: a.Held,
 		Parts: shownParts(a), Always: always, CreatedAt: now, ExpiresAt: now.Add(Lifetime),
 	}
 }

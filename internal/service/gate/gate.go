@@ -43,6 +43,7 @@ type Action struct {
 	Verdict  policy.Verdict
 	Detail   string       // more for the person, shown after the subject: the folder, the files
 	Question string       // the first line of the prompt, if the usual one does not fit
+	Gist     string       // the heart of the detail, as the prompt's third line, since some clients show no more
 	Masker   *mask.Masker // the sandbox's secrets, or nil
 
 	// Connection marks a connection, whose Subject is [policy.HostPort], and which needs no Tool or Digest.

@@ -158,11 +158,14 @@ func (a Approval) Prompt() string {
 	asking := slices.DeleteFunc(slices.Clone(a.Parts), func(p policy.Part) bool { return p.Decision != policy.Ask })
 	subject := text.Visible(strings.TrimRight(a.Subject, "\n"))
 	why := "Why: " + text.Shorten(listParts(asking, policy.Ask), 2*lineWidth)
-	if len(asking) == 1 && asking[0].Text == a.Subject {
+	if len(asking) == 1 && (asking[0].Text == a.Subject || asking[0].Text == a.Tool) {
 		why = "Why: " + text.Line(asking[0].Reason)
 	}
 	if a.Command != "" {
 		why = "For the command: " + text.Line(a.Command) + "\n" + why
+	}
+	if a.Gist != "" {
+		why = text.Line(a.Gist) + "\n" + why
 	}
 	lines := []string{a.question(), subject, why}
 	switch count, width := strings.Count(subject, "\n")+1, utf8.RuneCountInString(subject); {
