@@ -175,15 +175,7 @@ func (t terminal) approveInClaude(question string, done func() bool) {
 	t.w.Await(question, func() bool { return strings.Contains(t.screen(), strings.ReplaceAll(question, " ", "")) })
 	t.press(" ", "Yes")
 	t.press("\x1b[B", "❯")
-	// Claude Code ignores an Enter that comes very soon after the question.
-	t.w.Await("the approved action", func() bool {
-		if done() {
-			return true
-		}
-		_, err := t.keys.WriteString("\r")
-		require.NoError(t.w.t, err)
-		return false
-	})
+	t.enterUntil(done)
 }
 
 func TestWithClaudeRefusesToStartUnconfined(t *testing.T) {
