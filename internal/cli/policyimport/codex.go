@@ -12,14 +12,10 @@ import (
 	"unicode"
 
 	"github.com/pelletier/go-toml/v2"
-	"go.starlark.net/starlark"
-	"go.starlark.net/syntax"
 
+	"sandbox-mcp/internal/cli/policyimport/starlark"
 	"sandbox-mcp/internal/policy"
 )
-
-// maxSteps ends a rules file that loops for ever. It is far more than maxRules rules take.
-const maxSteps = 1_000_000
 
 func (im *importer) readCodex(ctx context.Context, systemDir string) error {
 	systemDir = cmp.Or(systemDir, "/etc/codex")
@@ -102,65 +98,57 @@ func (c codexReader) requirements(text string) error {
 
 // run evaluates a rules file. Its Starlark can reach nothing but the three functions that declare rules.
 func (c codexReader) run(text string) error {
-	functions := starlark.StringDict{}
-	for name, function := range map[string]func(starlark.Tuple, []starlark.Tuple) error{
-		"prefix_rule": c.prefixRule, "network_rule": c.networkRule, "host_executable": c.hostExecutable,
-	} {
-		functions[name] = starlark.NewBuiltin(name, func(_ *starlark.Thread, _ *starlark.Builtin, args starlark.Tuple, named []starlark.Tuple) (starlark.Value, error) {
-			return starlark.None, function(args, named)
-		})
+	declaration := func(declare func([]starlark.Value) error, parameters ...string) *starlark.Function {
+		return &starlark.Function{Parameters: parameters, Call: func(args []starlark.Value) (starlark.Value, error) { return nil, declare(args) }}
 	}
-	thread := &starlark.Thread{Print: func(*starlark.Thread, string) {}}
-	thread.SetMaxExecutionSteps(maxSteps)
-	options := &syntax.FileOptions{TopLevelControl: true, GlobalReassign: true}
-	_, err := starlark.ExecFileOptions(options, thread, filepath.Base(c.file.path), text, functions)
-	if failed, ok := errors.AsType[*starlark.EvalError](err); ok {
-		for _, frame := range slices.Backward(failed.CallStack) {
-			if frame.Pos.Line > 0 {
-				return fmt.Errorf("line %d: %s", frame.Pos.Line, failed.Msg)
-			}
-		}
-	}
-	if failed, ok := errors.AsType[syntax.Error](err); ok {
-		return fmt.Errorf("line %d: %s; if that is an f-string or a type, which Codex adds to Starlark, write it without", failed.Pos.Line, failed.Msg)
-	}
-	return err
+	return starlark.Run(text, map[string]*starlark.Function{
+		"prefix_rule":     declaration(c.prefixRule, "pattern", "decision?", "match?", "not_match?", "justification?"),
+		"network_rule":    declaration(c.networkRule, "host", "protocol", "decision", "justification?"),
+		"host_executable": declaration(c.hostExecutable, "name", "paths"),
+	})
 }
 
-func (c codexReader) prefixRule(args starlark.Tuple, named []starlark.Tuple) error {
-	var places *starlark.List
-	var unused starlark.Value
-	decision := "allow"
-	err := starlark.UnpackArgs("prefix_rule", args, named,
-		"pattern", &places, "decision?", &decision, "match?", &unused, "not_match?", &unused, "justification?", &unused)
+func asStrings(values ...starlark.Value) (words []string, _ error) {
+	for _, value := range values {
+		word, ok := value.(string)
+		if !ok {
+			return nil, fmt.Errorf("a string is needed in place of this %s", starlark.TypeOf(value))
+		}
+		words = append(words, word)
+	}
+	return words, nil
+}
+
+func (c codexReader) prefixRule(args []starlark.Value) error {
+	places, ok := args[0].(*starlark.List)
+	if !ok {
+		return fmt.Errorf("a pattern is a list, and not a %s", starlark.TypeOf(args[0]))
+	}
+	decision, err := asStrings(cmp.Or[starlark.Value](args[1], "allow"))
 	if err != nil {
 		return err
 	}
 	var pattern [][]string
-	for place := range places.Elements() {
-		alternatives, isList := place.(*starlark.List)
-		if !isList {
-			alternatives = starlark.NewList([]starlark.Value{place})
+	for _, place := range places.Items {
+		alternatives := []starlark.Value{place}
+		if list, ok := place.(*starlark.List); ok {
+			alternatives = list.Items
 		}
-		var words []string
-		for value := range alternatives.Elements() {
-			word, ok := starlark.AsString(value)
-			if !ok {
-				return fmt.Errorf("a pattern holds strings and lists of strings, and not this %s", value.Type())
-			}
-			words = append(words, word)
+		words, err := asStrings(alternatives...)
+		if err != nil {
+			return err
 		}
 		pattern = append(pattern, words)
 	}
-	return c.addPrefix(pattern, decision)
+	return c.addPrefix(pattern, decision[0])
 }
 
-func (c codexReader) networkRule(args starlark.Tuple, named []starlark.Tuple) error {
-	var host, protocol, word, unused string
-	err := starlark.UnpackArgs("network_rule", args, named, "host", &host, "protocol", &protocol, "decision", &word, "justification?", &unused)
+func (c codexReader) networkRule(args []starlark.Value) error {
+	words, err := asStrings(args[:3]...)
 	if err != nil {
 		return err
 	}
+	host, protocol, word := words[0], words[1], words[2]
 	if word == "deny" {
 		word = "forbidden"
 	}
@@ -184,14 +172,13 @@ func (c codexReader) networkRule(args starlark.Tuple, named []starlark.Tuple) er
 	return c.add(r)
 }
 
-func (c codexReader) hostExecutable(args starlark.Tuple, named []starlark.Tuple) error {
-	var name string
-	var paths *starlark.List
-	if err := starlark.UnpackArgs("host_executable", args, named, "name", &name, "paths", &paths); err != nil {
+func (c codexReader) hostExecutable(args []starlark.Value) error {
+	name, err := asStrings(args[0])
+	if err != nil {
 		return err
 	}
 	return c.add(rule{
-		file: c.file, written: "host_executable " + name, decision: policy.Allow,
+		file: c.file, written: "host_executable " + name[0], decision: policy.Allow,
 		skip: "its paths are this machine's; in a sandbox, an allow rule holds for the bare name, /bin and /usr/bin",
 	})
 }

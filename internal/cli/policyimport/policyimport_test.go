@@ -223,7 +223,7 @@ func TestABadFileFailsTheImport(t *testing.T) {
 		{"codex", userRules, "prefix_rule([])", "empty"},
 		{"codex", userRules, "x = 1\nprefix_rule([f\"{x}\"])", "f-string"},
 		{"codex", userRules, "load(\"other.rules\", \"x\")", "load"},
-		{"codex", userRules, "for i in range(1 << 30):\n  pass", "too many steps"},
+		{"codex", userRules, "for i in range(1000000000):\n  pass", "too many steps"},
 		{"codex", userRules, `prefix_rule([["a", "b"]] * 60)`, "more than 5000 rules"},
 	} {
 		_, err := newHome(t).put(c.file, c.text).try(c.client)
