@@ -3,19 +3,15 @@ package main
 
 import (
 	"os"
-	"path/filepath"
 
 	"sandbox-mcp/internal/cli"
-	"sandbox-mcp/internal/cli/launch/claude/relay"
+	_ "sandbox-mcp/internal/cli/launch/claude/relay" // takes over if the program was started under one of its names
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
 )
 
 func main() {
-	if name := filepath.Base(os.Args[0]); name == relay.ShellName || name == relay.ToolsName {
-		os.Exit(relay.Main(os.Args))
-	}
 	os.Exit(run(os.Args[1:]))
 }
 

@@ -3,19 +3,20 @@
 //
 // Claude Code gives its shell prefix the user's own hooks and MCP servers too. A line stays on the host only if
 // everything about it says that it is one of those. If the launcher cannot be reached, no other line runs at all.
+//
+// It runs while the program initialises its packages, so that a line does not wait for the slow ones. Go takes those
+// packages first whose imports are done, and the slow ones need package net. So this one must not import that.
 package relay
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
-
-	"sandbox-mcp/internal/cli/launch"
 )
 
 // The names in the launch's folder. The first two are links to this program, which knows its job by its name.
@@ -30,6 +31,9 @@ const (
 	HostVariable  = "CLAUDE_PROJECT_DIR"
 	AgentVariable = "CLAUDE_CODE_EXECPATH"
 )
+
+// SecretVariable is that of package launch, which is too large to import.
+const SecretVariable = "SANDBOX_MCP_LAUNCH"
 
 // RecordFolder is how each line of the agent's ends, before the name of a file.
 const RecordFolder = " && pwd -P >| "
@@ -52,14 +56,20 @@ type Event struct {
 	ExitCode int
 }
 
-// Main runs the link that args[0] names, and returns the exit code.
-func Main(args []string) int {
-	request := Request{Secret: os.Getenv(launch.SecretVariable), Tools: filepath.Base(args[0]) == ToolsName, Line: strings.Join(args[1:], " ")}
+func init() {
+	if name := filepath.Base(os.Args[0]); name == ShellName || name == ToolsName {
+		os.Exit(run(os.Args))
+	}
+}
+
+// run runs the link that args[0] names, and returns the exit code.
+func run(args []string) int {
+	request := Request{Secret: os.Getenv(SecretVariable), Tools: filepath.Base(args[0]) == ToolsName, Line: strings.Join(args[1:], " ")}
 	if !request.Tools && isUsers(request.Line) {
 		return fail(syscall.Exec("/bin/sh", []string{"/bin/sh", "-c", request.Line}, os.Environ()))
 	}
 	request.Folder, _ = syscall.Getwd() // The launcher takes none to mean where the client started.
-	conn, err := net.Dial("unix", filepath.Join(filepath.Dir(args[0]), SocketName))
+	conn, err := dial(filepath.Join(filepath.Dir(args[0]), SocketName))
 	if err != nil {
 		return fail(fmt.Errorf("nothing ran, because the launcher has ended (%w); ask the user to start `sandbox-mcp with claude` again", err))
 	}
@@ -70,7 +80,7 @@ func Main(args []string) int {
 	if request.Tools {
 		go func() {
 			_, _ = io.Copy(conn, os.Stdin) // Either way the launcher sees the end, and closes the connection.
-			_ = conn.(*net.UnixConn).CloseWrite()
+			_ = syscall.Shutdown(int(conn.Fd()), syscall.SHUT_WR)
 		}()
 		if _, err := io.Copy(os.Stdout, conn); err != nil {
 			return fail(err)
@@ -91,6 +101,18 @@ func Main(args []string) int {
 			return event.ExitCode
 		}
 	}
+}
+
+func dial(path string) (*os.File, error) {
+	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, err
+	}
+	conn := os.NewFile(uintptr(fd), path)
+	if err := syscall.Connect(fd, &syscall.SockaddrUnix{Name: path}); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
 // isUsers reports whether a line is one of the user's own hooks or MCP servers.
