@@ -76,6 +76,7 @@ func (b *backend) readProjectEnv(ctx context.Context, loaded *config.Loaded, sca
 	}
 	// These are found even where workspace.exclude keeps them out of scans, since host tools still see them.
 	query.Also = []string{".env", ".env.local"}
+	query.Also = append(query.Also, project.SharedEnvFiles()...)
 	b.mu.Lock()
 	reader := b.envReaders[project]
 	if reader == nil {

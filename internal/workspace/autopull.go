@@ -22,6 +22,7 @@ type projectStatus struct {
 	fingerprint tree.Hash // of the project
 	base        tree.Hash // the sandbox's, at the time
 	behind      bool      // the project has changes that could not be pulled
+	notice      bool      // they are worth telling of
 	head        string    // the head's id at the time
 	applies     int64     // the number of the last write to the project that the base was checked against
 	work        ownWork   // what kept the sandbox from pulling
@@ -69,18 +70,34 @@ func (w *Workspace) autoPullIfChanged(ctx context.Context) (Prepared, error) {
 	if last.fingerprint == fingerprint && last.base == head.Base && (!last.behind || head.AutoPullPaused || last.head == head.ID) {
 		return Prepared{}, nil
 	}
+	if last.fingerprint == (tree.Hash{}) {
+		if status, ok := w.recallStatus(fingerprint, head); ok {
+			status.applies = last.applies
+			w.projectStatus = status
+			if status.notice {
+				return Prepared{Behind: head.Base.String()}, nil
+			}
+			return Prepared{}, nil
+		}
+	}
 	t, err := w.begin(ctx)
 	if err != nil {
 		return Prepared{}, err
 	}
 	defer t.release()
-	now := projectStatus{fingerprint: fingerprint, applies: last.applies, work: last.work}
+	now := projectStatus{fingerprint: fingerprint, applies: last.applies, work: last.work, notice: last.notice}
 	prepared, err := t.pullOrNotify(ctx, &now, last.fingerprint != fingerprint || last.base != t.head.Base)
-	if err == nil {
-		now.base, now.head = t.head.Base, t.head.ID
-		w.projectStatus = now
+	if err != nil {
+		return prepared, err
 	}
-	return prepared, err
+	now.base, now.head, now.notice = t.head.Base, t.head.ID, now.behind && now.notice
+	w.projectStatus = now
+	// Work that is in no checkpoint can go away under the same head, and a conflict can pass.
+	followsFromHead := !now.behind || t.head.AutoPullPaused || now.work != ownWork{} && t.present == t.head.Root
+	if followsFromHead && len(prepared.Lasting) == 0 && w.project.lastScansMatch(fingerprint) {
+		w.project.keepFinding(w.findingFor(now, &t.head))
+	}
+	return prepared, nil
 }
 
 // headWithCurrentBase returns the head. If an undo, or an apply by a related fork, has moved the base, it first appends
@@ -146,7 +163,7 @@ func (t *txn) pullOrNotify(ctx context.Context, now *projectStatus, moved bool) 
 	if !moved {
 		return Prepared{}, nil
 	}
-	if moved, err := t.projectMoved(ctx, project); err != nil || !moved {
+	if now.notice, err = t.projectMoved(ctx, project); err != nil || !now.notice {
 		return Prepared{}, err
 	}
 	return Prepared{Behind: t.head.Base.String()}, nil

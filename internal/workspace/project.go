@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"sandbox-mcp/internal/files/envfile"
@@ -36,6 +36,11 @@ type Project struct {
 	sanitizer *gitrepo.Sanitizer
 	indexes   map[string]*folder.Index // of the project, and of git folders outside it
 	scans     int
+	rules     folder.Rules // of the last scan
+	server    *scanServer  // nil unless this process answers others
+	closed    bool
+
+	sharedEnvFiles atomic.Pointer[[]string]
 }
 
 // NewProject returns the project at path. It keeps what speeds up scans in the folder cache, unless that is "".
@@ -54,13 +59,18 @@ func (p *Project) id() string { return tree.Sum([]byte(p.knownAs)).String()[:32]
 
 // Close stops watching, and saves the indexes, so that the next process need not read every file again.
 func (p *Project) Close() {
+	p.stopSharing()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for path, index := range p.indexes {
 		index.Close()
-		if p.cache != "" && os.MkdirAll(p.cache, 0o700) == nil {
-			_ = index.Save(context.Background(), p.cacheFile(path)) // Only a cache.
-		}
+		p.saveIndex(context.Background(), path)
+	}
+}
+
+func (p *Project) saveIndex(ctx context.Context, path string) {
+	if p.cache != "" && os.MkdirAll(p.cache, 0o700) == nil {
+		_ = p.indexes[path].Save(ctx, p.cacheFile(path)) // Only a cache.
 	}
 }
 
@@ -85,28 +95,17 @@ func (p *Project) index(path string) *folder.Index {
 func (p *Project) scanFolder(ctx context.Context, path string, options folder.ScanOptions) (*folder.Snapshot, error) {
 	options.Watch, options.Processes = p.scans > 2, watch.AllProcesses
 	if path == p.path {
-		p.scans++
+		p.scans, p.rules = p.scans+1, options.Rules
 	} else {
 		options.Rules.Exclude, options.Rules.Caches = nil, nil
 	}
-	return p.index(path).Scan(ctx, options)
-}
-
-// fingerprint returns a value that changes whenever the result of scanInto may. It stores nothing, and so is cheap.
-func (p *Project) fingerprint(ctx context.Context, rules folder.Rules) (tree.Hash, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.index(p.path)
-	var roots []byte
-	for _, path := range slices.Sorted(maps.Keys(p.indexes)) {
-		snapshot, err := p.scanFolder(ctx, path, folder.ScanOptions{Rules: rules})
-		if err == nil {
-			roots = append(roots, snapshot.Root[:]...)
-		} else if path == p.path || errs.ClassOf(err) != errs.Unavailable {
-			return tree.Hash{}, err
-		}
+	index := p.index(path)
+	readsAll := index.Last() == nil
+	snapshot, err := index.Scan(ctx, options)
+	if err == nil && readsAll {
+		p.saveIndex(ctx, path) // Another process may start long before this one ends.
 	}
-	return tree.Sum(roots), nil
+	return snapshot, err
 }
 
 // A projectScan is the project as a sandbox gets it: with its git folder inside it, and without git's credentials.

@@ -92,7 +92,7 @@ func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
 	for _, path := range query.Ignored {
 		r.ignored[path] = true
 	}
-	paths := slices.Concat(r.finder.Find(scan, IsName, isThirdParty), query.Also, slices.Collect(maps.Keys(r.ignored)))
+	paths := slices.Concat(Find(&r.finder, scan), query.Also, slices.Collect(maps.Keys(r.ignored)))
 	slices.Sort(paths)
 
 	var files []File
@@ -125,6 +125,11 @@ func (r *Reader) Read(scan *folder.Snapshot, query Query) []File {
 	}
 	r.parsed = parsed
 	return files
+}
+
+// Find returns the paths in a scan that have the name of a .env file. The finder must serve nothing else.
+func Find(finder *folder.Finder, scan *folder.Snapshot) []string {
+	return finder.Find(scan, IsName, isThirdParty)
 }
 
 // search lists the paths with the name of a .env file. The folder may be past any limit, so it goes level by

@@ -29,6 +29,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/atomicfile"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/sockets"
 )
 
 const (
@@ -336,30 +337,18 @@ func lockFolder(ctx context.Context, folder Folder) (unlock func(), err error) {
 	}
 }
 
-func dial(ctx context.Context, folder Folder) (stream net.Conn, err error) {
-	err = withShortPath(folder, func(short Folder) (err error) {
-		stream, err = new(net.Dialer).DialContext(ctx, "unix", short.Path(socketFile))
-		return err
-	})
-	return stream, err
+func dial(ctx context.Context, folder Folder) (net.Conn, error) {
+	return sockets.Dial(ctx, folder.Path(socketFile))
 }
 
 // listen makes the guest's socket on this side, where no command can name it.
-func listen(folder Folder) (socket *os.File, err error) {
-	if err := os.Remove(folder.Path(socketFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+func listen(folder Folder) (*os.File, error) {
+	listener, err := sockets.Listen(folder.Path(socketFile))
+	if err != nil {
 		return nil, err
 	}
-	err = withShortPath(folder, func(short Folder) error {
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: short.Path(socketFile)})
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		listener.SetUnlinkOnClose(false)
-		socket, err = listener.File()
-		return err
-	})
-	return socket, err
+	defer listener.Close()
+	return listener.File()
 }
 
 // lockAll locks the folder of all environments, and returns nil if it cannot.

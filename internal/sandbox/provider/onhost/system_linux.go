@@ -37,16 +37,6 @@ func Handover(settings any) error {
 	return unix.Exec(self, os.Args, append(os.Environ(), handoverVariable+"=1"))
 }
 
-// withShortPath calls use with a short name for the folder.
-func withShortPath(folder Folder, use func(short Folder) error) error {
-	dir, err := os.Open(string(folder))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return use(Folder(fmt.Sprintf("/proc/self/fd/%d", dir.Fd())))
-}
-
 // An exitWatch sees a process end even if nothing reaps it. For the first process of a PID namespace,
 // that is after all the others have ended.
 type exitWatch struct{ pid, fd int }
