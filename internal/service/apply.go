@@ -293,13 +293,13 @@ func (c *call) describePlan(ctx context.Context, plan *workspace.Plan) (string, 
 		if len(d.Changed) == 0 {
 			continue
 		}
-		page := &pager{size: room}
-		if _, _, err := page.fill(ctx, d, merge.Readable, c.recordMasker()); err != nil {
+		page, more, err := newPagedPatch(patchPlace{style: merge.Readable}, c.recordMasker()).nextPage(ctx, d, room)
+		if err != nil {
 			return "", err
 		}
-		b.WriteString("\n" + escapeInvalid(page.text()))
-		room -= len(page.text())
-		if page.full {
+		b.WriteString("\n" + escapeInvalid(page))
+		room -= len(page)
+		if more {
 			fmt.Fprintf(&b, "The patch goes on: see `sandbox-mcp diff --sandbox %s`.", c.name)
 			break
 		}

@@ -46,6 +46,7 @@ type backend struct {
 	secrets  secrets.List
 	told     toldNotes
 	writers  writerCounts
+	patches  pagedPatches
 	replaces atomic.Bool // it replaces one whose state folder was deleted, and no result has said so yet
 
 	recognition recognition

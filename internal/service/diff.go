@@ -10,7 +10,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/support/errs"
@@ -47,9 +46,9 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 			if err != nil {
 				return result, err
 			}
-			page, listed := &pager{skip: request.Offset, size: patchPage}, MaxChanges
+			size, listed := patchPage, MaxChanges
 			if request.Whole {
-				page.size, listed = math.MaxInt, math.MaxInt
+				size, listed = math.MaxInt, math.MaxInt
 			}
 			err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths, Others: others}, func(d *workspace.Difference) error {
 				result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
@@ -61,19 +60,21 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 					result.Stats, err = statsOf(ctx, d, result.Changed)
 					return err
 				}
-				omitted, masked, err := page.fill(ctx, d, request.Style, c.masker)
-				if masked {
+				patch := c.backend.patches.take(patchPlace{c.conn.Ref, d.ID, request.Style, request.Offset}, c.masker)
+				if result.Patch, result.Truncated, err = patch.nextPage(ctx, d, size); err != nil {
+					return err
+				}
+				if patch.masking.Found {
 					c.note("Secrets in this patch are shown as " + mask.Placeholder + ", so do not apply it as text. The apply tool writes the real values, and the user's `sandbox-mcp diff` shows them.")
 				}
-				if len(omitted) > 0 {
-					c.note("The patch leaves out what is too large for one, which apply still writes: " + some(c.layout.allShown(omitted)) + ".")
+				if result.Truncated {
+					result.NextOffset = patch.place.offset
+					c.backend.patches.keep(patch)
+				} else if len(patch.omitted) > 0 {
+					c.note("The patch leaves out what is too large for one, which apply still writes: " + some(c.layout.allShown(patch.omitted)) + ".")
 				}
-				return err
+				return nil
 			})
-			result.Patch = page.text()
-			if page.full {
-				result.Truncated, result.NextOffset = true, request.Offset+len(result.Patch)
-			}
 			return result, err
 		},
 	})
@@ -131,49 +132,6 @@ func statsOf(ctx context.Context, d *workspace.Difference, listed []Change) (sta
 		stats = append(stats, FileStat{change, stat.Added, stat.Deleted, stat.Binary})
 	}
 	return stats, nil
-}
-
-var errPageFull = errors.New("the page is full")
-
-// A pager keeps one page of what is written to it, and then stops the writer.
-type pager struct {
-	skip, size int
-	kept       strings.Builder
-	full       bool
-}
-
-// fill masks the patch before it is cut into pages, and reports whether that changed it.
-func (p *pager) fill(ctx context.Context, d *workspace.Difference, style merge.Style, masker *mask.Masker) (omitted []string, masked bool, err error) {
-	w := &mask.Writer{Masker: masker, To: p}
-	if omitted, err = d.WritePatch(ctx, w, style); err == nil {
-		err = w.Flush()
-	}
-	if errors.Is(err, errPageFull) {
-		err = nil
-	}
-	return omitted, w.Found, err
-}
-
-func (p *pager) Write(data []byte) (int, error) {
-	skipped := min(p.skip, len(data))
-	p.skip -= skipped
-	rest := data[skipped:]
-	if room := p.size - p.kept.Len(); len(rest) > room {
-		p.kept.Write(rest[:room+1]) // one more, to see whether the cut is inside a character
-		p.full = true
-		return 0, errPageFull
-	}
-	p.kept.Write(rest)
-	return len(data), nil
-}
-
-// text ends a full page after a line, or for an endless line after a character.
-func (p *pager) text() string {
-	page := text.Head(p.kept.String(), p.size)
-	if end := strings.LastIndexByte(page, '\n'); p.full && end >= 0 {
-		return page[:end+1]
-	}
-	return page
 }
 
 // escapeInvalid spells out each byte that is not UTF-8, as in \xe9. JSON would make them all look the same.

@@ -48,16 +48,12 @@ func TestPagesAddUpToTheWhole(t *testing.T) {
 		pieces := rapid.SliceOf(rapid.StringOf(rapid.RuneFrom([]rune("a語\n")))).Draw(t, "pieces")
 		size, whole := rapid.IntRange(utf8.UTFMax, 20).Draw(t, "size"), ""
 		for more := true; more; {
-			page := &pager{skip: len(whole), size: size}
-			for _, piece := range pieces {
-				if _, err := page.Write([]byte(piece)); err != nil {
-					break
-				}
-			}
-			require.True(t, utf8.ValidString(page.text()))
-			require.LessOrEqual(t, len(page.text()), size)
-			require.False(t, page.full && page.text() == "")
-			whole, more = whole+page.text(), page.full
+			var page string
+			page, more = firstPage(strings.Join(pieces, "")[len(whole):], size)
+			require.True(t, utf8.ValidString(page))
+			require.LessOrEqual(t, len(page), size)
+			require.False(t, more && page == "")
+			whole += page
 		}
 		require.Equal(t, strings.Join(pieces, ""), whole)
 	})

@@ -3,7 +3,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -107,18 +106,20 @@ func (f *fileReviews) add(ctx context.Context, d *workspace.Difference, branch s
 		if err != nil {
 			return err
 		}
-		page := &pager{size: min(f.room, reviewedFileSize), full: f.room == 0 && stat.Added+stat.Deleted > 0}
+		size := min(f.room, reviewedFileSize)
+		hunks := &text.HeadWriter{Limit: size + 1}
 		if !stat.Binary && f.room > 0 {
-			if err := d.WriteHunks(ctx, page, i); err != nil && !errors.Is(err, errPageFull) {
+			if err := d.WriteHunks(ctx, hunks, i); err != nil {
 				return err
 			}
 		}
+		page, cut := firstPage(hunks.String(), size)
 		f.list = append(f.list, FileReview{
 			Change: Change{Path: change.Path, Operation: string(change.Operation), From: change.From}, Branch: branch, Mark: f.marks[change.Path],
 			To: d.RenamedTo(i), Remark: remarkOn(d.Sides(i)),
-			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: escapeInvalid(page.text()), Cut: page.full,
+			Added: stat.Added, Deleted: stat.Deleted, Binary: stat.Binary, Hunks: escapeInvalid(page), Cut: cut || f.room == 0 && stat.Added+stat.Deleted > 0,
 		})
-		f.room = max(f.room-page.kept.Len(), 0)
+		f.room = max(f.room-len(hunks.String()), 0)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"io"
 
@@ -44,6 +45,9 @@ type Difference struct {
 	Changed []tree.Change
 	Secrets []string // values from the ignored .env files among them, to be masked; only [Workspace.Diff] sets it
 
+	// ID is the same for the same changes, and so for the same patch. Only [Workspace.Diff] sets it.
+	ID tree.Hash
+
 	objects tree.Objects
 	deltas  []tree.Delta
 	renames []merge.Rename
@@ -67,6 +71,34 @@ func (d *Difference) addOther(changes []tree.Change) {
 func (d *Difference) findRenames(ctx context.Context) (err error) {
 	d.renames, err = merge.RenamesAmong(ctx, d.objects, d.deltas)
 	d.renamed = noteRenames(d.Changed, d.renames)
+	return err
+}
+
+// knownRenames are the renames in the difference with an ID.
+type knownRenames struct {
+	id      tree.Hash
+	renames []merge.Rename
+}
+
+// identify sets the ID of a difference, and finds its renames. Those take reading files, so it keeps them for the next
+// page of the same patch.
+func (w *Workspace) identify(ctx context.Context, d *Difference) error {
+	sum := sha256.New()
+	for _, delta := range d.deltas {
+		fmt.Fprintf(sum, "%s\x00", delta.Path)
+		for _, e := range []tree.Entry{delta.Old, delta.New} {
+			fmt.Fprintf(sum, "%d %d %s%s\x00", e.Kind, e.Mode, e.Hash[:], e.Target)
+		}
+	}
+	sum.Sum(d.ID[:0])
+	if known := w.lastRenames.Load(); known != nil && known.id == d.ID {
+		d.renames, d.renamed = known.renames, noteRenames(d.Changed, known.renames)
+		return nil
+	}
+	err := d.findRenames(ctx)
+	if err == nil {
+		w.lastRenames.Store(&knownRenames{d.ID, d.renames})
+	}
 	return err
 }
 
@@ -107,6 +139,11 @@ func (d *Difference) shown(i int) tree.Delta {
 // WritePatch writes a patch, and returns the paths that were too large for one.
 func (d *Difference) WritePatch(ctx context.Context, w io.Writer, style merge.Style) (omitted []string, err error) {
 	return merge.WritePatch(ctx, w, style, d.objects, d.deltas, d.renames...)
+}
+
+// WritePatchPart is WritePatch for a part. It also returns where the next part starts, or len(d.Changed).
+func (d *Difference) WritePatchPart(ctx context.Context, w io.Writer, style merge.Style, part merge.Part) (next int, omitted []string, err error) {
+	return merge.WritePatchPart(ctx, w, style, d.objects, d.deltas, d.renames, part)
 }
 
 // Sides returns the old and the new entry of Changed[i].
@@ -165,7 +202,7 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 	if err := selected.changes(ctx, t.batch, from, to, difference.add); err != nil {
 		return err
 	}
-	if err := difference.findRenames(ctx); err != nil {
+	if err := w.identify(ctx, difference); err != nil {
 		return err
 	}
 	if unapplied && len(request.Paths) == 0 {

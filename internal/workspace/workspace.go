@@ -68,8 +68,9 @@ type Workspace struct {
 	// does not take the lease again.
 	timesOnly atomic.Pointer[headAndState]
 
-	guestAhead atomic.Int64 // see [Workspace.onGuestClock]
-	gitIndexes gitrepo.IndexCache
+	guestAhead  atomic.Int64 // see [Workspace.onGuestClock]
+	gitIndexes  gitrepo.IndexCache
+	lastRenames atomic.Pointer[knownRenames]
 
 	prepareMu     sync.Mutex // held by Prepare; it guards the fields below
 	recovered     bool

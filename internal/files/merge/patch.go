@@ -43,6 +43,18 @@ const (
 //
 // A binary file over 16 MiB is only said to differ, which git refuses to apply, and its path is returned.
 func WritePatch(ctx context.Context, w io.Writer, style Style, objects tree.Objects, deltas []tree.Delta, renames ...Rename) (omitted []string, err error) {
+	_, omitted, err = WritePatchPart(ctx, w, style, objects, deltas, renames, Part{})
+	return omitted, err
+}
+
+// A Part selects some whole files of a patch. The zero value selects all.
+type Part struct {
+	From   int         // the index of the first delta
+	Enough func() bool // if not nil, it is asked before each file, when all before that is written
+}
+
+// WritePatchPart is [WritePatch] for a part. It also returns where the next part starts, or len(deltas).
+func WritePatchPart(ctx context.Context, w io.Writer, style Style, objects tree.Objects, deltas []tree.Delta, renames []Rename, part Part) (next int, omitted []string, err error) {
 	p := patch{ctx: ctx, style: style, objects: objects, out: bufio.NewWriter(w)}
 	renamed := make(map[string]Rename, 2*len(renames))
 	for _, r := range renames {
@@ -55,7 +67,8 @@ func WritePatch(ctx context.Context, w io.Writer, style Style, objects tree.Obje
 			delete(renamed, r.To)
 		}
 	}
-	for _, d := range deltas {
+	for next = part.From; next < len(deltas) && (part.Enough == nil || !part.Enough()); next++ {
+		d := deltas[next]
 		r, isRenamed := renamed[d.Path]
 		if d.Operation() == "" || isRenamed && d.Path == r.From {
 			continue
@@ -69,13 +82,11 @@ func WritePatch(ctx context.Context, w io.Writer, style Style, objects tree.Obje
 		default:
 			err = p.file(d.Path, from, to)
 		}
-		// The writer keeps its first error, and an empty write asks for it.
-		_, errWrite := p.out.Write(nil)
-		if err = errors.Join(err, errWrite, ctx.Err()); err != nil {
-			return nil, err
+		if err = errors.Join(err, p.out.Flush(), ctx.Err()); err != nil {
+			return 0, nil, err
 		}
 	}
-	return p.omitted, p.out.Flush()
+	return next, p.omitted, nil
 }
 
 // A Stat sums up the change to one file or link.

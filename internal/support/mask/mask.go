@@ -85,6 +85,11 @@ func (m *Masker) With(secrets ...string) *Masker {
 	return more
 }
 
+// Equal reports whether two Maskers were given the same values.
+func (m *Masker) Equal(other *Masker) bool {
+	return m == other || m != nil && other != nil && slices.Equal(m.values, other.values)
+}
+
 func (m *Masker) knows(secret string) (known bool) {
 	if m != nil {
 		_, known = slices.BinarySearch(m.values, secret)
