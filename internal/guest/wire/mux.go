@@ -272,6 +272,7 @@ func (g *guardedLink) Read(p []byte) (int, error) {
 			if errors.Is(err, errs.Unavailable) {
 				g.cause.Store(&err)
 			}
+			_ = g.Close() // Yamux would wait for this next, with every call spinning: see [Session.Close].
 			return 0, err
 		}
 	}

@@ -86,7 +86,13 @@ func (s *Session) Lost(ctx context.Context) bool {
 }
 
 // Close ends the connection and every call on it. It can be repeated.
-func (s *Session) Close() error { return s.mux.Close() }
+func (s *Session) Close() error {
+	// From the start of yamux's own Close until its reader has stopped, every waiting call spins. So the reader is
+	// stopped first, and then closes the rest.
+	_ = s.link.Close() // The connection is over either way.
+	<-s.mux.CloseChan()
+	return s.mux.Close()
+}
 
 // openStream never blocks: yamux would wait, without a context, once its backlog is full.
 func (s *Session) openStream(limit int) (*yamux.Stream, error) {
