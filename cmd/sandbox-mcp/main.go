@@ -9,26 +9,30 @@ import (
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
+	"sandbox-mcp/internal/support/initheap"
 )
 
-func main() {
-	os.Exit(run(os.Args[1:]))
-}
+func main() { os.Exit(run(os.Args[1:])) }
 
 // run looks for a sandbox's own commands first, so that they pay nothing for the command line.
 func run(args []string) int {
 	if len(args) > 0 {
 		switch args[0] {
 		case "guest":
+			initheap.Done()
 			return guest.Main(args[1:])
 		case native.InitCommand:
+			initheap.Done()
 			return native.Init(args[1:])
 		case local.InitCommand:
+			initheap.Done()
 			return local.Init()
 		}
 	}
 	if os.Getenv("GOGC") == "" {
 		paceCollector()
+	} else {
+		initheap.Done()
 	}
 	return cli.Main(args)
 }
