@@ -62,7 +62,7 @@ func (v tenantStore) reparent(ctx context.Context, tx sqldb.Tx, id, parent strin
 	if err != nil || c == nil {
 		return err
 	}
-	c.Parent, c.Edited = parent, nil // It now stands for the dropped steps too.
+	c.Parent, c.ParentPruned, c.Edited = parent, true, nil // It now stands for the dropped steps too.
 	return tx.Exec(ctx, `UPDATE checkpoints SET body = ? WHERE tenant = ? AND id = ?`, v.encodeCheckpoint(c), v.tenant, id)
 }
 

@@ -23,6 +23,8 @@ import (
 //	apply [ARG...], pull [MODE]  ARG is a path, --no-commits or --branch=NAME
 //	diff, undo, restore NAME, snapshot LABEL, setup: SHELL, fork NAME, in NAME, rm NAME
 //	work, no work                whether removing the sandbox would lose anything
+//	unseen: SHELL                run in the sandbox, by no call
+//	exclude PATTERN...           set workspace.exclude, before the sandbox is made
 //	edit: PATH LINE              the write tool
 //	= TEXT                       the last step's output, with runs of spaces as one
 //	~ TEXT, ! TEXT               the last step's output has the text; it was a conflict with the text
@@ -72,6 +74,10 @@ func (d *day) step(word, rest string) {
 		d.output = gittest.Sh(d, d.dir, dayShell+rest)
 		return
 	}
+	if word == "exclude" {
+		d.rules.Exclude = strings.Fields(rest)
+		return
+	}
 	if d.box == nil {
 		d.box = d.world.box("default", nil)
 		d.boxes["default"] = d.box
@@ -83,7 +89,10 @@ func (d *day) step(word, rest string) {
 	switch word {
 	case "agent:":
 		d.output = gittest.Sh(d, b.dir, dayShell+rest)
-		b.write()
+		_, d.failed = b.Record(d.Context(), workspace.Cause{Author: "agent", Call: "exec: " + rest})
+	case "unseen:":
+		gittest.Sh(d, b.dir, dayShell+rest)
+		_, d.failed = b.Capture(d.Context())
 	case "edit:":
 		path, line, _ := strings.Cut(rest, " ")
 		foldertest.Put(d, b.dir, path, line+"\n")
@@ -428,6 +437,44 @@ func TestUncommittedWorkLandsOnlyWhereItWasMade(t *testing.T) {
 			apply
 			user: state
 			= other M a`,
+	})
+}
+
+func TestARewrittenUntrackedFile(t *testing.T) {
+	testenv.Slow(t)
+	const notes, refused = "user: echo my thoughts >notes\n", "\napply\n! 1 conflict in notes"
+	runDays(t, map[string]string{
+		"by a plain command":   notes + "agent: echo other >notes; git status -s\napply\n~ replaces most\nuser: cat notes\n= other",
+		"by a generator":       notes + "agent: rm notes; echo other >notes\napply\n~ m:notes",
+		"that an apply made":   "agent: echo first >out\napply\nagent: git clean -qf; echo second >out\napply\n= m:out",
+		"and applied before":   notes + "agent: git clean -qf; echo first >notes\napply notes\nagent: git clean -qf; echo second >notes\napply\n~ m:notes",
+		"after git clean":      notes + "agent: git -C . clean -qf; echo other >notes" + refused,
+		"after a hidden clean": notes + "user: echo x >more; git config alias.tidy 'clean -qf'\nagent: git tidy; echo other >notes" + refused,
+		"by no known command":  notes + "unseen: git clean -qf; echo other >notes" + refused,
+	})
+}
+
+func TestAnExcludedFileIsNotDeletedByACommit(t *testing.T) {
+	testenv.Slow(t)
+	const start = "user: mkdir data; echo 1 >data/x; ci data\nexclude data/ /b\n"
+	const kept = "\nuser: git status --short; git ls-files -t\n= H .gitignore H a H b H data/x"
+	runDays(t, map[string]string{
+		"commit -a": start + "agent: git status --short\n=\nagent: put a 1 fix; git commit -qam fix\napply\n= m:a" + kept,
+		"after a pull, a reset and a fork": start + `agent: put a 1 one; ci one
+			user: put b 1 mine; ci mine
+			pull
+			agent: git reset -q --hard; test ! -e b
+			fork try
+			in try
+			agent: put a 2 two; ci two
+			apply` + kept,
+		"with an index made anew": start + `agent: rm .git/index; git reset -q; put a 1 fix; ci fix
+			apply
+			! 2 conflicts in b, data/x
+			apply --branch=work
+			! workspace.exclude
+			agent: git reset -q HEAD~ -- b data/x; git update-index --skip-worktree b data/x; git commit -qam back
+			apply` + kept,
 	})
 }
 

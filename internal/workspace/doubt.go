@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"regexp"
 	"slices"
+	"sync"
 	"unicode"
 
 	"sandbox-mcp/internal/files/merge"
@@ -53,11 +55,14 @@ func (o *outgoing) refuseDoubtfulEdits(ctx context.Context, plan *Plan, audience
 		"as by git clean, so nothing was written; put the project's text back in the sandbox, or to overwrite one, "+audience.applyByName())
 }
 
-// replacedByCommand reports whether most of an untracked file went in one step that was not a write or an edit of it.
-// A command that overwrites a file leaves the same traces as one that runs git clean and then makes a file of that name.
+// replacedByCommand reports whether most of an untracked file went in one step in which git may have dropped it. A
+// command that overwrites a file leaves the same file as one that runs git clean and then makes another of that name.
 func (o *outgoing) replacedByCommand(files *treeedit.Writer, file editedFile, states []checkpoint.Checkpoint) bool {
 	if file.committed.Exists() || !mostlyGone(files, file.users, file.in(files, states[0])) || !o.git.Untracked(file.path) {
 		return false
+	}
+	if mostlyGone(files, file.users, files.File(o.head.Base, file.path)) {
+		return false // An earlier apply replaced the user's text, so what goes now is the sandbox's own.
 	}
 	for i := 0; i+1 < len(states); i++ {
 		after, before := states[i], states[i+1]
@@ -71,9 +76,31 @@ func (o *outgoing) replacedByCommand(files *treeedit.Writer, file editedFile, st
 		if is.Same(was) || after.Reason == checkpoint.Restore || mostlyGone(files, file.users, was) || !mostlyGone(files, file.users, is) {
 			continue
 		}
-		return !slices.Contains(after.Edited, file.path) && !slices.Contains(after.Edited, file.now) && mostlyGone(files, was, is)
+		return mostlyGone(files, was, is) && o.mayHaveCleaned(files, file, before, after)
 	}
 	return true
+}
+
+// cleaningCommand finds the git commands that remove untracked files.
+var cleaningCommand = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\bgit\s([^;&|\n]*\s)?(clean|stash)\b`) })
+
+// mayHaveCleaned reports whether a step that rewrote a file may have removed it first: its command says so, other
+// untracked files of the user's went in it, or the history does not say what ran.
+func (o *outgoing) mayHaveCleaned(files *treeedit.Writer, file editedFile, before, after checkpoint.Checkpoint) bool {
+	among := func(paths []string) bool {
+		return slices.Contains(paths, file.path) || slices.Contains(paths, file.now)
+	}
+	if among(after.Edited) {
+		return false
+	}
+	call := slices.IndexFunc(after.Conversation, func(m checkpoint.Message) bool { return m.Role == RoleCall })
+	known := call >= 0 && after.Reason == checkpoint.Automatic || among(after.Background)
+	if !known || after.ParentPruned || call >= 0 && cleaningCommand().MatchString(after.Conversation[call].Content) {
+		return true
+	}
+	return slices.ContainsFunc(o.dropped, func(other droppedFile) bool {
+		return !other.committed.Exists() && files.File(before.Root, other.path).Exists() && !files.File(after.Root, other.path).Exists()
+	})
 }
 
 // lostBeforeHistory reports whether the user's lines went before the oldest checkpoint that there is, as in a fork of a

@@ -257,6 +257,9 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, audience Audience) 
 	}
 	all := slices.Clone(plan.deltas)
 	for _, l := range plan.landings {
+		if err := o.refuseExcludedDeletions(l); err != nil {
+			return err
+		}
 		branch, err := o.describeBranch(ctx, plan, l)
 		if err != nil {
 			return err
@@ -280,6 +283,18 @@ func (o *outgoing) describe(ctx context.Context, plan *Plan, audience Audience) 
 	slices.Sort(plan.Steering)
 	plan.Steering = slices.Compact(plan.Steering)
 	return cmp.Or(o.git.Err, err)
+}
+
+// refuseExcludedDeletions gives a conflict if commits delete files that the sandbox was never given. Git there takes
+// them for deleted once its index has lost their skip-worktree bits.
+func (o *outgoing) refuseExcludedDeletions(l gitrepo.Landing) error {
+	paths := slices.DeleteFunc(slices.Clone(l.Deleted), func(path string) bool { return !o.selected.excluded.exclude.Match(path, false) })
+	if len(paths) == 0 {
+		return nil
+	}
+	return conflict(paths, "the commits for the branch "+l.Branch()+" delete files that the sandbox lacks only because they are under workspace.exclude or "+
+		"hold a secret, so nothing was written; in the sandbox, run `git reset COMMIT -- PATH` with a commit that has them, then "+
+		"`git update-index --skip-worktree PATH`, and commit or amend. If they should go, the user can delete them in the project")
 }
 
 // noteReplaced adds a warning if a plan replaces most of an untracked file of the user's, since git has no copy of

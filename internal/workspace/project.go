@@ -167,6 +167,9 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 		outside, err := store(ctx, path, tree.Empty)
 		return outside.root, err
 	})
+	if err == nil {
+		result.root, err = p.sanitizer.MarkExcluded(ctx, batch, result.root, options.rules.Exclude)
+	}
 	result.warnings = p.sanitizer.Warnings()
 	if len(changing) > 0 {
 		slices.Sort(changing)

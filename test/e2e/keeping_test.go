@@ -120,3 +120,21 @@ func TestAPersonIsToldOfApprovalsInTheirOwnWords(t *testing.T) {
 	assert.NotContains(t, w.Run("--project", side, "approvals"), "The checkout")
 	assert.Equal(t, "Nothing waits for approval.\n", w.Run("--project", t.TempDir(), "approvals"))
 }
+
+func TestACommitKeepsTrackedFilesThatWereNotCopied(t *testing.T) {
+	testenv.Slow(t)
+	w := repository(t)
+	w.Put("data/big", "x")
+	w.Put("key", envKey)
+	w.Git("add", "-A")
+	w.Git("commit", "-qm", "More")
+	w.Put("notes", "what the user thought of\n")
+	w.Configure(e2e.OpenPolicy + "workspace: {exclude: [data/], secrets: {TOKEN: {file: " + w.Path("key") + "}}}\n")
+	c := w.Serve()
+	assert.Equal(t, "?? notes\n", c.Sh("git status --short"))
+	c.Sh("touch new; git add new; git -c user.name=A -c user.email=a@example.com commit -qam New && cat > notes <<END\nother\nEND")
+	c.Call("apply", nil)
+	assert.Equal(t, "other\n", w.Get("notes"))
+	assert.Contains(t, w.Git("log", "-1", "--format=%s"), "New")
+	assert.Regexp(t, `^H data/big\nH key\s*$`, w.Git("ls-files", "-t", "data", "key"))
+}

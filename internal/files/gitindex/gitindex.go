@@ -1,4 +1,5 @@
-// Package gitindex reads git's index file, in versions 2 to 4, with SHA-1 or SHA-256 names, split or sparse.
+// Package gitindex reads git's index file, in versions 2 to 4, with SHA-1 or SHA-256 names, split or sparse. It can
+// also set the skip-worktree bit.
 //
 // The bytes may come from a sandbox, so every length is checked and the names are bounded. It does no I/O, and runs no
 // git. Each function says what it answers for an index that cannot be read.
@@ -319,7 +320,6 @@ func (e Entry) Describes(size, mtime int64) bool {
 // SkipsWorktree returns a test for the paths that an index keeps out of the working tree, as in a sparse
 // checkout. An index that is split or cannot be read may keep out any.
 func SkipsWorktree(data []byte) func(path string) bool {
-	const flagSkip = 0x4000 // in the second word of flags
 	x := read(data, false, nil)
 	if x == nil || x.shared != "" {
 		return func(string) bool { return true }

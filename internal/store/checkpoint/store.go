@@ -96,7 +96,8 @@ type Store interface {
 	DeleteHistory(ctx context.Context, history string, lease Lease) error
 
 	// Prune drops old checkpoints and returns their ids, oldest first. Each survivor's parent becomes
-	// its nearest surviving ancestor, which is the one change that a checkpoint ever sees.
+	// its nearest surviving ancestor. If that is a new one, ParentPruned is set and Edited cleared. A checkpoint sees no
+	// other change.
 	Prune(ctx context.Context, history string, lease Lease, rule PruneRule) ([]string, error)
 
 	// Pin names a set of trees that garbage collection keeps, in place of the last set of that name,

@@ -30,6 +30,8 @@ type Landing struct {
 	Objects tree.Objects
 	Files   tree.Hash // the files of the new tip, relative to the repository's folder
 	Paths   []string
+	// Deleted lists the files that the branch loses to a commit of the sandbox's own, other than a merge.
+	Deleted []string
 	// NoContent lists the LFS files whose content the sandbox lacks.
 	NoContent []string
 	// Digest identifies the commits, for comparing two plans.
@@ -220,8 +222,19 @@ func (r *repository) landing(ref, tip string) Landing {
 	for _, d := range changes {
 		l.Changes = append(l.Changes, tree.Delta{Path: tree.Join(r.dir, d.Path), Old: d.Old, New: d.New})
 	}
+	net, deleted := changes, map[string]bool{}
 	for _, id := range unknown {
-		changes = append(changes, r.changes(r.commit(id).parent(), id)...)
+		for _, d := range r.changes(r.commit(id).parent(), id) {
+			changes = append(changes, d)
+			if !d.New.Exists() && len(r.commit(id).parents) == 1 {
+				deleted[d.Path] = true
+			}
+		}
+	}
+	for _, d := range net {
+		if !d.New.Exists() && deleted[d.Path] {
+			l.Deleted = append(l.Deleted, tree.Join(r.dir, d.Path))
+		}
 	}
 	for _, d := range changes {
 		if d.New.Exists() {

@@ -33,11 +33,14 @@ type Sanitizer struct {
 	mu       sync.Mutex
 	gits     map[tree.Hash][]string // for a folder, the paths of the .git entries beneath it
 	clean    map[tree.Hash]struct{} // logs, and folders of them, that hold no credential
+	marked   map[string]markedIndex // by checkout
 	warnings []string
 }
 
 // NewSanitizer returns a sanitizer for the project at that path on the host.
-func NewSanitizer(project string) *Sanitizer { return &Sanitizer{project: resolved(project)} }
+func NewSanitizer(project string) *Sanitizer {
+	return &Sanitizer{project: resolved(project), marked: map[string]markedIndex{}}
+}
 
 // Sanitize returns the state root with every repository in it made fit for a sandbox. Credentials and stale locks are
 // removed, and borrowed objects are copied in. A worktree or submodule whose repository lies outside the project gets a

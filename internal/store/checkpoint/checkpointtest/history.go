@@ -52,7 +52,7 @@ func valuesAreKeptAndCopied(f *fixture) {
 	given := f.add(odd, "é\x00😀", files{"a": "2"}, func(c *checkpoint.Checkpoint) {
 		c.CreatedAt = c.CreatedAt.Add(time.Nanosecond).In(time.FixedZone("east", 3600))
 		c.Reason, c.Base, c.Minor, c.AutoPullPaused, c.Undo = checkpoint.Restore, first.Root, true, true, "a"
-		c.Rewound, c.Background, c.Shared, c.Edited = "a", []string{odd}, true, []string{odd}
+		c.Rewound, c.Background, c.Shared, c.Edited, c.ParentPruned = "a", []string{odd}, true, []string{odd}, true
 		c.Label, c.Author, c.Summary = strings.Repeat(odd, 2000), odd, odd
 		c.Conversation = []checkpoint.Message{{Role: "tool", Content: odd}, {}}
 		c.Artifacts = []checkpoint.Artifact{f.artifact("x")}

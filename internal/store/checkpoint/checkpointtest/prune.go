@@ -31,7 +31,7 @@ func pruneByAge(f *fixture) {
 	f.Equal([]string{"a", "b"}, f.prune(checkpoint.PruneRule{MaxAge: 3 * time.Hour}))
 	f.Equal([]string{"c"}, f.prune(checkpoint.PruneRule{MaxAge: 1, KeepRecent: 2}))
 	f.Equal([]string{"d"}, f.prune(checkpoint.PruneRule{MaxAge: 1}))
-	want.Parent = ""
+	want.Parent, want.ParentPruned = "", true
 	f.Equal([]checkpoint.Checkpoint{*want}, must(f.store.List(f.ctx, "t"))(f))
 	f.Len(must(f.store.BlobReferences(f.ctx))(f), 1)
 	f.Equal([]string{"other"}, f.ids("u"))
