@@ -29,7 +29,16 @@ type lazyBatch struct {
 	mu    sync.Mutex
 	trees map[tree.Hash]tree.Tree
 	files map[tree.Hash]scannedFile
+
+	// A walk through the whole project, such as the first search for git folders, is quicker in its scans than in the
+	// store. Their listings are gathered once treeReads suggests such a walk.
+	treeReads int
+	scans     []*folder.Snapshot // not gathered yet
+	listings  map[tree.Hash]tree.Tree
 }
+
+// gatherAfter is about how many trees can be read from the store in the time that gathering a large scan takes.
+const gatherAfter = 200
 
 type scannedFile struct {
 	scan *folder.Snapshot
@@ -41,7 +50,7 @@ func makeLazy(batch checkpoint.Batch) *lazyBatch {
 	if lazy, ok := batch.(*lazyBatch); ok {
 		return lazy
 	}
-	return &lazyBatch{Batch: batch, trees: map[tree.Hash]tree.Tree{}, files: map[tree.Hash]scannedFile{}}
+	return &lazyBatch{Batch: batch, trees: map[tree.Hash]tree.Tree{}, files: map[tree.Hash]scannedFile{}, listings: map[tree.Hash]tree.Tree{}}
 }
 
 // storeLazy stores all that some states still lack, and returns the batch to commit them with.
@@ -98,6 +107,9 @@ func (b *lazyBatch) add(ctx context.Context, scan *folder.Snapshot, known tree.H
 			return nil
 		})
 	}
+	b.mu.Lock()
+	b.scans = append(b.scans, scan)
+	b.mu.Unlock()
 	return addFolder("", scan.Root, known)
 }
 
@@ -200,7 +212,36 @@ func (b *lazyBatch) Tree(ctx context.Context, hash tree.Hash) (tree.Tree, error)
 	if t, ok := b.findTree(hash); ok {
 		return t, nil
 	}
+	if t, ok := b.scannedTree(ctx, hash); ok {
+		return t, nil
+	}
 	return b.Batch.Tree(ctx, hash)
+}
+
+func (b *lazyBatch) scannedTree(ctx context.Context, hash tree.Hash) (tree.Tree, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.treeReads++
+	if b.treeReads > gatherAfter {
+		for _, scan := range b.scans {
+			b.gather(ctx, scan, "", scan.Root)
+		}
+		b.scans = nil
+	}
+	t, ok := b.listings[hash]
+	return t, ok
+}
+
+func (b *lazyBatch) gather(ctx context.Context, scan *folder.Snapshot, path string, hash tree.Hash) {
+	_ = scan.Trees(ctx, []string{path}, func(listing tree.Tree) error { // It fails only if this function does.
+		b.listings[hash] = listing
+		for _, e := range listing {
+			if e.Kind == tree.Dir {
+				b.gather(ctx, scan, tree.Join(path, e.Name), e.Hash)
+			}
+		}
+		return nil
+	})
 }
 
 func (b *lazyBatch) HasBlob(ctx context.Context, hash tree.Hash) (size int64, ok bool, err error) {

@@ -1,8 +1,10 @@
 package workspace_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -87,4 +89,19 @@ func TestScansUnderOtherRulesAreNotShared(t *testing.T) {
 	second, _ := b.inNewProcess(folder.Rules{})
 	second.prepare()
 	assert.Equal(t, "x", b.get("left-out"))
+}
+
+func TestANewProcessCleansARepositoryBehindManyFolders(t *testing.T) {
+	files := map[string]string{"z/.git/HEAD": "ref: refs/heads/main\n", "z/.git/credentials": "secret"}
+	for i := range 250 {
+		files[fmt.Sprintf("d%d/f", i)] = strconv.Itoa(i)
+	}
+	w := newWorld(t, files)
+	b := w.box("b", nil)
+	w.put("d7/f", "changed")
+
+	second, _ := b.inNewProcess(w.rules)
+	assert.Contains(t, second.prepare(), "1 file pulled")
+	assert.Equal(t, "changed", b.get("d7/f"))
+	assert.NoFileExists(t, filepath.Join(b.dir, "z/.git/credentials"))
 }

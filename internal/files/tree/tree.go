@@ -229,6 +229,8 @@ func Decode(data []byte) (Tree, error) {
 		total int64
 		d     = decoder{rest: data[1:]}
 	)
+	const usualEntry = 52 // bytes, with a short name
+	t = slices.Grow(t, len(d.rest)/usualEntry)
 	for len(d.rest) > 0 {
 		e := d.entry()
 		total += e.Size + e.Count
