@@ -52,6 +52,9 @@ func runGC(ctx context.Context, g *globals, request service.GCRequest) error {
 				writeLine(w, "%s %s; its history and home folder stay.", evicted, name)
 			}
 		}
+		if r.SpareBytes > 0 {
+			writeLine(w, "%s %s of copies that were kept for forks.", freed, text.Size(r.SpareBytes))
+		}
 		writeLine(w, "%s %s in %s.", freed, text.Size(r.FreedBytes), text.Count(r.Objects, "object"))
 		if r.WaitingBytes > 0 {
 			// The time is rounded up, so that a gc in the minute that is shown frees it all.

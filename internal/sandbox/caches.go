@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/toolcache"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/sandbox/provider/onhost"
 	"sandbox-mcp/internal/support/text"
 )
 
@@ -17,10 +20,18 @@ import (
 // A provider that can copies them itself, before the start. Otherwise they go from guest to guest.
 func (m *Manager) connectFork(ctx context.Context, req request, r *record, p provider.Provider) (_ *Conn, err error) {
 	parent := req.parent
+	if workspace, _ := p.Folders(r.Key); workspace != "" {
+		// If this process dies, the spare is deleted with the unfinished environment.
+		taken := filepath.Join(filepath.Dir(workspace), "spare")
+		if m.spares.take(ctx, sparePath(req.cfg, r.identity), taken) {
+			req.spare = folder.Spare(taken)
+			defer onhost.RemoveTree(taken) //nolint:errcheck // What stays goes with the environment.
+		}
+	}
 	if parent.record.Engine != r.Engine || parent.record.Image != r.Image || parent.Unisolated {
 		return m.connect(ctx, req, r, true)
 	}
-	left, err := p.CopyCaches(ctx, parent.Key, r.spec(ctx))
+	left, err := p.CopyCaches(ctx, parent.Key, r.spec(ctx), req.spare)
 	throughGuests := errors.Is(err, errors.ErrUnsupported)
 	if err != nil && !throughGuests {
 		return nil, fmt.Errorf("copy the caches of %s: %w", parent.Name, err)

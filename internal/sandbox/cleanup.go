@@ -31,11 +31,12 @@ type CleanUpOptions struct {
 
 // Cleaned says what a clean-up did, or would do.
 type Cleaned struct {
-	Stopped   []Info
-	Removed   []Info   // evicted or destroyed
-	Destroyed []Info   // those of Removed whose history went too
-	Pruned    int      // checkpoints
-	Notes     []string // what could not be done
+	Stopped    []Info
+	Removed    []Info   // evicted or destroyed
+	Destroyed  []Info   // those of Removed whose history went too
+	Pruned     int      // checkpoints
+	SpareBytes int64    // of the copies that were kept for forks
+	Notes      []string // what could not be done
 }
 
 // CleanUpInterval says how often a server should clean up under a configuration.
@@ -88,6 +89,12 @@ func planCleanUp(r record, use usage, now time.Time) cleanUpStep {
 // CleanUp applies the lifecycles of all sandboxes in the store, of every project and tenant, and prunes
 // old checkpoints. A sandbox that cannot be saved is kept.
 func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options CleanUpOptions) (cleaned Cleaned, _ error) {
+	if !options.Timer {
+		cleaned.SpareBytes = sparesDiskUse(ctx, cfg)
+	}
+	if !options.DryRun {
+		sweepSpares(cfg, !options.Timer)
+	}
 	list := m.engines.newListing()
 	if !options.Timer && !options.DryRun {
 		if err := m.recoverAllRecords(ctx, cfg, list); err != nil {

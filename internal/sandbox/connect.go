@@ -102,7 +102,7 @@ func (m *Manager) fillAndDial(ctx context.Context, req request, r record) (*Conn
 	from := source{manager: m, cfg: req.cfg, tenant: r.Tenant}
 	defer from.deleteClone()
 	seed, err := m.records.history(r.identity).Seed(ctx, workspace.SeedOptions{
-		Template: req.template, Rules: r.rules(), Progress: progressOf(ctx), Source: from.open,
+		Template: req.template, Spare: req.spare, Rules: r.rules(), Progress: progressOf(ctx), Source: from.open,
 	})
 	if err != nil {
 		return nil, err

@@ -221,8 +221,8 @@ func (m *Manager) heartbeat(ctx context.Context, r *record) (guest wire.GuestInf
 	return guest, m.records.update(ctx, *r, func(r *record) { r.UsedAt = active })
 }
 
-// DiskUse returns the bytes that a sandbox's environment takes, and starts nothing. Where the provider
-// cannot tell, that is the size of the files in the newest checkpoint.
+// DiskUse returns the bytes that a sandbox's environment takes, with the spare that was copied from it, and starts
+// nothing. Where the provider cannot tell, that is the size of the files in the newest checkpoint.
 func (m *Manager) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int64, error) {
 	id, r, err := m.lookUp(ctx, cfg, ref)
 	if err != nil || r == nil || r.Phase == evicted {
@@ -231,7 +231,7 @@ func (m *Manager) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int
 	// If the engine cannot be opened, List says so.
 	if p, err := m.engines.open(r.Engine); err == nil {
 		if size, err := p.DiskUse(ctx, r.Key); !errors.Is(err, errors.ErrUnsupported) {
-			return size, err
+			return size + spareDiskUse(ctx, cfg, *r), err
 		}
 	}
 	history := m.records.history(id)

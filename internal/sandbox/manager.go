@@ -70,6 +70,7 @@ type Manager struct {
 	views       *views
 	hooks       hooks
 	pruning     pruneSchedule
+	spares      spares
 	tasks       *tasks
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
@@ -73,6 +74,7 @@ type request struct {
 	parent     *Conn
 	checkpoint string
 	template   *workspace.Template
+	spare      folder.Spare
 }
 
 // Open connects to a sandbox, starting or rebuilding it as needed. An unknown one is errs.NotFound.
@@ -109,12 +111,16 @@ func (m *Manager) Fork(ctx context.Context, cfg *config.Loaded, from *Conn, chec
 	}
 	req := request{cfg: cfg, mode: mustBeNew, choices: choices.inherit(from.record.Choices), parent: from, checkpoint: checkpoint}
 	if checkpoint == "" || checkpoint == workspace.NameNow {
-		folder, _ := from.provider.Folders(from.Key)
-		if req.checkpoint, req.template, err = from.Workspace.Template(ctx, folder); err != nil {
+		path, _ := from.provider.Folders(from.Key)
+		if req.checkpoint, req.template, err = from.Workspace.Template(ctx, path); err != nil {
 			return nil, err
 		}
 	}
-	return m.open(ctx, Ref{from.Tenant, name}, req)
+	conn, err := m.open(ctx, Ref{from.Tenant, name}, req)
+	if err == nil && conn.statePath != "" && from.statePath != "" {
+		m.keepSpare(req)
+	}
+	return conn, err
 }
 
 // open returns the present connection if it will do. Otherwise it carries out the request, one at a time

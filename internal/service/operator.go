@@ -89,7 +89,7 @@ func (s *Service) GC(ctx context.Context, caller Caller, request GCRequest) (GCR
 	}})
 	return GCResult{
 		GCReport: report, Stopped: names(cleaned.Stopped), Removed: names(cleaned.Removed), Destroyed: names(cleaned.Destroyed),
-		Pruned: cleaned.Pruned, Notes: Notes{cleaned.Notes},
+		Pruned: cleaned.Pruned, SpareBytes: cleaned.SpareBytes, Notes: Notes{cleaned.Notes},
 	}, err
 }
 

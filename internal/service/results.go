@@ -336,10 +336,11 @@ type Pool struct {
 
 // A GCResult says what clean-up did to sandboxes, and what the store gave back.
 type GCResult struct {
-	Stopped   []string `json:"stopped,omitempty"`
-	Removed   []string `json:"removed,omitempty"`   // evicted or destroyed
-	Destroyed []string `json:"destroyed,omitempty"` // those of Removed whose history went too
-	Pruned    int      `json:"pruned,omitempty"`    // checkpoints
+	Stopped    []string `json:"stopped,omitempty"`
+	Removed    []string `json:"removed,omitempty"`     // evicted or destroyed
+	Destroyed  []string `json:"destroyed,omitempty"`   // those of Removed whose history went too
+	Pruned     int      `json:"pruned,omitempty"`      // checkpoints
+	SpareBytes int64    `json:"spare_bytes,omitempty"` // of the copies that were kept for forks
 	store.GCReport
 	Notes
 }

@@ -64,13 +64,15 @@ type Seed struct {
 	first    bool
 	parent   checkpoint.Checkpoint // the old head, if a change of strategy is why the history starts again
 	template *Template
+	spare    folder.Spare
 	progress Progress
 	warnings []string
 }
 
 // SeedOptions say where a new workspace's files come from.
 type SeedOptions struct {
-	Template *Template // of the history's head; may be nil
+	Template *Template    // of the history's head; may be nil
+	Spare    folder.Spare // for [Seed.FillFolder] to use up
 	Rules    folder.Rules
 	Progress Progress // may be nil
 
@@ -86,7 +88,7 @@ func (h History) Seed(ctx context.Context, options SeedOptions) (_ *Seed, err er
 	if err != nil {
 		return nil, err
 	}
-	s := &Seed{history: h, batch: batch, root: tree.Empty, rules: options.Rules, template: options.Template, progress: options.Progress}
+	s := &Seed{history: h, batch: batch, root: tree.Empty, rules: options.Rules, template: options.Template, spare: options.Spare, progress: options.Progress}
 	defer func() {
 		if err != nil {
 			s.Close()
@@ -145,31 +147,39 @@ func (s *Seed) Notices() []string {
 // calls filled, while the first checkpoint may still be on its way to the disk.
 func (s *Seed) FillFolder(ctx context.Context, workspace, state string, filled func() error) error {
 	return s.fillAndRecord(ctx, func(ctx context.Context) error {
-		options := folder.FillOptions{Root: s.root, Objects: s.batch, Progress: s.progress.of("copying the workspace")}
-		if s.template != nil {
-			options.Donor = &s.template.donor
-		}
+		options := s.fillOptions()
 		index, err := folder.Fill(ctx, workspace, options)
 		if err != nil {
 			return err
 		}
-		if caches := s.hidden(folder.Cached, folder.Tagged); len(caches) > 0 {
-			folder.LoadCaches(workspace, state).Add(caches)
-			to, err := index.Edit(ctx)
-			if err != nil {
-				return err
-			}
-			err = s.copyCaches(ctx, to)
-			to.Close()
-			if err != nil {
-				return err
-			}
-		}
+		folder.LoadCaches(workspace, state).Add(options.Caches)
 		if err := index.Save(ctx, filepath.Join(state, folder.IndexFile)); err != nil {
 			return err
 		}
 		return filled()
 	})
+}
+
+func (s *Seed) fillOptions() folder.FillOptions {
+	options := folder.FillOptions{
+		Root: s.root, Objects: s.batch, Caches: s.hidden(folder.Cached, folder.Tagged), Spare: s.spare, Progress: s.progress.of("copying the workspace"),
+	}
+	if s.template != nil {
+		options.Donor = &s.template.donor
+	}
+	return options
+}
+
+// Totals returns the bytes and the number of the seed's files, without its caches.
+func (s *Seed) Totals(ctx context.Context) (size, count int64, _ error) {
+	top, err := tree.Load(ctx, s.batch, s.root)
+	size, count = top.Totals()
+	return size, count, err
+}
+
+// FillSpare copies the files to an empty spare, for a later seed that is much like this one.
+func (s *Seed) FillSpare(ctx context.Context, spare folder.Spare) error {
+	return spare.Make(ctx, s.fillOptions())
 }
 
 // Send fills an empty workspace through its guest.

@@ -10,18 +10,21 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	files "sandbox-mcp/internal/files/folder"
 )
 
 // opaque is the attribute of a folder in an overlay's upper layer that hides the folder below it.
 const opaque = "user.overlay.opaque"
 
 // CopyTo copies a chosen cache to a new folder that nothing else uses. It shares blocks where the file system can.
-// After an error, the caller removes the folder.
-func (c *Cache) CopyTo(ctx context.Context, to string) error {
+// It takes the files that are unchanged from the spare. After an error, the caller removes the folder.
+func (c *Cache) CopyTo(ctx context.Context, to string, spare files.Spare) error {
 	var folders []entry
 	inFolder := map[string][]entry{}
 	for _, e := range c.entries {
@@ -37,7 +40,9 @@ func (c *Cache) CopyTo(ctx context.Context, to string) error {
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.SetLimit(runtime.GOMAXPROCS(0))
 	for _, folder := range folders {
-		workers.Go(func() error { return c.copyFolder(ctx, folder, inFolder[folder.path], filepath.Join(to, folder.path)) })
+		workers.Go(func() error {
+			return c.copyFolder(ctx, folder, inFolder[folder.path], filepath.Join(to, folder.path), spare)
+		})
 	}
 	if err := workers.Wait(); err != nil {
 		return err
@@ -51,7 +56,7 @@ func (c *Cache) CopyTo(ctx context.Context, to string) error {
 	return c.checkFolders()
 }
 
-func (c *Cache) copyFolder(ctx context.Context, folder entry, files []entry, to string) error {
+func (c *Cache) copyFolder(ctx context.Context, folder entry, leaves []entry, to string, spare files.Spare) error {
 	from, err := c.Root.OpenRoot(folder.path + "/.")
 	if err != nil {
 		return err
@@ -64,13 +69,35 @@ func (c *Cache) copyFolder(ctx context.Context, folder entry, files []entry, to 
 		}
 		return nil
 	})
-	for _, e := range files {
+	for _, e := range leaves {
 		if err != nil || ctx.Err() != nil {
 			break
 		}
-		err = e.copy(from, filepath.Join(to, e.info.Name()))
+		name := filepath.Join(to, e.info.Name())
+		if spare.TakeCacheFile(e.info.Sys().(*syscall.Stat_t).Ino, e.changed, unix.AT_FDCWD, name) {
+			err = e.check(from.Lstat(e.info.Name()))
+		} else {
+			err = e.copy(from, name)
+		}
 	}
 	return errors.Join(err, ctx.Err())
+}
+
+// AddTo copies a chosen cache's files to a spare. It passes over those that it cannot open.
+func (c *Cache) AddTo(ctx context.Context, spare files.Spare) error {
+	for _, e := range c.entries {
+		if !e.info.Mode().IsRegular() {
+			continue
+		}
+		file, err := c.Root.OpenFile(e.path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+		if err != nil {
+			continue
+		}
+		if err := errors.Join(spare.AddCacheFile(int(file.Fd())), file.Close(), ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (e entry) copy(from *os.Root, to string) error {

@@ -42,7 +42,7 @@ func TestChangingCacheIsNotCopied(t *testing.T) {
 		c := newCache(t)
 		Choose([]*Cache{c})
 		require.NoError(t, change(c.Root))
-		require.Error(t, c.CopyTo(t.Context(), filepath.Join(t.TempDir(), "copy")), name)
+		require.Error(t, c.CopyTo(t.Context(), filepath.Join(t.TempDir(), "copy"), ""), name)
 
 		var archive bytes.Buffer
 		out := tar.NewWriter(&archive)

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
@@ -83,7 +84,10 @@ type Provider interface {
 
 	// CopyCaches gives an environment that has never run a copy of what another's commands added to their tools'
 	// caches, and names the caches that it left out. A provider that cannot reach the files gives errors.ErrUnsupported.
-	CopyCaches(ctx context.Context, parentID string, spec Spec) (left []string, err error)
+	CopyCaches(ctx context.Context, parentID string, spec Spec, spare folder.Spare) (left []string, err error)
+
+	// PrepareCaches adds to a spare what CopyCaches would copy from an environment, if anything.
+	PrepareCaches(ctx context.Context, parent Spec, spare folder.Spare) error
 }
 
 // Defaults has the methods of a [Provider] whose environments have nothing to do with this machine.
@@ -102,9 +106,12 @@ func (Defaults) Shows(string) bool { return false }
 func (Defaults) DiskUse(context.Context, string) (int64, error) { return 0, errors.ErrUnsupported }
 
 // CopyCaches implements [Provider].
-func (Defaults) CopyCaches(context.Context, string, Spec) ([]string, error) {
+func (Defaults) CopyCaches(context.Context, string, Spec, folder.Spare) ([]string, error) {
 	return nil, errors.ErrUnsupported
 }
+
+// PrepareCaches implements [Provider].
+func (Defaults) PrepareCaches(context.Context, Spec, folder.Spare) error { return nil }
 
 // A Spec describes an environment. It comes with each call, so that a provider remembers nothing of the
 // configuration that could go stale. Connect gets the one that Create got, except that Linger,

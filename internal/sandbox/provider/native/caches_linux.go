@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	files "sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/toolcache"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
@@ -15,7 +16,26 @@ import (
 
 // CopyCaches implements [provider.Provider]. Of an overlay it copies only the upper layer, since the fork sees the
 // host's part by itself.
-func (p *Provider) CopyCaches(ctx context.Context, parentID string, spec provider.Spec) (left []string, _ error) {
+func (p *Provider) CopyCaches(ctx context.Context, parentID string, spec provider.Spec, spare files.Spare) ([]string, error) {
+	return p.forEachCache(ctx, parentID, spec, func(cache *toolcache.Cache, to string) (copied bool, _ error) {
+		if os.MkdirAll(filepath.Dir(to), 0o700) != nil || cache.CopyTo(ctx, to, spare) != nil {
+			return false, onhost.RemoveTree(to)
+		}
+		return true, nil
+	})
+}
+
+// PrepareCaches implements [provider.Provider].
+func (p *Provider) PrepareCaches(ctx context.Context, parent provider.Spec, spare files.Spare) error {
+	_, err := p.forEachCache(ctx, parent.ID, parent, func(cache *toolcache.Cache, _ string) (bool, error) {
+		return true, cache.AddTo(ctx, spare)
+	})
+	return err
+}
+
+// forEachCache calls copyTo with each of the parent's caches that fits the limits, and with its place in the
+// environment of spec. It names the caches that were not copied.
+func (p *Provider) forEachCache(ctx context.Context, parentID string, spec provider.Spec, copyTo func(*toolcache.Cache, string) (bool, error)) (left []string, _ error) {
 	parent, errParent := p.Folder(parentID)
 	folder, err := p.Folder(spec.ID)
 	if err := errors.Join(err, errParent); err != nil {
@@ -50,12 +70,12 @@ func (p *Provider) CopyCaches(ctx context.Context, parentID string, spec provide
 	}
 	chosen, left := toolcache.Choose(caches)
 	for _, cache := range chosen {
-		to := kept[cache.Name]
-		if os.MkdirAll(filepath.Dir(to), 0o700) != nil || cache.CopyTo(ctx, to) != nil {
+		copied, err := copyTo(cache, kept[cache.Name])
+		if err != nil {
+			return nil, err
+		}
+		if !copied {
 			left = append(left, cache.Name)
-			if err := onhost.RemoveTree(to); err != nil {
-				return nil, err
-			}
 		}
 	}
 	return left, ctx.Err()

@@ -245,14 +245,19 @@ func (e *Environments) Close() error {
 	return nil
 }
 
-// DiskUse implements [provider.Provider]. It passes over what it cannot read.
-func (e *Environments) DiskUse(ctx context.Context, id string) (size int64, err error) {
-	const blockSize = 512
+// DiskUse implements [provider.Provider].
+func (e *Environments) DiskUse(ctx context.Context, id string) (int64, error) {
 	folder, err := e.Folder(id)
 	if err != nil {
 		return 0, err
 	}
-	err = filepath.WalkDir(string(folder), func(_ string, entry fs.DirEntry, err error) error {
+	return DiskUse(ctx, string(folder))
+}
+
+// DiskUse returns the bytes that a folder takes. It passes over what it cannot read.
+func DiskUse(ctx context.Context, folder string) (size int64, err error) {
+	const blockSize = 512
+	err = filepath.WalkDir(folder, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return ctx.Err()
 		}
