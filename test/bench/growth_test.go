@@ -3,9 +3,7 @@
 package bench
 
 import (
-	"crypto/rand"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -18,54 +16,37 @@ import (
 	"sandbox-mcp/test/e2e"
 )
 
-// generated returns a world with distinct files of 2 KB, ten to a folder as in the Go distribution.
-func generated(b *testing.B, files int) *e2e.World {
-	w := e2e.New(b)
-	for i := range files {
-		w.Put(fmt.Sprintf("%d/%d/%d/%d.txt", i/15000, i/500%30, i/10%50, i%10), strings.Repeat(fmt.Sprintf("line of %07d\n", i), 128))
-	}
-	return w
-}
-
-// compare times the calls that must cost the same in both sandboxes.
-func compare(ours, theirs *e2e.Client, work, peer string, target float64) {
-	for _, call := range [][2]string{{"A command", "true"}, {"An edit", "echo x >> 0/0/0/0.txt"}} {
-		comparison{
-			work: call[0] + " " + work, peer: peer, target: target, rounds: 201,
-			ours: func() { ours.Sh(call[1]) }, theirs: func() { theirs.Sh(call[1]) },
-		}.run()
-	}
-}
-
 func BenchmarkGrowth(b *testing.B) {
-	const peer = "ours at 15,000"
-	worlds, clients := []*e2e.World{generated(b, 150_000), generated(b, 15_000)}, make([]*e2e.Client, 2)
-	first := func(i int) func() {
-		next := scratch(worlds[i], "state")
-		return func() {
-			worlds[i].Flags = []string{"--state-dir", next()}
-			clients[i] = worlds[i].Serve()
-			clients[i].Call("snapshot", nil)
-		}
+	files, _ := projectFiles()
+	large, small := newWorkday(b, generated(b, 10*files)), newWorkday(b, generated(b, files))
+	large.start()
+	small.start()
+	peers := small.calls()
+	for i, row := range large.calls() {
+		row.peer, row.target, row.theirs, row.beforeTheirs = "ours at a tenth of the files", 1.5, peers[i].ours, peers[i].before
+		row.run()
 	}
+
+	c := large.client
 	comparison{
-		work: "First copy at 150,000 files", peer: peer, target: 10, rounds: 3, ours: first(0), theirs: first(1),
-		before: func() {
-			for _, c := range clients {
-				if c != nil {
-					c.Process.Close()
-				}
-			}
-			syscall.Sync()
+		work: "`apply` of one file", peer: gitStatus, target: 1, rounds: 11, before: large.editSandbox, theirs: large.status,
+		ours: func() { require.Equal(b, 1, c.Call("apply", nil).ChangedCount) },
+	}.run()
+	good := c.Call("snapshot", nil).Checkpoint
+	comparison{
+		work: "`restore` of one file", peer: gitStatus, target: 1, rounds: 11, before: large.editSandbox, theirs: large.status,
+		ours: func() { require.Equal(b, 1, c.Call("restore", e2e.Args{"checkpoint": good}).ChangedCount) },
+	}.run()
+	var second *e2e.Client
+	comparison{
+		work: "A second server's start and first call", peer: gitStatus, target: 2, rounds: 5, theirs: large.status,
+		beforeTheirs: func() { second.Process.Close() },
+		ours: func() {
+			second = large.Serve()
+			second.Sh("true")
 		},
 	}.run()
-	syscall.Sync()
-	compare(clients[0], clients[1], "at 150,000 files", peer, 1.5)
-	comparison{
-		work: "`snapshot` at 150,000 files", peer: peer, target: 10, rounds: 11,
-		ours: func() { clients[0].Call("snapshot", nil) }, theirs: func() { clients[1].Call("snapshot", nil) },
-	}.run()
-	reportMemory("The server's peak at 150,000 files", megabytes(b, clients[0].Process.Cmd.Process.Pid, "status", "VmHWM"), 150)
+	reportMemory(fmt.Sprintf("The server's peak at %d files", 10*files), megabytes(b, c.Process.Cmd.Process.Pid, "status", "VmHWM"), 150)
 }
 
 func BenchmarkHistory(b *testing.B) {
@@ -76,17 +57,19 @@ func BenchmarkHistory(b *testing.B) {
 		}
 		return c
 	}
-	// A tenth is the noise of this measurement.
-	compare(after(10_000), after(10), "after 10,000 checkpoints", "ours after 10", 1.1)
+	ours, theirs := after(10_000), after(10)
+	for _, call := range [][2]string{{"A command", "true"}, {"An edit", edit}} {
+		// A tenth is the noise of this measurement.
+		comparison{
+			work: call[0] + " after 10,000 checkpoints", peer: "ours after 10", target: 1.1, rounds: 201,
+			ours: func() { ours.Sh(call[1]) }, theirs: func() { theirs.Sh(call[1]) },
+		}.run()
+	}
 }
 
 func BenchmarkLargeFile(b *testing.B) {
 	w := e2e.New(b)
-	file, err := os.Create(w.Path("large"))
-	require.NoError(b, err)
-	_, err = io.CopyN(file, rand.Reader, 1e9)
-	require.NoError(b, err)
-	require.NoError(b, file.Close())
+	putRandom(b, w.Path("large"), 1e9)
 	c := w.Serve()
 	first := c.Call("snapshot", nil).Checkpoint
 	c.Sh("echo more >> large")

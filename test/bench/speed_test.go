@@ -5,15 +5,10 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
 	"sandbox-mcp/test/testenv"
 )
-
-const edit = "echo // >> src/fmt/print.go"
 
 func BenchmarkNewSandbox(b *testing.B) {
 	bwrap := testenv.NeedProgram(b, "bwrap")
@@ -34,79 +29,36 @@ func BenchmarkNewSandbox(b *testing.B) {
 }
 
 func BenchmarkCopies(b *testing.B) {
-	w := goTree(b)
-	next := scratch(w, "copy")
-	copyTree := func() { run(b, "", "cp", "-a", "--reflink=never", w.Project, next()) }
-	var c *e2e.Client
+	d := newWorkday(b, project(b))
+	next := scratch(d.World, "state")
+	forks := d.forks("A server's first `fork`", 1)
 	comparison{
-		work: "First copy and checkpoint", peer: "`cp -a`", target: 1.75, rounds: 5, theirs: copyTree,
+		work: "First copy and checkpoint", peer: forks.peer, target: 1.75, rounds: 5, theirs: forks.theirs,
 		before: func() {
-			if c != nil {
-				c.Process.Close()
+			if d.client != nil {
+				d.client.Process.Close()
 			}
-			w.Flags = []string{"--state-dir", next()}
+			d.Flags = []string{"--state-dir", next()}
 			syscall.Sync()
 		},
 		ours: func() {
-			c = w.Serve()
-			c.Call("snapshot", nil)
+			d.client = d.Serve()
+			d.client.Call("snapshot", nil)
 		},
 	}.run()
 	comparison{
-		work: "`fork`", peer: "`cp -a`", target: 1, rounds: 5, theirs: copyTree, before: func() { syscall.Sync() },
-		ours: func() { c.Call("sandbox", e2e.Args{"action": "fork", "name": filepath.Base(next())}) },
+		work: "`snapshot`, with its full scan", peer: gitCommit, target: 0.4, rounds: 21, before: d.editSandbox, beforeTheirs: d.editShadow,
+		ours: func() { d.client.Call("snapshot", nil) }, theirs: d.commit,
 	}.run()
-}
-
-func BenchmarkCalls(b *testing.B) {
-	w := goTree(b)
-	shadow := filepath.Join(w.Root, "shadow")
-	run(b, "", "cp", "-a", w.Project, shadow)
-	git := func(args ...string) {
-		run(b, shadow, append([]string{"git", "-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"}, args...)...)
+	// A server that has ended makes no spare, which would also slow the peer.
+	forks.beforeTheirs = func() { d.client.Process.Close() }
+	forks.beforeTheirs()
+	forks.before = func() {
+		d.client = d.Serve()
+		d.command()
+		syscall.Sync()
 	}
-	commit := func() {
-		git("add", "-Af")
-		git("commit", "-qm", "edit")
-	}
-	c := w.Serve()
-	c.Sh("true")
-	git("init", "-q")
-	commit()
-	time.Sleep(1500 * time.Millisecond) // Git reads again any file that is as new as its index.
-	git("status")
-	syscall.Sync()
-	editOurs := func() { require.NotEmpty(b, c.Exec(edit).Checkpoint) }
-	editTheirs := func() { run(b, shadow, "bash", "-c", edit) }
-	editBoth := func() {
-		editOurs()
-		editTheirs()
-	}
-
-	comparison{
-		work: "A command that changes nothing", peer: "`bash -c true`", target: 3, rounds: 300,
-		ours: func() { c.Sh("true") }, theirs: func() { run(b, "", "bash", "-c", "true") },
-	}.run()
-	comparison{
-		work: "A one-file edit with its checkpoint", peer: "`git add -A && git commit`", target: 0.1, rounds: 31,
-		ours: editOurs, theirs: func() {
-			editTheirs()
-			commit()
-		},
-	}.run()
-	comparison{
-		work: "`snapshot`, with its full scan", peer: "`git add -A && git commit`", target: 0.4, rounds: 21, before: editBoth,
-		ours: func() { c.Call("snapshot", nil) }, theirs: commit,
-	}.run()
-	good := c.Call("snapshot", nil).Checkpoint
-	comparison{
-		work: "`restore` of one edit", peer: "`git reset --hard && git clean`", target: 0.5, rounds: 21, before: editBoth,
-		ours: func() { require.Equal(b, 1, c.Call("restore", e2e.Args{"checkpoint": good}).ChangedCount) },
-		theirs: func() {
-			git("reset", "-q", "--hard")
-			git("clean", "-fdxq")
-		},
-	}.run()
+	forks.run()
 }
 
 func BenchmarkBuild(b *testing.B) {

@@ -23,7 +23,7 @@ var timeRows, memoryRows []string
 func TestMain(m *testing.M) {
 	code := m.Run()
 	for _, table := range [][]string{
-		append([]string{"| Work | Ours | Peer | Peer's time | Ratio | Target |", "|---|--:|---|--:|--:|--:|"}, timeRows...),
+		append([]string{"| Work | Ours | Peer | The peer's | Ratio | Target |", "|---|--:|---|--:|--:|--:|"}, timeRows...),
 		append([]string{"| Memory | Ours | Target |", "|---|--:|--:|"}, memoryRows...),
 	} {
 		if len(table) > 2 {
@@ -40,15 +40,16 @@ type comparison struct {
 	rounds       int
 	before       func() // each round, untimed; may be nil
 	ours, theirs func()
+	beforeTheirs func() // like before, but after ours
 }
 
 func (r comparison) run() {
 	var times [2][]time.Duration
 	for range r.rounds {
-		if r.before != nil {
-			r.before()
-		}
 		for i, action := range []func(){r.ours, r.theirs} {
+			if prepare := []func(){r.before, r.beforeTheirs}[i]; prepare != nil {
+				prepare()
+			}
 			start := time.Now()
 			action()
 			times[i] = append(times[i], time.Since(start))
@@ -57,6 +58,12 @@ func (r comparison) run() {
 	ours, theirs := median(times[0]), median(times[1])
 	timeRows = append(timeRows, fmt.Sprintf("| %s | %s | %s | %s | %.2f | %s |",
 		r.work, millis(ours), r.peer, millis(theirs), ours/theirs, judge(ours/theirs, r.target, "")))
+}
+
+func reportSize(work, peer string, ours, theirs int64, target float64) {
+	ratio := float64(ours) / float64(theirs)
+	timeRows = append(timeRows, fmt.Sprintf("| %s | %.1f MB | %s | %.0f MB | %.2f | %s |",
+		work, float64(ours)/(1<<20), peer, float64(theirs)/(1<<20), ratio, judge(ratio, target, "")))
 }
 
 func median(times []time.Duration) float64 {
@@ -104,10 +111,31 @@ func output(b *testing.B, argv ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// goTree returns a world whose project is a copy of the Go distribution.
-func goTree(b *testing.B) *e2e.World {
+// projectFiles returns the number of files in a project of the usual size, and whether BENCH_FILES has set it.
+func projectFiles() (files int, set bool) {
+	if files, err := strconv.Atoi(os.Getenv("BENCH_FILES")); err == nil {
+		return files, true
+	}
+	return 15_000, false
+}
+
+// project returns a world whose project is a copy of the Go distribution, unless BENCH_FILES is set.
+func project(b *testing.B) *e2e.World {
+	if files, set := projectFiles(); set {
+		return generated(b, files)
+	}
 	w := e2e.New(b)
 	run(b, "", "cp", "-aL", output(b, "go", "env", "GOROOT")+"/.", w.Project)
+	return w
+}
+
+// generated returns a world with distinct files of 2 KB, ten to a folder as in the Go distribution.
+func generated(b *testing.B, files int) *e2e.World {
+	w := e2e.New(b)
+	w.Put(edited, "package fmt\n")
+	for i := range files {
+		w.Put(fmt.Sprintf("%d/%d/%d/%d.txt", i/15000, i/500%30, i/10%50, i%10), strings.Repeat(fmt.Sprintf("line of %07d\n", i), 128))
+	}
 	return w
 }
 

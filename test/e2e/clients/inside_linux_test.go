@@ -32,7 +32,7 @@ func skillText(name string) string {
 }
 
 // docsServer starts an MCP server that wants a key, and returns its address.
-func docsServer(t *testing.T) string {
+func docsServer(t testing.TB) string {
 	docs := server.NewMCPServer("docs", "1")
 	docs.AddTool(mcp.NewTool("look"), func(context.Context, mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		return mcp.NewToolResultText("found-in-docs"), nil

@@ -27,13 +27,18 @@ func TestMain(m *testing.M) {
 // A world is a project with a failing check, on a machine that has the clients and no network.
 type world struct {
 	*e2e.World
-	t        *testing.T
+	t        testing.TB
 	programs string
 }
 
 func newWorld(t *testing.T) world {
 	t.Helper()
 	t.Parallel()
+	return newSerialWorld(t)
+}
+
+func newSerialWorld(t testing.TB) world {
+	t.Helper()
 	w := world{t: t, programs: testenv.NeedEnv(t, clientsVariable)}
 	testenv.NeedOffline(t)
 	// PATH must never fall through to another copy.

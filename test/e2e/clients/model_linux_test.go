@@ -27,7 +27,7 @@ type step struct {
 // place in the script from the results in a request, so a client may retry.
 type model struct {
 	URL    string
-	t      *testing.T
+	t      testing.TB
 	script []step
 
 	mu      sync.Mutex
@@ -36,7 +36,7 @@ type model struct {
 	headers http.Header
 }
 
-func newModel(t *testing.T, script ...step) *model {
+func newModel(t testing.TB, script ...step) *model {
 	m := &model{t: t, script: script, results: map[string]string{}}
 	server := httptest.NewServer(m)
 	t.Cleanup(server.Close)
