@@ -18,8 +18,16 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-// pausedState starts the state of a question from a call that is still running.
-const pausedState = "running."
+const (
+	// pausedState starts the state of a question from a call that is still running.
+	pausedState = "running."
+
+	// maxPaused is how many calls of one tenant may wait for a reply. Each keeps its command running, with no request
+	// whose end would stop it.
+	maxPaused = 32
+
+	ranInPart = "its command may have run in part, so look at history before you repeat it"
+)
 
 // Calls lets tool calls ask while their commands run. The zero value is ready, and must be closed.
 //
@@ -37,6 +45,7 @@ type Calls struct {
 type Work func(context.Context, service.Caller) (*mcp.CallToolResult, error)
 
 type runningCall struct {
+	tenant    string
 	identity  string // only the same request may take it over
 	cancel    context.CancelFunc
 	questions chan question
@@ -80,7 +89,10 @@ func (c *Calls) Run(ctx context.Context, caller service.Caller, request mcp.Call
 	}
 
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	call := &runningCall{identity: identityOf(caller, request), cancel: cancel, questions: make(chan question), done: make(chan struct{})}
+	call := &runningCall{
+		tenant: caller.Tenant, identity: identityOf(caller, request),
+		cancel: cancel, questions: make(chan question), done: make(chan struct{}),
+	}
 	caller.Ask = call.ask
 	c.running.Go(func() {
 		defer close(call.done)
@@ -116,9 +128,11 @@ func (r *runningCall) ask(ctx context.Context, approval gate.Approval) (gate.Rep
 
 // await returns the call's result or its next question. If ctx ends first, so does the call.
 func (c *Calls) await(ctx context.Context, call *runningCall) (*mcp.CallToolResult, error) {
+	var refusal error
 	select {
 	case q := <-call.questions:
-		if state, ok := c.pause(call, q); ok {
+		var state string
+		if state, refusal = c.pause(call, q); refusal == nil {
 			return server.NewInputRequestBuilder(state).Elicit(inputName, formFor(ClientOf(ctx).Name, q.approval)).ToolResult(), nil
 		}
 	case <-ctx.Done():
@@ -129,14 +143,27 @@ func (c *Calls) await(ctx context.Context, call *runningCall) (*mcp.CallToolResu
 	if call.panicked != "" {
 		panic(call.panicked) // The tool's handler recovers, as it does for work on its own goroutine.
 	}
+	if refusal != nil {
+		return nil, refusal
+	}
 	return call.result, call.err
 }
 
-func (c *Calls) pause(call *runningCall, q question) (state string, ok bool) {
+func (c *Calls) pause(call *runningCall, q question) (state string, _ error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
-		return "", false
+		return "", errs.Unavailable.Errorf("the server is stopping, so this call was stopped at its question; %s", ranInPart)
+	}
+	waiting := 0
+	for _, other := range c.paused {
+		if other.tenant == call.tenant {
+			waiting++
+		}
+	}
+	if waiting >= maxPaused {
+		return "", errs.Unavailable.Errorf("%d calls already wait for the user's answer, so this one was stopped when it needed approval for %s. "+
+			"Have the user answer those first; %s", waiting, q.approval.Summary(), ranInPart)
 	}
 	if c.paused == nil {
 		c.paused = map[string]*runningCall{}
@@ -149,7 +176,7 @@ func (c *Calls) pause(call *runningCall, q question) (state string, ok bool) {
 			call.cancel()
 		}
 	})
-	return state, true
+	return state, nil
 }
 
 // take returns a paused call, once.
@@ -168,8 +195,7 @@ func (c *Calls) take(state, identity string) *runningCall {
 func (c *Calls) resume(ctx context.Context, caller service.Caller, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 	call := c.take(request.Params.RequestState, identityOf(caller, request))
 	if call == nil {
-		return nil, errs.NotFound.Errorf("the call that this answer belongs to has ended, and was not run again; " +
-			"its command may have run in part, so look at history before you repeat it")
+		return nil, errs.NotFound.Errorf("the call that this answer belongs to has ended, and was not run again; %s", ranInPart)
 	}
 	call.open.reply <- replyOf(ClientOf(ctx).Name, server.ElicitationResponse(request.Params.InputResponses, inputName), call.asked)
 	return c.await(ctx, call)
