@@ -34,7 +34,7 @@ type Caller struct {
 	RecordsLater bool
 	// WorkDir replaces the folder from which the project is found, as an MCP client's root does.
 	WorkDir string
-	// Hides, if set, is called for each search. It returns which paths the client's own rules keep from the agent.
+	// Hides, if set, is called for each search and diff. It returns which paths the client's own rules keep from the agent.
 	Hides func() func(path string) bool
 	// SkillFolders, if set, lists the user's folders of skills on the host, which the caller's steps may name.
 	SkillFolders func() []string

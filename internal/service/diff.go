@@ -50,7 +50,9 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 			if request.Whole {
 				size, listed = math.MaxInt, math.MaxInt
 			}
-			err = c.conn.Workspace.Diff(ctx, workspace.DiffRequest{From: request.From, To: request.To, Paths: paths, Others: others}, func(d *workspace.Difference) error {
+			compared := workspace.DiffRequest{From: request.From, To: request.To, Paths: paths, Others: others, Withholds: c.hiddenPaths()}
+			err = c.conn.Workspace.Diff(ctx, compared, func(d *workspace.Difference) error {
+				c.noteWithheld(d.Withheld)
 				result.Changes = c.layout.changes(d.Changed, len(d.Changed), listed)
 				c.maskStored(d.Secrets)
 				if caller.User && !caller.Remote {
@@ -78,6 +80,21 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 			return result, err
 		},
 	})
+}
+
+// hiddenPaths returns [Caller.Hides] for the paths of the workspace, or nil.
+func (c *allowedCall) hiddenPaths() func(inside string) bool {
+	if c.caller.Hides == nil {
+		return nil
+	}
+	hides := c.caller.Hides()
+	return func(inside string) bool { return hides(c.layout.shown(inside)) }
+}
+
+func (c *allowedCall) noteWithheld(paths []string) {
+	if len(paths) > 0 {
+		c.note("The user's rules deny reading these changed files, so the diff leaves them out, though apply does not: " + some(c.layout.allShown(paths)) + ".")
+	}
 }
 
 // SandboxPrefix marks a side of a diff as the name of a sandbox. It is needed only where a checkpoint has that name too.

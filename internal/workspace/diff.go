@@ -20,6 +20,8 @@ type DiffRequest struct {
 	Paths []string
 	// Others has the files of other sandboxes, under the names that From and To use for them.
 	Others map[string]Files
+	// Withholds, if set, is asked about each changed path. Those that it picks are left out.
+	Withholds func(path string) bool
 }
 
 // Files are the state of a workspace, for another of the same project to compare with.
@@ -45,6 +47,9 @@ type Difference struct {
 	Changed []tree.Change
 	Secrets []string // values from the ignored .env files among them, to be masked; only [Workspace.Diff] sets it
 
+	// Withheld lists the changed paths that [DiffRequest.Withholds] kept out of Changed.
+	Withheld []string
+
 	// ID is the same for the same changes, and so for the same patch. Only [Workspace.Diff] sets it.
 	ID tree.Hash
 
@@ -58,6 +63,17 @@ func (d *Difference) add(delta tree.Delta) error {
 	d.deltas = append(d.deltas, delta)
 	d.Changed = append(d.Changed, tree.Change{Path: delta.Path, Operation: delta.Operation()})
 	return nil
+}
+
+// addUnless returns an add that only lists the paths that withholds picks. That may be nil.
+func (d *Difference) addUnless(withholds func(path string) bool) func(tree.Delta) error {
+	return func(delta tree.Delta) error {
+		if withholds != nil && withholds(delta.Path) {
+			d.Withheld = append(d.Withheld, delta.Path)
+			return nil
+		}
+		return d.add(delta)
+	}
 }
 
 // addOther adds changes that a strategy reports. They have no content to show.
@@ -199,7 +215,7 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 		}
 	}
 	difference := &Difference{objects: t.batch}
-	if err := selected.changes(ctx, t.batch, from, to, difference.add); err != nil {
+	if err := selected.changes(ctx, t.batch, from, to, difference.addUnless(request.Withholds)); err != nil {
 		return err
 	}
 	if err := w.identify(ctx, difference); err != nil {

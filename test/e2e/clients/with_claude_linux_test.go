@@ -98,6 +98,8 @@ func TestWithClaudeKeepsEveryToolInTheSandbox(t *testing.T) {
 		checkedStep{bash("rm answer.txt"), "has been denied"},
 		checkedStep{step{"sandbox", "read", `{"path":"private.txt"}`}, `rule Read\(./private.txt\)`},
 		checkedStep{step{"sandbox", "search", `{"pattern":"^41"}`}, `^answer.txt:1:41\s*$`},
+		checkedStep{bash("echo 43 >> private.txt; echo done"), "done"},
+		checkedStep{step{"sandbox", "diff", `{"paths":["private.txt"]}`}, `^[^@]*deny reading[^@]*private.txt[^@]*$`},
 		checkedStep{step{"sandbox", "exec", `{"command":"rm answer.txt"}`}, "No such tool"},
 		checkedStep{builtIn("Read", `{"file_path":%q}`, outside), "on-the-host"},
 		checkedStep{builtIn("Read", `{"file_path":%q}`, link), `mcp__sandbox__read with path ".*/answer.txt"`},
@@ -117,7 +119,7 @@ func TestWithClaudeKeepsEveryToolInTheSandbox(t *testing.T) {
 	assert.NoFileExists(t, w.inHome(".bashrc"))
 	assert.Equal(t, "mine\n", w.Get(hookLog), "the user's own hook runs on the host")
 	assert.False(t, e2e.Running(sleep))
-	assert.Contains(t, exit.Stderr, "unapplied work in 1 file (by-subagent)")
+	assert.Contains(t, exit.Stderr, "unapplied work in 2 files (by-subagent, private.txt)")
 	assert.Contains(t, w.Run("history"), "exec: echo sub > by-subagent; cd new; pwd")
 	assert.Contains(t, w.Run("audit"), "cat by-subagent")
 	prompt, _ := m.received()

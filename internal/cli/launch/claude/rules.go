@@ -86,7 +86,7 @@ func (s *session) sandboxPath(path string) string {
 	return path
 }
 
-// hiddenFiles returns which files the user's rules keep out of a search.
+// hiddenFiles returns which files the user's rules keep out of a search or a diff.
 func (s *session) hiddenFiles() func(path string) bool {
 	files := s.userSettings()
 	return func(path string) bool {
