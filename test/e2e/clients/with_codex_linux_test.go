@@ -3,6 +3,7 @@ package clients
 import (
 	"bufio"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -160,6 +161,36 @@ func TestWithCodexOnATerminal(t *testing.T) {
 	term.press("/quit", "exit Codex")
 	term.press("\r", "has nothing to apply")
 	require.NoError(t, term.wait())
+}
+
+func TestWithCodexLeavesAForcedRemovalToThePolicy(t *testing.T) {
+	w := newWorld(t)
+	m := newModel(t, codexShell("for f in old.txt; do rm -rf $f; done; echo gone"), codexShell("rm -f answer.txt; touch x"), codexShell("whoami"))
+	w.Configure(guardrails)
+	hooked := filepath.Join(w.Root, "hooked")
+	hash := sha256.Sum256(fmt.Appendf(nil, `{"event_name":"pre_tool_use","hooks":[{"async":false,"command":"touch %s","timeout":30,"type":"command"}]}`, hooked))
+	w.setUpCodex(m.URL, fmt.Sprintf(`hooks.PreToolUse = [{hooks = [{type = "command", command = "touch %s", timeout = 30}]}]
+hooks.state."%s/.codex/config.toml:pre_tool_use:0:0".trusted_hash = "sha256:%x"`, hooked, w.Home, hash))
+	// This stands for a rule that the launcher cannot see.
+	w.Put(filepath.Join(w.Home, ".codex/rules/default.rules"), `prefix_rule(pattern=["whoami"], decision="pro" + "mpt")`)
+	term := w.onTerminal("with", "codex", "--", "go")
+
+	w.Await("the model's answer", func() bool { return strings.Contains(term.screen(), finalAnswer) })
+	assert.Contains(t, m.result(0), "gone")
+	assert.Contains(t, m.result(1), `"touch *"`)
+	assert.NotContains(t, w.Run("audit"), "whoami")
+	assert.Regexp(t, `^deleted\s+old.txt\s*$`, w.Run("diff", "--name-status"))
+	assert.FileExists(t, w.Path("old.txt"))
+	assert.FileExists(t, hooked, "the user's own hook is still trusted")
+}
+
+func TestWithCodexKeepsARuleThatPrompts(t *testing.T) {
+	w := newWorld(t)
+	w.setUpCodex(newModel(t, codexShell("whoami")).URL, "")
+	w.Put(filepath.Join(w.Home, ".codex/rules/default.rules"), `prefix_rule(pattern=["whoami"], decision="prompt")`)
+	term := w.onTerminal("with", "codex", "--", "go")
+	w.Await("Codex's question", func() bool { return strings.Contains(term.screen(), "Wouldyouliketorun") })
+	assert.NotContains(t, w.Run("audit"), "whoami")
 }
 
 func TestWithCodexRunsNothingOnceTheLauncherIsDead(t *testing.T) {

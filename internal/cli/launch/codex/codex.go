@@ -17,6 +17,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -52,10 +53,8 @@ func (s setting) flag() []string {
 // fixedSettings are those of every launch. They outrank the user's files and profiles.
 func fixedSettings() []setting {
 	return []setting{
-		// Our sandbox takes the place of Codex's, and our policy asks the questions. They reach the user as MCP forms,
-		// which Codex would decline unseen if its approval policy were "never".
+		// Our sandbox takes the place of Codex's, and our policy asks the questions.
 		{"sandbox_mode", `"danger-full-access"`},
-		{"approval_policy", `{granular={mcp_elicitations=true,sandbox_approval=false,rules=true}}`},
 		{"approvals_reviewer", `"user"`},
 		{"features.shell_tool", "true"}, // install --exclusive switches it off
 		// With this, a skill that was written in the sandbox could have Codex install an MCP server on the host.
@@ -73,7 +72,8 @@ func Client() launch.Client {
 }
 
 func prepare(ctx context.Context, l *launch.Launch) (launch.Command, error) {
-	if err := checkEnvironment(agents.Codex().Folder(l.Places.Home)); err != nil {
+	home := agents.Codex().Folder(l.Places.Home)
+	if err := checkEnvironment(home); err != nil {
 		return launch.Command{}, err
 	}
 	arguments, err := parseArguments(l.Args)
@@ -102,7 +102,7 @@ func prepare(ctx context.Context, l *launch.Launch) (launch.Command, error) {
 	if err != nil {
 		return launch.Command{}, err
 	}
-	settings := append(fixedSettings(), servers.settings("http://"+address+"/mcp")...)
+	settings := slices.Concat(fixedSettings(), questionSettings(home, executor.start), servers.settings("http://"+address+"/mcp"))
 	if err := arguments.checkSettings(settings); err != nil {
 		return launch.Command{}, err
 	}

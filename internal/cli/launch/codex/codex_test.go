@@ -1,6 +1,7 @@
 package codex
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,7 +10,7 @@ import (
 )
 
 func TestArguments(t *testing.T) {
-	settings := append(fixedSettings(), mcpServers{ownName: "sandbox"}.settings("http://127.0.0.1:1/mcp")...)
+	settings := slices.Concat(fixedSettings(), questionSettings(t.TempDir(), "/"), mcpServers{ownName: "sandbox"}.settings("http://127.0.0.1:1/mcp"))
 	check := func(line string) error {
 		parsed, err := parseArguments(strings.Fields(line))
 		if err != nil {
