@@ -36,5 +36,5 @@ func TestAHeldConnectionIsAskedAboutOnTheTerminal(t *testing.T) {
 	c.await("[n]o: ")
 	c.press("n\n")
 	assert.NotZero(t, exitCode(cmd))
-	c.await("the user refused")
+	c.await("was refused by the user")
 }

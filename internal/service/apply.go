@@ -55,14 +55,18 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 
 // audience says how the workspace's messages name a way out.
 func (c *call) audience() workspace.Audience {
-	switch {
-	case !c.caller.User:
+	if !c.caller.User {
 		return workspace.Audience{}
-	case c.name == DefaultSandbox:
-		return workspace.Audience{Command: "sandbox-mcp"}
-	default:
-		return workspace.Audience{Command: "sandbox-mcp --sandbox " + c.name}
 	}
+	return c.person()
+}
+
+// person is the audience of an approval's question, whoever made the call.
+func (c *call) person() workspace.Audience {
+	if c.name == DefaultSandbox {
+		return workspace.Audience{Command: "sandbox-mcp"}
+	}
+	return workspace.Audience{Command: "sandbox-mcp --sandbox " + c.name}
 }
 
 func (c *call) applyVerdict() policy.Verdict {
@@ -262,7 +266,7 @@ func (c *call) branchesMoved(plan *workspace.Plan, files bool) (moved []BranchMo
 func (c *call) describePlan(ctx context.Context, plan *workspace.Plan) (string, error) {
 	var b strings.Builder
 	for _, line := range slices.Concat(plan.Surprises, plan.Notes) {
-		b.WriteString(text.Visible(line) + "\n")
+		b.WriteString(text.Visible(c.person().Reword(line)) + "\n")
 	}
 	var patches []*workspace.Difference
 	for i, branch := range plan.Branches {

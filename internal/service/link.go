@@ -322,6 +322,9 @@ func (n *network) judge(ctx context.Context, request egress.Request) error {
 		reported = errors.New(why)
 	}
 	n.link.report(ctx, wire.Notice{Host: request.Host, Port: request.Port}, "The connection to "+text.Line(request.Subject()), reported)
+	if errors.Is(refusal, gate.ErrRefused) { // The proxy has already said what it refused.
+		return errs.Denied.Errorf("the user said no. %s", gate.AfterRefusal)
+	}
 	return refusal
 }
 

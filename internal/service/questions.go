@@ -95,13 +95,15 @@ func (l *Link) ReportRefusal(ctx context.Context, what string, refusal error) {
 }
 
 func (l *Link) report(ctx context.Context, notice wire.Notice, what string, refusal error) {
-	why := refusal.Error()
+	why := ": " + refusal.Error()
 	if waiting, ok := errors.AsType[*gate.ApprovalError](refusal); ok {
 		notice.Approval = waiting.ID
-		why = fmt.Sprintf("it needs approval. %s, then try again.", waiting.Advice())
+		why = fmt.Sprintf(": it needs approval. %s, then try again.", waiting.Advice())
+	} else if errors.Is(refusal, gate.ErrRefused) {
+		why = " by the user. " + gate.AfterRefusal + "."
 	}
 	masker := l.Secrets.ForRecords(l.Conn.Config())
-	notice.Host, notice.Text = masker.Mask(notice.Host), masker.Mask(what+" was refused: "+why)
+	notice.Host, notice.Text = masker.Mask(notice.Host), masker.Mask(what+" was refused"+why)
 	_, _ = wire.PostNotice.Call(ctx, l.Conn.Session, notice) // The command is told either way.
 }
 

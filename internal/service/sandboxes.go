@@ -291,7 +291,6 @@ func (s *Service) DefaultWork(ctx context.Context, caller Caller) ([]Work, error
 }
 
 func describeWork(work workspace.Work) string {
-	const commits = "commits or stashes"
 	if worktrees := work.Worktrees; len(worktrees) > 0 {
 		described := fmt.Sprintf("uncommitted work in %s outside the workspace (%s), which apply sees only once it is committed", text.Count(len(worktrees), "git worktree"), some(worktrees))
 		work.Worktrees = nil
@@ -300,8 +299,12 @@ func describeWork(work workspace.Work) string {
 		}
 		return described
 	}
+	commits := "a stash or other work in git"
+	if work.Commits > 0 {
+		commits = text.Count(work.Commits, "commit")
+	}
 	if len(work.Changed) == 0 {
-		return "unapplied " + commits
+		return commits + " that the project lacks"
 	}
 	paths := make([]string, len(work.Changed))
 	for i, change := range work.Changed {

@@ -50,6 +50,20 @@ func (r Audience) pullOneSide() string {
 
 func (r Audience) applyByName() string { return r.instruction("name it in paths", "apply PATH") }
 
+func (r Audience) applyAll() string {
+	return r.instruction("apply with no paths, and commits true", "apply")
+}
+
+// Reword returns one of [Plan.Notes] for this audience, when the plan was made for a model.
+func (r Audience) Reword(note string) string {
+	for _, remedy := range []func(Audience) string{Audience.applyByName, Audience.applyAll} {
+		if start, ok := strings.CutSuffix(note, remedy(Audience{})+"."); ok {
+			return start + remedy(r) + "."
+		}
+	}
+	return note
+}
+
 // explainObstacle turns a [gitrepo.Obstacle] into a conflict that names its remedies. Nothing completes the sentence
 // "Nothing was". Any other error is returned as it is.
 func (r Audience) explainObstacle(err error, nothing string) error {

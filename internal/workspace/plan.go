@@ -124,7 +124,7 @@ func (o *outgoing) plan(ctx context.Context, request ApplyRequest) (*Plan, error
 	if left := o.git.Unapplied(git.Landings); len(left) > 0 {
 		note := "These stay in the sandbox: " + listPaths(left) + "."
 		if !withCommits {
-			note += " To bring the commits over, " + request.Audience.instruction("apply with no paths, and commits true", "apply") + "."
+			note += " To bring the commits over, " + request.Audience.applyAll() + "."
 		} else {
 			plan.Lasting = append(plan.Lasting, note)
 		}

@@ -262,5 +262,5 @@ func TestCommits(t *testing.T) {
 	assert.Contains(t, applied.Notes[0], "Add three")
 	work, err := b.Unapplied(t.Context())
 	require.NoError(t, err)
-	assert.Equal(t, workspace.Work{Git: true}, work)
+	assert.Equal(t, workspace.Work{Git: true, Commits: 1}, work)
 }

@@ -16,6 +16,7 @@ import (
 type Work struct {
 	Changed []tree.Change
 	Git     bool // commits, branches or stashes
+	Commits int  // how many commits
 
 	// Worktrees lists git's linked worktrees outside the workspace that have uncommitted work. Only a running sandbox
 	// can tell.
@@ -107,7 +108,9 @@ func (t *txn) unapplied(ctx context.Context, project *projectScan) (Work, error)
 func (o *outgoing) work(ctx context.Context) (_ Work, err error) {
 	work := Work{Git: len(o.git.Unapplied(nil)) > 0}
 	work.Changed, err = o.notInProject(ctx)
-	if !work.Git {
+	if work.Git {
+		work.Commits = o.git.UnappliedCommits()
+	} else {
 		uncommitted := o.git.Uncommitted(o.start)
 		work.Changed = slices.DeleteFunc(work.Changed, func(c tree.Change) bool {
 			return o.git.Delivered(c.Path) || o.git.HasCommits(c.Path) && !uncommitted(c.Path)
@@ -123,7 +126,6 @@ func (o *outgoing) work(ctx context.Context) (_ Work, err error) {
 type Status struct {
 	Work
 	Branch       string // see [gitrepo.Sides.Branch]
-	Commits      int    // those that are unapplied
 	ProjectMoved bool   // it has changes that the sandbox has not pulled
 	Follows      bool   // the sandbox will pull those by itself, before its next call
 
@@ -159,7 +161,7 @@ func (w *Workspace) Status(ctx context.Context) (status Status, _ error) {
 		return status, err
 	}
 	defer o.close()
-	status.Branch, status.Commits = o.git.Branch(), o.git.UnappliedCommits()
+	status.Branch = o.git.Branch()
 	if w.isolation.isProject() {
 		return Status{Branch: status.Branch}, o.git.Err
 	}

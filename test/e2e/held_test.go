@@ -112,7 +112,8 @@ func TestADeclinedConnectionStaysRefused(t *testing.T) {
 		c.Call("sandbox", args{"action": "fork", "name": "fork"})
 		for _, name := range []string{"default", "fork"} {
 			result := c.Call("exec", args{"command": s.curl, "sandbox": name})
-			assert.Contains(t, result.Text, "the user refused")
+			assert.Contains(t, result.Text, "was refused by the user")
+			assert.NotRegexp(t, "refused.*refused", result.Text)
 			assert.NotContains(t, result.Text, "sandbox-mcp approve")
 		}
 		p.onlyQuestion(t)
@@ -261,6 +262,7 @@ func TestOneQuestionCoversAllRegistries(t *testing.T) {
 	c := w.ServeTo(e2e.ClientOptions{Elicit: p.answer})
 	assert.Equal(t, "hellohello", c.Sh("curl -fsS http://"+npm.address+" && "+pip.curl))
 	assert.Regexp(t, `your package registries.*\n.*`+pip.address, p.onlyQuestion(t))
+	assert.NotContains(t, p.onlyQuestion(t), "localhost", "each registry is named once")
 
 	assert.Contains(t, c.Exec(other.curl).Text, "no hosts rule names it")
 	c.Process.Close()

@@ -81,7 +81,7 @@ func (g *Gate) claim(ctx context.Context, a Action) (*stored, error) {
 		return nil, err
 	}
 	if len(a.Group) > 0 {
-		a.Subject, a.Verdict.Always = strings.Join(a.Group, ", "), policy.Grants{Hosts: a.Group}
+		a.Subject, a.Verdict.Always = hostList(a.Group), policy.Grants{Hosts: a.Group}
 	}
 	key := a.prefix() + Digest(a.Tool, a.Subject, a.Digest, a.Verdict.Command)
 	if a.Connection { // a granted host is reached often, and needs no write

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -124,8 +125,22 @@ func (a Approval) Summary() string {
 	return a.Tool + ": " + subject
 }
 
+// ErrRefused marks a person's no. It comes with [errs.Denied].
+var ErrRefused = errors.New("the user refused")
+
+// AfterRefusal tells a model what to do about [ErrRefused].
+const AfterRefusal = "Do not try it again; ask what they want instead"
+
 func (a Approval) refusal() error {
-	return errs.Denied.Errorf("the user refused %s. Do not try it again; ask what they want instead", a.Summary())
+	return errs.Denied.Errorf("%w %s. %s", ErrRefused, a.Summary(), AfterRefusal)
+}
+
+// hostList names a group of hosts. A port of the loopback is in it under two names, of which one is enough to read.
+func hostList(group []string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(group), func(host string) bool {
+		port, ok := strings.CutPrefix(host, "localhost:")
+		return ok && slices.Contains(group, "127.0.0.1:"+port)
+	}), ", ")
 }
 
 // Remedy returns the command with which a person approves.

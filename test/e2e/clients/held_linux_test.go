@@ -71,7 +71,7 @@ func (t terminal) submit(decision string) {
 func (w world) requireApprovedThenRefused(m *model) {
 	w.t.Helper()
 	assert.Contains(w.t, m.result(0), "fetched1")
-	assert.Contains(w.t, m.result(1), "the user refused")
+	assert.Contains(w.t, m.result(1), "was refused by the user")
 	assert.NotContains(w.t, m.result(1), "sandbox-mcp approve")
 	assert.Contains(w.t, w.Run("approvals"), "Nothing waits")
 }
