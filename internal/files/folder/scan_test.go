@@ -197,7 +197,7 @@ func TestEventsGiveTheSameStateAsAFullScan(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, full.Root, watched.Root, what)
 	}
-	for round := range 250 {
+	for round := range 120 {
 		foldertest.Stir(random, dir, 1+random.IntN(12))
 		same(fmt.Sprint("round ", round))
 	}

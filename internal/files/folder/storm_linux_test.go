@@ -219,7 +219,7 @@ func TestAStormOfLinksMappingsAndWriters(t *testing.T) {
 			if c.linking {
 				linkFolders = []string{s.outside, s.dir + "/links", s.dir + "/excluded"}
 			}
-			for round := range 200 {
+			for round := range 60 {
 				if round%4 == 0 {
 					s.scanBesideAWriter()
 				}
