@@ -48,6 +48,7 @@ type folderServer struct {
 	journal atomic.Pointer[wire.Journal]
 	latest  atomic.Pointer[folder.Snapshot]
 	doubt   doubt
+	env     *envfile.Reader
 
 	// quietAt is how many commands had started before the last scan, or -1 if any was still running.
 	quietAt atomic.Int64
@@ -58,6 +59,7 @@ type folderServer struct {
 
 func newFolderServer(root, state string, table *proc.Table, busy func() bool, relays func() map[int]bool) *folderServer {
 	f := &folderServer{root: root, state: state, table: table, busy: busy, relays: relays, index: folder.NewOwnIndex(root), doubt: doubt{root: root, state: state}}
+	f.env = &envfile.Reader{Root: root, Open: func(path string) (io.ReadCloser, error) { return files.Open(root, path) }}
 	table.Around = f.aroundCommand
 	return f
 }
@@ -79,13 +81,16 @@ func (f *folderServer) handle(mux *wire.Mux) {
 		return wire.SetAsideResult{Folder: aside, Paths: moved[:min(len(moved), wire.MaxHidden)], Count: len(moved)}, err
 	})
 	// This uses the last scan and does not wait for one that is running, which may take minutes.
-	reader := &envfile.Reader{Root: f.root, Open: func(path string) (io.ReadCloser, error) { return files.Open(f.root, path) }}
 	wire.EnvFiles.Handle(mux, func(_ context.Context, query envfile.Query) ([]envfile.File, error) {
 		f.loaded.Do(f.load)
-		threads.Disk.Enter()
-		defer threads.Disk.Leave()
-		return reader.Read(cmp.Or(f.index.Last(), f.latest.Load()), query), nil
+		return f.envFiles(cmp.Or(f.index.Last(), f.latest.Load()), query), nil
 	})
+}
+
+func (f *folderServer) envFiles(scan *folder.Snapshot, query envfile.Query) []envfile.File {
+	threads.Disk.Enter()
+	defer threads.Disk.Leave()
+	return f.env.Read(scan, query)
 }
 
 // close saves the index for the next guest. Every handler must have returned, and every command ended.
@@ -138,10 +143,35 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 			return err
 		}
 	}
+	if request.EnvFiles != nil {
+		result.EnvFiles = envfile.Sum(f.envFiles(snapshot, *request.EnvFiles))
+	}
+	if request.SendChanged {
+		result.Sent = snapshot.ChangedFiles(wire.MaxSentFiles, wire.MaxSentBytes)
+	}
 	if err := stream.Send(result); err != nil {
 		return err
 	}
+	return sendContent(ctx, stream, snapshot, result.Sent)
+}
+
+// sendContent sends the files that a scan's result announced, and then answers the host's fetches.
+func sendContent(ctx context.Context, stream *wire.Stream, snapshot *folder.Snapshot, announced []string) error {
 	items := wire.ItemWriter{Stream: stream}
+	if len(announced) > 0 {
+		// A file that has grown since the scan is cut short. The host finds its hash wrong either way, and scans again.
+		room := int64(wire.MaxSentBytes + 1)
+		err := snapshot.Files(ctx, announced, func(_ string, e tree.Entry, content io.Reader) error {
+			if content != nil {
+				content = io.LimitReader(content, room)
+			}
+			room = max(room-e.Size, 0)
+			return items.Send(folder.Op{New: e}, content)
+		})
+		if err != nil {
+			return err
+		}
+	}
 	for {
 		var fetch wire.Fetch
 		if stream.Recv(&fetch) != nil {

@@ -144,6 +144,14 @@ func (c *Conn) fits(cfg *config.Loaded) bool {
 	return slices.Equal(r.Protected, readOnlyPaths(cfg, r.Bind)) && (c.Unisolated || slices.Equal(r.Covered, coveredPaths(r, c.provider)))
 }
 
+type withoutPingKey struct{}
+
+// WithoutPing returns a context in which opening a sandbox does not check that a present connection is alive. It is for
+// a caller who begins with a harmless call of its own, and opens the sandbox again after [wire.ErrLost].
+func WithoutPing(ctx context.Context) context.Context {
+	return context.WithValue(ctx, withoutPingKey{}, true)
+}
+
 // lost reports whether the guest is gone although its session looks alive. An engine reports the end of a
 // connection late, and a call must not fail because another process stopped the sandbox before it. So this
 // asks the guest, unless the last call came just now.
@@ -151,6 +159,10 @@ func (c *Conn) lost(ctx context.Context) bool {
 	const justNow = 20 * time.Millisecond
 	if c.endIfDeleted(ctx) {
 		return true
+	}
+	// A set-up would come before the caller's own call, and is not repeated.
+	if ctx.Value(withoutPingKey{}) != nil && !c.SetupDue() {
+		return false
 	}
 	now := time.Now()
 	last := time.Unix(0, c.lastOpened.Swap(now.UnixNano()))

@@ -25,6 +25,7 @@ type allowedCall struct {
 	asker *asker // nil unless its caller can ask
 
 	ownVariables map[string]string // what the request gave its command
+	envFiles     *envAnswer        // the last that this call got
 
 	began time.Time // when the sandbox was ready
 	due   time.Time // when the caller's wait is over
@@ -37,7 +38,13 @@ type allowedCall struct {
 func (c *allowedCall) prepare(ctx context.Context) error {
 	// Nothing has run yet, so a connection that turns out to be lost gets one more try.
 	for retry := true; ; retry = false {
-		if err := c.connect(ctx); err != nil {
+		connecting := ctx
+		if retry && !c.loaded.Config.Workspace.ShowEnvSecrets {
+			connecting = sandbox.WithoutPing(ctx) // The question about .env files shows a loss just as well.
+		}
+		if err := c.connect(connecting); retry && errors.Is(err, wire.ErrLost) {
+			continue
+		} else if err != nil {
 			return err
 		}
 		waited := c.awaitLateRecordings(ctx)

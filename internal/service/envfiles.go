@@ -35,6 +35,12 @@ type envVersions struct {
 	seen []byte
 }
 
+// An envAnswer is what a sandbox said of its .env files.
+type envAnswer struct {
+	sum    tree.Hash
+	values []string
+}
+
 func (b *backend) envFilesOf(ref sandbox.Ref) *sandboxEnvFiles {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -152,6 +158,7 @@ func (c *allowedCall) maskSandboxEnv(ctx context.Context, query envfile.Query) e
 			env.files[file.Path] = envVersions{versions.good, file.Content}
 		}
 	}
+	c.envFiles = &envAnswer{envfile.Sum(files), values}
 	c.maskEnvValues(values)
 	return nil
 }

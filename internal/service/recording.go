@@ -186,8 +186,12 @@ func (c *allowedCall) recordCommand(ctx context.Context, subject string, beside 
 	if len(outcome.Earlier) > 0 {
 		c.note("Before this command began, others changed: " + some(c.layout.allShown(outcome.Earlier)) + ".")
 	}
-	// Ask even if it lists no change, since the checkpoint of another call may have taken this one's.
-	_ = c.maskSandboxEnv(ctx, envfile.Query{Search: !recorded})
+	// The list of changes cannot tell whether to ask, since the checkpoint of another call may have taken this one's.
+	if recorded && c.envFiles != nil && outcome.EnvFiles == c.envFiles.sum {
+		c.maskEnvValues(c.envFiles.values) // This adds what other calls have learned meanwhile.
+	} else {
+		_ = c.maskSandboxEnv(ctx, envfile.Query{Search: !recorded})
+	}
 	return c.layout.outcome(outcome), outcome.Checkpoint
 }
 

@@ -43,6 +43,9 @@ func (w *Workspace) autoPull(ctx context.Context) (Prepared, error) {
 		w.projectStatus.failure = ""
 		return prepared, err
 	}
+	if w.session.Lost(ctx) { // As when another process has destroyed the sandbox. That needs no notice.
+		return Prepared{}, errs.Unavailable.Errorf("%w; try again", wire.ErrLost)
+	}
 	if w.projectStatus.failure == err.Error() {
 		return Prepared{}, nil
 	}

@@ -23,8 +23,8 @@ func (w *Workspace) RecordCommand(ctx context.Context, cause Cause, beside func(
 	}
 	// If the changes cannot be narrowed down, it is still true that they are shared.
 	if outcome.Head != "" {
-		if since, err := w.changesSince(ctx, cause, outcome.Head); err == nil {
-			since.Notices = outcome.Notices
+		if since, err := w.changesSince(ctx, cause, outcome.Head, outcome.known); err == nil {
+			since.Notices, since.EnvFiles = outcome.Notices, outcome.EnvFiles
 			if since.Count == 0 {
 				since.Checkpoint = outcome.Checkpoint
 			}
@@ -41,11 +41,17 @@ func (c Cause) precedes(saved *checkpoint.Checkpoint) bool {
 }
 
 // changesSince lists the changes from the start of a call to the checkpoint with this id. It only reads, and holds up no call.
-func (w *Workspace) changesSince(ctx context.Context, cause Cause, id string) (Outcome, error) {
-	to, err := w.Find(ctx, id)
+func (w *Workspace) changesSince(ctx context.Context, cause Cause, id string, known []checkpoint.Checkpoint) (Outcome, error) {
+	find := func(id string) (*checkpoint.Checkpoint, error) {
+		if i := slices.IndexFunc(known, func(c checkpoint.Checkpoint) bool { return c.ID == id }); i >= 0 {
+			return &known[i], nil
+		}
+		return w.Find(ctx, id)
+	}
+	to, err := find(id)
 	from := to
 	for err == nil && from.Parent != "" && (from == to || cause.precedes(from)) {
-		from, err = w.Find(ctx, from.Parent)
+		from, err = find(from.Parent)
 	}
 	if err != nil {
 		return Outcome{}, err

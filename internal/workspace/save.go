@@ -15,6 +15,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
@@ -47,11 +48,16 @@ type Outcome struct {
 	Notices    []string        // lines for the call's result
 	Ignored    []IgnoredFolder // those that hold some of the changes
 
+	// EnvFiles is the [envfile.Sum] of the ignored .env files as [Workspace.Record] scanned them. It is zero if unknown.
+	EnvFiles tree.Hash
+
 	// [Workspace.RecordCommand] alone sets these.
 	Shared  bool     // something else ran meanwhile, and may have made any of the changes
 	Earlier []string // the files, apart from ignored ones, that other commands changed before this one began
 
 	overtaken bool // another call took a checkpoint after this one began
+
+	known []checkpoint.Checkpoint // those that need not be read again
 }
 
 // unrecorded is the cause of changes that no call reported, such as those of a background process.
@@ -74,7 +80,9 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	if err != nil {
 		return Outcome{}, err
 	}
-	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: settings.Rules, DeletedCaches: true})
+	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{
+		Rules: settings.Rules, DeletedCaches: true, SendChanged: true, EnvFiles: &envfile.Query{Global: w.ignore.Load().Global},
+	})
 	if err != nil {
 		return Outcome{}, withLimitRemedy(err, head.ID)
 	}
@@ -87,7 +95,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	timesOnly := w.timesOnly.Load()
 	pending := needsRecovery(scanned, head)
 	if !pending && (scanned.Root == head.Root || timesOnly != nil && *timesOnly == headAndState{head.ID, scanned.Root}) {
-		return Outcome{Head: head.ID}, nil
+		return Outcome{Head: head.ID, EnvFiles: scanned.EnvFiles}, nil
 	}
 
 	t, err := w.begin(ctx)
@@ -103,7 +111,13 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	if err != nil {
 		return Outcome{}, err
 	}
-	return t.save(ctx, checkpoint.Automatic, cause)
+	before := t.head
+	if outcome, err = t.save(ctx, checkpoint.Automatic, cause); err != nil {
+		return Outcome{}, err
+	}
+	// After a second scan this is zero, since only the first was asked for it.
+	outcome.EnvFiles, outcome.known = t.scanned.EnvFiles, []checkpoint.Checkpoint{before, t.head}
+	return outcome, nil
 }
 
 // listUnsaved lists the changes since the last checkpoint, and stores nothing. Its batch must never be committed, since

@@ -44,6 +44,15 @@ type File struct {
 	Secrets []string
 }
 
+// Sum returns a hash that differs for any two different lists of files.
+func Sum(files []File) tree.Hash {
+	var all []byte
+	for _, file := range files {
+		all = fmt.Appendf(all, "%q %x %q\n", file.Path, tree.Sum(file.Content), file.Secrets)
+	}
+	return tree.Sum(all)
+}
+
 // A parsedFile is a file as it was last read.
 type parsedFile struct {
 	File

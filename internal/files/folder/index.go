@@ -214,6 +214,38 @@ func (s *Snapshot) Changed(most int) map[string][]byte {
 	return changed
 }
 
+// ChangedFiles returns the files whose content differs from the scan before, level by level. It returns none if they are
+// more than count, or larger than size together.
+func (s *Snapshot) ChangedFiles(count int, size int64) (paths []string) {
+	type change struct {
+		path        string
+		now, before *node
+	}
+	for queue := []change{{"", s.root, s.before}}; len(queue) > 0; queue = queue[1:] {
+		dir := queue[0]
+		if dir.now == dir.before {
+			continue
+		}
+		var before tree.Tree
+		if dir.before != nil {
+			before = dir.before.entries
+		}
+		for was, e := range tree.Pairs(before, dir.now.entries) {
+			switch {
+			case e.Kind == was.Kind && e.Hash == was.Hash:
+			case e.Kind == tree.Dir:
+				queue = append(queue, change{tree.Join(dir.path, e.Name), dir.now.sub(e.Name), dir.before.sub(e.Name)})
+			case e.Kind == tree.File:
+				paths, size = append(paths, tree.Join(dir.path, e.Name)), size-e.Size
+			}
+			if len(paths) > count || size < 0 {
+				return nil
+			}
+		}
+	}
+	return paths
+}
+
 // Hidden returns the paths that the scan left out.
 func (s *Snapshot) Hidden() []Hidden {
 	var found []Hidden

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"sandbox-mcp/internal/files/envfile"
@@ -17,8 +18,8 @@ import (
 
 // Methods about the workspace as a whole.
 const (
-	// FolderScan is the method behind [Scan]. A [ScanResult] comes first; each [Fetch] after it is
-	// answered with one item for each path.
+	// FolderScan is the method behind [Scan]. A [ScanResult] comes first, with an item for each of its Sent. Each
+	// [Fetch] after it is answered with one item for each path.
 	FolderScan StreamMethod[ScanRequest] = "folder.scan"
 	// FolderEdit is the method behind [EditFolder]. Items follow, and a clean end of them commits.
 	FolderEdit StreamMethod[EditFolderRequest] = "folder.edit"
@@ -35,6 +36,9 @@ const (
 	MaxHidden = 20_000
 	// MaxListings is how many bytes of trees may come with a scan's result.
 	MaxListings = 64 << 10
+	// MaxSentFiles and MaxSentBytes bound the files that follow a scan's result unasked. They fit a stream's window, so
+	// the guest never waits for a host that has not read them yet.
+	MaxSentFiles, MaxSentBytes = 16, 128 << 10
 
 	fetchPaths = 1024
 	partSize   = 256 << 10
@@ -56,6 +60,10 @@ type ScanRequest struct {
 	Changing []string `cbor:",omitempty"`
 	// DeletedCaches asks for those that were deleted since a scan last asked.
 	DeletedCaches bool `cbor:",omitempty"`
+	// SendChanged asks for the files that changed since the scan before, if they are few and small.
+	SendChanged bool `cbor:",omitempty"`
+	// EnvFiles asks for the sum of what [EnvFiles] would answer to this query after the scan.
+	EnvFiles *envfile.Query `cbor:",omitempty"`
 
 	// After is the head's id, if the state that is found will not be checkpointed. See [Doubt].
 	After string `cbor:",omitempty"`
@@ -77,6 +85,10 @@ type ScanResult struct {
 	// Listings are the encoded trees that the host is likely to need, by path. Fetching them would cost a round trip
 	// for each level of folders.
 	Listings map[string][]byte `cbor:",omitempty"`
+	// Sent are the files whose content follows this result, which saves the round trip of their fetch.
+	Sent []string `cbor:",omitempty"`
+	// EnvFiles is the [envfile.Sum] that the request asked for.
+	EnvFiles tree.Hash
 }
 
 // A Journal describes an edit. The guest stores it just before the edit's first change, and keeps only the last one. If
@@ -136,10 +148,10 @@ func (d *partData) UnmarshalBinary(data []byte) error {
 var zeros [partSize]byte
 
 // An ItemWriter sends items on a stream.
-type ItemWriter struct {
-	Stream *Stream
-	buffer []byte
-}
+type ItemWriter struct{ Stream *Stream }
+
+// partBuffers spare the guest a garbage collection every few edits.
+var partBuffers = sync.Pool{New: func() any { return new([partSize]byte) }}
 
 // Send sends op with all of content, which may be nil. If content fails, the item has no end.
 func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
@@ -147,11 +159,10 @@ func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
 	if content == nil {
 		return w.Stream.Send(next)
 	}
-	if w.buffer == nil {
-		w.buffer = make([]byte, partSize)
-	}
+	buffer := partBuffers.Get().(*[partSize]byte)
+	defer partBuffers.Put(buffer)
 	for filled := 0; ; {
-		n, err := content.Read(w.buffer[filled:])
+		n, err := content.Read(buffer[filled:])
 		if err != nil && err != io.EOF {
 			return err
 		}
@@ -159,7 +170,7 @@ func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
 		if filled < partSize && err == nil {
 			continue
 		}
-		next.Data, next.More = w.buffer[:filled], err == nil
+		next.Data, next.More = buffer[:filled], err == nil
 		if bytes.Equal(next.Data, zeros[:]) {
 			next.Data, next.Hole = nil, true
 		}
@@ -253,6 +264,9 @@ func Scan(ctx context.Context, s *Session, request ScanRequest) (*Scanned, error
 	if err := stream.Recv(&scanned.ScanResult); err != nil {
 		return nil, errors.Join(cutShort(err), stream.Close())
 	}
+	if len(scanned.Sent) > MaxSentFiles {
+		return nil, errors.Join(violation("%d files that nobody asked for", len(scanned.Sent)), stream.Close())
+	}
 	scanned.GuestAhead = time.Duration(scanned.Activity.Now - time.Now().UnixNano())
 	return scanned, nil
 }
@@ -260,7 +274,7 @@ func Scan(ctx context.Context, s *Session, request ScanRequest) (*Scanned, error
 // Close releases the state. It can be repeated.
 func (s *Scanned) Close() {
 	// Between fetches the handler is waiting for the next, and the stream's end is enough to end it.
-	s.stream.idle.Store(!s.fetching)
+	s.stream.idle.Store(!s.fetching && len(s.Sent) == 0)
 	_ = s.stream.Close()
 }
 
@@ -278,6 +292,12 @@ func (s *Scanned) Trees(_ context.Context, paths []string, visit func(tree.Tree)
 			return err
 		}
 	}
+	if len(paths) == 0 {
+		return nil
+	}
+	if _, err := s.receiveSent(nil, nil); err != nil {
+		return err
+	}
 	return s.fetch(paths, func(some []string) Fetch { return Fetch{Trees: some} }, func(_ string, _ tree.Entry, content io.Reader) error {
 		data, err := io.ReadAll(io.LimitReader(content, tree.MaxEncoded+1))
 		if err != nil {
@@ -289,12 +309,35 @@ func (s *Scanned) Trees(_ context.Context, paths []string, visit func(tree.Tree)
 
 // Files is [folder.Snapshot.Files].
 func (s *Scanned) Files(_ context.Context, paths []string, visit folder.Visitor) error {
-	return s.fetch(paths, func(some []string) Fetch { return Fetch{Files: some} }, func(path string, e tree.Entry, content io.Reader) error {
+	checked := func(path string, e tree.Entry, content io.Reader) error {
 		if e.Exists() && (e.Kind != tree.File || e.Size < 0 || e.Mode > 0o7777) {
 			return violation("a file that is none")
 		}
 		return visit(path, e, io.LimitReader(content, e.Size))
-	})
+	}
+	paths, err := s.receiveSent(paths, checked)
+	if err != nil {
+		return err
+	}
+	return s.fetch(paths, func(some []string) Fetch { return Fetch{Files: some} }, checked)
+}
+
+// receiveSent reads the files that followed the result, which come before the answer to any fetch. It visits each that
+// is the next of paths, passes over the others, and returns the paths that are left.
+func (s *Scanned) receiveSent(paths []string, visit folder.Visitor) ([]string, error) {
+	for ; len(s.Sent) > 0; s.Sent = s.Sent[1:] {
+		err := ReceiveItem(s.stream, func(op folder.Op, content io.Reader) error {
+			if len(paths) == 0 || paths[0] != s.Sent[0] {
+				return nil
+			}
+			paths = paths[1:]
+			return visit(s.Sent[0], op.New, content)
+		})
+		if err != nil {
+			return nil, cutShort(err)
+		}
+	}
+	return paths, nil
 }
 
 func (s *Scanned) fetch(paths []string, request func([]string) Fetch, visit folder.Visitor) error {
