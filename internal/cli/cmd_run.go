@@ -79,6 +79,11 @@ func runHarness(ctx context.Context, g *globals, request service.HarnessRequest)
 		request.Stdout, request.Stderr = g.stdout, g.stderr
 	}
 	result, err := withApprovals(ctx, g, func(caller service.Caller, bar *progress) (service.HarnessResult, error) {
+		if request.TTY {
+			// A question would cover the harness's screen and take its keys, even for a request of the harness's own:
+			// Codex fetches its announcements at each start, and has no setting against that.
+			caller.Ask = nil
+		}
 		request.Started = bar.stop
 		request.Ready = func(notices []string) {
 			bar.stop()

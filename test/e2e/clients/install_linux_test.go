@@ -118,11 +118,10 @@ projects.%q.trust_level = "trusted"
 	w.Run("install", "codex", "--exclusive")
 	term := w.clientOnTerminal([]string{"STANDIN_KEY=made-up"}, "codex", "go")
 	assert.Equal(t, "41\n", w.Get("answer.txt"))
-	w.Await("the apply", func() bool { // Codex ignores keys while a form is new.
-		_, err := term.keys.WriteString("\r")
-		require.NoError(t, err)
-		return w.Get("answer.txt") == "42\n"
-	})
+	term.w = w // The approvals are read with our program, not the client's.
+	term.awaitCodexForm("answer.txt")
+	term.press("1", finalAnswer)
+	assert.Equal(t, "42\n", w.Get("answer.txt"))
 }
 
 func TestExclusiveGeminiCLI(t *testing.T) {

@@ -98,4 +98,5 @@ workspace: {skills: [{file: ~/.codex/config.toml, content: 'projects.%q.trust_le
 	term.press("/quit", "exit Codex")
 	term.press("\r", "1 change to apply: modified answer.txt")
 	require.NoError(t, term.wait())
+	assert.NotContains(t, term.screen(), "Approve?", "Codex's own request for its announcements")
 }
