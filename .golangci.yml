@@ -3,6 +3,7 @@ run:
   timeout: 15m
 linters:
   default: standard
+  disable: [govet] # .ci/run runs go vet itself.
   enable:
     - bodyclose
     - copyloopvar

@@ -151,11 +151,8 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 	// Approve. This comes before the sandbox is prepared, so that a refused call makes and pulls nothing.
 	waitsForPlan := op.plan != nil && op.judgePlan != nil && action.Verdict.Decision != policy.Deny
 	if !waitsForPlan && (!op.unaudited || action.Verdict.Decision != policy.Allow) {
-		if action.Verdict.Decision == policy.Ask && allowed.conn == nil && !c.linked {
-			// Nobody should be asked about a call that cannot run.
-			if _, err := c.history(ctx); err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {
-				return result, err
-			}
+		if err := allowed.checkWorthAsking(ctx, action); err != nil {
+			return result, err
 		}
 		if err := c.approve(ctx, action, op.ask); err != nil {
 			return result, err
@@ -213,6 +210,19 @@ func (op operation[R]) apply(ctx context.Context, c *allowedCall) (none workspac
 		}
 	}
 	return pending.Write(ctx, c.cause(subject))
+}
+
+// checkWorthAsking fails if the action needs approval in a sandbox that neither exists nor may be made, since
+// nobody should be asked about a call that cannot run.
+func (c *allowedCall) checkWorthAsking(ctx context.Context, action gate.Action) error {
+	if action.Verdict.Decision != policy.Ask || c.conn != nil || c.linked {
+		return nil
+	}
+	_, err := c.history(ctx)
+	if errors.Is(err, errs.NotFound) && c.mayCreate() {
+		return nil
+	}
+	return err
 }
 
 // approve puts an action through the gate, and returns nil if it may run now.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -39,10 +40,10 @@ func newHostService(t *testing.T) *hostService {
 }
 
 // askingWorld has a service that the policy asks about.
-func askingWorld(t *testing.T, moreConfig string) (*e2e.World, *hostService) {
+func askingWorld(t *testing.T) (*e2e.World, *hostService) {
 	t.Helper()
 	w, s := world(t), newHostService(t)
-	w.Configure(fmt.Sprintf("policy: {default: allow, hosts: {ask: [%q]}}\n%s", s.address, moreConfig))
+	w.Configure(fmt.Sprintf("policy: {default: allow, hosts: {ask: [%q]}}\n", s.address))
 	return w, s
 }
 
@@ -80,7 +81,7 @@ func (p *person) onlyQuestion(t *testing.T) string {
 
 func TestAConnectionIsHeldForOneQuestion(t *testing.T) {
 	onBothRevisions(t, func(t *testing.T, revision string) {
-		w, s := askingWorld(t, "")
+		w, s := askingWorld(t)
 		p := approving(nil)
 		c := w.ServeTo(e2e.ClientOptions{Revision: revision, Elicit: p.answer, Roots: []string{w.Project}})
 		c.Call("exec", args{"command": "sleep 1000", "background": true})
@@ -98,14 +99,14 @@ func TestAConnectionIsHeldForOneQuestion(t *testing.T) {
 }
 
 func TestAConnectionApprovedForTheProject(t *testing.T) {
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	w.ServeTo(e2e.ClientOptions{Elicit: e2e.Answer("accept", args{"approve": true, "project": true})}).Sh(s.curl)
 	assert.Equal(t, "hello", w.Run("exec", "--sandbox", "other", "--", s.curl))
 }
 
 func TestADeclinedConnectionStaysRefused(t *testing.T) {
 	onBothRevisions(t, func(t *testing.T, revision string) {
-		w, s := askingWorld(t, "")
+		w, s := askingWorld(t)
 		p := &person{reply: mcp.ElicitationResponse{Action: "decline"}}
 		c := w.ServeTo(e2e.ClientOptions{Revision: revision, Elicit: p.answer})
 		c.Exec(s.curl)
@@ -123,7 +124,7 @@ func TestADeclinedConnectionStaysRefused(t *testing.T) {
 }
 
 func TestADismissedQuestionIsPutOnceForACommand(t *testing.T) {
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	p := &person{reply: mcp.ElicitationResponse{Action: "cancel"}}
 	c := w.ServeTo(e2e.ClientOptions{Elicit: p.answer})
 	result := c.Exec(s.curl + "; " + s.curl)
@@ -136,14 +137,14 @@ func TestADismissedQuestionIsPutOnceForACommand(t *testing.T) {
 func TestAskingTakesNoneOfACommandsTime(t *testing.T) {
 	testenv.Slow(t)
 	const limit = 8 * time.Second
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	c := w.ServeTo(e2e.ClientOptions{Elicit: approving(func() { time.Sleep(limit + time.Second) }).answer})
 	result := c.Call("exec", args{"command": s.curl, "timeout_seconds": limit.Seconds(), "wait_seconds": limit.Seconds() - 1})
 	assert.Equal(t, new(0), result.ExitCode, result.Text)
 }
 
 func TestAQuestionOutlastsACommandThatGivesUp(t *testing.T) {
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	c := w.ServeTo(e2e.ClientOptions{More: []client.ClientOption{client.WithManualInputRoundTrips()}, Elicit: approving(nil).answer})
 	request := e2e.Request("exec", args{"command": s.curl + " & until test -e stop; do sleep 0.05; done; kill $!; echo gave-up"})
 	asked, err := c.MCP.CallTool(t.Context(), request)
@@ -168,7 +169,7 @@ func TestAQuestionOutlastsACommandThatGivesUp(t *testing.T) {
 }
 
 func TestABackgroundProcessAsksInTheNextCall(t *testing.T) {
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	p := approving(nil)
 	c := w.ServeTo(e2e.ClientOptions{Elicit: p.answer})
 	started := c.Call("exec", args{"command": "until test -e go; do sleep 0.05; done; " + s.curl, "background": true})
@@ -188,7 +189,7 @@ func TestTheSetUpAsks(t *testing.T) {
 
 // The first server carries the connections, and the second started the commands.
 func TestParallelCallsShareAQuestionInTheirOwnClient(t *testing.T) {
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	bystander := approving(nil)
 	w.ServeTo(e2e.ClientOptions{Elicit: bystander.answer}).Sh("true")
 	p := approving(func() {
@@ -205,7 +206,7 @@ func TestParallelCallsShareAQuestionInTheirOwnClient(t *testing.T) {
 }
 
 func TestAClientThatLeavesEndsItsHeldCommand(t *testing.T) {
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	sleep := e2e.UniqueSleep()
 	c := w.ServeTo(e2e.ClientOptions{More: []client.ClientOption{client.WithManualInputRoundTrips()}, Elicit: approving(nil).answer})
 	asked, err := c.MCP.CallTool(t.Context(), e2e.Request("exec", args{"command": sleep + " & " + s.curl}))
@@ -218,15 +219,14 @@ func TestAClientThatLeavesEndsItsHeldCommand(t *testing.T) {
 }
 
 func TestTheReviewPageAnswersAHeldConnection(t *testing.T) {
-	w, s := askingWorld(t, "")
+	w, s := askingWorld(t)
 	ui := w.Command(t.Context(), "ui")
 	var printed testenv.Log
 	ui.Stdout = &printed
 	require.NoError(t, ui.Start())
 	t.Cleanup(func() { _ = ui.Wait() })
 	w.Await("the page", func() bool { return strings.Contains(printed.String(), "\n") })
-	address, _, _ := strings.Cut(printed.String()[strings.Index(printed.String(), "http"):], "\n")
-	page, err := url.Parse(address)
+	page, err := url.Parse(regexp.MustCompile(`http\S+`).FindString(printed.String()))
 	require.NoError(t, err)
 	post := func(operation, body string) string {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+page.Host+"/api/"+operation, strings.NewReader(body))

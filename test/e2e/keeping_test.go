@@ -103,7 +103,7 @@ func TestALaterProcessMasksAReplacedEnvSecret(t *testing.T) {
 	assert.NotContains(t, sumOf(c, "apps/web/.env"), encoded(envContent))
 	assert.Equal(t, envShown, c.Sh("cat log"))
 	assert.Equal(t, envShown, w.Serve().Call("read", args{"path": "log", "checkpoint": "old"}).Content)
-	assertHidden(t, envKey, w.Serve().Call("diff", nil))
+	assertHidden(t, w.Serve().Call("diff", nil))
 }
 
 func TestAPersonIsToldOfApprovalsInTheirOwnWords(t *testing.T) {

@@ -157,7 +157,7 @@ func TestAnEditTakesEffectAndABrokenOneIsReported(t *testing.T) {
 	assert.Equal(t, "value\n", c.Sh("echo $NEW"))
 	w.Configure("policy: {default: allow, commands: {denny: [id]}}\n")
 	c.Try("exec", args{"command": "id"}).Refused(t, "denied", "denny")
-	assert.Contains(t, c.Exec("true").Text, "denny")
+	assert.NotContains(t, c.Exec("true").Text, "denny", "a note is given once")
 }
 
 func TestAFoundFileNeedsTrust(t *testing.T) {

@@ -185,8 +185,11 @@ func TestGitReachesARemoteOverSSH(t *testing.T) {
 			socket, _ := conn.(*net.TCPConn).File()
 			session := exec.Command(sshd, "-i", "-e", "-f", settings)
 			session.Stdin, session.Stdout = socket, socket
-			assert.NoError(t, session.Start())
+			started := session.Start()
 			_, _ = conn.Close(), socket.Close()
+			if !assert.NoError(t, started) {
+				return
+			}
 			sessions.Go(func() { _ = session.Wait() }) // It fails whenever a client leaves without a word.
 		}
 	})

@@ -57,7 +57,7 @@ func TestDestroyingUnappliedWorkAsks(t *testing.T) {
 	assert.Empty(t, sandboxNames(c))
 
 	c.Sh("test ! -e work.txt; " + commit + " --allow-empty -m Empty")
-	c.Try("sandbox", destroy).Refused(t, "approval_required", "commits")
+	c.Try("sandbox", destroy).Refused(t, "approval_required", "1 commit")
 }
 
 func TestStopKeepsTheFiles(t *testing.T) {

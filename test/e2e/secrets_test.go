@@ -27,13 +27,13 @@ func putEnv(w *e2e.World) {
 	w.Put("apps/web/.env", envContent)
 }
 
-// assertHidden looks for any eight characters of a secret in all of a result.
-func assertHidden(t *testing.T, secret string, result e2e.Result) {
+// assertHidden looks for any eight characters of envKey in all of a result.
+func assertHidden(t *testing.T, result e2e.Result) {
 	t.Helper()
 	whole, err := json.Marshal(result.Raw)
 	require.NoError(t, err)
-	for i := 0; i+8 <= len(secret); i++ {
-		require.NotContains(t, string(whole), secret[i:i+8])
+	for i := 0; i+8 <= len(envKey); i++ {
+		require.NotContains(t, string(whole), envKey[i:i+8])
 	}
 }
 
@@ -59,7 +59,7 @@ func TestTheSecretsOfAnEnvFileAreInNoResult(t *testing.T) {
 			c.Call("read", args{"path": "long"}), c.Call("read", args{"path": "."}), c.Call("read", args{"path": "apps/web/.env", "checkpoint": "base"}),
 			c.Exec("cat long long copy"), c.Try("read", args{"path": envKey}), c.Exec("echo " + envKey + " > typed"), c.Call("history", nil),
 		} {
-			assertHidden(t, envKey, result)
+			assertHidden(t, result)
 		}
 		assert.Equal(t, encoded("**********"), c.Call("read", args{"path": "copy", "encoding": "base64", "offset": 5, "limit": 10}).Content)
 
@@ -88,8 +88,8 @@ func TestEnvFilesAreFollowedAsTheyChange(t *testing.T) {
 	c = w.Serve()
 	history := c.Call("history", nil).Checkpoints
 	first := history[len(history)-1].ID
-	assertHidden(t, envKey, c.Call("read", args{"path": "apps/web/.env", "checkpoint": first}))
-	assertHidden(t, envKey, c.Call("diff", args{"from": first, "paths": []string{"apps/web/.env"}}))
+	assertHidden(t, c.Call("read", args{"path": "apps/web/.env", "checkpoint": first}))
+	assertHidden(t, c.Call("diff", args{"from": first, "paths": []string{"apps/web/.env"}}))
 	assert.Equal(t, "API_KEY=***\nSECRET=***\n", c.Sh("rm .gitignore; cat apps/web/.env deep/.env"))
 
 	w.Configure(e2e.OpenPolicy + "workspace: {show_env_secrets: true}\n")

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -160,6 +161,8 @@ func (a *agent) act(ctx context.Context) error {
 	tool, args, want := a.choose(fmt.Sprintln(a.random.Uint64()))
 	args.Sandbox = a.sandbox
 	r, err := a.call(ctx, tool, args)
+	// Agents share a sandbox, so that one notice is in order.
+	r.Notices = slices.DeleteFunc(r.Notices, func(notice string) bool { return strings.HasPrefix(notice, "Before this command began, others changed") })
 	switch got := r.Stdout + r.Content; {
 	case err != nil:
 		return err

@@ -75,7 +75,8 @@ func ReportingEnv(tb testing.TB) []string {
 		}
 	})
 	// By default the detector sleeps for a second before each exit.
-	return append(env, "GORACE=atexit_sleep_ms=0 log_path="+filepath.Join(folder, "race"))
+	// The path is quoted, since a test's name may put a comma in it.
+	return append(env, `GORACE=atexit_sleep_ms=0 log_path="`+filepath.Join(folder, "race")+`"`)
 }
 
 var staticBinary = sync.OnceValues(func() (string, error) {

@@ -319,7 +319,7 @@ func (f *filler) caches(ctx context.Context, to target, entries tree.Tree) error
 	}
 	from, err := f.from.dir(to.path)
 	if err != nil {
-		return unlessUnreadable("copy", to.path, err)
+		return unlessUnreadable(to.path, err)
 	}
 	defer unix.Close(from)
 	f.copyNames(ctx, from, to, names, 0)
@@ -346,7 +346,7 @@ func (f *filler) copyNames(ctx context.Context, from int, to target, names []str
 			}
 		default:
 		}
-		f.check(unlessUnreadable("copy", tree.Join(to.path, name), err))
+		f.check(unlessUnreadable(tree.Join(to.path, name), err))
 	}
 	f.pool.wait(&tasks)
 }
@@ -355,12 +355,12 @@ func (f *filler) copyFolder(ctx context.Context, donor int, parent target, e tre
 	to := target{path: tree.Join(parent.path, e.Name)}
 	from, err := openAt(donor, e.Name, dirFlags, 0)
 	if err != nil {
-		return unlessUnreadable("copy", to.path, err)
+		return unlessUnreadable(to.path, err)
 	}
 	defer unix.Close(from)
 	names, err := readNames(from, 0)
 	if err != nil {
-		return unlessUnreadable("copy", to.path, err)
+		return unlessUnreadable(to.path, err)
 	}
 	return to.make(parent.fd, e, func(to target) { f.copyNames(ctx, from, to, names, depth+1) })
 }
@@ -376,9 +376,9 @@ func (f *filler) copyFile(from, to int, name string) error {
 }
 
 // unlessUnreadable drops an error which says that a cache's file has gone, was cut short or may not be read.
-func unlessUnreadable(op, path string, err error) error {
+func unlessUnreadable(path string, err error) error {
 	if gone(err) || errors.Is(err, fs.ErrPermission) || errors.Is(err, errShrank) {
 		return nil
 	}
-	return pathError(op, path, err)
+	return pathError("copy", path, err)
 }

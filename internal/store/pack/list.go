@@ -28,7 +28,8 @@ func (c *Codec) EncodeList(w io.Writer, hash tree.Hash, size int64, chunks []tre
 	left := len(chunks)
 	for part := range slices.Chunk(chunks, chunksPerFrame) {
 		left -= len(part)
-		frame := append(buffer[:headerSize], listHeader(hash, size)...)
+		frame := buffer[:headerSize]
+		frame = append(frame, listHeader(hash, size)...)
 		frame = append(frame, byte(min(left, 1)))
 		for i := range part {
 			frame = append(frame, part[i][:]...)

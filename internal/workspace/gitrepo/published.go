@@ -11,7 +11,7 @@ import (
 
 // isPublished reports whether the sandbox has fetched a commit from a remote, or pushed it to one.
 func (r *repository) isPublished(id string) bool {
-	tips := r.sandbox.refs.remotes()
+	tips := r.sandbox.remotes()
 	// A remote-tracking branch may be broken, and then only does not count.
 	_ = r.fetch(tips, true)
 	missing, err := r.store.missing(r.Ctx, tips)

@@ -78,9 +78,10 @@ func run(args []string) int {
 		return fail(err)
 	}
 	if request.Tools {
+		fd := int(conn.Fd())
 		go func() {
 			_, _ = io.Copy(conn, os.Stdin) // Either way the launcher sees the end, and closes the connection.
-			_ = syscall.Shutdown(int(conn.Fd()), syscall.SHUT_WR)
+			_ = syscall.Shutdown(fd, syscall.SHUT_WR)
 		}()
 		if _, err := io.Copy(os.Stdout, conn); err != nil {
 			return fail(err)
