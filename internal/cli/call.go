@@ -38,6 +38,7 @@ func withApprovals[Res any](ctx context.Context, g *globals, try func(service.Ca
 		if isTerminal(g.stderr) {
 			caller.Progress = bar.update
 		}
+		caller.AsksOnTerminal = true
 		caller.Ask = func(ctx context.Context, approval gate.Approval) (gate.Reply, error) {
 			bar.stop()
 			return g.askBesideCommand(ctx, approval)

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/testenv"
 )
@@ -37,4 +38,20 @@ func TestAHeldConnectionIsAskedAboutOnTheTerminal(t *testing.T) {
 	c.press("n\n")
 	assert.NotZero(t, exitCode(cmd))
 	c.await("was refused by the user")
+}
+
+func TestAQuestionOnTheTerminalEndsWithItsCommand(t *testing.T) {
+	testenv.NeedProgram(t, "curl")
+	origin := testenv.Origin(t, http.NotFoundHandler())
+	u := sandboxUser(t, fmt.Sprintf("policy: {default: allow, hosts: {ask: [%q]}}", origin.Listener.Addr()))
+	line := fmt.Sprintf(`curl -fsS %s & until test -e go; do sleep 0.05; done; kill $!; echo "gave" "up"; exit 7`, origin.URL)
+
+	for _, flags := range [][]string{{"--sandbox", "lines"}, {"--sandbox", "keys", "--tty"}} {
+		c := newConsole(t)
+		cmd := c.start(u.command(append(append([]string{"exec"}, flags...), "--", line)...))
+		c.await("[n]o: ")
+		require.NoError(t, u.command("exec", flags[0], flags[1], "--", "touch go").Run())
+		c.await("gave up")
+		assert.Equal(t, 7, exitCode(cmd))
+	}
 }

@@ -45,6 +45,8 @@ type Caller struct {
 	Ask func(context.Context, gate.Approval) (gate.Reply, error)
 	// AsksAnyTime is set if Ask also works between calls.
 	AsksAnyTime bool
+	// AsksOnTerminal is set if a question keeps the terminal from its command. It then ends when that command does.
+	AsksOnTerminal bool
 	// Progress, if set, is told of long work. It may be called often, and from any goroutine.
 	Progress func(Progress)
 }

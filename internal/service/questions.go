@@ -167,8 +167,8 @@ func (c *allowedCall) startAsking(ctx context.Context) {
 	}
 }
 
-// stopAsking waits for the questions that the call has put. They stay open when their command gives up, so that the
-// person's answer is not lost, and the result then tells of it.
+// stopAsking waits for the questions that the call has put. Except on a terminal, they stay open when their command
+// gives up, so that the person's answer is not lost, and the result then tells of it.
 func (c *allowedCall) stopAsking() {
 	a := c.asker
 	if a == nil {
@@ -239,7 +239,16 @@ func (l *Link) serveQuestion(ctx context.Context, question wire.Question) {
 		switch {
 		case next.asker != nil:
 			approval.Command = l.shownCommand(question.Command)
-			q.ask(ctx, next.asker, next.question, approval)
+			commandRuns := func(ctx context.Context) error {
+				if next.asker == own && own.call.caller.AsksOnTerminal && l.hasEnded(ctx, question.Process) {
+					return context.Canceled
+				}
+				return nil
+			}
+			q.ask(ctx, next.asker, next.question, approval, commandRuns)
+			if commandRuns(ctx) != nil {
+				return
+			}
 			lastSeen = time.Now()
 			continue
 		case next.question != nil:
@@ -254,6 +263,12 @@ func (l *Link) serveQuestion(ctx context.Context, question wire.Question) {
 			return
 		}
 	}
+}
+
+// hasEnded asks the guest, since the end of an attached command comes after its output, which waits for the question.
+func (l *Link) hasEnded(ctx context.Context, process string) bool {
+	all, err := wire.ProcessList.Call(ctx, l.Conn.Session, wire.None{})
+	return err == nil && !slices.ContainsFunc(all, func(p wire.ProcessInfo) bool { return p.Process == process && p.Running })
 }
 
 func (q *questions) askerOf(callID string) *asker {
@@ -310,10 +325,12 @@ func (q *questions) assign(ctx context.Context, w waiter, own *asker) assignment
 	return assignment{asker: chosen, question: open}
 }
 
-// ask puts a question that [questions.assign] has opened, and stores the answer.
-func (q *questions) ask(ctx context.Context, a *asker, open *openQuestion, approval gate.Approval) {
+// ask puts a question that [questions.assign] has opened, and stores the answer. It is withdrawn once wanted fails.
+func (q *questions) ask(ctx context.Context, a *asker, open *openQuestion, approval gate.Approval, wanted func(context.Context) error) {
 	defer a.busy.Done()
-	reply, withdrawn := a.put(ctx, approval)
+	asking, stop := poll.While(ctx, answerPoll, wanted)
+	reply, withdrawn := a.put(asking, approval)
+	stop()
 	dismissed := reply == gate.Dismissed && !withdrawn
 	var failure error
 	if reply != gate.Dismissed {
