@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"sync"
@@ -100,38 +101,77 @@ func (b *batch) HasTree(ctx context.Context, hash tree.Hash) (bool, error) {
 	return err == nil, err
 }
 
-func (b *batch) put(ctx context.Context, id objectID, content []byte) error {
+func (b *batch) put(ctx context.Context, id objectID, content []byte, level pack.Level) error {
 	if _, ok, err := b.has(ctx, id); ok || err != nil {
 		return err
 	}
 	if !id.isTree() && len(content) >= pack.FrameSize {
-		_, _, err := b.putChunked(ctx, bytes.NewReader(content))
+		_, _, err := b.putChunked(ctx, bytes.NewReader(content), level)
 		return err
 	}
 	return b.packer.put(ctx, func(w *pack.Writer) ([]written, error) {
 		start := w.Size()
-		err := b.store.codec.Encode(w, content)
+		err := b.store.codec.Encode(w, content, level)
 		return []written{writtenSince(w, start, id, int64(len(content)))}, err
 	})
 }
 
 func (b *batch) PutBytes(ctx context.Context, data []byte) (tree.Hash, error) {
 	hash := tree.Sum(data)
-	return hash, b.put(ctx, blobID(hash), data)
+	return hash, b.put(ctx, blobID(hash), data, pack.Normal)
 }
 
 func (b *batch) PutBlob(ctx context.Context, r io.Reader) (hash tree.Hash, size int64, err error) {
+	return b.putStream(ctx, r, pack.Normal, true)
+}
+
+func (b *batch) PutFirst(ctx context.Context, r io.Reader, expected int64) (hash tree.Hash, size int64, err error) {
+	return b.putStream(ctx, r, pack.Fast, expected >= chunkFirstFrom)
+}
+
+// putStream stores a blob. Chunked says whether a large one is cut into chunks.
+func (b *batch) putStream(ctx context.Context, r io.Reader, level pack.Level, chunked bool) (hash tree.Hash, size int64, err error) {
 	buffer := b.store.codec.Borrow()
 	defer b.store.codec.Return(buffer)
 	part, err := readFrame(r, buffer)
-	if err != nil {
+	switch {
+	case err != nil:
 		return hash, 0, err
+	case len(part) < pack.FrameSize:
+		hash = tree.Sum(part)
+		return hash, int64(len(part)), b.put(ctx, blobID(hash), part, level)
+	case chunked:
+		return b.putChunked(ctx, io.MultiReader(bytes.NewReader(part), r), level)
 	}
-	if len(part) < pack.FrameSize {
-		hash, err = b.PutBytes(ctx, part)
-		return hash, int64(len(part)), err
+	err = b.packer.put(ctx, func(w *pack.Writer) ([]written, error) {
+		start := w.Size()
+		if hash, size, err = b.writeFrames(ctx, w, buffer, r, level); err != nil {
+			return nil, err
+		}
+		if _, known, err := b.has(ctx, blobID(hash)); known || err != nil {
+			return nil, err
+		}
+		return []written{writtenSince(w, start, blobID(hash), size)}, nil
+	})
+	return hash, size, err
+}
+
+// writeFrames encodes the full frame that is in buffer, and then the rest of r. It returns the hash and size of both.
+func (b *batch) writeFrames(ctx context.Context, w io.Writer, buffer *pack.Buffer, r io.Reader, level pack.Level) (hash tree.Hash, size int64, err error) {
+	sum := sha256.New()
+	for part := buffer[:pack.FrameSize]; ; {
+		sum.Write(part)
+		size += int64(len(part))
+		if err := errors.Join(b.usable(ctx), b.store.codec.Encode(w, part, level)); err != nil {
+			return hash, 0, err
+		}
+		if len(part) < pack.FrameSize {
+			return tree.Hash(sum.Sum(nil)), size, nil
+		}
+		if part, err = readFrame(r, buffer); err != nil {
+			return hash, 0, err
+		}
 	}
-	return b.putChunked(ctx, io.MultiReader(bytes.NewReader(part), r))
 }
 
 // readFrame returns less than a frame only at the end of r. io.ReadFull would not do, as it hides
@@ -161,7 +201,7 @@ func (b *batch) PutTree(ctx context.Context, t tree.Tree) (tree.Hash, error) {
 		return tree.Hash{}, checkpoint.ErrInvalidEntry.Errorf("%v", err)
 	}
 	hash := tree.Sum(encoded)
-	if err := b.put(ctx, treeID(hash), encoded); err != nil {
+	if err := b.put(ctx, treeID(hash), encoded, pack.Normal); err != nil {
 		return tree.Hash{}, err
 	}
 	b.mu.Lock()

@@ -18,7 +18,8 @@ import (
 
 // A blob of at least pack.FrameSize is cut into chunks, at places that depend only on the content nearby, so that a
 // change or an insert makes few new ones. Each chunk is an ordinary blob, and the large blob is stored as a list of
-// them, under the hash of its whole content. Large blobs of format 1 hold their content themselves.
+// them, under the hash of its whole content. Large blobs of format 1 hold their content themselves, and so do
+// those below chunkFirstFrom that PutFirst stored.
 //
 // Readers do not depend on where the cuts are. Other settings would only keep new blobs from sharing old chunks.
 const (
@@ -26,6 +27,10 @@ const (
 	minChunk       = 32 << 10
 	normalChunk    = 64 << 10
 	maxChunk       = 192 << 10 // below pack.FrameSize, so a chunk is one frame and never a list
+
+	// chunkFirstFrom is the size from which even a file's first version is cut into chunks. Chunks double the work, and
+	// most files never change. A smaller file that does change is stored in full once more, and shares chunks from then on.
+	chunkFirstFrom = 16 << 20
 
 	// hashQueue is how many chunks the hashing of the whole blob may lag behind.
 	hashQueue = 8
@@ -35,9 +40,9 @@ const (
 
 // putChunked stores a large blob. All that it adds goes into one pack, so a blob that fails, or turns out to be stored
 // already, leaves nothing behind.
-func (b *batch) putChunked(ctx context.Context, r io.Reader) (hash tree.Hash, size int64, err error) {
+func (b *batch) putChunked(ctx context.Context, r io.Reader, level pack.Level) (hash tree.Hash, size int64, err error) {
 	err = b.packer.put(ctx, func(w *pack.Writer) ([]written, error) {
-		c := &chunkWriter{batch: b, pack: w, seen: map[tree.Hash]bool{}}
+		c := &chunkWriter{batch: b, pack: w, level: level, seen: map[tree.Hash]bool{}}
 		if hash, size, err = c.writeChunks(ctx, r); err != nil {
 			return nil, err
 		}
@@ -54,7 +59,8 @@ func (b *batch) putChunked(ctx context.Context, r io.Reader) (hash tree.Hash, si
 // A chunkWriter writes the chunks of one blob that the store lacks.
 type chunkWriter struct {
 	*batch
-	pack *pack.Writer
+	pack  *pack.Writer
+	level pack.Level
 
 	chunks []tree.Hash
 	seen   map[tree.Hash]bool
@@ -106,7 +112,7 @@ func (c *chunkWriter) writeChunk(ctx context.Context, chunk []byte) error {
 		return err
 	}
 	start := c.pack.Size()
-	err := c.store.codec.Encode(c.pack, chunk)
+	err := c.store.codec.Encode(c.pack, chunk, c.level)
 	c.added = append(c.added, writtenSince(c.pack, start, blobID(hash), int64(len(chunk))))
 	return err
 }

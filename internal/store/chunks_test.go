@@ -106,6 +106,36 @@ func TestBlobsAroundTheSizesOfChunks(t *testing.T) {
 	require.Empty(t, verify(t, s))
 }
 
+func TestOnlyAVeryLargeFirstVersionHasChunks(t *testing.T) {
+	t.Parallel()
+	s, ctx := open(t, embedded(t)), t.Context()
+	content, b := files{}, begin(t, s)
+	for _, size := range []int{0, 100, pack.FrameSize - 1, pack.FrameSize, pack.FrameSize + 1, 3 * pack.FrameSize, chunkFirstFrom} {
+		text := (noise(size, size/2) + strings.Repeat("text", size))[:size]
+		content[strconv.Itoa(size)] = text
+		for range 2 {
+			hash, got, err := b.PutFirst(ctx, iotest.DataErrReader(strings.NewReader(text)), int64(size))
+			require.NoError(t, err)
+			require.Equal(t, blobOf(text).hash(), hash)
+			require.EqualValues(t, size, got)
+			require.NoError(t, b.CheckBlob(ctx, hash))
+		}
+	}
+	broken := noise(1, 2<<20)
+	_, _, err := b.PutFirst(ctx, io.MultiReader(strings.NewReader(broken), iotest.ErrReader(io.ErrUnexpectedEOF)), 3<<20)
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+	require.NoError(t, errors.Join(b.Commit(ctx), b.Close()))
+	require.ErrorIs(t, s.Checkpoints("").CheckBlob(ctx, blobOf(broken).hash()), errs.Corrupt)
+
+	saved := save(t, s, "t", content)
+	gc(t, s, GCOptions{})
+	requireSaved(t, s, saved.ID, content)
+	require.Empty(t, verify(t, s))
+	for name, text := range content {
+		require.Equal(t, len(text) >= chunkFirstFrom, chunksOf(t, s, text) != nil, name)
+	}
+}
+
 func TestAStreamThatBreaksLeavesNoChunks(t *testing.T) {
 	t.Parallel()
 	s := open(t, embedded(t))

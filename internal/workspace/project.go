@@ -134,12 +134,12 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 	defer p.mu.Unlock()
 	var changing []string
 	store := func(ctx context.Context, path string, known tree.Hash) (projectScan, error) {
-		how := folder.ScanOptions{Rules: options.rules, Depth: options.depth, Reread: options.reread, Blobs: batch, Progress: options.progress}
+		how := folder.ScanOptions{Rules: options.rules, Depth: options.depth, Reread: options.reread, Progress: options.progress}
 		if options.steady {
 			how.Steady = &folder.Steady{}
 		}
-		if options.lazy {
-			how.Blobs = nil
+		if !options.lazy {
+			how.Blobs = p.sink(batch, path)
 		}
 		// The user's programs cannot be paused, so a steady scan is repeated once if files changed during it.
 		for try := 1; ; try++ {
@@ -177,6 +177,17 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 			"Pull again once the program that writes them has stopped.", listPaths(slices.Compact(changing)))}
 	}
 	return result, err
+}
+
+// sink returns what stores the files that a scan of path reads. The caller holds p.mu.
+func (p *Project) sink(batch checkpoint.Batch, path string) folder.BlobSink {
+	if p.index(path).Last() == nil {
+		return batch.PutFirst
+	}
+	// With an index, a scan reads only the files that have changed.
+	return func(ctx context.Context, r io.Reader, _ int64) (tree.Hash, int64, error) {
+		return batch.PutBlob(ctx, r)
+	}
 }
 
 // addScan is ingest for a scan of the user's folder.

@@ -142,8 +142,8 @@ func (c *cursor) openFile(path string) (int, unix.Stat_t, error) {
 
 // digest hashes at most size bytes, so that it ends though the file grows, and returns how many.
 func digest(ctx context.Context, r io.Reader, size int64, blobs BlobSink) (hash tree.Hash, n int64, err error) {
-	if size > bufferSize && blobs != nil {
-		return blobs.PutBlob(ctx, io.LimitReader(r, size))
+	if blobs != nil {
+		return blobs(ctx, io.LimitReader(r, size), size)
 	}
 	buf := getBuffer()
 	defer buffers.Put(buf)
@@ -155,10 +155,6 @@ func digest(ctx context.Context, r io.Reader, size int64, blobs BlobSink) (hash 
 			return hash, 0, err
 		}
 		n += int64(got)
-		if blobs != nil {
-			hash, err = blobs.PutBytes(ctx, buf[:got])
-			return hash, n, err
-		}
 		sum.Write(buf[:got])
 		if ended || n == size || ctx.Err() != nil {
 			sum.Sum(hash[:0])

@@ -58,11 +58,8 @@ type ScanOptions struct {
 	Progress func(done, total int64)
 }
 
-// A BlobSink hashes and keeps content. It is safe for parallel use.
-type BlobSink interface {
-	PutBytes(ctx context.Context, data []byte) (tree.Hash, error)
-	PutBlob(ctx context.Context, r io.Reader) (tree.Hash, int64, error)
-}
+// A BlobSink hashes and keeps all that r gives, which is at most limit bytes. It is safe for parallel use.
+type BlobSink func(ctx context.Context, r io.Reader, limit int64) (hash tree.Hash, size int64, err error)
 
 // Scan returns the folder's present state. One past a limit gives [errs.LimitExceeded] before any
 // file is read.
@@ -386,7 +383,7 @@ func (x *Index) scanSteady(ctx context.Context, options ScanOptions) (changing [
 	}
 	resume := steady.Pause()
 	defer resume()
-	options.Blobs, options.Reread = steady.Spool, slices.Concat(options.Reread, changing)
+	options.Blobs, options.Reread = steady.Spool.put, slices.Concat(options.Reread, changing)
 	return nil, x.pass(ctx, options)
 }
 

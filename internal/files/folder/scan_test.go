@@ -44,7 +44,7 @@ func (s *shelf) PutBytes(_ context.Context, data []byte) (tree.Hash, error) {
 	return tree.Sum(data), nil
 }
 
-func (s *shelf) PutBlob(ctx context.Context, r io.Reader) (tree.Hash, int64, error) {
+func (s *shelf) put(ctx context.Context, r io.Reader, _ int64) (tree.Hash, int64, error) {
 	data, err := io.ReadAll(r)
 	hash, _ := s.PutBytes(ctx, data)
 	return hash, int64(len(data)), err
@@ -61,7 +61,7 @@ func (s *shelf) Tree(_ context.Context, hash tree.Hash) (tree.Tree, error) { ret
 
 func (s *shelf) scan(t *testing.T, x *Index, options ScanOptions) *Snapshot {
 	t.Helper()
-	options.Blobs, s.read = s, 0
+	options.Blobs, s.read = s.put, 0
 	snapshot, err := x.Scan(t.Context(), options)
 	require.NoError(t, err)
 	var keep func(n *node)
@@ -165,7 +165,7 @@ func TestLimitsNameTheLargestFoldersAndReadNothing(t *testing.T) {
 	foldertest.Put(t, dir, "data/sparse", "")
 	require.NoError(t, os.Truncate(filepath.Join(dir, "data/sparse"), 1<<40))
 	for rules, want := range map[*Rules]string{{MaxFiles: 20}: "web/node_modules/", {MaxSize: 1 << 30}: "data/ (1 TiB)"} {
-		_, err := NewIndex(dir).Scan(t.Context(), ScanOptions{Rules: *rules, Blobs: s})
+		_, err := NewIndex(dir).Scan(t.Context(), ScanOptions{Rules: *rules, Blobs: s.put})
 		require.ErrorIs(t, err, errs.LimitExceeded)
 		require.ErrorContains(t, err, want)
 		assert.NotContains(t, err.Error(), "small")

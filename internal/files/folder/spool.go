@@ -1,7 +1,6 @@
 package folder
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -16,7 +15,7 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-// A Spool is a [BlobSink] that keeps copies in a folder for a short while. What it finds no room for is
+// A Spool keeps copies of files in a folder for a short while. What it finds no room for is
 // only hashed, and must then be fetched from the file itself.
 type Spool struct {
 	path string
@@ -26,14 +25,8 @@ type Spool struct {
 // NewSpool returns a spool that makes a folder of its own in parent, once it has something to keep.
 func NewSpool(parent string) *Spool { return &Spool{path: filepath.Join(parent, rand.Text())} }
 
-// PutBytes implements [BlobSink].
-func (s *Spool) PutBytes(ctx context.Context, data []byte) (tree.Hash, error) {
-	sum, _, err := s.PutBlob(ctx, bytes.NewReader(data))
-	return sum, err
-}
-
-// PutBlob implements [BlobSink].
-func (s *Spool) PutBlob(ctx context.Context, r io.Reader) (tree.Hash, int64, error) {
+// put is a [BlobSink].
+func (s *Spool) put(ctx context.Context, r io.Reader, _ int64) (tree.Hash, int64, error) {
 	content := &hashingReader{ctx: ctx, from: r, sum: sha256.New()}
 	name := filepath.Join(s.path, rand.Text())
 	s.used.Store(true)

@@ -15,7 +15,6 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-// bufferSize is also the largest file that is hashed and stored from memory.
 const bufferSize = 1 << 20
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}

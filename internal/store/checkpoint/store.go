@@ -41,6 +41,10 @@ type Batch interface {
 	// PutBlob hashes and stores all that r gives, in bounded memory. If r fails nothing is stored.
 	PutBlob(ctx context.Context, r io.Reader) (hash tree.Hash, size int64, err error)
 
+	// PutFirst is PutBlob for the first version of a file, of about the expected size. It is faster and takes more
+	// room, which suits the first copy of a project.
+	PutFirst(ctx context.Context, r io.Reader, expected int64) (hash tree.Hash, size int64, err error)
+
 	// PutBytes is PutBlob for content that is in memory. It does not keep data.
 	PutBytes(ctx context.Context, data []byte) (tree.Hash, error)
 

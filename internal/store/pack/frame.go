@@ -51,12 +51,21 @@ func (c *Codec) Borrow() *Buffer {
 // Return takes a buffer back.
 func (c *Codec) Return(b *Buffer) { c.buffers.Put(b) }
 
+// A Level says how hard to compress. A reader need not know it.
+type Level int
+
+// The levels.
+const (
+	Normal Level = minlz.LevelFastest
+	Fast   Level = minlz.LevelSuperFast // a fifth larger, in three fifths of the time
+)
+
 // Encode writes content to w as frames.
-func (c *Codec) Encode(w io.Writer, content []byte) error {
+func (c *Codec) Encode(w io.Writer, content []byte, level Level) error {
 	buffer := c.Borrow()
 	defer c.Return(buffer)
 	for part := range slices.Chunk(content, FrameSize) {
-		payload, encoding := minlz.TryEncode(buffer[headerSize:], part, minlz.LevelFastest), byte(encodingMinLZ)
+		payload, encoding := minlz.TryEncode(buffer[headerSize:], part, int(level)), byte(encodingMinLZ)
 		if payload == nil || len(payload) >= len(part) {
 			payload, encoding = part, encodingPlain
 		}

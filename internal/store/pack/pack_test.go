@@ -19,7 +19,7 @@ import (
 
 func encode(tb testing.TB, c *Codec, content []byte) []byte {
 	var frames bytes.Buffer
-	require.NoError(tb, c.Encode(&frames, content))
+	require.NoError(tb, c.Encode(&frames, content, Normal))
 	return frames.Bytes()
 }
 
