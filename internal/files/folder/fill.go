@@ -65,6 +65,9 @@ func distrustRecent(n *node, now int64) {
 	}
 }
 
+// fillWorkers is how many goroutines share a copy. It may exceed the cores, because creating a file can wait for the disk.
+const fillWorkers = 8
+
 type filler struct {
 	FillOptions
 	path        string
@@ -82,7 +85,7 @@ func newFiller(path string, options FillOptions) (*filler, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &filler{FillOptions: options, path: path, to: to, cachesIn: map[string][]string{}, pool: newWorkerPool()}
+	f := &filler{FillOptions: options, path: path, to: to, cachesIn: map[string][]string{}, pool: newWorkerPool(fillWorkers)}
 	if options.Donor != nil {
 		f.from, _ = openAccess(options.Donor.Path, 0) // The store has the files too.
 	}

@@ -137,7 +137,7 @@ func (x *Index) scan(ctx context.Context, options ScanOptions) (*node, error) {
 		return x.root, nil
 	}
 	for {
-		s := &scanner{Index: x, access: a, ctx: ctx, since: since, mappings: mappings, rereadAll: rereadAll, pool: newWorkerPool()}
+		s := &scanner{Index: x, access: a, ctx: ctx, since: since, mappings: mappings, rereadAll: rereadAll, pool: newWorkerPool(workers())}
 		root, err := s.list(a.root, place{old: x.root, marks: marked, full: full, stamp: stampOf(&st)})
 		if err != nil {
 			return nil, err
@@ -412,16 +412,16 @@ func differing(paths []string, path string, before, after *node) []string {
 	return paths
 }
 
-// workers is how many goroutines share a scan or a copy. More would only queue on the file system.
+// workers is how many goroutines share a scan. More would only queue on the file system.
 func workers() int { return min(runtime.GOMAXPROCS(0), 8) }
 
-// A workerPool keeps that many goroutines busy on a tree, however unbalanced it is: a subfolder goes to another
+// A workerPool keeps some goroutines busy on a tree, however unbalanced it is: a subfolder goes to another
 // goroutine whenever one is idle, and is otherwise handled in place.
 type workerPool struct{ idle atomic.Int64 }
 
-func newWorkerPool() *workerPool {
+func newWorkerPool(size int) *workerPool {
 	p := &workerPool{}
-	p.idle.Store(int64(workers() - 1))
+	p.idle.Store(int64(size - 1))
 	return p
 }
 
