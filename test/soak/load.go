@@ -162,7 +162,9 @@ func (a *agent) act(ctx context.Context) error {
 	args.Sandbox = a.sandbox
 	r, err := a.call(ctx, tool, args)
 	// Agents share a sandbox, so that one notice is in order.
-	r.Notices = slices.DeleteFunc(r.Notices, func(notice string) bool { return strings.HasPrefix(notice, "Before this command began, others changed") })
+	r.Notices = slices.DeleteFunc(r.Notices, func(notice string) bool {
+		return strings.HasPrefix(notice, "Before this command began, others changed")
+	})
 	switch got := r.Stdout + r.Content; {
 	case err != nil:
 		return err
