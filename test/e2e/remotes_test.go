@@ -187,7 +187,8 @@ func TestGitReachesARemoteOverSSH(t *testing.T) {
 			session.Stdin, session.Stdout = socket, socket
 			started := session.Start()
 			_, _ = conn.Close(), socket.Close()
-			if !assert.NoError(t, started) {
+			if started != nil {
+				t.Errorf("start sshd: %v", started)
 				return
 			}
 			sessions.Go(func() { _ = session.Wait() }) // It fails whenever a client leaves without a word.

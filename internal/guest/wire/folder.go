@@ -38,7 +38,8 @@ const (
 	MaxListings = 64 << 10
 	// MaxSentFiles and MaxSentBytes bound the files that follow a scan's result unasked. They fit a stream's window, so
 	// the guest never waits for a host that has not read them yet.
-	MaxSentFiles, MaxSentBytes = 16, 128 << 10
+	MaxSentFiles = 16
+	MaxSentBytes = 128 << 10
 
 	fetchPaths = 1024
 	partSize   = 256 << 10
