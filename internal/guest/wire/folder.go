@@ -36,9 +36,10 @@ const (
 	MaxHidden = 20_000
 	// MaxListings is how many bytes of trees may come with a scan's result.
 	MaxListings = 64 << 10
-	// MaxSentFiles and MaxSentBytes bound the files that follow a scan's result unasked. They fit a stream's window, so
-	// the guest never waits for a host that has not read them yet.
+	// MaxSentFiles is how many files may follow a scan's result unasked.
 	MaxSentFiles = 16
+	// MaxSentBytes bounds their content. It fits a stream's window, so the guest never waits for a host that has not
+	// read them yet.
 	MaxSentBytes = 128 << 10
 
 	fetchPaths = 1024
