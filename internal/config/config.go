@@ -14,7 +14,7 @@
 //
 //	json      the key's name
 //	doc       its description
-//	enum      the words that it takes, in any letter case
+//	enum      the words that it takes, in any letter case, or PROVIDERS for the names of the providers
 //	merge     "add" for a list that adds up across files, "whole" for a map that replaces
 //	kind      what the text in and below it is: a path on the host, a command, a url, a rule or a host
 //	harmless  "yes" if an untrusted file may set it, and all below it
@@ -24,7 +24,7 @@ import "time"
 
 // Config is the effective configuration. Paths on the host are absolute. Treat it as read-only.
 type Config struct {
-	Provider    string                `json:"provider" enum:"auto,native,docker,kubernetes,local" doc:"Where sandboxes run. local has no isolation, and auto never chooses it."`
+	Provider    string                `json:"provider" enum:"PROVIDERS" doc:"Where sandboxes run. local has no isolation, and auto never chooses it."`
 	Image       string                `json:"image" harmless:"yes" doc:"The image for docker and kubernetes."`
 	Runtime     string                `json:"runtime" doc:"The Docker runtime, such as runsc for gVisor."`
 	Resources   Resources             `json:"resources" harmless:"yes" doc:"Limits on one sandbox."`
@@ -47,8 +47,19 @@ const (
 	ProviderNative     = "native"
 	ProviderDocker     = "docker"
 	ProviderKubernetes = "kubernetes"
+	ProviderSSH        = "ssh"
+	ProviderSprites    = "sprites"
+	ProviderDaytona    = "daytona"
+	ProviderVercel     = "vercel"
+	ProviderCommand    = "command"
 	ProviderLocal      = "local"
 )
+
+// providerNames are the words that a provider key takes.
+var providerNames = []string{
+	ProviderAuto, ProviderNative, ProviderDocker, ProviderKubernetes, ProviderSSH,
+	ProviderSprites, ProviderDaytona, ProviderVercel, ProviderCommand, ProviderLocal,
+}
 
 // Resources limits a sandbox. Zero leaves the provider's default.
 type Resources struct {
@@ -112,7 +123,7 @@ type Kubernetes struct {
 // A Pool is a named place to run sandboxes.
 type Pool struct {
 	Name       string `json:"name" doc:"The pool's name."`
-	Provider   string `json:"provider" enum:"auto,native,docker,kubernetes,local" doc:"Its provider. The default is the top-level one."`
+	Provider   string `json:"provider" enum:"PROVIDERS" doc:"Its provider. The default is the top-level one."`
 	Address    string `json:"address" doc:"The engine's address. Empty is the provider's default."`
 	MaxTotal   int    `json:"max_total" doc:"The most sandboxes in it. 0 is no limit."`
 	MaxPerUser int    `json:"max_per_user" doc:"The most sandboxes of one user in it. 0 is no limit."`

@@ -117,11 +117,18 @@ func fieldsOf(typ reflect.Type, parent field) []field {
 		fields = append(fields, field{
 			index: i, typ: f.Type, kind: kind,
 			name: f.Tag.Get("json"), doc: f.Tag.Get("doc"), merge: f.Tag.Get("merge"),
-			enum:     strings.FieldsFunc(f.Tag.Get("enum"), func(r rune) bool { return r == ',' }),
+			enum:     enumWords(f.Tag.Get("enum")),
 			harmless: parent.harmless || f.Tag.Get("harmless") != "",
 		})
 	}
 	return fields
+}
+
+func enumWords(tag string) []string {
+	if tag == "PROVIDERS" {
+		return providerNames
+	}
+	return strings.FieldsFunc(tag, func(r rune) bool { return r == ',' })
 }
 
 // needsTrust reports whether an untrusted file may set nothing in or below the key.

@@ -36,6 +36,10 @@ type Properties struct {
 	// new one directly, by reflink where it can, between Create and the first Connect.
 	OnHost bool
 
+	// Remote says that an environment is across a network. So bytes and round trips on the guest's stream are
+	// slow, the stream can drop while the guest lives on, and no path of this machine can be shown there.
+	Remote bool
+
 	// HidesAtStart says that each start applies [Spec.Hidden] anew. Otherwise only Create applies it.
 	HidesAtStart bool
 
