@@ -41,6 +41,10 @@ type batch struct {
 }
 
 func (v tenantStore) Begin(ctx context.Context) (checkpoint.Batch, error) {
+	prefix, err := v.packPrefix(ctx)
+	if err != nil {
+		return nil, err
+	}
 	unlock, err := v.holdOffSweeps(ctx)
 	if err != nil {
 		return nil, err
@@ -51,7 +55,7 @@ func (v tenantStore) Begin(ctx context.Context) (checkpoint.Batch, error) {
 		return nil, err
 	}
 	return &batch{
-		store: v, unlock: unlock, sweeps: sweeps, packer: packer{store: v}, stored: existenceCache{store: v},
+		store: v, unlock: unlock, sweeps: sweeps, packer: packer{store: v, prefix: prefix}, stored: existenceCache{store: v},
 		readBack: sync.OnceValue(v.freshBucket), fresh: map[tree.Hash]tree.Tree{},
 	}, nil
 }

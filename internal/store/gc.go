@@ -47,10 +47,11 @@ type GCReport struct {
 
 // A collection is one run of the garbage collector.
 type collection struct {
-	store  *Store
-	grace  time.Duration
-	cutoff int64 // packs created after this are left alone
-	dryRun bool
+	store    *Store
+	identity Identity
+	grace    time.Duration
+	cutoff   int64 // packs created after this are left alone
+	dryRun   bool
 	// A thorough collection waits for open batches, and rewrites a pack that has any garbage in it.
 	thorough bool
 	report   GCReport
@@ -61,6 +62,9 @@ type collection struct {
 func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 	if options.Grace < 0 {
 		return GCReport{}, errs.InvalidArgument.Errorf("the grace %s is negative", options.Grace)
+	}
+	if err := s.mark(ctx); err != nil {
+		return GCReport{}, err
 	}
 	unlock, err := s.locks.Lock(ctx, maintenanceLock, record.Exclusive)
 	if err != nil {
@@ -84,8 +88,11 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 
 // Tidy is a cheaper GC that a server runs from time to time. It does nothing if any process has run it within the last
 // hour, and passes over a tenant whose batches stay open. It reads only trees and the objects that it moves, and
-// rewrites only packs with much garbage.
+// rewrites only packs with much garbage. Call it every minute, since it also shows copies that this store is in use.
 func (s *Store) Tidy(ctx context.Context, grace time.Duration) (GCReport, error) {
+	if err := s.mark(ctx); err != nil {
+		return GCReport{}, err
+	}
 	unlock, err := s.locks.Try(maintenanceLock, record.Exclusive)
 	if unlock == nil {
 		return GCReport{}, err
@@ -140,6 +147,9 @@ func (s *Store) collect(ctx context.Context, options GCOptions, thorough bool) (
 		return GCReport{}, err
 	}
 	c := &collection{store: s, grace: options.Grace, cutoff: now.Add(-options.Grace).UnixNano(), dryRun: options.DryRun, thorough: thorough}
+	if c.identity, err = s.Identity(ctx); err != nil {
+		return GCReport{}, err
+	}
 	c.report.DryRun = options.DryRun
 	// One tenant's damage does not let the others' garbage pile up.
 	var damaged error
@@ -159,7 +169,7 @@ func (s *Store) collect(ctx context.Context, options GCOptions, thorough bool) (
 	return c.report, s.db.Shrink(ctx)
 }
 
-// removeLeftovers deletes the packs that the index does not name.
+// removeLeftovers deletes this store's packs that the index does not name.
 func (c *collection) removeLeftovers(ctx context.Context) error {
 	s := c.store
 	sizes, err := c.listBucket(ctx)
@@ -172,7 +182,7 @@ func (c *collection) removeLeftovers(ctx context.Context) error {
 	}
 	byTag := map[string][]string{}
 	for _, name := range unnamed {
-		if tag, _, _ := strings.Cut(name, "-"); len(tag) == tagLength && strings.HasSuffix(name, packSuffix) {
+		if _, tag := s.parsePackName(name); len(tag) == tagLength && strings.HasSuffix(name, packSuffix) && s.ownsPack(c.identity, name) {
 			byTag[tag] = append(byTag[tag], name)
 		}
 	}
@@ -248,6 +258,11 @@ func withoutIndexed(ctx context.Context, q sqldb.Querier, names []string) ([]str
 func (c *collection) removePack(ctx context.Context, name string) error {
 	if c.dryRun || name == "" {
 		return nil
+	}
+	// The database's address may have come to lead to a copy since the collection began.
+	identity, err := c.store.readIdentity(ctx)
+	if err != nil || !c.store.ownsPack(identity, name) {
+		return err
 	}
 	return c.store.bucket.Remove(ctx, name)
 }

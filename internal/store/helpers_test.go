@@ -2,7 +2,9 @@ package store
 
 import (
 	"io"
+	"maps"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -141,5 +143,6 @@ func deleteHistory(tb testing.TB, s *Store, history string) {
 func packs(tb testing.TB, s *Store) map[string]int64 {
 	sizes, err := s.bucket.List(tb.Context())
 	require.NoError(tb, err)
+	maps.DeleteFunc(sizes, func(name string, _ int64) bool { return strings.HasSuffix(name, markSuffix) })
 	return sizes
 }

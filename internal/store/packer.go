@@ -23,7 +23,8 @@ const (
 // A packer writes objects into new packs. A goroutine has a pack to itself while it writes one blob or tree, so that a long
 // stream blocks nobody, and a failed one can be cut off again.
 type packer struct {
-	store tenantStore
+	store  tenantStore
+	prefix string // see [Store.packPrefix]
 
 	mu      sync.Mutex
 	objects map[objectID]placed
@@ -103,7 +104,7 @@ func (p *packer) take() *pack.Writer {
 		p.idle = p.idle[:last]
 		return w
 	}
-	w := pack.NewWriter(p.store.bucket, p.store.tag()+"-"+randomHex(16)+packSuffix)
+	w := pack.NewWriter(p.store.bucket, p.prefix+p.store.tag()+"-"+randomHex(16)+packSuffix)
 	p.packs = append(p.packs, w)
 	return w
 }

@@ -16,6 +16,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,7 @@ import (
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/fileid"
 )
 
 const (
@@ -59,8 +61,13 @@ type Store struct {
 	trees   *treeCache
 	rows    rowCodec
 
+	firstID     string // the id in the table meta, which every copy has too
+	sharesPacks bool   // a copy of the database would use the same packs
+	identity    atomic.Pointer[seenIdentity]
+
 	filePath string      // of the embedded database
 	file     os.FileInfo // nil for any other
+	folderID fileid.ID   // of its folder; zero for any other
 
 	damageFound atomic.Int64 // rises when this process finds damage, so that open batches learn of it
 
@@ -84,6 +91,8 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 		s.Close()
 		return nil, err
 	}
+	// A store that cannot be written can still be read. What needs the identity asks again, and reports the failure.
+	_, _ = s.Identity(ctx)
 	return s, nil
 }
 
@@ -106,7 +115,11 @@ func (s *Store) connect(ctx context.Context) error {
 	}
 	// The store's id is in the path, so that two stores in one bucket never delete each other's packs as leftovers.
 	folder := packFolderPrefix + id
+	s.firstID, s.sharesPacks = id, s.options.Database != "" || s.options.Blobs != ""
 	if s.options.Blobs == "" {
+		if info, err := os.Lstat(filepath.Join(dir, folder)); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			s.sharesPacks = true
+		}
 		s.bucket = pack.Folder(filepath.Join(dir, folder))
 		s.cached = s.bucket
 		return nil
@@ -136,13 +149,13 @@ func (s *Store) connectSQLite(ctx context.Context, dir string) (id string, err e
 	if s.locks, err = lock.InFile(filepath.Join(dir, "locks")); err != nil {
 		return "", err
 	}
-	s.filePath = filepath.Join(dir, "store.db")
+	s.filePath, s.folderID = filepath.Join(dir, "store.db"), fileid.Of(dir)
 	db, err := sqldb.OpenSQLite(s.filePath)
 	if err != nil {
 		return "", err
 	}
 	s.db = db
-	if id, err = s.identify(ctx); err == nil {
+	if id, err = s.prepareTables(ctx); err == nil {
 		s.file, err = os.Stat(s.filePath)
 	}
 	return id, err
@@ -154,8 +167,13 @@ func (s *Store) connectPostgres(ctx context.Context) (id string, err error) {
 		return "", err
 	}
 	s.db = db
-	if id, err = s.identify(ctx); err == nil {
-		s.locks = lock.InPostgres(id, db.Connect)
+	if id, err = s.prepareTables(ctx); err != nil {
+		return "", err
+	}
+	// Advisory locks belong to the whole database, and a copy in another schema must not meet the original's.
+	here, err := db.Locate(ctx, "meta")
+	if err == nil {
+		s.locks = lock.InPostgres(id+"/"+here.Schema, db.Connect)
 	}
 	return id, err
 }
@@ -287,8 +305,8 @@ CREATE TABLE IF NOT EXISTS audit (
 	body BYTEA NOT NULL, PRIMARY KEY (tenant, seq)) CLUSTERED;
 `
 
-// identify returns the store's id, and first creates the tables if there are none, or upgrades them.
-func (s *Store) identify(ctx context.Context) (string, error) {
+// prepareTables creates the tables if there are none, or upgrades them, and returns the store's first id.
+func (s *Store) prepareTables(ctx context.Context) (string, error) {
 	exists, err := s.db.HasTable(ctx, "meta")
 	if err == nil && !exists {
 		err = s.db.Create(ctx, schema, func(tx sqldb.Tx) error {
@@ -306,7 +324,7 @@ func (s *Store) identify(ctx context.Context) (string, error) {
 	if err != nil || format == formatVersion {
 		return id, err
 	}
-	if err := s.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error { return upgrade(ctx, tx) }); err != nil {
+	if err := s.db.Write(ctx, sqldb.Synced, func(tx sqldb.Tx) error { return s.upgrade(ctx, tx, id) }); err != nil {
 		return "", fmt.Errorf("upgrade the store from format %d to %d: %w", format, formatVersion, err)
 	}
 	return id, nil
@@ -318,7 +336,7 @@ func (s *Store) identify(ctx context.Context) (string, error) {
 // records is renamed, and an old program that is still running can neither apply nor open a sandbox. It would also
 // take chunks for garbage, so the table of pins is renamed too, without which it cannot collect any. It can still
 // checkpoint the sandboxes that it has open, whose guests no newer program talks to.
-func upgrade(ctx context.Context, tx sqldb.Tx) error {
+func (s *Store) upgrade(ctx context.Context, tx sqldb.Tx, id string) error {
 	first, err := tx.Query(ctx, `UPDATE meta SET format = 2 WHERE format = 1 RETURNING format`).One(new(int64))
 	if err != nil || !first {
 		return err
@@ -326,7 +344,31 @@ func upgrade(ctx context.Context, tx sqldb.Tx) error {
 	if err := tx.Exec(ctx, `ALTER TABLE pins RENAME TO pins_2`); err != nil {
 		return err
 	}
-	return tx.Exec(ctx, `ALTER TABLE records RENAME TO records_2`)
+	if err := tx.Exec(ctx, `ALTER TABLE records RENAME TO records_2`); err != nil || s.options.Database == "" {
+		return err
+	}
+	return refuseOldReplicas(ctx, tx, id)
+}
+
+// refuseOldReplicas fails while a replica of format 1 has a sandbox open or collects garbage. The upgrade would end
+// its service, and the new replica could not take its guests over. The locks have the names that format 1 gave them.
+func refuseOldReplicas(ctx context.Context, tx sqldb.Tx, id string) error {
+	var tenant, sandbox string
+	names := []string{maintenanceLock}
+	err := tx.Query(ctx, `SELECT tenant, id FROM records_2 WHERE kind = ?`, "sandbox").Each(func() error {
+		names = append(names, "named/users/"+sandbox+"/"+tenant)
+		return nil
+	}, &tenant, &sandbox)
+	if err != nil {
+		return err
+	}
+	held, err := sqldb.Column[int64](tx.Query(ctx, `SELECT classid::bigint << 32 | objid::bigint FROM pg_locks
+		WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`))
+	if err == nil && slices.ContainsFunc(names, func(name string) bool { return slices.Contains(held, lock.Key(id, name)) }) {
+		return errs.Unavailable.Errorf("a server of an earlier version is using it, so nothing was changed; " +
+			"stop all of those with SIGTERM, which saves their sandboxes, and then start this version")
+	}
+	return err
 }
 
 // readFormat returns the store's id and version, if this program can use the store.

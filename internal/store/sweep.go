@@ -273,7 +273,10 @@ const (
 // compact removes the packs that hold no live object, and then rewrites those with enough garbage. A commit never
 // points an object at an old pack, so writers need not wait for this.
 func (c *collection) compact(ctx context.Context, v tenantStore, packs []*packUse) error {
-	packs = slices.DeleteFunc(packs, func(p *packUse) bool { return p.created > c.cutoff })
+	// Rewriting another store's pack would free nothing.
+	packs = slices.DeleteFunc(packs, func(p *packUse) bool {
+		return p.created > c.cutoff || p.objects > 0 && !v.ownsPack(c.identity, p.name)
+	})
 	var inline, bytes int64
 	for _, p := range packs {
 		if p.name == "" {
@@ -310,6 +313,9 @@ func (c *collection) replace(ctx context.Context, v tenantStore, old []*packUse)
 		}
 	}
 	for _, p := range old {
+		if !v.ownsPack(c.identity, p.name) {
+			continue
+		}
 		if err := c.removePack(ctx, p.name); err != nil {
 			return err
 		}
@@ -335,7 +341,11 @@ func (v tenantStore) repack(ctx context.Context, old []*packUse) error {
 	if err != nil {
 		return err
 	}
-	packer := &packer{store: v}
+	prefix, err := v.packPrefix(ctx)
+	if err != nil {
+		return err
+	}
+	packer := &packer{store: v, prefix: prefix}
 	defer packer.discard(ctx)
 	bucket := v.freshBucket()
 	for _, id := range live {

@@ -207,6 +207,7 @@ func TestDamagedPinsRecordsAndAuditEntries(t *testing.T) {
 		tamper(t, s, `UPDATE `+name+` SET body = substr(body, 2)`)
 	}
 	require.NoError(t, table.Put(ctx, "", "good", "y"))
+	require.True(t, identityOf(t, s).Copy, "a store that has lost its identity deletes nothing of another's")
 	require.Len(t, verify(t, s), 3)
 
 	_, err := s.Checkpoints("").Pinned(ctx, "pin")

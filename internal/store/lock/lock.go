@@ -58,8 +58,11 @@ func newTable(scope string, s session) *Table {
 }
 
 // Key returns the number that stands for a name. It has 62 bits, so it is also a valid file offset.
-func (t *Table) Key(name string) int64 {
-	sum := sha256.Sum256([]byte(t.scope + "\x00" + name))
+func (t *Table) Key(name string) int64 { return Key(t.scope, name) }
+
+// Key is [Table.Key] for the tables of a scope.
+func Key(scope, name string) int64 {
+	sum := sha256.Sum256([]byte(scope + "\x00" + name))
 	return int64(binary.BigEndian.Uint64(sum[:]) >> 2)
 }
 

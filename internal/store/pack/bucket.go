@@ -12,11 +12,17 @@ import (
 // ErrMissing says that a bucket, which could be reached, lacks a pack.
 var ErrMissing = errors.New("its pack is missing")
 
+// ErrNoBucket is wrapped by the failure to read from a bucket that does not exist, or not yet.
+var ErrNoBucket = errors.New("the first write makes it")
+
 // A Bucket holds packs, which never change once sealed. But for [ErrMissing] and a context's own
 // error, a failure is errs.Unavailable.
 type Bucket interface {
 	// Create starts a pack under a name that was never used.
 	Create(name string) (Draft, error)
+
+	// Replace writes a small file beside the packs, in one step. It need not survive a power cut.
+	Replace(ctx context.Context, name string, content []byte) error
 
 	// Open reads a range of a sealed pack. The range ends early where the pack does.
 	Open(ctx context.Context, name string, start, length int64) (io.ReadCloser, error)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sandbox-mcp/internal/support/atomicfile"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -41,6 +42,14 @@ func (f Folder) Create(name string) (Draft, error) {
 		return nil, diskError(err)
 	}
 	return &fileDraft{File: file}, nil
+}
+
+// Replace implements [Bucket].
+func (f Folder) Replace(_ context.Context, name string, content []byte) error {
+	if err := os.MkdirAll(string(f), 0o700); err != nil {
+		return diskError(err)
+	}
+	return diskError(atomicfile.Replace(f.path(name), content, 0o600))
 }
 
 // Open implements [Bucket].

@@ -1,8 +1,10 @@
 package pack
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -145,16 +147,25 @@ type s3Draft struct {
 }
 
 func (d s3Draft) Seal(ctx context.Context, size int64) error {
+	return d.s3.put(ctx, d.name, d.File, size)
+}
+
+// Replace implements [Bucket].
+func (s *S3) Replace(ctx context.Context, name string, content []byte) error {
+	return s.put(ctx, name, bytes.NewReader(content), int64(len(content)))
+}
+
+func (s *S3) put(ctx context.Context, name string, content io.ReaderAt, size int64) error {
 	upload := func() error {
-		_, err := d.s3.client.Client.PutObject(ctx, d.s3.bucket, d.s3.prefix+d.name, io.NewSectionReader(d.File, 0, size), size,
+		_, err := s.client.Client.PutObject(ctx, s.bucket, s.prefix+name, io.NewSectionReader(content, 0, size), size,
 			minio.PutObjectOptions{PartSize: uint64(max(s3PartSize, size/9000))})
 		return err
 	}
 	err := upload()
-	if minio.ToErrorResponse(err).Code == minio.NoSuchBucket && d.s3.Ping(ctx) == nil {
+	if minio.ToErrorResponse(err).Code == minio.NoSuchBucket && s.Ping(ctx) == nil {
 		err = upload()
 	}
-	return d.s3.explain(ctx, err)
+	return s.explain(ctx, err)
 }
 
 // Open implements [Bucket].
@@ -167,6 +178,8 @@ func (s *S3) Open(ctx context.Context, name string, start, length int64) (io.Rea
 	switch answer := minio.ToErrorResponse(err); {
 	case answer.Code == minio.NoSuchKey:
 		return nil, ErrMissing
+	case answer.Code == minio.NoSuchBucket:
+		return nil, fmt.Errorf("%w (%w)", s.explain(ctx, err), ErrNoBucket)
 	case answer.StatusCode == http.StatusRequestedRangeNotSatisfiable:
 		return http.NoBody, nil
 	case err != nil:

@@ -62,6 +62,9 @@ type DB interface {
 	// table that is best stored in the order of its key.
 	Create(ctx context.Context, schema string, fill func(Tx) error) error
 
+	// Locate says where a table is.
+	Locate(ctx context.Context, table string) (Location, error)
+
 	// Check returns the faults that the engine finds in its own files.
 	Check(ctx context.Context) ([]string, error)
 

@@ -33,6 +33,7 @@ type SQLite struct {
 	path      string
 	readers   *sql.DB
 	writers   *sql.DB
+	location  func() Location
 
 	turn     chan struct{} // holds a value while the fields below are in use
 	conn     *sql.Conn
@@ -54,6 +55,7 @@ func OpenSQLite(path string) (*SQLite, error) {
 	readers.SetMaxOpenConns(sqliteReaders)
 	readers.SetMaxIdleConns(sqliteReaders)
 	db := &SQLite{path: path, readers: readers, writers: writers, turn: make(chan struct{}, 1)}
+	db.location = sync.OnceValue(func() Location { return locateFile(path) })
 	db.prepared = &prepared{on: readers, classify: db.classify}
 	if err := db.checkMark(); err != nil {
 		return nil, errors.Join(err, db.Close())

@@ -13,6 +13,7 @@ import (
 // A Relay stands between a store and one of the test's servers, and can drop every connection.
 type Relay struct {
 	mu     sync.Mutex
+	target string
 	down   bool
 	conns  []net.Conn
 	trip   func()
@@ -36,13 +37,13 @@ func RelayBucket(tb testing.TB, blobs *string) (r *Relay) {
 func relayTo(tb testing.TB, u *url.URL) *Relay {
 	listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(tb, err)
-	r, target := &Relay{}, u.Host
+	r := &Relay{target: u.Host}
 	u.Host = listener.Addr().String()
 	var group sync.WaitGroup
 	tb.Cleanup(func() { listener.Close(); r.SetDown(true); group.Wait() })
 	group.Go(func() {
 		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			far := r.connect(near, target)
+			far := r.connect(near)
 			if far == nil {
 				near.Close()
 				continue
@@ -54,13 +55,13 @@ func relayTo(tb testing.TB, u *url.URL) *Relay {
 	return r
 }
 
-func (r *Relay) connect(near net.Conn, target string) net.Conn {
+func (r *Relay) connect(near net.Conn) net.Conn {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.down {
 		return nil
 	}
-	far, err := net.Dial("tcp", target) //nolint:noctx // A store is closed after its test's context has ended.
+	far, err := net.Dial("tcp", r.target) //nolint:noctx // A store is closed after its test's context has ended.
 	if err != nil {
 		return nil
 	}
@@ -76,6 +77,15 @@ func (r *Relay) SetDown(down bool) {
 		conn.Close()
 	}
 	r.down, r.conns = down, nil
+}
+
+// Redirect drops every connection, and leads new ones to the server of a URL.
+func (r *Relay) Redirect(address string) {
+	u, _ := url.Parse(address)
+	r.mu.Lock()
+	r.target = u.Host
+	r.mu.Unlock()
+	r.SetDown(false)
 }
 
 // TripAfter has the relay call trip, once, in place of passing on more than budget bytes to the server.
