@@ -7,8 +7,10 @@ import (
 	"sandbox-mcp/internal/cli"
 	_ "sandbox-mcp/internal/cli/launch/claude/relay" // takes over if the program was started under one of its names
 	"sandbox-mcp/internal/guest"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
+	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/initheap"
 )
 
@@ -27,6 +29,9 @@ func run(args []string) int {
 		case local.InitCommand:
 			initheap.Done()
 			return local.Init()
+		case sandbox.HangUpCommand:
+			initheap.Done()
+			return sandbox.HangUp(service.Providers)
 		}
 	}
 	if os.Getenv("GOGC") == "" {

@@ -33,6 +33,7 @@ const (
 	shutdownDelay       = 20 * time.Millisecond // lets the answer to Shutdown be sent
 	acceptRetryInterval = 50 * time.Millisecond
 	freeMemoryAfter     = 2 * time.Second // without a call, memory goes back to the system
+	windowShare         = 16              // a stream's window may take this part of the sandbox's memory
 )
 
 // A guest is the state that all connections share.
@@ -78,6 +79,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	})
 	freeMemory := time.AfterFunc(freeMemoryAfter, debug.FreeOSMemory)
 	defer freeMemory.Stop()
+	g.mux.MaxWindow = options.limitsInForce(limits).Memory / windowShare
 	g.mux.OnCall = func(method string) {
 		if method != string(wire.Info) {
 			g.connections.noteCall()
@@ -129,10 +131,21 @@ func (g *guest) accept(ctx context.Context, serving *sync.WaitGroup) {
 				_ = conn.Close()
 				return
 			}
-			_ = g.mux.Serve(ctx, threads.Polled(conn)) // The host reports a failed handshake.
+			closed := func() { g.connections.noteClosed(conn) }
+			_ = g.mux.Serve(ctx, notingClose{threads.Polled(conn), closed}) // The host reports a failed handshake.
 			g.connections.remove(conn, opened)
 		})
 	}
+}
+
+type notingClose struct {
+	io.ReadWriteCloser
+	closed func()
+}
+
+func (c notingClose) Close() error {
+	c.closed()
+	return c.ReadWriteCloser.Close()
 }
 
 // admit checks that a connection comes from a host, and registers it.
@@ -210,7 +223,8 @@ const (
 // connections tracks the connected hosts, and ends the guest when it has been without any for long enough.
 type connections struct {
 	mu       sync.Mutex
-	peers    map[net.Conn]int // the process at the other end, if it is a relay
+	peers    map[net.Conn]int  // the process at the other end, if it is a relay
+	closed   map[net.Conn]bool // their sessions may live on, and wait for a remote host to come back
 	linger   bool
 	lastCall time.Time
 	exitAt   time.Time
@@ -218,11 +232,11 @@ type connections struct {
 }
 
 func newConnections(linger bool, exit func()) *connections {
-	c := &connections{peers: map[net.Conn]int{}, linger: linger, lastCall: time.Now(), exitAt: time.Now().Add(firstConnectionTimeout)}
+	c := &connections{peers: map[net.Conn]int{}, closed: map[net.Conn]bool{}, linger: linger, lastCall: time.Now(), exitAt: time.Now().Add(firstConnectionTimeout)}
 	c.timer = time.AfterFunc(firstConnectionTimeout, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if len(c.peers) == 0 && !c.linger {
+		if len(c.peers)+len(c.closed) == 0 && !c.linger {
 			exit()
 		}
 	})
@@ -242,12 +256,23 @@ func (c *connections) add(ctx context.Context, conn net.Conn, peer int) error {
 	return nil
 }
 
+// noteClosed forgets a connection's relay. The guest stays until the connection is removed.
+func (c *connections) noteClosed(conn net.Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, open := c.peers[conn]; open {
+		delete(c.peers, conn)
+		c.closed[conn] = true
+	}
+}
+
 // remove postpones the exit only if there was a call since conn was opened. [wire.Info] is no call, so that polling
 // a sandbox's status does not keep it running.
 func (c *connections) remove(conn net.Conn, opened time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.peers, conn)
+	delete(c.closed, conn)
 	if end := time.Now().Add(exitDelay); c.lastCall.After(opened) || end.Before(c.exitAt) {
 		c.exitAt = end
 	}

@@ -132,7 +132,10 @@ func (m *Manager) open(ctx context.Context, ref Ref, req request) (_ *Conn, err 
 		}
 		conn, beingOpened := m.connections.get(req.id)
 		if conn != nil && !beingOpened && req.mode != mustBeNew && conn.fits(req.cfg) {
-			if conn.lost(ctx) {
+			if err := conn.Session.AwaitLink(ctx); err != nil {
+				return nil, err
+			}
+			if !conn.alive() || conn.lost(ctx) {
 				conn.close()
 				continue
 			}

@@ -212,7 +212,7 @@ func (es *engines) dial(ctx context.Context, engine provider.Engine, spec provid
 		if err != nil {
 			return nil, info, err
 		}
-		session, err := wire.Connect(ctx, stream)
+		session, err := es.openSession(ctx, engine, p, spec, stream)
 		if err == nil {
 			if info, err = wire.Info.Call(ctx, session, wire.None{}); err == nil {
 				return session, info, nil

@@ -92,6 +92,9 @@ func (e Ending) destroys(cfg *config.Loaded) bool {
 }
 
 func (m *Manager) finish(ctx context.Context, conn *Conn, ending Ending, current *config.Loaded) error {
+	if conn.Session.AwaitLink(ctx) != nil {
+		conn.close() // A later process takes the last checkpoint.
+	}
 	cfg, isRun, alive := conn.Config(), m.options.Run != "", conn.alive()
 	conn.cancelSetup()
 	var err error

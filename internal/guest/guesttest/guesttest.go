@@ -3,6 +3,7 @@ package guesttest
 
 import (
 	"context"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/test/testenv/slowlink"
 )
 
 // A Guest lasts until its test ends, at most.
@@ -54,6 +56,24 @@ func New(tb testing.TB, options guest.Options) *Guest {
 		<-done
 	})
 	return g
+}
+
+// ConnectRemote opens a remote session through a new relay.
+func (g *Guest) ConnectRemote(tb testing.TB) (*wire.Session, *slowlink.Relay) {
+	tb.Helper()
+	relay := slowlink.New(tb, "unix", g.Socket)
+	dial := func(ctx context.Context) (io.ReadWriteCloser, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", relay.Address)
+	}
+	conn, err := dial(tb.Context())
+	require.NoError(tb, err)
+	session, err := wire.ConnectRemote(tb.Context(), conn, dial)
+	require.NoError(tb, err)
+	tb.Cleanup(func() { _ = session.Close() })
+	// A link can be made again only once the guest knows of it.
+	_, err = wire.Info.Call(tb.Context(), session, wire.None{})
+	require.NoError(tb, err)
+	return session, relay
 }
 
 // Connect opens one more session.

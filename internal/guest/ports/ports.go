@@ -47,6 +47,7 @@ type service struct {
 
 type host struct {
 	connection uint64
+	outOfReach func() bool
 	incoming   chan wire.Incoming
 }
 
@@ -133,7 +134,7 @@ func join(ctx context.Context, conn *net.TCPConn, stream *wire.Stream) error {
 }
 
 func (r *Router) listen(ctx context.Context, request wire.ListenRequest, stream *wire.Stream) error {
-	h := &host{connection: wire.ConnectionOf(ctx), incoming: make(chan wire.Incoming, maxWaiting)}
+	h := &host{connection: wire.ConnectionOf(ctx), outOfReach: wire.OutOfReach(ctx), incoming: make(chan wire.Incoming, maxWaiting)}
 	s, err := r.register(request, h)
 	if err != nil {
 		return err
@@ -213,15 +214,17 @@ func (r *Router) accept(s *service) {
 	}
 }
 
+// route gives a connection to the oldest host that is in reach. If none is, it waits for the oldest.
 func (r *Router) route(s *service, conn *net.TCPConn) {
-	if len(s.hosts) == 0 || len(r.waiting) >= maxWaiting || len(s.hosts[0].incoming) == maxWaiting {
+	i := max(slices.IndexFunc(s.hosts, func(h *host) bool { return !h.outOfReach() }), 0)
+	if len(s.hosts) == 0 || len(r.waiting) >= maxWaiting || len(s.hosts[i].incoming) == maxWaiting {
 		_ = conn.SetLinger(0) // A reset, which no client mistakes for an empty answer.
 		_ = conn.Close()
 		return
 	}
 	r.count++
-	r.waiting[r.count] = waiter{conn, s.hosts[0]}
-	s.hosts[0].incoming <- wire.Incoming{Number: r.count, Peer: conn.RemoteAddr().(*net.TCPAddr).Port}
+	r.waiting[r.count] = waiter{conn, s.hosts[i]}
+	s.hosts[i].incoming <- wire.Incoming{Number: r.count, Peer: conn.RemoteAddr().(*net.TCPAddr).Port}
 }
 
 func (r *Router) take(ctx context.Context, id uint64, stream *wire.Stream) error {

@@ -54,6 +54,9 @@ func (m StreamMethod[Req]) Open(ctx context.Context, s *Session, request Req) (*
 	if err != nil {
 		return nil, err
 	}
+	if s.bulk != nil && isBulk(string(m)) {
+		s = s.bulk
+	}
 	raw, err := s.openStream(maxCalls)
 	if err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"sandbox-mcp/internal/guest/wire/durable"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -20,6 +21,10 @@ import (
 type Mux struct {
 	handlers map[string]handler
 	served   atomic.Uint64
+	links    durable.Listener
+
+	// MaxWindow, if not zero, bounds the bytes that a remote host may send ahead on one stream.
+	MaxWindow int64
 
 	// OnCall, if set, is told of each call as it starts.
 	OnCall func(method string)
@@ -37,19 +42,40 @@ func (m *Mux) add(method string, h handler) {
 
 // Serve answers the host at the other end of conn until the connection or ctx ends. It closes conn,
 // and waits for its handlers, whose contexts derive from ctx. Only a failed handshake is an error.
+//
+// The session of a remote host outlives its connections. The Serve that got the first of them lasts as long as it does.
 func (m *Mux) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	ctx = context.WithValue(ctx, connectionKey{}, m.served.Add(1))
-	link := newLink(conn)
-	if err := handshake(ctx, link); err != nil {
+	buffered := bufferedConn{bufio.NewReader(conn), conn}
+	if err := handshake(ctx, buffered); err != nil {
 		return err
 	}
-	config := muxConfig()
-	config.EnableKeepAlive = false // A host that is suspended has not gone.
-	config.ConnectionWriteTimeout = time.Hour
-	session, err := yamux.Server(link, config)
-	if err != nil {
-		return errors.Join(err, link.Close())
+	// A session ends with ctx in its own way, which lets its last answers leave.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	first, err := buffered.Peek(1)
+	if err != nil || !durable.IsHello(first[0]) {
+		stop()
+		m.serveCalls(ctx, newLink(buffered), streamWindow)
+		return nil //nolint:nilerr // The host has left without a call.
 	}
+	defer stop()
+	m.links.Serve(buffered, func(remote *durable.Link) {
+		stop()
+		m.serveRemote(ctx, remote)
+	})
+	return nil
+}
+
+type bufferedConn struct {
+	*bufio.Reader
+	io.WriteCloser
+}
+
+// serveCalls is [Mux.Serve] after the handshake.
+func (m *Mux) serveCalls(ctx context.Context, link *link, window uint32) {
+	config := muxConfig(window)
+	config.EnableKeepAlive = false           // A host that is suspended has not gone.
+	session, _ := yamux.Server(link, config) // It fails only for a configuration that is not valid.
 	c := &connection{mux: m, calls: map[uint32]func(){}}
 	ctx, cancel := context.WithCancel(ctx)
 	var handlers sync.WaitGroup
@@ -58,7 +84,6 @@ func (m *Mux) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	link.flush()
 	_ = session.Close()
 	handlers.Wait()
-	return nil
 }
 
 type connectionKey struct{}
@@ -261,6 +286,7 @@ const (
 // frames, since yamux locks a stream while it waits for the rest of one.
 type guardedLink struct {
 	*link
+	window uint32
 	frame  []byte
 	unread []byte
 	cause  atomic.Pointer[error] // of the end, if the provider knew one
@@ -290,7 +316,7 @@ func (g *guardedLink) readFrame() error {
 	if header[1] == muxTypeData {
 		length = binary.BigEndian.Uint32(header[8:])
 	}
-	if binary.BigEndian.Uint16(header[2:])&muxFlagSYN != 0 || length > streamWindow {
+	if binary.BigEndian.Uint16(header[2:])&muxFlagSYN != 0 || length > g.window {
 		return errors.New("the guest sent a frame that it may not")
 	}
 	size := muxHeaderSize + int(length)

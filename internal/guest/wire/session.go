@@ -19,6 +19,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"sandbox-mcp/internal/guest/wire/durable"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -46,24 +47,38 @@ type Session struct {
 	mux     *yamux.Session
 	link    *guardedLink
 	opening sync.Mutex
+
+	// These are set by [ConnectRemote].
+	remote *durable.Link
+	bulk   *Session
+
+	ending sync.WaitGroup // see [Session.OnEnd]
 }
 
 // Connect shakes hands with the guest at the other end of conn. The session outlives ctx, and owns conn
 // even on failure. Closing conn must interrupt its Read and Write. If Read fails with errs.Unavailable,
 // calls give that as the cause of their loss.
 func Connect(ctx context.Context, conn io.ReadWriteCloser) (*Session, error) {
-	link := newLink(conn)
-	if err := handshake(ctx, link); err != nil {
+	if err := handshake(ctx, conn); err != nil {
 		return nil, err
 	}
-	config := muxConfig()
+	config := muxConfig(streamWindow)
 	config.ConnectionWriteTimeout = pingTimeout
-	guarded := &guardedLink{link: link}
-	mux, err := yamux.Client(guarded, config)
-	if err != nil {
-		return nil, errors.Join(err, link.Close())
-	}
-	return &Session{mux: mux, link: guarded}, nil
+	return newSession(conn, config), nil
+}
+
+func newSession(conn io.ReadWriteCloser, config *yamux.Config) *Session {
+	guarded := &guardedLink{link: newLink(conn), window: config.MaxStreamWindowSize}
+	mux, _ := yamux.Client(guarded, config) // It fails only for a configuration that is not valid.
+	return &Session{mux: mux, link: guarded}
+}
+
+// OnEnd calls ended once the connection has ended. [Session.Close] waits for it.
+func (s *Session) OnEnd(ended func()) {
+	s.ending.Go(func() {
+		<-s.Done()
+		ended()
+	})
 }
 
 // Done is closed when the connection has ended, for any reason.
@@ -91,6 +106,10 @@ func (s *Session) Close() error {
 	// stopped first, and then closes the rest.
 	_ = s.link.Close() // The connection is over either way.
 	<-s.mux.CloseChan()
+	if s.bulk != nil {
+		_ = s.bulk.Close()
+	}
+	s.ending.Wait()
 	return s.mux.Close()
 }
 
@@ -116,26 +135,38 @@ func (g *guardedLink) lost() error {
 	return errs.Unavailable.Errorf("%w; try again", ErrLost)
 }
 
-func muxConfig() *yamux.Config {
+func muxConfig(window uint32) *yamux.Config {
 	config := yamux.DefaultConfig()
 	config.AcceptBacklog = 2 * maxCalls // each call may be followed by its cancellation
-	config.MaxStreamWindowSize = streamWindow
+	config.MaxStreamWindowSize = window
+	config.ConnectionWriteTimeout = time.Hour // A link's writes never block, and its peer may be suspended or out of reach.
 	config.StreamOpenTimeout = 0
 	config.LogOutput = io.Discard
 	return config
 }
 
-// handshake exchanges one line of text, whose form no version may change. It closes link on failure.
-func handshake(ctx context.Context, link *link) error {
-	stop := context.AfterFunc(ctx, func() { _ = link.Close() })
-	_, _ = fmt.Fprintf(link, "%s%d\n", greetingPrefix, Version) // A dead link shows in the read.
-	err := checkGreeting(readLine(link))
+// handshake exchanges one line of text, whose form no version may change. It reads nothing beyond that line, and closes
+// conn on failure.
+func handshake(ctx context.Context, conn io.ReadWriteCloser) error {
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		_, _ = fmt.Fprintf(conn, "%s%d\n", greetingPrefix, Version) // A dead connection shows in the read.
+	}()
+	err := checkGreeting(readLine(conn))
+	if err == nil {
+		<-written
+	}
 	if !stop() {
 		err = errs.Unavailable.Errorf("the sandbox did not answer: %w", context.Cause(ctx))
 	}
 	if err != nil {
-		link.flush()
-		_ = link.Close()
+		select { // The other end can explain a mismatch only if it has the greeting.
+		case <-written:
+		case <-time.After(flushTimeout):
+		}
+		_ = conn.Close()
 	}
 	return err
 }

@@ -70,6 +70,10 @@ type Provider interface {
 	// no address, takes one from the surroundings of this process. Any other returns "".
 	Address() string
 
+	// AcrossNetwork reports whether this engine's streams cross a network, for a kind that can also be local.
+	// They are then treated as under [Properties.Remote].
+	AcrossNetwork() bool
+
 	// Folders returns the workspace's folder and the guest's private state folder on this machine. Both are ""
 	// without [Properties.OnHost].
 	Folders(id string) (workspace, state string)
@@ -95,6 +99,9 @@ type Defaults struct{}
 
 // Address implements [Provider].
 func (Defaults) Address() string { return "" }
+
+// AcrossNetwork implements [Provider].
+func (Defaults) AcrossNetwork() bool { return false }
 
 // Folders implements [Provider].
 func (Defaults) Folders(string) (workspace, state string) { return "", "" }
@@ -141,7 +148,7 @@ type Spec struct {
 	NoStart bool
 
 	// Progress, if not nil, is told of slow steps such as pulling an image. A total of 0 is unknown.
-	Progress func(step string, done, total int64)
+	Progress func(step string, done, total int64) `json:"-"`
 }
 
 // Resources limits an environment. A zero field leaves the provider's default.

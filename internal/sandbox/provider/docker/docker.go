@@ -95,6 +95,9 @@ func New(options Options) (provider.Provider, error) {
 // Address implements [provider.Provider]. It prefers a context's name to the URL, since that also leads to the certificates.
 func (p *Provider) Address() string { return cmp.Or(p.endpoint.context, p.endpoint.host) }
 
+// AcrossNetwork implements [provider.Provider].
+func (p *Provider) AcrossNetwork() bool { return !p.endpoint.local() }
+
 // Close implements [provider.Provider].
 func (p *Provider) Close() error { return p.api.Close() }
 

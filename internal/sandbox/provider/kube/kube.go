@@ -37,7 +37,7 @@ const (
 // command line may be connected at once, so it needs more PIDs than the guest alone.
 var Kind = provider.Kind{
 	Name:       config.ProviderKubernetes,
-	Properties: provider.Properties{RunsImage: true, StopLosesFiles: true, MinResources: provider.Resources{Memory: provider.MinMemory, PIDs: 64}},
+	Properties: provider.Properties{RunsImage: true, Remote: true, StopLosesFiles: true, MinResources: provider.Resources{Memory: provider.MinMemory, PIDs: 64}},
 	Engine: func(c *config.Config, address string) provider.Engine {
 		return provider.Engine{Address: address, Kubernetes: c.Kubernetes}
 	},

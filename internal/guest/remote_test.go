@@ -1,0 +1,111 @@
+package guest_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"sandbox-mcp/internal/guest"
+	"sandbox-mcp/internal/guest/guesttest"
+	"sandbox-mcp/internal/guest/wire"
+)
+
+func TestACommandSurvivesCutsAndRunsOnce(t *testing.T) {
+	t.Parallel()
+	const lines = 50_000
+	var want strings.Builder
+	for i := range lines {
+		fmt.Fprintln(&want, i+1)
+	}
+	for seed := range uint64(3) {
+		root := t.TempDir()
+		session, relay := guesttest.New(t, guest.Options{Root: root}).ConnectRemote(t)
+		cuts := rand.New(rand.NewPCG(seed, 0))
+		relay.CutAfter(func() int64 { return cuts.Int64N([]int64{200, 100_000}[cuts.IntN(2)]) })
+		traffic := relay.Measure(func() {
+			command, err := wire.Start(t.Context(), session, wire.ExecRequest{Command: "echo ran >> runs; cat; exit 7"})
+			require.NoError(t, err)
+			go func() {
+				_, _ = io.WriteString(command, want.String())
+				_ = command.CloseWrite()
+			}()
+			var output bytes.Buffer
+			result, err := command.Wait(&output, io.Discard)
+			require.NoError(t, err)
+			assert.Equal(t, 7, result.ExitCode)
+			assert.Equal(t, want.String(), output.String())
+		})
+		assert.Positive(t, traffic.Connections, "seed %d", seed)
+		runs, err := os.ReadFile(filepath.Join(root, "runs"))
+		require.NoError(t, err)
+		assert.Equal(t, "ran\n", string(runs))
+	}
+}
+
+func TestAPortGoesToAHostThatIsInReach(t *testing.T) {
+	t.Parallel()
+	g := guesttest.New(t, guest.Options{})
+	older, relay := g.ConnectRemote(t)
+	newer := g.Connect(t)
+	var listeners []*wire.Listener
+	for _, session := range []*wire.Session{older, newer} {
+		listener, err := wire.Listen(t.Context(), session, "proxy", 0)
+		require.NoError(t, err)
+		defer listener.Close()
+		listeners = append(listeners, listener)
+	}
+	connect := func(to *wire.Listener) (inside, outside net.Conn) {
+		inside, err := net.Dial("tcp", to.Addr().String())
+		require.NoError(t, err)
+		outside, err = to.Accept()
+		require.NoError(t, err)
+		t.Cleanup(func() { _, _ = inside.Close(), outside.Close() })
+		return inside, outside
+	}
+	inside, outside := connect(listeners[0])
+
+	relay.SetDown(true)
+	require.Eventually(t, func() bool {
+		info, err := wire.Info.Call(t.Context(), newer, wire.None{})
+		return err == nil && info.Connections == 1
+	}, time.Minute, time.Millisecond)
+	connect(listeners[1])
+	_, err := io.WriteString(inside, "sent meanwhile")
+	require.NoError(t, err)
+
+	relay.SetDown(false)
+	got := make([]byte, len("sent meanwhile"))
+	_, err = io.ReadFull(outside, got)
+	require.NoError(t, err)
+	assert.Equal(t, "sent meanwhile", string(got))
+}
+
+func TestALargeFileIsCompressedAndNeedsFewRoundTrips(t *testing.T) {
+	t.Parallel()
+	session, relay := guesttest.New(t, guest.Options{}).ConnectRemote(t)
+	relay.SetRoundTrip(50 * time.Millisecond)
+	content, file := bytes.Repeat([]byte("a line of text\n"), 500_000), wire.Path{Name: "large"}
+	traffic := relay.Measure(func() {
+		_, err := wire.Create(t.Context(), session, wire.CreateRequest{Path: file}, bytes.NewReader(content))
+		require.NoError(t, err)
+		reader, _, err := wire.Open(t.Context(), session, wire.OpenRequest{Path: file})
+		require.NoError(t, err)
+		defer reader.Close()
+		got, err := io.ReadAll(reader)
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(content, got))
+	})
+	assert.Less(t, traffic.Up+traffic.Down, int64(len(content)/20))
+	// With the window of a local session it would take 30. A busy machine adds some.
+	assert.Less(t, traffic.RoundTrips, 15)
+}
