@@ -30,8 +30,11 @@ func TestACommandSurvivesCutsAndRunsOnce(t *testing.T) {
 	for seed := range uint64(3) {
 		root := t.TempDir()
 		session, relay := guesttest.New(t, guest.Options{Root: root}).ConnectRemote(t)
-		cuts := rand.New(rand.NewPCG(seed, 0))
-		relay.CutAfter(func() int64 { return cuts.Int64N([]int64{200, 100_000}[cuts.IntN(2)]) })
+		cuts, gap := rand.New(rand.NewPCG(seed, 0)), int64(100)
+		relay.CutAfter(func() int64 {
+			gap *= 2
+			return gap/2 + cuts.Int64N(gap)
+		})
 		traffic := relay.Measure(func() {
 			command, err := wire.Start(t.Context(), session, wire.ExecRequest{Command: "echo ran >> runs; cat; exit 7"})
 			require.NoError(t, err)

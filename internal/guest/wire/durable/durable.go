@@ -218,9 +218,10 @@ func (l *Link) keepTime() {
 	}
 }
 
-// send writes frames to a connection until it is dropped. It starts with all that is unconfirmed.
+// send writes frames to a connection until it is dropped. It starts with a report, which shows at once that the
+// connection works, and goes on with all that is unconfirmed.
 func (l *Link) send(c *connection, buffer []byte) error {
-	for {
+	for first := true; ; first = false {
 		l.mu.Lock()
 		for l.via == c && l.unsent() == 0 && !l.reportDue && !l.leaving {
 			l.changed.Wait()
@@ -230,11 +231,11 @@ func (l *Link) send(c *connection, buffer []byte) error {
 			return nil
 		}
 		next := frame{kind: kindReport}
-		if unsent := l.unsent(); unsent > 0 && !l.peerLeft {
+		if unsent := l.unsent(); unsent > 0 && !l.peerLeft && !first {
 			next = l.outgoing[len(l.outgoing)-unsent]
 			c.next = next.number + 1
 			l.changed.Broadcast()
-		} else if l.leaving {
+		} else if l.leaving && !first {
 			next.kind = kindGoodbye
 		}
 		next.received, l.unreported, l.reportDue = l.received, 0, false
