@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
+	"sandbox-mcp/internal/sandbox/provider/remote"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/support/initheap"
 )
@@ -26,6 +27,9 @@ func run(args []string) int {
 		case native.InitCommand:
 			initheap.Done()
 			return native.Init(args[1:])
+		case remote.ServeCommand:
+			initheap.Done()
+			return remote.Serve(args[1:])
 		case local.InitCommand:
 			initheap.Done()
 			return local.Init()
