@@ -58,6 +58,7 @@ type Options struct {
 }
 
 const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR --socket PATH|@NAME [--linger] [--guarded] [--close-parents] [--pids N]
+       sandbox-mcp guest start SETTINGS FOLDER
        sandbox-mcp guest relay --socket PATH|@NAME
        sandbox-mcp guest connect HOST PORT
        sandbox-mcp guest pod prepare VOLUME HOME SIZE
@@ -79,6 +80,8 @@ func Main(args []string) int {
 		switch args[0] {
 		case "serve":
 			err = serveCommand(args[1:])
+		case "start":
+			err = startCommand(args[1:])
 		case "relay":
 			err = relayCommand(args[1:])
 		case "connect":
