@@ -50,9 +50,10 @@ func newTrustCommand(g *globals) *cobra.Command {
 	var opts trustOptions
 	cmd := &cobra.Command{
 		Use:   "trust",
-		Short: "Let the project's sandbox-mcp.yaml set any key",
+		Short: "Trust the project's sandbox-mcp.yaml and devcontainer.json",
 		Long: `Show the project's sandbox-mcp.yaml, and record that you trust it. Until then it cannot reach this machine or
-loosen your policy. A change to it, or to a file of the project that it runs here, ends the trust.`,
+loosen your policy. A change to it, or to a file of the project that it runs here, ends the trust.
+Then do the same for its devcontainer.json, which needs trust to build its Dockerfile or read this machine's variables.`,
 		Example: "  sandbox-mcp trust\n  sandbox-mcp trust --revoke",
 		Args:    needs(0, 0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return runTrust(cmd.Context(), g, opts) },
@@ -63,42 +64,91 @@ loosen your policy. A change to it, or to a file of the project that it runs her
 	return cmd
 }
 
+// A trustResult is the review of sandbox-mcp.yaml, or of the devcontainer.json if the project has only that.
+type trustResult struct {
+	*config.Review
+	Devcontainer *config.Review `json:"devcontainer,omitempty"` // if it has both
+}
+
 func runTrust(ctx context.Context, g *globals, opts trustOptions) error {
 	places, err := config.Locate(g.flags)
 	if err != nil {
 		return err
 	}
-	review, err := config.ReviewTrust(places)
-	if err != nil {
+	if opts.revoke {
+		// A file that does not load now must not get its trust back when it does.
+		if err := config.RevokeDevcontainer(places); err != nil {
+			return err
+		}
+	}
+	own, err := config.ReviewTrust(places)
+	if err != nil && !errors.Is(err, errs.NotFound) {
 		return err
 	}
-	done := "Trusted %s."
+	container, errContainer := config.ReviewDevcontainer(places)
+	result := trustResult{own, container}
+	switch unusable := errContainer != nil && !errors.Is(errContainer, errs.NotFound); {
+	case own != nil && unusable:
+		g.note("%s", errContainer.Error())
+	case unusable:
+		return errContainer
+	case own == nil && container == nil:
+		return err
+	case own == nil:
+		result = trustResult{Review: container}
+	}
+
+	var lines strings.Builder
+	for _, review := range []*config.Review{result.Review, result.Devcontainer} {
+		if review == nil {
+			continue
+		}
+		done, err := changeTrust(ctx, g, review, opts)
+		if err != nil {
+			if lines.Len() > 0 {
+				g.note("%s", strings.TrimSpace(lines.String()))
+			}
+			return err
+		}
+		review.Trusted = !opts.revoke
+		writeLine(&lines, done, review.File)
+	}
+	return g.show(result, func(w io.Writer) { fmt.Fprint(w, lines.String()) })
+}
+
+// changeTrust returns the format of the line that says what it did.
+func changeTrust(ctx context.Context, g *globals, review *config.Review, opts trustOptions) (string, error) {
 	switch {
 	case opts.revoke:
-		done, err = "%s is no longer trusted.", review.Revoke()
+		return "%s is no longer trusted.", review.Revoke()
 	case review.Trusted:
-		done = "%s is trusted already."
+		return "%s is trusted already.", nil
 	case opts.yes:
-		err = review.Trust()
+		return "Trusted %s.", review.Trust()
 	default:
-		err = askTrust(ctx, g, review)
+		return "Trusted %s.", askTrust(ctx, g, review)
 	}
-	if err != nil {
-		return err
-	}
-	review.Trusted = !opts.revoke
-	return g.show(review, func(w io.Writer) { writeLine(w, done, review.File) })
 }
 
 func askTrust(ctx context.Context, g *globals, review *config.Review) error {
 	var shown strings.Builder
-	writeLine(&shown, "%s:", review.File)
-	writeIndented(&shown, "  | ", strings.ReplaceAll(review.Content, "\r\n", "\n"))
+	showFile := func(path, content string) {
+		writeLine(&shown, "%s:", path)
+		writeIndented(&shown, "  | ", strings.ReplaceAll(content, "\r\n", "\n"))
+	}
+	showFile(review.File, review.Content)
+	if build := review.Build; build != nil {
+		showFile(build.Dockerfile, build.Content)
+		writeLine(&shown, "The build can copy and run the files in %s, and the trust does not cover those.", build.Context)
+	}
 	if len(review.Keys) > 0 {
 		writeLine(&shown, "It needs trust for: %s", strings.Join(review.Keys, ", "))
 	}
 	if len(review.Commands) > 0 {
 		writeLine(&shown, "It runs these files on this machine, so read them too: %s", strings.Join(review.Commands, ", "))
+	}
+	if len(review.Ignored) > 0 {
+		writeLine(&shown, "These keys are ignored, trusted or not: %s", strings.Join(review.Ignored, ", "))
 	}
 	answer, err := g.ask(ctx, shown.String()+"Trust it? [y/N] ")
 	switch {

@@ -148,6 +148,7 @@ func (p Places) updateKnown(entry func(KnownProjects) KnownProject) error {
 		// The folder had another id until now. The trust that was recorded under that id moves to the new one.
 		known[i].Folder, known[i].Original = fileid.ID{}, fileid.ID{}
 		_ = os.Rename(p.trustFile(k.ID), p.trustFile(now.ID)) // Mostly there is none.
+		_ = os.Rename(p.devcontainerTrustFile(k.ID), p.devcontainerTrustFile(now.ID))
 	}
 	var list bytes.Buffer
 	for _, k := range append(known, now) {

@@ -94,6 +94,9 @@ func load(places Places, in *inputs) (*Loaded, error) {
 		return nil, err
 	}
 	l.warnOfUnreadFiles()
+	if l.Config.Image == "" {
+		in.noteDevcontainer(places, l.ProjectID)
+	}
 	return l, nil
 }
 

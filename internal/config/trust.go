@@ -28,6 +28,10 @@ type Review struct {
 	Commands []string `json:"commands,omitempty"` // the project's files that it would run on the host
 	Trusted  bool     `json:"trusted"`            // whether exactly this is trusted already
 
+	// These are for a devcontainer.json.
+	Build   *BuildReview `json:"build,omitempty"`
+	Ignored []string     `json:"ignored,omitempty"` // the keys that have no effect
+
 	found  *foundFile
 	places Places
 	id     string
@@ -41,7 +45,7 @@ func ReviewTrust(places Places) (*Review, error) {
 		return nil, err
 	}
 	if file == nil {
-		return nil, errs.NotFound.Errorf("there is no %s.yaml in %s, so there is nothing to trust", productName, places.Project)
+		return nil, errs.NotFound.Errorf("there is no %s.yaml or devcontainer.json in %s, so there is nothing to trust", productName, places.Project)
 	}
 	id, _ := places.KnownProjects().Identify(places.Project)
 	found, err := inspect(places, id, file)
@@ -235,6 +239,8 @@ func isInterpreter(word string) bool {
 // replacingKeys are those where an untrusted file's value takes the place of the user's.
 const replacingKeys = "image resources.memory resources.cpus resources.pids resources.min_free_disk workspace.exclude workspace.caches workspace.instructions"
 
+const writtenInside = "under the strategy none a command in the sandbox may have written it"
+
 // checkUntrusted refuses the settings of an untrusted file that would get round the user's own. Its env and setup
 // are harmless only if the sandbox is isolated and the user's policy would allow what they can run.
 func (l *Loaded) checkUntrusted() error {
@@ -248,33 +254,45 @@ func (l *Loaded) checkUntrusted() error {
 	if l.Config.Workspace.Strategy == StrategyNone {
 		for _, key := range strings.Fields(replacingKeys) {
 			if l.origins[key].untrusted {
-				return l.needsTrust(key, "under the strategy none a command in the sandbox may have written it")
+				return l.needsTrust(key, writtenInside)
 			}
 		}
 	}
 	if !l.origins["workspace.setup"].untrusted {
 		return nil
 	}
-	users, err := policy.New(policy.Spec{Rules: l.Spec.Rules, Grants: l.Spec.Grants})
+	users, err := l.usersPolicy()
 	if err != nil {
 		return err
 	}
 	for i, step := range l.Config.Workspace.Setup {
-		key := itemKey("workspace.setup", i)
-		if !l.Config.isolated() {
-			return l.needsTrust(key, "it would run without isolation")
-		}
 		for _, command := range step.Commands() {
-			verdict, err := users.Command(command, nil)
+			why, err := l.whySetupNeedsTrust(users, command)
 			if err != nil {
 				return err
 			}
-			if verdict.Decision != policy.Allow {
-				return l.needsTrust(key, "your policy's answer to it is "+string(verdict.Decision))
+			if why != "" {
+				return l.needsTrust(itemKey("workspace.setup", i), why)
 			}
 		}
 	}
 	return nil
+}
+
+// usersPolicy is the policy without anything from an untrusted file.
+func (l *Loaded) usersPolicy() (*policy.Policy, error) {
+	return policy.New(policy.Spec{Rules: l.Spec.Rules, Grants: l.Spec.Grants})
+}
+
+func (l *Loaded) whySetupNeedsTrust(users *policy.Policy, command string) (string, error) {
+	if !l.Config.isolated() {
+		return "it would run without isolation", nil
+	}
+	verdict, err := users.Command(command, nil)
+	if err != nil || verdict.Decision == policy.Allow {
+		return "", err
+	}
+	return "your policy's answer to it is " + string(verdict.Decision), nil
 }
 
 func (l *Loaded) needsTrust(key, why string) error {
