@@ -200,7 +200,7 @@ func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 	info := wire.GuestInfo{
 		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.limitsInForce(g.limits),
 		Notes: g.options.Notes, Root: g.options.Root, Path: os.Getenv("PATH"), GitLFS: g.hasGitLFS(),
-		Home: os.Getenv("HOME"), HomeInDoubt: homeInDoubt(g.options.State),
+		System: wire.System, Home: os.Getenv("HOME"), HomeInDoubt: homeInDoubt(g.options.State),
 	}
 	if g.unknownPeer.Load() {
 		info.Notes = append(slices.Clip(info.Notes), unknownPeerNote)

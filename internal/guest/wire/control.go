@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"runtime"
+	"time"
+)
 
 // Methods about the guest itself.
 const (
@@ -34,6 +37,7 @@ type GuestInfo struct {
 	Idle        time.Duration // since the last call or end of a command; zero while one runs
 	Connections int
 	Linger      bool
+	System      string // as [System] gives it there
 	Root        string
 	Home        string
 	HomeInDoubt bool   // a power cut may have damaged it; see [HomeUnpackRequest]
@@ -42,6 +46,9 @@ type GuestInfo struct {
 	Limits      Limits
 	Notes       []string // from the provider, such as why a limit is not in force
 }
+
+// System names the operating system and the processor that this program runs on.
+const System = runtime.GOOS + "/" + runtime.GOARCH
 
 // Limits are the resource limits in force. Zero is none.
 type Limits struct {

@@ -32,6 +32,12 @@ type Properties struct {
 	// RunsImage says that an environment needs [Spec.Image]. Without this, an image is refused.
 	RunsImage bool
 
+	// BuildsImage says that [Provider.PrepareImage] can build one.
+	BuildsImage bool
+
+	// SetsUser says that commands run as [Spec.User].
+	SetsUser bool
+
 	// OnHost says that a workspace is a folder on this machine: see [Provider.Folders]. The manager fills a
 	// new one directly, by reflink where it can, between Create and the first Connect.
 	OnHost bool

@@ -66,6 +66,11 @@ type Provider interface {
 
 	// Most providers get the remaining methods by embedding [Defaults].
 
+	// PrepareImage makes sure that the engine has the spec's image, so that a sandbox is not given up for one that cannot
+	// be had. Build, if not nil, makes an image that it lacks; only a provider with [Properties.BuildsImage] gets one.
+	// A provider that learns of a missing image only in Create returns nil.
+	PrepareImage(ctx context.Context, spec Spec, build *Build) error
+
 	// Address returns what reaches the same engine from any other process. It is for a provider that, given
 	// no address, takes one from the surroundings of this process. Any other returns "".
 	Address() string
@@ -96,6 +101,9 @@ type Provider interface {
 
 // Defaults has the methods of a [Provider] whose environments have nothing to do with this machine.
 type Defaults struct{}
+
+// PrepareImage implements [Provider].
+func (Defaults) PrepareImage(context.Context, Spec, *Build) error { return nil }
 
 // Address implements [Provider].
 func (Defaults) Address() string { return "" }
@@ -130,6 +138,11 @@ type Spec struct {
 	Root    string            // the workspace's absolute path inside; /workspace links to it
 	Project string            // the user's folder on this machine, or "" for a git or empty source
 
+	// These two are for a provider with [Properties.SetsUser]. User takes the place of the image's. Devcontainer lets
+	// the image's devcontainer.metadata label name one, if User is empty.
+	User         string
+	Devcontainer bool
+
 	// Bind, if set, is a folder of this machine that serves as the workspace, and that Destroy leaves
 	// alone. ReadOnly lists paths in it that commands must not change. A provider that cannot do this
 	// gives errs.InvalidArgument.
@@ -149,6 +162,21 @@ type Spec struct {
 
 	// Progress, if not nil, is told of slow steps such as pulling an image. A total of 0 is unknown.
 	Progress func(step string, done, total int64) `json:"-"`
+}
+
+// BuiltImages starts the name of each image that is made from a [Build]. Such an image is never pulled.
+const BuiltImages = "localhost/sandbox-mcp-built:"
+
+// A Build says how to make an image.
+type Build struct {
+	Dockerfile string // its text
+	Target     string
+	Args       map[string]string
+
+	// Context is the folder of this machine whose files the build can use, or "" for none. Omits reports whether an
+	// absolute path in it must be left out.
+	Context string
+	Omits   func(path string, isDir bool) bool
 }
 
 // Resources limits an environment. A zero field leaves the provider's default.

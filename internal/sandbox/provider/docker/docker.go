@@ -48,7 +48,7 @@ const (
 // command line may be connected at once, so it needs more PIDs than the guest alone.
 var Kind = provider.Kind{
 	Name:       config.ProviderDocker,
-	Properties: provider.Properties{Auto: true, RunsImage: true, MinResources: provider.Resources{Memory: provider.MinMemory, PIDs: 64}},
+	Properties: provider.Properties{Auto: true, RunsImage: true, BuildsImage: true, SetsUser: true, MinResources: provider.Resources{Memory: provider.MinMemory, PIDs: 64}},
 	Engine: func(c *config.Config, address string) provider.Engine {
 		return provider.Engine{Address: address, Runtime: c.Runtime}
 	},

@@ -11,6 +11,7 @@ import (
 	cerrdefs "github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/system"
 
+	"sandbox-mcp/internal/config/devcontainer"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -28,10 +29,19 @@ type account struct {
 	ownHome  string // the one that the image gives the user
 }
 
-// account chooses the image's user. In a folder of this machine it chooses the local user instead, so that new files
-// belong to them.
+// account chooses the spec's user, or else the image's. In a folder of this machine it chooses the local user instead,
+// so that new files belong to them.
 func (p *Provider) account(ctx context.Context, spec provider.Spec, image imageInfo, engine *system.Info) (account, error) {
-	name := image.user
+	name := cmp.Or(spec.User, image.user)
+	if spec.Devcontainer && spec.User == "" {
+		found, err := p.api.ImageInspect(ctx, image.name)
+		if err != nil {
+			return account{}, p.failed("find the image "+image.name, err)
+		}
+		if found.Config != nil {
+			name = cmp.Or(devcontainer.UserOfLabel(found.Config.Labels[devcontainer.Label]), name)
+		}
+	}
 	if spec.Bind != "" {
 		name = strconv.Itoa(os.Getuid()) + ":" + strconv.Itoa(os.Getgid())
 		if slices.Contains(engine.SecurityOptions, "name=rootless") {
@@ -71,7 +81,7 @@ func (p *Provider) lookUp(ctx context.Context, helperContainer, name string, ima
 		a.gid, err = strconv.Atoi(gid)
 	}
 	if err != nil {
-		return a, errs.InvalidArgument.Errorf("the image %s runs as %q, whom its /etc/passwd or /etc/group lacks; mend its USER", image.name, name)
+		return a, errs.InvalidArgument.Errorf("the image %s is to run as %q, whom its /etc/passwd or /etc/group lacks; mend its USER, or the user in devcontainer.json", image.name, name)
 	}
 	home := entry[homeField]
 	if set, ok := lookUpEnv(image.env, "HOME"); ok {
