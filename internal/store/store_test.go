@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -38,7 +39,12 @@ func TestBadOptions(t *testing.T) {
 }
 
 func TestABucketNeedsKeys(t *testing.T) {
-	t.Setenv("AWS_ACCESS_KEY_ID", "")
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") {
+			t.Setenv(name, "")
+		}
+	}
+	t.Setenv("HOME", t.TempDir())
 	_, err := Open(t.Context(), Options{Dir: t.TempDir(), Blobs: "s3://bucket?endpoint=http://127.0.0.1:1"})
 	require.ErrorContains(t, err, "AWS_ACCESS_KEY_ID")
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/xml"
 	"fmt"
 	"io"
 	"net"
@@ -25,6 +26,7 @@ const (
 	s3DialTimeout = 5 * time.Second
 	s3IdleTimeout = 30 * time.Second
 	s3PartSize    = 16 << 20
+	s3MaxError    = 64 << 10
 	s3Form        = "s3://BUCKET[/PREFIX]?endpoint=URL&region=NAME"
 )
 
@@ -32,6 +34,7 @@ const (
 type S3 struct {
 	client      minio.Core
 	transport   *http.Transport
+	keys        *refreshedKeys
 	bucket      string
 	prefix      string
 	region      string
@@ -40,26 +43,28 @@ type S3 struct {
 }
 
 // OpenS3 returns the packs beneath folder at an s3:// address, without connecting. Drafts are kept in
-// the local folder scratch. The keys come from the environment, and never from a metadata service.
+// the local folder scratch. For the keys, see [keyFinder.find].
 func OpenS3(address, folder, scratch string) (*S3, error) {
 	u, endpoint, err := parseS3(address)
 	if err != nil {
 		return nil, err
 	}
-	id, secret := os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY")
-	if id == "" || secret == "" {
-		return nil, errs.Unavailable.Errorf("there are no keys for the bucket %s; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", u.Host)
-	}
 	s := &S3{bucket: u.Host, prefix: strings.TrimPrefix(path.Join(u.Path, folder), "/") + "/", scratch: scratch, idleTimeout: s3IdleTimeout}
 	s.region = cmp.Or(u.Query().Get("region"), os.Getenv("AWS_REGION"))
+	host := strings.TrimSuffix(endpoint.Hostname(), ".cn")
+	source, err := keyFinder{getenv: os.Getenv, region: s.region, onAmazon: strings.HasSuffix(host, ".amazonaws.com")}.find()
+	if err != nil {
+		return nil, errs.Unavailable.Errorf("cannot use the bucket %s: %w; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "+
+			"or give this process a role", s.bucket, err)
+	}
+	s.keys = &refreshedKeys{Provider: source, now: time.Now}
 	secure := endpoint.Scheme == "https"
 	if s.transport, err = minio.DefaultTransport(secure); err != nil {
 		return nil, errs.Unavailable.Errorf("set up TLS for the bucket %s: %w", s.bucket, err)
 	}
 	s.transport.DialContext = s.dial
 	s.client.Client, err = minio.New(endpoint.Host, &minio.Options{
-		Creds:  credentials.NewStaticV4(id, secret, os.Getenv("AWS_SESSION_TOKEN")),
-		Secure: secure, Region: s.region, Transport: s.transport, MaxRetries: s3Attempts,
+		Creds: credentials.New(s.keys), Secure: secure, Region: s.region, Transport: strictNotFound{s.transport}, MaxRetries: s3Attempts,
 	})
 	if err != nil {
 		return nil, errs.InvalidArgument.Errorf("store.blobs: %w; write %s", err, s3Form)
@@ -90,6 +95,28 @@ func (c watchedConn) Read(p []byte) (int, error) {
 func (c watchedConn) Write(p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(c.idleTimeout)) // As above.
 	return c.Conn.Write(p)
+}
+
+// strictNotFound turns a 404 that is not in S3's own words into a bad gateway. The client would take it for a missing pack
+// or bucket, and the store would then report damage.
+type strictNotFound struct{ http.RoundTripper }
+
+func (t strictNotFound) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.RoundTripper.RoundTrip(request)
+	if err != nil || response.StatusCode != http.StatusNotFound || request.Method == http.MethodHead {
+		return response, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, s3MaxError))
+	if err != nil {
+		return nil, err
+	}
+	var answer minio.ErrorResponse
+	if xml.Unmarshal(body, &answer) != nil || answer.Code == "" {
+		response.StatusCode, body = http.StatusBadGateway, []byte("a 404 came from something other than S3, such as a proxy")
+	}
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return response, nil
 }
 
 func parseS3(address string) (u, endpoint *url.URL, err error) {

@@ -47,3 +47,29 @@ func TestABucketThatFallsSilentInATransferIsUnavailable(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorIs(t, draft.Seal(t.Context(), size), errs.Unavailable)
 }
+
+func TestOnlyTheBucketItselfCanSayThatAPackIsMissing(t *testing.T) {
+	t.Setenv("AWS_ACCESS_KEY_ID", "test")
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "test")
+	for body, missing := range map[string]bool{
+		"<Error><Code>NoSuchKey</Code></Error>": true, "": false, "404 page not found": false, "<html><body>Not Found</body></html>": false,
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusNotFound)
+			_, _ = io.WriteString(w, body)
+		}))
+		t.Cleanup(server.Close)
+		bucket, err := OpenS3("s3://bucket?region=here&endpoint="+server.URL, "packs", t.TempDir())
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = bucket.Close() })
+		_, err = bucket.Open(t.Context(), "pack", 0, 100)
+		if missing {
+			require.ErrorIs(t, err, ErrMissing)
+			continue
+		}
+		require.ErrorIs(t, err, errs.Unavailable)
+		require.ErrorContains(t, err, "proxy")
+		_, err = bucket.List(t.Context())
+		require.ErrorIs(t, err, errs.Unavailable, "the bucket is not taken for empty")
+	}
+}

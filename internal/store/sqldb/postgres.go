@@ -51,6 +51,7 @@ func OpenPostgres(address string) (*Postgres, error) {
 			config.RuntimeParams[name] = value
 		}
 	}
+	configureAfterConnect(&config.Config)
 	pool := stdlib.OpenDB(*config)
 	pool.SetMaxOpenConns(postgresConns)
 	pool.SetMaxIdleConns(postgresConns)
@@ -156,6 +157,9 @@ func (r remote) classify(ctx context.Context, err error) error {
 	}
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (e.Code == "XX001" || e.Code == "XX002") {
 		return errs.Corrupt.Errorf("the database at %s is damaged: %w; restore it from a backup", r.host, err)
+	}
+	if errors.Is(err, errSharedSessions) {
+		return errs.Unavailable.Errorf("cannot use the database at %s: %w; use session mode, or connect to the server itself", r.host, errSharedSessions)
 	}
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		err = errors.New("it does not answer") // The caller's own context has not ended.
