@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -89,25 +90,7 @@ func locate(address string, getenv func(string) string) (endpoint, error) {
 	if name != "" && name != defaultContext {
 		return fromContext(name, configFolder(getenv))
 	}
-	return endpoint{host: "unix://" + firstPresent(usualSockets(getenv)), origin: "the default"}, nil
-}
-
-// usualSockets lists where Docker, Docker Desktop, rootless Docker and Podman listen.
-func usualSockets(getenv func(string) string) []string {
-	sockets := []string{defaultSocket, filepath.Join("/", getenv("HOME"), ".docker/run/docker.sock")}
-	if run := getenv("XDG_RUNTIME_DIR"); filepath.IsAbs(run) {
-		sockets = append(sockets, filepath.Join(run, "docker.sock"), filepath.Join(run, "podman/podman.sock"))
-	}
-	return append(sockets, "/run/podman/podman.sock")
-}
-
-func firstPresent(paths []string) string {
-	for _, path := range paths {
-		if present(path) != "" {
-			return path
-		}
-	}
-	return paths[0]
+	return endpoint{host: "unix://" + chooseSocket(usualSockets(runtime.GOOS, getenv)), origin: "the default"}, nil
 }
 
 // present returns path, or "" if nothing is there.

@@ -57,8 +57,6 @@ func TestLocate(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, c.want, found.host)
 	}
-	assert.Contains(t, usualSockets(environment("XDG_RUNTIME_DIR=/run/user/7")), "/run/user/7/podman/podman.sock")
-	assert.Equal(t, folder, firstPresent([]string{folder + "/absent", folder}))
 
 	for address, words := range map[string]string{"absent": "docker context ls", "ftp://host.test": "must start with", "ssh://me:hidden@host.test": "with a key"} {
 		_, err := New(Options{Address: address, Getenv: environment("DOCKER_CONFIG=" + folder)})

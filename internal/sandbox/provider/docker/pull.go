@@ -2,6 +2,7 @@ package docker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -92,6 +93,7 @@ func followPull(events io.Reader, progress func(done, total int64)) error {
 	for decoder := json.NewDecoder(events); ; {
 		var event struct {
 			ID, Status, Error string
+			ErrorDetail       struct{ Message string } // takes the place of Error
 			ProgressDetail    amount
 		}
 		if err := decoder.Decode(&event); errors.Is(err, io.EOF) {
@@ -101,8 +103,8 @@ func followPull(events io.Reader, progress func(done, total int64)) error {
 		}
 		before, now := layers[event.ID], event.ProgressDetail
 		switch {
-		case event.Error != "":
-			return errors.New(event.Error)
+		case event.ErrorDetail.Message != "" || event.Error != "":
+			return errors.New(cmp.Or(event.ErrorDetail.Message, event.Error))
 		case event.Status == "Download complete", event.Status == "Extracting", event.Status == "Pull complete":
 			// A busy engine sends only the newest of a layer's events.
 			size := max(before.Total, now.Total)

@@ -123,6 +123,7 @@ func TestAPullThatFailsHalfWay(t *testing.T) {
 		func(done, total int64) { last = [2]int64{done, total} })
 	require.EqualError(t, err, "no space left")
 	assert.Equal(t, [2]int64{112, 130}, last)
+	require.EqualError(t, followPull(strings.NewReader(`{"errorDetail":{"message":"denied"}}`), nil), "denied")
 }
 
 func TestLogin(t *testing.T) {
