@@ -1,9 +1,12 @@
 // Package guestbin finds the executable that a provider copies into a container to be its guest.
 // What it returns is a static Linux program of the architecture asked for, so it runs in any image.
+// A program that cannot be its own guest builds one if it carries its source, and else looks beside itself.
 package guestbin
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"debug/buildinfo"
 	"debug/elf"
 	"encoding/hex"
 	"errors"
@@ -44,7 +47,8 @@ func Arch(name string) string {
 }
 
 // Find returns program if it can be the guest on arch, or else the guest beside it. An empty program is this
-// one. If there is no guest, the error is errs.Unavailable and says how to build one.
+// one, and if that carries its source, Find builds the guest, which takes about a minute the first time.
+// If there is no guest, the error is errs.Unavailable and says how to get one.
 func Find(program, arch string) (Binary, error) {
 	arch = Arch(arch)
 	file := program
@@ -58,7 +62,17 @@ func Find(program, arch string) (Binary, error) {
 	if b, err := inspect(file, arch); err == nil {
 		return b, nil
 	}
-	return beside(program, arch)
+	if file != running || machine(arch) == elf.EM_NONE {
+		return beside(program, arch)
+	}
+	builder, err := ownBuilder()
+	if err != nil {
+		return Binary{}, err
+	}
+	if builder == nil {
+		return beside(program, arch)
+	}
+	return builder.guest(arch)
 }
 
 // beside returns the guest for arch that is in the folder of program, or of the file that it links to.
@@ -70,13 +84,32 @@ func beside(program, arch string) (Binary, error) {
 		b, err = inspect(path, arch)
 	}
 	if err == nil {
-		return b, nil
+		own, _ := buildinfo.ReadFile(program) // A build need not say what it was made from.
+		guest, _ := buildinfo.ReadFile(path)
+		if !otherCommit(own, guest) {
+			return b, nil
+		}
+		err = fmt.Errorf("%s was built from another commit", path)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = errors.New("there is none")
 	}
 	return Binary{}, errs.Unavailable.Errorf("the sandbox needs a static linux/%[1]s build of this program, and %[2]w; "+
-		"in the source folder, run: CGO_ENABLED=0 GOOS=linux GOARCH=%[1]s go build -o %[3]s ./cmd/sandbox-mcp", arch, err, path)
+		"install this program with `go install -tags source`, so that it builds one itself, or in the source folder, run: "+
+		"CGO_ENABLED=0 GOOS=linux GOARCH=%[1]s go build -o %[3]s ./cmd/sandbox-mcp", arch, err, path)
+}
+
+// otherCommit reports whether two builds are known to come from different commits. Either may be nil.
+func otherCommit(a, b *buildinfo.BuildInfo) bool {
+	commit := func(build *buildinfo.BuildInfo) string {
+		for _, setting := range cmp.Or(build, &buildinfo.BuildInfo{}).Settings {
+			if setting.Key == "vcs.revision" {
+				return setting.Value
+			}
+		}
+		return ""
+	}
+	return commit(a) != "" && commit(b) != "" && commit(a) != commit(b)
 }
 
 func inspect(path, arch string) (Binary, error) {
