@@ -32,6 +32,13 @@ type cgroupLimit struct {
 	v1, v2           [][2]string
 }
 
+func (d cgroupLimit) files(g group) [][2]string {
+	if g.Controller == "" {
+		return d.v2
+	}
+	return d.v1
+}
+
 func cgroupLimits(r provider.Resources) (all []cgroupLimit) {
 	if r.Memory > 0 {
 		size := strconv.FormatInt(r.Memory, 10)
@@ -64,12 +71,16 @@ func limit(folder onhost.Folder, pid int, resources provider.Resources) (groups 
 	if resources == (provider.Resources{}) {
 		return nil, nil
 	}
+	if exists(systemdMark) {
+		return limitInScope(cgroupRoot, fmt.Sprintf("/proc/%d/cgroup", pid), pid, resources)
+	}
 	return hierarchy{root: cgroupRoot, membership: read("/proc/self/cgroup")}.limit(folder, pid, resources)
 }
 
-// A hierarchy is the system's cgroups, and this process's place in them.
+// A hierarchy is the system's cgroups, and a process's place in them.
 type hierarchy struct{ root, membership string }
 
+// limit makes the groups itself, on a system without systemd.
 func (h hierarchy) limit(folder onhost.Folder, pid int, resources provider.Resources) (groups []group, notes []string) {
 	sum := sha256.Sum256([]byte(folder))
 	name := fmt.Sprintf("sandbox-mcp-%x", sum[:8])
@@ -82,8 +93,8 @@ func (h hierarchy) limit(folder onhost.Folder, pid int, resources provider.Resou
 		if err != nil && d.controller == "pids" {
 			continue // The guest enforces that limit itself.
 		} else if err != nil {
-			notes = append(notes, fmt.Sprintf("the limit %s is not in force (%v); start sandbox-mcp with "+
-				"`systemd-run --user --scope` on a system that delegates this controller, or use the provider docker", d.text, err))
+			notes = append(notes, fmt.Sprintf("the limit %s is not in force (%v); start sandbox-mcp in "+
+				"a cgroup that this user may write to, or use the provider docker", d.text, err))
 			continue
 		}
 		if !slices.Contains(groups, g) {
@@ -93,8 +104,8 @@ func (h hierarchy) limit(folder onhost.Folder, pid int, resources provider.Resou
 	return groups, notes
 }
 
-// parent returns the group in which to make one for a controller.
-func (h hierarchy) parent(controller string) (group, error) {
+// own returns the process's group for a controller.
+func (h hierarchy) own(controller string) group {
 	unified := ""
 	for line := range strings.Lines(h.membership) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
@@ -107,11 +118,20 @@ func (h hierarchy) parent(controller string) (group, error) {
 			if !exists(path) { // A container has its own group at the top.
 				path = filepath.Join(h.root, controller)
 			}
-			return group{Path: realPath(path), Controller: controller}, nil
+			return group{Path: realPath(path), Controller: controller}
 		}
 	}
+	return group{Path: unified}
+}
+
+// parent returns the group in which to make one for a controller.
+func (h hierarchy) parent(controller string) (group, error) {
+	own := h.own(controller)
+	if own.Controller != "" {
+		return own, nil
+	}
 	// A group of version 2 that holds processes can have no limited children, so ours becomes a sibling.
-	for path := unified; within(path, h.root); path = filepath.Dir(path) {
+	for path := own.Path; within(path, h.root); path = filepath.Dir(path) {
 		if enabled := strings.Fields(read(path + "/cgroup.subtree_control")); len(enabled) > 0 && unix.Access(path, unix.W_OK) == nil {
 			if slices.Contains(enabled, controller) || writeControl(path, "cgroup.subtree_control", "+"+controller) == nil {
 				return group{Path: path}, nil
@@ -130,11 +150,7 @@ func (g group) apply(folder onhost.Folder, d cgroupLimit, pid int) error {
 	if err := os.Mkdir(g.Path, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	files := d.v1
-	if g.Controller == "" {
-		files = d.v2
-	}
-	for i, file := range files {
+	for i, file := range d.files(g) {
 		if err := writeControl(g.Path, file[0], file[1]); err != nil && (i == 0 || !errors.Is(err, fs.ErrNotExist)) {
 			return err
 		}
