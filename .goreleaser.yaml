@@ -15,10 +15,12 @@ builds:
       post: cp -p "{{ .Path }}" dist/sandbox-mcp-guest-linux-{{ .Arch }}
   - <<: *build
     id: apple-silicon
+    tags: [release] # leaves out the source, since the archive has the guests
     targets: [darwin_arm64]
     hooks: {}
   - <<: *build
     id: intel-mac
+    tags: [release]
     targets: [darwin_amd64]
     hooks: {}
     skip: '{{ isEnvSet "SKIP_INTEL_MAC" }}'
@@ -56,6 +58,8 @@ nfpms:
       - {src: CONTRIBUTING.md, dst: /usr/share/doc/sandbox-mcp/CONTRIBUTING.md}
       - {src: CHANGELOG.md, dst: /usr/share/doc/sandbox-mcp/CHANGELOG.md}
       - {src: docs, dst: /usr/share/doc/sandbox-mcp/docs, type: tree}
+      - {src: deploy/deb/apparmor-profile, dst: /usr/share/sandbox-mcp/apparmor-profile}
+    scripts: {postinstall: deploy/deb/postinst, postremove: deploy/deb/postrm}
 
 checksum:
   name_template: checksums.txt

@@ -71,6 +71,9 @@ for target in linux_{amd64,arm64} "${macs[@]/#/darwin_}"; do
   fi
 done
 dpkg-deb --extract dist/sandbox-mcp_*_"$arch".deb "$away/deb"
+dpkg-deb --control dist/sandbox-mcp_*_"$arch".deb "$away/deb/DEBIAN"
+cmp deploy/deb/apparmor-profile "$away/deb/usr/share/sandbox-mcp/apparmor-profile"
+for script in postinst postrm; do cmp "deploy/deb/$script" "$away/deb/DEBIAN/$script"; done
 
 step "Install from the archive"
 install -D "$away/sandbox-mcp_${version}_linux_$arch/sandbox-mcp" "$away/archive/sandbox-mcp"

@@ -56,6 +56,7 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26.x"
+          check-latest: true # The newest patch has the security fixes, and the runner's own copy may be older.
           cache: false # A release takes nothing from another run.
       - uses: goreleaser/goreleaser-action@v6
         with:

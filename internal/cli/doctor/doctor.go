@@ -64,12 +64,13 @@ type Section struct {
 	Findings []Finding `json:"findings"`
 }
 
-// A Finding is one fact. Detail and Remedy may have several lines.
+// A Finding is one fact. Detail and Fix may have several lines.
 type Finding struct {
 	Status  Status `json:"status"`
 	Subject string `json:"subject"`
 	Detail  string `json:"detail"`
 	Remedy  string `json:"remedy,omitempty"`
+	Fix     string `json:"fix,omitempty"` // a shell script that carries out the remedy
 }
 
 // A Status says how much a finding matters.
@@ -104,7 +105,7 @@ func Run(ctx context.Context, in Input) Report {
 	return report
 }
 
-// Write prints the report for a person. Remedies start at the margin, so that they can be pasted.
+// Write prints the report for a person. Fixes start at the margin, so that they can be pasted.
 func (r Report) Write(w io.Writer) {
 	const layout = "  %-8s %-18s %s\n"
 	for _, section := range r.Sections {
@@ -115,10 +116,11 @@ func (r Report) Write(w io.Writer) {
 				fmt.Fprintf(w, layout, status, subject, text.Visible(line))
 				status, subject = "", ""
 			}
-			if strings.Contains(f.Remedy, "\n") {
-				fmt.Fprintf(w, "\n%s\n\n", text.Visible(f.Remedy))
-			} else if f.Remedy != "" {
+			if f.Remedy != "" {
 				fmt.Fprintf(w, layout, "", "", "Remedy: "+text.Visible(f.Remedy))
+			}
+			if f.Fix != "" {
+				fmt.Fprintf(w, "\n%s\n\n", text.Visible(f.Fix))
 			}
 		}
 		fmt.Fprintln(w)
@@ -188,8 +190,8 @@ func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []
 			if p.Candidate && chosen.Check == nil {
 				f.Status = Failed
 			}
-			if p.Name == config.ProviderNative && sysctl(in.System, "kernel/apparmor_restrict_unprivileged_userns") == 1 {
-				f.Remedy = appArmorRemedy(in.Binary)
+			if p.Name == config.ProviderNative {
+				f = f.withFix(namespacesFix(in))
 			}
 		case p.Name == chosen.Name && p.unisolated():
 			f.Status, f.Detail = Warning, "would be used, with no isolation: commands have your rights, files and network"
@@ -202,20 +204,6 @@ func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []
 		findings = append(findings, f)
 	}
 	return chosen, findings
-}
-
-// appArmorRemedy returns the commands that let this one program make namespaces. Commands in a sandbox
-// inherit the profile, but their seccomp filter refuses them new user namespaces.
-func appArmorRemedy(binary string) string {
-	pattern := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "*", `\*`, "?", `\?`, "[", `\[`, "]", `\]`, "{", `\{`, "}", `\}`).Replace(binary)
-	return `sudo tee /etc/apparmor.d/sandbox-mcp >/dev/null <<'END'
-abi <abi/4.0>,
-include <tunables/global>
-profile sandbox-mcp "` + pattern + `" flags=(unconfined) {
-  userns,
-}
-END
-sudo apparmor_parser -r /etc/apparmor.d/sandbox-mcp`
 }
 
 func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
@@ -295,8 +283,7 @@ func checkInotify(system fs.FS) (findings []Finding) {
 		f := Finding{Status: OK, Subject: "inotify " + limit.name, Detail: strconv.FormatInt(value, 10)}
 		if value < limit.enough {
 			f.Status, f.Detail = Warning, f.Detail+"; where they run out, each call scans the whole workspace"
-			f.Remedy = fmt.Sprintf("echo fs.inotify.max_user_%s=%d | sudo tee -a /etc/sysctl.d/60-sandbox-mcp.conf && sudo sysctl --system",
-				limit.name, 8*limit.enough)
+			f = f.withFix(sysctlFix("inotify-"+limit.name, fmt.Sprintf("fs.inotify.max_user_%s=%d", limit.name, 8*limit.enough)))
 		}
 		findings = append(findings, f)
 	}
@@ -328,7 +315,8 @@ func checkDisk(stateDir string) []Finding {
 	}
 	folder := Finding{Status: OK, Subject: "state folder", Detail: stateDir}
 	if dir == stateDir && info.Mode()&0o077 != 0 {
-		folder.Status, folder.Detail, folder.Remedy = Warning, stateDir+" is open to other users", "chmod 700 "+text.Quote(stateDir)
+		folder.Status, folder.Detail = Warning, stateDir+" is open to other users"
+		folder = folder.withFix("chmod 700 " + text.Quote(stateDir))
 	}
 	return []Finding{folder, checkSpace(int64(disk.Bavail)*int64(disk.Bsize), disk.Ffree, disk.Files)} //nolint:unconvert // Its type differs between systems.
 }

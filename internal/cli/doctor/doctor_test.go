@@ -85,7 +85,7 @@ func TestRemedies(t *testing.T) {
 	require.NoError(t, os.Chmod(in.Places.StateDir, 0o755))
 	_, printed := examine(t, in)
 	for _, want := range []string{
-		"\n" + `profile sandbox-mcp "/opt/my \[tools\]/sandbox-mcp" flags=(unconfined) {`, "\nEND\nsudo apparmor_parser -r",
+		`"/opt/my \[tools\]/sandbox-mcp" flags=(unconfined) {`, "apparmor_parser --replace", "doctor --fix",
 		"fs.inotify.max_user_watches=524288", "sandbox-mcp trust", "a warning", "NO_SUCH_VARIABLE", "chmod 700", "Not ready",
 	} {
 		assert.Contains(t, printed, want)

@@ -194,27 +194,17 @@ func (d *driver) probe(ctx context.Context) error {
 
 // remedy names the likeliest way to unblock namespaces on a system.
 func remedy(system fs.FS, cause string) string {
-	is := func(name, value string) bool {
-		content, _ := fs.ReadFile(system, "proc/sys/"+name)
-		return strings.TrimSpace(string(content)) == value
-	}
-	var raise []string
-	for _, kind := range []string{"user", "mnt", "pid", "net", "ipc", "uts"} {
-		if name := "max_" + kind + "_namespaces"; is("user/"+name, "0") {
-			raise = append(raise, "user."+name+"=15000")
-		}
-	}
+	blocks := FindBlocks(system)
 	switch {
-	case len(raise) > 0:
-		return "run `sudo sysctl -w " + strings.Join(raise, " ") + "`"
+	case len(blocks.Sysctls) > 0:
+		return "run `sandbox-mcp doctor --fix`, or `sudo sysctl -w " + strings.Join(blocks.Sysctls, " ") + "`"
 	case strings.Contains(cause, syscall.ENOSPC.Error()):
 		return "stop some sandboxes or raise the limits that `sysctl user` shows"
 	case strings.Contains(cause, syscall.ENOSYS.Error()):
 		return "upgrade to Linux 5.12 or later"
-	case is("kernel/unprivileged_userns_clone", "0"):
-		return "run `sudo sysctl -w kernel.unprivileged_userns_clone=1`"
-	case is("kernel/apparmor_restrict_unprivileged_userns", "1"):
-		return "AppArmor restricts them, as Ubuntu 24.04 does by default: install the profile that `sandbox-mcp doctor` prints"
+	case blocks.AppArmor:
+		return "AppArmor restricts them, as Ubuntu 24.04 does by default: run `sandbox-mcp doctor --fix` in a terminal " +
+			"to install a profile that allows them, and then start this program again"
 	}
 	return "in a container, start it with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined " +
 		"--security-opt systempaths=unconfined`; elsewhere allow user namespaces (sysctl, AppArmor or SELinux)"

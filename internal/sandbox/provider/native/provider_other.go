@@ -19,7 +19,7 @@ func New(Options) *Provider { return &Provider{} }
 
 func unavailable() error {
 	return errs.Unavailable.Errorf("the native provider needs Linux namespaces, and this is %s; "+
-		"start Docker Desktop, Colima or Podman, and use the provider docker", runtime.GOOS)
+		"start Docker Desktop, OrbStack, Colima or Podman, and use the provider docker", runtime.GOOS)
 }
 
 // Check implements [provider.Provider].
