@@ -32,10 +32,14 @@ func runPoolList(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
+	loaded, err := g.service().Config(g.caller())
+	if err != nil {
+		return err
+	}
 	result := struct {
 		Pools []service.Pool `json:"pools"`
 	}{append([]service.Pool{}, pools...)}
-	return g.show(result, func(w io.Writer) { writePools(w, pools) })
+	return g.show(result, func(w io.Writer) { writePools(w, &loaded.Config, pools) })
 }
 
 func newPoolAddCommand(g *globals) *cobra.Command {
@@ -90,7 +94,7 @@ func runPoolRemove(ctx context.Context, g *globals, name string, force bool) err
 	return g.show(result, func(w io.Writer) { writeLine(w, "Removed the pool %s.", name) })
 }
 
-func writePools(w io.Writer, pools []service.Pool) {
+func writePools(w io.Writer, c *config.Config, pools []service.Pool) {
 	limit := func(n int) string {
 		if n == 0 {
 			return "-"
@@ -102,7 +106,7 @@ func writePools(w io.Writer, pools []service.Pool) {
 		if p.Default {
 			p.Name += " (default)"
 		}
-		provider := providerOf(service.Sandbox{Provider: p.Provider, Unisolated: service.Providers.Get(p.Provider).Properties.Unisolated})
+		provider := providerOf(service.Sandbox{Provider: p.Provider, Unisolated: service.Unisolated(c, config.Pool{Provider: p.Provider})})
 		rows = append(rows, []string{p.Name, provider, strconv.Itoa(p.Sandboxes), limit(p.MaxTotal), limit(p.MaxPerUser), p.Address})
 	}
 	writeTable(w, rows)

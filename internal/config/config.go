@@ -35,6 +35,8 @@ type Config struct {
 	Bridge      Bridge                `json:"bridge" doc:"What a sandbox may call on the host."`
 	Credentials map[string]Credential `json:"credentials" doc:"Secrets that the proxy adds to HTTPS requests, by host. They never enter a sandbox."`
 	Kubernetes  Kubernetes            `json:"kubernetes" doc:"Settings of the kubernetes provider."`
+	SSH         SSH                   `json:"ssh" doc:"Settings of the ssh provider."`
+	Command     Command               `json:"command" doc:"The programs of the command provider."`
 	Pools       []Pool                `json:"pools" doc:"Named places to run. The first is the default."`
 	Strategies  Strategies            `json:"strategies" doc:"Programs that isolate changes in their own way."`
 	Store       Store                 `json:"store" doc:"Where records and checkpoints are kept."`

@@ -244,6 +244,8 @@ func (l *Loaded) addProjectRules() {
 // isolated reports whether every sandbox keeps its commands away from the host and the real project.
 // Any pool counts, because a call may name it.
 func (c *Config) isolated() bool {
-	local := func(p Pool) bool { return p.Provider == ProviderLocal }
-	return c.Provider != ProviderLocal && c.Workspace.Strategy != StrategyNone && !slices.ContainsFunc(c.Pools, local)
+	open := func(p Pool) bool {
+		return p.Provider == ProviderLocal || p.Provider == ProviderCommand && !c.Command.Isolated
+	}
+	return !open(Pool{Provider: c.Provider}) && c.Workspace.Strategy != StrategyNone && !slices.ContainsFunc(c.Pools, open)
 }

@@ -43,6 +43,7 @@ func (l *Loaded) validate() error {
 	c.strategies(l.Config.Strategies)
 	c.bridge(&l.Config.Bridge)
 	c.credentials(l.Config.Credentials)
+	c.commandProvider(l.Config.Command)
 	c.pools(l.Config.Pools)
 	c.store(l.Config.Store)
 	for _, folder := range sortedKeys(l.Config.Projects) {

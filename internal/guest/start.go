@@ -104,9 +104,13 @@ func (s Settings) prepare(folder string) (Options, error) {
 		return options, fmt.Errorf("%s is not empty in the new environment, so it may be the real project; "+
 			"remove command.isolated, or set workspace.root to another path", options.Root)
 	}
+	// Podman makes a container's root folder read-only, which stops a root user who has no capabilities.
+	if top, err := os.Stat("/"); err == nil && os.Getpid() == 1 && os.Chmod("/", top.Mode()|0o200) == nil {
+		defer os.Chmod("/", top.Mode()) //nolint:errcheck // It has just worked.
+	}
 	err := errors.Join(os.MkdirAll(folder, 0o700), os.MkdirAll(os.Getenv("HOME"), 0o700), os.MkdirAll(options.Root, 0o755))
 	if err != nil {
-		return options, fmt.Errorf("%s; run the guest as a user who may make these folders", strings.ReplaceAll(err.Error(), "\n", ", "))
+		return options, fmt.Errorf("%s; run the guest as a user who may make these folders, or set workspace.root", strings.ReplaceAll(err.Error(), "\n", ", "))
 	}
 	if s.Root != "" {
 		_ = os.Symlink(s.Root, "/workspace") // It is the workspace itself, or the image has one.

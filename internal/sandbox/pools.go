@@ -148,7 +148,7 @@ type engines struct {
 }
 
 func (es *engines) properties(engine provider.Engine) provider.Properties {
-	return es.kinds.Get(engine.Provider).Properties
+	return es.kinds.Get(engine.Provider).PropertiesOf(engine)
 }
 
 // open returns an engine's provider. After a failure, the next call tries again.

@@ -108,8 +108,8 @@ func (c *allowedCall) prepareHarness(ctx context.Context, request HarnessRequest
 		return command, err
 	}
 	if c.conn.Unisolated {
-		return command, errs.InvalidArgument.Errorf("the provider %s shares your home folder, where a run would change your own settings of %s; use another provider",
-			config.ProviderLocal, request.Harness.Name)
+		return command, errs.InvalidArgument.Errorf("a run of %[2]s needs isolation, since without it a sandbox shares your home folder, and your own settings would change; the provider %[1]s has none, so use another",
+			c.conn.Provider, request.Harness.Name)
 	}
 	unlock, err := c.backend.store.Records().Lock(ctx, "harness/"+c.conn.Key, record.Exclusive)
 	if err != nil {

@@ -41,7 +41,7 @@ func (s *Service) Preview(ctx context.Context, caller Caller, request PreviewReq
 				return result, c.closePreview(ctx, target.Port)
 			}
 			if c.conn.Unisolated && target.HostPort == target.Port {
-				return result, errs.InvalidArgument.Errorf("with the provider local, the server needs port %d of this machine itself; ask for another host port, or for none", target.Port)
+				return result, errs.InvalidArgument.Errorf("without isolation, the server needs port %d of this machine itself; ask for another host port, or for none", target.Port)
 			}
 			c.noteSilentPort(ctx, target.Port)
 			target.Sandbox, target.Dial = c.conn.Key, c.backend.dialer(c.ref())

@@ -13,6 +13,9 @@ type Kind struct {
 	// listed even where its engine cannot be opened.
 	Properties Properties
 
+	// EngineProperties is for a kind whose properties depend on its settings: see [Kind.PropertiesOf]. It is nil for most.
+	EngineProperties func(Engine) Properties
+
 	// Engine returns the engine for a pool's address, with those settings of the configuration that are
 	// needed to reach it. It is nil for a kind whose only engine is this machine.
 	Engine func(c *config.Config, address string) Engine
@@ -102,4 +105,12 @@ func (k Kind) EngineAt(c *config.Config, address string) (engine Engine) {
 	}
 	engine.Provider = k.Name
 	return engine
+}
+
+// PropertiesOf returns the properties that the kind has on one engine.
+func (k Kind) PropertiesOf(engine Engine) Properties {
+	if k.EngineProperties != nil {
+		return k.EngineProperties(engine)
+	}
+	return k.Properties
 }

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// MaxErrorText is how much an error quotes of a program's standard error.
-	MaxErrorText = 2000
+	// maxErrorText is how much an error quotes of a program's standard error.
+	maxErrorText = 2000
 
 	maxStderr = 64 << 10
 	// exitTimeout is how long a program has to exit once its stream has ended.
@@ -39,7 +39,8 @@ type ExitError struct {
 
 // NewExitError describes the error of a command's Wait or Run.
 func NewExitError(err error, stderr string) *ExitError {
-	failure := &ExitError{Code: -1, Stderr: text.Line(strings.Join(strings.Fields(text.Tail(stderr, MaxErrorText)), " ")), cause: err}
+	lines := strings.FieldsFunc(text.Tail(stderr, maxErrorText), func(r rune) bool { return r == '\n' || r == '\r' })
+	failure := &ExitError{Code: -1, Stderr: text.Line(strings.Join(lines, "; ")), cause: err}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		failure.Code = exit.ExitCode()
 	}

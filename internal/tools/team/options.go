@@ -43,7 +43,7 @@ type Options struct {
 
 	DrainDelay, DrainTimeout time.Duration
 
-	AllowUnisolated bool // permits the provider local
+	AllowUnisolated bool // permits a provider without isolation
 
 	Version string
 	Sandbox string       // each tenant's default sandbox
@@ -75,14 +75,14 @@ func (s *Server) checkConfig(c *config.Config) error {
 		return errs.InvalidArgument.Errorf("with the strategy none every user would work in the server's own folder; use copy_on_write")
 	}
 	if usesUnisolated(c) && !s.options.AllowUnisolated {
-		return errs.InvalidArgument.Errorf("with the provider local every user could reach this machine, and the others' work and tokens; " +
+		return errs.InvalidArgument.Errorf("with a provider that has no isolation, such as local, every user could reach this machine, and the others' work and tokens; " +
 			"choose another provider, or give --allow-unisolated if they all may")
 	}
 	return nil
 }
 
 func usesUnisolated(c *config.Config) bool {
-	unisolated := func(pool config.Pool) bool { return service.Providers.Get(pool.Provider).Properties.Unisolated }
+	unisolated := func(pool config.Pool) bool { return service.Unisolated(c, pool) }
 	return unisolated(config.Pool{Provider: c.Provider}) || slices.ContainsFunc(c.Pools, unisolated)
 }
 
@@ -99,7 +99,7 @@ func (s *Server) checkAtStart() error {
 	}
 	s.stateDir = loaded.Places.StateDir
 	if usesUnisolated(c) {
-		s.log.Warn("the provider local isolates nothing: every user can reach this machine and the others' work")
+		s.log.Warn("a provider isolates nothing: every user can reach this machine and the others' work")
 	}
 	if path := c.Workspace.Source.Path; path != "" && loaded.SourceNamed() {
 		if key, err := filepath.EvalSymlinks(loaded.Places.KeyFile); err == nil && strings.HasPrefix(key, path+"/") {

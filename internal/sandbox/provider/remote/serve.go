@@ -21,6 +21,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/hostcmd"
+	"sandbox-mcp/internal/support/text"
 )
 
 // This file runs on the other machine.
@@ -94,7 +95,12 @@ func (s server) answer(reply Answer, err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		err = errs.Unavailable.Errorf("there is no room in %s; free some, or choose another folder", s.folder)
 	}
-	return s.host.send(reply.withError(err))
+	reply = reply.withError(err)
+	// A remedy must be carried out on this machine, where the only copy of the program may be this one.
+	if self, err := os.Executable(); err == nil {
+		reply.Error = strings.ReplaceAll(reply.Error, "`sandbox-mcp doctor --fix`", "`"+text.Quote(self)+" doctor --fix` on that machine")
+	}
+	return s.host.send(reply)
 }
 
 // spec takes the paths in the host's home folder to mean those in this one.

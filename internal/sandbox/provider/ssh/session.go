@@ -1,0 +1,167 @@
+package ssh
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/sandbox/provider/guestbin"
+	"sandbox-mcp/internal/sandbox/provider/remote"
+	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/hostcmd"
+	"sandbox-mcp/internal/support/text"
+)
+
+const (
+	// loginTimeout covers the handshake and the login shell's start-up files.
+	loginTimeout = time.Minute
+	// controlTimeout bounds a question to a shared connection's process on this machine.
+	controlTimeout = 2 * time.Second
+	// exitSSH is the status with which ssh reports a failure of its own.
+	exitSSH = 255
+
+	// bootstrap is all that the login shell sees, and means the same in sh, csh and fish. It names the machine, and
+	// runs the first line of its input. The shell's read takes no more than that line.
+	bootstrap = `exec sh -c 'echo; echo ` + remote.Mark + `$(uname -sm); read -r script && eval "$script"'`
+)
+
+// fixedOptions come before the user's settings, and so win over them.
+var fixedOptions = []string{
+	"-T", "-a", "-x", "-k", "-e", "none", // no terminal, agent, display, Kerberos ticket or escape character
+	"-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "-o", "PermitLocalCommand=no",
+	"-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3",
+}
+
+// socketFolder is where ssh runs. The shared connection's socket has a relative path, since the full one may be too
+// long for a socket.
+func (p *Provider) socketFolder() string { return filepath.Join(p.options.StateDir, "ssh") }
+
+// ownConnection returns the options that share a connection for a minute after its last session. Two names with one
+// HostName can be two machines behind different proxies, so %C is not enough.
+func (p *Provider) ownConnection() []string {
+	name := sha256.Sum256([]byte(p.destination))
+	return []string{"-o", "ControlMaster=auto", "-o", "ControlPersist=60", "-o", fmt.Sprintf("ControlPath=%x-%%C", name[:8])}
+}
+
+// command returns ssh with some options, and a command for the other machine if any.
+func (p *Provider) command(ctx context.Context, options []string, line ...string) *exec.Cmd {
+	cmd := hostcmd.New(ctx, syscall.SIGTERM, slices.Concat([]string{p.options.Program}, options, []string{"--", p.destination}, line))
+	// The shared connection's ProxyCommand stays in the process group of the ssh that opened it, and must live on.
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	// BatchMode does not reach the ssh that ProxyJump starts. That one has no terminal, and must not open a window.
+	cmd.Dir, cmd.Env = p.socketFolder(), append(os.Environ(), "SSH_ASKPASS_REQUIRE=never")
+	return cmd
+}
+
+// control sends a command to a shared connection, and reports whether there is one.
+func (p *Provider) control(ctx context.Context, options []string, command string) bool {
+	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
+	defer cancel()
+	return p.command(ctx, append(options, "-O", command)).Run() == nil
+}
+
+// A session is a shell on the other machine.
+type session struct {
+	*remote.Session
+	stream *hostcmd.Stream
+	guest  guestbin.Binary // for that machine
+}
+
+// login returns a session whose shell waits for one line.
+func (p *Provider) login(ctx context.Context) (*session, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, loginTimeout, errNoShell)
+	defer cancel()
+	if err := errors.Join(ctx.Err(), os.MkdirAll(p.socketFolder(), 0o700)); err != nil {
+		return nil, err
+	}
+	// A connection that the user has opened comes first, since it may have needed a password or a second factor.
+	sharing := p.ownConnection()
+	if p.control(ctx, nil, "check") {
+		sharing = []string{"-o", "ControlMaster=no"}
+	}
+	stream, err := hostcmd.Start(func(ctx context.Context) *exec.Cmd {
+		return p.command(ctx, slices.Concat(fixedOptions, sharing), bootstrap)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%w; install OpenSSH's client here", err)
+	}
+	s := &session{Session: remote.NewSession(stream), stream: stream}
+	stop := context.AfterFunc(ctx, s.stream.Abort)
+	machine, err := s.NextLine()
+	switch system, arch, _ := strings.Cut(machine, " "); {
+	case !stop():
+		err = context.Cause(ctx)
+	case err != nil && !isFailureOfSSH(err):
+		err = fmt.Errorf("%w: %w", err, errNoShell)
+	case err != nil:
+	case system != "Linux":
+		err = fmt.Errorf("it runs %.40q, and sandboxes need Linux", system)
+	case arch == "" || strings.Trim(arch, "abcdefghijklmnopqrstuvwxyz0123456789_") != "":
+		err = fmt.Errorf("it calls its architecture %.40q", arch)
+	default:
+		s.guest, err = guestbin.Find(p.options.Binary, arch)
+	}
+	if err != nil {
+		s.stream.Abort()
+		return nil, err
+	}
+	return s, nil
+}
+
+var errNoShell = errors.New("no shell answered; check that `ssh HOST true` ends at once, and that the account may run commands")
+
+// ask has the guest on the other machine carry out a request.
+func (p *Provider) ask(ctx context.Context, r remote.Request) (*session, remote.Answer, error) {
+	s, err := p.login(ctx)
+	if err != nil {
+		return nil, remote.Answer{}, err
+	}
+	stop := context.AfterFunc(ctx, s.stream.Abort)
+	// If the shell has ended, its last words explain more than the failure to write.
+	_, _ = io.WriteString(s, p.script(s.guest, serveScript))
+	reply, err := s.Ask(r)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		s.stream.Abort()
+		return nil, reply, err
+	}
+	return s, reply, nil
+}
+
+func isFailureOfSSH(err error) bool {
+	exit, ok := errors.AsType[*hostcmd.ExitError](err)
+	return ok && exit.Code == exitSSH
+}
+
+// failed names the machine in an error, and adds a remedy.
+func (p *Provider) failed(ctx context.Context, err error) error {
+	if err == nil || errors.Is(err, provider.ErrStopped) {
+		return err
+	}
+	address := p.options.Address
+	if class := errs.ClassOf(err); class != errs.Unavailable && class != errs.Internal {
+		return fmt.Errorf("on %s: %w", address, err)
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err()
+	}
+	// The shared connection may be dead, or of no more use. It ends with its last session, and the next call gets a new one.
+	p.control(context.WithoutCancel(ctx), p.ownConnection(), "stop")
+	if isFailureOfSSH(err) {
+		return errs.Unavailable.Errorf("ssh cannot reach %s: %w; `ssh %s true` must work without a question, so accept the host's key, and add yours to your agent",
+			address, err, text.Quote(p.destination))
+	}
+	return errs.Unavailable.Errorf("cannot use %s: %w", address, err)
+}
