@@ -97,6 +97,7 @@ func TestGuestDependsOnLittle(t *testing.T) {
 		"guest", "files", "watch", "support/atomicfile", "support/errs", "support/listening", "support/mask", "support/poll", "support/text",
 		"golang.org/x/sys", "golang.org/x/sync", "golang.org/x/text", "github.com/hashicorp/yamux", "github.com/fxamacker/cbor", "github.com/x448/float16",
 		"github.com/creack/pty", "github.com/bmatcuk/doublestar", "github.com/joho/godotenv", "github.com/klauspost/compress",
+		"github.com/PlakarKorp/go-cdc-chunkers", "github.com/klauspost/cpuid", "github.com/zeebo/blake3",
 	}
 	for pkg := range dependencies(t, internal+"guest") {
 		assert.True(t, within(pkg, allowed...), "the guest depends on %s", pkg)

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"unicode"
 
+	"sandbox-mcp/internal/files/delta"
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
@@ -80,11 +81,14 @@ func (f *folderServer) handle(mux *wire.Mux) {
 		aside, moved, err := folder.SetAside(ctx, f.root, request.Rules, request.LeaveGit)
 		return wire.SetAsideResult{Folder: aside, Paths: moved[:min(len(moved), wire.MaxHidden)], Count: len(moved)}, err
 	})
-	// This uses the last scan and does not wait for one that is running, which may take minutes.
-	wire.EnvFiles.Handle(mux, func(_ context.Context, query envfile.Query) ([]envfile.File, error) {
-		f.loaded.Do(f.load)
-		return f.envFiles(cmp.Or(f.index.Last(), f.latest.Load()), query), nil
-	})
+	wire.EnvFiles.Handle(mux, func(_ context.Context, query envfile.Query) ([]envfile.File, error) { return f.envFilesNow(query), nil })
+	wire.HandleSteps(mux, func(query envfile.Query) tree.Hash { return envfile.Sum(f.envFilesNow(query)) }, f.scan)
+}
+
+// envFilesNow uses the last scan and does not wait for one that is running, which may take minutes.
+func (f *folderServer) envFilesNow(query envfile.Query) []envfile.File {
+	f.loaded.Do(f.load)
+	return f.envFiles(cmp.Or(f.index.Last(), f.latest.Load()), query)
 }
 
 func (f *folderServer) envFiles(scan *folder.Snapshot, query envfile.Query) []envfile.File {
@@ -130,7 +134,11 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 		return err
 	}
 	f.latest.Store(snapshot)
-	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Held: snapshot.Held, Journal: f.journal.Load(), Listings: snapshot.Changed(wire.MaxListings)}
+	listings := wire.MaxListings
+	if request.SendChanged && wire.IsRemote(ctx) {
+		listings = wire.MaxRemoteListings
+	}
+	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Held: snapshot.Held, Journal: f.journal.Load(), Listings: snapshot.Changed(listings)}
 	result.Doubt = f.doubt.scanned(request, snapshot.Root)
 	result.Activity = f.table.Report()
 	f.caches.Note(snapshot)
@@ -179,7 +187,11 @@ func sendContent(ctx context.Context, stream *wire.Stream, snapshot *folder.Snap
 		}
 		err := snapshot.Trees(ctx, fetch.Trees, func(t tree.Tree) error { return items.Send(folder.Op{}, bytes.NewReader(t.Encode())) })
 		if err == nil && len(fetch.Files) > 0 {
+			known := fetch.Basis.Index()
 			err = snapshot.Files(ctx, fetch.Files, func(_ string, e tree.Entry, content io.Reader) error {
+				if len(known) > 0 && e.Size >= delta.MinSize {
+					return items.SendDelta(folder.Op{New: e}, content, "", known)
+				}
 				return items.Send(folder.Op{New: e}, content)
 			})
 		}
@@ -238,7 +250,7 @@ func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest,
 	}
 	defer editor.Close()
 	for err == nil {
-		err = wire.ReceiveItem(stream, editor.Add)
+		err = wire.ReceiveOp(stream, editor)
 	}
 	if err != io.EOF { //nolint:errorlint // Only an unwrapped EOF is a clean end.
 		return drain(stream, err)

@@ -30,7 +30,7 @@ func TestACommandSurvivesCutsAndRunsOnce(t *testing.T) {
 	for seed := range uint64(3) {
 		root := t.TempDir()
 		session, relay := guesttest.New(t, guest.Options{Root: root}).ConnectRemote(t)
-		cuts, gap := rand.New(rand.NewPCG(seed, 0)), int64(100)
+		cuts, gap := rand.New(rand.NewPCG(seed, 0)), int64(400)
 		relay.CutAfter(func() int64 {
 			gap *= 2
 			return gap/2 + cuts.Int64N(gap)

@@ -89,12 +89,19 @@ func (t *txn) rewrite(ctx context.Context, target tree.Hash) rewrite {
 
 // edit has the guest make the workspace equal to target. It records nothing.
 func (t *txn) edit(ctx context.Context, target tree.Hash, request wire.EditFolderRequest) error {
-	to, err := wire.EditFolder(ctx, t.session, request)
+	guest, err := wire.EditFolder(ctx, t.session, request)
 	if err != nil {
 		return err
 	}
-	defer to.Close()
-	if err := t.rewrite(ctx, target).stage(ctx, to); err != nil {
+	defer guest.Close()
+	change, to := t.rewrite(ctx, target), editor(guest)
+	// An edit that overwrites regardless cannot rely on what the files hold.
+	if t.session.Remote() && (request.Careful || request.CarefulIfBusy) {
+		if to, err = withDeltas(ctx, guest, change, t.batch); err != nil {
+			return err
+		}
+	}
+	if err := change.stage(ctx, to); err != nil {
 		return err
 	}
 	return to.Commit()
@@ -164,7 +171,7 @@ func (t *txn) repairBeforeReplacing(ctx context.Context, target tree.Hash) error
 	defer scanned.Close()
 	in := ingester{batch: t.batch, from: scanned, rules: t.rules}
 	for _, path := range damaged {
-		in.files = append(in.files, wantedFile{path, &tree.Entry{}})
+		in.files = append(in.files, wantedFile{path: path, entry: &tree.Entry{}})
 	}
 	if err := in.fetchFiles(ctx); err != nil {
 		return err

@@ -76,8 +76,9 @@ type ingester struct {
 }
 
 type wantedFile struct {
-	path  string
-	entry *tree.Entry
+	path    string
+	entry   *tree.Entry
+	earlier tree.Entry // a stored version that it may have much in common with, or the zero entry
 }
 
 // list fetches the listings of one level of new folders, and returns the new folders below them.
@@ -123,11 +124,15 @@ func (in *ingester) classify(ctx context.Context, d *newFolder) (below []*newFol
 				below = append(below, &newFolder{path: tree.Join(d.path, e.Name), entry: e, known: was.Subtree()})
 			}
 		case in.wanted[e.Hash]:
-			in.repeats, err = append(in.repeats, wantedFile{tree.Join(d.path, e.Name), e}), nil
+			in.repeats, err = append(in.repeats, wantedFile{path: tree.Join(d.path, e.Name), entry: e}), nil
 		default:
+			file := wantedFile{path: tree.Join(d.path, e.Name), entry: e}
+			if worthDelta(was, *e) {
+				file.earlier = was
+			}
 			if e.Size, stored, err = in.batch.HasBlob(ctx, e.Hash); !stored {
 				in.wanted[e.Hash] = true
-				in.files = append(in.files, wantedFile{tree.Join(d.path, e.Name), e})
+				in.files = append(in.files, file)
 			}
 		}
 		if err != nil {
@@ -180,6 +185,7 @@ func (in *ingester) fetch(ctx context.Context, files []wantedFile) error {
 	for i, f := range files {
 		paths[i] = f.path
 	}
+	defer offerBasis(ctx, in.batch, in.from, files)()
 	return in.from.Files(ctx, paths, func(path string, now tree.Entry, content io.Reader) (err error) {
 		e := files[0].entry
 		files = files[1:]

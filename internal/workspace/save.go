@@ -37,6 +37,56 @@ type Cause struct {
 	// Action and Began are used to tell the call's own changes from those of background processes.
 	Action Action
 	Began  time.Time // when its work began, if that is known
+
+	// Scan, if not nil, is the scan that followed the call's work. [Workspace.Record] uses it up.
+	Scan *EarlyScan
+}
+
+// An EarlyScan is the scan for a [Workspace.Record], which the guest begins as soon as a call's work is done. Send its
+// Request in [wire.Steps], and set Next to what comes back.
+type EarlyScan struct {
+	Request wire.ScanRequest
+	Next    *wire.NextScan
+
+	head string // before the scan
+}
+
+// PlanScan returns nil if a Record would have no use for an early scan.
+func (w *Workspace) PlanScan(ctx context.Context) *EarlyScan {
+	head, err := w.head(ctx)
+	if err != nil || w.settings.Load().Manual {
+		return nil // Record reports the failure.
+	}
+	return &EarlyScan{Request: w.recordScanRequest(), head: head.ID}
+}
+
+// Close gives up a scan that was begun. It can be repeated, and s may be nil.
+func (s *EarlyScan) Close() {
+	if s != nil {
+		s.Next.Close()
+	}
+}
+
+func (w *Workspace) recordScanRequest() wire.ScanRequest {
+	return wire.ScanRequest{Rules: w.settings.Load().Rules, DeletedCaches: true, SendChanged: true, EnvFiles: &envfile.Query{Global: w.ignore.Load().Global}}
+}
+
+// scanAfter returns a scan that is no older than head. Early may be nil.
+func (w *Workspace) scanAfter(ctx context.Context, head *checkpoint.Checkpoint, early *EarlyScan) (*wire.Scanned, error) {
+	if early == nil {
+		return wire.Scan(ctx, w.session, w.recordScanRequest())
+	}
+	first, err := early.Next.Await(ctx)
+	if err != nil || early.head == head.ID || first.Root == head.Root {
+		return first, err
+	}
+	// Another call has taken a checkpoint since, which may be of a later state.
+	first.Close()
+	second, err := wire.Scan(ctx, w.session, w.recordScanRequest())
+	if err == nil {
+		second.DeletedCaches = append(first.DeletedCaches, second.DeletedCaches...)
+	}
+	return second, err
 }
 
 // An Outcome is what a call did to the workspace.
@@ -71,8 +121,8 @@ type headAndState struct {
 // Record takes an automatic checkpoint if the workspace changed. It runs after every call that may write. A workspace
 // that is over a size limit gives errs.LimitExceeded, and can still be used.
 func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _ error) {
-	settings := w.settings.Load()
-	if settings.Manual {
+	defer cause.Scan.Close()
+	if w.settings.Load().Manual {
 		return w.listUnsaved(ctx)
 	}
 	// Most calls change nothing, and need no lease.
@@ -80,9 +130,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	if err != nil {
 		return Outcome{}, err
 	}
-	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{
-		Rules: settings.Rules, DeletedCaches: true, SendChanged: true, EnvFiles: &envfile.Query{Global: w.ignore.Load().Global},
-	})
+	scanned, err := w.scanAfter(ctx, head, cause.Scan)
 	if err != nil {
 		return Outcome{}, withLimitRemedy(err, head.ID)
 	}

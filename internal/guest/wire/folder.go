@@ -1,16 +1,15 @@
 package wire
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	"sandbox-mcp/internal/files/delta"
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
@@ -36,14 +35,15 @@ const (
 	MaxHidden = 20_000
 	// MaxListings is how many bytes of trees may come with a scan's result.
 	MaxListings = 64 << 10
+	// MaxRemoteListings takes its place across a network, for a scan with SendChanged.
+	MaxRemoteListings = 2 << 20
 	// MaxSentFiles is how many files may follow a scan's result unasked.
-	MaxSentFiles = 16
+	MaxSentFiles = 128
 	// MaxSentBytes bounds their content. It fits a stream's window, so the guest never waits for a host that has not
 	// read them yet.
 	MaxSentBytes = 128 << 10
 
-	fetchPaths = 1024
-	partSize   = 256 << 10
+	fetchPaths = 8192
 )
 
 // A RefreshGitRequest with KeepNew leaves an index that the edit brought back as it is, until the next command.
@@ -127,134 +127,24 @@ type EditFolderRequest struct {
 // A Fetch asks for parts of a scanned state, by path.
 type Fetch struct {
 	Trees, Files []string `cbor:",omitempty"`
-}
-
-// A part is a piece of an item: an op with its content, a file, or an encoded tree.
-type part struct {
-	Op   *folder.Op `cbor:",omitempty"` // in an item's first part
-	Data partData   `cbor:",omitempty"`
-	Hole bool       `cbor:",omitempty"` // stands for a full part of zeros
-	More bool       `cbor:",omitempty"`
-}
-
-// partData is bytes that are decoded into the room that it has already.
-type partData []byte
-
-// UnmarshalBinary implements encoding.BinaryUnmarshaler.
-func (d *partData) UnmarshalBinary(data []byte) error {
-	*d = append((*d)[:0], data...)
-	return nil
-}
-
-// zeros is never written to.
-var zeros [partSize]byte
-
-// An ItemWriter sends items on a stream.
-type ItemWriter struct{ Stream *Stream }
-
-// partBuffers spare the guest a garbage collection every few edits.
-var partBuffers = sync.Pool{New: func() any { return new([partSize]byte) }}
-
-// Send sends op with all of content, which may be nil. If content fails, the item has no end.
-func (w *ItemWriter) Send(op folder.Op, content io.Reader) error {
-	next := part{Op: &op}
-	if content == nil {
-		return w.Stream.Send(next)
-	}
-	buffer := partBuffers.Get().(*[partSize]byte)
-	defer partBuffers.Put(buffer)
-	for filled := 0; ; {
-		n, err := content.Read(buffer[filled:])
-		if err != nil && err != io.EOF {
-			return err
-		}
-		filled += n
-		if filled < partSize && err == nil {
-			continue
-		}
-		next.Data, next.More = buffer[:filled], err == nil
-		if bytes.Equal(next.Data, zeros[:]) {
-			next.Data, next.Hole = nil, true
-		}
-		if err := w.Stream.Send(next); err != nil || !next.More {
-			return err
-		}
-		next, filled = part{}, 0
-	}
-}
-
-// ReceiveItem gives the next item to use, and passes over what use leaves of its content. After the
-// last item it gives io.EOF.
-func ReceiveItem(s *Stream, use func(op folder.Op, content io.Reader) error) error {
-	r := itemReader{stream: s}
-	if err := r.next(); err != nil {
-		return err
-	}
-	if r.Op == nil {
-		return violation("an item with no start")
-	}
-	if err := use(*r.Op, &r); err != nil {
-		return err
-	}
-	if !r.More {
-		return nil
-	}
-	_, err := io.Copy(io.Discard, io.LimitReader(&r, partSize))
-	if err == nil && r.More {
-		err = violation("an item is longer than it said")
-	}
-	return err
-}
-
-type itemReader struct {
-	stream *Stream
-	buffer partData
-	part
-}
-
-func (r *itemReader) next() error {
-	r.part = part{Data: r.buffer[:0]}
-	err := r.stream.Recv(&r.part)
-	r.buffer = r.Data
-	if r.Hole {
-		r.Data = zeros[:]
-	}
-	return err
-}
-
-func (r *itemReader) Read(p []byte) (int, error) {
-	if len(r.Data) == 0 && r.More {
-		if err := r.next(); err != nil {
-			return 0, cutShort(err)
-		}
-		if len(r.Data) == 0 && r.More {
-			return 0, violation("an empty part")
-		}
-	}
-	if len(r.Data) == 0 {
-		return 0, io.EOF
-	}
-	n := copy(p, r.Data)
-	r.Data = r.Data[n:]
-	return n, nil
-}
-
-// cutShort turns a clean end of the stream into an error, for a place where more must come.
-func cutShort(err error) error {
-	if err == io.EOF { //nolint:errorlint // Only an unwrapped EOF is a clean end.
-		return violation("the items ended early")
-	}
-	return err
+	// Basis describes content that the host has, which the files may be copied from.
+	Basis delta.Signature `cbor:",omitempty"`
 }
 
 // Scanned is a state of the workspace, whose trees the guest keeps until Close.
 type Scanned struct {
 	ScanResult
 	GuestAhead time.Duration // how far the guest's clock is ahead of this one
+	Remote     bool          // see [Session.Remote]
 
 	stream   *Stream
 	fetching bool
+	known    delta.Signature
+	basis    io.ReaderAt
 }
+
+// SetBasis offers content that the host has to the fetches from now on. Known is its signature.
+func (s *Scanned) SetBasis(known delta.Signature, basis io.ReaderAt) { s.known, s.basis = known, basis }
 
 // Scan scans the workspace. The result lasts as long as ctx, and the caller must close it.
 func Scan(ctx context.Context, s *Session, request ScanRequest) (*Scanned, error) {
@@ -262,7 +152,11 @@ func Scan(ctx context.Context, s *Session, request ScanRequest) (*Scanned, error
 	if err != nil {
 		return nil, err
 	}
-	scanned := &Scanned{stream: stream}
+	return receiveScan(stream, s.Remote())
+}
+
+func receiveScan(stream *Stream, remote bool) (*Scanned, error) {
+	scanned := &Scanned{Remote: remote, stream: stream}
 	if err := stream.Recv(&scanned.ScanResult); err != nil {
 		return nil, errors.Join(cutShort(err), stream.Close())
 	}
@@ -321,14 +215,14 @@ func (s *Scanned) Files(_ context.Context, paths []string, visit folder.Visitor)
 	if err != nil {
 		return err
 	}
-	return s.fetch(paths, func(some []string) Fetch { return Fetch{Files: some} }, checked)
+	return s.fetch(paths, func(some []string) Fetch { return Fetch{Files: some, Basis: s.known} }, checked)
 }
 
 // receiveSent reads the files that followed the result, which come before the answer to any fetch. It visits each that
 // is the next of paths, passes over the others, and returns the paths that are left.
 func (s *Scanned) receiveSent(paths []string, visit folder.Visitor) ([]string, error) {
 	for ; len(s.Sent) > 0; s.Sent = s.Sent[1:] {
-		err := ReceiveItem(s.stream, func(op folder.Op, content io.Reader) error {
+		err := receiveItem(s.stream, nil, func(op folder.Op, content *itemReader) error {
 			if len(paths) == 0 || paths[0] != s.Sent[0] {
 				return nil
 			}
@@ -349,7 +243,7 @@ func (s *Scanned) fetch(paths []string, request func([]string) Fetch, visit fold
 			return err
 		}
 		for _, path := range some {
-			if err := ReceiveItem(s.stream, func(op folder.Op, content io.Reader) error { return visit(path, op.New, content) }); err != nil {
+			if err := receiveItem(s.stream, s.basis, func(op folder.Op, content *itemReader) error { return visit(path, op.New, content) }); err != nil {
 				return cutShort(err)
 			}
 		}
@@ -372,6 +266,16 @@ func EditFolder(ctx context.Context, s *Session, request EditFolderRequest) (*Fo
 
 // Add queues an op. A failure in the guest may show only at Commit.
 func (e *FolderEditor) Add(op folder.Op, content io.Reader) error { return e.items.Send(op, content) }
+
+// AddCopy is Add for a file whose content the workspace has at a path. See [folder.Editor.AddFrom].
+func (e *FolderEditor) AddCopy(op folder.Op, from string) error {
+	return e.items.Stream.Send(part{Op: &op, Basis: from, Copy: &delta.Span{Size: op.New.Size}})
+}
+
+// AddDelta is Add for a file that replaces one with a known signature. See [folder.Editor.AddFrom].
+func (e *FolderEditor) AddDelta(op folder.Op, content io.Reader, known delta.Signature) error {
+	return e.items.SendDelta(op, content, op.Path, known.Index())
+}
 
 // Commit makes the changes.
 func (e *FolderEditor) Commit() error {

@@ -54,34 +54,43 @@ func (m StreamMethod[Req]) Open(ctx context.Context, s *Session, request Req) (*
 	if err != nil {
 		return nil, err
 	}
-	if s.bulk != nil && isBulk(string(m)) {
+	stream, _, err := s.open(ctx, frames, isBulk(string(m)))
+	return stream, err
+}
+
+// open starts a call with its first frames. Detach is that of [Stream.bind].
+func (s *Session) open(ctx context.Context, frames []byte, bulk bool) (_ *Stream, detach func() bool, _ error) {
+	if bulk && s.bulk != nil {
 		s = s.bulk
 	}
 	raw, err := s.openStream(maxCalls)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	stream := &Stream{raw: raw, link: s.link, sendLimit: MaxRequest, recvLimit: MaxResponse}
-	release := sync.OnceFunc(func() {
+	stream.closeOnce = sync.OnceFunc(func() {
 		_ = raw.Close()
 		if !stream.ended.Load() && !stream.idle.Load() {
 			s.cancel(raw.StreamID())
 		}
 	})
-	var stop func() bool
-	stream.closeOnce = func() {
-		stop()
-		release()
-	}
-	stop = context.AfterFunc(ctx, func() {
-		stream.abort(context.Cause(ctx))
-		release()
-	})
+	detach = stream.bind(ctx)
 	if err := stream.write(frames); err != nil {
 		_ = stream.Close()
-		return nil, err
+		return nil, nil, err
 	}
-	return stream, nil
+	return stream, detach, nil
+}
+
+// bind has the host's stream closed when ctx ends. Detach takes that back, and reports whether it came in time.
+func (s *Stream) bind(ctx context.Context) (detach func() bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.detach = context.AfterFunc(ctx, func() {
+		s.abort(context.Cause(ctx))
+		s.closeOnce()
+	})
+	return s.detach
 }
 
 func (m StreamMethod[Req]) frames(request Req) ([]byte, error) {

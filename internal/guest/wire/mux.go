@@ -40,6 +40,13 @@ func (m *Mux) add(method string, h handler) {
 	m.handlers[method] = h
 }
 
+func (m *Mux) find(method string) (handler, error) {
+	if h, ok := m.handlers[method]; ok {
+		return h, nil
+	}
+	return nil, errs.Unavailable.Errorf("the sandbox's guest has no method %q; run `sandbox-mcp stop`, and the next call starts this version", method)
+}
+
 // Serve answers the host at the other end of conn until the connection or ctx ends. It closes conn,
 // and waits for its handlers, whose contexts derive from ctx. Only a failed handshake is an error.
 //
@@ -55,7 +62,7 @@ func (m *Mux) Serve(ctx context.Context, conn io.ReadWriteCloser) error {
 	first, err := buffered.Peek(1)
 	if err != nil || !durable.IsHello(first[0]) {
 		stop()
-		m.serveCalls(ctx, newLink(buffered), streamWindow)
+		m.serveCalls(ctx, buffered, streamWindow)
 		return nil //nolint:nilerr // The host has left without a call.
 	}
 	defer stop()
@@ -72,11 +79,12 @@ type bufferedConn struct {
 }
 
 // serveCalls is [Mux.Serve] after the handshake.
-func (m *Mux) serveCalls(ctx context.Context, link *link, window uint32) {
+func (m *Mux) serveCalls(ctx context.Context, conn io.ReadWriteCloser, window uint32) {
+	link := newLink(conn, window)
 	config := muxConfig(window)
 	config.EnableKeepAlive = false           // A host that is suspended has not gone.
 	session, _ := yamux.Server(link, config) // It fails only for a configuration that is not valid.
-	c := &connection{mux: m, calls: map[uint32]func(){}}
+	c := &connection{mux: m, link: link, calls: map[uint32]func(){}}
 	ctx, cancel := context.WithCancel(ctx)
 	var handlers sync.WaitGroup
 	c.accept(ctx, session, &handlers)
@@ -97,6 +105,7 @@ func ConnectionOf(ctx context.Context) uint64 {
 // A connection tracks the calls of one host.
 type connection struct {
 	mux   *Mux
+	link  *link
 	mu    sync.Mutex
 	calls map[uint32]func()
 }
@@ -114,7 +123,7 @@ func (c *connection) accept(ctx context.Context, session *yamux.Session, handler
 // admit records a call before the next stream is accepted, which may be its cancellation.
 func (c *connection) admit(ctx context.Context, raw *yamux.Stream) (run func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	stream := &Stream{raw: raw, sendLimit: MaxResponse, recvLimit: MaxRequest}
+	stream := &Stream{raw: raw, flush: c.link.flush, sendLimit: MaxResponse, recvLimit: MaxRequest}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.calls[raw.StreamID()] = func() {
@@ -145,9 +154,9 @@ func (c *connection) dispatch(ctx context.Context, stream *Stream) (frames []byt
 	if method == string(cancelCall) {
 		return nil, c.cancel(stream)
 	}
-	handler, ok := c.mux.handlers[method]
-	if !ok {
-		return nil, errs.Unavailable.Errorf("the sandbox's guest has no method %q; run `sandbox-mcp stop`, and the next call starts this version", method)
+	handler, err := c.mux.find(method)
+	if err != nil {
+		return nil, err
 	}
 	if c.mux.OnCall != nil {
 		c.mux.OnCall(method)
@@ -177,9 +186,11 @@ func (c *connection) cancel(stream *Stream) error {
 
 const (
 	// maxQueued is far above what flow control lets an honest peer leave unread.
-	maxQueued    = 64 << 20
-	maxIdleQueue = 1 << 20
-	flushTimeout = time.Second
+	maxQueued = 64 << 20
+	// In an outage, every stream of a remote session may fill its window.
+	maxRemoteQueued = maxQueued + MaxAccepted*remoteWindow
+	maxIdleQueue    = 1 << 20
+	flushTimeout    = time.Second
 )
 
 // A link is a connection whose Write never blocks. yamux cannot cancel a write, so a peer that stops
@@ -187,6 +198,7 @@ const (
 type link struct {
 	*bufio.Reader
 	conn   io.ReadWriteCloser
+	limit  int // of the queue
 	wake   chan struct{}
 	closed chan struct{}
 	close  func() error
@@ -197,8 +209,12 @@ type link struct {
 	failed  bool
 }
 
-func newLink(conn io.ReadWriteCloser) *link {
+func newLink(conn io.ReadWriteCloser, window uint32) *link {
 	l := &link{Reader: bufio.NewReader(conn), conn: conn, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+	l.limit = maxQueued
+	if window > streamWindow {
+		l.limit = maxRemoteQueued
+	}
 	l.close = sync.OnceValue(func() error {
 		close(l.closed)
 		return conn.Close()
@@ -212,7 +228,7 @@ func (l *link) Close() error { return l.close() }
 func (l *link) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.queue)+len(p) > maxQueued {
+	if len(l.queue)+len(p) > l.limit {
 		return 0, errors.New("the peer has stopped reading")
 	}
 	if !l.failed {

@@ -212,6 +212,10 @@ func Start(ctx context.Context, s *Session, request ExecRequest) (*Command, erro
 	if err != nil {
 		return nil, err
 	}
+	return newCommand(s, stream)
+}
+
+func newCommand(s *Session, stream *Stream) (*Command, error) {
 	var first AttachEvent
 	if err := stream.recvOne(&first); err != nil {
 		_ = stream.Close()

@@ -88,13 +88,16 @@ func (m *Mux) serveRemote(ctx context.Context, remote *durable.Link) {
 	ctx = context.WithValue(ctx, linkKey{}, remote)
 	var bulk sync.WaitGroup
 	bulk.Go(func() {
-		m.serveCalls(ctx, newLink(remote.Bulk), uint32(min(max(cmp.Or(m.MaxWindow, bulkWindow), remoteWindow), bulkWindow)))
+		m.serveCalls(ctx, remote.Bulk, uint32(min(max(cmp.Or(m.MaxWindow, bulkWindow), remoteWindow), bulkWindow)))
 	})
-	m.serveCalls(ctx, newLink(remote.Calls), remoteWindow)
+	m.serveCalls(ctx, remote.Calls, remoteWindow)
 	bulk.Wait()
 }
 
 type linkKey struct{}
+
+// IsRemote reports whether a handler's host is across a network.
+func IsRemote(ctx context.Context) bool { return ctx.Value(linkKey{}) != nil }
 
 // OutOfReach returns a function that reports whether the link to a handler's host is down now. Work that any host can
 // do should then go to another.

@@ -68,7 +68,7 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser) (*Session, error) {
 }
 
 func newSession(conn io.ReadWriteCloser, config *yamux.Config) *Session {
-	guarded := &guardedLink{link: newLink(conn), window: config.MaxStreamWindowSize}
+	guarded := &guardedLink{link: newLink(conn, config.MaxStreamWindowSize), window: config.MaxStreamWindowSize}
 	mux, _ := yamux.Client(guarded, config) // It fails only for a configuration that is not valid.
 	return &Session{mux: mux, link: guarded}
 }

@@ -30,10 +30,12 @@ type Stream struct {
 	link                 *guardedLink // nil in a handler
 	sendLimit, recvLimit int
 	closeOnce            func() // nil in a handler
+	flush                func() // in a handler, waits until what was sent has left
 	helpers              sync.WaitGroup
 
 	mu      sync.Mutex
-	aborted error // why calls fail from now on
+	aborted error       // why calls fail from now on
+	detach  func() bool // see [Stream.bind]
 
 	sendMu  sync.Mutex
 	sendErr error
@@ -156,6 +158,9 @@ func (s *Stream) Wait() error {
 func (s *Stream) Close() error {
 	if s.closeOnce != nil {
 		s.abort(net.ErrClosed)
+		s.mu.Lock()
+		s.detach()
+		s.mu.Unlock()
 		s.closeOnce()
 	}
 	return nil
