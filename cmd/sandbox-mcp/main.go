@@ -8,6 +8,7 @@ import (
 	_ "sandbox-mcp/internal/cli/launch/claude/relay" // takes over if the program was started under one of its names
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider/hosted"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/sandbox/provider/remote"
@@ -30,6 +31,9 @@ func run(args []string) int {
 		case remote.ServeCommand:
 			initheap.Done()
 			return remote.Serve(args[1:])
+		case hosted.PortCommand:
+			initheap.Done()
+			return hosted.ServePort(args[1:])
 		case local.InitCommand:
 			initheap.Done()
 			return local.Init()

@@ -37,6 +37,7 @@ type Config struct {
 	Kubernetes  Kubernetes            `json:"kubernetes" doc:"Settings of the kubernetes provider."`
 	SSH         SSH                   `json:"ssh" doc:"Settings of the ssh provider."`
 	Command     Command               `json:"command" doc:"The programs of the command provider."`
+	Hosted      Hosted                `json:"hosted" doc:"Settings of the providers sprites, daytona and vercel."`
 	Pools       []Pool                `json:"pools" doc:"Named places to run. The first is the default."`
 	Strategies  Strategies            `json:"strategies" doc:"Programs that isolate changes in their own way."`
 	Store       Store                 `json:"store" doc:"Where records and checkpoints are kept."`

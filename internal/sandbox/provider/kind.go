@@ -49,6 +49,9 @@ type Properties struct {
 	// slow, the stream can drop while the guest lives on, and no path of this machine can be shown there.
 	Remote bool
 
+	// Hosted says that an environment is on another company's machines. A person must agree before a project goes there.
+	Hosted bool
+
 	// HidesAtStart says that each start applies [Spec.Hidden] anew. Otherwise only Create applies it.
 	HidesAtStart bool
 

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
@@ -156,6 +157,10 @@ type Spec struct {
 	// Linger keeps the guest running with no connection. Without it the guest, and every process,
 	// ends a few seconds after the last one.
 	Linger bool
+
+	// IdleTimeout is how long a lingering environment may go unused, or 0 for ever. The manager enforces it, and so
+	// does a provider whose environments cost money while no manager runs.
+	IdleTimeout time.Duration
 
 	// NoStart has Connect give [ErrStopped] where it would start the environment.
 	NoStart bool

@@ -125,6 +125,9 @@ func endsWithoutConnections(t *testing.T, f fixture) {
 		box.Sh("echo kept > file; sleep 300 >/dev/null 2>&1 &")
 		_ = box.Close()
 	}
+	if f.LeaveIdle != nil {
+		f.LeaveIdle(t, brief.ID, lingering.ID)
+	}
 	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.False(c, find(c, f.provider, brief.ID).Running) }, timeout, 5*tick)
 	assert.True(t, find(t, f.provider, lingering.ID).Running)
 	if !f.StopLosesFiles {

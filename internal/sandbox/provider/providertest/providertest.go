@@ -39,6 +39,10 @@ type Subject struct {
 	// MountsTwice says that /workspace is a second mount of the workspace, where no link can be made.
 	MountsTwice bool
 
+	// LeaveIdle, if set, is for an engine whose environments count as running until it stops their machines. It lets
+	// enough time pass for the first of two environments to be stopped.
+	LeaveIdle func(t *testing.T, brief, lingering string)
+
 	// Serial runs one case at a time, for an engine that has room for few environments.
 	Serial bool
 }

@@ -33,25 +33,30 @@ const ServeCommand = "remote-serve"
 const GuestsFolder = "guests"
 
 // Serve carries out the request on its standard input with the native provider, and returns the exit code. Its
-// argument is the provider's folder.
+// arguments are the provider's folder and, optionally, a name that stands for the machine's id.
 func Serve(args []string) int {
-	if len(args) != 1 {
+	if len(args) != 1 && len(args) != 2 {
 		return onhost.Exit(errors.New("only sandbox-mcp itself runs this command"))
 	}
 	// A lost connection must not end this process halfway. Ignoring the signals would pass that on to commands.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE, syscall.SIGHUP)
-	return onhost.Exit(server{folder: args[0], host: &Session{os.Stdout, bufio.NewReader(os.Stdin)}}.serve(context.Background()))
+	id, _ := os.ReadFile("/etc/machine-id") // Without one, it is taken for the only machine.
+	machine := strings.TrimSpace(string(id))
+	if len(args) == 2 {
+		machine = args[1]
+	}
+	return onhost.Exit(server{folder: args[0], machine: machine, host: &Session{os.Stdout, bufio.NewReader(os.Stdin)}}.serve(context.Background()))
 }
 
 type server struct {
-	folder string
-	host   *Session
+	folder  string
+	machine string
+	host    *Session
 }
 
 // provider returns the native provider. Machines that share a home folder each get environments of their own.
 func (s server) provider(environ []string) *native.Provider {
-	machine, _ := os.ReadFile("/etc/machine-id") // Without one, it is taken for the only machine.
-	return native.New(native.Options{StateDir: filepath.Join(s.folder, "machines", strings.TrimSpace(string(machine))), Environ: environ})
+	return native.New(native.Options{StateDir: filepath.Join(s.folder, "machines", s.machine), Environ: environ})
 }
 
 func (s server) serve(ctx context.Context) error {
