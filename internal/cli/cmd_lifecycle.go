@@ -131,15 +131,44 @@ func writeDone(done string) func(io.Writer, service.Sandbox) {
 }
 
 func newAdoptCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
-		Use:   "adopt PATH",
-		Short: "Take over the sandboxes of the project that was at PATH",
+	var request service.AdoptStoreRequest
+	cmd := &cobra.Command{
+		Use:   "adopt [PATH]",
+		Short: "Take over the sandboxes of a project that moved, or of a lost store",
 		Long: `Make this folder the project that was at PATH, with its sandboxes, trust and approvals. They follow a project
-that moves by themselves; this is for when that could not be told, or you want a copy to have them instead.`,
-		Example: "  sandbox-mcp adopt ~/src/old-name",
-		Args:    needs(1, 1),
-		RunE:    func(cmd *cobra.Command, args []string) error { return runAdopt(cmd.Context(), g, args[0]) },
+that moves by themselves; this is for when that could not be told, or you want a copy to have them instead.
+
+With --store, take over the environments of a store that is gone; ls gives its id. A store that was restored or
+copied from that one also takes over its packs.`,
+		Example: "  sandbox-mcp adopt ~/src/old-name\n  sandbox-mcp adopt --store 5f3a9c1e7b2d4680",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if request.Store != "" {
+				return needs(0, 0)(cmd, args)
+			}
+			if request.Force {
+				return errors.New("--force needs --store")
+			}
+			return needs(1, 1)(cmd, args)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if request.Store != "" {
+				return runAdoptStore(cmd.Context(), g, request)
+			}
+			return runAdopt(cmd.Context(), g, args[0])
+		},
 	}
+	cmd.Flags().StringVar(&request.Store, "store", "", "take over from the store with this `id`")
+	cmd.Flags().BoolVar(&request.Force, "force", false, "with --store, do so although that store was in use a moment ago")
+	return cmd
+}
+
+func runAdoptStore(ctx context.Context, g *globals, request service.AdoptStoreRequest) error {
+	return perform(ctx, g, (*service.Service).AdoptStore, request, func(w io.Writer, r service.AdoptStoreResult) {
+		writeLine(w, "Took over from the store %s.", request.Store)
+		if len(r.Sandboxes) > 0 {
+			writeLine(w, "Adopted %s.", strings.Join(r.Sandboxes, ", "))
+		}
+	})
 }
 
 func runAdopt(ctx context.Context, g *globals, path string) error {

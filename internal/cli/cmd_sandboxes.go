@@ -49,8 +49,8 @@ func newKeyCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "key [NAME]",
 		Short: "Print a sandbox's key",
-		Long: `Print a sandbox's key, which names its folder, container or pod. It follows from the name, the project
-and the configuration, so no state is read and the sandbox need not exist.`,
+		Long: `Print a sandbox's key, which names its folder, container or pod. It follows from the name, the project,
+the configuration and the store, so the sandbox need not exist.`,
 		Example:           `  docker stats "$(docker ps --quiet --filter name="$(sandbox-mcp key)")"`,
 		Args:              needs(0, 1),
 		ValidArgsFunction: complete(g, sandboxNames),
@@ -60,7 +60,7 @@ and the configuration, so no state is read and the sandbox need not exist.`,
 
 func runKey(ctx context.Context, g *globals, name string) error {
 	name = cmp.Or(name, g.sandbox)
-	key, err := g.service().Key(ctx, g.caller(), service.Target{Sandbox: name})
+	key, err := g.service().KeyOf(ctx, g.caller(), service.Target{Sandbox: name})
 	if err != nil {
 		return err
 	}

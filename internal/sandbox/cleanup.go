@@ -101,6 +101,11 @@ func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options Clean
 			return cleaned, err
 		}
 	}
+	if options.Timer {
+		m.warnOfCopy(ctx)
+	} else {
+		cleaned.Notes = m.ownerNotes(ctx, cfg, list)
+	}
 	all, err := m.records.table().ListAll(ctx)
 	if err != nil {
 		return cleaned, err

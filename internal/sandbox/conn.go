@@ -157,7 +157,7 @@ func WithoutPing(ctx context.Context) context.Context {
 // asks the guest, unless the last call came just now.
 func (c *Conn) lost(ctx context.Context) bool {
 	const justNow = 20 * time.Millisecond
-	if c.endIfDeleted(ctx) {
+	if c.endIfDeleted(ctx) || c.disowned(ctx) {
 		return true
 	}
 	// A set-up would come before the caller's own call, and is not repeated.

@@ -83,6 +83,7 @@ type keyParts struct {
 	Run          string     `json:"run,omitempty"`
 	Setup        [][]string `json:"setup,omitempty"`
 	Skills       [][]string `json:"skills,omitempty"`
+	Store        string     `json:"store,omitempty"`
 	Strategy     string     `json:"strategy"`
 	Tenant       string     `json:"tenant,omitempty"`
 }
@@ -93,6 +94,7 @@ func keyOf(r record, cfg *config.Loaded) string {
 		Depth: w.Source.Depth, Image: r.Image, Instructions: w.Instructions, Mounts: w.Mounts, Name: r.Name, Plugins: w.Plugins,
 		Project: origin(cfg), Provider: r.Engine.Provider, Ref: w.Source.Ref, Root: r.Root, Run: r.Run, Strategy: w.Strategy, Tenant: r.Tenant,
 	}
+	k.Store = r.Maker.keyPart()
 	if r.ProjectID != "" {
 		k.Path = r.Project
 	}
@@ -105,13 +107,40 @@ func keyOf(r record, cfg *config.Loaded) string {
 	return digest(k)
 }
 
-// Key returns the key that a sandbox has if it follows the configuration. It reads no state.
+// ErrKeyNeedsStore is what [Manager.Key] gives, in a manager with no store, for a key that depends on the store.
+var ErrKeyNeedsStore = errs.Internal.Errorf("the key depends on the store")
+
+// Key returns the key that a sandbox has if it follows the configuration. The sandbox need not exist.
 func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices Choices) (string, error) {
 	id, err := m.identify(cfg, ref)
 	if err != nil {
 		return "", err
 	}
 	r, err := m.define(ctx, cfg, record{identity: id, Choices: choices})
+	if err != nil {
+		return "", err
+	}
+	if m.options.Store == nil {
+		if cfg.Config.Store.Database == "" && m.engines.properties(r.Engine).OnHost {
+			return r.Key, nil
+		}
+		return "", ErrKeyNeedsStore
+	}
+	old, err := m.records.get(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	if old == nil {
+		old, _ = m.findNamesakes(ctx, r)
+	}
+	// An environment keeps the key that it was made with, whatever id the store has since.
+	if old != nil && old.Phase == ready {
+		r.Maker = old.Maker
+		if keyOf(r, cfg) == old.Key {
+			return old.Key, nil
+		}
+	}
+	r, err = m.madeHere(ctx, cfg, r)
 	return r.Key, err
 }
 

@@ -37,6 +37,18 @@ func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *C
 		return nil, false, err
 	}
 	p := makePlan(old, want, m.engines.properties(want.Engine), req.cfg.Config.Lifecycle.Snapshot)
+	if p.action == actionCreate && want.inherited {
+		p.notice = noticeInherited
+	}
+	if old == nil && !req.searched {
+		req.searched = true
+		if old, p.notice = m.findNamesakes(ctx, want); old != nil {
+			if err := m.records.put(ctx, *old); err != nil {
+				return nil, false, err
+			}
+			return m.ensure(ctx, req, old)
+		}
+	}
 
 	switch p.action {
 	case actionCreate:
@@ -168,6 +180,9 @@ func (m *Manager) resumeTooLarge(ctx context.Context, req request, old record, p
 func (m *Manager) create(ctx context.Context, req request, r record) (*Conn, error) {
 	hadHistory, err := m.records.hasHistory(ctx, r.identity)
 	if err != nil {
+		return nil, err
+	}
+	if r, err = m.madeHere(ctx, req.cfg, r); err != nil {
 		return nil, err
 	}
 	now := m.options.Now()

@@ -88,7 +88,9 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 	if err != nil {
 		return nil, nil, err
 	}
-	all = slices.DeleteFunc(all, func(r record) bool { return !filter.matches(r) || r.Phase == evicted && !m.mayHaveWork(ctx, cfg, r) })
+	all = slices.DeleteFunc(all, func(r record) bool {
+		return !filter.matches(r) || r.Phase == evicted && !r.inherited && !m.mayHaveWork(ctx, cfg, r)
+	})
 	infos = make([]Info, len(all))
 	var group errgroup.Group
 	group.SetLimit(askAtOnce)
@@ -110,6 +112,9 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 		}
 	}
 	slices.Sort(notes)
+	if filter.Tenant == "" {
+		notes = append(notes, m.ownerNotes(ctx, cfg, list)...)
+	}
 	return infos, append(notes, m.otherSourceNotes(ctx, cfg, filter.Tenant)...), group.Wait()
 }
 

@@ -16,7 +16,7 @@ func TestAskingAboutAnInterruptIsNotOne(t *testing.T) {
 	opened, err := store.Open(t.Context(), store.Options{Dir: t.TempDir()})
 	require.NoError(t, err)
 	defer opened.Close()
-	rs, id := records{opened}, identity{Scope: "project", Name: "default"}
+	rs, id := records{store: opened}, identity{Scope: "project", Name: "default"}
 
 	var (
 		askers   sync.WaitGroup

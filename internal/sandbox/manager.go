@@ -2,7 +2,7 @@
 //
 // A sandbox is a name, its history, and at most one environment. The environment can be replaced: one that
 // is lost, idle or out of date comes back from the newest checkpoint. Any number of processes may manage the
-// same sandboxes at once, through the store.
+// same sandboxes at once, through the store. The environments of other stores are left alone (owner.go).
 //
 // A sandbox comes up in one way. [Manager.Open] returns the connection if it is still good. Otherwise it
 // takes the sandbox's lock, works out a plan from the record and the configuration (plan.go), and carries
@@ -18,10 +18,12 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/checkpoint"
 	recordstore "sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
@@ -32,6 +34,9 @@ import (
 type Store interface {
 	Records() recordstore.Store
 	Checkpoints(tenant string) checkpoint.Store
+	Identity(ctx context.Context) (store.Identity, error)
+	Replaces(ctx context.Context, place string) bool
+	TakeOver(ctx context.Context, force bool, first func() error) error
 }
 
 // Options set up a Manager. For [Manager.Key], Store and Removed may be nil.
@@ -72,6 +77,7 @@ type Manager struct {
 	pruning     pruneSchedule
 	spares      spares
 	tasks       *tasks
+	warnedOf    atomic.Value // the store's id when it was last logged as a copy
 }
 
 // NewManager does no I/O.
@@ -80,8 +86,9 @@ func NewManager(options Options) *Manager {
 		options.Now = time.Now
 	}
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
-	m := &Manager{options: options, records: records{options.Store}, tasks: newTasks()}
+	m := &Manager{options: options, tasks: newTasks()}
 	m.engines = &engines{kinds: options.Providers, host: options.Host, opened: map[provider.Engine]provider.Provider{}}
+	m.records = records{store: options.Store, engines: m.engines}
 	m.connections = newConnections(m.tasks)
 	m.projects = newProjects(options.Store)
 	m.homes = homes{store: options.Store, engines: m.engines}

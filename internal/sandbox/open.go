@@ -65,10 +65,11 @@ const (
 
 // A request asks for a live sandbox.
 type request struct {
-	cfg     *config.Loaded
-	id      identity
-	mode    mode
-	choices Choices
+	cfg      *config.Loaded
+	id       identity
+	mode     mode
+	choices  Choices
+	searched bool // the engine was asked for an environment that has lost its record
 
 	// A fork starts its history at a checkpoint of its parent. The template, if not nil, has the same files.
 	parent     *Conn
@@ -262,25 +263,9 @@ func (m *Manager) keepEngine(ctx context.Context, r *record, found provider.Engi
 	return found, m.records.put(ctx, *r)
 }
 
-// recordsInLabels returns the project's sandboxes as the labels of the environments in its pools describe them.
-func (m *Manager) recordsInLabels(ctx context.Context, cfg *config.Loaded, list *listing) (found []record) {
-	for _, pool := range poolsOf(cfg) {
-		if pool.Provider == config.ProviderAuto {
-			if pool.Provider, _ = m.engines.chooseAuto(ctx, cfg, pool); pool.Provider == "" {
-				continue
-			}
-		}
-		engine := m.engines.ofPool(cfg, pool)
-		environments, _ := list.environments(ctx, engine) // The listing keeps the failure.
-		for _, env := range environments {
-			if r, ok := recordInLabels(env); ok && r.Key == env.ID && r.Scope == Scope(cfg) && CheckName(r.Name) == nil {
-				// The labels do not say when it was last used, and it must not look idle.
-				r.Phase, r.Engine, r.UsedAt = ready, engine, m.options.Now()
-				found = append(found, r)
-			}
-		}
-	}
-	return found
+// recordsInLabels returns the project's sandboxes as the labels of this store's environments describe them.
+func (m *Manager) recordsInLabels(ctx context.Context, cfg *config.Loaded, list *listing) []record {
+	return slices.DeleteFunc(m.labelledInPools(ctx, cfg, list), func(r record) bool { return r.Scope != Scope(cfg) || !m.ownsLabelled(ctx, r) })
 }
 
 // recoverRecord writes the record of a sandbox that has none, from its labels. The sandbox's lock is held.

@@ -57,6 +57,9 @@ type record struct {
 	Build   string          `json:"build,omitempty"` // see [provider.LabelBuild]
 	Setup   setupState      `json:"setup,omitempty"`
 
+	Maker     maker `json:"maker,omitzero"` // format 1 named none
+	inherited bool  // it reads as evicted only because its environment is the original store's
+
 	Strategy string        `json:"strategy"`
 	View     *strategy.Ref `json:"view,omitempty"` // of a custom strategy
 
@@ -129,10 +132,13 @@ func recordInLabels(env provider.Environment) (r record, ok bool) {
 }
 
 // records reads and writes the sandboxes' records, and holds their locks. All its state is in the store.
-type records struct{ store Store }
+type records struct {
+	store   Store
+	engines *engines
+}
 
-func (rs records) table() recordstore.Table[record] {
-	return recordstore.NewTable[record](rs.store.Records(), "sandbox")
+func (rs records) table() recordTable {
+	return recordTable{recordstore.NewTable[record](rs.store.Records(), "sandbox"), rs}
 }
 
 // get returns nil if there is no record.

@@ -101,6 +101,28 @@ func names(infos []sandbox.Info) []string {
 	return listed
 }
 
+// An AdoptStoreRequest names a store whose environments are to become this one's.
+type AdoptStoreRequest struct {
+	Store string
+	Force bool // even if it is this store's original, and was in use a moment ago
+}
+
+// An AdoptStoreResult names the sandboxes that were taken over.
+type AdoptStoreResult struct {
+	AdoptResult
+	Notes
+}
+
+// AdoptStore takes over from a store that is gone.
+func (s *Service) AdoptStore(ctx context.Context, caller Caller, request AdoptStoreRequest) (AdoptStoreResult, error) {
+	c, err := s.newOperatorCall(ctx, caller)
+	if err != nil {
+		return AdoptStoreResult{}, err
+	}
+	names, notes, err := c.backend.manager.AdoptStore(ctx, c.loaded, request.Store, request.Force)
+	return AdoptStoreResult{AdoptResult{names}, Notes{notes}}, err
+}
+
 // Verify reads the whole store back. Damage is in the report, and no error.
 func (s *Service) Verify(ctx context.Context, caller Caller) (store.VerifyReport, error) {
 	c, err := s.newOperatorCall(ctx, caller)
