@@ -1,0 +1,85 @@
+package e2e_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
+	"sandbox-mcp/test/testenv/slowlink"
+	"sandbox-mcp/test/testenv/sshtest"
+)
+
+const farAway = "provider: ssh\nssh: {host: " + sshtest.Host + "}\n"
+
+// farWorld returns a world whose sandboxes are on another machine, behind a relay.
+func farWorld(t *testing.T) (w *e2e.World, far *sshtest.Machine, relay *slowlink.Relay) {
+	t.Helper()
+	w = world(t)
+	far = sshtest.Start(t, sshtest.Options{Relay: func(sshd string) string {
+		relay = slowlink.New(t, "tcp", sshd)
+		return relay.Address
+	}})
+	w.Env = append(w.Env, "PATH="+far.Path())
+	w.Configure(farAway + e2e.OpenPolicy)
+	return w, far, relay
+}
+
+func TestACommandOutlivesItsConnection(t *testing.T) {
+	w, _, relay := farWorld(t)
+	testenv.NeedProgram(t, "curl")
+	// The connection is cut while the command waits for each answer.
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		relay.SetDown(false)
+		fmt.Fprintln(w, r.URL.Path)
+	}))
+	defer site.Close()
+	w.Configure(farAway + fmt.Sprintf("policy: {default: allow, host_tools: {allow: [hello]}, hosts: {allow: ['%s']}}\n", site.Listener.Addr()) +
+		"bridge: {tools: {hello: {command: [echo, a host tool]}}}\n")
+	c := w.Serve()
+	c.Sh("true")
+
+	var result e2e.Result
+	traffic := relay.Measure(func() {
+		result = c.Exec(fmt.Sprintf("echo ran >>runs; curl -fsS %[1]s/one; curl -fsS %[1]s/two; host-tool call hello >&2; exit 7", site.URL))
+	})
+	assert.Equal(t, new(7), result.ExitCode)
+	assert.Equal(t, "/one\n/two\n", result.Stdout)
+	assert.Contains(t, result.Stderr, "a host tool")
+	assert.Equal(t, map[string]string{"runs": "added"}, result.Changes())
+	assert.Equal(t, 2, traffic.Connections)
+
+	cuts := rand.New(rand.NewPCG(1, 0))
+	relay.CutAfter(func() int64 { return 200_000 + cuts.Int64N(2<<20) })
+	traffic = relay.Measure(func() { result = c.Exec("echo ran >>runs; head -c 4000000 /dev/urandom >large; cat runs") })
+	relay.CutAfter(nil)
+	assert.Equal(t, "ran\nran\n", result.Stdout)
+	assert.Equal(t, map[string]string{"runs": "modified", "large": "added"}, result.Changes())
+	assert.Positive(t, traffic.Connections)
+}
+
+func TestARemoteSandboxEndsWithAKilledServer(t *testing.T) {
+	w, _, _ := farWorld(t)
+	c := w.Serve()
+	c.Call("exec", args{"command": "sleep 600", "background": true})
+
+	assert.Contains(t, w.Run("ls"), "running")
+	c.Process.Signal(os.Kill)
+	// Await gives up before a guest does that only waits for its link to come back.
+	w.Await("the sandbox has stopped", func() bool { return strings.Contains(w.Run("ls"), "stopped") })
+}
+
+func TestARemoteSandboxThatWasStoppedStartsAgain(t *testing.T) {
+	w, _, _ := farWorld(t)
+	c := w.Serve()
+	c.Sh("echo first >runs")
+	w.Run("stop")
+	assert.Equal(t, "first\nsecond\n", c.Sh("echo second >>runs; cat runs"))
+}
