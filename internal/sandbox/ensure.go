@@ -36,6 +36,9 @@ func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *C
 	if err != nil {
 		return nil, false, err
 	}
+	if err := m.checkUpload(ctx, req.cfg, want); err != nil {
+		return nil, false, err
+	}
 	p := makePlan(old, want, m.engines.properties(want.Engine), req.cfg.Config.Lifecycle.Snapshot)
 	if p.action == actionCreate && want.inherited {
 		p.notice = noticeInherited

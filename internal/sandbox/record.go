@@ -119,6 +119,9 @@ func (r record) spec(ctx context.Context) provider.Spec {
 		Resources: provider.Resources{Memory: int64(r.Resources.Memory), CPUs: r.Resources.CPUs, PIDs: r.Resources.PIDs},
 		Linger:    r.lingers(), Progress: progressOf(ctx),
 	}
+	if r.Lifecycle != config.LifecyclePersistent {
+		spec.IdleTimeout = r.IdleTimeout
+	}
 	for _, p := range r.Protected {
 		spec.ReadOnly = append(spec.ReadOnly, p.Path)
 	}

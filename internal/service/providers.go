@@ -4,11 +4,14 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/command"
+	"sandbox-mcp/internal/sandbox/provider/daytona"
 	"sandbox-mcp/internal/sandbox/provider/docker"
 	"sandbox-mcp/internal/sandbox/provider/kube"
 	"sandbox-mcp/internal/sandbox/provider/local"
 	"sandbox-mcp/internal/sandbox/provider/native"
+	"sandbox-mcp/internal/sandbox/provider/sprites"
 	"sandbox-mcp/internal/sandbox/provider/ssh"
+	"sandbox-mcp/internal/sandbox/provider/vercel"
 )
 
 // Providers are the providers of this build. Auto tries its candidates in this order.
@@ -18,6 +21,9 @@ var Providers = provider.Kinds{
 	kube.Kind,
 	ssh.Kind,
 	command.Kind,
+	sprites.Kind,
+	daytona.Kind,
+	vercel.Kind,
 	local.Kind,
 }
 

@@ -22,13 +22,14 @@ import (
 )
 
 const (
-	userID = 54322
-	home   = "/home/user"
-	path   = "PATH=/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	ordinaryUser = 54322
+	home         = "/home/user"
+	path         = "PATH=/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 	// bootScript is a machine's first process. It reaps orphans while it waits, and ends with its input.
 	bootScript = `set -e
-mount --make-rprivate /; mount -t proc proc /proc; mount --bind home /home; mount --bind tmp /tmp; ip link set lo up
+mount --make-rprivate /; mount -t proc proc /proc; mount --bind home /home; mount --bind tmp /tmp
+mount -t tmpfs -o ro tmpfs /sys/fs/cgroup; ip link set lo up
 echo ready; cat; :`
 )
 
@@ -36,6 +37,7 @@ echo ready; cat; :`
 type machine struct {
 	name, id string
 	folder   string
+	user     int
 	tags     map[string]string
 	image    string
 	closed   bool // what the API says of its network
@@ -68,7 +70,7 @@ func (m *machine) makeDisk(guest string) error {
 		if err != nil || !entry.IsDir() { // All machines share the guest's file.
 			return err
 		}
-		return os.Chown(path, userID, userID)
+		return os.Chown(path, m.user, m.user)
 	}))
 }
 
@@ -104,7 +106,7 @@ func (m *machine) halt() {
 
 // command returns a process that runs in the machine, which must be on.
 func (m *machine) command(args ...string) *exec.Cmd {
-	user := strconv.Itoa(userID)
+	user := strconv.Itoa(m.user)
 	enter := []string{"--target", strconv.Itoa(m.first.Process.Pid), "--mount", "--pid", "--net", "--setuid", user, "--setgid", user, "--"}
 	cmd := exec.Command("nsenter", append(enter, args...)...) //nolint:noctx // It ends with its machine at the latest.
 	cmd.Env, cmd.WaitDelay = []string{path, "HOME=" + home, "USER=user", "SHELL=/bin/sh", "LANG=C.UTF-8"}, time.Second

@@ -271,6 +271,9 @@ func (s *Server) create(w http.ResponseWriter, name string, tags map[string]stri
 	}
 	m := &machine{name: name, id: strings.ToLower(rand.Text()), tags: tags, created: time.Now()}
 	m.folder = filepath.Join(s.folder, m.id)
+	if s.options.Provider != config.ProviderDaytona { // That runs as the image's user, who is mostly root.
+		m.user = ordinaryUser
+	}
 	if !s.succeeds(w, m.makeDisk(s.guest)) || !s.succeeds(w, m.boot()) {
 		return nil
 	}
