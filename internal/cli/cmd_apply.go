@@ -54,7 +54,7 @@ While several of default, default-2, ... have unapplied work, it needs --sandbox
 
 func runApply(ctx context.Context, g *globals, opts applyOptions, paths []string) error {
 	if opts.undo {
-		return perform(ctx, g, (*service.Service).UndoApply, service.Target{}, writeUndone)
+		return perform(ctx, g, (*service.Service).UndoApply, service.UndoRequest{}, writeUndone)
 	}
 	request := service.ApplyRequest{Paths: paths, DryRun: opts.dryRun, Branch: opts.branch}
 	if opts.noCommits {

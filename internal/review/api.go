@@ -15,7 +15,8 @@ import (
 	"sandbox-mcp/internal/support/errs"
 )
 
-const maxRequest = 16 << 10
+// maxRequest leaves room for a choice of a hundred thousand files.
+const maxRequest = 16 << 20
 
 // An api holds the operations that the page can call. Each is a POST of a request, and returns JSON.
 type api struct {
@@ -32,45 +33,52 @@ type api struct {
 	finished bool
 }
 
-// A request has the arguments of any operation.
-type request struct {
-	service.Target
-	Checkpoint string `json:"checkpoint"`
-	Plan       string `json:"plan"`
-	Approval   string `json:"approval"`
-	Always     bool   `json:"always"`
-	Limit      int    `json:"limit"`
-	Known      string `json:"known"`
-}
-
 func (a *api) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /{$}", page())
+	mux.HandleFunc("GET /{$}", serveDocument)
 	mux.Handle("POST /api/sandboxes", answer(a.sandboxes))
 	mux.Handle("POST /api/approvals", answer(a.approvals))
-	mux.Handle("POST /api/timeline", answer(a.timeline))
-	mux.Handle("POST /api/review", answer(a.review))
-	mux.Handle("POST /api/approve", answer(act(a, a.approve)))
-	mux.Handle("POST /api/deny", answer(act(a, a.deny)))
-	mux.Handle("POST /api/capture", answer(act(a, a.capture)))
-	mux.Handle("POST /api/restore", answer(act(a, a.restore)))
-	mux.Handle("POST /api/apply", answer(act(a, a.apply)))
+	mux.Handle("POST /api/timeline", look(a, a.reader.Timeline))
+	mux.Handle("POST /api/output", look(a, a.reader.Output))
+	mux.Handle("POST /api/review", look(a, a.reader.Review))
+	mux.Handle("POST /api/file", look(a, a.reader.ReviewFile))
+	mux.Handle("POST /api/page", look(a, a.reader.ReviewPage))
+	mux.Handle("POST /api/approve", act(a, approve))
+	mux.Handle("POST /api/deny", act(a, deny))
+	mux.Handle("POST /api/capture", act(a, method((*service.Service).Capture)))
+	mux.Handle("POST /api/restore", act(a, method((*service.Service).Restore)))
+	mux.Handle("POST /api/apply", act(a, apply))
+	mux.Handle("POST /api/undo-apply", act(a, undoApply))
+	mux.Handle("POST /api/discard", act(a, method((*service.Service).Discard)))
+	mux.Handle("POST /api/pull", act(a, pull))
+	mux.Handle("POST /api/undo-step", act(a, method((*service.Service).UndoStep)))
 	return mux
 }
 
-func answer[R any](operation func(context.Context, request) (R, error)) http.HandlerFunc {
+// An action changes something through a service.
+type action[Q, R any] func(context.Context, *service.Service, service.Caller, Q) (R, error)
+
+// method returns the action that only calls a method of the service.
+func method[Q, R any](call func(*service.Service, context.Context, service.Caller, Q) (R, error)) action[Q, R] {
+	return func(ctx context.Context, svc *service.Service, caller service.Caller, request Q) (R, error) {
+		return call(svc, ctx, caller, request)
+	}
+}
+
+// answer decodes a request, and encodes its result or its [service.Failure].
+func answer[Q, R any](handle func(context.Context, Q) (R, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var (
-			asked request
-			body  any
+			request Q
+			body    any
 		)
 		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest))
 		decoder.DisallowUnknownFields()
-		err := decoder.Decode(&asked)
+		err := decoder.Decode(&request)
 		if err != nil {
 			err = errs.InvalidArgument.Errorf("read the request: %w", err)
 		} else {
-			body, err = operation(r.Context(), asked)
+			body, err = handle(r.Context(), request)
 		}
 		w.Header().Set("Content-Type", "application/json")
 		if err != nil {
@@ -98,10 +106,15 @@ func statusOf(class errs.Class) int {
 	}
 }
 
-// act runs an action with a service of its own, as a CLI command does, so that no connection to a sandbox outlasts
+// look serves an operation that only reads the store and the project.
+func look[Q, R any](a *api, query func(context.Context, service.Caller, Q) (R, error)) http.HandlerFunc {
+	return answer(func(ctx context.Context, request Q) (R, error) { return query(ctx, a.caller(), request) })
+}
+
+// act serves an action with a service of its own, as a CLI command does, so that no connection to a sandbox outlasts
 // it. The action goes on if the tab is closed.
-func act[R any](a *api, action func(context.Context, *service.Service, request) (R, error)) func(context.Context, request) (R, error) {
-	return func(ctx context.Context, r request) (result R, err error) {
+func act[Q, R any](a *api, run action[Q, R]) http.HandlerFunc {
+	return answer(func(ctx context.Context, request Q) (result R, err error) {
 		a.acting.RLock()
 		defer a.acting.RUnlock()
 		if a.finished {
@@ -110,9 +123,9 @@ func act[R any](a *api, action func(context.Context, *service.Service, request) 
 		defer a.list.expire()
 		ctx = context.WithoutCancel(ctx)
 		svc := service.New(a.options.Service)
-		result, err = action(ctx, svc, r)
+		result, err = run(ctx, svc, a.caller(), request)
 		return result, errors.Join(err, svc.Close(ctx, sandbox.Ending{}))
-	}
+	})
 }
 
 // finish waits for the actions that have begun, and refuses others.
@@ -139,11 +152,24 @@ type overview struct {
 	First   string `json:"first"`
 }
 
-func (a *api) sandboxes(ctx context.Context, _ request) (overview, error) {
+func (a *api) sandboxes(ctx context.Context, _ struct{}) (overview, error) {
 	caller := a.caller()
 	caller.Sandbox = service.DefaultSandbox // A list makes none, and needs a valid name.
 	listed, err := a.list.get(func() (service.ListResult, error) { return a.reader.List(ctx, caller, service.ListRequest{}) })
 	return overview{listed, a.project, a.first(ctx)}, err
+}
+
+// checkNamedSandbox fails if the page is to open on a sandbox that does not exist.
+func (a *api) checkNamedSandbox(ctx context.Context) error {
+	name := a.options.Sandbox
+	if name == "" || name == service.DefaultSandbox {
+		return nil
+	}
+	_, err := a.reader.Timeline(ctx, a.caller(), service.TimelineRequest{Target: service.Target{Sandbox: name}, Limit: 1})
+	if errors.Is(err, errs.NotFound) {
+		return errs.NotFound.Errorf("there is no sandbox %q; `sandbox-mcp ls` lists those that there are, and without --sandbox the page shows all", name)
+	}
+	return err
 }
 
 // first returns the sandbox that the page shows first: the one that was named, or else one that had unapplied work
@@ -176,7 +202,7 @@ func (a *api) leave() {
 	_ = a.reader.SetReviewing(context.Background(), a.caller(), false) // The page's next request meets the same failure.
 }
 
-func (a *api) approvals(ctx context.Context, _ request) ([]approval, error) {
+func (a *api) approvals(ctx context.Context, _ struct{}) ([]approval, error) {
 	a.away.Reset(awayAfter)
 	if err := a.reader.SetReviewing(ctx, a.caller(), true); err != nil {
 		return nil, err
@@ -187,37 +213,6 @@ func (a *api) approvals(ctx context.Context, _ request) ([]approval, error) {
 		shown[i] = approval{one, one.Always.Entries()}
 	}
 	return shown, err
-}
-
-func (a *api) timeline(ctx context.Context, r request) (service.TimelineResult, error) {
-	return a.reader.Timeline(ctx, a.caller(), service.TimelineRequest{Target: r.Target, Limit: r.Limit, Known: r.Known})
-}
-
-func (a *api) review(ctx context.Context, r request) (service.ReviewResult, error) {
-	return a.reader.Review(ctx, a.caller(), service.ReviewRequest{Target: r.Target, Checkpoint: r.Checkpoint})
-}
-
-func (a *api) approve(ctx context.Context, svc *service.Service, r request) (gate.Approval, error) {
-	return svc.Approve(ctx, a.caller(), r.Approval, r.Always)
-}
-
-func (a *api) deny(ctx context.Context, svc *service.Service, r request) (gate.Approval, error) {
-	return svc.Deny(ctx, a.caller(), r.Approval)
-}
-
-func (a *api) capture(ctx context.Context, svc *service.Service, r request) (service.SnapshotResult, error) {
-	return svc.Capture(ctx, a.caller(), r.Target)
-}
-
-func (a *api) restore(ctx context.Context, svc *service.Service, r request) (service.RestoreResult, error) {
-	return svc.Restore(ctx, a.caller(), service.RestoreRequest{Target: r.Target, Checkpoint: r.Checkpoint})
-}
-
-func (a *api) apply(ctx context.Context, svc *service.Service, r request) (service.ApplyResult, error) {
-	if r.Plan == "" {
-		return service.ApplyResult{}, errs.InvalidArgument.Errorf("an apply must name the plan that was shown")
-	}
-	return svc.Apply(ctx, a.caller(), service.ApplyRequest{Target: r.Target, Reviewed: r.Plan})
 }
 
 // listCacheTime is longer than an unused guest waits for a connection before it exits. Listing connects to each

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/test/e2e"
 	"sandbox-mcp/test/testenv"
 )
@@ -30,6 +30,8 @@ func TestOnlyThePageGetsIn(t *testing.T) {
 		"the address":            {200, "GET " + page, nil},
 		"localhost":              {200, "GET " + page, []string{"Host", "localhost:" + port}},
 		"its own origin":         {200, "POST /api/approvals", []string{"Authorization", bearer, "Origin", "http://" + s.url.Host}},
+		"a script":               {200, "GET /page/js/main.js", nil},
+		"a script for a preview": {403, "GET /page/js/main.js", []string{"Origin", "http://127.0.0.1:3000"}},
 		"no token":               {401, "GET /", nil},
 		"a wrong token":          {401, "GET " + page + "x", nil},
 		"no token on a call":     {401, "POST /api/approvals", nil},
@@ -57,10 +59,17 @@ func TestBadRequestsMakeNothing(t *testing.T) {
 	s := newSite(t, policy)
 	call[service.Failure](s, 400, "review", e2e.Args{"paths": "a"})
 	call[service.Failure](s, 400, "review", e2e.Args{"sandbox": "../x"})
-	call[service.Failure](s, 400, "review", e2e.Args{"checkpoint": strings.Repeat("x", 1<<15)})
-	call[service.Failure](s, 400, "apply", nil)
-	for _, operation := range []string{"timeline", "review", "capture", "restore", "apply", "approve", "deny"} {
-		call[service.Failure](s, 404, operation, e2e.Args{"checkpoint": "none", "plan": "none", "approval": "none"})
+	call[service.Failure](s, 400, "pull", e2e.Args{"on_conflict": "project"})
+	for _, operation := range []string{"apply", "discard", "undo-apply"} {
+		call[service.Failure](s, 400, operation, nil)
+	}
+	none := []service.ChosenFile{{Key: "none"}}
+	for operation, arguments := range map[string]e2e.Args{
+		"timeline": nil, "output": nil, "review": nil, "file": nil, "page": nil, "capture": nil, "pull": nil, "approve": nil, "deny": nil,
+		"restore": {"checkpoint": "none"}, "undo-step": {"checkpoint": "none"}, "undo-apply": {"checkpoint": "none"},
+		"apply": {"plan": "none"}, "discard": {"chosen": none},
+	} {
+		call[service.Failure](s, 404, operation, arguments)
 	}
 	assert.Empty(t, call[service.ListResult](s, 200, "sandboxes", nil).Sandboxes)
 }
@@ -72,8 +81,10 @@ func TestLookingLeavesAStoppedSandboxAlone(t *testing.T) {
 	s.Run("stop")
 	audited := s.Run("audit", "--json")
 
-	assert.Equal(t, "@@ -1,3 +1,4 @@\n one\n two\n three\n+four\n", s.review("").Files[0].Hunks)
-	assert.Equal(t, 1, s.review(s.timeline(nil).Head).Count)
+	file := s.file("a.txt")
+	assert.Equal(t, "one\ntwo\nthree\nfour\n", file.After.FirstPage)
+	assert.Equal(t, []merge.LineChange{{OldFrom: 3, OldTo: 3, NewFrom: 3, NewTo: 4}}, file.Changes)
+	assert.Len(t, s.review(s.timeline(nil).Head).Files, 1)
 	assert.Equal(t, service.StatusStopped, call[service.ListResult](s, 200, "sandboxes", nil).Sandboxes[0].Status)
 	assert.Equal(t, audited, s.Run("audit", "--json"))
 }
@@ -101,77 +112,111 @@ func TestTimeline(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy)
 	s.sh("echo of an earlier sandbox")
+	s.Try("exec", "--", "sudo in the earlier sandbox")
 	s.Run("rm", "--force")
+	s.Try("exec", "--", "sudo before the first checkpoint")
 	for range 2 {
-		s.sh("echo same > b.txt")
+		s.sh("echo same > b.txt; echo out; echo err >&2")
 	}
 	s.Try("exec", "--", "sudo true")
 	s.Run("snapshot", "good")
 
 	all := s.timeline(nil)
-	require.Len(t, all.Moments, 5)
+	require.Len(t, all.Moments, 6)
 	assert.Equal(t, "good", all.Moments[0].Saved.Label)
 	assert.Equal(t, "deny", all.Moments[1].Entry.Decision)
 	assert.Empty(t, all.Moments[2].Saved.ID, "the second run changed nothing")
-	assert.Equal(t, "echo same > b.txt", all.Moments[3].Entry.Subject)
 	assert.Equal(t, "b.txt", s.review(all.Moments[3].Saved.ID).Files[0].Path)
-	assert.Zero(t, s.review(all.Moments[4].Saved.ID).Count)
+	assert.Equal(t, "out\nerr\n", s.output(all.Moments[3]))
+	assert.Empty(t, s.review(all.Moments[4].Saved.ID).Files)
+	assert.Equal(t, "sudo before the first checkpoint", all.Moments[5].Entry.Subject)
 	assert.Empty(t, s.timeline(e2e.Args{"known": all.Version}).Moments)
 	assert.True(t, s.timeline(e2e.Args{"limit": 2}).Truncated)
+	assert.NotContains(t, s.Run("audit", "--json"), `out\n`)
+}
+
+func (s *site) output(moment service.Moment) string {
+	s.t.Helper()
+	require.True(s.t, moment.HasOutput)
+	return call[service.OutputResult](s, http.StatusOK, "output", e2e.Args{"seq": moment.Entry.Seq}).Output
+}
+
+func TestTheOutputOfALongCommandIsKeptInPart(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy)
+	agent := s.Serve()
+	started := agent.Call("exec", e2e.Args{"command": "read go; seq 100000", "background": true})
+	agent.Call("process", e2e.Args{"action": "input", "process": started.Process, "input": "go\n", "wait_seconds": 0})
+	agent.Call("process", e2e.Args{"action": "wait", "process": started.Process})
+	output := s.output(s.timeline(nil).Moments[0])
+	assert.Less(t, len(output), 8<<10)
+	assert.Contains(t, output, "the middle of the output is not kept")
+	assert.Contains(t, output, "99999\n100000")
 }
 
 func TestReviewSaysWhatLinesCannot(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy)
 	s.Put(".gitignore", "*.log\n")
+	s.Put("old", "a file that moves\n")
 	s.Commit("start")
-	s.sh(`chmod 755 a.txt; ln -s /etc link; printf '\0' > binary; printf 'caf\351\n' > latin; seq 100000 > long
+	s.sh(`chmod 755 a.txt; ln -s /etc link; printf '\0' > binary; printf 'caf\351\n' > latin; mv old new
 		echo x > .envrc; echo x > ignored.log; echo x > run; chmod +x run`)
-	review, files := s.review(""), map[string]service.FileReview{}
-	for _, file := range review.Files {
-		files[file.Path] = file
-	}
+	files := s.files()
 	assert.Equal(t, "mode 0644 to 0755", files["a.txt"].Remark)
 	assert.Equal(t, "link", files["link"].Remark)
 	assert.Equal(t, "executable", files["run"].Remark)
 	assert.True(t, files["binary"].Binary)
-	assert.Contains(t, files["latin"].Hunks, `+caf\xe9`)
-	assert.True(t, files["long"].Cut)
-	assert.Equal(t, 100000, files["long"].Added)
+	assert.Equal(t, `caf\xe9`+"\n", s.file("latin").After.FirstPage)
+	assert.Equal(t, "old", files["new"].From)
+	assert.NotContains(t, files, "old")
 	assert.NotContains(t, files, "ignored.log")
-	assert.Equal(t, []string{".envrc", "link"}, review.Steering)
+	assert.Equal(t, []bool{true, true, false}, []bool{files[".envrc"].Steers, files["link"].Steers, files["run"].Steers})
+}
+
+func TestThePagesOfAFileAddUpToAllOfIt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy)
+	whole := s.sh("seq 100000 | tee long")
+	key, version := s.chosen("long")[0].Key, s.file("long").After
+	require.Greater(t, len(version.PageStarts), 2)
+	var read strings.Builder
+	for page, start := range version.PageStarts {
+		assert.Equal(t, start, strings.Count(read.String(), "\n"))
+		read.WriteString(call[service.ReviewPageResult](s, 200, "page", e2e.Args{"key": key, "after": true, "page": page}).Text)
+	}
+	assert.Equal(t, whole, read.String())
+	call[service.Failure](s, 400, "page", e2e.Args{"key": key, "after": true, "page": len(version.PageStarts)})
+	call[service.Failure](s, 409, "file", e2e.Args{"key": "none"})
+}
+
+func TestContentThatIsInNoCheckpointCanBeRead(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy)
+	s.Commit("start")
+	s.sh("git switch -qc side && echo aside > side.txt && " + commitAll + "side && git switch -q main && echo four >> a.txt")
+	known := s.review("").Version
+	assert.Empty(t, call[service.ReviewResult](s, 200, "review", e2e.Args{"known": known}).Files)
+
+	s.Put("a.txt", "mine\ntwo\nthree\n")
+	assert.NotEmpty(t, call[service.ReviewResult](s, 200, "review", e2e.Args{"known": known}).Files, "a change of the project is noticed")
+	assert.Equal(t, "mine\ntwo\nthree\nfour\n", s.file("a.txt").After.FirstPage)
+	assert.Equal(t, "side", s.files()["side.txt"].Branch)
+	assert.Equal(t, "aside\n", s.file("side.txt").After.FirstPage)
 }
 
 func TestSecretsAreMasked(t *testing.T) {
 	t.Setenv("UI_TEST_SECRET", "made-up-value")
 	s := newSite(t, policy+"workspace: {secrets: {KEY: {env: UI_TEST_SECRET}}}\n")
 	s.Env = append(s.Env, "UI_TEST_SECRET=made-up-value")
-	s.sh("echo key $KEY > key.txt")
-	hunks := s.review("").Files[0].Hunks
-	assert.Contains(t, hunks, "+key ")
-	assert.NotContains(t, hunks, "made-up-value")
-}
+	s.sh(`echo key $KEY | tee key.svg "named-$KEY"`)
+	version := s.file("key.svg").After
+	assert.Equal(t, "key ***\n", version.FirstPage)
+	assert.Equal(t, "key ***\n", string(version.Image))
+	assert.Equal(t, "key ***\n", s.output(s.timeline(nil).Moments[0]))
 
-func TestApplyWritesOnlyWhatWasShown(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, policy+"lifecycle: {snapshot: none}\n")
-	s.Put(".gitignore", "*.log\n")
-	s.Commit("start")
-	s.sh("echo shown > a.txt")
-	call[service.SnapshotResult](s, 200, "capture", nil)
-	shown, before := s.review(""), s.Fingerprint(".")
-
-	s.sh("echo unseen > a.txt") // in no checkpoint
-	refused := call[service.Failure](s, 409, "apply", e2e.Args{"plan": shown.Plan})
-	assert.Equal(t, errs.Conflict, refused.Code)
-	assert.Equal(t, before, s.Fingerprint("."))
-
-	shown = s.review("")
-	assert.Contains(t, shown.Files[0].Hunks, "+unseen")
-	s.sh("date > noise.log")
-	assert.Equal(t, 1, call[service.ApplyResult](s, 200, "apply", e2e.Args{"plan": shown.Plan}).ChangedCount)
-	assert.Equal(t, "unseen\n", s.Get("a.txt"))
-	assert.Zero(t, s.review("").Count)
+	s.do("apply", e2e.Args{"chosen": s.chosen("named-***")})
+	assert.FileExists(t, s.Path("named-made-up-value"))
 }
 
 func TestNoApplyWithoutAProject(t *testing.T) {
@@ -203,6 +248,7 @@ func TestCommand(t *testing.T) {
 	assert.Equal(t, http.StatusOK, s.request(http.MethodGet, s.url.RequestURI(), "").status)
 
 	assert.Contains(t, w.Try("ui", "--port", s.url.Port()).Stderr, "choose another with --port")
+	assert.Contains(t, w.Try("ui", "--sandbox", "mistyped").Stderr, `there is no sandbox "mistyped"`)
 	require.NoError(t, command.Process.Signal(os.Interrupt))
 	_ = command.Wait()
 	assert.True(t, command.ProcessState.Exited())

@@ -4,10 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -79,7 +81,11 @@ func newSite(t *testing.T, yaml string) *site {
 
 func (s *site) token() string { return s.url.Query().Get("token") }
 
-func (s *site) sh(line string) { s.Run("exec", "--", line) }
+// sh runs a line in the default sandbox, and returns its output.
+func (s *site) sh(line string) string { return s.Run("exec", "--", line) }
+
+// commitAll is a line that commits everything in a sandbox.
+const commitAll = "git add -A && git -c user.name=Agent -c user.email=agent@example.com commit -qm "
 
 type reply struct {
 	status int
@@ -104,13 +110,14 @@ func (s *site) request(method, path, body string, headers ...string) reply {
 	return reply{response.StatusCode, response.Header, string(content)}
 }
 
-// call makes an operation on the default sandbox, unless the arguments name another.
+// call makes an operation on the default sandbox, unless the arguments name another or the operation takes none.
 func call[R any](s *site, status int, operation string, arguments e2e.Args) (result R) {
 	s.t.Helper()
-	whole := e2e.Args{"sandbox": service.DefaultSandbox}
-	for name, value := range arguments {
-		whole[name] = value
+	whole := e2e.Args{}
+	if !slices.Contains([]string{"sandboxes", "approvals", "approve", "deny"}, operation) {
+		whole["sandbox"] = service.DefaultSandbox
 	}
+	maps.Copy(whole, arguments)
 	body, err := json.Marshal(whole)
 	require.NoError(s.t, err)
 	got := s.request(http.MethodPost, "/api/"+operation, string(body), "Authorization", "Bearer "+s.token())
@@ -120,9 +127,50 @@ func call[R any](s *site, status int, operation string, arguments e2e.Args) (res
 }
 
 func (s *site) review(checkpoint string) service.ReviewResult {
+	s.t.Helper()
 	return call[service.ReviewResult](s, http.StatusOK, "review", e2e.Args{"checkpoint": checkpoint})
 }
 
+// files returns the unapplied changes by their paths.
+func (s *site) files() map[string]service.FileReview {
+	s.t.Helper()
+	files := map[string]service.FileReview{}
+	for _, file := range s.review("").Files {
+		files[file.Path] = file
+	}
+	return files
+}
+
+// chosen names some of the unapplied changes as they are now.
+func (s *site) chosen(paths ...string) (chosen []service.ChosenFile) {
+	s.t.Helper()
+	files := s.files()
+	for _, path := range paths {
+		require.Contains(s.t, files, path)
+		chosen = append(chosen, service.ChosenFile{Key: files[path].Key, Path: path})
+	}
+	return chosen
+}
+
+// file returns both versions of an unapplied change.
+func (s *site) file(path string) service.ReviewFileResult {
+	s.t.Helper()
+	return call[service.ReviewFileResult](s, http.StatusOK, "file", e2e.Args{"key": s.chosen(path)[0].Key})
+}
+
+// do makes an action that must succeed, and returns its checkpoint.
+func (s *site) do(operation string, arguments e2e.Args) string {
+	s.t.Helper()
+	return call[struct{ Checkpoint string }](s, http.StatusOK, operation, arguments).Checkpoint
+}
+
+// refused makes an action that must be a conflict, and returns its message.
+func (s *site) refused(operation string, arguments e2e.Args) string {
+	s.t.Helper()
+	return call[service.Failure](s, http.StatusConflict, operation, arguments).Message
+}
+
 func (s *site) timeline(arguments e2e.Args) service.TimelineResult {
+	s.t.Helper()
 	return call[service.TimelineResult](s, http.StatusOK, "timeline", arguments)
 }

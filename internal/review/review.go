@@ -1,21 +1,21 @@
 // Package review serves the review page: sandboxes, their timelines and diffs, and the approvals that wait.
 //
-// It listens on the loopback alone, and answers no request without its token, under another host name,
-// or from another origin, which a preview's port is too. It sets no cookie, since browsers send those to
-// every port of a host. The page loads nothing and shows a sandbox's text only as text.
+// It listens on the loopback alone. It answers no request under another host name or from another origin, which a
+// preview's port is too, and without its token it gives only the page's scripts and styles. It sets no cookie, since
+// browsers send those to every port of a host. The page loads nothing from elsewhere, and shows a sandbox's text only as
+// text.
 //
-// Looking starts no sandbox and keeps none alive. An apply writes the diff that was shown, or nothing.
+// Looking starts no sandbox and keeps none alive. What is applied, discarded or settled is what was shown, or nothing.
+//
+// The page is plain ES modules with no build step. page/js/main.js says where to read.
 package review
 
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	_ "embed"
-	"encoding/base64"
+	"embed"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -48,6 +48,10 @@ func Serve(ctx context.Context, options Options, ready func(url string) error) (
 	if err != nil {
 		return err
 	}
+	operations := &api{reader: reader, options: options, project: loaded.Places.Project}
+	if err := operations.checkNamedSandbox(ctx); err != nil {
+		return err
+	}
 	listener, err := egress.Listen(loaded.Places.StateDir, fmt.Sprint("127.0.0.1:", options.Port))
 	if err != nil {
 		return errs.Unavailable.Errorf("open the review page: %w; if the port is taken, choose another with --port", err)
@@ -55,7 +59,6 @@ func Serve(ctx context.Context, options Options, ready func(url string) error) (
 	defer listener.Close()
 
 	access := guard{port: listener.Addr().(*net.TCPAddr).Port, token: rand.Text()}
-	operations := &api{reader: reader, options: options, project: loaded.Places.Project}
 	operations.away = time.AfterFunc(awayAfter, operations.leave)
 	defer operations.away.Stop()
 	server := &http.Server{
@@ -90,7 +93,7 @@ func (g guard) url() string { return fmt.Sprintf("http://127.0.0.1:%d/?token=%s"
 func (g guard) protect(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
-		header.Set("Content-Security-Policy", strictPolicy)
+		header.Set("Content-Security-Policy", contentPolicy)
 		header.Set("Cache-Control", "no-store")
 		header.Set("Referrer-Policy", "no-referrer")
 		header.Set("X-Content-Type-Options", "nosniff")
@@ -101,6 +104,8 @@ func (g guard) protect(next http.Handler) http.Handler {
 			http.Error(w, "The review page answers only to 127.0.0.1 and localhost, on its own port.", http.StatusForbidden)
 		case !auth.FromOrigin(r, "http://"+r.Host):
 			http.Error(w, "The review page refuses requests from other pages.", http.StatusForbidden)
+		case strings.HasPrefix(r.URL.Path, staticFiles):
+			http.FileServerFS(page).ServeHTTP(w, r)
 		case !auth.Sum(g.token).Matches(tokenOf(r)):
 			header.Set("WWW-Authenticate", "Bearer")
 			http.Error(w, "Open the whole address that `sandbox-mcp ui` printed. Each run has a new token.", http.StatusUnauthorized)
@@ -129,42 +134,19 @@ func tokenOf(r *http.Request) string {
 	return ""
 }
 
-// strictPolicy lets a document load nothing, be framed nowhere, and turn no string into markup.
-const strictPolicy = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
-	"require-trusted-types-for 'script'; trusted-types 'none'"
+// contentPolicy lets the page load only its own files, be framed nowhere, and turn no string into markup. An image is
+// always a data: address in an img element, where it can run no script. The one policy for trusted types starts the worker
+// that colours code.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types highlighter"
 
-var (
-	//go:embed page/index.html
-	markup string
-	//go:embed page/style.css
-	style string
-	//go:embed page/dom.js
-	domScript string
-	//go:embed page/diff.js
-	diffScript string
-	//go:embed page/lists.js
-	listsScript string
-	//go:embed page/app.js
-	appScript string
-)
+//go:embed page
+var page embed.FS
 
-// page serves one document with its style and script inside, so that no other request needs the token in
-// its address. The policy names the two by their hashes.
-func page() http.HandlerFunc {
-	script := domScript + diffScript + listsScript + appScript
-	document := strings.NewReplacer(
-		"<!-- style -->", "<style>"+style+"</style>",
-		"<!-- script -->", `<script type="module">`+script+"</script>",
-	).Replace(markup)
-	policy := fmt.Sprintf("%s; style-src %s; script-src %s; connect-src 'self'; img-src data:", strictPolicy, hashSource(style), hashSource(script))
-	return func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Security-Policy", policy)
-		w.Header().Set("Content-Type", "text/html; charset=utf-8")
-		_, _ = io.WriteString(w, document) // This fails only if the browser has gone.
-	}
-}
+// staticFiles is where the page's scripts and styles are served. They are the same for everyone, and a browser sends
+// no token for them.
+const staticFiles = "/page/"
 
-func hashSource(content string) string {
-	sum := sha256.Sum256([]byte(content))
-	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+func serveDocument(w http.ResponseWriter, r *http.Request) {
+	http.ServeFileFS(w, r, page, "page/index.html")
 }

@@ -27,6 +27,9 @@ type allowedCall struct {
 	ownVariables map[string]string // what the request gave its command
 	envFiles     *envAnswer        // the last that this call got
 
+	keepsNoOutput bool // its command's output is a person's terminal, in which secrets are not masked
+	stderrIsOurs  bool // its command's standard error carries data for the call, and no output
+
 	began time.Time // when the sandbox was ready
 	due   time.Time // when the caller's wait is over
 

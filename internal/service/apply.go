@@ -33,9 +33,9 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 		plan: func(c *call) (workspace.ApplyRequest, string, error) {
 			paths, err := c.layout.allInWorkspace(request.Paths)
 			return workspace.ApplyRequest{
-				Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed,
+				Paths: paths, DryRun: request.DryRun, Branch: request.Branch, Reviewed: request.Reviewed, Chosen: keysOf(request.Chosen),
 				NoCommits: request.Commits != nil && !*request.Commits, Audience: c.audience(),
-			}, cmp.Or(request.Branch, some(request.Paths), "to the project"), err
+			}, cmp.Or(request.Branch, some(request.Paths), someChosen(request.Chosen), "to the project"), err
 		},
 		run: func(c *allowedCall) (ApplyResult, error) {
 			applied := c.applied
@@ -44,7 +44,10 @@ func (s *Service) Apply(ctx context.Context, caller Caller, request ApplyRequest
 			if request.Branch != "" && len(applied.Branches) > 0 {
 				changed = applied.Branches[0].Changed
 			}
-			return ApplyResult{Changes: c.allChanges(changed), DryRun: request.DryRun, Branch: request.Branch, Branches: c.branchesMoved(&applied.Plan, request.Branch == "")}, nil
+			return ApplyResult{
+				Changes: c.allChanges(changed), DryRun: request.DryRun, Branch: request.Branch,
+				Branches: c.branchesMoved(&applied.Plan, request.Branch == ""), Checkpoint: applied.Checkpoint,
+			}, nil
 		},
 	}
 	if !request.DryRun {
@@ -87,7 +90,7 @@ func (c *call) judgeApply(ctx context.Context, request ApplyRequest, plan *works
 			return action, err
 		}
 		request.Target = Target{}
-		action.Digest, action.Detail = digest(request, plan.Digest), detail
+		action.Digest, action.Series, action.Detail = digest(request, plan.Digest), digest(request), detail
 	}
 	return action, nil
 }
@@ -112,17 +115,17 @@ func (c *call) allChanges(changed []tree.Change) Changes {
 }
 
 // UndoApply puts back what the last apply that still stands changed. Only a [Caller.User] may.
-func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (ApplyResult, error) {
+func (s *Service) UndoApply(ctx context.Context, caller Caller, request UndoRequest) (ApplyResult, error) {
 	return perform(ctx, s, caller, operation[ApplyResult]{
-		tool: "apply", target: target,
+		tool: "apply", target: request.Target,
 		judge: func(c *call) (gate.Action, error) {
 			return gate.Action{Subject: "undo of the last apply", Verdict: c.applyVerdict()}, cmp.Or(c.needUser("undo an apply"), c.needOwnProject())
 		},
 		run: func(c *allowedCall) (ApplyResult, error) {
 			c.layout = layoutOf(c.loaded)
-			named := c.name
-			if named == DefaultSandbox {
-				named = "" // It is what a command without --sandbox means too.
+			named := workspace.UndoRequest{Sandbox: c.name, Checkpoint: request.Checkpoint}
+			if c.name == DefaultSandbox {
+				named.Sandbox = "" // It is what a command without --sandbox means too.
 			}
 			undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
 			result := ApplyResult{Changes: c.allChanges(undone.Changed)}
@@ -146,10 +149,14 @@ func (s *Service) UndoApply(ctx context.Context, caller Caller, target Target) (
 // Pull merges the project's changes into the sandbox, all or nothing.
 func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) (PullResult, error) {
 	resolution, errMode := resolutionOf(request.OnConflict)
+	subject := some(request.Paths)
+	if len(request.Chosen) > 0 {
+		subject = fmt.Sprintf("%s (on conflict: %s)", someChosen(request.Chosen), request.OnConflict)
+	}
 	return perform(ctx, s, caller, operation[PullResult]{
 		tool: "pull", target: request.Target, needs: needs{existing: true, storesState: true},
 		judge: func(c *call) (gate.Action, error) {
-			return unjudged(some(request.Paths)), cmp.Or(errMode, c.needOwnProject())
+			return unjudged(subject), cmp.Or(errMode, c.needOwnProject())
 		},
 		run: func(c *allowedCall) (PullResult, error) {
 			// The sandbox is not prepared: its automatic pull would take the changes out of this one's result,
@@ -162,8 +169,9 @@ func (s *Service) Pull(ctx context.Context, caller Caller, request PullRequest) 
 			if err != nil {
 				return PullResult{}, err
 			}
-			pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{Paths: paths, OnConflict: resolution, Audience: c.audience()},
-				c.cause(cmp.Or(some(request.Paths), "from the project")))
+			pulled, err := c.conn.Workspace.Pull(ctx, workspace.PullRequest{
+				Paths: paths, OnConflict: resolution, Audience: c.audience(), Chosen: keysOf(request.Chosen), Everything: request.Everything,
+			}, c.cause(cmp.Or(subject, "from the project")))
 			c.noteAll(pulled.Notes, pulled.Lasting)
 			return PullResult{
 				Changes: c.layout.outcome(pulled.Outcome), Checkpoint: pulled.Checkpoint,

@@ -47,6 +47,8 @@ type backend struct {
 	told     toldNotes
 	writers  writerCounts
 	patches  pagedPatches
+	reviews  reviewCache
+	saved    sync.Map    // the ids of the histories that are known to have no [unsaved] record
 	replaces atomic.Bool // it replaces one whose state folder was deleted, and no result has said so yet
 
 	recognition recognition
@@ -150,6 +152,7 @@ func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	if b.service.options.Removed != nil {
 		b.service.options.Removed(ctx, info, b.store.Records())
 	}
+	b.forgetUnsaved(ctx, info)
 	loaded, err := b.config.Current()
 	if err == nil {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.

@@ -103,7 +103,7 @@ func (c *call) judgeRestoreInPlace(ctx context.Context, w workspaceReader, name 
 	if err != nil {
 		return action, err
 	}
-	action.Digest = gate.Digest(target)
+	action.Digest, action.Series = gate.Digest(target), name
 	err = w.Diff(ctx, workspace.DiffRequest{From: workspace.NameNow, To: name}, func(d *workspace.Difference) (err error) {
 		action.Detail, err = c.describePlan(ctx, &workspace.Plan{Difference: *d})
 		return err

@@ -132,7 +132,8 @@ func (c *allowedCall) newCommand(ctx context.Context, cwd string, variables map[
 	env, hidden := slices.Concat(configured.Vars, linked.Vars), slices.Concat(configured.Secrets, linked.Secrets)
 	c.masker, c.ownVariables = c.masker.With(hidden...), variables
 	// A person's terminal shows their own files as they are, and must echo each key at once.
-	if !c.caller.User || !tty {
+	c.keepsNoOutput = c.caller.User && tty
+	if !c.keepsNoOutput {
 		hidden = append(hidden, c.envSecrets(c.conn.Ref)...)
 	}
 	if !tty {
@@ -177,7 +178,7 @@ func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, fail
 	c.noteWriteBeside(state)
 	c.noteMasked(state)
 	// With the time set now, the entry comes before its checkpoint in a timeline.
-	entry := audit.Entry{Kind: audit.Command, Time: time.Now(), ExitCode: result.ExitCode, DurationMS: result.DurationMS}
+	entry := audit.Entry{Kind: audit.Command, Time: time.Now(), ExitCode: result.ExitCode, DurationMS: result.DurationMS, Output: c.keptOutput(state)}
 	switch {
 	case failure != nil:
 		entry.ExitCode, entry.Detail = nil, c.masker.Mask(failure.Error())

@@ -41,6 +41,9 @@ func masked[R any](c *call, result R, err error) (R, error) {
 	if absent, ok := errors.AsType[*workspace.AbsentError](err); ok {
 		failed.message = c.masker.Mask(strings.Replace(err.Error(), absent.Error(), absent.Naming(c.layout.shown(absent.Path)), 1))
 	}
+	if limit, ok := errors.AsType[*workspace.LimitError](err); ok && c.caller.User {
+		failed.message = c.masker.Mask(strings.Replace(err.Error(), limit.Error(), limit.ForPerson(), 1))
+	}
 	if errors.Is(err, wire.ErrLost) {
 		c.note("The sandbox was stopped, evicted, destroyed or killed during the call. The next call starts it again.")
 	}

@@ -23,7 +23,7 @@ import (
 // the sandbox and the project alone, unless it is listed here, so a new one cannot go round the gate unnoticed.
 func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	// These only read what is stored. They must work, and change as little.
-	queries := []string{"List", "Info", "Status", "Snapshots", "Review", "Timeline", "OtherWork", "DefaultWork", "CheckStep"}
+	queries := []string{"List", "Info", "Status", "Snapshots", "Review", "ReviewFile", "ReviewPage", "Timeline", "Output", "OtherWork", "DefaultWork", "CheckStep"}
 	// These are about the configuration, the store or the gate itself, and do nothing in a sandbox.
 	others := []string{
 		"Config", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
@@ -37,6 +37,9 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	ctx := t.Context()
 	run(t, svc, agent(), "echo old > work")
 	require.NoError(t, failure(svc.Stop(ctx, agent(), service.Target{})))
+	review, err := svc.Review(ctx, person(), service.ReviewRequest{})
+	require.NoError(t, err)
+	file := service.ReviewFileRequest{Key: review.Files[0].Key}
 	db, err := sql.Open("sqlite", "file:"+filepath.Join(w.State, "store", "store.db")+"?_pragma=busy_timeout(60000)")
 	require.NoError(t, err)
 	defer db.Close()
@@ -58,6 +61,8 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 		service.WriteRequest{Path: "work"},
 		service.EditRequest{Path: "work", Replacement: service.Replacement{OldText: "old", NewText: new("")}},
 		service.RestoreRequest{Checkpoint: service.CheckpointBase},
+		file, service.ReviewPageRequest{ReviewFileRequest: file, After: true}, service.OutputRequest{Seq: 1},
+		service.DiscardRequest{Chosen: []service.ChosenFile{{Key: file.Key}}},
 		service.CreateRequest{Name: "new"},
 		service.DestroyRequest{Force: true},
 		service.PreviewRequest{Port: 80},

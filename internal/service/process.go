@@ -10,6 +10,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
@@ -65,6 +66,9 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 			c.noteMasked(state)
 			result := commandResult(state)
 			result.Process = request.Process
+			if request.Action == ProcessWait && !state.Running {
+				c.auditEnd(ctx, audit.Entry{Kind: audit.Command, Time: time.Now(), ExitCode: result.ExitCode, DurationMS: result.DurationMS, Output: c.keptOutput(state)})
+			}
 			result.Changes, result.Checkpoint = c.recordCommand(ctx, request.Action+" "+request.Process, state.Beside)
 			if request.Action == ProcessWait {
 				c.explainFailure(ctx, state, &result)

@@ -107,7 +107,7 @@ type recorder func(context.Context, workspace.Cause) (workspace.Outcome, error)
 // startRecording runs work until it is done, the sandbox's connection ends, or the service is closed.
 func (c *allowedCall) startRecording(cause workspace.Cause, work recorder) *recording {
 	r := &recording{conn: c.conn, summary: text.Shorten(cause.Summary, maxQuoted), done: make(chan struct{})}
-	life, earlier := c.backend.life, c.backend.late.running(c.conn)
+	life, earlier, masker := c.backend.life, c.backend.late.running(c.conn), c.recordMasker()
 	c.backend.tasks.Go(func() {
 		defer close(r.done)
 		// In order, so that each change goes to the call that made it.
@@ -115,6 +115,7 @@ func (c *allowedCall) startRecording(cause workspace.Cause, work recorder) *reco
 			<-before.done
 		}
 		r.outcome, r.err = work(life, cause)
+		c.backend.noteUnsaved(life, r.conn, r.err, masker)
 	})
 	return r
 }

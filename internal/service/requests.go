@@ -179,6 +179,8 @@ type ApplyRequest struct {
 	Commits *bool    `json:"commits,omitempty"` // nil is true
 	// Reviewed, if set, is a [ReviewResult.Plan]. It is a conflict if the apply would write anything else.
 	Reviewed string `json:"-"`
+	// Chosen, if set, takes the place of Paths.
+	Chosen []ChosenFile `json:"-"`
 }
 
 // A PullRequest brings the project's changes into the sandbox.
@@ -186,6 +188,10 @@ type PullRequest struct {
 	Target
 	Paths      []string `json:"paths,omitempty"`
 	OnConflict string   `json:"on_conflict,omitempty"` // fail, markers, project or sandbox
+	// Chosen, if set, takes the place of Paths, and names the conflicts that OnConflict is to settle. With Everything
+	// they must be all that there are, and the pull is not limited to them.
+	Chosen     []ChosenFile `json:"-"`
+	Everything bool         `json:"-"`
 }
 
 // A CreateRequest makes a sandbox from the source. Zero fields follow the configuration.

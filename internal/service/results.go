@@ -234,6 +234,8 @@ type ApplyResult struct {
 	DryRun   bool          `json:"dry_run,omitempty"`
 	Branch   string        `json:"branch,omitempty"`
 	Branches []BranchMoved `json:"branches,omitempty"`
+
+	Checkpoint string `json:"-" mask:"-"` // names the apply in an [UndoRequest]
 	Notes
 }
 

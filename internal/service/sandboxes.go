@@ -217,6 +217,7 @@ func (c *call) judgeDestroy(ctx context.Context, force bool) (gate.Action, error
 		parts = append(parts, newest.Root.String())
 	}
 	action.Verdict, action.Digest = policy.Verdict{}.MustAsk(action.Subject, "would lose "+loss), gate.Digest(parts...)
+	action.Series = c.name
 	return action, nil
 }
 

@@ -82,7 +82,7 @@ func TestWhatOnlyAPersonMayDo(t *testing.T) {
 	for _, err := range []error{
 		failure(svc.Approve(ctx, agent(), id, false)),
 		failure(svc.Deny(ctx, agent(), id)),
-		failure(svc.UndoApply(ctx, agent(), service.Target{})),
+		failure(svc.UndoApply(ctx, agent(), service.UndoRequest{})),
 		failure(svc.CopyOut(ctx, agent(), service.CopyRequest{HostPath: w.Root, SandboxPath: "work"})),
 		failure(svc.CopyIn(ctx, agent(), service.CopyRequest{HostPath: w.Root + "/absent", SandboxPath: "."})),
 		failure(svc.GC(ctx, service.Caller{User: true, Tenant: "ann"}, service.GCRequest{})),

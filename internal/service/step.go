@@ -39,6 +39,7 @@ func (s *Service) Step(ctx context.Context, caller Caller, request StepRequest) 
 				return result, err
 			}
 			// The line writes only to standard output, which leaves standard error to carry the folder.
+			c.stderrIsOurs = true
 			command.Command = "exec 9>&2 2>&1 </dev/null; eval " + text.Quote(c.withSkills(ctx, c.action.Verdict.Command)) + " 9>&-\n" +
 				`{ set -- $?; set +x; } 2>/dev/null; command pwd -P >&9 2>/dev/null; exit "$1"`
 			state, finished, err := c.runStreamed(ctx, command, StreamRequest{Stdout: request.Output})

@@ -35,6 +35,7 @@ func cut(s string) string {
 
 func (l auditLog) encode(e audit.Entry) []byte {
 	e.Client, e.Tool, e.Subject, e.Rule, e.Detail = cut(e.Client), cut(e.Tool), cut(e.Subject), cut(e.Rule), cut(e.Detail)
+	e.Output = cut(e.Output)
 	return l.store.rows.encode(&auditRow{e.Time.UnixNano(), e}, e.Tenant, strconv.FormatInt(e.Seq, 10))
 }
 
@@ -89,6 +90,8 @@ func (l auditLog) List(ctx context.Context, f audit.Filter) ([]audit.Entry, erro
 	add(f.Kind != "", ` AND kind = ?`, string(f.Kind))
 	add(f.Decision != "", ` AND decision = ?`, f.Decision)
 	add(f.Since.Unix() > 0, ` AND at >= ?`, f.Since.UnixNano())
+	add(f.Before.Unix() > 0, ` AND at < ?`, f.Before.UnixNano())
+	add(f.Seq > 0, ` AND seq = ?`, f.Seq)
 	query += ` ORDER BY seq DESC`
 	add(f.Limit > 0, ` LIMIT ?`, f.Limit)
 

@@ -29,6 +29,8 @@ type ApplyRequest struct {
 
 	// Reviewed, if set, is the [Review.Digest] that the plan must still have.
 	Reviewed string
+	// Chosen, if set, takes the place of Paths. It has the [FileChange.Key] of each change to write.
+	Chosen []string
 }
 
 // Applied is the result of an apply: its plan, without the content of the files.
@@ -79,6 +81,15 @@ func (p *PendingApply) makePlan(ctx context.Context) (err error) {
 		}
 		project, p.unlockProject = scanned, unlock
 	}
+	var chosen choice
+	if len(p.request.Chosen) > 0 {
+		if chosen, err = t.choose(ctx, project, p.request.Chosen); err != nil {
+			return err
+		}
+		if p.request.Paths, err = chosen.pathsToApply(t.trees(ctx), t.head.Base, t.present); err != nil {
+			return err
+		}
+	}
 	if p.work, err = t.outgoing(ctx, project, p.request.Paths); err != nil {
 		return err
 	}
@@ -89,8 +100,13 @@ func (p *PendingApply) makePlan(ctx context.Context) (err error) {
 	if p.Plan, err = plan(ctx, p.request); err != nil {
 		return err
 	}
-	if err := t.checkReviewed(ctx, p.request.Reviewed, p.Plan); err != nil {
-		return err
+	if p.request.Reviewed != "" && p.request.Reviewed != cmp.Or(p.Plan.Digest, noPlan) {
+		return t.refuseStale(ctx)
+	}
+	if len(p.request.Chosen) > 0 {
+		if err := chosen.checkPlan(p.Plan); err != nil {
+			return err
+		}
 	}
 	return t.isolation.completePlan(ctx, p.request, p.Plan)
 }
@@ -182,18 +198,6 @@ func (o *outgoing) writeToProject(ctx context.Context, request ApplyRequest, pla
 			return err
 		},
 	})
-}
-
-// checkReviewed refuses a plan that differs from the one that was reviewed, if there was a review. Before it refuses it
-// saves the present state, so that the next review shows it.
-func (t *txn) checkReviewed(ctx context.Context, digest string, plan *Plan) error {
-	if digest == "" || digest == cmp.Or(plan.Digest, noPlan) {
-		return nil
-	}
-	if _, err := t.save(ctx, checkpoint.Automatic, unrecorded); err != nil {
-		return err
-	}
-	return errs.Conflict.Errorf("the sandbox or the project has changed since that diff was shown, so nothing was written; read the new diff, and apply again")
 }
 
 // gitTimeout bounds one run of git in the sandbox, whose configuration may make it do anything.

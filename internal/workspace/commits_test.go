@@ -110,7 +110,7 @@ func (d *day) step(word, rest string) {
 		pulled, d.failed = b.Pull(d.Context(), workspace.PullRequest{OnConflict: mode}, workspace.Cause{})
 		d.output = strings.Join(pulled.Notes, " ")
 	case "undo":
-		_, d.failed = d.project.UndoApply(d.Context(), d.checkpoints, d.rules, "")
+		_, d.failed = d.project.UndoApply(d.Context(), d.checkpoints, d.rules, workspace.UndoRequest{})
 	case "restore":
 		d.output = b.restore(rest).Notice
 	case "snapshot":

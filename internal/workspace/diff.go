@@ -162,14 +162,6 @@ func (d *Difference) WritePatchPart(ctx context.Context, w io.Writer, style merg
 	return merge.WritePatchPart(ctx, w, style, d.objects, d.deltas, d.renames, part)
 }
 
-// Sides returns the old and the new entry of Changed[i].
-func (d *Difference) Sides(i int) (before, after tree.Entry) { return d.shown(i).Old, d.shown(i).New }
-
-// WriteHunks writes the changed lines of Changed[i].
-func (d *Difference) WriteHunks(ctx context.Context, w io.Writer, i int) error {
-	return merge.WriteHunks(ctx, w, d.objects, d.shown(i))
-}
-
 // Stat counts the lines that Changed[i] adds and deletes.
 func (d *Difference) Stat(ctx context.Context, i int) (merge.Stat, error) {
 	return merge.Count(ctx, d.objects, d.shown(i))

@@ -3,6 +3,7 @@ package workspace
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/support/errs"
@@ -13,8 +14,21 @@ import (
 // A ConflictError lists the paths that both sides changed. It comes with [errs.Conflict].
 type ConflictError struct {
 	Paths  []string
+	kind   ConflictKind
 	remedy string
 }
+
+// A ConflictKind says how a conflict can be settled.
+type ConflictKind string
+
+// The kinds.
+const (
+	ConflictInFiles   ConflictKind = "files"   // a pull of the file chooses a side
+	ConflictInCommits ConflictKind = "commits" // only a pull of everything does
+	ConflictHeld      ConflictKind = "held"    // there is no side to choose, and the message says what to do
+)
+
+func (k ConflictKind) hasSides() bool { return k == ConflictInFiles || k == ConflictInCommits }
 
 func (e *ConflictError) Error() string { return e.Naming(e.Paths) }
 
@@ -23,8 +37,29 @@ func (e *ConflictError) Naming(paths []string) string {
 	return fmt.Sprintf("%s in %s: %s", text.Count(len(paths), "conflict"), listPaths(paths), e.remedy)
 }
 
-func conflict(paths []string, remedy string) error {
-	return errs.Conflict.Errorf("%w", &ConflictError{paths, remedy})
+func conflict(paths []string, remedy string) error { return ConflictHeld.in(paths, remedy) }
+
+func (k ConflictKind) in(paths []string, remedy string) error {
+	return errs.Conflict.Errorf("%w", &ConflictError{paths, k, remedy})
+}
+
+// A LimitError says that the workspace is past a size limit. It comes with [errs.LimitExceeded].
+type LimitError struct {
+	Head  string // the last checkpoint from before
+	cause error
+}
+
+// Error says what an agent can do, since it may not change the configuration.
+func (e *LimitError) Error() string {
+	return fmt.Sprintf("%v. Only the user can change that setting. Or delete what was added there with exec (those paths start at the "+
+		"workspace's root), and diff and apply work again; or restore %s, the last checkpoint from before", e.cause, e.Head)
+}
+
+func (e *LimitError) Unwrap() error { return e.cause }
+
+// ForPerson returns the message for the user.
+func (e *LimitError) ForPerson() string {
+	return fmt.Sprintf("%v. Or delete what was added in the sandbox, or restore %s, the last checkpoint from before", e.cause, e.Head)
 }
 
 // An Audience is who reads a message. A remedy names tool arguments for a model, and a command for a person.
@@ -78,7 +113,7 @@ func (r Audience) explainObstacle(err error, nothing string) error {
 	for _, kind := range obstacle.Remedies {
 		remedies = append(remedies, map[gitrepo.Remedy]string{
 			gitrepo.RemedyPull:      r.instruction("call pull", "pull") + ", which carries the work and its commits over to where the project is, and apply again",
-			gitrepo.RemedyMarkers:   r.pullMarkers() + ", settle them in the sandbox, and apply again",
+			gitrepo.RemedyMarkers:   r.pullMarkers() + " (project or sandbox for a deleted or binary file), settle them in the sandbox, and apply again",
 			gitrepo.RemedyBranch:    r.instruction("apply with branch", "apply --branch NAME") + " to put it all on a new branch",
 			gitrepo.RemedyNoCommits: r.instruction("apply with commits false", "apply --no-commits") + " to write the files alone",
 		}[kind])
@@ -88,6 +123,9 @@ func (r Audience) explainObstacle(err error, nothing string) error {
 	}
 	remedy := strings.Join(remedies, "; or ")
 	message := fmt.Sprintf("%s. Nothing was %s. %s%s", obstacle.Why, nothing, strings.ToUpper(remedy[:1]), remedy[1:])
+	if len(obstacle.Paths) > 0 && slices.Contains(obstacle.Remedies, gitrepo.RemedyMarkers) {
+		return ConflictInCommits.in(obstacle.Paths, message)
+	}
 	if len(obstacle.Paths) > 0 {
 		return conflict(obstacle.Paths, message)
 	}

@@ -501,7 +501,7 @@ func (m *model) apply(b *box, request workspace.ApplyRequest) error {
 
 func (m *model) undo() bool {
 	before, inFiles := m.project(), m.inFiles(m.dir)
-	undone, err := m.world.project.UndoApply(m.Context(), m.checkpoints, m.rules, "")
+	undone, err := m.world.project.UndoApply(m.Context(), m.checkpoints, m.rules, workspace.UndoRequest{})
 	m.did("undo: %v %v", undone.Changed, err)
 	if errors.Is(err, errs.NotFound) || m.refused("undo", err) {
 		m.require(m.project() == before, "a refused undo changes nothing")

@@ -294,6 +294,8 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 		switch {
 		case has(is):
 			return file, false
+		case !is.Exists() && after.Reason == checkpoint.Pull && slices.Contains(after.Edited, file.path):
+			return file, false // The deletion conflicted with the user's lines, and was chosen over them.
 		case !clean && is.Exists() && after.Reason == checkpoint.Pull:
 			// A pull resolved a conflict with the user's lines. They count as dropped only if they were dropped before
 			// it, and do not conflict with the commit that git went back to.

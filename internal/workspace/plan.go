@@ -170,12 +170,9 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	}
 	slices.Sort(merged.Conflicts)
 	if len(merged.Conflicts) > 0 {
-		remedy := audience.pullMarkers()
-		if slices.ContainsFunc(merged.Conflicts, func(path string) bool { return o.selected.ignored.Ignored(path, false) }) {
-			remedy = audience.instruction(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // A pull merges an ignored file only if it is named.
-		}
-		return merged, nil, conflict(slices.Compact(merged.Conflicts),
-			"the project's and the sandbox's changes do not go together, so nothing was written; "+remedy+", settle them in the sandbox, and apply again")
+		merged.Conflicts = slices.Compact(merged.Conflicts)
+		return merged, nil, ConflictInFiles.in(merged.Conflicts,
+			"the project's and the sandbox's changes do not go together, so nothing was written; "+o.conflictRemedy(merged, audience)+", and apply again")
 	}
 	if len(kept) > 0 {
 		notes = append(notes, fmt.Sprintf("The project keeps its uncommitted work in %s, which the sandbox dropped, as by git stash or rm. To drop one there too, %s.",
@@ -189,6 +186,23 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	}
 	merged.Root, err = dropPrivileges(o.trees(ctx), o.projectScan.root, merged.Root)
 	return merged, notes, err
+}
+
+// conflictRemedy says how to settle the conflicts of a merge. A pull leaves one that markers cannot show as it is, so
+// for such a one it must choose a side.
+func (o *outgoing) conflictRemedy(merged merge.Result, audience Audience) string {
+	markers := audience.pullMarkers()
+	if slices.ContainsFunc(merged.Conflicts, func(path string) bool { return o.selected.ignored.Ignored(path, false) }) {
+		markers = audience.instruction(`call pull with those paths and on_conflict "markers"`, "pull --on-conflict markers PATH") // A pull merges an ignored file only if it is named.
+	}
+	markers += ", settle them in the sandbox"
+	switch len(merged.Unmarked) {
+	case 0:
+		return markers
+	case len(merged.Conflicts):
+		return "to choose a side, " + audience.pullOneSide()
+	}
+	return fmt.Sprintf("to choose a side for %s, %s; for the others, %s", listPaths(merged.Unmarked), audience.pullOneSide(), markers)
 }
 
 // dropPrivileges clears the setuid and setgid bits of everything that is to be written. A folder keeps those that it

@@ -22,6 +22,11 @@ type PullRequest struct {
 	Paths      []string         // none means all, with the project's commits
 	OnConflict merge.Resolution // the project is the source, and the sandbox the target
 	Audience   Audience
+
+	// Chosen, if set, takes the place of Paths. It has the [FileChange.Key] of each conflict that OnConflict is to settle.
+	// With Everything they must be all the conflicts, and the pull is not limited to them.
+	Chosen     []string
+	Everything bool
 }
 
 // Pulled is the result of a pull.
@@ -57,6 +62,11 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 		return Pulled{}, err
 	}
 	unlock()
+	if len(request.Chosen) > 0 {
+		if request.Paths, err = t.pathsToSettle(ctx, project, request); err != nil {
+			return Pulled{}, err
+		}
+	}
 	o, err := t.outgoing(ctx, project, nil)
 	if err != nil {
 		return Pulled{}, err
@@ -78,6 +88,9 @@ func (t *txn) pull(ctx context.Context, request PullRequest, reason checkpoint.R
 	// The guest's journal will name the merged tree, so it must survive a crash.
 	if err := t.batch.Commit(ctx); err != nil {
 		return Pulled{}, err
+	}
+	if request.OnConflict == merge.KeepTarget {
+		cause.Edited = merged.Conflicts
 	}
 	pulled.Outcome, err = t.editAndRecord(ctx, merged.Root, checkpoint.Checkpoint{Reason: reason, Base: merged.Base, Summary: "pull from the project"}, false, cause)
 	return pulled, err

@@ -62,7 +62,7 @@ func TestNoOrderOfOperationsLosesAUsersEdit(t *testing.T) {
 			case 9:
 				ids = append(ids, b.restore(ids[random.IntN(len(ids))]).Undo)
 			case 10:
-				if _, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, ""); errors.Is(err, errs.NotFound) {
+				if _, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, workspace.UndoRequest{}); errors.Is(err, errs.NotFound) {
 					err = nil
 				}
 			case 11:
@@ -90,7 +90,7 @@ func TestRandomChangesArriveAndCanBeUndone(t *testing.T) {
 		foldertest.Stir(random, b.dir, 30)
 		b.apply()
 		require.Equal(t, b.list(), w.list(), "seed %d", seed)
-		_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
+		_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, workspace.UndoRequest{})
 		require.NoError(t, err, "seed %d", seed)
 		require.Equal(t, before, w.list(), "seed %d", seed)
 
@@ -227,18 +227,18 @@ func TestUndoRefusesFilesThatChangedSince(t *testing.T) {
 	b.apply()
 	w.put("a", "the user's")
 	w.put("dir/theirs", "the user's")
-	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
+	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, workspace.UndoRequest{})
 	require.ErrorIs(t, err, errs.Conflict)
 	assert.Equal(t, "2", w.get("dir/new"))
 
 	w.put("a", "2")
 	require.NoError(t, b.Delete(t.Context()))
-	undone, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
+	undone, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, workspace.UndoRequest{})
 	require.NoError(t, err)
 	assert.Equal(t, "m:a d:dir/new", show(undone.Changed))
 	assert.Contains(t, foldertest.Get(t, "/", undone.Patch), "+++ b/dir/new", "no sandbox has the work any more")
 	assert.Equal(t, "1 the user's", w.get("a")+" "+w.get("dir/theirs"))
-	_, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
+	_, err = w.project.UndoApply(t.Context(), w.checkpoints, w.rules, workspace.UndoRequest{})
 	require.ErrorIs(t, err, errs.NotFound)
 }
 

@@ -3,7 +3,6 @@ package workspace
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"sandbox-mcp/internal/files/folder"
@@ -151,13 +150,12 @@ func (t *txn) scanOnce(ctx context.Context, depth folder.Depth) (bool, error) {
 	return needsRecovery(scanned, &t.head), t.storeScan(ctx, scanned, request)
 }
 
-// withLimitRemedy adds to an error about a size limit what an agent can do, since it may not change the configuration.
+// withLimitRemedy makes a [LimitError] of an error about a size limit.
 func withLimitRemedy(err error, head string) error {
 	if errs.ClassOf(err) != errs.LimitExceeded || head == "" {
 		return err
 	}
-	return fmt.Errorf("%w. Only the user can change that setting. Or delete what was added there with exec (those paths start at the "+
-		"workspace's root), and diff and apply work again; or restore %s, the last checkpoint from before", err, head)
+	return &LimitError{head, err}
 }
 
 // storeScan fetches what the store lacks of a scan, and makes that the present state.

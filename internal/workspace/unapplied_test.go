@@ -37,7 +37,7 @@ func TestUndoAfterAMergeWasPulledLeavesTheWorkUnapplied(t *testing.T) {
 	b.apply()
 	require.Contains(t, b.prepare(), "1 file pulled")
 
-	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, "")
+	_, err := w.project.UndoApply(t.Context(), w.checkpoints, w.rules, workspace.UndoRequest{})
 	require.NoError(t, err)
 	b.prepare()
 	assert.Equal(t, "1\n2\n3\n4\nuser\n", w.get("a"))

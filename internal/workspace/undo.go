@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/merge"
@@ -26,10 +27,41 @@ type Undone struct {
 	Patch   string        // the file that has the undone changes, if their sandbox was destroyed
 }
 
-// UndoApply takes back the latest apply that has not been undone yet. If a sandbox is named, it must have made that
-// apply. The work then counts as unapplied in the sandbox again. It is a conflict if any of the apply's files or
-// branches has changed since.
-func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules, sandbox string) (Undone, error) {
+// An UndoRequest says which apply the caller takes for the latest. An empty field matches any.
+type UndoRequest struct {
+	Sandbox    string // that made it
+	Checkpoint string
+}
+
+// A PastApply is what became of an apply.
+type PastApply struct {
+	UndoneAt time.Time // zero if it stands
+	Last     bool      // it is the newest that stands
+}
+
+// Applies returns the applies in the project's log, by their checkpoints.
+func (p *Project) Applies(ctx context.Context) (map[string]PastApply, error) {
+	all, err := p.readLog(ctx)
+	applies, checkpoints := map[string]PastApply{}, map[int64]string{}
+	for _, e := range all {
+		if e.Undo {
+			applies[checkpoints[e.Undoes]] = PastApply{UndoneAt: e.At}
+		} else {
+			checkpoints[e.Number] = e.Checkpoint
+		}
+	}
+	for _, e := range slices.Backward(all.notUndone()) {
+		if e.From != e.To || len(e.Moves) > 0 {
+			applies[e.Checkpoint] = PastApply{Last: true}
+			break
+		}
+	}
+	return applies, err
+}
+
+// UndoApply takes back the latest apply that has not been undone yet. The work then counts as unapplied in the sandbox
+// again. It is a conflict if any of the apply's files or branches has changed since.
+func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules folder.Rules, request UndoRequest) (Undone, error) {
 	unlock, err := p.lock(ctx, store, rules)
 	if err != nil {
 		return Undone{}, err
@@ -57,8 +89,10 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	switch {
 	case last == nil:
 		return Undone{}, errs.NotFound.Errorf("there is no apply left to undo in this project")
-	case sandbox != "" && sandbox != last.Sandbox:
+	case request.Sandbox != "" && request.Sandbox != last.Sandbox:
 		return Undone{}, errs.Conflict.Errorf("the project's last apply was made by the sandbox %s, so nothing was undone; applies are undone in turn, whichever sandbox made them", last.Sandbox)
+	case request.Checkpoint != "" && request.Checkpoint != last.Checkpoint:
+		return Undone{}, errs.Conflict.Errorf("the project's last apply is %s, and not %s, so nothing was undone; applies are undone in turn", last.Checkpoint, request.Checkpoint)
 	}
 
 	back := last.Moves.Inverse()

@@ -21,6 +21,7 @@
 //     and writes that plan under a journal (journal.go).
 //   - Pull (pull.go) merges the project's changes into the workspace's files, and has the guest write them (edit.go).
 //   - Restore (restore.go) saves the present files, and has the guest write those of a checkpoint (edit.go).
+//   - Review (review.go) lists changes for a person, who can then apply, discard or settle chosen files (chosen.go).
 //
 // Commits and branches are left to package gitrepo, and all that depends on the strategy is in strategy.go.
 package workspace

@@ -335,19 +335,6 @@ func (p *patch) lines(sign byte, t text, s span) {
 	}
 }
 
-// WriteHunks writes the changed lines of one file or link in the style [Readable], with no header.
-// It writes nothing for a binary file.
-func WriteHunks(ctx context.Context, w io.Writer, objects tree.Objects, d tree.Delta) error {
-	contents, remark, err := readableTexts(ctx, objects, leafOnly(d.Old), leafOnly(d.New))
-	if contents == nil {
-		return err
-	}
-	p := patch{out: bufio.NewWriter(w)}
-	fmt.Fprint(p.out, remark)
-	p.hunks(cut(contents...), contextLines)
-	return p.out.Flush()
-}
-
 // Unified returns the changes to one text as a unified diff that shows no unchanged line.
 func Unified(name, before, after string) string {
 	var out strings.Builder

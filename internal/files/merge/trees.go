@@ -68,7 +68,7 @@ func Trees(ctx context.Context, batch Batch, base, source, target tree.Hash, opt
 	slices.Sort(m.unmarked)
 	m.conflicts, m.unmarked = slices.Compact(m.conflicts), slices.Compact(m.unmarked)
 	if options.OnConflict == Fail && len(m.conflicts) > 0 {
-		return Result{Root: target, Base: base, Conflicts: m.conflicts}, nil
+		return Result{Root: target, Base: base, Conflicts: m.conflicts, Unmarked: m.unmarked}, nil
 	}
 	result := Result{Root: merged.target.Hash, Base: merged.base.Hash, Conflicts: m.conflicts, Unmarked: m.unmarked}
 	err = tree.Diff(ctx, batch, target, result.Root, func(d tree.Delta) error {
@@ -334,7 +334,7 @@ func (m *treeMerge) file(v versions) (pair, error) {
 		merged.Size, merged.MTime = int64(len(data)), max(v.source.MTime, v.target.MTime)
 	}
 
-	if modeConflict && conflicts == 0 && m.options.OnConflict == Markers {
+	if modeConflict && conflicts == 0 && (m.options.OnConflict == Markers || m.options.OnConflict == Fail) {
 		return m.conflict(v, v.source), nil
 	}
 	if modeConflict || conflicts > 0 {

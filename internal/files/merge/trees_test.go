@@ -80,7 +80,7 @@ func TestTrees(t *testing.T) {
 			require.NoError(t, err)
 			require.Equal(t, c.conflicts, strings.Join(result.Conflicts, " "))
 			if c.how == merge.Fail && c.conflicts != "" {
-				assert.Equal(t, merge.Result{Root: target, Base: base, Conflicts: result.Conflicts}, result)
+				assert.Equal(t, merge.Result{Root: target, Base: base, Conflicts: result.Conflicts, Unmarked: result.Unmarked}, result)
 				return
 			}
 			assert.Equal(t, state(c.want), store.Describe(result.Root))

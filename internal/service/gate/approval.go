@@ -63,6 +63,7 @@ type stored struct {
 	Key     string  `json:"key"`
 	Status  status  `json:"status"`
 	Lasting bool    `json:"lasting,omitempty"` // it is a connection's, and is not used up
+	Series  string  `json:"series,omitempty"`  // see [Action.Series]
 	Offers  []offer `json:"offers,omitempty"`
 }
 
@@ -90,6 +91,9 @@ func (g *Gate) claim(ctx context.Context, a Action) (*stored, error) {
 		}
 	}
 	fresh := &stored{Approval: newApproval(a, now), Key: key, Status: pending, Lasting: a.Connection}
+	if a.Series != "" {
+		fresh.Series = Digest(a.Tool, a.Series)
+	}
 	var found *stored
 	err = g.approvals.Update(ctx, a.Tenant, key, func(old *stored) (*stored, error) {
 		found = old
@@ -123,7 +127,7 @@ func newApproval(a Action, now time.Time) Approval {
 	}
 }
 
-// trim removes the sandbox's expired approvals, and the oldest that wait beside the newest.
+// trim removes the sandbox's expired approvals, those that the newest replaces, and the oldest that wait beside it.
 func (g *Gate) trim(ctx context.Context, newest *stored, now time.Time) error {
 	all, err := g.approvals.List(ctx, newest.Tenant, newest.prefix())
 	if err != nil {
@@ -133,10 +137,11 @@ func (g *Gate) trim(ctx context.Context, newest *stored, now time.Time) error {
 	room := MaxPending - 1
 	for _, s := range slices.Backward(all) {
 		competes := s.waits(now) && s.Lasting == newest.Lasting && s.ID != newest.ID
-		if competes {
+		replaced := competes && s.Series != "" && s.Series == newest.Series
+		if competes && !replaced {
 			room--
 		}
-		if s.live(now) && (!competes || room >= 0) {
+		if s.live(now) && !replaced && (!competes || room >= 0) {
 			continue
 		}
 		err := g.approvals.Update(ctx, s.Tenant, s.Key, func(old *stored) (*stored, error) {

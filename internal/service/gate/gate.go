@@ -39,7 +39,10 @@ type Action struct {
 	Subject string
 	// Digest is [Digest] of the exact arguments and of what they stand for. It is read only when the
 	// verdict asks, and an approval covers no other.
-	Digest   string
+	Digest string
+	// Series, if set, is the same for the same call, whatever it stands for by now. A new approval replaces those of its
+	// series that still wait, since their call can no longer be made.
+	Series   string
 	Verdict  policy.Verdict
 	Detail   string       // more for the person, shown after the subject: the folder, the files
 	Question string       // the first line of the prompt, if the usual one does not fit

@@ -21,7 +21,7 @@ const (
 	HostTool   Kind = "host_tool"  // a sandbox called a tool on the host
 )
 
-// MaxText is how many bytes of an entry's Subject, Rule and Detail are kept. A longer one is cut, and
+// MaxText is how many bytes of an entry's Subject, Rule, Detail and Output are kept. A longer one is cut, and
 // ends with a note that says so.
 const MaxText = 8 << 10
 
@@ -42,6 +42,7 @@ type Entry struct {
 	Approval   string    `json:"approval,omitempty" mask:"-" cbor:"11,keyasint,omitempty"` // the id of the approval concerned
 	ExitCode   *int      `json:"exit_code,omitempty" cbor:"12,keyasint"`
 	DurationMS int64     `json:"duration_ms,omitempty" cbor:"13,keyasint,omitempty"`
+	Output     string    `json:"-" cbor:"14,keyasint,omitempty"` // the start and end of what a command printed; only the review page shows it
 }
 
 // A Filter selects among one tenant's entries. But for Tenant, a zero field matches all.
@@ -52,7 +53,9 @@ type Filter struct {
 	Kind     Kind
 	Decision string
 	Since    time.Time // at or after
-	Limit    int       // only the newest this many
+	Before   time.Time
+	Seq      int64
+	Limit    int // only the newest this many
 }
 
 // A Log keeps entries. It is safe for parallel use, by any number of processes.

@@ -50,7 +50,7 @@ type Checkpoint struct {
 	Rewound        string     `cbor:"15,keyasint,omitempty"` // the checkpoint that a restore of previous went back to
 	Background     []string   `cbor:"16,keyasint,omitempty"` // some of the changed paths, which background processes wrote
 	Shared         bool       `cbor:"17,keyasint,omitempty"` // background processes ran beside the call's command, and may have written other paths too
-	Edited         []string   `cbor:"18,keyasint,omitempty"` // the files that the call itself wrote, with no command; cleared when the parent is pruned
+	Edited         []string   `cbor:"18,keyasint,omitempty"` // the files that the call itself wrote, with no command, or in which a pull kept the sandbox's side; cleared when the parent is pruned
 	ParentPruned   bool       `cbor:"22,keyasint,omitempty"` // it also has the changes of earlier calls, whose checkpoints are gone
 	Conversation   []Message  `cbor:"12,keyasint,omitempty"`
 	Artifacts      []Artifact `cbor:"13,keyasint,omitempty"`

@@ -1,0 +1,88 @@
+// The listed files: which are shown, chosen and viewed.
+
+import { state, update } from "./state.js";
+
+/** @import { FileReview, ReviewResult } from "./api.js" */
+
+const MAX_VIEWED = 20_000;
+
+/**
+ * Names a file through all its changes. A path may be listed for the working tree and for branches, and no branch's
+ * name has a colon.
+ * @param {FileReview} file
+ */
+export const idOf = (file) => `${file.branch ?? ""}:${file.path}`;
+
+/** @param {FileReview} file */
+export const hasSides = (file) => file.conflict === "files" || file.conflict === "commits";
+
+/** @param {FileReview} file */
+export const canChoose = (file) => state.review?.can_apply === true && !file.branch && !hasSides(file);
+
+export const chosenFiles = () => state.files.filter((file) => state.chosen.has(idOf(file)) && canChoose(file));
+
+/**
+ * @param {FileReview[]} files
+ * @param {boolean} chosen
+ */
+export function choose(files, chosen) {
+  update({ chosen: withAll(state.chosen, files.filter(canChoose).map(idOf), chosen) });
+}
+
+// The key changes with the content, so a file that changes is no longer viewed.
+const viewedName = (/** @type {FileReview} */ file) => `${state.route.sandbox} ${file.key}`;
+
+/** @param {FileReview} file */
+export const isViewed = (file) => state.viewed.has(viewedName(file));
+
+/**
+ * @param {FileReview} file
+ * @param {boolean} viewed
+ */
+export function setViewed(file, viewed) {
+  update({ viewed: withAll(state.viewed, [viewedName(file)], viewed), updated: withAll(state.updated, [idOf(file)], false) });
+  localStorage.setItem("viewed", JSON.stringify([...state.viewed].slice(-MAX_VIEWED)));
+}
+
+/**
+ * @param {Set<string>} set
+ * @param {string[]} members
+ * @param {boolean} present
+ */
+function withAll(set, members, present) {
+  const copy = new Set(set);
+  for (const member of members) {
+    if (present) copy.add(member);
+    else copy.delete(member);
+  }
+  return copy;
+}
+
+/**
+ * Returns the files whose paths hold every word of a filter.
+ * @param {FileReview[]} files
+ * @param {string} filter
+ */
+function matching(files, filter) {
+  const words = filter.toLowerCase().split(" ").filter(Boolean);
+  return words.length === 0 ? files : files.filter((file) => words.every((word) => `${file.path}\n${file.from ?? ""}`.toLowerCase().includes(word)));
+}
+
+/** @param {string} filter */
+export function setFilter(filter) {
+  update({ filter, shown: matching(state.files, filter) });
+}
+
+/**
+ * Returns the state for a review that takes the place of the one on the screen.
+ * @param {ReviewResult} review
+ */
+export function stateWith(review) {
+  const files = review.files ?? [];
+  const before = new Set(state.files.map((file) => file.key));
+  const isUpdated = (/** @type {FileReview} */ file) => before.size > 0 && (!before.has(file.key) || state.updated.has(idOf(file)));
+  return {
+    review, files, shown: matching(files, state.filter), updated: new Set(files.filter(isUpdated).map(idOf)),
+    chosen: new Set(files.map(idOf).filter((id) => state.chosen.has(id))),
+  };
+}

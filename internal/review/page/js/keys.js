@@ -1,0 +1,92 @@
+// The keys that work anywhere on the page, and the list of them.
+
+import { apply, discard } from "./actions.js";
+import { focusApprovals } from "./approvals.js";
+import { ask } from "./dialog.js";
+import { currentCard, stepFile, stepHunk } from "./diff/list.js";
+import { attributes, byId, fill, h } from "./dom.js";
+import { canChoose, choose, chosenFiles, idOf, isViewed, setViewed } from "./files.js";
+import { iconButton } from "./icons.js";
+import { closeOverlays, showPanel } from "./panels.js";
+import { state } from "./state.js";
+import { focusTimeline } from "./timeline.js";
+import { canApplyAll, setSplit } from "./toolbar.js";
+
+/** @import { Card } from "./diff/card.js" */
+
+/** @param {(card: Card) => void} use */
+const withCard = (use) => () => {
+  const card = currentCard();
+  if (card) use(card);
+};
+
+/** @param {Card} card */
+function toggleViewed({ file }) {
+  const viewed = !isViewed(file);
+  setViewed(file, viewed);
+  if (viewed) stepFile(1);
+}
+
+function applyChosenOrAll() {
+  if (chosenFiles().length > 0) apply(chosenFiles());
+  else if (canApplyAll()) apply();
+}
+
+/** @param {Card} card */
+function discardChosenOr({ file }) {
+  if (chosenFiles().length > 0) discard(chosenFiles());
+  else if (canChoose(file)) discard([file]);
+}
+
+/**
+ * @param {"files" | "steps"} panel
+ * @param {() => void} focus
+ */
+const inPanel = (panel, focus) => () => {
+  showPanel(panel, true);
+  focus();
+};
+
+/** @type {[key: string, label: string, run: () => void][]} */
+const KEYS = [
+  ["j", "Next file", () => stepFile(1)],
+  ["k", "Previous file", () => stepFile(-1)],
+  ["n", "Next hunk", () => stepHunk(1)],
+  ["p", "Previous hunk", () => stepHunk(-1)],
+  ["v", "Mark the file as viewed, and go on", withCard(toggleViewed)],
+  ["o", "Fold or unfold the file", withCard((card) => card.toggle())],
+  ["e", "Show all of the file", withCard((card) => card.showAll())],
+  ["s", "Side by side, or one column", () => setSplit(!state.split)],
+  ["x", "Choose the file", withCard(({ file }) => choose([file], !state.chosen.has(idOf(file))))],
+  ["a", "Apply the chosen files, or all", applyChosenOrAll],
+  ["d", "Discard the chosen files, or this one", withCard(discardChosenOr)],
+  ["/", "Filter the files", inPanel("files", () => byId("filter").focus())],
+  ["f", "Go to the file tree", inPanel("files", () => byId("tree").focus())],
+  ["t", "Go to the timeline", inPanel("steps", focusTimeline)],
+  ["w", "Go to the approvals that wait", focusApprovals],
+  ["?", "Show these keys", showHelp],
+];
+
+function showHelp() {
+  const licence = (/** @type {string} */ name) => attributes(h("a", name), { href: `/page/third_party/${name}/LICENSE`, target: "_blank" });
+  ask("Keys", undefined,
+    h("dl.keys", KEYS.map(([key, label]) => h("div", h("dt", h("kbd", key)), h("dd", label)))),
+    h("p.faint.small", "The arrow keys move in the tree and the timeline, and Escape goes back to the diff. This page uses ", licence("highlight.js"), " and ", licence("jsdiff"), "."));
+}
+
+export function listenForKeys() {
+  fill(byId("help"), iconButton("help", "Keys (?)", showHelp));
+  document.addEventListener("keydown", (event) => {
+    if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey || document.querySelector("dialog[open]")) return;
+    if (event.key === "Escape") {
+      closeOverlays();
+      byId("changes").focus();
+      return;
+    }
+    const run = KEYS.find(([key]) => key === event.key)?.[2];
+    if (!run || (event.target instanceof Element && event.target.matches("input[type=search], select"))) return;
+    event.preventDefault();
+    run();
+  });
+  byId("changes").focus();
+}
