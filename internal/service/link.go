@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/guest/wire"
@@ -41,6 +43,7 @@ type Link struct {
 
 	questions    *questions
 	outsidePaths outsidePaths
+	ownPorts     sync.Map // the ports of our listeners in the sandbox, by address
 
 	starting sync.Mutex
 	watching bool // for the guest's questions
@@ -147,7 +150,7 @@ func (l *Link) Listen(ctx context.Context, name string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the sandbox's %s: %w", name, err)
 	}
-	l.network.ownPorts.Store(listener.Addr().String(), listener.Port())
+	l.ownPorts.Store(listener.Addr().String(), listener.Port())
 	return listener, nil
 }
 
@@ -178,7 +181,7 @@ func (b *backend) newLink(conn *sandbox.Conn, scope gate.Scope) *Link {
 
 // linkTo returns the link of a connection. The first call for a connection starts its proxy and its endpoint,
 // and the next finishes what a failed one began.
-func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (_ *Link, err error) {
+func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (*Link, error) {
 	b.mu.Lock()
 	l := b.links[conn]
 	if l == nil {
@@ -190,23 +193,31 @@ func (b *backend) linkTo(ctx context.Context, conn *sandbox.Conn) (_ *Link, err 
 
 	l.starting.Lock()
 	defer l.starting.Unlock()
+	// Each takes a round trip, so they start together.
+	var starts errgroup.Group
 	if !l.watching {
-		if err := l.watchQuestions(ctx); err != nil {
-			return nil, err
-		}
-		l.watching = true
+		starts.Go(func() error {
+			err := l.watchQuestions(ctx)
+			l.watching = err == nil
+			return err
+		})
 	}
 	if l.network == nil {
-		if l.network, err = startNetwork(ctx, l); err != nil {
-			return nil, err
-		}
+		starts.Go(func() (err error) {
+			l.network, err = startNetwork(ctx, l)
+			return err
+		})
 	}
 	if openEndpoint := b.service.options.OpenEndpoint; l.endpoint == nil && openEndpoint != nil {
-		if l.endpoint, err = openEndpoint(ctx, l); err != nil {
-			return nil, err
-		}
+		starts.Go(func() error {
+			endpoint, err := openEndpoint(ctx, l)
+			if err == nil {
+				l.endpoint = endpoint
+			}
+			return err
+		})
 	}
-	return l, nil
+	return l, starts.Wait()
 }
 
 // env returns what a command needs besides the configured variables: the way to the proxy and to the endpoint.
@@ -243,7 +254,6 @@ type network struct {
 	proxy     *egress.Proxy
 	port      int
 	life      context.Context
-	ownPorts  sync.Map // the ports of our listeners in the sandbox, by address
 	hostPorts hostPorts
 
 	mu        sync.Mutex
@@ -277,7 +287,7 @@ func startNetwork(ctx context.Context, link *Link) (*network, error) {
 }
 
 func (n *network) inside(address string) egress.Dial {
-	port, own := n.ownPorts.Load(address)
+	port, own := n.link.ownPorts.Load(address)
 	if !own {
 		return nil
 	}

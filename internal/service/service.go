@@ -46,8 +46,7 @@ type Options struct {
 	// Binary is the program that runs as the guest. Empty is this one.
 	Binary string
 
-	// OpenEndpoint, if set, is called for each new connection to a sandbox, once its proxy is ready and before
-	// any command.
+	// OpenEndpoint, if set, is called for each new connection to a sandbox, before any command.
 	OpenEndpoint func(context.Context, *Link) (Endpoint, error)
 	// Removed, if set, is called when a sandbox's environment is gone for good.
 	Removed func(context.Context, sandbox.Info, record.Store)
