@@ -39,6 +39,10 @@ func (es *engines) openSession(ctx context.Context, engine provider.Engine, p pr
 	return session, nil
 }
 
+// ConfirmsCalls reports whether the guest's word that it runs a call arrives, whatever the call then does. It does not
+// where a command can kill the relay that holds it, unless the session outlives that.
+func (c *Conn) ConfirmsCalls() bool { return c.statePath != "" || c.Session.Remote() }
+
 // A remote guest cannot tell a host that was killed from a connection that was dropped, so it waits for the host to
 // come back. To end the commands of a killed host within seconds all the same, a shell waits beside each remote
 // session. If its input ends without a line, it runs [HangUp].

@@ -27,6 +27,9 @@ type allowedCall struct {
 	ownVariables map[string]string // what the request gave its command
 	envFiles     *envAnswer        // the last that this call got
 
+	presumed *wire.KnownEnv       // what the guest has yet to confirm: see [runPresuming]
+	scan     *workspace.EarlyScan // begun for its checkpoint
+
 	keepsNoOutput bool // its command's output is a person's terminal, in which secrets are not masked
 	stderrIsOurs  bool // its command's standard error carries data for the call, and no output
 
@@ -68,7 +71,12 @@ func (c *allowedCall) prepare(ctx context.Context) error {
 		}
 		// The set-up may write .env files, and its error may quote them.
 		errSetUp := c.setUp(ctx, c.needs.setup)
-		err := c.maskEnvFiles(ctx)
+		var err error
+		if errSetUp == nil && c.needs.oneTrip && c.conn.ConfirmsCalls() {
+			err = c.presumeEnvFiles(ctx)
+		} else {
+			err = c.maskEnvFiles(ctx)
+		}
 		c.began = time.Now()
 		c.due = c.began.Add(cmp.Or(c.needs.wait, DefaultWait) - waited)
 		if !retry || errSetUp != nil || !errors.Is(err, wire.ErrLost) {

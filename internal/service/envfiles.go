@@ -28,6 +28,7 @@ type sandboxEnvFiles struct {
 	lock     chan struct{} // holds a value while a call asks the sandbox and notes the answer
 	files    map[string]envVersions
 	recorded map[tree.Hash]bool // the versions that the [envHistory] has; nil until that is read
+	last     envAnswer          // the latest; its sum is zero if the next has to be looked at even if it is the same
 }
 
 type envVersions struct {
@@ -41,14 +42,29 @@ type envAnswer struct {
 	values []string
 }
 
+// is reports whether the files with this sum are known to be those of the answer. The zero sum is unknown.
+func (a *envAnswer) is(sum tree.Hash) bool { return sum == a.sum && sum != tree.Hash{} }
+
 func (b *backend) envFilesOf(ref sandbox.Ref) *sandboxEnvFiles {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.envFiles[ref] == nil {
-		b.envFiles[ref] = &sandboxEnvFiles{lock: make(chan struct{}, 1), files: map[string]envVersions{}}
+		b.envFiles[ref] = &sandboxEnvFiles{lock: make(chan struct{}, 1), files: map[string]envVersions{}, last: envAnswer{sum: envfile.Sum(nil)}}
 	}
 	return b.envFiles[ref]
 }
+
+// acquire takes the lock.
+func (e *sandboxEnvFiles) acquire(ctx context.Context) error {
+	select {
+	case e.lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (e *sandboxEnvFiles) release() { <-e.lock }
 
 func (b *backend) forgetEnvFiles(ref sandbox.Ref) {
 	b.mu.Lock()
@@ -64,6 +80,10 @@ func (c *call) envSecrets(ref sandbox.Ref) []string {
 		return known.values.Values()
 	}
 	return nil
+}
+
+func (c *allowedCall) knowsEnvSecrets() bool {
+	return c.envFiles != nil && len(c.envSecrets(c.conn.Ref)) > 0
 }
 
 // readProjectEnv learns the secrets of the project's .env files, and returns their paths. It finds the
@@ -117,12 +137,41 @@ func (c *allowedCall) maskEnvFiles(ctx context.Context) error {
 	if c.loaded.Config.Workspace.ShowEnvSecrets {
 		return nil
 	}
-	var query envfile.Query
+	err := c.maskSandboxEnv(ctx, c.envQuery(ctx))
+	if err == nil {
+		c.presumed = nil
+	}
+	return err
+}
+
+// presumeEnvFiles is maskEnvFiles with the sandbox's last answer in place of a new one.
+func (c *allowedCall) presumeEnvFiles(ctx context.Context) error {
+	if c.loaded.Config.Workspace.ShowEnvSecrets {
+		return nil
+	}
+	query, env := c.envQuery(ctx), c.backend.envFilesOf(c.conn.Ref)
+	if err := env.acquire(ctx); err != nil {
+		return err
+	}
+	c.recallEnvHistory(ctx, env)
+	last := env.last
+	env.release()
+	if last.sum == (tree.Hash{}) {
+		return c.maskSandboxEnv(ctx, query)
+	}
+	c.envFiles, c.presumed = &last, &wire.KnownEnv{Query: query, Sum: last.sum}
+	c.maskEnvValues(last.values)
+	return nil
+}
+
+// envQuery has the call mask the project's .env files, and returns the question for the sandbox.
+func (c *allowedCall) envQuery(ctx context.Context) envfile.Query {
+	query := envfile.Query{Global: c.conn.Ignore()}
 	if c.caller.Tenant == "" && !c.conn.InPlace {
 		query.Ignored = c.backend.readProjectEnv(ctx, c.loaded, false)
 		c.masker = c.masker.With(c.backend.secrets.ProjectEnv(c.loaded)...)
 	}
-	return c.maskSandboxEnv(ctx, query)
+	return query
 }
 
 // maskSandboxEnv is the sandbox's part of maskEnvFiles.
@@ -132,34 +181,34 @@ func (c *allowedCall) maskSandboxEnv(ctx context.Context, query envfile.Query) e
 	}
 	query.Global = c.conn.Ignore()
 	env := c.backend.envFilesOf(c.conn.Ref)
-	select {
-	case env.lock <- struct{}{}:
-		defer func() { <-env.lock }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := env.acquire(ctx); err != nil {
+		return err
 	}
+	defer env.release()
 	files, err := wire.EnvFiles.Call(ctx, c.conn.Session, query)
 	if err != nil {
 		return err
 	}
 	c.recallEnvHistory(ctx, env)
-	c.extendEnvHistory(ctx, env, files)
-	var values []string
+	answer := envAnswer{sum: envfile.Sum(files)}
+	if !c.extendEnvHistory(ctx, env, files) {
+		answer.sum = tree.Hash{}
+	}
 	for _, file := range files {
-		values = append(values, file.Secrets...)
+		answer.values = append(answer.values, file.Secrets...)
 		versions, known := env.files[file.Path]
 		switch {
 		case bytes.Equal(file.Content, versions.seen), !known && len(env.files) >= maxEnvFiles:
 		case c.repairEnvFile(ctx, versions.good, file):
-			env.files[file.Path] = envVersions{good: versions.good}
+			env.files[file.Path], answer.sum = envVersions{good: versions.good}, tree.Hash{}
 		case len(file.Secrets) > 0:
 			env.files[file.Path] = envVersions{file, file.Content}
 		default:
 			env.files[file.Path] = envVersions{versions.good, file.Content}
 		}
 	}
-	c.envFiles = &envAnswer{envfile.Sum(files), values}
-	c.maskEnvValues(values)
+	c.envFiles, env.last = &answer, answer
+	c.maskEnvValues(answer.values)
 	return nil
 }
 

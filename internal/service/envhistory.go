@@ -53,9 +53,9 @@ func (c *call) recallEnvHistory(ctx context.Context, env *sandboxEnvFiles) {
 	}
 }
 
-// extendEnvHistory records the versions that are new. After a failure the next call tries again. The caller holds env's
-// lock.
-func (c *call) extendEnvHistory(ctx context.Context, env *sandboxEnvFiles, files []envfile.File) {
+// extendEnvHistory records the versions that are new, and reports whether it could. After a failure the next call tries
+// again. The caller holds env's lock.
+func (c *call) extendEnvHistory(ctx context.Context, env *sandboxEnvFiles, files []envfile.File) bool {
 	var added []tree.Hash
 	for _, file := range files[:min(len(files), maxEnvHistory)] {
 		if hash := tree.Sum(file.Content); len(file.Secrets) > 0 && !env.recorded[hash] && !slices.Contains(added, hash) {
@@ -63,7 +63,7 @@ func (c *call) extendEnvHistory(ctx context.Context, env *sandboxEnvFiles, files
 		}
 	}
 	if len(added) == 0 || env.recorded == nil {
-		return
+		return len(added) == 0
 	}
 	err := c.envHistories().Update(ctx, c.caller.Tenant, sandbox.Scope(c.loaded), func(old *envHistory) (*envHistory, error) {
 		var all []tree.Hash
@@ -76,4 +76,5 @@ func (c *call) extendEnvHistory(ctx context.Context, env *sandboxEnvFiles, files
 	for _, hash := range added {
 		env.recorded[hash] = err == nil
 	}
+	return err == nil
 }

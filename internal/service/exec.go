@@ -37,7 +37,7 @@ func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) 
 	return perform(ctx, s, caller, operation[ExecResult]{
 		tool: "exec", target: request.Target,
 		needs: needs{
-			sandbox: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true,
+			sandbox: true, oneTrip: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true,
 			wait: waitOf(request.WaitSeconds, DefaultWait), effect: effect,
 		},
 		judge: func(c *call) (gate.Action, error) {
@@ -56,7 +56,7 @@ func (s *Service) Exec(ctx context.Context, caller Caller, request ExecRequest) 
 			if request.Background && caller.User && c.conn.Lifecycle == config.LifecycleSession {
 				c.note("Unless a server, shell or preview has this sandbox open, it stops within seconds and ends the command. Open one first, or set lifecycle.policy to longrunning.")
 			}
-			state, err := wire.Exec.Call(ctx, c.conn.Session, command)
+			state, err := callAndScan(ctx, c, wire.Exec, command)
 			return c.finishCommand(ctx, state, err)
 		},
 	})
@@ -173,6 +173,9 @@ func commandDetail(request ExecRequest) string {
 
 // finishCommand audits a command and checkpoints what it did, even if its caller has gone.
 func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, failure error) (ExecResult, error) {
+	if c.isVoid(failure) {
+		return ExecResult{}, failure
+	}
 	c.commandOver.Store(!state.Running)
 	result := commandResult(state)
 	c.noteWriteBeside(state)

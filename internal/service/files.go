@@ -30,10 +30,12 @@ func (s *Service) Stat(ctx context.Context, caller Caller, path string, follow b
 	if follow {
 		stat = wire.Stat
 	}
-	return perform(ctx, s, caller, lookUp(path, func(c *allowedCall) (StatResult, error) {
-		info, err := stat.Call(ctx, c.conn.Session, c.readablePath(ctx, path))
+	op := lookUp(path, func(c *allowedCall) (StatResult, error) {
+		info, err := callGuest(ctx, c, stat, c.readablePath(ctx, path))
 		return StatResult{Info: info}, err
-	}))
+	})
+	op.needs.oneTrip = true
+	return perform(ctx, s, caller, op)
 }
 
 // ListFolder describes what is in a folder, without following the links in it.
@@ -87,7 +89,7 @@ func (s *Service) ReadFile(ctx context.Context, caller Caller, path string) (Fil
 // RemoveFile removes a file, a link or an empty folder.
 func (s *Service) RemoveFile(ctx context.Context, caller Caller, path string) (Notes, error) {
 	return perform(ctx, s, caller, operation[Notes]{
-		tool: "remove", needs: needs{sandbox: true, changesFiles: true, written: path},
+		tool: "remove", needs: needs{sandbox: true, oneTrip: true, changesFiles: true, written: path},
 		judge: func(c *call) (gate.Action, error) {
 			action := gate.Action{Subject: path, Verdict: c.loaded.Policy.FileWrite(path)}
 			if action.Verdict.Decision == policy.Ask {
@@ -96,7 +98,7 @@ func (s *Service) RemoveFile(ctx context.Context, caller Caller, path string) (N
 			return action, checkPath("path", path)
 		},
 		run: func(c *allowedCall) (Notes, error) {
-			if _, err := wire.Remove.Call(ctx, c.conn.Session, wire.RemoveRequest{Path: c.layout.file(path)}); err != nil {
+			if _, err := callAndScan(ctx, c, wire.Remove, wire.RemoveRequest{Path: c.layout.file(path)}); err != nil {
 				return Notes{}, err
 			}
 			c.checkpoint(ctx, path)

@@ -152,7 +152,7 @@ func (c *allowedCall) superviseHarness(ctx context.Context, line string, command
 			_, _ = c.conn.Workspace.Record(recording, c.cause(line)) // The checkpoint at the end reports a failure that lasts.
 		}
 	})
-	return runAttached(running, c.conn.Session, command, streams)
+	return c.runAttached(running, command, streams)
 }
 
 func (c *allowedCall) unappliedChanges(ctx context.Context) (changes Changes) {

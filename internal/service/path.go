@@ -54,6 +54,9 @@ type operation[R any] struct {
 type needs struct {
 	// sandbox has the sandbox started, brought up to date with the project and set up before run.
 	sandbox bool
+	// oneTrip is for a run that starts its work with [callGuest], [callAndScan] or [allowedCall.runAttached], shows
+	// nothing of the sandbox before that, and can be repeated up to there.
+	oneTrip bool
 	// existing is for an operation on earlier work. A name that a person typed for it is more likely
 	// mistyped than new, so no sandbox is made for that name.
 	existing bool
@@ -176,7 +179,7 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 			return result, err
 		}
 	}
-	result, err = op.run(allowed)
+	result, err = runPresuming(ctx, allowed, op.run)
 
 	// Audit. The gate has recorded its decision, and this is how the action ended.
 	if allowed.audited != nil {

@@ -33,7 +33,7 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 	return perform(ctx, s, caller, operation[ExecResult]{
 		tool: "process", target: request.Target,
 		needs: needs{
-			sandbox: true, existing: true, setup: sandbox.SetupUnneeded, showsContent: true,
+			sandbox: true, oneTrip: true, existing: true, setup: sandbox.SetupUnneeded, showsContent: true,
 			wait: waitOf(request.WaitSeconds, DefaultWait), effect: effect,
 		},
 		judge: func(*call) (gate.Action, error) {
@@ -42,7 +42,7 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 		run: func(c *allowedCall) (ExecResult, error) {
 			var state wire.Result
 			var err error
-			switch session, id := c.conn.Session, request.Process; request.Action {
+			switch id := request.Process; request.Action {
 			case ProcessList:
 				return c.listProcesses(ctx)
 			case ProcessOutput:
@@ -50,15 +50,15 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 				if request.Pattern != "" {
 					page.Limit, page.Excerpt = min(cmp.Or(request.Limit, filteredLines), filteredLines), filteredBytes
 				}
-				state, err = wire.ProcessOutput.Call(ctx, session, page)
+				state, err = callAndScan(ctx, c, wire.ProcessOutput, page)
 			case ProcessWait:
-				state, err = wire.ProcessWait.Call(ctx, session, wire.WaitRequest{Process: id, Wait: c.needs.wait, Pattern: request.Pattern})
+				state, err = callAndScan(ctx, c, wire.ProcessWait, wire.WaitRequest{Process: id, Wait: c.needs.wait, Pattern: request.Pattern})
 			case ProcessInput:
-				state, err = wire.ProcessInput.Call(ctx, session, wire.InputRequest{
+				state, err = callAndScan(ctx, c, wire.ProcessInput, wire.InputRequest{
 					Process: id, Data: []byte(request.Input), Close: request.CloseStdin, Wait: waitOf(request.WaitSeconds, answerWait),
 				})
 			case ProcessKill:
-				state, err = wire.ProcessKill.Call(ctx, session, wire.ProcessRequest{Process: id})
+				state, err = callAndScan(ctx, c, wire.ProcessKill, wire.ProcessRequest{Process: id})
 			}
 			if err != nil {
 				return ExecResult{}, err
@@ -101,7 +101,7 @@ func (r ProcessRequest) check() error {
 }
 
 func (c *allowedCall) listProcesses(ctx context.Context) (ExecResult, error) {
-	listed, err := wire.ProcessList.Call(ctx, c.conn.Session, wire.None{})
+	listed, err := callGuest(ctx, c, wire.ProcessList, wire.None{})
 	processes := make([]Process, len(listed))
 	for i, p := range listed {
 		processes[i] = Process{

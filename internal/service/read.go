@@ -22,7 +22,7 @@ import (
 func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) (ReadResult, error) {
 	charset, errCharset := content.LookupCharset(request.Charset)
 	return perform(ctx, s, caller, operation[ReadResult]{
-		tool: "read", target: request.Target, needs: needs{sandbox: true, showsContent: true},
+		tool: "read", target: request.Target, needs: needs{sandbox: true, oneTrip: request.Checkpoint == "", showsContent: true},
 		judge: func(c *call) (gate.Action, error) {
 			if request.Offset < 0 || request.Limit < 0 {
 				return gate.Action{}, errs.InvalidArgument.Errorf("offset and limit must not be negative")
@@ -38,7 +38,7 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 				if request.Checkpoint != "" {
 					return c.readAt(ctx, request.Checkpoint, page)
 				}
-				return wire.Read.Call(ctx, c.conn.Session, page)
+				return callGuest(ctx, c, wire.Read, page)
 			}
 			read, err := readPage(page)
 			if err == nil {

@@ -173,7 +173,7 @@ func (w *writerCounts) enter(ref sandbox.Ref) (overlapped func() bool, leave fun
 // the checkpoint's id if there was anything to record. Beside is that of [wire.Result].
 func (c *allowedCall) recordCommand(ctx context.Context, subject string, beside bool) (_ Changes, checkpoint string) {
 	// If the sandbox cannot answer, the checkpoint says so, and all that was known is still masked.
-	if len(c.envSecrets(c.conn.Ref)) > 0 {
+	if c.scan == nil && len(c.envSecrets(c.conn.Ref)) > 0 {
 		_ = c.maskSandboxEnv(ctx, envfile.Query{})
 	}
 	outcome, recorded := c.checkpointWith(ctx, subject, func(ctx context.Context, cause workspace.Cause) (workspace.Outcome, error) {
@@ -188,7 +188,7 @@ func (c *allowedCall) recordCommand(ctx context.Context, subject string, beside 
 		c.note("Before this command began, others changed: " + some(c.layout.allShown(outcome.Earlier)) + ".")
 	}
 	// The list of changes cannot tell whether to ask, since the checkpoint of another call may have taken this one's.
-	if recorded && c.envFiles != nil && outcome.EnvFiles == c.envFiles.sum {
+	if recorded && c.envFiles != nil && c.envFiles.is(outcome.EnvFiles) {
 		c.maskEnvValues(c.envFiles.values) // This adds what other calls have learned meanwhile.
 	} else {
 		_ = c.maskSandboxEnv(ctx, envfile.Query{Search: !recorded})
@@ -229,7 +229,9 @@ func (c *allowedCall) checkpointWith(ctx context.Context, subject string, record
 		ctx, cancel = context.WithDeadline(ctx, due)
 		defer cancel()
 	}
-	r := c.startRecording(c.cause(subject), record)
+	cause := c.cause(subject)
+	cause.Scan, c.scan = c.scan, nil
+	r := c.startRecording(cause, record)
 	finished := c.awaitRecording(ctx, r)
 	c.noteLateRecordings()
 	if !finished {

@@ -20,7 +20,7 @@ const maxContext = 100
 func (s *Service) Search(ctx context.Context, caller Caller, request SearchRequest) (SearchResult, error) {
 	charset, errCharset := content.LookupCharset(request.Charset)
 	return perform(ctx, s, caller, operation[SearchResult]{
-		tool: "search", target: request.Target, needs: needs{sandbox: true, showsContent: true},
+		tool: "search", target: request.Target, needs: needs{sandbox: true, oneTrip: true, showsContent: true},
 		judge: func(*call) (gate.Action, error) {
 			if request.Context < 0 || request.Context > maxContext {
 				return gate.Action{}, errs.InvalidArgument.Errorf("context must be from 0 to %d; for more lines, call read", maxContext)
@@ -29,7 +29,7 @@ func (s *Service) Search(ctx context.Context, caller Caller, request SearchReque
 			return unjudged(subject), cmp.Or(checkPath("path", cmp.Or(request.Path, ".")), errCharset)
 		},
 		run: func(c *allowedCall) (SearchResult, error) {
-			found, err := wire.Search.Call(ctx, c.conn.Session, wire.SearchRequest{
+			found, err := callGuest(ctx, c, wire.Search, wire.SearchRequest{
 				Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase,
 				Context: request.Context, Charset: request.Charset, Ignore: c.conn.Ignore(),
 			})

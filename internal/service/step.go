@@ -31,7 +31,7 @@ type StepResult struct {
 func (s *Service) Step(ctx context.Context, caller Caller, request StepRequest) (StepResult, error) {
 	return perform(ctx, s, caller, operation[StepResult]{
 		tool:  "exec",
-		needs: needs{sandbox: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true, effect: workspace.Runs},
+		needs: needs{sandbox: true, oneTrip: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true, effect: workspace.Runs},
 		judge: request.judge,
 		run: func(c *allowedCall) (result StepResult, _ error) {
 			command, err := c.newCommand(ctx, request.Cwd, nil, false)

@@ -20,9 +20,12 @@ const shellLine = `exec "$0"`
 // only if Stdout and Stderr are both nil.
 func (s *Service) Stream(ctx context.Context, caller Caller, request StreamRequest) (ExecResult, error) {
 	line := cmp.Or(request.Command, text.Join(request.Argv))
+	if request.Started != nil {
+		request.Started = sync.OnceFunc(request.Started) // See [runPresuming].
+	}
 	return perform(ctx, s, caller, operation[ExecResult]{
 		tool: "exec", target: request.Target,
-		needs: needs{sandbox: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true},
+		needs: needs{sandbox: true, oneTrip: true, setup: sandbox.SetupForCommand, changesFiles: true, showsContent: true},
 		judge: func(c *call) (gate.Action, error) {
 			action, err := c.judgeCommand(cmp.Or(line, "bash"), ExecRequest{
 				Command: line, Cwd: request.Cwd, Env: request.Env, TTY: request.TTY, TimeoutSeconds: request.Timeout.Seconds(),
@@ -60,11 +63,12 @@ func (s *Service) Stream(ctx context.Context, caller Caller, request StreamReque
 }
 
 // runAttached runs a command with the streams and controls of a request.
-func runAttached(ctx context.Context, session *wire.Session, command wire.ExecRequest, request StreamRequest) (wire.Result, error) {
+func (c *allowedCall) runAttached(ctx context.Context, command wire.ExecRequest, request StreamRequest) (wire.Result, error) {
 	if request.Started != nil {
 		request.Started()
 	}
-	running, err := wire.Start(ctx, session, command)
+	running, err := wire.StartWith(ctx, c.conn.Session, c.presumed, command)
+	c.settle(err)
 	if err != nil {
 		return wire.Result{}, err
 	}

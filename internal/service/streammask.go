@@ -49,8 +49,8 @@ func (s delayedStream) Write(p []byte) (int, error) {
 func (c *allowedCall) runStreamed(ctx context.Context, command wire.ExecRequest, request StreamRequest) (wire.Result, ExecResult, error) {
 	// A person knows their own secrets, and wants their output at once.
 	if c.caller.User || c.loaded.Config.Workspace.ShowEnvSecrets {
-		state, err := runAttached(ctx, c.conn.Session, command, request)
-		result, err := c.finishCommand(ctx, state, err)
+		state, err := c.runAttached(ctx, command, request)
+		result, err := c.finishStreamed(ctx, state, err)
 		return state, result, err
 	}
 	output := &delayedOutput{pieces: make(chan piece, maxDelayed)}
@@ -60,10 +60,10 @@ func (c *allowedCall) runStreamed(ctx context.Context, command wire.ExecRequest,
 	session, query := c.conn.Session, envfile.Query{Global: c.conn.Ignore(), Search: true}
 	go func() { unwritten <- output.pass(running, session, query) }()
 
-	state, err := runAttached(ctx, session, command, request)
+	state, err := c.runAttached(ctx, command, request)
 	ended()
 	rest := <-unwritten
-	result, err := c.finishCommand(ctx, state, err)
+	result, err := c.finishStreamed(ctx, state, err)
 	output.write(append(rest, output.take()...), c.envSecrets(c.conn.Ref))
 	for _, stream := range output.streams {
 		_ = stream.Flush() // As in write.
@@ -73,6 +73,14 @@ func (c *allowedCall) runStreamed(ctx context.Context, command wire.ExecRequest,
 		}
 	}
 	return state, result, err
+}
+
+// finishStreamed is finishCommand for a command whose stream could carry no scan.
+func (c *allowedCall) finishStreamed(ctx context.Context, state wire.Result, failure error) (ExecResult, error) {
+	if failure == nil && c.knowsEnvSecrets() {
+		_, _ = callAndScan(ctx, c, wire.Nothing, wire.None{}) // It only saves a round trip.
+	}
+	return c.finishCommand(ctx, state, failure)
 }
 
 func (d *delayedOutput) delay(to io.Writer) io.Writer {

@@ -45,7 +45,7 @@ func (c *allowedCall) edit(ctx context.Context, request wire.EditRequest) (wire.
 		// A caller who spells out a whole secret knows what the file holds.
 		return strings.Contains(r.Old+r.New, mask.Placeholder) || c.masker.Touches(r.Old) && c.masker.Mask(r.Old) == r.Old
 	}) {
-		return wire.Edit.Call(ctx, c.conn.Session, request)
+		return callAndScan(ctx, c, wire.Edit, request)
 	}
 	data, err := c.contentToReplace(ctx, request.Path)
 	if err != nil {
@@ -55,7 +55,7 @@ func (c *allowedCall) edit(ctx context.Context, request wire.EditRequest) (wire.
 	present := content.Decode(request.Path.Name, data, charset)
 	shown := c.masker.Mask(present.Text)
 	if shown == present.Text {
-		return wire.Edit.Call(ctx, c.conn.Session, request)
+		return callAndScan(ctx, c, wire.Edit, request)
 	}
 	for i, r := range request.Edits {
 		request.Edits[i].Old = c.masker.Mask(r.Old)
@@ -69,13 +69,18 @@ func (c *allowedCall) edit(ctx context.Context, request wire.EditRequest) (wire.
 		return result, err
 	}
 	request.Edits, request.Whole = nil, &wire.Replacement{Old: present.Text, New: unmasked}
-	written, err := wire.Edit.Call(ctx, c.conn.Session, request)
+	written, err := callAndScan(ctx, c, wire.Edit, request)
 	result.Path = written.Path
 	return result, err
 }
 
 // contentToReplace returns nothing for a file that cannot have been shown, or if there are no secrets.
 func (c *allowedCall) contentToReplace(ctx context.Context, path wire.Path) ([]byte, error) {
+	if c.presumed != nil {
+		if err := c.maskEnvFiles(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := c.maskNamedEnvFiles(ctx, path.Name); err != nil || c.masker == nil {
 		return nil, err
 	}

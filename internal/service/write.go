@@ -23,7 +23,7 @@ import (
 func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest) (WriteResult, error) {
 	write, errDecode := request.decode()
 	return perform(ctx, s, caller, operation[WriteResult]{
-		tool: "write", target: request.Target, needs: needs{sandbox: true, changesFiles: true, written: request.Path},
+		tool: "write", target: request.Target, needs: needs{sandbox: true, oneTrip: true, changesFiles: true, written: request.Path},
 		judge: func(c *call) (gate.Action, error) {
 			if errDecode != nil {
 				return gate.Action{}, errDecode
@@ -36,11 +36,12 @@ func (s *Service) Write(ctx context.Context, caller Caller, request WriteRequest
 			return action, nil
 		},
 		run: func(c *allowedCall) (_ WriteResult, err error) {
+			write := write // It may run twice.
 			write.Path = c.layout.file(request.Path)
 			if write.Content, err = c.unmaskWrite(ctx, write); err != nil {
 				return WriteResult{}, err
 			}
-			written, err := wire.Write.Call(ctx, c.conn.Session, write)
+			written, err := callAndScan(ctx, c, wire.Write, write)
 			if errs.ClassOf(err) == errs.Denied && !c.conn.Unisolated && c.layout.isBeside(request.Path) {
 				c.note(besideHint(c.layout.root))
 			}
@@ -96,7 +97,7 @@ func writeDetail(request WriteRequest, content []byte) string {
 func (s *Service) Edit(ctx context.Context, caller Caller, request EditRequest) (EditResult, error) {
 	edits, errDecode := request.decode()
 	return perform(ctx, s, caller, operation[EditResult]{
-		tool: "edit", target: request.Target, needs: needs{sandbox: true, changesFiles: true, written: request.Path},
+		tool: "edit", target: request.Target, needs: needs{sandbox: true, oneTrip: true, changesFiles: true, written: request.Path},
 		judge: func(c *call) (gate.Action, error) {
 			if errDecode != nil {
 				return gate.Action{}, errDecode

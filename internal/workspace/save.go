@@ -68,8 +68,10 @@ func (s *EarlyScan) Close() {
 }
 
 func (w *Workspace) recordScanRequest() wire.ScanRequest {
-	return wire.ScanRequest{Rules: w.settings.Load().Rules, DeletedCaches: true, SendChanged: true, EnvFiles: &envfile.Query{Global: w.ignore.Load().Global}}
+	return wire.ScanRequest{Rules: w.settings.Load().Rules, DeletedCaches: true, SendChanged: true, EnvFiles: w.envQuery()}
 }
+
+func (w *Workspace) envQuery() *envfile.Query { return &envfile.Query{Global: w.ignore.Load().Global} }
 
 // scanAfter returns a scan that is no older than head. Early may be nil.
 func (w *Workspace) scanAfter(ctx context.Context, head *checkpoint.Checkpoint, early *EarlyScan) (*wire.Scanned, error) {
@@ -176,7 +178,7 @@ func (w *Workspace) listUnsaved(ctx context.Context) (Outcome, error) {
 		return Outcome{}, err
 	}
 	defer t.release()
-	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules, After: t.head.ID, Outline: true, DeletedCaches: true})
+	scanned, err := wire.Scan(ctx, w.session, wire.ScanRequest{Rules: t.rules, After: t.head.ID, Outline: true, DeletedCaches: true, EnvFiles: w.envQuery()})
 	if err != nil {
 		return Outcome{}, withLimitRemedy(err, t.head.ID)
 	}
@@ -187,7 +189,7 @@ func (w *Workspace) listUnsaved(ctx context.Context) (Outcome, error) {
 	}
 	changes, err := t.compareUnder(ctx, t.head.Root, present, t.head.Root)
 	outcome := changes.outcome("")
-	outcome.Notices = cacheNotices(scanned)
+	outcome.Notices, outcome.EnvFiles = cacheNotices(scanned), scanned.EnvFiles
 	return outcome, err
 }
 

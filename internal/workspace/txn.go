@@ -141,7 +141,7 @@ func (t *txn) scanOnce(ctx context.Context, depth folder.Depth) (bool, error) {
 	if depth == folder.Exact && t.inPlace {
 		depth = folder.Full // The guest cannot see what the host's processes hold.
 	}
-	request := wire.ScanRequest{Rules: t.rules, Depth: depth, Hidden: true}
+	request := wire.ScanRequest{Rules: t.rules, Depth: depth, Hidden: true, SendChanged: t.session.Remote()}
 	scanned, err := wire.Scan(ctx, t.session, request)
 	if err != nil {
 		return false, withLimitRemedy(err, t.head.ID)

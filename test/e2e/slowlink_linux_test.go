@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -30,6 +31,49 @@ func farWorld(t *testing.T) (w *e2e.World, far *sshtest.Machine, relay *slowlink
 	w.Env = append(w.Env, "PATH="+far.Path())
 	w.Configure(farAway + e2e.OpenPolicy)
 	return w, far, relay
+}
+
+func TestACallTakesOneOrTwoRoundTrips(t *testing.T) {
+	w, _, relay := farWorld(t)
+	w.Put(".gitignore", ".env\n")
+	w.Put(".env", "API_TOKEN=made4up4secret\n")
+	w.Put("a/b/c/file", "0\n")
+	c := w.Serve()
+	c.Sh("head -c 2000000 /dev/urandom >large")
+	process := c.Call("exec", args{"command": "sleep 600", "background": true}).Process
+
+	version := 0
+	for _, step := range []struct {
+		name  string
+		trips int
+		bytes int64
+		call  func()
+	}{
+		{"exec", 1, 10_000, func() { c.Sh("true") }},
+		{"exec with a change", 1, 10_000, func() { assert.NotEmpty(t, c.Exec("echo x >>a/b/c/file").Checkpoint) }},
+		{"exec with a change to a large file", 2, 200_000, func() { assert.NotEmpty(t, c.Exec("echo x >>large").Checkpoint) }},
+		{"read", 1, 2_000, func() { c.Call("read", args{"path": "a/b/c/file"}) }},
+		{"search", 1, 2_000, func() { c.Call("search", args{"pattern": "x", "path": "a"}) }},
+		{"write", 1, 10_000, func() {
+			assert.NotEmpty(t, c.Call("write", args{"path": "a/b/c/file", "content": fmt.Sprintln("end", version)}).Checkpoint)
+		}},
+		{"edit", 1, 10_000, func() {
+			assert.NotEmpty(t, c.Call("edit", args{"path": "a/b/c/file", "old_text": "end", "new_text": "the end"}).Checkpoint)
+		}},
+		{"diff", 2, 10_000, func() { c.Call("diff", nil) }},
+		{"process", 1, 10_000, func() { c.Call("process", args{"action": "output", "process": process}) }},
+	} {
+		// The relay never counts too few trips, and counts too many only if they are short beside the work.
+		var traffic slowlink.Traffic
+		for try := 0; try < 8 && (try == 0 || traffic.RoundTrips > step.trips); try++ {
+			version++
+			relay.SetRoundTrip(20 * time.Millisecond << try)
+			traffic = relay.Measure(step.call)
+		}
+		assert.LessOrEqual(t, traffic.RoundTrips, step.trips, step.name)
+		assert.Less(t, traffic.Up+traffic.Down, step.bytes, step.name)
+	}
+	relay.SetRoundTrip(0)
 }
 
 func TestACommandOutlivesItsConnection(t *testing.T) {
