@@ -47,11 +47,10 @@ type GCReport struct {
 
 // A collection is one run of the garbage collector.
 type collection struct {
-	store    *Store
-	identity Identity
-	grace    time.Duration
-	cutoff   int64 // packs created after this are left alone
-	dryRun   bool
+	store  *Store
+	grace  time.Duration
+	cutoff int64 // packs created after this are left alone
+	dryRun bool
 	// A thorough collection waits for open batches, and rewrites a pack that has any garbage in it.
 	thorough bool
 	report   GCReport
@@ -147,9 +146,6 @@ func (s *Store) collect(ctx context.Context, options GCOptions, thorough bool) (
 		return GCReport{}, err
 	}
 	c := &collection{store: s, grace: options.Grace, cutoff: now.Add(-options.Grace).UnixNano(), dryRun: options.DryRun, thorough: thorough}
-	if c.identity, err = s.Identity(ctx); err != nil {
-		return GCReport{}, err
-	}
 	c.report.DryRun = options.DryRun
 	// One tenant's damage does not let the others' garbage pile up.
 	var damaged error
@@ -180,9 +176,13 @@ func (c *collection) removeLeftovers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	identity, err := s.Identity(ctx)
+	if err != nil {
+		return err
+	}
 	byTag := map[string][]string{}
 	for _, name := range unnamed {
-		if _, tag := s.parsePackName(name); len(tag) == tagLength && strings.HasSuffix(name, packSuffix) && s.ownsPack(c.identity, name) {
+		if _, tag := s.parsePackName(name); len(tag) == tagLength && strings.HasSuffix(name, packSuffix) && s.ownsPack(identity, name) {
 			byTag[tag] = append(byTag[tag], name)
 		}
 	}

@@ -273,9 +273,13 @@ const (
 // compact removes the packs that hold no live object, and then rewrites those with enough garbage. A commit never
 // points an object at an old pack, so writers need not wait for this.
 func (c *collection) compact(ctx context.Context, v tenantStore, packs []*packUse) error {
+	identity, err := v.Identity(ctx)
+	if err != nil {
+		return err
+	}
 	// Rewriting another store's pack would free nothing.
 	packs = slices.DeleteFunc(packs, func(p *packUse) bool {
-		return p.created > c.cutoff || p.objects > 0 && !v.ownsPack(c.identity, p.name)
+		return p.created > c.cutoff || p.objects > 0 && !v.ownsPack(identity, p.name)
 	})
 	var inline, bytes int64
 	for _, p := range packs {
@@ -298,22 +302,23 @@ func (c *collection) compact(ctx context.Context, v tenantStore, packs []*packUs
 		}
 	}
 	for _, group := range groups {
-		if err := c.replace(ctx, v, group); err != nil {
+		if err := c.replace(ctx, v, identity, group); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// replace copies the live objects of some packs into new ones, and removes the old packs.
-func (c *collection) replace(ctx context.Context, v tenantStore, old []*packUse) error {
+// replace copies the live objects of some packs into new ones, and removes the old packs. One that is another
+// store's only leaves the index.
+func (c *collection) replace(ctx context.Context, v tenantStore, identity Identity, old []*packUse) error {
 	if len(old) > 0 && !c.dryRun {
 		if err := v.repack(ctx, old); err != nil {
 			return err
 		}
 	}
 	for _, p := range old {
-		if !v.ownsPack(c.identity, p.name) {
+		if !v.ownsPack(identity, p.name) {
 			continue
 		}
 		if err := c.removePack(ctx, p.name); err != nil {

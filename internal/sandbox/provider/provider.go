@@ -28,6 +28,9 @@ const (
 	LabelPrefix = "sandbox-mcp."
 	// LabelBuild differs each time that a sandbox's environment is made. A spec without it means any.
 	LabelBuild = LabelPrefix + "build"
+	// LabelStore is the id of the store that made the environment. A provider needs it only for what several
+	// environments share and one of them may change, since the key already differs between stores.
+	LabelStore = LabelPrefix + "store"
 )
 
 // ErrStopped is the error of [Spec.NoStart].

@@ -241,7 +241,7 @@ func TestAStartBringsTheGuestUpToDate(t *testing.T) {
 	oldGuest, err := guestbin.Find(old.options.Binary, p.info.Load().Architecture)
 	require.NoError(t, err)
 	require.NoError(t, p.Destroy(t.Context(), spec.ID))
-	require.NoError(t, p.api.VolumeRemove(t.Context(), p.guestVolume(oldGuest, p.info.Load()), false))
+	require.NoError(t, p.api.VolumeRemove(t.Context(), p.guestVolume(oldGuest, p.info.Load(), ""), false))
 }
 
 // A nameFilter adds a name to the filters of each listing.
@@ -273,12 +273,12 @@ func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
 	t.Parallel()
 	p := open(t, Options{})
 	require.NoError(t, p.Check(t.Context(), provider.Spec{}))
-	name := p.guestVolume(guestbin.Binary{ID: providertest.NewID()}, p.info.Load())
+	name := p.guestVolume(guestbin.Binary{ID: providertest.NewID()}, p.info.Load(), "ours")
 	helperContainer, remove, err := p.createHelperContainer(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)
 	defer remove()
 	listOnly(t, p, name) // Other tests' helper containers are at work on this engine.
-	p.prune(t.Context(), time.Now().Add(-keepUnused))
+	p.prune(t.Context(), "ours", time.Now().Add(-keepUnused))
 	_, err = p.api.ContainerInspect(t.Context(), helperContainer)
 	require.NoError(t, err, "a helper container that may be at work stays")
 
@@ -288,7 +288,10 @@ func TestWhatAKilledProcessLeftIsCleared(t *testing.T) {
 
 	_, _, err = p.createHelperContainer(t.Context(), "nobody", name+"-aide", busybox, guestMount(name, false))
 	require.NoError(t, err)
-	p.prune(t.Context(), time.Now().Add(time.Minute))
+	p.prune(t.Context(), "theirs", time.Now().Add(time.Minute))
+	_, err = p.api.VolumeInspect(t.Context(), name)
+	require.NoError(t, err, "another store leaves the guest")
+	p.prune(t.Context(), "ours", time.Now().Add(time.Minute))
 	assertNothingLeft(t, p, name)
 }
 

@@ -114,7 +114,7 @@ func (p *Provider) plan(ctx context.Context, spec provider.Spec) (_ *plan, err e
 	if plan.mounts, err = plan.userMounts(); err != nil {
 		return nil, err
 	}
-	plan.mounts = append(plan.mounts, guestMount(p.guestVolume(guest, engine), true), plan.volume(stateVolume(spec.ID), stateFolder))
+	plan.mounts = append(plan.mounts, guestMount(p.guestVolume(guest, engine, spec.Labels[provider.LabelStore]), true), plan.volume(stateVolume(spec.ID), stateFolder))
 	return plan, nil
 }
 

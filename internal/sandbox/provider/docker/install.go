@@ -46,9 +46,12 @@ const (
 
 	installTimeout = 20 * time.Second // after this, another process's copy counts as abandoned
 	keepUnused     = time.Hour        // so that two versions at work on one engine do not remove each other's guest
+	// keepOthers is added for another store's guest. That holds only the program, and would stay for ever if its store is lost.
+	keepOthers = 7 * 24 * time.Hour
 )
 
-// guestMount is a volume that all containers made by one build share, so its guest is sent once.
+// guestMount is a volume that all containers made by one build for one store share, so its guest is sent once. Stores do
+// not share one, because an upgrade replaces the guest in it.
 func guestMount(name string, readOnly bool) mount.Mount {
 	return mount.Mount{
 		Type: mount.TypeVolume, Source: name, Target: guestFolder, ReadOnly: readOnly,
@@ -56,12 +59,18 @@ func guestMount(name string, readOnly bool) mount.Mount {
 	}
 }
 
-func (p *Provider) guestVolume(guest guestbin.Binary, engine *system.Info) string {
-	name, runtime := namePrefix+"guest-"+guest.ID, cmp.Or(p.options.Runtime, engine.DefaultRuntime)
+func (p *Provider) guestVolume(guest guestbin.Binary, engine *system.Info, store string) string {
+	name, runtime := strings.TrimSuffix(namePrefix+"guest-"+guest.ID+"."+store, "."), cmp.Or(p.options.Runtime, engine.DefaultRuntime)
 	if known := engine.Runtimes[runtime]; strings.Contains(runtime+known.Path+known.Type, "runsc") {
 		return name + readableSuffix
 	}
 	return name
+}
+
+// storeOfGuestVolume returns "" for a volume of an earlier version, which names no store.
+func storeOfGuestVolume(name string) string {
+	_, store, _ := strings.Cut(strings.TrimSuffix(name, readableSuffix), ".")
+	return store
 }
 
 // createHelperContainer makes a container that never starts. Through it, the API can read an image's files or write
@@ -168,13 +177,13 @@ func (p *Provider) send(ctx context.Context, helperContainer, volume string, gue
 	if err := p.put(ctx, helperContainer, guestFolder, items...); err != nil {
 		return p.failed("take the guest", err)
 	}
-	p.prune(ctx, time.Now().Add(-keepUnused))
+	p.prune(ctx, storeOfGuestVolume(volume), time.Now().Add(-keepUnused))
 	return nil
 }
 
 // prune removes the helper containers that killed processes left, and the guest volumes that no container uses; the
 // engine refuses to remove the others. A failure only leaves garbage for the next time.
-func (p *Provider) prune(ctx context.Context, before time.Time) {
+func (p *Provider) prune(ctx context.Context, store string, before time.Time) {
 	helperContainers, _ := p.api.ContainerList(ctx, container.ListOptions{All: true, Filters: labelled(labelHelperContainer)})
 	for _, helperContainer := range helperContainers {
 		if helperContainer.State == container.StateCreated && helperContainer.Created < before.Unix() {
@@ -183,7 +192,11 @@ func (p *Provider) prune(ctx context.Context, before time.Time) {
 	}
 	guests, _ := p.api.VolumeList(ctx, volume.ListOptions{Filters: labelled(labelGuest)})
 	for _, v := range guests.Volumes {
-		if made, err := time.Parse(time.RFC3339, v.CreatedAt); err == nil && made.Before(before) {
+		limit := before
+		if storeOfGuestVolume(v.Name) != store {
+			limit = before.Add(-keepOthers)
+		}
+		if made, err := time.Parse(time.RFC3339, v.CreatedAt); err == nil && made.Before(limit) {
 			_ = p.api.VolumeRemove(ctx, v.Name, false)
 		}
 	}

@@ -18,7 +18,7 @@ func TestAGuestThatAPowerCutEmptiedIsSentAgain(t *testing.T) {
 	require.NoError(t, p.Stop(t.Context(), spec.ID))
 	guest, err := guestbin.Find(p.options.Binary, p.info.Load().Architecture)
 	require.NoError(t, err)
-	volume := p.guestVolume(guest, p.info.Load())
+	volume := p.guestVolume(guest, p.info.Load(), "")
 	helperContainer, remove, err := p.createHelperContainer(t.Context(), spec.ID, volume+"-aide", busybox, guestMount(volume, false))
 	require.NoError(t, err)
 	file, _, err := p.installed(t.Context(), helperContainer, guest)
