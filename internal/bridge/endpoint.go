@@ -57,7 +57,7 @@ type endpoint struct {
 	version   string
 	log       *slog.Logger
 	approver  *approver               // nil unless the client may answer approvals
-	keepAlive time.Duration           // zero is [defaultKeepAlive]
+	keepAlive time.Duration           // zero is the usual interval
 	ownRoutes map[string]config.Route // besides those of the configuration
 
 	// The first request makes these.

@@ -2,21 +2,18 @@ package bridge
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
 	"sync"
-	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
 	"sandbox-mcp/internal/tools/elicit"
+	"sandbox-mcp/internal/tools/keepalive"
 	"sandbox-mcp/internal/tools/reply"
 )
 
@@ -63,9 +60,8 @@ func (e *endpoint) mcpHandler() http.Handler {
 }
 
 func (e *endpoint) serveMCP(w http.ResponseWriter, r *http.Request, body []byte) {
-	stream := &eventWriter{ResponseWriter: w, header: http.Header{}}
-	defer stream.finish()
-	defer e.keepAliveWith(stream.keepAlive)()
+	stream, finish := keepalive.Wrap(w, e.keepAlive)
+	defer finish()
 	r = r.WithContext(context.WithValue(r.Context(), queryKey{}, r.URL.Query()))
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	e.mcp.ServeHTTP(stream, r)
@@ -115,103 +111,6 @@ func (s *sessions) Terminate(id string) (refused bool, err error) {
 	defer s.mu.Unlock()
 	delete(s.open, id)
 	return false, nil
-}
-
-const (
-	// defaultKeepAlive is well within the minute after which many proxies drop a silent connection.
-	defaultKeepAlive = 20 * time.Second
-	eventStream      = "text/event-stream"
-)
-
-// keepAliveWith calls send at each keep-alive interval. Its stop waits for a send in progress.
-func (e *endpoint) keepAliveWith(send func()) (stop func()) {
-	ticker, done := time.NewTicker(cmp.Or(e.keepAlive, defaultKeepAlive)), make(chan struct{})
-	var sending sync.WaitGroup
-	sending.Go(func() {
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				send()
-			case <-done:
-				return
-			}
-		}
-	})
-	return func() {
-		close(done)
-		sending.Wait()
-	}
-}
-
-// An eventWriter turns an MCP response that is slow to come into an event stream, in which comments
-// keep the connection alive.
-type eventWriter struct {
-	http.ResponseWriter
-	header http.Header // the handler's own, which it changes without the lock
-
-	mu      sync.Mutex
-	started bool // a status has been sent
-	events  bool // and it announced an event stream
-	wrap    bool // but the handler writes plain JSON
-	held    bytes.Buffer
-}
-
-func (w *eventWriter) Header() http.Header { return w.header }
-
-func (w *eventWriter) WriteHeader(status int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.start(status)
-}
-
-func (w *eventWriter) start(status int) {
-	events := w.header.Get("Content-Type") == eventStream
-	if !w.started {
-		maps.Copy(w.ResponseWriter.Header(), w.header)
-		w.ResponseWriter.WriteHeader(status)
-		w.started, w.events = true, events
-	}
-	w.wrap = w.events && !events
-}
-
-func (w *eventWriter) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.start(http.StatusOK)
-	if w.wrap {
-		return w.held.Write(p)
-	}
-	return w.ResponseWriter.Write(p)
-}
-
-func (w *eventWriter) Flush() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.started {
-		flush(w.ResponseWriter)
-	}
-}
-
-func (w *eventWriter) keepAlive() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.started {
-		w.ResponseWriter.Header().Set("Content-Type", eventStream)
-		w.ResponseWriter.Header().Set("Cache-Control", "no-cache")
-		w.started, w.events = true, true
-	}
-	if w.events {
-		_, _ = io.WriteString(w.ResponseWriter, ": waiting\n\n") // A caller that has gone ends the request's context.
-		flush(w.ResponseWriter)
-	}
-}
-
-// finish runs once the handler and the keep-alives have ended.
-func (w *eventWriter) finish() {
-	if message := bytes.TrimSpace(w.held.Bytes()); len(message) > 0 {
-		_, _ = fmt.Fprintf(w.ResponseWriter, "event: message\ndata: %s\n\n", message)
-	}
 }
 
 func flush(w http.ResponseWriter) { _ = http.NewResponseController(w).Flush() }

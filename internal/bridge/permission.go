@@ -23,6 +23,7 @@ import (
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/tools/elicit"
+	"sandbox-mcp/internal/tools/keepalive"
 )
 
 const (
@@ -119,7 +120,7 @@ func (e *endpoint) permit(ctx context.Context, request mcp.CallToolRequest) *mcp
 // still waits, the answer has the command that grants it.
 func (e *endpoint) servePermission(w http.ResponseWriter, r *http.Request, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
-	stop := e.keepAliveWith(func() {
+	stop := keepalive.Every(e.keepAlive, func() {
 		_, _ = io.WriteString(w, "\n") // A caller that has gone ends the request's context.
 		flush(w)
 	})

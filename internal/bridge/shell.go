@@ -21,6 +21,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/tools/keepalive"
 	"sandbox-mcp/internal/tools/reply"
 )
 
@@ -58,7 +59,7 @@ func (e *endpoint) serveShell(w http.ResponseWriter, r *http.Request, body []byt
 	var output string
 	var code int
 	if err == nil {
-		stop := e.keepAliveWith(func() {
+		stop := keepalive.Every(e.keepAlive, func() {
 			_, _ = io.WriteString(w, "\n") // A caller that has gone ends the request's context.
 			flush(w)
 		})

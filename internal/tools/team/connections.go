@@ -132,13 +132,27 @@ func (c *connection) CloseWrite() error {
 	return errors.ErrUnsupported
 }
 
-type connectionKey struct{}
+type (
+	connectionKey struct{}
+	serverLifeKey struct{}
+)
 
 func withConnection(ctx context.Context, c net.Conn) context.Context {
 	if secure, ok := c.(*tls.Conn); ok {
 		c = secure.NetConn()
 	}
-	return context.WithValue(ctx, connectionKey{}, c)
+	return context.WithValue(context.WithValue(ctx, serverLifeKey{}, ctx), connectionKey{}, c)
+}
+
+// outlastConnection returns a request's context as one that ends with the server, and not with the connection.
+func outlastConnection(request context.Context) (_ context.Context, release func()) {
+	life, _ := request.Value(serverLifeKey{}).(context.Context)
+	ctx, cancel := context.WithCancel(context.WithoutCancel(request))
+	stop := context.AfterFunc(life, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 func connectionOf(ctx context.Context) *connection {

@@ -20,6 +20,7 @@ import (
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/tools"
+	"sandbox-mcp/internal/tools/keepalive"
 	"sandbox-mcp/internal/tools/reply"
 	"sandbox-mcp/internal/tools/team/session"
 )
@@ -63,6 +64,12 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 	if id := r.Header.Get(session.Header); id != "" && !modern {
 		who.token, who.session = "", id
 	}
+	dropped := r.Context().Done()
+	if !modern {
+		ctx, release := outlastConnection(r.Context())
+		defer release()
+		r = r.WithContext(ctx)
+	}
 	return s.admit(x, r, who, func(active *activeRequest, r *http.Request) error {
 		body, err := s.readBody(x, r, active)
 		if err != nil {
@@ -70,7 +77,7 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		if !modern {
-			return s.sessions.Serve(x, r, records, who.tenant)
+			return s.sessions.Serve(x, r, dropped, records, who.tenant)
 		}
 		if r.Header.Get(methodHeader) == string(mcp.MethodSubscriptionsListen) {
 			if err := checkSubscriptions(body); err != nil {
@@ -78,7 +85,9 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 			}
 			defer context.AfterFunc(s.draining, active.cancel)()
 		}
-		s.modern.ServeHTTP(x, r)
+		w, finish := keepalive.Wrap(x, keepalive.Usual)
+		defer finish()
+		s.modern.ServeHTTP(w, r)
 		return nil
 	})
 }

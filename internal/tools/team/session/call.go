@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
+
+	"sandbox-mcp/internal/tools/keepalive"
 )
 
 const (
@@ -20,8 +22,6 @@ const (
 	streamPoll = 2 * time.Second
 	// pollTimeout keeps a database that hangs from holding up a call's result.
 	pollTimeout = 5 * time.Second
-	// keepAlive is shorter than the idle timeout of common proxies.
-	keepAlive = 25 * time.Second
 )
 
 func newRequestID() mcp.RequestId { return mcp.NewRequestId(rand.Text()) }
@@ -42,11 +42,11 @@ type call struct {
 	stored   ref
 	local    *localSession
 	draining context.Context
+	dropped  <-chan struct{} // is closed when the request's connection has gone
 	requests chan mcp.JSONRPCRequest
 }
 
-func (s *Server) call(ctx context.Context, w http.ResponseWriter, stored ref, local *localSession, current *state, message envelope, body []byte) error {
-	out := &stream{w: w}
+func (s *Server) call(ctx context.Context, w http.ResponseWriter, dropped <-chan struct{}, stored ref, local *localSession, current *state, message envelope, body []byte) error {
 	if wanted := message.Method == mcp.MethodResourcesSubscribe; wanted || message.Method == mcp.MethodResourcesUnsubscribe {
 		if uri := paramsOf(body).URI; uri != "" {
 			changed, err := stored.subscribe(ctx, uri, wanted)
@@ -54,11 +54,17 @@ func (s *Server) call(ctx context.Context, w http.ResponseWriter, stored ref, lo
 				return err
 			}
 			local.syncSubscriptions(ctx, changed)
-			out.finish(emptyResult{mcp.JSONRPC_VERSION, message.ID, struct{}{}})
+			(&stream{w: w}).finish(emptyResult{mcp.JSONRPC_VERSION, message.ID, struct{}{}})
 			return nil
 		}
 	}
-	c := &call{client: newClient(stored.id, current), stored: stored, local: local, draining: s.draining, requests: make(chan mcp.JSONRPCRequest)}
+	w, finish := keepalive.Wrap(w, keepalive.Usual)
+	defer finish()
+	out := &stream{w: w}
+	c := &call{
+		client: newClient(stored.id, current), stored: stored, local: local,
+		draining: s.draining, dropped: dropped, requests: make(chan mcp.JSONRPCRequest),
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	done, forwarded := make(chan struct{}), make(chan bool, 1)
 	go func() { forwarded <- c.forward(ctx, out, idKey(message.ID), done, cancel) }()
@@ -88,9 +94,8 @@ type emptyResult struct {
 // forward writes the call's notifications and questions to the stream until the call is done. It reports whether
 // the client cancelled the call.
 func (c *call) forward(ctx context.Context, out *stream, id string, done <-chan struct{}, cancel func()) bool {
-	polls, silence := time.NewTicker(callPoll), time.NewTicker(keepAlive)
+	polls := time.NewTicker(callPoll)
 	defer polls.Stop()
-	defer silence.Stop()
 	for changes := c.local.changes(); ; {
 		select {
 		case <-done:
@@ -100,9 +105,6 @@ func (c *call) forward(ctx context.Context, out *stream, id string, done <-chan 
 			continue
 		case question := <-c.requests:
 			out.send(question)
-			continue
-		case <-silence.C:
-			out.ping()
 			continue
 		case <-changes:
 		case <-polls.C:
@@ -156,6 +158,8 @@ func (c *call) await(ctx context.Context, id mcp.RequestId) json.RawMessage {
 		case <-time.After(callPoll):
 		case <-c.draining.Done():
 			return nil
+		case <-c.dropped: // The question may not have arrived.
+			return nil
 		case <-ctx.Done():
 			return nil
 		}
@@ -183,23 +187,23 @@ func (c *call) closeQuestion(ctx context.Context, id mcp.RequestId) {
 }
 
 // listen is the stream for notifications that belong to no call.
-func (s *Server) listen(ctx context.Context, w http.ResponseWriter, stored ref, local *localSession) {
+func (s *Server) listen(ctx context.Context, w http.ResponseWriter, dropped <-chan struct{}, stored ref, local *localSession) {
+	w, finish := keepalive.Wrap(w, keepalive.Usual)
+	defer finish()
 	out := &stream{w: w}
 	out.ping()
-	polls, silence := time.NewTicker(streamPoll), time.NewTicker(keepAlive)
+	polls := time.NewTicker(streamPoll)
 	defer polls.Stop()
-	defer silence.Stop()
 	for changes := local.changes(); ; {
 		select {
 		case <-ctx.Done():
+			return
+		case <-dropped:
 			return
 		case <-s.draining.Done():
 			return
 		case notification := <-local.client.notifications:
 			out.send(notification)
-			continue
-		case <-silence.C:
-			out.ping()
 			continue
 		case <-changes:
 		case <-polls.C:
@@ -216,7 +220,7 @@ func (s *Server) listen(ctx context.Context, w http.ResponseWriter, stored ref, 
 const jsonType = "application/json"
 
 // A stream is a response: plain JSON if it has one message, and otherwise server-sent events. It drops
-// write errors, since they also end the request's context.
+// write errors, since they only mean that the connection has gone.
 type stream struct {
 	w    http.ResponseWriter
 	open bool

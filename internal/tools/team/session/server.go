@@ -63,20 +63,23 @@ type envelope struct {
 }
 
 // Serve answers a request of a tenant, whose body the caller has bounded. If it fails it has written nothing.
-func (s *Server) Serve(w http.ResponseWriter, r *http.Request, records record.Store, tenant string) error {
+//
+// In these revisions a lost connection is no cancellation. So the request's context must outlast its connection, whose end
+// closes dropped.
+func (s *Server) Serve(w http.ResponseWriter, r *http.Request, dropped <-chan struct{}, records record.Store, tenant string) error {
 	if version := r.Header.Get(mcp.HeaderProtocolVersion); version != "" && !mcp.IsValidProtocolVersion(version) {
 		return &Refusal{http.StatusBadRequest, "the protocol version is not supported"}
 	}
 	stored := ref{key{tenant, r.Header.Get(Header)}, records}
 	if r.Method == http.MethodPost {
-		return s.post(w, r, stored)
+		return s.post(w, r, dropped, stored)
 	}
 	local, _, err := s.load(r.Context(), stored)
 	switch {
 	case err != nil:
 		return err
 	case r.Method == http.MethodGet:
-		s.listen(r.Context(), w, stored, local)
+		s.listen(r.Context(), w, dropped, stored, local)
 		return nil
 	}
 	if err := stored.table().Delete(r.Context(), stored.tenant, stored.id); err != nil {
@@ -87,7 +90,7 @@ func (s *Server) Serve(w http.ResponseWriter, r *http.Request, records record.St
 	return nil
 }
 
-func (s *Server) post(w http.ResponseWriter, r *http.Request, stored ref) error {
+func (s *Server) post(w http.ResponseWriter, r *http.Request, dropped <-chan struct{}, stored ref) error {
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != jsonType {
 		return &Refusal{http.StatusUnsupportedMediaType, "the Content-Type must be " + jsonType}
 	}
@@ -117,7 +120,7 @@ func (s *Server) post(w http.ResponseWriter, r *http.Request, stored ref) error 
 	case message.Method == mcp.MethodNotificationCancelled:
 		err = stored.cancel(ctx, paramsOf(body).RequestID)
 	case message.ID != nil:
-		return s.call(ctx, w, stored, local, current, message, body)
+		return s.call(ctx, w, dropped, stored, local, current, message, body)
 	}
 	if err == nil {
 		local.wake()
