@@ -16,10 +16,7 @@ spec:
       enableServiceLinks: false # They would be named SANDBOX_MCP_*, like the program's own variables.
       terminationGracePeriodSeconds: 90
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 1000
-        runAsGroup: 1000
-        fsGroup: 1000
+        runAsNonRoot: true # as the image's user, or the one that OpenShift assigns
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1

@@ -27,6 +27,7 @@ import (
 const (
 	installTimeout = 5 * time.Minute
 	cleanupTimeout = 10 * time.Second
+	quotaRetries   = 10
 )
 
 // receiveGuest is the script that installs the guest. It prints the machine's architecture, reads a size and then the
@@ -93,19 +94,29 @@ func (p *Provider) launch(ctx context.Context, m manifest, spec provider.Spec, g
 	if err := p.submit(context.WithoutCancel(ctx), m, ""); err != nil {
 		return nil, err
 	}
-	if _, err := p.await(ctx, m.Metadata.Name, installer, spec.Image); err != nil {
+	if _, err := p.await(ctx, m.Metadata.Name, installer, spec); err != nil {
 		return nil, err
 	}
 	if err := p.installGuest(ctx, m.Metadata.Name, spec, guests); err != nil {
 		return nil, errs.Unavailable.Errorf("cannot put the guest into a pod of %q, which needs sh, cat and chmod: %w", spec.Image, cmp.Or(ctx.Err(), err))
 	}
-	return p.await(ctx, m.Metadata.Name, mainContainer, spec.Image)
+	return p.await(ctx, m.Metadata.Name, mainContainer, spec)
 }
 
 func (p *Provider) submit(ctx context.Context, m manifest, query string) error {
+	if err := p.fitToNamespace(ctx, &m); err != nil {
+		return err
+	}
+	// Pods that are made at once race to update the namespace's quota.
+	raced := func(err error) bool {
+		return cluster.Refused(err, http.StatusConflict) && strings.Contains(err.Error(), "resourcequotas")
+	}
 	err := p.client.Post(ctx, p.collection("pods")+query, m, nil)
+	for retries := 0; raced(err) && retries < quotaRetries && poll.Sleep(ctx, pollInterval) == nil; retries++ {
+		err = p.client.Post(ctx, p.collection("pods")+query, m, nil)
+	}
 	switch {
-	case cluster.Refused(err, http.StatusConflict):
+	case cluster.Refused(err, http.StatusConflict) && !raced(err):
 		return errs.Conflict.Errorf("the pod %s/%s exists", p.options.Namespace, m.Metadata.Name)
 	case cluster.Refused(err, http.StatusNotFound):
 		return fmt.Errorf("%w; create the namespace, or set kubernetes.namespace", err)
@@ -113,8 +124,31 @@ func (p *Provider) submit(ctx context.Context, m manifest, query string) error {
 		return errs.InvalidArgument.Errorf("%w; check image, resources and workspace.root", err)
 	case cluster.Refused(err, http.StatusForbidden) && strings.Contains(err.Error(), "exceeded quota"):
 		return errs.LimitExceeded.Errorf("%w; remove a sandbox, lower resources, or raise the quota", err)
+	case cluster.Refused(err, http.StatusForbidden) && len(m.Metadata.Owners) == 0 && strings.Contains(err.Error(), "security context constraint"):
+		return fmt.Errorf("%w; to learn its user ids, this account must be able to get the namespace, as in deploy/sandboxes/role.yaml", err)
 	}
 	return err
+}
+
+// fitToNamespace gives a pod the first of the user ids that OpenShift allots to the namespace. It also names the namespace
+// as the pod's controller, since `kubectl drain` refuses a pod without one, and no other owner lasts as long as every pod.
+// An account that may not read the namespace goes without both.
+func (p *Provider) fitToNamespace(ctx context.Context, m *manifest) error {
+	var namespace struct {
+		Metadata metadata `json:"metadata"`
+	}
+	err := p.client.Get(ctx, "/api/v1/namespaces/"+url.PathEscape(p.options.Namespace), &namespace)
+	if forbidden(err) || cluster.Refused(err, http.StatusNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	m.Metadata.Owners = []owner{{APIVersion: "v1", Kind: "Namespace", Name: p.options.Namespace, UID: namespace.Metadata.UID, Controller: true}}
+	var first int
+	if _, err := fmt.Sscanf(namespace.Metadata.Annotations[annotationUserIDs], "%d", &first); err == nil && first > 0 {
+		m.Spec.Security.User, m.Spec.Security.Group = first, first
+	}
+	return nil
 }
 
 // discard deletes the pod of a manifest, but no other of that name. If the cluster is out of reach, the
@@ -186,130 +220,4 @@ func sendGuest(stream *cluster.Stream, guest guestbin.Binary) error {
 	}
 	_, _ = io.CopyN(stream, file, size) // As above; it also checks the size.
 	return nil
-}
-
-const (
-	startTimeout = 10 * time.Minute // for a large image
-	// scheduleTimeout lets the scheduler find the room that a deleted pod is just giving up.
-	scheduleTimeout = 3 * time.Second
-	// slowAfter is when a start is slow enough to ask the pod's events why, and to poll less often.
-	slowAfter = 5 * time.Second
-)
-
-func (p *pod) status(name string) containerStatus {
-	for _, status := range slices.Concat(p.Status.Init, p.Status.Containers) {
-		if status.Name == name {
-			return status
-		}
-	}
-	return containerStatus{}
-}
-
-// falseCondition returns the condition of this type if it is false.
-func (p *pod) falseCondition(kind string) (condition, bool) {
-	for _, c := range p.Status.Conditions {
-		if c.Type == kind && c.Status == "False" {
-			return c, true
-		}
-	}
-	return condition{}, false
-}
-
-// endReason says why the pod will run no more, or is empty.
-func (p *pod) endReason() string {
-	switch {
-	case p == nil || !p.Metadata.Deleted.IsZero():
-		return "it was deleted"
-	case p.Status.Phase == "Failed" || p.Status.Phase == "Succeeded":
-		return cmp.Or(p.Status.Message, "it has ended")
-	}
-	return ""
-}
-
-// guestRuns goes by readiness. A pod that has not been ready yet has only just started its guest.
-func (p *pod) guestRuns() bool {
-	running := p.status(mainContainer).State.Running
-	if running == nil || p.endReason() != "" {
-		return false
-	}
-	unready, ok := p.falseCondition("Ready")
-	return !ok || !unready.Since.After(running.Started)
-}
-
-// unfinished reports whether the pod never got its guest.
-func (p *pod) unfinished() bool {
-	install, work := p.status(installer), p.status(mainContainer)
-	return install.State.Terminated == nil && install.Restarts == 0 && work.State.Running == nil && work.Last.Terminated == nil
-}
-
-// startError says what keeps a container from running, or is nil if waiting may help.
-func (s containerStatus) startError(image string) error {
-	if waiting := s.State.Waiting; waiting != nil && strings.Contains(waiting.Reason, "Image") {
-		return errs.Unavailable.Errorf("the cluster cannot pull the image %q: %s; check its name, and the imagePullSecrets of the namespace's default service account",
-			image, cmp.Or(waiting.Message, waiting.Reason))
-	}
-	if ended := cmp.Or(s.State.Terminated, s.Last.Terminated); s.Name == installer && s.State.Running == nil && ended != nil && ended.ExitCode != 0 {
-		return errs.Unavailable.Errorf("the image %q does not start: %s; it needs sh, cat and chmod, for the node's architecture", image, ended.describe())
-	}
-	switch waiting := s.State.Waiting; {
-	case waiting == nil:
-	case waiting.Reason == "CrashLoopBackOff" && s.Last.Terminated != nil:
-		return errs.Unavailable.Errorf("the sandbox's container keeps ending: %s; the cluster restarts it after a pause, so try again (%s)", s.Last.Terminated.describe(), waiting.Message)
-	case strings.HasSuffix(waiting.Reason, "Error"):
-		return errs.Unavailable.Errorf("the cluster cannot start a container of the image %q: %s: %s", image, waiting.Reason, waiting.Message)
-	}
-	return nil
-}
-
-func (d *stateDetail) describe() string {
-	return strings.TrimSpace(fmt.Sprintf("%s, exit code %d. %s", d.Reason, d.ExitCode, d.Message))
-}
-
-// await returns the pod once one of its containers runs, and fails as soon as it is plain that it will not.
-func (p *Provider) await(ctx context.Context, name, container, image string) (*pod, error) {
-	for start := time.Now(); time.Since(start) < startTimeout; {
-		found, err := p.get(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		if reason := found.endReason(); reason != "" {
-			return nil, errs.Unavailable.Errorf("the pod %s/%s did not start: %s", p.options.Namespace, name, reason)
-		}
-		if found.status(container).State.Running != nil && found.Status.IP != "" {
-			return found, nil
-		}
-		if err := cmp.Or(found.status(installer).startError(image), found.status(mainContainer).startError(image)); err != nil {
-			return nil, err
-		}
-		if unscheduled, ok := found.falseCondition("PodScheduled"); ok && time.Since(start) > scheduleTimeout {
-			return nil, errs.Unavailable.Errorf("the cluster cannot schedule the pod: %s Remove sandboxes or add nodes; "+
-				"a node must run Linux on an architecture for which there is a guest", unscheduled.Message)
-		}
-		wait := pollInterval
-		if time.Since(start) > slowAfter {
-			wait = time.Second
-			if container == installer {
-				err = p.errorInEvents(ctx, found)
-			}
-		}
-		if err := cmp.Or(err, poll.Sleep(ctx, wait)); err != nil {
-			return nil, err
-		}
-	}
-	return nil, errs.Unavailable.Errorf("the pod %s/%s did not start within %v; `kubectl get events` may say why", p.options.Namespace, name, startTimeout)
-}
-
-// errorInEvents finds a failure that the pod's status does not show, such as a runtime that the node lacks.
-func (p *Provider) errorInEvents(ctx context.Context, of *pod) (failure error) {
-	// Without the events the wait only ends later.
-	events, _ := list[event](ctx, p.client, p.collection("events"), url.Values{"fieldSelector": {"involvedObject.uid=" + of.Metadata.UID}})
-	for _, e := range events {
-		switch e.Reason {
-		case "Pulling", "Pulled":
-			return nil
-		case "FailedCreatePodSandBox":
-			failure = errs.Unavailable.Errorf("the node cannot set up the pod: %s; check kubernetes.runtime_class and the node's network plugin", e.Message)
-		}
-	}
-	return failure
 }

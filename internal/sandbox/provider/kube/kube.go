@@ -67,6 +67,8 @@ type Provider struct {
 	options Options
 	client  *cluster.Client
 	probing chan struct{} // held while the network is probed
+
+	patience time.Duration
 }
 
 // New reads the cluster's configuration, and contacts nothing.
@@ -78,7 +80,7 @@ func New(options Options) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Provider{options: options, client: client, probing: make(chan struct{}, 1)}, nil
+	return &Provider{options: options, client: client, probing: make(chan struct{}, 1), patience: usualPatience}, nil
 }
 
 // Close implements [provider.Provider].
@@ -255,7 +257,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 		case last != nil && time.Since(start) > connectTimeout:
 			return nil, errs.Unavailable.Errorf("cannot connect to the pod %s/%s: %w", p.options.Namespace, spec.ID, last)
 		case found.status(mainContainer).State.Running == nil:
-			if _, err := p.await(ctx, spec.ID, mainContainer, spec.Image); err != nil {
+			if _, err := p.await(ctx, spec.ID, mainContainer, spec); err != nil {
 				return nil, err
 			}
 		}

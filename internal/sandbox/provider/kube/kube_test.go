@@ -2,10 +2,12 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,6 +17,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/providertest"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestConformanceUnderTheDeployedRole(t *testing.T) {
@@ -129,10 +132,83 @@ func TestNoRoom(t *testing.T) {
 	}, waitTimeout, pollInterval)
 	require.ErrorContains(t, p.Create(t.Context(), large), "exceeded quota: room")
 
+	p.patience = time.Second
 	err := p.Create(t.Context(), newSpec())
 	require.ErrorIs(t, err, errs.Unavailable)
 	require.ErrorContains(t, err, "Insufficient ephemeral-storage")
 	s.assertNoPods()
+}
+
+// The runtime class keeps the test's pods, and no others, off the nodes until those get a label.
+func TestANodeThatComesLateAndIsDrained(t *testing.T) {
+	t.Parallel()
+	s, spec := newSite(t), newSpec()
+	s.kubectl(fmt.Sprintf("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: %[1]s}, handler: runc, scheduling: {nodeSelector: {%[1]s: here}}}",
+		s.namespace), "create", "-f", "-")
+	t.Cleanup(func() {
+		s.kubectl("", "delete", "runtimeclass", s.namespace)
+		s.kubectl("", "label", "nodes", "--all", s.namespace+"-")
+	})
+	p := s.provider(func(o *Options) { o.RuntimeClass = s.namespace })
+	var progress testenv.Log
+	spec.Progress = func(step string, _, _ int64) { fmt.Fprintln(&progress, step) }
+	created := make(chan error, 1)
+	go func() { created <- p.Create(t.Context(), spec) }()
+	require.Eventually(t, func() bool {
+		found, _ := p.get(t.Context(), spec.ID)
+		if found == nil {
+			return false
+		}
+		unscheduled, ok := found.falseCondition("PodScheduled")
+		return ok && time.Since(unscheduled.Since) > slowAfter
+	}, waitTimeout, 5*pollInterval)
+	assert.Contains(t, progress.String(), "didn't match Pod's node affinity/selector")
+	s.kubectl("", "label", "nodes", "--all", s.namespace+"=here")
+	require.NoError(t, <-created)
+	assert.Equal(t, "1000\n", providertest.Connect(t, p, spec).Sh("id -u"))
+
+	// A real drain would close the node to the other tests.
+	s.kubectl("", "label", "pod", spec.ID, s.namespace+"=here")
+	assert.Contains(t, s.kubectl("", "drain", "--selector", s.namespace, "--pod-selector", s.namespace, "--delete-emptydir-data", "--dry-run=server"),
+		"evicting pod "+s.namespace+"/"+spec.ID)
+}
+
+// The admission policy stands in for OpenShift's constraint restricted-v2.
+func TestANamespaceWithARangeOfUserIDs(t *testing.T) {
+	t.Parallel()
+	s, spec := newSite(t), newSpec()
+	policy := fmt.Sprintf(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+  validations:
+    - expression: object.spec.securityContext.runAsUser >= 1000680000 && object.spec.securityContext.runAsUser < 1000690000
+      message: unable to validate against any security context constraint
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}
+`, s.namespace)
+	s.kubectl(policy, "create", "-f", "-")
+	t.Cleanup(func() { s.kubectl(policy, "delete", "-f", "-") })
+	p := s.provider()
+	refusedWith := func(words string) func() bool {
+		return func() bool { return strings.Contains(fmt.Sprint(p.Check(t.Context(), spec)), words) }
+	}
+	require.Eventually(t, refusedWith("security context constraint"), waitTimeout, 5*pollInterval)
+
+	s.kubectl("", "annotate", "namespace", s.namespace, annotationUserIDs+"=1000680000/10000")
+	assert.Equal(t, "1000680000\nsandbox sandbox\n", providertest.Start(t, p, spec).Sh("touch file ~/file /tmp/file && id -u && stat -c '%U %G' ."))
+
+	// The role of earlier releases cannot read the namespace.
+	s.kubectl(strings.Replace(s.kubectl("", "get", "role", "sandbox-mcp", "-o", "json"), `"namespaces"`, `"events"`, 1), "replace", "-f", "-")
+	require.Eventually(t, refusedWith("must be able to get the namespace"), waitTimeout, 5*pollInterval)
 }
 
 func TestUnfinishedAndForeignPods(t *testing.T) {

@@ -32,6 +32,8 @@ const (
 	annotationLabels = "sandbox-mcp/labels"
 	// annotationSecret holds what hosts start a connection with. The pod itself has only its digest.
 	annotationSecret = "sandbox-mcp/secret"
+	// annotationUserIDs is on a namespace of OpenShift, as FIRST/COUNT or FIRST-LAST.
+	annotationUserIDs = "openshift.io/sa.scc.uid-range"
 )
 
 // What is where in a pod.
@@ -100,7 +102,11 @@ func (p *Provider) manifestOf(spec provider.Spec, architectures []string) manife
 	secret := digest(rand.Text())
 	m := manifest{Metadata: metadata{
 		Name: spec.ID, Labels: sandboxLabels(),
-		Annotations: map[string]string{annotationLabels: string(labels), annotationSecret: secret},
+		Annotations: map[string]string{
+			annotationLabels: string(labels), annotationSecret: secret,
+			// An autoscaler would take the pod for one that can be moved, and end its processes to save a node.
+			"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true",
+		},
 	}}
 	install := containerOf(spec, installer, "sh", "-c", awaitGuest)
 	install.Stdin, install.Mounts = true, []mount{{Volume: "guest", Path: guestFolder}, {Volume: "files", Path: filesFolder}}
@@ -183,6 +189,15 @@ type metadata struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Deleted     time.Time         `json:"deletionTimestamp,omitzero"`
+	Owners      []owner           `json:"ownerReferences,omitempty"`
+}
+
+type owner struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Name       string `json:"name"`
+	UID        string `json:"uid"`
+	Controller bool   `json:"controller"`
 }
 
 type page[T any] struct {

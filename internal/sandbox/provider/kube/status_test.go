@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,6 +50,64 @@ func TestConnectByState(t *testing.T) {
 		require.ErrorContains(t, err, says)
 		assert.Equal(t, c.class, errs.ClassOf(err), says)
 	}
+}
+
+func TestWhichObstaclesAreWaitedOut(t *testing.T) {
+	waiting := func(reason, message string) string {
+		return fmt.Sprintf(`"initContainerStatuses": [{"name": "install", "state": {"waiting": {"reason": %q, "message": %q}}}]`, reason, message)
+	}
+	const running = `"podIP": "192.0.2.1", "initContainerStatuses": [{"name": "install", "state": {"running": {}}}]`
+	for first, passes := range map[string]bool{
+		"": true, // The API server does not answer.
+		`"conditions": [{"type": "PodScheduled", "status": "False"}]`:                      true,
+		waiting("ErrImagePull", "pull QPS exceeded"):                                       true,
+		waiting("ErrImagePull", "unexpected status: 503 Service Unavailable"):              true,
+		waiting("ImagePullBackOff", `Back-off pulling image "i"`):                          true,
+		waiting("CreateContainerError", "context deadline exceeded"):                       true,
+		waiting("ErrImagePull", "docker.io/library/i: not found"):                          false,
+		waiting("ImagePullBackOff", `Back-off pulling image "i": ErrImagePull: not found`): false,
+		waiting("InvalidImageName", "invalid reference format"):                            false,
+	} {
+		var asked atomic.Bool
+		p, _ := standIn(t, func(w http.ResponseWriter, _ *http.Request) {
+			status := first
+			if asked.Swap(true) {
+				status = running
+			} else if first == "" {
+				w.WriteHeader(http.StatusBadGateway)
+			}
+			fmt.Fprintf(w, `{"metadata": {"labels": {%q: %q}}, "status": {%s}}`, labelManager, product, status)
+		})
+		_, err := p.await(t.Context(), "pod", installer, newSpec())
+		assert.Equal(t, passes, err == nil, "%s: %v", first, err)
+	}
+}
+
+func TestWhatEventsAdd(t *testing.T) {
+	failed := event{"FailedCreatePodSandBox", "failed to assign an IP address to container"}
+	met := obstacleInEvents([]event{failed})
+	require.ErrorContains(t, met.err, failed.Message)
+	assert.False(t, met.final, "the kubelet tries again")
+	assert.Zero(t, obstacleInEvents([]event{failed, {Reason: "Pulled"}}))
+
+	for reason, promised := range map[string]bool{"TriggeredScaleUp": true, "Nominated": true, "NotTriggerScaleUp": false} {
+		p, _ := standIn(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"items": [{"reason": %q}]}`, reason) })
+		unscheduled := parse[pod](t, `{"status": {"conditions": [{"type": "PodScheduled", "status": "False"}]}}`)
+		assert.Equal(t, promised, p.obstacleOf(t.Context(), &unscheduled, testImage, true).nodePromised, reason)
+	}
+}
+
+func TestARaceForTheQuotaIsRetried(t *testing.T) {
+	var posts atomic.Int32
+	p, _ := standIn(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost && posts.Add(1) == 1 {
+			http.Error(w, `{"kind": "Status", "code": 409, "message": "Operation cannot be fulfilled on resourcequotas"}`, http.StatusConflict)
+			return
+		}
+		fmt.Fprint(w, "{}")
+	})
+	require.NoError(t, p.submit(t.Context(), p.manifestOf(newSpec(), nil), ""))
+	assert.EqualValues(t, 2, posts.Load())
 }
 
 func TestAClusterThatIsDownHasLostNoPod(t *testing.T) {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
@@ -8,6 +9,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"io"
+	"math/big"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -16,6 +18,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gorilla/websocket"
 	"github.com/stretchr/testify/assert"
@@ -164,6 +167,55 @@ printf '{"status": {"token": "%s", "expirationTimestamp": "%s-01-01T00:00:00Z"}}
 
 	require.ErrorContains(t, f.client(f.options("{exec: {command: ./absent, installHint: get it here}}")).Get(t.Context(), "/", nil), "get it here")
 	require.ErrorContains(t, f.client(f.options("{exec: {command: 'true'}}")).Get(t.Context(), "/", nil), "printed no credential")
+}
+
+func TestARotatedCertificateGetsANewConnection(t *testing.T) {
+	f := newFixture(t, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.TLS.PeerCertificates[0].SerialNumber)
+	})
+	key := f.TLS.Certificates[0].PrivateKey
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	require.NoError(t, err)
+	client := f.client(f.options(fmt.Sprintf("{exec: {command: cat, args: [%q]}}", filepath.Join(f.folder, "answer"))))
+	for serial := range int64(3) {
+		template := &x509.Certificate{SerialNumber: big.NewInt(serial)}
+		cert, err := x509.CreateCertificate(rand.Reader, template, template, f.Certificate().PublicKey, key)
+		require.NoError(t, err)
+		f.write("answer", fmt.Sprintf(`{"status": {"clientCertificateData": %q, "clientKeyData": %q, "expirationTimestamp": "2000-01-01T00:00:00Z"}}`,
+			pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})))
+		var shown int64
+		require.NoError(t, client.Get(t.Context(), "/", &shown))
+		assert.Equal(t, serial, shown)
+	}
+}
+
+func TestAQuietStreamIsPingedAndASilentOneDropped(t *testing.T) {
+	const answered = 2 * maxUnanswered
+	pings := make(chan int, 1)
+	f := newFixture(t, func(w http.ResponseWriter, r *http.Request) {
+		conn, err := (&websocket.Upgrader{Subprotocols: []string{protocol}}).Upgrade(w, r, nil)
+		if !assert.NoError(t, err) {
+			return
+		}
+		defer conn.Close()
+		count, pong := 0, conn.PingHandler()
+		conn.SetPingHandler(func(data string) error {
+			if count++; count > answered {
+				return nil
+			}
+			return pong(data)
+		})
+		_, _, _ = conn.ReadMessage()
+		pings <- count
+	})
+	client := f.client(f.options("{}"))
+	client.pingEvery = 50 * time.Millisecond
+	stream, err := client.Exec(t.Context(), "/pod", "c", "sh")
+	require.NoError(t, err)
+	defer stream.Close()
+	_, err = io.ReadAll(stream)
+	require.ErrorContains(t, err, "gone silent")
+	assert.Greater(t, <-pings, answered)
 }
 
 func TestOverloadIsRetriedAndRedirectsAreNot(t *testing.T) {

@@ -186,8 +186,8 @@ func (o Options) choose() (server, user, error) {
 	return all.servers[context.Cluster], all.users[context.User], err
 }
 
-// transportFor translates a context for client-go.
-func transportFor(s server, u user) (*transport.Config, error) {
+// transportFor translates a context for client-go. Rotated is called when a plugin gives another certificate.
+func transportFor(s server, u user, rotated func()) (*transport.Config, error) {
 	if u.Provider.Name != "" {
 		return nil, fmt.Errorf("the kubeconfig uses the auth-provider %q, which is not supported; use its exec plugin", u.Provider.Name)
 	}
@@ -215,7 +215,7 @@ func transportFor(s server, u user) (*transport.Config, error) {
 	config.BearerToken, config.BearerTokenFile, config.Username, config.Password = u.Token, u.TokenFile, u.Username, u.Password
 	config.Impersonate = transport.ImpersonationConfig{UserName: u.As, UID: u.AsUID, Groups: u.AsGroups, Extra: u.AsExtra}
 	if u.Exec != nil && !config.HasTokenAuth() && !config.HasBasicAuth() && !config.HasCertAuth() {
-		p := &plugin{config: *u.Exec, server: s}
+		p := &plugin{config: *u.Exec, server: s, rotated: rotated}
 		config.WrapTransport, config.TLS.GetCertHolder = p.wrap, &transport.GetCertHolder{GetCert: p.certificate}
 	}
 	return config, nil
@@ -256,11 +256,13 @@ type credential struct {
 
 // A plugin is a kubeconfig's program that prints credentials, as managed clusters use.
 type plugin struct {
-	config pluginConfig
-	server server
+	config  pluginConfig
+	server  server
+	rotated func()
 
 	mu   sync.Mutex
 	held *credential
+	cert string // the last that it gave
 }
 
 func (p *plugin) credential(ctx context.Context) (*credential, error) {
@@ -270,7 +272,10 @@ func (p *plugin) credential(ctx context.Context) (*credential, error) {
 		return p.held, nil
 	}
 	var err error
-	p.held, err = p.run(ctx)
+	if p.held, err = p.run(ctx); err == nil && p.held.Cert != p.cert {
+		p.cert = p.held.Cert
+		p.rotated()
+	}
 	return p.held, err
 }
 
