@@ -94,7 +94,7 @@ func TestProvidersKnowNoManager(t *testing.T) {
 // The guest runs beside code that is not trusted, so it holds nothing that knows the policy, the store or a secret of the host.
 func TestGuestDependsOnLittle(t *testing.T) {
 	allowed := []string{
-		"guest", "files", "watch", "support/atomicfile", "support/errs", "support/listening", "support/mask", "support/poll", "support/text",
+		"guest", "files", "watch", "support/atomicfile", "support/errs", "support/filename", "support/listening", "support/mask", "support/poll", "support/text",
 		"golang.org/x/sys", "golang.org/x/sync", "golang.org/x/text", "github.com/hashicorp/yamux", "github.com/fxamacker/cbor", "github.com/x448/float16",
 		"github.com/creack/pty", "github.com/bmatcuk/doublestar", "github.com/joho/godotenv", "github.com/klauspost/compress",
 		"github.com/PlakarKorp/go-cdc-chunkers", "github.com/klauspost/cpuid", "github.com/zeebo/blake3",

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/filename"
 )
 
 const productName = "sandbox-mcp"
@@ -141,7 +142,8 @@ func realFolder(path string) (string, error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return "", errs.InvalidArgument.Errorf("%s is not a folder", path)
 	}
-	return path, nil
+	// On a Mac, the shell keeps a path in the letter case in which it was typed.
+	return filename.StoredPath(path), nil
 }
 
 // xdgFolder returns our folder under an XDG base folder. The specification says to ignore a relative one.

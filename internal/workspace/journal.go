@@ -231,11 +231,14 @@ func (p *Project) rollBack(ctx context.Context, store checkpoint.Store, rules fo
 	p.mu.Unlock()
 	// The user may save a file during the rollback. The next try sees that, and leaves the file alone.
 	for retries := 3; ; retries-- {
-		project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, depth: folder.Full, steady: true})
+		project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, written: &entry, depth: folder.Full, steady: true})
 		if err != nil {
 			return err
 		}
 		target, err := revert(ctx, batch, entry.From, entry.To, project.root)
+		if err == nil {
+			target, err = p.yieldCollisions(treeedit.NewWriter(ctx, batch), project.root, target)
+		}
 		if err != nil {
 			return err
 		}

@@ -174,6 +174,9 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 		return merged, nil, ConflictInFiles.in(merged.Conflicts,
 			"the project's and the sandbox's changes do not go together, so nothing was written; "+o.conflictRemedy(merged, audience)+", and apply again")
 	}
+	if merged.Root, ignored, err = o.settleCollisions(o.trees(ctx), merged.Root, ignored); err != nil {
+		return merged, nil, err
+	}
 	if len(kept) > 0 {
 		notes = append(notes, fmt.Sprintf("The project keeps its uncommitted work in %s, which the sandbox dropped, as by git stash or rm. To drop one there too, %s.",
 			listPaths(kept), audience.applyByName()))

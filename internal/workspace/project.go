@@ -20,6 +20,7 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/filename"
 	"sandbox-mcp/internal/watch"
 	"sandbox-mcp/internal/workspace/gitrepo"
 	"sandbox-mcp/internal/workspace/treeedit"
@@ -31,6 +32,8 @@ type Project struct {
 	knownAs string // see [Project.KnownAs]
 	cache   string // the folder for saved indexes, or ""
 	records record.Store
+
+	ignoresForm func() bool // its file system takes all Unicode forms of a name for one
 
 	mu        sync.Mutex
 	sanitizer *gitrepo.Sanitizer
@@ -45,7 +48,10 @@ type Project struct {
 
 // NewProject returns the project at path. It keeps what speeds up scans in the folder cache, unless that is "".
 func NewProject(path, cache string, records record.Store) *Project {
-	return &Project{path: path, knownAs: path, cache: cache, records: records, sanitizer: gitrepo.NewSanitizer(path), indexes: map[string]*folder.Index{}}
+	return &Project{
+		path: path, knownAs: path, cache: cache, records: records, sanitizer: gitrepo.NewSanitizer(path), indexes: map[string]*folder.Index{},
+		ignoresForm: sync.OnceValue(func() bool { return filename.IgnoresForm(path) }),
+	}
 }
 
 // KnownAs names the project in the store by an id that stays when its folder moves, instead of by its path.
@@ -120,7 +126,8 @@ type projectScan struct {
 
 type projectScanOptions struct {
 	rules    folder.Rules
-	known    tree.Hash // a stored state that is likely to be similar, or zero
+	known    tree.Hash     // a stored state that is likely to be similar, or zero
+	written  *journalEntry // a write whose spelling of names the result must have, or nil
 	depth    folder.Depth
 	reread   []string // see [folder.ScanOptions]
 	steady   bool     // look again if files change during the scan
@@ -162,6 +169,17 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 	result, err := store(ctx, p.path, options.known)
 	if err != nil {
 		return projectScan{}, err
+	}
+	if p.ignoresForm() {
+		known := []tree.Entry{treeedit.Folder(options.known)}
+		if options.written != nil {
+			known = []tree.Entry{treeedit.Folder(options.written.To), treeedit.Folder(options.written.From)}
+		}
+		files := treeedit.NewWriter(ctx, batch)
+		result.root, result.hidden = p.respell(files, "", treeedit.Folder(result.root), known).Hash, inBothForms(result.hidden)
+		if files.Err != nil {
+			return projectScan{}, files.Err
+		}
 	}
 	result.root, err = p.sanitizer.Sanitize(ctx, batch, result.root, func(ctx context.Context, path string) (tree.Hash, error) {
 		outside, err := store(ctx, path, tree.Empty)

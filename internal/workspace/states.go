@@ -1,12 +1,14 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
 
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/filename"
 	"sandbox-mcp/internal/workspace/treeedit"
 )
 
@@ -116,12 +118,12 @@ func resolveLinks(ctx context.Context, src tree.Source, state tree.Hash, root, f
 			at, _ = tree.Split(at)
 			continue
 		}
-		e, err := tree.Lookup(ctx, src, state, tree.Join(at, name))
+		e, err := lookupAnySpelling(ctx, src, state, at, name)
 		if err != nil {
 			return "", false, err
 		}
 		if e.Kind != tree.Link {
-			at = tree.Join(at, name)
+			at = tree.Join(at, cmp.Or(e.Name, name))
 			continue
 		}
 		target := e.Target
@@ -135,4 +137,23 @@ func resolveLinks(ctx context.Context, src tree.Source, state tree.Hash, root, f
 		rest = append(strings.Split(target, "/"), rest...)
 	}
 	return at, true, nil
+}
+
+// lookupAnySpelling returns the entry of a folder that has a name, or else one that the name would lead to on a Mac.
+func lookupAnySpelling(ctx context.Context, src tree.Source, state tree.Hash, dir, name string) (tree.Entry, error) {
+	parent, err := tree.Lookup(ctx, src, state, dir)
+	if err != nil {
+		return tree.Entry{}, err
+	}
+	listing, err := tree.Load(ctx, src, parent.Subtree())
+	if e := listing.Find(name); e.Exists() || err != nil {
+		return e, err
+	}
+	key := filename.Fold(name)
+	for _, e := range listing {
+		if filename.Fold(e.Name) == key {
+			return e, nil
+		}
+	}
+	return tree.Entry{}, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/filename"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
@@ -30,7 +31,7 @@ func (t *txn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta
 		return nil, err
 	}
 	steers := func(file string) bool {
-		file = strings.ToLower(file)
+		file = filename.Fold(file)
 		return tree.InGit(file) ||
 			slices.ContainsFunc(named, func(p string) bool { return tree.Within(file, p) || file != "" && tree.Within(p, file) }) ||
 			slices.ContainsFunc(strings.Split(file, "/"), func(name string) bool { return slices.Contains(steeringNames[:], name) })
@@ -52,7 +53,7 @@ func (t *txn) steering(ctx context.Context, state tree.Hash, deltas []tree.Delta
 	return found, nil
 }
 
-// steeringPaths returns, in lower case, the paths that the settings, steeringNames and git's configuration name, and
+// steeringPaths returns, folded, the paths that the settings, steeringNames and git's configuration name, and
 // the targets of any links among them.
 func (t *txn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.Delta) ([]string, error) {
 	hooks, err := t.gitPaths(ctx, state, deltas)
@@ -65,9 +66,9 @@ func (t *txn) steeringPaths(ctx context.Context, state tree.Hash, deltas []tree.
 		if err != nil {
 			return nil, err
 		}
-		paths = append(paths, strings.ToLower(name))
+		paths = append(paths, filename.Fold(name))
 		if inside && target != "" {
-			paths = append(paths, strings.ToLower(target))
+			paths = append(paths, filename.Fold(target))
 		}
 	}
 	return paths, nil

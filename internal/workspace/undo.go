@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -102,7 +103,7 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 		}
 		return Undone{}, err
 	}
-	project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, depth: folder.Full, steady: true})
+	project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, written: last, depth: folder.Full, steady: true})
 	if err != nil {
 		return Undone{}, err
 	}
@@ -110,7 +111,9 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 	if err != nil {
 		return Undone{}, err
 	}
-	if err := unchangedSince(treeedit.NewWriter(ctx, batch), *last, project.root, target); err != nil {
+	trees := treeedit.NewWriter(ctx, batch)
+	collided := refuseCollisions(p.collisions(trees, project.root, target), "nothing was undone; move the one that the project has away, and undo again")
+	if err := cmp.Or(unchangedSince(trees, *last, project.root, target), collided); err != nil {
 		return Undone{}, err
 	}
 	files, _, err := writes(ctx, batch, project.root, target)

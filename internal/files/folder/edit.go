@@ -17,6 +17,7 @@ import (
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/filename"
 )
 
 // An Op changes one path. Old is what is believed to be there.
@@ -356,6 +357,9 @@ func (c *committer) put(i int, op Op) error {
 	switch {
 	case err != nil:
 	case op.New.Kind == tree.Dir:
+		if err := c.checkSpelling(op.Path); err != nil {
+			return err
+		}
 		err = c.makeFolder(dir, name)
 	case op.rewrites():
 		err = c.move(i, op, location{dir, name})
@@ -363,6 +367,20 @@ func (c *committer) put(i int, op Op) error {
 		err = adjust(dir, name, op)
 	}
 	return pathError("write", op.Path, err)
+}
+
+// checkSpelling keeps a careful edit from taking a folder of another name for its new one, on a file system that ignores
+// letter case. A new file needs no such check, since it never replaces anything.
+func (c *committer) checkSpelling(path string) error {
+	if !c.Careful {
+		return nil
+	}
+	dir, name := tree.Split(path)
+	if stored := filename.Stored(filepath.Join(c.index.path, dir), name); !filename.SameButForm(stored, name) {
+		return errs.Conflict.Errorf("the folder %q cannot be made beside %q, which differs only in letter case, and is new or holds excluded files; "+
+			"rename one of them", path, tree.Join(dir, stored))
+	}
+	return nil
 }
 
 func (c *committer) makeFolder(dir int, name string) error {

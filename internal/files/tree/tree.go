@@ -14,8 +14,10 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/filename"
 )
 
 // MaxDepth bounds how deeply folders nest, and with it every recursion over trees.
@@ -172,10 +174,10 @@ func Within(path, dir string) bool {
 	return ok && (dir == "" || dir == "/" || rest == "" || rest[0] == '/')
 }
 
-// InGit reports whether any part of path is .git, in any letter case.
+// InGit reports whether any part of path is .git, in any spelling that a file system may take for that.
 func InGit(path string) bool {
 	for name := range strings.SplitSeq(path, "/") {
-		if strings.EqualFold(name, ".git") {
+		if name != "" && (name[0] == '.' || name[0] >= utf8.RuneSelf) && strings.EqualFold(filename.WithoutIgnored(name), ".git") {
 			return true
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/filename"
 )
 
 // A Move sets one ref of the project, and the index with it if that ref is checked out. Its JSON form is
@@ -85,6 +86,9 @@ func (moves Moves) WithoutDeleted(ctx context.Context, project string) Moves {
 // Check returns an [Obstacle] unless the project is still as the moves expect it.
 func (moves Moves) Check(ctx context.Context, project string) error {
 	for _, m := range moves {
+		if err := m.checkSpelling(ctx, project); err != nil {
+			return err
+		}
 		why, err := m.whyNot(ctx, project)
 		if err != nil {
 			return err
@@ -94,6 +98,25 @@ func (moves Moves) Check(ctx context.Context, project string) error {
 		}
 	}
 	return nil
+}
+
+// checkSpelling refuses a new branch whose file would also be read as that of another branch, and so move it.
+func (m Move) checkSpelling(ctx context.Context, project string) error {
+	dir := filepath.Join(project, m.Dir)
+	if m.Old != "" || !filename.IgnoresForm(dir) {
+		return nil
+	}
+	refs, err := m.git(project).run(ctx, "for-each-ref", "--format=%(refname)", "refs/heads")
+	for ref := range strings.SplitSeq(refs, "\n") {
+		if ref != m.Ref && filename.Collide(dir, ref, m.Ref) {
+			return &Obstacle{
+				Why: fmt.Sprintf("the project's file system cannot tell the new branch %s from its branch %s, since they differ only in letter case or Unicode form",
+					m.Branch(), branchName(ref)),
+				GitRemedy: "give the new branch another name",
+			}
+		}
+	}
+	return err
 }
 
 func (m Move) whyNot(ctx context.Context, project string) (string, error) {
