@@ -119,13 +119,16 @@ func (in installation) allVariableNames() []string {
 // serverVariableNames lists the variables that lead to engines, proxies, stores and the tunnel. Any of them
 // may hold a password. They do not depend on the configuration, since one entry serves many projects.
 func serverVariableNames() []string {
-	names := []string{ngrokToken, "SSH_AUTH_SOCK", "KUBECONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"}
+	names := []string{ngrokToken, "SPRITE_TOKEN", "SSH_AUTH_SOCK", "KUBECONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"}
 	for _, proxy := range []string{"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"} {
 		names = append(names, proxy, strings.ToLower(proxy))
 	}
 	for prefix, rest := range map[string]string{
-		"DOCKER_": "HOST CONTEXT CONFIG CERT_PATH TLS TLS_VERIFY",
-		"PG":      "HOST PORT DATABASE USER PASSWORD PASSFILE SERVICE SERVICEFILE SSLMODE SSLROOTCERT SSLCERT SSLKEY SSLPASSWORD",
+		"DOCKER_":  "HOST CONTEXT CONFIG CERT_PATH TLS TLS_VERIFY",
+		"SPRITES_": "TOKEN API_URL",
+		"DAYTONA_": "API_KEY API_URL TARGET",
+		"VERCEL_":  "TOKEN OIDC_TOKEN TEAM_ID PROJECT_ID API_URL",
+		"PG":       "HOST PORT DATABASE USER PASSWORD PASSFILE SERVICE SERVICEFILE SSLMODE SSLROOTCERT SSLCERT SSLKEY SSLPASSWORD",
 		// A cluster's credential plugin reads these too.
 		"AWS_": "PROFILE REGION DEFAULT_REGION ACCESS_KEY_ID SECRET_ACCESS_KEY SESSION_TOKEN CONFIG_FILE SHARED_CREDENTIALS_FILE " +
 			"ROLE_ARN WEB_IDENTITY_TOKEN_FILE",
