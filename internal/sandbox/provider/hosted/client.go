@@ -228,6 +228,8 @@ func (c *Client) explain(err error, wait time.Duration) error {
 		return errs.Unavailable.Errorf("cannot reach %s at %s: %s; check the network, and the pool's address", service, c.account.Address, c.Quote(err.Error()))
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return errs.Unavailable.Errorf("%s refused the token (%w); %s", service, err, c.account.Remedy)
+	case http.StatusNotFound:
+		return errs.Unavailable.Errorf("%s answered %w; check its address, %s, and %s", service, err, c.account.Address, c.account.Remedy)
 	case http.StatusPaymentRequired:
 		return errs.LimitExceeded.Errorf("%s wants payment (%w); see to the account's plan", service, err)
 	case http.StatusTooManyRequests:

@@ -105,6 +105,10 @@ func TestBadSettings(t *testing.T) {
 		f.options.Roots = x509.NewCertPool()
 		require.ErrorContains(t, f.open(t).Check(t.Context(), provider.Spec{}), "certificate")
 		assert.Empty(t, f.Requests())
+
+		f.options.Roots.AddCert(f.Certificate())
+		f.options.Address += "/typo"
+		require.ErrorContains(t, f.open(t).Create(t.Context(), newSpec()), "check its address")
 	})
 }
 
@@ -241,6 +245,19 @@ func TestLingersOnlyForItsIdleTimeout(t *testing.T) {
 		assert.True(t, f.Machines()[spec.ID], vendor.Provider)
 		f.Age(spec.ID, 6*time.Minute)
 		assert.False(t, f.Machines()[spec.ID], vendor.Provider)
+	}
+}
+
+func TestSpriteThatNoLongerLingersMaySleep(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	f, spec := standIn(t, sprites.Vendor, testenv.Binary(t)), newSpec()
+	p := f.open(t)
+	providertest.Create(t, p, spec)
+	for _, spec.Linger = range []bool{true, false} {
+		providertest.Connect(t, p, spec)
+		_, exitCode := f.Shell(spec.ID, `test -e "$HOME/`+hosted.Folder+`/awake"`)
+		assert.Equal(t, spec.Linger, exitCode == 0)
 	}
 }
 

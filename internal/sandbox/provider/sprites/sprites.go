@@ -53,7 +53,8 @@ const (
 type service struct{ client *hosted.Client }
 
 type sprite struct {
-	client *hosted.Client
+	client   *hosted.Client
+	released bool // no command keeps it awake
 
 	Name   string   `json:"name"`
 	Status string   `json:"status"` // running, warm (its processes are frozen) or cold
@@ -141,7 +142,7 @@ func (s *sprite) Stop(ctx context.Context) error {
 			return err
 		}
 		_ = session.Close() // It has answered.
-		if err := s.client.RunOn(ctx, s, "let the sprite sleep", "rm -f "+awakeFile); err != nil {
+		if err := s.release(ctx); err != nil {
 			return err
 		}
 	}
@@ -198,11 +199,12 @@ func (s *sprite) Dial(ctx context.Context) (io.ReadWriteCloser, error) {
 }
 
 // KeepOn leaves a command running for a sandbox that lingers. Any other has its stream to keep the sprite awake,
-// and a sleeping sprite wakes quickly.
+// and a sleeping sprite wakes quickly, but it may have lingered under an earlier configuration.
 func (s *sprite) KeepOn(ctx context.Context, length time.Duration) error {
 	if length <= hosted.OffAfter {
-		return nil
+		return s.release(ctx)
 	}
+	s.released = false
 	c, err := s.exec(ctx, fmt.Sprintf(awakeScript, length.Seconds()), length)
 	if err != nil {
 		return err
@@ -213,6 +215,15 @@ func (s *sprite) KeepOn(ctx context.Context, length time.Duration) error {
 		return errs.Unavailable.Errorf("cannot keep the sprite %s awake: %w", s.Name, err)
 	}
 	return nil
+}
+
+// release ends the command that [sprite.KeepOn] left running in any process.
+func (s *sprite) release(ctx context.Context) (err error) {
+	if !s.released {
+		err = s.client.RunOn(ctx, s, "let the sprite sleep", "rm -f "+awakeFile)
+		s.released = err == nil
+	}
+	return err
 }
 
 // exec starts a script. If outlive is not 0, the script may go on for that long after its connection.
