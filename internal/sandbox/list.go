@@ -177,6 +177,10 @@ func (m *Manager) describe(ctx context.Context, r record, info *Info) {
 		info.Notes = []string{"It is still being made."}
 		return
 	}
+	if m.onlyMachineIsOn(ctx, r) {
+		info.Status = Stopped
+		return
+	}
 	guest, err := m.heartbeat(ctx, &r)
 	if errors.Is(err, provider.ErrStopped) {
 		info.Status = Stopped
@@ -191,6 +195,21 @@ func (m *Manager) describe(ctx context.Context, r record, info *Info) {
 	if info.Unisolated {
 		info.Root = guest.Root
 	}
+}
+
+// onlyMachineIsOn reports whether a hosted sandbox has ended with its last user. Its machine stays on a little longer.
+// A question to the guest would start that time again, and the review page would keep it on for as long as it is open.
+func (m *Manager) onlyMachineIsOn(ctx context.Context, r record) bool {
+	if !m.engines.properties(r.Engine).Hosted || r.lingers() {
+		return false
+	}
+	unlock, _ := m.records.tryLock(ctx, sandboxLock, r.identity) // In doubt, the guest is asked.
+	if unlock == nil {
+		return false
+	}
+	defer unlock()
+	used, _ := m.records.isHeld(ctx, usersLock, r.identity)
+	return !used
 }
 
 // heartbeat asks a running guest what it is doing, and counts what it reports as use. One that has stopped
