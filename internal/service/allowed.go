@@ -94,7 +94,7 @@ func (c *allowedCall) connect(ctx context.Context) error {
 	if c.mayCreate() {
 		open = c.backend.manager.Ensure
 	}
-	conn, err := open(c.withProgress(ctx), c.loaded, c.ref())
+	conn, err := c.openSandbox(ctx, func(ctx context.Context) (*sandbox.Conn, error) { return open(ctx, c.loaded, c.ref()) })
 	if err != nil {
 		return err
 	}

@@ -69,8 +69,9 @@ func (s *Service) Create(ctx context.Context, caller Caller, request CreateReque
 			if err := c.holdSandbox(ctx, request.Name); err != nil {
 				return Sandbox{}, err
 			}
-			conn, err := c.backend.manager.Create(c.withProgress(ctx), c.loaded, sandbox.Ref{Tenant: caller.Tenant, Name: request.Name}, sandbox.Choices{
-				Pool: request.Pool, Image: request.Image, Lifecycle: request.Lifecycle, IdleTimeout: request.IdleTimeout, Labels: request.Labels,
+			choices := sandbox.Choices{Pool: request.Pool, Image: request.Image, Lifecycle: request.Lifecycle, IdleTimeout: request.IdleTimeout, Labels: request.Labels}
+			conn, err := c.openSandbox(ctx, func(ctx context.Context) (*sandbox.Conn, error) {
+				return c.backend.manager.Create(ctx, c.loaded, sandbox.Ref{Tenant: caller.Tenant, Name: request.Name}, choices)
 			})
 			if err != nil {
 				return Sandbox{}, err
@@ -90,7 +91,9 @@ func (s *Service) Fork(ctx context.Context, caller Caller, request ForkRequest) 
 				return Sandbox{}, err
 			}
 			choices := sandbox.Choices{Pool: request.Pool, Lifecycle: request.Lifecycle}
-			conn, err := c.backend.manager.Fork(c.withProgress(ctx), c.loaded, c.conn, request.Checkpoint, request.Name, choices)
+			conn, err := c.openSandbox(ctx, func(ctx context.Context) (*sandbox.Conn, error) {
+				return c.backend.manager.Fork(ctx, c.loaded, c.conn, request.Checkpoint, request.Name, choices)
+			})
 			if err != nil {
 				return Sandbox{}, err
 			}
