@@ -113,7 +113,7 @@ func (in *insideEndpoint) Variables(ctx context.Context) ([]string, error) {
 		variables = append(variables, RouteVariable(name)+"="+in.routeURL(in.grant, name))
 	}
 	if len(c.Bridge.Tools)+len(c.Bridge.Servers) > 0 {
-		variables = append(variables, in.offerScript(ctx, c)...)
+		variables = append(variables, in.offerScript(ctx)...)
 	}
 	return variables, nil
 }
@@ -139,7 +139,7 @@ func (in *insideEndpoint) OpenRoute(ctx context.Context, name string, route conf
 }
 
 // offerScript puts the shell's client on the PATH. MCP works without it, so a failure is only logged.
-func (in *insideEndpoint) offerScript(ctx context.Context, c *config.Config) []string {
+func (in *insideEndpoint) offerScript(ctx context.Context) []string {
 	conn := in.link.Conn
 	folder := cmp.Or(conn.Guest.Home, "/tmp") + "/.sandbox-mcp/bin"
 	if conn.Unisolated { // its home is the user's own
@@ -152,7 +152,7 @@ func (in *insideEndpoint) offerScript(ctx context.Context, c *config.Config) []s
 		}
 		in.hasScript = true
 	}
-	return []string{"PATH=" + cmp.Or(c.Workspace.Env["PATH"], conn.Guest.Path, "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
+	return []string{"PATH=" + cmp.Or(conn.Path(), "/usr/local/bin:/usr/bin:/bin") + ":" + folder}
 }
 
 func (e *endpoint) issue(ctx context.Context) (auth.Grant, error) {

@@ -16,6 +16,7 @@ import (
 
 	"sandbox-mcp/internal/cli/doctor"
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/service"
@@ -165,13 +166,20 @@ func providersToExamine(loaded *config.Loaded) (all []doctor.Provider) {
 
 func providerOfPool(loaded *config.Loaded, pool config.Pool) doctor.Provider {
 	p := doctor.Provider{Name: pool.Provider}
+	kind := service.Providers.Get(pool.Provider)
+	kind.Properties = kind.PropertiesOf(kind.EngineAt(&loaded.Config, pool.Address))
+	var spec provider.Spec
+	if kind.Properties.RunsImage {
+		image, why, err := sandbox.ChooseImage(loaded, kind)
+		spec.Image, p.Image = image, func() (string, string, error) { return image, why, err }
+	}
 	p.Check = func(ctx context.Context) error {
 		opened, err := service.OpenProvider(loaded, pool)
 		if err != nil {
 			return err
 		}
 		defer opened.Close()
-		return opened.Check(ctx, provider.Spec{Image: loaded.Config.Image})
+		return opened.Check(ctx, spec)
 	}
 	if pool.Provider == config.ProviderNative {
 		p.Inspect = func(ctx context.Context) (native.Inspection, error) {

@@ -25,7 +25,7 @@ import "time"
 // Config is the effective configuration. Paths on the host are absolute. Treat it as read-only.
 type Config struct {
 	Provider    string                `json:"provider" enum:"PROVIDERS" doc:"Where sandboxes run. local has no isolation, and auto never chooses it."`
-	Image       string                `json:"image" harmless:"yes" doc:"The image for docker and kubernetes."`
+	Image       string                `json:"image" harmless:"yes" doc:"The image, for a provider that runs one. Without it, devcontainer.json or the other files of the project choose one."`
 	Runtime     string                `json:"runtime" doc:"The Docker runtime, such as runsc for gVisor."`
 	Resources   Resources             `json:"resources" harmless:"yes" doc:"Limits on one sandbox."`
 	Workspace   Workspace             `json:"workspace" doc:"What a sandbox holds, and how it is set up."`

@@ -31,8 +31,8 @@ type Devcontainer struct {
 }
 
 // Devcontainer reads the project's devcontainer.json as it is now, or returns nil if there is none. It is
-// [errs.InvalidArgument] if a sandbox cannot follow it, and [errs.Denied] if it needs trust that it lacks. Unlike the
-// rest of the configuration it is read only on demand, since only a provider that runs an image has a use for it.
+// [errs.InvalidArgument] if a sandbox cannot follow it, and [errs.Denied], with the file, if it needs trust that it lacks.
+// Unlike the rest of the configuration it is read only on demand, since only a provider that runs an image has a use for it.
 func (l *Loaded) Devcontainer() (*Devcontainer, error) {
 	d, err := readDevcontainer(l.Places, l.ProjectID)
 	if err != nil || d == nil || d.Trusted {
@@ -43,7 +43,7 @@ func (l *Loaded) Devcontainer() (*Devcontainer, error) {
 		return nil, unusable(d.file.path, err)
 	}
 	if len(needs) > 0 {
-		return nil, errs.Denied.Errorf("%s needs trust because %s, and %s; read it, then run `sandbox-mcp trust`, %s",
+		return d, errs.Denied.Errorf("%s needs trust because %s, and %s; read it, then run `sandbox-mcp trust`, %s",
 			d.file.path, strings.Join(needs, " and "), d.whyUntrusted, orSetImage)
 	}
 	return d, nil

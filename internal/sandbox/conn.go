@@ -42,6 +42,7 @@ type Conn struct {
 
 	cfg         atomic.Pointer[config.Loaded]
 	hidden      atomic.Pointer[[]string] // the private paths of cfg
+	container   atomic.Pointer[containerEnv]
 	git         atomic.Pointer[gitrepo.Settings]
 	lastOpened  atomic.Int64 // in nanoseconds
 	restoreOnly atomic.Pointer[error]
@@ -71,8 +72,9 @@ func (c *Conn) Env() (Env, error) {
 	if err != nil {
 		return Env{}, fmt.Errorf("workspace.secrets: %w", err)
 	}
-	env := Env{Secrets: slices.Collect(maps.Values(secrets))}
-	for _, vars := range []map[string]string{w.Env, secrets, {IDVariable: c.Key}} {
+	container := c.container.Load()
+	env := Env{Secrets: slices.AppendSeq(slices.Clone(container.secrets), maps.Values(secrets))}
+	for _, vars := range []map[string]string{container.vars(), w.Env, secrets, {IDVariable: c.Key}} {
 		for _, name := range slices.Sorted(maps.Keys(vars)) {
 			env.Vars = append(env.Vars, name+"="+vars[name])
 		}
@@ -127,7 +129,7 @@ func (c *Conn) configure(cfg *config.Loaded) {
 	c.hidden.Store(new(cfg.PrivatePaths()))
 	c.cfg.Store(cfg)
 	c.Workspace.Configure(workspace.Settings{
-		Rules: Rules(cfg), Steering: hostPaths(cfg),
+		Rules: c.Rules(), Steering: hostPaths(cfg),
 		Manual: cfg.Config.Lifecycle.Snapshot != config.SnapshotEachChange,
 	})
 }

@@ -21,9 +21,9 @@ func (m *Manager) connect(ctx context.Context, req request, r *record, isNew boo
 	var conn *Conn
 	needsFiles := isNew && r.Bind == ""
 	if needsFiles {
-		conn, err = m.fillAndDial(ctx, req, *r)
+		conn, err = m.fillAndDial(ctx, req, r)
 	} else {
-		conn, err = m.dial(ctx, req.cfg, *r)
+		conn, err = m.dial(ctx, req.cfg, r)
 	}
 	if err != nil {
 		return nil, err
@@ -65,14 +65,14 @@ func (m *Manager) publish(ctx context.Context, conn *Conn) error {
 	return m.connections.add(conn, m.options.Run != "")
 }
 
-// dial starts an environment if it is stopped, and returns a connection that nothing else knows of.
-func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r record) (*Conn, error) {
+// dial starts an environment if it is stopped, and returns a connection that nothing else knows of. It may set r.Foreign.
+func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r *record) (*Conn, error) {
 	git, err := m.projects.gitSettings(ctx, cfg, r.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	options := m.workspaceOptions(r, m.Project(cfg))
-	if options.Custom, err = m.views.open(ctx, cfg, r); err != nil {
+	options := m.workspaceOptions(*r, m.Project(cfg))
+	if options.Custom, err = m.views.open(ctx, cfg, *r); err != nil {
 		return nil, err
 	}
 	session, guest, err := m.engines.dial(ctx, r.Engine, r.spec(ctx))
@@ -81,8 +81,8 @@ func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r record) (*Conn
 	}
 	options.Session, options.Ignore = session, git.Ignore
 	conn := &Conn{
-		Info: m.info(r), Session: session, Workspace: workspace.New(options, workspace.Settings{}), Guest: guest,
-		manager: m, record: r, usedAt: r.UsedAt,
+		Info: m.info(*r), Session: session, Workspace: workspace.New(options, workspace.Settings{}), Guest: guest,
+		manager: m, record: *r, usedAt: r.UsedAt,
 	}
 	conn.Status = Running
 	if conn.Unisolated {
@@ -93,36 +93,53 @@ func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r record) (*Conn
 	conn.stateFolder, _ = os.Stat(conn.statePath) // A provider that is not on this machine has none.
 	conn.git.Store(&git)
 	conn.configure(cfg)
+	if err = conn.useImageChoice(ctx, r.Chosen); err == nil {
+		err = conn.leaveOutForeign(ctx, r)
+	}
+	if err != nil {
+		conn.close()
+		return nil, err
+	}
 	return conn, nil
 }
 
 // fillAndDial is dial for an empty workspace, which it fills from the newest checkpoint, or else from the source.
 // A workspace on this machine is filled directly before the guest starts. Any other is filled through the guest.
-func (m *Manager) fillAndDial(ctx context.Context, req request, r record) (*Conn, error) {
+func (m *Manager) fillAndDial(ctx context.Context, req request, r *record) (_ *Conn, err error) {
+	var conn *Conn
+	dial := func() (err error) {
+		conn, err = m.dial(ctx, req.cfg, r)
+		return err
+	}
+	defer func() {
+		if conn != nil {
+			conn.closeIfFailed(&err)
+		}
+	}()
+	onHost := m.engines.properties(r.Engine).OnHost
+	// The guest's system decides which folders the source's scan leaves out.
+	if !onHost {
+		if err := dial(); err != nil {
+			return nil, err
+		}
+	}
+
 	from := source{manager: m, cfg: req.cfg, tenant: r.Tenant}
 	defer from.deleteClone()
 	seed, err := m.records.history(r.identity).Seed(ctx, workspace.SeedOptions{
-		Template: req.template, Spare: req.spare, Rules: r.rules(), Progress: progressOf(ctx), Source: from.open,
+		Template: req.template, Spare: req.spare, Rules: r.rules(), Foreign: r.foreignPatterns(), Progress: progressOf(ctx), Source: from.open,
 	})
 	if err != nil {
 		return nil, err
 	}
 	defer seed.Close()
 
-	var conn *Conn
-	dial := func() (err error) {
-		conn, err = m.dial(ctx, req.cfg, r)
-		return err
-	}
-	if m.engines.properties(r.Engine).OnHost {
+	if onHost {
 		p, _ := m.engines.open(r.Engine) // It has just made the environment.
 		folder, state := p.Folders(r.Key)
 		err = seed.FillFolder(ctx, folder, state, dial)
-	} else if err = dial(); err == nil {
+	} else {
 		err = seed.Send(ctx, conn.Session)
-	}
-	if conn != nil {
-		conn.closeIfFailed(&err)
 	}
 	if err != nil {
 		return nil, err

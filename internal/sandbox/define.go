@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/config/devcontainer"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/sandbox/provider"
@@ -18,10 +19,6 @@ import (
 )
 
 const (
-	// DefaultImage is what auto runs in Docker: Debian with git, curl, make and a C compiler.
-	// Its git must be 2.45 or later, to open a reftable repository.
-	DefaultImage = "buildpack-deps:trixie"
-
 	maxName   = 63
 	keyDigits = 32
 )
@@ -70,6 +67,7 @@ func Scope(cfg *config.Loaded) string { return digest(origin(cfg)) }
 // rebuilt. Secrets are not among them, nor is anything that can take effect on the next call.
 type keyParts struct {
 	Depth        int        `json:"depth,omitempty"`
+	Devcontainer string     `json:"devcontainer,omitempty"` // a digest of its user and its set-up
 	Image        string     `json:"image,omitempty"`
 	Instructions string     `json:"instructions,omitempty"`
 	Mounts       []string   `json:"mounts,omitempty"`
@@ -95,6 +93,9 @@ func keyOf(r record, cfg *config.Loaded) string {
 		Project: origin(cfg), Provider: r.Engine.Provider, Ref: w.Source.Ref, Root: r.Root, Run: r.Run, Strategy: w.Strategy, Tenant: r.Tenant,
 	}
 	k.Store = r.Maker.keyPart()
+	if r.Chosen.Devcontainer {
+		k.Devcontainer = digest(imageChoice{User: r.Chosen.User, Inside: devcontainer.Inside{Setup: r.Chosen.Setup}})
+	}
 	if r.ProjectID != "" {
 		k.Path = r.Project
 	}
@@ -116,10 +117,11 @@ func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices 
 	if err != nil {
 		return "", err
 	}
-	r, err := m.define(ctx, cfg, record{identity: id, Choices: choices})
-	if err != nil {
+	defined, err := m.define(ctx, cfg, record{identity: id, Choices: choices})
+	if err = cmp.Or(err, defined.refused); err != nil {
 		return "", err
 	}
+	r := defined.record
 	if m.options.Store == nil {
 		if cfg.Config.Store.Database == "" && m.engines.properties(r.Engine).OnHost {
 			return r.Key, nil
@@ -150,26 +152,35 @@ func Rules(cfg *config.Loaded) folder.Rules {
 	return folder.Rules{Exclude: cfg.Excluded(), Caches: w.Caches, MaxFiles: w.MaxFiles, MaxSize: int64(w.MaxSize)}
 }
 
-// wanted returns the record that a request should lead to. Old may be nil. The sandbox's lock is held.
-func (m *Manager) wanted(ctx context.Context, req request, old *record) (want record, err error) {
-	want = record{identity: req.id, Choices: req.choices}
+// A definition is the record that the configuration and the project's files ask for.
+type definition struct {
+	record
+	build *provider.Build // makes its image; may be nil
+
+	// refused says why the project's files give no image. A sandbox that has one can keep it: see [Manager.settleImage].
+	refused error
+}
+
+// wanted returns what a request should lead to. Old may be nil. The sandbox's lock is held.
+func (m *Manager) wanted(ctx context.Context, req request, old *record) (want definition, err error) {
+	want.record = record{identity: req.id, Choices: req.choices}
 	switch {
 	case old != nil && req.mode == mustBeNew && (old.Phase == ready || req.parent != nil):
 		return want, errs.Conflict.Errorf("the sandbox %q exists, or has a history; choose another name, or destroy it first", req.id.Name)
 	case old != nil && req.mode != mustBeNew:
-		want = *old
+		want.record = *old
 		if _, err := findPool(req.cfg, want.Choices.Pool); err != nil {
 			want.Choices.Pool, want.Choices.Image = "", "" // Its pool was removed, so its work moves to the default one.
 		}
 	}
-	if want, err = m.define(ctx, req.cfg, want); err != nil {
+	if want, err = m.define(ctx, req.cfg, want.record); err != nil {
 		return want, err
 	}
 	want.Hidden, want.Protected = req.cfg.PrivatePaths(), readOnlyPaths(req.cfg, want.Bind)
 	want.Covered = nil
 	if !m.engines.properties(want.Engine).Unisolated {
 		p, _ := m.engines.open(want.Engine) // Its first use reports a failure.
-		want.Covered = coveredPaths(want, p)
+		want.Covered = coveredPaths(want.record, p)
 	}
 	if old != nil && want.Located {
 		want.Engine, err = m.keepEngine(ctx, old, want.Engine)
@@ -178,33 +189,37 @@ func (m *Manager) wanted(ctx context.Context, req request, old *record) (want re
 }
 
 // define returns a record as the configuration would have it now, apart from the paths to protect.
-func (m *Manager) define(ctx context.Context, cfg *config.Loaded, r record) (record, error) {
+func (m *Manager) define(ctx context.Context, cfg *config.Loaded, r record) (d definition, _ error) {
 	c := &cfg.Config
 	pool, err := findPool(cfg, r.Choices.Pool)
 	if err != nil {
-		return r, err
+		return d, err
 	}
 	auto := pool.Provider == config.ProviderAuto
 	if auto && r.Auto && r.Pool == pool.Name {
 		pool.Provider = r.Engine.Provider // What auto once chose stays, so that a passing fault does not move a sandbox.
 	} else if auto {
 		if pool.Provider, err = m.engines.chooseAuto(ctx, cfg, pool); err != nil {
-			return r, err
+			return d, err
 		}
 	}
 	kind := m.engines.kinds.Get(pool.Provider)
 	if err := checkResources(kind, c.Resources); err != nil {
-		return r, err
+		return d, err
 	}
 	r.Auto, r.Pool, r.Engine = auto, pool.Name, m.engines.ofPool(cfg, pool)
 	r.Located = r.Engine.Address != "" && pool.Address == ""
 
-	r.Image = ""
+	r.Image, r.Chosen = "", imageChoice{}
+	kind.Properties = kind.PropertiesOf(r.Engine)
 	switch image := cmp.Or(r.Choices.Image, c.Image); {
-	case kind.Properties.RunsImage && image == "" && !auto:
-		return r, errs.InvalidArgument.Errorf("the %s provider needs an image; set image in the configuration, such as debian:bookworm", kind.Name)
+	case kind.Properties.RunsImage && image == "":
+		var chosen projectImage
+		if chosen, d.refused = chooseImage(cfg, kind); d.refused == nil {
+			r.Image, r.Chosen, d.build = chosen.name, chosen.choice, chosen.build
+		}
 	case kind.Properties.RunsImage:
-		r.Image = cmp.Or(image, DefaultImage)
+		r.Image = image
 	case r.Choices.Image != "":
 		var names []string
 		for _, other := range m.engines.kinds {
@@ -212,14 +227,14 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, r record) (rec
 				names = append(names, other.Name)
 			}
 		}
-		return r, errs.InvalidArgument.Errorf("the %s provider runs no image; choose a pool whose provider is %s", kind.Name, strings.Join(names, " or "))
+		return d, errs.InvalidArgument.Errorf("the %s provider runs no image; choose a pool whose provider is %s", kind.Name, strings.Join(names, " or "))
 	}
 
 	if r.Strategy != c.Workspace.Strategy {
 		r.Strategy, r.View, r.Bind = c.Workspace.Strategy, nil, ""
 	}
 	if r.Strategy != config.StrategyCopyOnWrite && r.Tenant != "" {
-		return r, errs.InvalidArgument.Errorf("the strategy %s works on the server's own machine, so it cannot keep tenants apart; use copy_on_write", r.Strategy)
+		return d, errs.InvalidArgument.Errorf("the strategy %s works on the server's own machine, so it cannot keep tenants apart; use copy_on_write", r.Strategy)
 	}
 	r.Project, r.ProjectID = c.Workspace.Source.Path, ""
 	if r.Strategy == config.StrategyNone {
@@ -238,7 +253,8 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, r record) (rec
 		r.Run = ""
 	}
 	r.Key = keyOf(r, cfg)
-	return r, nil
+	d.record = r
+	return d, nil
 }
 
 func checkResources(kind provider.Kind, asked config.Resources) error {

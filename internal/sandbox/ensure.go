@@ -19,7 +19,7 @@ import (
 // undoTimeout bounds the removal of what could not be finished.
 const undoTimeout = 2 * time.Minute
 
-// ensure makes a plan for a sandbox and carries it out. Old is the sandbox's record, or nil. Created says
+// ensure works out what a sandbox should be, and makes it so. Old is the sandbox's record, or nil. Created says
 // that the connection is to an environment which had no ready record.
 func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *Conn, created bool, err error) {
 	if old != nil && old.Phase != ready {
@@ -32,25 +32,40 @@ func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *C
 			return nil, false, err
 		}
 	}
-	want, err := m.wanted(ctx, req, old)
+	defined, err := m.wanted(ctx, req, old)
 	if err != nil {
 		return nil, false, err
 	}
+	var namesakes string
+	if old == nil && !req.searched {
+		req.searched = true
+		if old, namesakes = m.findNamesakes(ctx, defined.record); old != nil {
+			if err := m.records.put(ctx, *old); err != nil {
+				return nil, false, err
+			}
+			return m.ensure(ctx, req, old)
+		}
+	}
+	defined, keptImage, err := m.settleImage(ctx, req, old, defined)
+	if err != nil {
+		return nil, false, err
+	}
+	req.build = defined.build
+	conn, created, err = m.carryOut(ctx, req, old, defined.record)
+	if err == nil {
+		conn.notify(namesakes, keptImage)
+	}
+	return conn, created, err
+}
+
+// carryOut makes the plan that leads from old to want, and follows it.
+func (m *Manager) carryOut(ctx context.Context, req request, old *record, want record) (conn *Conn, created bool, err error) {
 	if err := m.checkUpload(ctx, req.cfg, want); err != nil {
 		return nil, false, err
 	}
 	p := makePlan(old, want, m.engines.properties(want.Engine), req.cfg.Config.Lifecycle.Snapshot)
 	if p.action == actionCreate && want.inherited {
 		p.notice = noticeInherited
-	}
-	if old == nil && !req.searched {
-		req.searched = true
-		if old, p.notice = m.findNamesakes(ctx, want); old != nil {
-			if err := m.records.put(ctx, *old); err != nil {
-				return nil, false, err
-			}
-			return m.ensure(ctx, req, old)
-		}
 	}
 
 	switch p.action {
@@ -72,7 +87,7 @@ func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *C
 		}
 		p.notice = noticeWasGone
 	case actionReplace:
-		err = m.evict(ctx, old.withRules(want.rules()))
+		err = m.evict(ctx, old.withRules(Rules(req.cfg)))
 		if p.mayLeaveOld && errors.Is(err, errs.Unavailable) {
 			p.notice = fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there: %v",
 				old.Key, old.Engine.Provider, err)
@@ -94,7 +109,7 @@ func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *C
 	if conn, err = m.create(ctx, req, p.next); err != nil {
 		return nil, false, err
 	}
-	conn.notify(p.notice)
+	conn.notify(p.notice, conn.record.imageNote())
 	return conn, true, nil
 }
 
@@ -115,6 +130,9 @@ func (m *Manager) resume(ctx context.Context, req request, old record, p plan) (
 	conn, _ := m.connections.get(next.identity)
 	if conn != nil && conn.alive() && conn.Key == next.Key {
 		conn.configure(req.cfg)
+		if err := conn.useImageChoice(ctx, next.Chosen); err != nil {
+			return nil, err
+		}
 	} else {
 		if conn, err = m.connect(ctx, req, &next, false); err != nil {
 			return nil, err
@@ -190,8 +208,8 @@ func (m *Manager) create(ctx context.Context, req request, r record) (*Conn, err
 	}
 	now := m.options.Now()
 	r.Phase, r.Build, r.CreatedAt, r.UsedAt = making, rand.Text(), now, now
-	r.GitConfig, r.Setup, r.DeleteWhenUnused = "", "", false
-	if len(req.cfg.Config.Workspace.Setup) > 0 {
+	r.GitConfig, r.Setup, r.Foreign, r.DeleteWhenUnused = "", "", nil, false
+	if len(r.Chosen.Setup)+len(req.cfg.Config.Workspace.Setup) > 0 {
 		r.Setup = setupPending
 	}
 	if err := m.records.reserve(ctx, req.cfg, r); err != nil {
@@ -230,6 +248,9 @@ func (m *Manager) create(ctx context.Context, req request, r record) (*Conn, err
 func (m *Manager) makeEnvironment(ctx context.Context, req request, r *record, hadHistory bool) (conn *Conn, made bool, _ error) {
 	p, err := m.engines.open(r.Engine)
 	if err != nil {
+		return nil, false, err
+	}
+	if err := m.prepareImage(ctx, *r, req.build); err != nil {
 		return nil, false, err
 	}
 	if req.parent != nil {
@@ -282,7 +303,7 @@ func (m *Manager) takeOver(ctx context.Context, req request, r *record) (*Conn, 
 	// This also records it as ready, so that it is not taken for half made if this process dies.
 	if found, err := m.recoverRecord(ctx, req.cfg, r.identity); err == nil && found.Key == r.Key {
 		if kept, err := m.define(ctx, req.cfg, *found); err == nil && kept.Key == r.Key && kept.Engine == r.Engine {
-			*r = kept
+			*r = kept.record
 		}
 	}
 	conn, err := m.connect(ctx, req, r, false)
@@ -330,7 +351,7 @@ func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, w
 		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or destroy the sandbox", old.Name, old.Strategy)
 	}
 	// This also drops the approvals, which were given for another kind of workspace.
-	if err := m.evictAndAnnounce(ctx, cfg, old.withRules(want.rules())); err != nil {
+	if err := m.evictAndAnnounce(ctx, cfg, old.withRules(Rules(cfg))); err != nil {
 		return err
 	}
 	// Only the history as it stands shows that an apply whose process died was complete.

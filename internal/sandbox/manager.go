@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config/secrets"
+	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/checkpoint"
@@ -58,6 +59,9 @@ type Options struct {
 	// Shared is for a team's server. It is no run, but takes a last checkpoint as it leaves.
 	Shared bool
 
+	// System is this machine's, in the form of [wire.System]. "" is the real one.
+	System string
+
 	Now func() time.Time // nil is the real clock
 	Log *slog.Logger     // nil discards
 }
@@ -85,6 +89,7 @@ func NewManager(options Options) *Manager {
 	if options.Now == nil {
 		options.Now = time.Now
 	}
+	options.System = cmp.Or(options.System, wire.System)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	m := &Manager{options: options, tasks: newTasks()}
 	m.engines = &engines{kinds: options.Providers, host: options.Host, opened: map[provider.Engine]provider.Provider{}}

@@ -95,8 +95,7 @@ func TestKey(t *testing.T) {
 		assert.False(t, seen[other])
 		seen[other] = true
 	}
-	_, err := m.Key(t.Context(), site.Config("provider: docker"), first, sandbox.Choices{})
-	require.ErrorContains(t, err, "needs an image")
+	assert.Equal(t, key(m, "{provider: docker, image: 'buildpack-deps:trixie'}", first), key(m, "provider: docker", first))
 }
 
 func TestWorkFollowsItsName(t *testing.T) {

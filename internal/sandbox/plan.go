@@ -92,7 +92,7 @@ func makePlan(old *record, want record, properties provider.Properties, snapshot
 		// A restore must not write to the project once the configuration says that the sandbox is a copy.
 	case sameStrategy && sameEngine && canProtect && slices.Equal(old.Mounts, want.Mounts):
 		kept := want
-		kept.Key, kept.Image, kept.Root, kept.Run = old.Key, old.Image, old.Root, old.Run
+		kept.Key, kept.Image, kept.Chosen, kept.Root, kept.Run = old.Key, old.Image, old.Chosen, old.Root, old.Run
 		p.ifTooLarge = new(resumePlan(*old, kept))
 	default:
 		p.ifTooLarge = &plan{action: actionResume, next: *old, restoreOnly: true}

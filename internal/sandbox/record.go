@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"slices"
 	"time"
 
 	"sandbox-mcp/internal/config"
@@ -64,6 +65,7 @@ type record struct {
 	View     *strategy.Ref `json:"view,omitempty"` // of a custom strategy
 
 	Image     string           `json:"image,omitempty"`
+	Chosen    imageChoice      `json:"chosen,omitzero"`
 	Root      string           `json:"root"`
 	Project   string           `json:"project,omitempty"`
 	ProjectID string           `json:"project_id,omitempty"` // if it is not Project
@@ -74,6 +76,7 @@ type record struct {
 	Covered   []protection     `json:"covered,omitempty"` // those of Hidden that a mount would show
 	Resources config.Resources `json:"resources,omitzero"`
 	Exclude   []string         `json:"exclude,omitempty"`
+	Foreign   *leftOut         `json:"foreign,omitempty"` // nil until the project has been searched
 	Caches    []string         `json:"caches,omitempty"`
 	MaxFiles  int64            `json:"max_files"`
 	MaxSize   int64            `json:"max_size"`
@@ -84,14 +87,19 @@ type record struct {
 	MaxLifetime      time.Duration `json:"max_lifetime"`
 	CreatedAt        time.Time     `json:"created_at"`
 	UsedAt           time.Time     `json:"used_at"`
-	DeleteWhenUnused bool          `json:"doomed,omitempty"` // the last process that uses it destroys it
+	DeleteWhenUnused bool          `json:"doomed,omitempty"`      // the last process that uses it destroys it
+	MayRebuild       bool          `json:"may_rebuild,omitempty"` // somebody stopped it: see [Manager.settleImage]
 }
 
 // projectID is the id of the folder that the sandbox copies: see [config.KnownProject].
 func (r record) projectID() string { return cmp.Or(r.ProjectID, r.Project) }
 
 func (r record) rules() folder.Rules {
-	return folder.Rules{Exclude: r.Exclude, Caches: r.Caches, MaxFiles: r.MaxFiles, MaxSize: r.MaxSize}
+	rules := folder.Rules{Exclude: r.Exclude, Caches: r.Caches, MaxFiles: r.MaxFiles, MaxSize: r.MaxSize}
+	if r.Foreign != nil {
+		rules.Exclude = slices.Concat(r.Foreign.Patterns, r.Exclude)
+	}
+	return rules
 }
 
 func (r record) withRules(rules folder.Rules) record {
@@ -117,7 +125,8 @@ func (r record) spec(ctx context.Context) provider.Spec {
 	spec := provider.Spec{
 		ID: r.Key, Labels: labels, Image: r.Image, Root: r.Root, Project: r.Project, Bind: r.Bind, Mounts: r.Mounts, Hidden: r.Hidden,
 		Resources: provider.Resources{Memory: int64(r.Resources.Memory), CPUs: r.Resources.CPUs, PIDs: r.Resources.PIDs},
-		Linger:    r.lingers(), Progress: progressOf(ctx),
+		User:      r.Chosen.User, Devcontainer: r.Chosen.Devcontainer,
+		Linger: r.lingers(), Progress: progressOf(ctx),
 	}
 	if r.Lifecycle != config.LifecyclePersistent {
 		spec.IdleTimeout = r.IdleTimeout

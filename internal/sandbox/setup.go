@@ -343,7 +343,9 @@ const setupTail = 4000
 
 // runSetup runs the steps in one shell, which prints a mark before each.
 func runSetup(ctx context.Context, conn *Conn, run *setupRun) error {
-	steps := run.cfg.Config.Workspace.Setup
+	container := conn.container.Load()
+	// What is shown has no value of the host's variables.
+	steps, toRun := container.choice.steps(run.cfg, run.cfg.DevcontainerVariables()), container.choice.steps(run.cfg, container.variables)
 	env, err := conn.Env()
 	if err != nil {
 		return err
@@ -356,7 +358,7 @@ func runSetup(ctx context.Context, conn *Conn, run *setupRun) error {
 	for first := 0; first < len(steps); first = log.step + 1 {
 		log.step = first
 		command, err := wire.Start(ctx, conn.Session, wire.ExecRequest{
-			Command: setupScript(log.mark, steps, first), Title: setupTitle(steps), Env: env.Vars, Secrets: env.Secrets, Owner: run.owner, MinFreeDisk: minFree,
+			Command: setupScript(log.mark, toRun, first), Title: setupTitle(steps), Env: env.Vars, Secrets: env.Secrets, Owner: run.owner, MinFreeDisk: minFree,
 		})
 		if err != nil {
 			return err

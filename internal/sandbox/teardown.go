@@ -16,7 +16,13 @@ import (
 
 // Stop ends a sandbox's processes and keeps its files. The next call starts it again.
 func (m *Manager) Stop(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
-	return m.interrupt(ctx, cfg, ref, func(r record) error { return m.stop(ctx, r) })
+	return m.interrupt(ctx, cfg, ref, func(r record) error {
+		if r.Image != "" {
+			// A full disk must not keep a sandbox from being stopped.
+			_ = m.records.update(ctx, r, func(r *record) { r.MayRebuild = true })
+		}
+		return m.stop(ctx, r)
+	})
 }
 
 // Destroy destroys a sandbox with its history and home folder, whatever work is in it: see [Manager.Unapplied].

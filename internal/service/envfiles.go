@@ -98,7 +98,7 @@ func (b *backend) readProjectEnv(ctx context.Context, loaded *config.Loaded, sca
 	query.Global, _ = b.manager.GlobalIgnore(ctx, loaded)
 	snapshot := project.LastScan()
 	if scan {
-		snapshot, _ = project.Scan(ctx, sandbox.Rules(loaded))
+		snapshot, _ = project.Scan(ctx, b.manager.ProjectRules(ctx, loaded))
 	}
 	// These are found even where workspace.exclude keeps them out of scans, since host tools still see them.
 	query.Also = []string{".env", ".env.local"}

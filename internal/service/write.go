@@ -169,8 +169,8 @@ func (c *allowedCall) recordFile(ctx context.Context, name, resolved string) str
 	case err != nil:
 		c.note("That file is outside the workspace, so no checkpoint holds it and apply leaves it out.")
 		return outcome.Checkpoint
-	case ignore.Compile(c.loaded.Excluded()).Match(inside, false) || ignore.Compile(configured.Caches).Match(inside, false):
-		c.note("That file is under workspace.exclude or workspace.caches, or holds a secret, so no checkpoint holds it and apply leaves it out.")
+	case ignore.Compile(c.conn.Rules().Exclude).Match(inside, false) || ignore.Compile(configured.Caches).Match(inside, false):
+		c.note("That file is under workspace.exclude or workspace.caches, holds a secret, or is in a folder that each machine builds for itself, so no checkpoint holds it and apply leaves it out.")
 		return outcome.Checkpoint
 	}
 	return cmp.Or(outcome.Checkpoint, outcome.Head) // a call beside this one may have recorded the change

@@ -52,6 +52,8 @@ type journalEntry struct {
 	Moves    gitrepo.Moves `json:"moves,omitempty"`
 	BaseGits []string      `json:"base_gits,omitempty"` // the git folders whose refs differ between the bases
 
+	Exclude []string `json:"exclude,omitempty"` // what the write left out
+
 	Undo   bool  `json:"undo,omitempty"` // this write takes back the apply whose number is Undoes
 	Undoes int64 `json:"undoes,omitempty"`
 	Done   bool  `json:"done,omitempty"`
@@ -165,6 +167,14 @@ func (p *Project) migrate(ctx context.Context, store checkpoint.Store, rules fol
 	return store.Pin(ctx, "apply/"+p.id(), nil, nil)
 }
 
+// rulesToTakeBack also leaves out what the write did, since a folder that its sandbox never got may be past the limits.
+func (e journalEntry) rulesToTakeBack(rules folder.Rules) folder.Rules {
+	if !slices.Equal(e.Exclude, rules.Exclude) {
+		rules.Exclude = slices.Concat(e.Exclude, rules.Exclude)
+	}
+	return rules
+}
+
 func (e journalEntry) trees() []tree.Hash { return []tree.Hash{e.From, e.To, e.OldBase, e.NewBase} }
 
 // Recover deals with a write whose process died: it is finished if it was recorded, and rolled back if not. It waits
@@ -224,6 +234,7 @@ func (p *Project) rollBack(ctx context.Context, store checkpoint.Store, rules fo
 		return err
 	}
 	defer batch.Close()
+	rules = entry.rulesToTakeBack(rules)
 	// Clear the write's staging folder first. It may hold a file that the user saved, and on a full disk it takes the
 	// space that the old files need.
 	p.mu.Lock()
@@ -303,6 +314,7 @@ type projectWrite struct {
 // writeJournaled carries out all of a write or none of it. The caller holds the project's lock.
 func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 	entry := tx.entry
+	entry.Exclude = tx.rules.Exclude
 	change := projectRewrite(tx.batch, entry.From, entry.To, newExclusions(folder.Rules{}, nil))
 	if tx.keepTime != nil {
 		change.keepTime = tx.keepTime

@@ -61,6 +61,7 @@ type Seed struct {
 	batch    checkpoint.Batch
 	root     tree.Hash
 	rules    folder.Rules
+	foreign  []string
 	first    bool
 	parent   checkpoint.Checkpoint // the old head, if a change of strategy is why the history starts again
 	template *Template
@@ -74,6 +75,7 @@ type SeedOptions struct {
 	Template *Template    // of the history's head; may be nil
 	Spare    folder.Spare // for [Seed.FillFolder] to use up
 	Rules    folder.Rules
+	Foreign  []string // patterns of what [Seed.Send] leaves out even of a checkpoint, since it was built elsewhere
 	Progress Progress // may be nil
 
 	// Source is called if the history has no head, or its strategy has ended. A nil project is an empty one.
@@ -88,7 +90,7 @@ func (h History) Seed(ctx context.Context, options SeedOptions) (_ *Seed, err er
 	if err != nil {
 		return nil, err
 	}
-	s := &Seed{history: h, batch: batch, root: tree.Empty, rules: options.Rules, template: options.Template, spare: options.Spare, progress: options.Progress}
+	s := &Seed{history: h, batch: batch, root: tree.Empty, rules: options.Rules, foreign: options.Foreign, template: options.Template, spare: options.Spare, progress: options.Progress}
 	defer func() {
 		if err != nil {
 			s.Close()
@@ -204,6 +206,7 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 			}
 			return true
 		}}
+		all.skip = newExclusions(folder.Rules{Exclude: s.foreign}, nil).match
 		if err := all.stage(ctx, to); err != nil {
 			return err
 		}

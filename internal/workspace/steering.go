@@ -16,7 +16,7 @@ import (
 var steeringNames = [...]string{
 	"sandbox-mcp.yaml", "sandbox-mcp.yml", "sandbox-mcp.json",
 	".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".opencode", "opencode.json", "opencode.jsonc",
-	".vscode", ".zed", ".idea", ".devcontainer", ".envrc",
+	".vscode", ".zed", ".idea", ".devcontainer", ".devcontainer.json", ".envrc",
 	".husky", ".githooks", ".git-hooks", ".hooks", ".pre-commit-config.yaml", ".lefthook", "lefthook.yml", ".lefthook.yml",
 }
 

@@ -103,6 +103,7 @@ func (p *Project) UndoApply(ctx context.Context, store checkpoint.Store, rules f
 		}
 		return Undone{}, err
 	}
+	rules = last.rulesToTakeBack(rules)
 	project, err := p.scanInto(ctx, batch, projectScanOptions{rules: rules, written: last, depth: folder.Full, steady: true})
 	if err != nil {
 		return Undone{}, err

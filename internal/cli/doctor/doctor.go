@@ -47,6 +47,9 @@ type Provider struct {
 	Candidate bool // the configuration names it, or lets auto choose it
 	Check     func(context.Context) error
 
+	// Image, if not nil, returns the image that a new sandbox would get, and a clause that can follow "because".
+	Image func() (name, why string, _ error)
+
 	// Inspect, if not nil, tries a sandbox. It is called only for the provider that would be used.
 	Inspect func(context.Context) (native.Inspection, error)
 }
@@ -218,7 +221,7 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 	case p.Inspect == nil:
 		return []Finding{
 			{Status: OK, Subject: "limits asked for", Detail: describeLimits(asked) + "; `sandbox-mcp info` shows those in force"},
-			{Status: OK, Subject: "toolchains", Detail: "those of the image"},
+			checkImage(p),
 		}
 	}
 	found, err := p.Inspect(ctx)
@@ -235,6 +238,17 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 		findings = append(findings, Finding{Status: Warning, Subject: p.Name, Detail: note})
 	}
 	return findings
+}
+
+func checkImage(p Provider) Finding {
+	if p.Image == nil {
+		return Finding{Status: OK, Subject: "toolchains", Detail: "those of that machine"}
+	}
+	name, why, err := p.Image()
+	if err != nil {
+		return Finding{Status: Failed, Subject: "image", Detail: err.Error()}
+	}
+	return Finding{Status: OK, Subject: "image", Detail: name + ", because " + why}
 }
 
 func describeLimits(r provider.Resources) string { return cmp.Or(service.Limits(r).String(), "none") }

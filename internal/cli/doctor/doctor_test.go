@@ -42,7 +42,7 @@ func TestChoosesTheFirstCandidateThatWorks(t *testing.T) {
 		chosen, says string
 	}{
 		{[]Provider{fakeProvider("native", true, nil), fakeProvider("docker", true, down)}, "native", `note +docker +it is down`},
-		{[]Provider{fakeProvider("native", true, down), fakeProvider("docker", true, nil)}, "docker", "those of the image"},
+		{[]Provider{fakeProvider("native", true, down), fakeProvider("docker", true, nil)}, "docker", "those of that machine"},
 		{[]Provider{fakeProvider("native", false, nil), fakeProvider("docker", true, down), fakeProvider("local", false, nil)}, "", `failed +docker +it is down`},
 		{[]Provider{fakeProvider("native", false, nil), fakeProvider("local", true, nil)}, "local", `warning +local .*no isolation`},
 	} {
