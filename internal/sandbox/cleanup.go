@@ -200,6 +200,10 @@ func (m *Manager) usageOf(ctx context.Context, r *record, list *listing) (usage,
 	if _, err = m.heartbeat(ctx, r); errors.Is(err, provider.ErrStopped) {
 		return usage{}, nil
 	}
+	// It cannot say what it is doing, and must not stay for ever.
+	if m.isLeftByOtherVersion(ctx, *r, err) {
+		err = nil
+	}
 	return usage{running: true}, err
 }
 

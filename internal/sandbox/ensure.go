@@ -71,7 +71,7 @@ func (m *Manager) carryOut(ctx context.Context, req request, old *record, want r
 	switch p.action {
 	case actionCreate:
 	case actionResume:
-		conn, err = m.resume(ctx, req, *old, p)
+		conn, p.notice, err = m.resumeAcrossVersions(ctx, req, *old, p)
 		if err == nil {
 			conn.restoreOnly.Store(nil)
 		}
@@ -85,7 +85,6 @@ func (m *Manager) carryOut(ctx context.Context, req request, old *record, want r
 		if err == nil && old == nil {
 			return m.ensure(ctx, req, nil)
 		}
-		p.notice = noticeWasGone
 	case actionReplace:
 		err = m.evict(ctx, old.withRules(Rules(req.cfg)))
 		if p.mayLeaveOld && errors.Is(err, errs.Unavailable) {

@@ -122,6 +122,9 @@ func (r record) spec(ctx context.Context) provider.Spec {
 	if r.Build != "" {
 		labels[provider.LabelBuild] = r.Build
 	}
+	if r.Maker.Store != "" {
+		labels[provider.LabelStore] = r.Maker.Store
+	}
 	spec := provider.Spec{
 		ID: r.Key, Labels: labels, Image: r.Image, Root: r.Root, Project: r.Project, Bind: r.Bind, Mounts: r.Mounts, Hidden: r.Hidden,
 		Resources: provider.Resources{Memory: int64(r.Resources.Memory), CPUs: r.Resources.CPUs, PIDs: r.Resources.PIDs},

@@ -197,8 +197,7 @@ func (m *Manager) stop(ctx context.Context, r record) error {
 	}
 	properties := m.engines.properties(r.Engine)
 	if properties.StopLosesFiles {
-		// A guest of another version cannot be saved, and stopping it is the only way on.
-		if err := m.save(ctx, r); err != nil && !errors.Is(err, wire.ErrVersion) {
+		if err := m.save(ctx, r); err != nil {
 			return errs.ClassOf(err).Errorf("stopping the sandbox %q would lose its files, and they could not be saved: %w", r.Name, err)
 		}
 	}
@@ -287,7 +286,7 @@ func (m *Manager) save(ctx context.Context, r record) error {
 		}
 		r.Setup = now.Setup
 	}
-	session, _, err := m.engines.dial(ctx, r.Engine, r.spec(ctx))
+	session, err := m.dialToSave(ctx, r)
 	switch {
 	case errors.Is(err, errEnvironmentGone):
 		return nil

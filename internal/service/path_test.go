@@ -28,7 +28,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	others := []string{
 		"Config", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
 		"Approvals", "WorktreeApprovals", "Approval", "Approve", "Deny", "Offer", "Answer", "SetReviewing", "Audit",
-		"Pools", "AddPool", "RemovePool", "GC", "Verify", "Adopt", "Strategies", // for the operator alone
+		"Pools", "AddPool", "RemovePool", "GC", "Verify", "Adopt", "AdoptStore", "Strategies", // for the operator alone
 		"Outside",            // its link takes each step through the gate
 		"Dialer",             // for a preview that has passed the gate
 		"Stat", "ListFolder", // they take the path, but see no content and are not audited

@@ -168,6 +168,10 @@ type Spec struct {
 	// NoStart has Connect give [ErrStopped] where it would start the environment.
 	NoStart bool
 
+	// Salvage has Connect reach a guest of this build beside the environment's own, which is of another version. It
+	// serves only to save the files, and only a provider with [Properties.StopLosesFiles] is asked for it.
+	Salvage bool
+
 	// Progress, if not nil, is told of slow steps such as pulling an image. A total of 0 is unknown.
 	Progress func(step string, done, total int64) `json:"-"`
 }

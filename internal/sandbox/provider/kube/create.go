@@ -30,12 +30,15 @@ const (
 	quotaRetries   = 10
 )
 
-// receiveGuest is the script that installs the guest. It prints the machine's architecture, reads a size and then the
-// guest from its input, and tells the init container to exit. Its arguments are the guest's mode and the home folder.
-const receiveGuest = `set -e
+// askForGuest starts each script that takes a guest. It prints the machine's architecture and reads a size, which the
+// guest follows. The script ends by printing "installed".
+const askForGuest = `set -e
 echo "$(uname -m 2>/dev/null)"
 read -r size
-cat > ` + guestPath + `
+`
+
+// receiveGuest installs the guest, and tells the init container to exit. Its arguments are the guest's mode and the home folder.
+const receiveGuest = askForGuest + `cat > ` + guestPath + `
 chmod "$1" ` + guestPath + `
 ` + guestPath + ` guest pod prepare ` + filesFolder + ` "$2" "$size"
 : > ` + installedPath + `
@@ -163,15 +166,20 @@ func (p *Provider) discard(ctx context.Context, m manifest) {
 }
 
 func (p *Provider) installGuest(ctx context.Context, name string, spec provider.Spec, guests guestSet) error {
-	ctx, cancel := context.WithTimeout(ctx, installTimeout)
-	defer cancel()
 	// The kernel hides a program that cannot be read from debuggers, from its first instruction on. Other kernels, such
 	// as gVisor's, may run only what they can read.
 	mode := "111"
 	if p.options.RuntimeClass != "" {
 		mode = "555"
 	}
-	stream, err := p.client.Exec(ctx, p.podPath(name), installer, "sh", "-c", receiveGuest, "sh", mode, homeFor(spec.Root))
+	return p.upload(ctx, name, installer, guests, receiveGuest, mode, homeFor(spec.Root))
+}
+
+// upload runs a script that starts with askForGuest.
+func (p *Provider) upload(ctx context.Context, name, container string, guests guestSet, script string, args ...string) error {
+	ctx, cancel := context.WithTimeout(ctx, installTimeout)
+	defer cancel()
+	stream, err := p.client.Exec(ctx, p.podPath(name), container, append([]string{"sh", "-c", script, "sh"}, args...)...)
 	if err != nil {
 		return err
 	}

@@ -261,6 +261,9 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 				return nil, err
 			}
 		}
+		if spec.Salvage {
+			return p.salvage(ctx, spec)
+		}
 		stream, err := p.relay(ctx, found)
 		if err == nil || forbidden(err) {
 			return stream, err
@@ -272,16 +275,20 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 	}
 }
 
-// relay returns once the guest has begun its greeting, since exec reports most failures only in the stream.
 func (p *Provider) relay(ctx context.Context, to *pod) (io.ReadWriteCloser, error) {
+	return p.execToGuest(ctx, to.Metadata.Name, to.Metadata.Annotations[annotationSecret], guestPath, "guest", "relay", "--socket", guestSocket)
+}
+
+// execToGuest returns once the guest has begun its greeting, since exec reports most failures only in the stream.
+func (p *Provider) execToGuest(ctx context.Context, name, secret string, command ...string) (io.ReadWriteCloser, error) {
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
-	stream, err := p.client.Exec(ctx, p.podPath(to.Metadata.Name), mainContainer, guestPath, "guest", "relay", "--socket", guestSocket)
+	stream, err := p.client.Exec(ctx, p.podPath(name), mainContainer, command...)
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
-	_, _ = io.WriteString(stream, to.Metadata.Annotations[annotationSecret]) // A dead stream shows in the read, with its cause.
+	_, _ = io.WriteString(stream, secret) // A dead stream shows in the read, with its cause.
 	output := bufio.NewReader(stream)
 	if _, err := output.Peek(1); !stop() || err != nil {
 		_ = stream.Close()

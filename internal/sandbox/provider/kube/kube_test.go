@@ -64,6 +64,13 @@ func TestLifeOfAPod(t *testing.T) {
 	_, err = wire.Connect(t.Context(), stream)
 	require.ErrorContains(t, err, "refused", "what the pod knows does not open the guest")
 
+	salvage := spec
+	salvage.Salvage = true
+	second := providertest.Connect(t, p, salvage)
+	assert.NotEqual(t, box.Info().Instance, second.Info().Instance)
+	second.Sh("test -e file -a -e ~/file")
+	require.NoError(t, second.Close())
+
 	require.NoError(t, box.Close())
 	require.Eventually(t, func() bool {
 		all, err := p.List(t.Context())
