@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/docker/docker/api/types/container"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -43,6 +44,12 @@ func TestTwoStoresShareAnEngine(t *testing.T) {
 	two.Run("gc", "--grace", "0s")
 	assert.NotZero(t, two.Try("rm", "--force").Code)
 	assert.Contains(t, two.Try("exec", "--", "test ! -e work && echo two > work").Stderr, "Another store has")
+	guestVolumeOf := func(w *e2e.World) string {
+		c, err := open(t, Options{}).api.ContainerInspect(t.Context(), containerName(keyOf(w)))
+		require.NoError(t, err)
+		return c.Mounts[slices.IndexFunc(c.Mounts, func(m container.MountPoint) bool { return m.Destination == guestFolder })].Name
+	}
+	assert.NotEqual(t, guestVolumeOf(one), guestVolumeOf(two), "an upgrade of one store would replace the other's guest")
 	two.Run("stop")
 	assert.Equal(t, "one\none\n", one.Run("exec", "--", "cat work /tmp/outside"))
 
