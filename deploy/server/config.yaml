@@ -8,7 +8,7 @@ lifecycle:
   policy: longrunning # so that processes outlive a replica
   idle_timeout: 2h
 resources: {memory: 2GiB, cpus: 2}
-pools: [{name: default, max_per_user: 5}]
+tenants: {max_sandboxes: 5}
 store:
   # The password and the keys come from the Secret sandbox-mcp-store.
   database: postgres://sandbox_mcp@postgres.example.com/sandbox_mcp

@@ -39,6 +39,7 @@ type Config struct {
 	Command     Command               `json:"command" doc:"The programs of the command provider."`
 	Hosted      Hosted                `json:"hosted" doc:"Settings of the providers sprites, daytona and vercel."`
 	Pools       []Pool                `json:"pools" doc:"Named places to run. The first is the default."`
+	Tenants     Tenants               `json:"tenants" doc:"Limits on each tenant of a team server."`
 	Strategies  Strategies            `json:"strategies" doc:"Programs that isolate changes in their own way."`
 	Store       Store                 `json:"store" doc:"Where records and checkpoints are kept."`
 	Projects    map[string]Project    `json:"projects" doc:"Grants and rules for single projects, by folder. Only the user's own file may have them."`
@@ -66,9 +67,10 @@ var providerNames = []string{
 
 // Resources limits a sandbox. Zero leaves the provider's default.
 type Resources struct {
-	Memory Size    `json:"memory" doc:"Memory, such as 2GiB."`
+	Memory Size    `json:"memory" doc:"Memory, such as 2GiB, which is the default on a team server."`
 	CPUs   float64 `json:"cpus" doc:"Processor cores, such as 2 or 0.5."`
-	PIDs   int64   `json:"pids" doc:"Processes and threads. Unset, 4096, and more on a machine with over 45 cores."`
+	PIDs   int64   `json:"pids" doc:"Processes and threads. Unset, 4096, and more on a machine with over 45 cores. On a team server, 2048."`
+	Disk   Size    `json:"disk" doc:"The workspace, the home folder and /tmp together. Unset, no limit. On a team server, 10GiB, or less on a small disk."`
 
 	MinFreeDisk Size `json:"min_free_disk" doc:"A command is stopped before it leaves less than this free on a disk. Unset, 1GiB, or a fifth of a small disk."`
 }

@@ -35,6 +35,9 @@ func (l *Loaded) validate() error {
 	c.require(memory == 0 || memory >= minSize, "resources.memory", "is only %d bytes; give a unit, as in 512MiB or 2GiB", memory)
 	free := l.Config.Resources.MinFreeDisk
 	c.require(free == 0 || free >= minSize, "resources.min_free_disk", "is only %d bytes; give a unit, as in 512MiB or 2GiB", free)
+	disk, history := l.Config.Resources.Disk, l.Config.Tenants.MaxHistory
+	c.require(disk == 0 || disk >= minSize, "resources.disk", "is only %d bytes; give a unit, as in 512MiB or 2GiB", disk)
+	c.require(history == 0 || history >= minSize, "tenants.max_history", "is only %d bytes; give a unit, as in 512MiB or 2GiB", history)
 	c.require(l.Config.Resources.CPUs >= 0, "resources.cpus", "must not be negative")
 	c.require(l.Config.Hooks.Timeout > 0, "hooks.timeout", "must be more than 0")
 	c.source(&l.Config.Workspace.Source)

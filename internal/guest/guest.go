@@ -23,7 +23,10 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"sandbox-mcp/internal/guest/cgroup"
+	"sandbox-mcp/internal/guest/proc"
 	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/guest/wire"
 )
@@ -55,9 +58,12 @@ type Options struct {
 	// PIDs, if not zero, limits the processes and threads. Where the kernel does not enforce the limit, the guest stops
 	// the command that exceeds it.
 	PIDs int64
+
+	// Own says which files count towards a [wire.Quota].
+	Own proc.OwnFiles
 }
 
-const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR --socket PATH|@NAME [--linger] [--guarded] [--close-parents] [--pids N]
+const usage = `usage: sandbox-mcp guest serve --root DIR --state DIR --socket PATH|@NAME [--linger] [--guarded] [--close-parents] [--container] [--pids N]
        sandbox-mcp guest start SETTINGS FOLDER
        sandbox-mcp guest relay --socket PATH|@NAME
        sandbox-mcp guest connect HOST PORT
@@ -116,9 +122,15 @@ func serveCommand(args []string) error {
 	flags.BoolVar(&options.Guarded, "guarded", false, "")
 	flags.BoolVar(&options.CloseParents, "close-parents", false, "")
 	flags.Int64Var(&options.PIDs, "pids", 0, "")
+	container := flags.Bool("container", false, "")
 	socket := flags.String("socket", "", "")
 	if flags.Parse(args) != nil || flags.NArg() > 0 || !filepath.IsAbs(options.Root) || options.State == "" || *socket == "" {
 		return errUsage
+	}
+	// Commands may write anywhere in a container. Its state folder was made with it, and no command can change that.
+	var state unix.Stat_t
+	if *container && unix.Stat(options.State, &state) == nil {
+		options.Own = proc.OwnFiles{Folder: "/", Since: time.Unix(state.Ctim.Unix())}
 	}
 	err := readSecretVariable(&options)
 	if err != nil {

@@ -65,7 +65,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	if err := errors.Join(os.MkdirAll(options.Root, 0o755), os.MkdirAll(options.State, 0o700)); err != nil {
 		return err
 	}
-	table, err := proc.NewTable(proc.Options{Root: options.Root, State: options.State, Limits: limits, PIDs: options.PIDs, Adopts: adopts})
+	table, err := proc.NewTable(proc.Options{Root: options.Root, State: options.State, Limits: limits, PIDs: options.PIDs, Own: options.Own, Adopts: adopts})
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	router := ports.NewRouter()
 	router.Handle(&g.mux)
 	table.Handle(&g.mux)
-	files.Handle(&g.mux, options.Root)
+	files.Handle(&g.mux, options.Root, table.AdmitWrite)
 	authorities := &trust.Files{Root: options.Root}
 	authorities.Handle(&g.mux)
 	defer authorities.Close()
@@ -199,9 +199,10 @@ func (g *guest) info(context.Context, wire.None) (wire.GuestInfo, error) {
 	running, lastEnd := g.table.Activity()
 	info := wire.GuestInfo{
 		Instance: g.instance, Processes: g.table.Count(), Commands: running, Limits: g.options.limitsInForce(g.limits),
-		Notes: g.options.Notes, Root: g.options.Root, Path: os.Getenv("PATH"), GitLFS: g.hasGitLFS(),
+		Notes: slices.Concat(g.options.Notes, g.table.QuotaNotes()), Root: g.options.Root, Path: os.Getenv("PATH"), GitLFS: g.hasGitLFS(),
 		System: wire.System, Home: os.Getenv("HOME"), HomeInDoubt: homeInDoubt(g.options.State),
 	}
+	info.Quota = g.table.Quota()
 	if g.unknownPeer.Load() {
 		info.Notes = append(slices.Clip(info.Notes), unknownPeerNote)
 	}

@@ -36,6 +36,8 @@ type Conn struct {
 	record     record // as of the connection
 	leaveUsers func() // releases usersLock
 
+	quota wire.Quota // that the guest has; the sandbox's lock guards it
+
 	// The guest's state folder, if that is on this machine, and what was there at the connection.
 	statePath   string
 	stateFolder fs.FileInfo

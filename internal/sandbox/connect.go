@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/workspace"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
@@ -59,6 +60,9 @@ func (m *Manager) connect(ctx context.Context, req request, r *record, isNew boo
 
 // publish makes a connection the one that calls get. It can be repeated.
 func (m *Manager) publish(ctx context.Context, conn *Conn) error {
+	if err := conn.setQuota(ctx); err != nil {
+		return err
+	}
 	if err := m.hooks.watchFiles(ctx, conn); err != nil {
 		return err
 	}
@@ -82,7 +86,7 @@ func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r *record) (*Con
 	options.Session, options.Ignore = session, git.Ignore
 	conn := &Conn{
 		Info: m.info(*r), Session: session, Workspace: workspace.New(options, workspace.Settings{}), Guest: guest,
-		manager: m, record: *r, usedAt: r.UsedAt,
+		manager: m, record: *r, usedAt: r.UsedAt, quota: guest.Quota,
 	}
 	conn.Status = Running
 	if conn.Unisolated {
@@ -126,9 +130,11 @@ func (m *Manager) fillAndDial(ctx context.Context, req request, r *record) (_ *C
 
 	from := source{manager: m, cfg: req.cfg, tenant: r.Tenant}
 	defer from.deleteClone()
+	from.releaseMemory = func() {}
 	seed, err := m.records.history(r.identity).Seed(ctx, workspace.SeedOptions{
 		Template: req.template, Spare: req.spare, Rules: r.rules(), Foreign: r.foreignPatterns(), Progress: progressOf(ctx), Source: from.open,
 	})
+	from.releaseMemory()
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +163,12 @@ type source struct {
 
 	clone  string // the temporary folder that open made, or ""
 	notice string
+
+	releaseMemory func() // to be called once the clone has been read
 }
+
+// cloneMemory is what a clone takes of a server's memory budget, for git and for the scan of its files.
+const cloneMemory = 64 << 20
 
 // open returns a folder of this machine with the files, or nil if there are none. A repository is cloned
 // here, so that its token never enters a sandbox.
@@ -183,6 +194,11 @@ func (s *source) open(ctx context.Context) (_ *workspace.Project, err error) {
 		return nil, err
 	}
 	progressOf(ctx)("cloning the source", 0, 0)
+	release, err := budget.Take(ctx, budget.Work, cloneMemory)
+	if err != nil {
+		return nil, err
+	}
+	s.releaseMemory = release
 	if remote.URL != "" {
 		err = gitrepo.Clone(ctx, remote, s.clone)
 	} else {

@@ -245,6 +245,9 @@ func (m *Manager) define(ctx context.Context, cfg *config.Loaded, r record) (d d
 	}
 	r = r.withRules(Rules(cfg))
 	r.Root, r.Mounts, r.Resources = cmp.Or(c.Workspace.Root, r.Project, provider.DefaultRoot), c.Workspace.Mounts, c.Resources
+	if r.Tenant != "" && !kind.Properties.Unisolated {
+		r.Resources = r.Resources.ForTenant()
+	}
 	r.Lifecycle, r.MaxLifetime = cmp.Or(r.Choices.Lifecycle, c.Lifecycle.Policy), c.Lifecycle.MaxLifetime
 	r.IdleTimeout = cmp.Or(r.Choices.IdleTimeout, c.Lifecycle.IdleTimeout)
 	// A process that is no run, such as diff, goes to the sandbox of the last one.

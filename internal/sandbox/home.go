@@ -23,6 +23,7 @@ import (
 	"sandbox-mcp/internal/support/atomicfile"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
+	"sandbox-mcp/internal/workspace"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
@@ -51,8 +52,9 @@ type savedHome struct {
 
 // homes keeps the sandboxes' home folders in the store, between one environment and the next.
 type homes struct {
-	store   Store
-	engines *engines
+	store    Store
+	engines  *engines
+	admitter func(tenant string) workspace.Admit
 }
 
 func (hs homes) table() recordstore.Table[savedHome] {
@@ -89,6 +91,9 @@ func (hs homes) save(ctx context.Context, r record, session *wire.Session) error
 	state, err := wire.HomeStat.Call(ctx, session, wire.None{})
 	if err != nil {
 		return err
+	}
+	if err := hs.admitter(r.Tenant).Check(ctx, state.Size, true); err != nil {
+		return fmt.Errorf("save the home folder: %w", err)
 	}
 	var saved savedHome
 	err = hs.table().Update(ctx, r.Tenant, r.id(), func(old *savedHome) (*savedHome, error) {

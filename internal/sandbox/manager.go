@@ -21,6 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
@@ -62,6 +63,9 @@ type Options struct {
 	// System is this machine's, in the form of [wire.System]. "" is the real one.
 	System string
 
+	// Config returns the present configuration, for the limit on a tenant's history. Nil sets none.
+	Config func() (*config.Loaded, error)
+
 	Now func() time.Time // nil is the real clock
 	Log *slog.Logger     // nil discards
 }
@@ -82,6 +86,8 @@ type Manager struct {
 	spares      spares
 	tasks       *tasks
 	warnedOf    atomic.Value // the store's id when it was last logged as a copy
+
+	historySizes sync.Map // of *historySize, by tenant
 }
 
 // NewManager does no I/O.
@@ -96,7 +102,7 @@ func NewManager(options Options) *Manager {
 	m.records = records{store: options.Store, engines: m.engines}
 	m.connections = newConnections(m.tasks)
 	m.projects = newProjects(options.Store)
-	m.homes = homes{store: options.Store, engines: m.engines}
+	m.homes = homes{admitter: m.admitter, store: options.Store, engines: m.engines}
 	m.views = &views{log: options.Log}
 	m.hooks = hooks{secrets: cmp.Or(options.Secrets, &secrets.List{}), now: options.Now, log: options.Log, tasks: m.tasks}
 	return m

@@ -105,12 +105,17 @@ func countInPool(all []record, pool string, except identity) (total, ofTenant in
 	return total, ofTenant
 }
 
-// reserve writes the record of an environment that is about to be made, if its pool has room.
+// reserve writes the record of an environment that is about to be made, if its tenant and its pool have room.
 func (rs records) reserve(ctx context.Context, cfg *config.Loaded, r record) error {
 	pool, err := findPool(cfg, r.Pool)
 	if err != nil {
 		return err
 	}
+	admitted, err := rs.admitSandbox(ctx, cfg, r.identity)
+	if err != nil {
+		return err
+	}
+	defer admitted()
 	if pool.MaxTotal == 0 && pool.MaxPerUser == 0 {
 		return rs.put(ctx, r)
 	}

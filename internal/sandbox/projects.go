@@ -99,7 +99,7 @@ func (m *Manager) recoverApply(ctx context.Context, project *workspace.Project, 
 
 // workspaceOptions ties a sandbox's workspace to its history, and to the project if it is a copy of one.
 func (m *Manager) workspaceOptions(r record, project *workspace.Project) workspace.Options {
-	options := workspace.Options{History: m.records.history(r.identity), InPlace: r.Bind != ""}
+	options := workspace.Options{History: m.records.history(r.identity), InPlace: r.Bind != "", Admit: m.admitter(r.Tenant)}
 	// A server's folder is not its tenants' own, and through it they would see each other's work.
 	if r.Tenant == "" && !options.InPlace {
 		options.Project = project

@@ -198,7 +198,7 @@ func notFound(name string) error {
 
 // The locks of a sandbox hold across processes, and end with the process that has them. Their names are
 // shared with other versions of the program. The order is sandboxLock first, and then any one of usersLock,
-// setupLock and a pool's lock. Nobody waits to have interruptLock alone, so it can be shared at any point.
+// setupLock and a tenant's lock, which a pool's may follow. Nobody waits to have interruptLock alone, so it can be shared at any point.
 const (
 	// sandboxLock is held to make, connect to, stop, evict or destroy the sandbox.
 	sandboxLock = "sandbox/"

@@ -38,6 +38,9 @@ func (m *Manager) Destroy(ctx context.Context, cfg *config.Loaded, ref Ref) (Inf
 		}
 		return m.destroy(ctx, cfg, r)
 	})
+	if err == nil {
+		m.trimAfterDestroy(ctx, cfg, ref.Tenant)
+	}
 	info.Notes = notes
 	return info, err
 }

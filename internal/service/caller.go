@@ -47,6 +47,8 @@ type Caller struct {
 	AsksAnyTime bool
 	// AsksOnTerminal is set if a question keeps the terminal from its command. It then ends when that command does.
 	AsksOnTerminal bool
+	// Answered, if set, ends when the call's result has been sent. The result counts against [Options.Memory] until then.
+	Answered context.Context
 	// Progress, if set, is told of long work. It may be called often, and from any goroutine.
 	Progress func(Progress)
 }

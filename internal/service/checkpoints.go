@@ -22,6 +22,8 @@ import (
 
 const (
 	maxHistory = 100_000
+	// maxRemoteHistory is lower, so that a list fits in a team server's memory budget.
+	maxRemoteHistory = 5000
 	// recentSnapshots is how far back [Service.Snapshots] looks.
 	recentSnapshots = 1000
 	// maxAttachment is the largest artifact that is read back in one piece.
@@ -147,6 +149,9 @@ func (s *Service) History(ctx context.Context, caller Caller, request HistoryReq
 		},
 		run: func(c *allowedCall) (HistoryResult, error) {
 			limit := min(cmp.Or(request.Limit, DefaultHistory), maxHistory)
+			if caller.Remote {
+				limit = min(limit, maxRemoteHistory)
+			}
 			history, err := c.history(ctx)
 			if errors.Is(err, errs.NotFound) && c.mayCreate() {
 				err = nil
@@ -155,6 +160,9 @@ func (s *Service) History(ctx context.Context, caller Caller, request HistoryReq
 				}
 			}
 			if err != nil {
+				return HistoryResult{}, err
+			}
+			if err := c.reserve(ctx, int64(limit)*checkpointMemory); err != nil {
 				return HistoryResult{}, err
 			}
 			recent, err := history.Recent(ctx, limit+1)
@@ -223,6 +231,9 @@ func (s *Service) Attachment(ctx context.Context, caller Caller, request Attachm
 			i := slices.IndexFunc(saved.Artifacts, func(a checkpoint.Artifact) bool { return a.Name == request.Artifact })
 			if i < 0 {
 				return Attachment{}, errs.NotFound.Errorf("the checkpoint %s has no such note or artifact; history lists what it has", saved.ID)
+			}
+			if err := c.reserve(ctx, min(saved.Artifacts[i].Size, maxAttachment)*artifactMemory); err != nil {
+				return Attachment{}, err
 			}
 			attachment, err := readArtifact(ctx, history, saved.Artifacts[i])
 			c.maskProjectEnv(ctx)

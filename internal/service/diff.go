@@ -46,6 +46,9 @@ func (s *Service) Diff(ctx context.Context, caller Caller, request DiffRequest) 
 			if err != nil {
 				return result, err
 			}
+			if err := c.reserve(ctx, diffMemory); err != nil {
+				return result, err
+			}
 			size, listed := patchPage, MaxChanges
 			if request.Whole {
 				size, listed = math.MaxInt, math.MaxInt

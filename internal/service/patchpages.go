@@ -21,6 +21,9 @@ const (
 	maxPagedBytes   = 16 << 20
 )
 
+// maxPatchAhead is how much of a patch is kept beyond its page. Once that is used up, the files are compared again.
+const maxPatchAhead = 4 << 20
+
 // A patchPlace is where a page of a patch starts.
 type patchPlace struct {
 	sandbox    sandbox.Ref
@@ -37,6 +40,8 @@ type pagedPatch struct {
 
 	skip     int          // how much of what is written next lies before the place
 	ahead    bytes.Buffer // what is written from the place on
+	room     int          // the most that ahead may hold
+	dropped  bool         // something was written that ahead had no room for
 	nextFile int
 }
 
@@ -49,15 +54,24 @@ func newPagedPatch(place patchPlace, masker *mask.Masker) *pagedPatch {
 func (p *pagedPatch) Write(data []byte) (int, error) {
 	skipped := min(p.skip, len(data))
 	p.skip -= skipped
-	p.ahead.Write(data[skipped:])
+	rest := data[skipped:]
+	if free := p.room - p.ahead.Len(); len(rest) > free {
+		rest, p.dropped = rest[:free], true
+	}
+	p.ahead.Write(rest)
 	return len(data), nil
 }
 
 // nextPage returns at most size bytes of the patch of d, and whether more follow.
 func (p *pagedPatch) nextPage(ctx context.Context, d *workspace.Difference, size int) (page string, more bool, _ error) {
 	part := merge.Part{From: p.nextFile, Enough: func() bool { return p.ahead.Len() > size }}
+	if p.dropped && p.ahead.Len() <= size {
+		*p = pagedPatch{place: p.place, skip: p.place.offset, masking: mask.Writer{Masker: p.masking.Masker, To: p}}
+		part.From = 0
+	}
+	p.room = max(size, maxPatchAhead)
 	next, omitted, err := d.WritePatchPart(ctx, &p.masking, p.place.style, part)
-	if err == nil && next == len(d.Changed) {
+	if err == nil && next == len(d.Changed) && !p.dropped {
 		err = p.masking.Flush()
 	}
 	if err != nil {

@@ -1,6 +1,7 @@
 package service_test
 
 import (
+	"crypto/sha256"
 	"strings"
 	"testing"
 
@@ -33,4 +34,18 @@ func TestALaterPageShowsThePatchAsItIsNow(t *testing.T) {
 	changed := diff(service.DiffRequest{Offset: second}).Patch
 	assert.NotEqual(t, pages[1], changed)
 	assert.True(t, strings.HasPrefix(diff(service.DiffRequest{Whole: true}).Patch[second:], changed))
+}
+
+func TestPagesGoOnBeyondWhatIsKeptOfAPatch(t *testing.T) {
+	_, svc := start(t, service.Options{}, "")
+	run(t, svc, agent(), "seq -f %0999.0f 4400 > long; echo last > z")
+	whole, err := svc.Diff(t.Context(), agent(), service.DiffRequest{Whole: true})
+	require.NoError(t, err)
+	var pages strings.Builder
+	for page := (service.DiffResult{Truncated: true}); page.Truncated; {
+		page, err = svc.Diff(t.Context(), agent(), service.DiffRequest{Offset: page.NextOffset})
+		require.NoError(t, err)
+		pages.WriteString(page.Patch)
+	}
+	assert.Equal(t, sha256.Sum256([]byte(whole.Patch)), sha256.Sum256([]byte(pages.String())))
 }

@@ -133,6 +133,7 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 	}
 	allowed := &allowedCall{call: c}
 	defer allowed.stopAsking()
+	defer allowed.releaseMemory()
 	defer func() {
 		if err != nil && ctx.Err() != nil {
 			allowed.keepRecording()

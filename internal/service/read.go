@@ -30,6 +30,9 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 			return unjudged(request.Path), cmp.Or(checkPath("path", request.Path), checkEncoding(request.Encoding), errCharset, c.mayName(request.Checkpoint))
 		},
 		run: func(c *allowedCall) (ReadResult, error) {
+			if err := c.reserve(ctx, readMemory); err != nil {
+				return ReadResult{}, err
+			}
 			page := wire.ReadRequest{
 				Path: c.layout.file(request.Path), Base64: request.Encoding == EncodingBase64, Offset: request.Offset, Limit: request.Limit,
 				Charset: request.Charset, Numbered: request.LineNumbers,

@@ -107,7 +107,8 @@ type recorder func(context.Context, workspace.Cause) (workspace.Outcome, error)
 // startRecording runs work until it is done, the sandbox's connection ends, or the service is closed.
 func (c *allowedCall) startRecording(cause workspace.Cause, work recorder) *recording {
 	r := &recording{conn: c.conn, summary: text.Shorten(cause.Summary, maxQuoted), done: make(chan struct{})}
-	life, earlier, masker := c.backend.life, c.backend.late.running(c.conn), c.recordMasker()
+	life := c.backend.service.options.Memory.For(c.backend.life, c.caller.Tenant)
+	earlier, masker := c.backend.late.running(c.conn), c.recordMasker()
 	c.backend.tasks.Go(func() {
 		defer close(r.done)
 		// In order, so that each change goes to the call that made it.

@@ -29,6 +29,9 @@ func (s *Service) Search(ctx context.Context, caller Caller, request SearchReque
 			return unjudged(subject), cmp.Or(checkPath("path", cmp.Or(request.Path, ".")), errCharset)
 		},
 		run: func(c *allowedCall) (SearchResult, error) {
+			if err := c.reserve(ctx, searchMemory); err != nil {
+				return SearchResult{}, err
+			}
 			found, err := callGuest(ctx, c, wire.Search, wire.SearchRequest{
 				Path: c.layout.file(request.Path), Pattern: request.Pattern, Glob: request.Glob, IgnoreCase: request.IgnoreCase,
 				Context: request.Context, Charset: request.Charset, Ignore: c.conn.Ignore(),

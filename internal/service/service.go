@@ -29,6 +29,7 @@ import (
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -43,6 +44,8 @@ type Options struct {
 	Serving bool
 	// Shared is set for a server of many users. It is no run: its end is not the end of their work.
 	Shared bool
+	// Memory, if set, is the budget that the calls' heavy work and large results draw on.
+	Memory *budget.Memory
 	// Binary is the program that runs as the guest. Empty is this one.
 	Binary string
 

@@ -51,7 +51,7 @@ func (l auditLog) decode(tenant string, seq int64, body []byte) (e audit.Entry, 
 
 func (l auditLog) Append(ctx context.Context, e audit.Entry) error {
 	s := l.store
-	return s.db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
+	return s.dbFor(e.Tenant).Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
 		// Entries commit in the order of their numbers, so a reader that follows the log misses none.
 		if err := s.lockInTx(ctx, tx, "audit", e.Tenant); err != nil {
 			return err
@@ -100,7 +100,7 @@ func (l auditLog) List(ctx context.Context, f audit.Filter) ([]audit.Entry, erro
 		seq     int64
 		body    []byte
 	)
-	err := l.store.db.Query(ctx, query, args...).Each(func() error {
+	err := l.store.dbFor(f.Tenant).Query(ctx, query, args...).Each(func() error {
 		e, _ := l.decode(f.Tenant, seq, body)
 		entries = append(entries, e)
 		return nil

@@ -20,9 +20,11 @@ import (
 type tenantStore struct {
 	*Store
 	tenant string
+	db     sqldb.DB
 }
 
-func (s *Store) forTenant(tenant string) tenantStore { return tenantStore{s, tenant} }
+// forTenant is for the store's own upkeep. That takes no turns, because a sweep queries beside its transaction.
+func (s *Store) forTenant(tenant string) tenantStore { return tenantStore{s, tenant, s.db} }
 
 // tag returns a short hash that stands for the tenant in the names of packs and locks.
 func (v tenantStore) tag() string { return tree.Sum([]byte(v.tenant)).String()[:tagLength] }

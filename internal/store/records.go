@@ -35,7 +35,7 @@ func readRecord(ctx context.Context, q sqldb.Querier, key record.Key) (body []by
 }
 
 func (r records) Get(ctx context.Context, key record.Key) ([]byte, error) {
-	body, found, err := readRecord(ctx, r.store.db, key)
+	body, found, err := readRecord(ctx, r.store.dbFor(key.Tenant), key)
 	if !found || err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (r records) List(ctx context.Context, prefix record.Key) ([]record.Row, err
 	if end, ok := prefixEnd(prefix.ID); ok {
 		query, args = query+` AND id < ?`, append(args, end)
 	}
-	return collectRecords(r.store.db.Query(ctx, query+` ORDER BY id`, args...))
+	return collectRecords(r.store.dbFor(prefix.Tenant).Query(ctx, query+` ORDER BY id`, args...))
 }
 
 // prefixEnd returns the least string above all that start with prefix, if there is one.
@@ -86,7 +86,7 @@ func collectRecords(result sqldb.Result) (rows []record.Row, err error) {
 }
 
 func (r records) Update(ctx context.Context, key record.Key, change func(old []byte) ([]byte, error)) error {
-	return r.store.db.Write(ctx, r.durability, func(tx sqldb.Tx) error {
+	return r.store.dbFor(key.Tenant).Write(ctx, r.durability, func(tx sqldb.Tx) error {
 		if err := r.store.lockInTx(ctx, tx, "record", key.Kind, key.Tenant, key.ID); err != nil {
 			return err
 		}

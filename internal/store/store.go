@@ -28,6 +28,7 @@ import (
 	"sandbox-mcp/internal/store/pack"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/store/sqldb"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/fileid"
 )
@@ -54,6 +55,7 @@ type Options struct {
 type Store struct {
 	options Options
 	db      sqldb.DB
+	turns   *budget.Budget // at db
 	locks   *lock.Table
 	bucket  pack.Bucket
 	cached  pack.Bucket // the same packs behind a read cache, for every reader but Verify and GC
@@ -85,7 +87,7 @@ func Open(ctx context.Context, options Options) (*Store, error) {
 	if options.Dir == "" || options.RenewAfter <= 0 || options.RenewAfter >= options.LeaseDuration || options.AuditEntries < 0 {
 		return nil, errs.InvalidArgument.Errorf("a store needs a folder, room for audit entries, and leases that are renewed before they end")
 	}
-	s := &Store{options: options, trees: newTreeCache(), rows: newRowCodec()}
+	s := &Store{options: options, turns: sqldb.NewTurns(), trees: newTreeCache(), rows: newRowCodec()}
 	s.closing, s.stop = context.WithCancel(context.Background())
 	if err := s.connect(ctx); err != nil {
 		s.Close()
@@ -179,7 +181,9 @@ func (s *Store) connectPostgres(ctx context.Context) (id string, err error) {
 }
 
 // Checkpoints returns a tenant's part of the checkpoint store. It costs nothing.
-func (s *Store) Checkpoints(tenant string) checkpoint.Store { return s.forTenant(tenant) }
+func (s *Store) Checkpoints(tenant string) checkpoint.Store {
+	return tenantStore{s, tenant, s.dbFor(tenant)}
+}
 
 // Records returns the shared records, locks and clock.
 func (s *Store) Records() record.Store { return records{s, sqldb.Synced} }

@@ -49,8 +49,10 @@ func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comp
 		deltas   []tree.Delta
 		indexes  []tree.Delta
 		excluded = newExclusions(t.rules, t.scanned.Hidden)
+		memory   workMemory
 	)
-	err := tree.Diff(ctx, t.batch, from, to, func(d tree.Delta) error {
+	defer memory.release()
+	err := tree.Diff(ctx, t.batch, from, to, memory.counting(ctx, t.batch, from, to, func(d tree.Delta) error {
 		if d.Old.Same(d.New) {
 			c.times = c.times || d.Old.MTime != d.New.MTime && !tree.InGit(d.Path)
 			return nil
@@ -71,7 +73,7 @@ func (t *txn) compareUnder(ctx context.Context, from, to, rules tree.Hash) (comp
 			}
 		}
 		return nil
-	})
+	}))
 	c.any = c.any || slices.ContainsFunc(indexes, func(d tree.Delta) bool { return !t.isRefresh(ctx, d) })
 	// This runs after every call, so it finds only the renames that need no file to be read.
 	noteRenames(changes[:len(deltas)], merge.EqualRenames(deltas))

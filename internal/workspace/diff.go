@@ -38,6 +38,9 @@ func (w *Workspace) Files(ctx context.Context) (Files, error) {
 		return Files{}, err
 	}
 	defer t.release()
+	if err := t.admitFetched(ctx); err != nil {
+		return Files{}, err
+	}
 	return Files{t.present, t.scanned.Hidden}, t.batch.Commit(ctx)
 }
 
@@ -207,7 +210,9 @@ func (w *Workspace) Diff(ctx context.Context, request DiffRequest, use func(*Dif
 		}
 	}
 	difference := &Difference{objects: t.batch}
-	if err := selected.changes(ctx, t.batch, from, to, difference.addUnless(request.Withholds)); err != nil {
+	var memory workMemory
+	defer memory.release()
+	if err := selected.changes(ctx, t.batch, from, to, memory.counting(ctx, t.batch, from, to, difference.addUnless(request.Withholds))); err != nil {
 		return err
 	}
 	if err := w.identify(ctx, difference); err != nil {

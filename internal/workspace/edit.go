@@ -55,9 +55,19 @@ func (r rewrite) ops(ctx context.Context, visit func(folder.Op) error) error {
 // stage adds the operations to an edit. It reads each blob to its end, so a damaged one is found before anything
 // changes.
 func (r rewrite) stage(ctx context.Context, to editor) error {
+	var (
+		memory workMemory
+		bytes  int64
+	)
+	defer memory.release()
 	return r.ops(ctx, func(op folder.Op) error {
 		if !op.NeedsContent() {
 			return to.Add(op, nil)
+		}
+		if bytes += op.New.Size; bytes > manyBytes {
+			if err := memory.take(ctx, 0); err != nil {
+				return err
+			}
 		}
 		blob, err := r.objects.OpenBlob(ctx, op.New.Hash)
 		if err == nil {

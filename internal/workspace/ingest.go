@@ -23,7 +23,11 @@ type scan interface {
 // or if files changed after the scan. Those files are listed in changed.
 //
 // Known is a stored state that is likely to be similar. Whatever equals it is not looked up in the store.
-func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, known tree.Hash, rules folder.Rules) (_ tree.Hash, changed []string, _ error) {
+//
+// BeforeFetch, which may be nil, is told about how many bytes are new, and may refuse them.
+func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, known tree.Hash, rules folder.Rules,
+	beforeFetch func(ctx context.Context, bytes int64) error,
+) (_ tree.Hash, changed []string, _ error) {
 	if claimed == known || claimed == tree.Empty {
 		return claimed, nil, nil
 	}
@@ -33,6 +37,7 @@ func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, kno
 		return claimed, nil, err
 	}
 	var all []*newFolder
+	defer in.memory.release()
 	for level, depth := []*newFolder{root}, 0; len(level) > 0; depth++ {
 		if depth >= tree.MaxDepth {
 			return known, nil, errs.LimitExceeded.Errorf("folders nest more than %d deep; remove them or add them to workspace.exclude", tree.MaxDepth)
@@ -40,6 +45,16 @@ func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, kno
 		all = append(all, level...)
 		var err error
 		if level, err = in.list(ctx, level); err != nil {
+			return known, nil, err
+		}
+	}
+	if beforeFetch != nil {
+		if err := beforeFetch(ctx, in.newBytes+in.listed*storedEntry); err != nil {
+			return known, nil, err
+		}
+	}
+	if in.newBytes > manyBytes {
+		if err := in.memory.take(ctx, 0); err != nil {
 			return known, nil, err
 		}
 	}
@@ -69,6 +84,9 @@ type ingester struct {
 	from  scan
 	rules folder.Rules
 
+	memory          workMemory
+	total           int64 // the entries of the whole scan, as it claims
+	newBytes        int64 // of files, likewise
 	listed, fetched int64
 	wanted          map[tree.Hash]bool
 	files, repeats  []wantedFile // a repeat has the same claimed hash as one of files, and is fetched only if that turns out wrong
@@ -93,6 +111,14 @@ func (in *ingester) list(ctx context.Context, level []*newFolder) (next []*newFo
 		in.listed += int64(len(t))
 		if err := in.checkLimits(0, in.listed); err != nil {
 			return err
+		}
+		if d.path == "" {
+			_, in.total = t.Totals()
+		}
+		if len(in.files)+len(in.repeats)+len(next) > manyEntries {
+			if err := in.memory.take(ctx, in.total); err != nil {
+				return err
+			}
 		}
 		below, err := in.classify(ctx, d)
 		next = append(next, below...)
@@ -130,8 +156,9 @@ func (in *ingester) classify(ctx context.Context, d *newFolder) (below []*newFol
 			if worthDelta(was, *e) {
 				file.earlier = was
 			}
+			claimed := e.Size
 			if e.Size, stored, err = in.batch.HasBlob(ctx, e.Hash); !stored {
-				in.wanted[e.Hash] = true
+				in.wanted[e.Hash], in.newBytes = true, in.newBytes+claimed
 				in.files = append(in.files, file)
 			}
 		}

@@ -216,7 +216,7 @@ func addScan(ctx context.Context, batch checkpoint.Batch, snapshot *folder.Snaps
 			return snapshot.Root, nil, err
 		}
 	}
-	return ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules)
+	return ingest(ctx, batch, snapshot, snapshot.Root, known, options.rules, nil)
 }
 
 // write changes the project's files. If one of them has changed since it was scanned, that is a conflict.

@@ -153,6 +153,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 		return Outcome{}, err
 	}
 	defer t.release()
+	t.optional = true
 	if pending || t.head.ID != head.ID {
 		err = t.scan(ctx, folder.Events)
 	} else {
@@ -183,7 +184,7 @@ func (w *Workspace) listUnsaved(ctx context.Context) (Outcome, error) {
 		return Outcome{}, withLimitRemedy(err, t.head.ID)
 	}
 	defer scanned.Close()
-	present, _, err := ingest(ctx, t.batch, listingOnly{scanned}, scanned.Root, t.head.Root, t.rules)
+	present, _, err := ingest(ctx, t.batch, listingOnly{scanned}, scanned.Root, t.head.Root, t.rules, nil)
 	if err != nil {
 		return Outcome{}, err
 	}
@@ -260,6 +261,9 @@ func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (
 		t.timesOnly.Store(&headAndState{t.head.ID, t.scanned.Root})
 		return Outcome{Head: t.head.ID}, nil
 	}
+	if err := t.admitFetched(ctx); err != nil {
+		return Outcome{}, err
+	}
 	next, before := t.nextCheckpoint(reason, changes), t.head.Root
 	if reason == checkpoint.Setup {
 		next.Label = string(reason)
@@ -281,6 +285,9 @@ func (t *txn) save(ctx context.Context, reason checkpoint.Reason, cause Cause) (
 func (t *txn) saveWithTimes(ctx context.Context, changes comparison, cause Cause) error {
 	if t.present == t.head.Root {
 		return nil
+	}
+	if err := t.admitFetched(ctx); err != nil {
+		return err
 	}
 	if !changes.any && !changes.times {
 		return t.batch.Commit(ctx)
@@ -335,6 +342,10 @@ func (r SnapshotRequest) check() error {
 // Snapshot scans the whole workspace and always adds a checkpoint.
 func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause Cause) (checkpoint.Checkpoint, Outcome, error) {
 	if err := request.check(); err != nil {
+		return checkpoint.Checkpoint{}, Outcome{}, err
+	}
+	// No snapshot counts as small, since it is never pruned.
+	if err := w.admit.Check(ctx, SmallCheckpoint+1, false); err != nil {
 		return checkpoint.Checkpoint{}, Outcome{}, err
 	}
 	t, err := w.beginScanned(ctx)

@@ -238,11 +238,23 @@ func (s *Seed) copyCaches(ctx context.Context, to editor) error {
 // fillAndRecord runs fill. If the seed starts the history, it stores the first checkpoint at the same time, since that
 // mostly waits for the disk.
 func (s *Seed) fillAndRecord(ctx context.Context, fill func(context.Context) error) error {
-	if !s.first {
+	fillInTurn := func(ctx context.Context) error {
+		var memory workMemory
+		defer memory.release()
+		size, count, err := s.Totals(ctx)
+		if err == nil && (size > manyBytes || count > manyEntries) {
+			err = memory.take(ctx, count)
+		}
+		if err != nil {
+			return err
+		}
 		return fill(ctx)
 	}
+	if !s.first {
+		return fillInTurn(ctx)
+	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return fill(ctx) })
+	group.Go(func() error { return fillInTurn(ctx) })
 	group.Go(func() error {
 		lease, err := s.history.Store.AwaitWriter(ctx, s.history.ID())
 		if err != nil {

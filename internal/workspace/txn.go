@@ -40,6 +40,9 @@ type txn struct {
 	knowsHidden   bool     // a scan has listed scanned.Hidden
 	newlyExcluded []string // paths that an earlier state had, and that scans now leave out
 	changing      []string // files that changed during every try to fetch them, and so may be inconsistent
+
+	optional   bool  // it is an automatic checkpoint, which nothing depends on
+	unadmitted int64 // see [txn.aboutToFetch]
 }
 
 // beginMaybeEmpty waits for the history's lease. If the history is empty, the txn's head has no id and no files.
@@ -162,7 +165,7 @@ func withLimitRemedy(err error, head string) error {
 func (t *txn) storeScan(ctx context.Context, scanned *wire.Scanned, request wire.ScanRequest) (err error) {
 	before, hidden := t.present, t.scanned.Hidden
 	for try := 1; ; try++ {
-		t.present, t.changing, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules)
+		t.present, t.changing, err = ingest(ctx, t.batch, scanned, scanned.Root, t.present, t.rules, t.aboutToFetch)
 		if err != nil {
 			return err
 		}

@@ -44,6 +44,7 @@ type Options struct {
 	InPlace bool     // the workspace is an existing folder of the host, whose .git is never rewritten
 	Custom  *Custom  // nil under a built-in strategy
 	Ignore  []string // the user's global ignore patterns
+	Admit   Admit    // limits what is stored
 }
 
 // Settings are the part of the configuration that may change from call to call.
@@ -60,6 +61,7 @@ type Workspace struct {
 	session     *wire.Session
 	project     *Project
 	inPlace     bool
+	admit       Admit
 	isolation   isolation
 	projectPath string // of the folder that an apply changes, also where only a custom strategy may write there
 	ignore      atomic.Pointer[ignore.Options]
@@ -82,6 +84,7 @@ type Workspace struct {
 func New(options Options, settings Settings) *Workspace {
 	w := &Workspace{
 		History: options.History, session: options.Session, project: options.Project, inPlace: options.InPlace, isolation: newIsolation(options),
+		admit: options.Admit,
 	}
 	if options.Project != nil {
 		w.projectPath = options.Project.path

@@ -12,6 +12,8 @@ import (
 	"bytes"
 	"math"
 	"math/bits"
+	"slices"
+	"unsafe"
 )
 
 // Many shortest edit scripts can describe one change, and the choice decides whether two changes touch.
@@ -226,15 +228,19 @@ type text struct {
 
 // cut splits contents into lines that share one numbering.
 func cut(contents ...[]byte) []text {
-	texts, numbers := make([]text, len(contents)), map[string]int32{}
+	texts, counts := make([]text, len(contents)), make([]int, len(contents))
 	for i, data := range contents {
-		count := bytes.Count(data, []byte{'\n'}) + 1
-		t := text{data: data, starts: make([]int, 1, count+1), ids: make([]int32, 0, count)}
+		counts[i] = bytes.Count(data, []byte{'\n'}) + 1
+	}
+	numbers := make(map[string]int32, slices.Max(counts))
+	for i, data := range contents {
+		t := text{data: data, starts: make([]int, 1, counts[i]+1), ids: make([]int32, 0, counts[i])}
 		for line := range bytes.Lines(data) {
-			id, known := numbers[string(line)]
+			key := unsafe.String(&line[0], len(line)) // A copy would double the memory, and the content never changes.
+			id, known := numbers[key]
 			if !known {
 				id = int32(len(numbers))
-				numbers[string(line)] = id
+				numbers[key] = id
 			}
 			t.ids, t.starts = append(t.ids, id), append(t.starts, t.starts[len(t.ids)]+len(line))
 		}

@@ -101,6 +101,11 @@ func Count(ctx context.Context, objects tree.Objects, d tree.Delta) (Stat, error
 	if sameContent(from, to) {
 		return Stat{}, nil
 	}
+	release, err := takeMemory(ctx, from, to)
+	if err != nil {
+		return Stat{}, err
+	}
+	defer release()
 	contents, _, err := readableTexts(ctx, objects, from, to)
 	if contents == nil {
 		return Stat{Binary: true}, err
@@ -176,6 +181,11 @@ func (p *patch) content(path, oldName, newName string, from, to tree.Entry) erro
 	if sameContent(from, to) {
 		return nil
 	}
+	release, err := takeMemory(p.ctx, from, to)
+	if err != nil {
+		return err
+	}
+	defer release()
 	if p.style == Readable {
 		return p.readable(oldName, newName, from, to)
 	}
@@ -189,7 +199,7 @@ func (p *patch) content(path, oldName, newName string, from, to tree.Entry) erro
 		fmt.Fprintf(p.out, "Binary files %s and %s differ\n", oldName, newName)
 		return nil
 	}
-	if err := p.index(from, to, readable); err != nil {
+	if err := p.index(from, to, contents, readable); err != nil {
 		return err
 	}
 	if !readable {
@@ -210,7 +220,7 @@ func (p *patch) changedLines(oldName, newName string, contents [][]byte) {
 func (p *patch) readable(oldName, newName string, from, to tree.Entry) error {
 	contents, remark, err := readableTexts(p.ctx, p.objects, from, to)
 	if err == nil {
-		err = p.index(from, to, true)
+		err = p.index(from, to, nil, true)
 	}
 	switch {
 	case err != nil:
@@ -328,7 +338,8 @@ func lineRange(s span) string {
 
 func (p *patch) lines(sign byte, t text, s span) {
 	for line := range bytes.Lines(t.bytes(s)) {
-		fmt.Fprintf(p.out, "%c%s", sign, line)
+		_ = p.out.WriteByte(sign) // Flush reports a failure.
+		_, _ = p.out.Write(line)
 		if line[len(line)-1] != '\n' {
 			fmt.Fprint(p.out, "\n\\ No newline at end of file\n")
 		}
@@ -353,9 +364,13 @@ const (
 )
 
 // index writes the names of both versions. Git needs them whole to apply a binary patch.
-func (p *patch) index(from, to tree.Entry, short bool) error {
-	oldName, errOld := p.objectName(from)
-	newName, errNew := p.objectName(to)
+// Contents has both versions, or is nil if they must be read.
+func (p *patch) index(from, to tree.Entry, contents [][]byte, short bool) error {
+	if contents == nil {
+		contents = [][]byte{nil, nil}
+	}
+	oldName, errOld := p.objectName(from, contents[0])
+	newName, errNew := p.objectName(to, contents[1])
 	if err := errors.Join(errOld, errNew); err != nil {
 		return err
 	}
@@ -370,13 +385,17 @@ func (p *patch) index(from, to tree.Entry, short bool) error {
 	return nil
 }
 
-func (p *patch) objectName(e tree.Entry) (string, error) {
+func (p *patch) objectName(e tree.Entry, content []byte) (_ string, err error) {
 	if !e.Exists() {
 		return hex.EncodeToString(make([]byte, sha1.Size)), nil
 	}
 	sum := sha1.New()
 	fmt.Fprintf(sum, "blob %d\x00", contentSize(e))
-	err := p.copy(sum, e)
+	if content != nil {
+		sum.Write(content)
+	} else {
+		err = p.copy(sum, e)
+	}
 	return hex.EncodeToString(sum.Sum(nil)), err
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/support/budget"
 )
 
 // The scores and their thresholds are git's, so that a file counts as renamed where a user of git expects it to.
@@ -126,6 +127,11 @@ func findRenames(ctx context.Context, objects tree.Objects, deltas []tree.Delta,
 	s := newRenameSearch(deltas)
 	s.ctx, s.objects, s.wanted = ctx, objects, wanted
 	s.pairEqual()
+	release, err := budget.Take(ctx, budget.Work, s.memory())
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	if err := s.pairSameNames(); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -319,6 +320,11 @@ func (m *treeMerge) file(v versions) (pair, error) {
 	case v.target.Hash == base.Hash:
 		merged.Hash, merged.Size, merged.MTime = v.source.Hash, v.source.Size, v.source.MTime
 	case v.source.Hash != base.Hash && v.source.Hash != v.target.Hash:
+		release, err := takeMemory(m.ctx, base, v.source, v.target)
+		if err != nil {
+			return pair{}, err
+		}
+		defer release()
 		texts, err := readTexts(m.ctx, m.batch, base, v.source, v.target)
 		if err != nil {
 			return pair{}, err
@@ -364,9 +370,10 @@ func readConverted(ctx context.Context, objects tree.Objects, convert func([]byt
 		if err != nil {
 			return nil, err
 		}
-		texts[i], err = io.ReadAll(io.LimitReader(content, maxText+1))
+		whole := bytes.NewBuffer(make([]byte, 0, contentSize(e)+bytes.MinRead))
+		_, err = whole.ReadFrom(io.LimitReader(content, maxText+1))
 		content.Close()
-		texts[i] = convert(texts[i])
+		texts[i] = convert(whole.Bytes())
 		if err != nil || !IsText(texts[i]) {
 			return nil, err
 		}

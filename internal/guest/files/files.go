@@ -26,16 +26,17 @@ const maxLinks = 40
 
 // A server serves the files of a sandbox.
 type server struct {
-	root string
+	root  string
+	admit func(bytes int64) error
 
 	// changing keeps a write from coming between an edit's read and its write. Its holder must not release its slot of
 	// [threads.Disk], which the goroutines that wait for the lock could then fill.
 	changing sync.Mutex
 }
 
-// Handle serves the methods about files. Relative paths start at root.
-func Handle(mux *wire.Mux, root string) {
-	f := &server{root: root}
+// Handle serves the methods about files. Relative paths start at root. Admit may refuse a write that adds some bytes.
+func Handle(mux *wire.Mux, root string, admit func(bytes int64) error) {
+	f := &server{root: root, admit: admit}
 	handle(mux, wire.Read, f.read, func(r wire.ReadRequest) wire.Path { return r.Path })
 	handle(mux, wire.Write, f.write, func(r wire.WriteRequest) wire.Path { return r.Path })
 	handle(mux, wire.Edit, f.edit, func(r wire.EditRequest) wire.Path { return r.Path })

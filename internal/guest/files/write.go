@@ -19,6 +19,7 @@ import (
 
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
+	"sandbox-mcp/internal/guest/threads"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/guest/wire/content"
 	"sandbox-mcp/internal/support/errs"
@@ -33,7 +34,16 @@ const (
 
 func stagingName() string { return folder.TempPrefix + rand.Text() }
 
+// checkRoom must come before the lock is taken, since it releases the slot.
+func (f *server) checkRoom(bytes int) (err error) {
+	threads.Disk.Without(func() { err = f.admit(int64(bytes)) })
+	return err
+}
+
 func (f *server) write(_ context.Context, request wire.WriteRequest) (wire.WriteResult, error) {
+	if err := f.checkRoom(len(request.Content)); err != nil {
+		return wire.WriteResult{}, err
+	}
 	f.changing.Lock()
 	defer f.changing.Unlock()
 	data, keptCRLF := request.Content, false
@@ -88,6 +98,13 @@ func (f *server) receive(_ context.Context, request wire.CreateRequest, stream h
 }
 
 func (f *server) edit(_ context.Context, request wire.EditRequest) (wire.EditResult, error) {
+	added := 0
+	for _, edit := range request.Edits {
+		added += max(len(edit.New)-len(edit.Old), 0)
+	}
+	if err := f.checkRoom(added); err != nil {
+		return wire.EditResult{}, err
+	}
 	f.changing.Lock()
 	defer f.changing.Unlock()
 	file, info, err := f.open(request.Path)

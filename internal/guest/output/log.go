@@ -40,13 +40,21 @@ const (
 type Store struct {
 	dir    string
 	blocks atomic.Int64
+	most   atomic.Int64 // blocks
 }
 
 // NewStore returns a store that keeps long output in dir.
-func NewStore(dir string) *Store { return &Store{dir: dir} }
+func NewStore(dir string) *Store {
+	s := &Store{dir: dir}
+	s.most.Store(maxStoreBlocks)
+	return s
+}
 
-// NearlyFull reports whether one more log could not grow to its full size.
-func (s *Store) NearlyFull() bool { return s.blocks.Load() > maxStoreBlocks-maxLogBlocks }
+// Limit sets the bytes that the logs may take together, if that is less than usual.
+func (s *Store) Limit(bytes int64) { s.most.Store(min(bytes/blockSize, maxStoreBlocks)) }
+
+// NearlyFull reports whether less than a quarter is left, which is usually the full size of one log.
+func (s *Store) NearlyFull() bool { return s.blocks.Load() > s.most.Load()*3/4 }
 
 // NewLog returns an empty log.
 func (s *Store) NewLog() *Log { return &Log{store: s} }
@@ -137,7 +145,7 @@ func (l *Log) spill(r *streamLog, data []byte) (slot int, ok bool) {
 		return 0, false
 	}
 	if l.slots < maxLogBlocks {
-		if l.store.blocks.Add(1) <= maxStoreBlocks && l.writeSlot(l.slots, data) {
+		if l.store.blocks.Add(1) <= l.store.most.Load() && l.writeSlot(l.slots, data) {
 			l.slots++
 			return l.slots - 1, true
 		}

@@ -35,6 +35,7 @@ func (t *Table) Handle(mux *wire.Mux) {
 	wire.ProcessSignal.Handle(mux, t.signal)
 	wire.ProcessResize.Handle(mux, t.resize)
 	wire.KillOwned.Handle(mux, t.killOwned)
+	wire.SetQuota.Handle(mux, t.quota.set)
 	wire.Hold.Handle(mux, t.hold)
 	wire.Questions.Handle(mux, t.questions.watch)
 	wire.Asked.Handle(mux, func(_ context.Context, number uint64) (wire.None, error) {

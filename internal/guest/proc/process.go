@@ -73,6 +73,7 @@ func (t *Table) start(ctx context.Context, request wire.ExecRequest, keepInput, 
 		return nil, err
 	}
 	t.trim()
+	t.quota.refresh()
 	var files stdio
 	var p *process
 	if err = files.open(request, t.null, keepInput); err != nil {
@@ -88,6 +89,7 @@ func (t *Table) start(ctx context.Context, request wire.ExecRequest, keepInput, 
 		return nil, err
 	}
 	t.watchdog.commandStarted(request)
+	t.quota.wake()
 	go func() {
 		defer t.workers.Done()
 		t.supervise(p, request, keepInput)
@@ -155,7 +157,7 @@ func (t *Table) supervise(p *process, request wire.ExecRequest, keepInput bool) 
 	}
 }
 
-// await reports whether c was closed before the table was.
+// await reports whether c was closed or signalled before the table was closed.
 func (t *Table) await(c <-chan struct{}) bool {
 	select {
 	case <-c:
@@ -179,7 +181,8 @@ func (t *Table) finish(p *process) {
 			<-pump.drained
 		}
 	}
-	p.limits = append(t.options.Limits.HitSince(p.hits), t.watchdog.takeUnreported()...)
+	t.quota.refresh()
+	p.limits = slices.Concat(t.options.Limits.HitSince(p.hits), t.watchdog.takeUnreported(), t.quota.sentences(p.started))
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastEnd = p.ended
@@ -213,7 +216,7 @@ func (t *Table) state(p *process) wire.Result {
 	result := wire.Result{Process: p.id, Running: !poll.Closed(p.done), Beside: p.beside || t.Started() > p.serial}
 	result.Masked = slices.ContainsFunc(p.pumps, func(pump *pump) bool { return pump.masked.Load() })
 	if result.Running {
-		result.Duration, result.Limits = time.Since(p.started), t.options.Limits.HitSince(p.hits)
+		result.Duration, result.Limits = time.Since(p.started), append(t.options.Limits.HitSince(p.hits), t.quota.sentences(p.started)...)
 	} else {
 		result.Duration, result.Limits, result.ExitCode = p.ended.Sub(p.started), p.limits, p.exitCode()
 	}

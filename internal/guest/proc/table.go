@@ -43,6 +43,7 @@ type Options struct {
 	State  string // a folder for long output
 	Limits *cgroup.Group
 	PIDs   int64 // a bound on processes and threads that the table enforces if no cgroup does; zero is none
+	Own    OwnFiles
 
 	// Adopts says that every child of this process is the table's, orphans included.
 	Adopts bool
@@ -65,6 +66,7 @@ type Table struct {
 	workers sync.WaitGroup
 
 	watchdog  watchdog
+	quota     quota
 	activity  activityLog
 	questions questionRouter
 	masker    atomic.Pointer[mask.Masker] // of the latest command, for the arguments of daemons
@@ -106,7 +108,10 @@ func NewTable(options Options) (*Table, error) {
 	t.watchdog.table, t.watchdog.started = t, make(chan struct{}, 1)
 	t.activity.table = t
 	t.questions.open = map[uint64]context.CancelFunc{}
+	t.quota.table, t.quota.started = t, make(chan struct{}, 1)
+	t.quota.refuseFallocate = sync.OnceValue(refuseFallocate)
 	t.workers.Go(t.watchdog.run)
+	t.workers.Go(t.quota.run)
 	signal.Notify(t.exits, syscall.SIGCHLD)
 	t.workers.Go(func() {
 		for {
@@ -166,6 +171,9 @@ func (t *Table) launch(p *process, owner string, program program, files [3]*os.F
 	var err error
 	if p.pid, p.tagged, err = program.fork(files, p.tty, p.tag); err != nil {
 		return err
+	}
+	if t.quota.full.Load() {
+		allowWrites(p.pid, false)
 	}
 	t.children[p.pid] = p
 	t.workers.Add(1) // Under the lock, so that Close waits for it.

@@ -44,6 +44,7 @@ type GuestInfo struct {
 	Path        string // the PATH of its own environment
 	GitLFS      bool   // git-lfs is on that PATH
 	Limits      Limits
+	Quota       Quota
 	Notes       []string // from the provider, such as why a limit is not in force
 }
 

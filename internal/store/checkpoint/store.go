@@ -111,6 +111,12 @@ type Store interface {
 	// Pinned returns the roots of a pin in the order given, or none.
 	Pinned(ctx context.Context, name string) ([]tree.Hash, error)
 
+	// Size returns the stored bytes of all checkpoints and objects, with the garbage that is not collected yet.
+	Size(ctx context.Context) (int64, error)
+
+	// Collect frees the garbage now, however new it is. It does nothing while a batch stays open.
+	Collect(ctx context.Context) error
+
 	// BlobReferences counts, for each blob key, the checkpoints whose files or artifacts use it, in
 	// byte order of the keys. It walks every checkpoint.
 	BlobReferences(ctx context.Context) ([]Reference, error)

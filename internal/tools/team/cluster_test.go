@@ -25,6 +25,7 @@ image: %s
 kubernetes: {namespace: %s, allow_open_network: true}
 workspace: {source: {git: "file://%s"}}
 lifecycle: {policy: longrunning}
+resources: {disk: 8MiB}
 `, kubetest.Image, cluster.Name, d.Project) + asksForTouch)
 	start := func() *replica {
 		return d.process("--state-dir", filepath.Join(t.TempDir(), "state"), "--project", t.TempDir(), "--preview-url", "http://*.preview.test")
@@ -46,6 +47,8 @@ lifecycle: {policy: longrunning}
 	bob := two.as(d.token("bob"))
 	require.Equal(t, "index.html\n", bob.Sh("ls"))
 	bob.Try("restore", e2e.Args{"checkpoint": saved}).Refused(t, "not_found")
+	checkDiskLimit(t, bob, "/tmp")
+	bob.Call("restore", e2e.Args{"checkpoint": "base"})
 	bob.Call("sandbox", e2e.Args{"action": "destroy"})
 
 	// A process and its preview outlive the replica that made them.

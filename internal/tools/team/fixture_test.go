@@ -21,6 +21,8 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox"
+	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/store/storetest"
 	"sandbox-mcp/test/e2e"
@@ -42,6 +44,7 @@ type deployment struct {
 
 func embedded(t testing.TB) *deployment {
 	d := &deployment{World: e2e.New(t), t: t}
+	t.Cleanup(d.removeEnvironments)
 	d.configure("")
 	return d
 }
@@ -49,11 +52,23 @@ func embedded(t testing.TB) *deployment {
 func shared(t testing.TB) *deployment {
 	database, blobs := storetest.Shared(t)
 	d := &deployment{World: e2e.New(t), t: t, database: database, blobs: blobs}
+	t.Cleanup(d.removeEnvironments)
 	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
 		d.Env = append(d.Env, name+"="+testenv.NeedEnv(t, name))
 	}
 	d.configure("")
 	return d
+}
+
+// removeEnvironments removes the native environments of all tenants, whose cgroups would outlive the state folder.
+func (d *deployment) removeEnvironments() {
+	p, err := native.Kind.Open(provider.Engine{}, provider.Host{StateDir: d.State})
+	require.NoError(d.t, err)
+	defer p.Close()
+	all, _ := p.List(context.Background()) // A test may have taken the folder away.
+	for _, environment := range all {
+		require.NoError(d.t, p.Destroy(context.Background(), environment.ID))
+	}
 }
 
 func onEachStore(t *testing.T, test func(*testing.T, *deployment)) {

@@ -59,12 +59,8 @@ func TestAUsersShare(t *testing.T) {
 	require.NoError(t, u.enter(ann, now))
 	require.NoError(t, u.enter(bob, now))
 
-	require.NoError(t, u.charge(ann, maxBodyBytes))
-	require.ErrorContains(t, u.charge(ann, 1), "128")
-	require.NoError(t, u.charge(bob, 1))
 	u.leave(ann, now, false)
 	u.leave(bob, now, false)
-	require.Zero(t, u.accounts["ann"].bodyBytes)
 	require.Empty(t, u.sweep(now))
 	require.Equal(t, []client{bob.client}, u.sweep(now.Add(time.Second)), "a client with a request open stays")
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -18,19 +17,12 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
-	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/internal/tools/keepalive"
 	"sandbox-mcp/internal/tools/reply"
 	"sandbox-mcp/internal/tools/team/session"
 )
 
 const (
-	// bodyTimeout lets the largest request through at about 1 Mbit/s.
-	bodyTimeout = 2 * time.Minute
-	// maxDiscarded is how much of a refused body is read, as many clients listen only once they have sent it all.
-	maxDiscarded = 4 * tools.MaxRequest
-
 	methodHeader = "Mcp-Method"
 	outcomeOK    = "ok"
 )
@@ -71,7 +63,9 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 		r = r.WithContext(ctx)
 	}
 	return s.admit(x, r, who, func(active *activeRequest, r *http.Request) error {
-		body, err := s.readBody(x, r, active)
+		r = r.WithContext(s.memory.For(r.Context(), who.tenant))
+		body, release, err := readBody(x, r)
+		defer release()
 		if err != nil {
 			return err
 		}
@@ -144,56 +138,7 @@ func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*act
 			s.release(who)
 		}
 	}()
-	return serve(active, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, auth.Bearer(r)})))
-}
-
-// readBody reads the body into memory, within the limits.
-func (s *Server) readBody(x *exchange, r *http.Request, active *activeRequest) ([]byte, error) {
-	if r.ContentLength == 0 {
-		return nil, nil
-	}
-	control := http.NewResponseController(x)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	body := &chargedBody{users: s.users, request: active}
-	var err error
-	if r.ContentLength > tools.MaxRequest {
-		err = errTooLarge()
-	} else {
-		_, err = io.Copy(body, r.Body)
-	}
-	if _, refused := errors.AsType[*refusal](err); refused {
-		if r.Header.Get("Expect") == "" && r.ContentLength <= maxDiscarded {
-			_, _ = io.CopyN(io.Discard, r.Body, maxDiscarded)
-		}
-		return nil, err
-	} else if err != nil {
-		return nil, &refusal{status: http.StatusRequestTimeout, err: errs.InvalidArgument.Errorf("the body did not arrive whole and in time; send it again")}
-	}
-	_ = control.SetReadDeadline(time.Time{})
-	return body.bytes.Bytes(), nil
-}
-
-func errTooLarge() error {
-	return &refusal{status: http.StatusRequestEntityTooLarge, err: errs.LimitExceeded.Errorf(
-		"the request is over the limit of %s; send large content in several calls", text.Size(tools.MaxRequest))}
-}
-
-// A chargedBody collects a request's body, and counts it against its user's limit. It grows as bytes arrive, so a
-// client cannot take memory just by announcing a length.
-type chargedBody struct {
-	users   *users
-	request *activeRequest
-	bytes   bytes.Buffer
-}
-
-func (b *chargedBody) Write(p []byte) (int, error) {
-	if b.bytes.Len()+len(p) > tools.MaxRequest {
-		return 0, errTooLarge()
-	}
-	if err := b.users.charge(b.request, len(p)); err != nil {
-		return 0, err
-	}
-	return b.bytes.Write(p)
+	return serve(active, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, auth.Bearer(r), ctx})))
 }
 
 type admissionKey struct{}
@@ -203,6 +148,7 @@ type admission struct {
 	exchange *exchange
 	client   client
 	secret   string
+	request  context.Context // ends with the request
 }
 
 // admissionOf panics outside an admitted request, because the call would otherwise run as the server's own user.
@@ -221,7 +167,7 @@ func (s *Server) callerOf(ctx context.Context) service.Caller {
 	who := admissionOf(ctx).client
 	loaded, err := s.service.Config(service.Caller{})
 	replicated := err != nil || loaded.Config.Store.Database != ""
-	return service.Caller{Tenant: who.tenant, ClientID: who.id(), Remote: true, Replicated: replicated}
+	return service.Caller{Tenant: who.tenant, ClientID: who.id(), Remote: true, Replicated: replicated, Answered: admissionOf(ctx).request}
 }
 
 // observeTool records a tool call for the log and the metrics. It is called only for tools that exist, so a client

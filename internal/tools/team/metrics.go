@@ -120,6 +120,7 @@ func (s *Server) exposition() string {
 	}
 	p.single("sandbox_mcp_ready", "gauge", "1 if /readyz passes.", ready)
 	p.single("sandbox_mcp_requests_open", "gauge", "Users' requests and streams that are at work.", float64(s.users.inFlight()))
+	p.single("sandbox_mcp_memory_reserved_bytes", "gauge", "What calls hold of --memory.", float64(s.memory.Held()))
 	p.single("sandbox_mcp_connections_open", "gauge", "Open connections.", float64(s.connections.count()))
 	p.family("sandbox_mcp_build_info", "gauge", "The program's version.")
 	p.sample("sandbox_mcp_build_info", fmt.Sprintf("version=%q", s.options.Version), 1)

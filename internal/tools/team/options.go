@@ -1,6 +1,7 @@
 package team
 
 import (
+	"context"
 	"crypto/tls"
 	"log/slog"
 	"net"
@@ -14,15 +15,20 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/text"
 )
 
 // The defaults of [Options].
 const (
 	DefaultRate  = 100
 	DefaultBurst = 1000
+	// DefaultMemory leaves room, within 1 GB, for what the server holds besides and for its garbage.
+	DefaultMemory = 640 * config.MiB
+	minMemory     = 64 * config.MiB
 	// DefaultDrainTimeout outlasts the 45 s for which exec waits unless it is told otherwise.
 	DefaultDrainTimeout = 50 * time.Second
 )
@@ -40,6 +46,8 @@ type Options struct {
 
 	Rate  float64 // requests a second, for each user on this replica
 	Burst int
+
+	Memory config.Size // for all heavy work and large bodies together; zero is DefaultMemory
 
 	DrainDelay, DrainTimeout time.Duration
 
@@ -64,6 +72,8 @@ func (o Options) check() (site, error) {
 			"or --plain-http if a proxy in front speaks TLS, or listen on 127.0.0.1", o.Address)
 	case !(o.Rate > 0) || o.Burst < 1:
 		return site{}, errs.InvalidArgument.Errorf("--rate and --burst must be above zero")
+	case o.Memory != 0 && o.Memory < minMemory:
+		return site{}, errs.InvalidArgument.Errorf("--memory must be at least %s; give a unit, as in 2GiB", minMemory)
 	}
 	return newSite(o, host)
 }
@@ -88,7 +98,7 @@ func usesUnisolated(c *config.Config) bool {
 
 // checkAtStart checks the configuration and logs warnings. It does not use the store, so that a replica can start
 // while its database is down.
-func (s *Server) checkAtStart() error {
+func (s *Server) checkAtStart(ctx context.Context) error {
 	loaded, err := s.service.Config(service.Caller{})
 	if err != nil {
 		return err
@@ -100,6 +110,13 @@ func (s *Server) checkAtStart() error {
 	s.stateDir = loaded.Places.StateDir
 	if usesUnisolated(c) {
 		s.log.Warn("a provider isolates nothing: every user can reach this machine and the others' work")
+	}
+	each := c.Resources.ForTenant()
+	s.log.Info("limits of each tenant", "sandboxes", c.Tenants.Sandboxes(), "history", text.Size(sandbox.MaxHistory(loaded)),
+		"sandbox_memory", each.Memory.String(), "sandbox_pids", each.PIDs, "sandbox_disk_at_most", each.Disk.String())
+	if !s.service.KernelLimitsMemory(ctx, loaded) {
+		s.log.Warn("this server can write to no cgroup, so the kernel enforces neither resources.memory nor resources.cpus on native sandboxes. " +
+			"Each sandbox checks its memory ten times a second instead, and can pass its limit for that long. Run `sandbox-mcp doctor` for the remedy")
 	}
 	if path := c.Workspace.Source.Path; path != "" && loaded.SourceNamed() {
 		if key, err := filepath.EvalSymlinks(loaded.Places.KeyFile); err == nil && strings.HasPrefix(key, path+"/") {

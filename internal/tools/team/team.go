@@ -8,6 +8,7 @@
 package team
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -23,6 +24,7 @@ import (
 	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/internal/tools/team/session"
@@ -48,6 +50,7 @@ type Server struct {
 
 	connections *connections
 	users       *users
+	memory      *budget.Memory
 	ports       ports
 	metrics     *metrics
 
@@ -70,12 +73,14 @@ func New(options Options) (*Server, error) {
 	return &Server{
 		options: options, site: site, log: options.Log, connections: newConnections(maxIdleConnections, writeTimeout),
 		users: newUsers(options.Rate, options.Burst), metrics: newMetrics(), ports: ports{open: map[string]net.Listener{}},
+		memory: budget.NewMemory(int64(cmp.Or(options.Memory, DefaultMemory))),
 	}, nil
 }
 
 // ServiceOptions adds this server's hooks and settings to the options of the service that it will serve.
 func (s *Server) ServiceOptions(options service.Options) service.Options {
 	options.Serving, options.Shared, options.Publish, options.Unpublish = true, true, s.publish, s.unpublish
+	options.Memory = s.memory
 	options.Flags.KeyFile, options.Flags.Team = s.options.TLSKey, true
 	return options
 }
@@ -83,7 +88,7 @@ func (s *Server) ServiceOptions(options service.Options) service.Options {
 // Serve answers requests until ctx ends, and then drains. It leaves the service open.
 func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
 	s.service = svc
-	if err := s.checkAtStart(); err != nil {
+	if err := s.checkAtStart(ctx); err != nil {
 		return err
 	}
 	listeners, err := s.listen()

@@ -13,15 +13,10 @@ import (
 
 	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/support/text"
 )
 
-const (
-	// maxInFlight is how many requests one user may have open on a replica, to MCP and again to previews.
-	maxInFlight = 256
-	// maxBodyBytes is how many bytes of bodies those may hold together.
-	maxBodyBytes = 128 << 20
-)
+// maxInFlight is how many requests one user may have open on a replica, to MCP and again to previews.
+const maxInFlight = 256
 
 // users tracks the requests and clients of each user on this replica, and enforces their limits.
 type users struct {
@@ -35,9 +30,8 @@ type users struct {
 }
 
 type account struct {
-	limiter   *rate.Limiter
-	inFlight  map[route]int
-	bodyBytes int
+	limiter  *rate.Limiter
+	inFlight map[route]int
 }
 
 // A client is a session, or on the revision that has none, a token.
@@ -50,11 +44,10 @@ type clientActivity struct {
 
 // An activeRequest is a request that was admitted and has not ended.
 type activeRequest struct {
-	token     auth.TeamToken
-	client    client
-	route     route
-	cancel    context.CancelFunc
-	bodyBytes int // guarded by users.mu
+	token  auth.TeamToken
+	client client
+	route  route
+	cancel context.CancelFunc
 }
 
 func newUsers(perSecond float64, burst int) *users {
@@ -94,18 +87,6 @@ func (u *users) enter(active *activeRequest, now time.Time) error {
 	return nil
 }
 
-// charge counts more bytes of a body against the user's limit.
-func (u *users) charge(active *activeRequest, bytes int) error {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	a := u.accounts[active.client.tenant]
-	if a.bodyBytes+bytes > maxBodyBytes {
-		return tooMany(time.Second, "your open requests hold %s, which is the limit; wait for some to end", text.Size(maxBodyBytes))
-	}
-	a.bodyBytes, active.bodyBytes = a.bodyBytes+bytes, active.bodyBytes+bytes
-	return nil
-}
-
 // leave ends a request. gone says that its client has disconnected. It reports whether that is so and the client
 // has no other request.
 func (u *users) leave(active *activeRequest, now time.Time, gone bool) bool {
@@ -113,7 +94,6 @@ func (u *users) leave(active *activeRequest, now time.Time, gone bool) bool {
 	defer u.mu.Unlock()
 	a, p := u.accounts[active.client.tenant], u.clients[active.client]
 	a.inFlight[active.route]--
-	a.bodyBytes -= active.bodyBytes
 	delete(u.requests, active)
 	p.requests, p.left = p.requests-1, now
 	if gone = gone && p.requests == 0; gone {

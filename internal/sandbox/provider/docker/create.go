@@ -126,7 +126,7 @@ func (plan *plan) config() *container.Config {
 	for _, name := range []string{provider.LabelPrefix + "name", provider.LabelPrefix + "project"} {
 		labels[name] = spec.Labels[name]
 	}
-	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, privateFolder), "--socket", socketName, "--guarded", "--close-parents"}
+	args := []string{"guest", "serve", "--root", spec.Root, "--state", path.Join(stateFolder, privateFolder), "--socket", socketName, "--guarded", "--close-parents", "--container"}
 	if plan.pids > 0 {
 		args = append(args, fmt.Sprint("--pids=", plan.pids))
 	}

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"sandbox-mcp/internal/guest"
+	"sandbox-mcp/internal/guest/proc"
 	"sandbox-mcp/internal/sandbox/provider/onhost"
 )
 
@@ -56,6 +58,7 @@ func serve() (err error) {
 		return err
 	}
 	unix.CloseOnExec(s.StateFD)
+	unix.CloseOnExec(s.FolderFD)
 	os.Clearenv()
 	for name, value := range onhost.ParseVariables(s.Environ) {
 		if err := os.Setenv(name, value); err != nil {
@@ -72,6 +75,7 @@ func serve() (err error) {
 	return guest.Run(guest.Options{
 		Root: s.Root, State: fmt.Sprint("/proc/self/fd/", s.StateFD), Listener: listener,
 		Linger: s.Linger, Notes: s.Notes, PIDs: s.PIDs, CloseParents: true,
+		Own: proc.OwnFiles{Folder: fmt.Sprint("/proc/self/fd/", s.FolderFD)},
 	})
 }
 
@@ -106,6 +110,9 @@ func setUp(s *settings) error {
 	// A mount that is attached nowhere has no path, and nothing above it. The handle must outlast an exec.
 	if s.StateFD, err = unix.OpenTree(unix.AT_FDCWD, s.State, unix.OPEN_TREE_CLONE); err != nil {
 		return fmt.Errorf("open %s: %w", s.State, err)
+	}
+	if s.FolderFD, err = unix.OpenTree(unix.AT_FDCWD, filepath.Dir(s.State), unix.OPEN_TREE_CLONE); err != nil {
+		return fmt.Errorf("open %s: %w", filepath.Dir(s.State), err)
 	}
 	notes, err := build(s.Mounts, trees)
 	if err != nil {

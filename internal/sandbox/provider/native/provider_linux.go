@@ -70,8 +70,8 @@ type settings struct {
 	PIDs    int64
 	Notes   []string
 
-	// StateFD is a handle on State, which the process opens itself.
-	StateFD int
+	// The process opens these itself. They are handles on State, and on the environment's folder that holds it.
+	StateFD, FolderFD int
 }
 
 func (d *driver) Prepare(folder onhost.Folder, spec provider.Spec) error {
