@@ -1,6 +1,7 @@
 #!/bin/bash
 # A real PostgreSQL for tests (root, Debian 12), on loopback.
 #   postgres.sh up [DIR]     install and start; prints `export TEST_DATABASE=...`
+#   postgres.sh kill [DIR]   stop as in a crash
 #   postgres.sh down [DIR]   stop; the data stays in DIR/data
 # DIR defaults to sbx-postgres in the temporary folder, and PORT to 15439.
 set -euo pipefail
@@ -35,6 +36,7 @@ up() {
 mkdir -p "$W"; exec 9>"$W/lock"; flock 9
 case ${1:-} in
   up) up ;;
+  kill) ! running || pg pg_ctl -D "$W/data" -m immediate -w stop >/dev/null ;;
   down) ! running || pg pg_ctl -D "$W/data" -m fast -w stop >/dev/null ;;
-  *) die "usage: up|down [DIR]" ;;
+  *) die "usage: up|kill|down [DIR]" ;;
 esac

@@ -1,6 +1,7 @@
 #!/bin/bash
 # A real S3 server for tests (SeaweedFS from conda-forge), on loopback, with the bucket `test`.
 #   s3.sh up [DIR]     install and start; prints exports of TEST_BLOBS and the two static keys
+#   s3.sh kill [DIR]   stop as in a crash, and keep the data
 #   s3.sh down [DIR]   stop, and delete the data
 # DIR defaults to sbx-s3 in the temporary folder. It takes PORT (19433), the next three, and each plus 10000.
 set -euo pipefail
@@ -37,15 +38,17 @@ up() {
   echo "export TEST_BLOBS='s3://test?endpoint=$ENDPOINT' AWS_ACCESS_KEY_ID=$KEY AWS_SECRET_ACCESS_KEY=$SECRET"
 }
 
+crash() { if alive weed; then kill -KILL "$PID"; await 10 gone weed; fi; }
+
 down() {
-  # It needs 30 s to obey SIGTERM, and its data is not kept.
-  if alive weed; then kill -KILL "$PID"; await 10 gone weed; fi
+  crash # It needs 30 s to obey SIGTERM, and its data is not kept.
   rm -rf "$W/weed.pid" "$W/data"
 }
 
 mkdir -p "$W"; exec 9>"$W/lock"; flock 9
 case ${1:-} in
   up) up ;;
+  kill) crash ;;
   down) down ;;
-  *) die "usage: up|down [DIR]" ;;
+  *) die "usage: up|kill|down [DIR]" ;;
 esac

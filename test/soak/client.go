@@ -33,6 +33,9 @@ type arguments struct {
 	OldText    string `json:"old_text,omitempty"`
 	NewText    string `json:"new_text,omitempty"`
 	Pattern    string `json:"pattern,omitempty"`
+	From       string `json:"from,omitempty"`
+
+	WaitSeconds int `json:"wait_seconds,omitempty"`
 }
 
 // A result is that of any tool.
@@ -46,13 +49,19 @@ type result struct {
 	Checkpoint string   `json:"checkpoint"`
 	Undo       string   `json:"undo"`
 	Key        string   `json:"key"`
+	Size       int      `json:"size"`
+	Limits     []string `json:"limits"`
 }
 
 // A session is one MCP client.
 type session struct{ mcp *client.Client }
 
 func connect(ctx context.Context, from io.Reader, to io.WriteCloser) (session, error) {
-	s := session{client.NewClient(transport.NewIO(from, to, nil), client.WithDiscoverTimeout(stepTimeout))}
+	return connectOver(ctx, transport.NewIO(from, to, nil))
+}
+
+func connectOver(ctx context.Context, over transport.Interface) (session, error) {
+	s := session{client.NewClient(over, client.WithDiscoverTimeout(stepTimeout))}
 	if err := s.mcp.Start(ctx); err != nil {
 		return s, err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/config"
 	"sandbox-mcp/test/testenv"
 )
 
@@ -55,6 +56,19 @@ func TestLoad(t *testing.T) {
 	report, err := Load(t.Context(), options(t), LoadOptions{Clients: 12, Sandboxes: 3, RoundCalls: 4})
 	t.Log(report)
 	require.NoError(t, err)
+}
+
+func TestTeam(t *testing.T) {
+	testenv.NeedRoot(t)
+	// The trial starts servers of its own. These two show that their programs are installed.
+	testenv.NeedEnv(t, "TEST_DATABASE")
+	testenv.NeedEnv(t, "TEST_BLOBS")
+	report, err := Team(t.Context(), options(t), TeamOptions{
+		Tenants: 7, Greed: true, AtOnce: 3, FileSize: 1 << 20, Outages: 3, Resources: config.Resources{Memory: 128 * config.MiB, PIDs: 100},
+	})
+	t.Log(report)
+	require.NoError(t, err)
+	require.Positive(t, report.Checkpoints)
 }
 
 func TestAFolderBetweenTwoStatesIsCaught(t *testing.T) {

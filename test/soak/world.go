@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package soak runs the product through crashes, power cuts and load. One such run is a trial.
+// Package soak runs the product through crashes, power cuts, load and greedy tenants. One such run is a trial.
 //
 // It checks the outcome by reading the project and the workspaces itself, with none of the product's code.
 // It signals only processes that it started, and the guests of its own sandboxes. It adopts and reaps every

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command soak puts sandbox-mcp through crashes, power cuts or load, and prints the figures.
+// Command soak puts sandbox-mcp through crashes, power cuts, load or greedy tenants, and prints the figures.
 package main
 
 import (
@@ -17,7 +17,7 @@ import (
 	"sandbox-mcp/test/testenv"
 )
 
-const usage = "usage: soak crash|commits|power|load [flags]; -h after one lists them"
+const usage = "usage: soak crash|commits|power|load|team [flags]; -h after one lists them"
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -58,6 +58,18 @@ func run(ctx context.Context, args []string) (err error) {
 		flags.DurationVar(&load.Duration, "duration", 10*time.Minute, "how long")
 		flags.DurationVar(&load.Pause, "pause", 2*time.Second, "the mean wait between a client's calls")
 		trial = func() (fmt.Stringer, error) { return soak.Load(ctx, options, load) }
+	case "team":
+		team := soak.TeamOptions{Pause: 2 * time.Second}
+		flags.IntVar(&team.Tenants, "tenants", 50, "how many tenants, of which five are greedy")
+		flags.BoolVar(&team.Greed, "greed", true, "measure what the greedy tenants do to the others, before the outages")
+		flags.IntVar(&team.AtOnce, "at-once", 48, "how many calls and sandboxes a greedy tenant has")
+		flags.IntVar(&team.FileSize, "file-size", 32<<20, "the `bytes` of the file that one of them compares")
+		flags.DurationVar(&team.Round, "round", 25*time.Second, "how long each way of being greedy lasts")
+		flags.IntVar(&team.Outages, "outages", 200, "how often to kill a replica, the database or the bucket")
+		trial = func() (fmt.Stringer, error) {
+			report, err := soak.Team(ctx, options, team)
+			return report, errors.Join(err, report.Missed())
+		}
 	default:
 		return errors.New(usage)
 	}
