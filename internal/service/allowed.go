@@ -33,8 +33,6 @@ type allowedCall struct {
 	keepsNoOutput bool // its command's output is a person's terminal, in which secrets are not masked
 	stderrIsOurs  bool // its command's standard error carries data for the call, and no output
 
-	releaseResult func() // set by [allowedCall.reserve]
-
 	began time.Time // when the sandbox was ready
 	due   time.Time // when the caller's wait is over
 

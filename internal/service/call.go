@@ -43,7 +43,8 @@ type call struct {
 	notices []string
 	lasting []lastingNote // those of the notices that are given once
 
-	commandOver atomic.Bool // its command can no longer make use of an answer
+	commandOver   atomic.Bool // its command can no longer make use of an answer
+	releaseResult func()      // set by [allowedCall.reserve]
 }
 
 // newCall opens the caller's project. By itself it serves the methods that concern no single sandbox,

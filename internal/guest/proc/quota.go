@@ -104,7 +104,7 @@ func (q *quota) run() {
 			}
 			q.checkMemory()
 			if q.full.Load() {
-				q.allowWrites(false) // A process that was being forked may have been missed.
+				q.limitFiles() // A process that was being forked may have been missed.
 			}
 			counted = time.Now()
 		}
@@ -166,10 +166,10 @@ func (q *quota) count() {
 	full := used.exceeds(limit)
 	switch wasFull := q.full.Swap(full); {
 	case full && !wasFull:
-		q.allowWrites(false)
+		q.limitFiles()
 		q.whenFull, _ = q.measure()
 	case !full && wasFull:
-		q.allowWrites(true)
+		q.limitFiles()
 		q.freedAt.Store(new(time.Now()))
 	case full && used.exceeds(q.whenFull.plus(room{slackBytes, slackFiles})):
 		// The kernel does not stop empty files, or writes to mapped ones.
@@ -207,9 +207,24 @@ func (q *quota) measure() (used, limit room) {
 	return used, limit
 }
 
-func (q *quota) allowWrites(allowed bool) {
+// largestFile returns the size at which the kernel is to stop a file. That holds one runaway file even on a machine
+// that is too busy for the checks. It is a little past the limit, so that the sandbox is then found to be full.
+func (q *quota) largestFile() uint64 {
+	if q.full.Load() {
+		return 0
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.countedAt.IsZero() || q.limit.bytes == math.MaxInt64 {
+		return math.MaxUint64
+	}
+	return uint64(q.limit.bytes) + slackBytes
+}
+
+func (q *quota) limitFiles() {
+	size := q.largestFile()
 	for _, t := range q.table.everything().members(listTasks()) {
-		allowWrites(t.pid, allowed)
+		limitFileSize(t.pid, size)
 	}
 }
 

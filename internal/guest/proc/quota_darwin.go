@@ -4,7 +4,7 @@ import "errors"
 
 // Only the provider local runs a guest on macOS, and it gets no quota.
 
-func allowWrites(int, bool)                        {}
+func limitFileSize(int, uint64)                    {}
 func refuseFallocate() error                       { return errors.ErrUnsupported }
 func openFiles(int) []string                       { return nil }
 func readMemory(int, bool) (private, shared int64) { return 0, 0 }

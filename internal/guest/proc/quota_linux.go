@@ -11,18 +11,15 @@ import (
 	"sandbox-mcp/internal/guest/threads"
 )
 
-// allowWrites sets the largest file that a process and its future children may write, to nothing or to the most.
-func allowWrites(pid int, allowed bool) {
+// limitFileSize sets the largest file that a process and its future children may write.
+func limitFileSize(pid int, bytes uint64) {
 	threads.Quick.Enter()
 	defer threads.Quick.Leave()
 	var limit unix.Rlimit
-	if unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &limit) != nil || allowed == (limit.Cur > 0) {
+	if unix.Prlimit(pid, unix.RLIMIT_FSIZE, nil, &limit) != nil {
 		return
 	}
-	limit.Cur = 0
-	if allowed {
-		limit.Cur = limit.Max
-	}
+	limit.Cur = min(bytes, limit.Max)
 	_ = unix.Prlimit(pid, unix.RLIMIT_FSIZE, &limit, nil) // It has just ended.
 }
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"math"
 	mathrand "math/rand/v2"
 	"os"
 	"os/signal"
@@ -172,8 +173,8 @@ func (t *Table) launch(p *process, owner string, program program, files [3]*os.F
 	if p.pid, p.tagged, err = program.fork(files, p.tty, p.tag); err != nil {
 		return err
 	}
-	if t.quota.full.Load() {
-		allowWrites(p.pid, false)
+	if size := t.quota.largestFile(); size != math.MaxUint64 {
+		limitFileSize(p.pid, size)
 	}
 	t.children[p.pid] = p
 	t.workers.Add(1) // Under the lock, so that Close waits for it.

@@ -95,6 +95,9 @@ func TestAFullSandboxKeepsItsWorkAndCanMakeRoom(t *testing.T) {
 	ann := d.replica(Options{}).as(d.token("ann"))
 	checkDiskLimit(t, ann, "/tmp", "~", ".")
 
+	ann.Exec("sleep 0.1; truncate -s 100M /tmp/sparse")
+	assert.Equal(t, "0\n", ann.Sh("wc -c < /tmp/sparse"), "the kernel bounds each file")
+
 	deleted := ann.Exec("exec 3>/tmp/open; rm /tmp/open; for n in $(seq 200); do head -c 1000000 /dev/zero >&3 || exit 7; sleep 0.01; done")
 	assert.Equal(t, new(7), deleted.ExitCode, "a deleted file counts while it is open")
 	assert.Contains(t, deleted.Text, "disk limit")
