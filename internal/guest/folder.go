@@ -125,15 +125,10 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 	}
 	spool := folder.NewSpool(filepath.Join(f.state, spoolFolder))
 	defer spool.Close()
-	f.quietAt.Store(int64(f.table.Started()))
-	if f.busy() {
-		f.quietAt.Store(-1)
-	}
-	snapshot, err := f.index.Scan(ctx, f.scanOptions(request, spool))
+	snapshot, err := f.snapshot(ctx, request, spool)
 	if err != nil {
 		return err
 	}
-	f.latest.Store(snapshot)
 	listings := wire.MaxListings
 	if request.SendChanged && wire.IsRemote(ctx) {
 		listings = wire.MaxRemoteListings
@@ -141,7 +136,6 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 	result := wire.ScanResult{Root: snapshot.Root, Since: snapshot.Since, Held: snapshot.Held, Journal: f.journal.Load(), Listings: snapshot.Changed(listings)}
 	result.Doubt = f.doubt.scanned(request, snapshot.Root)
 	result.Activity = f.table.Report()
-	f.caches.Note(snapshot)
 	if request.DeletedCaches {
 		deleted := f.caches.TakeDeleted()
 		result.DeletedCaches = deleted[:min(len(deleted), wire.MaxHidden)]
@@ -161,6 +155,19 @@ func (f *folderServer) scan(ctx context.Context, request wire.ScanRequest, strea
 		return err
 	}
 	return sendContent(ctx, stream, snapshot, result.Sent)
+}
+
+func (f *folderServer) snapshot(ctx context.Context, request wire.ScanRequest, spool *folder.Spool) (*folder.Snapshot, error) {
+	f.quietAt.Store(int64(f.table.Started()))
+	if f.busy() {
+		f.quietAt.Store(-1)
+	}
+	snapshot, err := f.index.Scan(ctx, f.scanOptions(request, spool))
+	if err == nil {
+		f.latest.Store(snapshot)
+		f.caches.Note(snapshot)
+	}
+	return snapshot, err
 }
 
 // sendContent sends the files that a scan's result announced, and then answers the host's fetches.
@@ -242,6 +249,17 @@ func reportable(hidden []folder.Hidden) ([]folder.Hidden, error) {
 
 func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest, stream *wire.Stream) error {
 	f.loaded.Do(f.load)
+	err := f.receiveEdit(ctx, request, stream)
+	if err == nil && request.FirstCopy != nil {
+		// If the scan fails, the first call reports why. Git mends a stale index by itself.
+		if _, err := f.snapshot(ctx, wire.ScanRequest{Rules: *request.FirstCopy, Outline: true}, nil); err == nil {
+			_, _ = f.refreshGit(ctx, wire.RefreshGitRequest{})
+		}
+	}
+	return err
+}
+
+func (f *folderServer) receiveEdit(ctx context.Context, request wire.EditFolderRequest, stream *wire.Stream) error {
 	f.editing.Lock()
 	defer f.editing.Unlock()
 	editor, err := f.index.Edit(ctx)
@@ -249,6 +267,9 @@ func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest,
 		return drain(stream, err)
 	}
 	defer editor.Close()
+	if request.FirstCopy != nil {
+		editor.FirstCopy()
+	}
 	for err == nil {
 		err = wire.ReceiveOp(stream, editor)
 	}

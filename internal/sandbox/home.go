@@ -14,7 +14,10 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
@@ -364,17 +367,27 @@ func (c *Conn) refreshGitConfig(ctx context.Context) error {
 
 func (c *Conn) inHome(name string) wire.Path { return wire.Path{Name: path.Join(c.Guest.Home, name)} }
 
+// maxGitFilesAtOnce bounds the calls about git's settings that are under way together.
+const maxGitFilesAtOnce = 16
+
 func (c *Conn) lostGitConfig(ctx context.Context, git gitrepo.Settings) bool {
 	files := git.HomeFiles()
 	for name, program := range git.Programs {
 		files[name] = program.Content
 	}
+	var reads errgroup.Group
+	var lost atomic.Bool
+	reads.SetLimit(maxGitFilesAtOnce)
 	for name, content := range files {
-		if len(content) > 0 && lostContent(ctx, c.Session, c.inHome(name)) {
-			return true
-		}
+		reads.Go(func() error {
+			if len(content) > 0 && lostContent(ctx, c.Session, c.inHome(name)) {
+				lost.Store(true)
+			}
+			return nil
+		})
 	}
-	return false
+	_ = reads.Wait() // None fails.
+	return lost.Load()
 }
 
 func (c *Conn) writeGitFiles(ctx context.Context, git gitrepo.Settings, replace bool) error {
@@ -386,17 +399,21 @@ func (c *Conn) writeGitFiles(ctx context.Context, git gitrepo.Settings, replace 
 			return err
 		}
 	}
-	for name, program := range git.Programs {
-		if _, err := wire.Write.Call(ctx, c.Session, wire.WriteRequest{Path: c.inHome(name), Content: program.Content, Mode: &program.Mode}); err != nil {
+	var writes errgroup.Group // Together they take one round trip.
+	writes.SetLimit(maxGitFilesAtOnce)
+	write := func(request wire.WriteRequest) {
+		writes.Go(func() error {
+			_, err := wire.Write.Call(ctx, c.Session, request)
 			return err
-		}
+		})
+	}
+	for name, program := range git.Programs {
+		write(wire.WriteRequest{Path: c.inHome(name), Content: program.Content, Mode: &program.Mode})
 	}
 	for name, content := range git.HomeFiles() {
-		if _, err := wire.Write.Call(ctx, c.Session, wire.WriteRequest{Path: c.inHome(name), Content: content}); err != nil {
-			return err
-		}
+		write(wire.WriteRequest{Path: c.inHome(name), Content: content})
 	}
-	return nil
+	return writes.Wait()
 }
 
 // lostContent reports whether a file is missing or blank, as a power cut can leave it.

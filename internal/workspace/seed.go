@@ -191,7 +191,7 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		if err != nil {
 			return err
 		}
-		to, err := wire.EditFolder(ctx, session, wire.EditFolderRequest{Caches: s.hidden(folder.Cached, folder.Tagged)})
+		to, err := wire.EditFolder(ctx, session, wire.EditFolderRequest{Caches: s.hidden(folder.Cached, folder.Tagged), FirstCopy: &s.rules})
 		if err != nil {
 			return err
 		}
@@ -210,15 +210,7 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 		if err := all.stage(ctx, to); err != nil {
 			return err
 		}
-		if err := s.copyCaches(ctx, to); err != nil {
-			return err
-		}
-		// Scan now, so that the first call need not. If the scan fails, that call will report why.
-		if scanned, err := wire.Scan(ctx, session, wire.ScanRequest{Rules: s.rules}); err == nil {
-			scanned.Close()
-			refreshGit(ctx, session, wire.RefreshGitRequest{})
-		}
-		return nil
+		return s.copyCaches(ctx, to)
 	})
 }
 

@@ -54,6 +54,7 @@ type Editor struct {
 	staging string
 	stage   int
 	ops     []Op
+	first   *firstCopy // set by [Editor.FirstCopy]
 
 	rename      func(from, to location, flags uint) error
 	keepStaging bool // the staging folder has the only copy of a save
@@ -76,6 +77,11 @@ func (x *Index) Edit(ctx context.Context) (*Editor, error) {
 func (e *Editor) Add(op Op, content io.Reader) error {
 	if !tree.ValidPath(op.Path) || strings.HasPrefix(op.Path, stagingPrefix) {
 		return errs.InvalidArgument.Errorf("%q is not a valid path", op.Path)
+	}
+	if e.first != nil {
+		if complete, err := e.first.add(op, content); complete || err != nil {
+			return err
+		}
 	}
 	if op.rewrites() {
 		if err := e.openStage(); err != nil {
@@ -116,11 +122,18 @@ func (e *Editor) Commit() error {
 	}
 	c := committer{Editor: e, at: cursor{access: e.access}, now: time.Now().UnixNano(), checked: map[string]stamp{}}
 	defer c.at.release()
-	return c.run()
+	err := c.run()
+	if err == nil && e.first != nil {
+		e.first.finish()
+	}
+	return err
 }
 
 // Close drops what is still staged. Call it once.
 func (e *Editor) Close() {
+	if e.first != nil {
+		e.first.at.release()
+	}
 	if e.stage >= 0 {
 		unix.Close(e.stage)
 		if !e.keepStaging {

@@ -2,12 +2,14 @@ package folder
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/iotest"
@@ -49,6 +51,35 @@ func TestFillAndEditMatchAnIndependentWalk(t *testing.T) {
 
 		require.NoError(t, s.edit(t, x, s.scan(t, x, ScanOptions{}).Root, saved.Root), "seed %d", seed)
 		require.Equal(t, foldertest.List(t, copied, false), foldertest.List(t, dir, false), "seed %d", seed)
+	}
+}
+
+func TestAFirstCopyLeavesAnIndex(t *testing.T) {
+	for seed := range uint64(10) {
+		dir, copied, s := foldertest.Temp(t), foldertest.Temp(t), newShelf()
+		foldertest.Stir(rand.New(rand.NewPCG(seed, 0)), dir, 60)
+		foldertest.Put(t, dir, "in the image", "ours")
+		foldertest.Put(t, copied, "in the image", "theirs")
+		saved, x := s.scan(t, NewOwnIndex(dir), ScanOptions{}), later(NewOwnIndex(copied))
+		editor, err := x.Edit(t.Context())
+		require.NoError(t, err)
+		editor.FirstCopy()
+		require.NoError(t, tree.Diff(t.Context(), s, tree.Empty, saved.Root, func(d tree.Delta) error {
+			return editor.Add(Op{Path: d.Path, New: d.New}, bytes.NewReader(s.blobs[d.New.Hash]))
+		}))
+		require.NoError(t, editor.Commit())
+		editor.Close()
+
+		var read atomic.Int64
+		found, err := x.Scan(t.Context(), ScanOptions{Blobs: func(_ context.Context, r io.Reader, _ int64) (tree.Hash, int64, error) {
+			read.Add(1)
+			content, err := io.ReadAll(r)
+			return tree.Sum(content), int64(len(content)), err
+		}})
+		require.NoError(t, err)
+		assert.Equal(t, saved.Root, found.Root, "seed %d", seed)
+		assert.EqualValues(t, 1, read.Load(), "seed %d", seed)
+		assert.Equal(t, foldertest.List(t, dir, true), foldertest.List(t, copied, true), "seed %d", seed)
 	}
 }
 

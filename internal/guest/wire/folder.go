@@ -120,6 +120,10 @@ type EditFolderRequest struct {
 	Careful bool     // see [folder.Editor]
 	Caches  []string `cbor:",omitempty"` // those that the edit brings in
 
+	// FirstCopy, if set, is for an empty workspace: see [folder.Editor.FirstCopy]. The guest then scans it with these
+	// rules and refreshes git's indexes, so that the first call need not.
+	FirstCopy *folder.Rules `cbor:",omitempty"`
+
 	// CarefulIfBusy sets Careful if a command may have written since the last scan began, and otherwise Checked.
 	CarefulIfBusy bool `cbor:",omitempty"`
 }

@@ -124,8 +124,18 @@ func NewSession(stream io.ReadWriteCloser) *Session {
 func (s *Session) Read(p []byte) (int, error) { return s.reader.Read(p) }
 
 // Ask carries out the session's one request. Closing the stream interrupts it.
-func (s *Session) Ask(r Request) (answer Answer, _ error) {
+func (s *Session) Ask(r Request) (Answer, error) {
+	s.Begin(r)
+	return s.Finish(r)
+}
+
+// Begin is the first half of [Session.Ask], which waits for nothing.
+func (s *Session) Begin(r Request) {
 	_ = s.send(r) // If the other side has ended, the read explains more.
+}
+
+// Finish is the second half.
+func (s *Session) Finish(r Request) (answer Answer, _ error) {
 	if err := s.receive(&answer); err != nil {
 		return answer, err
 	}

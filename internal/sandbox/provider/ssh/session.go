@@ -77,8 +77,9 @@ type session struct {
 	guest  guestbin.Binary // for that machine
 }
 
-// login returns a session whose shell waits for one line.
-func (p *Provider) login(ctx context.Context) (*session, error) {
+// login returns a session whose shell waits for one line. Early may write that line before the shell has
+// answered, which saves a round trip.
+func (p *Provider) login(ctx context.Context, early func(*session)) (*session, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, loginTimeout, errNoShell)
 	defer cancel()
 	if err := errors.Join(ctx.Err(), os.MkdirAll(p.socketFolder(), 0o700)); err != nil {
@@ -97,6 +98,7 @@ func (p *Provider) login(ctx context.Context) (*session, error) {
 	}
 	s := &session{Session: remote.NewSession(stream), stream: stream}
 	stop := context.AfterFunc(ctx, s.stream.Abort)
+	early(s)
 	machine, err := s.NextLine()
 	switch system, arch, _ := strings.Cut(machine, " "); {
 	case !stop():
@@ -122,14 +124,27 @@ var errNoShell = errors.New("no shell answered; check that `ssh HOST true` ends 
 
 // ask has the guest on the other machine carry out a request.
 func (p *Provider) ask(ctx context.Context, r remote.Request) (*session, remote.Answer, error) {
-	s, err := p.login(ctx)
+	begin := func(s *session, guest guestbin.Binary) {
+		// If the shell has ended, its last words explain more than the failure to write.
+		_, _ = io.WriteString(s, p.script(guest, serveScript))
+		s.Begin(r)
+	}
+	// If the machine needs another guest by now, this one is missing there, and the request is made again.
+	known := p.guest.Load()
+	s, err := p.login(ctx, func(s *session) {
+		if known != nil {
+			begin(s, *known)
+		}
+	})
 	if err != nil {
 		return nil, remote.Answer{}, err
 	}
+	p.guest.Store(new(s.guest))
 	stop := context.AfterFunc(ctx, s.stream.Abort)
-	// If the shell has ended, its last words explain more than the failure to write.
-	_, _ = io.WriteString(s, p.script(s.guest, serveScript))
-	reply, err := s.Ask(r)
+	if known == nil {
+		begin(s, s.guest)
+	}
+	reply, err := s.Finish(r)
 	if !stop() {
 		err = ctx.Err()
 	}

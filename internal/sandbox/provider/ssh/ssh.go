@@ -14,11 +14,13 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/sandbox/provider"
+	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/sandbox/provider/remote"
 	"sandbox-mcp/internal/support/errs"
@@ -57,6 +59,7 @@ type Provider struct {
 	options     Options
 	destination string // the address as ssh takes it
 	uploading   sync.Mutex
+	guest       atomic.Pointer[guestbin.Binary] // for the machine, as of the last login
 }
 
 // addressForm leaves out all that ssh, or a ProxyCommand of the user's, could take for an option or for shell code.

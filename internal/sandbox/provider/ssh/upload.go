@@ -57,7 +57,7 @@ type progress func(step string, done, total int64)
 
 // upload puts the guest on the other machine.
 func (p *Provider) upload(ctx context.Context, report progress) error {
-	s, err := p.login(ctx)
+	s, err := p.login(ctx, func(*session) {})
 	if err != nil {
 		return err
 	}
