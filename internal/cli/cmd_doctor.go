@@ -164,10 +164,15 @@ func providersToExamine(loaded *config.Loaded) (all []doctor.Provider) {
 	return all
 }
 
+// An inspector is a provider that runs native sandboxes, here or on another machine.
+type inspector interface {
+	Inspect(ctx context.Context, project string, limits provider.Resources) (native.Inspection, error)
+}
+
 func providerOfPool(loaded *config.Loaded, pool config.Pool) doctor.Provider {
-	p := doctor.Provider{Name: pool.Provider}
 	kind := service.Providers.Get(pool.Provider)
 	kind.Properties = kind.PropertiesOf(kind.EngineAt(&loaded.Config, pool.Address))
+	p := doctor.Provider{Name: pool.Provider, Unisolated: kind.Properties.Unisolated}
 	var spec provider.Spec
 	if kind.Properties.RunsImage {
 		image, why, err := sandbox.ChooseImage(loaded, kind)
@@ -181,7 +186,7 @@ func providerOfPool(loaded *config.Loaded, pool config.Pool) doctor.Provider {
 		defer opened.Close()
 		return opened.Check(ctx, spec)
 	}
-	if pool.Provider == config.ProviderNative {
+	if pool.Provider == config.ProviderNative || pool.Provider == config.ProviderSSH {
 		p.Inspect = func(ctx context.Context) (native.Inspection, error) {
 			opened, err := service.OpenProvider(loaded, pool)
 			if err != nil {
@@ -190,7 +195,7 @@ func providerOfPool(loaded *config.Loaded, pool config.Pool) doctor.Provider {
 			defer opened.Close()
 			r := loaded.Config.Resources
 			limits := provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
-			return opened.(*native.Provider).Inspect(ctx, loaded.Config.Workspace.Source.Path, limits)
+			return opened.(inspector).Inspect(ctx, loaded.Config.Workspace.Source.Path, limits)
 		}
 	}
 	return p

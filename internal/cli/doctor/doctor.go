@@ -43,9 +43,10 @@ type Input struct {
 
 // A Provider is one place to run sandboxes.
 type Provider struct {
-	Name      string
-	Candidate bool // the configuration names it, or lets auto choose it
-	Check     func(context.Context) error
+	Name       string
+	Candidate  bool // the configuration names it, or lets auto choose it
+	Unisolated bool
+	Check      func(context.Context) error
 
 	// Image, if not nil, returns the image that a new sandbox would get, and a clause that can follow "because".
 	Image func() (name, why string, _ error)
@@ -97,7 +98,7 @@ func Run(ctx context.Context, in Input) Report {
 	report.Sections = append(report.Sections,
 		Section{"Machine", append(checkInotify(in.System), checkDisk(in.Places.StateDir)...)},
 		Section{"Configuration", checkConfig(in)})
-	if in.Config != nil && in.Config.Config.Workspace.Source.Path != "" && in.Config.CheckProject() == nil && !chosen.unisolated() {
+	if in.Config != nil && in.Config.Config.Workspace.Source.Path != "" && in.Config.CheckProject() == nil && !chosen.Unisolated {
 		if needs := checkProject(in.Config, chosen.Inspect != nil); len(needs) > 0 {
 			report.Sections = append(report.Sections, Section{"What the project needs from outside", needs})
 		}
@@ -168,8 +169,6 @@ func checkConfig(in Input) (findings []Finding) {
 // checkTimeout keeps an engine that does not answer from holding up the report.
 const checkTimeout = 15 * time.Second
 
-func (p Provider) unisolated() bool { return service.Providers.Get(p.Name).Properties.Unisolated }
-
 func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []Finding) {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
@@ -196,10 +195,13 @@ func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []
 			if p.Name == config.ProviderNative {
 				f = f.withFix(namespacesFix(in))
 			}
-		case p.Name == chosen.Name && p.unisolated():
+		case p.Name == chosen.Name && p.Unisolated:
 			f.Status, f.Detail = Warning, "would be used, with no isolation: commands have your rights, files and network"
 			f.Remedy = "set `provider: auto`"
-		case p.unisolated():
+			if p.Name == config.ProviderCommand {
+				f.Detail, f.Remedy = "would be used, and counts as having no isolation", "if your programs do isolate, set `command.isolated: true`"
+			}
+		case p.Unisolated:
 			f.Detail = "works, with no isolation; used only if named"
 		case p.Name == chosen.Name:
 			f.Detail = "works, and would be used"
@@ -216,7 +218,7 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 		asked = provider.Resources{Memory: int64(r.Memory), CPUs: r.CPUs, PIDs: r.PIDs}
 	}
 	switch {
-	case p.unisolated():
+	case p.Name == config.ProviderLocal:
 		return []Finding{{Status: Note, Subject: "limits", Detail: "none: this provider enforces no limit"}}
 	case p.Inspect == nil:
 		return []Finding{

@@ -18,7 +18,7 @@ import (
 )
 
 func fakeProvider(name string, candidate bool, failure error) Provider {
-	return Provider{Name: name, Candidate: candidate, Check: func(context.Context) error { return failure }}
+	return Provider{Name: name, Candidate: candidate, Unisolated: name == "local", Check: func(context.Context) error { return failure }}
 }
 
 func input(t *testing.T, providers ...Provider) Input {

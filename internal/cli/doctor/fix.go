@@ -4,10 +4,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"sandbox-mcp/internal/sandbox/provider/native"
+	"sandbox-mcp/internal/sandbox/provider/remote"
 )
 
 // A fix is a remedy in the form of a shell script. The report shows the very text that `doctor --fix` runs. A remedy that
@@ -64,6 +66,11 @@ const packagedBinary = "/usr/bin/sandbox-mcp"
 // its own, so that two installations do not displace each other. Commands in a sandbox inherit the profile, but their
 // seccomp filter refuses them new user namespaces.
 func appArmorProfile(binary string) (file, profile string) {
+	// An uploaded guest has another name after each upgrade, so its profile is for its whole folder.
+	var wildcard string
+	if remote.IsGuest(binary) {
+		binary, wildcard = filepath.Dir(binary), "/*"
+	}
 	name, file := "sandbox-mcp", "usr.bin.sandbox-mcp"
 	if binary != packagedBinary {
 		sum := sha256.Sum256([]byte(binary))
@@ -85,7 +92,7 @@ func appArmorProfile(binary string) (file, profile string) {
 abi <abi/4.0>,
 include <tunables/global>
 
-profile ` + name + ` "` + pattern.String() + `" flags=(unconfined) {
+profile ` + name + ` "` + pattern.String() + wildcard + `" flags=(unconfined) {
   userns,
 }
 `

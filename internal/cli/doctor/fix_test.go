@@ -77,3 +77,10 @@ func TestThePackageLoadsTheProfile(t *testing.T) {
 	assert.NoFileExists(t, installed)
 	assert.Empty(t, run("postrm", "purge", ""))
 }
+
+func TestTheProfileOfAnUploadedGuestHoldsForLaterBuilds(t *testing.T) {
+	file, profile := appArmorProfile("/home/me/state/guests/0123456789abcdef")
+	later, _ := appArmorProfile("/home/me/state/guests/fedcba9876543210")
+	assert.Equal(t, file, later)
+	assert.Contains(t, profile, `"/home/me/state/guests/*"`)
+}

@@ -1,7 +1,6 @@
 package docker
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -26,7 +25,6 @@ import (
 
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/hostcmd"
-	"sandbox-mcp/internal/support/text"
 )
 
 const (
@@ -200,69 +198,11 @@ func sshDialer(address *url.URL) (func(context.Context, string, string) (net.Con
 		args = append(args, "--host", "'unix://"+strings.ReplaceAll(address.Path, "'", `'\''`)+"'")
 	}
 	args = append(args, "system", "dial-stdio")
-	return func(context.Context, string, string) (net.Conn, error) { return startSSH(args) }, nil
-}
-
-// An sshConn is a socket whose other end is the standard input and output of ssh.
-type sshConn struct {
-	net.Conn
-	process *os.Process
-	ended   chan struct{}
-	failure error // set before ended is closed
-}
-
-func startSSH(args []string) (net.Conn, error) {
-	conn, theirs, err := hostcmd.SocketPair()
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	var stderr bytes.Buffer
-	ssh := exec.Command("ssh", args...) //nolint:noctx // The connection outlives the dial.
-	ssh.Stdin, ssh.Stdout, ssh.Stderr, ssh.WaitDelay = theirs, theirs, &stderr, time.Second
-	// Ctrl-C at the terminal must not end ssh, since the last checkpoint needs the connection.
-	ssh.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if err := ssh.Start(); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	c := &sshConn{Conn: conn, process: ssh.Process, ended: make(chan struct{})}
-	go func() {
-		defer close(c.ended)
-		if err := ssh.Wait(); err != nil {
-			c.failure = fmt.Errorf("ssh: %w: %s", err, text.Head(strings.TrimSpace(stderr.String()), maxErrorText))
+	return func(context.Context, string, string) (net.Conn, error) {
+		stream, err := hostcmd.Start(func(ctx context.Context) *exec.Cmd { return hostcmd.New(ctx, syscall.SIGKILL, append([]string{"ssh"}, args...)) })
+		if err != nil {
+			return nil, err
 		}
-	}()
-	return c, nil
-}
-
-func (c *sshConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	return n, c.explain(err)
-}
-
-func (c *sshConn) Write(p []byte) (int, error) {
-	n, err := c.Conn.Write(p)
-	return n, c.explain(err)
-}
-
-// explain replaces a bare end of the stream with the error of ssh, if it has one.
-func (c *sshConn) explain(err error) error {
-	if err == nil || errors.Is(err, net.ErrClosed) {
-		return err
-	}
-	select {
-	case <-c.ended:
-		if c.failure != nil {
-			return c.failure
-		}
-	case <-time.After(time.Second):
-	}
-	return err
-}
-
-func (c *sshConn) Close() error {
-	err := c.Conn.Close()
-	_ = c.process.Kill() // It may have ended.
-	<-c.ended
-	return err
+		return stream, nil
+	}, nil
 }

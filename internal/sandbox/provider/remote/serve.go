@@ -219,7 +219,7 @@ func pruneGuests(folder string, now time.Time) {
 	entries, _ := os.ReadDir(folder) // The next call tries again.
 	var files []fs.FileInfo
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && isGuestName(entry.Name()) {
+		if info, err := entry.Info(); err == nil && IsGuest(filepath.Join(folder, entry.Name())) {
 			files = append(files, info)
 		}
 	}
@@ -232,8 +232,8 @@ func pruneGuests(folder string, now time.Time) {
 	}
 }
 
-// isGuestName tells a build's id, with or without an upload's suffix, from any file of the user's.
-func isGuestName(name string) bool {
-	id, _, _ := strings.Cut(name, ".")
-	return len(id) >= 16 && strings.Trim(id, "0123456789abcdef") == ""
+// IsGuest reports whether a path is that of an uploaded guest, finished or not, and no file of the user's.
+func IsGuest(path string) bool {
+	id, _, _ := strings.Cut(filepath.Base(path), ".")
+	return filepath.Base(filepath.Dir(path)) == GuestsFolder && len(id) >= 16 && strings.Trim(id, "0123456789abcdef") == ""
 }

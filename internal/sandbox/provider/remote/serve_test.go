@@ -25,7 +25,8 @@ func TestOnlyOldGuestsArePruned(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			folder, now := t.TempDir(), time.Now()
+			folder, now := filepath.Join(t.TempDir(), GuestsFolder), time.Now()
+			require.NoError(t, os.Mkdir(folder, 0o700))
 			for _, files := range []map[string]time.Duration{c.kept, c.removed} {
 				for file, age := range files {
 					require.NoError(t, os.WriteFile(filepath.Join(folder, file), nil, 0o600))
