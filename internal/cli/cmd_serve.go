@@ -74,7 +74,7 @@ func teamFlags(o *team.Options) *pflag.FlagSet {
 	flags.IntVar(&o.Burst, "burst", team.DefaultBurst, "how many `requests` may come at once, beyond that rate")
 	flags.Var(durationValue{&o.DrainDelay}, "drain-delay", "how long to serve on after a signal, while /readyz fails")
 	flags.Var(durationValue{&o.DrainTimeout}, "drain-timeout", "how long then to wait for the calls at work")
-	flags.BoolVar(&o.AllowUnisolated, "allow-unisolated", false, "permit the provider local, with which every user can reach this machine and the others' work")
+	flags.BoolVar(&o.AllowUnisolated, "allow-unisolated", false, "permit a provider without isolation, such as local, with which every user can reach this machine and the others' work")
 	return flags
 }
 
