@@ -173,6 +173,7 @@ func providerOfPool(loaded *config.Loaded, pool config.Pool) doctor.Provider {
 	kind := service.Providers.Get(pool.Provider)
 	kind.Properties = kind.PropertiesOf(kind.EngineAt(&loaded.Config, pool.Address))
 	p := doctor.Provider{Name: pool.Provider, Unisolated: kind.Properties.Unisolated}
+	p.Slow = pool.Provider == config.ProviderSSH || pool.Provider == config.ProviderCommand
 	var spec provider.Spec
 	if kind.Properties.RunsImage {
 		image, why, err := sandbox.ChooseImage(loaded, kind)

@@ -46,6 +46,7 @@ type Provider struct {
 	Name       string
 	Candidate  bool // the configuration names it, or lets auto choose it
 	Unisolated bool
+	Slow       bool // its first check may have to build the guest, and send it across a network
 	Check      func(context.Context) error
 
 	// Image, if not nil, returns the image that a new sandbox would get, and a clause that can follow "because".
@@ -166,16 +167,22 @@ func checkConfig(in Input) (findings []Finding) {
 	return append(findings, checkSecrets(in.Config.Config.Workspace.Secrets)...)
 }
 
-// checkTimeout keeps an engine that does not answer from holding up the report.
-const checkTimeout = 15 * time.Second
+// check keeps an engine that does not answer from holding up the report.
+func (p Provider) check(ctx context.Context) error {
+	timeout := 15 * time.Second
+	if p.Slow {
+		timeout = 5 * time.Minute
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return p.Check(ctx)
+}
 
 func checkProviders(ctx context.Context, in Input) (chosen Provider, findings []Finding) {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
 	failures := make([]error, len(in.Providers))
 	var checks sync.WaitGroup
 	for i, p := range in.Providers {
-		checks.Go(func() { failures[i] = p.Check(ctx) })
+		checks.Go(func() { failures[i] = p.check(ctx) })
 	}
 	checks.Wait()
 

@@ -83,4 +83,8 @@ func TestTheProfileOfAnUploadedGuestHoldsForLaterBuilds(t *testing.T) {
 	later, _ := appArmorProfile("/home/me/state/guests/fedcba9876543210")
 	assert.Equal(t, file, later)
 	assert.Contains(t, profile, `"/home/me/state/guests/*"`)
+	cmd := exec.Command(testenv.NeedEnv(t, parserVariable))
+	cmd.Stdin = strings.NewReader(profile)
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
 }
