@@ -152,3 +152,10 @@ func TestALimitThatCannotBeEnforced(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 2*provider.CPUPeriod, limits.CPUQuota)
 }
+
+func TestPodmanHasQuotasThatItDoesNotReport(t *testing.T) {
+	limits, err := limitsFor(provider.Resources{CPUs: 1}, &system.Info{CgroupVersion: "2", NCPU: 2})
+	require.NoError(t, err)
+	assert.EqualValues(t, provider.CPUPeriod, limits.CPUQuota)
+	require.ErrorContains(t, checkWarnings([]string{"Your kernel does not support CPU CFS scheduler. CPU period/quota discarded."}), "resources.cpus")
+}
