@@ -46,10 +46,11 @@ type Info struct {
 	UsedAt     time.Time
 
 	// List and Inspect set these.
-	Status    string
-	Processes int
-	Limits    provider.Resources // those in force
-	Notes     []string
+	Status     string
+	OutOfReach bool // its engine did not answer
+	Processes  int
+	Limits     provider.Resources // those in force
+	Notes      []string
 }
 
 func (m *Manager) info(r record) Info {
@@ -99,7 +100,9 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 		if r.Phase == evicted {
 			continue
 		}
-		if running, _ := list.running(ctx, r); running {
+		running, err := list.running(ctx, r)
+		infos[i].OutOfReach = err != nil
+		if running {
 			group.Go(func() error {
 				m.describe(ctx, r, &infos[i])
 				return nil

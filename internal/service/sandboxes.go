@@ -145,6 +145,9 @@ func (c *call) inspect(ctx context.Context) (Sandbox, error) {
 
 func (c *call) diskUse(ctx context.Context, info sandbox.Info) (int64, error) {
 	history, errHistory := c.backend.store.HistoryUse(ctx, info.Tenant, info.History)
+	if info.OutOfReach { // A note says so, and each further question would wait as long.
+		return history, errHistory
+	}
 	files, errFiles := c.backend.manager.DiskUse(ctx, c.loaded, info.Ref)
 	return history + files, errors.Join(errHistory, errFiles)
 }

@@ -76,6 +76,27 @@ func TestWorkGoesToAnotherMachineAndComesBack(t *testing.T) {
 	assert.Empty(t, left)
 }
 
+func TestWorkGoesOnWhileTheOtherMachineIsAway(t *testing.T) {
+	const overSSH = e2e.OpenPolicy + "provider: ssh\nssh: {host: " + sshtest.Host + "}\n"
+	w := world(t)
+	far := sshtest.Start(t, sshtest.Options{})
+	w.Env = append(w.Env, "PATH="+w.Root+"/bin:"+far.Path())
+	w.Configure(overSSH)
+	w.Run("exec", "echo there >work")
+
+	putProgram(t, w, w.Root+"/bin/ssh", "echo No route to host >&2; exit 255")
+	listed := w.Try("ls")
+	assert.Zero(t, listed.Code)
+	assert.Regexp(t, `default +stopped +ssh`, listed.Stdout)
+	assert.Contains(t, listed.Stderr, "No route to host")
+	w.Configure(e2e.OpenPolicy)
+	w.Run("exec", "echo here >>work")
+
+	require.NoError(t, os.Remove(w.Root+"/bin/ssh"))
+	w.Configure(overSSH)
+	assert.Equal(t, sshtest.User+"\nthere\nhere\n", w.Run("exec", "id -un; cat work"), "the workspace that was left there is not used")
+}
+
 func TestAnUntrustedProjectChoosesNoMachineAndNoProgram(t *testing.T) {
 	w := world(t)
 	ran := filepath.Join(w.Root, "ran")
@@ -104,7 +125,7 @@ func TestAnUntrustedProjectChoosesNoMachineAndNoProgram(t *testing.T) {
 func TestThePodmanExample(t *testing.T) {
 	w := world(t)
 	testenv.NeedProgram(t, "podman")
-	w.Env = append(w.Env, "CONTAINER_HOST="+testenv.NeedEnv(t, "SANDBOX_MCP_TEST_PODMAN"))
+	w.Env = append(w.Env, "CONTAINER_HOST="+testenv.NeedEnv(t, "SANDBOX_MCP_TEST_PODMAN"), "DOCKER_HOST=unix://"+w.Root+"/no-engine")
 	root, err := testenv.ModuleRoot()
 	require.NoError(t, err)
 	example := w.Get(root + "/examples/providers/podman.yaml")
@@ -121,6 +142,7 @@ func TestThePodmanExample(t *testing.T) {
 	assert.Contains(t, c.Exec("cat built").Text, "No isolation")
 	assert.Contains(t, w.Run("ls"), "command (no isolation)")
 	assert.Contains(t, w.Run("pool", "list"), "command (no isolation)")
+	assert.Contains(t, w.Run("doctor"), "counts as having no isolation")
 	c.Call("apply", nil)
 	assert.Equal(t, "text\n", w.Get("built"))
 }

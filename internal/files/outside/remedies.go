@@ -3,7 +3,7 @@ package outside
 import "fmt"
 
 // SudoRemedy says how a sandbox gets what sudo would have installed.
-const SudoRemedy = "install the package on the host for the provider native, or else set `image` to one that has it"
+const SudoRemedy = "install the package on the machine for the providers native and ssh, or else set `image` to one that has it"
 
 // Remedy returns the setting that shows the path in a sandbox.
 func (p Path) Remedy() string { return fmt.Sprintf("`workspace.mounts: [%q]`", p.Target) }
