@@ -199,7 +199,9 @@ func sshDialer(address *url.URL) (func(context.Context, string, string) (net.Con
 	}
 	args = append(args, "system", "dial-stdio")
 	return func(context.Context, string, string) (net.Conn, error) {
-		stream, err := hostcmd.Start(func(ctx context.Context) *exec.Cmd { return hostcmd.New(ctx, syscall.SIGKILL, append([]string{"ssh"}, args...)) })
+		stream, err := hostcmd.Start(func(ctx context.Context) *exec.Cmd {
+			return hostcmd.New(ctx, syscall.SIGKILL, append([]string{"ssh"}, args...))
+		})
 		if err != nil {
 			return nil, err
 		}
