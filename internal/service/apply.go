@@ -90,7 +90,7 @@ func (c *call) judgeApply(ctx context.Context, request ApplyRequest, plan *works
 			return action, err
 		}
 		request.Target = Target{}
-		action.Digest, action.Series, action.Detail = digest(request, plan.Digest), digest(request), detail
+		action.Digest, action.Series, action.Plan, action.Detail = digest(request, plan.Digest), digest(request), plan.Digest, detail
 	}
 	return action, nil
 }

@@ -63,8 +63,12 @@ type FileReview struct {
 	Binary   bool   `json:"binary,omitempty"`
 }
 
-// keptReviews is how many reviews are remembered. A tab shows one at a time.
-const keptReviews = 4
+const (
+	// keptReviews is how many reviews are remembered. A tab shows one at a time.
+	keptReviews = 4
+	// reviewedCommits is how many commits of a branch are listed.
+	reviewedCommits = 1000
+)
 
 // A reviewCache remembers the latest reviews, so that their files can be read one by one.
 type reviewCache struct {
@@ -201,6 +205,9 @@ func (r reviewer) describe(review *workspace.Review) ReviewResult {
 		Checkpoint: review.Checkpoint, Branches: r.branchesMoved(&review.Plan, false),
 		CanApply: review.CanApply && r.needOwnProject() == nil, Plan: review.Digest, Refusal: review.Refusal, Surprises: review.Surprises,
 		Branch: review.Branch, ProjectMoved: review.ProjectMoved, Notes: Notes{review.Notes},
+	}
+	for i, branch := range review.Branches {
+		result.Branches[i].Commits = slices.Clone(branch.Commits[:min(len(branch.Commits), reviewedCommits)])
 	}
 	for _, m := range review.Moves {
 		summary := fmt.Sprintf("the branch %s moved from %.10s to %.10s", m.Branch(), m.Old, m.New)

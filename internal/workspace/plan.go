@@ -61,6 +61,8 @@ type Branch struct {
 	Lost       []gitrepo.Commit
 	// InFiles is set if the plan's changes to files include all of this branch's, so that one patch shows both.
 	InFiles bool
+
+	inFiles map[string]bool // the paths of which that is true
 }
 
 // Title names the branch within a sentence.
@@ -380,7 +382,11 @@ func (o *outgoing) describeBranch(ctx context.Context, plan *Plan, l gitrepo.Lan
 	for _, d := range plan.deltas {
 		written[d.Path] = d
 	}
-	branch.InFiles = l.CheckedOut && !slices.ContainsFunc(l.Changes, func(d tree.Delta) bool { return !l.Makes(d, written[d.Path]) })
+	branch.InFiles, branch.inFiles = l.CheckedOut, map[string]bool{}
+	for _, d := range l.Changes {
+		branch.inFiles[d.Path] = l.CheckedOut && l.Makes(d, written[d.Path])
+		branch.InFiles = branch.InFiles && branch.inFiles[d.Path]
+	}
 	if len(l.Lost) > 0 {
 		plan.Surprises = append(plan.Surprises, fmt.Sprintf("This rewrites the history of %s, which loses %s.", branch.Title(), gitrepo.NameCommits(l.Lost)))
 	}

@@ -81,7 +81,7 @@ func (w *Workspace) Review(ctx context.Context, request ReviewRequest, use func(
 	if err != nil {
 		return err
 	}
-	review.list(&review.Difference, "")
+	review.list()
 	return use(review)
 }
 
@@ -190,12 +190,7 @@ func (o *outgoing) review(ctx context.Context, audience Audience) (review *Revie
 		var plan *Plan
 		if plan, refusal = o.plan(ctx, ApplyRequest{Audience: audience}); refusal == nil {
 			review.Plan, review.Digest = *plan, cmp.Or(plan.Digest, noPlan)
-			review.list(&plan.Difference, "")
-			for i, branch := range plan.Branches {
-				if !branch.InFiles {
-					review.list(&plan.Branches[i].Difference, branch.Name)
-				}
-			}
+			review.list()
 			return review, nil
 		}
 		if errs.ClassOf(refusal) != errs.Conflict {
@@ -209,7 +204,7 @@ func (o *outgoing) review(ctx context.Context, audience Audience) (review *Revie
 		return nil, err
 	}
 	if refusal == nil {
-		review.list(&review.Difference, "")
+		review.list()
 		return review, nil
 	}
 	review.Refusal, review.Digest = refusal.Error(), noPlan
@@ -226,10 +221,18 @@ func (d *Difference) fileChanges() (files []FileChange) {
 	return files
 }
 
-func (r *Review) list(d *Difference, branch string) {
-	for _, file := range d.fileChanges() {
-		file.Branch = branch
-		r.addFile(file, d.objects)
+// list lists the changes to the working tree, and then each change of a branch that those do not show already.
+func (r *Review) list() {
+	for _, file := range r.fileChanges() {
+		r.addFile(file, r.objects)
+	}
+	for _, branch := range r.Branches {
+		for _, file := range branch.fileChanges() {
+			if !branch.inFiles[file.Path] || !branch.inFiles[cmp.Or(file.From, file.Path)] {
+				file.Branch = branch.Name
+				r.addFile(file, branch.objects)
+			}
+		}
 	}
 }
 

@@ -42,6 +42,7 @@ type Approval struct {
 	Question  string        `json:"question,omitempty"` // see [Action.Question]
 	Gist      string        `json:"gist,omitempty"`     // see [Action.Gist]
 	Held      bool          `json:"held,omitempty"`     // see [Action.Held]
+	Plan      string        `json:"plan,omitempty"`     // see [Action.Plan]
 	Command   string        `json:"command,omitempty"`  // the running command that needs it
 	Parts     []policy.Part `json:"parts,omitempty"`    // those that ask come first
 	Always    policy.Grants `json:"always,omitzero"`    // what `approve --always` records; zero if nothing can be
@@ -122,7 +123,7 @@ func newApproval(a Action, now time.Time) Approval {
 	return Approval{
 		ID: newID(), Scope: a.Scope, Client: a.Client, Tool: a.Tool,
 		Subject: cut(a.Masker.Mask(a.Subject), policy.MaxCommand), Detail: cut(a.Masker.Mask(a.Detail), maxStored),
-		Question: a.Masker.Mask(a.Question), Gist: text.Shorten(a.Masker.Mask(a.Gist), 2*lineWidth), Held: a.Held,
+		Question: a.Masker.Mask(a.Question), Gist: text.Shorten(a.Masker.Mask(a.Gist), 2*lineWidth), Held: a.Held, Plan: a.Plan,
 		Parts: shownParts(a), Always: always, CreatedAt: now, ExpiresAt: now.Add(Lifetime),
 	}
 }

@@ -43,6 +43,7 @@ type Action struct {
 	// Series, if set, is the same for the same call, whatever it stands for by now. A new approval replaces those of its
 	// series that still wait, since their call can no longer be made.
 	Series   string
+	Plan     string // the hash of what an apply writes, by which a person can be told whether a diff is the one in question
 	Verdict  policy.Verdict
 	Detail   string       // more for the person, shown after the subject: the folder, the files
 	Question string       // the first line of the prompt, if the usual one does not fit

@@ -1,14 +1,14 @@
 // What the buttons do. Each takes the files or the plan from the screen before it asks, so that a diff which arrives
 // meanwhile is not the one that is acted on.
 
+import { commitList } from "./commits.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { hasSides, isViewed } from "./files.js";
+import { distinct, hasSides, isViewed } from "./files.js";
 import { count } from "./format.js";
 import { fileIcon, fileName, fileTags, lineCounts } from "./labels.js";
 import { titleOf } from "./moments.js";
 import { act } from "./outcome.js";
-import { commitList } from "./commits.js";
 import { state } from "./state.js";
 import { multiline, sentence } from "./text.js";
 
@@ -37,8 +37,8 @@ export async function apply(chosen) {
   if (!review) return;
   const files = chosen ?? state.files, branches = chosen ? [] : review.branches ?? [];
   const commits = branches.reduce((n, branch) => n + (branch.commit_count ?? 0), 0);
-  const what = count(files.length, "file") + (commits > 0 ? ` and ${count(commits, "commit")}` : "");
-  const steering = files.filter((file) => file.steers).length, viewed = files.filter(isViewed).length;
+  const what = count(distinct(files).length, "file") + (commits > 0 ? ` and ${count(commits, "commit")}` : "");
+  const steering = distinct(files.filter((file) => file.steers)).length, viewed = files.filter(isViewed).length;
   const hidden = chosen ? 0 : files.length - state.shown.length;
   const agreed = await ask(`Apply ${what} from ${sandbox} to the project?`, { label: "Apply", kind: "primary" },
     review.surprises?.map((line) => h("p.callout.warn", sentence(line))),

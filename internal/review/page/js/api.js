@@ -29,7 +29,7 @@
  * @typedef {{version?: string, head?: string, unsaved?: string, moments?: Moment[], truncated?: boolean}} TimelineResult
  * @typedef {{
  *   id: string, sandbox: string, tool: string, subject: string, client?: string, detail?: string, question?: string, command?: string,
- *   held?: boolean, parts?: {text: string, decision: string, reason: string}[], rules?: string[], expires_at: string,
+ *   held?: boolean, plan?: string, parts?: {text: string, decision: string, reason: string}[], rules?: string[], expires_at: string,
  * }} Approval
  */
 

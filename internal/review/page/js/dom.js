@@ -85,6 +85,24 @@ export function fill(element, ...children) {
   (again instanceof HTMLElement ? again : byId("changes")).focus({ preventScroll: true });
 }
 
+/**
+ * Lets the arrow keys, Home and End choose among a list's items.
+ * @param {HTMLElement} list
+ * @param {string} selector of the items
+ */
+export function chooseWithArrows(list, selector) {
+  list.onkeydown = (event) => {
+    const items = /** @type {HTMLElement[]} */ ([...list.querySelectorAll(selector)]);
+    const at = items.findIndex((one) => one === document.activeElement);
+    const to = items[{ ArrowDown: at + 1, ArrowRight: at + 1, ArrowUp: at - 1, ArrowLeft: at - 1, Home: 0, End: items.length - 1 }[event.key] ?? -1];
+    if (to && !event.altKey && !event.ctrlKey && !event.metaKey) {
+      event.preventDefault();
+      to.focus();
+      to.click();
+    }
+  };
+}
+
 /** Waits while a control is held down. Replacing or moving it before the release would lose the click. */
 export async function unpressed() {
   while (document.querySelector("button:active, input:active, a:active, [role=treeitem]:active")) {

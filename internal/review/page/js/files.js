@@ -13,6 +13,12 @@ const MAX_VIEWED = 20_000;
  */
 export const idOf = (file) => `${file.branch ?? ""}:${file.path}`;
 
+/**
+ * Returns each path once, for the totals.
+ * @param {FileReview[]} files
+ */
+export const distinct = (files) => [...new Map(files.toReversed().map((file) => [file.path, file])).values()];
+
 /** @param {FileReview} file */
 export const hasSides = (file) => file.conflict === "files" || file.conflict === "commits";
 
@@ -78,11 +84,10 @@ export function setFilter(filter) {
  * @param {ReviewResult} review
  */
 export function stateWith(review) {
-  const files = review.files ?? [];
-  const before = new Set(state.files.map((file) => file.key));
+  const files = review.files ?? [], before = state.listed;
   const isUpdated = (/** @type {FileReview} */ file) => before.size > 0 && (!before.has(file.key) || state.updated.has(idOf(file)));
   return {
     review, files, shown: matching(files, state.filter), updated: new Set(files.filter(isUpdated).map(idOf)),
-    chosen: new Set(files.map(idOf).filter((id) => state.chosen.has(id))),
+    listed: new Set(files.map((file) => file.key)), chosen: new Set(files.map(idOf).filter((id) => state.chosen.has(id))),
   };
 }

@@ -1,9 +1,9 @@
 // The top of the page: the project, its sandboxes, and whether what is shown is up to date.
 
 import { capture, restore } from "./actions.js";
-import { attributes, button, byId, changeDetector, fill, h } from "./dom.js";
+import { attributes, button, byId, changeDetector, chooseWithArrows, fill, h } from "./dom.js";
 import { icon } from "./icons.js";
-import { addressOf } from "./route.js";
+import { addressOf, go } from "./route.js";
 import { state } from "./state.js";
 import { sentence } from "./text.js";
 
@@ -20,6 +20,15 @@ function tab({ name, status, provider, processes, unisolated }) {
     href: addressOf({ sandbox: name }), title: `${status}, on ${provider}`, "data-key": name, "aria-current": name === state.route.sandbox ? "page" : undefined,
   });
 }
+
+/** @param {1 | -1} direction */
+export function stepSandbox(direction) {
+  const { sandboxes = [], route } = state;
+  const next = sandboxes.at((sandboxes.findIndex((box) => box.name === route.sandbox) + direction) % sandboxes.length);
+  if (next) go({ sandbox: next.name });
+}
+
+chooseWithArrows(byId("sandboxes"), ".tab");
 
 export function drawHeader() {
   const { project, sandboxes = [], route, trouble, timeline: { unsaved, head = "" } } = state;

@@ -1,16 +1,18 @@
 // The keys that work anywhere on the page, and the list of them.
 
 import { apply, discard } from "./actions.js";
-import { focusApprovals } from "./approvals.js";
+import { toggleApprovals } from "./approvals.js";
 import { ask } from "./dialog.js";
-import { currentCard, stepFile, stepHunk } from "./diff/list.js";
+import { currentCard, goToFile, stepFile, stepHunk } from "./diff/list.js";
 import { attributes, byId, fill, h } from "./dom.js";
-import { canChoose, choose, chosenFiles, idOf, isViewed, setViewed } from "./files.js";
+import { canChoose, choose, chosenFiles, idOf, isViewed, setFilter, setViewed } from "./files.js";
+import { stepSandbox } from "./header.js";
 import { iconButton } from "./icons.js";
+import { dismissOutcome, focusUndo } from "./outcome.js";
 import { closeOverlays, showPanel } from "./panels.js";
 import { state } from "./state.js";
 import { focusTimeline } from "./timeline.js";
-import { canApplyAll, setSplit } from "./toolbar.js";
+import { canApplyAll, focusToolbar, setSplit } from "./toolbar.js";
 
 /** @import { Card } from "./diff/card.js" */
 
@@ -25,6 +27,14 @@ function toggleViewed({ file }) {
   const viewed = !isViewed(file);
   setViewed(file, viewed);
   if (viewed) stepFile(1);
+}
+
+function nextConflict() {
+  const at = state.files.findIndex((file) => file === currentCard()?.file);
+  const next = state.files.find((file, i) => file.conflict && i > at) ?? state.files.find((file) => file.conflict);
+  if (!next) return;
+  if (!state.shown.includes(next)) setFilter("");
+  goToFile(next);
 }
 
 function applyChosenOrAll() {
@@ -53,6 +63,9 @@ const KEYS = [
   ["k", "Previous file", () => stepFile(-1)],
   ["n", "Next hunk", () => stepHunk(1)],
   ["p", "Previous hunk", () => stepHunk(-1)],
+  ["c", "Next conflict", nextConflict],
+  ["]", "Next sandbox", () => stepSandbox(1)],
+  ["[", "Previous sandbox", () => stepSandbox(-1)],
   ["v", "Mark the file as viewed, and go on", withCard(toggleViewed)],
   ["o", "Fold or unfold the file", withCard((card) => card.toggle())],
   ["e", "Show all of the file", withCard((card) => card.showAll())],
@@ -63,7 +76,9 @@ const KEYS = [
   ["/", "Filter the files", inPanel("files", () => byId("filter").focus())],
   ["f", "Go to the file tree", inPanel("files", () => byId("tree").focus())],
   ["t", "Go to the timeline", inPanel("steps", focusTimeline)],
-  ["w", "Go to the approvals that wait", focusApprovals],
+  ["b", "Go to the buttons above the diff", focusToolbar],
+  ["u", "Go to the last action's Undo", focusUndo],
+  ["w", "Go to the approvals, or fold them", toggleApprovals],
   ["?", "Show these keys", showHelp],
 ];
 
@@ -71,14 +86,17 @@ function showHelp() {
   const licence = (/** @type {string} */ name) => attributes(h("a", name), { href: `/page/third_party/${name}/LICENSE`, target: "_blank" });
   ask("Keys", undefined,
     h("dl.keys", KEYS.map(([key, label]) => h("div", h("dt", h("kbd", key)), h("dd", label)))),
-    h("p.faint.small", "The arrow keys move in the tree and the timeline, and Escape goes back to the diff. This page uses ", licence("highlight.js"), " and ", licence("jsdiff"), "."));
+    h("p.faint.small", "The arrow keys move in the tree, the timeline and the sandboxes. Escape goes back to the diff, and there closes a message. This page uses ", licence("highlight.js"), " and ", licence("jsdiff"), "."));
 }
 
 export function listenForKeys() {
   fill(byId("help"), iconButton("help", "Keys (?)", showHelp));
   document.addEventListener("keydown", (event) => {
-    if (event.defaultPrevented || event.altKey || event.ctrlKey || event.metaKey || document.querySelector("dialog[open]")) return;
+    // Many keyboards need AltGr or Option for the brackets.
+    const isShortcut = event.metaKey || ((event.altKey || event.ctrlKey) && !("[]".includes(event.key) && event.altKey));
+    if (event.defaultPrevented || isShortcut || document.querySelector("dialog[open]")) return;
     if (event.key === "Escape") {
+      if (event.target instanceof Element && event.target.closest("#changes, #outcome")) dismissOutcome();
       closeOverlays();
       byId("changes").focus();
       return;

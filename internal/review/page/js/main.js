@@ -15,7 +15,7 @@ import { drawTimeline } from "./timeline.js";
 import { drawToolbar } from "./toolbar.js";
 import { drawTree } from "./tree.js";
 
-for (const draw of [drawHeader, drawApprovals, drawTimeline, drawToolbar, drawSummary, drawCards, drawTree]) onChange(draw);
+for (const draw of [drawHeader, drawApprovals, drawTimeline, drawToolbar, drawSummary, drawTree, drawCards]) onChange(draw);
 setUpPanels();
 listenForKeys();
 startSync();

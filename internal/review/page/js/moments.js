@@ -29,13 +29,13 @@ export function iconOf({ entry, checkpoint }) {
 /** @param {Entry} entry */
 function outcomeOf(entry) {
   if (entry.exit_code !== undefined) {
-    return [h(entry.exit_code ? "span.bad" : "span.good", `exit ${entry.exit_code}`), entry.duration_ms && h("span", duration(entry.duration_ms))];
+    return [h(entry.exit_code ? "span.bad" : "span.good", `exit ${entry.exit_code}`), entry.duration_ms && h("span.duration", duration(entry.duration_ms))];
   }
   switch (entry.decision) {
     case "deny": return h("span.bad", "refused");
     case "denied": return h("span.bad", "denied");
     case "approved": return h("span.good", "approved");
-    default: return h("span", entry.kind === "command" ? "no exit code" : "on the host");
+    default: return h("span", entry.kind !== "command" ? "on the host" : entry.detail?.startsWith("goes on") ? "left running" : "failed");
   }
 }
 

@@ -46,5 +46,14 @@ function tell(kind, sandbox, text, notices = [], undo) {
     icon(kind === "good" ? "check" : "warning"),
     h("div.toast-text", h("p", h("strong", sandbox), ": ", text), notices.map((line) => h("p.faint", sentence(line)))),
     undo && button("button.small", "undo", undo, "Undo"),
-    iconButton("close", "Dismiss", () => fill(byId("outcome")))));
+    iconButton("close", "Dismiss (Escape)", dismissOutcome)));
+}
+
+export function dismissOutcome() {
+  fill(byId("outcome"));
+}
+
+/** Moves the keyboard to the Undo button, so that an undo is not a single key away. */
+export function focusUndo() {
+  /** @type {HTMLElement | null} */ (byId("outcome").querySelector('[data-key="undo"]'))?.focus();
 }

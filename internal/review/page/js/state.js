@@ -14,6 +14,7 @@ export const blankView = () => ({
   /** @type {FileReview[]} those that the filter lets through */ shown: [],
   /** @type {Set<string>} by idOf */ chosen: new Set(),
   /** @type {Set<string>} the files that changed while they were listed, by idOf */ updated: new Set(),
+  /** @type {Set<string>} the keys of the files that were listed last */ listed: new Set(),
   filter: "",
 });
 

@@ -14,6 +14,8 @@ const MOMENTS = 100;
 let moments = MOMENTS;
 // An action can change a review in ways that the server's quick check does not see, so the next one is made afresh.
 let distrustReview = false;
+/** @type {Map<string, Pick<typeof state, "filter" | "chosen" | "listed" | "updated">>} what the reader left in each view that is not a step, by its address */
+const left = new Map();
 
 /**
  * Runs a load again and again. The function that it returns drops the load that is under way, and starts the next.
@@ -134,7 +136,9 @@ function followRoute() {
   const sameSandbox = route.sandbox === state.route.sandbox;
   if (!sameSandbox) moments = MOMENTS;
   const timeline = sameSandbox ? state.timeline : {};
-  update({ ...blankView(), route, timeline, moment: timeline.moments?.find((one) => isStep(one, route.step)) });
+  const { filter, chosen, listed, updated } = state;
+  if (!state.route.step) left.set(addressOf(state.route), { filter, chosen, listed, updated });
+  update({ ...blankView(), ...left.get(addressOf(route)), route, timeline, moment: timeline.moments?.find((one) => isStep(one, route.step)) });
   refresh();
 }
 

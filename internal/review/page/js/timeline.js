@@ -1,6 +1,6 @@
 // The timeline: each step of the sandbox, newest first.
 
-import { attributes, button, byId, changeDetector, fill, h } from "./dom.js";
+import { attributes, button, byId, changeDetector, chooseWithArrows, fill, h } from "./dom.js";
 import { icon } from "./icons.js";
 import { factsOf, iconOf, titleOf } from "./moments.js";
 import { closeOverlays } from "./panels.js";
@@ -49,13 +49,4 @@ export function focusTimeline() {
   /** @type {HTMLElement | null} */ (list.querySelector('.moment[tabindex="0"]'))?.focus();
 }
 
-list.onkeydown = (event) => {
-  const items = /** @type {HTMLElement[]} */ ([...list.querySelectorAll(".moment")]);
-  const at = items.findIndex((one) => one === document.activeElement);
-  const to = items[{ ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: items.length - 1 }[event.key] ?? -1];
-  if (to && !event.altKey && !event.ctrlKey && !event.metaKey) {
-    event.preventDefault();
-    to.focus();
-    to.click();
-  }
-};
+chooseWithArrows(list, ".moment");

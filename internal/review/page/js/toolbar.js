@@ -2,7 +2,7 @@
 
 import { apply, capture, discard, pull, restore, undo } from "./actions.js";
 import { attributes, button, byId, changeDetector, fill, h } from "./dom.js";
-import { choose, chosenFiles } from "./files.js";
+import { choose, chosenFiles, distinct, setFilter } from "./files.js";
 import { count } from "./format.js";
 import { icon, iconButton } from "./icons.js";
 import { lineCounts } from "./labels.js";
@@ -10,7 +10,7 @@ import { factsOf, titleOf } from "./moments.js";
 import { go } from "./route.js";
 import { state, update } from "./state.js";
 
-/** @import { Moment } from "./api.js" */
+/** @import { FileReview, Moment } from "./api.js" */
 
 const changed = changeDetector();
 
@@ -81,17 +81,26 @@ function title() {
   return moment?.entry?.kind === "command" ? "Command" : "Step";
 }
 
+/** @param {FileReview[]} files */
+const totals = (files) => [h("span", count(files.length, "file")), lineCounts(files)];
+
+/** Moves the keyboard to the bar's first control. */
+export function focusToolbar() {
+  /** @type {HTMLElement | null} */ (byId("toolbar").querySelector("select, button"))?.focus();
+}
+
 export function drawToolbar() {
-  const { route, review, files, moment, failure, sandboxes = [] } = state;
+  const { route, review, files, filter, moment, failure, sandboxes = [] } = state;
   const others = sandboxes.map((box) => box.name).filter((name) => name !== route.sandbox);
-  if (!changed(route, review, moment, failure, state.chosen, state.split, others.join())) return;
+  if (!changed(route, review, moment, failure, filter, state.chosen, state.split, others.join())) return;
   fill(byId("toolbar"), route.sandbox && !failure && [
     h("div.heading",
       h("h2", title()),
       h("span.facts",
         moment && factsOf(moment),
         review?.branch && h("span.branch", icon("branch"), review.branch),
-        files.length > 0 && [h("span", count(files.length, "file")), lineCounts(files)])),
+        files.length > 0 && totals(distinct(files)),
+        filter && button("link", "unfiltered", () => setFilter(""), "Remove the filter"))),
     h("div.row",
       !route.step && others.length > 0 && comparison(others),
       files.length > 0 && layoutSwitch(),

@@ -2,6 +2,7 @@
 
 import { byId, changeDetector } from "../dom.js";
 import { idOf } from "../files.js";
+import { addressOf } from "../route.js";
 import { state } from "../state.js";
 import { Card } from "./card.js";
 import { itemAt, showWindow, topOf, unmount } from "./window.js";
@@ -22,6 +23,11 @@ let all = new Map();
 let cards = [];
 /** @type {Card | undefined} */
 let current;
+/** @type {Map<string, {all: typeof all, place?: Place}>} A look at a step or at another sandbox does not lose the place. By address. */
+const left = new Map();
+let address = ""; // of the view on the screen, unless it is a step
+/** @type {Place | undefined} where to go once the view's files have come */
+let returnTo;
 let origin = 0; // where the first card was when the heights were last measured
 let pinnedAt = -1; // the current card was chosen and not scrolled to, and stays current until the reader leaves this position
 let announce = (/** @type {FileReview} */ _) => {};
@@ -87,8 +93,10 @@ function setCurrent(card) {
 export function drawCards() {
   const { route, view, files, shown } = state;
   if (routeChanged(route)) {
+    if (address) left.set(address, { all, place: returnTo ?? presentPlace() });
+    address = route.step ? "" : addressOf(route);
     cards.forEach(unmount);
-    [all, cards, pinnedAt] = [new Map(), [], -1];
+    [all, returnTo, cards, pinnedAt] = [left.get(address)?.all ?? new Map(), left.get(address)?.place, [], -1];
     scroller.scrollTop = 0;
   }
   const relist = filesChanged(shown);
@@ -103,6 +111,10 @@ export function drawCards() {
       cards = [...listed];
     }
     for (const card of cards) card.followMarks();
+    if (!view || !returnTo) return undefined;
+    const place = returnTo;
+    returnTo = undefined;
+    return cards.includes(place.card) ? place : undefined;
   });
 }
 
