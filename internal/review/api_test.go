@@ -1,11 +1,7 @@
 package review_test
 
 import (
-	"bufio"
-	"encoding/json"
 	"net/http"
-	"net/url"
-	"os"
 	"strings"
 	"testing"
 
@@ -102,6 +98,7 @@ func TestLookingKeepsNoSandboxAlive(t *testing.T) {
 }
 
 func TestThePageOpensOnASandboxWithWork(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, "")
 	s.sh("true")
 	s.Run("exec", "--sandbox", "default-2", "touch work")
@@ -206,9 +203,8 @@ func TestContentThatIsInNoCheckpointCanBeRead(t *testing.T) {
 }
 
 func TestSecretsAreMasked(t *testing.T) {
-	t.Setenv("UI_TEST_SECRET", "made-up-value")
-	s := newSite(t, policy+"workspace: {secrets: {KEY: {env: UI_TEST_SECRET}}}\n")
-	s.Env = append(s.Env, "UI_TEST_SECRET=made-up-value")
+	t.Parallel()
+	s := newSite(t, policy+"workspace: {secrets: {KEY: {env: UI_TEST_SECRET}}}\n", "UI_TEST_SECRET=made-up-value")
 	s.sh(`echo key $KEY | tee key.svg "named-$KEY"`)
 	version := s.file("key.svg").After
 	assert.Equal(t, "key ***\n", version.FirstPage)
@@ -232,24 +228,8 @@ func TestNoApplyWithoutAProject(t *testing.T) {
 
 func TestCommand(t *testing.T) {
 	t.Parallel()
-	w := e2e.New(t)
-	command := w.Command(t.Context(), "ui", "--json")
-	stdout, err := command.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, command.Start())
-	line, err := bufio.NewReader(stdout).ReadBytes('\n')
-	require.NoError(t, err)
-	var printed struct{ URL string }
-	require.NoError(t, json.Unmarshal(line, &printed))
-	s := &site{World: w, t: t}
-	s.url, err = url.Parse(printed.URL)
-	require.NoError(t, err)
+	s := newSite(t, "")
 	assert.Equal(t, "127.0.0.1", s.url.Hostname())
-	assert.Equal(t, http.StatusOK, s.request(http.MethodGet, s.url.RequestURI(), "").status)
-
-	assert.Contains(t, w.Try("ui", "--port", s.url.Port()).Stderr, "choose another with --port")
-	assert.Contains(t, w.Try("ui", "--sandbox", "mistyped").Stderr, `there is no sandbox "mistyped"`)
-	require.NoError(t, command.Process.Signal(os.Interrupt))
-	_ = command.Wait()
-	assert.True(t, command.ProcessState.Exited())
+	assert.Contains(t, s.Try("ui", "--port", s.url.Port()).Stderr, "choose another with --port")
+	assert.Contains(t, s.Try("ui", "--sandbox", "mistyped").Stderr, `there is no sandbox "mistyped"`)
 }

@@ -3,17 +3,22 @@ package review_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
-	"time"
 
+	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/require"
 
 	"sandbox-mcp/test/e2e"
@@ -29,24 +34,62 @@ type browser struct {
 	problems testenv.Log // exceptions, and breaches of the content security policy
 }
 
-func startBrowser(t *testing.T) *browser {
-	t.Helper()
-	testenv.Slow(t)
+// chromium is the one process that all the tests share. The first to need it starts it.
+var chromium struct {
+	start sync.Once
+	root  context.Context
+	err   error
+	home  string
+	stop  context.CancelFunc
+}
+
+func TestMain(m *testing.M) {
+	m.Run()
+	if chromium.stop != nil {
+		chromium.stop()
+		_ = os.RemoveAll(chromium.home)
+	}
+}
+
+func startChromium(program string) {
+	if chromium.home, chromium.err = os.MkdirTemp("", "chromium-"); chromium.err != nil {
+		return
+	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(testenv.NeedProgram(t, "chromium")), chromedp.Env("HOME="+t.TempDir()), chromedp.StartTimeout(e2e.Timeout),
-		chromedp.DisableGPU, chromedp.Flag("hide-scrollbars", true),
+		chromedp.ExecPath(program), chromedp.Env("HOME="+chromium.home), chromedp.StartTimeout(e2e.Timeout),
+		chromedp.DisableGPU, chromedp.Flag("hide-scrollbars", true), chromedp.Flag("disable-smooth-scrolling", true),
 		// These keep the browser on loopback.
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"))
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), options...)
-	t.Cleanup(stop)
-	b := &browser{t: t}
-	b.tab, _ = chromedp.NewContext(allocator, chromedp.WithListener(b.record))
+	chromium.stop = stop
+	chromium.root, _ = chromedp.NewContext(allocator)
 	// The first call starts the browser, which lives as long as that call's context.
-	_, err := chromedp.Call(b.tab, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
-	require.NoError(t, err)
+	_, chromium.err = chromedp.Run(chromium.root, chromedp.Evaluate[bool]("true"))
+}
+
+// startBrowser opens a tab that shares no cookies or storage with another.
+func startBrowser(t *testing.T) *browser {
+	t.Helper()
+	testenv.Slow(t)
+	program := testenv.NeedProgram(t, "chromium")
+	chromium.start.Do(func() { startChromium(program) })
+	require.NoError(t, chromium.err)
+	b := &browser{t: t}
+	tab, closeTab := chromedp.NewContext(chromium.root, chromedp.WithNewBrowserContext(), chromedp.WithListener(b.record))
+	b.tab = tab
+	t.Cleanup(closeTab)
+	send(b, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
 	b.resize(1200, 760)
 	return b
+}
+
+// send sends a command of the DevTools protocol that must succeed.
+func send[P, R any](b *browser, command cdp.Command[P, R], params P) R {
+	b.t.Helper()
+	result, err := chromedp.Call(b.tab, command, params)
+	require.NoError(b.t, err)
+	return result
 }
 
 func (b *browser) record(event any) {
@@ -76,8 +119,8 @@ func (b *browser) open(url string)            { run(b, chromedp.Navigate(url)) }
 func (b *browser) resize(width, height int64) { run(b, chromedp.EmulateViewport(width, height)) }
 func (b *browser) press(keys ...string)       { run(b, chromedp.KeyEvent(strings.Join(keys, ""))) }
 
-// eval returns the value of an expression, as a string. Each %s in it is an argument, quoted.
-func (b *browser) eval(expression string, arguments ...any) string {
+// script returns an expression in which each %s is an argument, quoted.
+func (b *browser) script(expression string, arguments []any) string {
 	b.t.Helper()
 	quoted := make([]any, len(arguments))
 	for i, argument := range arguments {
@@ -85,19 +128,48 @@ func (b *browser) eval(expression string, arguments ...any) string {
 		quoted[i], err = json.Marshal(argument)
 		require.NoError(b.t, err)
 	}
-	return run(b, chromedp.Evaluate[string]("String("+fmt.Sprintf(expression, quoted...)+")"))
+	return fmt.Sprintf(expression, quoted...)
+}
+
+// eval returns the value of a script, or of its promise, as a string.
+func (b *browser) eval(expression string, arguments ...any) string {
+	b.t.Helper()
+	return run(b, chromedp.Evaluate[string]("Promise.resolve("+b.script(expression, arguments)+").then(String)", chromedp.EvalAwaitPromise))
+}
+
+// count returns how many elements match a selector.
+func (b *browser) count(selector string) int {
+	b.t.Helper()
+	n, err := strconv.Atoi(b.eval("document.querySelectorAll(%s).length", selector))
+	require.NoError(b.t, err)
+	return n
+}
+
+// texts returns the text of each element that matches a selector, with a bar between them.
+func (b *browser) texts(selector string) string {
+	b.t.Helper()
+	return b.eval(`[...document.querySelectorAll(%s)].map(e => e.textContent).join("|")`, selector)
 }
 
 // await is eval, repeated until the value is neither false nor undefined. Unlike chromedp.Poll, it goes on
 // when the page navigates.
 func (b *browser) await(expression string, arguments ...any) string {
 	b.t.Helper()
-	for deadline := time.Now().Add(e2e.Timeout); ; time.Sleep(25 * time.Millisecond) {
-		if value := b.eval(expression, arguments...); value != "false" && value != "undefined" {
+	poll := chromedp.Evaluate[string](`(async () => {
+		for (;; await new Promise(resolve => setTimeout(resolve, 30))) {
+			const value = `+b.script(expression, arguments)+`;
+			if (value !== false && value !== undefined) return String(value);
+		}
+	})()`, chromedp.EvalAwaitPromise)
+	ctx, cancel := context.WithTimeout(b.tab, e2e.Timeout)
+	defer cancel()
+	for {
+		value, err := chromedp.Run(ctx, poll)
+		if err == nil {
 			return value
 		}
-		if time.Now().After(deadline) {
-			b.t.Fatalf("never true: %s %q\nproblems: %s\nthe page says:\n%s", expression, arguments, &b.problems, b.eval("document.body.innerText"))
+		if _, threw := errors.AsType[*chromedp.ExceptionError](err); threw || ctx.Err() != nil {
+			b.t.Fatalf("never true: %s %q: %v\nproblems: %s\nthe page says:\n%s", expression, arguments, err, &b.problems, b.eval("document.body.innerText"))
 		}
 	}
 }
@@ -108,6 +180,32 @@ const finder = `[...document.querySelectorAll(%s)].find(e => e.checkVisibility()
 func (b *browser) see(selector, text string) {
 	b.t.Helper()
 	b.await(finder, selector, text)
+}
+
+// gone waits until no visible element holds some text.
+func (b *browser) gone(selector, text string) {
+	b.t.Helper()
+	b.await("!"+finder, selector, text)
+}
+
+// onScreen waits for an element that holds some text, and that is neither scrolled away nor covered.
+func (b *browser) onScreen(selector, text string) {
+	b.t.Helper()
+	b.await(`[...document.querySelectorAll(%s)].some(e => {
+		const box = e.getBoundingClientRect();
+		return e.textContent.includes(%s) && e.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+	})`, selector, text)
+}
+
+// tabTo presses Tab until a control with some text has the focus.
+func (b *browser) tabTo(label string) {
+	b.t.Helper()
+	for range 12 {
+		if b.press(kb.Tab); strings.HasPrefix(b.focused(), label) {
+			return
+		}
+	}
+	b.t.Fatalf("Tab does not reach %q", label)
 }
 
 // hold waits for a button that takes clicks, and presses the mouse on its middle.
@@ -146,9 +244,8 @@ func (b *browser) mouse(event input.DispatchMouseEventType, x, y float64) {
 func (b *browser) focused() string { return b.eval("document.activeElement.textContent") }
 
 func (b *browser) screenshot(scheme string) []byte {
-	_, err := chromedp.Call(b.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+	send(b, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 	})
-	require.NoError(b.t, err)
 	return run(b, chromedp.CaptureScreenshot())
 }

@@ -8,19 +8,16 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/review"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/test/e2e"
-	"sandbox-mcp/test/testenv"
 )
 
 const policy = `policy:
@@ -28,53 +25,33 @@ const policy = `policy:
   commands: {ask: ["git push *", "touch *"], deny: ["sudo *"]}
 `
 
-// TestMain hides the user's own configuration from the pages, which are served from this process.
-func TestMain(m *testing.M) {
-	empty, err := os.MkdirTemp("", "ui-")
-	if err != nil {
-		panic(err)
-	}
-	defer os.RemoveAll(empty)
-	if err := os.Setenv("XDG_CONFIG_HOME", empty); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
-
-// A site is a world with its review page.
+// A site is a world with its review page, which the real program serves.
 type site struct {
 	*e2e.World
 	t    *testing.T
 	url  *url.URL
-	stop func()
+	stop func() // as Ctrl-C does
 }
 
-func newSite(t *testing.T, yaml string) *site {
+// newSite adds env to the environment of every program.
+func newSite(t *testing.T, yaml string, env ...string) *site {
 	t.Helper()
 	w := e2e.New(t)
+	w.Env = append(w.Env, env...)
 	w.Configure(yaml)
 	w.Put("a.txt", "one\ntwo\nthree\n")
-	options := review.Options{Service: service.Options{
-		Binary: testenv.Binary(t),
-		Flags:  config.Flags{Project: w.Project, WorkDir: w.Project, StateDir: w.State, Config: filepath.Join(w.Root, "config.yaml")},
-	}}
-	ctx, cancel := context.WithCancel(context.Background())
-	address, done := make(chan string, 1), make(chan struct{})
-	go func() {
-		defer close(done)
-		defer close(address)
-		assert.NoError(t, review.Serve(ctx, options, func(url string) error {
-			address <- url
-			return nil
-		}))
-	}()
-	s := &site{World: w, t: t, stop: func() {
-		cancel()
-		<-done
-	}}
+	command := w.Command(context.Background(), "ui", "--json")
+	stdout, err := command.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, command.Start())
+	s := &site{World: w, t: t, stop: sync.OnceFunc(func() {
+		assert.NoError(t, command.Process.Signal(os.Interrupt))
+		assert.NoError(t, command.Wait())
+	})}
 	t.Cleanup(s.stop)
-	var err error
-	s.url, err = url.Parse(<-address)
+	var printed struct{ URL string }
+	require.NoError(t, json.NewDecoder(stdout).Decode(&printed))
+	s.url, err = url.Parse(printed.URL)
 	require.NoError(t, err)
 	return s
 }
