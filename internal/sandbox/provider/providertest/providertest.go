@@ -91,7 +91,8 @@ type fixture struct {
 }
 
 func (f fixture) spec() provider.Spec {
-	return provider.Spec{ID: NewID(), Image: f.Image, Root: "/home/some one/project", Linger: true}
+	// The idle timeout bounds what an interrupted run costs at a hosted service.
+	return provider.Spec{ID: NewID(), Image: f.Image, Root: "/home/some one/project", Linger: true, IdleTimeout: 30 * time.Minute}
 }
 
 // NewID returns a fresh key.
