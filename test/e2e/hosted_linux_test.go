@@ -40,6 +40,7 @@ func TestHostedAsksAtTheCommandLineBeforeTheFirstUpload(t *testing.T) {
 	w, server := hostedWorld(t, "vercel")
 	w.Run("exec", "--", "sh", "-c", "echo native >> a.txt")
 	w.Configure("provider: vercel\n")
+	assert.Contains(t, w.Run("doctor"), "each sandbox rents a machine")
 	refused := w.Try("exec", "--", "true")
 	require.NotZero(t, refused.Code)
 	assert.Contains(t, refused.Stderr, "would leave this machine, with its history and its ignored files")
@@ -108,7 +109,7 @@ func TestHostedMachineIsFoundWithoutItsStore(t *testing.T) {
 
 func TestLookingKeepsNoHostedMachineOn(t *testing.T) {
 	w, server := hostedWorld(t, "daytona")
-	w.Configure("{provider: daytona, image: debian, hosted: {allow_upload: true}}")
+	w.Configure("{provider: daytona, hosted: {allow_upload: true}}")
 	client := w.Serve()
 	key := strings.TrimSpace(client.Sh("echo $SANDBOX_MCP_ID"))
 	assert.Contains(t, w.Run("ls"), "running")
@@ -136,7 +137,7 @@ func TestHostedCommandSurvivesADrop(t *testing.T) {
 	for _, provider := range []string{"sprites", "daytona"} {
 		t.Run(provider, func(t *testing.T) {
 			w, server := hostedWorld(t, provider)
-			w.Configure("{provider: " + provider + ", image: debian, hosted: {allow_upload: true}}")
+			w.Configure("{provider: " + provider + ", hosted: {allow_upload: true}}")
 			client := w.Serve()
 			client.Sh("mkfifo /tmp/pipe")
 			client.Call("exec", e2e.Args{"command": "echo alive > /tmp/pipe", "background": true})

@@ -228,10 +228,15 @@ func checkSandbox(ctx context.Context, in Input, p Provider) []Finding {
 	case p.Name == config.ProviderLocal:
 		return []Finding{{Status: Note, Subject: "limits", Detail: "none: this provider enforces no limit"}}
 	case p.Inspect == nil:
-		return []Finding{
+		findings := []Finding{
 			{Status: OK, Subject: "limits asked for", Detail: describeLimits(asked) + "; `sandbox-mcp info` shows those in force"},
 			checkImage(p),
 		}
+		if service.Providers.Get(p.Name).Properties.Hosted {
+			findings = append(findings, Finding{Status: Note, Subject: "hosted", Detail: "only the token was tried\n" +
+				"each sandbox rents a machine, and sends it the whole project, ignored files included"})
+		}
+		return findings
 	}
 	found, err := p.Inspect(ctx)
 	if err != nil {
