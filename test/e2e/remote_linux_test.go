@@ -88,7 +88,7 @@ func TestWorkGoesOnWhileTheOtherMachineIsAway(t *testing.T) {
 	listed := w.Try("ls")
 	assert.Zero(t, listed.Code)
 	assert.Regexp(t, `default +stopped +ssh`, listed.Stdout)
-	assert.Contains(t, listed.Stderr, "No route to host")
+	assert.Regexp(t, `No route to host.*with another provider`, listed.Stderr)
 	w.Configure(e2e.OpenPolicy)
 	w.Run("exec", "echo here >>work")
 

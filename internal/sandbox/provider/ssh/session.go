@@ -14,12 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/guestbin"
 	"sandbox-mcp/internal/sandbox/provider/remote"
-	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/hostcmd"
-	"sandbox-mcp/internal/support/text"
 )
 
 const (
@@ -27,8 +24,6 @@ const (
 	loginTimeout = time.Minute
 	// controlTimeout bounds a question to a shared connection's process on this machine.
 	controlTimeout = 2 * time.Second
-	// exitSSH is the status with which ssh reports a failure of its own.
-	exitSSH = 255
 
 	// bootstrap is all that the login shell sees, and means the same in sh, csh and fish. It names the machine, and
 	// runs the first line of its input. The shell's read takes no more than that line.
@@ -40,6 +35,7 @@ var fixedOptions = []string{
 	"-T", "-a", "-x", "-k", "-e", "none", // no terminal, agent, display, Kerberos ticket or escape character
 	"-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "-o", "PermitLocalCommand=no",
 	"-o", "ConnectTimeout=20", "-o", "ServerAliveInterval=10", "-o", "ServerAliveCountMax=3",
+	"-o", "LogLevel=ERROR", // the cause of a failure, without the server's banner
 }
 
 // socketFolder is where ssh runs. The shared connection's socket has a relative path, since the full one may be too
@@ -153,30 +149,4 @@ func (p *Provider) ask(ctx context.Context, r remote.Request) (*session, remote.
 		return nil, reply, err
 	}
 	return s, reply, nil
-}
-
-func isFailureOfSSH(err error) bool {
-	exit, ok := errors.AsType[*hostcmd.ExitError](err)
-	return ok && exit.Code == exitSSH
-}
-
-// failed names the machine in an error, and adds a remedy.
-func (p *Provider) failed(ctx context.Context, err error) error {
-	if err == nil || errors.Is(err, provider.ErrStopped) {
-		return err
-	}
-	address := p.options.Address
-	if class := errs.ClassOf(err); class != errs.Unavailable && class != errs.Internal {
-		return fmt.Errorf("on %s: %w", address, err)
-	}
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return ctx.Err()
-	}
-	// The shared connection may be dead, or of no more use. It ends with its last session, and the next call gets a new one.
-	p.control(context.WithoutCancel(ctx), p.ownConnection(), "stop")
-	if isFailureOfSSH(err) {
-		return errs.Unavailable.Errorf("ssh cannot reach %s: %w; `ssh %s true` must work without a question, so accept the host's key, and add yours to your agent",
-			address, err, text.Quote(p.destination))
-	}
-	return errs.Unavailable.Errorf("cannot use %s: %w", address, err)
 }

@@ -184,15 +184,27 @@ func TestTheGuestOutlivesADrop(t *testing.T) {
 func TestAMachineThatCannotBeUsedSaysWhy(t *testing.T) {
 	t.Parallel()
 	const ownHome = `mount -t tmpfs -o uid=54321,`
+	const banner = `echo Authorised users only >/run/banner; echo Banner /run/banner >>sshd_config`
 	for name, c := range map[string]struct {
 		options  sshtest.Options
 		hasGuest bool
 		change   func(*testing.T, *machine)
 		want     string
 	}{
-		"unknown host key": {want: "Host key verification failed", change: func(t *testing.T, m *machine) { require.NoError(t, os.Remove(m.KnownHosts)) }},
-		"only a password":  {want: "Permission denied", change: func(_ *testing.T, m *machine) { m.options.Address = "other@" + sshtest.Host }},
-		"unreachable":      {want: "`ssh nowhere true` must work", change: func(_ *testing.T, m *machine) { m.options.Address = "nowhere" }},
+		"unknown host key": {want: "run `ssh far true`, and accept the key", change: func(t *testing.T, m *machine) {
+			require.NoError(t, os.Remove(m.KnownHosts))
+			m.configure(t, "LogLevel QUIET\n")
+		}},
+		"changed host key": {want: "has another host key than the one in your known hosts", change: func(t *testing.T, m *machine) {
+			other, err := os.ReadFile(filepath.Join(filepath.Dir(m.KnownHosts), "user.pub"))
+			require.NoError(t, err)
+			require.NoError(t, os.WriteFile(m.KnownHosts, append([]byte(sshtest.Host+" "), other...), 0o644))
+		}},
+		"only a password": {
+			want: "refused the login: other@127.0.0.1: Permission denied", options: sshtest.Options{Prepare: banner},
+			change: func(_ *testing.T, m *machine) { m.options.Address = "other@" + sshtest.Host },
+		},
+		"unreachable":      {want: "check that `ssh nowhere true` works", change: func(_ *testing.T, m *machine) { m.options.Address = "nowhere" }},
 		"no ssh":           {want: "install OpenSSH", change: func(_ *testing.T, m *machine) { m.options.Program = "no-such-ssh" }},
 		"no shell":         {want: "no shell answered", options: sshtest.Options{Shell: "/bin/false"}},
 		"noexec":           {want: "mounted noexec; mend that, or set ssh.folder", options: sshtest.Options{Prepare: ownHome + `noexec tmpfs "$HOME"`}},
@@ -204,6 +216,10 @@ func TestAMachineThatCannotBeUsedSaysWhy(t *testing.T) {
 		"damaged on the way": {
 			want: "did not arrive whole", options: sshtest.Options{Prepare: replace("gzip", "head -c 1000")},
 		},
+		// A folder over /proc/sys/kernel holds Ubuntu's setting, and makes the kernel refuse a sandbox its /proc.
+		"stock Ubuntu": {want: " doctor --fix` on that machine", hasGuest: true, options: sshtest.Options{
+			Prepare: `mount -t tmpfs none /proc/sys/kernel; echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns`,
+		}},
 		// The kernel refuses user namespaces in a chroot.
 		"no namespaces": {want: "cannot use Linux namespaces", hasGuest: true, options: sshtest.Options{
 			Prepare: `mkdir /run/root; mount --rbind / /run/root; exec chroot /run/root /usr/sbin/sshd -i -f "$PWD/sshd_config"`,
