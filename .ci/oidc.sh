@@ -1,0 +1,26 @@
+#!/bin/bash
+# An OpenID Connect issuer and the official MCP client libraries from npm, with the Node that they need from conda-forge.
+# It starts nothing.
+#   oidc.sh up     install; prints the export of TEST_OIDC, the folder that internal/tools/team's tests use
+#   oidc.sh down   does nothing
+set -euo pipefail
+PACKAGES=(oidc-provider@9.16.1 @modelcontextprotocol/sdk@1.32.3 @modelcontextprotocol/client@2.6.0)
+
+# shellcheck source=.ci/lib.sh
+. "$(dirname "$0")/lib.sh"
+PREFIX=$TOOLS/oidc
+
+up() {
+  if [ "$(cat "$PREFIX/installed" 2>/dev/null)" != "${PACKAGES[*]}" ]; then
+    conda_need "$PREFIX/node" nodejs=24
+    PATH=$PREFIX/node/bin:$PATH npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --silent "${PACKAGES[@]}" >&2
+    echo "${PACKAGES[*]}" >"$PREFIX/installed"
+  fi
+  printf 'export TEST_OIDC=%q\n' "$PREFIX"
+}
+
+case ${1:-} in
+  up) up ;;
+  down) ;;
+  *) die "usage: up|down" ;;
+esac
