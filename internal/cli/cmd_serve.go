@@ -41,8 +41,8 @@ call goes to the project that the client is in, as its MCP roots say, or else to
 
 Logs go to standard error. The end of the input, SIGINT and SIGTERM all finish the run in order.
 
-With --http it serves a team at /mcp instead. Each request needs a token, which names its user; see token.
-Logs are then JSON, and a signal starts a drain.`,
+With --http it serves a team at /mcp instead. Each request needs a token, which names its user; see token and
+--oidc-issuer. Logs are then JSON, and a signal starts a drain.`,
 		Example: `  sandbox-mcp serve
   sandbox-mcp serve --project ~/src/shop --sandbox review
   sandbox-mcp serve --http :8443 --tls-cert cert.pem --tls-key key.pem --public-url https://mcp.example.com:8443`,
@@ -69,6 +69,11 @@ func teamFlags(o *team.Options) *pflag.FlagSet {
 	flags.BoolVar(&o.PlainHTTP, "plain-http", false, "do without TLS beyond the loopback, as behind a proxy that speaks it")
 	flags.StringArrayVar(&o.PublicURLs, "public-url", nil, "a `URL` under which clients reach the server; can be repeated")
 	flags.StringVar(&o.PreviewURL, "preview-url", "", "the wildcard `URL` of previews, such as https://*.preview.example.net")
+	flags.StringVar(&o.SignIn.URL, "oidc-issuer", "", "let users sign in at the OpenID Connect issuer with this `URL`")
+	flags.StringArrayVar(&o.SignIn.Audiences, "oidc-audience", nil, "an `audience` that access tokens may have (default: the server's URL, with /mcp); can be repeated")
+	flags.StringArrayVar(&o.SignIn.Scopes, "oidc-scope", nil, "a `scope` that access tokens must have; can be repeated")
+	flags.StringVar(&o.SignIn.UserClaim, "oidc-user-claim", "", "the `claim` that names the user (default: sub)")
+	flags.StringVar(&o.SignIn.OrgClaim, "oidc-org-claim", "", "the `claim` that names the organisation (default: none)")
 	flags.StringVar(&o.Metrics, "metrics", "", "serve /metrics and the probes at this `address`, without TLS or tokens")
 	flags.Float64Var(&o.Rate, "rate", team.DefaultRate, "how many `requests` a second each user may send to this replica")
 	flags.IntVar(&o.Burst, "burst", team.DefaultBurst, "how many `requests` may come at once, beyond that rate")

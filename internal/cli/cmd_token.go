@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,7 @@ func newTokenCommand(g *globals) *cobra.Command {
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List the tokens, without their secrets",
-		Long:    "List the tokens, without their secrets: all of them, or those of --user and --org.",
+		Long:    "List the tokens, without their secrets, and who has signed in: all of them, or those of --user and --org.",
 		Example: "  sandbox-mcp token list --org acme",
 		Args:    needs(0, 0),
 		RunE:    list,
@@ -79,25 +80,35 @@ func runTokenCreate(ctx context.Context, g *globals, lifetime time.Duration) err
 }
 
 func newTokenRevokeCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	var forget bool
+	cmd := &cobra.Command{
 		Use:   "revoke [ID]",
 		Short: "End tokens, at once and on every replica",
 		Long: `End one token by its id, or all those of --user, of --org, or of both. Without --org, --user covers that name in
-every organisation. Their previews and open requests end too. The user's sandboxes stay.`,
+every organisation. Their previews and open requests end too. The user's sandboxes stay.
+
+For a user who signed in, it ends the access tokens issued so far. Disable the account at the issuer first, or the
+client gets a new one.`,
 		Example: "  sandbox-mcp token revoke --user ann\n  sandbox-mcp token revoke k2m7qxd4wp3a",
 		Args:    needs(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return runTokenRevoke(cmd.Context(), g, tokenFilter(g, cmd, optional(args)))
+			return runTokenRevoke(cmd.Context(), g, tokenFilter(g, cmd, optional(args)), forget)
 		},
 	}
+	cmd.Flags().BoolVar(&forget, "forget", false, "forget who signed in instead, so that the next account with that name gets its sandboxes")
+	return cmd
 }
 
-func runTokenRevoke(ctx context.Context, g *globals, filter auth.TeamFilter) error {
+func runTokenRevoke(ctx context.Context, g *globals, filter auth.TeamFilter, forget bool) error {
 	tokens, err := openTokens(ctx, g)
 	if err != nil {
 		return err
 	}
-	revoked, err := tokens.Revoke(ctx, filter)
+	revoke := tokens.Revoke
+	if forget {
+		revoke = tokens.Forget
+	}
+	revoked, err := revoke(ctx, filter)
 	if err != nil {
 		return err
 	}
@@ -131,6 +142,12 @@ func writeTokens(w io.Writer, tokens []auth.TeamToken) {
 	rows := [][]string{{"ID", "USER", "ORG", "CREATED", "EXPIRES"}}
 	for _, t := range tokens {
 		rows = append(rows, []string{t.ID, t.User, t.Org, stamp(t.CreatedAt), stamp(t.ExpiresAt)})
+	}
+	if slices.ContainsFunc(tokens, func(t auth.TeamToken) bool { return t.Subject != "" }) {
+		rows[0] = append(rows[0], "ACCOUNT")
+		for i, t := range tokens {
+			rows[i+1] = append(rows[i+1], text.Line(t.Subject))
+		}
 	}
 	writeTable(w, rows)
 }

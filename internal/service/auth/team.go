@@ -16,18 +16,26 @@ import (
 
 const teamKind = "team-token"
 
-// A TeamToken describes a token of a team's server, without its secret.
+// A TeamToken describes a token of a team's server, without its secret. One with an account is a sign-in.
 type TeamToken struct {
 	ID string `json:"id"`
 	Identity
+	Account
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
 }
 
 type teamRecord struct {
 	TeamToken
-	Hash Hash `json:"hash"`
+	Hash Hash `json:"hash,omitempty"`
+
+	// A sign-in has these instead.
+	Seed      string    `json:"seed,omitempty"`
+	RevokedAt time.Time `json:"revoked_at,omitzero"`
 }
+
+// recordID returns the id of the record that holds a token.
+func recordID(tokenID string) string { return tokenID[:min(len(tokenID), idLength)] }
 
 // TeamTokens are the team tokens of one store. They are kept under no tenant, since the token is what
 // tells the tenant.
@@ -52,7 +60,7 @@ func (t TeamTokens) Create(ctx context.Context, owner Identity, lifetime time.Du
 		info.ExpiresAt = info.CreatedAt.Add(lifetime)
 	}
 	secret, hash := newToken(TeamPrefix, info.ID)
-	return secret, info, t.table.Put(ctx, "", info.ID, teamRecord{info, hash})
+	return secret, info, t.table.Put(ctx, "", info.ID, teamRecord{TeamToken: info, Hash: hash})
 }
 
 // Check returns the token with this secret, or nil if no live one has it.
@@ -66,8 +74,8 @@ func (t TeamTokens) Check(ctx context.Context, secret string) (*TeamToken, error
 
 // Get returns the live token with this id, or nil.
 func (t TeamTokens) Get(ctx context.Context, id string) (*TeamToken, error) {
-	found, err := t.table.Get(ctx, "", id)
-	if found == nil {
+	found, err := t.table.Get(ctx, "", recordID(id))
+	if found == nil || found.ID != id {
 		return nil, err
 	}
 	return t.unlessExpired(ctx, &found.TeamToken)
@@ -101,7 +109,7 @@ func (f TeamFilter) matches(t TeamToken) bool {
 // List returns tokens, expired ones included, by organisation, user and age. If some records are damaged it
 // returns the others, and the error.
 func (t TeamTokens) List(ctx context.Context, filter TeamFilter) ([]TeamToken, error) {
-	all, err := t.table.List(ctx, "", filter.ID)
+	all, err := t.table.List(ctx, "", recordID(filter.ID))
 	infos := []TeamToken{}
 	for _, s := range all {
 		if filter.matches(s.TeamToken) {
@@ -114,8 +122,23 @@ func (t TeamTokens) List(ctx context.Context, filter TeamFilter) ([]TeamToken, e
 	return infos, err
 }
 
-// Revoke deletes the tokens that match, and returns them. Finding none is [errs.NotFound].
+// Revoke deletes the tokens that match, and returns them. A sign-in stays, as an expired one, until its user comes
+// with a newer access token. Finding none is [errs.NotFound].
 func (t TeamTokens) Revoke(ctx context.Context, filter TeamFilter) ([]TeamToken, error) {
+	return t.each(ctx, filter, func(token TeamToken) error {
+		if token.Issuer != "" {
+			return t.endSignIn(ctx, token.ID)
+		}
+		return t.table.Delete(ctx, "", token.ID)
+	})
+}
+
+// Forget is [TeamTokens.Revoke], but deletes sign-ins too, so that any account may take their names.
+func (t TeamTokens) Forget(ctx context.Context, filter TeamFilter) ([]TeamToken, error) {
+	return t.each(ctx, filter, func(token TeamToken) error { return t.table.Delete(ctx, "", recordID(token.ID)) })
+}
+
+func (t TeamTokens) each(ctx context.Context, filter TeamFilter, revoke func(TeamToken) error) ([]TeamToken, error) {
 	if filter == (TeamFilter{}) {
 		return nil, errs.InvalidArgument.Errorf("nothing is named to revoke; give a token's id, --user or --org")
 	}
@@ -125,7 +148,7 @@ func (t TeamTokens) Revoke(ctx context.Context, filter TeamFilter) ([]TeamToken,
 		return nil, cmp.Or(errList, errs.NotFound.Errorf("no token matches; `sandbox-mcp token list` shows them all"))
 	}
 	for i, info := range found {
-		if err := t.table.Delete(ctx, "", info.ID); err != nil {
+		if err := revoke(info); err != nil {
 			return found[:i], err
 		}
 	}

@@ -6,16 +6,13 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
 	"sandbox-mcp/internal/service"
-	"sandbox-mcp/internal/service/auth"
 	"sandbox-mcp/internal/service/gate"
-	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/tools/keepalive"
 	"sandbox-mcp/internal/tools/reply"
@@ -37,11 +34,8 @@ const instructions = "Run commands and edit files with these tools, not the buil
 func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 	x.Header().Set("Cache-Control", "no-store")
 	x.Header().Set("X-Accel-Buffering", "no") // nginx would hold events back
-	switch {
-	case !s.site.answersTo(r.Host):
-		return forbidden("the server does not answer to this Host; its operator can add the name with --public-url")
-	case !s.site.trusts(r):
-		return forbidden("requests from the pages of other origins are refused")
+	if err := s.site.checkNames(r); err != nil {
+		return err
 	}
 	records, err := s.authenticate(x, r)
 	if err != nil {
@@ -52,7 +46,7 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 		x.Header().Set("Allow", "GET, POST, DELETE")
 		return &refusal{status: http.StatusMethodNotAllowed, err: errs.InvalidArgument.Errorf("the method is not one of MCP's")}
 	}
-	who := client{tenant: x.token.Tenant(), token: x.token.ID}
+	who := client{tenant: x.token.Tenant(), token: x.token.ID + x.signIn.Client}
 	if id := r.Header.Get(session.Header); id != "" && !modern {
 		who.token, who.session = "", id
 	}
@@ -70,6 +64,9 @@ func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 			return err
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
+		if r.Method == http.MethodGet || r.Header.Get(methodHeader) == string(mcp.MethodSubscriptionsListen) {
+			defer x.endWithAccessToken(active)()
+		}
 		if !modern {
 			return s.sessions.Serve(x, r, dropped, records, who.tenant)
 		}
@@ -97,24 +94,6 @@ func checkSubscriptions(body []byte) error {
 	return nil
 }
 
-// authenticate sets the exchange's token.
-func (s *Server) authenticate(x *exchange, r *http.Request) (record.Store, error) {
-	refused := unauthorized("this needs a live bearer token; the server's operator makes one with `sandbox-mcp token create`")
-	if !strings.HasPrefix(auth.Bearer(r), auth.TeamPrefix) {
-		return nil, refused
-	}
-	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
-	defer cancel()
-	records, err := s.records(ctx)
-	if err == nil {
-		x.token, err = auth.NewTeamTokens(records).Check(ctx, auth.Bearer(r))
-	}
-	if err == nil && x.token == nil {
-		err = refused
-	}
-	return records, err
-}
-
 // admit runs an authenticated request within its user's limits, for as long as its token lives.
 func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*activeRequest, *http.Request) error) (err error) {
 	loaded, err := s.service.Config(service.Caller{})
@@ -138,7 +117,7 @@ func (s *Server) admit(x *exchange, r *http.Request, who client, serve func(*act
 			s.release(who)
 		}
 	}()
-	return serve(active, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, auth.Bearer(r), ctx})))
+	return serve(active, r.WithContext(context.WithValue(ctx, admissionKey{}, admission{x, who, ctx})))
 }
 
 type admissionKey struct{}
@@ -147,7 +126,6 @@ type admissionKey struct{}
 type admission struct {
 	exchange *exchange
 	client   client
-	secret   string
 	request  context.Context // ends with the request
 }
 

@@ -18,6 +18,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/auth"
+	"sandbox-mcp/internal/service/auth/oidc"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -43,6 +44,8 @@ type Options struct {
 
 	PublicURLs []string // under which clients reach the server
 	PreviewURL string   // with * as the first label of its host
+
+	SignIn oidc.Options // zero for none
 
 	Rate  float64 // requests a second, for each user on this replica
 	Burst int
@@ -173,7 +176,16 @@ func newSite(o Options, bound string) (site, error) {
 // private reports whether only this machine is meant to reach the server.
 func (s site) private() bool { return auth.IsLoopback(s.names[0]) && len(s.public) == 0 }
 
-func (s site) answersTo(host string) bool { return auth.KnownHost(host, s.names...) }
+// checkNames refuses a request that is for another host, or from another site's page.
+func (s site) checkNames(r *http.Request) error {
+	switch {
+	case !auth.KnownHost(r.Host, s.names...):
+		return forbidden("the server does not answer to this Host; its operator can add the name with --public-url")
+	case !s.trusts(r):
+		return forbidden("requests from the pages of other origins are refused")
+	}
+	return nil
+}
 
 // trusts reports whether a request comes from no page, or from one of the server's own origin. Other
 // ports of the loopback do not count, since previews are there.

@@ -64,7 +64,7 @@ func (s *Server) servePreview(x *exchange, r *http.Request, id string) error {
 		}
 	}
 	return s.admit(x, r, client{tenant: p.Tenant, token: x.token.ID}, func(active *activeRequest, r *http.Request) error {
-		return s.forward(x, withoutCredentials(r, query), active, p)
+		return s.forward(x, s.withoutCredentials(r, query), active, p)
 	})
 }
 
@@ -143,13 +143,14 @@ func fromAnotherPage(r *http.Request) bool {
 
 // withoutCredentials removes this server's token and key from a request. An Authorization header that is meant for
 // the sandbox stays. The proxy removes this server's cookies.
-func withoutCredentials(r *http.Request, query string) *http.Request {
+func (s *Server) withoutCredentials(r *http.Request, query string) *http.Request {
 	r = r.Clone(r.Context())
 	r.URL.RawQuery = query
-	for name, mark := range map[string]string{"Authorization": auth.TeamPrefix, "Referer": keyName} {
-		if slices.ContainsFunc(r.Header.Values(name), func(value string) bool { return strings.Contains(value, mark) }) {
-			r.Header.Del(name)
-		}
+	if slices.ContainsFunc(r.Header.Values("Authorization"), s.isOwnToken) {
+		r.Header.Del("Authorization")
+	}
+	if slices.ContainsFunc(r.Header.Values("Referer"), func(value string) bool { return strings.Contains(value, keyName) }) {
+		r.Header.Del("Referer")
 	}
 	return r
 }
@@ -198,15 +199,15 @@ func previewRecords(records record.Store) record.Table[previewRecord] {
 	return record.NewTable[previewRecord](records, previewKind)
 }
 
-// publish opens a preview and returns its URL. The name and key are derived from the caller's token, so the URL is
-// the same each time, although it cannot be worked out from what is stored.
+// publish opens a preview and returns its URL. The name and key are derived from the secret of the caller's token, so
+// the URL is the same each time.
 func (s *Server) publish(ctx context.Context, caller service.Caller, target preview.Target) (string, error) {
 	if s.site.previews == nil && !s.site.private() {
 		return "", errs.Unavailable.Errorf("this server has no address for previews; ask its operator to set --preview-url")
 	}
 	a := admissionOf(ctx)
 	derive := func(use string) string {
-		return gate.Digest(use, a.secret, caller.Sandbox, strconv.Itoa(target.Port), string(target.Protocol))
+		return gate.Digest(use, a.exchange.secret, caller.Sandbox, strconv.Itoa(target.Port), string(target.Protocol))
 	}
 	key, tokenID := derive("key")[:keyDigits], a.exchange.token.ID
 	p := previewRecord{

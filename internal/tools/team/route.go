@@ -41,6 +41,8 @@ type exchange struct {
 	route  route
 	status int
 	token  *auth.TeamToken
+	secret string      // of the token
+	signIn auth.SignIn // zero unless the request has an access token
 	err    error
 
 	// A tool's call sets these.
@@ -86,6 +88,8 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == mcpPath && !role.metrics:
 		x.route = routeMCP
 		x.err = s.serveMCP(x, r)
+	case s.isMetadata(r) && !role.metrics:
+		x.err = s.serveMetadata(x, r)
 	default:
 		x.err = &refusal{status: http.StatusNotFound, err: errs.NotFound.Errorf("nothing is here; MCP is at %s", mcpPath)}
 	}
@@ -123,6 +127,7 @@ func (s *Server) logRequest(x *exchange, r *http.Request, began time.Time) {
 type refusal struct {
 	status     int
 	retryAfter int // seconds
+	challenge  string
 	err        error
 }
 
@@ -133,7 +138,7 @@ func forbidden(message string) error {
 }
 
 func unauthorized(message string) error {
-	return &refusal{status: http.StatusUnauthorized, err: errs.Denied.Errorf("%s", message)}
+	return &refusal{status: http.StatusUnauthorized, challenge: plainChallenge, err: errs.Denied.Errorf("%s", message)}
 }
 
 func refusalOf(err error) *refusal {
@@ -154,8 +159,8 @@ func (x *exchange) refuse(r *http.Request) {
 	if refused.retryAfter > 0 {
 		header.Set("Retry-After", strconv.Itoa(refused.retryAfter))
 	}
-	if refused.status == http.StatusUnauthorized {
-		header.Set("WWW-Authenticate", `Bearer realm="sandbox-mcp"`)
+	if refused.challenge != "" {
+		header.Set("WWW-Authenticate", refused.challenge)
 	}
 	if x.token == nil && r.ContentLength != 0 {
 		header.Set("Connection", "close") // so that the answer does not wait for the body of an unauthenticated request

@@ -1,8 +1,8 @@
 // Package team serves many users: MCP over streamable HTTP, and previews.
 //
-// Every request but the probes and the metrics needs a valid token, which names its tenant. A replica keeps nothing
-// that another needs, so any replica can serve any call. No client can hold more than its share of connections,
-// memory or calls. The logs contain no token, argument or result.
+// Every request but the probes, the metrics and the metadata for sign-in needs a valid token, which names its tenant. A
+// replica keeps nothing that another needs, so any replica can serve any call. No client can hold more than its share of
+// connections, memory or calls. The logs contain no token, argument or result.
 //
 // A request enters at route, which passes it to serveMCP or servePreview. Both go through admit.
 package team
@@ -22,6 +22,7 @@ import (
 
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/auth"
+	"sandbox-mcp/internal/service/auth/oidc"
 	"sandbox-mcp/internal/service/egress"
 	"sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/budget"
@@ -40,10 +41,12 @@ const (
 type Server struct {
 	options Options
 	site    site
+	issuer  *oidc.Issuer // nil without sign-in
 	log     *slog.Logger
 
 	service  *service.Service
 	stateDir string
+	urls     []string // of MCP
 	modern   http.Handler
 	sessions *session.Server
 	http     *http.Server
@@ -70,8 +73,12 @@ func New(options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	issuer, err := newIssuer(options.SignIn, site)
+	if err != nil {
+		return nil, err
+	}
 	return &Server{
-		options: options, site: site, log: options.Log, connections: newConnections(maxIdleConnections, writeTimeout),
+		options: options, site: site, issuer: issuer, log: options.Log, connections: newConnections(maxIdleConnections, writeTimeout),
 		users: newUsers(options.Rate, options.Burst), metrics: newMetrics(), ports: ports{open: map[string]net.Listener{}},
 		memory: budget.NewMemory(int64(cmp.Or(options.Memory, DefaultMemory))),
 	}, nil
@@ -95,6 +102,7 @@ func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
 	if err != nil {
 		return err
 	}
+	s.urls = s.site.urls(listeners[0].Addr())
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
 	draining, drain := context.WithCancel(life)
@@ -114,6 +122,9 @@ func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
 		s.tasks.Go(func() { failed <- s.http.Serve(listener) })
 	}
 	s.tasks.Go(func() { s.runMaintenance(life) })
+	if s.issuer != nil {
+		s.tasks.Go(func() { s.followKeys(life) })
+	}
 	s.logListening(listeners)
 	select {
 	case <-ctx.Done():

@@ -34,7 +34,7 @@ type account struct {
 	inFlight map[route]int
 }
 
-// A client is a session, or on the revision that has none, a token.
+// A client is a session, or on the revision that has none, a token and the program that signed in.
 type client struct{ tenant, token, session string }
 
 type clientActivity struct {
