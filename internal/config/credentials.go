@@ -59,7 +59,11 @@ func (c Credential) RequestRules() policy.RequestRules {
 
 // IsFor reports whether a tenant may use the credential. Outside a team server the tenant is "", who always may.
 func (c Credential) IsFor(tenant string) bool {
-	return tenant == "" || slices.ContainsFunc(c.Tenants, func(pattern string) bool {
+	return tenant == "" || namesTenant(c.Tenants, tenant)
+}
+
+func namesTenant(patterns []string, tenant string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		matched, _ := path.Match(pattern, tenant) // a malformed pattern matches nobody
 		return matched || pattern == "*"
 	})

@@ -61,6 +61,7 @@ func (c *checker) source(s *Source) {
 	c.sourceNamed = kinds > 0
 	c.require(kinds <= 1, key, "takes only one of path, git and empty")
 	c.require(s.Git != "" || (s.Ref == "" && s.Depth == 0 && s.Token.IsZero()), key, "has ref, depth or token without git")
+	c.require(s.Git != "" || len(s.Pushers) == 0, key, "has pushers without git")
 	c.require(!strings.HasPrefix(s.Git, "-") && !strings.HasPrefix(s.Ref, "-"), key, "has a git or ref that starts with a dash")
 	if s.Git != "" || s.Empty {
 		return

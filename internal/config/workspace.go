@@ -30,13 +30,17 @@ const (
 // A Source is where a workspace's files come from. After loading, exactly one of Path, Git and Empty
 // is set: Path is the project unless a file says otherwise.
 type Source struct {
-	Path  string `json:"path" doc:"A folder on the host, relative to the project."`
-	Git   string `json:"git" kind:"url" doc:"The URL of a repository to clone."`
-	Ref   string `json:"ref" doc:"Its branch, tag or commit."`
-	Depth int    `json:"depth" doc:"How many commits to fetch. 0 is all."`
-	Token Secret `json:"token" doc:"The token to clone with. It is not left in the clone."`
-	Empty bool   `json:"empty" doc:"Start with no files."`
+	Path    string   `json:"path" doc:"A folder on the host, relative to the project."`
+	Git     string   `json:"git" kind:"url" doc:"The URL of a repository to clone."`
+	Ref     string   `json:"ref" doc:"Its branch, tag or commit."`
+	Depth   int      `json:"depth" doc:"How many commits to fetch. 0 is all."`
+	Token   Secret   `json:"token" doc:"The token to clone with. A team's users also fetch and push with it. It never enters a sandbox."`
+	Pushers []string `json:"pushers" doc:"Who may approve their own pushes on a team server: USER, ORG/USER, ORG/* or *. For all others, the operator approves."`
+	Empty   bool     `json:"empty" doc:"Start with no files."`
 }
+
+// IsPusher reports whether a tenant may approve its own pushes.
+func (s Source) IsPusher(tenant string) bool { return namesTenant(s.Pushers, tenant) }
 
 // A Step of the set-up is either one command or a group of commands that run together.
 type Step struct {

@@ -13,7 +13,8 @@ import (
 
 // projects keeps what is slow to learn about the user's folders: their indexes and their git settings.
 type projects struct {
-	store Store
+	store  Store
+	source *gitrepo.SourceCopy // of a team's server
 
 	mu     sync.Mutex
 	opened map[string]*workspace.Project
@@ -21,7 +22,7 @@ type projects struct {
 }
 
 func newProjects(store Store) *projects {
-	return &projects{store: store, opened: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{}}
+	return &projects{store: store, source: gitrepo.NewSourceCopy(), opened: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{}}
 }
 
 // Project returns the user's folder, or nil if the source is not one.
@@ -47,10 +48,10 @@ func (ps *projects) ofRecord(r record) *workspace.Project {
 	return workspace.NewProject(r.Project, "", ps.store.Records()).KnownAs(r.projectID())
 }
 
-// gitSettings returns the user's git settings. A tenant gets none, since those of a server are its operator's.
+// gitSettings returns the user's git settings. A tenant gets only its name, since those of a server are its operator's.
 func (ps *projects) gitSettings(ctx context.Context, cfg *config.Loaded, tenant string) (gitrepo.Settings, error) {
 	if tenant != "" {
-		return gitrepo.Settings{}, nil
+		return gitrepo.TenantSettings(tenant), nil
 	}
 	ps.mu.Lock()
 	settings, known := ps.git[cfg.Places.Project]
@@ -68,6 +69,7 @@ func (ps *projects) gitSettings(ctx context.Context, cfg *config.Loaded, tenant 
 }
 
 func (ps *projects) close() {
+	ps.source.Close()
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	for _, project := range ps.opened {

@@ -13,15 +13,23 @@ import (
 // homeRemotes is the folder of the [gitrepo.Remotes.Files] in a sandbox's home folder.
 const homeRemotes = gitrepo.ProgramsFolder + "/remotes"
 
-// Remotes returns the project's git remotes that the sandbox may reach with the user's credentials.
+// Remotes returns the git remotes that the sandbox may reach with the host's credentials.
 func (c *Conn) Remotes() gitrepo.Remotes { return c.remotesOf(*c.git.Load()) }
 
-// remotesOf gives a tenant none, since the credentials of a server are its operator's. A workspace that is the user's own
-// folder has none either: the sandbox could change the repository in which the host's git would run.
+// remotesOf gives a tenant only the git source, since a server's other remotes are its operator's. A workspace that is the
+// user's own folder has none: the sandbox could change the repository in which the host's git would run.
 func (c *Conn) remotesOf(git gitrepo.Settings) gitrepo.Remotes {
 	cfg := c.Config()
 	isCopy := !c.InPlace && cfg.Config.Workspace.Source.Path == cfg.Places.Project
-	if c.Tenant != "" || c.manager.options.Shared || !isCopy || c.Guest.Home == "" || c.Unisolated && c.RemotesKey() == "" {
+	switch source := cfg.Config.Workspace.Source; {
+	case c.Guest.Home == "" || c.Unisolated && c.RemotesKey() == "":
+		return nil
+	case c.Tenant != "" && source.Git != "":
+		return c.manager.projects.source.Remotes(clonesFolder(cfg), func() (gitrepo.Source, error) {
+			token, err := source.Token.Resolve()
+			return gitrepo.Source{URL: source.Git, Ref: source.Ref, Token: token}, err
+		})
+	case c.Tenant != "" || c.manager.options.Shared || !isCopy:
 		return nil
 	}
 	return git.Remotes

@@ -19,6 +19,7 @@ import (
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/preview"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/poll"
 	"sandbox-mcp/internal/workspace"
@@ -53,6 +54,7 @@ type backend struct {
 
 	recognition recognition
 	credentials *credentials.Keeper
+	gitTurns    *budget.Budget
 
 	mu         sync.Mutex
 	links      map[*sandbox.Conn]*Link
@@ -85,7 +87,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	b := &backend{
 		service: s, config: p.config, opened: settings, store: opened, gate: gate.New(opened.Records(), opened.Audit()),
 		locks: &lockSet{records: opened.Records(), unlocks: map[string]func(){}},
-		holds: &holds{taken: map[string]string{}},
+		holds: &holds{taken: map[string]string{}}, gitTurns: budget.New(gitTurns, gitTurnsEach),
 		links: map[*sandbox.Conn]*Link{}, envFiles: map[sandbox.Ref]*sandboxEnvFiles{}, envReaders: map[*workspace.Project]*envfile.Reader{},
 	}
 	b.replaces.Store(replaces)

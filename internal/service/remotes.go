@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/service/gitserver"
@@ -24,6 +25,9 @@ const (
 	gitSettingsVariable  = "GIT_CONFIG_PARAMETERS"
 	updatesInSubject     = 3
 	shortObjectNameWidth = 10
+
+	// These many requests of git may be at work on a team's server, and for one tenant. Each may hold a push on the disk.
+	gitTurns, gitTurnsEach = 64, 4
 )
 
 // remotes is one connection's way to the project's git remotes.
@@ -55,6 +59,14 @@ func (r *remotes) variables(ctx context.Context, link *Link) ([]string, error) {
 
 // A remoteGate takes each fetch and push along the path.
 type remoteGate struct{ link *Link }
+
+// Turn implements [gitserver.Gate].
+func (r remoteGate) Turn(ctx context.Context) (release func(), _ error) {
+	if tenant := r.link.scope.Tenant; tenant != "" {
+		return r.link.backend.gitTurns.Take(ctx, tenant, 1)
+	}
+	return func() {}, nil
+}
 
 // Read implements [gitserver.Gate]. Reading needs no approval unless a rule about the remote's host asks.
 func (r remoteGate) Read(ctx context.Context, request gitserver.Request, what string, run func() error) error {
@@ -105,16 +117,18 @@ func (r remoteGate) Push(ctx context.Context, request gitserver.Request, push *g
 	if err != nil {
 		return gitrepo.Pushed{}, err
 	}
-	remote := request.Remote
-	pushed, err := Perform(ctx, r.link, Step[gitrepo.Pushed]{
+	remote, link := request.Remote, r.link
+	if remote.Shared() && !loaded.Config.Workspace.Source.IsPusher(link.scope.Tenant) {
+		link = link.backend.newLink(nil, link.scope) // It has no way to the user, so only the operator can approve.
+	}
+	pushed, err := Perform(ctx, link, Step[gitrepo.Pushed]{
 		Config: loaded, Client: gitService, Tool: "push", OnHost: true, From: request.From,
 		Judge: func() (gate.Action, error) {
 			subject := pushSubject(remote, push)
-			verdict, err := loaded.Policy.Denial(pushCommands(remote, push)...)
+			verdict, err := r.judgePush(ctx, loaded, remote, push, subject)
 			return gate.Action{
 				Subject: subject, Gist: pushGist(push), Detail: pushDetail(push), Digest: digest(push, remote.URL),
-				Verdict:  verdict.MustAsk(subject, "a push uses your credentials, and always asks"),
-				Question: fmt.Sprintf("Push to %s from sandbox %q?", remote.Name, r.link.scope.Sandbox),
+				Verdict: verdict, Question: fmt.Sprintf("Push to %s from sandbox %q?", remote.Name, r.link.scope.Sandbox),
 			}, err
 		},
 		Run: func(*mask.Masker) (gitrepo.Pushed, *audit.Entry, error) {
@@ -127,6 +141,8 @@ func (r remoteGate) Push(ctx context.Context, request gitserver.Request, push *g
 			for i, why := range pushed.Refusals {
 				if why != "" {
 					failures = append(failures, push.Updates[i].Ref+": "+why)
+				} else if remote.Shared() && link.ownBranches(remote).note(ctx, push.Updates[i]) != nil {
+					pushed.Messages += "The server could not record this push as yours, so your next one may need a new branch.\n"
 				}
 			}
 			return pushed, gitEnded(began, strings.Join(failures, "; ")), nil
@@ -139,6 +155,22 @@ func (r remoteGate) Push(ctx context.Context, request gitserver.Request, push *g
 		err = errs.ApprovalRequired.Errorf("Nothing was pushed. %s, then push again.", waiting.Advice())
 	}
 	return pushed, err
+}
+
+func (r remoteGate) judgePush(ctx context.Context, loaded *config.Loaded, remote gitrepo.Remote, push *gitrepo.Push, subject string) (policy.Verdict, error) {
+	verdict, err := loaded.Policy.Denial(pushCommands(remote, push)...)
+	if err != nil || !remote.Shared() {
+		return verdict.MustAsk(subject, "a push uses your credentials, and always asks"), err
+	}
+	why := push.Forbidden
+	if why == "" {
+		why, err = r.link.ownBranches(remote).forbidden(ctx, push)
+	}
+	if why != "" {
+		part := policy.Part{Kind: policy.KindBuiltIn, Text: subject, Decision: policy.Deny, Rule: "built-in", Reason: why}
+		return policy.Verdict{Decision: policy.Deny, Parts: []policy.Part{part}}, nil
+	}
+	return verdict.MustAsk(subject, "a push uses the server's credential, and always asks"), err
 }
 
 // gitEnded returns the audit entry for the end of git's work on the host.

@@ -41,6 +41,8 @@ type Request struct {
 
 // A Gate decides what may be done with a remote, and records it.
 type Gate interface {
+	// Turn waits until the sandbox may have one more request at work.
+	Turn(ctx context.Context) (release func(), _ error)
 	// Read runs something that only reads from the remote, if that is allowed. What describes it, as in "fetch from".
 	Read(ctx context.Context, request Request, what string, run func() error) error
 	// Push runs an examined push, if that is approved.
@@ -118,11 +120,19 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) answer(w io.Writer, r *http.Request, service string, advertise bool) (err error) {
 	ctx := r.Context()
+	release, err := s.Gate.Turn(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
 	c := ctx.Value(connectionKey{}).(*connection)
 	name, address := r.Header.Get(gitrepo.RemoteNameHeader), r.Header.Get(gitrepo.RemoteURLHeader)
 	if wanted := [3]string{service, name, address}; c.mirror == nil || c.opened != wanted {
 		c.close()
 		remote, err := s.Remotes().Find(ctx, name, address, service == receivePack)
+		if err == nil && remote.NeedsCopy() {
+			err = s.Gate.Read(ctx, Request{remote, service == receivePack, r.RemoteAddr}, "copy", func() error { return remote.MakeCopy(ctx) })
+		}
 		if err != nil {
 			return err
 		}

@@ -19,6 +19,8 @@ import (
 // openGate allows everything.
 type openGate struct{}
 
+func (openGate) Turn(context.Context) (func(), error) { return func() {}, nil }
+
 func (openGate) Read(_ context.Context, _ Request, _ string, run func() error) error { return run() }
 
 func (openGate) Push(_ context.Context, _ Request, _ *gitrepo.Push, run func() (gitrepo.Pushed, error)) (gitrepo.Pushed, error) {

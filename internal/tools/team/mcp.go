@@ -24,12 +24,17 @@ const (
 	outcomeOK    = "ok"
 )
 
-// Codex shows the first 250 characters up front.
-const instructions = "Run commands and edit files with these tools, not the built-in ones: they work in an isolated sandbox on " +
-	"a team's server, which has none of the user's own files. Every change is checkpointed; restore undoes it. " +
-	"Hand work over with diff.\n" +
-	"apply and pull are unavailable here. Take a snapshot before risky work, and fork a sandbox to try alternatives. " +
-	"Only a person can grant an approval: ask the user, then repeat the same call."
+// instructions go by the configuration at the start. Codex shows their first 250 characters up front.
+func (s *Server) instructions() string {
+	handOver := "Hand work over with diff.\n"
+	if loaded, err := s.service.Config(service.Caller{}); err == nil && loaded.Config.Workspace.Source.Git != "" {
+		handOver = "Hand work over with git push.\nPush to a new branch of origin, which needs approval. git pull gets new commits. "
+	}
+	return "Run commands and edit files with these tools, not the built-in ones: they work in an isolated sandbox on " +
+		"a team's server, which has none of the user's own files. Every change is checkpointed; restore undoes it. " + handOver +
+		"apply and pull are unavailable here. Take a snapshot before risky work, and fork a sandbox to try alternatives. " +
+		"Only a person can grant an approval: ask the user, then repeat the same call."
+}
 
 func (s *Server) serveMCP(x *exchange, r *http.Request) error {
 	x.Header().Set("Cache-Control", "no-store")

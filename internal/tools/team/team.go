@@ -108,7 +108,7 @@ func (s *Server) Serve(ctx context.Context, svc *service.Service) error {
 	draining, drain := context.WithCancel(life)
 	defer drain()
 	toolServer := tools.NewServer(svc, tools.Options{
-		Version: s.options.Version, Sandbox: s.options.Sandbox, Log: s.log, Instructions: instructions, Caller: s.callerOf,
+		Version: s.options.Version, Sandbox: s.options.Sandbox, Log: s.log, Instructions: s.instructions(), Caller: s.callerOf,
 	})
 	defer toolServer.Close()
 	toolServer.MCP().Use(s.observeTool)

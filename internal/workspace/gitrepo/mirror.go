@@ -50,7 +50,7 @@ type Ref struct {
 
 // OpenMirror makes a mirror, which must be closed. It does not contact the remote.
 func OpenMirror(ctx context.Context, remote Remote) (_ *Mirror, err error) {
-	out, err := inProject(remote.dir).run(ctx, "rev-parse", "--show-object-format", "--git-path", "objects", "--git-path", "shallow")
+	out, err := remote.repository().run(ctx, "rev-parse", "--show-object-format", "--git-path", "objects", "--git-path", "shallow")
 	if err != nil {
 		return nil, err
 	}
@@ -82,6 +82,11 @@ func OpenMirror(ctx context.Context, remote Remote) (_ *Mirror, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if s := remote.shared; s != nil {
+		m.user = s.git.with("GIT_DIR=" + m.dir)
+		_, err = m.local.run(ctx, "config", "remote."+helper+".url", remote.address)
+		return m, err
+	}
 	present, err := m.local.run(ctx, "config", "--list", "--null")
 	if err != nil {
 		return nil, err
@@ -89,6 +94,14 @@ func OpenMirror(ctx context.Context, remote Remote) (_ *Mirror, err error) {
 	// Nobody would see a prompt. An empty GIT_ASKPASS also overrides core.askPass and SSH_ASKPASS.
 	m.user = inMirror.with("GIT_ASKPASS=", "SSH_ASKPASS_REQUIRE=never", "GCM_INTERACTIVE=never").with(m.userSettings(strings.Split(present, "\x00"))...)
 	return m, nil
+}
+
+// repository returns a git for the repository whose objects a mirror borrows.
+func (r Remote) repository() git {
+	if r.shared != nil {
+		return inProject(r.dir).with("GIT_DIR=" + r.dir) // Git may be set to find no bare repository by itself.
+	}
+	return inProject(r.dir)
 }
 
 // userSettings returns the variables that give the mirror its remote, and the project's ways to reach that. Present
@@ -136,30 +149,40 @@ func (m *Mirror) userSettings(present []string) []string {
 func (m *Mirror) Close() { _ = os.RemoveAll(m.dir) } // A later process sweeps what is left.
 
 // contact runs a git command that reaches the remote.
-func (m *Mirror) contact(ctx context.Context, timeout time.Duration, g git, input string, args ...string) (string, error) {
+func (r Remote) contact(ctx context.Context, timeout time.Duration, g git, input string, args ...string) (string, error) {
 	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	out, err := g.feed(limited, strings.NewReader(input), args...)
 	switch {
 	case ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded):
-		return "", errs.Unavailable.Errorf("%s gave no answer within %s; ask the user whether `git fetch %s` works in their own terminal", m.Remote.URL, timeout, m.Remote.Name)
+		remedy := fmt.Sprintf("ask the user whether `git fetch %s` works in their own terminal", r.Name)
+		if r.shared != nil {
+			remedy = "try again, or tell the server's operator"
+		}
+		return "", errs.Unavailable.Errorf("%s gave no answer within %s; %s", r.URL, timeout, remedy)
 	case refused(err):
-		return "", errs.Unavailable.Errorf("on the host, %s", m.explain(err.Error()))
+		return "", errs.Unavailable.Errorf("on the host, %s", r.explain(err.Error()))
 	}
 	return out, err
 }
 
 // explain returns what git said on the host, as a sandbox may read it.
-func (m *Mirror) explain(complaint string) string {
+func (r Remote) explain(complaint string) string {
+	if s := r.shared; s != nil {
+		if s.secret != "" {
+			complaint = strings.ReplaceAll(complaint, s.secret, "***")
+		}
+		return scrubURLs(complaint) + "\nThe server reaches its source with its own workspace.source.token. If this goes on, tell its operator."
+	}
 	if containsAny(complaint, "terminal prompts disabled", "unable to get password", "authentication failed", "permission denied", "host key verification failed") {
-		complaint += fmt.Sprintf("\nGit on the host cannot prompt. Ask the user to make `git fetch %s` work without a prompt, with a credential helper or ssh-agent.", m.Remote.Name)
+		complaint += fmt.Sprintf("\nGit on the host cannot prompt. Ask the user to make `git fetch %s` work without a prompt, with a credential helper or ssh-agent.", r.Name)
 	}
 	return scrubURLs(complaint)
 }
 
 // List asks the remote for its refs.
 func (m *Mirror) List(ctx context.Context) ([]Ref, error) {
-	out, err := m.contact(ctx, listTimeout, m.user, "", "ls-remote", "--symref", helper)
+	out, err := m.Remote.contact(ctx, listTimeout, m.user, "", "ls-remote", "--symref", helper)
 	if err != nil {
 		return nil, err
 	}
@@ -175,6 +198,9 @@ func (m *Mirror) List(ctx context.Context) ([]Ref, error) {
 		case isObjectName(value):
 			m.refs, target = append(m.refs, Ref{Name: name, ID: value, Target: target}), ""
 		}
+	}
+	if s := m.Remote.shared; s != nil {
+		m.refs = slices.DeleteFunc(m.refs, func(ref Ref) bool { return !s.shows(ref.Name) })
 	}
 	return m.refs, nil
 }
@@ -215,9 +241,17 @@ func (m *Mirror) depthOptions(request FetchRequest) []string {
 }
 
 // Fetch brings the objects that a request needs, and the project lacks, from the remote.
-func (m *Mirror) Fetch(ctx context.Context, request FetchRequest) error {
+func (m *Mirror) Fetch(ctx context.Context, request FetchRequest) (err error) {
+	defer func() {
+		if err == nil {
+			m.fetched = m.fetchKey(request)
+		}
+	}()
 	if len(request.Wants) == 0 || slices.ContainsFunc(request.Wants, func(id string) bool { return !isObjectName(id) }) {
 		return errs.InvalidArgument.Errorf("a fetch must ask for objects by their whole names")
+	}
+	if m.Remote.shared != nil {
+		return m.updateCopy(ctx, request.Wants)
 	}
 	g := m.user
 	if m.partial && request.HasNone {
@@ -231,10 +265,7 @@ func (m *Mirror) Fetch(ctx context.Context, request FetchRequest) error {
 		}
 	}
 	args := []string{"fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow", "--stdin"}
-	_, err := m.contact(ctx, transferTimeout, g, lines(refspecs), slices.Concat(args, m.depthOptions(request), []string{helper})...)
-	if err == nil {
-		m.fetched = m.fetchKey(request)
-	}
+	_, err = m.Remote.contact(ctx, transferTimeout, g, lines(refspecs), slices.Concat(args, m.depthOptions(request), []string{helper})...)
 	return err
 }
 

@@ -29,6 +29,8 @@ type Push struct {
 	Updates []Update
 	Options []string // for the remote's hooks
 	Atomic  bool
+
+	Forbidden string // [Mirror.Examine] sets it to the reason if no approval may allow the push
 }
 
 // An Update is a push's change to one ref. Old is "" for a new ref, and New for a deletion.
@@ -83,18 +85,23 @@ func (m *Mirror) Examine(ctx context.Context, push *Push, pack io.Reader) error 
 		return err
 	}
 	defer file.Close()
-	size, err := io.Copy(file, io.LimitReader(pack, maxPack+1))
+	limit := int64(maxPack)
+	if m.Remote.shared != nil {
+		limit = maxSharedPack
+	}
+	size, err := io.Copy(file, io.LimitReader(pack, limit+1))
 	if err != nil {
 		return err
 	}
-	if size > maxPack {
-		return errs.LimitExceeded.Errorf("the push is larger than %s; push fewer commits at a time", text.Size(maxPack))
+	if size > limit {
+		return errs.LimitExceeded.Errorf("the push is larger than %s; push fewer commits at a time", text.Size(limit))
 	}
 	if m.refs == nil {
 		if _, err := m.List(ctx); err != nil {
 			return err
 		}
 	}
+	push.Forbidden = m.forbidden(push)
 	likely, all, err := m.remoteTips(ctx, push)
 	if err != nil {
 		return err
@@ -116,7 +123,7 @@ func (m *Mirror) Examine(ctx context.Context, push *Push, pack io.Reader) error 
 
 // remoteTips returns the remote's objects on which a push is likely to build, and all on which it may.
 func (m *Mirror) remoteTips(ctx context.Context, push *Push) (likely, all []string, _ error) {
-	out, err := inProject(m.Remote.dir).run(ctx, "for-each-ref", "--format=%(refname)", "refs/remotes/")
+	out, err := m.Remote.repository().run(ctx, "for-each-ref", "--format=%(refname)", "refs/remotes/")
 	if err != nil {
 		return nil, nil, err
 	}
@@ -164,9 +171,13 @@ func (m *Mirror) lookUp(ctx context.Context, names []string) (map[string]bool, e
 	return found, err
 }
 
+func (m *Mirror) missing(ctx context.Context, ids []string) ([]string, error) {
+	found, err := m.lookUp(ctx, ids)
+	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return found[id] }), err
+}
+
 func (m *Mirror) fetchMissing(ctx context.Context, tips []string) error {
-	found, err := m.lookUp(ctx, tips)
-	missing := slices.DeleteFunc(slices.Clone(tips), func(id string) bool { return found[id] })
+	missing, err := m.missing(ctx, tips)
 	if err != nil || len(missing) == 0 {
 		return err
 	}
@@ -181,7 +192,12 @@ func (m *Mirror) takePack(ctx context.Context, pack *io.SectionReader) error {
 	if m.partial {
 		checks = "--fsck-objects" // The same, except that a folder may name files which the clone left out.
 	}
-	_, err := m.local.feed(ctx, pack, "index-pack", "--stdin", "--fix-thin", checks)
+	g := m.local
+	if m.Remote.shared != nil { // A small pack can describe a huge file.
+		g = g.with("GIT_ALLOC_LIMIT=" + strconv.Itoa(maxSharedPack))
+		g.flags = []string{"-c", "pack.threads=1"}
+	}
+	_, err := g.feed(ctx, pack, "index-pack", "--stdin", "--fix-thin", checks)
 	return err
 }
 
@@ -290,7 +306,7 @@ func (m *Mirror) Push(ctx context.Context, push *Push) (Pushed, error) {
 		}
 	}
 	if len(outcomes) == 0 {
-		pushed.Messages = m.explain(pushed.Messages) + "\n"
+		pushed.Messages = m.Remote.explain(pushed.Messages) + "\n"
 	}
 	// Other URLs stay whole, since a remote answers a push with a link whose query matters.
 	pushed.Messages = strings.ReplaceAll(pushed.Messages, m.Remote.address, m.Remote.URL)

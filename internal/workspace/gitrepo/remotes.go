@@ -40,6 +40,8 @@ type repositoryRemotes struct {
 	gitDirs []string // where its git folder may be in a workspace, from the root
 	names   []string
 	urls    []string // as they are written, without credentials
+
+	shared *sharedSource // in place of top, dir and urls, for a team's source
 }
 
 // findRemotes returns the remotes of the repository at top, and the further files that they were read from.
@@ -174,9 +176,10 @@ type Remote struct {
 	Host string // "" for a path
 	Port int
 
-	dir      string // the checkout that has it
-	address  string // the URL with its credentials
-	settings config // all that apply in dir
+	dir      string        // the checkout that has it
+	address  string        // the URL with its credentials
+	settings config        // all that apply in dir
+	shared   *sharedSource // nil for a remote of the project's
 }
 
 // Find returns the remote that a sandbox's git means by a name and a URL. Those only choose among what the host's
@@ -188,6 +191,9 @@ func (rs Remotes) Find(ctx context.Context, name, address string, push bool) (Re
 		named = named[i : i+1]
 	}
 	for _, r := range named {
+		if r.shared != nil {
+			return r.shared.remote(address)
+		}
 		args := []string{"remote", "get-url", "--all"}
 		if push {
 			args = append(args, "--push")
