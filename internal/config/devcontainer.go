@@ -14,7 +14,7 @@ import (
 )
 
 // orSetImage ends each refusal of a devcontainer.json.
-const orSetImage = "or set image in the configuration, and the file is not used"
+const orSetImage = "or set image in the configuration to do without the file"
 
 // A Devcontainer is the project's devcontainer.json.
 type Devcontainer struct {
@@ -43,8 +43,8 @@ func (l *Loaded) Devcontainer() (*Devcontainer, error) {
 		return nil, unusable(d.file.path, err)
 	}
 	if len(needs) > 0 {
-		return d, errs.Denied.Errorf("%s needs trust because %s, and %s; read it, then run `sandbox-mcp trust`, %s",
-			d.file.path, strings.Join(needs, " and "), d.whyUntrusted, orSetImage)
+		return d, errs.Denied.Errorf("%s cannot be used, as %s. It needs trust because %s; read it and run `sandbox-mcp trust`, %s",
+			d.file.path, d.whyUntrusted, strings.Join(needs, " and "), orSetImage)
 	}
 	return d, nil
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"sandbox-mcp/internal/config"
-	"sandbox-mcp/internal/config/devcontainer"
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/sandbox/provider"
@@ -93,9 +92,7 @@ func keyOf(r record, cfg *config.Loaded) string {
 		Project: origin(cfg), Provider: r.Engine.Provider, Ref: w.Source.Ref, Root: r.Root, Run: r.Run, Strategy: w.Strategy, Tenant: r.Tenant,
 	}
 	k.Store = r.Maker.keyPart()
-	if r.Chosen.Devcontainer {
-		k.Devcontainer = digest(imageChoice{User: r.Chosen.User, Inside: devcontainer.Inside{Setup: r.Chosen.Setup}})
-	}
+	k.Devcontainer = r.Chosen.Digest
 	if r.ProjectID != "" {
 		k.Path = r.Project
 	}

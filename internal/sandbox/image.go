@@ -30,6 +30,9 @@ type imageChoice struct {
 	User         string `json:"user,omitempty"`
 	devcontainer.Inside
 
+	// Digest is of the user and the set-up that the environment was made for, and is part of its key.
+	Digest string `json:"digest,omitempty"`
+
 	// ReadsHost is set while the devcontainer.json is trusted. Without it, the host's variables count as unset.
 	ReadsHost bool `json:"reads_host,omitempty"`
 }
@@ -101,6 +104,7 @@ func imageOfDevcontainer(cfg *config.Loaded, kind provider.Kind, d *config.Devco
 	} else if d.User != "" {
 		ignored = append(ignored, "the user")
 	}
+	chosen.choice.Digest = digest([]string{chosen.choice.User, digest(d.Setup)})
 
 	if d.Build.Dockerfile == "" {
 		chosen.name, chosen.choice.Why = variables.Expand(d.Image), d.Name+" names it"
@@ -176,8 +180,11 @@ func (m *Manager) settleImage(ctx context.Context, req request, old *record, wan
 	kept := want.withImageOf(*old, req.cfg)
 	canKeep := kept.Key == old.Key && kept.Engine == old.Engine
 	if canKeep && want.refused == nil && old.Phase == ready && !old.MayRebuild {
-		return kept, fmt.Sprintf("The project's files now ask for another image, user or set-up (%s, because %s), but the sandbox keeps %s. "+
-			"To rebuild it with its work, use the sandbox action stop, or `sandbox-mcp stop`.", text.Line(want.Image), want.Chosen.Why, text.Line(old.Image)), nil
+		notice = "The sandbox was made before devcontainer.json got its present user and set-up."
+		if want.Image != old.Image {
+			notice = fmt.Sprintf("The sandbox keeps the image %s. A new one would have %s, because %s.", text.Line(old.Image), text.Line(want.Image), want.Chosen.Why)
+		}
+		return kept, notice + " To rebuild it with its work, use the sandbox action stop, or `sandbox-mcp stop`.", nil
 	}
 
 	// The old environment is given up only for an image that can be had.
@@ -193,7 +200,7 @@ func (m *Manager) settleImage(ctx context.Context, req request, old *record, wan
 	case err == nil || !canKeep || old.Phase == evicted && m.prepareImage(running, kept.record, kept.build) != nil:
 		return want, "", err
 	}
-	return kept, fmt.Sprintf("The sandbox keeps the image %s, since it cannot have what the project's files now ask for: %v", text.Line(old.Image), err), nil
+	return kept, fmt.Sprintf("The sandbox keeps the image %s, since the project's files now give none that works: %v", text.Line(old.Image), err), nil
 }
 
 // withImageOf returns the definition with another record's image, and what came with that.
@@ -201,10 +208,11 @@ func (d definition) withImageOf(other record, cfg *config.Loaded) definition {
 	kept := definition{record: d.record}
 	kept.Image, kept.Chosen = other.Image, other.Chosen
 	kept.Chosen.ReadsHost = d.Chosen.ReadsHost && slices.Equal(other.Chosen.HostVariables(), d.Chosen.HostVariables())
-	kept.Key = keyOf(kept.record, cfg)
 	if kept.Image == d.Image {
-		kept.build = d.build
+		// New variables need no rebuild, and a set-up that has failed can be mended.
+		kept.build, kept.Chosen.Inside, kept.Chosen.ReadsHost = d.build, d.Chosen.Inside, d.Chosen.ReadsHost
 	}
+	kept.Key = keyOf(kept.record, cfg)
 	return kept
 }
 

@@ -170,6 +170,9 @@ func (m *Manager) Inspect(ctx context.Context, cfg *config.Loaded, ref Ref) (Inf
 	if running {
 		m.describe(ctx, *r, &info)
 	}
+	if note := r.imageNote(); note != "" {
+		info.Notes = append(info.Notes, note)
+	}
 	return info, err
 }
 
@@ -345,7 +348,7 @@ func (m *Manager) Stored(ctx context.Context, cfg *config.Loaded, ref Ref) (*wor
 	}
 	options := m.workspaceOptions(*r, m.Project(cfg))
 	options.Ignore = git.Ignore
-	return workspace.New(options, workspace.Settings{Rules: Rules(cfg), Steering: hostPaths(cfg)}), nil
+	return workspace.New(options, workspace.Settings{Rules: r.withRules(Rules(cfg)).rules(), Steering: hostPaths(cfg)}), nil
 }
 
 // SavedWork is [Manager.Unapplied] as of the newest checkpoint. It starts nothing.

@@ -86,7 +86,7 @@ func Choose(folder string) Choice {
 		}
 	}
 	if choice.Image == "" {
-		return Choice{Image: Default, Why: "the project has no devcontainer.json, go.mod, Cargo.toml, pom.xml, pyproject.toml or package.json"}
+		return Choice{Image: Default, Why: "the project has no go.mod, Cargo.toml, pom.xml, pyproject.toml or package.json"}
 	}
 	if len(others) > 0 {
 		choice.Why += " (it may lack the tools for " + strings.Join(others, " and ") + ")"

@@ -102,6 +102,8 @@ func TestADevcontainerOfAnImageNeedsNoTrust(t *testing.T) {
 	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
+	w.Put(".devcontainer.json", `{"image": "`+name+`", "postCreateCommand": "sudo true"}`)
+	assert.Contains(t, w.Try("exec", "--", "true").Stderr, "step 1 of the set-up")
 	w.Put(".devcontainer.json", `{"image": "`+name+`", "containerEnv": {"A": "a"}, "postCreateCommand": "echo $A > made"}`)
 	assert.Equal(t, "nobody a\n", w.Run("exec", "--", "echo $(id -un) $(cat made)"))
 	w.Put(".devcontainer.json", `{"dockerComposeFile": "compose.yaml"}`)
@@ -127,11 +129,13 @@ func TestAChosenImageChangesOnlyAfterAStop(t *testing.T) {
 	assert.Contains(t, server.Exec("echo work > work; echo here > /tmp/mark").Text, why)
 	server.Call("exec", e2e.Args{"command": "sleep 600", "background": true})
 	server.Process.Close()
+	info := w.Try("info")
+	assert.Contains(t, info.Stdout+info.Stderr, why)
 
 	w.Put("go.mod", "module x\ngo 1.999\n")
 	exit := w.Try("exec", "--", "pidof sleep >/dev/null && cat /tmp/mark")
 	assert.Equal(t, "here\n", exit.Stdout)
-	assert.Contains(t, exit.Stderr, "keeps golang:1.998-trixie")
+	assert.Contains(t, exit.Stderr, "keeps the image golang:1.998-trixie")
 
 	// The files now give another key, so only its labels lead to it.
 	require.NoError(t, os.RemoveAll(filepath.Join(w.State, "store")))
