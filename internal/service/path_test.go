@@ -26,7 +26,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	queries := []string{"List", "Info", "Status", "Snapshots", "Review", "ReviewFile", "ReviewPage", "Timeline", "Output", "OtherWork", "DefaultWork", "CheckStep"}
 	// These are about the configuration, the store or the gate itself, and do nothing in a sandbox.
 	others := []string{
-		"Config", "KernelLimitsMemory", "HasProject", "CheckCommand", "Key", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
+		"Config", "KernelLimitsMemory", "HasProject", "CheckCommand", "Key", "KeyOf", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
 		"Approvals", "WorktreeApprovals", "Approval", "Approve", "Deny", "Offer", "Answer", "SetReviewing", "Audit",
 		"Pools", "AddPool", "RemovePool", "GC", "Verify", "Adopt", "AdoptStore", "Strategies", // for the operator alone
 		"Outside",            // its link takes each step through the gate
