@@ -57,7 +57,7 @@ func callAndScan[Req, Res any](ctx context.Context, c *allowedCall, method wire.
 	if c.caller.RecordsLater || len(c.backend.late.running(c.conn)) > 0 {
 		return callGuest(ctx, c, method, request)
 	}
-	scan := c.conn.Workspace.PlanScan(ctx)
+	scan := c.conn.Workspace.PlanScan()
 	if scan == nil {
 		return callGuest(ctx, c, method, request)
 	}

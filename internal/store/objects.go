@@ -259,6 +259,7 @@ type existenceCache struct {
 	queries  int
 	listed   []listedObject
 	complete bool
+	absent   []objectID // the first few that a query did not find, since a new object is asked about again when it is put
 
 	damaged     map[objectID]bool // replaced, never modified
 	damageFound int64
@@ -292,14 +293,30 @@ func (p *existenceCache) has(ctx context.Context, id objectID) (size int64, ok b
 		return 0, false, err
 	}
 	if !covered {
-		at, ok, err := p.store.lookup(ctx, p.store.db, id)
-		return at.size, ok, err
+		return p.query(ctx, id)
 	}
 	i, ok := slices.BinarySearchFunc(listed, id, func(o listedObject, id objectID) int { return o.id.compare(id) })
 	if !ok {
 		return 0, false, nil
 	}
 	return listed[i].size, true, nil
+}
+
+func (p *existenceCache) query(ctx context.Context, id objectID) (size int64, ok bool, err error) {
+	const maxAbsent = 32
+	p.mu.Lock()
+	absent := slices.Contains(p.absent, id)
+	p.mu.Unlock()
+	if absent {
+		return 0, false, nil
+	}
+	at, ok, err := p.store.lookup(ctx, p.store.db, id)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !ok && err == nil && len(p.absent) < maxAbsent {
+		p.absent = append(p.absent, id)
+	}
+	return at.size, ok, err
 }
 
 // listing returns the part of the index that is in memory, and whether id falls within it.
@@ -329,7 +346,7 @@ func (p *existenceCache) listing(ctx context.Context, id objectID) (listed []lis
 func (p *existenceCache) forget() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.listed, p.complete, p.damaged = nil, false, nil
+	p.listed, p.complete, p.absent, p.damaged = nil, false, nil, nil
 }
 
 // maxCachedEntries bounds the cache of trees to about 13 MB.

@@ -23,7 +23,7 @@ func (w *Workspace) RecordCommand(ctx context.Context, cause Cause, beside func(
 	}
 	// If the changes cannot be narrowed down, it is still true that they are shared.
 	if outcome.Head != "" {
-		if since, err := w.changesSince(ctx, cause, outcome.Head, outcome.known); err == nil {
+		if since, err := w.changesSince(ctx, cause, outcome); err == nil {
 			since.Notices, since.EnvFiles = outcome.Notices, outcome.EnvFiles
 			if since.Count == 0 {
 				since.Checkpoint = outcome.Checkpoint
@@ -40,8 +40,9 @@ func (c Cause) precedes(saved *checkpoint.Checkpoint) bool {
 	return !c.Began.IsZero() && saved.CreatedAt.After(c.Began) && saved.CreatedAt.Before(time.Now())
 }
 
-// changesSince lists the changes from the start of a call to the checkpoint with this id. It only reads, and holds up no call.
-func (w *Workspace) changesSince(ctx context.Context, cause Cause, id string, known []checkpoint.Checkpoint) (Outcome, error) {
+// changesSince lists the changes from the start of a call to the head of its outcome. It only reads, and holds up no call.
+func (w *Workspace) changesSince(ctx context.Context, cause Cause, recorded Outcome) (Outcome, error) {
+	id, known := recorded.Head, recorded.known
 	find := func(id string) (*checkpoint.Checkpoint, error) {
 		if i := slices.IndexFunc(known, func(c checkpoint.Checkpoint) bool { return c.ID == id }); i >= 0 {
 			return &known[i], nil
@@ -57,29 +58,31 @@ func (w *Workspace) changesSince(ctx context.Context, cause Cause, id string, kn
 		return Outcome{}, err
 	}
 	writes := w.newWriteTimes(cause, *from)
+	// The call started from that checkpoint, together with what was written between the two.
+	var earlier []string
+	var entries []tree.Entry
+	err = tree.Diff(ctx, w.Store, from.Root, to.Root, func(d tree.Delta) error {
+		if tree.InGit(d.Path) {
+			return fs.SkipDir
+		}
+		writes.visit(d)
+		if d.Old.Kind != tree.Dir && d.New.Kind != tree.Dir && isChange(d) && writes.beforeCall(d) {
+			earlier, entries = append(earlier, d.Path), append(entries, d.New)
+		}
+		return nil
+	})
+	if err != nil || len(earlier) == 0 && recorded.Checkpoint == id && from.ID == to.Parent {
+		return recorded, err
+	}
 	batch, err := w.Store.Begin(ctx)
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer batch.Close() // Nothing refers to the objects that were not committed.
 	t := &txn{Workspace: w, rules: w.settings.Load().Rules, batch: batch, head: *to}
-
-	// The call started from that checkpoint, together with what was written between the two.
-	var earlier []string
 	start := t.trees(ctx).EditState(from.Root)
-	err = tree.Diff(ctx, batch, from.Root, to.Root, func(d tree.Delta) error {
-		if tree.InGit(d.Path) {
-			return fs.SkipDir
-		}
-		writes.visit(d)
-		if d.Old.Kind != tree.Dir && d.New.Kind != tree.Dir && isChange(d) && writes.beforeCall(d) {
-			earlier = append(earlier, d.Path)
-			start.Set(d.Path, d.New)
-		}
-		return nil
-	})
-	if err != nil {
-		return Outcome{}, err
+	for i, path := range earlier {
+		start.Set(path, entries[i])
 	}
 	root, err := start.Finish()
 	if err != nil {

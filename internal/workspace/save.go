@@ -48,16 +48,16 @@ type EarlyScan struct {
 	Request wire.ScanRequest
 	Next    *wire.NextScan
 
-	head string // before the scan
+	head string // at some time before the scan
 }
 
 // PlanScan returns nil if a Record would have no use for an early scan.
-func (w *Workspace) PlanScan(ctx context.Context) *EarlyScan {
-	head, err := w.head(ctx)
-	if err != nil || w.settings.Load().Manual {
-		return nil // Record reports the failure.
+func (w *Workspace) PlanScan() *EarlyScan {
+	head := w.lastHead.Load()
+	if head == nil || w.settings.Load().Manual {
+		return nil
 	}
-	return &EarlyScan{Request: w.recordScanRequest(), head: head.ID}
+	return &EarlyScan{Request: w.recordScanRequest(), head: *head}
 }
 
 // Close gives up a scan that was begun. It can be repeated, and s may be nil.

@@ -221,6 +221,7 @@ func (t *txn) append(ctx context.Context, c checkpoint.Checkpoint, cause Cause) 
 		return err
 	}
 	t.head = c
+	t.lastHead.Store(new(c.ID))
 	return nil
 }
 

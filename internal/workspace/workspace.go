@@ -27,12 +27,14 @@
 package workspace
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 
 	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/ignore"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/store/checkpoint"
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
@@ -71,6 +73,8 @@ type Workspace struct {
 	// does not take the lease again.
 	timesOnly atomic.Pointer[headAndState]
 
+	lastHead atomic.Pointer[string] // the id of the head when it was last read or written here
+
 	guestAhead  atomic.Int64 // see [Workspace.onGuestClock]
 	gitIndexes  gitrepo.IndexCache
 	lastRenames atomic.Pointer[knownRenames]
@@ -94,6 +98,14 @@ func New(options Options, settings Settings) *Workspace {
 	w.ignore.Store(&ignore.Options{Global: options.Ignore, Cache: &ignore.Cache{}})
 	w.Configure(settings)
 	return w
+}
+
+func (w *Workspace) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
+	head, err := w.History.head(ctx)
+	if err == nil {
+		w.lastHead.Store(new(head.ID))
+	}
+	return head, err
 }
 
 // Configure replaces the settings, from the next call on.
