@@ -130,13 +130,11 @@ func (m *Manager) fillAndDial(ctx context.Context, req request, r *record) (_ *C
 
 	from := source{manager: m, cfg: req.cfg, tenant: r.Tenant}
 	defer from.deleteClone()
-	from.releaseMemory = func() {}
-	seed, err := m.records.history(r.identity).Seed(ctx, workspace.SeedOptions{
-		Template: req.template, Spare: req.spare, Rules: r.rules(), Foreign: r.foreignPatterns(), Progress: progressOf(ctx), Source: from.open,
-	})
-	from.releaseMemory()
-	if err != nil {
-		return nil, err
+	seed := req.ahead.take(ctx, r.rules())
+	if seed == nil {
+		if seed, err = m.seed(ctx, req, *r, &from, progressOf(ctx)); err != nil {
+			return nil, err
+		}
 	}
 	defer seed.Close()
 
@@ -153,6 +151,14 @@ func (m *Manager) fillAndDial(ctx context.Context, req request, r *record) (_ *C
 	conn.notify(from.notice)
 	conn.notify(seed.Notices()...)
 	return conn, nil
+}
+
+func (m *Manager) seed(ctx context.Context, req request, r record, from *source, progress workspace.Progress) (*workspace.Seed, error) {
+	from.releaseMemory = func() {}
+	defer func() { from.releaseMemory() }()
+	return m.records.history(r.identity).Seed(ctx, workspace.SeedOptions{
+		Template: req.template, Spare: req.spare, Rules: r.rules(), Foreign: r.foreignPatterns(), Progress: progress, Source: from.open,
+	})
 }
 
 // A source is where a sandbox with no history gets its files.

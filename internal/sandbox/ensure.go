@@ -38,7 +38,8 @@ func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *C
 	}
 	var namesakes string
 	if old == nil && !req.searched {
-		req.searched = true
+		req.searched, req.ahead = true, m.startReadAhead(ctx, req, defined.record)
+		defer req.ahead.close()
 		if old, namesakes = m.findNamesakes(ctx, defined.record); old != nil {
 			if err := m.records.put(ctx, *old); err != nil {
 				return nil, false, err

@@ -71,6 +71,7 @@ type request struct {
 	choices  Choices
 	searched bool            // the engine was asked for an environment that has lost its record
 	build    *provider.Build // makes the image, once that is known; may be nil
+	ahead    *readAhead      // may be nil
 
 	// A fork starts its history at a checkpoint of its parent. The template, if not nil, has the same files.
 	parent     *Conn

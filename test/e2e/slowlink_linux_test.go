@@ -6,12 +6,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/sandbox/provider/kube/kubetest"
 	"sandbox-mcp/test/e2e"
 	"sandbox-mcp/test/testenv"
 	"sandbox-mcp/test/testenv/slowlink"
@@ -76,6 +80,30 @@ func TestACallTakesOneOrTwoRoundTrips(t *testing.T) {
 	relay.SetRoundTrip(0)
 }
 
+func TestAFirstCopyIsCompressedAndTakesFewRoundTrips(t *testing.T) {
+	w, _, relay := farWorld(t)
+	const files, size = 50, 100_000
+	for i := range files {
+		w.Put(fmt.Sprintf("%d/%[1]d/file", i), strings.Repeat(fmt.Sprintf("%09d\n", i), size/10))
+	}
+	c := w.Serve()
+	c.Sh("true") // This uploads the guest.
+
+	var traffic slowlink.Traffic
+	const trips = 20
+	for try := 0; try < 5 && (try == 0 || traffic.RoundTrips > trips); try++ {
+		relay.SetRoundTrip(100 * time.Millisecond << try)
+		name := fmt.Sprint("box", try)
+		traffic = relay.Measure(func() {
+			c.Call("sandbox", args{"action": "create", "name": name})
+			assert.Empty(t, c.Call("exec", args{"command": "test -s 49/49/file", "sandbox": name}).Checkpoint)
+		})
+	}
+	relay.SetRoundTrip(0)
+	assert.LessOrEqual(t, traffic.RoundTrips, trips)
+	assert.Less(t, traffic.Up, int64(files*size/20))
+}
+
 func TestACommandOutlivesItsConnection(t *testing.T) {
 	w, _, relay := farWorld(t)
 	testenv.NeedProgram(t, "curl")
@@ -107,6 +135,62 @@ func TestACommandOutlivesItsConnection(t *testing.T) {
 	assert.Equal(t, "ran\nran\n", result.Stdout)
 	assert.Equal(t, map[string]string{"runs": "modified", "large": "added"}, result.Changes())
 	assert.Positive(t, traffic.Connections)
+}
+
+func TestACommandOutlivesItsConnectionToAnEngine(t *testing.T) {
+	t.Parallel()
+	relayTo := func(t *testing.T, variable string) *slowlink.Relay {
+		return slowlink.New(t, "unix", strings.TrimPrefix(testenv.NeedEnv(t, variable), "unix://"))
+	}
+	for name, reach := range map[string]func(*testing.T) (relay *slowlink.Relay, variable, settings string){
+		"docker": func(t *testing.T) (*slowlink.Relay, string, string) {
+			relay := relayTo(t, "DOCKER_HOST")
+			return relay, "DOCKER_HOST=tcp://" + relay.Address, onBusybox
+		},
+		"command": func(t *testing.T) (*slowlink.Relay, string, string) {
+			testenv.NeedProgram(t, "podman")
+			relay := relayTo(t, "SANDBOX_MCP_TEST_PODMAN")
+			root, err := testenv.ModuleRoot()
+			require.NoError(t, err)
+			example, err := os.ReadFile(root + "/examples/providers/podman.yaml")
+			require.NoError(t, err)
+			settings := regexp.MustCompile(`(?m)^image: .*`).ReplaceAllString(string(example), "image: localhost/busybox:test")
+			return relay, "CONTAINER_HOST=tcp://" + relay.Address, strings.TrimSpace(settings) + "\n  remote: true\n"
+		},
+		"kubernetes": func(t *testing.T) (*slowlink.Relay, string, string) {
+			cluster := kubetest.New(t)
+			admin := cluster.Kubectl("", "config", "view", "--raw", "--flatten")
+			server := regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(admin)
+			relay, relayed := slowlink.New(t, "tcp", server), filepath.Join(t.TempDir(), "kubeconfig")
+			require.NoError(t, os.WriteFile(relayed, []byte(strings.Replace(admin, server, relay.Address, 1)), 0o600))
+			return relay, "KUBECONFIG=" + cluster.Account + ":" + relayed,
+				fmt.Sprintf("provider: kubernetes\nimage: %s\nkubernetes: {namespace: %s, allow_open_network: true}\n", kubetest.Image, cluster.Name)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testenv.Slow(t)
+			relay, variable, settings := reach(t)
+			w := world(t)
+			site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				relay.SetDown(false)
+				fmt.Fprintln(w, "during")
+			}))
+			defer site.Close()
+			w.Env = append(w.Env, variable)
+			w.Configure(settings + fmt.Sprintf("policy: {default: allow, hosts: {allow: ['%s']}}\n", site.Listener.Addr()))
+			c := w.Serve()
+			c.Sh("true")
+
+			var result e2e.Result
+			traffic := relay.Measure(func() {
+				result = c.Exec("echo before; wget -qO- " + site.URL + "; echo ran >>runs; cat runs; yes | head -c 4000000 >large")
+			})
+			assert.Equal(t, "before\nduring\nran\n", result.Stdout, result.Stderr)
+			assert.Equal(t, map[string]string{"runs": "added", "large": "added"}, result.Changes())
+			assert.Positive(t, traffic.Connections)
+			assert.Less(t, traffic.Down, int64(400_000))
+		})
+	}
 }
 
 func TestARemoteSandboxEndsWithAKilledServer(t *testing.T) {
