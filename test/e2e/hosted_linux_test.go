@@ -134,7 +134,7 @@ func TestUntrustedProjectCannotChooseAHostedService(t *testing.T) {
 }
 
 func TestHostedCommandSurvivesADrop(t *testing.T) {
-	for _, provider := range []string{"sprites", "daytona"} {
+	for _, provider := range []string{"sprites", "daytona", "vercel"} {
 		t.Run(provider, func(t *testing.T) {
 			w, server := hostedWorld(t, provider)
 			w.Configure("{provider: " + provider + ", hosted: {allow_upload: true}}")
