@@ -25,7 +25,6 @@ import (
 	"sandbox-mcp/internal/config/secrets"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/sandbox/provider"
-	"sandbox-mcp/internal/store"
 	"sandbox-mcp/internal/store/checkpoint"
 	recordstore "sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
@@ -36,7 +35,7 @@ import (
 type Store interface {
 	Records() recordstore.Store
 	Checkpoints(tenant string) checkpoint.Store
-	Identity(ctx context.Context) (store.Identity, error)
+	Identity(ctx context.Context) (recordstore.Identity, error)
 	Replaces(ctx context.Context, place string) bool
 	TakeOver(ctx context.Context, force bool, first func() error) error
 }

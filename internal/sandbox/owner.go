@@ -11,7 +11,6 @@ import (
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox/provider"
-	"sandbox-mcp/internal/store"
 	recordstore "sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -33,7 +32,7 @@ const noticeInherited = "The store is a restored or copied one, so the sandbox w
 // A maker is the store that made an environment.
 type maker struct {
 	Store string `json:"store"`
-	Place string `json:"place,omitempty"` // see [store.Identity]
+	Place string `json:"place,omitempty"` // see [recordstore.Identity]
 	// InKey is false for an environment in the state folder of an embedded store, which goes wherever that store goes.
 	InKey bool `json:"in_key,omitempty"`
 }
@@ -45,7 +44,7 @@ func (mk maker) keyPart() string {
 	return ""
 }
 
-func (es *engines) inStateFolder(own store.Identity, engine provider.Engine) bool {
+func (es *engines) inStateFolder(own recordstore.Identity, engine provider.Engine) bool {
 	return own.Embedded && es.properties(engine).OnHost
 }
 
@@ -58,7 +57,7 @@ func (m *Manager) madeHere(ctx context.Context, cfg *config.Loaded, r record) (r
 }
 
 // isOriginals reports whether a record's environment belongs to the store that this one is a copy of.
-func (es *engines) isOriginals(own store.Identity, r record) bool {
+func (es *engines) isOriginals(own recordstore.Identity, r record) bool {
 	copiedAlong := es.inStateFolder(own, r.Engine) && !r.Maker.InKey && r.View == nil
 	return own.Copy && r.Maker.Store != own.ID && !copiedAlong
 }
@@ -201,7 +200,7 @@ func (m *Manager) ownerNotes(ctx context.Context, cfg *config.Loaded, list *list
 	return append(notes, otherStoreNotes(others)...)
 }
 
-func copyNote(own store.Identity) string {
+func copyNote(own recordstore.Identity) string {
 	return fmt.Sprintf("This store is a restored or copied one. It rebuilds its sandboxes from its checkpoints, and leaves the original's "+
 		"environments and packs alone. If the original is gone for good, run `sandbox-mcp adopt --store %s`.", own.Earlier[len(own.Earlier)-1])
 }
@@ -235,7 +234,7 @@ func otherStoreNotes(others []record) (notes []string) {
 //
 // If that store is the original of this one, its packs come too, and its environments go on running. Any other's
 // environments are saved and deleted, so that no two stores ever have the same one. Where this store has a sandbox of
-// the same name with other work, the adopted one gets a new name. For force, see [store.Store.TakeOver].
+// the same name with other work, the adopted one gets a new name. Force takes over from an original that is in use.
 func (m *Manager) AdoptStore(ctx context.Context, cfg *config.Loaded, id string, force bool) (names, notes []string, _ error) {
 	own, err := m.options.Store.Identity(ctx)
 	if err != nil {
@@ -293,7 +292,7 @@ func (m *Manager) AdoptStore(ctx context.Context, cfg *config.Loaded, id string,
 }
 
 // adoptRecord stores the record from an environment's labels, under a name where it replaces no work.
-func (m *Manager) adoptRecord(ctx context.Context, own store.Identity, r record, ofOriginal bool) (identity, error) {
+func (m *Manager) adoptRecord(ctx context.Context, own recordstore.Identity, r record, ofOriginal bool) (identity, error) {
 	unlock, err := m.records.lock(ctx, sandboxLock, r.identity)
 	if err != nil {
 		return r.identity, err

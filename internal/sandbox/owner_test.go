@@ -11,22 +11,23 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/sandbox/sandboxtest"
 	"sandbox-mcp/internal/store"
+	"sandbox-mcp/internal/store/record"
 )
 
 // A namedStore has the identity that a test gives it. It is not embedded, so it shares the native engine.
 type namedStore struct {
 	*store.Store
-	identity atomic.Pointer[store.Identity]
+	identity atomic.Pointer[record.Identity]
 }
 
-func (s *namedStore) Identity(context.Context) (store.Identity, error) {
+func (s *namedStore) Identity(context.Context) (record.Identity, error) {
 	return *s.identity.Load(), nil
 }
 
 func managerOf(t *testing.T, site *sandboxtest.Site, id string) (*sandbox.Manager, *namedStore) {
 	t.Helper()
 	s := &namedStore{Store: site.Store(t.TempDir())}
-	s.identity.Store(&store.Identity{ID: id})
+	s.identity.Store(&record.Identity{ID: id})
 	return site.Manager(sandbox.Options{Store: s}), s
 }
 
@@ -38,7 +39,7 @@ func TestAnEnvironmentThatNamesNoStoreBelongsToItsRecord(t *testing.T) {
 	m, s := managerOf(t, site, "")
 	old := ensure(t, m, cfg)
 	sh(t, old, "echo kept | tee work > /tmp/outside")
-	s.identity.Store(&store.Identity{ID: "upgraded"})
+	s.identity.Store(&record.Identity{ID: "upgraded"})
 	upgraded := site.Manager(sandbox.Options{Store: s})
 
 	other, _ := managerOf(t, site, "other")
@@ -72,7 +73,7 @@ func TestAStoreThatTurnsOutToBeACopyLetsGoOfItsConnections(t *testing.T) {
 	original := ensure(t, m, cfg)
 	sh(t, original, "touch /tmp/outside")
 
-	s.identity.Store(&store.Identity{ID: "copy", Earlier: []string{"original"}, Copy: true})
+	s.identity.Store(&record.Identity{ID: "copy", Earlier: []string{"original"}, Copy: true})
 	sh(t, ensure(t, m, cfg), "test ! -e /tmp/outside")
 	_, err := m.Destroy(t.Context(), cfg, first)
 	require.NoError(t, err)

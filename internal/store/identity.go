@@ -44,35 +44,9 @@ const (
 	inUseWithin = 2 * time.Minute
 )
 
-// An Identity says which packs and environments are a store's own.
-type Identity struct {
-	ID string `json:"id"`
-	// Earlier are the ids that the store had before, the oldest first.
-	Earlier []string `json:"earlier,omitempty"`
-	// Copy says that what the earlier ids made belongs to another store, the original.
-	Copy bool `json:"copy,omitempty"`
-
-	// Place says where the store is, for [Store.Replaces]. A copy has none.
-	Place string `json:"-"`
-	// Embedded says that the database is in the state folder.
-	Embedded bool `json:"-"`
-	// SharesPacks says that a copy uses the same packs as its original.
-	SharesPacks bool `json:"-"`
-}
-
-// Owns reports whether what was made under an id is this store's.
-func (i Identity) Owns(id string) bool { return slices.Contains(i.owned(), id) }
-
-func (i Identity) owned() []string {
-	if i.Copy {
-		return []string{i.ID}
-	}
-	return append(slices.Clone(i.Earlier), i.ID)
-}
-
 // An identityRecord is the stored identity, with where the database was last seen.
 type identityRecord struct {
-	Identity
+	record.Identity
 	Tables    string    `json:"tables,omitempty"`
 	Instance  string    `json:"instance"`
 	Addresses []string  `json:"addresses"` // digests
@@ -87,7 +61,7 @@ func (r *identityRecord) renew(isCopy bool) {
 
 // A seenIdentity is what this process last read.
 type seenIdentity struct {
-	Identity
+	record.Identity
 	location sqldb.Location
 	at       time.Time
 }
@@ -105,7 +79,7 @@ func identityTable(in record.Store) record.Table[identityRecord] {
 func addressDigest(l sqldb.Location) string { return tree.Sum([]byte(l.Address)).String()[:16] }
 
 // Identity returns the store's identity. It can change while the store is open, and costs next to nothing.
-func (s *Store) Identity(ctx context.Context) (Identity, error) {
+func (s *Store) Identity(ctx context.Context) (record.Identity, error) {
 	// A copy must learn at once that it has taken over, or it would rebuild a sandbox that it could resume.
 	if seen := s.identity.Load(); seen != nil && !seen.Copy && time.Since(seen.at) < identityAge {
 		return seen.Identity, nil
@@ -113,26 +87,26 @@ func (s *Store) Identity(ctx context.Context) (Identity, error) {
 	return s.readIdentity(ctx)
 }
 
-func (s *Store) readIdentity(ctx context.Context) (Identity, error) {
+func (s *Store) readIdentity(ctx context.Context) (record.Identity, error) {
 	here, err := s.db.Locate(ctx, "meta")
 	if err != nil {
-		return Identity{}, err
+		return record.Identity{}, err
 	}
 	r, err := identityTable(s.Records()).Get(ctx, "", "")
 	if errors.Is(err, errs.Corrupt) {
 		// Nothing says any more what is this store's own.
-		r = &identityRecord{Identity: Identity{ID: s.firstID}}
+		r = &identityRecord{Identity: record.Identity{ID: s.firstID}}
 		r.renew(true)
 		err = identityTable(s.Records()).Put(ctx, "", "", *r)
 	}
 	if err != nil {
-		return Identity{}, err
+		return record.Identity{}, err
 	}
 	seen := s.identity.Load()
 	moved := r == nil || r.Tables != here.Tables || r.Instance != here.Instance
 	if moved || (seen == nil || seen.location != here) && !slices.Contains(r.Addresses, addressDigest(here)) {
 		if r, err = s.recordLocation(ctx, r, here, moved); err != nil {
-			return Identity{}, fmt.Errorf("tell whether the store is a copy: %w", err)
+			return record.Identity{}, fmt.Errorf("tell whether the store is a copy: %w", err)
 		}
 	}
 	identity := r.Identity
@@ -154,7 +128,7 @@ func (s *Store) recordLocation(ctx context.Context, old *identityRecord, here sq
 		durable = s.RelaxedRecords()
 		old, err = s.firstIdentity(ctx, here)
 	case moved && old.Tables == here.Tables && slices.Contains(old.Addresses, addressDigest(here)):
-		newest, err = s.newestMark(ctx, old.owned())
+		newest, err = s.newestMark(ctx, old.Owned())
 	}
 	if err != nil {
 		return nil, err
@@ -196,7 +170,7 @@ func (r *identityRecord) isBehind(m mark) bool { return m.Count > r.Count+markSl
 // firstIdentity is for a store that is new, or that format 1 wrote. The latter takes a new id in any case, so that two
 // copies which cannot be told apart still keep out of each other's new packs and environments.
 func (s *Store) firstIdentity(ctx context.Context, here sqldb.Location) (*identityRecord, error) {
-	r := &identityRecord{Identity: Identity{ID: s.firstID}, Tables: here.Tables, Instance: here.Instance}
+	r := &identityRecord{Identity: record.Identity{ID: s.firstID}, Tables: here.Tables, Instance: here.Instance}
 	var firstUse int64
 	const oldestRow = `SELECT COALESCE(MIN(at), 0) FROM (SELECT created AS at FROM packs UNION ALL SELECT at FROM audit) AS times`
 	if _, err := s.db.Query(ctx, oldestRow).One(&firstUse); err != nil || firstUse == 0 {
@@ -209,7 +183,7 @@ func (s *Store) firstIdentity(ctx context.Context, here sqldb.Location) (*identi
 			return nil, err
 		}
 	}
-	newest, err := s.newestMark(ctx, r.owned())
+	newest, err := s.newestMark(ctx, r.Owned())
 	r.renew(restored || newest.Count > 0)
 	return r, err
 }
@@ -252,7 +226,7 @@ func (s *Store) mark(ctx context.Context) error {
 		return err
 	}
 	// The marks are read before the record, so that another process's new count is not taken for another store's.
-	newest, err := s.newestMark(ctx, identity.owned())
+	newest, err := s.newestMark(ctx, identity.Owned())
 	if err != nil {
 		return err
 	}
@@ -286,7 +260,7 @@ func (s *Store) count(ctx context.Context, change func(r *identityRecord, now ti
 		return err
 	}
 	content, _ := json.Marshal(mark{counted.Count, now}) // It holds nothing that could fail.
-	for _, id := range counted.owned() {
+	for _, id := range counted.Owned() {
 		if err := s.bucket.Replace(ctx, id+markSuffix, content); err != nil {
 			return err
 		}
@@ -328,7 +302,7 @@ func (s *Store) TakeOver(ctx context.Context, force bool, first func() error) er
 	})
 }
 
-// Replaces reports whether this store was made anew in the place of a lost one, given that one's [Identity.Place].
+// Replaces reports whether this store was made anew in the place of a lost one, given that one's [record.Identity.Place].
 // An embedded store whose folder can be found nearby was moved, and is not lost.
 func (s *Store) Replaces(ctx context.Context, place string) bool {
 	var (
@@ -364,7 +338,7 @@ func (s *Store) parsePackName(name string) (id, tag string) {
 }
 
 // ownsPack reports whether the store may delete a pack. One with no name is in the database.
-func (s *Store) ownsPack(identity Identity, name string) bool {
+func (s *Store) ownsPack(identity record.Identity, name string) bool {
 	id, _ := s.parsePackName(name)
 	return name == "" || !s.sharesPacks || identity.Owns(id)
 }

@@ -20,7 +20,7 @@ import (
 	"sandbox-mcp/test/testenv"
 )
 
-func identityOf(t *testing.T, s *Store) Identity {
+func identityOf(t *testing.T, s *Store) record.Identity {
 	t.Helper()
 	identity, err := s.readIdentity(t.Context())
 	require.NoError(t, err)
@@ -150,7 +150,7 @@ func TestAnEmbeddedStoreKnowsItsPlace(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()
 	here, there := filepath.Join(root, "here"), filepath.Join(root, "there")
-	visit := func(dir string, look func(*Store)) Identity {
+	visit := func(dir string, look func(*Store)) record.Identity {
 		s := open(t, Options{Dir: dir})
 		defer s.Close()
 		if look != nil {
@@ -195,7 +195,7 @@ func TestWhatIsTakenForACopy(t *testing.T) {
 		"a physical copy at the same address": {sqldb.Location{Tables: "tables", Instance: "next", Address: "db"}, 7, true},
 		"a dump":                              {sqldb.Location{Tables: "other", Instance: "run", Address: "db"}, 5, true},
 	} {
-		r := identityRecord{Identity: Identity{ID: "id"}, Tables: was.Tables, Instance: was.Instance, Addresses: []string{addressDigest(was)}, Count: 5}
+		r := identityRecord{Identity: record.Identity{ID: "id"}, Tables: was.Tables, Instance: was.Instance, Addresses: []string{addressDigest(was)}, Count: 5}
 		r.moveTo(c.here, mark{Count: c.count}, time.Now())
 		assert.Equal(t, c.isCopy, r.Copy, name)
 		assert.Equal(t, !c.isCopy, r.Owns("id"), name)

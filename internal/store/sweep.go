@@ -311,7 +311,7 @@ func (c *collection) compact(ctx context.Context, v tenantStore, packs []*packUs
 
 // replace copies the live objects of some packs into new ones, and removes the old packs. One that is another
 // store's only leaves the index.
-func (c *collection) replace(ctx context.Context, v tenantStore, identity Identity, old []*packUse) error {
+func (c *collection) replace(ctx context.Context, v tenantStore, identity record.Identity, old []*packUse) error {
 	if len(old) > 0 && !c.dryRun {
 		if err := v.repack(ctx, old); err != nil {
 			return err
