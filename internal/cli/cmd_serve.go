@@ -61,7 +61,7 @@ With --http it serves a team at /mcp instead. Each request needs a token, which 
 }
 
 func teamFlags(o *team.Options) *pflag.FlagSet {
-	o.DrainTimeout = team.DefaultDrainTimeout
+	o.DrainTimeout, o.Memory = team.DefaultDrainTimeout, team.DefaultMemory
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.StringVar(&o.Address, "http", "", "serve a team over HTTP at this `address`, such as 127.0.0.1:8080")
 	flags.StringVar(&o.TLSCert, "tls-cert", "", "the `file` with the certificate chain, in PEM; read again when it changes")
@@ -77,6 +77,7 @@ func teamFlags(o *team.Options) *pflag.FlagSet {
 	flags.StringVar(&o.Metrics, "metrics", "", "serve /metrics and the probes at this `address`, without TLS or tokens")
 	flags.Float64Var(&o.Rate, "rate", team.DefaultRate, "how many `requests` a second each user may send to this replica")
 	flags.IntVar(&o.Burst, "burst", team.DefaultBurst, "how many `requests` may come at once, beyond that rate")
+	flags.Var(sizeValue{&o.Memory}, "memory", "how much memory this replica's heavy work and large requests share")
 	flags.Var(durationValue{&o.DrainDelay}, "drain-delay", "how long to serve on after a signal, while /readyz fails")
 	flags.Var(durationValue{&o.DrainTimeout}, "drain-timeout", "how long then to wait for the calls at work")
 	flags.BoolVar(&o.AllowUnisolated, "allow-unisolated", false, "permit a provider without isolation, such as local, with which every user can reach this machine and the others' work")

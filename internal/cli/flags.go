@@ -34,6 +34,17 @@ func (v durationValue) Set(word string) (err error) {
 	return err
 }
 
+// A sizeValue is a flag that takes a size as the configuration does, such as 2GiB.
+type sizeValue struct{ to *config.Size }
+
+func (v sizeValue) Type() string   { return "size" }
+func (v sizeValue) String() string { return v.to.String() }
+
+func (v sizeValue) Set(word string) (err error) {
+	*v.to, err = config.ParseSize(word)
+	return err
+}
+
 // A pairsValue is a flag that takes NAME=VALUE, any number of times. Commas mean nothing in it.
 type pairsValue struct {
 	to *map[string]string
