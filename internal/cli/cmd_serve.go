@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -20,6 +21,10 @@ import (
 	"sandbox-mcp/internal/tools"
 	"sandbox-mcp/internal/tools/team"
 )
+
+// spareThreads lets a team server run more goroutines at once than it has cores. Go would queue a light call behind
+// others' heavy work, while the kernel lets a thread that has slept go first.
+const spareThreads = 6
 
 type serveOptions struct {
 	http    bool // a flag of the HTTP server was given
@@ -102,6 +107,9 @@ func runServe(ctx context.Context, g *globals, opts serveOptions) error {
 	server, err := team.New(opts.team)
 	if err != nil {
 		return err
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + spareThreads)
 	}
 	g.svc = service.New(server.ServiceOptions(g.serviceOptions(log)))
 	return withTunnel(ctx, g, opts, log, func() error { return server.Serve(ctx, g.svc) })

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/mark3labs/mcp-go/client"
 	"github.com/mark3labs/mcp-go/client/transport"
@@ -54,14 +55,17 @@ type result struct {
 }
 
 // A session is one MCP client.
-type session struct{ mcp *client.Client }
+type session struct {
+	mcp     *client.Client
+	timeout time.Duration // of a call
+}
 
 func connect(ctx context.Context, from io.Reader, to io.WriteCloser) (session, error) {
 	return connectOver(ctx, transport.NewIO(from, to, nil))
 }
 
 func connectOver(ctx context.Context, over transport.Interface) (session, error) {
-	s := session{client.NewClient(over, client.WithDiscoverTimeout(stepTimeout))}
+	s := session{client.NewClient(over, client.WithDiscoverTimeout(stepTimeout)), stepTimeout}
 	if err := s.mcp.Start(ctx); err != nil {
 		return s, err
 	}
@@ -71,7 +75,7 @@ func connectOver(ctx context.Context, over transport.Interface) (session, error)
 
 // call gives an error for a failed call, and for a command that does not exit with 0.
 func (s session) call(ctx context.Context, tool string, args arguments) (r result, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	raw, err := s.mcp.CallTool(ctx, mcp.CallToolRequest{Params: mcp.CallToolParams{Name: tool, Arguments: args}})
 	if err != nil {

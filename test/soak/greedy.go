@@ -12,6 +12,9 @@ import (
 	"sandbox-mcp/internal/support/poll"
 )
 
+// greedyWait is how many seconds a greedy tenant waits for a command, and half of what it waits for a call.
+const greedyWait = 300
+
 // A greedyCall is made again and again by each of a greedy tenant's workers.
 type greedyCall func(ctx context.Context, worker int) error
 
@@ -70,7 +73,7 @@ func prepareWrites(ctx context.Context, s session, o TeamOptions) (greedyCall, e
 func prepareFills(ctx context.Context, s session, o TeamOptions) (greedyCall, error) {
 	commands := []string{"cat /dev/zero >> /tmp/fill", "cat /dev/zero >> ~/fill", "cat /dev/urandom >> fill"}
 	return func(ctx context.Context, worker int) error {
-		r, err := s.call(ctx, "exec", arguments{Sandbox: boxOf(worker), Command: commands[worker%len(commands)]})
+		r, err := s.call(ctx, "exec", arguments{Sandbox: boxOf(worker), Command: commands[worker%len(commands)], WaitSeconds: greedyWait})
 		if !strings.Contains(strings.Join(r.Limits, ""), "resources.disk") {
 			return fmt.Errorf("the disk limit did not stop the command: %w", err)
 		}
@@ -92,7 +95,7 @@ func prepareHogs(_ context.Context, s session, o TeamOptions) (greedyCall, error
 			return ctx.Err()
 		}
 		for _, command := range commands {
-			r, err := s.call(ctx, "exec", arguments{Command: command[1], WaitSeconds: int(stepTimeout.Seconds()) - 10})
+			r, err := s.call(ctx, "exec", arguments{Command: command[1], WaitSeconds: greedyWait})
 			if !strings.Contains(strings.Join(r.Limits, ""), command[0]) {
 				return fmt.Errorf("%s did not stop the command: %+v: %w", command[0], r, err)
 			}

@@ -166,6 +166,7 @@ func (t *teamTrial) compare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		s.timeout = 2 * greedyWait * time.Second // Its calls queue behind each other.
 		call, err := way.prepare(ctx, s, t.TeamOptions)
 		if err == nil {
 			err = t.round(ctx, way.name, quiet, call)
@@ -178,7 +179,8 @@ func (t *teamTrial) compare(ctx context.Context) error {
 	return t.round(ctx, "all", quiet, all...)
 }
 
-// round lasts until its time is up, each greedy tenant has had an answer, and each quiet one has made a call and a sandbox.
+// round lasts until its time is up, each greedy tenant has had an answer, and each quiet one has made a call.
+// Every fifth then makes a sandbox.
 func (t *teamTrial) round(ctx context.Context, name string, quiet []*quietTenant, greedy ...greedyCall) error {
 	round := &TeamRound{Name: name}
 	t.report.Rounds = append(t.report.Rounds, round)
@@ -209,7 +211,7 @@ func (t *teamTrial) round(ctx context.Context, name string, quiet []*quietTenant
 	var mu sync.Mutex
 	var working sync.WaitGroup
 	working.Add(len(quiet))
-	for _, q := range quiet {
+	for n, q := range quiet {
 		group.Go(func() error {
 			defer working.Done()
 			for last := false; !last; last = over() {
@@ -221,6 +223,9 @@ func (t *teamTrial) round(ctx context.Context, name string, quiet []*quietTenant
 				mu.Lock()
 				round.Ours, round.Control = append(round.Ours, ours), append(round.Control, control)
 				mu.Unlock()
+			}
+			if n%5 > 0 {
+				return nil
 			}
 			return q.createAndDestroy(ctx)
 		})

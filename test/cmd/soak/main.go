@@ -59,7 +59,7 @@ func run(ctx context.Context, args []string) (err error) {
 		flags.DurationVar(&load.Pause, "pause", 2*time.Second, "the mean wait between a client's calls")
 		trial = func() (fmt.Stringer, error) { return soak.Load(ctx, options, load) }
 	case "team":
-		team := soak.TeamOptions{Pause: 2 * time.Second}
+		team := soak.TeamOptions{Pause: 4 * time.Second}
 		flags.IntVar(&team.Tenants, "tenants", 50, "how many tenants, of which five are greedy")
 		flags.BoolVar(&team.Greed, "greed", true, "measure what the greedy tenants do to the others, before the outages")
 		flags.IntVar(&team.AtOnce, "at-once", 48, "how many calls and sandboxes a greedy tenant has")
