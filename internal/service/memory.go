@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 
 	"sandbox-mcp/internal/config"
@@ -43,10 +44,10 @@ func (c *allowedCall) releaseMemory() {
 func (s *Service) KernelLimitsMemory(ctx context.Context, loaded *config.Loaded) bool {
 	pools := loaded.Config.Pools
 	if len(pools) == 0 {
-		pools = []config.Pool{{Provider: loaded.Config.Provider}}
+		pools = []config.Pool{{}}
 	}
 	for _, pool := range pools {
-		if pool.Provider == config.ProviderNative || pool.Provider == config.ProviderAuto {
+		if name := cmp.Or(pool.Provider, loaded.Config.Provider); name == config.ProviderNative || name == config.ProviderAuto {
 			p := native.New(native.Options{StateDir: loaded.Places.StateDir, Binary: s.options.Binary})
 			found, err := p.Inspect(ctx, "", provider.Resources{Memory: int64(loaded.Config.Resources.ForTenant().Memory)})
 			_ = p.Close() // It has no sandbox left.

@@ -225,7 +225,8 @@ func limitsFor(asked provider.Resources, engine *system.Info) (limits container.
 		lacking = append(lacking, "resources.pids")
 	}
 	if len(lacking) > 0 {
-		return limits, errs.Unavailable.Errorf("the Docker engine cannot enforce %s; give it the cgroup controllers, or remove the setting", strings.Join(lacking, " or "))
+		return limits, errs.Unavailable.Errorf("the Docker engine cannot enforce %s; give it the cgroup controllers, or remove the setting "+
+			"(a team server always limits memory and processes)", strings.Join(lacking, " or "))
 	}
 	return limits, nil
 }
