@@ -24,7 +24,7 @@ func (m *Manager) connect(ctx context.Context, req request, r *record, isNew boo
 	if needsFiles {
 		conn, err = m.fillAndDial(ctx, req, r)
 	} else {
-		conn, err = m.dial(ctx, req.cfg, r)
+		conn, err = m.dial(ctx, req, r)
 	}
 	if err != nil {
 		return nil, err
@@ -70,7 +70,8 @@ func (m *Manager) publish(ctx context.Context, conn *Conn) error {
 }
 
 // dial starts an environment if it is stopped, and returns a connection that nothing else knows of. It may set r.Foreign.
-func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r *record) (*Conn, error) {
+func (m *Manager) dial(ctx context.Context, req request, r *record) (*Conn, error) {
+	cfg := req.cfg
 	git, err := m.projects.gitSettings(ctx, cfg, r.Tenant)
 	if err != nil {
 		return nil, err
@@ -98,7 +99,7 @@ func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r *record) (*Con
 	conn.git.Store(&git)
 	conn.configure(cfg)
 	if err = conn.useImageChoice(ctx, r.Chosen); err == nil {
-		err = conn.leaveOutForeign(ctx, r)
+		err = conn.leaveOutForeign(ctx, r, req.ahead)
 	}
 	if err != nil {
 		conn.close()
@@ -112,7 +113,7 @@ func (m *Manager) dial(ctx context.Context, cfg *config.Loaded, r *record) (*Con
 func (m *Manager) fillAndDial(ctx context.Context, req request, r *record) (_ *Conn, err error) {
 	var conn *Conn
 	dial := func() (err error) {
-		conn, err = m.dial(ctx, req.cfg, r)
+		conn, err = m.dial(ctx, req, r)
 		return err
 	}
 	defer func() {

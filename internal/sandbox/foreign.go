@@ -24,13 +24,13 @@ type leftOut struct {
 
 // leaveOutForeign searches the project, once for each environment that is not on this machine, and tells the agent what
 // to build. It must come before the first scan of either side.
-func (c *Conn) leaveOutForeign(ctx context.Context, r *record) error {
+func (c *Conn) leaveOutForeign(ctx context.Context, r *record, ahead *readAhead) error {
 	m, cfg := c.manager, c.Config()
 	copiesFolder := r.Project != "" && r.Bind == "" && (r.Tenant == "" || cfg.SourceNamed())
 	if r.Foreign != nil || !copiesFolder || m.engines.properties(r.Engine).OnHost {
 		return nil
 	}
-	found, err := foreign.Find(ctx, r.Project, foreign.Options{OtherSystem: c.Guest.System != m.options.System, Ignore: c.Ignore(), Exclude: r.Exclude})
+	found, err := ahead.findForeign(ctx, r.Project, foreign.Options{OtherSystem: c.Guest.System != m.options.System, Ignore: c.Ignore(), Exclude: r.Exclude})
 	if err != nil {
 		return fmt.Errorf("look for folders that were built for this machine: %w", err)
 	}

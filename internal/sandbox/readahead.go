@@ -17,6 +17,11 @@ type readAhead struct {
 	done    chan struct{}
 	awaited atomic.Bool // until then, the progress is the environment's
 
+	// These are set once searched is closed. Found is nil after a failure.
+	searched    chan struct{}
+	otherSystem bool
+	found       *foreign.Found
+
 	// These are set once it is done. Seed is nil after any failure, which the usual way meets again.
 	rules folder.Rules
 	seed  *workspace.Seed
@@ -28,19 +33,20 @@ func (m *Manager) startReadAhead(ctx context.Context, req request, r record) *re
 	if !copiesProject || req.parent != nil || m.engines.properties(r.Engine).OnHost {
 		return nil
 	}
-	a := &readAhead{done: make(chan struct{})}
+	a := &readAhead{done: make(chan struct{}), searched: make(chan struct{}), otherSystem: m.options.System != "linux/"+runtime.GOARCH}
 	ctx, a.cancel = context.WithCancel(ctx)
 	go func() {
 		defer close(a.done)
-		git, err := m.projects.gitSettings(ctx, req.cfg, r.Tenant)
-		if err != nil {
+		if git, err := m.projects.gitSettings(ctx, req.cfg, r.Tenant); err == nil {
+			if found, err := foreign.Find(ctx, r.Project, foreign.Options{OtherSystem: a.otherSystem, Ignore: git.Ignore, Exclude: r.Exclude}); err == nil {
+				a.found = &found
+			}
+		}
+		close(a.searched)
+		if a.found == nil {
 			return
 		}
-		found, err := foreign.Find(ctx, r.Project, foreign.Options{OtherSystem: m.options.System != "linux/"+runtime.GOARCH, Ignore: git.Ignore, Exclude: r.Exclude})
-		if err != nil {
-			return
-		}
-		r.Foreign = &leftOut{found.Patterns}
+		r.Foreign = &leftOut{a.found.Patterns}
 		seed, err := m.seed(ctx, req, r, &source{manager: m, cfg: req.cfg}, func(step string, done, total int64) {
 			if a.awaited.Load() {
 				progressOf(ctx)(step, done, total)
@@ -51,6 +57,17 @@ func (m *Manager) startReadAhead(ctx context.Context, req request, r record) *re
 		}
 	}()
 	return a
+}
+
+// findForeign is [foreign.Find], which need not search again if the guess was right.
+func (a *readAhead) findForeign(ctx context.Context, project string, options foreign.Options) (foreign.Found, error) {
+	if a != nil && a.otherSystem == options.OtherSystem {
+		defer context.AfterFunc(ctx, a.cancel)()
+		if <-a.searched; a.found != nil {
+			return *a.found, nil
+		}
+	}
+	return foreign.Find(ctx, project, options)
 }
 
 // take returns the seed if the guess led to these rules, and otherwise nil. The caller must close it.

@@ -1,10 +1,12 @@
 package workspace_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -34,6 +36,33 @@ func (w *world) farBox() (*box, *slowlink.Relay) {
 	b.reopen(w.history("default"))
 	b.write()
 	return b, relay
+}
+
+func TestAFirstCopyIsOfTheProjectAsItWasRead(t *testing.T) {
+	t.Parallel()
+	files := map[string]string{"kept": "same", "changed": "before", "removed": "there", "empty": ""}
+	w := newWorld(t, files)
+	// A file that is as new as the scan is never taken from the project.
+	require.Eventually(t, func() bool {
+		w.put("clock", "")
+		first, errFirst := os.Stat(filepath.Join(w.dir, "kept"))
+		last, err := os.Stat(filepath.Join(w.dir, "clock"))
+		return errFirst == nil && err == nil && last.ModTime().Sub(first.ModTime()) > 50*time.Millisecond
+	}, time.Minute, 10*time.Millisecond)
+	seed, err := w.history("default").Seed(t.Context(), workspace.SeedOptions{Source: func(context.Context) (*workspace.Project, error) { return w.project, nil }})
+	require.NoError(t, err)
+	defer seed.Close()
+	before, err := os.Stat(filepath.Join(w.dir, "changed"))
+	require.NoError(t, err)
+	w.put("changed", "later!")
+	require.NoError(t, os.Chtimes(filepath.Join(w.dir, "changed"), before.ModTime(), before.ModTime()))
+	require.NoError(t, os.Remove(filepath.Join(w.dir, "removed")))
+
+	b := &box{t: w, dir: t.TempDir()}
+	require.NoError(t, seed.Send(t.Context(), guesttest.Start(t, b.dir)))
+	for path, content := range files {
+		assert.Equal(t, content, b.get(path))
+	}
 }
 
 func TestOnlyWhatTheOtherSideLacksIsSent(t *testing.T) {

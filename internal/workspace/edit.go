@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type rewrite struct {
 	from, to tree.Hash
 	skip     func(tree.Delta) bool // may be nil
 	keepTime func(tree.Delta) bool // selects what gets its recorded modification time; the rest gets the current time
+	// atHand, if not nil, returns an op's content where that is cheaper than reading the store.
+	atHand func(folder.Op) ([]byte, bool)
 }
 
 // ops visits what has to be done, a folder before its content.
@@ -57,16 +60,21 @@ func (r rewrite) ops(ctx context.Context, visit func(folder.Op) error) error {
 func (r rewrite) stage(ctx context.Context, to editor) error {
 	var (
 		memory workMemory
-		bytes  int64
+		size   int64
 	)
 	defer memory.release()
 	return r.ops(ctx, func(op folder.Op) error {
 		if !op.NeedsContent() {
 			return to.Add(op, nil)
 		}
-		if bytes += op.New.Size; bytes > manyBytes {
+		if size += op.New.Size; size > manyBytes {
 			if err := memory.take(ctx, 0); err != nil {
 				return err
+			}
+		}
+		if r.atHand != nil {
+			if content, ok := r.atHand(op); ok {
+				return to.Add(op, bytes.NewReader(content))
 			}
 		}
 		blob, err := r.objects.OpenBlob(ctx, op.New.Hash)

@@ -207,6 +207,18 @@ func (s *Seed) Send(ctx context.Context, session *wire.Session) error {
 			return true
 		}}
 		all.skip = newExclusions(folder.Rules{Exclude: s.foreign}, nil).match
+		if s.template != nil {
+			if donor, err := s.template.donor.Open(); err == nil { // The store has the files too.
+				defer donor.Close()
+				all.atHand = func(op folder.Op) ([]byte, bool) {
+					there, err := tree.Lookup(ctx, s.batch, s.template.donor.Root, op.Path)
+					if err != nil || there.Kind != tree.File || there.Hash != op.New.Hash {
+						return nil, false
+					}
+					return donor.Read(op.Path, there)
+				}
+			}
+		}
 		if err := all.stage(ctx, to); err != nil {
 			return err
 		}
