@@ -143,6 +143,19 @@ func TestSettlingConflictsFromTheKeyboard(t *testing.T) {
 	assert.Equal(t, "agent\ntwo\nthree\n4\nfive\nsix\n7\n", s.Get("text"))
 	assert.NoFileExists(t, s.Path("deleted"))
 	assert.NoFileExists(t, s.Path("edited"))
+
+	// A conflict between commits
+	s.Commit("applied")
+	s.sh("echo agent > mine && " + commitAll + "agent")
+	s.Put("mine", "user\n")
+	s.Commit("user")
+	b.see(card("mine")+" .side", "in all")
+	b.press("c")
+	b.tabTo("Keep the sandbox's in all")
+	b.press(kb.Enter)
+	b.agree("settle 1 conflict")
+	b.see(".commits", "1 commit on the branch main")
+	b.see("#toolbar button:enabled", "Apply")
 }
 
 func TestApprovalsInABrowser(t *testing.T) {

@@ -61,7 +61,7 @@ func (b *browser) retained() (nodes int64, heapMiB float64) {
 func TestALargeChangeInABrowser(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	const maxNodes, maxHeapMiB = 8000, 32
+	const maxNodes, maxHeapMiB = 5000, 20
 	s := newSite(t, policy+"  capabilities: {apply: ask}\n")
 	s.Put("rewritten.txt", numbered("old %d", 5000))
 	s.Put("tall.txt", numbered("old %d"+strings.Repeat(" and so on", 5), 50000))

@@ -1,6 +1,6 @@
 // The top of a file's card, which stays in view while its lines are.
 
-import { discard, settle } from "../actions.js";
+import { discard, settle, settleAll } from "../actions.js";
 import { attributes, button, checkbox, h } from "../dom.js";
 import { canChoose, choose, hasSides, idOf, setViewed } from "../files.js";
 import { iconButton } from "../icons.js";
@@ -14,7 +14,9 @@ import { state } from "../state.js";
 function sides(file) {
   const side = (/** @type {"project" | "sandbox"} */ name, /** @type {boolean} */ deleted) => h(`div.side.${name}`,
     h("span.grow", h("strong", name === "project" ? "− Project" : "+ Sandbox"), deleted && " has no such file"),
-    file.conflict === "files" && button("button.small", `keep ${name}`, () => settle(file, name), `Keep the ${name}'s`));
+    // Commits cannot be taken apart, so their conflicts are settled together.
+    file.conflict === "files" ? button("button.small", `keep ${name}`, () => settle(file, name), `Keep the ${name}'s`)
+      : button("button.small", `keep ${name}`, () => settleAll(name), `Keep the ${name}'s in all…`));
   return h("div.both-sides", side("project", file.operation === "added"), side("sandbox", file.operation === "deleted"));
 }
 

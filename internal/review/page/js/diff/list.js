@@ -144,7 +144,8 @@ export function stepFile(direction) {
 
 /** @param {1 | -1} direction */
 export function stepHunk(direction) {
-  if (!current) return;
+  // The hunks of a file that is still loading are not known, and must not be skipped.
+  if (!current || (direction > 0 && current.open && !current.content)) return;
   const card = current, offset = scroller.scrollTop - origin - topOf(cards, card);
   const ahead = card.hunks().filter((spot) => (card.offsetOf(spot) - Math.max(offset, 0)) * direction > 1);
   const spot = direction > 0 ? ahead[0] : ahead.at(-1), previous = cards[cards.indexOf(card) - 1];
