@@ -58,6 +58,8 @@ func startChromium(program string) {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(program), chromedp.Env("HOME="+chromium.home), chromedp.StartTimeout(e2e.Timeout),
 		chromedp.DisableGPU, chromedp.Flag("hide-scrollbars", true), chromedp.Flag("disable-smooth-scrolling", true),
+		// Parts of the window that nobody sees, each of which costs a process
+		chromedp.Flag("disable-features", "Translate,InitialWebUI,PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"),
 		// These keep the browser on loopback.
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost"))
@@ -68,7 +70,7 @@ func startChromium(program string) {
 	_, chromium.err = chromedp.Run(chromium.root, chromedp.Evaluate[bool]("true"))
 }
 
-// startBrowser opens a tab that shares no cookies or storage with another.
+// startBrowser opens a tab.
 func startBrowser(t *testing.T) *browser {
 	t.Helper()
 	testenv.Slow(t)
@@ -76,7 +78,7 @@ func startBrowser(t *testing.T) *browser {
 	chromium.start.Do(func() { startChromium(program) })
 	require.NoError(t, chromium.err)
 	b := &browser{t: t}
-	tab, closeTab := chromedp.NewContext(chromium.root, chromedp.WithNewBrowserContext(), chromedp.WithListener(b.record))
+	tab, closeTab := chromedp.NewContext(chromium.root, chromedp.WithNewWindow(false), chromedp.WithListener(b.record))
 	b.tab = tab
 	t.Cleanup(closeTab)
 	send(b, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})

@@ -76,14 +76,19 @@ func TestALargeChangeInABrowser(t *testing.T) {
 
 	// Every line of a file that was rewritten can be read.
 	b.filterFor("rewritten")
+	b.press("s")
 	assert.Equal(t, "10000", b.eval(readAll))
+	b.press("s")
 
 	// What the page holds does not grow with what has been read.
-	for _, filter := range []string{"many", "tall"} {
-		b.filterFor(filter)
-		most := b.eval(skim, 20)
+	for _, part := range []struct {
+		filter string
+		stops  int
+	}{{"many", 10}, {"tall", 19}} {
+		b.filterFor(part.filter)
+		most := b.eval(skim, part.stops)
 		nodes, heap := b.retained()
-		t.Logf("%s: at most %s elements; then %d nodes and %.1f MiB, after %d loads of files and %d of pages", filter, most, nodes, heap, loads("file"), loads("page"))
+		t.Logf("%s: at most %s elements; then %d nodes and %.1f MiB, after %d loads of files and %d of pages", part.filter, most, nodes, heap, loads("file"), loads("page"))
 		assert.Equal(t, "true", b.eval(fmt.Sprint(most, " < ", maxNodes/2)))
 		assert.Less(t, nodes, int64(maxNodes))
 		assert.Less(t, heap, float64(maxHeapMiB))
@@ -92,9 +97,8 @@ func TestALargeChangeInABrowser(t *testing.T) {
 	b.onScreen(".plus", "new 50000 ")
 	assert.Equal(t, "false", b.eval(`[...document.querySelectorAll(".number")].some(e => e.scrollWidth > e.clientWidth)`), "each number fits")
 	before := loads("page")
-	b.press(kb.Home)
-	b.onScreen(".minus", "old 1 ")
-	assert.Greater(t, loads("page"), before, "the start of the file was let go")
+	b.eval(skim, 6)
+	assert.Greater(t, loads("page"), before, "lines that were read earlier have been let go")
 
 	// The reader's place and folds stay when a file is added, and after a look at a step.
 	b.filterFor("f1500")

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/storage"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -19,6 +20,8 @@ var screenshots = flag.String("screenshots", "", "write pictures of the page to 
 // visit opens a site's page. At the end it checks that the page threw nothing and fetched from nowhere else.
 func visit(t *testing.T, s *site) *browser {
 	b := startBrowser(t)
+	// An earlier test may have had the same port.
+	send(b, storage.ClearDataForOrigin, storage.ClearDataForOriginParams{Origin: "http://" + s.url.Host, StorageTypes: "local_storage"})
 	b.open(s.url.String())
 	t.Cleanup(func() {
 		assert.Empty(t, b.problems.String())
@@ -110,7 +113,7 @@ class Total(unittest.TestCase):
 	s.Run("fork", "experiment")
 
 	b := visit(t, s)
-	b.resize(1400, 900)
+	b.resize(1400, 940)
 	b.see(".plus .hljs-title", "test_never_negative")
 	b.see("#approvals:not(.settling)", "git push")
 	saveScreenshots(b, "ui")

@@ -3,6 +3,9 @@
 // What a reader would miss, or what would reorder the text. The selector that makes an emoji is harmless.
 const HIDDEN = /(?:(?!(?<=\p{Extended_Pictographic})\ufe0f)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\ufffd])+/gu;
 
+// Nearly every line is only this, and then costs a single node.
+const PLAIN = /^[\t\n -~]*$/;
+
 /** @type {Record<string, string>} */
 const NAMED = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
 
@@ -36,6 +39,7 @@ export function visible(text) {
  * @param {string} text
  */
 export function multiline(text) {
+  if (PLAIN.test(text)) return document.createTextNode(text);
   const nodes = new DocumentFragment();
   text.split(/([\n\t]+)/).forEach((piece, i) => nodes.append(i % 2 ? piece : visible(piece)));
   nodes.normalize();
