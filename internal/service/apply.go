@@ -192,6 +192,10 @@ func resolutionOf(mode string) (merge.Resolution, error) {
 
 // needOwnProject refuses where the folder that the sandbox came from is not the caller's to change or see.
 func (c *call) needOwnProject() error {
+	if c.caller.Tenant != "" && c.loaded.Config.Workspace.Source.Git != "" {
+		return errs.Unavailable.Errorf("this server has no folder of yours, so there is no project to reach; in the sandbox, `git pull` gets the source's " +
+			"new commits, and `git push origin HEAD:NEW-BRANCH` hands yours over. Or call diff for a patch that git apply takes")
+	}
 	if c.caller.Remote || c.caller.Tenant != "" || c.loaded.Config.Workspace.Source.Path == "" {
 		return errs.Unavailable.Errorf("this server has no folder of yours, so there is no project to reach; call diff for a patch that git apply takes")
 	}

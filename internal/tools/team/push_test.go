@@ -112,6 +112,8 @@ func TestATenantPushesOnceTheOperatorApproves(t *testing.T) {
 		require.Zero(t, asked.Load())
 		require.Contains(t, there.Sh(gitShell+"git fetch -q --unshallow; git log --format=%s"), "first")
 		require.Contains(t, here.Hello.Instructions, "git push")
+		require.Contains(t, here.Try("apply", e2e.Args{}).Text, "git push")
+		require.Contains(t, here.Try("pull", e2e.Args{}).Text, "git pull")
 	})
 }
 
