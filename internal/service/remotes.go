@@ -61,11 +61,13 @@ func (r *remotes) variables(ctx context.Context, link *Link) ([]string, error) {
 type remoteGate struct{ link *Link }
 
 // Turn implements [gitserver.Gate].
-func (r remoteGate) Turn(ctx context.Context) (release func(), _ error) {
-	if tenant := r.link.scope.Tenant; tenant != "" {
-		return r.link.backend.gitTurns.Take(ctx, tenant, 1)
+func (r remoteGate) Turn(ctx context.Context) (_ context.Context, release func(), err error) {
+	b, tenant := r.link.backend, r.link.scope.Tenant
+	if tenant == "" {
+		return ctx, func() {}, nil
 	}
-	return func() {}, nil
+	release, err = b.gitTurns.Take(ctx, tenant, 1)
+	return b.service.options.Memory.For(ctx, tenant), release, err
 }
 
 // Read implements [gitserver.Gate]. Reading needs no approval unless a rule about the remote's host asks.

@@ -41,8 +41,8 @@ type Request struct {
 
 // A Gate decides what may be done with a remote, and records it.
 type Gate interface {
-	// Turn waits until the sandbox may have one more request at work.
-	Turn(ctx context.Context) (release func(), _ error)
+	// Turn waits until the sandbox may have one more request at work, and returns the context for that.
+	Turn(ctx context.Context) (_ context.Context, release func(), _ error)
 	// Read runs something that only reads from the remote, if that is allowed. What describes it, as in "fetch from".
 	Read(ctx context.Context, request Request, what string, run func() error) error
 	// Push runs an examined push, if that is approved.
@@ -119,8 +119,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) answer(w io.Writer, r *http.Request, service string, advertise bool) (err error) {
-	ctx := r.Context()
-	release, err := s.Gate.Turn(ctx)
+	ctx, release, err := s.Gate.Turn(r.Context())
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,9 @@ import (
 // openGate allows everything.
 type openGate struct{}
 
-func (openGate) Turn(context.Context) (func(), error) { return func() {}, nil }
+func (openGate) Turn(ctx context.Context) (context.Context, func(), error) {
+	return ctx, func() {}, nil
+}
 
 func (openGate) Read(_ context.Context, _ Request, _ string, run func() error) error { return run() }
 

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -271,6 +272,11 @@ func (m *Mirror) Fetch(ctx context.Context, request FetchRequest) (err error) {
 
 // UploadPack has git answer one fetch command of its protocol's version 2.
 func (m *Mirror) UploadPack(ctx context.Context, command io.Reader, answer io.Writer) error {
+	release, err := budget.Take(ctx, budget.Work, packMemory)
+	if err != nil {
+		return err
+	}
+	defer release()
 	g := m.local.with("GIT_PROTOCOL=version=2")
 	g.flags = []string{"-c", "uploadpack.allowFilter=true"}
 	cmd, stderr := g.command(ctx, "upload-pack", "--stateless-rpc", m.dir), &text.HeadWriter{Limit: maxComplaint}

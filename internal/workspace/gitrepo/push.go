@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode"
 
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 )
@@ -192,12 +193,17 @@ func (m *Mirror) takePack(ctx context.Context, pack *io.SectionReader) error {
 	if m.partial {
 		checks = "--fsck-objects" // The same, except that a folder may name files which the clone left out.
 	}
+	release, err := budget.Take(ctx, budget.Work, maxSharedPack)
+	if err != nil {
+		return err
+	}
+	defer release()
 	g := m.local
 	if m.Remote.shared != nil { // A small pack can describe a huge file.
 		g = g.with("GIT_ALLOC_LIMIT=" + strconv.Itoa(maxSharedPack))
 		g.flags = []string{"-c", "pack.threads=1"}
 	}
-	_, err := g.feed(ctx, pack, "index-pack", "--stdin", "--fix-thin", checks)
+	_, err = g.feed(ctx, pack, "index-pack", "--stdin", "--fix-thin", checks)
 	return err
 }
 

@@ -20,6 +20,8 @@ const (
 	tagRefs      = "refs/tags/"
 	// maxSharedPack bounds a tenant's push, and each object in it, which the server must hold.
 	maxSharedPack = 128 << 20
+	// packMemory is what a server's budget counts for a git that writes a pack.
+	packMemory = 32 << 20
 )
 
 // TenantSettings names a tenant's user as the author of commits, unless the sandbox sets another.
