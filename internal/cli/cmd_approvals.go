@@ -31,6 +31,11 @@ func runApprovals(ctx context.Context, g *globals) error {
 	if err != nil {
 		return err
 	}
+	ofTenants, err := g.service().TenantApprovals(ctx, g.caller())
+	if err != nil {
+		return err
+	}
+	waiting = append(waiting, ofTenants...)
 	elsewhere, err := g.service().WorktreeApprovals(ctx, g.caller())
 	if err != nil {
 		return err
@@ -109,6 +114,9 @@ func writeApprovals(w io.Writer, waiting []gate.Approval) {
 // writeApproval writes all that a person needs to decide. Nothing is cut.
 func writeApproval(w io.Writer, approval gate.Approval) {
 	writeLine(w, "%s  %s in the sandbox %s needs approval (expires %s)", approval.ID, approval.Tool, approval.Sandbox, stamp(approval.ExpiresAt))
+	if approval.Tenant != "" {
+		writeLine(w, "  for the user: %s", text.Line(approval.Tenant))
+	}
 	if approval.Question != "" {
 		writeLine(w, "  %s", text.Line(approval.Question))
 	}

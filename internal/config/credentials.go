@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net"
 	"net/netip"
+	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -62,10 +63,15 @@ func (c Credential) IsFor(tenant string) bool {
 	return tenant == "" || namesTenant(c.Tenants, tenant)
 }
 
+// namesTenant compares the organisation and the user each by itself, as people write them. In a tenant they are escaped.
 func namesTenant(patterns []string, tenant string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, tenant) // a malformed pattern matches nobody
+	fits := func(pattern, escaped string) bool {
+		name, _ := url.PathUnescape(escaped)
+		matched, _ := path.Match(pattern, name) // a malformed pattern matches nobody
 		return matched || pattern == "*"
+	}
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		return pattern == "*" || slices.EqualFunc(strings.Split(pattern, "/"), strings.Split(tenant, "/"), fits)
 	})
 }
 

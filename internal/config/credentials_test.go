@@ -63,8 +63,11 @@ func TestBadCredentials(t *testing.T) {
 }
 
 func TestACredentialIsOnlyForItsTenants(t *testing.T) {
-	credential := Credential{Tenants: []string{"acme/*", "bob"}}
-	for tenant, want := range map[string]bool{"": true, "acme/ann": true, "bob": true, "other/bob": false, "acme": false} {
+	credential := Credential{Tenants: []string{"acme/*", "bob", "idp|7"}}
+	for tenant, want := range map[string]bool{
+		"": true, "acme/ann": true, "bob": true, "other/bob": false, "acme": false,
+		"idp%7C7": true, "idp%257C7": false, "acme%2Fann": false, "acme/a%2Fb": true,
+	} {
 		assert.Equal(t, want, credential.IsFor(tenant), tenant)
 	}
 	assert.False(t, Credential{}.IsFor("bob"))

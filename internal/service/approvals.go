@@ -21,6 +21,15 @@ func (s *Service) Approvals(ctx context.Context, caller Caller) ([]gate.Approval
 	return c.backend.gate.Pending(ctx, caller.Tenant, c.projectFilter())
 }
 
+// TenantApprovals lists what waits on a team's server, for its operator. Any other caller gets nothing.
+func (s *Service) TenantApprovals(ctx context.Context, caller Caller) ([]gate.Approval, error) {
+	c, err := s.newCall(ctx, caller)
+	if err != nil || !c.caller.isOperator() {
+		return nil, err
+	}
+	return c.backend.gate.PendingOfTenants(ctx)
+}
+
 // WorktreeApprovals counts what waits for a person in the other git worktrees of the caller's project, by their folders.
 func (s *Service) WorktreeApprovals(ctx context.Context, caller Caller) (map[string]int, error) {
 	c, err := s.newCall(ctx, caller)

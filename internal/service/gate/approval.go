@@ -172,6 +172,22 @@ func (g *Gate) Pending(ctx context.Context, tenant, project string) ([]Approval,
 	return list, err
 }
 
+// PendingOfTenants returns what waits for all tenants of a team's server, oldest first.
+func (g *Gate) PendingOfTenants(ctx context.Context) (list []Approval, _ error) {
+	now, err := g.store.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all, err := g.approvals.ListAll(ctx)
+	slices.SortFunc(all, byAge)
+	for _, s := range all {
+		if s.Tenant != "" && s.waits(now) {
+			list = append(list, s.Approval)
+		}
+	}
+	return list, err
+}
+
 func (g *Gate) waiting(ctx context.Context, tenant string) ([]stored, time.Time, error) {
 	now, err := g.store.Now(ctx)
 	if err != nil {

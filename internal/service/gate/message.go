@@ -109,6 +109,8 @@ func instead(p policy.Part) string {
 		return "Work without this connection, or ask the user to name the host under policy.hosts.allow."
 	case policy.KindApply:
 		return "Show the changes with diff instead, or ask the user to change policy.capabilities.apply."
+	case policy.KindBuiltIn:
+		return "No approval or rule can allow it."
 	case policy.KindHostTool:
 		return "Work without this tool, or ask the user to change policy.host_tools."
 	}

@@ -204,6 +204,9 @@ func (m *Mirror) takePack(ctx context.Context, pack *io.SectionReader) error {
 		g.flags = []string{"-c", "pack.threads=1"}
 	}
 	_, err = g.feed(ctx, pack, "index-pack", "--stdin", "--fix-thin", checks)
+	if refused(err) && strings.Contains(err.Error(), "attempting to allocate") {
+		return errs.LimitExceeded.Errorf("the push has a file larger than %s; take it out of the commits", text.Size(maxSharedPack))
+	}
 	return err
 }
 
