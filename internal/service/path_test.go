@@ -27,7 +27,7 @@ func TestNoOperationGoesRoundTheGate(t *testing.T) {
 	// These are about the configuration, the store or the gate itself, and do nothing in a sandbox.
 	others := []string{
 		"Config", "KernelLimitsMemory", "HasProject", "CheckCommand", "Key", "KeyOf", "Store", "Disconnect", "Close", "TakeSandbox", "PeekSandbox",
-		"Approvals", "WorktreeApprovals", "Approval", "Approve", "Deny", "Offer", "Answer", "SetReviewing", "Audit",
+		"Approvals", "TenantApprovals", "WorktreeApprovals", "Approval", "Approve", "Deny", "Offer", "Answer", "SetReviewing", "Audit",
 		"Pools", "AddPool", "RemovePool", "GC", "Verify", "Adopt", "AdoptStore", "Strategies", // for the operator alone
 		"Outside",            // its link takes each step through the gate
 		"Dialer",             // for a preview that has passed the gate
