@@ -80,6 +80,14 @@ func (p program) withArgv(shell string, argv []string) (program, error) {
 	return p, nil
 }
 
+// withoutWrites returns a program that can write to no file from its first instruction on, and cannot lift that limit.
+func (p program) withoutWrites(shell string) program {
+	if shell != "" {
+		p.path, p.argv = shell, append([]string{filepath.Base(shell), "-c", `ulimit -f 0 && exec "$0" "$@"`, p.path}, p.argv[1:]...)
+	}
+	return p
+}
+
 // openDir resolves links itself, so that one under /proc cannot lead to a folder that only the guest has open.
 func openDir(dir string) (int, error) {
 	resolved, err := filepath.EvalSymlinks(dir)

@@ -238,7 +238,7 @@ func (q *quota) describe() string {
 	return fmt.Sprintf("holds %s, and may hold %s", text.Size(q.used.bytes), text.Size(q.limit.bytes))
 }
 
-const diskRemedy = "Delete files in the workspace, the home folder (~/.cache too) or /tmp with rm; du shows the largest."
+const diskRemedy = "Delete files in the workspace, the home folder (~/.cache too) or /tmp with rm, in a command of its own; du shows the largest."
 
 // sentences tell the caller of a command that the sandbox is full, or has been since the command started.
 func (q *quota) sentences(started time.Time) []string {

@@ -169,11 +169,16 @@ func (t *Table) launch(p *process, owner string, program program, files [3]*os.F
 	t.count++
 	p.id, p.serial, p.owner = fmt.Sprintf("%s%d", t.prefix, t.count), t.count, owner
 	p.tag = t.owners[owner] | tag(t.count)&serialMask
+	size := t.quota.largestFile()
+	if size == 0 {
+		// A limit that is set after the fork comes late, and what each command wrote until then would add up.
+		program = program.withoutWrites(t.shell)
+	}
 	var err error
 	if p.pid, p.tagged, err = program.fork(files, p.tty, p.tag); err != nil {
 		return err
 	}
-	if size := t.quota.largestFile(); size != math.MaxUint64 {
+	if size != math.MaxUint64 {
 		limitFileSize(p.pid, size)
 	}
 	t.children[p.pid] = p

@@ -74,7 +74,7 @@ func checkDiskLimit(t *testing.T, c *e2e.Client, folders ...string) {
 
 		c.Try("write", e2e.Args{"path": "more.txt", "content": "more"}).Refused(t, "limit_exceeded", "resources.disk", "rm")
 		c.Try("edit", e2e.Args{"path": "work.txt", "old_text": "my", "new_text": "all my"}).Refused(t, "limit_exceeded")
-		assert.Equal(t, "0\n", c.Exec("sleep 0.1; (echo more > /tmp/more); wc -c < /tmp/more").Stdout, "a new command cannot write either")
+		assert.Equal(t, "0\n", c.Exec("ulimit -f unlimited; (echo more > /tmp/more); wc -c < /tmp/more").Stdout, "a new command cannot write either")
 		assert.Contains(t, c.Call("diff", e2e.Args{"paths": []string{"work.txt"}}).Text, "+my work")
 		assert.Equal(t, "my work\n", c.Exec("cat work.txt").Stdout)
 
