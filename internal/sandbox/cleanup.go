@@ -23,7 +23,7 @@ const (
 	maxCloneAge = 24 * time.Hour
 )
 
-// CleanUpOptions steer [Manager.CleanUp].
+// CleanUpOptions steer [Cleaner.CleanUp].
 type CleanUpOptions struct {
 	DryRun bool
 	Timer  bool // it comes often, so it prunes only now and then, and looks for no lost environments
@@ -86,46 +86,59 @@ func planCleanUp(r record, use usage, now time.Time) cleanUpStep {
 	return stepKeep
 }
 
+// A Cleaner stops, evicts and destroys sandboxes as their lifecycles say.
+type Cleaner struct {
+	records     records
+	engines     *engines
+	connections *connections
+	owner       *owner
+	reader      *Reader
+	teardown    *teardown
+	now         func() time.Time
+
+	pruning pruneSchedule
+}
+
 // CleanUp applies the lifecycles of all sandboxes in the store, of every project and tenant, and prunes
 // old checkpoints. A sandbox that cannot be saved is kept.
-func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options CleanUpOptions) (cleaned Cleaned, _ error) {
+func (cl *Cleaner) CleanUp(ctx context.Context, cfg *config.Loaded, options CleanUpOptions) (cleaned Cleaned, _ error) {
 	if !options.Timer {
 		cleaned.SpareBytes = sparesDiskUse(ctx, cfg)
 	}
 	if !options.DryRun {
 		sweepSpares(cfg, !options.Timer)
 	}
-	list := m.engines.newListing()
+	list := cl.engines.newListing()
 	if !options.Timer && !options.DryRun {
-		if err := m.recoverAllRecords(ctx, cfg, list); err != nil {
+		if err := cl.owner.recoverAllRecords(ctx, cfg, list); err != nil {
 			return cleaned, err
 		}
 	}
 	if options.Timer {
-		m.warnOfCopy(ctx)
+		cl.owner.warnOfCopy(ctx)
 	} else {
-		cleaned.Notes = m.ownerNotes(ctx, cfg, list)
+		cleaned.Notes = cl.owner.notes(ctx, cfg, list)
 	}
-	all, err := m.records.table().ListAll(ctx)
+	all, err := cl.records.table().ListAll(ctx)
 	if err != nil {
 		return cleaned, err
 	}
-	prune := !options.DryRun && m.pruning.due(m.options.Now(), !options.Timer)
+	prune := !options.DryRun && cl.pruning.due(cl.now(), !options.Timer)
 	rule := checkpoint.PruneRule{MaxAge: cfg.Config.Store.KeepFor, MaxBytes: int64(cfg.Config.Store.MaxSize), KeepRecent: keepRecent}
 	known := cfg.Places.KnownProjects()
 
 	for _, r := range all {
-		step, err := m.cleanUpSandbox(ctx, cfg, &r, list, options.DryRun)
+		step, err := cl.cleanUpSandbox(ctx, cfg, &r, list, options.DryRun)
 		if err == nil && step == stepStop {
-			cleaned.Stopped = append(cleaned.Stopped, m.info(r))
+			cleaned.Stopped = append(cleaned.Stopped, cl.engines.info(r))
 		} else if err == nil && step != stepKeep {
-			cleaned.Removed = append(cleaned.Removed, m.info(r))
+			cleaned.Removed = append(cleaned.Removed, cl.engines.info(r))
 		}
 		if err == nil && step == stepDestroy {
-			cleaned.Destroyed = append(cleaned.Destroyed, m.info(r))
+			cleaned.Destroyed = append(cleaned.Destroyed, cl.engines.info(r))
 		}
 		if prune && r.Scope == Scope(cfg) {
-			dropped, errPrune := m.records.history(r.identity).Prune(ctx, rule)
+			dropped, errPrune := cl.records.history(r.identity).Prune(ctx, rule)
 			cleaned.Pruned, err = cleaned.Pruned+len(dropped), errors.Join(err, errPrune)
 		}
 		if ctx.Err() != nil {
@@ -146,50 +159,50 @@ func (m *Manager) CleanUp(ctx context.Context, cfg *config.Loaded, options Clean
 
 // cleanUpSandbox plans and takes the step for one sandbox, and brings r up to date. It passes over a sandbox
 // whose lock is held.
-func (m *Manager) cleanUpSandbox(ctx context.Context, cfg *config.Loaded, r *record, list *listing, dryRun bool) (cleanUpStep, error) {
+func (cl *Cleaner) cleanUpSandbox(ctx context.Context, cfg *config.Loaded, r *record, list *listing, dryRun bool) (cleanUpStep, error) {
 	// If this process is killed, the record must say how lately its sandboxes were used.
-	if conn, _ := m.connections.get(r.identity); conn != nil && r.Phase == ready {
-		_, _ = m.heartbeat(ctx, r) // If the answer matters, it is asked for again below.
+	if conn, _ := cl.connections.get(r.identity); conn != nil && r.Phase == ready {
+		_, _ = cl.reader.heartbeat(ctx, r) // If the answer matters, it is asked for again below.
 	}
 	// Most sandboxes are kept whatever their usage, and need neither a lock nor a question to their engine.
-	if planCleanUp(*r, usage{running: true, unused: true}, m.options.Now()) == stepKeep {
+	if planCleanUp(*r, usage{running: true, unused: true}, cl.now()) == stepKeep {
 		return stepKeep, nil
 	}
-	unlock, err := m.records.tryLock(ctx, sandboxLock, r.identity)
+	unlock, err := cl.records.tryLock(ctx, sandboxLock, r.identity)
 	if unlock == nil {
 		return stepKeep, err
 	}
 	defer unlock()
-	current, err := m.records.get(ctx, r.identity)
+	current, err := cl.records.get(ctx, r.identity)
 	if err != nil || current == nil {
 		return stepKeep, err
 	}
 	*r = *current
-	use, err := m.usageOf(ctx, r, list)
+	use, err := cl.usageOf(ctx, r, list)
 	if err != nil {
 		return stepKeep, err
 	}
 
-	step := planCleanUp(*r, use, m.options.Now())
+	step := planCleanUp(*r, use, cl.now())
 	switch {
 	case dryRun:
 	case step == stepStop:
-		err = m.stop(ctx, *r)
+		err = cl.teardown.stop(ctx, *r)
 	case step == stepEvict:
-		err = m.evictAndAnnounce(ctx, cfg, *r)
+		err = cl.teardown.evictAndAnnounce(ctx, cfg, *r)
 	case step == stepDestroy:
-		err = m.destroy(ctx, cfg, *r)
+		err = cl.teardown.destroy(ctx, cfg, *r)
 	}
 	return step, err
 }
 
 // usageOf asks only as much as [planCleanUp] needs. What a running guest is doing counts as use, and moves r.UsedAt on.
-func (m *Manager) usageOf(ctx context.Context, r *record, list *listing) (usage, error) {
+func (cl *Cleaner) usageOf(ctx context.Context, r *record, list *listing) (usage, error) {
 	if r.Phase == making {
 		return usage{}, nil
 	}
 	if r.DeleteWhenUnused {
-		if held, err := m.records.isHeld(ctx, usersLock, r.identity); err != nil || !held {
+		if held, err := cl.records.isHeld(ctx, usersLock, r.identity); err != nil || !held {
 			return usage{unused: !held}, err
 		}
 	}
@@ -197,11 +210,11 @@ func (m *Manager) usageOf(ctx context.Context, r *record, list *listing) (usage,
 	if err != nil || !running {
 		return usage{}, err
 	}
-	if _, err = m.heartbeat(ctx, r); errors.Is(err, provider.ErrStopped) {
+	if _, err = cl.reader.heartbeat(ctx, r); errors.Is(err, provider.ErrStopped) {
 		return usage{}, nil
 	}
 	// It cannot say what it is doing, and must not stay for ever.
-	if m.isLeftByOtherVersion(ctx, *r, err) {
+	if cl.records.isLeftByOtherVersion(ctx, *r, err) {
 		err = nil
 	}
 	return usage{running: true}, err

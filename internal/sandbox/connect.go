@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"os"
@@ -72,11 +71,11 @@ func (m *Manager) publish(ctx context.Context, conn *Conn) error {
 // dial starts an environment if it is stopped, and returns a connection that nothing else knows of. It may set r.Foreign.
 func (m *Manager) dial(ctx context.Context, req request, r *record) (*Conn, error) {
 	cfg := req.cfg
-	git, err := m.projects.gitSettings(ctx, cfg, r.Tenant)
+	git, err := m.Projects.gitSettings(ctx, cfg, r.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	options := m.workspaceOptions(*r, m.Project(cfg))
+	options := m.Projects.workspaceOptions(*r, m.Projects.Of(cfg))
 	if options.Custom, err = m.views.open(ctx, cfg, *r); err != nil {
 		return nil, err
 	}
@@ -86,7 +85,7 @@ func (m *Manager) dial(ctx context.Context, req request, r *record) (*Conn, erro
 	}
 	options.Session, options.Ignore = session, git.Ignore
 	conn := &Conn{
-		Info: m.info(*r), Session: session, Workspace: workspace.New(options, workspace.Settings{}), Guest: guest,
+		Info: m.engines.info(*r), Session: session, Workspace: workspace.New(options, workspace.Settings{}), Guest: guest,
 		manager: m, record: *r, usedAt: r.UsedAt, quota: guest.Quota,
 	}
 	conn.Status = Running
@@ -188,7 +187,7 @@ func (s *source) open(ctx context.Context) (_ *workspace.Project, err error) {
 			return nil, err
 		}
 	case s.tenant == "" || s.cfg.SourceNamed():
-		return s.manager.Project(s.cfg), nil
+		return s.manager.Projects.Of(s.cfg), nil
 	case !gitrepo.IsRepository(s.cfg.Places.Project):
 		s.notice = "The sandbox starts empty: the server's folder is not a git repository, and its operator has set no workspace.source."
 		return nil, nil
@@ -227,7 +226,6 @@ type connections struct {
 	live    map[identity]*Conn
 	used    map[identity]*Conn // in a run, the latest connection to each sandbox, also after it has ended
 	opening map[identity]*opening
-	aliases map[identity]identity // the names that this run uses for those that another run has
 }
 
 // An opening is a request that is being carried out. It goes on when its caller gives up, so that a first
@@ -241,7 +239,7 @@ type opening struct {
 func newConnections(tasks *tasks) *connections {
 	return &connections{
 		tasks: tasks, live: map[identity]*Conn{}, used: map[identity]*Conn{},
-		opening: map[identity]*opening{}, aliases: map[identity]identity{},
+		opening: map[identity]*opening{},
 	}
 }
 
@@ -329,16 +327,4 @@ func (cs *connections) all() []*Conn {
 	all := maps.Clone(cs.used)
 	maps.Copy(all, cs.live)
 	return slices.Collect(maps.Values(all))
-}
-
-func (cs *connections) setAlias(id, alias identity) {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	cs.aliases[id] = alias
-}
-
-func (cs *connections) resolve(id identity) identity {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	return cmp.Or(cs.aliases[id], id)
 }

@@ -110,7 +110,7 @@ var ErrKeyNeedsStore = errs.Internal.Errorf("the key depends on the store")
 
 // Key returns the key that a sandbox has if it follows the configuration. The sandbox need not exist.
 func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices Choices) (string, error) {
-	id, err := m.identify(cfg, ref)
+	id, err := m.finder.identify(cfg, ref)
 	if err != nil {
 		return "", err
 	}
@@ -130,7 +130,7 @@ func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices 
 		return "", err
 	}
 	if old == nil {
-		old, _ = m.findNamesakes(ctx, r)
+		old, _ = m.owner.findNamesakes(ctx, r)
 	}
 	// An environment keeps the key that it was made with, whatever id the store has since.
 	if old != nil && old.Phase == ready {
@@ -139,7 +139,7 @@ func (m *Manager) Key(ctx context.Context, cfg *config.Loaded, ref Ref, choices 
 			return old.Key, nil
 		}
 	}
-	r, err = m.madeHere(ctx, cfg, r)
+	r, err = m.owner.madeHere(ctx, cfg, r)
 	return r.Key, err
 }
 
@@ -180,7 +180,7 @@ func (m *Manager) wanted(ctx context.Context, req request, old *record) (want de
 		want.Covered = coveredPaths(want.record, p)
 	}
 	if old != nil && want.Located {
-		want.Engine, err = m.keepEngine(ctx, old, want.Engine)
+		want.Engine, err = m.finder.keepEngine(ctx, old, want.Engine)
 	}
 	return want, err
 }

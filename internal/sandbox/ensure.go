@@ -23,12 +23,12 @@ const undoTimeout = 2 * time.Minute
 // that the connection is to an environment which had no ready record.
 func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *Conn, created bool, err error) {
 	if old != nil && old.Phase != ready {
-		if old, err = m.destroyIfNoHistory(ctx, req.cfg, *old); err != nil {
+		if old, err = m.teardown.destroyIfNoHistory(ctx, req.cfg, *old); err != nil {
 			return nil, false, err
 		}
 	}
 	if old == nil && req.mode == mustExist {
-		if old, err = m.recoverRecord(ctx, req.cfg, req.id); err != nil {
+		if old, err = m.owner.recoverRecord(ctx, req.cfg, req.id); err != nil {
 			return nil, false, err
 		}
 	}
@@ -40,7 +40,7 @@ func (m *Manager) ensure(ctx context.Context, req request, old *record) (conn *C
 	if old == nil && !req.searched {
 		req.searched, req.ahead = true, m.startReadAhead(ctx, req, defined.record)
 		defer req.ahead.close()
-		if old, namesakes = m.findNamesakes(ctx, defined.record); old != nil {
+		if old, namesakes = m.owner.findNamesakes(ctx, defined.record); old != nil {
 			if err := m.records.put(ctx, *old); err != nil {
 				return nil, false, err
 			}
@@ -80,14 +80,14 @@ func (m *Manager) carryOut(ctx context.Context, req request, old *record, want r
 			return conn, false, err
 		}
 		// The provider may still have parts of it.
-		if err = m.deleteEnvironment(ctx, *old); err == nil {
-			old, err = m.destroyIfNoHistory(ctx, req.cfg, *old)
+		if err = m.teardown.deleteEnvironment(ctx, *old); err == nil {
+			old, err = m.teardown.destroyIfNoHistory(ctx, req.cfg, *old)
 		}
 		if err == nil && old == nil {
 			return m.ensure(ctx, req, nil)
 		}
 	case actionReplace:
-		err = m.evict(ctx, old.withRules(Rules(req.cfg)))
+		err = m.teardown.evict(ctx, old.withRules(Rules(req.cfg)))
 		if p.mayLeaveOld && errors.Is(err, errs.Unavailable) {
 			p.notice = fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there: %v",
 				old.Key, old.Engine.Provider, err)
@@ -118,7 +118,7 @@ func (m *Manager) resume(ctx context.Context, req request, old record, p plan) (
 	next, endedProcesses := p.next, false
 	if p.restart {
 		endedProcesses, _ = m.engines.newListing().running(ctx, old) // Stopping meets the same failure.
-		if err := m.stop(ctx, old); err != nil {
+		if err := m.teardown.stop(ctx, old); err != nil {
 			return nil, err
 		}
 	}
@@ -203,7 +203,7 @@ func (m *Manager) create(ctx context.Context, req request, r record) (*Conn, err
 	if err != nil {
 		return nil, err
 	}
-	if r, err = m.madeHere(ctx, req.cfg, r); err != nil {
+	if r, err = m.owner.madeHere(ctx, req.cfg, r); err != nil {
 		return nil, err
 	}
 	now := m.options.Now()
@@ -233,7 +233,7 @@ func (m *Manager) create(ctx context.Context, req request, r record) (*Conn, err
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 	defer cancel()
-	if err := m.undoCreate(ctx, req.cfg, r, madeEnvironment, hadHistory); err != nil {
+	if err := m.teardown.undoCreate(ctx, req.cfg, r, madeEnvironment, hadHistory); err != nil {
 		m.options.Log.Warn("could not remove an unfinished sandbox; clean-up will", "sandbox", r.Name, "error", err)
 	}
 	if interrupted != nil {
@@ -250,7 +250,7 @@ func (m *Manager) makeEnvironment(ctx context.Context, req request, r *record, h
 	if err != nil {
 		return nil, false, err
 	}
-	if err := m.prepareImage(ctx, *r, req.build); err != nil {
+	if err := m.engines.prepareImage(ctx, *r, req.build); err != nil {
 		return nil, false, err
 	}
 	if req.parent != nil {
@@ -301,7 +301,7 @@ func (m *Manager) takeOver(ctx context.Context, req request, r *record) (*Conn, 
 	setup := r.Setup
 	r.Build, r.Setup = "", ""
 	// This also records it as ready, so that it is not taken for half made if this process dies.
-	if found, err := m.recoverRecord(ctx, req.cfg, r.identity); err == nil && found.Key == r.Key {
+	if found, err := m.owner.recoverRecord(ctx, req.cfg, r.identity); err == nil && found.Key == r.Key {
 		if kept, err := m.define(ctx, req.cfg, *found); err == nil && kept.Key == r.Key && kept.Engine == r.Engine {
 			*r = kept.record
 		}
@@ -313,37 +313,10 @@ func (m *Manager) takeOver(ctx context.Context, req request, r *record) (*Conn, 
 	return conn, err
 }
 
-func (m *Manager) undoCreate(ctx context.Context, cfg *config.Loaded, r record, madeEnvironment, hadHistory bool) error {
-	if madeEnvironment {
-		if err := m.deleteEnvironment(ctx, r); err != nil {
-			return err
-		}
-	}
-	r.Phase = evicted
-	if hadHistory {
-		return m.records.put(ctx, r)
-	}
-	return m.destroy(ctx, cfg, r)
-}
-
-// destroyIfNoHistory takes a sandbox that has no usable environment, and returns its record. If it has no
-// history either, its process died while forking or destroying it, and a rebuild would pass the project's
-// files off as its own. It is then destroyed, and the result is nil.
-func (m *Manager) destroyIfNoHistory(ctx context.Context, cfg *config.Loaded, r record) (*record, error) {
-	if has, err := m.records.hasHistory(ctx, r.identity); err != nil || has {
-		return &r, err
-	}
-	if err := m.deleteEnvironment(ctx, r); err != nil {
-		return nil, err
-	}
-	r.Phase = evicted
-	return nil, m.destroy(ctx, cfg, r)
-}
-
 // changeStrategy has a sandbox start again from the source, since one kind of workspace cannot continue
 // another. The history and the home folder stay. It refuses while there is unapplied work.
 func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, want record) error {
-	work, err := m.unapplied(ctx, cfg, old)
+	work, err := m.Reader.unapplied(ctx, cfg, old)
 	if err != nil {
 		return err
 	}
@@ -351,11 +324,11 @@ func (m *Manager) changeStrategy(ctx context.Context, cfg *config.Loaded, old, w
 		return errs.Conflict.Errorf("the sandbox %q has unapplied work, which a change of strategy would strand; go back to %s and apply it, or destroy the sandbox", old.Name, old.Strategy)
 	}
 	// This also drops the approvals, which were given for another kind of workspace.
-	if err := m.evictAndAnnounce(ctx, cfg, old.withRules(Rules(cfg))); err != nil {
+	if err := m.teardown.evictAndAnnounce(ctx, cfg, old.withRules(Rules(cfg))); err != nil {
 		return err
 	}
 	// Only the history as it stands shows that an apply whose process died was complete.
-	m.Recover(ctx, cfg)
+	m.Projects.Recover(ctx, cfg)
 	if err := m.records.history(old.identity).EndStrategy(ctx, old.Strategy, old.Strategy == config.StrategyNone); err != nil {
 		return err
 	}

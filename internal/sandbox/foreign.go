@@ -72,10 +72,10 @@ func (r record) foreignPatterns() []string {
 // Rules returns what the sandbox's scans leave out.
 func (c *Conn) Rules() folder.Rules { return c.record.withRules(Rules(c.Config())).rules() }
 
-// ProjectRules returns the rules for a scan of the project that serves no sandbox. They are those of the sandbox that was
+// Rules returns the rules for a scan of the project that serves no sandbox. They are those of the sandbox that was
 // last used, since a scan under other rules would read all the foreign folders that those leave out.
-func (m *Manager) ProjectRules(ctx context.Context, cfg *config.Loaded) folder.Rules {
-	all, _ := m.records.table().List(ctx, "", Scope(cfg)+"/") // Without them the scan only reads more.
+func (ps *Projects) Rules(ctx context.Context, cfg *config.Loaded) folder.Rules {
+	all, _ := ps.records.table().List(ctx, "", Scope(cfg)+"/") // Without them the scan only reads more.
 	last := slices.MaxFunc(append(all, record{}), func(a, b record) int { return a.UsedAt.Compare(b.UsedAt) })
 	return last.withRules(Rules(cfg)).rules()
 }

@@ -70,10 +70,10 @@ func TestFoldersBuiltForAMacStayOnIt(t *testing.T) {
 	small := sandbox.Rules(cfg)
 	small.MaxSize = 1 << 19
 	m = site.Manager(options)
-	_, err = m.Project(cfg).UndoApply(t.Context(), site.Store(site.State).Checkpoints(""), small, workspace.UndoRequest{})
+	_, err = m.Projects.Of(cfg).UndoApply(t.Context(), site.Store(site.State).Checkpoints(""), small, workspace.UndoRequest{})
 	require.NoError(t, err)
 	assert.NoFileExists(t, filepath.Join(site.Project, "work"))
-	assert.Contains(t, m.ProjectRules(t.Context(), cfg).Exclude, "node_modules/")
+	assert.Contains(t, m.Projects.Rules(t.Context(), cfg).Exclude, "node_modules/")
 
 	// Back on this machine the folders come from the project again, and their absence was no work.
 	m = site.Manager(sandbox.Options{})

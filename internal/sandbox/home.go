@@ -315,7 +315,7 @@ func (c *Conn) SaveHome(ctx context.Context) error {
 // writeGitConfig puts git's settings, hooks and filters in the sandbox's home folder, if they differ from those
 // that r says are there, or were lost. It notes in r what it wrote.
 func (c *Conn) writeGitConfig(ctx context.Context, r *record) error {
-	git, err := c.manager.projects.gitSettings(ctx, c.Config(), r.Tenant)
+	git, err := c.manager.Projects.gitSettings(ctx, c.Config(), r.Tenant)
 	if err != nil || c.Guest.Home == "" {
 		return err
 	}
@@ -345,7 +345,7 @@ func (c *Conn) refreshGitConfig(ctx context.Context) error {
 	if !c.git.Load().Stale() {
 		return nil
 	}
-	git, err := c.manager.projects.gitSettings(ctx, c.Config(), c.Tenant)
+	git, err := c.manager.Projects.gitSettings(ctx, c.Config(), c.Tenant)
 	if err != nil {
 		return err
 	}

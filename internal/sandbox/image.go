@@ -192,12 +192,12 @@ func (m *Manager) settleImage(ctx context.Context, req request, old *record, wan
 	defer stop()
 	err := want.refused
 	if err == nil {
-		err = m.prepareImage(running, want.record, want.build)
+		err = m.engines.prepareImage(running, want.record, want.build)
 	}
 	switch {
 	case running.Err() != nil:
 		return want, "", context.Cause(running)
-	case err == nil || !canKeep || old.Phase == evicted && m.prepareImage(running, kept.record, kept.build) != nil:
+	case err == nil || !canKeep || old.Phase == evicted && m.engines.prepareImage(running, kept.record, kept.build) != nil:
 		return want, "", err
 	}
 	return kept, fmt.Sprintf("The sandbox keeps the image %s, since the project's files now give none that works: %v", text.Line(old.Image), err), nil
@@ -225,11 +225,11 @@ func (r record) imageNote() string {
 }
 
 // prepareImage has the engine build or fetch an image that the project's files chose.
-func (m *Manager) prepareImage(ctx context.Context, r record, build *provider.Build) error {
+func (es *engines) prepareImage(ctx context.Context, r record, build *provider.Build) error {
 	if r.Chosen.Why == "" {
 		return nil
 	}
-	p, err := m.engines.open(r.Engine)
+	p, err := es.open(r.Engine)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ import (
 
 func cleanUp(t *testing.T, m *sandbox.Manager, cfg *config.Loaded) string {
 	t.Helper()
-	cleaned, err := m.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{})
+	cleaned, err := m.Cleaner.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{})
 	require.NoError(t, err)
 	assert.Empty(t, cleaned.Notes)
 	return listed(t, m, cfg, sandbox.Filter{})
@@ -45,7 +45,7 @@ func TestADryRunListsAPendingDelete(t *testing.T) {
 	conn := ensure(t, last, cfg)
 	require.NoError(t, run.Finish(t.Context(), sandbox.Ending{}, nil))
 	removed := func(dryRun bool) int {
-		cleaned, err := collector.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: dryRun})
+		cleaned, err := collector.Cleaner.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: dryRun})
 		require.NoError(t, err)
 		return len(cleaned.Removed)
 	}
@@ -74,7 +74,7 @@ func TestLifecycles(t *testing.T) {
 	_, err := m.Open(t.Context(), cfg, sandbox.Ref{Name: "called"})
 	require.NoError(t, err)
 	site.Advance(20 * time.Minute)
-	planned, err := m.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: true})
+	planned, err := m.Cleaner.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: true})
 	require.NoError(t, err)
 	assert.Equal(t, []int{1, 1, 5}, []int{len(planned.Removed), len(planned.Stopped), environments(t, site)})
 	assert.Equal(t, "busy:running called:running kept:running long:stopped session:stopped", cleanUp(t, m, cfg))
@@ -82,10 +82,10 @@ func TestLifecycles(t *testing.T) {
 	assert.Equal(t, "busy:running called:stopped kept:running long:stopped session:stopped", cleanUp(t, m, cfg))
 	assert.Equal(t, 2, environments(t, site))
 
-	busy, err := m.Inspect(t.Context(), cfg, sandbox.Ref{Name: "busy"})
+	busy, err := m.Reader.Inspect(t.Context(), cfg, sandbox.Ref{Name: "busy"})
 	require.NoError(t, err)
 	assert.Equal(t, 1, busy.Processes)
-	_, err = m.Inspect(t.Context(), cfg, sandbox.Ref{Name: "unknown"})
+	_, err = m.Reader.Inspect(t.Context(), cfg, sandbox.Ref{Name: "unknown"})
 	require.ErrorIs(t, err, errs.NotFound)
 	for _, name := range []string{"session", "long"} {
 		conn, err := m.Open(t.Context(), cfg, sandbox.Ref{Name: name})
@@ -120,7 +120,7 @@ func TestLookingNeverUndoesAStop(t *testing.T) {
 	<-conn.Session.Done()
 	ensure(t, m, cfg)
 	site.Advance(2 * time.Hour)
-	cleaned, err := looker.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: true})
+	cleaned, err := looker.Cleaner.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{DryRun: true})
 	require.NoError(t, err)
 	assert.Empty(t, cleaned)
 	assert.Equal(t, "default:stopped", listed(t, m, cfg, sandbox.Filter{}))
@@ -132,7 +132,7 @@ func TestCleanUpKeepsWhatItCannotSave(t *testing.T) {
 	m, cfg := site.Manager(sandbox.Options{}), site.Config("workspace: {max_files: 3}")
 	sh(t, ensure(t, m, cfg), "touch 1 2 3 4 5")
 	site.Advance(48 * time.Hour)
-	cleaned, err := m.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{Timer: true})
+	cleaned, err := m.Cleaner.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{Timer: true})
 	require.NoError(t, err)
 	assert.Contains(t, cleaned.Notes[0], "max_files")
 	assert.Equal(t, 1, environments(t, site))
@@ -192,14 +192,14 @@ func TestTheEndOfARun(t *testing.T) {
 		assert.Equal(t, 1, environments(t, site), "a destroy waits for the last user")
 		require.NoError(t, other.Finish(t.Context(), sandbox.Ending{}, nil))
 
-		thread, err := other.History(t.Context(), cfg, first)
+		thread, err := other.Reader.History(t.Context(), cfg, first)
 		if c.checkpoints == 0 {
 			require.ErrorIs(t, err, errs.NotFound, c.lifecycle)
 			assert.Zero(t, environments(t, site))
 			continue
 		}
 		history, errHistory := thread.Recent(t.Context(), 9)
-		info, errInfo := other.Inspect(t.Context(), cfg, first)
+		info, errInfo := other.Reader.Inspect(t.Context(), cfg, first)
 		require.NoError(t, errors.Join(err, errHistory, errInfo))
 		assert.Equal(t, []int{c.checkpoints, c.processes}, []int{len(history), info.Processes}, c.lifecycle)
 	}

@@ -53,13 +53,25 @@ type Info struct {
 	Notes      []string
 }
 
-func (m *Manager) info(r record) Info {
+func (es *engines) info(r record) Info {
 	return Info{
 		Ref: Ref{r.Tenant, r.Name}, Key: r.Key, History: r.id(), Project: r.projectID(),
-		Provider: r.Engine.Provider, Unisolated: m.engines.properties(r.Engine).Unisolated, InPlace: r.Strategy == config.StrategyNone,
+		Provider: r.Engine.Provider, Unisolated: es.properties(r.Engine).Unisolated, InPlace: r.Strategy == config.StrategyNone,
 		Pool: r.Pool, Image: r.Image, Root: r.Root, Lifecycle: r.Lifecycle, Labels: r.Choices.Labels,
 		CreatedAt: r.CreatedAt, UsedAt: r.UsedAt, Status: Stopped,
 	}
+}
+
+// A Reader describes sandboxes and their work. It makes no environment, and changes no file in one.
+type Reader struct {
+	records     records
+	engines     *engines
+	connections *connections
+	projects    *Projects
+	views       *views
+	owner       *owner
+	finder      *finder
+	now         func() time.Time
 }
 
 // A Filter selects among the project's sandboxes. Apart from Tenant, a zero field matches all.
@@ -80,23 +92,23 @@ func (f Filter) matches(r record) bool {
 
 // List returns the project's sandboxes by name. An evicted one is listed, as stopped, only if it has
 // unapplied work. The notes tell of engines that could not be reached, whose sandboxes show as stopped too.
-func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (infos []Info, notes []string, err error) {
-	list := m.engines.newListing()
-	if err := m.recoverAllRecords(ctx, cfg, list); err != nil {
+func (rd *Reader) List(ctx context.Context, cfg *config.Loaded, filter Filter) (infos []Info, notes []string, err error) {
+	list := rd.engines.newListing()
+	if err := rd.owner.recoverAllRecords(ctx, cfg, list); err != nil {
 		return nil, nil, err
 	}
-	all, err := m.records.table().List(ctx, filter.Tenant, Scope(cfg)+"/")
+	all, err := rd.records.table().List(ctx, filter.Tenant, Scope(cfg)+"/")
 	if err != nil {
 		return nil, nil, err
 	}
 	all = slices.DeleteFunc(all, func(r record) bool {
-		return !filter.matches(r) || r.Phase == evicted && !r.inherited && !m.mayHaveWork(ctx, cfg, r)
+		return !filter.matches(r) || r.Phase == evicted && !r.inherited && !rd.mayHaveWork(ctx, cfg, r)
 	})
 	infos = make([]Info, len(all))
 	var group errgroup.Group
 	group.SetLimit(askAtOnce)
 	for i, r := range all {
-		infos[i] = m.info(r)
+		infos[i] = rd.engines.info(r)
 		if r.Phase == evicted {
 			continue
 		}
@@ -104,7 +116,7 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 		infos[i].OutOfReach = err != nil
 		if running {
 			group.Go(func() error {
-				m.describe(ctx, r, &infos[i])
+				rd.describe(ctx, r, &infos[i])
 				return nil
 			})
 		}
@@ -116,18 +128,18 @@ func (m *Manager) List(ctx context.Context, cfg *config.Loaded, filter Filter) (
 	}
 	slices.Sort(notes)
 	if filter.Tenant == "" {
-		notes = append(notes, m.ownerNotes(ctx, cfg, list)...)
+		notes = append(notes, rd.owner.notes(ctx, cfg, list)...)
 	}
-	return infos, append(notes, m.otherSourceNotes(ctx, cfg, filter.Tenant)...), group.Wait()
+	return infos, append(notes, rd.otherSourceNotes(ctx, cfg, filter.Tenant)...), group.Wait()
 }
 
 // otherSourceNotes tells of a tenant's sandboxes that this server cannot open. They cannot follow a changed
 // source, since that looks the same as a second server with another repository on the same store.
-func (m *Manager) otherSourceNotes(ctx context.Context, cfg *config.Loaded, tenant string) []string {
+func (rd *Reader) otherSourceNotes(ctx context.Context, cfg *config.Loaded, tenant string) []string {
 	if tenant == "" {
 		return nil
 	}
-	all, _ := m.records.table().List(ctx, tenant, "") // A record of another source must not fail this one's list.
+	all, _ := rd.records.table().List(ctx, tenant, "") // A record of another source must not fail this one's list.
 	var names []string
 	for _, r := range all {
 		if r.Scope != Scope(cfg) {
@@ -142,33 +154,33 @@ func (m *Manager) otherSourceNotes(ctx context.Context, cfg *config.Loaded, tena
 }
 
 // mayHaveWork is true also if that cannot be told, since a sandbox that is not listed is as good as lost.
-func (m *Manager) mayHaveWork(ctx context.Context, cfg *config.Loaded, r record) bool {
-	work, err := m.unapplied(ctx, cfg, r)
+func (rd *Reader) mayHaveWork(ctx context.Context, cfg *config.Loaded, r record) bool {
+	work, err := rd.unapplied(ctx, cfg, r)
 	return err != nil || work.Any()
 }
 
 // Inspect describes a sandbox without starting it. For one that is running, this is its heartbeat.
-func (m *Manager) Inspect(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
-	id, r, err := m.lookUp(ctx, cfg, ref)
+func (rd *Reader) Inspect(ctx context.Context, cfg *config.Loaded, ref Ref) (Info, error) {
+	id, r, err := rd.finder.lookUp(ctx, cfg, ref)
 	if err != nil {
 		return Info{}, err
 	}
 	if r == nil { // Its labels may still tell of it.
-		recovered, unlock, err := m.lockRecord(ctx, cfg, id)
+		recovered, unlock, err := rd.finder.lockRecord(ctx, cfg, id)
 		if err != nil {
 			return Info{}, err
 		}
 		unlock()
 		r = &recovered
 	}
-	info := m.info(*r)
+	info := rd.engines.info(*r)
 	if r.Phase == evicted {
 		info.Notes = []string{"It has no environment now. The next call rebuilds it from its newest checkpoint."}
 		return info, nil
 	}
-	running, err := m.engines.newListing().running(ctx, *r)
+	running, err := rd.engines.newListing().running(ctx, *r)
 	if running {
-		m.describe(ctx, *r, &info)
+		rd.describe(ctx, *r, &info)
 	}
 	if note := r.imageNote(); note != "" {
 		info.Notes = append(info.Notes, note)
@@ -177,17 +189,17 @@ func (m *Manager) Inspect(ctx context.Context, cfg *config.Loaded, ref Ref) (Inf
 }
 
 // describe adds what a running guest says.
-func (m *Manager) describe(ctx context.Context, r record, info *Info) {
+func (rd *Reader) describe(ctx context.Context, r record, info *Info) {
 	info.Status = Running
 	if r.Phase != ready {
 		info.Notes = []string{"It is still being made."}
 		return
 	}
-	if m.onlyMachineIsOn(ctx, r) {
+	if rd.onlyMachineIsOn(ctx, r) {
 		info.Status = Stopped
 		return
 	}
-	guest, err := m.heartbeat(ctx, &r)
+	guest, err := rd.heartbeat(ctx, &r)
 	if errors.Is(err, provider.ErrStopped) {
 		info.Status = Stopped
 		return
@@ -205,25 +217,25 @@ func (m *Manager) describe(ctx context.Context, r record, info *Info) {
 
 // onlyMachineIsOn reports whether a hosted sandbox has ended with its last user. Its machine stays on a little longer.
 // A question to the guest would start that time again, and the review page would keep it on for as long as it is open.
-func (m *Manager) onlyMachineIsOn(ctx context.Context, r record) bool {
-	if !m.engines.properties(r.Engine).Hosted || r.lingers() {
+func (rd *Reader) onlyMachineIsOn(ctx context.Context, r record) bool {
+	if !rd.engines.properties(r.Engine).Hosted || r.lingers() {
 		return false
 	}
-	unlock, _ := m.records.tryLock(ctx, sandboxLock, r.identity) // In doubt, the guest is asked.
+	unlock, _ := rd.records.tryLock(ctx, sandboxLock, r.identity) // In doubt, the guest is asked.
 	if unlock == nil {
 		return false
 	}
 	defer unlock()
-	used, _ := m.records.isHeld(ctx, usersLock, r.identity)
+	used, _ := rd.records.isHeld(ctx, usersLock, r.identity)
 	return !used
 }
 
 // heartbeat asks a running guest what it is doing, and counts what it reports as use. One that has stopped
 // since it was listed stays so, and is [provider.ErrStopped].
-func (m *Manager) heartbeat(ctx context.Context, r *record) (guest wire.GuestInfo, err error) {
+func (rd *Reader) heartbeat(ctx context.Context, r *record) (guest wire.GuestInfo, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	conn, _ := m.connections.get(r.identity)
+	conn, _ := rd.connections.get(r.identity)
 	if conn != nil && conn.Key == r.Key {
 		guest, err = wire.Info.Call(ctx, conn.Session, wire.None{})
 	}
@@ -231,7 +243,7 @@ func (m *Manager) heartbeat(ctx context.Context, r *record) (guest wire.GuestInf
 		var session *wire.Session
 		spec := r.spec(ctx)
 		spec.NoStart = true
-		if session, guest, err = m.engines.dial(ctx, r.Engine, spec); err == nil {
+		if session, guest, err = rd.engines.dial(ctx, r.Engine, spec); err == nil {
 			_ = session.Close() // It has answered.
 		}
 	}
@@ -239,7 +251,7 @@ func (m *Manager) heartbeat(ctx context.Context, r *record) (guest wire.GuestInf
 		return guest, err
 	}
 	active := time.Now().Add(-max(guest.Idle, 0))
-	now := m.options.Now()
+	now := rd.now()
 	if guest.Processes > 0 || guest.Commands > 0 || active.After(now) {
 		active = now
 	}
@@ -248,23 +260,23 @@ func (m *Manager) heartbeat(ctx context.Context, r *record) (guest wire.GuestInf
 		return guest, nil
 	}
 	r.UsedAt = active
-	return guest, m.records.update(ctx, *r, func(r *record) { r.UsedAt = active })
+	return guest, rd.records.update(ctx, *r, func(r *record) { r.UsedAt = active })
 }
 
 // DiskUse returns the bytes that a sandbox's environment takes, with the spare that was copied from it, and starts
 // nothing. Where the provider cannot tell, that is the size of the files in the newest checkpoint.
-func (m *Manager) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int64, error) {
-	id, r, err := m.lookUp(ctx, cfg, ref)
+func (rd *Reader) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int64, error) {
+	id, r, err := rd.finder.lookUp(ctx, cfg, ref)
 	if err != nil || r == nil || r.Phase == evicted {
 		return 0, err
 	}
 	// If the engine cannot be opened, List says so.
-	if p, err := m.engines.open(r.Engine); err == nil {
+	if p, err := rd.engines.open(r.Engine); err == nil {
 		if size, err := p.DiskUse(ctx, r.Key); !errors.Is(err, errors.ErrUnsupported) {
 			return size + spareDiskUse(ctx, cfg, *r), err
 		}
 	}
-	history := m.records.history(id)
+	history := rd.records.history(id)
 	head, err := history.Store.Head(ctx, history.ID())
 	var top tree.Tree
 	if head != nil && r.Bind == "" {
@@ -280,28 +292,28 @@ func (m *Manager) DiskUse(ctx context.Context, cfg *config.Loaded, ref Ref) (int
 // A Poller is for a caller that asks again and again whether a stopped sandbox has been started.
 // It is not safe for parallel use.
 type Poller struct {
-	manager *Manager
-	ref     Ref
-	gone    *record // the record of an environment that its engine no longer has
+	reader *Reader
+	ref    Ref
+	gone   *record // the record of an environment that its engine no longer has
 }
 
 // Poller returns a poller for a sandbox.
-func (m *Manager) Poller(ref Ref) *Poller { return &Poller{manager: m, ref: ref} }
+func (rd *Reader) Poller(ref Ref) *Poller { return &Poller{reader: rd, ref: ref} }
 
 // Running starts nothing. Once an environment is gone, as a stopped pod is, it asks only the store until
 // the sandbox is rebuilt.
 func (p *Poller) Running(ctx context.Context, cfg *config.Loaded) (bool, error) {
-	_, r, err := p.manager.lookUp(ctx, cfg, p.ref)
+	_, r, err := p.reader.finder.lookUp(ctx, cfg, p.ref)
 	switch {
 	case err != nil:
 		return false, err
 	case r == nil: // Its labels may still tell of it.
-		info, err := p.manager.Inspect(ctx, cfg, p.ref)
+		info, err := p.reader.Inspect(ctx, cfg, p.ref)
 		return info.Status == Running, err
 	case r.Phase == evicted, p.gone != nil && p.gone.Build == r.Build:
 		return false, nil
 	}
-	environments, err := p.manager.engines.newListing().environments(ctx, r.Engine)
+	environments, err := p.reader.engines.newListing().environments(ctx, r.Engine)
 	if err != nil {
 		return false, err
 	}
@@ -317,43 +329,43 @@ func (p *Poller) Running(ctx context.Context, cfg *config.Loaded) (bool, error) 
 }
 
 // Names lists the project's sandboxes, also those with no environment. It asks only the store.
-func (m *Manager) Names(ctx context.Context, cfg *config.Loaded, tenant string) ([]string, error) {
-	all, err := m.records.table().List(ctx, tenant, Scope(cfg)+"/")
+func (rd *Reader) Names(ctx context.Context, cfg *config.Loaded, tenant string) ([]string, error) {
+	all, err := rd.records.table().List(ctx, tenant, Scope(cfg)+"/")
 	return namesOf(all), err
 }
 
 // History returns a sandbox's history without starting it. An unknown sandbox is errs.NotFound, and has an
 // empty history with the id that it would have.
-func (m *Manager) History(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.History, error) {
-	id, r, err := m.lookUp(ctx, cfg, ref)
+func (rd *Reader) History(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.History, error) {
+	id, r, err := rd.finder.lookUp(ctx, cfg, ref)
 	if err == nil && r == nil {
 		err = notFound(ref.Name)
 	}
-	return m.records.history(id), err
+	return rd.records.history(id), err
 }
 
 // Stored returns a sandbox's workspace with no session, for reading its checkpoints. That neither starts
 // the sandbox nor counts as use of it.
-func (m *Manager) Stored(ctx context.Context, cfg *config.Loaded, ref Ref) (*workspace.Workspace, error) {
-	_, r, err := m.lookUp(ctx, cfg, ref)
+func (rd *Reader) Stored(ctx context.Context, cfg *config.Loaded, ref Ref) (*workspace.Workspace, error) {
+	_, r, err := rd.finder.lookUp(ctx, cfg, ref)
 	if err != nil {
 		return nil, err
 	}
 	if r == nil {
 		return nil, notFound(ref.Name)
 	}
-	git, err := m.projects.gitSettings(ctx, cfg, ref.Tenant)
+	git, err := rd.projects.gitSettings(ctx, cfg, ref.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	options := m.workspaceOptions(*r, m.Project(cfg))
+	options := rd.projects.workspaceOptions(*r, rd.projects.Of(cfg))
 	options.Ignore = git.Ignore
 	return workspace.New(options, workspace.Settings{Rules: r.withRules(Rules(cfg)).rules(), Steering: hostPaths(cfg)}), nil
 }
 
-// SavedWork is [Manager.Unapplied] as of the newest checkpoint. It starts nothing.
-func (m *Manager) SavedWork(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Work, error) {
-	stored, err := m.Stored(ctx, cfg, ref)
+// SavedWork is [Reader.Unapplied] as of the newest checkpoint. It starts nothing.
+func (rd *Reader) SavedWork(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Work, error) {
+	stored, err := rd.Stored(ctx, cfg, ref)
 	if err != nil {
 		return workspace.Work{}, err
 	}
@@ -362,33 +374,33 @@ func (m *Manager) SavedWork(ctx context.Context, cfg *config.Loaded, ref Ref) (w
 
 // Unapplied returns the work that destroying a sandbox would lose. It makes no environment. A workspace
 // that is past a limit cannot tell, and gives errs.LimitExceeded.
-func (m *Manager) Unapplied(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Work, error) {
-	id, seen, err := m.lookUp(ctx, cfg, ref)
+func (rd *Reader) Unapplied(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Work, error) {
+	id, seen, err := rd.finder.lookUp(ctx, cfg, ref)
 	if err != nil {
 		return workspace.Work{}, err
 	}
 	// While an environment is being made all work is in the history, and the lock may be held for long.
 	if seen != nil && seen.Phase == making {
-		if work, err := m.unapplied(ctx, cfg, *seen); err == nil {
+		if work, err := rd.unapplied(ctx, cfg, *seen); err == nil {
 			return work, nil
 		}
 	}
-	r, unlock, err := m.lockRecord(ctx, cfg, id)
+	r, unlock, err := rd.finder.lockRecord(ctx, cfg, id)
 	if err != nil {
 		return workspace.Work{}, err
 	}
 	defer unlock()
-	return m.unapplied(ctx, cfg, r)
+	return rd.unapplied(ctx, cfg, r)
 }
 
 // unapplied looks at the environment, or at the history if there is none.
-func (m *Manager) unapplied(ctx context.Context, cfg *config.Loaded, r record) (workspace.Work, error) {
-	return lookAt(ctx, m, cfg, r, r.spec(ctx), (*workspace.Workspace).Unapplied)
+func (rd *Reader) unapplied(ctx context.Context, cfg *config.Loaded, r record) (workspace.Work, error) {
+	return lookAt(ctx, rd, cfg, r, r.spec(ctx), (*workspace.Workspace).Unapplied)
 }
 
 // Status looks at the files of a running sandbox, and at the newest checkpoint of any other. It starts nothing.
-func (m *Manager) Status(ctx context.Context, cfg *config.Loaded, info Info) (workspace.Status, error) {
-	_, r, err := m.lookUp(ctx, cfg, info.Ref)
+func (rd *Reader) Status(ctx context.Context, cfg *config.Loaded, info Info) (workspace.Status, error) {
+	_, r, err := rd.finder.lookUp(ctx, cfg, info.Ref)
 	if err != nil || r == nil {
 		return workspace.Status{}, cmp.Or(err, notFound(info.Name))
 	}
@@ -397,37 +409,37 @@ func (m *Manager) Status(ctx context.Context, cfg *config.Loaded, info Info) (wo
 	}
 	spec := r.spec(ctx)
 	spec.NoStart = true
-	return lookAt(ctx, m, cfg, *r, spec, (*workspace.Workspace).Status)
+	return lookAt(ctx, rd, cfg, *r, spec, (*workspace.Workspace).Status)
 }
 
 // Files returns a sandbox's present files, for a diff in another. It makes no environment, and changes no file.
-func (m *Manager) Files(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Files, error) {
-	id, err := m.identify(cfg, ref)
+func (rd *Reader) Files(ctx context.Context, cfg *config.Loaded, ref Ref) (workspace.Files, error) {
+	id, err := rd.finder.identify(cfg, ref)
 	if err != nil {
 		return workspace.Files{}, err
 	}
-	r, unlock, err := m.lockRecord(ctx, cfg, id)
+	r, unlock, err := rd.finder.lockRecord(ctx, cfg, id)
 	if err != nil {
 		return workspace.Files{}, err
 	}
 	defer unlock()
-	return lookAt(ctx, m, cfg, r, r.spec(ctx), (*workspace.Workspace).Files)
+	return lookAt(ctx, rd, cfg, r, r.spec(ctx), (*workspace.Workspace).Files)
 }
 
 // lookAt calls look with a sandbox's workspace: on a session of its own, or with none if there is no environment to reach.
-func lookAt[T any](ctx context.Context, m *Manager, cfg *config.Loaded, r record, spec provider.Spec, look func(*workspace.Workspace, context.Context) (T, error)) (none T, _ error) {
-	git, err := m.projects.gitSettings(ctx, cfg, r.Tenant)
+func lookAt[T any](ctx context.Context, rd *Reader, cfg *config.Loaded, r record, spec provider.Spec, look func(*workspace.Workspace, context.Context) (T, error)) (none T, _ error) {
+	git, err := rd.projects.gitSettings(ctx, cfg, r.Tenant)
 	if err != nil {
 		return none, err
 	}
-	options := m.workspaceOptions(r, m.Project(cfg))
+	options := rd.projects.workspaceOptions(r, rd.projects.Of(cfg))
 	options.Ignore = git.Ignore
 	// If the view is a folder, its files tell without the strategy's program.
-	if options.Custom, err = m.views.open(ctx, cfg, r); err != nil && !options.Custom.OwnsFolder() {
+	if options.Custom, err = rd.views.open(ctx, cfg, r); err != nil && !options.Custom.OwnsFolder() {
 		return none, err
 	}
 	if r.Phase == ready {
-		options.Session, _, err = m.engines.dial(ctx, r.Engine, spec)
+		options.Session, _, err = rd.engines.dial(ctx, r.Engine, spec)
 		if err == nil {
 			defer options.Session.Close()
 		} else if !errors.Is(err, errEnvironmentGone) && (!spec.NoStart || !errors.Is(err, provider.ErrStopped)) {

@@ -18,7 +18,6 @@ import (
 	"context"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"sandbox-mcp/internal/config"
@@ -70,23 +69,27 @@ type Options struct {
 }
 
 // A Manager is safe for parallel use. Each call takes the configuration that holds at that moment.
-// The Manager only coordinates: each of its parts keeps its own state, under its own lock.
+// The Manager brings sandboxes up, and coordinates its parts. Each part keeps its own state, and knows only the parts
+// that [NewManager] makes before it.
 type Manager struct {
-	options Options
+	Projects *Projects
+	Moves    Moves
+	Reader   *Reader
+	Cleaner  *Cleaner
 
-	records     records
+	options     Options
+	tasks       *tasks
 	engines     *engines
+	records     records
 	connections *connections
-	projects    *projects
+	limits      *historyLimits
 	homes       homes
 	views       *views
-	hooks       hooks
-	pruning     pruneSchedule
-	spares      spares
-	tasks       *tasks
-	warnedOf    atomic.Value // the store's id when it was last logged as a copy
-
-	historySizes sync.Map // of *historySize, by tenant
+	hooks       *hooks
+	spares      *spares
+	owner       *owner
+	finder      *finder
+	teardown    *teardown
 }
 
 // NewManager does no I/O.
@@ -96,14 +99,32 @@ func NewManager(options Options) *Manager {
 	}
 	options.System = cmp.Or(options.System, wire.System)
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	store, now, log := options.Store, options.Now, options.Log
 	m := &Manager{options: options, tasks: newTasks()}
 	m.engines = &engines{kinds: options.Providers, host: options.Host, opened: map[provider.Engine]provider.Provider{}}
-	m.records = records{store: options.Store, engines: m.engines}
+	m.records = records{store: store, engines: m.engines}
 	m.connections = newConnections(m.tasks)
-	m.projects = newProjects(options.Store)
-	m.homes = homes{admitter: m.admitter, store: options.Store, engines: m.engines}
-	m.views = &views{log: options.Log}
-	m.hooks = hooks{secrets: cmp.Or(options.Secrets, &secrets.List{}), now: options.Now, log: options.Log, tasks: m.tasks}
+	m.limits = &historyLimits{store: store, records: m.records, config: options.Config, tasks: m.tasks, log: log}
+	m.homes = homes{admitter: m.limits.admitter, store: store, engines: m.engines}
+	m.views = &views{log: log}
+	m.hooks = &hooks{secrets: cmp.Or(options.Secrets, &secrets.List{}), now: now, log: log, tasks: m.tasks}
+	m.spares = &spares{records: m.records, tasks: m.tasks, now: now, log: log}
+	m.owner = &owner{store: store, records: m.records, engines: m.engines, now: now, log: log}
+	m.finder = &finder{records: m.records, engines: m.engines, owner: m.owner, aliases: map[identity]identity{}}
+	m.Projects = newProjects(m.records, m.limits, log)
+	m.Moves = Moves{store: store, records: m.records}
+	m.Reader = &Reader{
+		records: m.records, engines: m.engines, connections: m.connections, projects: m.Projects, views: m.views,
+		owner: m.owner, finder: m.finder, now: now,
+	}
+	m.teardown = &teardown{
+		records: m.records, engines: m.engines, connections: m.connections, projects: m.Projects, views: m.views,
+		homes: m.homes, hooks: m.hooks, removed: options.Removed,
+	}
+	m.Cleaner = &Cleaner{
+		records: m.records, engines: m.engines, connections: m.connections, owner: m.owner, reader: m.Reader,
+		teardown: m.teardown, now: now,
+	}
 	return m
 }
 
@@ -112,7 +133,7 @@ func NewManager(options Options) *Manager {
 func (m *Manager) Close() error {
 	m.tasks.close()
 	m.views.programs.Close()
-	m.projects.close()
+	m.Projects.close()
 	return m.engines.close()
 }
 

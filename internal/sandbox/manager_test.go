@@ -49,7 +49,7 @@ func sh(t *testing.T, conn *sandbox.Conn, command string) string {
 
 func listed(t *testing.T, m *sandbox.Manager, cfg *config.Loaded, filter sandbox.Filter) string {
 	t.Helper()
-	infos, _, err := m.List(t.Context(), cfg, filter)
+	infos, _, err := m.Reader.List(t.Context(), cfg, filter)
 	require.NoError(t, err)
 	var words []string
 	for _, info := range infos {
@@ -130,7 +130,7 @@ func TestWorkFollowsItsName(t *testing.T) {
 
 	_, err = m.Ensure(t.Context(), site.Config("workspace: {strategy: none}"), first)
 	require.ErrorIs(t, err, errs.Conflict)
-	work, err := m.Unapplied(t.Context(), cfg, first)
+	work, err := m.Reader.Unapplied(t.Context(), cfg, first)
 	require.NoError(t, err)
 	assert.Len(t, work.Changed, 1)
 	_, err = m.Destroy(t.Context(), cfg, first)
@@ -235,7 +235,7 @@ func TestDestroyInterruptsTheMakingOfASandbox(t *testing.T) {
 	_, err := site.Manager(sandbox.Options{}).Destroy(t.Context(), cfg, first)
 	require.NoError(t, err)
 	require.ErrorContains(t, <-failed, "while it was being set up")
-	names, err := maker.Names(t.Context(), cfg, "")
+	names, err := maker.Reader.Names(t.Context(), cfg, "")
 	require.NoError(t, err)
 	assert.Empty(t, names)
 }
@@ -287,12 +287,12 @@ func TestPools(t *testing.T) {
 		_, err := m.Create(t.Context(), cfg, first, *choices)
 		require.ErrorIs(t, err, class)
 	}
-	infos, notes, err := m.List(t.Context(), cfg, sandbox.Filter{Tenant: "b", Pool: "small", Labels: map[string]string{"by": "b"}})
+	infos, notes, err := m.Reader.List(t.Context(), cfg, sandbox.Filter{Tenant: "b", Pool: "small", Labels: map[string]string{"by": "b"}})
 	require.NoError(t, err)
 	assert.Len(t, infos, 1)
 	assert.Len(t, notes, 1, "a pool that is down does not stop the others")
 	assert.Empty(t, listed(t, m, cfg, sandbox.Filter{Tenant: "b", Labels: map[string]string{"by": "a"}}))
-	pools, err := m.Pools(t.Context(), cfg)
+	pools, err := m.Reader.Pools(t.Context(), cfg)
 	require.NoError(t, err)
 	assert.Equal(t, []int{3, 0}, []int{pools[0].Sandboxes, pools[1].Sandboxes})
 }

@@ -21,10 +21,16 @@ import (
 // A folder is compared with a sandbox by this many files of its top, and of each folder there.
 const sampledFiles = 20
 
+// Moves keeps a project's sandboxes with it when its folder is moved, restored or replaced.
+type Moves struct {
+	store   Store
+	records records
+}
+
 // folderSandboxes returns the local person's sandboxes that copy a folder, by scope. A damaged record is left
 // to the call that needs it.
-func (m *Manager) folderSandboxes(ctx context.Context, prefix string) (map[string][]record, error) {
-	all, err := m.records.table().List(ctx, "", prefix)
+func (mv Moves) folderSandboxes(ctx context.Context, prefix string) (map[string][]record, error) {
+	all, err := mv.records.table().List(ctx, "", prefix)
 	if err != nil && !errors.Is(err, errs.Corrupt) {
 		return nil, err
 	}
@@ -44,7 +50,7 @@ func (m *Manager) folderSandboxes(ctx context.Context, prefix string) (map[strin
 // A folder that was renamed is known by its inode. One with a new inode is compared with the sandboxes: in the
 // old place it may be a backup or a new mount, and elsewhere it may have come from another disk. Neither counts
 // while the original can be found.
-func (m *Manager) Recognize(ctx context.Context, cfg *config.Loaded) (notice string, err error) {
+func (mv Moves) Recognize(ctx context.Context, cfg *config.Loaded) (notice string, err error) {
 	places, path := cfg.Places, cfg.Config.Workspace.Source.Path
 	if places.Team || places.CheckProject() != nil && (path == "" || path == places.Project) {
 		return "", nil
@@ -57,15 +63,15 @@ func (m *Manager) Recognize(ctx context.Context, cfg *config.Loaded) (notice str
 	}
 	known := places.KnownProjects()
 	id, sure := known.Identify(path)
-	projects, err := m.folderSandboxes(ctx, digest(id)+"/")
+	projects, err := mv.folderSandboxes(ctx, digest(id)+"/")
 	if err != nil {
 		return "", err
 	}
-	if own := projects[digest(id)]; len(own) == 0 || !sure && !m.resembles(ctx, own, known.Get(id), path) {
-		if projects, err = m.folderSandboxes(ctx, ""); err != nil {
+	if own := projects[digest(id)]; len(own) == 0 || !sure && !mv.resembles(ctx, own, known.Get(id), path) {
+		if projects, err = mv.folderSandboxes(ctx, ""); err != nil {
 			return "", err
 		}
-		if moved := m.findMoved(ctx, projects, known, path, sure); moved != "" {
+		if moved := mv.findMoved(ctx, projects, known, path, sure); moved != "" {
 			id = moved
 		} else if !sure {
 			for len(projects[digest(id)]) > 0 {
@@ -79,7 +85,7 @@ func (m *Manager) Recognize(ctx context.Context, cfg *config.Loaded) (notice str
 	if err := places.Remember(id, path); err != nil && id != cfg.SourceID {
 		return "", err
 	}
-	followed, err := m.followMove(ctx, projects[digest(id)], path)
+	followed, err := mv.followMove(ctx, projects[digest(id)], path)
 	return cmp.Or(followed, notice), err
 }
 
@@ -95,7 +101,7 @@ func predecessorNotice(projects map[string][]record, path string) string {
 
 // findMoved returns the id of the one project that has lost its folder and is the folder at path, or "". A
 // folder that is sure to be another project's can only have had a backup restored into it.
-func (m *Manager) findMoved(ctx context.Context, projects map[string][]record, known config.KnownProjects, path string, sure bool) string {
+func (mv Moves) findMoved(ctx context.Context, projects map[string][]record, known config.KnownProjects, path string, sure bool) string {
 	var found []string
 	for _, sandboxes := range projects {
 		r := sandboxes[0]
@@ -104,13 +110,13 @@ func (m *Manager) findMoved(ctx context.Context, projects map[string][]record, k
 		case project.Folder.IsAt(project.Path):
 			continue
 		case r.Project == path:
-			if !m.resembles(ctx, sandboxes, project, path) {
+			if !mv.resembles(ctx, sandboxes, project, path) {
 				continue
 			}
 		// If the project's inode was never noted, only its age tells the folder from a copy made since.
-		case sure, !project.Confirmed && !bornBefore(path, sandboxes), !m.hasSameFiles(ctx, sandboxes, path):
+		case sure, !project.Confirmed && !bornBefore(path, sandboxes), !mv.hasSameFiles(ctx, sandboxes, path):
 			continue
-		case fileid.Of(r.Project).IsAt(r.Project) && m.resembles(ctx, sandboxes, project, r.Project):
+		case fileid.Of(r.Project).IsAt(r.Project) && mv.resembles(ctx, sandboxes, project, r.Project):
 			continue
 		}
 		if project.Find() == "" || project.Folder.IsAt(path) {
@@ -130,37 +136,37 @@ func bornBefore(path string, sandboxes []record) bool {
 
 // resembles reports whether the folder at path, where a project was, can be that project. Git decides if it
 // can, and else the names of the files.
-func (m *Manager) resembles(ctx context.Context, sandboxes []record, project config.KnownProject, path string) bool {
+func (mv Moves) resembles(ctx context.Context, sandboxes []record, project config.KnownProject, path string) bool {
 	// A folder that is older than the sandboxes is most likely the very one, however much it has changed.
 	// That counts only if the project's inode was never noted.
 	presumed := !project.Confirmed && bornBefore(path, sandboxes)
-	bases := m.bases(ctx, sandboxes)
+	bases := mv.bases(ctx, sandboxes)
 	return len(bases) == 0 || slices.ContainsFunc(bases, func(base tree.Hash) bool {
-		shares, decides := gitrepo.SharesCommits(ctx, m.options.Store.Checkpoints(""), base, path)
+		shares, decides := gitrepo.SharesCommits(ctx, mv.store.Checkpoints(""), base, path)
 		switch {
 		case shares, presumed && !decides:
 			return true
 		case decides && !presumed:
 			return false
 		}
-		c := m.compare(ctx, base, path)
+		c := mv.compare(ctx, base, path)
 		return c.sampled == 0 || 2*c.present >= c.sampled && c.sameSize > 0
 	})
 }
 
 // hasSameFiles reports whether most of a project's files are at path with the very same times, which mv keeps
 // and a clone does not.
-func (m *Manager) hasSameFiles(ctx context.Context, sandboxes []record, path string) bool {
-	return slices.ContainsFunc(m.bases(ctx, sandboxes), func(base tree.Hash) bool {
-		c := m.compare(ctx, base, path)
+func (mv Moves) hasSameFiles(ctx context.Context, sandboxes []record, path string) bool {
+	return slices.ContainsFunc(mv.bases(ctx, sandboxes), func(base tree.Hash) bool {
+		c := mv.compare(ctx, base, path)
 		return c.sampled > 0 && 2*c.sameTime >= c.sampled
 	})
 }
 
 // bases returns the project as its sandboxes last saw it, leaving out those that cannot be read.
-func (m *Manager) bases(ctx context.Context, sandboxes []record) (bases []tree.Hash) {
+func (mv Moves) bases(ctx context.Context, sandboxes []record) (bases []tree.Hash) {
 	for _, r := range sandboxes {
-		if head, _ := m.records.history(r.identity).Recent(ctx, 1); len(head) > 0 && !slices.Contains(bases, head[0].Base) {
+		if head, _ := mv.records.history(r.identity).Recent(ctx, 1); len(head) > 0 && !slices.Contains(bases, head[0].Base) {
 			bases = append(bases, head[0].Base)
 		}
 	}
@@ -170,8 +176,8 @@ func (m *Manager) bases(ctx context.Context, sandboxes []record) (bases []tree.H
 // fileCounts counts the files of a stored state that a folder has too. Each count is part of the one before.
 type fileCounts struct{ sampled, present, sameSize, sameTime int }
 
-func (m *Manager) compare(ctx context.Context, state tree.Hash, path string) (c fileCounts) {
-	objects := m.options.Store.Checkpoints("")
+func (mv Moves) compare(ctx context.Context, state tree.Hash, path string) (c fileCounts) {
+	objects := mv.store.Checkpoints("")
 	count := func(folder string, listed tree.Tree) {
 		files := slices.DeleteFunc(slices.Clone(listed), func(e tree.Entry) bool { return e.Kind != tree.File })
 		for _, file := range files[:min(len(files), sampledFiles)] {
@@ -203,14 +209,14 @@ func (m *Manager) compare(ctx context.Context, state tree.Hash, path string) (c 
 
 // followMove points the records of a project's sandboxes at its folder. Their environments still have the old
 // path, so the next call to each rebuilds it.
-func (m *Manager) followMove(ctx context.Context, sandboxes []record, path string) (notice string, err error) {
+func (mv Moves) followMove(ctx context.Context, sandboxes []record, path string) (notice string, err error) {
 	for _, r := range sandboxes {
 		from := r.Project
 		if from == string([]rune(path)) { // as JSON keeps it
 			continue
 		}
 		notice = MovedNotice(from, path)
-		err = errors.Join(err, m.records.update(ctx, r, func(r *record) {
+		err = errors.Join(err, mv.records.update(ctx, r, func(r *record) {
 			r.ProjectID, r.Project, r.Bind = r.projectID(), path, config.Rebase(r.Bind, from, path)
 			for i, mount := range r.Mounts {
 				r.Mounts[i] = config.Rebase(mount, from, path)
@@ -227,12 +233,12 @@ func MovedNotice(from, to string) string {
 
 // Adopt makes the source's folder the project that has this id, or else was last seen at this path. It
 // returns the names of that project's sandboxes. A folder with sandboxes of its own is errs.Conflict.
-func (m *Manager) Adopt(ctx context.Context, cfg *config.Loaded, former string) ([]string, error) {
+func (mv Moves) Adopt(ctx context.Context, cfg *config.Loaded, former string) ([]string, error) {
 	path := cfg.Config.Workspace.Source.Path
 	if path == "" {
 		return nil, errs.InvalidArgument.Errorf("workspace.source is not a folder, so its sandboxes never move")
 	}
-	projects, err := m.folderSandboxes(ctx, "")
+	projects, err := mv.folderSandboxes(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -252,7 +258,7 @@ func (m *Manager) Adopt(ctx context.Context, cfg *config.Loaded, former string) 
 	if err := cfg.Places.Adopt(adopted[0].projectID(), path); err != nil {
 		return nil, err
 	}
-	_, err = m.followMove(ctx, adopted, path)
+	_, err = mv.followMove(ctx, adopted, path)
 	return namesOf(adopted), err
 }
 

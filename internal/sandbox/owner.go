@@ -3,16 +3,17 @@ package sandbox
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox/provider"
 	recordstore "sandbox-mcp/internal/store/record"
-	"sandbox-mcp/internal/support/errs"
 )
 
 // Several stores may use one engine. Three rules keep each to its own environments, on every provider:
@@ -22,6 +23,17 @@ import (
 //   - A copy of a store reads the records that it got from the original as those of evicted sandboxes.
 //
 // Only [Manager.AdoptStore] crosses that line.
+
+// An owner tells this store's environments from those of others, and gives them back the records that they have lost.
+type owner struct {
+	store   Store
+	records records
+	engines *engines
+	now     func() time.Time
+	log     *slog.Logger
+
+	warnedOf atomic.Value // the store's id when it was last logged as a copy
+}
 
 // unnamedStore stands for the store of an environment that format 1 made, whose labels name none.
 const unnamedStore = "unnamed"
@@ -49,9 +61,9 @@ func (es *engines) inStateFolder(own recordstore.Identity, engine provider.Engin
 }
 
 // madeHere returns the record with the maker and the key of an environment that this store makes now.
-func (m *Manager) madeHere(ctx context.Context, cfg *config.Loaded, r record) (record, error) {
-	own, err := m.options.Store.Identity(ctx)
-	r.Maker, r.inherited = maker{Store: own.ID, Place: own.Place, InKey: !m.engines.inStateFolder(own, r.Engine)}, false
+func (o *owner) madeHere(ctx context.Context, cfg *config.Loaded, r record) (record, error) {
+	own, err := o.store.Identity(ctx)
+	r.Maker, r.inherited = maker{Store: own.ID, Place: own.Place, InKey: !o.engines.inStateFolder(own, r.Engine)}, false
 	r.Key = keyOf(r, cfg)
 	return r, err
 }
@@ -63,10 +75,10 @@ func (es *engines) isOriginals(own recordstore.Identity, r record) bool {
 }
 
 // ownsLabelled reports whether the environment whose labels hold r is this store's.
-func (m *Manager) ownsLabelled(ctx context.Context, r record) bool {
-	own, err := m.options.Store.Identity(ctx)
-	return err == nil && (m.engines.inStateFolder(own, r.Engine) && !r.Maker.InKey ||
-		own.Owns(r.Maker.Store) || m.options.Store.Replaces(ctx, r.Maker.Place))
+func (o *owner) ownsLabelled(ctx context.Context, r record) bool {
+	own, err := o.store.Identity(ctx)
+	return err == nil && (o.engines.inStateFolder(own, r.Engine) && !r.Maker.InKey ||
+		own.Owns(r.Maker.Store) || o.store.Replaces(ctx, r.Maker.Place))
 }
 
 // disowned reports whether the store has turned out to be a copy since the connection was made.
@@ -124,12 +136,12 @@ func (t recordTable) detach(ctx context.Context, all []record, errRead error) ([
 }
 
 // labelledIn returns the records in the labels of an engine's environments, of every store and project.
-func (m *Manager) labelledIn(ctx context.Context, list *listing, engine provider.Engine) (found []record) {
+func (o *owner) labelledIn(ctx context.Context, list *listing, engine provider.Engine) (found []record) {
 	environments, _ := list.environments(ctx, engine) // The listing keeps the failure.
 	for _, env := range environments {
 		if r, ok := recordInLabels(env); ok && r.Key == env.ID && CheckName(r.Name) == nil {
 			// The labels do not say when it was last used, and it must not look idle.
-			r.Phase, r.Engine, r.UsedAt = ready, engine, m.options.Now()
+			r.Phase, r.Engine, r.UsedAt = ready, engine, o.now()
 			found = append(found, r)
 		}
 	}
@@ -137,34 +149,75 @@ func (m *Manager) labelledIn(ctx context.Context, list *listing, engine provider
 }
 
 // labelledInPools is labelledIn for the engines of all pools.
-func (m *Manager) labelledInPools(ctx context.Context, cfg *config.Loaded, list *listing) (found []record) {
+func (o *owner) labelledInPools(ctx context.Context, cfg *config.Loaded, list *listing) (found []record) {
 	seen := map[provider.Engine]bool{}
 	for _, pool := range poolsOf(cfg) {
 		if pool.Provider == config.ProviderAuto {
-			if pool.Provider, _ = m.engines.chooseAuto(ctx, cfg, pool); pool.Provider == "" {
+			if pool.Provider, _ = o.engines.chooseAuto(ctx, cfg, pool); pool.Provider == "" {
 				continue
 			}
 		}
-		if engine := m.engines.ofPool(cfg, pool); !seen[engine] {
-			seen[engine], found = true, append(found, m.labelledIn(ctx, list, engine)...)
+		if engine := o.engines.ofPool(cfg, pool); !seen[engine] {
+			seen[engine], found = true, append(found, o.labelledIn(ctx, list, engine)...)
 		}
 	}
 	return found
 }
 
+// recordsInLabels returns the project's sandboxes as the labels of this store's environments describe them.
+func (o *owner) recordsInLabels(ctx context.Context, cfg *config.Loaded, list *listing) []record {
+	return slices.DeleteFunc(o.labelledInPools(ctx, cfg, list), func(r record) bool { return r.Scope != Scope(cfg) || !o.ownsLabelled(ctx, r) })
+}
+
+// recoverRecord writes the record of a sandbox that has none, from its labels. The sandbox's lock is held.
+func (o *owner) recoverRecord(ctx context.Context, cfg *config.Loaded, id identity) (*record, error) {
+	for _, r := range o.recordsInLabels(ctx, cfg, o.engines.newListing()) {
+		if r.identity == id {
+			return &r, o.records.put(ctx, r)
+		}
+	}
+	return nil, notFound(id.Name)
+}
+
+// recoverAllRecords gives a record to each of the project's environments that has none.
+func (o *owner) recoverAllRecords(ctx context.Context, cfg *config.Loaded, list *listing) error {
+	for _, r := range o.recordsInLabels(ctx, cfg, list) {
+		known, err := o.records.get(ctx, r.identity)
+		if err != nil {
+			return err
+		}
+		if known != nil {
+			continue
+		}
+		unlock, err := o.records.tryLock(ctx, sandboxLock, r.identity)
+		if err != nil {
+			return err
+		}
+		if unlock == nil {
+			continue
+		}
+		// It may have been destroyed since it was listed, so look again under the lock.
+		if known, err := o.records.get(ctx, r.identity); err == nil && known == nil {
+			_, _ = o.recoverRecord(ctx, cfg, r.identity) // Not finding it is no failure.
+		}
+		unlock()
+	}
+	return nil
+}
+
 // findNamesakes looks for environments with the name of a sandbox that has no record, in the engine where it would be
 // made. It returns one that is this store's under an earlier id, or else a notice of other stores'. One under the present
 // id needs no search, since it has the wanted key.
-func (m *Manager) findNamesakes(ctx context.Context, want record) (lost *record, notice string) {
-	own, err := m.options.Store.Identity(ctx)
-	if err != nil || m.engines.inStateFolder(own, want.Engine) {
+func (o *owner) findNamesakes(ctx context.Context, want record) (lost *record, notice string) {
+	own, err := o.store.Identity(ctx)
+	if err != nil || o.engines.inStateFolder(own, want.Engine) {
 		return nil, ""
 	}
 	var others []record
-	for _, r := range m.labelledIn(ctx, m.engines.newListing(), want.Engine) {
+	for _, r := range o.labelledIn(ctx, o.engines.newListing(), want.Engine) {
 		switch {
 		case r.identity != want.identity || r.Maker.Store == own.ID:
-		case m.ownsLabelled(ctx, r):
+		case o.ownsLabelled(ctx, r):
 			return &r, ""
 		case r.Tenant == "": // A tenant is not told what other servers have.
 			others = append(others, r)
@@ -173,11 +226,11 @@ func (m *Manager) findNamesakes(ctx context.Context, want record) (lost *record,
 	return nil, strings.Join(otherStoreNotes(others), " ")
 }
 
-// ownerNotes tells a person that the store is a copy, and of the project's environments that are not this store's. It asks
+// notes tells a person that the store is a copy, and of the project's environments that are not this store's. It asks
 // no engine that the listing has not asked.
-func (m *Manager) ownerNotes(ctx context.Context, cfg *config.Loaded, list *listing) (notes []string) {
-	own, errOwn := m.options.Store.Identity(ctx)
-	all, err := m.records.table().ListAll(ctx)
+func (o *owner) notes(ctx context.Context, cfg *config.Loaded, list *listing) (notes []string) {
+	own, errOwn := o.store.Identity(ctx)
+	all, err := o.records.table().ListAll(ctx)
 	if errOwn != nil || err != nil {
 		return nil // The caller's own reads report that.
 	}
@@ -190,9 +243,9 @@ func (m *Manager) ownerNotes(ctx context.Context, cfg *config.Loaded, list *list
 	}
 	var others []record
 	for engine := range list.found {
-		for _, r := range m.labelledIn(ctx, list, engine) {
+		for _, r := range o.labelledIn(ctx, list, engine) {
 			told := len(notes) > 0 && slices.Contains(own.Earlier, r.Maker.Store)
-			if r.Scope == Scope(cfg) && !known[r.Key] && !told && r.Maker.Store != own.ID && (r.Maker.InKey || !m.engines.inStateFolder(own, engine)) {
+			if r.Scope == Scope(cfg) && !known[r.Key] && !told && r.Maker.Store != own.ID && (r.Maker.InKey || !o.engines.inStateFolder(own, engine)) {
 				known[r.Key], others = true, append(others, r)
 			}
 		}
@@ -206,9 +259,9 @@ func copyNote(own recordstore.Identity) string {
 }
 
 // warnOfCopy logs once that the store is a copy, since nobody may run a command on a server.
-func (m *Manager) warnOfCopy(ctx context.Context) {
-	if own, err := m.options.Store.Identity(ctx); err == nil && own.Copy && own.SharesPacks && m.warnedOf.Swap(own.ID) != own.ID {
-		m.options.Log.Warn(copyNote(own))
+func (o *owner) warnOfCopy(ctx context.Context) {
+	if own, err := o.store.Identity(ctx); err == nil && own.Copy && own.SharesPacks && o.warnedOf.Swap(own.ID) != own.ID {
+		o.log.Warn(copyNote(own))
 	}
 }
 
@@ -228,99 +281,4 @@ func otherStoreNotes(others []record) (notes []string) {
 			"If that store was yours and is lost, `sandbox-mcp adopt --store %s` takes them over.", byStore[id][0].Engine.Provider, strings.Join(names, ", "), id))
 	}
 	return notes
-}
-
-// AdoptStore takes over what another store left in the pools, and returns the names of the sandboxes.
-//
-// If that store is the original of this one, its packs come too, and its environments go on running. Any other's
-// environments are saved and deleted, so that no two stores ever have the same one. Where this store has a sandbox of
-// the same name with other work, the adopted one gets a new name. Force takes over from an original that is in use.
-func (m *Manager) AdoptStore(ctx context.Context, cfg *config.Loaded, id string, force bool) (names, notes []string, _ error) {
-	own, err := m.options.Store.Identity(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	if id == own.ID {
-		return nil, nil, errs.InvalidArgument.Errorf("%s is this store itself; `sandbox-mcp ls` names the others", id)
-	}
-	isOriginal, list := slices.Contains(own.Earlier, id), m.engines.newListing()
-	found := slices.DeleteFunc(m.labelledInPools(ctx, cfg, list), func(r record) bool {
-		if isOriginal {
-			return !slices.Contains(own.Earlier, r.Maker.Store) || !r.Maker.InKey
-		}
-		return cmp.Or(r.Maker.Store, unnamedStore) != id || r.Scope != Scope(cfg) || !r.Maker.InKey && m.engines.inStateFolder(own, r.Engine)
-	})
-	// An environment that is not seen may be newer than its record, and would then be deleted as out of date.
-	if err := errors.Join(slices.Collect(maps.Values(list.failed))...); err != nil {
-		return nil, nil, fmt.Errorf("nothing was adopted, because a pool could not be listed: %w", err)
-	}
-	if len(found) == 0 && !isOriginal {
-		return nil, nil, errs.NotFound.Errorf("the store %q has no environment of this project; `sandbox-mcp ls` names those that have", id)
-	}
-
-	var toEvict []identity
-	writeRecords := func() error {
-		for _, r := range found {
-			adopted, err := m.adoptRecord(ctx, own, r, isOriginal)
-			if err != nil {
-				return err
-			}
-			names = append(names, adopted.Name)
-			if !isOriginal || adopted != r.identity {
-				toEvict = append(toEvict, adopted)
-			}
-		}
-		return nil
-	}
-	switch {
-	case isOriginal:
-		err = m.options.Store.TakeOver(ctx, force, writeRecords)
-	case own.Copy:
-		err = errs.Conflict.Errorf("this store is a copy, and adopts no other store before its original. %s", copyNote(own))
-	default:
-		err = writeRecords()
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, adopted := range toEvict {
-		if err := m.evictAdopted(ctx, adopted); err != nil {
-			notes = append(notes, fmt.Sprintf("The sandbox %q could not be saved, so it keeps its environment: %v", adopted.Name, err))
-		}
-	}
-	return names, notes, nil
-}
-
-// adoptRecord stores the record from an environment's labels, under a name where it replaces no work.
-func (m *Manager) adoptRecord(ctx context.Context, own recordstore.Identity, r record, ofOriginal bool) (identity, error) {
-	unlock, err := m.records.lock(ctx, sandboxLock, r.identity)
-	if err != nil {
-		return r.identity, err
-	}
-	old, err := m.records.table().Table.Get(ctx, r.Tenant, r.id())
-	switch {
-	case err != nil, old != nil && old.Key == r.Key && old.Build == r.Build && old.Phase == ready:
-	case old == nil, ofOriginal && own.Copy && old.Maker.Store != own.ID && !old.CreatedAt.After(r.CreatedAt):
-		err = m.records.put(ctx, r)
-	default:
-		unlock()
-		suffix := "-" + digest(r.Key + r.Build)[:6]
-		r.Name = r.Name[:min(len(r.Name), maxName-len(suffix))] + suffix
-		return m.adoptRecord(ctx, own, r, false)
-	}
-	unlock()
-	return r.identity, err
-}
-
-func (m *Manager) evictAdopted(ctx context.Context, id identity) error {
-	unlock, err := m.records.lock(ctx, sandboxLock, id)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	r, err := m.records.get(ctx, id)
-	if err != nil || r == nil {
-		return err
-	}
-	return m.evict(ctx, *r)
 }

@@ -43,13 +43,13 @@ func TestAnEnvironmentThatNamesNoStoreBelongsToItsRecord(t *testing.T) {
 	upgraded := site.Manager(sandbox.Options{Store: s})
 
 	other, _ := managerOf(t, site, "other")
-	infos, notes, err := other.List(t.Context(), cfg, sandbox.Filter{})
+	infos, notes, err := other.Reader.List(t.Context(), cfg, sandbox.Filter{})
 	require.NoError(t, err)
 	assert.Empty(t, infos)
 	require.Len(t, notes, 1)
 	assert.Contains(t, notes[0], "adopt --store unnamed")
 
-	_, notes, err = upgraded.List(t.Context(), cfg, sandbox.Filter{})
+	_, notes, err = upgraded.Reader.List(t.Context(), cfg, sandbox.Filter{})
 	require.NoError(t, err)
 	assert.Empty(t, notes)
 	key, err := upgraded.Key(t.Context(), cfg, first, sandbox.Choices{})

@@ -28,7 +28,7 @@ func TestAPollerSparesTheEngineOfWhatIsGone(t *testing.T) {
 	t.Parallel()
 	site, ref := sandboxtest.New(t, ""), sandbox.Ref{Name: "watched"}
 	m, cfg, engine := site.Manager(sandbox.Options{}), site.Config("provider: native"), &countingLists{Provider: site.Native}
-	poller := site.Manager(sandbox.Options{Providers: site.NativeAs(engine)}).Poller(ref)
+	poller := site.Manager(sandbox.Options{Providers: site.NativeAs(engine)}).Reader.Poller(ref)
 	running := func() bool {
 		running, err := poller.Running(t.Context(), cfg)
 		require.NoError(t, err)

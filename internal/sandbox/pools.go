@@ -79,8 +79,8 @@ type Pool struct {
 }
 
 // Pools lists the pools, the default first. It connects to none.
-func (m *Manager) Pools(ctx context.Context, cfg *config.Loaded) ([]Pool, error) {
-	all, err := m.records.table().ListAll(ctx)
+func (rd *Reader) Pools(ctx context.Context, cfg *config.Loaded) ([]Pool, error) {
+	all, err := rd.records.table().ListAll(ctx)
 	if err != nil {
 		return nil, err
 	}

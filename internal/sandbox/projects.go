@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"log/slog"
 	"path/filepath"
 	"sync"
 
@@ -11,23 +12,29 @@ import (
 	"sandbox-mcp/internal/workspace/gitrepo"
 )
 
-// projects keeps what is slow to learn about the user's folders: their indexes and their git settings.
-type projects struct {
-	store  Store
-	source *gitrepo.SourceCopy // of a team's server
+// Projects keeps what is slow to learn about the user's folders: their indexes and their git settings.
+type Projects struct {
+	store   Store
+	records records
+	limits  *historyLimits
+	log     *slog.Logger
+	source  *gitrepo.SourceCopy // of a team's server
 
 	mu     sync.Mutex
 	opened map[string]*workspace.Project
 	git    map[string]gitrepo.Settings
 }
 
-func newProjects(store Store) *projects {
-	return &projects{store: store, source: gitrepo.NewSourceCopy(), opened: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{}}
+func newProjects(rs records, limits *historyLimits, log *slog.Logger) *Projects {
+	return &Projects{
+		store: rs.store, records: rs, limits: limits, log: log, source: gitrepo.NewSourceCopy(),
+		opened: map[string]*workspace.Project{}, git: map[string]gitrepo.Settings{},
+	}
 }
 
-// Project returns the user's folder, or nil if the source is not one.
-func (m *Manager) Project(cfg *config.Loaded) *workspace.Project {
-	ps, path := m.projects, cfg.Config.Workspace.Source.Path
+// Of returns the user's folder, or nil if the source is not one.
+func (ps *Projects) Of(cfg *config.Loaded) *workspace.Project {
+	path := cfg.Config.Workspace.Source.Path
 	if path == "" {
 		return nil
 	}
@@ -41,7 +48,7 @@ func (m *Manager) Project(cfg *config.Loaded) *workspace.Project {
 }
 
 // ofRecord returns the folder that a sandbox copies, or nil. It needs no configuration, and keeps no index.
-func (ps *projects) ofRecord(r record) *workspace.Project {
+func (ps *Projects) ofRecord(r record) *workspace.Project {
 	if r.Tenant != "" || r.Project == "" {
 		return nil
 	}
@@ -49,7 +56,7 @@ func (ps *projects) ofRecord(r record) *workspace.Project {
 }
 
 // gitSettings returns the user's git settings. A tenant gets only its name, since those of a server are its operator's.
-func (ps *projects) gitSettings(ctx context.Context, cfg *config.Loaded, tenant string) (gitrepo.Settings, error) {
+func (ps *Projects) gitSettings(ctx context.Context, cfg *config.Loaded, tenant string) (gitrepo.Settings, error) {
 	if tenant != "" {
 		return gitrepo.TenantSettings(tenant), nil
 	}
@@ -68,7 +75,7 @@ func (ps *projects) gitSettings(ctx context.Context, cfg *config.Loaded, tenant 
 	return settings, err
 }
 
-func (ps *projects) close() {
+func (ps *Projects) close() {
 	ps.source.Close()
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
@@ -78,30 +85,30 @@ func (ps *projects) close() {
 }
 
 // GlobalIgnore returns the global ignore patterns of this machine's user.
-func (m *Manager) GlobalIgnore(ctx context.Context, cfg *config.Loaded) ([]string, error) {
-	git, err := m.projects.gitSettings(ctx, cfg, "")
+func (ps *Projects) GlobalIgnore(ctx context.Context, cfg *config.Loaded) ([]string, error) {
+	git, err := ps.gitSettings(ctx, cfg, "")
 	return git.Ignore, err
 }
 
 // Recover makes the project whole if a process died while it applied. Call it once the store is open.
 // If it fails, each later call that concerns the project tries again, and says so.
-func (m *Manager) Recover(ctx context.Context, cfg *config.Loaded) {
-	m.recoverApply(ctx, m.Project(cfg), Rules(cfg))
+func (ps *Projects) Recover(ctx context.Context, cfg *config.Loaded) {
+	ps.recoverApply(ctx, ps.Of(cfg), Rules(cfg))
 }
 
 // recoverApply finishes or takes back an interrupted apply. The project may be nil.
-func (m *Manager) recoverApply(ctx context.Context, project *workspace.Project, rules folder.Rules) {
+func (ps *Projects) recoverApply(ctx context.Context, project *workspace.Project, rules folder.Rules) {
 	if project == nil {
 		return
 	}
-	if err := project.Recover(ctx, m.options.Store.Checkpoints(""), rules); err != nil && ctx.Err() == nil {
-		m.options.Log.Warn("could not recover from an interrupted apply", "error", err)
+	if err := project.Recover(ctx, ps.store.Checkpoints(""), rules); err != nil && ctx.Err() == nil {
+		ps.log.Warn("could not recover from an interrupted apply", "error", err)
 	}
 }
 
 // workspaceOptions ties a sandbox's workspace to its history, and to the project if it is a copy of one.
-func (m *Manager) workspaceOptions(r record, project *workspace.Project) workspace.Options {
-	options := workspace.Options{History: m.records.history(r.identity), InPlace: r.Bind != "", Admit: m.admitter(r.Tenant)}
+func (ps *Projects) workspaceOptions(r record, project *workspace.Project) workspace.Options {
+	options := workspace.Options{History: ps.records.history(r.identity), InPlace: r.Bind != "", Admit: ps.limits.admitter(r.Tenant)}
 	// A server's folder is not its tenants' own, and through it they would see each other's work.
 	if r.Tenant == "" && !options.InPlace {
 		options.Project = project

@@ -37,7 +37,7 @@ func (m *Manager) startReadAhead(ctx context.Context, req request, r record) *re
 	ctx, a.cancel = context.WithCancel(ctx)
 	go func() {
 		defer close(a.done)
-		if git, err := m.projects.gitSettings(ctx, req.cfg, r.Tenant); err == nil {
+		if git, err := m.Projects.gitSettings(ctx, req.cfg, r.Tenant); err == nil {
 			if found, err := foreign.Find(ctx, r.Project, foreign.Options{OtherSystem: a.otherSystem, Ignore: git.Ignore, Exclude: r.Exclude}); err == nil {
 				a.found = &found
 			}

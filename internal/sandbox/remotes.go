@@ -25,7 +25,7 @@ func (c *Conn) remotesOf(git gitrepo.Settings) gitrepo.Remotes {
 	case c.Guest.Home == "" || c.Unisolated && c.RemotesKey() == "":
 		return nil
 	case c.Tenant != "" && source.Git != "":
-		return c.manager.projects.source.Remotes(clonesFolder(cfg), func() (gitrepo.Source, error) {
+		return c.manager.Projects.source.Remotes(clonesFolder(cfg), func() (gitrepo.Source, error) {
 			token, err := source.Token.Resolve()
 			return gitrepo.Source{URL: source.Git, Ref: source.Ref, Token: token}, err
 		})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -48,7 +49,14 @@ func sparePath(cfg *config.Loaded, id identity) string {
 }
 
 // spares knows the spares that this process keeps, by their paths.
-type spares struct{ keepers sync.Map }
+type spares struct {
+	records records
+	tasks   *tasks
+	now     func() time.Time
+	log     *slog.Logger
+
+	keepers sync.Map // of *spareKeeper
+}
 
 // A spareKeeper is the task that makes one spare, and deletes it unless a fork has taken it.
 type spareKeeper struct {
@@ -75,17 +83,17 @@ func (s *spares) take(ctx context.Context, path, to string) bool {
 	return isLocked(path) && os.Rename(path, to) == nil
 }
 
-// keepSpare starts a task that keeps a spare for the next fork like req. A process that ends soon never gets to make it.
-func (m *Manager) keepSpare(req request) {
+// keep starts a task that keeps a spare for the next fork like req. A process that ends soon never gets to make it.
+func (s *spares) keep(req request) {
 	path := sparePath(req.cfg, req.parent.record.identity)
-	_, _ = m.tasks.start(context.Background(), func(ctx context.Context) { // It fails only as the process ends.
+	_, _ = s.tasks.start(context.Background(), func(ctx context.Context) { // It fails only as the process ends.
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		keeper := &spareKeeper{cancel, make(chan struct{}), make(chan struct{})}
-		if earlier, ok := m.spares.keepers.Swap(path, keeper); ok {
+		if earlier, ok := s.keepers.Swap(path, keeper); ok {
 			earlier.(*spareKeeper).cancel()
 		}
-		defer m.spares.keepers.CompareAndDelete(path, keeper)
+		defer s.keepers.CompareAndDelete(path, keeper)
 		select {
 		case <-ctx.Done():
 			return
@@ -97,24 +105,24 @@ func (m *Manager) keepSpare(req request) {
 		var making sync.WaitGroup
 		making.Go(func() {
 			defer cancel()
-			unlock, err := m.makeSpare(ctx, req, path)
+			unlock, err := s.fill(ctx, req, path)
 			close(keeper.made)
 			if err != nil {
-				m.options.Log.Debug("made no spare", "error", err)
+				s.log.Debug("made no spare", "error", err)
 				return
 			}
 			<-ctx.Done()
 			unlock()
 		})
-		m.awaitSpareEnd(ctx, req)
+		s.awaitEnd(ctx, req)
 		cancel()
 		making.Wait()
 	})
 }
 
-// awaitSpareEnd returns when a spare is too old, the disk is short, or the parent's environment has gone.
-func (m *Manager) awaitSpareEnd(ctx context.Context, req request) {
-	for end := m.options.Now().Add(spareLife); m.options.Now().Before(end); {
+// awaitEnd returns when a spare is too old, the disk is short, or the parent's environment has gone.
+func (s *spares) awaitEnd(ctx context.Context, req request) {
+	for end := s.now().Add(spareLife); s.now().Before(end); {
 		select {
 		case <-ctx.Done():
 			return
@@ -126,10 +134,10 @@ func (m *Manager) awaitSpareEnd(ctx context.Context, req request) {
 	}
 }
 
-// makeSpare copies the parent of a fork to a spare at path. After an error, the caller sweeps.
-func (m *Manager) makeSpare(ctx context.Context, req request, path string) (_ func(), err error) {
+// fill copies the parent of a fork to a spare at path. After an error, the caller sweeps.
+func (s *spares) fill(ctx context.Context, req request, path string) (_ func(), err error) {
 	parent := req.parent
-	seed, err := m.records.history(parent.record.identity).Seed(ctx, workspace.SeedOptions{
+	seed, err := s.records.history(parent.record.identity).Seed(ctx, workspace.SeedOptions{
 		Template: req.template, Source: func(context.Context) (*workspace.Project, error) { return nil, notFound(parent.Name) },
 	})
 	if err != nil {

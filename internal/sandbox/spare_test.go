@@ -90,9 +90,9 @@ func TestASpareIsDeleted(t *testing.T) {
 			other, left := f.Manager(sandbox.Options{}), filepath.Join(f.State, "spares/of-a-dead-process")
 			require.NoError(t, os.Mkdir(left, 0o700))
 			cleanUpAndMeasure := func(options sandbox.CleanUpOptions) int64 {
-				_, err := other.CleanUp(t.Context(), f.cfg, options)
+				_, err := other.Cleaner.CleanUp(t.Context(), f.cfg, options)
 				require.NoError(t, err)
-				size, err := other.DiskUse(t.Context(), f.cfg, first)
+				size, err := other.Reader.DiskUse(t.Context(), f.cfg, first)
 				require.NoError(t, err)
 				return size
 			}

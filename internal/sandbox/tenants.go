@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -47,8 +48,8 @@ func (rs records) admitSandbox(ctx context.Context, cfg *config.Loaded, id ident
 const destroyRemedy = "Take its work out with diff first; after a restore of base, destroy needs no approval"
 
 // quotaOf returns the limits that a sandbox's guest enforces.
-func (m *Manager) quotaOf(cfg *config.Loaded, r record) wire.Quota {
-	asked, properties := cfg.Config.Resources, m.engines.properties(r.Engine)
+func (es *engines) quotaOf(cfg *config.Loaded, r record) wire.Quota {
+	asked, properties := cfg.Config.Resources, es.properties(r.Engine)
 	switch {
 	case properties.Unisolated:
 		return wire.Quota{}
@@ -65,7 +66,7 @@ func (m *Manager) quotaOf(cfg *config.Loaded, r record) wire.Quota {
 
 // setQuota gives the guest the limits of the present configuration. The sandbox's lock is held.
 func (c *Conn) setQuota(ctx context.Context) error {
-	want := c.manager.quotaOf(c.Config(), c.record)
+	want := c.manager.engines.quotaOf(c.Config(), c.record)
 	if want == c.quota {
 		return nil
 	}
@@ -111,18 +112,29 @@ type historySize struct {
 	trimming bool
 }
 
+// historyLimits keeps each tenant's history within its limit.
+type historyLimits struct {
+	store   Store
+	records records
+	config  func() (*config.Loaded, error) // nil sets no limit
+	tasks   *tasks
+	log     *slog.Logger
+
+	sizes sync.Map // of *historySize, by tenant
+}
+
 // admitter returns the [workspace.Admit] of a tenant, or nil if it has no limit.
 //
 // Past the limit, small checkpoints go on up to twice the limit. So do large ones that protect work which is about to be
 // replaced, and those that are both go on up to three times. What is refused stays in the workspace.
-func (m *Manager) admitter(tenant string) workspace.Admit {
-	if tenant == "" || m.options.Config == nil {
+func (hl *historyLimits) admitter(tenant string) workspace.Admit {
+	if tenant == "" || hl.config == nil {
 		return nil
 	}
-	found, _ := m.historySizes.LoadOrStore(tenant, &historySize{})
+	found, _ := hl.sizes.LoadOrStore(tenant, &historySize{})
 	h := found.(*historySize)
 	return func(ctx context.Context, bytes int64, essential bool) error {
-		cfg, err := m.options.Config()
+		cfg, err := hl.config()
 		if err != nil {
 			return err
 		}
@@ -138,7 +150,7 @@ func (m *Manager) admitter(tenant string) workspace.Admit {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if bytes > workspace.SmallCheckpoint || h.bytes >= ceiling || time.Since(h.measured) > historyMaxAge {
-			size, err := m.options.Store.Checkpoints(tenant).Size(ctx)
+			size, err := hl.store.Checkpoints(tenant).Size(ctx)
 			if err != nil {
 				return err
 			}
@@ -146,7 +158,7 @@ func (m *Manager) admitter(tenant string) workspace.Admit {
 		}
 		if nearlyFull(h.bytes, limit) && !h.trimming {
 			h.trimming = true
-			_, _ = m.tasks.start(context.Background(), func(ctx context.Context) { m.trimSoon(ctx, cfg, tenant, h) }) // It fails only as the process ends.
+			_, _ = hl.tasks.start(context.Background(), func(ctx context.Context) { hl.trimSoon(ctx, cfg, tenant, h) }) // It fails only as the process ends.
 		}
 		if h.bytes >= ceiling {
 			return errs.LimitExceeded.Errorf("your history takes %s, and this server allows %s (tenants.max_history). The files are still in the sandbox, and diff shows them. "+
@@ -158,24 +170,24 @@ func (m *Manager) admitter(tenant string) workspace.Admit {
 	}
 }
 
-func (m *Manager) trimSoon(ctx context.Context, cfg *config.Loaded, tenant string, h *historySize) {
+func (hl *historyLimits) trimSoon(ctx context.Context, cfg *config.Loaded, tenant string, h *historySize) {
 	_ = poll.Sleep(ctx, trimDelay) // The next step sees that ctx has ended.
 	began := time.Now()
-	m.trimHistory(ctx, cfg, tenant)
+	hl.trim(ctx, cfg, tenant)
 	_ = poll.Sleep(ctx, trimPause*time.Since(began)) // As above.
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.trimming = false
 }
 
-// trimHistory makes room for a tenant whose history is nearly full. It frees the garbage, and if that is not enough, it
+// trim makes room for a tenant whose history is nearly full. It frees the garbage, and if that is not enough, it
 // prunes the older automatic checkpoints to half of the limit. A failure only leaves less room.
-func (m *Manager) trimHistory(ctx context.Context, cfg *config.Loaded, tenant string) {
-	store, limit := m.options.Store.Checkpoints(tenant), MaxHistory(cfg)
+func (hl *historyLimits) trim(ctx context.Context, cfg *config.Loaded, tenant string) {
+	store, limit := hl.store.Checkpoints(tenant), MaxHistory(cfg)
 	prune := func() error {
-		all, err := m.records.table().List(ctx, tenant, "")
+		all, err := hl.records.table().List(ctx, tenant, "")
 		for _, r := range all {
-			_, errPrune := m.records.history(r.identity).Prune(ctx, checkpoint.PruneRule{MaxBytes: limit / int64(2*len(all)), KeepRecent: keepRecent})
+			_, errPrune := hl.records.history(r.identity).Prune(ctx, checkpoint.PruneRule{MaxBytes: limit / int64(2*len(all)), KeepRecent: keepRecent})
 			err = errors.Join(err, errPrune)
 		}
 		return errors.Join(err, store.Collect(ctx))
@@ -186,16 +198,16 @@ func (m *Manager) trimHistory(ctx context.Context, cfg *config.Loaded, tenant st
 			err = step()
 		}
 		if err != nil && ctx.Err() == nil {
-			m.options.Log.Warn("could not make room in a tenant's history", "tenant", tenant, "error", err)
+			hl.log.Warn("could not make room in a tenant's history", "tenant", tenant, "error", err)
 		}
 	}
 }
 
 // trimAfterDestroy frees at once the room that a tenant near its limit has just given up.
-func (m *Manager) trimAfterDestroy(ctx context.Context, cfg *config.Loaded, tenant string) {
+func (hl *historyLimits) trimAfterDestroy(ctx context.Context, cfg *config.Loaded, tenant string) {
 	if tenant != "" {
 		ctx, cancel := context.WithTimeout(ctx, trimTimeout)
 		defer cancel()
-		m.trimHistory(ctx, cfg, tenant)
+		hl.trim(ctx, cfg, tenant)
 	}
 }

@@ -12,11 +12,11 @@ import (
 const noticeNewVersion = "The server's version changed, so the sandbox was started again with its files. Its processes have ended."
 
 // isLeftByOtherVersion reports whether err came from a guest of another version that no process is connected to.
-func (m *Manager) isLeftByOtherVersion(ctx context.Context, r record, err error) bool {
+func (rs records) isLeftByOtherVersion(ctx context.Context, r record, err error) bool {
 	if !errors.Is(err, wire.ErrVersion) {
 		return false
 	}
-	used, err := m.records.isHeld(ctx, usersLock, r.identity)
+	used, err := rs.isHeld(ctx, usersLock, r.identity)
 	return err == nil && !used
 }
 
@@ -24,10 +24,10 @@ func (m *Manager) isLeftByOtherVersion(ctx context.Context, r record, err error)
 // asked to. If the environment is gone, the notice says why.
 func (m *Manager) resumeAcrossVersions(ctx context.Context, req request, old record, p plan) (_ *Conn, noticeIfGone string, _ error) {
 	conn, err := m.resume(ctx, req, old, p)
-	if !m.options.Shared || !m.isLeftByOtherVersion(ctx, old, err) {
+	if !m.options.Shared || !m.records.isLeftByOtherVersion(ctx, old, err) {
 		return conn, noticeWasGone, err
 	}
-	if err := m.stop(ctx, old); err != nil {
+	if err := m.teardown.stop(ctx, old); err != nil {
 		return nil, "", err
 	}
 	if conn, err = m.resume(ctx, req, old, p); err == nil {
@@ -37,12 +37,12 @@ func (m *Manager) resumeAcrossVersions(ctx context.Context, req request, old rec
 }
 
 // dialToSave also reaches the files of an environment that only this version's guest could save from being lost.
-func (m *Manager) dialToSave(ctx context.Context, r record) (*wire.Session, error) {
+func (es *engines) dialToSave(ctx context.Context, r record) (*wire.Session, error) {
 	spec := r.spec(ctx)
-	session, _, err := m.engines.dial(ctx, r.Engine, spec)
-	if errors.Is(err, wire.ErrVersion) && m.engines.properties(r.Engine).StopLosesFiles {
+	session, _, err := es.dial(ctx, r.Engine, spec)
+	if errors.Is(err, wire.ErrVersion) && es.properties(r.Engine).StopLosesFiles {
 		spec.Salvage = true
-		session, _, err = m.engines.dial(ctx, r.Engine, spec)
+		session, _, err = es.dial(ctx, r.Engine, spec)
 	}
 	return session, err
 }

@@ -68,7 +68,7 @@ func TestASandboxOfAnEarlierVersionLosesNoFile(t *testing.T) {
 
 			if c.idle {
 				site.Advance(2 * time.Hour)
-				cleaned, err := server.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{Timer: true})
+				cleaned, err := server.Cleaner.CleanUp(t.Context(), cfg, sandbox.CleanUpOptions{Timer: true})
 				require.NoError(t, err)
 				require.Len(t, cleaned.Stopped, 1, cleaned.Notes)
 			}

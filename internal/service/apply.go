@@ -127,7 +127,7 @@ func (s *Service) UndoApply(ctx context.Context, caller Caller, request UndoRequ
 			if c.name == DefaultSandbox {
 				named.Sandbox = "" // It is what a command without --sandbox means too.
 			}
-			undone, err := c.backend.manager.Project(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
+			undone, err := c.backend.manager.Projects.Of(c.loaded).UndoApply(ctx, c.backend.store.Checkpoints(caller.Tenant), sandbox.Rules(c.loaded), named)
 			result := ApplyResult{Changes: c.allChanges(undone.Changed)}
 			if undone.Patch != "" {
 				c.note("The sandbox " + undone.Sandbox + " that made that apply was destroyed, so its changes are kept as a patch: " + undone.Patch)

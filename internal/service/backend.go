@@ -159,7 +159,7 @@ func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	loaded, err := b.config.Current()
 	if err == nil {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.
-		if ours, _ := b.manager.History(ctx, loaded, info.Ref); ours.ID() == info.History {
+		if ours, _ := b.manager.Reader.History(ctx, loaded, info.Ref); ours.ID() == info.History {
 			b.forgetEnvFiles(info.Ref)
 			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
 		} else if info.Project != "" {
@@ -184,7 +184,7 @@ func (b *backend) cleanUp(ctx context.Context, loaded *config.Loaded) {
 	if b.store.Deleted() {
 		return // Its records must not decide about the sandboxes of a new state folder.
 	}
-	cleaned, err := b.manager.CleanUp(ctx, loaded, sandbox.CleanUpOptions{Timer: true})
+	cleaned, err := b.manager.Cleaner.CleanUp(ctx, loaded, sandbox.CleanUpOptions{Timer: true})
 	if err == nil {
 		_, err = b.store.Tidy(ctx, tidyGrace)
 	}
@@ -246,7 +246,7 @@ func (b *backend) recognize(ctx context.Context, loaded *config.Loaded) (*config
 	if err != nil || r.checked.Load() == loaded {
 		return loaded, err
 	}
-	notice, err := b.manager.Recognize(ctx, loaded)
+	notice, err := b.manager.Moves.Recognize(ctx, loaded)
 	if err != nil {
 		return nil, err
 	}
@@ -262,7 +262,7 @@ func (b *backend) recognize(ctx context.Context, loaded *config.Loaded) (*config
 		r.notice.Store(&notice)
 	}
 	if last == nil || moved {
-		b.manager.Recover(ctx, loaded)
+		b.manager.Projects.Recover(ctx, loaded)
 	}
 	r.checked.Store(loaded)
 	return loaded, nil
@@ -292,6 +292,6 @@ func (s *Service) Adopt(ctx context.Context, caller Caller, former string) (Adop
 	if err := c.loaded.CheckProject(); err != nil {
 		return AdoptResult{}, err
 	}
-	names, err := c.backend.manager.Adopt(ctx, c.loaded, former)
+	names, err := c.backend.manager.Moves.Adopt(ctx, c.loaded, former)
 	return AdoptResult{names}, err
 }

@@ -68,7 +68,7 @@ func (c *call) ref() sandbox.Ref { return sandbox.Ref{Tenant: c.caller.Tenant, N
 
 // history returns the sandbox's history, even with errs.NotFound, and starts nothing.
 func (c *call) history(ctx context.Context) (workspace.History, error) {
-	return c.backend.manager.History(ctx, c.loaded, c.ref())
+	return c.backend.manager.Reader.History(ctx, c.loaded, c.ref())
 }
 
 // mayCreate reports whether the sandbox is made if it is unknown. Only the caller's own ever is.

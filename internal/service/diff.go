@@ -113,7 +113,7 @@ func (c *allowedCall) otherSandboxes(ctx context.Context, sides ...string) (map[
 		}
 		ref := sandbox.Ref{Tenant: c.caller.Tenant, Name: name}
 		if !explicit {
-			names, err := c.backend.manager.Names(ctx, c.loaded, ref.Tenant)
+			names, err := c.backend.manager.Reader.Names(ctx, c.loaded, ref.Tenant)
 			if err != nil {
 				return nil, err
 			}
@@ -130,7 +130,7 @@ func (c *allowedCall) otherSandboxes(ctx context.Context, sides ...string) (map[
 				return nil, fmt.Errorf("%w. No sandbox has that name either", err)
 			}
 		}
-		files, err := c.backend.manager.Files(ctx, c.loaded, ref)
+		files, err := c.backend.manager.Reader.Files(ctx, c.loaded, ref)
 		if err != nil {
 			return nil, err
 		}

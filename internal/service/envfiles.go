@@ -89,16 +89,16 @@ func (c *allowedCall) knowsEnvSecrets() bool {
 // readProjectEnv learns the secrets of the project's .env files, and returns their paths. It finds the
 // files in a new scan, or else in the last one.
 func (b *backend) readProjectEnv(ctx context.Context, loaded *config.Loaded, scan bool) (paths []string) {
-	project := b.manager.Project(loaded)
+	project := b.manager.Projects.Of(loaded)
 	if project == nil || loaded.Config.Workspace.ShowEnvSecrets {
 		return nil
 	}
 	// If either fails, the files that were found before are still read.
 	query := envfile.Query{}
-	query.Global, _ = b.manager.GlobalIgnore(ctx, loaded)
+	query.Global, _ = b.manager.Projects.GlobalIgnore(ctx, loaded)
 	snapshot := project.LastScan()
 	if scan {
-		snapshot, _ = project.Scan(ctx, b.manager.ProjectRules(ctx, loaded))
+		snapshot, _ = project.Scan(ctx, b.manager.Projects.Rules(ctx, loaded))
 	}
 	// These are found even where workspace.exclude keeps them out of scans, since host tools still see them.
 	query.Also = []string{".env", ".env.local"}

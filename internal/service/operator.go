@@ -26,7 +26,7 @@ func (s *Service) Pools(ctx context.Context, caller Caller) ([]Pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	listed, err := c.backend.manager.Pools(ctx, c.loaded)
+	listed, err := c.backend.manager.Reader.Pools(ctx, c.loaded)
 	pools := make([]Pool, len(listed))
 	for i, p := range listed {
 		pools[i] = Pool{
@@ -62,7 +62,7 @@ func (s *Service) RemovePool(ctx context.Context, caller Caller, name string, fo
 	if err != nil {
 		return err
 	}
-	pools, err := c.backend.manager.Pools(ctx, c.loaded)
+	pools, err := c.backend.manager.Reader.Pools(ctx, c.loaded)
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (s *Service) GC(ctx context.Context, caller Caller, request GCRequest) (GCR
 	var cleaned sandbox.Cleaned
 	// In a damaged store, an idle workspace or an old checkpoint may hold the last good copy.
 	report, err := c.backend.store.GC(ctx, store.GCOptions{Grace: request.Grace, DryRun: request.DryRun, First: func() (err error) {
-		cleaned, err = c.backend.manager.CleanUp(ctx, c.loaded, sandbox.CleanUpOptions{DryRun: request.DryRun})
+		cleaned, err = c.backend.manager.Cleaner.CleanUp(ctx, c.loaded, sandbox.CleanUpOptions{DryRun: request.DryRun})
 		return err
 	}})
 	return GCResult{

@@ -67,7 +67,7 @@ func (c *allowedCall) closePreview(ctx context.Context, port int) error {
 		caller.Sandbox = c.name
 		return unpublish(ctx, caller, port)
 	}
-	info, err := c.backend.manager.Inspect(ctx, c.loaded, c.ref())
+	info, err := c.backend.manager.Reader.Inspect(ctx, c.loaded, c.ref())
 	if err != nil && (!errors.Is(err, errs.NotFound) || !c.mayCreate()) {
 		return err
 	}

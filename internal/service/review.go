@@ -137,14 +137,14 @@ func viewOperation[R any](ctx context.Context, view View, query func(reviewer) (
 			}
 			c.masker = mask.New(c.backend.secrets.Configured()...) // A person sees their own .env values.
 			r := reviewer{call: c, cached: reviewName{c.scope, view}, request: workspace.ReviewRequest{Checkpoint: view.Checkpoint, Audience: c.audience()}}
-			if r.stored, err = c.backend.manager.Stored(ctx, c.loaded, c.ref()); err != nil {
+			if r.stored, err = c.backend.manager.Reader.Stored(ctx, c.loaded, c.ref()); err != nil {
 				return none, err
 			}
 			if view.Against != "" {
 				if view.Checkpoint != "" {
 					return none, errs.InvalidArgument.Errorf("give either a checkpoint or another sandbox to compare with")
 				}
-				other, err := c.backend.manager.History(ctx, c.loaded, sandbox.Ref{Tenant: c.caller.Tenant, Name: view.Against})
+				other, err := c.backend.manager.Reader.History(ctx, c.loaded, sandbox.Ref{Tenant: c.caller.Tenant, Name: view.Against})
 				if err != nil {
 					return none, err
 				}

@@ -45,7 +45,7 @@ func (s *Service) List(ctx context.Context, caller Caller, request ListRequest) 
 	return perform(ctx, s, caller, operation[ListResult]{
 		tool: "sandbox",
 		query: func(c *call) (ListResult, error) {
-			infos, notes, err := c.backend.manager.List(ctx, c.loaded, sandbox.Filter{Tenant: caller.Tenant, Pool: request.Pool, Labels: request.Labels})
+			infos, notes, err := c.backend.manager.Reader.List(ctx, c.loaded, sandbox.Filter{Tenant: caller.Tenant, Pool: request.Pool, Labels: request.Labels})
 			result := ListResult{Sandboxes: make([]Sandbox, len(infos)), Notes: Notes{notes}}
 			for i, info := range infos {
 				result.Sandboxes[i] = describeSandbox(info)
@@ -132,7 +132,7 @@ func (s *Service) Info(ctx context.Context, caller Caller, target Target) (Sandb
 }
 
 func (c *call) inspect(ctx context.Context) (Sandbox, error) {
-	info, err := c.backend.manager.Inspect(ctx, c.loaded, c.ref())
+	info, err := c.backend.manager.Reader.Inspect(ctx, c.loaded, c.ref())
 	if err != nil {
 		return Sandbox{}, err
 	}
@@ -148,7 +148,7 @@ func (c *call) diskUse(ctx context.Context, info sandbox.Info) (int64, error) {
 	if info.OutOfReach { // A note says so, and each further question would wait as long.
 		return history, errHistory
 	}
-	files, errFiles := c.backend.manager.DiskUse(ctx, c.loaded, info.Ref)
+	files, errFiles := c.backend.manager.Reader.DiskUse(ctx, c.loaded, info.Ref)
 	return history + files, errors.Join(errHistory, errFiles)
 }
 
@@ -201,7 +201,7 @@ func (c *call) judgeDestroy(ctx context.Context, force bool) (gate.Action, error
 	if c.caller.User && force {
 		return action, nil
 	}
-	work, err := c.backend.manager.Unapplied(ctx, c.loaded, c.ref())
+	work, err := c.backend.manager.Reader.Unapplied(ctx, c.loaded, c.ref())
 	var loss string
 	switch {
 	case errors.Is(err, errs.NotFound) || ctx.Err() != nil:
@@ -248,13 +248,13 @@ type Work struct {
 // files as they are. Else it looks at their newest checkpoints, and starts none.
 func (c *call) findWork(ctx context.Context, live bool, wanted func(name string) bool) ([]Work, error) {
 	manager := c.backend.manager
-	names, err := manager.Names(ctx, c.loaded, c.caller.Tenant)
+	names, err := manager.Reader.Names(ctx, c.loaded, c.caller.Tenant)
 	if err != nil {
 		return nil, err
 	}
-	unapplied := manager.SavedWork
+	unapplied := manager.Reader.SavedWork
 	if live {
-		unapplied = manager.Unapplied
+		unapplied = manager.Reader.Unapplied
 	}
 	var found []Work
 	for _, name := range names {
@@ -290,7 +290,7 @@ func (s *Service) DefaultWork(ctx context.Context, caller Caller) ([]Work, error
 	if err != nil {
 		return nil, err
 	}
-	names, err := c.backend.manager.Names(ctx, c.loaded, caller.Tenant)
+	names, err := c.backend.manager.Reader.Names(ctx, c.loaded, caller.Tenant)
 	if err != nil || len(slices.DeleteFunc(names, func(name string) bool { return !isDefaultName(name) })) < 2 {
 		return nil, err
 	}

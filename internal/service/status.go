@@ -57,7 +57,7 @@ func (s *Service) Status(ctx context.Context, caller Caller, target Target) (Sta
 			if err := c.loaded.CheckProject(); err != nil {
 				return result, err
 			}
-			infos, notes, errList := c.backend.manager.List(ctx, c.loaded, sandbox.Filter{Tenant: caller.Tenant})
+			infos, notes, errList := c.backend.manager.Reader.List(ctx, c.loaded, sandbox.Filter{Tenant: caller.Tenant})
 			waiting, err := c.backend.gate.Pending(ctx, caller.Tenant, c.scope.Project)
 			if err = errors.Join(errList, err); err != nil {
 				return result, err
@@ -89,7 +89,7 @@ func (s *SandboxStatus) isUnknown() bool {
 
 func (c *call) statusOf(ctx context.Context, info sandbox.Info) SandboxStatus {
 	status := SandboxStatus{Name: info.Name, Status: info.Status, Processes: info.Processes, Approvals: []WaitingApproval{}}
-	found, err := c.backend.manager.Status(ctx, c.loaded, info)
+	found, err := c.backend.manager.Reader.Status(ctx, c.loaded, info)
 	if err != nil {
 		status.Error = err.Error()
 		return status
@@ -110,7 +110,7 @@ func (c *call) statusIn(ctx context.Context, result *StatusResult, name string) 
 		return &result.Sandboxes[i]
 	}
 	status := SandboxStatus{Name: name, Status: StatusNotCreated, Approvals: []WaitingApproval{}}
-	if info, err := c.backend.manager.Inspect(ctx, c.loaded, sandbox.Ref{Tenant: c.caller.Tenant, Name: name}); err == nil {
+	if info, err := c.backend.manager.Reader.Inspect(ctx, c.loaded, sandbox.Ref{Tenant: c.caller.Tenant, Name: name}); err == nil {
 		status = c.statusOf(ctx, info)
 	}
 	result.Sandboxes = append(result.Sandboxes, status)

@@ -101,7 +101,7 @@ func (c *call) applies(ctx context.Context) (map[string]workspace.PastApply, err
 	if hasProject := c.needOwnProject() == nil; !hasProject {
 		return nil, nil
 	}
-	return c.backend.manager.Project(c.loaded).Applies(ctx)
+	return c.backend.manager.Projects.Of(c.loaded).Applies(ctx)
 }
 
 // moments returns at least the newest n, newest first.

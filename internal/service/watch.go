@@ -73,7 +73,7 @@ func (c *allowedCall) watch(ctx context.Context, each func([]Event) error) error
 
 // awaitRestart does not start the sandbox itself, which would undo a stop.
 func (c *allowedCall) awaitRestart(ctx context.Context) (err error) {
-	poller := c.backend.manager.Poller(c.ref())
+	poller := c.backend.manager.Reader.Poller(c.ref())
 	for {
 		if err := poll.Sleep(ctx, restartPoll); err != nil {
 			return err
