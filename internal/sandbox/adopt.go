@@ -87,9 +87,7 @@ func (o *owner) adoptRecord(ctx context.Context, own recordstore.Identity, r rec
 		err = o.records.put(ctx, r)
 	default:
 		unlock()
-		suffix := "-" + digest(r.Key + r.Build)[:6]
-		r.Name = r.Name[:min(len(r.Name), maxName-len(suffix))] + suffix
-		return o.adoptRecord(ctx, own, r, false)
+		return o.adoptRecord(ctx, own, r.renamed(), false)
 	}
 	unlock()
 	return r.identity, err

@@ -26,7 +26,7 @@ const (
 // CleanUpOptions steer [Cleaner.CleanUp].
 type CleanUpOptions struct {
 	DryRun bool
-	Timer  bool // it comes often, so it prunes only now and then, and looks for no lost environments
+	Timer  bool // it comes often, so it prunes only now and then, and looks for no lost environments or leftovers
 }
 
 // Cleaned says what a clean-up did, or would do.
@@ -36,7 +36,7 @@ type Cleaned struct {
 	Destroyed  []Info   // those of Removed whose history went too
 	Pruned     int      // checkpoints
 	SpareBytes int64    // of the copies that were kept for forks
-	Notes      []string // what could not be done
+	Notes      []string // what could not be done, and what became of leftovers
 }
 
 // CleanUpInterval says how often a server should clean up under a configuration.
@@ -118,6 +118,11 @@ func (cl *Cleaner) CleanUp(ctx context.Context, cfg *config.Loaded, options Clea
 		cl.owner.warnOfCopy(ctx)
 	} else {
 		cleaned.Notes = cl.owner.notes(ctx, cfg, list)
+		collected, err := cl.collectLeftovers(ctx, list, options.DryRun)
+		if err != nil {
+			return cleaned, err
+		}
+		cleaned.Notes = append(cleaned.Notes, collected...)
 	}
 	all, err := cl.records.table().ListAll(ctx)
 	if err != nil {

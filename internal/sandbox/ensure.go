@@ -89,9 +89,9 @@ func (m *Manager) carryOut(ctx context.Context, req request, old *record, want r
 	case actionReplace:
 		err = m.teardown.evict(ctx, old.withRules(Rules(req.cfg)))
 		if p.mayLeaveOld && errors.Is(err, errs.Unavailable) {
-			p.notice = fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there: %v",
+			p.notice = fmt.Sprintf("The sandbox was rebuilt from its newest checkpoint. Its old environment, %s in %s, could not be reached and is left there for `sandbox-mcp gc`: %v",
 				old.Key, old.Engine.Provider, err)
-			err = nil
+			err = m.records.leave(ctx, *old, false)
 		} else if err != nil {
 			err = fmt.Errorf("the definition of the sandbox %q changed, but its old environment could not be saved, so it was kept: %w", old.Name, err)
 		}
@@ -271,7 +271,7 @@ func (m *Manager) makeEnvironment(ctx context.Context, req request, r *record, h
 	err = p.Create(ctx, r.spec(ctx))
 	if errors.Is(err, errs.Conflict) {
 		// An environment with no record holds the only copy of its work, unless there is a history.
-		if !hadHistory && req.parent == nil {
+		if !hadHistory && req.parent == nil && !m.owner.isLeftoverThere(ctx, *r) {
 			conn, err = m.takeOver(ctx, req, r)
 			if !errors.Is(err, errEnvironmentGone) {
 				return conn, false, err

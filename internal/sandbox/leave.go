@@ -32,7 +32,8 @@ func (m *Manager) Destroy(ctx context.Context, cfg *config.Loaded, ref Ref) (Inf
 		// An engine that is gone for good must not hold the name for ever.
 		if r.Phase != evicted && r.Engine.Address != "" && !m.engines.inSomePool(cfg, r) {
 			if _, err := m.engines.newListing().environments(ctx, r.Engine); err != nil && ctx.Err() == nil {
-				notes = []string{fmt.Sprintf("Its environment, %s in %s, could not be reached and is left there: %v", r.Key, r.Engine.Provider, err)}
+				notes = []string{fmt.Sprintf("Its environment, %s in %s, could not be reached and is left there for `sandbox-mcp gc`: %v", r.Key, r.Engine.Provider, err)}
+				_ = m.records.leave(ctx, r, true) // A full disk must not keep a sandbox from being destroyed.
 				r.Phase = evicted
 			}
 		}

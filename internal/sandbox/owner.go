@@ -74,10 +74,10 @@ func (es *engines) isOriginals(own recordstore.Identity, r record) bool {
 	return own.Copy && r.Maker.Store != own.ID && !copiedAlong
 }
 
-// ownsLabelled reports whether the environment whose labels hold r is this store's.
+// ownsLabelled reports whether the environment whose labels hold r is this store's, and still wanted.
 func (o *owner) ownsLabelled(ctx context.Context, r record) bool {
 	own, err := o.store.Identity(ctx)
-	return err == nil && (o.engines.inStateFolder(own, r.Engine) && !r.Maker.InKey ||
+	return err == nil && !o.records.isLeftover(ctx, r) && (o.engines.inStateFolder(own, r.Engine) && !r.Maker.InKey ||
 		own.Owns(r.Maker.Store) || o.store.Replaces(ctx, r.Maker.Place))
 }
 

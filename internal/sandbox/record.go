@@ -107,6 +107,13 @@ func (r record) withRules(rules folder.Rules) record {
 	return r
 }
 
+// renamed returns the record under a name that only its environment leads to.
+func (r record) renamed() record {
+	suffix := "-" + digest(r.Key + r.Build)[:6]
+	r.Name = r.Name[:min(len(r.Name), maxName-len(suffix))] + suffix
+	return r
+}
+
 // lingers reports whether the sandbox's processes go on while nothing is connected to it.
 func (r record) lingers() bool {
 	return r.Lifecycle == config.LifecycleLongRunning || r.Lifecycle == config.LifecyclePersistent
