@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -311,6 +313,16 @@ type projectWrite struct {
 	record   func(ctx context.Context, entry journalEntry) error
 }
 
+// replacesLeftOutFolder is for a pattern such as "build/", which hides the project's folder from its scan, but not a
+// file or a link of that name in the sandbox.
+func (p *Project) replacesLeftOutFolder(op folder.Op, leftOut exclusions) bool {
+	if op.Old.Exists() || !op.New.IsLeaf() || !leftOut.match(tree.Delta{Path: op.Path, Old: tree.Entry{Kind: tree.Dir}}) {
+		return false
+	}
+	there, err := os.Lstat(filepath.Join(p.path, op.Path))
+	return err == nil && there.IsDir()
+}
+
 // writeJournaled carries out all of a write or none of it. The caller holds the project's lock.
 func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 	entry := tx.entry
@@ -320,9 +332,13 @@ func (p *Project) writeJournaled(ctx context.Context, tx projectWrite) error {
 		change.keepTime = tx.keepTime
 	}
 	// Check that the store has both versions of every file, since the old one is needed for a rollback or an undo.
-	writes := false
+	writes, leftOut := false, newExclusions(tx.rules, nil)
 	err := change.ops(ctx, func(op folder.Op) (err error) {
 		writes = true
+		if p.replacesLeftOutFolder(op, leftOut) {
+			return conflict([]string{op.Path}, "the project has a folder there that sandboxes leave out, and a file or a link must not replace it, "+
+				"so nothing was written; remove that from the sandbox, or apply only the other paths")
+		}
 		for _, e := range []tree.Entry{op.Old, op.New} {
 			if e.Kind == tree.File && err == nil {
 				err = tx.batch.CheckBlob(ctx, e.Hash)
