@@ -115,7 +115,7 @@ func (c *allowedCall) useConn(ctx context.Context, conn *sandbox.Conn) error {
 	c.conn, c.link, c.layout = conn, link, layoutIn(c.loaded, conn)
 	c.startAsking(ctx)
 	if conn.Unisolated {
-		c.noteOnce(conn.Key, "No isolation: the provider local runs commands on the host, with the user's files and network.")
+		c.noteOnce(conn.Key, "No isolation: under the provider "+conn.Provider+", nothing keeps commands from the user's files and network.")
 	}
 	return nil
 }
