@@ -82,7 +82,7 @@ func (f *folderServer) handle(mux *wire.Mux) {
 		return wire.SetAsideResult{Folder: aside, Paths: moved[:min(len(moved), wire.MaxHidden)], Count: len(moved)}, err
 	})
 	wire.EnvFiles.Handle(mux, func(_ context.Context, query envfile.Query) ([]envfile.File, error) { return f.envFilesNow(query), nil })
-	wire.HandleSteps(mux, func(query envfile.Query) tree.Hash { return envfile.Sum(f.envFilesNow(query)) }, f.scan)
+	wire.HandleSteps(mux, func(query envfile.Query) tree.Hash { return envfile.Sum(f.envFilesNow(query)) }, f.index.Stirred, f.scan)
 }
 
 // envFilesNow uses the last scan and does not wait for one that is running, which may take minutes.

@@ -423,3 +423,12 @@ func (f *eventLog) close() error {
 	<-f.done
 	return errors.Join(err, f.barrier.Close())
 }
+
+// Stirred reports at once whether some event has been read since the last [Tracker.Collect]. One may still be on its way.
+func (t *Tracker) Stirred() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.events.mu.Lock()
+	defer t.events.mu.Unlock()
+	return len(t.events.marks) > 0
+}

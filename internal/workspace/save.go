@@ -128,9 +128,12 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 		return w.listUnsaved(ctx)
 	}
 	// Most calls change nothing, and need no lease.
-	head, err := w.head(ctx)
+	t, head, err := w.beginIfStirred(ctx, cause.Scan)
 	if err != nil {
 		return Outcome{}, err
+	}
+	if t != nil {
+		defer t.release()
 	}
 	scanned, err := w.scanAfter(ctx, head, cause.Scan)
 	if err != nil {
@@ -148,11 +151,12 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 		return Outcome{Head: head.ID, EnvFiles: scanned.EnvFiles}, nil
 	}
 
-	t, err := w.begin(ctx)
-	if err != nil {
-		return Outcome{}, err
+	if t == nil {
+		if t, err = w.begin(ctx); err != nil {
+			return Outcome{}, err
+		}
+		defer t.release()
 	}
-	defer t.release()
 	t.optional = true
 	if pending || t.head.ID != head.ID {
 		err = t.scan(ctx, folder.Events)
@@ -169,6 +173,18 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	// After a second scan this is zero, since only the first was asked for it.
 	outcome.EnvFiles, outcome.known = t.scanned.EnvFiles, []checkpoint.Checkpoint{before, t.head}
 	return outcome, nil
+}
+
+// beginIfStirred returns the head. If the guest expects a change, it also begins a txn, while the guest still scans. A
+// remote scan can send more than its stream holds, and so must not be kept waiting.
+func (w *Workspace) beginIfStirred(ctx context.Context, scan *EarlyScan) (*txn, *checkpoint.Checkpoint, error) {
+	if scan != nil && scan.Next.Stirred && !w.session.Remote() {
+		if t, err := w.begin(ctx); err == nil { // A call that changed nothing after all must not fail for this.
+			return t, new(t.head), nil
+		}
+	}
+	head, err := w.head(ctx)
+	return nil, head, err
 }
 
 // listUnsaved lists the changes since the last checkpoint, and stores nothing. Its batch must never be committed, since

@@ -204,6 +204,17 @@ func (t *tracking) closeLinks() {
 	t.linksFailed.Store(false)
 }
 
+// Stirred is a quick guess at whether the next scan will find a change.
+func (x *Index) Stirred() bool {
+	select {
+	case x.busy <- struct{}{}:
+		defer x.unlock()
+		return x.tracking.tracker != nil && x.tracking.tracker.Stirred()
+	default:
+		return false
+	}
+}
+
 // Close stops watching the folder. The index can still be used.
 func (x *Index) Close() {
 	_ = x.lock(context.Background()) // It fails only when its context ends.

@@ -20,6 +20,9 @@ type combinedRequest struct {
 	Steps  Steps
 }
 
+// A scanStart says whether the guest scans.
+type scanStart struct{ Scans, Stirred bool }
+
 // Nothing is for [Steps] that have no method to go with.
 const Nothing Method[None, None] = "nothing"
 
@@ -87,15 +90,15 @@ func (m Method[Req, Res]) CallWith(ctx context.Context, s *Session, steps Steps,
 	if err != nil {
 		return response, nil, err
 	}
-	var scans bool
+	var start scanStart
 	if err = stream.recvOne(&response); err == nil && steps.Scan != nil {
-		err = stream.recvOne(&scans)
+		err = stream.recvOne(&start)
 	}
-	if scans && detach() {
-		return response, &NextScan{stream, s.Remote()}, nil
+	if start.Scans && detach() {
+		return response, &NextScan{start.Stirred, stream, s.Remote()}, nil
 	}
 	defer stream.Close()
-	if err == nil && !scans {
+	if err == nil && !start.Scans {
 		err = stream.Wait()
 	}
 	if err != nil {
@@ -115,6 +118,8 @@ func StartWith(ctx context.Context, s *Session, env *KnownEnv, request ExecReque
 
 // A NextScan is a scan that the guest has begun after a method. Call Await or Close.
 type NextScan struct {
+	Stirred bool // it will probably find a change
+
 	stream *Stream
 	remote bool
 }
@@ -128,8 +133,9 @@ func (n *NextScan) Await(ctx context.Context) (*Scanned, error) {
 // Close gives the scan up. It can be repeated.
 func (n *NextScan) Close() { _ = n.stream.Close() }
 
-// HandleSteps serves the calls with [Steps]. EnvSum is the [envfile.Sum] of what [EnvFiles] would answer.
-func HandleSteps(mux *Mux, envSum func(envfile.Query) tree.Hash, scan func(context.Context, ScanRequest, *Stream) error) {
+// HandleSteps serves the calls with [Steps]. EnvSum is the [envfile.Sum] of what [EnvFiles] would answer, and stirred
+// gives [NextScan.Stirred].
+func HandleSteps(mux *Mux, envSum func(envfile.Query) tree.Hash, stirred func() bool, scan func(context.Context, ScanRequest, *Stream) error) {
 	holds := func(known *KnownEnv) bool { return known == nil || envSum(known.Query) == known.Sum }
 	Nothing.Handle(mux, func(context.Context, None) (None, error) { return None{}, nil })
 	mux.add(string(combined), func(ctx context.Context, stream *Stream) ([]byte, error) {
@@ -151,7 +157,7 @@ func HandleSteps(mux *Mux, envSum func(envfile.Query) tree.Hash, scan func(conte
 			return frames, err
 		}
 		scans := holds(request.Steps.EnvAfter)
-		if frames, err = appendMessage(frames, scans, MaxResponse); err != nil || !scans {
+		if frames, err = appendMessage(frames, scanStart{scans, stirred()}, MaxResponse); err != nil || !scans {
 			return frames, err
 		}
 		if err := stream.write(frames); err != nil {
