@@ -2,7 +2,9 @@ package service_test
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +13,7 @@ import (
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/test/e2e"
+	"sandbox-mcp/test/testenv"
 )
 
 func TestACallThatPresumedWronglyRunsOnce(t *testing.T) {
@@ -56,4 +59,31 @@ func TestACallThatPresumedWronglyRunsOnce(t *testing.T) {
 	for _, entry := range entries {
 		assert.NotContains(t, entry.Detail, wire.ErrNotRun.Error())
 	}
+}
+
+func TestCallsAtOnceInAWatchedWorkspaceLoseNoWrite(t *testing.T) {
+	testenv.Slow(t)
+	w, svc := start(t, service.Options{}, e2e.OpenPolicy)
+	for i := range 250 { // A smaller folder is not watched.
+		w.Put(fmt.Sprint("files/", i), "text\n")
+	}
+	run(t, svc, agent(), "true")
+	run(t, svc, agent(), "true")
+	assert.Empty(t, run(t, svc, agent(), "echo x >gone; rm gone").Checkpoint)
+
+	const writers, rounds = 3, 5
+	var group sync.WaitGroup
+	for writer := range writers {
+		group.Go(func() {
+			for round := range rounds {
+				name := fmt.Sprint("files/", writer)
+				result, err := svc.Exec(t.Context(), agent(), service.ExecRequest{Command: fmt.Sprintf("echo %d >%s", round, name)})
+				assert.NoError(t, err)
+				stored, err := svc.Read(t.Context(), agent(), service.ReadRequest{Path: name, Checkpoint: cmp.Or(result.Checkpoint, "none")})
+				assert.NoError(t, err)
+				assert.Equal(t, fmt.Sprintln(round), stored.Content)
+			}
+		})
+	}
+	group.Wait()
 }

@@ -159,6 +159,7 @@ func (w *Workspace) Record(ctx context.Context, cause Cause) (outcome Outcome, _
 	}
 	t.optional = true
 	if pending || t.head.ID != head.ID {
+		head = new(t.head) // That checkpoint may hold this call's changes.
 		err = t.scan(ctx, folder.Events)
 	} else {
 		err = t.storeScan(ctx, scanned, wire.ScanRequest{Rules: t.rules})
