@@ -62,7 +62,7 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 	if options.Grace < 0 {
 		return GCReport{}, errs.InvalidArgument.Errorf("the grace %s is negative", options.Grace)
 	}
-	if err := s.mark(ctx); err != nil {
+	if err := s.Mark(ctx); err != nil {
 		return GCReport{}, err
 	}
 	unlock, err := s.locks.Lock(ctx, maintenanceLock, record.Exclusive)
@@ -87,9 +87,9 @@ func (s *Store) GC(ctx context.Context, options GCOptions) (GCReport, error) {
 
 // Tidy is a cheaper GC that a server runs from time to time. It does nothing if any process has run it within the last
 // hour, and passes over a tenant whose batches stay open. It reads only trees and the objects that it moves, and
-// rewrites only packs with much garbage. Call it every minute, since it also shows copies that this store is in use.
+// rewrites only packs with much garbage.
 func (s *Store) Tidy(ctx context.Context, grace time.Duration) (GCReport, error) {
-	if err := s.mark(ctx); err != nil {
+	if may, err := s.mayCollect(ctx); !may {
 		return GCReport{}, err
 	}
 	unlock, err := s.locks.Try(maintenanceLock, record.Exclusive)

@@ -202,6 +202,29 @@ func TestWhatIsTakenForACopy(t *testing.T) {
 	}
 }
 
+func TestANewInstanceWaitsBeforeItCollects(t *testing.T) {
+	t.Parallel()
+	s, ctx := open(t, embeddedWithBucket(t)), t.Context()
+	save(t, s, "t", files{"a": large(1)})
+	deleteHistory(t, s, "t")
+	require.NoError(t, identityTable(s.Records()).Update(ctx, "", "", func(r *identityRecord) (*identityRecord, error) {
+		r.Instance = "the one before"
+		return r, nil
+	}))
+	collect := func() {
+		require.NoError(t, s.Checkpoints("").Collect(ctx))
+		_, err := s.Tidy(ctx, 0)
+		require.NoError(t, err)
+	}
+	collect()
+	assert.False(t, identityOf(t, s).Copy, "it cannot tell yet")
+	assert.Len(t, packs(t, s), 1)
+
+	s.options.Now = func() time.Time { return time.Now().Add(markPause) }
+	collect()
+	assert.Empty(t, packs(t, s))
+}
+
 // The relay is the address that a failover keeps.
 func TestPhysicalCopiesAndFailover(t *testing.T) {
 	t.Parallel()
@@ -223,7 +246,7 @@ func TestPhysicalCopiesAndFailover(t *testing.T) {
 
 	for minutes := range time.Duration(markSlack + 1) {
 		original.options.Now = func() time.Time { return time.Now().Add(minutes * time.Minute) }
-		require.NoError(t, original.mark(t.Context()))
+		require.NoError(t, original.Mark(t.Context()))
 	}
 	standby := primary.Copy(true)
 	primary.Stop()

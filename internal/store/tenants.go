@@ -22,7 +22,7 @@ func (v tenantStore) Size(ctx context.Context) (size int64, err error) {
 }
 
 func (v tenantStore) Collect(ctx context.Context) error {
-	if err := v.mark(ctx); err != nil {
+	if may, err := v.mayCollect(ctx); !may {
 		return err
 	}
 	unlock, err := v.locks.Lock(ctx, maintenanceLock, record.Exclusive)
