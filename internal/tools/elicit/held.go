@@ -15,6 +15,7 @@ import (
 
 	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -84,8 +85,8 @@ func (c *Calls) Run(ctx context.Context, caller service.Caller, request mcp.Call
 		}
 		return work(ctx, caller)
 	}
-	if caller.Replicated {
-		return work(ctx, caller) // The reply might reach another replica, which has not got the call.
+	if !mayPause(caller, request) {
+		return work(ctx, caller)
 	}
 
 	life, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -107,9 +108,19 @@ func (c *Calls) Run(ctx context.Context, caller service.Caller, request mcp.Call
 	return c.await(ctx, call)
 }
 
+// mayPause is false if the reply might reach another replica, which has not got the call. It is also false for a tenant's
+// large call, since a server's memory budget counts a call only while it has a request.
+func mayPause(caller service.Caller, request mcp.CallToolRequest) bool {
+	return !caller.Replicated && (caller.Tenant == "" || len(argumentsOf(request)) <= budget.Small)
+}
+
 func identityOf(caller service.Caller, request mcp.CallToolRequest) string {
+	return gate.Digest(caller.Tenant, request.Params.Name, string(argumentsOf(request)))
+}
+
+func argumentsOf(request mcp.CallToolRequest) []byte {
 	arguments, _ := json.Marshal(request.Params.Arguments) // They were decoded from JSON, and this sorts their keys.
-	return gate.Digest(caller.Tenant, request.Params.Name, string(arguments))
+	return arguments
 }
 
 func (r *runningCall) ask(ctx context.Context, approval gate.Approval) (gate.Reply, error) {

@@ -2,13 +2,16 @@ package elicit
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"sandbox-mcp/internal/service"
 	"sandbox-mcp/internal/service/gate"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 )
 
@@ -42,4 +45,12 @@ func TestPausedCallsAreBoundedForEachTenant(t *testing.T) {
 	calls.take(last.RequestState, "").cancel()
 	_, err = ask("ann")
 	require.NoError(t, err, "an answer makes room")
+}
+
+func TestATenantsLargeCallDoesNotOutliveItsRequest(t *testing.T) {
+	small, large := mcp.CallToolRequest{}, mcp.CallToolRequest{}
+	large.Params.Arguments = service.ExecRequest{Stdin: strings.Repeat("x", budget.Small)}
+	assert.True(t, mayPause(service.Caller{Tenant: "ann"}, small))
+	assert.False(t, mayPause(service.Caller{Tenant: "ann"}, large))
+	assert.True(t, mayPause(service.Caller{}, large))
 }
