@@ -48,13 +48,14 @@ func ingest(ctx context.Context, batch checkpoint.Batch, from scan, claimed, kno
 			return known, nil, err
 		}
 	}
-	if beforeFetch != nil {
-		if err := beforeFetch(ctx, in.newBytes+in.listed*storedEntry); err != nil {
+	if in.newBytes > manyBytes {
+		if err := in.memory.take(ctx, 0); err != nil {
 			return known, nil, err
 		}
 	}
-	if in.newBytes > manyBytes {
-		if err := in.memory.take(ctx, 0); err != nil {
+	// This follows the wait, or all of a tenant's sandboxes would be admitted before the first has stored anything.
+	if beforeFetch != nil {
+		if err := beforeFetch(ctx, in.newBytes+in.listed*storedEntry); err != nil {
 			return known, nil, err
 		}
 	}
