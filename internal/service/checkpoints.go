@@ -15,6 +15,7 @@ import (
 	"sandbox-mcp/internal/sandbox"
 	"sandbox-mcp/internal/service/gate"
 	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
@@ -24,6 +25,8 @@ const (
 	maxHistory = 100_000
 	// maxRemoteHistory is lower, so that a list fits in a team server's memory budget.
 	maxRemoteHistory = 5000
+	// maxRemoteText bounds the notes and artifacts' names in such a list.
+	maxRemoteText = 4 << 20
 	// recentSnapshots is how far back [Service.Snapshots] looks.
 	recentSnapshots = 1000
 	// maxAttachment is the largest artifact that is read back in one piece.
@@ -162,20 +165,25 @@ func (s *Service) History(ctx context.Context, caller Caller, request HistoryReq
 			if err != nil {
 				return HistoryResult{}, err
 			}
-			if err := c.reserve(ctx, int64(limit)*checkpointMemory); err != nil {
+			if err := c.reserve(ctx, historyMemory(limit)); err != nil {
 				return HistoryResult{}, err
 			}
-			recent, err := history.Recent(ctx, limit+1)
-			result := HistoryResult{Sandbox: c.name, Checkpoints: []Checkpoint{}, Truncated: len(recent) > limit}
-			for _, saved := range recent[:min(len(recent), limit)] {
-				result.Checkpoints = append(result.Checkpoints, describeCheckpoint(saved))
-			}
+			result := HistoryResult{Sandbox: c.name, Checkpoints: []Checkpoint{}}
+			var listed listedText
+			err = history.Store.Walk(ctx, history.ID(), limit+1, func(saved checkpoint.Checkpoint) bool {
+				if len(result.Checkpoints) == limit {
+					result.Truncated = true
+					return false
+				}
+				return listed.add(c.call, &result, describeCheckpoint(saved))
+			})
 			return result, err
 		},
 	})
 }
 
-// Snapshots lists the default sandbox's recent checkpoints that have a note or artifacts. It makes no sandbox.
+// Snapshots lists the default sandbox's recent checkpoints that have a note or artifacts, with only the start of each
+// note. It makes no sandbox.
 func (s *Service) Snapshots(ctx context.Context, caller Caller) (HistoryResult, error) {
 	return perform(ctx, s, caller, operation[HistoryResult]{
 		tool: "history",
@@ -184,16 +192,39 @@ func (s *Service) Snapshots(ctx context.Context, caller Caller) (HistoryResult, 
 			if err != nil {
 				return HistoryResult{}, err
 			}
-			recent, err := history.Recent(ctx, recentSnapshots)
-			result := HistoryResult{Sandbox: c.name}
-			for _, saved := range recent {
-				if described := describeCheckpoint(saved); described.Note != "" || described.Artifacts != nil {
-					result.Checkpoints = append(result.Checkpoints, described)
-				}
+			release, err := budget.Take(ctx, budget.Result, maxRemoteText)
+			if err != nil {
+				return HistoryResult{}, err
 			}
+			defer release()
+			result := HistoryResult{Sandbox: c.name}
+			var listed listedText
+			err = history.Store.Walk(ctx, history.ID(), recentSnapshots, func(saved checkpoint.Checkpoint) bool {
+				described := describeCheckpoint(saved)
+				described.Note = text.Shorten(described.Note, maxQuoted)
+				return described.Note == "" && described.Artifacts == nil || listed.add(c, &result, described)
+			})
 			return result, err
 		},
 	})
+}
+
+// listedText counts the bytes of the notes and artifacts' names in a list of checkpoints.
+type listedText int
+
+// add appends a checkpoint to a list, or ends the list if a remote caller's has no room for it.
+func (l *listedText) add(c *call, to *HistoryResult, next Checkpoint) (added bool) {
+	*l += listedText(len(next.Note))
+	for _, artifact := range next.Artifacts {
+		*l += listedText(len(artifact.Name))
+	}
+	if c.caller.Remote && *l > maxRemoteText {
+		to.Truncated = true
+		c.note(fmt.Sprintf("The list ends at %s of notes, whatever its limit. Older checkpoints can still be named by id or label.", text.Size(maxRemoteText)))
+		return false
+	}
+	to.Checkpoints = append(to.Checkpoints, next)
+	return true
 }
 
 func describeCheckpoint(saved checkpoint.Checkpoint) Checkpoint {

@@ -8,6 +8,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/sandbox/provider/native"
 	"sandbox-mcp/internal/support/budget"
+	"sandbox-mcp/internal/workspace"
 )
 
 // What a result may take of [Options.Memory], with the copies that are made until it is sent.
@@ -16,8 +17,13 @@ const (
 	searchMemory     = 2 << 20
 	diffMemory       = 2 * maxPatchAhead
 	checkpointMemory = 16 << 10 // for each one in a history
-	artifactMemory   = 4        // for each byte
+	artifactMemory   = 4        // for each byte, of a note too
 )
+
+// historyMemory is what a list of that many checkpoints may take.
+func historyMemory(limit int) int64 {
+	return int64(limit)*checkpointMemory + min(int64(limit)*workspace.MaxNote, maxRemoteText)*artifactMemory
+}
 
 // reserve waits until there is memory for the call's result. The call must hold no lock, and afterwards must not wait
 // for a sandbox's. A run that is repeated keeps what it has.
@@ -26,6 +32,14 @@ func (c *allowedCall) reserve(ctx context.Context, bytes int64) (err error) {
 		c.releaseResult, err = budget.Take(ctx, budget.Result, bytes)
 	}
 	return err
+}
+
+// unreserve gives back what reserve took, for a call that has no result yet and must wait for its sandbox.
+func (c *allowedCall) unreserve() {
+	if c.releaseResult != nil {
+		c.releaseResult()
+		c.releaseResult = nil
+	}
 }
 
 // releaseMemory gives back what reserve took, once the result is sent.

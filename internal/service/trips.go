@@ -22,6 +22,7 @@ func runPresuming[R any](ctx context.Context, c *allowedCall, run func(*allowedC
 		return result, err
 	case errors.Is(err, wire.ErrLost):
 		c.notices, c.needs.oneTrip = c.notices[:notices], false
+		c.unreserve() // A rebuild may take minutes, and a lost node ends the sandboxes of many tenants at once.
 		err = c.prepare(ctx)
 	case errors.Is(err, wire.ErrNotRun):
 		err = c.maskEnvFiles(ctx)

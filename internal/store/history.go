@@ -3,6 +3,8 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
+	"io/fs"
 	"maps"
 	"slices"
 	"strings"
@@ -68,9 +70,30 @@ func (v tenantStore) Labelled(ctx context.Context, history, label string) (*chec
 		v.tenant, history, labelKey(label)))
 }
 
+func (v tenantStore) newest(ctx context.Context, history string, n int) sqldb.Result {
+	return v.db.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT ?`, v.tenant, history, max(n, 0))
+}
+
 func (v tenantStore) Recent(ctx context.Context, history string, n int) ([]checkpoint.Checkpoint, error) {
-	return v.all(v.db.Query(ctx, `SELECT id, body FROM checkpoints WHERE tenant = ? AND thread = ? ORDER BY seq DESC LIMIT ?`,
-		v.tenant, history, max(n, 0)))
+	return v.all(v.newest(ctx, history, n))
+}
+
+func (v tenantStore) Walk(ctx context.Context, history string, n int, visit func(checkpoint.Checkpoint) bool) error {
+	var (
+		id   string
+		body []byte
+	)
+	err := v.newest(ctx, history, n).Each(func() error {
+		c, err := v.decodeCheckpoint(id, body)
+		if err == nil && !visit(*c) {
+			return fs.SkipAll
+		}
+		return err
+	}, &id, &body)
+	if errors.Is(err, fs.SkipAll) {
+		return nil
+	}
+	return err
 }
 
 // chain queries all checkpoints of a history, oldest first.

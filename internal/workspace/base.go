@@ -197,7 +197,7 @@ func (t *txn) withUnloggedApplies(ctx context.Context, c *checkpoint.Checkpoint,
 // since returns a checkpoint and those after it in its history, oldest first.
 func (h History) since(ctx context.Context, c *checkpoint.Checkpoint) ([]checkpoint.Checkpoint, error) {
 	for n := 16; ; n *= 16 {
-		recent, err := h.Store.Recent(ctx, c.History, n)
+		recent, err := h.withoutNotes(ctx, c.History, n)
 		i := slices.IndexFunc(recent, func(other checkpoint.Checkpoint) bool { return other.ID == c.ID })
 		if err != nil || i >= 0 || len(recent) < n {
 			slices.Reverse(recent[:i+1])

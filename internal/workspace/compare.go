@@ -272,7 +272,7 @@ func (t *txn) withTaggedCaches(ctx context.Context, base tree.Hash) (tree.Hash, 
 	if len(tagged) == 0 {
 		return base, nil
 	}
-	history, err := t.Store.List(ctx, t.ID())
+	history, err := t.allWithoutNotes(ctx, t.ID())
 	if err != nil {
 		return base, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -41,6 +42,24 @@ func (h History) ID() string { return h.Scope + "/" + h.Name }
 // Recent returns at most limit checkpoints, newest first.
 func (h History) Recent(ctx context.Context, limit int) ([]checkpoint.Checkpoint, error) {
 	return h.Store.Recent(ctx, h.ID(), limit)
+}
+
+// withoutNotes returns at most limit checkpoints of any history, newest first. Snapshots are never pruned, so their notes
+// together may not fit in memory.
+func (h History) withoutNotes(ctx context.Context, history string, limit int) (recent []checkpoint.Checkpoint, _ error) {
+	err := h.Store.Walk(ctx, history, limit, func(c checkpoint.Checkpoint) bool {
+		c.Conversation = slices.DeleteFunc(c.Conversation, func(m checkpoint.Message) bool { return m.Role == RoleNote })
+		recent = append(recent, c)
+		return true
+	})
+	return recent, err
+}
+
+// allWithoutNotes returns a whole history, oldest first.
+func (h History) allWithoutNotes(ctx context.Context, history string) ([]checkpoint.Checkpoint, error) {
+	all, err := h.withoutNotes(ctx, history, math.MaxInt)
+	slices.Reverse(all)
+	return all, err
 }
 
 func (h History) head(ctx context.Context) (*checkpoint.Checkpoint, error) {
@@ -131,7 +150,7 @@ func (h History) OpenArtifact(ctx context.Context, artifact checkpoint.Artifact)
 // since the head.
 func (h History) resolvePrevious(ctx context.Context, noisy ...string) (state, error) {
 	for n := 64; ; n *= 16 {
-		recent, err := h.Recent(ctx, n)
+		recent, err := h.withoutNotes(ctx, h.ID(), n)
 		if err != nil {
 			return state{}, err
 		}
@@ -294,7 +313,7 @@ type lineage struct {
 
 // lineageOf returns the lineage of the sandbox that took a checkpoint. A change of strategy starts a new lineage.
 func (h History) lineageOf(ctx context.Context, c *checkpoint.Checkpoint) (found lineage, _ error) {
-	all, err := h.Store.List(ctx, c.History)
+	all, err := h.allWithoutNotes(ctx, c.History)
 	for _, earlier := range all {
 		if earlier.Parent == "" || earlier.Reason == checkpoint.Initial {
 			found = lineage{earlier.ID, earlier.Forks}
@@ -320,7 +339,7 @@ func (h History) ancestry(ctx context.Context, limit int) ([]checkpoint.Checkpoi
 			break
 		}
 		var earlier []checkpoint.Checkpoint
-		earlier, err = h.Store.List(ctx, source.History)
+		earlier, err = h.allWithoutNotes(ctx, source.History)
 		earlier = earlier[:max(0, slices.IndexFunc(earlier, func(c checkpoint.Checkpoint) bool { return c.ID == source.ID }))]
 		slices.Reverse(earlier)
 		steps = slices.Concat(steps, []checkpoint.Checkpoint{*source}, earlier)

@@ -79,6 +79,9 @@ type Store interface {
 	// Recent returns the head and its ancestors, newest first, at most n in all.
 	Recent(ctx context.Context, history string, n int) ([]Checkpoint, error)
 
+	// Walk is Recent with one checkpoint in memory at a time. It ends when visit, which must not use the store, returns false.
+	Walk(ctx context.Context, history string, n int, visit func(Checkpoint) (more bool)) error
+
 	// List returns all of a history by creation time, then by id in byte order.
 	List(ctx context.Context, history string) ([]Checkpoint, error)
 
@@ -114,7 +117,8 @@ type Store interface {
 	// Size returns the stored bytes of all checkpoints and objects, with the garbage that is not collected yet.
 	Size(ctx context.Context) (int64, error)
 
-	// Collect frees the garbage now, however new it is. It does nothing while a batch stays open.
+	// Collect frees the garbage now, however new it is. It does nothing while a batch stays open, or while the store
+	// may be a copy.
 	Collect(ctx context.Context) error
 
 	// BlobReferences counts, for each blob key, the checkpoints whose files or artifacts use it, in

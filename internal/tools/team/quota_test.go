@@ -193,3 +193,16 @@ func TestHeavyCallsAllEndWithinTheSmallestBudget(t *testing.T) {
 		})
 	})
 }
+
+func TestLongNotesCannotMakeAListHuge(t *testing.T) {
+	t.Parallel()
+	testenv.Slow(t)
+	d := embedded(t)
+	ann := d.replica(Options{}).as(d.token("ann"))
+	for n := range 65 {
+		ann.Call("snapshot", e2e.Args{"label": fmt.Sprint("step", n), "note": strings.Repeat("x", 64<<10)})
+	}
+	assert.NotContains(t, ann.Call("history", e2e.Args{"limit": 64}).Text, "of notes")
+	assert.Contains(t, ann.Call("history", e2e.Args{"limit": 1000}).Text, "The list ends at 4")
+	ann.Call("sandbox", e2e.Args{"action": "fork", "name": "old", "checkpoint": "step0"})
+}

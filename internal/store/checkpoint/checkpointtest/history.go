@@ -84,6 +84,9 @@ func orders(f *fixture) {
 	f.Equal([]string{"B", "z", "é"}, ids(must(f.store.Recent(f.ctx, "t", 3))(f)))
 	f.Len(must(f.store.Recent(f.ctx, "t", 99))(f), 5)
 	f.Empty(must(f.store.Recent(f.ctx, "t", -1))(f))
+	var walked []checkpoint.Checkpoint
+	f.NoError(f.store.Walk(f.ctx, "t", 3, func(c checkpoint.Checkpoint) bool { walked = append(walked, c); return c.ID != "z" }))
+	f.Equal([]string{"B", "z"}, ids(walked))
 	f.Equal("z", must(f.store.Labelled(f.ctx, "t", "v"))(f).ID)
 	f.Nil(must(f.store.Labelled(f.ctx, "t", ""))(f))
 }
