@@ -102,6 +102,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	b.stopTimer = stopTimer
 	if s.options.Serving {
 		b.timer.Go(func() { b.cleanUpOnTimer(ticking, loaded) })
+		b.timer.Go(func() { b.markOnTimer(ticking) })
 	}
 	p.backend = b
 	return b, nil
@@ -177,6 +178,13 @@ func (b *backend) cleanUpOnTimer(ctx context.Context, loaded *config.Loaded) {
 			loaded = newer
 		}
 		b.cleanUp(ctx, loaded)
+	}
+}
+
+// markOnTimer shows copies of the store that it is in use. Clean-up does so too, but may fail first or take long.
+func (b *backend) markOnTimer(ctx context.Context) {
+	for poll.Sleep(ctx, time.Minute) == nil && !b.store.Deleted() {
+		_ = b.store.Mark(ctx) // Clean-up logs the same failure.
 	}
 }
 

@@ -28,16 +28,14 @@ import (
 // A store that takes itself for a copy gets a new id, and from then on only reads what the earlier ids made. That is
 // safe even if it is wrong, and [Store.TakeOver] puts it right.
 
-// MarkInterval is the least time between two counts.
-const MarkInterval = 30 * time.Second
-
 const (
 	// identityAge is how long a process relies on the identity that it has read.
 	identityAge  = time.Second
 	maxAddresses = 16
 
-	markSuffix  = ".mark"
-	maxMarkSize = 1 << 10
+	markSuffix   = ".mark"
+	maxMarkSize  = 1 << 10
+	markInterval = 30 * time.Second
 	// markSlack is how many counts a failover may lose.
 	markSlack = 1
 	// markPause keeps a new instance from counting, so that an original which is still in use gets ahead of it.
@@ -217,7 +215,7 @@ func (s *Store) newestMark(ctx context.Context, ids []string) (newest mark, _ er
 	return newest, nil
 }
 
-// Mark shows copies that this store is in use, and should run every [MarkInterval] while it is. A store that finds
+// Mark shows copies that this store is in use, and should run every minute while it is. A store that finds
 // itself behind its marks becomes a copy, as the original does once another has taken over.
 func (s *Store) Mark(ctx context.Context) error {
 	if !s.sharesPacks {
@@ -254,7 +252,7 @@ func (s *Store) mayCollect(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	now, err := s.now(ctx, s.db)
-	return err == nil && r.CountAt.Sub(now) <= MarkInterval, err
+	return err == nil && r.CountAt.Sub(now) <= markInterval, err
 }
 
 // count lets change alter the record and say whether to count up, and then repeats a new count in the marks.
@@ -267,7 +265,7 @@ func (s *Store) count(ctx context.Context, change func(r *identityRecord, now ti
 	defer s.identity.Store(nil)
 	err = identityTable(s.Records()).Update(ctx, "", "", func(r *identityRecord) (*identityRecord, error) {
 		if r != nil && change(r, now) {
-			r.Count, r.CountAt = r.Count+1, now.Add(MarkInterval)
+			r.Count, r.CountAt = r.Count+1, now.Add(markInterval)
 			counted = *r
 		}
 		return r, nil
