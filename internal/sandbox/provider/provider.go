@@ -234,6 +234,14 @@ const CPUPeriod = 100_000
 // CPUQuota returns the cgroup quota for a number of processors, and at least the smallest that the kernel takes.
 func CPUQuota(cpus float64) int64 { return max(int64(math.Round(cpus*CPUPeriod)), 1000) }
 
+// Supersedes reports whether the environment with these labels is from another time than the spec. That happens where
+// an engine's address led elsewhere for a while, and the sandbox was rebuilt there. To connect to it would take back the
+// work done since, so a provider whose address may do that gives errs.NotFound.
+func (s Spec) Supersedes(labels map[string]string) bool {
+	its, wanted := labels[LabelBuild], s.Labels[LabelBuild]
+	return its != "" && wanted != "" && its != wanted
+}
+
 // Report calls Progress if it is set.
 func (s Spec) Report(step string, done, total int64) {
 	if s.Progress != nil {

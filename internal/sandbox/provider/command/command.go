@@ -167,6 +167,9 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 		if err != nil {
 			return nil, err
 		}
+		if spec.Supersedes(found.Labels) {
+			return nil, errs.NotFound.Errorf("%s has the files of an earlier time", nameOf(spec.ID))
+		}
 		if spec.NoStart && !found.running {
 			return nil, provider.ErrStopped
 		}

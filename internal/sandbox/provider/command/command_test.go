@@ -77,7 +77,7 @@ func TestConformanceOfThePodmanExample(t *testing.T) {
 	settings, state := podman(t), t.TempDir()
 	providertest.Run(t, providertest.Subject{
 		New:   func(t *testing.T) provider.Provider { return open(t, settings, state) },
-		Image: busybox, Properties: Kind.PropertiesOf(engineOf(settings, "")), NoNetwork: true, Limits: true,
+		Image: busybox, Properties: Kind.PropertiesOf(engineOf(settings, "")), NoNetwork: true, Limits: true, MayMove: true,
 	})
 }
 
@@ -87,7 +87,7 @@ func TestConformanceOfScripts(t *testing.T) {
 	testenv.NeedProgram(t, "flock")
 	settings, state := scripts(t.TempDir()), t.TempDir()
 	providertest.Run(t, providertest.Subject{
-		New: func(t *testing.T) provider.Provider { return open(t, settings, state) }, Properties: Kind.PropertiesOf(engineOf(settings, "")),
+		New: func(t *testing.T) provider.Provider { return open(t, settings, state) }, Properties: Kind.PropertiesOf(engineOf(settings, "")), MayMove: true,
 	})
 }
 

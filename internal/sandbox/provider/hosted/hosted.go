@@ -275,7 +275,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 	}
 	// The sandbox was built again elsewhere if, for a while, the token was that of another account.
 	summary := m.Summary()
-	if its, wanted := summary.labels()[provider.LabelBuild], spec.Labels[provider.LabelBuild]; its != "" && wanted != "" && its != wanted {
+	if spec.Supersedes(summary.labels()) {
 		return nil, errs.NotFound.Errorf("the machine %s at %s has the files of an earlier time", spec.ID, p.client.account.Service)
 	}
 	if spec.NoStart && !summary.On && !summary.Paused {

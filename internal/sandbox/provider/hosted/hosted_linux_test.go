@@ -277,17 +277,6 @@ func TestTimeLimitKeepsTheFiles(t *testing.T) {
 	assert.Equal(t, "kept\ntoo\n", providertest.Connect(t, p, spec).Sh(`cat file "$HOME/file"`))
 }
 
-func TestOlderBuildIsNotTakenForTheSandbox(t *testing.T) {
-	each(t, func(t *testing.T, f *fixture) {
-		p, spec := f.open(t), newSpec()
-		spec.Labels = map[string]string{provider.LabelBuild: "first"}
-		providertest.Create(t, p, spec)
-		spec.Labels = map[string]string{provider.LabelBuild: "second"}
-		_, err := p.Connect(t.Context(), spec)
-		require.ErrorIs(t, err, errs.NotFound)
-	})
-}
-
 func TestVercelOwner(t *testing.T) {
 	t.Parallel()
 	oidc := "head." + base64.RawURLEncoding.EncodeToString([]byte(`{"owner_id":"team","project_id":"project"}`)) + ".signature"

@@ -146,13 +146,6 @@ func (p *pod) givenLabels() (labels map[string]string) {
 	return labels
 }
 
-// superseded reports whether the sandbox was built again since this pod was made. That happens when the
-// kubeconfig's current context leads to another cluster for a while.
-func (p *pod) superseded(spec provider.Spec) bool {
-	its, wanted := p.givenLabels()[provider.LabelBuild], spec.Labels[provider.LabelBuild]
-	return its != "" && wanted != "" && its != wanted
-}
-
 // Stop deletes the pod, since only that gives its share of the cluster back.
 func (p *Provider) Stop(ctx context.Context, id string) error { return p.Destroy(ctx, id) }
 
@@ -252,7 +245,7 @@ func (p *Provider) Connect(ctx context.Context, spec provider.Spec) (io.ReadWrit
 			return nil, errs.NotFound.Errorf("the pod %s/%s is gone: %s", p.options.Namespace, spec.ID, found.endReason())
 		case found.unfinished():
 			return nil, errs.NotFound.Errorf("the pod %s/%s was never finished", p.options.Namespace, spec.ID)
-		case found.superseded(spec):
+		case spec.Supersedes(found.givenLabels()): // The current context may have led to another cluster for a while.
 			return nil, errs.NotFound.Errorf("the pod %s/%s has the files of an earlier time", p.options.Namespace, spec.ID)
 		case last != nil && time.Since(start) > connectTimeout:
 			return nil, errs.Unavailable.Errorf("cannot connect to the pod %s/%s: %w", p.options.Namespace, spec.ID, last)

@@ -36,13 +36,7 @@ func TestLifeOfAPod(t *testing.T) {
 	t.Cleanup(func() { s.kubectl("", "delete", "runtimeclass", s.namespace) })
 	p := s.provider(func(o *Options) { o.RuntimeClass = s.namespace })
 	spec.Root, spec.Linger, spec.Resources.PIDs = "/tmp/a $(HOME) $$/project", false, 100
-	spec.Labels = map[string]string{provider.LabelBuild: "first"}
 	box := providertest.Start(t, p, spec)
-
-	rebuilt := spec
-	rebuilt.Labels = map[string]string{provider.LabelBuild: "second"}
-	_, err := p.Connect(t.Context(), rebuilt)
-	require.ErrorIs(t, err, errs.NotFound, "a pod from before the sandbox was built in another cluster")
 
 	assert.Equal(t, s.namespace, s.kubectl("", "get", "pod", spec.ID, "-o", "jsonpath={.spec.runtimeClassName}"))
 	assert.Equal(t, spec.Root+"\n", box.Sh("pwd -P"))

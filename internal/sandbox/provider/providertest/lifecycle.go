@@ -64,6 +64,15 @@ func missing(t *testing.T, f fixture) {
 	assert.Empty(t, find(t, f.provider, spec.ID).ID)
 }
 
+func superseded(t *testing.T, f fixture) {
+	spec := f.spec()
+	spec.Labels = map[string]string{provider.LabelBuild: "first"}
+	Start(t, f.provider, spec)
+	spec.Labels = map[string]string{provider.LabelBuild: "second"}
+	_, err := f.provider.Connect(t.Context(), spec)
+	require.ErrorIs(t, err, errs.NotFound, "the sandbox was rebuilt elsewhere since")
+}
+
 func cancelled(t *testing.T, f fixture) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

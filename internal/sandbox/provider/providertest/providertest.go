@@ -34,6 +34,7 @@ type Subject struct {
 
 	NoNetwork bool // the loopback is the only interface
 	Binds     bool // it honours Spec.Bind; if it isolates, also ReadOnly
+	MayMove   bool // its address may lead to another engine for a while, as that of any remote one may
 	Limits    bool // it enforces Spec.Resources here
 
 	// MountsTwice says that /workspace is a second mount of the workspace, where no link can be made.
@@ -57,6 +58,7 @@ func Run(t *testing.T, subject Subject) {
 		{"EndsWithoutConnections", true, endsWithoutConnections},
 		{"Life", true, life},
 		{"Missing", true, missing},
+		{"Superseded", subject.Remote || subject.MayMove, superseded},
 		{"Cancelled", true, cancelled},
 		{"Recovery", true, recovery},
 		{"ConcurrentConnects", true, concurrentConnects},

@@ -163,6 +163,14 @@ func (s server) awaitKeep() error {
 
 // connect joins standard input and output to the guest.
 func (s server) connect(ctx context.Context, spec provider.Spec) error {
+	// One name may lead to several machines in turn, as to a cluster's login nodes.
+	all, err := s.provider(nil).List(ctx)
+	if err == nil && slices.ContainsFunc(all, func(e provider.Environment) bool { return e.ID == spec.ID && spec.Supersedes(e.Labels) }) {
+		err = errs.NotFound.Errorf("the sandbox %s has the files of an earlier time", spec.ID)
+	}
+	if err != nil {
+		return s.answer(Answer{}, err)
+	}
 	// Only a start needs the login shell's variables, which take long to get.
 	running := spec
 	running.NoStart = true
