@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/files/folder"
 	"sandbox-mcp/internal/files/merge"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/guest/wire"
@@ -69,7 +68,7 @@ func (w *Workspace) PlanApply(ctx context.Context, request ApplyRequest) (*Pendi
 
 func (p *PendingApply) makePlan(ctx context.Context) (err error) {
 	t := p.txn
-	if err := t.scan(ctx, folder.Exact); err != nil {
+	if err := t.scan(ctx, t.exact()); err != nil {
 		return err
 	}
 	// There is no project if the strategy does the writing.

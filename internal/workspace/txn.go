@@ -131,9 +131,17 @@ func (t *txn) scan(ctx context.Context, depth folder.Depth) error {
 	return err
 }
 
+// exact returns the depth of a scan that misses nothing.
+func (t *txn) exact() folder.Depth {
+	if t.inPlace {
+		return folder.Full // The guest cannot see what the host's processes hold.
+	}
+	return folder.Events
+}
+
 // rescan runs a scan that misses nothing, and returns how the workspace differs from the head.
 func (t *txn) rescan(ctx context.Context) (comparison, error) {
-	if err := t.scan(ctx, folder.Exact); err != nil {
+	if err := t.scan(ctx, t.exact()); err != nil {
 		return comparison{}, err
 	}
 	return t.compare(ctx, t.head.Root, t.present)
@@ -141,9 +149,6 @@ func (t *txn) rescan(ctx context.Context) (comparison, error) {
 
 // scanOnce scans and stores the workspace without any recovery, and reports whether it needs one.
 func (t *txn) scanOnce(ctx context.Context, depth folder.Depth) (bool, error) {
-	if depth == folder.Exact && t.inPlace {
-		depth = folder.Full // The guest cannot see what the host's processes hold.
-	}
 	request := wire.ScanRequest{Rules: t.rules, Depth: depth, Hidden: true, SendChanged: t.session.Remote()}
 	scanned, err := wire.Scan(ctx, t.session, request)
 	if err != nil {

@@ -110,7 +110,9 @@ func (l *listing) look(i int, name string, marked *marks) {
 		e = entryOf(name, &st)
 		n.slots[i].linked, n.slots[i].held = st.Nlink > 1, l.mappings.held.Has(st.Ino)
 	}
-	mustRead := l.rereadAll || marked != nil && marked.reread || l.mappings.held.Mapped.Has(st.Ino)
+	// A write through a mapping of another name may move no time, and only fanotify has an event for it.
+	unseen := l.unreliableTimes && l.isWorkspace && l.tracking.links == nil && (n.slots[i].linked || wasSlot.linked)
+	mustRead := l.rereadAll || unseen || marked != nil && marked.reread || l.mappings.held.Mapped.Has(st.Ino)
 	switch now := stampOf(&st); {
 	case e.Kind == tree.Dir:
 		n.entries[i] = e

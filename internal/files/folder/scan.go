@@ -28,11 +28,9 @@ type Depth uint8
 
 // The depths.
 const (
-	// Events looks only at what had events, and at the files that are known to be linked or held. Where [watch.Links]
-	// is not to be had, it misses a write through a new hard link in a folder that is not watched.
+	// Events looks only at what had events, and at the files that are known to be linked or held. Without [watch.Links],
+	// a write through a new hard link may have no event, so it then looks at every file of a workspace.
 	Events Depth = iota
-	// Exact is Events where that misses nothing, and otherwise Full.
-	Exact
 	// Full looks at every file.
 	Full
 )
@@ -125,7 +123,7 @@ func (x *Index) scan(ctx context.Context, options ScanOptions) (*node, error) {
 	// Where a write through a mapping changes no time, only an event shows that a file was mapped and closed
 	// again. Without a complete list of events, every file must be read.
 	rereadAll := x.unreliableTimes && (blind || !events.complete || events.linked && x.isWorkspace) && options.Processes != nil && (options.Watch || options.Depth == Full)
-	full := !events.complete || events.linked || blind || options.Depth == Full || options.Depth == Exact && !x.tracking.seesNewLinks()
+	full := !events.complete || events.linked || blind || options.Depth == Full || x.isWorkspace && !x.tracking.seesNewLinks()
 	marked := events.marked.withHeld(heldBefore).withHeld(x.held)
 	for _, path := range options.Reread {
 		marked = marked.with(watch.Touch{Path: path, Changed: true})

@@ -18,7 +18,6 @@ import (
 	"sandbox-mcp/internal/files/folder/foldertest"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
-	"sandbox-mcp/internal/watch"
 	"sandbox-mcp/test/testenv"
 )
 
@@ -71,9 +70,9 @@ func (s *storm) scan(depth Depth) *Snapshot {
 }
 
 // check holds a scan equal to a full read.
-func (s *storm) check(depth Depth, what string) {
+func (s *storm) check(what string) {
 	s.t.Helper()
-	watched := s.scan(depth)
+	watched := s.scan(Events)
 	full, err := NewOwnIndex(s.dir).Scan(s.t.Context(), ScanOptions{Rules: s.rules()})
 	require.NoError(s.t, err)
 	require.Empty(s.t, differing(nil, "", full.root, watched.root), what)
@@ -198,12 +197,12 @@ func TestAStormOfLinksMappingsAndWriters(t *testing.T) {
 		name, parent string
 		noFanotify   bool
 		linking      bool // links cause many full scans, which would hide other faults
-		depth        Depth
 	}{
-		{"events", os.TempDir(), false, true, Events},
-		{"events with no hard links", os.TempDir(), false, false, Events},
-		{"events on a tmpfs", "/dev/shm", false, true, Events},
-		{"exact without fanotify", os.TempDir(), true, true, Exact},
+		{"events", os.TempDir(), false, true},
+		{"events with no hard links", os.TempDir(), false, false},
+		{"events on a tmpfs", "/dev/shm", false, true},
+		{"events without fanotify", os.TempDir(), true, true},
+		{"events on a tmpfs without fanotify", "/dev/shm", true, true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := newStorm(t, c.parent, uint64(seed))
@@ -211,9 +210,6 @@ func TestAStormOfLinksMappingsAndWriters(t *testing.T) {
 				s.index.tracking.closeLinks()
 			} else if s.index.tracking.links == nil {
 				t.Skip("this system does not offer fanotify")
-			}
-			if c.noFanotify && !watch.KeepsTimes(c.parent) {
-				t.Skip("on a tmpfs only fanotify shows a write through a mapping of a link outside")
 			}
 			var linkFolders []string
 			if c.linking {
@@ -227,7 +223,7 @@ func TestAStormOfLinksMappingsAndWriters(t *testing.T) {
 					s.blow(linkFolders)
 				}
 				s.tick()
-				s.check(c.depth, fmt.Sprint("round ", round))
+				s.check(fmt.Sprint("round ", round))
 			}
 		})
 	}
@@ -248,17 +244,27 @@ func (s *storm) scanBesideAWriter() {
 func TestLinksAreFollowedWithoutFanotify(t *testing.T) {
 	s := newStorm(t, os.TempDir(), 0)
 	s.index.tracking.closeLinks()
-	outside := s.link([]string{s.outside})
 	s.tick()
-	s.check(Exact, "a new link outside")
+	s.scan(Full)
+	outside := s.link([]string{s.outside})
 	s.write(outside)
-	s.check(Events, "a write through a link that is known")
+	s.tick()
+	s.check("a write through a new link outside")
+	s.write(outside)
+	s.check("a write through a link that is known")
 
 	inside := filepath.Join(s.dir, "links/brief")
 	require.NoError(t, os.Link(s.dir+"/rest/100", inside))
 	s.write(inside)
 	require.NoError(t, os.Remove(inside))
-	s.check(Events, "a link that came and went")
+	s.tick()
+	s.check("a link that came and went")
+
+	excluded := filepath.Join(s.dir, "excluded/brief")
+	require.NoError(t, os.Link(s.dir+"/rest/101", excluded))
+	s.write(excluded)
+	require.NoError(t, os.Remove(excluded))
+	s.check("a link that came and went in a folder that is not watched")
 }
 
 func TestAFileThatStaysOpenIsLookedAt(t *testing.T) {
@@ -269,11 +275,14 @@ func TestAFileThatStaysOpenIsLookedAt(t *testing.T) {
 	page := s.mapOpen(file)
 	copy(page, s.text())
 	require.NoError(t, unix.Munmap(page))
-	s.check(Events, "a mapping that came and went")
+	s.check("a mapping that came and went")
 }
 
 func TestEventsSpareTheOtherFiles(t *testing.T) {
 	s := newStorm(t, os.TempDir(), 0)
+	if s.index.tracking.links == nil {
+		t.Skip("this system does not offer fanotify")
+	}
 	log := s.openFile(s.dir + "/rest/0")
 	defer log.Close()
 	// A scan that looked at this file would mend its entry.
@@ -323,7 +332,7 @@ func TestAProcessThatHidesItsMappings(t *testing.T) {
 		_, err := io.ReadFull(output, make([]byte, len("written\n")))
 		require.NoError(t, err)
 		s.tick()
-		s.check(Events, text)
+		s.check(text)
 		require.True(t, s.index.held.Hidden)
 		assert.Len(t, s.scan(Events).Held, 1, "a copy must not be made from that file")
 	}
