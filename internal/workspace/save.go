@@ -362,7 +362,8 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 		return checkpoint.Checkpoint{}, Outcome{}, err
 	}
 	// No snapshot counts as small, since it is never pruned.
-	if err := w.admit.Check(ctx, SmallCheckpoint+1, false); err != nil {
+	admit := func() error { return w.admit.Check(ctx, SmallCheckpoint+1, false) }
+	if err := admit(); err != nil {
 		return checkpoint.Checkpoint{}, Outcome{}, err
 	}
 	t, err := w.beginScanned(ctx)
@@ -370,6 +371,9 @@ func (w *Workspace) Snapshot(ctx context.Context, request SnapshotRequest, cause
 		return checkpoint.Checkpoint{}, Outcome{}, err
 	}
 	defer t.release()
+	if err := admit(); err != nil { // Others may have used the room while this one waited.
+		return checkpoint.Checkpoint{}, Outcome{}, err
+	}
 	changes, err := t.compare(ctx, t.head.Root, t.present)
 	next := t.nextCheckpoint(checkpoint.Named, changes)
 	next.ID, next.Label = checkpoint.NewID(), request.Label

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -205,4 +206,26 @@ func TestLongNotesCannotMakeAListHuge(t *testing.T) {
 	assert.NotContains(t, ann.Call("history", e2e.Args{"limit": 64}).Text, "of notes")
 	assert.Contains(t, ann.Call("history", e2e.Args{"limit": 1000}).Text, "The list ends at 4")
 	ann.Call("sandbox", e2e.Args{"action": "fork", "name": "old", "checkpoint": "step0"})
+}
+
+func TestSnapshotsThatQueueCannotPassTheLimitTogether(t *testing.T) {
+	t.Parallel()
+	testenv.Slow(t)
+	d := embedded(t)
+	d.configure(openPolicy + "tenants: {max_history: 2MiB}\n")
+	ann := d.replica(Options{}).as(d.token("ann"))
+	ann.Sh("for n in $(seq 0 7); do head -c 2500000 /dev/urandom > /tmp/$n; done")
+	var (
+		all   sync.WaitGroup
+		taken atomic.Int64
+	)
+	for n := range 8 {
+		all.Go(func() {
+			if ann.Try("snapshot", e2e.Args{"artifacts": []string{fmt.Sprint("/tmp/", n)}}).Code == "" {
+				taken.Add(1)
+			}
+		})
+	}
+	all.Wait()
+	assert.EqualValues(t, 1, taken.Load(), "only the one that crosses the limit")
 }
