@@ -58,6 +58,8 @@ type result struct {
 type session struct {
 	mcp     *client.Client
 	timeout time.Duration // of a call
+
+	url, authorization string // of one over HTTP
 }
 
 func connect(ctx context.Context, from io.Reader, to io.WriteCloser) (session, error) {
@@ -65,7 +67,7 @@ func connect(ctx context.Context, from io.Reader, to io.WriteCloser) (session, e
 }
 
 func connectOver(ctx context.Context, over transport.Interface) (session, error) {
-	s := session{client.NewClient(over, client.WithDiscoverTimeout(stepTimeout)), stepTimeout}
+	s := session{mcp: client.NewClient(over, client.WithDiscoverTimeout(stepTimeout)), timeout: stepTimeout}
 	if err := s.mcp.Start(ctx); err != nil {
 		return s, err
 	}

@@ -152,13 +152,16 @@ func (r *replica) peakMemory() (bytes int64, _ error) {
 
 // connect returns a tenant's client of one replica.
 func (d *deployment) connect(ctx context.Context, tenant int, r *replica) (session, error) {
-	over, err := transport.NewStreamableHTTP("http://"+r.address+"/mcp",
+	url, authorization := "http://"+r.address+"/mcp", "Bearer "+d.tokens[tenant]
+	over, err := transport.NewStreamableHTTP(url,
 		transport.WithHTTPBasicClient(&http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}),
-		transport.WithHTTPHeaders(map[string]string{"Authorization": "Bearer " + d.tokens[tenant]}))
+		transport.WithHTTPHeaders(map[string]string{"Authorization": authorization}))
 	if err != nil {
 		return session{}, err
 	}
-	return connectOver(ctx, over)
+	s, err := connectOver(ctx, over)
+	s.url, s.authorization = url, authorization
+	return s, err
 }
 
 // close ends the replicas, and removes the sandboxes with their disk. The receiver may be nil.

@@ -3,11 +3,16 @@
 package soak
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/mark3labs/mcp-go/mcp"
 
 	"sandbox-mcp/internal/support/poll"
 )
@@ -104,18 +109,30 @@ func prepareHogs(_ context.Context, s session, o TeamOptions) (greedyCall, error
 	}, nil
 }
 
-// prepareBodies sends requests of nearly half the size of the large file.
+// prepareBodies sends requests of nearly half the size of the large file. It encodes one itself, since the client would
+// spend longer on each than the server does.
 func prepareBodies(_ context.Context, s session, o TeamOptions) (greedyCall, error) {
-	content := strings.Repeat("x", o.FileSize*15/32)
-	// The client makes copies of each body, so the trial's own memory limits how many it can send at once.
-	sending := make(chan struct{}, 16)
+	body := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"write",
+		"arguments":{"path":"/tmp/body","content":"%s"},"_meta":{%q:%q,%q:{}}}}`,
+		strings.Repeat("x", o.FileSize*15/32), mcp.MetaKeyProtocolVersion, mcp.ProtocolVersion20260728, mcp.MetaKeyClientCapabilities)
 	return func(ctx context.Context, _ int) error {
-		sending <- struct{}{}
-		defer func() { <-sending }()
-		if ctx.Err() != nil {
-			return ctx.Err()
+		request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url, strings.NewReader(body))
+		if err != nil {
+			return err
 		}
-		_, err := s.call(ctx, "write", arguments{Path: "/tmp/body", Content: content})
+		request.Header = http.Header{
+			"Authorization": {s.authorization}, "Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"},
+			mcp.HeaderProtocolVersion: {mcp.ProtocolVersion20260728}, mcp.HeaderMethod: {"tools/call"}, mcp.HeaderName: {"write"},
+		}
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		answer, err := io.ReadAll(response.Body)
+		if err == nil && !bytes.Contains(answer, []byte(`"operation":`)) {
+			err = fmt.Errorf("write: %s: %s", response.Status, answer)
+		}
 		return err
 	}, nil
 }
