@@ -95,6 +95,16 @@ func TestWorkGoesOnWhileTheOtherMachineIsAway(t *testing.T) {
 	require.NoError(t, os.Remove(w.Root+"/bin/ssh"))
 	w.Configure(overSSH)
 	assert.Equal(t, sshtest.User+"\nthere\nhere\n", w.Run("exec", "id -un; cat work"), "the workspace that was left there is not used")
+
+	putProgram(t, w, w.Root+"/bin/ssh", "exit 255")
+	w.Configure(e2e.OpenPolicy)
+	w.Run("exec", "true")
+	require.NoError(t, os.Remove(w.Root+"/bin/ssh"))
+	collected := w.Try("gc")
+	assert.Zero(t, collected.Code)
+	assert.Regexp(t, `(?m)in ssh, was deleted\.$`, collected.Stdout+collected.Stderr)
+	w.Configure(overSSH)
+	assert.Equal(t, "there\nhere\n", w.Run("exec", "cat work"))
 }
 
 func TestAnUntrustedProjectChoosesNoMachineAndNoProgram(t *testing.T) {
