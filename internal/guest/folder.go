@@ -41,6 +41,7 @@ type folderServer struct {
 	table       *proc.Table
 	busy        func() bool // see [guest.busy]
 	relays      func() map[int]bool
+	scanned     func() // is called after each scan
 
 	index   *folder.Index
 	caches  *folder.Caches
@@ -58,8 +59,8 @@ type folderServer struct {
 	refreshing sync.Mutex
 }
 
-func newFolderServer(root, state string, table *proc.Table, busy func() bool, relays func() map[int]bool) *folderServer {
-	f := &folderServer{root: root, state: state, table: table, busy: busy, relays: relays, index: folder.NewOwnIndex(root), doubt: doubt{root: root, state: state}}
+func newFolderServer(root, state string, table *proc.Table, busy func() bool, relays func() map[int]bool, scanned func()) *folderServer {
+	f := &folderServer{root: root, state: state, table: table, busy: busy, relays: relays, scanned: scanned, index: folder.NewOwnIndex(root), doubt: doubt{root: root, state: state}}
 	f.env = &envfile.Reader{Root: root, Open: func(path string) (io.ReadCloser, error) { return files.Open(root, path) }}
 	table.Around = f.aroundCommand
 	return f
@@ -162,9 +163,10 @@ func (f *folderServer) snapshot(ctx context.Context, request wire.ScanRequest, s
 	if f.busy() {
 		f.quietAt.Store(-1)
 	}
+	defer f.scanned()
 	snapshot, err := f.index.Scan(ctx, f.scanOptions(request, spool))
 	if err == nil {
-		f.latest.Store(snapshot)
+		f.latest.Store(cmp.Or(f.index.Last(), snapshot)) // The snapshot would keep the scan before it alive too.
 		f.caches.Note(snapshot)
 	}
 	return snapshot, err

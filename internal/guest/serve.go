@@ -97,7 +97,8 @@ func serve(ctx context.Context, options Options, limits *cgroup.Group, adopts bo
 	g.handleControl()
 	handleHome(&g.mux, options.Root, options.State)
 	handleToolchains(&g.mux, options.Root, options.State)
-	workspace := newFolderServer(options.Root, options.State, table, g.busy, g.connections.relays)
+	// A scan makes the most garbage, and may end long after its call began.
+	workspace := newFolderServer(options.Root, options.State, table, g.busy, g.connections.relays, func() { freeMemory.Reset(freeMemoryAfter) })
 	workspace.handle(&g.mux)
 
 	var serving sync.WaitGroup

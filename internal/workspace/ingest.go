@@ -121,7 +121,12 @@ func (in *ingester) list(ctx context.Context, level []*newFolder) (next []*newFo
 				return err
 			}
 		}
+		queued := len(in.files) + len(in.repeats)
 		below, err := in.classify(ctx, d)
+		// Nothing will change such a listing, so the scan's own will do. In a first copy, that is most of them.
+		if len(below) == 0 && len(in.files)+len(in.repeats) == queued && slices.Equal(d.listing, t) {
+			d.listing = t
+		}
 		next = append(next, below...)
 		return err
 	})

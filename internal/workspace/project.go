@@ -159,8 +159,7 @@ func (p *Project) scanInto(ctx context.Context, batch checkpoint.Batch, options 
 				continue
 			}
 			changing = slices.Concat(changing, snapshot.Changing, changed)
-			donor := folder.Donor{Path: path, Root: root, Since: snapshot.Since, Held: snapshot.Held}
-			return projectScan{root: root, donor: donor, hidden: snapshot.Hidden()}, err
+			return projectScan{root: root, donor: snapshot.Donor(root), hidden: snapshot.Hidden()}, err
 		}
 	}
 	if options.known == (tree.Hash{}) {

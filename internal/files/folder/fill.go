@@ -20,6 +20,13 @@ type Donor struct {
 	Root  tree.Hash
 	Since int64    // see [Snapshot]
 	Held  []uint64 // likewise
+
+	scanned *node // may be nil; a copy shares its listings, and need not decode its own
+}
+
+// Donor returns the scanned folder as a donor of root, which is the state that was stored of it.
+func (s *Snapshot) Donor(root tree.Hash) Donor {
+	return Donor{Path: s.index.path, Root: root, Since: s.Since, Held: s.Held, scanned: s.root}
 }
 
 // FillOptions say what to fill a folder with.
@@ -113,7 +120,7 @@ func (f *filler) run(ctx context.Context, old *node) (*Index, error) {
 	_, f.total = top.Totals()
 	from := donorFolder{fd: -1}
 	if f.from != nil {
-		from = donorFolder{fd: f.from.root, hash: f.Donor.Root}
+		from = donorFolder{fd: f.from.root, hash: f.Donor.Root, scanned: f.Donor.scanned}
 	}
 	x := NewOwnIndex(f.path)
 	ctx, f.fail = context.WithCancelCause(ctx)
@@ -129,8 +136,9 @@ func (f *filler) origin(n *node, i int) stamp {
 
 // A donorFolder is the donor's folder at the same path, or has the descriptor -1.
 type donorFolder struct {
-	fd   int
-	hash tree.Hash
+	fd      int
+	hash    tree.Hash
+	scanned *node // may be nil
 }
 
 // A target is a folder to fill.
@@ -145,10 +153,10 @@ type target struct {
 
 // folder fills one folder. It reports errors through f.fail.
 func (f *filler) folder(ctx context.Context, to target, hash tree.Hash, from donorFolder) *node {
-	entries, err := f.load(ctx, hash, to.old)
+	entries, err := f.load(ctx, hash, to.old, from.scanned)
 	donorEntries := entries
 	if err == nil && from.fd >= 0 && from.hash != hash {
-		donorEntries, err = f.load(ctx, from.hash, to.old)
+		donorEntries, err = f.load(ctx, from.hash, to.old, from.scanned)
 	}
 	f.check(err)
 	n := &node{entries: entries, slots: make([]slot, len(entries)), hash: hash, sealed: true}
@@ -170,7 +178,7 @@ func (f *filler) folder(ctx context.Context, to target, hash tree.Hash, from don
 				sub.oldTime = to.old.entries.Find(e.Name).MTime
 			}
 			f.share(&tasks, func() (err error) {
-				made.dir, err = f.subfolder(ctx, to.fd, sub, e, from.fd, donorEntries.Find(e.Name))
+				made.dir, err = f.subfolder(ctx, to.fd, sub, e, from, donorEntries.Find(e.Name))
 				return err
 			})
 		case kept[i] && to.inRepo:
@@ -191,10 +199,12 @@ func (f *filler) folder(ctx context.Context, to target, hash tree.Hash, from don
 	return n
 }
 
-// load returns a tree. It need not read the store if known, which may be nil, is the same.
-func (f *filler) load(ctx context.Context, hash tree.Hash, known *node) (tree.Tree, error) {
-	if known != nil && known.hash == hash {
-		return known.entries, nil
+// load returns a tree. It need not read the store if one of known, which may be nil, is the same.
+func (f *filler) load(ctx context.Context, hash tree.Hash, known ...*node) (tree.Tree, error) {
+	for _, n := range known {
+		if n != nil && n.hash == hash {
+			return n.entries, nil
+		}
 	}
 	return tree.Load(ctx, f.Objects, hash)
 }
@@ -214,10 +224,10 @@ func (f *filler) check(err error) {
 	}
 }
 
-func (f *filler) subfolder(ctx context.Context, parent int, to target, e tree.Entry, donor int, donorEntry tree.Entry) (n *node, _ error) {
-	from := donorFolder{fd: -1, hash: donorEntry.Hash}
-	if donor >= 0 && donorEntry.Kind == tree.Dir {
-		if sub, err := openAt(donor, e.Name, dirFlags, 0); err == nil {
+func (f *filler) subfolder(ctx context.Context, parent int, to target, e tree.Entry, donor donorFolder, donorEntry tree.Entry) (n *node, _ error) {
+	from := donorFolder{fd: -1, hash: donorEntry.Hash, scanned: donor.scanned.sub(e.Name)}
+	if donor.fd >= 0 && donorEntry.Kind == tree.Dir {
+		if sub, err := openAt(donor.fd, e.Name, dirFlags, 0); err == nil {
 			defer unix.Close(sub)
 			// A folder that changed since the scan may be another one, renamed.
 			if _, ok := f.unchanged(sub); ok {

@@ -51,11 +51,15 @@ func (l *listing) build(names []string, room *scratch) (*node, error) {
 		return nil, l.err
 	}
 	slices.SortFunc(n.hidden, func(a, b Hidden) int { return cmp.Compare(a.Path, b.Path) })
-	if old != nil && len(l.stale) == 0 && n.listed == old.listed && n.watch == old.watch &&
-		slices.Equal(n.slots, old.slots) && slices.Equal(n.entries, old.entries) && slices.Equal(n.hidden, old.hidden) {
+	switch {
+	case old == nil || len(l.stale) > 0 || !slices.Equal(n.entries, old.entries):
+		n.entries = slices.Clone(n.entries)
+	case n.listed == old.listed && n.watch == old.watch && slices.Equal(n.slots, old.slots) && slices.Equal(n.hidden, old.hidden):
 		return old, nil
+	default:
+		n.entries = old.entries // Or the scan that starts to watch would hold every listing twice.
 	}
-	n.entries, n.slots = slices.Clone(n.entries), slices.Clone(n.slots)
+	n.slots = slices.Clone(n.slots)
 	l.queue(l.place.path, n, l.stale)
 	return n, nil
 }
@@ -232,7 +236,8 @@ func (l *listing) hide(name string, why Why) {
 	l.node.hidden = append(l.node.hidden, Hidden{name, why})
 }
 
-// seal completes the nodes that a scan made, and reports whether any tree changed.
+// seal completes the nodes that a scan made, and reports whether any tree changed. It writes only to entries that
+// differ, since the others may be shared with a snapshot.
 func seal(n *node) (changed bool) {
 	if n.sealed {
 		return false
@@ -244,14 +249,16 @@ func seal(n *node) (changed bool) {
 		if !e.Exists() {
 			continue
 		}
-		if s.dir != nil {
+		if s.dir != nil && !s.dir.sealed {
 			seal(s.dir)
 			e.Hash = s.dir.hash
 			e.Size, e.Count = s.dir.entries.Totals()
-			n.hides = n.hides || s.dir.hides
 		}
+		n.hides = n.hides || s.dir != nil && s.dir.hides
 		n.shares = n.shares || s.linked || s.held || s.dir != nil && s.dir.shares
-		n.entries[kept], n.slots[kept] = *e, s
+		if kept < i {
+			n.entries[kept], n.slots[kept] = *e, s
+		}
 		kept++
 	}
 	n.entries, n.slots = n.entries[:kept], n.slots[:kept]

@@ -145,11 +145,11 @@ func digest(ctx context.Context, r io.Reader, size int64, blobs BlobSink) (hash 
 	if blobs != nil {
 		return blobs(ctx, io.LimitReader(r, size), size)
 	}
-	buf := getBuffer()
-	defer buffers.Put(buf)
+	buf := getScanBuffer()
+	defer scanBuffers.Put(buf)
 	sum := sha256.New()
 	for {
-		got, err := io.ReadFull(r, buf[:min(size-n, bufferSize)])
+		got, err := io.ReadFull(r, buf[:min(size-n, scanBufferSize)])
 		ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 		if err != nil && !ended {
 			return hash, 0, err

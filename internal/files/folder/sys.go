@@ -15,11 +15,19 @@ import (
 	"sandbox-mcp/internal/files/tree"
 )
 
-const bufferSize = 1 << 20
+const (
+	bufferSize     = 1 << 20
+	scanBufferSize = 128 << 10
+)
 
 var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
 func getBuffer() *[bufferSize]byte { return buffers.Get().(*[bufferSize]byte) }
+
+// scanBuffers are for listing and hashing, which gain nothing from more room. An idle guest still holds them.
+var scanBuffers = sync.Pool{New: func() any { return new([scanBufferSize]byte) }}
+
+func getScanBuffer() *[scanBufferSize]byte { return scanBuffers.Get().(*[scanBufferSize]byte) }
 
 func openAt(dir int, name string, flags int, mode uint32) (int, error) {
 	for {
@@ -94,11 +102,11 @@ func readLink(dir int, name string) (string, error) {
 
 // readNames lists an open folder in byte order. It stops somewhere past most names, if that is not 0.
 func readNames(dir int, most int64) ([]string, error) {
-	buf := getBuffer()
-	defer buffers.Put(buf)
+	buf := getScanBuffer()
+	defer scanBuffers.Put(buf)
 	var names []string
 	for most == 0 || int64(len(names)) <= most {
-		n, err := unix.ReadDirent(dir, buf[:64<<10])
+		n, err := unix.ReadDirent(dir, buf[:])
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
