@@ -267,6 +267,20 @@ func TestLinksAreFollowedWithoutFanotify(t *testing.T) {
 	s.check("a link that came and went in a folder that is not watched")
 }
 
+func TestFanotifyIsUsedOnceItCanBeHad(t *testing.T) {
+	s := newStorm(t, os.TempDir(), 0)
+	if s.index.tracking.links == nil {
+		t.Skip("this system does not offer fanotify")
+	}
+	s.index.tracking.closeLinks()
+	s.index.tracking.refused = true
+	s.tick()
+	s.scan(Events)
+	require.True(t, s.index.tracking.seesNewLinks())
+	s.write(s.link([]string{s.outside}))
+	s.check("a write through a new link outside")
+}
+
 func TestAFileThatStaysOpenIsLookedAt(t *testing.T) {
 	s := newStorm(t, os.TempDir(), 0)
 	file := s.openFile(s.dir + "/rest/0")

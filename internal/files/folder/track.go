@@ -101,6 +101,7 @@ type tracking struct {
 
 	links       *watch.Links // may be nil beside a tracker
 	everyFile   bool         // links watches every file, and not only those with several names
+	refused     bool         // links could not be made
 	linksFailed atomic.Bool
 }
 
@@ -115,6 +116,12 @@ type fileEvents struct {
 
 // begin returns what happened since the last scan.
 func (t *tracking) begin(x *Index, wanted bool) (events fileEvents) {
+	// A user has few fanotify groups, and one may have become free. Until then each scan of a workspace is full.
+	if t.tracker != nil && t.refused && x.isWorkspace {
+		if t.links, _ = watch.NewLinks(); t.links != nil {
+			t.stop()
+		}
+	}
 	if t.tracker == nil {
 		if wanted && x.root != nil && time.Now().After(t.retry) {
 			t.start(x)
@@ -154,7 +161,8 @@ func (t *tracking) start(x *Index) {
 	}
 	t.tracker, t.idle = tracker, time.AfterFunc(watchFor, x.Close)
 	t.generation++
-	t.links, _ = watch.NewLinks() // Without it, each scan looks at the files that have several names.
+	t.links, err = watch.NewLinks()
+	t.refused = err != nil
 	t.everyFile = x.isWorkspace || count <= everyFileUpTo
 }
 
