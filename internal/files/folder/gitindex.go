@@ -94,13 +94,18 @@ type gitIndex struct {
 // An earlierIndex is a parsed index from before a copy or edit. It may recognise files that the present one does
 // not.
 type earlierIndex struct {
-	entries map[string]gitindex.Entry
-	second  int64 // of its date
+	entries map[string]gitindex.Entry // nil if they are those of the present index
+	second  int64                     // of its date
 }
 
-func (g gitIndex) parse(only []string) earlierIndex {
+// before parses g as what came before the present index. A copy has the same one, which is not held twice.
+func (g gitIndex) before(present gitIndex, only []string) earlierIndex {
+	w := earlierIndex{second: g.st.Mtim.Nano() / int64(time.Second)}
+	if bytes.Equal(g.data, present.data) {
+		return w
+	}
 	entries := gitindex.EntriesAt(g.data, only)
-	w := earlierIndex{make(map[string]gitindex.Entry, len(entries)), g.st.Mtim.Nano() / int64(time.Second)}
+	w.entries = make(map[string]gitindex.Entry, len(entries))
 	for _, e := range entries {
 		w.entries[e.Name] = e
 	}
@@ -119,7 +124,10 @@ const (
 // certaintyOf says what the earlier index proves about a file. Git itself does not trust an entry that was modified
 // in the same second as its index, or one whose size it has set to 0.
 func (w earlierIndex) certaintyOf(e gitindex.Entry, file stamp, size int64) certainty {
-	earlier := w.entries[e.Name]
+	earlier := e
+	if w.entries != nil {
+		earlier = w.entries[e.Name]
+	}
 	switch stat := gitStat(earlier.Stat); {
 	case !bytes.Equal(earlier.Object, e.Object) || !stat.has(file) || size == 0 || stat.word(wordSize) != uint32(size):
 		return unknown
@@ -303,9 +311,9 @@ func (r *refresh) repository(checkout string, top *node, file string, only []str
 	entries := gitindex.EntriesAt(index.data, only)
 	earlier := sync.OnceValue(func() earlierIndex {
 		if replaced := r.earlier(file); replaced.data != nil {
-			return replaced.parse(only)
+			return replaced.before(index, only)
 		}
-		return index.parse(only) // A worktree's index came from outside the donor's folder.
+		return index.before(index, only) // A worktree's index came from outside the donor's folder.
 	})
 	date, changed := index.st.Mtim.Nano(), false
 	for _, e := range entries {
