@@ -17,7 +17,6 @@ type allowedCall struct {
 	*call
 	action  gate.Action       // as it was judged
 	applied workspace.Applied // what an operation with a plan wrote
-	audited chan error        // set by [allowedCall.auditEnd]
 
 	// These are set once it is connected, which for an operation that needs the sandbox is before it runs.
 	conn  *sandbox.Conn

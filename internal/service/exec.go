@@ -181,7 +181,7 @@ func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, fail
 	c.noteWriteBeside(state)
 	c.noteMasked(state)
 	// With the time set now, the entry comes before its checkpoint in a timeline.
-	entry := audit.Entry{Kind: audit.Command, Time: time.Now(), ExitCode: result.ExitCode, DurationMS: result.DurationMS, Output: c.keptOutput(state)}
+	entry := audit.Entry{Kind: audit.Command, Time: time.Now(), ExitCode: result.ExitCode, DurationMS: result.DurationMS}
 	switch {
 	case failure != nil:
 		entry.ExitCode, entry.Detail = nil, c.masker.Mask(failure.Error())
@@ -190,11 +190,13 @@ func (c *allowedCall) finishCommand(ctx context.Context, state wire.Result, fail
 	case state.TimedOut:
 		entry.Detail = "timed out"
 	}
-	c.auditEnd(ctx, entry)
 	if failure != nil && ctx.Err() == nil {
+		c.auditEnd(ctx, entry)
 		return result, failure // It did not start, or the sandbox was lost.
 	}
 	result.Changes, result.Checkpoint = c.recordCommand(ctx, c.action.Subject, state.Beside)
+	entry.Output = c.keptOutput(ctx, state)
+	c.auditEnd(ctx, entry)
 	c.explainFailure(ctx, state, &result)
 	c.maskOutput(&result)
 	if !state.Running {

@@ -180,15 +180,7 @@ func take[R any](ctx context.Context, c *call, op operation[R]) (result R, err e
 			return result, err
 		}
 	}
-	result, err = runPresuming(ctx, allowed, op.run)
-
-	// Audit. The gate has recorded its decision, and this is how the action ended.
-	if allowed.audited != nil {
-		if err := <-allowed.audited; err != nil {
-			c.note(fmt.Sprintf("The audit log lacks the end of this command: %v.", err))
-		}
-	}
-	return result, err
+	return runPresuming(ctx, allowed, op.run)
 }
 
 // apply is the service's only way to write a sandbox's work to the project: plan, approve and write.
@@ -244,19 +236,17 @@ func (c *call) approve(ctx context.Context, action gate.Action, ask func(gate.Ap
 	}
 }
 
-// auditEnd records how the action ended, even if its caller has gone. The entry is written in the
-// background, while a command's checkpoint is taken, and [take] waits for it.
+// auditEnd records how the action ended, even if its caller has gone. The gate has recorded its decision.
 func (c *allowedCall) auditEnd(ctx context.Context, entry audit.Entry) {
 	masker := c.recordMasker()
 	entry.Tenant, entry.Project, entry.Sandbox = c.scope.Tenant, c.scope.Project, c.scope.Sandbox
 	entry.Client, entry.Tool = c.caller.Client, c.tool
 	entry.Subject, entry.Detail = masker.Mask(c.action.Subject), masker.MaskCut(entry.Detail)
-	c.audited = make(chan error, 1)
-	go func() {
-		ctx, cancel := withGrace(ctx)
-		defer cancel()
-		c.audited <- c.backend.store.Audit().Append(ctx, entry)
-	}()
+	ctx, cancel := withGrace(ctx)
+	defer cancel()
+	if err := c.backend.store.Audit().Append(ctx, entry); err != nil {
+		c.note(fmt.Sprintf("The audit log lacks the end of this command: %v.", err))
+	}
 }
 
 // askedByUser is an action that needs no approval, since a person has asked for it themselves.

@@ -66,10 +66,11 @@ func (s *Service) Process(ctx context.Context, caller Caller, request ProcessReq
 			c.noteMasked(state)
 			result := commandResult(state)
 			result.Process = request.Process
-			if request.Action == ProcessWait && !state.Running {
-				c.auditEnd(ctx, audit.Entry{Kind: audit.Command, Time: time.Now(), ExitCode: result.ExitCode, DurationMS: result.DurationMS, Output: c.keptOutput(state)})
-			}
+			ended := time.Now()
 			result.Changes, result.Checkpoint = c.recordCommand(ctx, request.Action+" "+request.Process, state.Beside)
+			if request.Action == ProcessWait && !state.Running {
+				c.auditEnd(ctx, audit.Entry{Kind: audit.Command, Time: ended, ExitCode: result.ExitCode, DurationMS: result.DurationMS, Output: c.keptOutput(ctx, state)})
+			}
 			if request.Action == ProcessWait {
 				c.explainFailure(ctx, state, &result)
 			}

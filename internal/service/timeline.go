@@ -9,11 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/policy"
 	"sandbox-mcp/internal/store/audit"
 	"sandbox-mcp/internal/store/checkpoint"
-	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
 )
@@ -23,8 +21,6 @@ const (
 	maxMoments     = 5000
 	// comparedCall is how much of a command must match a checkpoint's cause. Both are stored cut.
 	comparedCall = 1 << 10
-	// The audit log keeps this many bytes of the start and of the end of a command's output.
-	keptOutputHead, keptOutputTail = 2 << 10, 5 << 10
 )
 
 // A TimelineRequest asks for the latest moments of a sandbox.
@@ -188,56 +184,4 @@ func joinCommands(moments []Moment) []Moment {
 		joined = append(joined, m)
 	}
 	return joined
-}
-
-// keptOutput returns the start and the end of what a command printed, masked, for its entry in the audit log.
-func (c *allowedCall) keptOutput(state wire.Result) string {
-	if c.keepsNoOutput {
-		return ""
-	}
-	if c.stderrIsOurs {
-		state.Stderr = ""
-	}
-	result := ExecResult{Stdout: state.Stdout, Stderr: state.Stderr, Truncated: state.Truncated}
-	c.maskOutput(&result)
-	if result.Stdout != "" && result.Stderr != "" && !strings.HasSuffix(result.Stdout, "\n") {
-		result.Stdout += "\n"
-	}
-	output := c.masker.Mask(text.Plain(result.Stdout + result.Stderr))
-	if len(output) <= keptOutputHead+keptOutputTail {
-		return output
-	}
-	return text.Head(output, keptOutputHead) + "…\n[the middle of the output is not kept]\n…" + text.Tail(output, keptOutputTail)
-}
-
-// An OutputRequest names a command by its entry in the audit log.
-type OutputRequest struct {
-	Target
-	Seq int64 `json:"seq"`
-}
-
-// An OutputResult is what was kept of a command's output.
-type OutputResult struct {
-	Output string `json:"output"`
-}
-
-// Output returns what a command of the timeline printed. Like [Service.Timeline] it reads only the store.
-func (s *Service) Output(ctx context.Context, caller Caller, request OutputRequest) (OutputResult, error) {
-	return perform(ctx, s, caller, operation[OutputResult]{
-		tool: "history", target: request.Target,
-		query: func(c *call) (result OutputResult, _ error) {
-			if err := c.needUser("see the timeline"); err != nil {
-				return result, err
-			}
-			filter := audit.Filter{Tenant: caller.Tenant, Project: c.scope.Project, Sandbox: c.name, Seq: request.Seq, Limit: 1}
-			entries, err := c.backend.store.Audit().List(ctx, filter)
-			if err != nil {
-				return result, err
-			}
-			if len(entries) == 0 || request.Seq <= 0 {
-				return result, errs.NotFound.Errorf("the audit log no longer holds that command")
-			}
-			return OutputResult{escapeInvalid(c.masker.MaskCut(entries[0].Output))}, nil
-		},
-	})
 }
