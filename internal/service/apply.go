@@ -100,6 +100,9 @@ func (c *call) noteApplied(request ApplyRequest, plan *workspace.Plan) {
 	if len(plan.Steering) > 0 && (request.DryRun || c.caller.User) {
 		c.note("These run or steer programs on the host: " + some(c.layout.allShown(plan.Steering)) + ".")
 	}
+	if request.DryRun && len(plan.Folders) > 0 {
+		c.note("These folders change too: " + some(plan.Folders) + ".")
+	}
 	// A person reads the list of changes before they approve, or with a dry run.
 	if marked := slices.Sorted(maps.Keys(plan.Marks)); request.DryRun && len(marked) > 0 {
 		c.note("Untracked or ignored in the project: " + some(c.layout.allShown(marked)) + ".")
@@ -220,23 +223,23 @@ const (
 // planSubject is the first line of the prompt for an apply. Some clients show little more, so it starts with
 // what is surprising, and names the files that steer the host before the others.
 func planSubject(plan *workspace.Plan) string {
-	paths, seen := []string{}, map[string]bool{}
-	add := func(path string) {
-		if !seen[path] {
-			paths, seen[path] = append(paths, path), true
+	changes := slices.Clone(plan.Changed)
+	var parts []string
+	for _, branch := range plan.Branches {
+		changes, parts = append(changes, branch.Changed...), append(parts, branchSummary(branch))
+	}
+	all, renames := slices.Clone(plan.Steering), map[string]string{} // A rename is one file, under either name.
+	for _, change := range changes {
+		all = append(all, change.Path)
+		if change.From != "" {
+			both := change.Path + " (was " + change.From + ")"
+			renames[change.Path], renames[change.From] = both, both
 		}
 	}
-	for _, path := range plan.Steering {
-		add(path)
-	}
-	var parts []string
-	for _, change := range plan.Changed {
-		add(change.Path)
-	}
-	for _, branch := range plan.Branches {
-		parts = append(parts, branchSummary(branch))
-		for _, change := range branch.Changed {
-			add(change.Path)
+	paths, seen := []string{}, map[string]bool{}
+	for _, path := range all {
+		if path = cmp.Or(renames[path], path); !seen[path] {
+			paths, seen[path] = append(paths, path), true
 		}
 	}
 	parts = append(parts, strings.TrimSuffix(text.Count(len(paths), "file")+": "+some(paths), ": "))
@@ -302,6 +305,10 @@ func (c *call) describePlan(ctx context.Context, plan *workspace.Plan) (string, 
 	}
 	if err := describeFiles(ctx, &b, &plan.Difference, plan.Marks); err != nil {
 		return "", err
+	}
+
+	if len(plan.Folders) > 0 {
+		fmt.Fprintf(&b, "folders  %s\n", text.Some(plan.Folders, describedFiles))
 	}
 
 	room := describedPatch

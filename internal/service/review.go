@@ -38,6 +38,7 @@ type ReviewResult struct {
 	Checkpoint string        `json:"checkpoint,omitempty" mask:"-"` // the newer side
 	Files      []FileReview  `json:"files,omitempty"`
 	Branches   []BranchMoved `json:"branches,omitempty"`
+	Folders    []string      `json:"folders,omitempty"` // see [workspace.Difference.Folders]
 
 	// These are for the unapplied changes.
 	CanApply     bool     `json:"can_apply,omitempty"`
@@ -202,7 +203,7 @@ func (s *Service) Review(ctx context.Context, caller Caller, request ReviewReque
 // describe returns all of a review but its files.
 func (r reviewer) describe(review *workspace.Review) ReviewResult {
 	result := ReviewResult{
-		Checkpoint: review.Checkpoint, Branches: r.branchesMoved(&review.Plan, false),
+		Checkpoint: review.Checkpoint, Branches: r.branchesMoved(&review.Plan, false), Folders: review.Folders,
 		CanApply: review.CanApply && r.needOwnProject() == nil, Plan: review.Digest, Refusal: review.Refusal, Surprises: review.Surprises,
 		Branch: review.Branch, ProjectMoved: review.ProjectMoved, Notes: Notes{review.Notes},
 	}

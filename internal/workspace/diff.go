@@ -53,6 +53,9 @@ type Difference struct {
 	// Withheld lists the changed paths that [DiffRequest.Withholds] kept out of Changed.
 	Withheld []string
 
+	// Folders says what a write does to folders that its changes to files do not show, as in "docs (mode 0755 to 0777)".
+	Folders []string
+
 	// ID is the same for the same changes, and so for the same patch. Only [Workspace.Diff] sets it.
 	ID tree.Hash
 

@@ -144,6 +144,7 @@ func (o *outgoing) mergeIntoProject(ctx context.Context, git *gitrepo.Plan, audi
 	unwritable := newExclusions(folder.Rules{}, o.projectScan.hidden)
 	var ignored, unreachable, kept []string
 	merged, err = merge.Trees(ctx, o.batch, git.Base, o.root, git.Project, merge.Options{
+		Passes:  o.selected.passes,
 		Movable: func(d tree.Delta) bool { return o.selected.movable(d) && !unwritable.match(d) && !leftBehind(d.Path) },
 		Include: func(d tree.Delta) bool {
 			switch {
@@ -246,6 +247,9 @@ func writes(ctx context.Context, objects tree.Objects, from, to tree.Hash) (Diff
 			}
 			fmt.Fprintf(digest, "%q %d %o %s %q\n", d.Path, e.Kind, e.Mode, e.Hash, e.Target)
 		}
+		if change := folderChange(d); change != "" {
+			difference.Folders = append(difference.Folders, d.Path+" ("+change+")")
+		}
 		if d.Operation() == "" {
 			return nil
 		}
@@ -255,6 +259,22 @@ func writes(ctx context.Context, objects tree.Objects, from, to tree.Hash) (Diff
 		return difference, "", err
 	}
 	return difference, hex.EncodeToString(digest.Sum(nil)), difference.findRenames(ctx)
+}
+
+// folderChange says what happens to a folder, unless the files in it tell that.
+func folderChange(d tree.Delta) string {
+	const writableByAll = 0o002
+	switch was, is := d.Old.Kind == tree.Dir, d.New.Kind == tree.Dir; {
+	case was && is && d.Old.Mode != d.New.Mode:
+		return fmt.Sprintf("mode %04o to %04o", d.Old.Mode, d.New.Mode)
+	case !was && is && d.New.Mode&writableByAll != 0:
+		return fmt.Sprintf("new, with mode %04o", d.New.Mode)
+	case !was && is && d.New.Hash == tree.Empty:
+		return "new and empty"
+	case was && !is && d.Old.Hash == tree.Empty:
+		return "empty, removed"
+	}
+	return ""
 }
 
 // describe fills in the parts of a plan that people see, and its digest. It refuses a plan that would write conflict

@@ -35,6 +35,11 @@ func (s selection) reaches(d tree.Delta) bool {
 		slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(p, d.Path) || tree.Within(d.Path, p) }))
 }
 
+// passes reports whether a folder that the selection reaches is only above the selected paths.
+func (s selection) passes(folder string) bool {
+	return len(s.paths) > 0 && !slices.ContainsFunc(s.paths, func(p string) bool { return tree.Within(folder, p) })
+}
+
 // movable reports whether a path can be an end of a rename, whether or not it is among the selected paths.
 func (s selection) movable(d tree.Delta) bool {
 	return !tree.InGit(d.Path) && !s.excluded.match(d) && !s.isIgnored(d)

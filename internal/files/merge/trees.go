@@ -24,6 +24,8 @@ type Options struct {
 	// content. False leaves the path and all beneath it alone, in the target and in the base. A new
 	// folder of which nothing is included is not made. Nil includes everything.
 	Include func(tree.Delta) bool
+	// Passes selects the included folders that are only on the way to what is wanted. A change of their mode is left out.
+	Passes func(folder string) bool
 	// Yield selects paths that are taken only if the target has not changed them. They never conflict.
 	Yield func(tree.Delta) bool
 	// Movable selects, on both sides and a folder before its content, the paths among which renames are
@@ -214,7 +216,9 @@ func (m *treeMerge) folder(v versions) (pair, error) {
 	}
 	switch {
 	case v.target.Kind == tree.Dir:
-		if !isNew && v.target.Mode == v.base.Mode {
+		if !isNew && m.options.Passes != nil && m.options.Passes(v.path) {
+			merged.base.Mode = v.base.Mode
+		} else if !isNew && v.target.Mode == v.base.Mode {
 			merged.target.Mode = v.source.Mode
 		}
 		return merged, nil
