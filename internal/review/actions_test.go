@@ -51,6 +51,36 @@ func TestAChangedIgnoreFileAddsNothingToAnApply(t *testing.T) {
 	assert.NoFileExists(t, s.Path("b.log"))
 }
 
+func TestAFolderChangesOnlyIfThatWasShown(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy+"  capabilities: {apply: ask}\n")
+	s.Put("docs/applied", "old\n")
+	s.Put("docs/discarded", "old\n")
+	require.NoError(t, os.Chmod(s.Path("docs"), 0o755))
+	require.NoError(t, os.Mkdir(s.Path("gone"), 0o755))
+	mode := func() os.FileMode {
+		info, err := os.Stat(s.Path("docs"))
+		require.NoError(t, err)
+		return info.Mode().Perm()
+	}
+	agent := s.Serve()
+	agent.Sh("echo new | tee docs/*; chmod 777 docs; rmdir gone; mkdir -m 755 empty; mkdir -m 777 open")
+	folders := []string{"docs (mode 0755 to 0777)", "empty (new and empty)", "gone (empty, removed)", "open (new, with mode 0777)"}
+
+	s.do("apply", e2e.Args{"chosen": s.chosen("docs/applied")})
+	s.do("discard", e2e.Args{"chosen": s.chosen("docs/discarded")})
+	assert.Equal(t, os.FileMode(0o755), mode())
+	shown := s.review("")
+	assert.Equal(t, folders, shown.Folders)
+	assert.Contains(t, agent.Call("apply", e2e.Args{"dry_run": true}).Notices[0], folders[0])
+	agent.Try("apply", nil)
+	assert.Contains(t, call[[]gate.Approval](s, http.StatusOK, "approvals", nil)[0].Detail, folders[0])
+
+	applied := s.do("apply", e2e.Args{"plan": shown.Plan})
+	assert.Equal(t, os.FileMode(0o777), mode())
+	assert.Equal(t, folders, s.review(applied).Folders)
+}
+
 func TestChosenFilesAreAppliedAndTheApplyUndone(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy)
@@ -102,6 +132,17 @@ func TestADiscardTakesOnlyTheChosenFilesAndCanBeUndone(t *testing.T) {
 	assert.Contains(t, files, "later")
 	delete(files, "later")
 	assert.Equal(t, work, files)
+}
+
+func TestADiscardLeavesIgnoredFilesInItsWay(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy)
+	s.Put(".gitignore", "*.log\n")
+	s.Commit("start")
+	s.sh("mkdir new; echo x > new/shown; echo 1 > new/unseen.log; rm a.txt; mkdir a.txt; echo 2 > a.txt/unseen.log")
+	s.do("discard", e2e.Args{"chosen": s.chosen("new/shown")})
+	assert.Contains(t, s.refused("discard", e2e.Args{"chosen": s.chosen("a.txt")}), "cannot be separated")
+	assert.Equal(t, "1\n2\n", s.sh("cat new/* a.txt/*"))
 }
 
 // conflicted makes a sandbox that conflicts with the project in each way.
@@ -200,15 +241,17 @@ func TestAConflictBetweenCommitsIsSettledByAPullThatCanBeUndone(t *testing.T) {
 func TestANewApprovalForAnApplyReplacesTheOld(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, policy+"  capabilities: {apply: ask}\n")
+	s.Put("old", "a file that moves\n")
 	agent := s.Serve()
 	agent.Exec("echo first > a.txt")
 	old := agent.Try("apply", nil).Approval
-	agent.Exec("echo second > a.txt")
+	agent.Exec("echo second > a.txt; mv old moved")
 	newer := agent.Try("apply", nil).Approval
 
 	waiting := call[[]gate.Approval](s, http.StatusOK, "approvals", nil)
 	require.Len(t, waiting, 1)
 	assert.Equal(t, newer, waiting[0].ID)
+	assert.Equal(t, "2 files: a.txt, moved (was old)", waiting[0].Subject, "a rename is one file, as on the page")
 	assert.Contains(t, s.Try("approve", old).Stderr, "no approval")
 }
 

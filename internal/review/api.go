@@ -24,6 +24,7 @@ type api struct {
 	options Options
 	project string
 	list    listCache
+	viewed  viewedMarks
 	away    *time.Timer // fires when no tab has asked for the approvals for a while
 
 	chooseFirst sync.Once
@@ -38,6 +39,8 @@ func (a *api) routes() http.Handler {
 	mux.HandleFunc("GET /{$}", serveDocument)
 	mux.Handle("POST /api/sandboxes", answer(a.sandboxes))
 	mux.Handle("POST /api/approvals", answer(a.approvals))
+	mux.Handle("POST /api/viewed", answer(a.viewed.list))
+	mux.Handle("POST /api/mark", answer(a.viewed.mark))
 	mux.Handle("POST /api/timeline", look(a, a.reader.Timeline))
 	mux.Handle("POST /api/output", look(a, a.reader.Output))
 	mux.Handle("POST /api/review", look(a, a.reader.Review))

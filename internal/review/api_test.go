@@ -1,6 +1,7 @@
 package review_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -213,6 +214,40 @@ func TestSecretsAreMasked(t *testing.T) {
 
 	s.do("apply", e2e.Args{"chosen": s.chosen("named-***")})
 	assert.FileExists(t, s.Path("named-made-up-value"))
+}
+
+func TestASecretThatACommandMakesIsNotKeptInItsOutput(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy)
+	s.Put(".gitignore", "*.env\n")
+	s.Commit("start")
+	agent := s.Serve()
+	const makeSecret = "echo API_TOKEN=made-up-$(cksum < %s | tr -d ' ') | tee %s.env"
+	agent.Sh(fmt.Sprintf(makeSecret, "a.txt", "first"))
+	assert.Equal(t, "API_TOKEN=***\n", s.output(s.timeline(nil).Moments[0]))
+
+	started := agent.Call("exec", e2e.Args{"command": "read go; " + fmt.Sprintf(makeSecret, ".gitignore", "second"), "background": true})
+	agent.Call("process", e2e.Args{"action": "input", "process": started.Process, "input": "go\n", "wait_seconds": 0})
+	agent.Call("process", e2e.Args{"action": "wait", "process": started.Process})
+	for _, moment := range s.timeline(nil).Moments {
+		if moment.HasOutput {
+			assert.Equal(t, "API_TOKEN=***\n", s.output(moment))
+		}
+	}
+}
+
+func TestViewedMarksOutlastThePort(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, policy)
+	assert.Empty(t, call[[]string](s, http.StatusOK, "viewed", nil))
+	for _, key := range []string{"aa", "bb", "cc", "aa"} {
+		s.do("mark", e2e.Args{"key": key, "viewed": true})
+	}
+	s.do("mark", e2e.Args{"key": "bb"})
+	for _, key := range []string{"", "aa\nbb", strings.Repeat("aa", 100)} {
+		call[service.Failure](s, http.StatusBadRequest, "mark", e2e.Args{"key": key, "viewed": true})
+	}
+	assert.Equal(t, []string{"cc", "aa"}, call[[]string](openSite(t, s.World), http.StatusOK, "viewed", nil))
 }
 
 func TestNoApplyWithoutAProject(t *testing.T) {

@@ -40,6 +40,12 @@ func newSite(t *testing.T, yaml string, env ...string) *site {
 	w.Env = append(w.Env, env...)
 	w.Configure(yaml)
 	w.Put("a.txt", "one\ntwo\nthree\n")
+	return openSite(t, w)
+}
+
+// openSite runs `ui` in a world.
+func openSite(t *testing.T, w *e2e.World) *site {
+	t.Helper()
 	command := w.Command(context.Background(), "ui", "--json")
 	stdout, err := command.StdoutPipe()
 	require.NoError(t, err)
@@ -91,7 +97,7 @@ func (s *site) request(method, path, body string, headers ...string) reply {
 func call[R any](s *site, status int, operation string, arguments e2e.Args) (result R) {
 	s.t.Helper()
 	whole := e2e.Args{}
-	if !slices.Contains([]string{"sandboxes", "approvals", "approve", "deny"}, operation) {
+	if !slices.Contains([]string{"sandboxes", "approvals", "approve", "deny", "viewed", "mark"}, operation) {
 		whole["sandbox"] = service.DefaultSandbox
 	}
 	maps.Copy(whole, arguments)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"image"
 	"image/png"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -104,6 +105,7 @@ func TestReadingADiffInABrowser(t *testing.T) {
 	b.press("f", kb.Home, kb.ArrowDown, kb.ArrowDown, kb.Enter, "v")
 	b.see("#tree-head", "1 of 6 viewed")
 	b.see(".file.current .path", "src/dos.txt")
+	s.Await("the mark is saved", func() bool { return len(call[[]string](s, http.StatusOK, "viewed", nil)) == 1 })
 	run(b, chromedp.Reload())
 	b.see(".tree-row.viewed", "code.go")
 	b.see(code+":not(.open)", "")

@@ -19,6 +19,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -49,6 +50,7 @@ func Serve(ctx context.Context, options Options, ready func(url string) error) (
 		return err
 	}
 	operations := &api{reader: reader, options: options, project: loaded.Places.Project}
+	operations.viewed.path = filepath.Join(loaded.Places.StateDir, "viewed")
 	if err := operations.checkNamedSandbox(ctx); err != nil {
 		return err
 	}

@@ -4,9 +4,9 @@
 import { commitList } from "./commits.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { distinct, hasSides, isViewed } from "./files.js";
+import { canChoose, chosenFiles, distinct, hasSides, idOf, isViewed } from "./files.js";
 import { count } from "./format.js";
-import { fileIcon, fileName, fileTags, lineCounts } from "./labels.js";
+import { fileIcon, fileName, fileTags, folderChanges, lineCounts } from "./labels.js";
 import { titleOf } from "./moments.js";
 import { act } from "./outcome.js";
 import { state } from "./state.js";
@@ -19,7 +19,7 @@ const LISTED = 200;
 
 /** @param {FileReview[]} files */
 function fileList(files) {
-  const warns = (/** @type {FileReview} */ file) => Number(Boolean(file.steers || file.conflict));
+  const warns = (/** @type {FileReview} */ file) => Number(Boolean(file.steers || file.conflict || state.updated.has(idOf(file))));
   return h("ul.box.file-list",
     files.toSorted((a, b) => warns(b) - warns(a)).slice(0, LISTED).map((file) => h("li", fileIcon(file), fileName(file), fileTags(file), lineCounts([file]))),
     files.length > LISTED && h("li.faint", `and ${count(files.length - LISTED, "more file")}`));
@@ -47,6 +47,7 @@ export async function apply(chosen) {
     hidden > 0 && h("p.callout.warn", `This includes ${count(hidden, "file")} that the filter hides.`),
     branches.map(commitList),
     files.length > 0 && fileList(files),
+    !chosen && folderChanges(review.folders),
     h("p.faint", viewed > 0 && `You have viewed ${viewed} of ${files.length}. `,
       chosen && review.branches && "The commits stay in the sandbox. ", "Your own edits are merged, never overwritten. You can undo this."));
   if (!agreed) return;
@@ -97,6 +98,12 @@ export async function discard(files) {
   act(sandbox, "discard", { sandbox, chosen: named(files) }, ({ checkpoint = "" }) => ({
     text: `Discarded the changes to ${described(files)}.`, undo: () => undoStep(sandbox, checkpoint),
   }));
+}
+
+/** @param {FileReview[]} files those at the keyboard's place */
+export function discardChosenOr(files) {
+  const chosen = chosenFiles(), wanted = chosen.length > 0 ? chosen : files.filter(canChoose);
+  if (wanted.length > 0) discard(wanted);
 }
 
 const SETTLED = { sandbox: "Kept the sandbox's side of", project: "Kept the project's side of", markers: "Marked both sides in" };

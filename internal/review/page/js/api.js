@@ -13,7 +13,7 @@
  *   conflict?: "files" | "commits" | "held", steers?: boolean, remark?: string, added: number, deleted: number, binary?: boolean,
  * }} FileReview
  * @typedef {{
- *   version: string, checkpoint?: string, files?: FileReview[], branches?: BranchMoved[], can_apply?: boolean, plan?: string,
+ *   version: string, checkpoint?: string, files?: FileReview[], branches?: BranchMoved[], folders?: string[], can_apply?: boolean, plan?: string,
  *   refusal?: string, surprises?: string[], branch?: string, project_moved?: boolean, notices?: string[],
  * }} ReviewResult
  * @typedef {{old_from: number, old_to: number, new_from: number, new_to: number}} LineChange
@@ -37,6 +37,8 @@
  * @typedef {{
  *   sandboxes: [{}, {sandboxes: Sandbox[], project: string, first: string, notices?: string[]}],
  *   approvals: [{}, Approval[]],
+ *   viewed: [{}, string[]],
+ *   mark: [{key: string, viewed: boolean}, {}],
  *   timeline: [{sandbox: string, limit: number, known?: string}, TimelineResult],
  *   output: [{sandbox: string, seq: number}, {output: string}],
  *   review: [View & {known?: string}, ReviewResult],

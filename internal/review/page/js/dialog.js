@@ -14,10 +14,12 @@ import { attributes, button, byId, fill, h } from "./dom.js";
 export function ask(title, agree, ...body) {
   const dialog = /** @type {HTMLDialogElement} */ (byId("question"));
   const cancel = button("button", "cancel", () => dialog.close(""), agree ? "Cancel" : "Close");
+  // Only one action runs at a time, so the question stays open until its own can.
+  const confirm = () => document.body.classList.contains("busy") || dialog.close("yes");
   fill(dialog,
     attributes(h("h2", title), { id: "question-title" }),
     h("div.stack.dialog-body", body),
-    h("div.row.dialog-buttons", cancel, agree && button(`button.${agree.kind}`, "agree", () => dialog.close("yes"), agree.label)));
+    h("div.row.dialog-buttons", cancel, agree && button(`button.${agree.kind}`, "agree", confirm, agree.label)));
   dialog.returnValue = "";
   dialog.showModal();
   cancel.focus();

@@ -1,10 +1,12 @@
 // The listed files: which are shown, chosen and viewed.
 
+import { call, failureOf } from "./api.js";
 import { state, update } from "./state.js";
 
 /** @import { FileReview, ReviewResult } from "./api.js" */
 
-const MAX_VIEWED = 20_000;
+/** @type {Promise<unknown>} Marks are saved one after the other, so that the last one holds. */
+let saving = Promise.resolve();
 
 /**
  * Names a file through all its changes. A path may be listed for the working tree and for branches, and no branch's
@@ -35,19 +37,16 @@ export function choose(files, chosen) {
   update({ chosen: withAll(state.chosen, files.filter(canChoose).map(idOf), chosen) });
 }
 
-// The key changes with the content, so a file that changes is no longer viewed.
-const viewedName = (/** @type {FileReview} */ file) => `${state.route.sandbox} ${file.key}`;
-
 /** @param {FileReview} file */
-export const isViewed = (file) => state.viewed.has(viewedName(file));
+export const isViewed = (file) => state.viewed.has(file.key);
 
 /**
  * @param {FileReview} file
  * @param {boolean} viewed
  */
 export function setViewed(file, viewed) {
-  update({ viewed: withAll(state.viewed, [viewedName(file)], viewed), updated: withAll(state.updated, [idOf(file)], false) });
-  localStorage.setItem("viewed", JSON.stringify([...state.viewed].slice(-MAX_VIEWED)));
+  update({ viewed: withAll(state.viewed, [file.key], viewed), updated: withAll(state.updated, [idOf(file)], false) });
+  saving = saving.then(() => call("mark", { key: file.key, viewed })).catch((thrown) => update({ trouble: failureOf(thrown) }));
 }
 
 /**

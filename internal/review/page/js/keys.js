@@ -1,11 +1,11 @@
 // The keys that work anywhere on the page, and the list of them.
 
-import { apply, discard } from "./actions.js";
+import { apply, discardChosenOr } from "./actions.js";
 import { toggleApprovals } from "./approvals.js";
 import { ask } from "./dialog.js";
 import { currentCard, goToFile, stepFile, stepHunk } from "./diff/list.js";
 import { attributes, byId, fill, h } from "./dom.js";
-import { canChoose, choose, chosenFiles, idOf, isViewed, setFilter, setViewed } from "./files.js";
+import { choose, chosenFiles, idOf, isViewed, setFilter, setViewed } from "./files.js";
 import { stepSandbox } from "./header.js";
 import { iconButton } from "./icons.js";
 import { dismissOutcome, focusUndo } from "./outcome.js";
@@ -42,12 +42,6 @@ function applyChosenOrAll() {
   else if (canApplyAll()) apply();
 }
 
-/** @param {Card} card */
-function discardChosenOr({ file }) {
-  if (chosenFiles().length > 0) discard(chosenFiles());
-  else if (canChoose(file)) discard([file]);
-}
-
 /**
  * @param {"files" | "steps"} panel
  * @param {() => void} focus
@@ -72,7 +66,7 @@ const KEYS = [
   ["s", "Side by side, or one column", () => setSplit(!state.split)],
   ["x", "Choose the file", withCard(({ file }) => choose([file], !state.chosen.has(idOf(file))))],
   ["a", "Apply the chosen files, or all", applyChosenOrAll],
-  ["d", "Discard the chosen files, or this one", withCard(discardChosenOr)],
+  ["d", "Discard the chosen files, or this one", withCard(({ file }) => discardChosenOr([file]))],
   ["/", "Filter the files", inPanel("files", () => byId("filter").focus())],
   ["f", "Go to the file tree", inPanel("files", () => byId("tree").focus())],
   ["t", "Go to the timeline", inPanel("steps", focusTimeline)],

@@ -2,11 +2,13 @@
 
 import { attributes, h } from "./dom.js";
 import { idOf } from "./files.js";
-import { number } from "./format.js";
+import { count, number } from "./format.js";
 import { icon } from "./icons.js";
 import { state } from "./state.js";
 
 /** @import { FileReview } from "./api.js" */
+
+const LISTED_FOLDERS = 200;
 
 /** @param {FileReview} file */
 export function fileIcon(file) {
@@ -32,6 +34,12 @@ export function fileTags(file) {
     file.remark && h("span.tag", file.remark),
   ];
 }
+
+/** @param {string[] | undefined} folders what happens to folders, which no file's card shows */
+export const folderChanges = (folders) => folders && h("section.box.folders",
+  h("h3", icon("folder"), `${count(folders.length, "folder")} changed`),
+  h("ul", folders.slice(0, LISTED_FOLDERS).map((line) => h("li", line)),
+    folders.length > LISTED_FOLDERS && h("li.faint", `and ${count(folders.length - LISTED_FOLDERS, "more folder")}`)));
 
 /** @param {FileReview[]} files */
 export function lineCounts(files) {

@@ -27,7 +27,7 @@ export const state = {
   approvalsFolded: false,
   /** @type {Route} */ route: { sandbox: "" },
   /** @type {TimelineResult} */ timeline: {},
-  /** @type {Set<string>} by viewedName */ viewed: new Set(JSON.parse(localStorage.getItem("viewed") ?? "[]")),
+  /** @type {Set<string>} by key, which changes with the content */ viewed: new Set(),
   split: localStorage.getItem("split") === "true",
   ...blankView(),
 };

@@ -7,6 +7,7 @@ import { attributes, button, byId, changeDetector, fill, h } from "./dom.js";
 import { hasSides, setFilter } from "./files.js";
 import { count } from "./format.js";
 import { icon } from "./icons.js";
+import { folderChanges } from "./labels.js";
 import { titleOf } from "./moments.js";
 import { state } from "./state.js";
 import { multiline, sentence } from "./text.js";
@@ -50,11 +51,12 @@ function obstacles(refusal) {
 }
 
 /** @param {ReviewResult} review */
-function plan({ refusal, surprises = [], branches = [], notices = [] }) {
+function plan({ refusal, surprises = [], branches = [], folders, notices = [] }) {
   return [
     refusal && obstacles(refusal),
     surprises.map((line) => h("p.callout.warn", sentence(line))),
     branches.map(commitList),
+    folderChanges(folders),
     notices.map((line) => h("p.faint.small", sentence(line))),
   ];
 }
@@ -72,16 +74,17 @@ function step(moment) {
 
 /** Says why no file is listed. */
 function noFiles() {
-  const { route, review, files, filter, moment, timeline: { moments = [] } } = state;
+  const { route, review, files, filter, moment, timeline: { moments = [], head } } = state;
   if (!review) {
     if (!route.step || moment?.checkpoint) return empty("Comparing…");
     return !moment && state.timeline.version && empty("That step is not among the latest");
   }
   if (files.length > 0) return empty(`No file matches “${filter}”`, button("button", "all", () => setFilter(""), "Show all files"));
-  if (review.branches || review.refusal) return undefined;
+  if (review.branches || review.folders || review.refusal) return undefined;
   if (route.against) return empty("The two have the same files");
   if (route.step) return empty("No file changed here", h("p", "Ignored files and git's own are not shown."));
-  const lastApply = moments.find((one) => one.can_undo && one.checkpoint?.reason === "apply");
+  // A timeline that is older than the review may lack the very apply that left nothing.
+  const lastApply = head === review.checkpoint && moments.find((one) => one.can_undo && one.checkpoint?.reason === "apply");
   return empty("Nothing to apply", h("p", "The sandbox has no work that the project lacks."),
     lastApply && button("button", "undo", () => undo(lastApply), icon("undo"), "Undo the last apply…"));
 }

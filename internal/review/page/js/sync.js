@@ -12,6 +12,7 @@ const HIDDEN_POLL_MS = 5000;
 const MOMENTS = 100;
 
 let moments = MOMENTS;
+let hasMarks = false;
 // An action can change a review in ways that the server's quick check does not see, so the next one is made afresh.
 let distrustReview = false;
 /** @type {Map<string, Pick<typeof state, "filter" | "chosen" | "listed" | "updated">>} what the reader left in each view that is not a step, by its address */
@@ -103,6 +104,8 @@ async function loadReview(signal) {
 /** @param {AbortSignal} signal */
 async function loadView(signal) {
   if (document.hidden) return;
+  if (!hasMarks) update({ viewed: new Set(await call("viewed", {}, signal)) });
+  hasMarks = true;
   await loadSandboxes(signal);
   let failure;
   try {

@@ -48,7 +48,7 @@ function stepButtons(moment) {
 /** Reports whether all of the work can be applied. */
 export function canApplyAll() {
   const { review, files } = state;
-  return Boolean(review?.can_apply && !review.refusal && (files.length > 0 || review.branches));
+  return Boolean(review?.can_apply && !review.refusal && (files.length > 0 || review.branches || review.folders));
 }
 
 function unappliedButtons() {

@@ -1,5 +1,6 @@
 // The file tree. Only the rows in view exist, so the keyboard's place is an id, and the focus stays on the tree itself.
 
+import { discardChosenOr } from "./actions.js";
 import { goToFile, onCurrentFile } from "./diff/list.js";
 import { attributes, byId, changeDetector, checkbox, fill, h } from "./dom.js";
 import { canChoose, choose, idOf, isViewed, setFilter, setViewed } from "./files.js";
@@ -127,6 +128,7 @@ tree.onkeydown = (event) => {
     Enter: () => row && open(row),
     " ": () => row && choose(row.files, choiceOf(row.files) !== true),
     x: () => keys[" "](),
+    d: () => row && discardChosenOr(row.files),
     v: () => row && !row.isFolder && setViewed(row.files[0], !isViewed(row.files[0])),
   };
   if (!Object.hasOwn(keys, event.key) || event.altKey || event.ctrlKey || event.metaKey) return;
