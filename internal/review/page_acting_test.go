@@ -36,6 +36,12 @@ func TestApplyingFromTheKeyboard(t *testing.T) {
 	b.see(".commits li", "step 1")
 	saveScreenshots(b, "commits")
 
+	// From the summary, marking the first file as viewed goes on to the second.
+	b.press("v")
+	b.see(".file.current .path", "done1")
+	b.press("kv")
+	b.see("#tree-head", "0 of 10 viewed")
+
 	// What changes while the question is open was not agreed to.
 	b.press("a")
 	s.Put(".gitignore", "")

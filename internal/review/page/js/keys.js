@@ -26,7 +26,9 @@ const withCard = (use) => () => {
 function toggleViewed({ file }) {
   const viewed = !isViewed(file);
   setViewed(file, viewed);
-  if (viewed) stepFile(1);
+  if (!viewed) return;
+  goToFile(file); // From the summary, the next file would be this one.
+  stepFile(1);
 }
 
 function nextConflict() {
