@@ -47,7 +47,7 @@ func TestChooseImage(t *testing.T) {
 		cfg.Places.Team = c.team
 		image, why, err := sandbox.ChooseImage(cfg, c.kind)
 		if c.image == "" {
-			assert.ErrorContains(t, err, c.says, name)
+			require.ErrorContains(t, err, c.says, name)
 			continue
 		}
 		require.NoError(t, err, name)

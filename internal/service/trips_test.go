@@ -78,10 +78,10 @@ func TestCallsAtOnceInAWatchedWorkspaceLoseNoWrite(t *testing.T) {
 			for round := range rounds {
 				name := fmt.Sprint("files/", writer)
 				result, err := svc.Exec(t.Context(), agent(), service.ExecRequest{Command: fmt.Sprintf("echo %d >%s", round, name)})
-				assert.NoError(t, err)
-				stored, err := svc.Read(t.Context(), agent(), service.ReadRequest{Path: name, Checkpoint: cmp.Or(result.Checkpoint, "none")})
-				assert.NoError(t, err)
-				assert.Equal(t, fmt.Sprintln(round), stored.Content)
+				stored, errRead := svc.Read(t.Context(), agent(), service.ReadRequest{Path: name, Checkpoint: cmp.Or(result.Checkpoint, "none")})
+				if assert.NoError(t, cmp.Or(err, errRead)) {
+					assert.Equal(t, fmt.Sprintln(round), stored.Content)
+				}
 			}
 		})
 	}

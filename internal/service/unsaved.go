@@ -27,18 +27,18 @@ func (b *backend) unsavedTable() record.Table[unsaved] {
 func (b *backend) noteUnsaved(ctx context.Context, conn *sandbox.Conn, failure error, masker *mask.Masker) {
 	table := b.unsavedTable()
 	limit, over := errors.AsType[*workspace.LimitError](failure)
-	if _, known := b.saved.Load(conn.Info.History); !over && (known || failure != nil) {
+	if _, known := b.saved.Load(conn.History); !over && (known || failure != nil) {
 		return
 	}
-	old, err := table.Get(ctx, conn.Tenant, conn.Info.History)
+	old, err := table.Get(ctx, conn.Tenant, conn.History)
 	switch {
 	case over:
-		b.saved.Delete(conn.Info.History)
+		b.saved.Delete(conn.History)
 		if now := (unsaved{limit.Head, masker.Mask(limit.ForPerson())}); old == nil || *old != now {
-			_ = table.Put(ctx, conn.Tenant, conn.Info.History, now)
+			_ = table.Put(ctx, conn.Tenant, conn.History, now)
 		}
-	case err == nil && old == nil, table.Delete(ctx, conn.Tenant, conn.Info.History) == nil:
-		b.saved.Store(conn.Info.History, true)
+	case err == nil && old == nil, table.Delete(ctx, conn.Tenant, conn.History) == nil:
+		b.saved.Store(conn.History, true)
 	}
 }
 

@@ -294,7 +294,7 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 		switch {
 		case has(is):
 			return file, false
-		case !is.Exists() && after.Reason == checkpoint.Pull && slices.Contains(after.Edited, file.path):
+		case !is.Exists() && settledByPull(after, file.path):
 			return file, false // The deletion conflicted with the user's lines, and was chosen over them.
 		case !clean && is.Exists() && after.Reason == checkpoint.Pull:
 			// A pull resolved a conflict with the user's lines. They count as dropped only if they were dropped before
@@ -316,10 +316,7 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 				continue
 			}
 		}
-		step := o.git.Step(before.Root, after.Root, file.path)
-		if after.Reason == checkpoint.Pull || after.Reason == checkpoint.AutoPull {
-			step = gitrepo.Step{} // A pull copies the project's index and stash, so they say nothing here.
-		}
+		step := o.gitStep(before, after, file.path)
 		merged, wasClean := o.withUsersWork(files, file, was)
 		switch lacked := wasClean && !merged.Same(was); {
 		case step.Popped && is.Exists() && !clean:
@@ -335,6 +332,18 @@ func (o *outgoing) dropOf(files *treeedit.Writer, file droppedFile, now string, 
 		}
 	}
 	return file, false
+}
+
+func settledByPull(c checkpoint.Checkpoint, path string) bool {
+	return c.Reason == checkpoint.Pull && slices.Contains(c.Edited, path)
+}
+
+// gitStep says what git did to a file between two checkpoints.
+func (o *outgoing) gitStep(before, after checkpoint.Checkpoint, path string) gitrepo.Step {
+	if after.Reason == checkpoint.Pull || after.Reason == checkpoint.AutoPull {
+		return gitrepo.Step{} // A pull copies the project's index and stash, so they say nothing here.
+	}
+	return o.git.Step(before.Root, after.Root, path)
 }
 
 // setupOutput returns a function that reports whether a file's only changes are those that set-up commands made.

@@ -143,7 +143,7 @@ func (p *Project) yieldCollisions(files *treeedit.Writer, from, to tree.Hash) (t
 		if len(found) == 0 || files.Err != nil {
 			return to, files.Err
 		}
-		joined := false
+		var joined bool
 		if to, joined = joinFolders(files, to, found[0], func(string, string) bool { return true }); !joined {
 			edit := files.EditState(to)
 			edit.Set(found[0].added, tree.Entry{})

@@ -25,20 +25,20 @@ import (
 const farAway = "provider: ssh\nssh: {host: " + sshtest.Host + "}\n"
 
 // farWorld returns a world whose sandboxes are on another machine, behind a relay.
-func farWorld(t *testing.T) (w *e2e.World, far *sshtest.Machine, relay *slowlink.Relay) {
+func farWorld(t *testing.T) (w *e2e.World, relay *slowlink.Relay) {
 	t.Helper()
 	w = world(t)
-	far = sshtest.Start(t, sshtest.Options{Relay: func(sshd string) string {
+	far := sshtest.Start(t, sshtest.Options{Relay: func(sshd string) string {
 		relay = slowlink.New(t, "tcp", sshd)
 		return relay.Address
 	}})
 	w.Env = append(w.Env, "PATH="+far.Path())
 	w.Configure(farAway + e2e.OpenPolicy)
-	return w, far, relay
+	return w, relay
 }
 
 func TestACallTakesOneOrTwoRoundTrips(t *testing.T) {
-	w, _, relay := farWorld(t)
+	w, relay := farWorld(t)
 	w.Put(".gitignore", ".env\n")
 	w.Put(".env", "API_TOKEN=made4up4secret\n")
 	w.Put("a/b/c/file", "0\n")
@@ -81,7 +81,7 @@ func TestACallTakesOneOrTwoRoundTrips(t *testing.T) {
 }
 
 func TestAFirstCopyIsCompressedAndTakesFewRoundTrips(t *testing.T) {
-	w, _, relay := farWorld(t)
+	w, relay := farWorld(t)
 	const files, size = 50, 100_000
 	for i := range files {
 		w.Put(fmt.Sprintf("%d/%[1]d/file", i), strings.Repeat(fmt.Sprintf("%09d\n", i), size/10))
@@ -105,7 +105,7 @@ func TestAFirstCopyIsCompressedAndTakesFewRoundTrips(t *testing.T) {
 }
 
 func TestACommandOutlivesItsConnection(t *testing.T) {
-	w, _, relay := farWorld(t)
+	w, relay := farWorld(t)
 	testenv.NeedProgram(t, "curl")
 	// The connection is cut while the command waits for each answer.
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -194,7 +194,7 @@ func TestACommandOutlivesItsConnectionToAnEngine(t *testing.T) {
 }
 
 func TestARemoteSandboxEndsWithAKilledServer(t *testing.T) {
-	w, _, _ := farWorld(t)
+	w, _ := farWorld(t)
 	c := w.Serve()
 	c.Call("exec", args{"command": "sleep 600", "background": true})
 
@@ -205,7 +205,7 @@ func TestARemoteSandboxEndsWithAKilledServer(t *testing.T) {
 }
 
 func TestARemoteSandboxThatWasStoppedStartsAgain(t *testing.T) {
-	w, _, _ := farWorld(t)
+	w, _ := farWorld(t)
 	c := w.Serve()
 	c.Sh("echo first >runs")
 	w.Run("stop")

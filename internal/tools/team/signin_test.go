@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -99,7 +100,7 @@ func (i *standInIssuer) sign(kind string, changes ...string) string {
 		"iss", `"` + i.URL + `"`, "aud", `"` + publicURL + `/mcp"`, "iat", after(-10), "exp", after(600),
 		"sub", `"1"`, "email", `"ann"`, "org", `"acme"`, "scope", `"openid sandbox"`,
 	}
-	for pairs := append(good, changes...); len(pairs) > 0; pairs = pairs[2:] {
+	for pairs := slices.Concat(good, changes); len(pairs) > 0; pairs = pairs[2:] {
 		if claims[pairs[0]] = json.RawMessage(pairs[1]); pairs[1] == "" {
 			delete(claims, pairs[0])
 		}

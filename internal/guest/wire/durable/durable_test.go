@@ -58,7 +58,7 @@ func (c *flaky) Read(p []byte) (int, error) {
 		n, err := c.Conn.Read(p)
 		switch allowed, silent := c.spend(n); {
 		case allowed < n:
-			return allowed, errors.Join(io.ErrUnexpectedEOF, c.Conn.Close())
+			return allowed, errors.Join(io.ErrUnexpectedEOF, c.Close())
 		case !silent || err != nil:
 			return n, err
 		}
@@ -72,7 +72,7 @@ func (c *flaky) Write(p []byte) (int, error) {
 	}
 	n, err := c.Conn.Write(p[:allowed])
 	if allowed < len(p) {
-		err = errors.Join(io.ErrClosedPipe, c.Conn.Close())
+		err = errors.Join(io.ErrClosedPipe, c.Close())
 	}
 	return n, err
 }

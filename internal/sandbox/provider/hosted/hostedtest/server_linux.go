@@ -29,8 +29,10 @@ import (
 const (
 	// Token is the one that a stand-in accepts.
 	Token = "stand-in-token-5b1f7c"
-	// Team and Project are those of Vercel's stand-in.
-	Team, Project = "team_standin", "prj_standin"
+	// Team is that of Vercel's stand-in.
+	Team = "team_standin"
+	// Project is that of Vercel's stand-in.
+	Project = "prj_standin"
 	// MissingImage is the one image that Daytona's stand-in cannot pull.
 	MissingImage = "missing:image"
 
