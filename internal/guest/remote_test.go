@@ -2,6 +2,7 @@ package guest_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,6 +20,7 @@ import (
 	"sandbox-mcp/internal/guest"
 	"sandbox-mcp/internal/guest/guesttest"
 	"sandbox-mcp/internal/guest/wire"
+	"sandbox-mcp/internal/guest/wire/durable"
 )
 
 func TestACommandSurvivesCutsAndRunsOnce(t *testing.T) {
@@ -111,4 +114,55 @@ func TestALargeFileIsCompressedAndNeedsFewRoundTrips(t *testing.T) {
 	assert.Less(t, traffic.Up+traffic.Down, int64(len(content)/20))
 	// With the window of a local session it would take 30. A busy machine adds some.
 	assert.Less(t, traffic.RoundTrips, 15)
+}
+
+// A deafConn loses what arrives once it is deaf.
+type deafConn struct {
+	net.Conn
+	deaf atomic.Bool
+}
+
+func (c *deafConn) Read(p []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(p); err != nil || !c.deaf.Load() {
+			return n, err
+		}
+	}
+}
+
+func TestACallWhoseConfirmationWasLostMayHaveRun(t *testing.T) {
+	t.Parallel()
+	for _, remote := range []bool{true, false} {
+		root, ctx := t.TempDir(), t.Context()
+		raw, err := net.Dial("unix", guesttest.New(t, guest.Options{Root: root}).Socket)
+		require.NoError(t, err)
+		conn := &deafConn{Conn: raw}
+		var session *wire.Session
+		var end io.Closer
+		if remote {
+			session, err = wire.ConnectRemote(ctx, conn, func(context.Context) (io.ReadWriteCloser, error) { return nil, durable.ErrGone })
+			end = conn
+		} else {
+			session, err = wire.Connect(ctx, conn)
+			end = session
+		}
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = session.Close() })
+		call := func() error {
+			_, _, err := wire.Exec.CallWith(ctx, session, wire.Steps{}, wire.ExecRequest{Command: "touch ran"})
+			return err
+		}
+
+		conn.deaf.Store(true)
+		failed := make(chan error, 1)
+		go func() { failed <- call() }()
+		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.FileExists(t, filepath.Join(root, "ran")) }, time.Minute, time.Millisecond)
+		_ = end.Close()
+		err = <-failed
+		require.ErrorIs(t, err, wire.ErrLost)
+		require.NotErrorIs(t, err, wire.ErrNotRun)
+		require.ErrorContains(t, err, "may have run")
+
+		require.ErrorIs(t, call(), wire.ErrNotRun)
+	}
 }

@@ -3,11 +3,11 @@ package wire
 import (
 	"context"
 	"errors"
-	"time"
 
 	"sandbox-mcp/internal/files/envfile"
 	"sandbox-mcp/internal/files/tree"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 // combined runs another method together with its [Steps]. That method's request follows this one's. The guest first
@@ -46,9 +46,14 @@ type KnownEnv struct {
 // the .env files differ, or the guest had ended before the call. The error then wraps [ErrLost] too.
 var ErrNotRun = errors.New("nothing was run")
 
-// lateLoss is how late the end of a guest may be reported. If a call is lost later than that, the guest may have got
-// it, and its answer was lost in an outage.
-const lateLoss = 10 * time.Second
+// isHarmless reports whether a method leaves no trace, so that a lost call of it counts as not run.
+func isHarmless(method string) bool {
+	switch method {
+	case string(Nothing), string(Read), string(Search), string(ProcessList), string(ProcessOutput):
+		return true
+	}
+	return false
+}
 
 type lostBeforeStart struct{ error }
 
@@ -66,7 +71,7 @@ func (steps Steps) open(ctx context.Context, s *Session, method string, request 
 	if err != nil {
 		return nil, nil, err
 	}
-	sent := time.Now().Round(0) // The wall clock goes on while the machine sleeps.
+	endedBefore := poll.Closed(s.Done())
 	var runs bool
 	stream, detach, err := s.open(ctx, frames, steps.Scan != nil)
 	if err == nil {
@@ -78,8 +83,11 @@ func (steps Steps) open(ctx context.Context, s *Session, method string, request 
 	switch {
 	case err == nil:
 		err = errs.Conflict.Errorf("the .env files have changed, so %w; try again", ErrNotRun)
-	case errors.Is(err, ErrLost) && time.Since(sent) < lateLoss:
+	case !errors.Is(err, ErrLost):
+	case endedBefore || s.heardAll() || isHarmless(method):
 		err = lostBeforeStart{err}
+	default:
+		err = errs.Unavailable.Errorf("the call may have run, so check before you repeat it: %w", err)
 	}
 	return nil, nil, err
 }
@@ -151,7 +159,9 @@ func HandleSteps(mux *Mux, envSum func(envfile.Query) tree.Hash, stirred func() 
 		if err := stream.Send(runs); err != nil || !runs {
 			return nil, err
 		}
-		stream.flush() // A host that lacks the answer takes it that the method has not run.
+		if !stream.flush(ctx) { // A host that lacks the answer may take it that the method has not run.
+			return nil, ErrLost
+		}
 		frames, err := method(ctx, stream)
 		if err != nil || request.Steps.Scan == nil {
 			return frames, err

@@ -15,6 +15,7 @@ import (
 
 	"sandbox-mcp/internal/guest/wire/durable"
 	"sandbox-mcp/internal/support/errs"
+	"sandbox-mcp/internal/support/poll"
 )
 
 // A Mux holds the guest's handlers. The zero value is ready. Add every handler before the first Serve.
@@ -89,7 +90,9 @@ func (m *Mux) serveCalls(ctx context.Context, conn io.ReadWriteCloser, window ui
 	var handlers sync.WaitGroup
 	c.accept(ctx, session, &handlers)
 	cancel()
-	link.flush()
+	leaving, giveUp := context.WithTimeout(context.WithoutCancel(ctx), flushTimeout)
+	defer giveUp()
+	link.flush(leaving)
 	_ = session.Close()
 	handlers.Wait()
 }
@@ -203,6 +206,8 @@ type link struct {
 	closed chan struct{}
 	close  func() error
 
+	drained atomic.Bool // the peer ended the connection, and all that it sent was read
+
 	mu      sync.Mutex
 	queue   []byte
 	waiters []chan struct{} // closed once the queue, as it is now, has been written
@@ -210,7 +215,8 @@ type link struct {
 }
 
 func newLink(conn io.ReadWriteCloser, window uint32) *link {
-	l := &link{Reader: bufio.NewReader(conn), conn: conn, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+	l := &link{conn: conn, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+	l.Reader = bufio.NewReader(incoming{l})
 	l.limit = maxQueued
 	if window > streamWindow {
 		l.limit = maxRemoteQueued
@@ -221,6 +227,17 @@ func newLink(conn io.ReadWriteCloser, window uint32) *link {
 	})
 	go l.send()
 	return l
+}
+
+// incoming reads a link's connection.
+type incoming struct{ link *link }
+
+func (in incoming) Read(p []byte) (int, error) {
+	n, err := in.link.conn.Read(p)
+	if err != nil && !poll.Closed(in.link.closed) {
+		in.link.drained.Store(true)
+	}
+	return n, err
 }
 
 func (l *link) Close() error { return l.close() }
@@ -245,8 +262,8 @@ func (l *link) signal() {
 	}
 }
 
-// flush waits briefly for what was written to leave.
-func (l *link) flush() {
+// flush waits for what was written to leave, and reports whether it did.
+func (l *link) flush(ctx context.Context) bool {
 	sent := make(chan struct{})
 	l.mu.Lock()
 	l.waiters = append(l.waiters, sent)
@@ -254,9 +271,13 @@ func (l *link) flush() {
 	l.signal()
 	select {
 	case <-sent:
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return !l.failed
 	case <-l.closed:
-	case <-time.After(flushTimeout):
+	case <-ctx.Done():
 	}
+	return false
 }
 
 // send runs until Close. A failed write does not close the link: the reading side reports the end, after it has

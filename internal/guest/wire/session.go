@@ -84,6 +84,14 @@ func (s *Session) OnEnd(ended func()) {
 // Done is closed when the connection has ended, for any reason.
 func (s *Session) Done() <-chan struct{} { return s.mux.CloseChan() }
 
+// heardAll reports whether the guest ended the session, and all that it had sent arrived.
+func (s *Session) heardAll() bool {
+	if s.remote != nil {
+		return s.remote.PeerLeftFirst()
+	}
+	return s.link.drained.Load()
+}
+
 // Lost reports whether the connection is dead, by a round trip that the guest does not count as a call. It is false if
 // ctx ends first.
 func (s *Session) Lost(ctx context.Context) bool {

@@ -29,8 +29,8 @@ type Stream struct {
 	raw                  *yamux.Stream
 	link                 *guardedLink // nil in a handler
 	sendLimit, recvLimit int
-	closeOnce            func() // nil in a handler
-	flush                func() // in a handler, waits until what was sent has left
+	closeOnce            func()                     // nil in a handler
+	flush                func(context.Context) bool // in a handler: see [link.flush]
 	helpers              sync.WaitGroup
 
 	mu      sync.Mutex

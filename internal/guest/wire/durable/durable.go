@@ -65,7 +65,7 @@ type Link struct {
 	unreported  int     // bytes that have arrived since the last frame was sent
 	reportDue   bool
 
-	leaving, saidGoodbye, peerLeft, ended bool
+	leaving, saidGoodbye, peerLeft, peerLeftFirst, ended bool
 }
 
 // A connection is one of those that carry a link in turn.
@@ -102,6 +102,13 @@ func (l *Link) Down() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.down()
+}
+
+// PeerLeftFirst reports whether the other end closed the link. Only then is all that it wrote known to have arrived.
+func (l *Link) PeerLeftFirst() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.peerLeftFirst
 }
 
 func (l *Link) down() bool {
@@ -322,7 +329,7 @@ func (l *Link) account(c *connection, f frame) (isNew bool, _ error) {
 	case f.kind == kindGoodbye && l.saidGoodbye:
 		l.end(io.EOF)
 	case f.kind == kindGoodbye:
-		l.peerLeft = true
+		l.peerLeft, l.peerLeftFirst = true, !l.leaving
 		l.leave()
 	case f.kind == kindData && f.number == l.received:
 		l.received++
