@@ -3,7 +3,7 @@ provider: command
 image: docker.io/library/buildpack-deps:trixie
 command:
   isolated: true
-  create: [podman, create, "--name={name}", "--label=sandbox-mcp={labels}",
+  create: [podman, create, "--name={name}", "--label-file={label_file}",
            --network=none, --cap-drop=all, --security-opt=no-new-privileges, --user=0, --no-healthcheck,
            "--memory={memory}", "--memory-swap={memory}", "--cpus={cpus}",
            "--volume={guest_folder}:/.sandbox-mcp:ro,z", --entrypoint=/.sandbox-mcp/sandbox-mcp,

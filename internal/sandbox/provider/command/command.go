@@ -1,6 +1,6 @@
 // Package command is the provider whose verbs are programs of the user's.
 //
-// No shell runs them. Each placeholder but {guest_folder} is a word that a shell would leave alone and that cannot
+// No shell runs them. Each placeholder but the two paths is a word that a shell would leave alone and that cannot
 // be an option, so a verb that is a shell line is safe too. The provider keeps no record of its own: all that it knows
 // of an environment is in one label. It counts as isolated only if the configuration says so.
 package command
@@ -16,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"strconv"
 	"time"
@@ -108,7 +109,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	made := label{ID: spec.ID, Labels: spec.Labels, Secret: hex.EncodeToString(secret[:])}
 	made.Settings = p.guestSettings(spec, made.Secret).Encode()
 	spec.Report("running command.create", 0, 0)
-	_, err := p.run(ctx, "create", p.values(made, spec))
+	err := p.runCreate(ctx, p.values(made, spec))
 	if err == nil {
 		if _, err = p.find(ctx, spec.ID); errors.Is(err, errs.NotFound) {
 			err = errs.Unavailable.Errorf("command.list does not show what command.create made; it must print the label %s of each environment, running or not", placeLabels)
@@ -117,6 +118,22 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) error {
 	if err != nil {
 		_, _ = p.run(context.WithoutCancel(ctx), "destroy", p.values(made, spec)) // It may fail if nothing was made.
 	}
+	return err
+}
+
+// runCreate also offers the label in a file, since it holds a secret and any user can read an argument.
+func (p *Provider) runCreate(ctx context.Context, values map[string]string) error {
+	file, err := os.CreateTemp("", "sandbox-mcp-label-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = fmt.Fprintf(file, "sandbox-mcp=%s\n", values[placeLabels])
+	if err = errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	values[placeLabelFile] = file.Name()
+	_, err = p.run(ctx, "create", values)
 	return err
 }
 

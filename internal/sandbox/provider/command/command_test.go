@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -170,4 +171,19 @@ func TestArgumentsStayAsTheyAre(t *testing.T) {
 	values := p.values(label{ID: "key"}, provider.Spec{Resources: provider.Resources{CPUs: 1.5}})
 	assert.Equal(t, []string{"make", "$(a) 'b'; c", "{{.Name}}", "--name=sandbox-mcp-key", "--cpus=1.5", "/my {name} state/command/arm64"},
 		p.command(t.Context(), "create", values).Args)
+}
+
+func TestTheLabelCanStayOffTheCommandLine(t *testing.T) {
+	t.Parallel()
+	testenv.NeedProgram(t, "flock")
+	folder, spec := t.TempDir(), newSpec()
+	settings := scripts(folder)
+	settings.Create[2] = `cd "$0"; mkdir {name}; ls -l "$2" >listed; cut -d= -f2 "$2" >{name}/label`
+	settings.Create = append(settings.Create, "{label_file}")
+	assert.Equal(t, "reached\n", providertest.Start(t, open(t, settings, t.TempDir()), spec).Sh("echo reached"))
+	listed, err := os.ReadFile(filepath.Join(folder, "listed"))
+	require.NoError(t, err)
+	words := strings.Fields(string(listed))
+	assert.Contains(t, words[0], "-rw-------")
+	assert.NoFileExists(t, words[len(words)-1])
 }

@@ -26,6 +26,7 @@ import (
 const (
 	placeName        = "{name}"
 	placeLabels      = "{labels}"
+	placeLabelFile   = "{label_file}"
 	placeSettings    = "{settings}"
 	placeImage       = "{image}"
 	placeMemory      = "{memory}"
@@ -52,8 +53,8 @@ func check(settings config.Command, address string) error {
 			return errs.InvalidArgument.Errorf("the command provider needs command.%s; the manual's page on remote machines has examples", name)
 		case name != "list" && !strings.Contains(line, placeName):
 			return errs.InvalidArgument.Errorf("command.%s must have %s in an argument, to tell the environments apart", name, placeName)
-		case name == "create" && !strings.Contains(line, placeLabels):
-			return errs.InvalidArgument.Errorf("command.create must keep %s with the environment, for command.list to print", placeLabels)
+		case name == "create" && !strings.Contains(line, placeLabels) && !strings.Contains(line, placeLabelFile):
+			return errs.InvalidArgument.Errorf("command.create must keep %s, or the label in %s, with the environment, for command.list to print", placeLabels, placeLabelFile)
 		}
 	}
 	switch {

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -64,11 +65,10 @@ func (p *Provider) build(ctx context.Context, spec provider.Spec, build *provide
 		engine = "--context=" + p.endpoint.context
 	}
 	args := []string{engine, "build", "--force-rm", "--file=" + dockerfileName, "--tag=" + spec.Image, "--target=" + build.Target}
-	for _, name := range slices.Sorted(maps.Keys(build.Args)) {
-		args = append(args, "--build-arg="+name+"="+build.Args[name])
-	}
+	flags, env := buildArgs(build.Args)
 	log := &buildLog{spec: spec}
-	command := exec.CommandContext(ctx, program, append(args, "-")...)
+	command := exec.CommandContext(ctx, program, slices.Concat(args, flags, []string{"-"})...)
+	command.Env = append(os.Environ(), env...)
 	command.Stdout, command.Stderr, command.WaitDelay = log, log, time.Second
 	// The command passes an interrupt on to its builder, and WaitDelay kills one that goes on.
 	command.Cancel = func() error { return command.Process.Signal(os.Interrupt) }
@@ -98,6 +98,22 @@ func (p *Provider) build(ctx context.Context, spec provider.Spec, build *provide
 			strings.TrimSpace(text.Tail(string(log.tail), buildTail)))
 	}
 	return nil
+}
+
+// buildArgs returns the flags and the variables that give the docker command a build's arguments. Any user can read a
+// flag, so a value goes in a variable where that cannot steer the command or its helpers, as PATH or BASH_ENV would:
+// where this process has that variable already, or where the name is a credential's.
+func buildArgs(args map[string]string) (flags, env []string) {
+	credential := regexp.MustCompile(`(?i)^\w*(TOKEN|SECRET|PASSWORD|PASSWD|_PASS|KEY|_PAT|_AUTH|INDEX_URL)$`)
+	for _, name := range slices.Sorted(maps.Keys(args)) {
+		assignment := name + "=" + args[name]
+		if own, set := os.LookupEnv(name); set && own == args[name] || credential.MatchString(name) {
+			flags, env = append(flags, "--build-arg="+name), append(env, assignment)
+		} else {
+			flags = append(flags, "--build-arg="+assignment)
+		}
+	}
+	return flags, env
 }
 
 const buildStep = "building the project's image"

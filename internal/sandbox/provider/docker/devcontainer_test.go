@@ -37,14 +37,14 @@ func TestADevcontainerIsBuiltOnceTrusted(t *testing.T) {
 	const token = "ghp_0123456789abcdefghijABCDEFGHIJ"
 	w.Configure(withNoImage + "workspace: {env: {MINE: user}, setup: ['echo own >> log'], secrets: {S: {file: " + w.Put("secret", "a secret of mine") + "}}}")
 	w.Env = append(w.Env, "WHO=it's me", "API_TOKEN="+token)
-	dockerfile := "FROM " + busybox + " AS dev\nLABEL " + label + "\nARG V\nENV FROM_IMAGE=image\nCOPY . /context\n" +
-		"RUN echo dev:x:1234:1234::/home/dev:/bin/sh >>/etc/passwd && echo $V >/built\n"
+	dockerfile := "FROM " + busybox + " AS dev\nLABEL " + label + "\nARG V_TOKEN\nENV FROM_IMAGE=image\nCOPY . /context\n" +
+		"RUN echo dev:x:1234:1234::/home/dev:/bin/sh >>/etc/passwd && echo $V_TOKEN >/built\n"
 	w.Put(".devcontainer/Dockerfile", dockerfile+"FROM dev\nRUN false\n")
 	w.Put(".dockerignore", "big\n!big/kept\n")
 	w.Put("big/kept", "")
 	w.Put("big/dropped", "")
 	w.Put(".devcontainer/devcontainer.json", "\ufeff{ // as Windows saves it\r\n"+`
-		"build": {"dockerfile": "Dockerfile", "context": "..", "target": "dev", "args": {"V": "one"}},
+		"build": {"dockerfile": "Dockerfile", "context": "..", "target": "dev", "args": {"V_TOKEN": "one"}},
 		"remoteUser": "dev",
 		"containerEnv": {"MINE": "file", "TOKEN": "${localEnv:API_TOKEN}"},
 		"remoteEnv": {"PATH": "${containerEnv:PATH}:/more", "SEEN": "${containerEnv:FROM_IMAGE}"},
