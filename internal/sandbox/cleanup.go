@@ -12,6 +12,7 @@ import (
 	"sandbox-mcp/internal/config"
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/checkpoint"
+	"sandbox-mcp/internal/support/budget"
 )
 
 const (
@@ -94,6 +95,7 @@ type Cleaner struct {
 	owner       *owner
 	reader      *Reader
 	teardown    *teardown
+	memory      *budget.Memory
 	now         func() time.Time
 
 	pruning pruneSchedule
@@ -133,7 +135,7 @@ func (cl *Cleaner) CleanUp(ctx context.Context, cfg *config.Loaded, options Clea
 	known := cfg.Places.KnownProjects()
 
 	for _, r := range all {
-		step, err := cl.cleanUpSandbox(ctx, cfg, &r, list, options.DryRun)
+		step, err := cl.cleanUpSandbox(cl.memory.For(ctx, r.Tenant), cfg, &r, list, options.DryRun)
 		if err == nil && step == stepStop {
 			cleaned.Stopped = append(cleaned.Stopped, cl.engines.info(r))
 		} else if err == nil && step != stepKeep {

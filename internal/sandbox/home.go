@@ -24,6 +24,7 @@ import (
 	"sandbox-mcp/internal/store/checkpoint"
 	recordstore "sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/atomicfile"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/support/text"
 	"sandbox-mcp/internal/workspace"
@@ -36,6 +37,8 @@ const (
 	// minHomeLimit is what a home folder may hold even where workspace.max_size is less.
 	minHomeLimit = 4 << 30
 	homeKeySize  = 32
+	// homeMemory is what the save of a large home folder takes of a server's memory budget.
+	homeMemory = 32 << 20
 )
 
 // A savedHome is the record of a home folder that outlives its environments. The archive is in no checkpoint, so
@@ -115,6 +118,13 @@ func (hs homes) save(ctx context.Context, r record, session *wire.Session) error
 		return err
 	}
 	defer batch.Close()
+	release := func() {}
+	if state.Size > smallHome {
+		if release, err = budget.Take(ctx, budget.Work, homeMemory); err != nil {
+			return err
+		}
+	}
+	defer release()
 	packed, err := wire.HomePack.Open(ctx, session, wire.None{})
 	if err != nil {
 		return err
@@ -142,6 +152,7 @@ func (hs homes) save(ctx context.Context, r record, session *wire.Session) error
 	if err != nil {
 		return fmt.Errorf("save the home folder: %w", err)
 	}
+	release()
 	if err := store.Pin(ctx, r.homePin(), []tree.Hash{root}, batch); err != nil {
 		return err
 	}

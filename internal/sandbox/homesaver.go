@@ -80,7 +80,7 @@ func (c *Conn) keepHomeSaved(ctx context.Context, s *homeSaver) {
 			return
 		}
 		began := time.Now()
-		retry, err := c.saveHomeIfDue(ctx)
+		retry, err := c.saveHomeIfDue(c.manager.options.Memory.For(ctx, c.Tenant))
 		if err != nil && ctx.Err() == nil && !errors.Is(err, wire.ErrLost) && !errors.Is(err, errInterrupted) {
 			c.manager.options.Log.Warn("could not save a sandbox's home folder; the next command tries again", "sandbox", c.Name, "error", err)
 		}

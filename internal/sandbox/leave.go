@@ -82,7 +82,7 @@ func (m *Manager) Finish(ctx context.Context, ending Ending, current *config.Loa
 	failures := make([]error, len(conns))
 	var group sync.WaitGroup
 	for i, conn := range conns {
-		group.Go(func() { failures[i] = m.finish(ctx, conn, ending, current) })
+		group.Go(func() { failures[i] = m.finish(m.options.Memory.For(ctx, conn.Tenant), conn, ending, current) })
 	}
 	group.Wait()
 	return errors.Join(failures...)

@@ -26,6 +26,7 @@ import (
 	"sandbox-mcp/internal/sandbox/provider"
 	"sandbox-mcp/internal/store/checkpoint"
 	recordstore "sandbox-mcp/internal/store/record"
+	"sandbox-mcp/internal/support/budget"
 	"sandbox-mcp/internal/support/errs"
 	"sandbox-mcp/internal/workspace"
 )
@@ -57,6 +58,9 @@ type Options struct {
 
 	// Shared is for a team's server. It is no run, but takes a last checkpoint as it leaves.
 	Shared bool
+
+	// Memory, if set, is the budget for the work that no call asks for.
+	Memory *budget.Memory
 
 	// System is this machine's, in the form of [wire.System]. "" is the real one.
 	System string
@@ -123,7 +127,7 @@ func NewManager(options Options) *Manager {
 	}
 	m.Cleaner = &Cleaner{
 		records: m.records, engines: m.engines, connections: m.connections, owner: m.owner, reader: m.Reader,
-		teardown: m.teardown, now: now,
+		teardown: m.teardown, memory: options.Memory, now: now,
 	}
 	return m
 }

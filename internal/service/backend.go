@@ -93,7 +93,7 @@ func (s *Service) backendOf(ctx context.Context, p *project, loaded *config.Load
 	b.replaces.Store(replaces)
 	b.manager = sandbox.NewManager(sandbox.Options{
 		Store: opened, Providers: Providers, Host: hostOf(loaded, s.options.Binary), Run: s.run, Shared: s.options.Shared, Removed: b.removed, Secrets: &b.secrets, Log: s.options.Log,
-		Config: p.config.Current,
+		Config: p.config.Current, Memory: s.options.Memory,
 	})
 	b.previews.Listen = func(address string) (net.Listener, error) { return egress.Listen(loaded.Places.StateDir, address) }
 	b.life, b.stop = context.WithCancel(context.Background())

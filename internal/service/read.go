@@ -30,12 +30,10 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 			return unjudged(request.Path), cmp.Or(checkPath("path", request.Path), checkEncoding(request.Encoding), errCharset, c.mayName(request.Checkpoint))
 		},
 		run: func(c *allowedCall) (ReadResult, error) {
-			if err := c.reserve(ctx, readMemory); err != nil {
-				return ReadResult{}, err
-			}
 			page := wire.ReadRequest{
 				Path: c.layout.file(request.Path), Base64: request.Encoding == EncodingBase64, Offset: request.Offset, Limit: request.Limit,
 				Charset: request.Charset, Numbered: request.LineNumbers,
+				NoImage: s.options.Memory != nil, // Any other page is small, so it holds no memory while it waits for the guest.
 			}
 			readPage := func(page wire.ReadRequest) (wire.ReadResult, error) {
 				if request.Checkpoint != "" {
@@ -44,6 +42,12 @@ func (s *Service) Read(ctx context.Context, caller Caller, request ReadRequest) 
 				return callGuest(ctx, c, wire.Read, page)
 			}
 			read, err := readPage(page)
+			if err == nil && page.NoImage && read.Kind == wire.KindImage {
+				page.NoImage = false
+				if err = c.reserve(ctx, readMemory); err == nil {
+					read, err = readPage(page)
+				}
+			}
 			if err == nil {
 				err = c.maskNamedEnvFiles(ctx, request.Path)
 			}

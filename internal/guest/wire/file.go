@@ -69,6 +69,7 @@ type ReadRequest struct {
 	Base64   bool
 	Charset  string // of a file without a byte-order mark; empty is UTF-8
 	Numbered bool   // the page must leave room for a number before each line
+	NoImage  bool   // an image is only named as one, and Image stays empty
 	Offset   int64  // lines or entries from 1, where 0 is 1 too; with Base64, bytes from 0
 	Limit    int64  // lines, entries or bytes; zero is as many as fit
 	MaxBytes int    // of Content or of the entries' names; zero is DefaultRead

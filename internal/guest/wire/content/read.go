@@ -52,8 +52,10 @@ func Read(r io.Reader, info wire.FileInfo, request wire.ReadRequest) (wire.ReadR
 	}
 	mediaType := mediaType(start)
 	if strings.HasPrefix(mediaType, "image/") && (!isText(start) || !utf8.Valid(start)) {
-		result.MediaType = mediaType
-		err = readImage(buffered, &result)
+		result.Kind, result.MediaType = wire.KindImage, mediaType
+		if !request.NoImage {
+			err = readImage(buffered, &result)
+		}
 		return result, err
 	}
 	charset = charset.of(start)
@@ -107,7 +109,7 @@ func readImage(r io.Reader, result *wire.ReadResult) error {
 		result.Note = "The image is over " + text.Size(wire.MaxImage) + "; make a smaller copy to look at it."
 		return nil
 	}
-	result.Kind, result.Image = wire.KindImage, image
+	result.Image = image
 	return err
 }
 
