@@ -206,6 +206,11 @@ func (m *Manager) create(ctx context.Context, req request, r record) (*Conn, err
 	if r, err = m.owner.madeHere(ctx, req.cfg, r); err != nil {
 		return nil, err
 	}
+	p, err := m.engines.open(r.Engine)
+	if err != nil {
+		return nil, err
+	}
+	r.Maker.Account = p.Account()
 	now := m.options.Now()
 	r.Phase, r.Build, r.CreatedAt, r.UsedAt = making, rand.Text(), now, now
 	r.GitConfig, r.Setup, r.Foreign, r.DeleteWhenUnused = "", "", nil, false

@@ -46,7 +46,8 @@ type maker struct {
 	Store string `json:"store"`
 	Place string `json:"place,omitempty"` // see [recordstore.Identity]
 	// InKey is false for an environment in the state folder of an embedded store, which goes wherever that store goes.
-	InKey bool `json:"in_key,omitempty"`
+	InKey   bool   `json:"in_key,omitempty"`
+	Account string `json:"account,omitempty"` // at a hosted service: see [provider.Provider.Account]
 }
 
 func (mk maker) keyPart() string {

@@ -107,6 +107,9 @@ func (td *teardown) deleteEnvironment(ctx context.Context, r record) error {
 	if err != nil {
 		return err
 	}
+	if err := r.checkAccount(p); err != nil {
+		return err
+	}
 	return p.Destroy(ctx, r.Key)
 }
 

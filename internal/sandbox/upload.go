@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"sandbox-mcp/internal/config"
+	"sandbox-mcp/internal/sandbox/provider"
 	recordstore "sandbox-mcp/internal/store/record"
 	"sandbox-mcp/internal/support/errs"
 )
@@ -16,6 +17,7 @@ type UploadError struct {
 	Source   string // the project's folder, or its repository
 	Provider string
 	Address  string
+	Account  string // see [provider.Provider.Account]
 
 	tenant, scope string
 }
@@ -26,7 +28,9 @@ func (e *UploadError) Error() string {
 
 func (e *UploadError) Unwrap() error { return errs.Denied }
 
-func (e *UploadError) id() string { return e.scope + "/" + digest([]string{e.Provider, e.Address}) }
+func (e *UploadError) id() string {
+	return e.scope + "/" + digest([]string{e.Provider, e.Address, e.Account})
+}
 
 // An upload is the record of a person's consent. Its JSON form is part of the state format.
 type upload struct {
@@ -49,7 +53,7 @@ func (m *Manager) checkUpload(ctx context.Context, cfg *config.Loaded, r record)
 	if err != nil || cfg.Config.Hosted.AllowUpload || source.Empty {
 		return err
 	}
-	needed := &UploadError{Source: source.Path, Provider: r.Engine.Provider, Address: p.Address(), tenant: r.Tenant, scope: r.Scope}
+	needed := &UploadError{Source: source.Path, Provider: r.Engine.Provider, Address: p.Address(), Account: p.Account(), tenant: r.Tenant, scope: r.Scope}
 	if source.Git != "" {
 		needed.Source = withoutCredentials(source.Git)
 	}
@@ -63,7 +67,16 @@ func (m *Manager) checkUpload(ctx context.Context, cfg *config.Loaded, r record)
 	return needed
 }
 
-// AllowUpload records a person's consent, for every sandbox of that project at that service.
+// checkAccount refuses a provider that would take r's environment for gone, only because it is another account's.
+func (r record) checkAccount(p provider.Provider) error {
+	if now := p.Account(); r.Maker.Account != "" && now != "" && now != r.Maker.Account {
+		return errs.Unavailable.Errorf("the sandbox %q is in the account %s at %s, but the token is for %s; set a token for the first",
+			r.Name, r.Maker.Account, r.Engine.Provider, now)
+	}
+	return nil
+}
+
+// AllowUpload records a person's consent, for every sandbox of that project at that service and account.
 func (m *Manager) AllowUpload(ctx context.Context, e *UploadError) error {
 	return m.records.uploads().Put(ctx, e.tenant, e.id(), upload{Provider: e.Provider, Address: e.Address, AllowedAt: m.options.Now()})
 }

@@ -20,6 +20,9 @@ func (c *allowedCall) openSandbox(ctx context.Context, open func(context.Context
 	}
 	const reason = "the whole project would leave this machine, with its history and its ignored files, such as .env"
 	subject := fmt.Sprintf("send %s to %s (%s)", upload.Source, upload.Provider, upload.Address)
+	if upload.Account != "" {
+		subject += ", account " + upload.Account
+	}
 	action := gate.Action{
 		Scope: c.scope, Client: c.caller.Client, ByPerson: c.caller.User, Masker: c.recordMasker(), Tool: "upload", Subject: subject,
 		Question: fmt.Sprintf("Send the whole project, ignored files included, to the hosted service %s?", upload.Provider),

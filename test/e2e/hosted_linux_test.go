@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,6 +55,12 @@ func TestHostedAsksAtTheCommandLineBeforeTheFirstUpload(t *testing.T) {
 	for path, content := range w.Fingerprint(w.State) {
 		assert.False(t, strings.Contains(content, hostedtest.Token), "the token is in %s", path) //nolint:testifylint // NotContains would print the store.
 	}
+	own := w.Env
+	w.Env = append(slices.Clip(own), "VERCEL_PROJECT_ID=prj_other")
+	assert.Contains(t, w.Try("create", "third").Stderr, "account "+hostedtest.Team+"/prj_other", "it asks again for another account")
+	assert.Contains(t, w.Try("rm", "--force").Stderr, "is in the account "+hostedtest.Team+"/"+hostedtest.Project)
+	assert.Len(t, server.Machines(), 2)
+	w.Env = own
 	w.Run("rm", "--force", "--sandbox", "second")
 	assert.Len(t, server.Machines(), 1)
 }

@@ -79,6 +79,9 @@ type Provider interface {
 	// no address, takes one from the surroundings of this process. Any other returns "".
 	Address() string
 
+	// Account names whose environments this process reaches, or is "" if that cannot be told. It outlasts a token.
+	Account() string
+
 	// AcrossNetwork reports whether this engine's streams cross a network, for a kind that can also be local.
 	// They are then treated as under [Properties.Remote].
 	AcrossNetwork() bool
@@ -111,6 +114,9 @@ func (Defaults) PrepareImage(context.Context, Spec, *Build) error { return nil }
 
 // Address implements [Provider].
 func (Defaults) Address() string { return "" }
+
+// Account implements [Provider].
+func (Defaults) Account() string { return "" }
 
 // AcrossNetwork implements [Provider].
 func (Defaults) AcrossNetwork() bool { return false }

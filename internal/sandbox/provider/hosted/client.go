@@ -39,6 +39,7 @@ const (
 type Account struct {
 	Service string // its name, for messages
 	Address string // the base URL of its API
+	Name    string // see [provider.Provider.Account]
 	Token   string
 	Remedy  string // how to supply a token, such as "set NAME to an API key"
 

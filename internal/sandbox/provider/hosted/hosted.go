@@ -112,6 +112,9 @@ func New(vendor Vendor, options Options) (*Provider, error) {
 // Address implements [provider.Provider].
 func (p *Provider) Address() string { return p.client.account.Address }
 
+// Account implements [provider.Provider].
+func (p *Provider) Account() string { return p.client.account.Name }
+
 // Close implements [provider.Provider].
 func (p *Provider) Close() error {
 	p.close()

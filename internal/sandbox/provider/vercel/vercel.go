@@ -37,6 +37,8 @@ var Vendor = hosted.Vendor{
 		var of owner
 		if account.Token, of = credentials(getenv); of.Team == "" || of.Project == "" {
 			account.Unusable = errs.Unavailable.Errorf("the token for Vercel comes with no team or no project; %s", account.Remedy)
+		} else {
+			account.Name = of.Team + "/" + of.Project
 		}
 		return account
 	},
