@@ -101,6 +101,17 @@ type Cleaner struct {
 	pruning pruneSchedule
 }
 
+func (c *Cleaned) add(step cleanUpStep, info Info) {
+	if step == stepStop {
+		c.Stopped = append(c.Stopped, info)
+		return
+	}
+	c.Removed = append(c.Removed, info)
+	if step == stepDestroy {
+		c.Destroyed = append(c.Destroyed, info)
+	}
+}
+
 // CleanUp applies the lifecycles of all sandboxes in the store, of every project and tenant, and prunes
 // old checkpoints. A sandbox that cannot be saved is kept.
 func (cl *Cleaner) CleanUp(ctx context.Context, cfg *config.Loaded, options CleanUpOptions) (cleaned Cleaned, _ error) {
@@ -136,13 +147,8 @@ func (cl *Cleaner) CleanUp(ctx context.Context, cfg *config.Loaded, options Clea
 
 	for _, r := range all {
 		step, err := cl.cleanUpSandbox(cl.memory.For(ctx, r.Tenant), cfg, &r, list, options.DryRun)
-		if err == nil && step == stepStop {
-			cleaned.Stopped = append(cleaned.Stopped, cl.engines.info(r))
-		} else if err == nil && step != stepKeep {
-			cleaned.Removed = append(cleaned.Removed, cl.engines.info(r))
-		}
-		if err == nil && step == stepDestroy {
-			cleaned.Destroyed = append(cleaned.Destroyed, cl.engines.info(r))
+		if err == nil && step != stepKeep {
+			cleaned.add(step, cl.engines.info(r))
 		}
 		if prune && r.Scope == Scope(cfg) {
 			dropped, errPrune := cl.records.history(r.identity).Prune(ctx, rule)

@@ -59,12 +59,12 @@ func scripts(folder string) config.Command {
 	}
 }
 
-func engineOf(settings config.Command, address string) provider.Engine {
-	return Kind.EngineAt(&config.Config{Command: settings}, address)
+func engineOf(settings config.Command) provider.Engine {
+	return Kind.EngineAt(&config.Config{Command: settings}, "")
 }
 
 func open(t *testing.T, settings config.Command, state string) provider.Provider {
-	p, err := Kind.Open(engineOf(settings, ""), provider.Host{StateDir: state, Binary: testenv.Binary(t)})
+	p, err := Kind.Open(engineOf(settings), provider.Host{StateDir: state, Binary: testenv.Binary(t)})
 	require.NoError(t, err)
 	return p
 }
@@ -78,7 +78,7 @@ func TestConformanceOfThePodmanExample(t *testing.T) {
 	settings, state := podman(t), t.TempDir()
 	providertest.Run(t, providertest.Subject{
 		New:   func(t *testing.T) provider.Provider { return open(t, settings, state) },
-		Image: busybox, Properties: Kind.PropertiesOf(engineOf(settings, "")), NoNetwork: true, Limits: true, MayMove: true,
+		Image: busybox, Properties: Kind.PropertiesOf(engineOf(settings)), NoNetwork: true, Limits: true, MayMove: true,
 	})
 }
 
@@ -88,18 +88,18 @@ func TestConformanceOfScripts(t *testing.T) {
 	testenv.NeedProgram(t, "flock")
 	settings, state := scripts(t.TempDir()), t.TempDir()
 	providertest.Run(t, providertest.Subject{
-		New: func(t *testing.T) provider.Provider { return open(t, settings, state) }, Properties: Kind.PropertiesOf(engineOf(settings, "")), MayMove: true,
+		New: func(t *testing.T) provider.Provider { return open(t, settings, state) }, Properties: Kind.PropertiesOf(engineOf(settings)), MayMove: true,
 	})
 }
 
 func TestOnlyTheConfigurationMakesItIsolated(t *testing.T) {
 	assert.True(t, Kind.Properties.Unisolated)
 	assert.True(t, Kind.PropertiesOf(provider.Engine{}).Unisolated)
-	assert.False(t, Kind.PropertiesOf(engineOf(example(t, "podman.yaml"), "")).Unisolated)
+	assert.False(t, Kind.PropertiesOf(engineOf(example(t, "podman.yaml"))).Unisolated)
 
 	apple := example(t, "apple-container.yaml")
 	require.NoError(t, check(apple, ""))
-	assert.True(t, Kind.PropertiesOf(engineOf(apple, "")).Unisolated)
+	assert.True(t, Kind.PropertiesOf(engineOf(apple)).Unisolated)
 }
 
 func TestAGuestThatSharesTheUsersFilesLeavesTheProjectAlone(t *testing.T) {
@@ -130,7 +130,7 @@ func TestBadVerbsAreRefused(t *testing.T) {
 	} {
 		settings := scripts("/nowhere")
 		change(&settings)
-		_, err := Kind.Open(engineOf(settings, ""), provider.Host{})
+		_, err := Kind.Open(engineOf(settings), provider.Host{})
 		require.ErrorIs(t, err, errs.InvalidArgument)
 		require.ErrorContains(t, err, want)
 	}
