@@ -352,7 +352,7 @@ func (v tenantStore) commitWith(ctx context.Context, given checkpoint.Batch, fin
 		})
 	}
 	b, ok := given.(*batch)
-	if !ok || b.store != v {
+	if !ok || b.store.Store != v.Store || b.store.tenant != v.tenant {
 		return errs.Internal.Errorf("the batch was not begun in this store")
 	}
 	return b.commit(ctx, finish)
