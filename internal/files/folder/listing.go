@@ -122,7 +122,7 @@ func (l *listing) look(i int, name string, marked *marks) {
 		n.entries[i] = e
 		l.enter(i, place{
 			path: tree.Join(l.place.path, name), depth: l.place.depth + 1, stamp: now, old: wasSlot.dir,
-			marks: marked, full: l.place.full, renew: l.place.renew,
+			entry: &n.entries[i], marks: marked, full: l.place.full, renew: l.place.renew,
 		})
 	case !mustRead && now == wasSlot.stamp && was.Kind == e.Kind && was.MTime == e.MTime && was.Size == e.Size && was.Mode == e.Mode:
 		n.entries[i], n.slots[i].stamp = was, now

@@ -206,6 +206,7 @@ type place struct {
 	path  string
 	depth int
 	stamp stamp
+	entry *tree.Entry // in the listing above; the root has none
 	old   *node
 	marks *marks
 	full  bool // look at all that is beneath, and not only at what is marked
@@ -229,8 +230,15 @@ func (s *scanner) list(fd int, p place) (*node, error) {
 		p.full, p.fresh = true, true
 		if s.tracking.add(p.path) {
 			s.watched.Store(true)
-			// What was added before the watch began shows only in a fresh listing.
+			// What was added or removed before the watch began shows only in a fresh listing, and in the folder's time.
 			p.stamp = stamp{}
+			if p.entry != nil {
+				var st unix.Stat_t
+				if err := unix.Fstat(fd, &st); err != nil {
+					return nil, err
+				}
+				p.entry.MTime = st.Mtim.Nano()
+			}
 		}
 	}
 	room := scratches.Get().(*scratch)

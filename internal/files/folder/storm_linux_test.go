@@ -2,6 +2,7 @@ package folder
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -76,8 +78,21 @@ func (s *storm) check(what string) {
 	full, err := NewOwnIndex(s.dir).Scan(s.t.Context(), ScanOptions{Rules: s.rules()})
 	require.NoError(s.t, err)
 	require.Empty(s.t, differing(nil, "", full.root, watched.root), what)
+	s.sameFolders(what, "", full.root, watched.root)
 	require.Equal(s.t, full.Root, watched.Root, what)
 	require.Equal(s.t, full.Hidden(), watched.Hidden(), what)
+}
+
+// sameFolders names the deepest folder whose entry differs, which a hash does not.
+func (s *storm) sameFolders(what, path string, want, got *node) {
+	s.t.Helper()
+	for a, b := range tree.Pairs(want.entries, got.entries) {
+		below := tree.Join(path, max(a.Name, b.Name))
+		if a.Kind == tree.Dir && b.Kind == tree.Dir {
+			s.sameFolders(what, below, want.sub(a.Name), got.sub(b.Name))
+		}
+		require.Equal(s.t, a, b, "%s: %q", what, below)
+	}
 }
 
 // text returns content of the same length that no file had before.
@@ -239,6 +254,33 @@ func (s *storm) scanBesideAWriter() {
 	s.scan(Events)
 	s.scan(Events)
 	<-done
+}
+
+// A meddler acts when a scan enters its first subfolder. The scan asks for Err in each folder, after it has looked at that
+// folder's entry and before it watches it.
+type meddler struct {
+	context.Context
+
+	asked atomic.Int64
+	act   func()
+}
+
+func (m *meddler) Err() error {
+	if m.asked.Add(1) == 2 {
+		m.act()
+	}
+	return m.Context.Err()
+}
+
+func TestAFolderThatChangesJustBeforeItIsWatched(t *testing.T) {
+	s := newStorm(t, os.TempDir(), 0)
+	require.NoError(t, os.Mkdir(s.dir+"/a", 0o755))
+	s.tick()
+	ctx := &meddler{Context: t.Context(), act: func() { assert.NoError(t, os.WriteFile(s.dir+"/a/new", nil, 0o644)) }}
+	_, err := s.index.Scan(ctx, ScanOptions{Rules: s.rules(), Watch: true})
+	require.NoError(t, err)
+	require.FileExists(t, s.dir+"/a/new")
+	s.check("a file that was made with no event")
 }
 
 func TestLinksAreFollowedWithoutFanotify(t *testing.T) {
