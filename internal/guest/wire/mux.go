@@ -193,6 +193,7 @@ const (
 	// In an outage, every stream of a remote session may fill its window.
 	maxRemoteQueued = maxQueued + MaxAccepted*remoteWindow
 	maxIdleQueue    = 1 << 20
+	keepQueueFor    = time.Second
 	flushTimeout    = time.Second
 )
 
@@ -284,9 +285,15 @@ func (l *link) flush(ctx context.Context) bool {
 // received what the peer sent last.
 func (l *link) send() {
 	var batch []byte
+	var idle <-chan time.Time // set while a buffer is large, which is worth keeping only during a transfer
 	for {
 		select {
 		case <-l.wake:
+		case <-idle:
+			l.mu.Lock()
+			batch, idle, l.queue = nil, nil, append([]byte(nil), l.queue...)
+			l.mu.Unlock()
+			continue
 		case <-l.closed:
 			return
 		}
@@ -305,8 +312,8 @@ func (l *link) send() {
 		for _, sent := range waiters {
 			close(sent)
 		}
-		if cap(batch) > maxIdleQueue {
-			batch = nil
+		if len(batch) > maxIdleQueue || idle == nil && cap(batch) > maxIdleQueue {
+			idle = time.After(keepQueueFor)
 		}
 	}
 }
