@@ -251,19 +251,25 @@ func reportable(hidden []folder.Hidden) ([]folder.Hidden, error) {
 
 func (f *folderServer) edit(ctx context.Context, request wire.EditFolderRequest, stream *wire.Stream) error {
 	f.loaded.Do(f.load)
+	f.editing.Lock()
 	err := f.receiveEdit(ctx, request, stream)
-	if err == nil && request.FirstCopy != nil {
+	if err != nil || request.FirstCopy == nil {
+		f.editing.Unlock()
+		return err
+	}
+	// The host has other things to do meanwhile. Before any command it asks what is pending, and so waits for this.
+	stream.Go(func() {
+		defer f.editing.Unlock()
+		ctx := context.WithoutCancel(ctx)
 		// If the scan fails, the first call reports why. Git mends a stale index by itself.
 		if _, err := f.snapshot(ctx, wire.ScanRequest{Rules: *request.FirstCopy, Outline: true}, nil); err == nil {
 			_, _ = f.refreshGit(ctx, wire.RefreshGitRequest{})
 		}
-	}
-	return err
+	})
+	return nil
 }
 
 func (f *folderServer) receiveEdit(ctx context.Context, request wire.EditFolderRequest, stream *wire.Stream) error {
-	f.editing.Lock()
-	defer f.editing.Unlock()
 	editor, err := f.index.Edit(ctx)
 	if err != nil {
 		return drain(stream, err)

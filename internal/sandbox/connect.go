@@ -142,8 +142,8 @@ func (m *Manager) fillAndDial(ctx context.Context, req request, r *record) (_ *C
 		p, _ := m.engines.open(r.Engine) // It has just made the environment.
 		folder, state := p.Folders(r.Key)
 		err = seed.FillFolder(ctx, folder, state, dial)
-	} else {
-		err = seed.Send(ctx, conn.Session)
+	} else if err = seed.Send(ctx, conn.Session); err == nil {
+		_, _ = m.tasks.start(m.tasks.life, conn.Workspace.WatchProject) // The next steps only wait for the guest.
 	}
 	if err != nil {
 		return nil, err

@@ -29,6 +29,13 @@ type projectStatus struct {
 	failure     string    // the error that the last notice was about
 }
 
+// WatchProject starts watching the project, which spares the first [Workspace.Prepare] a full scan.
+func (w *Workspace) WatchProject(ctx context.Context) {
+	if w.project != nil {
+		w.project.watch(ctx, w.settings.Load().Rules)
+	}
+}
+
 // autoPull pulls the project's changes if the sandbox has no work of its own. A failure must not stop the call that
 // follows, so it becomes a notice, which is given once. The caller holds w.prepareMu.
 func (w *Workspace) autoPull(ctx context.Context) (Prepared, error) {

@@ -99,7 +99,7 @@ func (p *Project) index(path string) *folder.Index {
 // scanFolder scans the project, or a git folder outside it. It starts watching only after a few scans, since a
 // short-lived process would gain nothing by it. The caller holds p.mu.
 func (p *Project) scanFolder(ctx context.Context, path string, options folder.ScanOptions) (*folder.Snapshot, error) {
-	options.Watch, options.Processes = p.scans > 2, watch.AllProcesses
+	options.Watch, options.Processes = p.scans >= unwatchedScans, watch.AllProcesses
 	if path == p.path {
 		p.scans, p.rules = p.scans+1, options.Rules
 	} else {
@@ -347,4 +347,15 @@ func (d *Difference) findSecrets(ctx context.Context, ignored ignore.Sides) erro
 		}
 	}
 	return nil
+}
+
+// unwatchedScans is how many scans a process makes before it starts to watch, since a short-lived one gains nothing.
+const unwatchedScans = 3
+
+// watch starts watching the project now.
+func (p *Project) watch(ctx context.Context, rules folder.Rules) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.scans = max(p.scans, unwatchedScans)
+	_, _, _ = p.scanForFingerprint(ctx, rules) // The next scan meets the same failure.
 }

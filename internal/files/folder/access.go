@@ -93,13 +93,7 @@ func (a *access) dir(path string) (int, error) {
 		return fd, err
 	}
 	for name := range strings.SplitSeq(path, "/") {
-		mode := a.need
-		if a.need != 0 {
-			if st, err := statAt(fd, name); err == nil && kindOf(&st) == tree.Dir {
-				mode = permissions(&st)
-			}
-		}
-		next, err := a.subdir(fd, name, mode)
+		next, err := a.child(fd, name)
 		unix.Close(fd)
 		if err != nil {
 			return -1, err
@@ -160,6 +154,54 @@ func (c *cursor) release() {
 		unix.Close(c.fd)
 		c.open = false
 	}
+}
+
+// child is subdir for a folder whose mode is not known.
+func (a *access) child(parent int, name string) (int, error) {
+	mode := a.need
+	if a.need != 0 {
+		if st, err := statAt(parent, name); err == nil && kindOf(&st) == tree.Dir {
+			mode = permissions(&st)
+		}
+	}
+	return a.subdir(parent, name, mode)
+}
+
+// A trail is a cursor for a walk of a whole tree. It keeps the folders above its own open, and so opens each only once.
+type trail struct {
+	*access
+	paths []string
+	fds   []int
+}
+
+// parent is [cursor.parent].
+func (t *trail) parent(path string) (int, string, error) {
+	dir, name := tree.Split(path)
+	for n := len(t.paths); n > 0 && !tree.Within(dir, t.paths[n-1]); n-- {
+		unix.Close(t.fds[n-1])
+		t.paths, t.fds = t.paths[:n-1], t.fds[:n-1]
+	}
+	at, fd := "", t.root
+	if n := len(t.paths); n > 0 {
+		at, fd = t.paths[n-1], t.fds[n-1]
+	}
+	for at != dir {
+		step, _, _ := strings.Cut(strings.TrimPrefix(dir[len(at):], "/"), "/")
+		next, err := t.child(fd, step)
+		if err != nil {
+			return -1, name, err
+		}
+		at, fd = tree.Join(at, step), next
+		t.paths, t.fds = append(t.paths, at), append(t.fds, fd)
+	}
+	return fd, name, nil
+}
+
+func (t *trail) release() {
+	for _, fd := range t.fds {
+		unix.Close(fd)
+	}
+	t.paths, t.fds = nil, nil
 }
 
 // gone reports whether err says that a path is no longer what it was a moment ago.

@@ -14,7 +14,7 @@ const maxDonated = 1 << 20
 // A DonorReader reads the files of a [Donor] that are still as its scan saw them. Close it.
 type DonorReader struct {
 	donor  *Donor
-	at     cursor
+	at     trail
 	buffer []byte
 }
 
@@ -24,7 +24,7 @@ func (d *Donor) Open() (*DonorReader, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &DonorReader{donor: d, at: cursor{access: a}, buffer: make([]byte, maxDonated)}, nil
+	return &DonorReader{donor: d, at: trail{access: a}, buffer: make([]byte, maxDonated)}, nil
 }
 
 // Read returns the content of the file that the donor's state has as e at a path, valid until the next call. It reports
@@ -33,7 +33,11 @@ func (r *DonorReader) Read(path string, e tree.Entry) ([]byte, bool) {
 	if e.Size > maxDonated {
 		return nil, false
 	}
-	fd, st, err := r.at.openFile(path)
+	dir, name, err := r.at.parent(path)
+	if err != nil {
+		return nil, false
+	}
+	fd, st, err := r.at.file(dir, name)
 	if err != nil {
 		return nil, false
 	}

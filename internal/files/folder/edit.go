@@ -132,7 +132,7 @@ func (e *Editor) Commit() error {
 // Close drops what is still staged. Call it once.
 func (e *Editor) Close() {
 	if e.first != nil {
-		e.first.at.release()
+		e.first.trail.release()
 	}
 	if e.stage >= 0 {
 		unix.Close(e.stage)

@@ -13,17 +13,18 @@ import (
 // each file in its place, and leaves an index that need not read any again.
 type firstCopy struct {
 	committer
+	trail   trail
 	folders map[string]*node
 }
 
 // FirstCopy has the edit fill an empty workspace. Call it before the first op. After a failure, some files are there.
 func (e *Editor) FirstCopy() {
-	e.first = &firstCopy{committer{Editor: e, at: cursor{access: e.access}}, map[string]*node{"": {}}}
+	e.first = &firstCopy{committer{Editor: e}, trail{access: e.access}, map[string]*node{"": {}}}
 }
 
 // add reports whether the op is complete. Otherwise it is left to the commit.
 func (f *firstCopy) add(op Op, content io.Reader) (complete bool, _ error) {
-	dir, name, err := f.at.parent(op.Path)
+	dir, name, err := f.trail.parent(op.Path)
 	var made slot
 	switch {
 	case err != nil:

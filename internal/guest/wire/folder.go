@@ -121,7 +121,7 @@ type EditFolderRequest struct {
 	Caches  []string `cbor:",omitempty"` // those that the edit brings in
 
 	// FirstCopy, if set, is for an empty workspace: see [folder.Editor.FirstCopy]. The guest then scans it with these
-	// rules and refreshes git's indexes, so that the first call need not.
+	// rules and refreshes git's indexes, which [FolderPending] waits for.
 	FirstCopy *folder.Rules `cbor:",omitempty"`
 
 	// CarefulIfBusy sets Careful if a command may have written since the last scan began, and otherwise Checked.

@@ -64,11 +64,15 @@ var (
 	})
 )
 
+var scratches = sync.Pool{New: func() any { return new([]byte) }}
+
 // dataFrame does not keep block.
 func dataFrame(lane byte, block []byte) frame {
 	if len(block) >= minCompressed {
-		if packed := compressor().EncodeAll(block, make([]byte, 0, len(block)/2)); len(packed) < len(block) {
-			return frame{kind: kindData, lane: lane, compressed: true, payload: packed}
+		scratch := scratches.Get().(*[]byte)
+		defer scratches.Put(scratch)
+		if *scratch = compressor().EncodeAll(block, (*scratch)[:0]); len(*scratch) < len(block) {
+			return frame{kind: kindData, lane: lane, compressed: true, payload: bytes.Clone(*scratch)}
 		}
 	}
 	return frame{kind: kindData, lane: lane, payload: bytes.Clone(block)}
