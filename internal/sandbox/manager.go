@@ -50,7 +50,7 @@ type Options struct {
 	// Removed drops what must go with an environment, such as approvals and tokens. It is called when a sandbox is
 	// destroyed, or is evicted by clean-up or by a change of strategy. The sandbox's lock is held, so no new
 	// sandbox can have the name yet.
-	Removed func(ctx context.Context, info Info)
+	Removed func(ctx context.Context, info Info, destroyed bool)
 
 	// Run is a random id for a process that is a run: a server, or a command that executes something.
 	// Give it as the Owner of commands, so that an abort ends them.

@@ -19,7 +19,7 @@ type teardown struct {
 	homes       homes
 	views       *views
 	hooks       *hooks
-	removed     func(context.Context, Info) // see [Options]
+	removed     func(context.Context, Info, bool) // see [Options]
 }
 
 // stop ends the processes of an environment. Where that loses its files, it saves them first.
@@ -66,7 +66,7 @@ func (td *teardown) evictAndAnnounce(ctx context.Context, cfg *config.Loaded, r 
 	if err := td.evict(ctx, r); err != nil {
 		return err
 	}
-	td.removed(ctx, td.engines.info(r))
+	td.removed(ctx, td.engines.info(r), false)
 	td.hooks.onDestroy(ctx, cfg, r)
 	return nil
 }
@@ -77,7 +77,7 @@ func (td *teardown) destroy(ctx context.Context, cfg *config.Loaded, r record) e
 	if err := td.deleteEnvironment(ctx, r); err != nil {
 		return err
 	}
-	td.removed(ctx, td.engines.info(r))
+	td.removed(ctx, td.engines.info(r), true)
 	// Only the history shows that an apply whose process died was complete.
 	td.projects.recoverApply(ctx, td.projects.ofRecord(r), r.rules())
 	if err := td.views.destroy(ctx, cfg, r); err != nil {

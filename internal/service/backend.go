@@ -150,7 +150,7 @@ func scopeOf(loaded *config.Loaded, ref sandbox.Ref) gate.Scope {
 }
 
 // removed is the [sandbox.Options.Removed] of the manager.
-func (b *backend) removed(ctx context.Context, info sandbox.Info) {
+func (b *backend) removed(ctx context.Context, info sandbox.Info, destroyed bool) {
 	b.previews.CloseSandbox(info.Key)
 	b.late.forget(info)
 	if b.service.options.Removed != nil {
@@ -160,15 +160,20 @@ func (b *backend) removed(ctx context.Context, info sandbox.Info) {
 	loaded, err := b.config.Current()
 	if err == nil {
 		// Clean-up reaches other projects too, whose sandboxes may have the same names.
+		scope := gate.Scope{Tenant: info.Tenant, Project: info.Project, Sandbox: info.Name}
 		if ours, _ := b.manager.Reader.History(ctx, loaded, info.Ref); ours.ID() == info.History {
 			b.forgetEnvFiles(info.Ref)
-			err = b.gate.Forget(ctx, scopeOf(loaded, info.Ref))
-		} else if info.Project != "" {
-			err = b.gate.Forget(ctx, gate.Scope{Tenant: info.Tenant, Project: info.Project, Sandbox: info.Name})
+			scope = scopeOf(loaded, info.Ref)
+		} else if info.Project == "" {
+			return
+		}
+		err = b.gate.Forget(ctx, scope)
+		if destroyed { // What its commands printed may show its files or its home folder.
+			err = errors.Join(err, b.store.Audit().DropOutput(ctx, scope.Tenant, scope.Project, scope.Sandbox))
 		}
 	}
 	if err != nil {
-		b.service.options.Log.Warn("the approvals of a removed sandbox were not dropped", "sandbox", info.Name, "error", err)
+		b.service.options.Log.Warn("the approvals or the output of a removed sandbox were not dropped", "sandbox", info.Name, "error", err)
 	}
 }
 

@@ -108,3 +108,35 @@ func (l auditLog) List(ctx context.Context, f audit.Filter) ([]audit.Entry, erro
 	slices.Reverse(entries)
 	return entries, err
 }
+
+func (l auditLog) DropOutput(ctx context.Context, tenant, project, sandbox string) error {
+	var (
+		db      = l.store.dbFor(tenant)
+		emptied = map[int64][]byte{}
+		seq     int64
+		body    []byte
+	)
+	err := db.Query(ctx, `SELECT seq, body FROM audit WHERE tenant = ? AND project = ? AND sandbox = ? AND kind = ?`,
+		tenant, project, sandbox, string(audit.Command)).Each(func() error {
+		if e, _ := l.decode(tenant, seq, body); e.Output != "" {
+			e.Output = ""
+			emptied[seq] = l.encode(e)
+		}
+		return nil
+	}, &seq, &body)
+	if err != nil || len(emptied) == 0 {
+		return err
+	}
+	return db.Write(ctx, sqldb.Relaxed, func(tx sqldb.Tx) error {
+		// Append deletes old rows under this lock, and would meet them in another order.
+		if err := l.store.lockInTx(ctx, tx, "audit", tenant); err != nil {
+			return err
+		}
+		for seq, body := range emptied {
+			if err := tx.Exec(ctx, `UPDATE audit SET body = ? WHERE tenant = ? AND seq = ?`, body, tenant, seq); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

@@ -92,7 +92,7 @@ func (s *Site) Manager(options sandbox.Options) *sandbox.Manager {
 		options.Providers = s.Providers()
 	}
 	if options.Removed == nil {
-		options.Removed = func(context.Context, sandbox.Info) {}
+		options.Removed = func(context.Context, sandbox.Info, bool) {}
 	}
 	m := sandbox.NewManager(options)
 	s.tb.Cleanup(func() { assert.NoError(s.tb, m.Close()) })

@@ -64,4 +64,7 @@ type Log interface {
 
 	// List returns the entries that match, oldest first.
 	List(ctx context.Context, f Filter) ([]Entry, error)
+
+	// DropOutput empties the Output of a sandbox's entries, and leaves the rest of them as it is.
+	DropOutput(ctx context.Context, tenant, project, sandbox string) error
 }

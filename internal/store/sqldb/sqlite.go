@@ -68,6 +68,7 @@ func connect(path string, busy time.Duration) (*sql.DB, error) {
 		fmt.Sprintf("busy_timeout(%d)", busy.Milliseconds()),
 		fmt.Sprintf("journal_size_limit(%d)", walLimit),
 		"temp_store(memory)", "fullfsync(1)", "cell_size_check(1)",
+		"secure_delete(1)", // A destroyed sandbox's output may hold a login.
 	}}
 	return sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String())
 }

@@ -23,6 +23,7 @@ func Run(t *testing.T, open func(entries int) audit.Log) {
 	t.Run("entries are kept", func(t *testing.T) { entriesAreKept(t, a, b) })
 	t.Run("long text is cut", func(t *testing.T) { longTextIsCut(t, a) })
 	t.Run("filters", func(t *testing.T) { filters(t, a) })
+	t.Run("output is dropped", func(t *testing.T) { outputIsDropped(t, a, b) })
 	t.Run("the oldest are dropped", func(t *testing.T) { oldestAreDropped(t, a, b) })
 }
 
@@ -47,6 +48,18 @@ func entriesAreKept(t *testing.T, a, b audit.Log) {
 	require.Nil(t, got[1].ExitCode)
 	require.WithinDuration(t, time.Now(), got[1].Time, time.Hour)
 	require.Empty(t, list(t, b, audit.Filter{Tenant: "stranger"}))
+}
+
+func outputIsDropped(t *testing.T, a, b audit.Log) {
+	for _, e := range []audit.Entry{{Project: "p", Sandbox: "gone"}, {Project: "p", Sandbox: "kept"}, {Project: "q", Sandbox: "gone"}} {
+		e.Tenant, e.Kind, e.Subject, e.Output = "printer", audit.Command, "cat login", "made-up"
+		require.NoError(t, a.Append(t.Context(), e))
+	}
+	want := list(t, a, audit.Filter{Tenant: "printer"})
+	require.NoError(t, a.DropOutput(t.Context(), "stranger", "p", "kept"))
+	require.NoError(t, a.DropOutput(t.Context(), "printer", "p", "gone"))
+	want[0].Output = ""
+	require.Equal(t, want, list(t, b, audit.Filter{Tenant: "printer"}))
 }
 
 func longTextIsCut(t *testing.T, log audit.Log) {
