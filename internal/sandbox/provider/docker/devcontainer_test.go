@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/docker/docker/api/types/image"
@@ -21,11 +22,17 @@ import (
 
 const withNoImage = e2e.OpenPolicy + "provider: docker\n"
 
+// The engine refuses a prune while another runs.
+var pruning sync.Mutex
+
 // removeImages removes, after the world's sandboxes, the images that have a label.
 func removeImages(t *testing.T) (label string) {
 	docker, label := testenv.NeedProgram(t, "docker"), "test="+rand.Text()
 	t.Cleanup(func() {
-		assert.NoError(t, exec.Command(docker, "image", "prune", "--all", "--force", "--filter", "label="+label).Run())
+		pruning.Lock()
+		defer pruning.Unlock()
+		said, err := exec.Command(docker, "image", "prune", "--all", "--force", "--filter", "label="+label).CombinedOutput()
+		assert.NoError(t, err, "%s", said)
 	})
 	return label
 }
