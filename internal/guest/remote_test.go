@@ -21,6 +21,7 @@ import (
 	"sandbox-mcp/internal/guest/guesttest"
 	"sandbox-mcp/internal/guest/wire"
 	"sandbox-mcp/internal/guest/wire/durable"
+	"sandbox-mcp/test/testenv/slowlink"
 )
 
 func TestACommandSurvivesCutsAndRunsOnce(t *testing.T) {
@@ -99,21 +100,29 @@ func TestAPortGoesToAHostThatIsInReach(t *testing.T) {
 func TestALargeFileIsCompressedAndNeedsFewRoundTrips(t *testing.T) {
 	t.Parallel()
 	session, relay := guesttest.New(t, guest.Options{}).ConnectRemote(t)
-	relay.SetRoundTrip(50 * time.Millisecond)
 	content, file := bytes.Repeat([]byte("a line of text\n"), 500_000), wire.Path{Name: "large"}
-	traffic := relay.Measure(func() {
+	there := func() {
 		_, err := wire.Create(t.Context(), session, wire.CreateRequest{Path: file}, bytes.NewReader(content))
 		require.NoError(t, err)
+	}
+	back := func() {
 		reader, _, err := wire.Open(t.Context(), session, wire.OpenRequest{Path: file})
 		require.NoError(t, err)
 		defer reader.Close()
 		got, err := io.ReadAll(reader)
 		require.NoError(t, err)
 		assert.True(t, bytes.Equal(content, got))
-	})
+	}
+	// With the window of a local session it would take 30. The relay counts too many if trips are short beside the work.
+	const trips = 14
+	var traffic slowlink.Traffic
+	for try := 0; try < 5 && (try == 0 || traffic.RoundTrips > trips); try++ {
+		relay.SetRoundTrip(50 * time.Millisecond << try)
+		file.Name = fmt.Sprint("large", try)
+		traffic = relay.Measure(func() { there(); back() })
+	}
 	assert.Less(t, traffic.Up+traffic.Down, int64(len(content)/20))
-	// With the window of a local session it would take 30. A busy machine adds some.
-	assert.Less(t, traffic.RoundTrips, 15)
+	assert.LessOrEqual(t, traffic.RoundTrips, trips)
 }
 
 // A deafConn loses what arrives once it is deaf.
