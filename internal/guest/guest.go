@@ -216,6 +216,13 @@ func Run(options Options) error {
 	return serve(ctx, options, limits, adopts)
 }
 
+// Prepare does a slow part of [Run] ahead of time, for a process that has yet to learn its options.
+func Prepare() {
+	if os.Getpid() == 1 {
+		discardSignals()
+	}
+}
+
 // limitsInForce combines the guest's own PID limit with the limits of the cgroups.
 func (o Options) limitsInForce(group *cgroup.Group) wire.Limits {
 	limits := group.Limits()

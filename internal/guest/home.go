@@ -73,13 +73,12 @@ func handleHome(mux *wire.Mux, root, state string) {
 		if !request.Mend {
 			err = os.WriteFile(mark, nil, 0o600)
 		}
-		home := findHome(os.Getenv("HOME"), root, state)
 		switch _, none := in.Peek(1); {
 		case err != nil || none != nil:
 		case request.Mend:
-			result.Mended, err = home.mend(in, request.Skip)
+			result.Mended, err = findHome(os.Getenv("HOME"), root, state).mend(in, request.Skip)
 		default:
-			result.Failed, err = home.unpack(in, request.Skip)
+			result.Failed, err = findHome(os.Getenv("HOME"), root, state).unpack(in, request.Skip)
 		}
 		// The host asks for the result only once it has sent all.
 		if _, errRest := io.Copy(io.Discard, in); err != nil || errRest != nil {

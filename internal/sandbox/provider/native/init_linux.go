@@ -103,6 +103,7 @@ func setUp(s *settings) error {
 	if err != nil {
 		return err
 	}
+	guest.Prepare()
 	trees, err := onhost.Inherit(s)
 	if err != nil {
 		return err

@@ -140,6 +140,13 @@ func (plan *mountPlan) storageFor(purpose, target string) string {
 
 // complete adds everything but the system's folders, and puts the mounts in order.
 func (plan *mountPlan) complete(groups []group) error {
+	// The kernel is slow to make these lists, so they are read meanwhile.
+	var guards []mount
+	var sockets []string
+	var reading sync.WaitGroup
+	reading.Go(func() { guards, sockets = procGuards(), resolver{}.hostSockets() })
+	defer reading.Wait()
+
 	plan.addKernel(groups)
 	plan.add(
 		mount{Kind: writable, Source: plan.folder.Path("tmp"), Target: "/tmp"},
@@ -152,11 +159,14 @@ func (plan *mountPlan) complete(groups []group) error {
 			return err
 		}
 	}
+	reading.Wait()
+	plan.add(guards...)
 	plan.sortAndPrune()
 	plan.linkIntoHome()
 	if err := plan.coverCredentials(); err != nil {
 		return err
 	}
+	plan.forbidden = append(plan.forbidden, sockets...)
 	plan.hideForbidden()
 	return nil
 }
@@ -266,7 +276,7 @@ func enclosing(sorted []mount, path string) mount {
 // hideForbidden hides whatever must stay out of sight and lies in a folder that is shown.
 func (plan *mountPlan) hideForbidden() {
 	var covers []mount
-	for _, path := range slices.Concat(plan.hidden, []string{plan.project}, plan.forbidden, plan.hostSockets()) {
+	for _, path := range slices.Concat(plan.hidden, []string{plan.project}, plan.forbidden) {
 		if m := enclosing(plan.mounts, path); m.showsHost() {
 			covers = append(covers, mount{Kind: hide, Target: path})
 		}

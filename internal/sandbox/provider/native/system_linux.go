@@ -93,6 +93,13 @@ func (plan *mountPlan) guardKernel() {
 		plan.add(mount{Kind: hide, Target: path})
 	}
 	plan.add(mount{Kind: freeze, Target: "/proc/sys"})
+}
+
+// procGuards does the same for the entries of /proc. Other users need none.
+func procGuards() (guards []mount) {
+	if os.Geteuid() != 0 {
+		return nil
+	}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if name := entry.Name(); name[0] <= '9' || name == "keys" || entry.Type() == fs.ModeSymlink {
@@ -102,8 +109,9 @@ func (plan *mountPlan) guardKernel() {
 		if info, err := entry.Info(); err != nil || rootOnly(info) {
 			m.Kind = hide
 		}
-		plan.add(m)
+		guards = append(guards, m)
 	}
+	return guards
 }
 
 // addIdentity writes the /etc/hosts and /etc/passwd that programs need to look up the sandbox's host name, a user whom
