@@ -12,9 +12,7 @@ PREFIX=$TOOLS/conformance-$VERSION
 
 up() {
   if [ ! -x "$PREFIX/run" ]; then
-    conda_need "$PREFIX/node" nodejs=24
-    PATH=$PREFIX/node/bin:$PATH npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --silent \
-      "@modelcontextprotocol/conformance@$VERSION" >&2
+    npm_need "$PREFIX" "@modelcontextprotocol/conformance@$VERSION"
     # The cache shortens the start-up, which each scenario pays.
     printf '#!/bin/bash\nNODE_COMPILE_CACHE=%q exec %q %q "$@"\n' "$PREFIX/cache" \
       "$PREFIX/node/bin/node" "$PREFIX/node_modules/.bin/conformance" >"$PREFIX/run"

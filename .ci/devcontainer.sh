@@ -11,8 +11,7 @@ PREFIX=$TOOLS/devcontainer-$VERSION
 
 up() {
   if [ ! -x "$PREFIX/run" ]; then
-    conda_need "$PREFIX/node" nodejs=24
-    PATH=$PREFIX/node/bin:$PATH npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --silent "@devcontainers/cli@$VERSION" >&2
+    npm_need "$PREFIX" "@devcontainers/cli@$VERSION"
     # The cache shortens the start-up, which each sample pays.
     printf '#!/bin/bash\nNODE_COMPILE_CACHE=%q exec %q %q "$@"\n' "$PREFIX/cache" \
       "$PREFIX/node/bin/node" "$PREFIX/node_modules/.bin/devcontainer" >"$PREFIX/run"

@@ -10,12 +10,7 @@ CLIENTS=(@fly/sprites@0.1.0 @daytona/api-client@0.230.0 @daytona/toolbox-api-cli
 PREFIX=$TOOLS/hosted
 
 up() {
-  if [ "$(cat "$PREFIX/installed" 2>/dev/null)" != "${CLIENTS[*]}" ]; then
-    conda_need "$PREFIX/conda" nodejs=24
-    PATH=$PREFIX/conda/bin:$PATH npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --silent "${CLIENTS[@]}" >&2
-    ln -sf conda/bin/node "$PREFIX/node"
-    echo "${CLIENTS[*]}" >"$PREFIX/installed"
-  fi
+  npm_need "$PREFIX" "${CLIENTS[@]}"
   printf 'export SANDBOX_MCP_TEST_HOSTED_CLIENTS=%q\n' "$PREFIX"
 }
 

@@ -40,6 +40,12 @@ conda_need() { # FOLDER PACKAGE...: installs from conda-forge, with the programs
   flock "$TOOLS/conda.lock" micromamba create -q -y -p "$1" -c conda-forge "${@:2}" >&2 || die "micromamba could not install ${*:2}"
   echo "${*:2}" >"$1/installed"
 }
+npm_need() { # FOLDER PACKAGE...: installs from npm, with a Node of their own in FOLDER/node/bin
+  [ "$(cat "$1/installed" 2>/dev/null)" != "${*:2}" ] || return 0
+  conda_need "$1/node" nodejs=24
+  PATH=$1/node/bin:$PATH npm install --prefix "$1" --ignore-scripts --no-audit --no-fund --silent "${@:2}" >&2 || die "npm could not install ${*:2}"
+  echo "${*:2}" >"$1/installed"
+}
 
 private_run_and_sys() { # in new mount and network namespaces
   mount -t tmpfs tmpfs /run

@@ -11,11 +11,7 @@ PACKAGES=(oidc-provider@9.16.1 @modelcontextprotocol/sdk@1.32.3 @modelcontextpro
 PREFIX=$TOOLS/oidc
 
 up() {
-  if [ "$(cat "$PREFIX/installed" 2>/dev/null)" != "${PACKAGES[*]}" ]; then
-    conda_need "$PREFIX/node" nodejs=24
-    PATH=$PREFIX/node/bin:$PATH npm install --prefix "$PREFIX" --ignore-scripts --no-audit --no-fund --silent "${PACKAGES[@]}" >&2
-    echo "${PACKAGES[*]}" >"$PREFIX/installed"
-  fi
+  npm_need "$PREFIX" "${PACKAGES[@]}"
   printf 'export TEST_OIDC=%q\n' "$PREFIX"
 }
 

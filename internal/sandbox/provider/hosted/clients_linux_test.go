@@ -24,7 +24,7 @@ func TestVendorsClientsAcceptTheStandIns(t *testing.T) {
 
 		// A script on standard input finds its modules in the working folder. It gets none of this process's variables,
 		// and so no real token.
-		node := exec.CommandContext(t.Context(), modules+"/node", "--input-type=module")
+		node := exec.CommandContext(t.Context(), modules+"/node/bin/node", "--input-type=module")
 		node.Dir, node.Stdin = modules, script
 		node.Env = []string{"HOME=" + t.TempDir(), "NODE_EXTRA_CA_CERTS=" + certificate, "VERCEL_TELEMETRY_DISABLED=1", "DO_NOT_TRACK=1"}
 		for name, value := range f.Variables() {
